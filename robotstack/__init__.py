@@ -1,0 +1,39 @@
+"""Record demonstrations, train a policy on any vision encoder, test it under shifts, and deploy it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from robotstack.core.controller import Controller as Controller
+    from robotstack.core.errors import RobotstackError as RobotstackError
+    from robotstack.core.loop import run_episode as run_episode
+    from robotstack.core.robot import Observation as Observation
+    from robotstack.core.robot import Robot as Robot
+    from robotstack.data.dataset import open_dataset as open_dataset
+    from robotstack.encoders.factory import make_encoder as make_encoder
+    from robotstack.policies.checkpoint import load_policy as load_policy
+    from robotstack.robots import make_robot as make_robot
+
+# Each name loads on first use, so that `import robotstack` costs neither torch nor MuJoCo.
+_HOMES = {
+    "Controller": "core.controller",
+    "Observation": "core.robot",
+    "Robot": "core.robot",
+    "RobotstackError": "core.errors",
+    "load_policy": "policies.checkpoint",
+    "make_encoder": "encoders.factory",
+    "make_robot": "robots",
+    "open_dataset": "data.dataset",
+    "run_episode": "core.loop",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'robotstack' has no attribute {name!r}")
+    return getattr(import_module(f"robotstack.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+import sys
+
+from robotstack.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Gripper ranges, shadow motors and camera views of a rig."""

@@ -1,0 +1,1 @@
+"""The robotstack command: each module parses, calls the library and prints."""

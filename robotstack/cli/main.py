@@ -1,0 +1,68 @@
+"""The `robotstack` command: finds the subcommand, and turns a user's mistake into one message."""
+
+import sys
+from importlib import import_module
+
+from robotstack.core.errors import RobotstackError, unknown_name
+
+# `rig check` lives in cli/rig_check.py, and so on. Only the chosen module is imported, so help is quick.
+COMMANDS = {
+    "demo": "Record, train and evaluate on the simulated ALOHA, and write a report",
+    "record": "Record demonstrations, or fill a folder up to a number of them",
+    "train act": "Train ACT on demonstrations",
+    "train bc": "Train an MLP by behaviour cloning",
+    "eval": "Evaluate a run in simulation, under visual shifts",
+    "import-act": "Turn a checkpoint of the original ACT code into a run",
+    "data check": "Audit a folder of episodes",
+    "list tasks": "List the simulated tasks",
+    "list shifts": "List the visual shifts",
+    "list encoders": "List the vision encoders",
+    "encoder check": "Download an encoder's weights and check them",
+    "rig init": "Find arms and cameras, and write a rig file",
+    "rig virtual": "Start an emulated rig, and write its rig file",
+    "rig check": "Check a rig without moving it",
+    "rig calibrate": "Measure gripper ranges, align shadow motors and store camera views",
+    "rig park": "Move the arms slowly to rest, and release them",
+    "teleop": "Drive a robot with the leader arms or the keyboard",
+    "replay": "Play an episode's actions on a robot",
+    "deploy": "Run a trained policy on a robot",
+    "trial": "Compare runs on a robot, blind and paired",
+}
+
+
+def main(arguments: list[str] | None = None) -> int:
+    try:
+        _dispatch(sys.argv[1:] if arguments is None else arguments)
+    except RobotstackError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        return 141
+    except OSError as error:
+        print(f"error: {error}. Check the path, its permissions and the free disk space.", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _dispatch(arguments: list[str]) -> None:
+    for name in COMMANDS:
+        words = name.split()
+        if arguments[: len(words)] == words:
+            module = import_module("robotstack.cli." + "_".join(words).replace("-", "_"))
+            module.main(arguments[len(words) :], f"robotstack {name}")
+            return
+    words = [word for word in arguments if word not in ("-h", "--help")]
+    group = [name for name in COMMANDS if words and name.split()[0] == words[0]]
+    if words == ["--version"]:
+        from robotstack.core.files import versions
+
+        print(f"robotstack {versions()['robotstack']}")
+    elif not words or (group and len(words) == 1):
+        print("usage: robotstack COMMAND [OPTIONS]\n")
+        print("\n".join(f"  {name:<16}{COMMANDS[name]}" for name in group or COMMANDS))
+        print("\nRun `robotstack COMMAND --help` for a command's options.")
+    else:
+        raise unknown_name("command", " ".join(words[: 2 if group else 1]), group or COMMANDS)

@@ -1,0 +1,130 @@
+"""Turns a policy's chunks into one action a step, the same way in simulation and on the rig."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from robotstack.core.controller import Controller
+from robotstack.core.errors import require_at_least
+from robotstack.core.robot import Observation, RobotSpec
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How a policy's chunks are played."""
+
+    horizon: int | None = None
+    """Steps between predictions. By default a whole chunk is played, or 1 step when ensembling."""
+    ensemble: float | None = None
+    """Average overlapping chunks with weights exp(-ensemble * i), i = 0 the oldest. ACT uses 0.01."""
+    latency: int = 0
+    """Steps by which every prediction is made to arrive late, to simulate a slow policy."""
+
+    def __post_init__(self) -> None:
+        require_at_least(1, horizon=self.horizon)
+        require_at_least(0, ensemble=self.ensemble, latency=self.latency)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    step: int
+    """The step of the observation that it was predicted from, which `actions[0]` belongs to."""
+    actions: np.ndarray
+    """Steps x actions, in robot units."""
+
+
+class Predictor(Protocol):
+    """Runs a policy, here or elsewhere. It is given one observation at a time."""
+
+    def reset(self) -> None:
+        """Forget any prediction in progress: it belongs to an episode that is over."""
+
+    def submit(self, step: int, observation: Observation) -> None: ...
+
+    def poll(self) -> Chunk | None:
+        """The answer to the last submission, once, or None while it is not ready."""
+
+
+class InlinePredictor:
+    """Predicts inside `submit`, so the robot waits. Right for a simulator, whose time waits too."""
+
+    def __init__(self, predict: Callable[[Observation], np.ndarray]) -> None:
+        self._predict = predict
+        self._answer: Chunk | None = None
+
+    def reset(self) -> None:
+        self._answer = None
+
+    def submit(self, step: int, observation: Observation) -> None:
+        self._answer = Chunk(step, self._predict(observation))
+
+    def poll(self) -> Chunk | None:
+        answer, self._answer = self._answer, None
+        return answer
+
+
+class ChunkExecutor(Controller):
+    """Plays chunks, aligned by the step that each was predicted at, and holds if they run out."""
+
+    def __init__(
+        self, predictor: Predictor, cameras: Collection[str], spec: RobotSpec, execution: Execution
+    ) -> None:
+        self._predictor = predictor
+        self._cameras = cameras
+        self._spec = spec
+        self._execution = execution
+        self._forget()
+
+    def _forget(self) -> None:
+        self._playing: list[Chunk] = []  # oldest first
+        self._delayed: Chunk | None = None
+        self._next_query: int | None = 0  # None while a prediction is on its way
+        self._last_action: np.ndarray | None = None
+        self.held_steps = 0
+        """Steps of this episode for which no predicted action was at hand."""
+
+    def reset(self) -> None:
+        self._predictor.reset()
+        self._forget()
+
+    def cameras(self, step: int) -> Collection[str]:
+        return self._cameras if self._query_due(step) else ()
+
+    def act(self, observation: Observation, step: int) -> np.ndarray:
+        if self._query_due(step):
+            self._predictor.submit(step, observation)
+            self._next_query = None
+        self._collect(step)
+        self._playing = [chunk for chunk in self._playing if step < chunk.step + len(chunk.actions)]
+        if self._playing:
+            self._last_action = self._blend(step)
+            return self._last_action
+        self.held_steps += 1
+        if not self._spec.absolute_actions:
+            return np.zeros(len(self._spec.action_names))
+        if self._last_action is None:
+            self._last_action = observation.qpos
+        return self._last_action
+
+    def _query_due(self, step: int) -> bool:
+        return self._next_query is not None and step >= self._next_query
+
+    def _collect(self, step: int) -> None:
+        chunk = self._delayed or self._predictor.poll()
+        if chunk is None or step < chunk.step + self._execution.latency:
+            self._delayed = chunk
+            return
+        self._delayed = None
+        ensembling = self._execution.ensemble is not None
+        self._playing = [*self._playing, chunk] if ensembling else [chunk]
+        horizon = self._execution.horizon or (1 if ensembling else len(chunk.actions))
+        # Ask early enough that the next chunk is here before this one ends, even if it takes twice as long.
+        lead = 2 * (step - chunk.step)
+        self._next_query = chunk.step + min(horizon, len(chunk.actions) - lead)
+
+    def _blend(self, step: int) -> np.ndarray:
+        proposals = np.stack([chunk.actions[step - chunk.step] for chunk in self._playing])
+        weights = np.exp(-(self._execution.ensemble or 0.0) * np.arange(len(proposals)))
+        return np.average(proposals, axis=0, weights=weights)

@@ -1,0 +1,41 @@
+"""Time, injected, so that tests need not wait and the virtual rig can run slower than real time."""
+
+import time
+from dataclasses import dataclass
+from typing import Protocol
+
+
+class Clock(Protocol):
+    def now(self) -> float:
+        """Seconds since an arbitrary start. Never goes back."""
+
+    def sleep(self, seconds: float) -> None:
+        """Wait for this long on this clock; zero or less returns at once."""
+
+
+@dataclass(frozen=True)
+class SystemClock:
+    """The machine's monotonic clock, scaled. Processes that use the same speed read the same time."""
+
+    speed: float = 1.0
+    """Seconds on this clock for each real second."""
+
+    def now(self) -> float:
+        return time.monotonic() * self.speed
+
+    def sleep(self, seconds: float) -> None:
+        if seconds > 0:
+            time.sleep(seconds / self.speed)
+
+
+@dataclass
+class ManualClock:
+    """Advances only when slept on: the time of a simulator, or of a test."""
+
+    time: float = 0.0
+
+    def now(self) -> float:
+        return self.time
+
+    def sleep(self, seconds: float) -> None:
+        self.time += max(seconds, 0.0)

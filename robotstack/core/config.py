@@ -1,0 +1,94 @@
+"""Frozen dataclasses to and from plain data: TOML that users edit, and JSON that we store."""
+
+import dataclasses
+import json
+import tomllib
+import typing
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pydantic
+
+from robotstack.core.errors import RobotstackError, unknown_name
+
+Config = TypeVar("Config")
+
+MAX_TOML_BYTES = 1_000_000
+
+
+@cache
+def _adapter(kind: Any) -> pydantic.TypeAdapter:
+    return pydantic.TypeAdapter(kind)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_TOML_BYTES:
+            raise RobotstackError(f"{path} is over 1 MB, too large for a settings file. Check the path.")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise RobotstackError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise RobotstackError(f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise RobotstackError(f"{path} is not valid TOML: {error}. Correct that line.") from error
+
+
+def to_plain(config: Any) -> Any:
+    """A dataclass as the dicts, lists and scalars that JSON can hold."""
+    return json.loads(json.dumps(dataclasses.asdict(config), default=str))
+
+
+def from_plain(kind: type[Config], values: Any, source: object) -> Config:
+    """Build and validate a dataclass. `source` names the file that `values` came from, for errors."""
+    try:
+        _refuse_unknown_keys(kind, values, "")
+        return _adapter(typing.cast(Any, kind)).validate_python(values)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"])) or "the content"
+        problem = "is missing" if first["type"] == "missing" else f"is {first['input']!r:.80}: {first['msg']}"
+        raise RobotstackError(f"{source}: {key} {problem}.") from error
+    except RobotstackError as error:
+        raise RobotstackError(f"{source}: {error}") from error
+
+
+def override(base: Config, values: Mapping[str, Any], source: object) -> Config:
+    """A copy of `base` with these settings changed; a table changes only the keys that it names."""
+    return from_plain(type(base), _merged(to_plain(base), values), source)
+
+
+def differences(stored: Any, wanted: Any, key: str = "") -> Iterator[str]:
+    """Each setting in which two plain configs differ, in words."""
+    if isinstance(stored, dict) and isinstance(wanted, dict):
+        for name in stored | wanted:
+            yield from differences(stored.get(name), wanted.get(name), f"{key}.{name}".lstrip("."))
+    elif stored != wanted:
+        yield f"{key} is {stored!r:.80} there and {wanted!r:.80} here"
+
+
+def _merged(base: Any, change: Any) -> Any:
+    if isinstance(base, dict) and isinstance(change, Mapping):
+        return base | {key: _merged(base.get(key), value) for key, value in change.items()}
+    return change
+
+
+def _refuse_unknown_keys(kind: Any, values: Any, prefix: str) -> None:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(values, Mapping):
+        hints = typing.get_type_hints(kind)
+        fields = [field.name for field in dataclasses.fields(kind)]
+        for key, value in values.items():
+            if key not in fields:
+                raise unknown_name("key", prefix + key, (prefix + name for name in fields))
+            _refuse_unknown_keys(hints[key], value, f"{prefix}{key}.")
+    elif origin is dict and isinstance(values, Mapping):
+        for key, value in values.items():
+            _refuse_unknown_keys(arguments[1], value, f"{prefix}{key}.")
+    elif origin in (tuple, list) and isinstance(values, list):
+        for value in values:
+            _refuse_unknown_keys(arguments[0], value, prefix)
+    elif len(arguments) == 2 and type(None) in arguments:
+        _refuse_unknown_keys(arguments[0], values, prefix)

@@ -1,0 +1,31 @@
+"""Whatever decides actions: a scripted expert, leader arms, the keyboard, a replay or a policy."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+
+import numpy as np
+
+from robotstack.core.robot import Observation
+
+
+class Controller(ABC):
+    def reset(self) -> None:  # noqa: B027 (a stateless controller needs none)
+        """Get ready for an episode. The robot has just been reset."""
+
+    def cameras(self, step: int) -> Collection[str]:
+        """The cameras whose images `act` needs at this step."""
+        return ()
+
+    @abstractmethod
+    def act(self, observation: Observation, step: int) -> np.ndarray | None:
+        """The action for this step, counted from 0, or None to end the episode."""
+
+
+class Replay(Controller):
+    """Plays fixed actions (steps x actions), then ends the episode."""
+
+    def __init__(self, actions: np.ndarray) -> None:
+        self._actions = actions
+
+    def act(self, observation: Observation, step: int) -> np.ndarray | None:
+        return self._actions[step] if step < len(self._actions) else None

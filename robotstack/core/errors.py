@@ -1,0 +1,33 @@
+"""Errors that a user can act on. The command prints them as one message and exits with status 2."""
+
+import difflib
+from collections.abc import Iterable
+from importlib.util import find_spec
+
+
+class RobotstackError(Exception):
+    """Something is wrong with the input or the set-up; the message names the cause and the fix."""
+
+
+def unknown_name(kind: str, name: str, choices: Iterable[str]) -> RobotstackError:
+    """The error for a mistyped name, with the nearest valid one and the list of them all."""
+    valid = list(choices)
+    nearest = difflib.get_close_matches(name, valid, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return RobotstackError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(valid) or '(none)'}.")
+
+
+def require_extra(module: str, extra: str) -> None:
+    """Refuse, with the install command, unless an optional top-level module is installed."""
+    if find_spec(module) is None:
+        raise RobotstackError(
+            f"This needs {module}, which is not installed. "
+            f'In the robotstack checkout, run: pip install -c constraints.txt ".[{extra}]"'
+        )
+
+
+def require_at_least(minimum: float, **settings: float | None) -> None:
+    """Refuse any named setting that is below `minimum` or not finite. None means unset, and passes."""
+    for name, value in settings.items():
+        if value is not None and not minimum <= value < float("inf"):
+            raise RobotstackError(f"{name} is {value}; give a number of at least {minimum}.")

@@ -1,0 +1,166 @@
+"""Writing so that a crash leaves the old file or the new one, and reading what carries a format version."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from robotstack.core.config import differences
+from robotstack.core.errors import RobotstackError
+
+MAX_JSON_BYTES = 64_000_000
+PARTIAL_SUFFIX = ".partial"
+LOCK_NAME = ".lock"
+
+
+def partial_path(path: Path) -> Path:
+    """The hidden name under which this process writes `path` until it is whole."""
+    return path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+
+
+def publish(partial: Path, path: Path) -> None:
+    """Sync a finished file, and give it its name in one step."""
+    _sync(partial)
+    partial.replace(path)
+    _sync(path.parent)
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a temporary path to write; it becomes `path` only if the block ends without an error."""
+    partial = partial_path(path)
+    try:
+        yield partial
+        publish(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_path(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, kind: str, version: int, content: Mapping[str, Any]) -> None:
+    """Store `content` under a header that says what it is, such as `checkpoint`, and in which version."""
+    header = {"format": f"robotstack.{kind}", "format_version": version}
+    write_text(path, json.dumps({**header, **content}, indent=2, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
+    """The content that `write_json` stored, without its header. A version past `version` is refused."""
+    try:
+        if path.stat().st_size > MAX_JSON_BYTES:
+            raise RobotstackError(f"{path} is over 64 MB, too large for robotstack's {kind} file.")
+        content = json.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise RobotstackError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except ValueError as error:
+        raise RobotstackError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+    if not isinstance(content, dict) or content.pop("format", None) != f"robotstack.{kind}":
+        raise RobotstackError(f"{path} is not robotstack's {kind} file. Check the path.")
+    check_version(path, content.pop("format_version", None), version)
+    return content
+
+
+def check_version(path: Path, found: object, supported: int) -> None:
+    if not isinstance(found, int) or found < 1:
+        raise RobotstackError(f"{path} has no valid format version. Restore it from a copy.")
+    if found > supported:
+        raise RobotstackError(
+            f"{path} has format version {found}, and this robotstack reads up to {supported}. "
+            "Upgrade robotstack."
+        )
+
+
+def append_jsonl(path: Path, row: Mapping[str, Any]) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.write(json.dumps(row) + "\n")
+
+
+def write_jsonl(path: Path, rows: list[dict[str, Any]]) -> None:
+    write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
+
+
+def read_jsonl(path: Path) -> list[dict[str, Any]]:
+    """The rows of a log, if it exists, less a last line that a crash cut short."""
+    lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []
+    try:
+        return [json.loads(line) for line in lines]
+    except ValueError as error:
+        raise RobotstackError(f"{path} is damaged ({error}). Restore it, or delete it.") from error
+
+
+def visible_entries(folder: Path) -> list[Path]:
+    """What a folder holds, hidden files aside; nothing if it does not exist yet."""
+    if not folder.exists():
+        return []
+    if not folder.is_dir():
+        raise RobotstackError(f"{folder} is a file. Give a folder instead.")
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+
+
+def check_output(folder: Path, marker: str, kind: str, version: int, identity: Mapping[str, Any]) -> None:
+    """Refuse a folder that holds anything but this same job. Changes nothing on disk.
+
+    A job stores its `identity` (plain data) in the JSON file `marker`, among any other keys.
+    """
+    entries = visible_entries(folder)
+    if (folder / marker) in entries:
+        stored = read_json(folder / marker, kind, version)
+        if changes := list(differences({key: stored.get(key) for key in identity}, dict(identity))):
+            raise RobotstackError(
+                f"{folder} holds another {kind}: {'; '.join(changes[:3])}. "
+                "Choose a new output folder, or repeat the original settings to continue it."
+            )
+    elif entries:
+        raise RobotstackError(
+            f"{folder} already holds other files, such as {entries[0].name}. Choose a new or empty folder."
+        )
+
+
+@contextmanager
+def exclusive_folder(folder: Path) -> Iterator[None]:
+    """Create the folder, keep other robotstack processes out, and clear what a crashed one left."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / LOCK_NAME, blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise RobotstackError(
+            f"Another robotstack process is writing to {folder}. Wait for it, or choose another folder."
+        ) from error
+    try:
+        for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
+            leftover.unlink(missing_ok=True)
+        yield
+    finally:
+        lock.release()
+
+
+def cache_folder(name: str) -> Path:
+    """A folder for what can be made again, under $ROBOTSTACK_CACHE or the user's cache. Not created."""
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("ROBOTSTACK_CACHE") or user_cache / "robotstack") / name
+
+
+def versions(*packages: str) -> dict[str, str]:
+    """The installed versions of robotstack and of these packages, to store beside results."""
+    found = {}
+    for package in ("robotstack", *packages):
+        with suppress(metadata.PackageNotFoundError):
+            found[package] = metadata.version(package)
+    return found
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

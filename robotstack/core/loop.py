@@ -1,0 +1,82 @@
+"""The one episode loop. Recording, evaluation, teleoperation and deployment all consume it."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from robotstack.core.controller import Controller
+from robotstack.core.robot import Observation, Robot, RobotSpec, Step
+
+CameraSchedule = Callable[[int], Collection[str]]
+"""The cameras that a consumer wants at a step."""
+
+
+@dataclass(frozen=True)
+class Transition:
+    index: int
+    observation: Observation
+    """Taken before the action."""
+    action: np.ndarray
+    """What the controller asked for; `step.action` is what the robot applied."""
+    step: Step
+    next_observation: Observation
+    """Taken after the action. The last transition's is the episode's final observation."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How an episode went. None stands for what the robot cannot tell."""
+
+    steps: int
+    success: bool | None = None
+    strict_success: bool | None = None
+    total_reward: float | None = None
+
+
+def every(period: int, cameras: Collection[str]) -> CameraSchedule:
+    """A schedule that wants these cameras at step 0 and every `period` steps from there."""
+    return lambda step: () if step % period else cameras
+
+
+def run_episode(
+    robot: Robot,
+    controller: Controller,
+    *,
+    seed: int | None = None,
+    cameras: Sequence[CameraSchedule] = (),
+    steps: int | None = None,
+) -> Iterator[Transition]:
+    """Reset both, then yield a transition a step, until the controller ends or `steps` have passed.
+
+    `steps` defaults to the robot's episode length. A camera is read only at the steps where the
+    controller or one of the consumers' `cameras` schedules wants it.
+    """
+    limit = robot.spec.episode_steps if steps is None else steps
+
+    def observe(index: int) -> Observation:
+        schedules = [*cameras, controller.cameras] if index < limit else cameras
+        return robot.observe(sorted({camera for wanted in schedules for camera in wanted(index)}))
+
+    robot.reset(seed)
+    controller.reset()
+    observation = observe(0)
+    for index in range(limit):
+        action = controller.act(observation, index)
+        if action is None:
+            return
+        step = robot.act(action)
+        following = observe(index + 1)
+        yield Transition(index, observation, np.array(action, dtype=np.float64), step, following)
+        observation = following
+
+
+def judge(spec: RobotSpec, steps: Sequence[Step]) -> Outcome:
+    """An episode's outcome under the robot's own rule."""
+    rule = spec.success_rule
+    return Outcome(
+        steps=len(steps),
+        success=rule.judge([bool(step.success) for step in steps]) if rule else None,
+        strict_success=steps[-1].strict_success if steps else None,
+        total_reward=float(sum(step.reward or 0.0 for step in steps)) if spec.has_reward else None,
+    )

@@ -1,0 +1,88 @@
+"""Reads other tools' pickles through one allow-list, so that loading a file never runs its code."""
+
+import argparse
+import codecs
+import collections
+import io
+import pickle
+import pickletools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy._core import multiarray, numeric
+
+from robotstack.core.errors import RobotstackError
+
+_NUMPY_BUILDERS = {
+    "multiarray._reconstruct": multiarray._reconstruct,  # type: ignore[attr-defined]
+    "multiarray.scalar": multiarray.scalar,  # type: ignore[attr-defined]
+    "numeric._frombuffer": numeric._frombuffer,  # type: ignore[attr-defined]
+}
+
+ALLOWED: dict[str, Any] = {
+    "_codecs.encode": codecs.encode,  # how protocol 2 spells bytes
+    "argparse.Namespace": argparse.Namespace,
+    "collections.OrderedDict": collections.OrderedDict,
+    "numpy.dtype": np.dtype,
+    "numpy.ndarray": np.ndarray,
+    # numpy 2 renamed `core` to `_core`, and files name whichever wrote them.
+    **{f"numpy.{core}.{name}": f for core in ("core", "_core") for name, f in _NUMPY_BUILDERS.items()},
+}
+"""Everything that a pickle may name, by its dotted name. All of it only builds data."""
+
+
+def _empty_array(kind: object, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    # numpy writes an empty array and then fills it from the file's own bytes. A shape here would be
+    # memory that the file claims without holding.
+    if tuple(shape) != (0,):
+        raise pickle.UnpicklingError(f"it claims an array of shape {shape} without its data")
+    return np.empty(0, np.int8)
+
+
+def _latin1_bytes(text: str, encoding: str) -> bytes:
+    if encoding != "latin1":
+        raise pickle.UnpicklingError(f"it asks for the codec {encoding!r}")
+    return text.encode("latin1")
+
+
+def _scalar(dtype: np.dtype, data: bytes) -> Any:
+    return np.frombuffer(data, dtype, count=1)[0]
+
+
+# Stand-ins for the builders that would allocate whatever size their arguments name.
+_BOUNDED: dict[Any, Any] = {
+    _NUMPY_BUILDERS["multiarray._reconstruct"]: _empty_array,
+    _NUMPY_BUILDERS["multiarray.scalar"]: _scalar,
+    codecs.encode: _latin1_bytes,
+    np.ndarray: None,
+}
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if f"{module}.{name}" not in ALLOWED:
+            raise pickle.UnpicklingError(f"it names {module}.{name}, which is not plain data")
+        builder = ALLOWED[f"{module}.{name}"]
+        return _BOUNDED.get(builder, builder)
+
+
+def read_pickle(path: Path, max_bytes: int) -> Any:
+    """Containers, numbers, strings and numpy arrays from a pickle of at most `max_bytes`."""
+    try:
+        if path.stat().st_size > max_bytes:
+            raise RobotstackError(f"{path} is over the limit of {max_bytes / 1e6:.0f} MB. Check the path.")
+        content = path.read_bytes()
+    except OSError as error:
+        raise RobotstackError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    try:
+        # Walking the opcodes first finds sizes that the file does not hold, before any is allocated.
+        for opcode, argument, _ in pickletools.genops(content):
+            if opcode.name.endswith("PUT") and isinstance(argument, int) and argument > len(content):
+                raise pickle.UnpicklingError(f"it claims to hold {argument} objects")
+        return _Unpickler(io.BytesIO(content)).load()
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise RobotstackError(
+            f"{path} was refused, and nothing in it was run: {error}. "
+            "Save it again with only numbers, lists, dicts and numpy arrays."
+        ) from error

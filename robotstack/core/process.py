@@ -1,0 +1,102 @@
+"""Child processes that start clean and end with their parent.
+
+multiprocessing's spawn imports the parent's main script again, which needs a `__main__` guard and can
+pull torch into a worker. These children import only the module of the function that they run.
+"""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any, Self
+
+from robotstack.core.errors import RobotstackError
+
+_ENTRY = "import sys; sys.path[:] = sys.argv[2:]; from robotstack.core.process import _serve; _serve()"
+
+
+@dataclass(frozen=True)
+class _Failure:
+    error: Exception
+
+
+class Child:
+    """Runs `target(connection, *arguments)`, a module-level function, in a process of its own.
+
+    The child ignores Ctrl-C, so that the parent decides how things stop. It should return, or let the
+    error through, when its connection closes: that is how it learns that the parent has gone.
+    """
+
+    def __init__(
+        self, name: str, target: Callable[..., None], *arguments: Any, env: Mapping[str, str] | None = None
+    ) -> None:
+        self.name = name
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", _ENTRY, str(theirs.fileno()), *sys.path],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                env={**os.environ, **(env or {})},
+                process_group=0,  # out of reach of the terminal's Ctrl-C, even while it starts
+            )
+        self.connection = Connection(ours.detach())
+        self.send((target, arguments))
+
+    def send(self, message: Any) -> None:
+        try:
+            self.connection.send(message)
+        except ConnectionError:
+            while True:  # its last words, or else its exit status, say more than a broken pipe
+                self.receive()
+
+    def ready(self, timeout: float = 0.0) -> bool:
+        """Whether `receive` has something to return or to raise."""
+        return self.connection.poll(timeout)
+
+    def receive(self) -> Any:
+        """The next message. An error in the child, or its death, is raised here."""
+        try:
+            message = self.connection.recv()
+        except (EOFError, OSError) as error:
+            raise RobotstackError(
+                f"The {self.name} process died with status {self.process.wait()}. "
+                "Status -9 usually means that the machine ran out of memory."
+            ) from error
+        if isinstance(message, _Failure):
+            raise message.error
+        return message
+
+    def close(self, grace: float = 2.0) -> None:
+        """Hang up, and kill the child if it is still running `grace` seconds later."""
+        self.connection.close()
+        try:
+            self.process.wait(grace)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    with Connection(int(sys.argv[1])) as connection:
+        try:
+            target, arguments = connection.recv()
+            target(connection, *arguments)
+        except Exception as error:
+            expected = isinstance(error, RobotstackError | OSError)
+            report = error if expected else RuntimeError(f"In a child process:\n{traceback.format_exc()}")
+            with suppress(ConnectionError):  # the parent has gone, and nobody is left to tell
+                connection.send(_Failure(report))

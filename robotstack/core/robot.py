@@ -1,0 +1,143 @@
+"""The one interface to every robot, simulated or real. Units are radians, metres and seconds."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from robotstack.core.calibration import Calibration
+from robotstack.core.errors import RobotstackError, unknown_name
+
+ImageSize = tuple[int, int]
+"""Height, then width, in pixels."""
+
+Quality = Literal["fast", "full"]
+"""`full` renders a scene as shipped; `fast` leaves out shadows, reflections and multisampling."""
+
+
+@dataclass(frozen=True)
+class SuccessRule:
+    """Turns the success flags of an episode's steps into the episode's success."""
+
+    steps: Literal["any", "last"] = "any"
+    """Which steps count."""
+    more_than: int = 0
+    """The flag must be set on more than this many of them, consecutive or not."""
+
+    def judge(self, flags: Sequence[bool]) -> bool:
+        return sum(flags[-1:] if self.steps == "last" else flags) > self.more_than
+
+    def __str__(self) -> str:
+        if self.steps == "last":
+            return "the goal is met at the last step"
+        return (
+            f"the goal is met {f'on more than {self.more_than} steps' if self.more_than else 'at any step'}"
+        )
+
+
+@dataclass(frozen=True)
+class RobotSpec:
+    """What a robot senses and accepts. Datasets and checkpoints keep a copy."""
+
+    name: str
+    """The task, such as `aloha/transfer_cube`, or the kind of rig."""
+    rate_hz: float
+    """Decisions a second."""
+    joint_names: tuple[str, ...]
+    """One for each value of `qpos`; empty where the protocol allows no proprioception."""
+    action_names: tuple[str, ...]
+    action_low: tuple[float, ...]
+    action_high: tuple[float, ...]
+    absolute_actions: bool
+    """True if an action is a target for `qpos`, False if it is a displacement or a force."""
+    cameras: dict[str, ImageSize]
+    """Every camera that can be observed."""
+    default_cameras: tuple[str, ...]
+    """The task's own cameras, which are recorded unless others are named."""
+    episode_steps: int
+    """Decisions in a whole episode."""
+    success_rule: SuccessRule | None = None
+    """None where the robot cannot tell success: a rig, or a task scored by its return."""
+    has_reward: bool = False
+    simulated: bool = False
+    protocol: str | None = None
+    action_repeat: int = 1
+    """Simulator steps in one decision."""
+    quality: Quality | None = None
+    calibration: Calibration | None = None
+
+    def check_cameras(self, cameras: Collection[str]) -> None:
+        for camera in cameras:
+            if camera not in self.cameras:
+                raise unknown_name(f"{self.name} camera", camera, self.cameras)
+
+    def checked_action(self, action: ArrayLike) -> np.ndarray:
+        """A float64 copy of the action, which must have the right shape and be finite."""
+        values = np.array(action, dtype=np.float64)
+        if values.shape != (len(self.action_names),):
+            raise RobotstackError(
+                f"{self.name} takes {len(self.action_names)} numbers as an action, not shape {values.shape}."
+            )
+        if not np.isfinite(values).all():
+            names = [name for name, v in zip(self.action_names, values, strict=True) if not np.isfinite(v)]
+            raise RobotstackError(f"The action for {', '.join(names)} is not a finite number.")
+        return values
+
+
+@dataclass(frozen=True)
+class Observation:
+    qpos: np.ndarray
+    """The proprioception that the protocol allows, in the order of `spec.joint_names`."""
+    images: dict[str, np.ndarray] = field(default_factory=dict)
+    """Upright uint8 RGB, height x width x 3, for the cameras that were asked for."""
+    time: float = 0.0
+    """When `qpos` was read, on the robot's clock."""
+    image_times: dict[str, float] = field(default_factory=dict)
+    """When each image was captured. A frame that is seen twice has the same time."""
+    qvel: np.ndarray | None = None
+    effort: np.ndarray | None = None
+    """Motor currents in mA, on a rig."""
+    state: np.ndarray | None = None
+    """Privileged state, from a simulated robot made with `state=True`."""
+    snapshot: np.ndarray | None = None
+    """What `restore` takes to return to this moment, from a simulated robot made with `state=True`."""
+
+
+@dataclass(frozen=True)
+class Step:
+    action: np.ndarray
+    """The action really applied, after any clamping."""
+    reward: float | None = None
+    success: bool | None = None
+    """This step's flag; `spec.success_rule` turns the flags into the episode's success."""
+    strict_success: bool | None = None
+    """A harder test than the published one, where the task has one. It is judged at the last step."""
+
+
+class Robot(ABC):
+    spec: RobotSpec
+
+    @abstractmethod
+    def reset(self, seed: int | None = None) -> None:
+        """Start an episode: a new scene in simulation, a slow move to the start pose on a rig."""
+
+    @abstractmethod
+    def observe(self, cameras: Collection[str] = ()) -> Observation:
+        """The joint state, and images from only these cameras."""
+
+    @abstractmethod
+    def act(self, action: ArrayLike) -> Step:
+        """Carry out one decision, and return when the next is due."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Leave the robot safe and free its resources. Closing twice is harmless."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

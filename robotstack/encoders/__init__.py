@@ -1,0 +1,1 @@
+"""Vision encoders, their weights and the cache of their features."""

@@ -1,0 +1,1 @@
+"""Rollouts, their statistics and their reports."""

@@ -1,0 +1,1 @@
+"""The ALOHA rig: motors, cameras and the guard."""

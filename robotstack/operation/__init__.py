@@ -1,0 +1,1 @@
+"""Running a robot: recording, teleoperation, replay and deployment."""

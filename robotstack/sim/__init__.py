@@ -1,0 +1,1 @@
+"""Simulated robots, their rendering and their visual shifts."""

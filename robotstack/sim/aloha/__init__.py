@@ -1,0 +1,1 @@
+"""The simulated ALOHA, on gym-aloha's scenes."""

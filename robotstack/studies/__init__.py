@@ -1,0 +1,1 @@
+"""Jobs that chain recording, training and evaluation."""
