@@ -1,0 +1,35 @@
+"""Runs the `robotstack` command as a user does."""
+
+import os
+import subprocess
+import sys
+
+from robotstack.cli.main import main
+
+
+def command_line(*arguments):
+    return [sys.executable, "-m", "robotstack", *map(str, arguments)]
+
+
+def run(*arguments, status=0, env=None, **options):
+    """Run it in a process of its own, and check its exit status."""
+    result = subprocess.run(
+        command_line(*arguments), capture_output=True, text=True, env=os.environ | (env or {}), **options
+    )
+    assert result.returncode == status, result.stdout + result.stderr
+    assert "Traceback" not in result.stderr, result.stderr
+    return result
+
+
+def call(*arguments):
+    """Run it in this process, which saves importing torch again, and return its exit status."""
+    return main(list(map(str, arguments)))
+
+
+def refusal(capsys, *arguments):
+    """The one message with which the command refuses these arguments."""
+    capsys.readouterr()
+    assert call(*arguments) == 2
+    errors = [line for line in capsys.readouterr().err.splitlines() if line.startswith("error: ")]
+    assert len(errors) == 1
+    return errors[0]
