@@ -1,0 +1,272 @@
+"""One motor's firmware: what it accepts, what it reports, and where it pulls its joint."""
+
+import math
+import struct
+from dataclasses import dataclass
+
+from robotstack.hardware.virtual.control_table import (
+    HARDWARE_ERRORS,
+    INDIRECT_DATA,
+    RAM_START,
+    REGISTER_AT,
+    REGISTERS,
+    TABLE_BYTES,
+    ControlTable,
+    Model,
+)
+from robotstack.hardware.virtual.protocol import ALERT, Error
+from robotstack.hardware.virtual.quirks import Quirks
+
+TURN = 4096
+TICKS_PER_RADIAN = TURN / math.tau
+VELOCITY_UNIT = 0.229 * math.tau / 60  # rad/s
+FULL_PWM = 885
+WATCHDOG_UNIT = 0.02  # s
+OVERLOAD_SECONDS = 3.0
+"""How long a motor bears a stall. The real figure is not published."""
+
+_REVERSE, _TIME_BASED_PROFILE, _TORQUE_ON_AT_GOAL = 0x01, 0x04, 0x08
+_POSITION, _EXTENDED_POSITION, _CURRENT_BASED_POSITION = 3, 4, 5
+_GOAL_LIMITS = {"goal_pwm": "pwm_limit", "goal_current": "current_limit", "goal_velocity": "velocity_limit"}
+_SENSED = struct.Struct("<HBxhhii")  # from Realtime Tick to Present Position
+
+
+@dataclass
+class Shaft:
+    """A joint, which one motor or two turn. The body that it belongs to keeps it up to date."""
+
+    angle: float
+    velocity: float = 0.0
+
+
+class Motor:
+    def __init__(
+        self, model: Model, shaft: Shaft, quirks: Quirks, mirrored: bool = False, **eeprom: int
+    ) -> None:
+        """`mirrored` means that it is mounted so that its horn turns against the joint."""
+        self.shaft, self.quirks, self.mirrored = shaft, quirks, mirrored
+        self.table = ControlTable()
+        self.set_model(model)
+        for name, value in eeprom.items():
+            self.table[name] = value
+        self.misalignment = 0
+        """Ticks by which the horn was fitted off the joint's zero."""
+        self.load = 0.0
+        """The torque on the joint, as a signed share of the stall torque."""
+        self.silent = False
+        self.written_goal: tuple[float, bool] | None = None
+        """The joint angle of the last goal written and whether it was accepted, until the witness takes it."""
+        self.boot(-math.inf)
+
+    def set_model(self, model: Model) -> None:
+        self.model = model
+        self.table["model_number"] = model.number
+        self.table["current_limit"] = model.max_current or 0
+
+    def boot(self, now: float) -> None:
+        self.table.restore_from(RAM_START)
+        self.awake_at = now + self.quirks.boot_seconds
+        self.last_packet = now
+        self._stalled_since: float | None = None
+        self._turns = 0
+        self._enter_mode()
+        self._fold()
+        self._hold()
+
+    @property
+    def powered(self) -> bool:
+        return bool(self.table["torque_enable"])
+
+    @property
+    def alert(self) -> int:
+        return ALERT if self.table["hardware_error"] else 0
+
+    @property
+    def stiffness(self) -> float:
+        """As a share of the factory's. Only the position modes are emulated: the others hold nothing."""
+        holding = self.table["operating_mode"] in (_POSITION, _EXTENDED_POSITION, _CURRENT_BASED_POSITION)
+        return self.table["position_p_gain"] / 800 if holding and self.powered else 0.0
+
+    @property
+    def strength(self) -> float:
+        """The share of the stall torque that the PWM and current settings leave."""
+        share = abs(self.table["goal_pwm"]) / FULL_PWM
+        if self.table["operating_mode"] == _CURRENT_BASED_POSITION and self.model.max_current:
+            return min(share, abs(self.table["goal_current"]) / self.model.max_current)
+        return share
+
+    @property
+    def goal(self) -> float:
+        """Goal Position as an angle of the joint."""
+        return self._angle(self.table["goal_position"])
+
+    def setpoint(self, now: float) -> float:
+        """The joint angle that the profile has reached on its way to the goal."""
+        origin, since, speed = self._profile
+        if not speed:
+            return self.goal
+        reach = speed * max(now - since, 0.0)
+        return min(max(self.goal, origin - reach), origin + reach)
+
+    def read(self, address: int, size: int, now: float) -> tuple[int, bytes]:
+        if address + size > TABLE_BYTES:
+            return Error.ACCESS, b""
+        self._sense(now)
+        memory = self.table.memory
+        if address + size <= INDIRECT_DATA:
+            return Error.NONE, bytes(memory[address : address + size])
+        return Error.NONE, bytes(memory[self.table.resolve(a)] for a in range(address, address + size))
+
+    def write(self, address: int, data: bytes, now: float, by_secondary_id: bool = False) -> int:
+        """Apply all of a write or none of it, and return the error code."""
+        if address + len(data) > TABLE_BYTES:
+            return Error.ACCESS
+        written = {self.table.resolve(address + i): byte for i, byte in enumerate(data)}
+        if not written.keys() <= REGISTER_AT.keys():
+            return Error.ACCESS
+        values = {}
+        for name in dict.fromkeys(REGISTER_AT[a] for a in written):
+            register = REGISTERS[name]
+            span = range(register.address, register.address + register.size)
+            if register.address < RAM_START and (self.powered or by_secondary_id):
+                return Error.ACCESS
+            if not all(a in written for a in span):
+                return Error.DATA_LENGTH
+            values[name] = int.from_bytes([written[a] for a in span], "little", signed=register.signed)
+        error = next(filter(None, (self._refusal(name, value) for name, value in values.items())), Error.NONE)
+        if "goal_position" in values:
+            self.written_goal = (self._angle(values["goal_position"]), not error)
+        if not error:
+            for name, value in values.items():
+                self._store(name, value, now)
+        return error
+
+    def fail(self, fault: int) -> None:
+        """Raise a hardware error. One in the Shutdown mask cuts the torque until a reboot."""
+        self.table["hardware_error"] |= fault
+        if self._shut_down:
+            self.table["torque_enable"] = 0
+
+    def supervise(self, now: float) -> bool:
+        """Run the bus watchdog and the overload protection. Returns whether either has just tripped."""
+        if abs(self.load) < 0.95 or abs(self.shaft.velocity) > 0.05:
+            self._stalled_since = None
+        elif self._stalled_since is None:
+            self._stalled_since = now
+        elif now - self._stalled_since > OVERLOAD_SECONDS:
+            self._stalled_since = None
+            self.fail(HARDWARE_ERRORS["overload"])
+            return True
+        if 0 < self.table["bus_watchdog"] * WATCHDOG_UNIT < now - self.last_packet and self.powered:
+            self.table["bus_watchdog"] = -1
+            self._hold()
+            return True
+        return False
+
+    @property
+    def _shut_down(self) -> bool:
+        return bool(self.table["hardware_error"] & self.table["shutdown"])
+
+    def _refusal(self, name: str, value: int) -> int:
+        table, valid = self.table, REGISTERS[name].valid
+        if valid is None or (name in ("current_limit", "goal_current") and self.model.max_current is None):
+            return Error.ACCESS
+        if (
+            value not in valid
+            or (name == "operating_mode" and value not in self.model.modes)
+            or (name == "current_limit" and value > (self.model.max_current or 0))
+            or (name.startswith("goal_") and table["bus_watchdog"] < 0)
+        ):
+            return Error.DATA_RANGE
+        if name in _GOAL_LIMITS and abs(value) > table[_GOAL_LIMITS[name]]:
+            return Error.DATA_LIMIT
+        if (
+            name == "goal_position"
+            and table["operating_mode"] == _POSITION
+            and not table["min_position_limit"] <= value <= table["max_position_limit"]
+        ):
+            return self.quirks.goal_limit_error
+        return Error.NONE
+
+    def _store(self, name: str, value: int, now: float) -> None:
+        if name == "torque_enable" and value:
+            self._power_on(now)
+        elif name == "goal_position":
+            if self.table["drive_mode"] & _TORQUE_ON_AT_GOAL:
+                self._power_on(now)
+            origin = self.setpoint(now)
+            self.table[name] = value
+            self._start_profile(origin, now)
+        elif name == "operating_mode":
+            self.table[name] = value
+            self._enter_mode()
+        else:
+            self.table[name] = value
+
+    def _power_on(self, now: float) -> None:
+        if self.powered or self._shut_down:
+            return
+        self.table["torque_enable"] = 1
+        if self.table["operating_mode"] == _POSITION:
+            self._fold()
+        if not self.quirks.jumps_to_old_goal:
+            self._hold()
+        self._start_profile(self.shaft.angle, now)
+
+    def _enter_mode(self) -> None:
+        table = self.table
+        for name in ("position_p_gain", "position_i_gain", "position_d_gain"):
+            table[name] = REGISTERS[name].factory
+        table["profile_velocity"] = table["profile_acceleration"] = 0
+        table["goal_pwm"], table["goal_current"] = table["pwm_limit"], table["current_limit"]
+        if table["operating_mode"] == _POSITION:
+            self._fold()
+
+    def _hold(self) -> None:
+        self.table["goal_position"] = self._position()
+        self._profile = (self.shaft.angle, 0.0, 0.0)
+
+    def _start_profile(self, origin: float, now: float) -> None:
+        """Profile Acceleration is not emulated: the setpoint moves at one speed."""
+        setting = self.table["profile_velocity"]
+        if setting and self.table["drive_mode"] & _TIME_BASED_PROFILE:
+            self._profile = (origin, now, abs(self.goal - origin) / (setting / 1000))
+        else:
+            self._profile = (origin, now, setting * VELOCITY_UNIT)
+
+    def _fold(self) -> None:
+        self._turns += self._position() // TURN
+
+    def _scale(self) -> tuple[int, int]:
+        """Present Position at a joint angle of zero, and 1 or -1 as it rises or falls with the angle."""
+        table = self.table
+        reversed_ = bool(table["drive_mode"] & _REVERSE)
+        offset = table["homing_offset"]
+        if table["operating_mode"] == _POSITION and abs(offset) > TURN // 4:
+            offset = 0
+        if reversed_ and self.quirks.reversal_negates_homing_offset:
+            offset = -offset
+        zero = TURN // 2 + offset + (-self.misalignment if reversed_ else self.misalignment)
+        return zero - self._turns * TURN, 1 if reversed_ == self.mirrored else -1
+
+    def _position(self) -> int:
+        zero, sign = self._scale()
+        return zero + sign * round(self.shaft.angle * TICKS_PER_RADIAN)
+
+    def _angle(self, position: int) -> float:
+        zero, sign = self._scale()
+        return sign * (position - zero) / TICKS_PER_RADIAN
+
+    def _sense(self, now: float) -> None:
+        _, sign = self._scale()
+        load, speed = sign * self.load, round(sign * self.shaft.velocity / VELOCITY_UNIT)
+        _SENSED.pack_into(
+            self.table.memory,
+            REGISTERS["realtime_tick"].address,
+            int(now * 1000) % 32768,
+            abs(speed) > 10,
+            round(load * FULL_PWM),
+            round(load * (self.model.max_current or 1000)),  # Present Load, in 0.1 %, without a sensor
+            speed,
+            self._position(),
+        )
