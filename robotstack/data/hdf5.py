@@ -1,0 +1,138 @@
+"""Reads HDF5 files that nobody has vouched for, and reads their arrays without h5py's global lock."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from robotstack.core.errors import RobotstackError
+
+MAX_READ_BYTES = 512_000_000
+"""The most that one array of numbers, one frame or one compressed chunk may take in memory."""
+
+
+@contextmanager
+def damage_reported(path: Path, part: str = "") -> Iterator[None]:
+    """Turn whatever a broken file raises into one message that names it."""
+    try:
+        yield
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        reason = os.strerror(error.errno or 0)
+        raise RobotstackError(f"Cannot read {path}: {reason}. Check the path.") from error
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:  # h5py raises each of these
+        raise RobotstackError(
+            f"{path} is damaged or incomplete: {part}{error}. "
+            "Restore it from a copy, or move it out of the folder."
+        ) from error
+
+
+@contextmanager
+def open_hdf5(path: Path) -> Iterator[h5py.File]:
+    """Open a file for reading, and refuse one with links into other files."""
+    with damage_reported(path), h5py.File(path, "r", locking=False) as file:
+        link = file.id.links.visit(
+            lambda name, link: None if link.type in (h5py.h5l.TYPE_HARD, h5py.h5l.TYPE_SOFT) else name,
+            info=True,
+        )
+        if link:
+            raise _outside(path, "/" + link.decode(errors="replace"))
+        yield file
+
+
+def _outside(path: Path, name: str) -> RobotstackError:
+    return RobotstackError(
+        f"{path} keeps {name} in another file, which robotstack does not follow. Save the data in this file."
+    )
+
+
+class StoredArray:
+    """Where a numeric dataset lies in its file. It keeps nothing open, so it pickles and survives a fork.
+
+    Uncompressed data that is contiguous, or chunked by whole rows, is read straight from its offset.
+    Anything else goes through h5py.
+    """
+
+    def __init__(self, file: h5py.File, name: str) -> None:
+        dataset = file.get(name)
+        if not isinstance(dataset, h5py.Dataset):
+            raise ValueError(f"it has no /{name}")
+        self.name = name
+        self.shape: tuple[int, ...] = dataset.shape
+        self.dtype: np.dtype = dataset.dtype
+        self._path = Path(file.filename).absolute()
+        self._file_size = self._path.stat().st_size
+        if not self.shape or self.dtype.kind not in "biuf":
+            raise ValueError(f"/{name} is not an array of numbers")
+        self._row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        self._block_rows, self._offsets = self._locate(dataset, plain=not file.userblock_size)
+
+    def _locate(self, dataset: h5py.Dataset, plain: bool) -> tuple[int, np.ndarray | None]:
+        """The rows in a block, and the offset of each block if it can be read directly."""
+        layout = dataset.id.get_create_plist()
+        if layout.get_layout() == h5py.h5d.VIRTUAL or layout.get_external_count():
+            raise _outside(self._path, "/" + self.name)
+        total = self._row_bytes * len(self)
+        chunks = dataset.chunks
+        if chunks:
+            needed = math.prod(-(-size // chunk) for size, chunk in zip(self.shape, chunks, strict=True))
+            whole = dataset.id.get_num_chunks() >= needed
+            self._require_small(math.prod(chunks) * self.dtype.itemsize)
+        else:
+            whole = total <= min(dataset.id.get_storage_size(), self._file_size)
+        if not whole:
+            raise ValueError(f"/{self.name} claims the shape {self.shape}, but does not hold that much data")
+        if not total or not plain or layout.get_nfilters():
+            return 0, None
+        if not chunks:
+            offset = dataset.id.get_offset()  # None for a compact dataset, which lies in its header
+            return len(self), None if offset is None else np.array([offset])
+        if chunks[1:] != self.shape[1:]:
+            return 0, None
+        offsets: dict[int, int] = {}
+        dataset.id.chunk_iter(lambda chunk: offsets.update({chunk.chunk_offset[0]: chunk.byte_offset}))
+        return chunks[0], np.array([offsets[row] for row in range(0, len(self), chunks[0])])
+
+    def _require_small(self, size: int) -> None:
+        if size > MAX_READ_BYTES:
+            raise ValueError(
+                f"/{self.name} claims {size / 1e6:.0f} MB in one piece, "
+                f"and the limit is {MAX_READ_BYTES / 1e6:.0f} MB"
+            )
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """A new array of these rows; by default, all."""
+        stop = len(self) if stop is None else stop
+        with damage_reported(self._path):
+            if not 0 <= start <= stop <= len(self):
+                raise ValueError(f"/{self.name} has no rows {start} to {stop}")
+            self._require_small((stop - start) * self._row_bytes)
+            rows = np.empty((stop - start, *self.shape[1:]), self.dtype)
+            if not rows.size:
+                return rows
+            if self._offsets is None:
+                with open_hdf5(self._path) as file:
+                    return file[self.name][start:stop]
+            self._fill(rows, start, self._offsets)
+            return rows
+
+    def _fill(self, rows: np.ndarray, start: int, offsets: np.ndarray) -> None:
+        descriptor = os.open(self._path, os.O_RDONLY)
+        try:
+            if os.fstat(descriptor).st_size != self._file_size:
+                raise ValueError("it has changed since it was opened")
+            while len(rows):
+                block, skipped = divmod(start, self._block_rows)
+                piece, rows = rows[: self._block_rows - skipped], rows[self._block_rows - skipped :]
+                offset = int(offsets[block]) + skipped * self._row_bytes
+                if os.preadv(descriptor, [piece.data], offset) != piece.nbytes:
+                    raise ValueError(f"/{self.name} is cut short")
+                start += len(piece)
+        finally:
+            os.close(descriptor)

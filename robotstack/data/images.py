@@ -1,0 +1,53 @@
+"""Frames to and from JPEG and PNG bytes. Decoding raises ValueError for a damaged or wrongly sized frame."""
+
+import io
+
+import numpy as np
+import simplejpeg
+from PIL import Image, PngImagePlugin
+
+from robotstack.core.robot import ImageSize
+
+MAX_SIDE = 8192
+
+
+def check_size(size: ImageSize) -> ImageSize:
+    if not all(1 <= side <= MAX_SIDE for side in size):
+        raise ValueError(f"it claims frames of {size[0]} x {size[1]}, and the limit is {MAX_SIDE} a side")
+    return size
+
+
+def encode_jpeg(image: np.ndarray, quality: int) -> bytes:
+    # Colour keeps its full resolution: a policy trains on these frames, and later acts on uncompressed ones.
+    return simplejpeg.encode_jpeg(np.ascontiguousarray(image), quality, "RGB", "444", fastdct=False)
+
+
+def encode_png(image: np.ndarray) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(image).save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
+
+
+def jpeg_size(data: bytes) -> ImageSize:
+    height, width, *_ = simplejpeg.decode_jpeg_header(data)
+    return check_size((height, width))
+
+
+def decode_jpeg(data: bytes, size: ImageSize, *, swapped: bool = False) -> np.ndarray:
+    """`swapped` is for a JPEG whose writer took red for blue."""
+    require_size(jpeg_size(data), size)
+    return simplejpeg.decode_jpeg(data, "BGR" if swapped else "RGB")
+
+
+def decode_png(data: bytes, size: ImageSize) -> np.ndarray:
+    try:
+        with PngImagePlugin.PngImageFile(io.BytesIO(data)) as image:
+            require_size((image.height, image.width), size)
+            return np.array(image.convert("RGB"))
+    except (OSError, SyntaxError) as error:  # Pillow's two words for a damaged file
+        raise ValueError(error) from error
+
+
+def require_size(found: ImageSize, size: ImageSize) -> None:
+    if found != size:
+        raise ValueError(f"it is {found[0]} x {found[1]}, not {size[0]} x {size[1]}")

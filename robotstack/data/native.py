@@ -1,0 +1,116 @@
+"""Reads robotstack's own episode files, which docs/data.md specifies."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from robotstack.core.config import from_plain
+from robotstack.core.files import check_version
+from robotstack.core.robot import Observation
+from robotstack.data import images
+from robotstack.data.episode import NO_FRAME, EpisodeInfo
+from robotstack.data.hdf5 import StoredArray, damage_reported
+from robotstack.data.hdf5_episode import OBSERVED, Hdf5Episode, require_few_cameras
+
+FORMAT = "robotstack.episode"
+FORMAT_VERSION = 1
+_DECODERS = {"jpeg": images.decode_jpeg, "png": images.decode_png}
+
+
+class _Frames:
+    """One camera's encoded frames, end to end, with the tables that find them."""
+
+    def __init__(self, file: h5py.File, camera: str, rows: int) -> None:
+        group = f"frames/{camera}"
+        self.data = StoredArray(file, f"{group}/data")
+        self.times = StoredArray(file, f"{group}/time")
+        self.offsets = StoredArray(file, f"{group}/offsets").read().astype(np.int64, casting="safe")
+        self.index = StoredArray(file, f"{group}/index").read().astype(np.int64, casting="safe")
+        self.index.flags.writeable = False
+        attributes = file[group].attrs
+        self.encoding = str(attributes["encoding"])
+        self.size = images.check_size((int(attributes["height"]), int(attributes["width"])))
+        self.final = int(attributes["final"])
+        numbers = np.append(self.index, self.final)
+        if not (
+            self.encoding in _DECODERS
+            and self.data.dtype == np.uint8
+            and self.index.shape == (rows,)
+            and self.offsets.shape == (len(self.times) + 1,)
+            and (self.offsets[0], self.offsets[-1:].item()) == (0, *self.data.shape)
+            and (np.diff(self.offsets) > 0).all()
+            and NO_FRAME <= numbers.min() <= numbers.max() < len(self.times)
+        ):
+            raise ValueError(f"the frames of {camera} do not match their index")
+
+
+class NativeEpisode(Hdf5Episode):
+    def __init__(self, path: Path, file: h5py.File) -> None:
+        version = file.attrs.get("format_version")
+        check_version(path, version.item() if isinstance(version, np.integer) else version, FORMAT_VERSION)
+        super().__init__(path, file)
+        self.info = from_plain(EpisodeInfo, json.loads(file.attrs["info"]), path)
+        spec = self.info.spec
+        if spec is None or not 0 < spec.rate_hz < np.inf:
+            raise ValueError("it lacks its robot's spec, or a rate above 0")
+        self.joint_names, self.action_names, self.rate_hz = spec.joint_names, spec.action_names, spec.rate_hz
+        for name, names in ("qpos", self.joint_names), ("action", self.action_names):
+            if self._columns[name].shape[1] != len(names):
+                raise ValueError(f"{name} has {self._columns[name].shape[1]} values for {len(names)} names")
+        cameras = json.loads(file.attrs["cameras"])
+        require_few_cameras(len(cameras))
+        self._frames = {camera: _Frames(file, camera, len(self)) for camera in cameras}
+        self.image_sizes = {camera: frames.size for camera, frames in self._frames.items()}
+        self._final = {
+            name: StoredArray(file, f"final/{name}") for name in OBSERVED if f"final/{name}" in file
+        }
+        for name, array in self._final.items():
+            if "qpos" not in self._final or array.shape != (1, *self._columns[name].shape[1:]):
+                raise ValueError("the final observation does not match the rows")
+            if name != "snapshot":
+                self._require_finite(array)
+        self._fingerprint = str(file.attrs["fingerprint"])
+
+    def fingerprint(self) -> str:
+        return self._fingerprint
+
+    def frame_index(self, camera: str) -> np.ndarray:
+        self.image_size(camera)
+        return self._frames[camera].index
+
+    def stored_frame(self, camera: str, number: int) -> bytes:
+        frames = self._frames[camera]
+        return frames.data.read(int(frames.offsets[number]), int(frames.offsets[number + 1])).tobytes()
+
+    def frame(self, camera: str, number: int) -> np.ndarray:
+        frames = self._frames[camera]
+        with damage_reported(self.path, f"frame {number} of {camera}: "):
+            return _DECODERS[frames.encoding](self.stored_frame(camera, number), frames.size)
+
+    def encoded_image(self, camera: str, row: int) -> bytes | None:
+        number = self._frame_number(camera, row)
+        if self._frames[camera].encoding != "jpeg":
+            return None
+        data = self.stored_frame(camera, number)
+        with damage_reported(self.path, f"frame {number} of {camera}: "):
+            images.require_size(images.jpeg_size(data), self.image_sizes[camera])
+        return data
+
+    def frame_times(self, camera: str) -> np.ndarray:
+        index = self.frame_index(camera)
+        return np.append(self._frames[camera].times.read(), np.nan)[index]  # NO_FRAME picks the NaN
+
+    @property
+    def final(self) -> Observation | None:
+        if not self._final:
+            return None
+        values: dict[str, Any] = {name: array.read()[0] for name, array in self._final.items()}
+        seen = {camera: frames for camera, frames in self._frames.items() if frames.final != NO_FRAME}
+        return Observation(
+            **values,
+            images={camera: self.frame(camera, frames.final) for camera, frames in seen.items()},
+            image_times={camera: float(frames.times.read()[frames.final]) for camera, frames in seen.items()},
+        )

@@ -1,0 +1,231 @@
+"""Writes one episode as it happens. Only a whole, synced file ever gets an episode's name."""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import h5py
+import numpy as np
+
+from robotstack.core import files
+from robotstack.core.errors import RobotstackError
+from robotstack.core.loop import Transition
+from robotstack.core.robot import Observation, RobotSpec
+from robotstack.data import images
+from robotstack.data.dataset import open_episode
+from robotstack.data.episode import NO_FRAME, Episode, EpisodeInfo
+from robotstack.data.hdf5_episode import MAX_ROWS, OBSERVED, column_path
+from robotstack.data.native import FORMAT, FORMAT_VERSION
+from robotstack.data.spool import FrameSpool
+
+_Reference = int | float
+"""How a row points at a frame: an int is the frame's number, a float the time of one that may yet come."""
+
+
+class EpisodeWriter:
+    """Call `add` for each transition, then `save`. As a context manager, it discards an unfinished episode.
+
+    Frames go to disk as they come. Use a writer from one thread.
+    """
+
+    def __init__(
+        self, path: Path | str, spec: RobotSpec, *, lossless: bool = False, jpeg_quality: int = 90
+    ) -> None:
+        if not 1 <= jpeg_quality <= 100:
+            raise RobotstackError(f"jpeg_quality is {jpeg_quality}; give a number from 1 to 100.")
+        self.path = Path(path)
+        self._spec = spec
+        self._lossless = lossless
+        self._jpeg_quality = jpeg_quality
+        self._partial = files.partial_path(self.path)
+        self._rows: list[dict[str, np.ndarray]] = []
+        self._references: list[dict[str, _Reference]] = []
+        self._spools: dict[str, FrameSpool] = {}
+        self._final: Observation | None = None
+        self._open = True
+        self._require_new()
+        with self._writing():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._partial.touch()
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def add(self, transition: Transition) -> None:
+        """Store a row. A camera with a time but no image refers to the frame from `add_frame` at that time."""
+        step = transition.step
+        row = self._checked(
+            _observed(transition.observation)
+            | {
+                "action": transition.action,
+                "applied_action": step.action,
+                "reward": step.reward,
+                "success": step.success,
+            }
+        )
+        if self._rows and (changed := _shapes(row) ^ _shapes(self._rows[0])):
+            raise self._refusal(f"{min(changed)[0]} is missing or has another shape than in the first row")
+        if len(self) == MAX_ROWS:
+            raise self._refusal(f"an episode holds at most {MAX_ROWS:,} rows")
+        self._references.append(self._refer(transition.observation))
+        self._rows.append(row)
+        self._final = transition.next_observation
+
+    def add_frame(self, camera: str, image: np.ndarray, time: float) -> None:
+        """Store a frame, before or after the rows that refer to it. One that is here already is skipped."""
+        if self._resolve(camera, float(time)) is None:
+            self._append(camera, image, float(time))
+
+    def finish(self, info: EpisodeInfo) -> Path:
+        """Complete the file and return its hidden, temporary path, for `core.files.publish`."""
+        with self._writing():
+            if not self._rows:
+                raise RobotstackError(f"{self.path} was not saved: the episode has no steps.")
+            with self._partial.open("w+b") as stream, h5py.File(stream, "w") as file:
+                self._store(file, dataclasses.replace(info, spec=info.spec or self._spec))
+            # Hashing what a reader finds also proves that the file reads back.
+            fingerprint = Episode.fingerprint(open_episode(self._partial))
+            with self._partial.open("r+b") as stream, h5py.File(stream, "r+") as file:
+                file.attrs.modify("fingerprint", fingerprint)
+        self._close()
+        return self._partial
+
+    def save(self, info: EpisodeInfo) -> Path:
+        """Finish the episode and give it its name."""
+        partial = self.finish(info)
+        try:
+            self._require_new()
+            files.publish(partial, self.path)
+        finally:
+            self.discard()
+        return self.path
+
+    def discard(self) -> None:
+        """Delete what has been written, unless it has been published."""
+        self._close()
+        if self._partial.exists():
+            self._partial.unlink()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._open:
+            self.discard()
+
+    def _close(self) -> None:
+        self._open = False
+        for spool in self._spools.values():
+            spool.close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """After a failed write nothing is left, so that a damaged episode cannot be saved."""
+        if not self._open:
+            raise RobotstackError(f"The writer of {self.path} is closed. Start a new one.")
+        try:
+            yield
+        except OSError as error:
+            self.discard()
+            raise RobotstackError(
+                f"Cannot write {self.path}: {error.strerror or error}. Free some disk space, or choose "
+                "another folder. Episodes that were saved before are intact."
+            ) from error
+        except BaseException:
+            self.discard()
+            raise
+
+    def _require_new(self) -> None:
+        if self.path.exists():
+            raise RobotstackError(f"{self.path} exists already. Choose another number or folder.")
+
+    def _refusal(self, problem: str) -> RobotstackError:
+        return RobotstackError(f"Cannot store row {len(self)} of {self.path}: {problem}.")
+
+    def _checked(self, values: dict[str, Any]) -> dict[str, np.ndarray]:
+        """Float64 copies of the values that are given."""
+        row = {name: np.array(value, np.float64) for name, value in values.items() if value is not None}
+        actions = self._spec.action_names
+        widths = {"qpos": self._spec.joint_names, "action": actions, "applied_action": actions}
+        for name, value in row.items():
+            if name in widths and value.shape != (len(widths[name]),):
+                raise self._refusal(f"{name} has shape {value.shape}, not ({len(widths[name])},)")
+            if name != "snapshot" and not np.isfinite(value).all():
+                raise self._refusal(f"{name} holds NaN or infinity")
+        return row
+
+    def _refer(self, observation: Observation) -> dict[str, _Reference]:
+        references: dict[str, _Reference] = {}
+        for camera, image in observation.images.items():
+            if camera in observation.image_times:
+                self.add_frame(camera, image, observation.image_times[camera])
+            else:  # with no capture time, nothing says that this frame was seen before
+                references[camera] = self._append(camera, image, float(observation.time))
+        return references | {camera: float(time) for camera, time in observation.image_times.items()}
+
+    def _resolve(self, camera: str, reference: _Reference) -> int | None:
+        if isinstance(reference, int):
+            return reference
+        return self._spools[camera].numbers.get(reference) if camera in self._spools else None
+
+    def _append(self, camera: str, image: np.ndarray, time: float) -> int:
+        self._spec.check_cameras([camera])
+        size = self._spec.cameras[camera]
+        if "/" in camera or camera in ("", "."):
+            raise self._refusal(f"{camera!r} cannot name a camera in an HDF5 file; rename it")
+        if image.dtype != np.uint8 or image.shape != (*size, 3):
+            raise self._refusal(f"{camera}'s frame is {image.dtype} {image.shape}, not uint8 {(*size, 3)}")
+        data = images.encode_png(image) if self._lossless else images.encode_jpeg(image, self._jpeg_quality)
+        with self._writing():
+            if camera not in self._spools:
+                self._spools[camera] = FrameSpool(self.path.parent, "png" if self._lossless else "jpeg", size)
+            return self._spools[camera].append(data, time)
+
+    def _index(self, camera: str) -> list[int]:
+        numbers = [self._resolve(camera, row.get(camera, NO_FRAME)) for row in self._references]
+        if None in numbers:
+            raise RobotstackError(
+                f"{self.path} was not saved: {numbers.count(None)} rows, from row {numbers.index(None)}, refer "
+                f"to frames of {camera} that never arrived. Lower the cameras' size or rate, and record again."
+            )
+        return [number for number in numbers if number is not None]
+
+    def _store(self, file: h5py.File, info: EpisodeInfo) -> None:
+        for name in self._rows[0]:
+            values = np.stack([row[name] for row in self._rows])
+            file[column_path(name)] = values.astype(np.uint8) if name == "success" else values
+        last = {}
+        if self._final is not None:
+            last = self._refer(self._final)
+            for name, value in self._checked(_observed(self._final)).items():
+                if name in self._rows[0]:
+                    file[f"final/{name}"] = value[np.newaxis]
+        cameras = list(dict.fromkeys(camera for row in self._references for camera in row))
+        for camera in cameras:
+            index, final = self._index(camera), self._resolve(camera, last.get(camera, NO_FRAME))
+            if final is None:  # no row depends on it, so the episode is still whole
+                info = dataclasses.replace(info, notes=info.notes | {"final_frames_missing": True})
+            group = file.create_group(f"frames/{camera}")
+            self._spools[camera].store(group, index, NO_FRAME if final is None else final)
+        file.attrs.update(
+            format=FORMAT,
+            format_version=FORMAT_VERSION,
+            info=json.dumps(dataclasses.asdict(info), default=_plain),
+            cameras=json.dumps(cameras),
+            fingerprint="",
+        )
+
+
+def _observed(observation: Observation) -> dict[str, Any]:
+    return {name: getattr(observation, name) for name in OBSERVED}
+
+
+def _shapes(row: dict[str, np.ndarray]) -> set[tuple[str, tuple[int, ...]]]:
+    return {(name, value.shape) for name, value in row.items()}
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
