@@ -1,0 +1,275 @@
+"""The rig file: its settings as frozen dataclasses, and reading and writing it."""
+
+import math
+import re
+import tomllib
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import tomlkit
+
+from robotstack.core.aloha import ARM_JOINTS
+from robotstack.core.calibration import Calibration, GripperRange
+from robotstack.core.config import from_plain, read_toml, to_plain
+from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.files import check_version, write_text
+from robotstack.core.robot import ImageSize
+from robotstack.hardware.models import MODELS, START_POSE, ArmModel, Pose, Role
+
+FORMAT_VERSION = 1
+SIDES = ("left", "right")
+MIN_GRIPPER_TRAVEL = 0.3
+"""Radians of the horn. The stock grippers travel 0.8 to 2.1."""
+
+
+@dataclass(frozen=True)
+class ArmConfig:
+    role: Role
+    side: Literal["left", "right"]
+    model: str
+    """vx300s or aloha_vx300s for a follower; wx250s or aloha_wx250s for a leader."""
+    port: str
+    """The serial port; with the Interbotix driver, the arm's name in ROS."""
+    base: tuple[float, float, float] | None = None
+    """Where a follower's waist axis meets its mounting plate: x, y and height, in metres."""
+    yaw: float = 0.0
+    """Where a follower points with its waist at zero: radians from x towards y."""
+    rest: Pose | None = None
+    """Where `rig park` releases the arm, if not in the model's own rest pose."""
+
+    @property
+    def hardware(self) -> ArmModel:
+        return MODELS[self.model]
+
+    @property
+    def rest_pose(self) -> Pose:
+        return self.rest or self.hardware.rest
+
+
+@dataclass(frozen=True)
+class CameraConfig:
+    kind: Literal["realsense", "webcam", "virtual"]
+    serial: str | None = None
+    """A RealSense's serial number. A virtual camera uses it as it likes."""
+    device: str | None = None
+    """A webcam's device, or a RealSense recording to play. A virtual camera uses it as it likes."""
+    size: ImageSize = (480, 640)
+    fps: int = 30
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the guard allows."""
+
+    speed: float = 3.0
+    """Of every joint and of the gripper's horn, in rad/s."""
+    slow_speed: float = 1.0
+    """The peak speed of resets and parking, in rad/s."""
+    lead: float = 0.5
+    """How far a goal may run ahead of the measured joint, in radians."""
+    table_clearance: float = 0.002
+    """Metres."""
+    arm_clearance: float = 0.01
+    """Metres."""
+    gripper_current: float = 538.0
+    """Of a follower's gripper, in mA."""
+    joints: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """Narrower ranges than the model's, in radians, by names such as `left_waist`."""
+
+    def __post_init__(self) -> None:
+        _within("limits.speed", self.speed, 0.05, 2 * math.pi)
+        _within("limits.slow_speed", self.slow_speed, 0.05, math.pi)
+        _within("limits.lead", self.lead, 0.15, 1.5)
+        _within("limits.table_clearance", self.table_clearance, 0, 0.2)
+        _within("limits.arm_clearance", self.arm_clearance, 0, 0.2)
+        _within("limits.gripper_current", self.gripper_current, 50, 1500)
+
+
+@dataclass(frozen=True)
+class RigConfig:
+    arms: dict[str, ArmConfig]
+    calibration: Calibration
+    """In the file, a table or the path of a calibration file."""
+    cameras: dict[str, CameraConfig] = field(default_factory=dict)
+    name: str = "aloha"
+    driver: Literal["dynamixel", "interbotix"] = "dynamixel"
+    rate_hz: float = 50.0
+    episode_steps: int = 1000
+    table_height: float = 0.0
+    """Of the table's top, in the frame of the followers' bases."""
+    start: Pose = START_POSE
+    gripper_action: Literal["opening", "horn"] = "opening"
+    """What a gripper's action is a fraction of: the fingers' opening, as in `qpos` and in simulation,
+    or the horn's travel, as in data from the original ALOHA code."""
+    limits: Limits = Limits()
+    clock_speed: float = 1.0
+    """Seconds on the rig's clock for each real second. Only a virtual rig's may be under 1."""
+    scene: str | None = None
+    """A virtual rig's Unix socket. `reset` sends it the line `{"command": "reset", "seed": 3}`, and
+    waits for a line of JSON, which has the key `error` if the scene could not be set up."""
+
+    def __post_init__(self) -> None:
+        _within("rate_hz", self.rate_hz, 10, 200)
+        _within("episode_steps", self.episode_steps, 1, 1_000_000)
+        _within("table_height", self.table_height, -2, 2)
+        _within("clock_speed", self.clock_speed, 0.01, 1)
+        real_cameras = any(camera.kind != "virtual" for camera in self.cameras.values())
+        if self.clock_speed != 1 and (self.scene is None or real_cameras):
+            raise RobotstackError("Only a virtual rig may have a clock_speed other than 1. Remove that line.")
+        for name, arm in self.arms.items():
+            _check_arm(name, arm, self)
+        for name, camera in self.cameras.items():
+            _check_camera(name, camera)
+        _check_layout(self)
+        _check_joint_ranges(self)
+
+    def named(self, role: Role) -> dict[str, ArmConfig]:
+        """The arms with this role, left before right."""
+        chosen = [(name, arm) for name, arm in self.arms.items() if arm.role == role]
+        return dict(sorted(chosen, key=lambda item: item[1].side))
+
+    @property
+    def sides(self) -> tuple[str, ...]:
+        return tuple(arm.side for arm in self.named("follower").values())
+
+
+def read_rig(path: str | Path) -> RigConfig:
+    """Paths in the file are relative to its folder."""
+    path = Path(path)
+    values = _read_versioned(path)
+    if isinstance(values.get("calibration"), str):
+        values["calibration"] = to_plain(read_calibration(path.parent / values["calibration"]))
+    cameras = values.get("cameras")
+    for camera in cameras.values() if isinstance(cameras, dict) else ():
+        if isinstance(camera, dict):
+            _tidy_camera(camera, path.parent)
+    return from_plain(RigConfig, values, path)
+
+
+def read_calibration(path: Path) -> Calibration:
+    return from_plain(Calibration, _read_versioned(path), path)
+
+
+def write_rig(path: str | Path, config: RigConfig) -> None:
+    values = {"format_version": FORMAT_VERSION, **_without_unset(to_plain(config))}
+    write_text(Path(path), tomlkit.dumps(values))
+
+
+def _read_versioned(path: Path) -> dict[str, Any]:
+    try:
+        values = read_toml(path)
+    except RobotstackError as error:
+        if isinstance(error.__cause__, tomllib.TOMLDecodeError):
+            unquoted = r"^\s*(serial|port|device)\s*=\s*(0\d\w*|\d+[A-Za-z]\w*|[A-Za-z/][^\s#]*)"
+            if found := re.search(unquoted, path.read_text(encoding="utf-8-sig"), re.MULTILINE):
+                key, value = found.groups()
+                raise RobotstackError(f'{path}: {key} needs quotes. Write {key} = "{value}".') from error
+        raise
+    check_version(path, values.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
+    return values
+
+
+def _tidy_camera(camera: dict[str, Any], folder: Path) -> None:
+    if type(camera.get("serial")) is int:
+        camera["serial"] = str(camera["serial"])
+    if type(camera.get("device")) is int:
+        camera["device"] = f"/dev/video{camera['device']}"
+    if isinstance(camera.get("device"), str) and camera.get("kind") != "virtual":
+        camera["device"] = str(folder.absolute() / camera["device"])
+
+
+def _without_unset(values: Any) -> Any:
+    if not isinstance(values, dict):
+        return values
+    return {key: _without_unset(value) for key, value in values.items() if value not in (None, {})}
+
+
+def _within(key: str, value: float, low: float, high: float) -> None:
+    if not low <= value <= high:
+        raise RobotstackError(f"{key} is {value:g}, out of range. Give a value from {low:g} to {high:g}.")
+
+
+def _check_name(kind: str, name: str) -> None:
+    if not re.fullmatch(r"\w[\w-]{0,63}", name):
+        raise RobotstackError(f"Rename the {kind} {name!r}: use up to 64 letters, digits, _ and -.")
+
+
+def _check_arm(name: str, arm: ArmConfig, rig: RigConfig) -> None:
+    _check_name("arm", name)
+    fitting = [model for model, hardware in MODELS.items() if hardware.role == arm.role]
+    if arm.model not in fitting:
+        raise unknown_name(f"{arm.role} model for {name}:", arm.model, fitting)
+    if arm.role == "follower" and arm.base is None:
+        raise RobotstackError(f"arms.{name}.base is missing. The guard needs it: give [x, y, z] in metres.")
+    for coordinate in arm.base or ():
+        _within(f"arms.{name}.base (metres)", coordinate, -5, 5)
+    _within(f"arms.{name}.yaw (radians)", arm.yaw, -6.3, 6.3)
+    for key, pose in (("start", rig.start), (f"arms.{name}.rest", arm.rest_pose)):
+        for joint, *bounded in zip(ARM_JOINTS, pose, arm.hardware.low, arm.hardware.high, strict=False):
+            _within(f"The {joint} in {key}", *bounded)
+    if name not in rig.calibration.grippers:
+        raise RobotstackError(
+            f"calibration.grippers.{name} is missing. Copy it from a file in calibration/, "
+            "then run `robotstack rig calibrate`."
+        )
+    check_gripper_range(name, arm, rig.calibration.grippers[name])
+
+
+def check_gripper_range(name: str, arm: ArmConfig, travel: GripperRange) -> None:
+    # A follower's fingers turn back past a quarter turn of the horn; Trossen's open is just beyond it.
+    reach = 1.8 if arm.role == "follower" else 3.1
+    if not (travel.closed >= -reach and travel.closed + MIN_GRIPPER_TRAVEL <= travel.open <= reach):
+        raise RobotstackError(
+            f"The calibration of {name}'s gripper, closed {travel.closed:g} and open {travel.open:g}, is out "
+            f"of range: both are radians from {-reach} to {reach}, with open at least {MIN_GRIPPER_TRAVEL} "
+            "above closed. Start from a file in calibration/, and run `robotstack rig calibrate`."
+        )
+
+
+def _check_camera(name: str, camera: CameraConfig) -> None:
+    _check_name("camera", name)
+    _within(f"cameras.{name}.fps", camera.fps, 1, 120)
+    for length in camera.size:
+        _within(f"cameras.{name}.size", length, 8, 2048)
+    if camera.kind == "realsense" and bool(camera.serial) == bool(camera.device):
+        raise RobotstackError(f"Give cameras.{name} either a serial, or a recording as its device.")
+    if camera.kind == "webcam" and (camera.serial or not camera.device):
+        raise RobotstackError(f"Give cameras.{name} a device, such as /dev/CAM_HIGH, and no serial.")
+
+
+def _check_layout(rig: RigConfig) -> None:
+    _refuse_repeats("arms are the", (f"{arm.side} {arm.role}" for arm in rig.arms.values()))
+    _refuse_repeats("arms have the port", (arm.port for arm in rig.arms.values()))
+    live = [camera for camera in rig.cameras.values() if camera.kind != "virtual"]
+    _refuse_repeats("cameras are", (str(camera.serial or camera.device) for camera in live))
+    if not rig.sides:
+        raise RobotstackError("The rig has no follower. Add an arm whose role is follower.")
+    if tuple(arm.side for arm in rig.named("leader").values()) not in ((), rig.sides):
+        raise RobotstackError("Give each follower a leader on the same side, or list no leaders.")
+    bases = [arm.base for arm in rig.named("follower").values() if arm.base]
+    if len(bases) == 2 and math.dist(*bases) < 0.2:
+        raise RobotstackError("The followers' bases are under 0.2 m apart. Measure them again, in metres.")
+
+
+def _refuse_repeats(what: str, values: Iterable[str]) -> None:
+    for value, count in Counter(values).items():
+        if count > 1:
+            raise RobotstackError(f"{count} {what} {value}. Correct or remove one.")
+
+
+def _check_joint_ranges(rig: RigConfig) -> None:
+    starts = {
+        f"{side}_{joint}": start
+        for side in rig.sides
+        for joint, start in zip(ARM_JOINTS, rig.start, strict=False)
+    }
+    for joint, (low, high) in rig.limits.joints.items():
+        if joint not in starts:
+            raise unknown_name("joint in limits.joints:", joint, starts)
+        if not low <= starts[joint] <= high:
+            raise RobotstackError(
+                f"limits.joints.{joint} leaves out the start pose, {starts[joint]:g}. Give [low, high] around it."
+            )
