@@ -104,7 +104,7 @@ class RigConfig:
     gripper_action: Literal["opening", "horn"] = "opening"
     """What a gripper's action is a fraction of: the fingers' opening, as in `qpos` and in simulation,
     or the horn's travel, as in data from the original ALOHA code."""
-    limits: Limits = Limits()
+    limits: Limits = field(default_factory=Limits)
     clock_speed: float = 1.0
     """Seconds on the rig's clock for each real second. Only a virtual rig's may be under 1."""
     scene: str | None = None
@@ -271,5 +271,5 @@ def _check_joint_ranges(rig: RigConfig) -> None:
             raise unknown_name("joint in limits.joints:", joint, starts)
         if not low <= starts[joint] <= high:
             raise RobotstackError(
-                f"limits.joints.{joint} leaves out the start pose, {starts[joint]:g}. Give [low, high] around it."
+                f"limits.joints.{joint} leaves out the start, {starts[joint]:g}. Give [low, high] around it."
             )
