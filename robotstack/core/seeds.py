@@ -1,0 +1,18 @@
+"""Ranges of scene seeds, kept apart so that no policy is scored on a start that it learned from."""
+
+from robotstack.core.errors import RobotstackError
+
+MAX_SEED = 2**32 - 1
+
+DEMONSTRATION_SEED = 0
+"""Recording counts up from here, unless it is given a seed."""
+SELECTION_SEED = 1_000_000_000
+"""Rollouts that choose among checkpoints count up from here."""
+EVALUATION_SEED = 2_000_000_000
+"""Reported rollouts count up from here."""
+
+
+def check_seed(seed: int) -> int:
+    if not 0 <= seed <= MAX_SEED:
+        raise RobotstackError(f"The seed is {seed}; give one from 0 to {MAX_SEED}.")
+    return int(seed)

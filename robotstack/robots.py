@@ -1,0 +1,48 @@
+"""A task's name, or a rig file, becomes a Robot."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from robotstack.core.config import from_plain
+from robotstack.core.errors import RobotstackError
+from robotstack.core.robot import ImageSize, Quality, Robot
+from robotstack.sim.catalogue import all_tasks, make_simulated
+from robotstack.sim.options import SimOptions
+
+
+def is_rig_file(robot: str | Path) -> bool:
+    return str(robot) not in all_tasks() and (Path(robot).suffix.lower() == ".toml" or Path(robot).is_file())
+
+
+def make_robot(
+    robot: str | Path,
+    *,
+    protocol: str | None = None,
+    image_size: ImageSize | None = None,
+    quality: Quality | None = None,
+    shifts: str | Sequence[str] = (),
+    distractors: str | Path | None = None,
+    state: bool = False,
+) -> Robot:
+    """Open a simulated task, such as `aloha/transfer_cube`, or the rig that a TOML file describes.
+
+    The options are those of `SimOptions`, and apply to simulated robots only.
+    """
+    options = {
+        "protocol": protocol,
+        "image_size": image_size,
+        "quality": quality,
+        "shifts": (shifts,) if isinstance(shifts, str) else shifts,
+        "distractors": distractors and str(distractors),
+        "state": state,
+    }
+    given = {name: value for name, value in options.items() if value}
+    if not is_rig_file(robot):
+        return make_simulated(str(robot), from_plain(SimOptions, given, robot))
+    if given:
+        raise RobotstackError(
+            f"{robot} is a rig, and only a simulator takes {', '.join(given)}. Leave that out."
+        )
+    from robotstack.hardware.rig import open_rig
+
+    return open_rig(Path(robot))

@@ -1,0 +1,49 @@
+"""The arms pick up a peg and a socket, and join them in the air."""
+
+import mujoco
+import numpy as np
+
+from robotstack.core.controller import Controller
+from robotstack.sim.aloha.expert import CLOSED, OPEN, Script, ScriptedExpert, Waypoint
+from robotstack.sim.aloha.robot import AlohaRobot, Touching, load_scene
+
+_PEG, _SOCKET = "red_peg", "socket-"
+
+
+class Insertion(AlohaRobot):
+    def _scene(self) -> mujoco.MjSpec:
+        return load_scene("bimanual_viperx_insertion.xml")
+
+    def _place_objects(self, random: np.random.RandomState) -> None:
+        self.data.joint("red_peg_joint").qpos[:3] = random.uniform((0.1, 0.4, 0.05), (0.2, 0.6, 0.05))
+        self.data.joint("blue_socket_joint").qpos[:3] = random.uniform((-0.2, 0.4, 0.05), (-0.1, 0.6, 0.05))
+
+    def _score(self, touching: Touching) -> tuple[float, bool, bool]:
+        gripped = touching(_PEG, "vx300s_right/10_right") and touching(_SOCKET, "vx300s_left/10_left")
+        lifted = not touching(_PEG, "table") and not touching(_SOCKET, "table")
+        inserted = touching(_PEG, "pin")
+        stages = (True, gripped, gripped and lifted, lifted and touching(_PEG, _SOCKET), inserted)
+        reward = max(stage for stage, reached in enumerate(stages) if reached)
+        return float(reward), inserted, inserted and gripped and lifted
+
+    def expert(self) -> Controller:
+        return ScriptedExpert(self.model, self._script, self.episode_steps)
+
+    def _script(self) -> Script:
+        # The socket's axis lies 12 mm higher on the table than the peg's, and a held peg droops.
+        return {
+            "right": self._fetch("red_peg_joint", grasp_height=0.012, side=1, height=0.156),
+            "left": self._fetch("blue_socket_joint", grasp_height=0.024, side=-1, height=0.15),
+        }
+
+    def _fetch(self, joint: str, grasp_height: float, side: int, height: float) -> list[Waypoint]:
+        x, y, _ = self.data.joint(joint).qpos[:3]
+        return [
+            Waypoint(90, (x, y, 0.1), OPEN, pitch=60),
+            Waypoint(140, (x, y, grasp_height), OPEN, pitch=60),
+            Waypoint(160, (x, y, grasp_height), OPEN, pitch=60),
+            Waypoint(200, (x, y, grasp_height), CLOSED, pitch=60),
+            Waypoint(270, (side * 0.09, 0.5, height), CLOSED, pitch=60),
+            Waypoint(295, (side * 0.09, 0.5, height), CLOSED, pitch=60),
+            Waypoint(360, (side * 0.045, 0.5, height), CLOSED, pitch=60),
+        ]

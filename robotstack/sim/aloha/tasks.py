@@ -1,0 +1,52 @@
+"""The simulated ALOHA's tasks, and the shifts of its table."""
+
+from typing import TYPE_CHECKING
+
+from robotstack.sim.shifts import METAWORLD_LIGHTING, TABLE_WOODS, Retexture, Shift, distractor_shifts
+from robotstack.sim.task import Task
+
+if TYPE_CHECKING:
+    from mujoco import MjsGeom, MjSpec
+
+# Along the table's near and far edges: in the top camera's view, and clear of the arms' work around y = 0.5.
+_DISTRACTOR_PLACES = {
+    "cracker_box": (0.22, 0.85, 0.0),
+    "sugar_box": (-0.25, 0.8, 0.0),
+    "tomato_soup_can": (0.27, 0.28, 0.0),
+    "power_drill": (0.1, 0.85, 0.0),
+    "mustard_bottle": (0.38, 0.85, 0.0),
+    "tuna_fish_can": (-0.1, 0.29, 0.0),
+    "pudding_box": (-0.3, 0.3, 0.0),
+    "gelatin_box": (0.12, 0.28, 0.0),
+    "potted_meat_can": (-0.11, 0.88, 0.0),
+    "master_chef_can": (-0.43, 0.85, 0.0),
+}
+
+
+def _table_top(scene: "MjSpec") -> list["MjsGeom"]:
+    """The table's mesh has no texture coordinates, so a box of its size is drawn in its place."""
+    import mujoco
+
+    scene.geom("table").rgba = (0, 0, 0, 0)
+    body = scene.worldbody.add_body(pos=(0, 0.6, -0.01))
+    return [
+        body.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=(0.6096, 0.381, 0.01), contype=0, conaffinity=0)
+    ]
+
+
+SHIFTS: dict[str, Shift] = {
+    **METAWORLD_LIGHTING,
+    **{name: Retexture(wood, _table_top, cube=False) for name, wood in TABLE_WOODS.items()},
+    **distractor_shifts(_DISTRACTOR_PLACES),
+}
+
+TASKS = [
+    Task(
+        "aloha/transfer_cube",
+        "robotstack.sim.aloha.transfer_cube:TransferCube",
+        "gym_aloha",
+        ("act",),
+        SHIFTS,
+    ),
+    Task("aloha/insertion", "robotstack.sim.aloha.insertion:Insertion", "gym_aloha", ("act",), SHIFTS),
+]

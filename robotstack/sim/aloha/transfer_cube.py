@@ -1,0 +1,53 @@
+"""The right arm picks up a cube and hands it to the left."""
+
+import mujoco
+import numpy as np
+
+from robotstack.core.controller import Controller
+from robotstack.sim.aloha.expert import CLOSED, OPEN, Script, ScriptedExpert, Waypoint
+from robotstack.sim.aloha.robot import AlohaRobot, Touching, load_scene
+
+_CUBE = "red_box"
+
+
+class TransferCube(AlohaRobot):
+    def _scene(self) -> mujoco.MjSpec:
+        return load_scene("bimanual_viperx_transfer_cube.xml")
+
+    def _place_objects(self, random: np.random.RandomState) -> None:
+        self.data.joint("red_box_joint").qpos[:3] = random.uniform((0.0, 0.4, 0.05), (0.2, 0.6, 0.05))
+
+    def _score(self, touching: Touching) -> tuple[float, bool, bool]:
+        # The published reward looks at one finger of each gripper, so a brush in passing earns it.
+        left = touching(_CUBE, "vx300s_left/10_left")
+        right = touching(_CUBE, "vx300s_right/10_right")
+        lifted = not touching(_CUBE, "table")
+        reward = 3 + lifted if left else 1 + lifted if right else 0
+        held = left and touching(_CUBE, "vx300s_left/10_right") and not touching(_CUBE, "vx300s_right")
+        return float(reward), reward == 4, held and lifted
+
+    def expert(self) -> Controller:
+        return ScriptedExpert(self.model, self._script, self.episode_steps)
+
+    def _script(self) -> Script:
+        x, y, _ = self.data.joint("red_box_joint").qpos[:3]
+        return {
+            "right": [
+                Waypoint(80, (x, y, 0.11), OPEN, pitch=60),
+                Waypoint(125, (x, y, 0.022), OPEN, pitch=60),
+                Waypoint(140, (x, y, 0.022), OPEN, pitch=60),
+                Waypoint(170, (x, y, 0.022), CLOSED, pitch=60),
+                Waypoint(230, (0.0, 0.5, 0.25), CLOSED, pitch=60),
+                Waypoint(310, (0.0, 0.5, 0.25), CLOSED, pitch=60),
+                Waypoint(335, (0.0, 0.5, 0.25), OPEN, pitch=60),
+                Waypoint(375, (0.08, 0.5, 0.29), OPEN, pitch=60),
+            ],
+            "left": [
+                Waypoint(100, (-0.12, 0.5, 0.25), OPEN, roll=90),
+                Waypoint(220, (-0.12, 0.5, 0.25), OPEN, roll=90),
+                Waypoint(270, (-0.005, 0.5, 0.25), OPEN, roll=90),
+                Waypoint(305, (-0.005, 0.5, 0.25), CLOSED, roll=90),
+                Waypoint(335, (-0.005, 0.5, 0.25), CLOSED, roll=90),
+                Waypoint(375, (-0.1, 0.5, 0.25), CLOSED, roll=90),
+            ],
+        }

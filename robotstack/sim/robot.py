@@ -1,0 +1,117 @@
+"""What every simulated robot shares: lazy cameras, seeding, clamping, and exact save and restore."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Mapping
+
+import mujoco
+import numpy as np
+from numpy.typing import ArrayLike
+
+from robotstack.core.controller import Controller
+from robotstack.core.errors import RobotstackError
+from robotstack.core.robot import Observation, Robot, RobotSpec, Step
+from robotstack.core.seeds import MAX_SEED, check_seed
+from robotstack.sim.options import SimOptions
+from robotstack.sim.renderer import Renderer, View
+
+# Forces on bodies are left out: no task applies any, and distractors change the number of bodies.
+_PHYSICS = int(mujoco.mjtState.mjSTATE_INTEGRATION) & ~int(mujoco.mjtState.mjSTATE_XFRC_APPLIED)
+
+
+class SimRobot(Robot):
+    """A suite's robot passes its compiled scene here, and implements the methods that start with `_`."""
+
+    def __init__(
+        self,
+        spec: RobotSpec,
+        options: SimOptions,
+        model: mujoco.MjModel,
+        data: mujoco.MjData,
+        views: Mapping[str, View],
+    ) -> None:
+        self.spec = spec
+        self.options = options
+        self.model = model
+        self.data = data
+        self.renderer = Renderer(model, next(iter(spec.cameras.values())), options.quality)
+        self._views = views
+        self._decisions: int | None = None  # None until the first reset
+
+    def reset(self, seed: int | None = None) -> None:
+        self._reset(int(np.random.default_rng().integers(MAX_SEED)) if seed is None else check_seed(seed))
+        self._decisions = 0
+
+    def observe(self, cameras: Collection[str] = ()) -> Observation:
+        self.spec.check_cameras(cameras)
+        time = self._elapsed() / self.spec.rate_hz
+        return Observation(
+            qpos=self._qpos(),
+            qvel=self._qvel(),
+            time=time,
+            images={camera: self.renderer.render(self.data, self._views[camera]) for camera in cameras},
+            image_times=dict.fromkeys(cameras, time),
+            state=self._state() if self.options.state else None,
+            snapshot=self.save() if self.options.state else None,
+        )
+
+    def act(self, action: ArrayLike) -> Step:
+        applied = np.clip(self.spec.checked_action(action), self.spec.action_low, self.spec.action_high)
+        self._decisions = self._elapsed() + 1
+        return self._step(applied)
+
+    def close(self) -> None:
+        self.renderer.close()
+
+    def save(self) -> np.ndarray:
+        """This moment, as a float64 vector. It fits the same task under any shift, size or quality."""
+        physics = np.empty(mujoco.mj_stateSize(self.model, _PHYSICS))
+        mujoco.mj_getState(self.model, self.data, physics, _PHYSICS)
+        return np.concatenate([[self._elapsed()], physics, self._save_task()])
+
+    def restore(self, snapshot: np.ndarray) -> None:
+        """Return to a saved moment: the same actions then give exactly the same episode."""
+        if self._decisions is None:
+            self.reset(0)
+        if snapshot.shape != self.save().shape:
+            raise RobotstackError(f"This snapshot is not of {self.spec.name}. Restore it on its own task.")
+        physics, task = np.split(snapshot[1:].astype(np.float64), [mujoco.mj_stateSize(self.model, _PHYSICS)])
+        self._decisions = int(snapshot[0])
+        mujoco.mj_setState(self.model, self.data, physics, _PHYSICS)
+        self._restore_task(task)
+        mujoco.mj_forward(self.model, self.data)
+        mujoco.mj_setState(self.model, self.data, physics, _PHYSICS)  # forward overwrote the warm start
+
+    def expert(self) -> Controller:
+        """The task's scripted demonstrator. It may read the simulator, but moves it only through `act`."""
+        raise RobotstackError(f"{self.spec.name} has no scripted expert. Use a trained run instead.")
+
+    def _elapsed(self) -> int:
+        if self._decisions is None:
+            raise RobotstackError(f"{self.spec.name} has no scene yet. Call reset() first.")
+        return self._decisions
+
+    @abstractmethod
+    def _reset(self, seed: int) -> None:
+        """Draw a scene from this seed alone, leaving the global random state as it was."""
+
+    @abstractmethod
+    def _step(self, action: np.ndarray) -> Step:
+        """Carry out an action that is within bounds, action repeat included."""
+
+    @abstractmethod
+    def _qpos(self) -> np.ndarray:
+        """A new array with the proprioception that the protocol allows."""
+
+    def _qvel(self) -> np.ndarray | None:
+        return None
+
+    @abstractmethod
+    def _state(self) -> np.ndarray:
+        """A new vector with all that a policy needs to solve the task without images."""
+
+    def _save_task(self) -> np.ndarray:
+        """What MuJoCo's state leaves out: goals, controller state, and model fields that a reset changes."""
+        return np.empty(0)
+
+    def _restore_task(self, saved: np.ndarray) -> None:
+        """Put back what `_save_task` gave."""

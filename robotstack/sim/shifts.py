@@ -1,0 +1,119 @@
+"""Visual shifts: edits to a MuJoCo scene before it is compiled.
+
+A shift adds no joint and draws nothing at random, so a seed is the same episode in every condition.
+MuJoCo is imported only where a shift is applied, so that shifts can be listed without it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from robotstack.sim import textures
+from robotstack.sim.distractors import add_distractor
+from robotstack.sim.materials import add_material
+from robotstack.sim.options import SimOptions
+from robotstack.sim.ycb import Vector
+
+if TYPE_CHECKING:
+    from mujoco import MjModel, MjsGeom, MjSpec
+
+UNSHIFTED = "none"
+
+
+class Shift(ABC):
+    kind: ClassVar[str]
+
+    @abstractmethod
+    def apply(self, scene: "MjSpec", options: SimOptions) -> None: ...
+
+
+@dataclass(frozen=True)
+class Lighting(Shift):
+    kind = "lighting"
+    directions: Mapping[int, Vector]
+    """New directions, by the light's position among the scene's lights."""
+
+    def apply(self, scene: "MjSpec", options: SimOptions) -> None:
+        for index, direction in self.directions.items():
+            scene.lights[index].dir = direction
+
+
+@dataclass(frozen=True)
+class Retexture(Shift):
+    kind = "texture"
+    image: Callable[[], np.ndarray]
+    surfaces: Callable[["MjSpec"], Iterable["MjsGeom"]]
+    """Finds the geoms to cover."""
+    cube: bool = True
+    """Project the image from six sides, which needs no texture coordinates."""
+    repeat: float = 1.0
+    reflectance: float = 0.0
+    shininess: float = 0.5
+    specular: float = 0.5
+
+    def apply(self, scene: "MjSpec", options: SimOptions) -> None:
+        material = add_material(scene, self.image(), cube=self.cube)
+        material.texrepeat = (self.repeat, self.repeat)
+        material.reflectance, material.shininess = self.reflectance, self.shininess
+        material.specular = self.specular
+        for geom in self.surfaces(scene):
+            geom.material, geom.rgba = material.name, (1, 1, 1, 1)
+
+
+@dataclass(frozen=True)
+class Distractors(Shift):
+    kind = "distractor"
+    places: Mapping[str, Vector]
+    """Where each YCB object's base stands, in the world. Objects are fixed there, and do collide."""
+
+    def apply(self, scene: "MjSpec", options: SimOptions) -> None:
+        for name, place in self.places.items():
+            add_distractor(scene, name, place, options.distractors)
+
+
+METAWORLD_LIGHTING: dict[str, Shift] = {
+    "cast_left": Lighting({0: (-1, -1, -1)}),
+    "cast_right": Lighting({1: (-1, 0, -1)}),
+    "brighter": Lighting({0: (0, 0, -1), 2: (0, 0, -1)}),
+    "darker": Lighting({0: (1, 1, 1)}),
+}
+"""Burns's values for Meta-World's three lights, which ALOHA's scene has too."""
+
+TABLE_WOODS: dict[str, Callable[[], np.ndarray]] = {
+    "blue-woodtable": partial(textures.wood, (13, 118, 187), rings=14, seed=1),
+    "dark-woodtable": partial(textures.wood, (51, 9, 6), rings=10, seed=2),
+    "darkwoodtable": partial(textures.wood, (58, 38, 22), rings=22, seed=3),
+}
+"""The surfaces of Burns's three Meta-World texture shifts."""
+
+DISTRACTOR_SETS = {
+    "distractor_easy": ("cracker_box",),
+    "distractor_medium": ("sugar_box", "tomato_soup_can", "power_drill"),
+    "distractor_hard": (
+        *("sugar_box", "tomato_soup_can", "power_drill", "mustard_bottle", "tuna_fish_can"),
+        *("pudding_box", "gelatin_box", "potted_meat_can", "master_chef_can"),
+    ),
+}
+
+
+def distractor_shifts(places: Mapping[str, Vector]) -> dict[str, Shift]:
+    """Burns's sets of 1, 3 and 9 objects, from a place for each of the ten."""
+    return {
+        shift: Distractors({name: places[name] for name in names}) for shift, names in DISTRACTOR_SETS.items()
+    }
+
+
+def compile_scene(scene: "MjSpec", available: Mapping[str, Shift], options: SimOptions) -> "MjModel":
+    """Apply the shifts that `options` names to the scene, in place, and compile it."""
+    model = scene.compile()
+    if not options.shifts:
+        return model
+    # Clipping planes and shadow maps follow the scene's size, which a far distractor would change.
+    scene.stat.extent, scene.stat.center = model.stat.extent, model.stat.center
+    for name in options.shifts:
+        available[name].apply(scene, options)
+    return scene.compile()
