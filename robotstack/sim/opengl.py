@@ -51,5 +51,5 @@ def _context() -> Any:
 def _unavailable(error: Exception) -> RobotstackError:
     return RobotstackError(
         f"OpenGL is not available through {_backend()} ({' '.join(str(error).split())[:200]}). "
-        f"On Debian or Ubuntu, run: {_INSTALL}. With no display, set MUJOCO_GL to egl (the default) or osmesa."
+        f"On Debian or Ubuntu, run: {_INSTALL}. With no display, MUJOCO_GL must be egl or osmesa."
     )

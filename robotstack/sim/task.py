@@ -11,7 +11,7 @@ class Task:
     name: str
     """`suite/task`."""
     robot: str
-    """`module:Class`, a SimRobot that is made as `Class(task, options)`, with `options.protocol` filled in."""
+    """`module:Class`, a SimRobot made as `Class(task, options)`, with `options.protocol` filled in."""
     package: str
     """The importable package that holds its scene."""
     protocols: tuple[str, ...]

@@ -28,9 +28,9 @@ def _table_top(scene: "MjSpec") -> list["MjsGeom"]:
     import mujoco
 
     scene.geom("table").rgba = (0, 0, 0, 0)
-    body = scene.worldbody.add_body(pos=(0, 0.6, -0.01))
+    body = scene.worldbody.add_body(pos=(0, 0.6, -0.015))
     return [
-        body.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=(0.6096, 0.381, 0.01), contype=0, conaffinity=0)
+        body.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=(0.6096, 0.381, 0.015), contype=0, conaffinity=0)
     ]
 
 
