@@ -1,0 +1,169 @@
+"""The interface of every encoder: uint8 RGB frames in; a vector, a grid of tokens or attention out."""
+
+import hashlib
+import json
+from typing import Literal, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from robotstack.core.config import to_plain
+from robotstack.core.errors import RobotstackError
+from robotstack.encoders.attention import last_attention
+from robotstack.encoders.config import EncoderConfig
+
+SMALL_FRAME = (96, 96)  # enough for every stage of a network, where only its structure is of interest
+
+
+class Encoder(nn.Module):
+    """A vision network with its own resizing and normalisation.
+
+    `images` is always a uint8 tensor, batch x height x width x 3, on the encoder's device. An encoder
+    stays in eval mode, so it has no dropout and its batch-norm statistics never move.
+    """
+
+    pooled_dim: int
+    token_dim: int
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(
+        self, config: EncoderConfig, backbone: nn.Module, patch: tuple[int, int] | None, class_token: bool
+    ) -> None:
+        super().__init__()
+        self.config = config
+        self.backbone = backbone
+        self.patch = patch
+        """A ViT's patch, in pixels. None for other networks, which have no `attention`."""
+        self.has_class_token = class_token
+        mean, std = torch.tensor([config.preprocessing.mean, config.preprocessing.std]).view(2, 3, 1, 1)
+        self.register_buffer("scale", 1 / (255 * std), persistent=False)
+        self.register_buffer("shift", -mean / std, persistent=False)
+        self._grids: dict[tuple[int, int], tuple[int, int]] = {}
+        self.eval().requires_grad_(False)
+
+    def pooled(self, images: Tensor) -> Tensor:
+        """One vector an image: batch x pooled_dim."""
+        return self._pooled(self.preprocess(images))
+
+    def tokens(self, images: Tensor) -> Tensor:
+        """The last layer's features by place: batch x rows x columns x token_dim."""
+        return self._tokens(self.preprocess(images))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.tokens(images)
+
+    def attention(self, images: Tensor) -> Tensor:
+        """Where a ViT's last block looks: batch x heads x rows x columns, each map summing to 1.
+
+        The query is the class token or, in a ViT without one, the average over all the patches.
+        """
+        if self.patch is None:
+            raise RobotstackError(
+                f"The encoder {self.config.name} is not a plain ViT, so it has no attention map. "
+                "Choose a ViT, such as dinov2_vits14."
+            )
+        pixels = self.preprocess(images)
+        rows, columns = self.grid((images.shape[1], images.shape[2]))
+        maps = last_attention(lambda: self._tokens(pixels), rows * columns, self.has_class_token)
+        return maps.unflatten(-1, (rows, columns))
+
+    def grid(self, image_size: tuple[int, int]) -> tuple[int, int]:
+        """The rows and columns of `tokens` for frames of this height and width."""
+        size = self.input_size(image_size)
+        if self.patch is not None:
+            return size[0] // self.patch[0], size[1] // self.patch[1]
+        if size not in self._grids:
+            # The meta device works out shapes and does no arithmetic.
+            tensors = dict(self.named_parameters()) | dict(self.named_buffers())
+            shapes = {name: torch.empty_like(tensor, device="meta") for name, tensor in tensors.items()}
+            frame = torch.empty(1, *image_size, 3, dtype=torch.uint8, device="meta")
+            _, rows, columns, _ = torch.func.functional_call(self, shapes, (frame,)).shape
+            self._grids[size] = rows, columns
+        return self._grids[size]
+
+    def input_size(self, image_size: tuple[int, int]) -> tuple[int, int]:
+        """The height and width at which the network sees frames of this size."""
+        height, width = self.config.preprocessing.size or image_size
+        rows, columns = self.patch or (1, 1)
+        return max(1, (height + rows // 2) // rows) * rows, max(
+            1, (width + columns // 2) // columns
+        ) * columns
+
+    def preprocess(self, images: Tensor) -> Tensor:
+        """The network's input: normalised floats, batch x 3 x height x width, channels last in memory."""
+        self._check(images)
+        pixels = images.permute(0, 3, 1, 2).to(self.scale.dtype)
+        frame = images.shape[1], images.shape[2]
+        height, width = scaled = self.input_size(frame)
+        if side := self.config.preprocessing.crop_from:
+            scaled = frame[0] * side // min(frame), frame[1] * side // min(frame)
+        if scaled != frame:
+            mode = self.config.preprocessing.interpolation
+            pixels = functional.interpolate(pixels.float(), scaled, mode=mode, antialias=True)
+            pixels = pixels.clamp(0, 255).to(self.scale.dtype)  # bicubic overshoots at edges
+        top, left = (scaled[0] - height) // 2, (scaled[1] - width) // 2
+        return pixels[:, :, top : top + height, left : left + width] * self.scale + self.shift
+
+    def set_trainable(self, trainable: bool, feature: Literal["tokens", "pooled"] = "tokens") -> Self:
+        """Freeze the encoder, or unfreeze exactly the parameters on which `feature` depends.
+
+        Batch-norm's scale and shift stay frozen either way, as in the original ACT.
+        """
+        self.requires_grad_(trainable)
+        if trainable:
+            for module in self.modules():
+                if isinstance(module, _BatchNorm):
+                    for parameter in module.parameters(recurse=False):
+                        parameter.requires_grad_(False)
+            parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
+            frame = torch.zeros(1, *SMALL_FRAME, 3, dtype=torch.uint8, device=self.scale.device)
+            with torch.enable_grad():
+                output = {"tokens": self.tokens, "pooled": self.pooled}[feature](frame)
+                gradients = torch.autograd.grad(output.sum(), parameters, allow_unused=True)
+            for parameter, gradient in zip(parameters, gradients, strict=True):
+                parameter.requires_grad_(gradient is not None)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    def fingerprint(self) -> str:
+        """A hash of the config and the weights, the same on any device and in any memory format."""
+        digest = hashlib.sha256(json.dumps(to_plain(self.config), sort_keys=True).encode())
+        for name, tensor in sorted(self.state_dict().items()):
+            if not name.endswith("num_batches_tracked"):
+                digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+                digest.update(tensor.cpu().flatten().contiguous().view(torch.uint8).numpy().data)
+        return digest.hexdigest()
+
+    def _pooled(self, pixels: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _tokens(self, pixels: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _as_grid(self, sequence: Tensor, pixels: Tensor) -> Tensor:
+        """A sequence's patches in rows and columns, less the class and register tokens that lead it."""
+        if self.patch is not None:
+            rows, columns = pixels.shape[2] // self.patch[0], pixels.shape[3] // self.patch[1]
+        else:  # a transformer that takes one square size
+            rows = columns = int(sequence.shape[1] ** 0.5)
+        return sequence[:, -rows * columns :].unflatten(1, (rows, columns))
+
+    def _check(self, images: Tensor) -> None:
+        if not isinstance(images, Tensor):
+            found = f"a {type(images).__name__}. Convert it with torch.from_numpy or torch.as_tensor"
+        elif images.dtype != torch.uint8:
+            found = f"{images.dtype}. Pass the frames as they were captured: the encoder scales them itself"
+        elif images.ndim != 4 or images.shape[3] != 3 or 0 in images.shape:
+            found = f"the shape {tuple(images.shape)}. Put the channels last, and a batch axis first"
+        elif images.device != self.scale.device:
+            found = f"a tensor on {images.device}. Move it to the encoder's device, {self.scale.device}"
+        else:
+            return
+        raise RobotstackError(
+            f"An encoder takes a uint8 tensor, batch x height x width x 3, and got {found}."
+        )

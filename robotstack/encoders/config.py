@@ -1,0 +1,63 @@
+"""Everything about an encoder but its weights, as plain data that a checkpoint can store."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from robotstack.core.errors import RobotstackError
+
+Colour = tuple[float, float, float]
+Interpolation = Literal["bilinear", "bicubic"]
+
+IMAGENET_MEAN: Colour = (0.485, 0.456, 0.406)
+IMAGENET_STD: Colour = (0.229, 0.224, 0.225)
+MAX_SIDE = 8192  # pixels
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How a uint8 RGB frame becomes the network's input."""
+
+    mean: Colour = IMAGENET_MEAN
+    """Subtracted from red, green and blue on a scale of 0 to 1."""
+    std: Colour = IMAGENET_STD
+    size: tuple[int, int] | None = None
+    """The height and width that the network sees. None keeps the frame's, to the nearest whole patch."""
+    crop_from: int | None = None
+    """Scale the shorter side to this, and cut `size` from the centre. None scales the whole frame."""
+    interpolation: Interpolation = "bilinear"
+
+    def __post_init__(self) -> None:
+        if not all(map(math.isfinite, (*self.mean, *self.std))) or min(self.std) <= 0:
+            raise RobotstackError(f"mean {self.mean} and std {self.std} must be finite, and std above 0.")
+        if self.size is not None and not 1 <= min(self.size) <= max(self.size) <= MAX_SIDE:
+            raise RobotstackError(f"size is {self.size}; give sides of 1 to {MAX_SIDE} pixels.")
+        if self.crop_from is not None and not (self.size and max(self.size) <= self.crop_from <= MAX_SIDE):
+            raise RobotstackError(f"crop_from is {self.crop_from}; it needs a size that fits inside it.")
+
+
+@dataclass(frozen=True)
+class EncoderConfig:
+    name: str
+    """As the user gave it: `resnet18`, `timm:NAME`, `hf:REPO` or `scratch`."""
+    architecture: str
+    """timm's name for the network, or transformers' model type."""
+    preprocessing: Preprocessing = Preprocessing()
+    heads: int | None = None
+    """A ViT's attention heads, where they are not timm's default. No tensor's shape reveals them."""
+    pool: str | None = None
+    """timm's `global_pool`, where it is not the default."""
+    projection: int = 0
+    """The width of a trained linear layer that follows the pooling, as in VIP and CLIP; 0 for none."""
+    position_grid: int | None = None
+    """The side, in patches, of a ViT's stored grid of positions, where it is not timm's default."""
+    antialias_positions: bool = False
+    """Whether that grid is resampled with antialiasing, as timm does, or without, as DINOv2 does."""
+    transformers_config: dict[str, Any] | None = field(default=None, hash=False)
+    """The model's config.json, for `hf:REPO`. None means that the architecture is timm's."""
+
+    def __post_init__(self) -> None:
+        for name, limit in {"heads": 256, "projection": 65536, "position_grid": 256}.items():
+            value = getattr(self, name)
+            if value is not None and not 0 <= value <= limit:
+                raise RobotstackError(f"{name} is {value}; give a number of 0 to {limit}.")

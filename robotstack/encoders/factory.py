@@ -1,0 +1,150 @@
+"""A name becomes an encoder with its weights; a stored config becomes one without."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from robotstack.core.errors import RobotstackError
+from robotstack.core.progress import notify
+from robotstack.encoders.base import Encoder
+from robotstack.encoders.catalogue import SCRATCH, Source, catalogue, check_encoder_name
+from robotstack.encoders.config import EncoderConfig, Preprocessing
+from robotstack.encoders.download import fetch
+from robotstack.encoders.layouts import find_backbone, load_strictly, split_prefix
+from robotstack.encoders.protocols import under_protocol
+from robotstack.encoders.renaming import State
+from robotstack.encoders.timm_models import TimmEncoder, is_vit, timm_module, timm_record
+from robotstack.encoders.untrained import settle_batch_norm
+from robotstack.encoders.weights import read_tensors
+
+
+def make_encoder(name: str, *, weights: str | Path | None = None, protocol: str | None = None) -> Encoder:
+    """A frozen encoder on the CPU: a row of the catalogue, `timm:NAME`, `hf:REPO` or `scratch[:NAME]`.
+
+    `weights` is a local file to use in place of the download; `FILE#PREFIX` picks one of several networks
+    in it. `protocol` "hu" or "burns" gives that paper's preprocessing. With any other, the encoder sees
+    the whole frame. An untrained encoder draws its weights from torch's global generator.
+    """
+    check_encoder_name(name)
+    if name.startswith("hf:"):
+        from robotstack.encoders.hf_loading import load_hf_encoder
+
+        return load_hf_encoder(name, weights, protocol)
+    config = named_config(name, protocol)
+    if name.partition(":")[0] != SCRATCH:
+        return _downloaded(config) if weights is None else _from_file(config, weights)
+    if weights is not None:
+        raise RobotstackError(
+            f"The encoder {name} is untrained, and takes no weights. "
+            f"To load {weights}, choose the encoder timm:{config.architecture}."
+        )
+    encoder = TimmEncoder(config)
+    settle_batch_norm(encoder)
+    return encoder
+
+
+def build_encoder(config: EncoderConfig) -> Encoder:
+    """The same network with arbitrary weights, for a checkpoint to fill. Reads no network and no cache."""
+    if config.transformers_config is None:
+        return TimmEncoder(config)
+    from robotstack.encoders.hf_models import build_hf_encoder
+
+    return build_hf_encoder(config)
+
+
+def named_config(name: str, protocol: str | None = None) -> EncoderConfig:
+    """The config of any encoder but `hf:REPO`, with no download."""
+    check_encoder_name(name)
+    if name.startswith("hf:"):
+        raise RobotstackError(f"The config of {name} is in its repository. Use make_encoder(name).config.")
+    if row := catalogue().get(name):
+        config = EncoderConfig(
+            name,
+            row.architecture,
+            Preprocessing(row.mean, row.std, interpolation=row.interpolation),
+            heads=row.heads,
+            pool=row.pool,
+            projection=row.size if row.projection else 0,
+            antialias_positions=row.antialias_positions,
+        )
+        return under_protocol(config, protocol, crop=row.burns_view == "crop")
+    architecture = name.partition(":")[2]
+    record, vit = timm_record(architecture), is_vit(architecture)
+    if record.input_size[0] != 3:
+        raise RobotstackError(f"{name} does not take RGB images. Choose another encoder.")
+    size = tuple(record.input_size[1:]) if record.fixed_input_size and not vit else None
+    preprocessing = Preprocessing(tuple(record.mean), tuple(record.std), size)
+    config = EncoderConfig(name, architecture, preprocessing, antialias_positions=vit)
+    return under_protocol(config, protocol, crop=not vit)
+
+
+def _downloaded(config: EncoderConfig) -> Encoder:
+    row = catalogue().get(config.name)
+    if row and row.source:
+        path = fetch(config.name, row.source)
+        return _loaded(TimmEncoder(config), read_tensors(path), _prefixes(config.name), path)
+    path = fetch(config.name, _timm_source(config))
+    encoder, tensors = TimmEncoder(config), read_tensors(path)
+    # Some of timm's records point to a file in its authors' layout, which timm converts as it loads.
+    if convert := getattr(timm_module(config.architecture), "checkpoint_filter_fn", None):
+        tensors = convert(tensors, encoder.backbone)
+    return _loaded(encoder, tensors, (), path)
+
+
+def _from_file(config: EncoderConfig, weights: str | Path) -> Encoder:
+    path, prefix = split_prefix(weights)
+    tensors = read_tensors(path)
+    encoder = _loaded(
+        TimmEncoder(config), tensors, _prefixes(config.name) if prefix is None else [prefix], path
+    )
+    if config.name.startswith("timm:") and "." not in config.architecture:
+        notify(
+            f"{config.name} normalises with mean {config.preprocessing.mean} and std {config.preprocessing.std}. "
+            f"If {path.name} was trained with others, choose a timm:{config.architecture}.TAG that has them."
+        )
+    return encoder
+
+
+def _loaded(encoder: TimmEncoder, tensors: State, prefixes: Sequence[str], path: Path) -> Encoder:
+    name = encoder.config.name
+    state = find_backbone(tensors, encoder.backbone.state_dict(), prefixes, path, name)
+    if side := _other_position_grid(encoder, state):
+        encoder = TimmEncoder(replace(encoder.config, position_grid=side))
+    load_strictly(encoder.backbone, state, path, name)
+    return encoder
+
+
+def _prefixes(name: str) -> tuple[str, ...]:
+    """A row takes its authors' layout or a bare state dict. Other encoders take any layout."""
+    row = catalogue().get(name)
+    return (*row.prefixes, "") if row and row.prefixes else ()
+
+
+def _other_position_grid(encoder: TimmEncoder, state: State) -> int | None:
+    """The side of the file's grid of positions, if this ViT was trained at another size than timm's."""
+    own, stored = getattr(encoder.backbone, "pos_embed", None), state.get("pos_embed")
+    if (
+        encoder.patch is None
+        or own is None
+        or stored is None
+        or stored.ndim != 3
+        or stored.shape == own.shape
+    ):
+        return None
+    patches = stored.shape[1] - own.shape[1] + encoder.backbone.patch_embed.num_patches
+    side = math.isqrt(max(patches, 0))
+    return side if side * side == patches else None
+
+
+def _timm_source(config: EncoderConfig) -> Source:
+    record = timm_record(config.architecture)
+    if record.hf_hub_id:
+        named = record.hf_hub_filename
+        return Source(record.hf_hub_id, (named,)) if named else Source(record.hf_hub_id)
+    if record.url:
+        return Source(url=record.url)
+    raise RobotstackError(
+        f"timm has no pretrained weights for {config.architecture}. Give a file with --weights, "
+        f"or choose scratch:{config.architecture} for an untrained encoder."
+    )

@@ -1,0 +1,94 @@
+"""Encoders on timm's architectures: every row of the catalogue, `timm:NAME` and `scratch`."""
+
+import difflib
+import sys
+from types import ModuleType
+from typing import Any
+
+import timm
+import torch
+from timm.models import PretrainedCfg, VisionTransformer
+from torch import Tensor
+
+from robotstack.core.errors import RobotstackError
+from robotstack.encoders.base import Encoder
+from robotstack.encoders.config import EncoderConfig
+from robotstack.encoders.positions import resample_positions
+
+_VIT_MODULES = {f"timm.models.{name}" for name in ("vision_transformer", "deit", "eva")}
+
+
+def timm_record(name: str) -> PretrainedCfg:
+    """timm's record of `architecture` or `architecture.tag`: its weights, size and normalisation."""
+    architecture, _, tag = name.partition(".")
+    if not timm.is_model(architecture):
+        nearest = difflib.get_close_matches(architecture, timm.list_models(), n=3)
+        hint = f" The nearest are {', '.join(nearest)}." if nearest else ""
+        raise RobotstackError(
+            f"timm {timm.__version__} has no architecture {architecture!r}.{hint} "
+            "Choose one of timm.list_models(), or upgrade timm."
+        )
+    try:
+        return timm.models.get_pretrained_cfg(name) or PretrainedCfg()
+    except RuntimeError as error:
+        tagged = ", ".join(timm.list_pretrained(f"{architecture}.*")) or architecture
+        raise RobotstackError(
+            f"timm has no weights {tag!r} for {architecture}. Choose from: {tagged}."
+        ) from error
+
+
+def timm_module(name: str) -> ModuleType:
+    """The part of timm that defines an architecture."""
+    return sys.modules[timm.models.model_entrypoint(name.partition(".")[0]).__module__]
+
+
+def is_vit(name: str) -> bool:
+    """Whether this is a plain ViT, which takes any whole number of patches."""
+    return timm_module(name).__name__ in _VIT_MODULES
+
+
+class TimmEncoder(Encoder):
+    backbone: Any
+
+    def __init__(self, config: EncoderConfig) -> None:
+        timm_record(config.architecture)  # also keeps out timm's `hf-hub:` names, which would download
+        vit = is_vit(config.architecture)
+        arguments = {"num_heads": config.heads, "global_pool": config.pool, "dynamic_img_size": vit or None}
+        model = timm.create_model(config.architecture, num_classes=config.projection, **arguments)
+        patch = tuple(model.patch_embed.patch_size) if vit else None
+        if patch and config.position_grid:
+            model.set_input_size(img_size=tuple(config.position_grid * side for side in patch))
+        super().__init__(config, model, patch, class_token=getattr(model, "cls_token", None) is not None)
+        self.token_dim = model.num_features
+        self.pooled_dim = config.projection or model.head_hidden_size
+
+    def _pooled(self, pixels: Tensor) -> Tensor:
+        return self.backbone.forward_head(self._features(pixels))
+
+    def _tokens(self, pixels: Tensor) -> Tensor:
+        features = self._features(pixels)
+        if features.ndim == 3:
+            return self._as_grid(features, pixels)
+        channels_last = getattr(self.backbone, "output_fmt", None) == "NHWC"
+        return features if channels_last else features.permute(0, 2, 3, 1)
+
+    def _features(self, pixels: Tensor) -> Tensor:
+        model = self.backbone
+        if type(model) is not VisionTransformer or model.pos_embed is None:
+            return model.forward_features(pixels)
+        # timm's own forward always antialiases the positions, which changes DINOv2's features.
+        patches = model.patch_embed(pixels)  # batch x rows x columns x width
+        old, new = model.patch_embed.grid_size, (patches.shape[1], patches.shape[2])
+        first_patch = 0 if model.no_embed_class else model.num_prefix_tokens
+        positions = resample_positions(
+            model.pos_embed[:, first_patch:], old, new, self.config.antialias_positions
+        )
+        sequence = patches.flatten(1, 2) + positions
+        if model.num_prefix_tokens:
+            leading = torch.cat(
+                [token for token in (model.cls_token, model.reg_token) if token is not None], 1
+            )
+            if first_patch:
+                leading = leading + model.pos_embed[:, :first_patch]
+            sequence = torch.cat([leading.expand(len(sequence), -1, -1), sequence], 1)
+        return model.norm(model.blocks(model.norm_pre(sequence)))
