@@ -15,6 +15,7 @@ from robotstack.data.formats.aloha import AlohaEpisode
 from robotstack.data.hdf5 import open_hdf5
 from robotstack.data.native import FORMAT, NativeEpisode
 
+BASE_NOTICE = "a mobile base is driven; `base_action` is no part of `action`, so no policy learns it."
 _EPISODE_NAME = re.compile(r"episode_([0-9]+)\.(?:hdf5|h5)", re.IGNORECASE)
 
 
@@ -78,7 +79,7 @@ def require_alike(episode: Episode, reference: Episode) -> None:
 
 
 class Dataset(Sequence[Episode]):
-    """Episodes that agree on their task, rate, joints and cameras. Indices are positions, not file numbers."""
+    """Episodes that agree on task, rate, joints and cameras. An index is a position, not a file number."""
 
     def __init__(self, path: Path, episodes: Sequence[Episode]) -> None:
         first = episodes[0]
@@ -121,7 +122,5 @@ def open_dataset(path: Path | str) -> Dataset:
     folder = Path(path).expanduser()
     dataset = Dataset(folder, [open_episode(file) for file in require_episode_files(folder).values()])
     if any(map(drives_base, dataset)):
-        warn(
-            f"{folder} drives a mobile base. `base_action` is no part of `action`, so policies do not learn it."
-        )
+        warn(f"{folder}: {BASE_NOTICE}")
     return dataset

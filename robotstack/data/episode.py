@@ -107,6 +107,9 @@ class Episode(ABC):
                 digest.update(self.stored_frame(camera, int(number)))
         return digest.hexdigest()
 
+    def verify(self) -> None:  # noqa: B027 (most formats keep no checksum)
+        """Raise if the content is not what was written, where the format can tell."""
+
     @property
     def qpos(self) -> np.ndarray:
         """Rows x joints. There may be no joints."""

@@ -77,6 +77,11 @@ class NativeEpisode(Hdf5Episode):
     def fingerprint(self) -> str:
         return self._fingerprint
 
+    def verify(self) -> None:
+        with damage_reported(self.path):
+            if super().fingerprint() != self._fingerprint:
+                raise ValueError("its content has changed since it was recorded")
+
     def frame_index(self, camera: str) -> np.ndarray:
         self.image_size(camera)
         return self._frames[camera].index

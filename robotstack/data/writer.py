@@ -55,7 +55,8 @@ class EpisodeWriter:
         return len(self._rows)
 
     def add(self, transition: Transition) -> None:
-        """Store a row. A camera with a time but no image refers to the frame from `add_frame` at that time."""
+        """Store a row. A camera with a time but no image refers to `add_frame`'s frame of that time."""
+        self._require_open()
         step = transition.step
         row = self._checked(
             _observed(transition.observation)
@@ -124,8 +125,7 @@ class EpisodeWriter:
     @contextmanager
     def _writing(self) -> Iterator[None]:
         """After a failed write nothing is left, so that a damaged episode cannot be saved."""
-        if not self._open:
-            raise RobotstackError(f"The writer of {self.path} is closed. Start a new one.")
+        self._require_open()
         try:
             yield
         except OSError as error:
@@ -137,6 +137,10 @@ class EpisodeWriter:
         except BaseException:
             self.discard()
             raise
+
+    def _require_open(self) -> None:
+        if not self._open:
+            raise RobotstackError(f"The writer of {self.path} is closed. Start a new one.")
 
     def _require_new(self) -> None:
         if self.path.exists():
@@ -188,8 +192,9 @@ class EpisodeWriter:
         numbers = [self._resolve(camera, row.get(camera, NO_FRAME)) for row in self._references]
         if None in numbers:
             raise RobotstackError(
-                f"{self.path} was not saved: {numbers.count(None)} rows, from row {numbers.index(None)}, refer "
-                f"to frames of {camera} that never arrived. Lower the cameras' size or rate, and record again."
+                f"{self.path} was not saved: {numbers.count(None)} rows, from row {numbers.index(None)}, "
+                f"refer to frames of {camera} that never arrived. "
+                "Lower the cameras' size or rate, and record it again."
             )
         return [number for number in numbers if number is not None]
 
