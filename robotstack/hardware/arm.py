@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from robotstack.core.clock import Clock
+from robotstack.core.clock import SystemClock
+from robotstack.core.errors import require_extra
 from robotstack.hardware.config import ArmConfig, RigConfig
 
 Part = Literal["all", "joints", "gripper"]
@@ -56,7 +57,9 @@ class Arm(Protocol):
         """Disconnect, and leave torque as it is."""
 
 
-def open_arm(name: str, rig: RigConfig, clock: Clock) -> Arm:
+def open_arm(name: str, rig: RigConfig, clock: SystemClock) -> Arm:
+    if rig.driver == "dynamixel":
+        require_extra("dynamixel_sdk", "hardware")
     return resolve_name(_DRIVERS[rig.driver])(name, rig, clock)
 
 

@@ -261,15 +261,16 @@ def _refuse_repeats(what: str, values: Iterable[str]) -> None:
 
 
 def _check_joint_ranges(rig: RigConfig) -> None:
-    starts = {
-        f"{side}_{joint}": start
-        for side in rig.sides
-        for joint, start in zip(ARM_JOINTS, rig.start, strict=False)
+    needed = {
+        f"{arm.side}_{joint}": sorted(poses)
+        for arm in rig.named("follower").values()
+        for joint, *poses in zip(ARM_JOINTS, rig.start, arm.rest_pose, strict=False)
     }
     for joint, (low, high) in rig.limits.joints.items():
-        if joint not in starts:
-            raise unknown_name("joint in limits.joints:", joint, starts)
-        if not low <= starts[joint] <= high:
+        if joint not in needed:
+            raise unknown_name("joint in limits.joints:", joint, needed)
+        if not low <= needed[joint][0] <= needed[joint][1] <= high:
             raise RobotstackError(
-                f"limits.joints.{joint} leaves out the start, {starts[joint]:g}. Give [low, high] around it."
+                f"limits.joints.{joint} must include the start and rest poses. "
+                f"Give [low, high] around {needed[joint]}."
             )

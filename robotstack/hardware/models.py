@@ -9,6 +9,7 @@ Pose = tuple[float, float, float, float, float, float]
 
 START_POSE: Pose = (0.0, -0.96, 1.16, 0.0, -0.3, 0.0)
 
+GRIPPER_ID = 9
 XM430, XL430, XC430, XM540 = 1020, 1060, 1070, 1120
 MOTOR_NAMES = {XM430: "XM430-W350", XL430: "XL430-W250", XC430: "XC430-W150", XM540: "XM540-W270"}
 

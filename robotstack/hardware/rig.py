@@ -1,81 +1,224 @@
 """A real or virtual ALOHA as a Robot."""
 
 from collections.abc import Collection
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robotstack.core.clock import Clock
-from robotstack.core.robot import Observation, Robot, Step
-from robotstack.hardware.arm import Part
+from robotstack.core.aloha import joint_names
+from robotstack.core.calibration import Calibration
+from robotstack.core.clock import SystemClock
+from robotstack.core.errors import RobotstackError
+from robotstack.core.robot import Observation, Robot, RobotSpec, Step
+from robotstack.hardware.arm import GRIPPER, ArmState
 from robotstack.hardware.cameras.capture import Cameras
-from robotstack.hardware.config import RigConfig
+from robotstack.hardware.config import RigConfig, read_rig
+from robotstack.hardware.group import ArmGroup
+from robotstack.hardware.guard import Guard
+from robotstack.hardware.leaders import Leaders
+from robotstack.hardware.scene import ask_scene
+from robotstack.hardware.ticker import Ticker
 
-
-class Leaders:
-    """Poses are actions of the followers: six joints and a gripper from 0 to 1, for each side."""
-
-    def read(self) -> np.ndarray:
-        """Where the leaders are. Straight after `Rig.observe`, which reads them too, it costs nothing."""
-        raise NotImplementedError
-
-    def move_to(self, action: ArrayLike) -> None:
-        """Turn torque on, and go there slowly."""
-        raise NotImplementedError
-
-    def hold(self, part: Part = "all") -> None:
-        """Turn torque on, where the leaders are."""
-        raise NotImplementedError
-
-    def release(self, part: Part = "all") -> None:
-        """Turn torque off, for the operator who holds them."""
-        raise NotImplementedError
+_GRIPPING = 0.1
+"""A horn that stays this many radians more open than its goal has something between its fingers."""
+_SETTLED = 0.05  # rad/s
+_SETTLE_SECONDS = 1.0
+_DETOUR_SECONDS = 10.0
 
 
 class Rig(Robot):
-    """Opening moves nothing. Torque comes on with the first motion, and stays on after an error."""
+    """Opening moves nothing. Torque comes on with the first motion, and goes off only in `park`.
 
-    config: RigConfig
-    clock: Clock
-    cameras: Cameras
-    start_action: np.ndarray
-    """Where `reset` ends: the start pose, with the grippers closed."""
-    clamps: int
-    """Actions that the guard has changed."""
-    retries: int
-    """Bus requests that had to be repeated."""
+    Holding takes no code: a motor keeps its last goal, so the arms hold however this process ends.
+    """
+
+    def __init__(self, config: RigConfig) -> None:
+        self.config = config
+        self.clock = SystemClock(config.clock_speed)
+        self.start_action = np.tile([*config.start, 0.0], len(config.sides))
+        """Where `reset` ends: the start pose, with the grippers closed."""
+        self.clamps = 0
+        """Actions that the guard has changed."""
+        self._guard = Guard(config)
+        self.clamp_reasons = self._guard.reasons
+        self.spec = _spec(config, self._guard)
+        self._ticker = Ticker(config.rate_hz, self.clock)
+        self._leaders: Leaders | None = None
+        self._engaged = self._closed = False
+        self._measured_at = self._commanded_at = -np.inf
+        with ExitStack() as stack:
+            self._followers = stack.enter_context(closing(ArmGroup("follower", config, self.clock)))
+            self.cameras = stack.enter_context(closing(Cameras(config.cameras, self.clock)))
+            self._stack = stack.pop_all()
+
+    @property
+    def retries(self) -> int:
+        """Bus requests that had to be repeated."""
+        return self._followers.retries + (self._leaders.retries if self._leaders else 0)
 
     def reset(self, seed: int | None = None) -> None:
-        raise NotImplementedError
+        self.cameras.unwatch()
+        self._engaged = False  # so that modes are checked again, and an overloaded gripper restarts
+        self._engage()
+        start = self._followers.to_angles(self.start_action)
+        gripping = self._measure().position[:, GRIPPER] > self._guard.goal[:, GRIPPER] + _GRIPPING
+        # A gripper lets go of what it holds only at the start pose, and then closes again.
+        for horns in (self._guard.goal, self._guard.high) if gripping.any() else ():
+            waypoint = start.copy()
+            waypoint[gripping, GRIPPER] = horns[gripping, GRIPPER]
+            self._travel(waypoint)
+        self._travel(start)
+        if self.config.scene:
+            ask_scene(self.config.scene, command="reset", seed=seed)
+        self.cameras.wait_for_frames_after(self.clock.now())
+        self._ticker.restart()
 
     def observe(self, cameras: Collection[str] = ()) -> Observation:
-        raise NotImplementedError
+        self.spec.check_cameras(cameras)
+        position, velocity, effort = self._measure()
+        qpos, qvel = position.copy(), velocity.copy()
+        for arm, gripper in enumerate(self._followers.grippers):
+            qpos[arm, GRIPPER] = gripper.opening(position[arm, GRIPPER])
+            qvel[arm, GRIPPER] = gripper.opening_speed(position[arm, GRIPPER], velocity[arm, GRIPPER])
+        frames = self.cameras.latest(cameras)
+        return Observation(
+            qpos=qpos.ravel(),
+            images={name: frame.image for name, frame in frames.items()},
+            time=self._measured_at,
+            image_times={name: frame.time for name, frame in frames.items()},
+            qvel=qvel.ravel(),
+            effort=effort.flatten(),
+        )
 
     def act(self, action: ArrayLike) -> Step:
-        raise NotImplementedError
+        requested = self.spec.checked_action(action)
+        self._engage()
+        target = self._followers.to_angles(requested)
+        goal = self._tick(target)
+        # What passed unchanged is returned exactly, rather than through the linkage and back.
+        in_range = requested.clip(self.spec.action_low, self.spec.action_high)
+        applied = np.where((goal == target).ravel(), in_range, self._followers.to_action(goal))
+        self.clamps += bool((applied != requested).any())
+        return Step(applied)
 
     def leaders(self) -> Leaders:
         """Connect to the leaders, once. Call it before `reset`, so that a fault shows before any motion."""
-        raise NotImplementedError
+        self._require_open()
+        if self._leaders is None:
+            self._leaders = self._stack.enter_context(closing(Leaders(self.config, self.spec, self.clock)))
+        return self._leaders
 
     def hold(self) -> np.ndarray:
         """Have the followers hold where they are. Returns the action that keeps them there."""
-        raise NotImplementedError
+        self._engage()
+        return self._followers.to_action(self._guard.goal)
 
     def move_to(self, action: ArrayLike) -> None:
-        """Take the followers there slowly, through the guard."""
-        raise NotImplementedError
+        """Take the followers there slowly, through the guard. It is an error if the guard bars the way."""
+        target = self._followers.to_angles(self.spec.checked_action(action))
+        self._engage()
+        self._travel(target)
 
     def park(self) -> None:
         """Take the followers, and the leaders if they are open, slowly to rest, and release them."""
-        raise NotImplementedError
+        self._engage()
+        for target in self._followers.way_to_rest(self._guard.goal):
+            self._travel(target)
+        self._engaged = False
+        self._followers.release_at_rest()
+        if self._leaders:
+            self._leaders.park()
 
     def close(self) -> None:
         """Every arm holds where it is, released leaders too."""
-        raise NotImplementedError
+        self._closed = True
+        self._stack.close()
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise RobotstackError("The rig has been closed. Open it again.")
+
+    def _engage(self) -> None:
+        self._require_open()
+        if not self._engaged:
+            self._guard.start(self._followers.engage())
+            self._engaged = True
+            self._measured_at = self._commanded_at = -np.inf
+            self._ticker.restart()
+
+    def _measure(self) -> ArmState:
+        """Every bus is asked before any is waited for."""
+        self._require_open()
+        self._followers.request()
+        if self._leaders:
+            self._leaders.request()
+        self._measured = self._followers.collect()
+        self._measured_at = self.clock.now()
+        if self._leaders:
+            self._leaders.collect()
+        return self._measured
+
+    def _tick(self, target: np.ndarray) -> np.ndarray:
+        """One guarded goal. No goal is sent unless every arm has answered since the last one."""
+        if self._measured_at <= max(self._commanded_at, self.clock.now() - 2 * self._ticker.period):
+            self._measure()
+        now = self.clock.now()
+        goal = self._guard.step(target, self._measured, now - self._commanded_at)
+        self._commanded_at = now
+        self._followers.command(goal)
+        self._ticker.wait()
+        return goal
+
+    def _travel(self, target: np.ndarray) -> None:
+        target = target.clip(self._guard.low, self._guard.high)
+        self._ticker.restart()
+        give_up = None
+        # Where the guard held a joint back, what is left becomes another slow move.
+        while np.abs(target - self._guard.goal).max() > 1e-3:
+            before = self._guard.goal
+            for goal in self._followers.slow_path(before, target):
+                self._tick(self._within_slow_step(goal))
+            give_up = give_up or self.clock.now() + _DETOUR_SECONDS
+            if np.abs(before - self._guard.goal).max() < 1e-3 or self.clock.now() > give_up:
+                joint = self.spec.joint_names[np.abs(target - self._guard.goal).argmax()]
+                raise RobotstackError(
+                    f"{joint} cannot reach its goal: it is blocked, or the way leads into the table or the "
+                    "other arm. The arms hold. Clear the way, and check table_height and the bases in the "
+                    "rig file; or support the arms and run `robotstack rig park --release`."
+                )
+        settled_by = self.clock.now() + _SETTLE_SECONDS
+        while np.abs(self._measure().velocity).max() > _SETTLED and self.clock.now() < settled_by:
+            self._ticker.wait()
+
+    def _within_slow_step(self, goal: np.ndarray) -> np.ndarray:
+        """A joint that has fallen behind its path catches up no faster than the path's own speed."""
+        reach = np.array([self.config.limits.slow_speed * self._ticker.period] * GRIPPER + [np.inf])
+        return goal.clip(self._guard.goal - reach, self._guard.goal + reach)
 
 
 def open_rig(path: str | Path, *, cameras: bool = True) -> Rig:
     """Check and connect the followers and, unless `cameras` is false, the cameras."""
-    raise NotImplementedError
+    config = read_rig(path)
+    return Rig(config if cameras else replace(config, cameras={}))
+
+
+def _spec(config: RigConfig, guard: Guard) -> RobotSpec:
+    names = joint_names(config.sides)
+    low, high = guard.low.copy(), guard.high.copy()
+    low[:, GRIPPER], high[:, GRIPPER] = 0, 1
+    return RobotSpec(
+        name=config.name,
+        rate_hz=config.rate_hz,
+        joint_names=names,
+        action_names=names,
+        action_low=tuple(low.ravel().tolist()),
+        action_high=tuple(high.ravel().tolist()),
+        absolute_actions=True,
+        cameras={name: camera.size for name, camera in config.cameras.items()},
+        default_cameras=tuple(config.cameras),
+        episode_steps=config.episode_steps,
+        calibration=Calibration({name: config.calibration.grippers[name] for name in config.arms}),
+    )

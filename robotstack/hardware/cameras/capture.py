@@ -16,6 +16,8 @@ STALE_AFTER = 0.15
 """Seconds. With a tick on top, a frozen camera is named within 200 ms."""
 FIRST_FRAME_WITHIN = 5.0
 """Seconds from opening a camera."""
+RECOVER_WITHIN = 1.0
+"""Seconds that a camera is given between episodes, when a pause loses nothing."""
 START_WITHIN = 120.0
 """Real seconds for the process to start and to open its camera."""
 NICENESS = 10
@@ -49,6 +51,11 @@ class Camera:
             )
         return captured
 
+    def wait_for_frame_after(self, time: float) -> None:
+        while self.ring.time(self.ring.count - 1) < time and self._clock.now() < time + RECOVER_WITHIN:
+            self._clock.sleep(0.005)
+        self.fresh_time()
+
     def close(self) -> None:
         self._child.close()
         self.ring.close()
@@ -78,6 +85,11 @@ class Cameras:
     def rings(self) -> dict[str, RingHandle]:
         """For `FrameReader`, in any process."""
         return {name: camera.ring.handle for name, camera in self._cameras.items()}
+
+    def wait_for_frames_after(self, time: float) -> None:
+        """So that no later observation shows an earlier scene. For use between episodes."""
+        for camera in self._cameras.values():
+            camera.wait_for_frame_after(time)
 
     def watch(self, names: Collection[str]) -> None:
         """Have every later `latest` check these cameras too, until `unwatch`. Copies no frame."""

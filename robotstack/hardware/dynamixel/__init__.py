@@ -1,0 +1,1 @@
+"""Arms of Dynamixel X motors, driven through the vendor's SDK with no ROS."""

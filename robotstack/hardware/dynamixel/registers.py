@@ -1,0 +1,78 @@
+"""The X series' control table, and its units."""
+
+import math
+from dataclasses import dataclass
+
+TICKS_PER_TURN = 4096
+CENTRE_TICK = 2048
+RADIANS_PER_TICK = math.tau / TICKS_PER_TURN
+VELOCITY_UNIT = 0.229 * math.tau / 60  # rad/s
+CURRENT_UNIT = 2.69  # mA
+
+POSITION_MODE, CURRENT_BASED_POSITION_MODE = 3, 5
+REVERSE_BIT, TIME_BASED_PROFILE_BIT = 0x01, 0x04
+NO_SECONDARY_ID = 255
+HARDWARE_ERRORS = {
+    0x01: "a wrong input voltage",
+    0x04: "overheating",
+    0x08: "an encoder fault",
+    0x10: "an electrical fault",
+    0x20: "an overload",
+}
+
+
+@dataclass(frozen=True)
+class Register:
+    name: str
+    address: int
+    size: int
+    signed: bool = False
+
+
+MODEL = Register("Model Number", 0, 2)
+RETURN_DELAY = Register("Return Delay Time", 9, 1)
+DRIVE_MODE = Register("Drive Mode", 10, 1)
+OPERATING_MODE = Register("Operating Mode", 11, 1)
+SECONDARY_ID = Register("Secondary ID", 12, 1)
+HOMING_OFFSET = Register("Homing Offset", 20, 4, signed=True)
+TEMPERATURE_LIMIT = Register("Temperature Limit", 31, 1)
+CURRENT_LIMIT = Register("Current Limit", 38, 2)
+MAX_POSITION = Register("Max Position Limit", 48, 4)
+MIN_POSITION = Register("Min Position Limit", 52, 4)
+TORQUE = Register("Torque Enable", 64, 1)
+HARDWARE_ERROR = Register("Hardware Error Status", 70, 1)
+WATCHDOG = Register("Bus Watchdog", 98, 1, signed=True)
+GOAL_CURRENT = Register("Goal Current", 102, 2, signed=True)
+PROFILE_ACCELERATION = Register("Profile Acceleration", 108, 4)
+PROFILE_VELOCITY = Register("Profile Velocity", 112, 4)
+GOAL_POSITION = Register("Goal Position", 116, 4, signed=True)
+PRESENT_CURRENT = Register("Present Current", 126, 2, signed=True)
+PRESENT_POSITION = Register("Present Position", 132, 4, signed=True)
+VOLTAGE = Register("Present Input Voltage", 144, 2)
+TEMPERATURE = Register("Present Temperature", 146, 1)
+
+TABLE_BYTES = 147
+
+
+@dataclass(frozen=True)
+class Table:
+    """One motor's registers, as they were at one moment."""
+
+    data: bytes
+
+    def __getitem__(self, register: Register) -> int:
+        content = self.data[register.address : register.address + register.size]
+        return int.from_bytes(content, "little", signed=register.signed)
+
+
+def to_ticks(radians: float) -> int:
+    return CENTRE_TICK + round(radians / RADIANS_PER_TICK)
+
+
+def to_radians(ticks: int) -> float:
+    return (ticks - CENTRE_TICK) * RADIANS_PER_TICK
+
+
+def shortest_turn(ticks: int) -> int:
+    """A difference of positions, without the whole turns that a motor counts while its torque is off."""
+    return (ticks + CENTRE_TICK) % TICKS_PER_TURN - CENTRE_TICK

@@ -1,0 +1,107 @@
+"""How an arm's motors must be set up, and what is wrong when they are not."""
+
+from collections.abc import Iterator, Mapping
+
+from robotstack.core.errors import RobotstackError
+from robotstack.hardware.config import ArmConfig, Limits
+from robotstack.hardware.dynamixel import registers as reg
+from robotstack.hardware.dynamixel.bus import Bus
+from robotstack.hardware.dynamixel.registers import Register, Table
+from robotstack.hardware.models import GRIPPER_ID, MODELS, MOTOR_NAMES, Motor, Role
+
+Tables = Mapping[int, Table]
+
+SHADOW_TOLERANCE = 20
+"""Ticks, or 1.8 degrees, between the two motors of a joint. Their backlash is about 3 each."""
+CALIBRATE = "Park the arm, and run `robotstack rig calibrate`."
+
+
+def role_of(tables: Tables) -> Role | None:
+    """What kind of arm has these motors."""
+    for model in MODELS.values():
+        if all(tables[motor.id][reg.MODEL] in motor.models for motor in model.motors):
+            return model.role
+    return None
+
+
+def check_models(bus: Bus, arm: ArmConfig, tables: Tables) -> None:
+    role = role_of(tables)
+    if role not in (None, arm.role):
+        raise RobotstackError(
+            f"{bus.name} should be a {arm.role}, but the arm on {bus.path} is a {role}. "
+            "The leader and the follower are swapped: exchange their ports in the rig file."
+        )
+    for motor in arm.hardware.motors:
+        if (found := tables[motor.id][reg.MODEL]) not in motor.models:
+            raise RobotstackError(
+                f"{bus.describe(motor.id)} is the wrong motor: {MOTOR_NAMES.get(found, f'model {found}')}, "
+                f"not {' or '.join(MOTOR_NAMES[number] for number in motor.models)}. "
+                "Fit the right one, or correct the IDs in Dynamixel Wizard."
+            )
+
+
+def modes(motor: Motor, arm: ArmConfig, limits: Limits) -> dict[Register, int]:
+    """What other software is apt to change, and every connection puts right if nothing can fall."""
+    if motor.id == GRIPPER_ID and arm.role == "follower":
+        return {
+            reg.CURRENT_LIMIT: round(limits.gripper_current / reg.CURRENT_UNIT),
+            reg.OPERATING_MODE: reg.CURRENT_BASED_POSITION_MODE,
+        }
+    return {reg.OPERATING_MODE: reg.POSITION_MODE}
+
+
+def wiring(motor: Motor) -> dict[Register, int]:
+    """What follows from how the arm is built. Only `rig calibrate` writes it."""
+    return {
+        reg.DRIVE_MODE: int(motor.reverse),
+        reg.SECONDARY_ID: motor.shadows or reg.NO_SECONDARY_ID,
+        reg.MIN_POSITION: motor.ticks[0],
+        reg.MAX_POSITION: motor.ticks[1],
+    }
+
+
+def differing(table: Table, wanted: Mapping[Register, int]) -> dict[Register, int]:
+    def meaning(register: Register) -> int:
+        if register is reg.DRIVE_MODE:  # its other bits do no harm: goals have no profile
+            return table[register] & reg.REVERSE_BIT
+        if register is reg.SECONDARY_ID and table[register] > 252:
+            return reg.NO_SECONDARY_ID
+        return table[register]
+
+    return {register: value for register, value in wanted.items() if meaning(register) != value}
+
+
+def wrong_settings(bus: Bus, motor: int, table: Table, wanted: Mapping[Register, int]) -> Iterator[str]:
+    for register, value in differing(table, wanted).items():
+        yield f"{bus.describe(motor)} has {register.name} {table[register]}, not {value}. {CALIBRATE}"
+
+
+def shadow_gaps(bus: Bus, tables: Tables) -> dict[int, int]:
+    """For each shadow, the ticks by which its main motor reads higher."""
+    return {
+        motor.id: reg.shortest_turn(
+            tables[motor.shadows][reg.PRESENT_POSITION] - tables[motor.id][reg.PRESENT_POSITION]
+        )
+        for motor in bus.motors.values()
+        if motor.shadows
+    }
+
+
+def misaligned_shadows(bus: Bus, tables: Tables) -> Iterator[str]:
+    for motor, gap in shadow_gaps(bus, tables).items():
+        if abs(gap) > SHADOW_TOLERANCE:
+            yield (
+                f"{bus.describe(motor)} is {abs(gap) * reg.RADIANS_PER_TICK:.3f} rad out of line with its "
+                f"main motor, so the two would fight. {CALIBRATE}"
+            )
+
+
+def hardware_error(bus: Bus, motor: int, table: Table) -> str:
+    causes = [cause for bit, cause in reg.HARDWARE_ERRORS.items() if table[reg.HARDWARE_ERROR] & bit]
+    state = "still holds" if table[reg.TORQUE] else "has shut down"
+    fix = (
+        "Repeat the command, which restarts it; if this recurs, lower limits.gripper_current."
+        if motor == GRIPPER_ID
+        else "Remove the cause, support the arm, and run `robotstack rig park --release` to restart it."
+    )
+    return f"{bus.describe(motor)} reports {' and '.join(causes) or 'a hardware error'}, and {state}. {fix}"

@@ -1,0 +1,60 @@
+"""Between a gripper's horn, in radians, and the fractions from 0 closed to 1 open that users see."""
+
+import math
+
+from robotstack.core.calibration import GripperRange
+from robotstack.core.errors import RobotstackError
+from robotstack.hardware.config import RigConfig
+
+_RANGE_TOLERANCE = 0.3
+"""Radians by which a horn may lie outside its calibrated range."""
+
+
+class Gripper:
+    """The horn is a crank, and each finger a slider on a rod."""
+
+    def __init__(self, name: str, rig: RigConfig) -> None:
+        arm = rig.arms[name]
+        self._name = name
+        self.range: GripperRange = rig.calibration.grippers[name]
+        self._horn, self._rod = arm.hardware.horn, arm.hardware.rod
+        self._linear = arm.role == "leader" or rig.gripper_action == "horn"
+        self._closed = self.finger(max(self.range.closed, -math.pi / 2))
+        self._stroke = self.finger(min(self.range.open, math.pi / 2)) - self._closed
+
+    def finger(self, angle: float) -> float:
+        """Each finger's distance from the centre, in metres."""
+        return self._horn * math.sin(angle) + math.sqrt(self._rod**2 - (self._horn * math.cos(angle)) ** 2)
+
+    def opening(self, angle: float) -> float:
+        """The gripper's `qpos`. It is not clipped."""
+        return (self.finger(angle) - self._closed) / self._stroke
+
+    def opening_speed(self, angle: float, speed: float) -> float:
+        step = 1e-4
+        return (self.opening(angle + step) - self.opening(angle - step)) / (2 * step) * speed
+
+    def action(self, angle: float) -> float:
+        """The action that asks for this angle of the horn, or for the nearest within its range."""
+        closed, opened = self.range.closed, self.range.open
+        return _unit((angle - closed) / (opened - closed) if self._linear else self.opening(angle))
+
+    def angle(self, action: float) -> float:
+        """The horn's angle for an action, which is clipped to 0..1."""
+        if self._linear:
+            return self.range.closed + _unit(action) * (self.range.open - self.range.closed)
+        finger = self._closed + _unit(action) * self._stroke
+        sine = (self._horn**2 + finger**2 - self._rod**2) / (2 * self._horn * finger)
+        return math.asin(min(max(sine, -1.0), 1.0))
+
+    def check(self, angle: float) -> None:
+        """Refuse a calibration that the measured angle contradicts."""
+        if not self.range.closed - _RANGE_TOLERANCE <= angle <= self.range.open + _RANGE_TOLERANCE:
+            raise RobotstackError(
+                f"{self._name}'s gripper is at {angle:.2f} rad, out of its calibrated range of "
+                f"{self.range.closed:.2f} to {self.range.open:.2f}. Run `robotstack rig calibrate`."
+            )
+
+
+def _unit(value: float) -> float:
+    return min(max(value, 0.0), 1.0)

@@ -1,0 +1,108 @@
+"""The one way by which a goal reaches the followers. Arrays are followers x 7, in radians."""
+
+from collections import Counter
+
+import numpy as np
+
+from robotstack.core.aloha import ARM_JOINTS
+from robotstack.hardware.arm import GRIPPER, ArmState
+from robotstack.hardware.config import RigConfig
+from robotstack.hardware.geometry import Shape, gap, shape
+from robotstack.hardware.gripper import Gripper
+
+BLOCKED_AFTER = 0.5
+"""Seconds for which a joint may stand still, far from its target, before it pushes less hard."""
+BLOCKED_LEAD = 0.12
+"""Radians. At the factory's gain this is about half of full power, which a motor can keep up."""
+_STILL = 0.05  # rad/s
+
+# What to try when a step is unsafe: a share of it, for all joints, all but one, or only one. The last
+# two let an arm slide along the table instead of sticking to it.
+_JOINT_SETS = np.vstack([np.ones(7), 1 - np.eye(7), np.eye(7)])
+_SHARES = np.vstack([*(share * _JOINT_SETS for share in (1, 0.5, 0.2, 0.05)), np.zeros(7)])
+
+
+class Guard:
+    def __init__(self, rig: RigConfig) -> None:
+        followers = rig.named("follower")
+        self._arms = list(followers.values())
+        self._grippers = [Gripper(name, rig) for name in followers]
+        self._limits, self._period = rig.limits, 1 / rig.rate_hz
+        self._floor = rig.table_height + rig.limits.table_clearance
+        self.low, self.high = self._ranges()
+        self.goal = np.zeros_like(self.low)
+        """The last goal that was let through."""
+        self._blocked_for = np.zeros_like(self.low)
+        self.reasons: Counter[str] = Counter()
+        """How many steps each rule has changed: `position`, `lead`, `speed`, `table` and `other arm`."""
+
+    def start(self, goal: np.ndarray) -> None:
+        """Ramp from here: the goal that the arms are holding."""
+        self.goal = goal.copy()
+        self._blocked_for[:] = 0
+
+    def step(self, target: np.ndarray, measured: ArmState, elapsed: float) -> np.ndarray:
+        """The next goal on the way to a finite target, `elapsed` seconds after the last one."""
+        elapsed = min(elapsed, self._period)  # a late tick earns no longer step
+        goal = self._clipped("position", target, self.low, self.high)
+        lead = self._lead(goal, measured, elapsed)
+        within_lead = self._clipped("lead", goal, measured.position - lead, measured.position + lead)
+        reach = self._limits.speed * elapsed
+        goal = within_lead.clip(self.low, self.high)
+        goal = self._clipped("speed", goal, self.goal - reach, self.goal + reach)
+        self.goal = self._kept_clear(goal)
+        return self.goal
+
+    def _ranges(self) -> np.ndarray:
+        ranges = np.empty((2, len(self._arms), 7))
+        for index, (arm, gripper) in enumerate(zip(self._arms, self._grippers, strict=True)):
+            ranges[:, index, :GRIPPER] = arm.hardware.low, arm.hardware.high
+            ranges[:, index, GRIPPER] = gripper.angle(0), gripper.angle(1)
+            for joint, name in enumerate(ARM_JOINTS):
+                if narrower := self._limits.joints.get(f"{arm.side}_{name}"):
+                    ranges[:, index, joint] = np.clip(narrower, *ranges[:, index, joint])
+        return ranges
+
+    def _clipped(self, reason: str, goal: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        clipped = goal.clip(low, high)
+        if (clipped != goal).any():
+            self.reasons[reason] += 1
+        return clipped
+
+    def _lead(self, target: np.ndarray, measured: ArmState, elapsed: float) -> np.ndarray:
+        """A goal far ahead of a blocked joint would overload it, and make it snap once it is freed."""
+        blocked = (np.abs(target - measured.position) > BLOCKED_LEAD) & (np.abs(measured.velocity) < _STILL)
+        self._blocked_for = (self._blocked_for + elapsed) * blocked
+        lead = np.where(self._blocked_for > BLOCKED_AFTER, BLOCKED_LEAD, self._limits.lead)
+        lead[:, GRIPPER] = np.inf  # it grips by being blocked, under its current limit
+        return lead
+
+    def _kept_clear(self, goal: np.ndarray) -> np.ndarray:
+        shapes = [self._shape(arm, pose[None]) for arm, pose in enumerate(goal)]
+        too_low = any(each.lowest[0] < self._floor for each in shapes)
+        too_near = len(shapes) == 2 and gap(*shapes)[0] < self._limits.arm_clearance
+        if not too_low and not too_near:
+            return goal
+        allowed = self.goal.copy()
+        for arm in range(len(goal)):
+            allowed[arm] = self._nearest_clear(arm, allowed, goal[arm])
+        if (allowed != goal).any():
+            self.reasons["table" if too_low else "other arm"] += 1
+        return allowed
+
+    def _nearest_clear(self, arm: int, standing: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """An arm that is already too low or too near may move in any way that makes it no worse."""
+        poses = _SHARES * wanted + (1 - _SHARES) * standing[arm]  # the last one stays put
+        shapes = self._shape(arm, poses)
+        clear = shapes.lowest >= min(self._floor, shapes.lowest[-1])
+        if len(standing) == 2:
+            gaps = gap(shapes, self._shape(1 - arm, standing[1 - arm][None]))
+            clear &= gaps >= min(self._limits.arm_clearance, gaps[-1])
+        shortfall = np.square(poses - wanted).sum(axis=1)
+        return poses[np.where(clear, shortfall, np.inf).argmin()]
+
+    def _shape(self, arm: int, poses: np.ndarray) -> Shape:
+        config = self._arms[arm]
+        assert config.base is not None
+        fingers = np.array([self._grippers[arm].finger(angle) for angle in poses[:, GRIPPER].tolist()])
+        return shape(poses[:, :GRIPPER], fingers, config.base, config.yaw)

@@ -1,0 +1,25 @@
+"""Asks a virtual rig for what a person does at a real one."""
+
+import json
+import socket
+from typing import Any
+
+from robotstack.core.errors import RobotstackError
+
+_TIMEOUT = 120.0  # real seconds
+
+
+def ask_scene(path: str, **request: Any) -> None:
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(_TIMEOUT)
+            connection.connect(path)
+            connection.sendall(json.dumps(request, default=int).encode() + b"\n")
+            with connection.makefile() as answers:
+                answer = json.loads(answers.readline())
+    except (OSError, ValueError) as error:
+        raise RobotstackError(
+            f"The virtual rig does not answer on {path}. Start it again with `robotstack rig virtual`."
+        ) from error
+    if "error" in answer:
+        raise RobotstackError(f"The virtual rig refused to {request['command']}: {answer['error']}")
