@@ -78,6 +78,7 @@ class SimRobot(Robot):
         self._decisions = int(snapshot[0])
         mujoco.mj_setState(self.model, self.data, physics, _PHYSICS)
         self._restore_task(task)
+        mujoco.mj_setState(self.model, self.data, physics, _PHYSICS)  # the task may have reset its scene
         mujoco.mj_forward(self.model, self.data)
         mujoco.mj_setState(self.model, self.data, physics, _PHYSICS)  # forward overwrote the warm start
 

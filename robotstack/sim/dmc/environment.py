@@ -1,0 +1,34 @@
+"""Loads dm_control's environments without its renderer, which fights ours over EGL at exit."""
+
+import logging
+import os
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+
+class _Repairs:
+    """Overrides for the package's Physics classes."""
+
+    model: Any
+    contexts = None  # quadruped_escape asks for its rendering contexts at every reset, which creates them
+
+    def _get_sensor_names(self, *types: int) -> list[str]:
+        """The quadruped's own calls `np.in1d`, which NumPy 2.4 removed."""
+        return [
+            self.model.sensor(index).name for index in np.flatnonzero(np.isin(self.model.sensor_type, types))
+        ]
+
+
+def make_environment(domain: str, task: str) -> Any:
+    # The import picks an OpenGL backend from MUJOCO_GL, and sets up the root logger unless it has a handler.
+    with (
+        patch.dict(os.environ, MUJOCO_GL="off"),
+        patch.object(logging.root, "handlers", [logging.NullHandler()]),
+    ):
+        from dm_control import suite
+
+    environment = suite.load(domain, task, task_kwargs={"random": 0})
+    environment.physics.__class__ = type("Physics", (_Repairs, type(environment.physics)), {})
+    return environment

@@ -1,0 +1,87 @@
+"""Meta-World's tasks, the two papers' protocols for them, and Burns's shifts."""
+
+from math import ceil
+from typing import TYPE_CHECKING
+
+from robotstack.core.robot import SuccessRule
+from robotstack.sim.protocols import Protocol
+from robotstack.sim.shifts import METAWORLD_LIGHTING, TABLE_WOODS, Retexture, Shift, distractor_shifts
+from robotstack.sim.task import Task
+
+if TYPE_CHECKING:
+    from mujoco import MjsGeom, MjSpec
+
+HORIZON = 500
+"""Meta-World's own episode length, in simulator steps."""
+
+HU_TASKS = {
+    "hammer": ("corner3", 125),
+    "bin-picking": ("corner", 175),
+    "button-press-topdown": ("corner", 125),
+    "drawer-close": ("corner", 125),
+    "door-open": ("corner3", 125),
+    "window-close": ("corner", 125),
+    "lever-pull": ("corner", 175),
+    "coffee-pull": ("corner", 125),
+}
+"""The camera, and the episode's length in simulator steps."""
+
+BURNS_TASKS = ("assembly", "bin-picking", "button-press-topdown", "drawer-open", "hammer")
+
+OTHER_TASKS = (
+    *("basketball", "box-close", "button-press", "button-press-topdown-wall", "button-press-wall"),
+    *("coffee-button", "coffee-push", "dial-turn", "disassemble", "door-close", "door-lock", "door-unlock"),
+    *("faucet-close", "faucet-open", "hand-insert", "handle-press", "handle-press-side", "handle-pull"),
+    *("handle-pull-side", "peg-insert-side", "peg-unplug-side", "pick-out-of-hole", "pick-place"),
+    *("pick-place-wall", "plate-slide", "plate-slide-back", "plate-slide-back-side", "plate-slide-side"),
+    *("push", "push-back", "push-wall", "reach", "reach-wall", "shelf-place", "soccer", "stick-pull"),
+    *("stick-push", "sweep", "sweep-into", "window-open"),
+)
+
+
+def protocols(task: str) -> dict[str, Protocol]:
+    """A task's protocols, the default first. A task that Hu did not use keeps Meta-World's horizon."""
+    camera, steps = HU_TASKS.get(task, ("corner", HORIZON))
+    hu = Protocol((camera,), (224, 224), (), 2, ceil(steps / 2), SuccessRule("any", more_than=10))
+    hand = ("hand_x", "hand_y", "hand_z", "gripper")
+    burns = Protocol(("left_cap2",), (256, 256), hand, 1, HORIZON, SuccessRule("last"))
+    if task in BURNS_TASKS and task not in HU_TASKS:
+        return {"burns": burns, "hu": hu}
+    return {"hu": hu, "burns": burns}
+
+
+# Burns's places, which leave objects 0.06 above the table, and the last two near the floor beyond it.
+_DISTRACTOR_PLACES = {
+    "cracker_box": (0.5, 0.7, 0.06),
+    "sugar_box": (-0.4, 0.4, 0.06),
+    "tomato_soup_can": (0.3, 0.8, 0.06),
+    "power_drill": (0.5, 0.6, 0.06),
+    "mustard_bottle": (-0.5, 0.7, 0.06),
+    "tuna_fish_can": (0.6, 0.7, 0.06),
+    "pudding_box": (0.3, 0.3, 0.06),
+    "gelatin_box": (0.3, 0.7, 0.06),
+    "potted_meat_can": (0.28, 2.1, -0.8),
+    "master_chef_can": (-1.1, 2.7, -0.8),
+}
+
+
+def _table(scene: "MjSpec") -> list["MjsGeom"]:
+    return [geom for geom in scene.geoms if geom.material == "table_wood"]
+
+
+SHIFTS: dict[str, Shift] = {
+    **METAWORLD_LIGHTING,
+    **{name: Retexture(wood, _table, shininess=0.3) for name, wood in TABLE_WOODS.items()},
+    **distractor_shifts(_DISTRACTOR_PLACES),
+}
+
+TASKS = [
+    Task(
+        f"metaworld/{name}",
+        "robotstack.sim.metaworld.robot:MetaWorldRobot",
+        "metaworld",
+        tuple(protocols(name)),
+        SHIFTS,
+    )
+    for name in dict.fromkeys([*HU_TASKS, *BURNS_TASKS, *OTHER_TASKS])
+]

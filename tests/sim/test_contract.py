@@ -1,0 +1,129 @@
+"""What every simulated task promises. Each suite's own tests add a landmark for its cameras."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_equal
+
+from robotstack.core.errors import RobotstackError
+from robotstack.core.process import Child
+from robotstack.sim.catalogue import all_tasks
+from robotstack.sim.metaworld.tasks import OTHER_TASKS
+from tests.robot_contract import RobotContract
+from tests.sim.traces import frame, global_state, open_small, random_actions, serve_traces, trace
+
+SEED = 7
+# Of the tasks that neither paper uses, the default run takes those whose resets keep the most state.
+SAMPLED = {"metaworld/basketball", "dmc/cartpole_swingup", "dmc/finger_turn_hard", "dmc/quadruped_escape"}
+BEYOND_THE_PAPERS = {f"metaworld/{name}" for name in OTHER_TASKS} | {
+    name for name in all_tasks() if name.startswith("dmc/")
+}
+FIRST_OF_EACH_SUITE = set({name.split("/")[0]: name for name in reversed(all_tasks())}.values())
+
+
+def cases(names, quick):
+    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in names]
+
+
+@pytest.fixture(scope="module")
+def other_process():
+    with Child("fresh", serve_traces) as child:
+        yield child
+
+
+@pytest.fixture(scope="class", params=cases(all_tasks(), set(all_tasks()) - BEYOND_THE_PAPERS | SAMPLED))
+def robot(request):
+    with open_small(request.param) as robot:
+        yield robot
+
+
+@pytest.fixture(scope="class")
+def episode(robot):
+    """Some actions from a seed's start, and the same actions again from where they led."""
+    robot.reset(SEED)
+    actions = random_actions(robot, 3)
+    seeded = trace(robot, actions)
+    return actions, seeded, {"first_frame": seeded["frame"], **trace(robot, actions)}
+
+
+@pytest.fixture(scope="class")
+def elsewhere(robot, episode, other_process):
+    actions, seeded, _ = episode
+    other_process.send((robot.spec.name, seeded["snapshot"][-1], SEED, actions))
+    return other_process.receive()
+
+
+class TestEveryTask(RobotContract):
+    def test_spec_matches_the_catalogue(self, robot):
+        task = all_tasks()[robot.spec.name]
+        assert robot.spec.simulated and robot.spec.protocol == task.protocols[0]
+        if task.has_expert:
+            robot.reset(SEED)
+            before = robot.save()
+            expert = robot.expert()
+            expert.reset()
+            assert expert.act(robot.observe(), 0).shape == (len(robot.spec.action_names),)
+            assert_equal(robot.save(), before)
+        else:
+            with pytest.raises(RobotstackError, match="no scripted expert"):
+                robot.expert()
+
+    def test_a_seed_is_the_same_episode_in_a_fresh_process(self, episode, elsewhere):
+        assert_equal(elsewhere["seeded"], episode[1])
+
+    def test_a_snapshot_restores_exactly_in_a_fresh_process(self, episode, elsewhere):
+        assert_equal(elsewhere["restored"], episode[2])
+
+    def test_another_seed_differs_and_a_snapshot_leads_back(self, robot, episode):
+        actions, seeded, continued = episode
+        robot.reset(SEED + 1)
+        assert not np.array_equal(robot.observe().state, seeded["state"][0])
+        robot.act(actions[-1])
+        robot.restore(seeded["snapshot"][-1])
+        assert_equal({"first_frame": frame(robot), **trace(robot, actions)}, continued)
+        robot.restore(seeded["snapshot"][0])
+        assert_equal(trace(robot, actions), seeded)
+
+    def test_vectors_are_finite_and_keep_their_length(self, episode):
+        for name in ("qpos", "state", "snapshot"):
+            assert np.isfinite(np.stack(episode[1][name] + episode[2][name])).all()
+
+    def test_observations_are_copies(self, robot, episode):
+        robot.restore(episode[1]["snapshot"][1])
+        seen = robot.observe()
+        for vector in (seen.qpos, seen.state, seen.snapshot):
+            vector[:] = np.nan
+        assert_equal(robot.observe().state, episode[1]["state"][1])
+        assert_equal(robot.observe().qpos, episode[1]["qpos"][1])
+
+    def test_refuses_a_snapshot_of_another_length(self, robot, episode):
+        with pytest.raises(RobotstackError, match="snapshot"):
+            robot.restore(episode[1]["snapshot"][0][:-1])
+
+    def test_leaves_global_state_alone(self, robot, elsewhere):
+        assert elsewhere["changed"] == []
+        before = global_state()
+        robot.reset()
+        assert global_state() == before
+
+
+@pytest.mark.parametrize(
+    "name", cases([name for name, task in all_tasks().items() if task.shifts], FIRST_OF_EACH_SUITE)
+)
+def test_every_shift_changes_the_image_and_not_the_physics(name):
+    with open_small(name) as robot:
+        robot.reset(SEED)
+        actions = random_actions(robot, 3)
+        plain = trace(robot, actions)
+    frames = [plain.pop("frame")]
+    for shift_name, shift in all_tasks()[name].shifts.items():
+        with open_small(name, shifts=shift_name) as robot:
+            robot.reset(SEED)
+            shifted = trace(robot, actions)
+            frames.append(shifted.pop("frame"))
+            assert not any(np.array_equal(frames[-1], other) for other in frames[:-1]), shift_name
+            if shift.kind == "distractor":  # these collide, so only the start is promised
+                np.testing.assert_allclose(shifted["state"][0], plain["state"][0], atol=1e-6)
+            else:
+                assert_equal(shifted, plain, shift_name)
+                robot.restore(plain["snapshot"][-1])
+                assert_equal(frame(robot), frames[-1], shift_name)
