@@ -1,0 +1,49 @@
+"""gymnasium-robotics' kitchen, with the papers' cameras and their way of driving the arm."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+from robotstack.sim.kitchen.goals import FIXTURE_RANGES
+
+ARM = slice(0, 9)
+"""The 7 joints and 2 fingers, among the model's positions, velocities and actuators alike."""
+
+START_POSE = np.array([0.101, -1.763, 1.890, -2.477, 0.325, 0.829, 1.625, 0.04, 0.04])
+
+SUBSTEPS = 40
+STEP_SECONDS = 0.08
+ACTION_SCALE = 2 * np.pi * STEP_SECONDS
+"""How far ahead of its joint an action of 1 puts the position target."""
+
+_CAMERAS = {"left_cap2": ((-1.4, -1.0, 1.8), "knob 1"), "right_cap2": ((1.3, -0.7, 3.4), "microwave")}
+
+
+def load_scene() -> mujoco.MjSpec:
+    """The package is not imported, since that would register its environments and print a notice."""
+    package = find_spec("gymnasium_robotics")
+    assert package and package.origin
+    folder = Path(package.origin).parent / "envs/assets/kitchen_franka/kitchen_assets"
+    scene = mujoco.MjSpec.from_file(str(folder / "kitchen_env_model.xml"))
+    for name, (position, target) in _CAMERAS.items():
+        scene.worldbody.add_camera(
+            name=name, pos=position, mode=mujoco.mjtCamLight.mjCAMLIGHT_TARGETBODY, targetbody=target
+        )
+    return scene
+
+
+def advance(model: mujoco.MjModel, data: mujoco.MjData, action: np.ndarray) -> None:
+    """One decision. An action is a velocity for each joint, as a share of one turn a second."""
+    data.ctrl[:] = np.clip(data.qpos[ARM] + action * ACTION_SCALE, *model.actuator_ctrlrange.T)
+    mujoco.mj_step(model, data, SUBSTEPS)
+    mujoco.mj_kinematics(model, data)  # a step leaves the sites one substep behind
+
+
+def object_joints(data: mujoco.MjData) -> np.ndarray:
+    """The papers' 15 values. Our kettle has one free joint, from which its slides and hinges are derived."""
+    kettle = data.body("kettle")
+    (xx, xy, xz), (_, _, yz), (_, _, zz) = kettle.xmat.reshape(3, 3)
+    hinges = np.arctan2([-yz, xz, -xy], [zz, np.hypot(yz, zz), xx])  # about x, then y, then z
+    return np.concatenate([*(data.joint(name).qpos for name in FIXTURE_RANGES), kettle.xpos, hinges])
