@@ -33,15 +33,18 @@ class Idle(Controller):
 def table_row(name, options, idle, seeds):
     with make_simulated(name, options) as robot:
         controller = Idle(robot.spec) if idle else robot.expert()
-        failed, first_met = [], []
+        failed, first_met, strict = [], [], []
         for seed in seeds:
             steps = [transition.step for transition in run_episode(robot, controller, seed=seed)]
-            if judge(robot.spec, steps).success:
+            outcome = judge(robot.spec, steps)
+            strict.append(outcome.strict_success)
+            if outcome.success:
                 first_met.append(1 + [step.success for step in steps].index(True))
             else:
                 failed.append(seed - seeds[0])
         pace = f"{np.median(first_met):.0f}, {max(first_met)}" if first_met else "-"
-        cells = [name, robot.spec.protocol, f"{len(first_met)}/{len(seeds)}", pace, robot.spec.episode_steps]
+        score = f"{len(first_met)}/{len(seeds)}" + ("" if None in strict else f", {sum(strict)} strict")
+        cells = [name, robot.spec.protocol, score, pace, robot.spec.episode_steps]
         return [*cells, " ".join(map(str, failed[:8])) + " ..." * (len(failed) > 8)]
 
 

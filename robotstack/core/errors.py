@@ -31,3 +31,10 @@ def require_at_least(minimum: float, **settings: float | None) -> None:
     for name, value in settings.items():
         if value is not None and not minimum <= value < float("inf"):
             raise RobotstackError(f"{name} is {value}; give a number of at least {minimum}.")
+
+
+def require_between(low: float, high: float, **settings: float | None) -> None:
+    """Refuse any named setting outside these limits, which are allowed. None means unset, and passes."""
+    for name, value in settings.items():
+        if value is not None and not low <= value <= high:
+            raise RobotstackError(f"{name} is {value}; give a number from {low:,} to {high:,}.")

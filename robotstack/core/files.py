@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib import metadata
@@ -41,9 +42,14 @@ def atomic_path(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_path(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode("utf-8", errors="backslashreplace"))
 
 
 def write_json(path: Path, kind: str, version: int, content: Mapping[str, Any]) -> None:
@@ -136,11 +142,19 @@ def exclusive_folder(folder: Path) -> Iterator[None]:
             f"Another robotstack process is writing to {folder}. Wait for it, or choose another folder."
         ) from error
     try:
-        for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
-            leftover.unlink(missing_ok=True)
+        _clear_partials(folder)
         yield
     finally:
+        _clear_partials(folder)
         lock.release()
+
+
+def _clear_partials(folder: Path) -> None:
+    for leftover in [*folder.glob(f".*{PARTIAL_SUFFIX}"), *folder.glob(f"checkpoints/.*{PARTIAL_SUFFIX}")]:
+        if leftover.is_dir():
+            shutil.rmtree(leftover)
+        else:
+            leftover.unlink(missing_ok=True)
 
 
 def cache_folder(name: str) -> Path:

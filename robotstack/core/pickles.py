@@ -4,10 +4,11 @@ import argparse
 import codecs
 import collections
 import io
+import math
 import pickle
 import pickletools
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy._core import multiarray, numeric
@@ -50,17 +51,48 @@ def _scalar(dtype: np.dtype, data: bytes) -> Any:
     return np.frombuffer(data, dtype, count=1)[0]
 
 
+def _plain_dtype(code: str, *_: object) -> np.dtype:
+    dtype = np.dtype(code, copy=True)
+    if dtype.kind not in "biufcSUO":
+        raise pickle.UnpicklingError(f"it holds an array of the type {code!r:.40}")
+    return dtype
+
+
+def _checked_state(target: Any, state: Any) -> Any:
+    """numpy believes the state that it is given, and crashes on a false one."""
+    if isinstance(target, np.dtype):
+        return target.newbyteorder(state[1]).__reduce__()[2]  # only the byte order is the file's to say
+    if isinstance(target, np.ndarray):
+        *_, shape, dtype, _, data = state
+        if dtype.hasobject and len(data) != math.prod(shape):
+            raise pickle.UnpicklingError(f"it claims an array of shape {shape} without its data")
+    elif not isinstance(target, argparse.Namespace | collections.OrderedDict):
+        raise pickle.UnpicklingError(f"it tries to alter a {type(target).__name__}")
+    return state
+
+
 # Stand-ins for the builders that would allocate whatever size their arguments name.
 _BOUNDED: dict[Any, Any] = {
     _NUMPY_BUILDERS["multiarray._reconstruct"]: _empty_array,
     _NUMPY_BUILDERS["multiarray.scalar"]: _scalar,
     codecs.encode: _latin1_bytes,
+    np.dtype: _plain_dtype,
     np.ndarray: None,
 }
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(pickle._Unpickler):  # the one written in Python, as only its opcodes can be replaced
+    stack: list[Any]
+
+    def _build(self) -> None:
+        self.stack[-1] = _checked_state(*self.stack[-2:])
+        pickle._Unpickler.dispatch[pickle.BUILD[0]](self)  # type: ignore[arg-type]
+
+    dispatch: ClassVar[dict[int, Any]] = pickle._Unpickler.dispatch | {pickle.BUILD[0]: _build}
+
     def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("__builtin__", "bytes"):  # how protocol 2 spells an empty array's data
+            return lambda: b""
         if f"{module}.{name}" not in ALLOWED:
             raise pickle.UnpicklingError(f"it names {module}.{name}, which is not plain data")
         builder = ALLOWED[f"{module}.{name}"]

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.pickles import ALLOWED
+from robotstack.encoders.torchscript import is_torchscript, read_torchscript
 
 MAX_WEIGHT_BYTES = 16_000_000_000
 _MAX_ENTRIES = 200_000  # of a file's nested dicts, which can share or contain one another
@@ -31,7 +32,10 @@ def read_torch_file(path: str | Path) -> object:
     dtypes = [type(np.dtype(code)) for code in "?bBhHiIlLefd"]
     try:
         if start.startswith(_ZIP):
-            _check_archive(path)
+            with zipfile.ZipFile(path) as archive:
+                _check_size(path, sum(member.file_size for member in archive.infolist()))
+                if is_torchscript(archive):
+                    return read_torchscript(archive)
         with torch.serialization.safe_globals([*((f, name) for name, f in ALLOWED.items()), *dtypes]):
             return torch.load(path, map_location="cpu", weights_only=True)
     except RobotstackError:
@@ -64,7 +68,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     return tensors
 
 
-def _entries(content: Any, prefix: str = "", depth: int = 4) -> Iterator[tuple[str, Any]]:
+def _entries(content: Any, prefix: str = "", depth: int = 10) -> Iterator[tuple[str, Any]]:
     if isinstance(content, Mapping) and depth:
         for key, value in content.items():
             yield f"{prefix}{key}", value
@@ -87,11 +91,6 @@ def _first_bytes(path: Path) -> bytes:
     if start.startswith(b"version https://git-lfs"):
         raise RobotstackError(f"{path} is a Git LFS pointer, not weights. Run `git lfs pull` in its folder.")
     return start
-
-
-def _check_archive(path: Path) -> None:
-    with zipfile.ZipFile(path) as archive:
-        _check_size(path, sum(member.file_size for member in archive.infolist()))
 
 
 def _check_size(path: Path, size: int) -> None:

@@ -105,16 +105,19 @@ class AlohaRobot(SimRobot):
     def _step(self, action: np.ndarray) -> Step:
         self.data.ctrl[:] = to_model(action)
         mujoco.mj_step(self.model, self.data, self._substeps)
+        return Step(action, *self.score())
+
+    def score(self) -> tuple[float, bool, bool]:
+        """The reward, the published success flag and the strict one, as things now lie."""
         mujoco.mj_kinematics(self.model, self.data)  # a step leaves contacts one substep behind
         mujoco.mj_collision(self.model, self.data)
         names = self._geom_names
         pairs = {
             (names[a], names[b]) for pair in self.data.contact.geom.tolist() for a, b in (pair, pair[::-1])
         }
-        score = self._score(
+        return self._score(
             lambda one, other: any(a.startswith(one) and b.startswith(other) for a, b in pairs)
         )
-        return Step(action, *score)
 
     def _qpos(self) -> np.ndarray:
         return from_model(self.data.qpos)

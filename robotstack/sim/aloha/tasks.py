@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from robotstack.sim.aloha.screwdriver_scene import MovedAndRelit
 from robotstack.sim.shifts import METAWORLD_LIGHTING, TABLE_WOODS, Retexture, Shift, distractor_shifts
 from robotstack.sim.task import Task
 
@@ -49,4 +50,11 @@ TASKS = [
         SHIFTS,
     ),
     Task("aloha/insertion", "robotstack.sim.aloha.insertion:Insertion", "gym_aloha", ("act",), SHIFTS),
+    Task(
+        "aloha/screwdriver",
+        "robotstack.sim.aloha.screwdriver:Screwdriver",
+        "gym_aloha",
+        ("act",),
+        {**SHIFTS, "burns_test": MovedAndRelit()},
+    ),
 ]

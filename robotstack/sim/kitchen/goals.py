@@ -46,8 +46,12 @@ GOALS = {
 }
 
 
-def score(errors: np.ndarray, hand_distance: float) -> tuple[float, bool]:
-    """The reward and the success flag, from the 15 joints' errors and the hand's distance to the handle."""
-    worst = np.max(np.abs(errors) / _RANGES)
-    bonus = sum(0.5 for share in _BONUS_SHARES if worst < share)
-    return float(bonus - np.abs(errors).sum() - 0.5 * hand_distance), bool(worst < _SOLVED_SHARE)
+def is_solved(errors: np.ndarray) -> bool:
+    """From the 15 joints' errors: disturbing another object fails, as does overshooting."""
+    return bool(np.all(np.abs(errors) < _SOLVED_SHARE * _RANGES))
+
+
+def reward(errors: np.ndarray, hand_distance: float) -> float:
+    """From the 15 joints' errors and the hand's distance to the handle."""
+    bonus = sum(0.5 for share in _BONUS_SHARES if np.all(np.abs(errors) < share * _RANGES))
+    return float(bonus - np.abs(errors).sum() - 0.5 * hand_distance)

@@ -6,7 +6,7 @@ import numpy as np
 from robotstack.core.controller import Controller
 from robotstack.core.robot import Step
 from robotstack.sim.kitchen.expert import KeyframeExpert
-from robotstack.sim.kitchen.goals import GOALS, KETTLE_REST, score
+from robotstack.sim.kitchen.goals import GOALS, KETTLE_REST, is_solved, reward
 from robotstack.sim.kitchen.scene import ARM, START_POSE, STEP_SECONDS, advance, load_scene, object_joints
 from robotstack.sim.kitchen.scripts import SCRIPTS
 from robotstack.sim.kitchen.tasks import CAMERAS, FURNITURE_NOISE, JOINT_NAMES, PROTOCOLS
@@ -41,7 +41,7 @@ class KitchenRobot(SimRobot):
         super().__init__(spec, options, model, mujoco.MjData(model), {name: View(name) for name in CAMERAS})
 
     def expert(self) -> Controller:
-        return KeyframeExpert(self.model, self.data, self.spec, self._goal, SCRIPTS[self._name])
+        return KeyframeExpert(self.model, self.data, self._goal, SCRIPTS[self._name])
 
     def _reset(self, seed: int) -> None:
         random = np.random.default_rng(seed)
@@ -63,7 +63,8 @@ class KitchenRobot(SimRobot):
     def _step(self, action: np.ndarray) -> Step:
         advance(self.model, self.data, action)
         distance = np.linalg.norm(self.data.site(self._goal.site).xpos - self.data.site("end_effector").xpos)
-        return Step(action, *score(object_joints(self.data) - self._goal.targets(), float(distance)))
+        errors = object_joints(self.data) - self._goal.targets()
+        return Step(action, reward(errors, float(distance)), is_solved(errors))
 
     def _qpos(self) -> np.ndarray:
         return self.data.qpos[: len(self.spec.joint_names)].copy()

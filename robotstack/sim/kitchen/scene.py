@@ -10,6 +10,7 @@ from robotstack.sim.kitchen.goals import FIXTURE_RANGES
 
 ARM = slice(0, 9)
 """The 7 joints and 2 fingers, among the model's positions, velocities and actuators alike."""
+HINGES = slice(0, 7)
 
 START_POSE = np.array([0.101, -1.763, 1.890, -2.477, 0.325, 0.829, 1.625, 0.04, 0.04])
 

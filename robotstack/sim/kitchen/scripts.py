@@ -1,24 +1,8 @@
 """The experts' keyframes."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
-
-class Keyframe(NamedTuple):
-    """A pose of the hand. With no turn it points at the back wall, its fingers side by side."""
-
-    offset: tuple[int, int, int]
-    """Millimetres from where the handle starts: to the right, towards the wall, and up."""
-    yaw: int = 0
-    """Degrees to the left."""
-    pitch: int = 0
-    """Degrees upwards."""
-    roll: int = 0
-    """Degrees clockwise, as the robot sees it."""
-    open: bool = True
-
-
-Script = Sequence[Keyframe]
+from robotstack.sim.kitchen.keyframes import Keyframe, Script
 
 SCRIPTS: dict[str, Sequence[Script]] = {
     "sdoor_open": [

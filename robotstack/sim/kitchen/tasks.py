@@ -26,7 +26,9 @@ _HU_CAMERAS = {
     "ldoor_open": "left_cap2",
     "micro_open": "left_cap2",
 }
-_SHARED = partial(Protocol, action_repeat=1, episode_steps=50, success_rule=SuccessRule("any", more_than=5))
+EPISODE_STEPS = 50
+SUCCESS_RULE = SuccessRule("any", more_than=5)
+_SHARED = partial(Protocol, action_repeat=1, episode_steps=EPISODE_STEPS, success_rule=SUCCESS_RULE)
 
 PROTOCOLS = {
     name: {"hu": _SHARED((camera,), (224, 224), ()), "burns": _SHARED(CAMERAS[:1], (256, 256), JOINT_NAMES)}

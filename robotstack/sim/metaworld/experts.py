@@ -12,7 +12,25 @@ from robotstack.core.robot import Observation
 Script = Callable[[np.ndarray], np.ndarray]
 """From the package's 39 numbers to an action."""
 
-_SCRIPTS: dict[str, Script] = {}
+_LEVER_RADIUS = 0.2
+_UNDER_THE_KNOB = np.array([0.0, -0.065, -0.12])  # from the knob to a hand whose wrist passes beneath it
+_AGAINST_THE_KNOB = np.array([0.0, -0.07, -0.055])  # the same, once the wrist bears on it
+
+
+def _pull_lever(observation: np.ndarray) -> np.ndarray:
+    """Lift the knob along its arc, and stop at the top. The package's policy pushes it on over."""
+    hand, knob, top = observation[:3], observation[4:7], observation[-3:]
+    pivot = top - (0, 0, _LEVER_RADIUS)
+    angle = np.arctan2(knob[2] - pivot[2], pivot[1] - knob[1])
+    if angle < np.radians(10) and np.linalg.norm((knob + _UNDER_THE_KNOB - hand)[:2]) > 0.03:
+        target = knob + _UNDER_THE_KNOB
+    else:
+        ahead = min(angle + np.radians(20), np.pi / 2)
+        target = pivot + _LEVER_RADIUS * np.array([0, -np.cos(ahead), np.sin(ahead)]) + _AGAINST_THE_KNOB
+    return np.append(12 * (target - hand), 1.0)
+
+
+_SCRIPTS: dict[str, Script] = {"lever-pull": _pull_lever}
 
 
 class ScriptedExpert(Controller):

@@ -1,0 +1,51 @@
+"""Notices when a policy is about to see another picture than the one that it learned from."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from robotstack.core.errors import RobotstackError
+from robotstack.evaluation.jobs import Look
+from robotstack.evaluation.pool import Pool
+from robotstack.evaluation.scenes import Scene
+
+if TYPE_CHECKING:
+    from robotstack.policies.base import Policy
+
+# Blocks average out JPEG's noise and the drivers' different edges, and keep changes of light and place.
+_BLOCK = 8  # pixels a side
+_CHANGED_LEVEL = 8.0  # of 255
+_CHANGED_SHARE = 0.02
+
+
+def changed_share(one: np.ndarray, other: np.ndarray) -> float:
+    """The share of two frames' area, from 0 to 1, in which they visibly differ."""
+    rows, columns = (side // _BLOCK for side in one.shape[:2])
+    difference = (one.astype(np.float32) - other)[: rows * _BLOCK, : columns * _BLOCK]
+    blocks = difference.reshape(rows, _BLOCK, columns, _BLOCK, 3).mean(axis=(1, 3))
+    return float((np.abs(blocks).max(axis=2) > _CHANGED_LEVEL).mean())
+
+
+def scene_warnings(policy: "Policy", scene: Scene, pool: Pool) -> list[str]:
+    info, warnings = policy.info, []
+    if info.spec is None or not info.spec.simulated:
+        return [f"The policy's data names no simulator, so nothing shows that it looked like {scene.task}."]
+    trained = {"task": info.spec.name, "protocol": info.spec.protocol, "render quality": info.spec.quality}
+    for (name, then), now in zip(trained.items(), (scene.task, scene.options.protocol, scene.options.quality), strict=True):
+        if then != now:
+            warnings.append(f"The policy was trained with the {name} {then}, and is evaluated with {now}.")
+    if info.scene is None or info.reference_seed is None or not policy.reference_frames:
+        return warnings
+    try:
+        today = pool.call(Look(Scene.of(info.spec.name, **info.scene), info.reference_seed, tuple(info.cameras)))
+    except RobotstackError as error:
+        return [*warnings, f"The policy's reference frame cannot be rendered again: {error}"]
+    for camera, frame in policy.reference_frames.items():
+        share = changed_share(frame, today[camera]) if frame.shape == today[camera].shape else 1.0
+        if share > _CHANGED_SHARE:
+            stored = ", ".join(f"{name} {version}" for name, version in info.versions.items())
+            warnings.append(
+                f"The simulator no longer renders the policy's reference frame: {share:.0%} of {camera}'s "
+                f"image has changed. Install the versions that made it ({stored}), or record and train again."
+            )
+    return warnings

@@ -1,0 +1,86 @@
+"""What an evaluation asks of its workers: an episode's outcome, a first look at a scene, and a video."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from robotstack.core.chunks import ChunkExecutor, Execution, InlinePredictor
+from robotstack.core.controller import Replay
+from robotstack.core.loop import Outcome, Transition, every, judge, run_episode
+from robotstack.core.robot import RobotSpec
+from robotstack.data.video import encode_video
+from robotstack.evaluation.pool import Ask
+from robotstack.evaluation.scenes import Robots, Scene
+from robotstack.sim.options import MIN_IMAGE_SIDE
+
+# A video is played again, small and at fast quality, so that it costs about as much as one episode.
+_VIDEO_HEIGHT, _VIDEO_FRAMES = 240, 50
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """The parent's policy, as a worker needs to know it."""
+
+    cameras: tuple[str, ...]
+    execution: Execution = field(default_factory=Execution)
+
+
+@dataclass(frozen=True)
+class Rollout:
+    scene: Scene
+    seed: int
+    pilot: Pilot | None
+    """None for the task's scripted expert."""
+
+    def __call__(self, robots: Robots, ask: Ask) -> Outcome:
+        return judge(robots[self.scene].spec, [transition.step for transition in self.play(robots, ask)])
+
+    def play(self, robots: Robots, ask: Ask) -> Iterator[Transition]:
+        robot, pilot = robots[self.scene], self.pilot
+        if pilot is None:
+            return run_episode(robot, robot.expert(), seed=self.seed)
+        executor = ChunkExecutor(InlinePredictor(ask), pilot.cameras, robot.spec, pilot.execution)
+        return run_episode(robot, executor, seed=self.seed)
+
+
+@dataclass(frozen=True)
+class Describe:
+    scene: Scene
+
+    def __call__(self, robots: Robots, ask: Ask) -> RobotSpec:
+        return robots[self.scene].spec
+
+
+@dataclass(frozen=True)
+class Look:
+    """What these cameras show at the start of an episode."""
+
+    scene: Scene
+    seed: int
+    cameras: tuple[str, ...]
+
+    def __call__(self, robots: Robots, ask: Ask) -> dict[str, np.ndarray]:
+        robot = robots[self.scene]
+        robot.reset(self.seed)
+        return robot.observe(self.cameras).images
+
+
+@dataclass(frozen=True)
+class Film:
+    """A rollout as an MP4, at its real speed."""
+
+    rollout: Rollout
+    camera: str
+
+    def __call__(self, robots: Robots, ask: Ask) -> bytes:
+        actions = np.array([transition.action for transition in self.rollout.play(robots, ask)])
+        scene = self.rollout.scene
+        height, width = robots[scene].spec.cameras[self.camera]
+        size = _VIDEO_HEIGHT, min(max(MIN_IMAGE_SIDE, width * _VIDEO_HEIGHT // height), 4 * _VIDEO_HEIGHT)
+        robot = robots[scene.but(image_size=size, quality="fast")]
+        period = math.ceil(len(actions) / _VIDEO_FRAMES)
+        replay = run_episode(robot, Replay(actions), seed=self.rollout.seed, cameras=[every(period, [self.camera])])
+        frames = (step.observation.images[self.camera] for step in replay if step.observation.images)
+        return encode_video(frames, robot.spec.rate_hz / period)

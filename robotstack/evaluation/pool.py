@@ -1,0 +1,117 @@
+"""Simulators in worker processes, each with its own OpenGL context and no torch. The parent runs the policy."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from typing import Any, Protocol, Self, TypeVar
+
+from robotstack.core.errors import require_between
+from robotstack.core.process import Child
+from robotstack.evaluation.scenes import Robots
+
+Result = TypeVar("Result", covariant=True)
+Ask = Callable[[Any], Any]
+"""Sends a question, such as an observation, to the parent, and waits for the answer."""
+Answer = Callable[[Sequence[Any]], Sequence[Any]]
+"""Answers several workers' questions at once, in their order."""
+
+MAX_WORKERS = 256
+_DEFAULT_WORKERS = 16  # at most; past this, the parent is the limit
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+class Job(Protocol[Result]):
+    """Picklable work for a worker. Its module must not import torch."""
+
+    def __call__(self, robots: Robots, ask: Ask) -> Result: ...
+
+
+@dataclass(frozen=True)
+class _Done:
+    result: Any
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Pool:
+    """Starts workers as they are needed, by default up to one for each core."""
+
+    def __init__(self, workers: int | None = None) -> None:
+        require_between(1, MAX_WORKERS, workers=workers)
+        self.size = workers or min(core_count(), _DEFAULT_WORKERS)
+        self._workers: list[Child] = []
+
+    def run(
+        self, jobs: Iterable[Job[Result]], answer: Answer | None = None, *, batched: bool = False
+    ) -> Iterator[Result]:
+        """Yield the jobs' results in the jobs' order. `jobs` is read only as workers become free.
+
+        When `batched`, each round waits for every busy worker and answers them together, so that a
+        batch's make-up never depends on timing. Otherwise each question is answered alone, as it comes.
+        """
+        waiting = enumerate(jobs)
+        busy: dict[Child, int] = {}
+        finished: dict[int, Result] = {}
+        due = 0
+        try:
+            while self._hand_out(waiting, busy):
+                questions = {}
+                for worker in list(busy) if batched else _first_ready(busy):
+                    message = worker.receive()
+                    if isinstance(message, _Done):
+                        finished[busy.pop(worker)] = message.result
+                    else:
+                        questions[worker] = message
+                if questions:
+                    assert answer, "a job asked a question, and nobody is here to answer"
+                    for worker, reply in zip(questions, answer(list(questions.values())), strict=True):
+                        worker.send(reply)
+                while due in finished:
+                    yield finished.pop(due)
+                    due += 1
+        finally:
+            if busy:  # their answers would be taken for those of the next jobs
+                self.close()
+
+    def call(self, job: Job[Result], answer: Answer | None = None) -> Result:
+        (result,) = self.run([job], answer)
+        return result
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.connection.close()
+        while self._workers:
+            self._workers.pop().close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _hand_out(self, waiting: Iterator[tuple[int, Job[Any]]], busy: dict[Child, int]) -> bool:
+        while len(busy) < self.size and (numbered := next(waiting, None)):
+            if len(busy) == len(self._workers):
+                self._workers.append(Child("simulator", _serve, env=_ONE_THREAD))
+            worker = next(worker for worker in self._workers if worker not in busy)
+            busy[worker], job = numbered
+            worker.send(job)
+        return bool(busy)
+
+
+def _first_ready(busy: dict[Child, int]) -> list[Child]:
+    ready = wait([worker.connection for worker in busy])
+    return [next(worker for worker in busy if worker.connection in ready)]
+
+
+def _serve(connection: Connection) -> None:
+    def ask(question: Any) -> Any:
+        connection.send(question)
+        return connection.recv()
+
+    robots = Robots()
+    while True:
+        connection.send(_Done(connection.recv()(robots, ask)))

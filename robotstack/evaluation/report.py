@@ -1,0 +1,47 @@
+"""An evaluation's report.html."""
+
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from robotstack.core.files import read_jsonl
+from robotstack.evaluation.pages import data_uri, figure_uri, new_figure, write_page
+from robotstack.evaluation.results import REPORT_FILE, Summary, frame_path
+from robotstack.policies.runs import METRICS_FILE
+
+# Each panel's title, whether its scale is logarithmic, and the label of each metric that it shows.
+_PANELS = (
+    ("Loss", True, {"loss": "training loss", "l1": "training L1", "validation_l1": "held-out L1"}),
+    ("Success in rollouts during training", False, {"selection_rate": "success rate"}),
+    ("Return in rollouts during training", False, {"selection_return": "mean return"}),
+)
+
+
+def write_report(folder: Path, summary: Summary) -> None:
+    rates = [summary.conditions[name].rate for name in summary.kinds]
+    shifted = [rate for rate in rates if rate is not None]
+    write_page(
+        folder / REPORT_FILE,
+        "evaluation.html",
+        summary=summary,
+        shifted_rate=fmean(shifted) if shifted else None,
+        frames={name: data_uri(frame_path(folder, name).read_bytes(), "image/jpeg") for name in summary.conditions},
+        videos=[(video, data_uri(video.path(folder).read_bytes(), "video/mp4")) for video in summary.videos],
+        curves=learning_curves(read_jsonl(Path(summary.policy.run) / METRICS_FILE)) if summary.policy else None,
+    )
+
+
+def learning_curves(metrics: list[dict[str, Any]]) -> str | None:
+    """A picture of a run's log, as a data URI; None if there is nothing to draw."""
+    logged = {name for row in metrics for name, value in row.items() if value is not None}
+    panels = [panel for panel in _PANELS if logged & panel[2].keys()]
+    if not panels:
+        return None
+    figure = new_figure()
+    for axes, (title, logarithmic, labels) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
+        for name in (name for name in labels if name in logged):
+            points = [(row["step"], row[name]) for row in metrics if row.get(name) is not None]
+            axes.plot(*zip(*points, strict=True), label=labels[name], marker="." if len(points) < 40 else "")
+        axes.set(title=title, xlabel="step", yscale="log" if logarithmic else "linear")
+        axes.legend(frameon=False)
+    return figure_uri(figure)

@@ -1,0 +1,107 @@
+"""An evaluation's folder: what is stored there, and how it is read back."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from robotstack.core.chunks import Execution
+from robotstack.core.config import from_plain, to_plain
+from robotstack.core.files import append_jsonl, read_json, read_jsonl, write_json, write_jsonl
+from robotstack.core.loop import Outcome
+from robotstack.core.robot import Quality
+from robotstack.evaluation.statistics import Score
+
+FORMAT_VERSION = 1
+PLAN_FILE = "evaluation.json"
+EPISODES_FILE = "episodes.jsonl"
+SUMMARY_FILE = "summary.json"
+REPORT_FILE = "report.html"
+
+Outcomes = dict[tuple[str, int], Outcome]
+"""By condition and seed."""
+
+
+@dataclass(frozen=True)
+class Video:
+    condition: str
+    seed: int
+    success: bool | None
+
+    def path(self, folder: Path) -> Path:
+        return folder / "videos" / f"{self.condition}_{self.seed}.mp4"
+
+
+@dataclass(frozen=True)
+class PolicyRecord:
+    """Which policy was evaluated."""
+
+    run: str
+    method: str
+    encoder: str | None
+    finetuned: bool
+    checkpoint: str
+    """`final`, `best` (picked by rollouts on other seeds) or `intermediate`."""
+    step: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The content of summary.json."""
+
+    task: str
+    protocol: str | None
+    quality: Quality
+    success_rule: str | None
+    policy: PolicyRecord | None
+    """None for the scripted expert."""
+    execution: Execution
+    first_seed: int
+    distractors: str
+    conditions: dict[str, Score]
+    """By name; `none` is unshifted."""
+    kinds: dict[str, str]
+    """Each shifted condition's kind, such as `lighting`."""
+    videos: tuple[Video, ...]
+    warnings: tuple[str, ...]
+    versions: dict[str, str]
+
+
+def frame_path(folder: Path, condition: str) -> Path:
+    return folder / "frames" / f"{condition}.jpg"
+
+
+def write_summary(folder: Path, summary: Summary) -> None:
+    write_json(folder / SUMMARY_FILE, "evaluation", FORMAT_VERSION, to_plain(summary))
+
+
+def read_summary(folder: Path) -> Summary:
+    path = folder / SUMMARY_FILE
+    return from_plain(Summary, read_json(path, "evaluation", FORMAT_VERSION), path)
+
+
+def read_outcomes(folder: Path) -> Outcomes:
+    path = folder / EPISODES_FILE
+    rows = [from_plain(_Row, row, path) for row in read_jsonl(path)]
+    return {
+        (row.condition, row.seed): Outcome(row.steps, row.success, row.strict_success, row.total_reward)
+        for row in rows
+    }
+
+
+def write_outcomes(folder: Path, outcomes: Outcomes) -> None:
+    write_jsonl(folder / EPISODES_FILE, [_row(*key, outcome) for key, outcome in outcomes.items()])
+
+
+def append_outcome(folder: Path, condition: str, seed: int, outcome: Outcome) -> None:
+    append_jsonl(folder / EPISODES_FILE, _row(condition, seed, outcome))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Row(Outcome):
+    condition: str
+    seed: int
+
+
+def _row(condition: str, seed: int, outcome: Outcome) -> dict[str, Any]:
+    return {"condition": condition, "seed": seed, **dataclasses.asdict(outcome)}

@@ -1,0 +1,59 @@
+"""A leader arm's body. It has no physics: its motors move it, or a hand does, and otherwise it stays put."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from robotstack.hardware.virtual.arm import GRIPPER, Arm
+
+
+@dataclass(frozen=True)
+class Gesture:
+    """A hand's movement of an arm, straight from each pose to the next."""
+
+    times: np.ndarray
+    poses: np.ndarray
+    """times x 7 angles; NaN for a joint that the hand leaves alone."""
+    overpowers: bool = False
+    """Whether it also moves joints that have torque."""
+
+    def pose(self, now: float) -> list[float]:
+        place = float(np.interp(now, self.times, np.arange(len(self.times))))
+        before, after = self.poses[int(place)], self.poses[min(int(place) + 1, len(self.times) - 1)]
+        return (before + (after - before) * (place % 1)).tolist()
+
+
+class Leader:
+    def __init__(self, arm: Arm, now: float) -> None:
+        self.arm = arm
+        self.gesture: Gesture | None = None
+        self._time = now
+        self.obey()
+
+    def obey(self) -> None:
+        """Call whenever a motor's settings may have changed."""
+        self.drivers = self.arm.drivers()
+
+    def reach(self, pose: np.ndarray, start: float, seconds: float, overpowers: bool = False) -> None:
+        here = np.where(np.isnan(pose), np.nan, self.arm.angles)
+        self.gesture = Gesture(np.array([start, start + seconds]), np.stack([here, pose]), overpowers)
+
+    def advance(self, now: float) -> None:
+        elapsed, self._time = now - self._time, now
+        if elapsed <= 0:
+            return
+        gesture, travel = self.gesture, self.arm.gripper
+        held = gesture.pose(now) if gesture else [np.nan] * len(self.drivers)
+        for joint, (shaft, driver) in enumerate(zip(self.arm.shafts, self.drivers, strict=True)):
+            angle = shaft.angle
+            if gesture and not math.isnan(held[joint]) and (gesture.overpowers or not driver):
+                angle = held[joint]
+            elif driver:
+                reach = driver.model.free_speed * elapsed
+                angle = min(max(driver.setpoint(now), angle - reach), angle + reach)
+            if joint == GRIPPER:
+                angle = min(max(angle, travel.closed), travel.open)
+            shaft.angle, shaft.velocity = angle, (angle - shaft.angle) / elapsed
+        if gesture and not gesture.overpowers and now >= gesture.times[-1]:
+            self.gesture = None

@@ -1,0 +1,148 @@
+"""Action Chunking with Transformers (Zhao et al. 2023), on any encoder's tokens."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, distributed, nn
+
+from robotstack.encoders.base import Encoder
+from robotstack.policies.acceleration import Batch
+from robotstack.policies.base import ImitationPolicy
+from robotstack.policies.configs import ActConfig
+from robotstack.policies.info import PolicyInfo
+from robotstack.policies.transformer import DecoderLayer, EncoderLayer, grid_positions, sine_positions
+
+
+class Act(ImitationPolicy):
+    method = "act"
+    config_type = ActConfig
+    feature = "tokens"
+    config: ActConfig
+
+    def __init__(self, config: ActConfig, info: PolicyInfo, encoder: Encoder | None) -> None:
+        super().__init__(config, info, encoder)
+        width, actions = config.width, len(info.action_names)
+        self.chunk = config.chunk
+        self.cvae = LatentEncoder(config, self.vector_size, actions) if config.cvae_layers else None
+        self.images = ImageTokens(config, info, encoder) if encoder else None
+        self.latent_token = nn.Linear(config.latent, width) if self.cvae else None
+        self.vector_token = nn.Linear(self.vector_size, width) if self.vector_size else None
+        leading = (self.latent_token is not None) + (self.vector_token is not None)
+        self.leading_positions = nn.Parameter(torch.randn(leading, width), requires_grad=leading > 0)
+        self.encoder_layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
+        self.step_tokens = nn.Parameter(torch.zeros(config.chunk, width))
+        self.step_positions = nn.Parameter(torch.randn(config.chunk, width))
+        self.decoder_layers = nn.ModuleList(
+            DecoderLayer(config, first=depth == 0) for depth in range(config.decoder_layers)
+        )
+        self.norm = nn.LayerNorm(width)
+        self.head = nn.Linear(width, actions)
+
+    def forward(self, batch: Batch, latent: Tensor | None = None) -> Tensor:
+        """With no latent, the prior's mean."""
+        memory, positions = self._tokens(batch, latent)
+        for layer in self.encoder_layers:
+            memory = layer(memory, positions)
+        placed_memory = memory + positions
+        steps = self.step_tokens.expand(len(memory), -1, -1)
+        for layer in self.decoder_layers:
+            steps = layer(steps, self.step_positions, memory, placed_memory)
+        with torch.autocast(steps.device.type, enabled=False):  # bf16 would round a joint to milliradians
+            return self.head(self.norm(steps.float()))
+
+    def losses(self, batch: Batch) -> Batch:
+        targets, valid = self.targets(batch), ~batch["padded"]
+        latent, kl = None, targets.new_zeros(())
+        if self.cvae is not None:
+            mean, log_variance = self.cvae(self.vector(batch), targets, valid)
+            latent = mean + (log_variance / 2).exp() * _noise_like(mean)
+            kl = (mean**2 + log_variance.exp() - 1 - log_variance).sum(1).mean() / 2
+        # Padded steps count as zero and stay in the denominator, as in the original.
+        l1 = ((self(batch, latent) - targets).abs() * valid[..., None]).mean()
+        return {"loss": l1 + self.config.kl_weight * kl, "l1": l1, "kl": kl}
+
+    @torch.no_grad()
+    def fit_features(self, batches: Iterable[Batch]) -> None:
+        if self.images is not None and self.config.centre_tokens:
+            total, count = torch.zeros_like(self.images.token_mean), 0
+            for batch in batches:
+                tokens = _in_a_row(self.see(batch))
+                total, count = total + tokens.sum(0), count + len(tokens)
+            self.images.token_mean.copy_(total / count)
+
+    def _tokens(self, batch: Batch, latent: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The latent's token, the joints' and the images', and the position of each."""
+        vector = self.vector(batch)
+        tokens, positions = [], [self.leading_positions]
+        if self.latent_token is not None:
+            latent = vector.new_zeros(len(vector), self.config.latent) if latent is None else latent
+            tokens.append(self.latent_token(latent)[:, None])
+        if self.vector_token is not None:
+            tokens.append(self.vector_token(vector)[:, None])
+        if self.images is not None:
+            tokens.append(self.images(self.see(batch)))
+            positions.append(self.images.positions)
+        return torch.cat(tokens, 1), torch.cat(positions)
+
+
+class ImageTokens(nn.Module):
+    """Every camera's grid of features as one sequence, at the transformer's width."""
+
+    positions: Tensor
+    token_mean: Tensor
+
+    def __init__(self, config: ActConfig, info: PolicyInfo, encoder: Encoder) -> None:
+        super().__init__()
+        grids = [encoder.grid(size) for size in info.cameras.values()]
+        self._counts = [rows * columns for rows, columns in grids]
+        self._centred = config.centre_tokens
+        self.projection = nn.Linear(encoder.token_dim, config.width)
+        self.register_buffer("positions", torch.cat([grid_positions(*grid, config.width) for grid in grids]))
+        if config.centre_tokens:
+            self.register_buffer("token_mean", torch.zeros(sum(self._counts), encoder.token_dim))
+        self.cameras = nn.Parameter(torch.zeros(len(grids), config.width)) if config.place_tokens else None
+
+    def forward(self, grids: list[Tensor]) -> Tensor:
+        features = _in_a_row(grids)
+        tokens = self.projection(features - self.token_mean if self._centred else features)
+        if self.cameras is None:
+            return tokens
+        cameras = [self.cameras[index].expand(count, -1) for index, count in enumerate(self._counts)]
+        return tokens + self.positions + torch.cat(cameras)
+
+
+class LatentEncoder(nn.Module):
+    """The CVAE's encoder: what the demonstrated actions say beyond the joints. It sees no image."""
+
+    positions: Tensor
+
+    def __init__(self, config: ActConfig, vector_size: int, actions: int) -> None:
+        super().__init__()
+        self.summary_token = nn.Parameter(torch.randn(config.width))
+        self.vector_token = nn.Linear(vector_size, config.width) if vector_size else None
+        self.action_tokens = nn.Linear(actions, config.width)
+        self.layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.cvae_layers))
+        self.head = nn.Linear(config.width, 2 * config.latent)
+        length = 1 + bool(vector_size) + config.chunk
+        self.register_buffer("positions", sine_positions(torch.arange(length), config.width))
+
+    def forward(self, vector: Tensor, actions: Tensor, valid: Tensor) -> tuple[Tensor, ...]:
+        """The latent's mean and log-variance."""
+        leading = [self.summary_token.expand(len(actions), 1, -1)]
+        if self.vector_token is not None:
+            leading.append(self.vector_token(vector)[:, None])
+        tokens = torch.cat([*leading, self.action_tokens(actions)], 1)
+        visible = torch.cat([valid.new_ones(len(valid), len(leading)), valid], 1)
+        for layer in self.layers:
+            tokens = layer(tokens, self.positions, visible)
+        return self.head(tokens[:, 0]).float().chunk(2, 1)
+
+
+def _in_a_row(grids: list[Tensor]) -> Tensor:
+    return torch.cat([grid.flatten(1, 2) for grid in grids], 1)
+
+
+def _noise_like(mean: Tensor) -> Tensor:
+    """This process's share of one draw for the whole batch, so that splitting a batch changes nothing."""
+    rank, world = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+    return torch.randn(world, *mean.shape, device=mean.device)[rank]

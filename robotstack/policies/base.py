@@ -1,0 +1,171 @@
+"""The interface of every policy: one observation in, a chunk of actions out, both in robot units."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from robotstack.core.errors import RobotstackError
+from robotstack.core.robot import Observation
+from robotstack.encoders.base import Encoder
+from robotstack.policies.acceleration import Accelerator, Batch, memory_advice
+from robotstack.policies.info import PolicyInfo
+
+GPU_BATCH = 8
+"""Batches are padded to this on a GPU. Rounding depends on a batch's size, and results must not."""
+
+
+class Policy(nn.Module, ABC):
+    """A network over batches, which are dicts of tensors in robot units:
+
+    - `qpos` and `state`: batch x values. Either may have no values.
+    - `frames.N`, uint8 batch x height x width x 3, for the Nth camera; or `features.N`, the encoder's output.
+    - In training, `actions`: batch x chunk x actions; and `padded`: batch x chunk, true past an episode's end.
+    """
+
+    method: ClassVar[str]
+    """Its name in commands and checkpoints."""
+    config_type: ClassVar[type]
+    feature: ClassVar[Literal["tokens", "pooled"]] = "pooled"
+    """Which of the encoder's outputs it takes."""
+    qpos_mean: Tensor
+    qpos_std: Tensor
+    state_mean: Tensor
+    state_std: Tensor
+    action_mean: Tensor
+    action_std: Tensor
+
+    def __init__(self, config: Any, info: PolicyInfo, encoder: Encoder | None) -> None:
+        super().__init__()
+        self.config = config
+        self.info = info
+        self.encoder = encoder
+        """None for a policy on privileged state."""
+        self.chunk = 1
+        """Actions in one prediction."""
+        self.reference_frames: dict[str, np.ndarray] = {}
+        """What each camera showed at the start of a demonstration, where that is known."""
+        sizes = {"qpos": len(info.joint_names), "state": info.state_size, "action": len(info.action_names)}
+        for name, size in sizes.items():
+            self.register_buffer(f"{name}_mean", torch.zeros(size))
+            self.register_buffer(f"{name}_std", torch.ones(size))
+        self.vector_size = sizes["qpos"] + sizes["state"]
+        self._use(Accelerator("cpu"))
+
+    @abstractmethod
+    def forward(self, batch: Batch) -> Tensor:
+        """Normalised actions, batch x chunk x actions."""
+
+    def run_on(self, accelerator: Accelerator) -> Self:
+        self._use(accelerator)
+        return accelerator.place(self)
+
+    def predict(self, observation: Observation) -> np.ndarray:
+        """Steps x actions, in robot units. The first step belongs to this observation."""
+        return self._predict([observation])[0]
+
+    def predict_batch(self, observations: Sequence[Observation]) -> list[np.ndarray]:
+        """A chunk for each observation, which does not depend on the others or on their number."""
+        size = GPU_BATCH if self.accelerator.on_gpu else 1
+        chunks: list[np.ndarray] = []
+        for start in range(0, len(observations), size):
+            group = list(observations[start : start + size])
+            chunks.extend(self._predict(group + group[:1] * (size - len(group)))[: len(group)])
+        return chunks
+
+    def set_scale(self, name: Literal["qpos", "state", "action"], mean: np.ndarray, std: np.ndarray) -> None:
+        self.get_buffer(f"{name}_mean").copy_(torch.tensor(mean))
+        self.get_buffer(f"{name}_std").copy_(torch.tensor(std))
+
+    def vector(self, batch: Batch) -> Tensor:
+        """The joints and the state, normalised: batch x vector_size."""
+        qpos = (batch["qpos"] - self.qpos_mean) / self.qpos_std
+        return torch.cat([qpos, (batch["state"] - self.state_mean) / self.state_std], 1)
+
+    def targets(self, batch: Batch) -> Tensor:
+        """The demonstrated actions, normalised."""
+        return (batch["actions"] - self.action_mean) / self.action_std
+
+    def see(self, batch: Batch) -> list[Tensor]:
+        """Each camera's features. Cameras of one size pass through the encoder as one batch."""
+        sizes = list(self.info.cameras.values())
+        if self.encoder is None or "features.0" in batch:
+            return [batch[f"features.{index}"].float() for index in range(len(sizes))]
+        features: dict[int, Tensor] = {}
+        for size in dict.fromkeys(sizes):
+            alike = [index for index, other in enumerate(sizes) if other == size]
+            frames = torch.cat([batch[f"frames.{index}"] for index in alike])
+            encoded = getattr(self.encoder, self.feature)(frames)
+            features.update(zip(alike, encoded.chunk(len(alike)), strict=True))
+        return [features[index] for index in range(len(sizes))]
+
+    def _use(self, accelerator: Accelerator) -> None:
+        self.accelerator = accelerator
+        self._act = accelerator.graphed(self._actions)
+
+    def _actions(self, batch: Batch) -> Batch:
+        with self.accelerator.autocast():
+            return {"actions": self(batch).float() * self.action_std + self.action_mean}
+
+    @torch.no_grad()
+    def _predict(self, observations: Sequence[Observation]) -> np.ndarray:
+        rows = [self._inputs(observation) for observation in observations]
+        batch = {}
+        for name, first in rows[0].items():
+            dtype = torch.uint8 if first.dtype == np.uint8 else torch.float32
+            batch[name] = torch.empty(len(rows), *first.shape, dtype=dtype, pin_memory=self.accelerator.on_gpu)
+            np.stack([row[name] for row in rows], out=batch[name].numpy())
+        if self.training:
+            self.eval()
+        with memory_advice("Free the GPU of other work, or use --device cpu."):
+            return self._act(batch)["actions"].cpu().numpy()
+
+    def _inputs(self, observation: Observation) -> dict[str, np.ndarray]:
+        inputs = {
+            "qpos": _checked_vector("qpos", observation.qpos, len(self.info.joint_names)),
+            "state": _checked_vector("state", observation.state, self.info.state_size),
+        }
+        for index, (camera, size) in enumerate(self.info.cameras.items()):
+            if camera not in observation.images:
+                raise RobotstackError(
+                    f"The observation has no image from {camera}. "
+                    f"Observe the policy's cameras: {', '.join(self.info.cameras)}."
+                )
+            image = np.asarray(observation.images[camera])
+            if image.dtype != np.uint8 or image.shape != (*size, 3):
+                raise RobotstackError(
+                    f"The image from {camera} is {image.dtype} {image.shape}. "
+                    f"The policy takes uint8 RGB of shape {(*size, 3)}."
+                )
+            inputs[f"frames.{index}"] = image
+        return inputs
+
+
+class ImitationPolicy(Policy):
+    """A policy that the imitation loop can train."""
+
+    @abstractmethod
+    def losses(self, batch: Batch) -> Batch:
+        """Scalars to log. `loss` is the one to minimise, and is a mean over the batch."""
+
+    def fit_scales(self, qpos: np.ndarray, state: np.ndarray, actions: np.ndarray) -> None:
+        """Set the normalisation from the training rows."""
+        for name, rows in (("qpos", qpos), ("state", state), ("action", actions)):
+            # ACT's floor, which keeps a joint that never moves from turning an encoder's tick into a leap.
+            std = rows.std(0, dtype=np.float64).clip(min=0.01)
+            self.set_scale(name, rows.mean(0, dtype=np.float64), std)  # type: ignore[arg-type]
+
+    def fit_features(self, batches: Iterable[Batch]) -> None:
+        """Take statistics of the encoder's output, if the policy uses any."""
+
+
+def _checked_vector(name: str, values: np.ndarray | None, size: int) -> np.ndarray:
+    vector = np.asarray(values if size and values is not None else (), np.float32)
+    if vector.shape != (size,):
+        raise RobotstackError(f"The policy takes {size} numbers as {name}, and got the shape {vector.shape}.")
+    if not np.isfinite(vector).all():
+        raise RobotstackError(f"The observation's {name} holds NaN or infinity. Check the robot's sensors.")
+    return vector

@@ -1,0 +1,137 @@
+"""A checkpoint is a folder that holds a whole policy, and loads with no network and no dataset."""
+
+import filecmp
+import pkgutil
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robotstack.core.config import from_plain, to_plain
+from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.files import atomic_path, cache_folder, partial_path, publish, write_bytes, write_json
+from robotstack.data.images import decode_png, encode_png
+from robotstack.encoders.base import Encoder
+from robotstack.encoders.factory import build_encoder
+from robotstack.policies.acceleration import Accelerator, memory_advice
+from robotstack.policies.base import Policy
+from robotstack.policies.runs import DESCRIPTION_FILE, ENCODER_FILE, TRAINING_FILE, WEIGHTS_FILE, FORMAT_VERSION, Description, Progress, Which, find_checkpoint
+from robotstack.policies.tensors import read_tensors, require_same_layout, write_tensors
+
+METHODS = {
+    "act": "robotstack.policies.act:Act",
+    "bc": "robotstack.policies.bc:Bc",
+}
+"""The class of each kind of policy. A checkpoint can only name a key of this table, never code."""
+
+
+def policy_class(method: str) -> type[Policy]:
+    if method not in METHODS:
+        raise unknown_name("method", method, METHODS)
+    return pkgutil.resolve_name(METHODS[method])
+
+
+def load_policy(
+    path: str | Path, *, checkpoint: Which = "auto", device: str = "auto", eager: bool = False
+) -> Policy:
+    """The policy of a run, or of one checkpoint's folder, on a GPU where there is one."""
+    found = find_checkpoint(path, checkpoint)
+    accelerator = Accelerator(device, eager)
+    with torch.random.fork_rng(devices=[]):  # building a network draws weights, which are then replaced
+        policy = _read_policy(found.folder, found.description)
+    with memory_advice("Free the GPU of other work, or use --device cpu."):
+        return policy.eval().run_on(accelerator)
+
+
+def save_checkpoint(
+    folder: Path,
+    policy: Policy,
+    progress: Progress,
+    training: Mapping[str, Tensor] | None = None,
+    frozen_encoder: Path | None = None,
+) -> None:
+    """The folder appears whole or not at all. `frozen_encoder` is an earlier checkpoint's file, to link."""
+    encoder = policy.encoder
+    finetuned = encoder is not None and any(parameter.requires_grad for parameter in encoder.parameters())
+    description = Description(
+        method=policy.method,
+        model=to_plain(policy.config),
+        encoder=encoder.config if encoder else None,
+        finetuned=finetuned,
+        info=policy.info,
+        progress=progress,
+        reference_frames=bool(policy.reference_frames),
+    )
+    partial = partial_path(folder)
+    partial.mkdir(parents=True)
+    try:
+        write_json(partial / DESCRIPTION_FILE, "checkpoint", FORMAT_VERSION, to_plain(description))
+        write_tensors(partial / WEIGHTS_FILE, _own_tensors(policy))
+        if encoder and finetuned:
+            write_tensors(partial / ENCODER_FILE, encoder.state_dict())
+        elif encoder:
+            _store_frozen(encoder, partial / ENCODER_FILE, frozen_encoder)
+        if training:
+            write_tensors(partial / TRAINING_FILE, training)
+        for index, camera in enumerate(policy.info.cameras if policy.reference_frames else ()):
+            write_bytes(partial / f"reference_{index}.png", encode_png(policy.reference_frames[camera]))
+        publish(partial, folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _own_tensors(policy: Policy) -> dict[str, Tensor]:
+    return {name: tensor for name, tensor in policy.state_dict().items() if not name.startswith("encoder.")}
+
+
+def _store_frozen(encoder: Encoder, path: Path, earlier: Path | None) -> None:
+    """Checkpoints and runs share one copy by hard links, on file systems that allow it."""
+    if earlier:
+        with suppress(OSError):
+            return path.hardlink_to(earlier)
+    write_tensors(path, encoder.state_dict())
+    shared = cache_folder("frozen") / f"{encoder.fingerprint()}.safetensors"
+    with suppress(OSError):
+        shared.parent.mkdir(parents=True, exist_ok=True)
+        if not shared.exists():
+            shared.hardlink_to(path)
+        elif filecmp.cmp(shared, path, shallow=False):
+            with atomic_path(path) as link:
+                link.hardlink_to(shared)
+    return None
+
+
+def _read_policy(folder: Path, description: Description) -> Policy:
+    kind, source = policy_class(description.method), folder / DESCRIPTION_FILE
+    config: object = from_plain(kind.config_type, description.model, source)
+    if bool(description.encoder) != bool(description.info.cameras):
+        raise RobotstackError(f"{source} has only one of an encoder and cameras. Restore it from a copy.")
+    encoder = None
+    if description.encoder:
+        encoder, tensors = build_encoder(description.encoder), read_tensors(folder / ENCODER_FILE)
+        require_same_layout(tensors, encoder.state_dict(), folder / ENCODER_FILE)
+        encoder.load_state_dict(tensors)
+    with torch.device("meta"):  # takes no memory, whatever sizes the description claims
+        policy = kind(config, description.info, encoder)
+    tensors, wanted = read_tensors(folder / WEIGHTS_FILE), _own_tensors(policy)
+    require_same_layout(tensors, wanted, folder / WEIGHTS_FILE)
+    # Copies, since the file is only mapped, and a run that is still training will delete it.
+    copies = {name: tensor.to(wanted[name].dtype, copy=True) for name, tensor in tensors.items()}
+    policy.load_state_dict(copies, strict=False, assign=True)
+    if any((policy.get_buffer(f"{name}_std") <= 0).any() for name in ("qpos", "state", "action")):
+        raise RobotstackError(f"{folder / WEIGHTS_FILE} has a spread of zero or less. Restore it from a copy.")
+    if description.reference_frames:
+        for index, (camera, size) in enumerate(description.info.cameras.items()):
+            policy.reference_frames[camera] = _read_frame(folder / f"reference_{index}.png", size)
+    return policy
+
+
+def _read_frame(path: Path, size: tuple[int, int]) -> np.ndarray:
+    try:
+        return decode_png(path.read_bytes(), size)
+    except (OSError, ValueError) as error:
+        raise RobotstackError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error

@@ -1,0 +1,114 @@
+"""The policy here tags action i of the chunk predicted at step s as 1000 s + i, so that each is traceable."""
+
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from robotstack.core.chunks import ChunkExecutor, Execution, InlinePredictor
+from robotstack.core.errors import RobotstackError
+from robotstack.core.loop import run_episode
+from tests.core.robots import SPEC, Slider
+
+STEPS = 40
+START = -5
+
+
+def tagging(length):
+    def predict(observation):
+        assert "near" in observation.images
+        return 1000.0 * observation.time + np.arange(length)[:, None]
+
+    return predict
+
+
+class SlowPredictor(InlinePredictor):
+    """Really answers late: at the poll that comes `delay` steps after the submission's."""
+
+    def __init__(self, predict, delay):
+        super().__init__(predict)
+        self.delay = delay
+
+    def submit(self, step, observation):
+        super().submit(step, observation)
+        self.waiting = self.delay
+
+    def poll(self):
+        self.waiting -= 1
+        return None if self.waiting >= 0 else super().poll()
+
+
+def play(executor, robot=None, steps=STEPS):
+    return [step.action[0] for step in run_episode(robot or Slider(), executor, seed=START, steps=steps)]
+
+
+def executor(length, spec=SPEC, **execution):
+    return ChunkExecutor(InlinePredictor(tagging(length)), ["near"], spec, Execution(**execution))
+
+
+@given(length=st.integers(1, 12), horizon=st.none() | st.integers(1, 15))
+def test_a_chunk_plays_until_the_horizon_and_only_queries_render(length, horizon):
+    period, robot = min(horizon or length, length), Slider()
+    expected = [1000 * (step - step % period) + step % period for step in range(STEPS)]
+    assert play(executor(length, horizon=horizon), robot) == expected
+    assert robot.rendered == [(step, "near") for step in range(0, STEPS, period)]
+
+
+@given(length=st.integers(1, 12), horizon=st.none() | st.integers(1, 12), decay=st.floats(0, 2))
+def test_ensembling_weighs_the_oldest_prediction_most(length, horizon, decay):
+    period = min(horizon or 1, length)
+    for step, action in enumerate(play(executor(length, horizon=horizon, ensemble=decay))):
+        tags = [1000 * start + step - start for start in range(0, step + 1, period) if step - start < length]
+        weights = [math.exp(-decay * rank) for rank in range(len(tags))]
+        assert action == pytest.approx(np.dot(tags, weights) / sum(weights))
+
+
+@given(latency=st.integers(1, 5), spare=st.integers(1, 8))
+def test_a_late_chunk_is_joined_at_the_right_action_with_no_pause(latency, spare):
+    period = latency + spare
+    player = executor(period + 2 * latency, latency=latency)
+    starts = [(step - latency) // period * period for step in range(latency, STEPS)]
+    expected = [1000 * start + step - start for step, start in enumerate(starts, latency)]
+    assert play(player) == [START] * latency + expected
+    assert player.held_steps == latency
+
+
+@given(
+    length=st.integers(1, 12),
+    latency=st.integers(0, 14),
+    horizon=st.none() | st.integers(1, 12),
+    ensemble=st.none() | st.just(0.01),
+)
+def test_simulated_latency_equals_a_slow_predictor(length, latency, horizon, ensemble):
+    slow = ChunkExecutor(
+        SlowPredictor(tagging(length), latency), ["near"], SPEC, Execution(horizon, ensemble)
+    )
+    assert play(slow) == play(executor(length, horizon=horizon, ensemble=ensemble, latency=latency))
+
+
+def test_between_chunks_a_target_is_held_and_a_displacement_is_zero():
+    assert play(executor(4, latency=3), steps=9) == [START, START, START, 3, 3, 3, 3, 4003, 4003]
+    relative = dataclasses.replace(SPEC, absolute_actions=False)
+    assert play(executor(4, relative, latency=3), steps=9) == [0, 0, 0, 3, 0, 0, 0, 4003, 0]
+
+
+def test_a_chunk_that_comes_too_late_is_never_played():
+    player = executor(3, latency=3)
+    assert play(player) == [START] * STEPS
+    assert player.held_steps == STEPS
+
+
+@given(stop=st.integers(1, 12))
+def test_nothing_carries_over_to_the_next_episode(stop):
+    used = executor(8, latency=2, ensemble=0.1)
+    play(used, steps=stop)
+    assert play(used) == play(executor(8, latency=2, ensemble=0.1))
+
+
+@pytest.mark.parametrize("setting", [{"horizon": 0}, {"latency": -1}, {"ensemble": math.nan}])
+def test_bad_settings_are_named(setting):
+    with pytest.raises(RobotstackError, match=next(iter(setting))):
+        Execution(**setting)
