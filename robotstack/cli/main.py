@@ -51,7 +51,8 @@ def _dispatch(arguments: list[str]) -> None:
     for name in COMMANDS:
         words = name.split()
         if arguments[: len(words)] == words:
-            module = import_module("robotstack.cli." + "_".join(words).replace("-", "_"))
+            file = "train" if words[0] == "train" else "_".join(words).replace("-", "_")
+            module = import_module(f"robotstack.cli.{file}")
             module.main(arguments[len(words) :], f"robotstack {name}")
             return
     words = [word for word in arguments if word not in ("-h", "--help")]

@@ -23,8 +23,11 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def progress(title: str, total: int, done: int = 0) -> Iterator[Advance]:
+def progress(title: str, total: int, done: int = 0, *, silent: bool = False) -> Iterator[Advance]:
     """A bar on a terminal, or an occasional line in a log. Yields the function that advances it."""
+    if silent:
+        yield lambda count=1, status=None: None
+        return
     shown = ""
     with (_bar if sys.stderr.isatty() else _lines)(title, total, done) as show:
 

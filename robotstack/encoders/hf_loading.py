@@ -24,7 +24,9 @@ _WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_m
 def load_hf_encoder(name: str, weights: str | Path | None, protocol: str | None) -> HfEncoder:
     repo = name.removeprefix("hf:")
     model_class, model_config, arguments = resolve(name, _read_json(_file(repo, "config.json")))
-    preprocessing = _preprocessing(_file(repo, "preprocessor_config.json"), _only_size(model_class, model_config))
+    preprocessing = _preprocessing(
+        _file(repo, "preprocessor_config.json"), _only_size(model_class, model_config)
+    )
     settings = model_settings(json.loads(model_config.to_json_string(use_diff=False)))
     config = EncoderConfig(name, model_config.model_type, preprocessing, transformers_config=settings)
     given = None if weights is None else Path(weights).expanduser()
@@ -69,7 +71,9 @@ def _stored_tensors(repo: str) -> tuple[Path, State]:
     if path.suffix != ".json":
         return path, read_tensors(path)
     shards = sorted(set(_read_json(path).get("weight_map", {}).values()))
-    return path, {name: tensor for shard in shards for name, tensor in read_tensors(_file(repo, shard)).items()}
+    return path, {
+        name: tensor for shard in shards for name, tensor in read_tensors(_file(repo, shard)).items()
+    }
 
 
 def _only_size(model_class: Any, config: Any) -> tuple[int, int] | None:
@@ -107,7 +111,9 @@ def _refuse_misfit(report: dict[str, Any], model: Any, path: Path, name: str) ->
     problems = {
         "it lacks": [key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")],
         "it has another shape for": [key for key, *_ in report["mismatched_keys"]],
-        "it also has": [k for k in unexpected if k.split(".")[0] in body and not k.endswith(("_ids", "mask_token"))],
+        "it also has": [
+            k for k in unexpected if k.split(".")[0] in body and not k.endswith(("_ids", "mask_token"))
+        ],
     }
     for problem, keys in problems.items():
         if keys:

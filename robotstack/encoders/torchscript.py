@@ -25,7 +25,9 @@ class _Module(dict):
         self.update(attributes)
 
 
-def _tensor(storage: Tensor, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], *_: Any) -> Tensor:
+def _tensor(
+    storage: Tensor, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], *_: Any
+) -> Tensor:
     return storage.as_strided(shape, strides, offset)
 
 

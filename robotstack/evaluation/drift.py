@@ -31,13 +31,17 @@ def scene_warnings(policy: "Policy", scene: Scene, pool: Pool) -> list[str]:
     if info.spec is None or not info.spec.simulated:
         return [f"The policy's data names no simulator, so nothing shows that it looked like {scene.task}."]
     trained = {"task": info.spec.name, "protocol": info.spec.protocol, "render quality": info.spec.quality}
-    for (name, then), now in zip(trained.items(), (scene.task, scene.options.protocol, scene.options.quality), strict=True):
+    for (name, then), now in zip(
+        trained.items(), (scene.task, scene.options.protocol, scene.options.quality), strict=True
+    ):
         if then != now:
             warnings.append(f"The policy was trained with the {name} {then}, and is evaluated with {now}.")
     if info.scene is None or info.reference_seed is None or not policy.reference_frames:
         return warnings
     try:
-        today = pool.call(Look(Scene.of(info.spec.name, **info.scene), info.reference_seed, tuple(info.cameras)))
+        today = pool.call(
+            Look(Scene.of(info.spec.name, **info.scene), info.reference_seed, tuple(info.cameras))
+        )
     except RobotstackError as error:
         return [*warnings, f"The policy's reference frame cannot be rendered again: {error}"]
     for camera, frame in policy.reference_frames.items():

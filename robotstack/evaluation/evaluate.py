@@ -60,11 +60,17 @@ def evaluate(
     require_between(0, 100, videos=videos)
     folder = Path(out).expanduser()
     actor = load_actor(run, execution, checkpoint=checkpoint, device=device, eager=eager)
-    base = actor.scene(robot, protocol=protocol, quality=quality, image_size=image_size, distractors=distractors)
+    base = actor.scene(
+        robot, protocol=protocol, quality=quality, image_size=image_size, distractors=distractors
+    )
     scenes = {name: base.but(shifts=(name,)) for name in _conditions(base.task, shifts)}
     counts = {name: episodes if name == UNSHIFTED else shift_episodes or episodes for name in scenes}
     seeds = unseen_seeds(seed, max(counts.values()), actor.policy.info.training_seeds if actor.policy else ())
-    plan = {(name, seed): Rollout(scenes[name], seed, actor.pilot) for name in scenes for seed in seeds[: counts[name]]}
+    plan = {
+        (name, seed): Rollout(scenes[name], seed, actor.pilot)
+        for name in scenes
+        for seed in seeds[: counts[name]]
+    }
     identity = {
         "policy": _fingerprint(actor),
         "scene": to_plain(base),
@@ -90,7 +96,9 @@ def evaluate(
         with exclusive_folder(folder):
             write_json(folder / results.PLAN_FILE, "evaluation", results.FORMAT_VERSION, identity)
             for name, images in zip(scenes, looks, strict=True):
-                write_bytes(results.frame_path(folder, name), encode_jpeg(np.hstack(list(images.values())), 85))
+                write_bytes(
+                    results.frame_path(folder, name), encode_jpeg(np.hstack(list(images.values())), 85)
+                )
             outcomes = _roll_out(folder, plan, actor, pool)
             chosen = _choose_videos(base.task, outcomes)[:videos]
             missing = [video for video in chosen if not video.path(folder).exists()]
@@ -113,7 +121,9 @@ def unseen_seeds(first: int, count: int, seen: Collection[int]) -> list[int]:
 def _conditions(task: str, shifts: Sequence[str]) -> list[str]:
     every_one = [UNSHIFTED, *find_task(task).shifts]
     named = [shifts] if isinstance(shifts, str) else shifts
-    return [name for shift in named for name in (every_one if shift == ALL_SHIFTS else [shift])] or [UNSHIFTED]
+    return [name for shift in named for name in (every_one if shift == ALL_SHIFTS else [shift])] or [
+        UNSHIFTED
+    ]
 
 
 def _fingerprint(actor: Actor) -> str:
@@ -173,7 +183,9 @@ def _summarise(
         execution=actor.execution,
         first_seed=min(seed for _, seed in outcomes),
         distractors=scene.options.distractors,
-        conditions={name: score([value for key, value in outcomes.items() if key[0] == name]) for name in names},
+        conditions={
+            name: score([value for key, value in outcomes.items() if key[0] == name]) for name in names
+        },
         kinds={name: task.shifts[name].kind for name in names if name != UNSHIFTED},
         videos=tuple(videos),
         warnings=tuple(warnings),

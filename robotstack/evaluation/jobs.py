@@ -81,6 +81,8 @@ class Film:
         size = _VIDEO_HEIGHT, min(max(MIN_IMAGE_SIDE, width * _VIDEO_HEIGHT // height), 4 * _VIDEO_HEIGHT)
         robot = robots[scene.but(image_size=size, quality="fast")]
         period = math.ceil(len(actions) / _VIDEO_FRAMES)
-        replay = run_episode(robot, Replay(actions), seed=self.rollout.seed, cameras=[every(period, [self.camera])])
+        replay = run_episode(
+            robot, Replay(actions), seed=self.rollout.seed, cameras=[every(period, [self.camera])]
+        )
         frames = (step.observation.images[self.camera] for step in replay if step.observation.images)
         return encode_video(frames, robot.spec.rate_hz / period)

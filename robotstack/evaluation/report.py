@@ -25,9 +25,13 @@ def write_report(folder: Path, summary: Summary) -> None:
         "evaluation.html",
         summary=summary,
         shifted_rate=fmean(shifted) if shifted else None,
-        frames={name: data_uri(frame_path(folder, name).read_bytes(), "image/jpeg") for name in summary.conditions},
+        frames={
+            name: data_uri(frame_path(folder, name).read_bytes(), "image/jpeg") for name in summary.conditions
+        },
         videos=[(video, data_uri(video.path(folder).read_bytes(), "video/mp4")) for video in summary.videos],
-        curves=learning_curves(read_jsonl(Path(summary.policy.run) / METRICS_FILE)) if summary.policy else None,
+        curves=learning_curves(read_jsonl(Path(summary.policy.run) / METRICS_FILE))
+        if summary.policy
+        else None,
     )
 
 
@@ -38,7 +42,9 @@ def learning_curves(metrics: list[dict[str, Any]]) -> str | None:
     if not panels:
         return None
     figure = new_figure()
-    for axes, (title, logarithmic, labels) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
+    for axes, (title, logarithmic, labels) in zip(
+        figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True
+    ):
         for name in (name for name in labels if name in logged):
             points = [(row["step"], row[name]) for row in metrics if row.get(name) is not None]
             axes.plot(*zip(*points, strict=True), label=labels[name], marker="." if len(points) < 40 else "")

@@ -40,7 +40,9 @@ class _Attempt:
         """The finished file under a temporary name, or None for an attempt that failed."""
         robot, seed = robots[self.rollout.scene], self.rollout.seed
         transitions = [
-            dataclasses.replace(step, observation=_blind(step.observation), next_observation=_blind(step.next_observation))
+            dataclasses.replace(
+                step, observation=_blind(step.observation), next_observation=_blind(step.next_observation)
+            )
             for step in self.rollout.play(robots, ask)
         ]
         outcome = judge(robot.spec, [transition.step for transition in transitions])
@@ -51,17 +53,23 @@ class _Attempt:
             assert observation.snapshot is not None
             robot.restore(observation.snapshot)
             images = robot.observe(self.cameras).images
-            return dataclasses.replace(observation, images=images, image_times=dict.fromkeys(images, observation.time))
+            return dataclasses.replace(
+                observation, images=images, image_times=dict.fromkeys(images, observation.time)
+            )
 
         with EpisodeWriter(self.folder / f"seed_{seed}.hdf5", robot.spec, lossless=self.lossless) as writer:
             for transition in transitions:
                 if transition.index % self.frame_every == 0:
                     transition = dataclasses.replace(transition, observation=seen(transition.observation))
                 if transition.index == len(transitions) - 1:
-                    transition = dataclasses.replace(transition, next_observation=seen(transition.next_observation))
+                    transition = dataclasses.replace(
+                        transition, next_observation=seen(transition.next_observation)
+                    )
                 writer.add(transition)
             return writer.finish(
-                dataclasses.replace(self.info, seed=seed, success=outcome.success, strict_success=outcome.strict_success)
+                dataclasses.replace(
+                    self.info, seed=seed, success=outcome.success, strict_success=outcome.strict_success
+                )
             )
 
 
@@ -108,7 +116,9 @@ def record(
                 operator=str(operator),
                 versions=versions("mujoco", find_task(robot).package),
             )
-            attempt = _Attempt(Rollout(scene, first, actor.pilot), folder, names, frame_every, lossless, keep_failed, info)
+            attempt = _Attempt(
+                Rollout(scene, first, actor.pilot), folder, names, frame_every, lossless, keep_failed, info
+            )
             failed = _fill(attempt, len(saved), episodes, max_failures, actor, pool)
     return Recording(folder, max(episodes, len(saved)), max(0, episodes - len(saved)), failed)
 

@@ -27,6 +27,9 @@ class Accelerator:
         self.device = _find_device(device)
         self.on_gpu = self.device.type == "cuda"
         self.fast = self.on_gpu and not eager
+        has_bf16 = self.fast and torch.cuda.get_device_capability(self.device)[0] >= 8
+        self.arithmetic = "bf16" if has_bf16 else f"{self.device.type}32"
+        """Names the rounding that results have here."""
         if self.on_gpu:
             torch.cuda.set_device(self.device)
             self._copies = torch.cuda.Stream()
@@ -48,10 +51,12 @@ class Accelerator:
 
     def autocast(self) -> AbstractContextManager[Any]:
         """bf16, on GPUs that have it."""
-        enabled = self.fast and torch.cuda.get_device_capability(self.device)[0] >= 8
+        enabled = self.arithmetic == "bf16"
         return torch.autocast(self.device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
 
-    def adam(self, groups: Iterable[tuple[Iterable[Tensor], float]], weight_decay: float = 0.0) -> torch.optim.AdamW:
+    def adam(
+        self, groups: Iterable[tuple[Iterable[Tensor], float]], weight_decay: float = 0.0
+    ) -> torch.optim.AdamW:
         """A fused AdamW over (parameters, learning rate) pairs. Rates are tensors, so a graph sees changes."""
         return torch.optim.AdamW(
             [{"params": list(group), "lr": torch.tensor(rate, device=self.device)} for group, rate in groups],

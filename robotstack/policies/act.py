@@ -144,5 +144,7 @@ def _in_a_row(grids: list[Tensor]) -> Tensor:
 
 def _noise_like(mean: Tensor) -> Tensor:
     """This process's share of one draw for the whole batch, so that splitting a batch changes nothing."""
-    rank, world = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+    rank, world = (
+        (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+    )
     return torch.randn(world, *mean.shape, device=mean.device)[rank]

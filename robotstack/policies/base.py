@@ -102,6 +102,15 @@ class Policy(nn.Module, ABC):
             features.update(zip(alike, encoded.chunk(len(alike)), strict=True))
         return [features[index] for index in range(len(sizes))]
 
+    @torch.no_grad()
+    def encode(self, frames: np.ndarray) -> np.ndarray:
+        """The features that this policy takes, for a batch of uint8 frames."""
+        with self.accelerator.autocast():
+            features = getattr(self.encoder, self.feature)(
+                torch.from_numpy(frames).to(self.accelerator.device)
+            )
+        return features.float().cpu().numpy()
+
     def _use(self, accelerator: Accelerator) -> None:
         self.accelerator = accelerator
         self._act = accelerator.graphed(self._actions)
@@ -116,7 +125,9 @@ class Policy(nn.Module, ABC):
         batch = {}
         for name, first in rows[0].items():
             dtype = torch.uint8 if first.dtype == np.uint8 else torch.float32
-            batch[name] = torch.empty(len(rows), *first.shape, dtype=dtype, pin_memory=self.accelerator.on_gpu)
+            batch[name] = torch.empty(
+                len(rows), *first.shape, dtype=dtype, pin_memory=self.accelerator.on_gpu
+            )
             np.stack([row[name] for row in rows], out=batch[name].numpy())
         if self.training:
             self.eval()

@@ -19,7 +19,17 @@ from robotstack.encoders.base import Encoder
 from robotstack.encoders.factory import build_encoder
 from robotstack.policies.acceleration import Accelerator, memory_advice
 from robotstack.policies.base import Policy
-from robotstack.policies.runs import DESCRIPTION_FILE, ENCODER_FILE, TRAINING_FILE, WEIGHTS_FILE, FORMAT_VERSION, Description, Progress, Which, find_checkpoint
+from robotstack.policies.runs import (
+    DESCRIPTION_FILE,
+    ENCODER_FILE,
+    FORMAT_VERSION,
+    TRAINING_FILE,
+    WEIGHTS_FILE,
+    Description,
+    Progress,
+    Which,
+    find_checkpoint,
+)
 from robotstack.policies.tensors import read_tensors, require_same_layout, write_tensors
 
 METHODS = {
@@ -123,7 +133,9 @@ def _read_policy(folder: Path, description: Description) -> Policy:
     copies = {name: tensor.to(wanted[name].dtype, copy=True) for name, tensor in tensors.items()}
     policy.load_state_dict(copies, strict=False, assign=True)
     if any((policy.get_buffer(f"{name}_std") <= 0).any() for name in ("qpos", "state", "action")):
-        raise RobotstackError(f"{folder / WEIGHTS_FILE} has a spread of zero or less. Restore it from a copy.")
+        raise RobotstackError(
+            f"{folder / WEIGHTS_FILE} has a spread of zero or less. Restore it from a copy."
+        )
     if description.reference_frames:
         for index, (camera, size) in enumerate(description.info.cameras.items()):
             policy.reference_frames[camera] = _read_frame(folder / f"reference_{index}.png", size)

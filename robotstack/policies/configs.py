@@ -40,7 +40,12 @@ class ActConfig:
     def __post_init__(self) -> None:
         require_between(1, MAX_CHUNK, chunk=self.chunk)
         require_between(
-            1, MAX_WIDTH, width=self.width, heads=self.heads, feed_forward=self.feed_forward, latent=self.latent
+            1,
+            MAX_WIDTH,
+            width=self.width,
+            heads=self.heads,
+            feed_forward=self.feed_forward,
+            latent=self.latent,
         )
         require_between(1, MAX_LAYERS, encoder_layers=self.encoder_layers, decoder_layers=self.decoder_layers)
         require_between(0, MAX_LAYERS, cvae_layers=self.cvae_layers)

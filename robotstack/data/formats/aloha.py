@@ -5,7 +5,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from robotstack.core import aloha
+from robotstack.core.aloha import vector_names
 from robotstack.core.robot import ImageSize
 from robotstack.data import images
 from robotstack.data.episode import EpisodeInfo
@@ -22,8 +22,8 @@ class AlohaEpisode(Hdf5Episode):
     def __init__(self, path: Path, file: h5py.File) -> None:
         super().__init__(path, file, ("action", "qpos", "qvel", "effort", "base_action"))
         self.info = EpisodeInfo(notes={"sim": bool(file.attrs["sim"])} if "sim" in file.attrs else {})
-        self.joint_names = _names(self._columns["qpos"].shape[1], "joint")
-        self.action_names = _names(self._columns["action"].shape[1], "action")
+        self.joint_names = vector_names(self._columns["qpos"].shape[1], "joint")
+        self.action_names = vector_names(self._columns["action"].shape[1], "action")
         cameras = file.get("observations/images", ())
         require_few_cameras(len(cameras))
         self._frames = {name: StoredArray(file, f"observations/images/{name}") for name in sorted(cameras)}
@@ -59,11 +59,3 @@ class AlohaEpisode(Hdf5Episode):
     def fingerprint(self) -> str:
         self._fingerprint = self._fingerprint or super().fingerprint()
         return self._fingerprint
-
-
-def _names(width: int, kind: str) -> tuple[str, ...]:
-    arms, rest = divmod(width, len(aloha.ARM_JOINTS))
-    if rest:
-        return tuple(f"{kind}_{number}" for number in range(width))
-    # Only of a pair is it known which arm is which.
-    return aloha.joint_names() if arms == 2 else aloha.joint_names([f"arm{n + 1}" for n in range(arms)])

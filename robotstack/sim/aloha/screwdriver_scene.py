@@ -50,7 +50,11 @@ def screwdriver_scene() -> "MjSpec":
     table = scene.geom("table")
     table.contype = table.conaffinity = 0
     scene.body("table").add_geom(
-        name="table_top", type=mujoco.mjtGeom.mjGEOM_BOX, pos=(0, 0, -0.05), size=(0.6096, 0.381, 0.05), group=3
+        name="table_top",
+        type=mujoco.mjtGeom.mjGEOM_BOX,
+        pos=(0, 0, -0.05),
+        size=(0.6096, 0.381, 0.05),
+        group=3,
     )
 
     # The stock top view is too wide to show the handle well, and the wrists' too narrow to show the table.

@@ -55,7 +55,9 @@ class _Pursuit:
 class KeyframeExpert(Controller):
     """Follows the first of its scripts that succeeds when rehearsed in a copy of the simulator."""
 
-    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, goal: Goal, scripts: Sequence[Script]) -> None:
+    def __init__(
+        self, model: mujoco.MjModel, data: mujoco.MjData, goal: Goal, scripts: Sequence[Script]
+    ) -> None:
         self._model, self._data = model, data
         self._goal, self._scripts = goal, scripts
 

@@ -60,7 +60,9 @@ def solve_script(model: mujoco.MjModel, script: Script, handle: np.ndarray) -> n
     low, high = model.jnt_range[HINGES].T
     poses = [np.clip(START_POSE[HINGES], low, high)]  # not this episode's start: one kitchen has one plan
     for frame in script:
-        turn = Rotation.from_euler("ZXY", [frame.yaw, frame.pitch, frame.roll], degrees=True) * _FACING_THE_WALL
+        turn = (
+            Rotation.from_euler("ZXY", [frame.yaw, frame.pitch, frame.roll], degrees=True) * _FACING_THE_WALL
+        )
         target = (poses[-1], handle + np.divide(frame.offset, 1000), turn.as_quat(scalar_first=True))
         poses.append(least_squares(costs, poses[-1], bounds=(low, high), args=target, ftol=1e-3).x)
     return np.array(poses[1:])

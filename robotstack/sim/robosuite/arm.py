@@ -61,7 +61,13 @@ class Arm:
 
     def drive(self) -> None:
         """Set the torques of one physics step, once its positions and velocities are computed."""
-        model, data, dofs, laws, controller = self._model, self._data, self._dofs, self._laws, self._controller
+        model, data, dofs, laws, controller = (
+            self._model,
+            self._data,
+            self._dofs,
+            self._laws,
+            self._controller,
+        )
         linear, angular = self._jacobian[:3], self._jacobian[3:]
         mujoco.mj_jacSite(model, data, linear, angular, self.hand.id)
         mujoco.mj_fullM(model, self._inertia, data.qM)

@@ -54,7 +54,9 @@ class Wire(PortHandler):
         return int.from_bytes(data, "little", signed=True)
 
     def put(self, motor, address, size, value):
-        result, error = sdk.writeTxRx(self, motor, address, size, list(value.to_bytes(size, "little", signed=True)))
+        result, error = sdk.writeTxRx(
+            self, motor, address, size, list(value.to_bytes(size, "little", signed=True))
+        )
         assert result == 0
         return error
 
@@ -81,9 +83,13 @@ def wire():
 
 def test_published_packets(wire):
     assert protocol.crc(b"123456789") == (0xFEE8).to_bytes(2, "little")
-    assert protocol.status_packet(1, 0, bytes([6, 4, 38])) == bytes.fromhex("FFFFFD00 01 0700 55 00 060426 655D")
+    assert protocol.status_packet(1, 0, bytes([6, 4, 38])) == bytes.fromhex(
+        "FFFFFD00 01 0700 55 00 060426 655D"
+    )
     wire.place(0, 166)
-    assert wire.ask("FFFFFD00 01 0700 02 8400 0400 1D15") == bytes.fromhex("FFFFFD00 01 0800 55 00 A6000000 8CC0")
+    assert wire.ask("FFFFFD00 01 0700 02 8400 0400 1D15") == bytes.fromhex(
+        "FFFFFD00 01 0800 55 00 A6000000 8CC0"
+    )
     wire.ask("FFFFFD00 01 0900 03 7400 00020000 CA89")
     assert wire.get(1, GOAL, 4) == 512
     wire.ask("FFFFFD00 FE 1100 83 7400 0400 01 96000000 02 AA000000 8287")
@@ -99,7 +105,9 @@ def test_published_packets(wire):
 @given(st.binary(max_size=20), st.integers(0, len(PING) - 1), st.integers(1, 12))
 def test_a_packet_is_found_after_noise_and_half_a_packet(noise, cut, piece):
     stream, receiver = noise + PING[:cut] + PING, protocol.Receiver()
-    found = [request for i in range(0, len(stream), piece) for request in receiver.feed(stream[i : i + piece])]
+    found = [
+        request for i in range(0, len(stream), piece) for request in receiver.feed(stream[i : i + piece])
+    ]
     assert [(request.motor_id, request.instruction) for request in found if request.intact] == [(1, 1)]
 
 

@@ -1,0 +1,82 @@
+"""`robotstack eval`."""
+
+from pathlib import Path
+
+from robotstack.cli.parsing import command
+from robotstack.cli.printing import print_evaluation
+from robotstack.core.robot import Quality
+from robotstack.core.seeds import EVALUATION_SEED
+from robotstack.policies.runs import Which
+
+
+@command
+def main(
+    run: str,
+    /,
+    out: Path,
+    episodes: int = 50,
+    shifts: tuple[str, ...] = ("none",),
+    shift_episodes: int | None = None,
+    robot: str | None = None,
+    protocol: str | None = None,
+    quality: Quality | None = None,
+    image_size: tuple[int, int] | None = None,
+    distractors: str = "generated",
+    horizon: int | None = None,
+    ensemble: float | None = None,
+    latency: int = 0,
+    checkpoint: Which = "auto",
+    seed: int = EVALUATION_SEED,
+    videos: int = 5,
+    workers: int | None = None,
+    device: str = "auto",
+    eager: bool = False,
+) -> None:
+    """Roll a policy out in simulation, on the same seeds in every condition, and write a report.
+
+    The same command continues where it was interrupted, and more episodes or shifts add to the folder.
+
+    Args:
+        run: A run's folder, or `expert` for the task's scripted expert.
+        out: Receives report.html, summary.json, episodes.jsonl and the videos.
+        episodes: In each condition.
+        shifts: `all`, or names from `robotstack list shifts`; `none` is the unshifted scene.
+        shift_episodes: In each shifted condition, if that is to differ.
+        robot: The task. By default, that of the run's data.
+        protocol: By default, the run's.
+        quality: By default, the run's.
+        image_size: Height and width. By default, the run's.
+        distractors: `generated` shapes, `ycb` to download the real meshes, or a folder that holds them.
+        horizon: Steps between predictions. By default a whole chunk is played.
+        ensemble: Predict at every step, and average the chunks with this decay. ACT uses 0.01.
+        latency: Steps by which every prediction arrives late.
+        checkpoint: auto is the best checkpoint of a run that selected one, and otherwise the last.
+        seed: Of the first episode. Seeds of the run's demonstrations are passed over.
+        videos: At most this many.
+        workers: Simulator processes. By default, one for each core. Results do not depend on it.
+        device: auto (a GPU where there is one), cpu, cuda or cuda:N.
+        eager: On a GPU, run plain float32 PyTorch.
+    """
+    from robotstack.core.chunks import Execution
+    from robotstack.evaluation.evaluate import evaluate
+
+    summary = evaluate(
+        run,
+        out,
+        episodes=episodes,
+        shifts=shifts,
+        shift_episodes=shift_episodes,
+        robot=robot,
+        protocol=protocol,
+        quality=quality,
+        image_size=image_size,
+        distractors=distractors,
+        execution=Execution(horizon, ensemble, latency),
+        checkpoint=checkpoint,
+        seed=seed,
+        videos=videos,
+        workers=workers,
+        device=device,
+        eager=eager,
+    )
+    print_evaluation(summary, out)

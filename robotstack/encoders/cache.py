@@ -1,0 +1,130 @@
+"""A frozen encoder's features on disk, so that each frame is encoded once."""
+
+import hashlib
+import math
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from robotstack.core.errors import RobotstackError
+from robotstack.core.files import atomic_path, cache_folder
+from robotstack.core.progress import notify, progress
+from robotstack.core.robot import ImageSize
+from robotstack.data.episode import NO_FRAME, Episode
+from robotstack.encoders.base import Encoder
+
+Feature = Literal["tokens", "pooled"]
+Encode = Callable[[np.ndarray], np.ndarray]
+"""From uint8 frames, batch x height x width x 3, to their float32 features."""
+
+_VERSION = "v1"
+_DTYPES = {"tokens": np.dtype("<f2"), "pooled": np.dtype("<f4")}  # grids are large, and need less precision
+_SPARE_DISK = 2_000_000_000  # bytes left free for checkpoints
+_BATCH = 8
+
+
+@dataclass(frozen=True)
+class CachedFeatures:
+    """One camera of one episode: a bare array, with a row for each frame. It keeps no file open."""
+
+    path: Path
+    shape: tuple[int, ...]
+    """Of one frame's features."""
+    dtype: np.dtype
+    frames: int
+
+    @property
+    def frame_bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def stored(self) -> bool:
+        return self.path.is_file() and self.path.stat().st_size == self.frames * self.frame_bytes
+
+    def read(self, number: int) -> np.ndarray:
+        with self.path.open("rb", buffering=0) as file:
+            data = os.pread(file.fileno(), self.frame_bytes, number * self.frame_bytes)
+        return np.frombuffer(data, self.dtype).reshape(self.shape)
+
+
+def feature_shape(encoder: Encoder, feature: Feature, size: ImageSize) -> tuple[int, ...]:
+    return (*encoder.grid(size), encoder.token_dim) if feature == "tokens" else (encoder.pooled_dim,)
+
+
+def cached_features(
+    encoder: Encoder,
+    feature: Feature,
+    episodes: Sequence[Episode],
+    cameras: Sequence[str],
+    encode: Encode,
+    arithmetic: str,
+    limit_gb: float,
+) -> list[list[CachedFeatures]] | None:
+    """By episode and camera, encoding what is missing. None, with a notice, if they would not fit.
+
+    `arithmetic` names the precision in which `encode` works, since that changes the features too.
+    """
+    shapes = {camera: feature_shape(encoder, feature, episodes[0].image_size(camera)) for camera in cameras}
+    values = sum(
+        _frame_count(episode, name) * math.prod(shapes[name]) for episode in episodes for name in cameras
+    )
+    gigabytes = values * _DTYPES[feature].itemsize / 1e9
+    if gigabytes > limit_gb:
+        notify(
+            f"Features would take {gigabytes:.1f} GB, over --cache-gb {limit_gb:g}. Encoding on the fly instead."
+        )
+        return None
+
+    folder = cache_folder("features") / _VERSION / f"{encoder.fingerprint()[:32]}-{feature}-{arithmetic}"
+
+    def locate(episode: Episode, camera: str) -> CachedFeatures:
+        key = hashlib.sha256(f"{episode.fingerprint()} {camera}".encode()).hexdigest()[:32]
+        return CachedFeatures(folder / key, shapes[camera], _DTYPES[feature], _frame_count(episode, camera))
+
+    entries = [[locate(episode, camera) for camera in cameras] for episode in episodes]
+    missing = [
+        (entry, partial(episode.frame, camera))
+        for episode, row in zip(episodes, entries, strict=True)
+        for camera, entry in zip(cameras, row, strict=True)
+        if not entry.stored
+    ]
+    if not missing:
+        return entries
+    folder.mkdir(parents=True, exist_ok=True)
+    needed = sum(entry.frames * entry.frame_bytes for entry, _ in missing)
+    if needed + _SPARE_DISK > shutil.disk_usage(folder).free:
+        notify(
+            f"The disk of {folder} lacks room for {needed / 1e9:.1f} GB of features. Encoding on the fly instead."
+        )
+        return None
+    with (
+        progress("Encoding frames", sum(entry.frames for entry, _ in missing)) as advance,
+        ThreadPoolExecutor() as pool,
+    ):
+        for entry, frame in missing:
+            with atomic_path(entry.path) as path, path.open("wb") as file:
+                for start in range(0, entry.frames, _BATCH):
+                    frames = np.stack(list(pool.map(frame, range(start, min(start + _BATCH, entry.frames)))))
+                    file.write(_stored(encode(frames), entry.dtype, encoder))
+                    advance(len(frames))
+    return entries
+
+
+def _frame_count(episode: Episode, camera: str) -> int:
+    return int(episode.frame_index(camera).max(initial=NO_FRAME)) + 1
+
+
+def _stored(features: np.ndarray, dtype: np.dtype, encoder: Encoder) -> bytes:
+    if not np.abs(features).max() <= np.finfo(dtype).max:
+        raise RobotstackError(
+            f"The features of {encoder.config.name} are too large to cache, or not finite. "
+            "Check its weights, or train with --cache-gb 0."
+        )
+    return features.astype(dtype).tobytes()

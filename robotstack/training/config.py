@@ -1,0 +1,181 @@
+"""The settings of imitation learning, and their presets. This module needs no torch."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, Literal
+
+from robotstack.core.errors import RobotstackError, require_at_least, require_between
+from robotstack.core.seeds import check_seed
+from robotstack.encoders.catalogue import check_encoder_name
+from robotstack.policies.configs import ActConfig, BcConfig
+
+STATE = "state"
+"""In place of an encoder's name: the simulator's privileged state, and no images."""
+MAX_STEPS, MAX_BATCH = 1_000_000_000, 65_536
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig:
+    """What every kind of training has."""
+
+    method: ClassVar[str]
+    FREE: ClassVar[frozenset[str]] = frozenset(
+        {"out", "steps", "device", "eager", "compile", "workers", "log_every", "checkpoint_every"}
+    )
+    """Settings that may change when a run is continued."""
+
+    out: Path | None = None
+    """The run's folder. The same command continues a run that was interrupted."""
+    encoder: str = "resnet18"
+    """A name from `robotstack list encoders`, timm:NAME, hf:REPO, or `state` for privileged state."""
+    weights: str | None = None
+    """A local file of the encoder's weights, in place of the download."""
+    finetune: bool = False
+    """Train the encoder too."""
+    robot: str | None = None
+    """The simulated task. By default, that of the data."""
+    protocol: str | None = None
+    """Whose preprocessing and rollouts to follow. By default, the data's or the task's."""
+    cameras: tuple[str, ...] | None = None
+    """The cameras that the policy sees. By default, all of the data's."""
+    seed: int = 0
+    """For the initial weights, the batches and the noise."""
+    steps: int = 3000
+    """Updates. A larger number continues a finished run."""
+    device: str = "auto"
+    """auto (a GPU where there is one), cpu, cuda or cuda:N."""
+    eager: bool = False
+    """On a GPU, run plain float32 PyTorch: no bf16, CUDA graph or compilation."""
+    compile: Literal["auto", "always", "never"] = "auto"
+    """On a GPU, spend about a minute on torch.compile. auto does so where the run repays it."""
+    workers: int | None = None
+    """Threads that load data, and processes that simulate. By default, set by the number of cores."""
+    log_every: int = 20
+    """Steps between rows of metrics.jsonl."""
+    checkpoint_every: int | None = None
+    """Steps between checkpoints. By default, as often as costs 2% of the time."""
+
+    def __post_init__(self) -> None:
+        if self.encoder != STATE:
+            check_encoder_name(self.encoder)
+        elif self.finetune or self.weights or self.cameras:
+            raise RobotstackError(
+                "The encoder `state` sees no images. Leave out finetune, weights and cameras."
+            )
+        check_seed(self.seed)
+        require_between(1, MAX_STEPS, steps=self.steps)
+        require_between(1, 256, workers=self.workers)
+        require_at_least(1, log_every=self.log_every, checkpoint_every=self.checkpoint_every)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImitationConfig(RunConfig):
+    FREE = RunConfig.FREE | {"data", "cache_gb", "validate_every"}
+
+    data: tuple[Path, ...] = ()
+    """Folders of episodes, ours or ALOHA's."""
+    demos: int | None = None
+    """Use only the first so many episodes."""
+    batch_size: int = 16
+    """Samples in an update, for each process under torchrun."""
+    lr: float = 1e-3
+    """The learning rate, or its peak."""
+    encoder_lr: float = 1e-5
+    """The encoder's learning rate, when it is fine-tuned."""
+    schedule: Literal["constant", "cosine"] = "constant"
+    """cosine warms up over the first tenth of the steps, and then falls to nearly zero."""
+    weight_decay: float = 0.0
+    """AdamW's."""
+    clip_norm: float | None = None
+    """Scale the gradients down to this norm, where theirs is larger."""
+    shift_pixels: int = 0
+    """Augment: move each frame by up to this many pixels."""
+    colour_jitter: float = 0.0
+    """Augment: scale brightness, contrast and saturation by up to this share."""
+    validation: float = 0.0
+    """The share of the episodes, taken from the end, that is held out of training."""
+    validate_every: int = 250
+    """Steps between measurements of the error on the held-out episodes."""
+    select_episodes: int = 0
+    """Simulated episodes that score a checkpoint, so as to keep the best one. 0 keeps only the last."""
+    select_every: int = 1000
+    """Steps between those rollouts."""
+    cache_gb: float = 20.0
+    """Cache a frozen encoder's features on disk if they take no more than this."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_between(1, MAX_BATCH, batch_size=self.batch_size)
+        require_between(0, 0.9, validation=self.validation, colour_jitter=self.colour_jitter)
+        require_between(0, 1024, shift_pixels=self.shift_pixels)
+        require_between(0, 100_000, select_episodes=self.select_episodes)
+        require_at_least(
+            1, demos=self.demos, validate_every=self.validate_every, select_every=self.select_every
+        )
+        require_at_least(0, lr=self.lr, encoder_lr=self.encoder_lr, weight_decay=self.weight_decay)
+        require_at_least(0, clip_norm=self.clip_norm, cache_gb=self.cache_gb)
+
+    @property
+    def augments(self) -> bool:
+        return bool(self.shift_pixels or self.colour_jitter)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActTraining(ImitationConfig):
+    """Train ACT on demonstrations."""
+
+    method = "act"
+    model: ActConfig = field(default_factory=ActConfig)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BcTraining(ImitationConfig):
+    """Train an MLP on demonstrations, by behaviour cloning."""
+
+    method = "bc"
+    model: BcConfig = field(default_factory=BcConfig)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.model.norm == "batch" and self.batch_size < 2:
+            raise RobotstackError("batch_size is 1, and batch normalisation needs at least 2.")
+
+
+ACT_PRESETS = {
+    "small": ActTraining(
+        schedule="cosine",
+        weight_decay=1e-4,
+        clip_norm=10.0,
+        validation=0.06,
+        model=ActConfig(
+            width=128,
+            heads=4,
+            feed_forward=256,
+            encoder_layers=2,
+            cvae_layers=1,
+            dropout=0.0,
+            centre_tokens=True,
+            place_tokens=True,
+        ),
+    ),
+    # The original's 2,000 "epochs" each take one sample from each of 40 episodes: 5 updates.
+    "published": ActTraining(
+        finetune=True, steps=10_000, batch_size=8, lr=1e-5, weight_decay=1e-4, validation=0.2
+    ),
+}
+
+# Hu counts simulator steps even here, so the paper's 110,000 are half as many updates under action repeat.
+_HU = BcTraining(steps=55_000, batch_size=128, lr=1e-4, log_every=100)
+BC_PRESETS = {
+    "hu": _HU,
+    "hu_kitchen": dataclasses.replace(_HU, steps=110_000),
+    "burns": BcTraining(
+        steps=20_000,
+        batch_size=32,
+        lr=1e-3,
+        select_episodes=50,
+        log_every=100,
+        model=BcConfig((256, 256), norm="batch", activation="tanh", proprioception=True, squash=False),
+    ),
+}

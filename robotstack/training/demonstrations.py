@@ -1,0 +1,105 @@
+"""The episodes that a training learns from, and what they tell about the policy to build."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.files import versions
+from robotstack.core.progress import warn
+from robotstack.data.dataset import Dataset, open_dataset
+from robotstack.data.episode import NO_FRAME, Episode
+from robotstack.policies.info import PolicyInfo
+from robotstack.training.config import STATE, RunConfig
+
+
+def open_demonstrations(folders: Sequence[Path], count: int | None) -> Dataset:
+    """The first `count` episodes of the folders, in order; by default, all."""
+    if not folders:
+        raise RobotstackError("This training needs demonstrations. Give their folder with --data.")
+    episodes = [episode for folder in dict.fromkeys(folders) for episode in open_dataset(folder)]
+    if count and count > len(episodes):
+        raise RobotstackError(
+            f"--demos asks for {count} episodes, and {', '.join(map(str, folders))} holds {len(episodes)}. "
+            f"Give 1 to {len(episodes)}, or record more."
+        )
+    dataset = Dataset(folders[0], episodes[:count])
+    if failed := sum(episode.info.success is False for episode in dataset):
+        warn(f"{failed} of the {len(dataset)} episodes are marked as failures, and are learned from too.")
+    return dataset
+
+
+def describe_policy(dataset: Dataset, config: RunConfig, proprioception: bool) -> PolicyInfo:
+    """What a policy on this data sees and does. Refuses data that lacks any of it."""
+    spec, first = dataset.spec, dataset[0]
+    for name, given, found in (
+        ("task", config.robot, spec and spec.name),
+        ("protocol", config.protocol, spec and spec.protocol),
+    ):
+        if given and found and given != found:
+            raise RobotstackError(
+                f"{dataset.path} was recorded with the {name} {found}, not {given}. "
+                "Leave that setting out, or record data with it."
+            )
+    cameras = () if config.encoder == STATE else tuple(dict.fromkeys(config.cameras or dataset.cameras))
+    for camera in cameras:
+        if camera not in dataset.cameras:
+            raise RobotstackError(f"{dataset.path}: {unknown_name('camera', camera, dataset.cameras)}")
+    if config.encoder != STATE and not cameras:
+        raise RobotstackError(f"{dataset.path} has no frames. Record with cameras, or use --encoder state.")
+    for episode in dataset:
+        if not len(seen_rows(episode, cameras)):
+            raise RobotstackError(f"{episode.path} has no row with a frame from every camera. Move it away.")
+    qualities = {episode.info.spec.quality for episode in dataset if episode.info.spec}
+    if len(qualities) > 1:
+        warn(f"The episodes differ in render quality. Evaluation follows the first: {spec and spec.quality}.")
+    return PolicyInfo(
+        cameras={camera: dataset.cameras[camera] for camera in cameras},
+        joint_names=dataset.joint_names if proprioception else (),
+        action_names=dataset.action_names,
+        rate_hz=dataset.rate_hz,
+        state_size=_state_size(dataset) if config.encoder == STATE else 0,
+        spec=spec,
+        scene=dataset.scene,
+        reference_seed=first.info.seed if seen_rows(first, cameras)[0] == 0 else None,
+        training_seeds=tuple(sorted({e.info.seed for e in dataset if e.info.seed is not None})),
+        versions=first.info.versions | versions("torch", "timm"),
+    )
+
+
+def reference_frames(dataset: Dataset, info: PolicyInfo) -> dict[str, np.ndarray]:
+    row = int(seen_rows(dataset[0], tuple(info.cameras))[0])
+    return {camera: dataset[0].image(camera, row) for camera in info.cameras}
+
+
+def seen_rows(episode: Episode, cameras: Sequence[str]) -> np.ndarray:
+    """The rows at which each of these cameras has a frame."""
+    indices = np.array([episode.frame_index(camera) for camera in cameras]).reshape(-1, len(episode))
+    return np.flatnonzero((indices != NO_FRAME).all(axis=0))
+
+
+def data_identity(dataset: Dataset) -> dict[str, object]:
+    """Tells datasets apart wherever they lie, without reading every frame."""
+    digest = hashlib.sha256()
+    for episode in dataset:
+        digest.update(episode.applied_action.tobytes() + episode.qpos.tobytes())
+        for camera in episode.cameras:
+            index = episode.frame_index(camera)
+            digest.update(index.tobytes() + episode.stored_frame(camera, int(max(index.max(), 0))))
+    return {"episodes": len(dataset), "content": digest.hexdigest()[:16]}
+
+
+def held_out(dataset: Dataset, share: float) -> int:
+    """How many episodes to validate on. From three on, any share above 0 takes at least one."""
+    return min(max(round(len(dataset) * share), share > 0 and len(dataset) >= 3), len(dataset) - 1)
+
+
+def _state_size(dataset: Dataset) -> int:
+    sizes = {None if (state := episode.state) is None else state.shape[1] for episode in dataset}
+    if len(sizes) > 1 or not (size := sizes.pop()):
+        raise RobotstackError(
+            f"{dataset.path} lacks privileged state, which only simulated recordings have. Choose a vision encoder."
+        )
+    return size

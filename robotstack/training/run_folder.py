@@ -1,0 +1,113 @@
+"""A run's folder while it is trained: its identity, its log, and its last and best checkpoints."""
+
+import dataclasses
+import math
+import shutil
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from torch import Tensor
+
+from robotstack.core import files
+from robotstack.core.config import to_plain
+from robotstack.core.errors import RobotstackError
+from robotstack.core.progress import notify
+from robotstack.policies import runs
+from robotstack.policies.base import Policy
+from robotstack.policies.checkpoint import save_checkpoint
+from robotstack.policies.tensors import first_non_finite, read_tensors
+from robotstack.training.config import RunConfig
+
+_MIN_PERIOD = 5.0  # seconds between checkpoints
+_TIME_SHARE = 0.02
+
+
+class RunFolder:
+    """Making one only reads, and refuses a folder that holds anything but this same run."""
+
+    def __init__(self, config: RunConfig, data: Mapping[str, object] | None, processes: int = 1) -> None:
+        assert config.out is not None
+        self.path, self._config = config.out.expanduser(), config
+        settings = {name: value for name, value in to_plain(config).items() if name not in config.FREE}
+        if "batch_size" in settings:
+            settings["batch_size"] *= processes
+        self._identity = {"method": config.method, "settings": settings, "data": data}
+        files.check_output(self.path, runs.RUN_FILE, "run", runs.FORMAT_VERSION, self._identity)
+        steps = runs.checkpoint_steps(self.path)
+        self.last = runs.checkpoint_folder(self.path, steps[-1]) if steps else None
+        """The latest checkpoint's folder."""
+        self.progress = runs.read_description(self.last).progress if self.last else runs.Progress(0, False)
+        if self.progress.step > config.steps:
+            raise RobotstackError(
+                f"{self.path} holds another run, which has gone past {config.steps} steps, to "
+                f"{self.progress.step}. Choose a new output folder, or ask for at least that many."
+            )
+        self._next_save = time.monotonic() + _MIN_PERIOD
+
+    @property
+    def complete(self) -> bool:
+        return self.progress.finished and self.progress.step == self._config.steps
+
+    def training_state(self) -> dict[str, Tensor]:
+        assert self.last is not None
+        return read_tensors(self.last / runs.TRAINING_FILE)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Keep other processes out, and forget what was logged after the last checkpoint."""
+        with files.exclusive_folder(self.path):
+            content = self._identity | {"config": to_plain(self._config)}
+            files.write_json(self.path / runs.RUN_FILE, "run", runs.FORMAT_VERSION, content)
+            log = self.path / runs.METRICS_FILE
+            files.write_jsonl(
+                log, [row for row in files.read_jsonl(log) if row["step"] <= self.progress.step]
+            )
+            if self.last:
+                notify(f"Continuing {self.path} from step {self.progress.step}.")
+            yield
+
+    def require_finite(self, step: int, losses: Mapping[str, float]) -> None:
+        if not all(map(math.isfinite, losses.values())):
+            raise self._diverged(step, "The loss")
+
+    def log(self, step: int, metrics: Mapping[str, Any]) -> None:
+        files.append_jsonl(self.path / runs.METRICS_FILE, {"step": step, **metrics})
+
+    def save_due(self, step: int) -> bool:
+        period = self._config.checkpoint_every
+        return step == self._config.steps or (
+            step % period == 0 if period else time.monotonic() >= self._next_save
+        )
+
+    def save(
+        self, step: int, policy: Policy, training: Mapping[str, Tensor], score: float | None = None
+    ) -> None:
+        """A `score` enters the checkpoint into the choice of the best, where the later one wins a tie."""
+        started = time.monotonic()
+        if first_non_finite(policy.state_dict()):
+            raise self._diverged(step, "A weight")
+        progress = dataclasses.replace(self.progress, step=step, finished=step == self._config.steps)
+        if score is not None and (progress.best_score is None or score >= progress.best_score):
+            progress = dataclasses.replace(progress, best_step=step, best_score=score)
+        folder = runs.checkpoint_folder(self.path, step)
+        save_checkpoint(folder, policy, progress, training, self.last and self.last / runs.ENCODER_FILE)
+        self.last, self.progress = folder, progress
+        for old in set(runs.checkpoint_steps(self.path)) - {step, progress.best_step}:
+            # Hidden first, so that a crash never leaves half a checkpoint under a checkpoint's name.
+            stale = runs.checkpoint_folder(self.path, old)
+            shutil.rmtree(stale.rename(files.partial_path(stale)))
+        now = time.monotonic()
+        self._next_save = now + max(_MIN_PERIOD, (now - started) / _TIME_SHARE)
+
+    def _diverged(self, step: int, what: str) -> RobotstackError:
+        kept = (
+            f"The last good checkpoint, of step {self.progress.step}, is kept"
+            if self.last
+            else "No checkpoint was saved"
+        )
+        return RobotstackError(
+            f"{what} became NaN or infinite by step {step}, so training stopped. {kept}. "
+            "Train into a new folder with a lower --lr."
+        )

@@ -1,0 +1,47 @@
+"""The processes of one training: those that torchrun started, or just this one."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, distributed
+
+from robotstack.policies.acceleration import Accelerator
+
+
+@dataclass(frozen=True)
+class Team:
+    accelerator: Accelerator
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the one process that writes the run."""
+        return self.rank == 0
+
+    def mean(self, values: Tensor) -> Tensor:
+        if self.size > 1:
+            distributed.all_reduce(values)
+        return values / self.size
+
+    def wait(self) -> None:
+        """Return once every process has come this far."""
+        self.mean(torch.zeros(1, device=self.accelerator.device)).item()
+
+
+@contextmanager
+def join_team(device: str, eager: bool) -> Iterator[Team]:
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield Team(Accelerator(device, eager))
+        return
+    if device == "cuda" or (device == "auto" and torch.cuda.is_available()):
+        device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+    accelerator = Accelerator(device, eager)
+    distributed.init_process_group("nccl" if accelerator.on_gpu else "gloo")
+    try:
+        yield Team(accelerator, distributed.get_rank(), distributed.get_world_size())
+    finally:
+        distributed.destroy_process_group()
