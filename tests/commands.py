@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 
 from robotstack.cli.main import main
 
@@ -33,3 +34,17 @@ def refusal(capsys, *arguments):
     errors = [line for line in capsys.readouterr().err.splitlines() if line.startswith("error: ")]
     assert len(errors) == 1
     return errors[0]
+
+
+def kill_when(condition, *arguments):
+    """Start it, and `kill -9` it as soon as the condition holds."""
+    with subprocess.Popen(command_line(*arguments), stderr=subprocess.PIPE, text=True) as process:
+        while not condition():
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.002)
+        process.kill()
+
+
+def contents(folder):
+    """Every file under a folder, to show that a command changed none."""
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}

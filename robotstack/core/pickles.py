@@ -16,8 +16,8 @@ from numpy._core import multiarray, numeric
 from robotstack.core.errors import RobotstackError
 
 _NUMPY_BUILDERS = {
-    "multiarray._reconstruct": multiarray._reconstruct,  # type: ignore[attr-defined]
-    "multiarray.scalar": multiarray.scalar,  # type: ignore[attr-defined]
+    "multiarray._reconstruct": multiarray._reconstruct,
+    "multiarray.scalar": multiarray.scalar,
     "numeric._frombuffer": numeric._frombuffer,  # type: ignore[attr-defined]
 }
 

@@ -25,7 +25,8 @@ Encode = Callable[[np.ndarray], np.ndarray]
 """From uint8 frames, batch x height x width x 3, to their float32 features."""
 
 _VERSION = "v1"
-_DTYPES = {"tokens": np.dtype("<f2"), "pooled": np.dtype("<f4")}  # grids are large, and need less precision
+# Grids are large, and need less precision.
+_DTYPES: dict[Feature, np.dtype] = {"tokens": np.dtype("<f2"), "pooled": np.dtype("<f4")}
 _SPARE_DISK = 2_000_000_000  # bytes left free for checkpoints
 _BATCH = 8
 
@@ -77,9 +78,7 @@ def cached_features(
     )
     gigabytes = values * _DTYPES[feature].itemsize / 1e9
     if gigabytes > limit_gb:
-        notify(
-            f"Features would take {gigabytes:.1f} GB, over --cache-gb {limit_gb:g}. Encoding on the fly instead."
-        )
+        notify(f"Features would take {gigabytes:.1f} GB, over --cache-gb {limit_gb:g}. Encoding on the fly.")
         return None
 
     folder = cache_folder("features") / _VERSION / f"{encoder.fingerprint()[:32]}-{feature}-{arithmetic}"
@@ -100,9 +99,7 @@ def cached_features(
     folder.mkdir(parents=True, exist_ok=True)
     needed = sum(entry.frames * entry.frame_bytes for entry, _ in missing)
     if needed + _SPARE_DISK > shutil.disk_usage(folder).free:
-        notify(
-            f"The disk of {folder} lacks room for {needed / 1e9:.1f} GB of features. Encoding on the fly instead."
-        )
+        notify(f"The disk of {folder} lacks room for {needed / 1e9:.1f} GB of features. Encoding on the fly.")
         return None
     with (
         progress("Encoding frames", sum(entry.frames for entry, _ in missing)) as advance,

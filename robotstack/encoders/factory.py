@@ -99,8 +99,9 @@ def _from_file(config: EncoderConfig, weights: str | Path) -> Encoder:
         TimmEncoder(config), tensors, _prefixes(config.name) if prefix is None else [prefix], path
     )
     if config.name.startswith("timm:") and "." not in config.architecture:
+        mean, std = config.preprocessing.mean, config.preprocessing.std
         notify(
-            f"{config.name} normalises with mean {config.preprocessing.mean} and std {config.preprocessing.std}. "
+            f"{config.name} normalises with mean {mean} and std {std}. "
             f"If {path.name} was trained with others, choose a timm:{config.architecture}.TAG that has them."
         )
     return encoder

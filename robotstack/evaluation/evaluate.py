@@ -80,7 +80,7 @@ def evaluate(
     check_output(folder, results.PLAN_FILE, "evaluation", results.FORMAT_VERSION, identity)
     if others := [key for key in results.read_outcomes(folder) if key not in plan]:
         raise RobotstackError(
-            f"{folder} holds a larger evaluation, with {len(others)} more episodes (in {others[0][0]}, for one). "
+            f"{folder} holds a larger evaluation, with {len(others)} more episodes, some in {others[0][0]}. "
             "Choose a new output folder, or ask for at least those episodes and shifts."
         )
 

@@ -1,4 +1,4 @@
-"""Simulators in worker processes, each with its own OpenGL context and no torch. The parent runs the policy."""
+"""Simulators in worker processes, each with its own OpenGL context. Only the parent loads torch."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence

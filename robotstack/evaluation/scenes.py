@@ -52,7 +52,7 @@ def scene_for(info: PolicyInfo, task: str | None = None, **options: Any) -> Scen
         raise RobotstackError(
             "The policy's data does not name a simulated task. Give one, such as --robot aloha/transfer_cube."
         )
-    own = {
+    own: dict[str, Any] = {
         "image_size": next(iter(info.cameras.values()), None),
         # Other tools render a scene as it was shipped.
         "quality": simulated.quality if simulated else "full",
@@ -72,5 +72,6 @@ class Robots:
     def __getitem__(self, scene: Scene) -> "SimRobot":
         if scene not in self._open and len(self._open) == _ROBOTS_KEPT:
             self._open.pop(next(iter(self._open))).close()
-        self._open[scene] = self._open.pop(scene, None) or make_simulated(scene.task, scene.options)
-        return self._open[scene]
+        robot = self._open.pop(scene) if scene in self._open else make_simulated(scene.task, scene.options)
+        self._open[scene] = robot  # the last used is the last in the dict
+        return robot

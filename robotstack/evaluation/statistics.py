@@ -35,7 +35,8 @@ class Score:
             return f"mean return {self.mean_return:.1f} over {self.episodes} episodes"
         low, high = self.ci95
         strict = "" if self.strict_successes is None else f", {self.strict_successes} strictly"
-        return f"{self.successes}/{self.episodes} = {self.rate:.0%} (95% interval {low:.0%} to {high:.0%}){strict}"
+        interval = f"95% interval {low:.0%} to {high:.0%}"
+        return f"{self.successes}/{self.episodes} = {self.rate:.0%} ({interval}){strict}"
 
 
 def wilson_interval(successes: int, episodes: int) -> Interval:

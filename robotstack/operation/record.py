@@ -141,8 +141,9 @@ def _fill(first: _Attempt, saved: int, episodes: int, max_failures: int, actor: 
                     failed, in_a_row = failed + 1, in_a_row + 1
                 if in_a_row == max_failures:
                     raise RobotstackError(
-                        f"Recording stopped after {max_failures} failed attempts in a row. The {saved} episodes "
-                        f"in {folder} are intact. Try another --operator or --seed, or raise --max-failures."
+                        f"Recording stopped after {max_failures} failed attempts in a row. "
+                        f"The {saved} episodes in {folder} are intact. "
+                        "Try another --operator or --seed, or raise --max-failures."
                     )
                 advance(bool(partial), f"{failed} failed")
     return failed

@@ -57,7 +57,7 @@ class Accelerator:
     def adam(
         self, groups: Iterable[tuple[Iterable[Tensor], float]], weight_decay: float = 0.0
     ) -> torch.optim.AdamW:
-        """A fused AdamW over (parameters, learning rate) pairs. Rates are tensors, so a graph sees changes."""
+        """A fused AdamW over (parameters, rate) pairs. Rates are tensors, so a graph sees changes."""
         return torch.optim.AdamW(
             [{"params": list(group), "lr": torch.tensor(rate, device=self.device)} for group, rate in groups],
             weight_decay=weight_decay,

@@ -73,7 +73,8 @@ class Act(ImitationPolicy):
     def _tokens(self, batch: Batch, latent: Tensor | None) -> tuple[Tensor, Tensor]:
         """The latent's token, the joints' and the images', and the position of each."""
         vector = self.vector(batch)
-        tokens, positions = [], [self.leading_positions]
+        tokens = []
+        positions: list[Tensor] = [self.leading_positions]
         if self.latent_token is not None:
             latent = vector.new_zeros(len(vector), self.config.latent) if latent is None else latent
             tokens.append(self.latent_token(latent)[:, None])

@@ -23,7 +23,7 @@ class Policy(nn.Module, ABC):
 
     - `qpos` and `state`: batch x values. Either may have no values.
     - `frames.N`, uint8 batch x height x width x 3, for the Nth camera; or `features.N`, the encoder's output.
-    - In training, `actions`: batch x chunk x actions; and `padded`: batch x chunk, true past an episode's end.
+    - In training, `actions`: batch x chunk x actions; `padded`: batch x chunk, true past an episode's end.
     """
 
     method: ClassVar[str]

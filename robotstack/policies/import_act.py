@@ -66,7 +66,7 @@ def import_act(
         converted = _convert(original, policy.config) | {"images.positions": state["images.positions"]}
     except (KeyError, IndexError, ValueError, RuntimeError) as error:
         raise RobotstackError(
-            f"{path} is not a whole checkpoint of the original ACT: a tensor is missing or misshapen ({error}). "
+            f"{path} is no checkpoint of the original ACT: a tensor is missing or misshapen ({error}). "
             "Give the policy_best.ckpt that its imitate_episodes.py wrote."
         ) from error
     converted |= {

@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+import warnings
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -39,12 +40,15 @@ def _backend() -> str:
 def _context() -> Any:
     backend = _backend()
     try:
+        with warnings.catch_warnings(action="ignore"):  # GLFW only warns, and then fails obscurely
+            if backend == "glfw" and not import_module("glfw").init():
+                raise OSError("there is no display")
         # Frames go to MuJoCo's own offscreen buffers, so the context's size does not matter.
         context = import_module(f"mujoco.{backend}").GLContext(16, 16)
         context.make_current()
     except Exception as error:  # each loader fails in its own way
         raise _unavailable(error) from error
-    atexit.register(context.free)  # before EGL shuts down, which was registered earlier
+    atexit.register(_context.cache_clear)  # frees it before EGL shuts down, which was registered earlier
     return context
 
 

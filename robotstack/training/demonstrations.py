@@ -100,6 +100,6 @@ def _state_size(dataset: Dataset) -> int:
     sizes = {None if (state := episode.state) is None else state.shape[1] for episode in dataset}
     if len(sizes) > 1 or not (size := sizes.pop()):
         raise RobotstackError(
-            f"{dataset.path} lacks privileged state, which only simulated recordings have. Choose a vision encoder."
+            f"{dataset.path} lacks the privileged state of a simulated recording. Choose a vision encoder."
         )
     return size

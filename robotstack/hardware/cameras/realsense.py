@@ -53,7 +53,7 @@ class RealSense:
         except RuntimeError as error:
             raise RobotstackError(
                 f"It cannot give colour {width} wide and {height} high at {config.fps} fps ({error}). "
-                "Choose a size and a rate that it has, use a USB 3 port, and close other programs that use it."
+                "Choose a size and a rate that it has, use a USB 3 port, and close programs that use it."
             ) from error
 
     def read(self) -> Frame | None:

@@ -35,7 +35,7 @@ class Webcam:
         self._capture = cv2.VideoCapture(device)
         if not self._capture.isOpened():
             raise RobotstackError(
-                f"{device} does not open as a camera. Close other programs that use it, and join the group video."
+                f"{device} does not open as a camera. Close programs that use it, and join the group video."
             )
         self._capture.set(cv2.CAP_PROP_FRAME_WIDTH, config.size[1])
         self._capture.set(cv2.CAP_PROP_FRAME_HEIGHT, config.size[0])

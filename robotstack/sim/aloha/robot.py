@@ -96,11 +96,19 @@ class AlohaRobot(SimRobot):
 
     def _reset(self, seed: int) -> None:
         mujoco.mj_resetData(self.model, self.data)
+        self._warm_solver()
         start = np.tile([*START_ANGLES, START_FINGER, -START_FINGER], 2)
         self.data.qpos[:ARM_POSITIONS] = self.data.ctrl[:] = start
         # gym-aloha's generator and order of draws, so that a seed is the same scene there.
         self._place_objects(np.random.RandomState(seed))
+        self._warm_solver()
+        self._warm_solver()
+
+    def _warm_solver(self) -> None:
+        """With the motors off, and as often as gym-aloha: contacts amplify a difference in the last bit."""
+        self.model.opt.disableflags ^= mujoco.mjtDisableBit.mjDSBL_ACTUATION
         mujoco.mj_forward(self.model, self.data)
+        self.model.opt.disableflags ^= mujoco.mjtDisableBit.mjDSBL_ACTUATION
 
     def _step(self, action: np.ndarray) -> Step:
         self.data.ctrl[:] = to_model(action)

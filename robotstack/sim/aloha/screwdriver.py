@@ -30,7 +30,7 @@ class Screwdriver(AlohaRobot):
         pose[3:] = np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)
 
     def _score(self, touching: Touching) -> tuple[float, bool, bool]:
-        """The reward is 1 for a touch, 2 for the pick-up, 3 once both grippers hold it, 4 for the handover."""
+        """A reward of 1 for a touch, 2 for the pick-up, 3 once both grippers hold it, 4 for the handover."""
         height = self.data.joint(SCREWDRIVER).qpos[2] - HANDLE_RADIUS
         lifted = bool(height > LIFT) and not touching(SCREWDRIVER, "table")
         left, right = (

@@ -70,7 +70,7 @@ class KitchenRobot(SimRobot):
         return self.data.qpos[: len(self.spec.joint_names)].copy()
 
     def _state(self) -> np.ndarray:
-        """The papers' 72 numbers: arm 9, objects 15, goal 15, hand 3, and 10 handles as seen from the hand."""
+        """The papers' 72 numbers: arm 9, objects 15, goal 15, hand 3, and 10 handles, from the hand."""
         hand = self.data.site("end_effector").xpos
         offsets = [self.data.site(site).xpos - hand for site in _STATE_SITES]
         parts = [self.data.qpos[ARM], object_joints(self.data), self._goal.targets(), hand, *offsets]

@@ -35,7 +35,7 @@ class RobosuiteRobot(SimRobot):
         )
         model, data = self._environment.sim.model._model, self._environment.sim.data._data
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_SENSOR  # nothing reads the wrists' sensors
-        actions = (*_POSE_ACTIONS, "gripper")
+        actions: tuple[str, ...] = (*_POSE_ACTIONS, "gripper")
         if scene.arms == 2:
             actions = tuple(f"{holder}_{name}" for holder in ("peg", "hole") for name in _POSE_ACTIONS)
         cameras = [model.camera(index).name for index in range(model.ncam)]
@@ -84,7 +84,7 @@ class RobosuiteRobot(SimRobot):
         return np.empty(0)
 
     def _state(self) -> np.ndarray:
-        """For each arm its joints, their velocities, its grip and hand; then the objects, from the first hand."""
+        """Each arm's joints, their velocities, its grip and hand; then the objects, from the first hand."""
         parts: list[np.ndarray] = []
         for arm in self.arms:
             parts += [*arm.joint_state(), np.array([arm.grip]), arm.hand.xpos, arm.hand.xmat]

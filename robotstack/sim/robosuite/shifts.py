@@ -1,1 +1,4 @@
-LIFT = DOOR = PEG = CAN = SQUARE = {}
+from robotstack.sim.shifts import Shift
+
+LIFT: dict[str, Shift] = {}
+DOOR = PEG = CAN = SQUARE = LIFT

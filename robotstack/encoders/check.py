@@ -1,0 +1,73 @@
+"""Loads a named encoder's real weights, and compares its features with those of its publisher's library."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import timm
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.encoders.catalogue import Row, catalogue
+from robotstack.encoders.factory import make_encoder
+from robotstack.encoders.untrained import random_pictures
+
+MIN_COSINE = 0.999
+_SIDE = 224
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    reference: str | None = None
+    """The library that computed the features too. None where only the authors' own code could."""
+    cosine: float | None = None
+    """The lowest, over the test pictures."""
+
+    def __str__(self) -> str:
+        loaded = f"{self.name}: the file fills every tensor of the network, and the features are finite."
+        if self.reference is None:
+            return f"{loaded} No installed library runs this file, so they were not compared."
+        return f"{loaded} Their cosine to those of {self.reference} is at least {self.cosine:.5f}."
+
+
+@torch.no_grad()
+def check_encoder(name: str, weights: str | Path | None = None) -> Check:
+    """Raises if the file does not load, or if the features are not the reference's."""
+    rows = {key: row for key, row in catalogue().items() if row.source}
+    if name not in rows:
+        raise unknown_name("pretrained encoder", name, rows)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        pictures = random_pictures(4, (_SIDE, _SIDE))
+    features = make_encoder(name, weights=weights).pooled(pictures)
+    if not features.isfinite().all() or (features == features[0]).all():
+        raise RobotstackError(f"{name} gives the same features for all pictures, or NaN. Check its weights.")
+    if weights is not None or (reference := _reference(rows[name], pictures)) is None:
+        return Check(name)
+    library, expected = reference
+    cosine = float(functional.cosine_similarity(features, expected).min())
+    if not cosine >= MIN_COSINE:
+        raise RobotstackError(
+            f"{name}'s features have a cosine of {cosine:.4f} to those of {library}, under {MIN_COSINE}. "
+            "Its row in the catalogue is wrong: choose another encoder, and report this."
+        )
+    return Check(name, library, cosine)
+
+
+def _reference(row: Row, pictures: Tensor) -> tuple[str, Tensor] | None:
+    repo = (row.source and row.source.repo) or ""
+    if repo.startswith("facebook/dinov2"):
+        return "transformers", make_encoder(f"hf:{repo}").pooled(pictures)
+    if not repo.startswith("timm/"):
+        return None
+    model = timm.create_model(
+        f"{row.architecture}.{repo.rpartition('.')[2]}",
+        pretrained=True,
+        num_classes=None if row.projection else 0,
+        global_pool=row.pool,
+        dynamic_img_size=True if row.heads else None,
+    ).eval()
+    mean, std = (torch.tensor(model.pretrained_cfg[key]) for key in ("mean", "std"))
+    return "timm", model(((pictures / 255 - mean) / std).permute(0, 3, 1, 2))

@@ -1,0 +1,136 @@
+import base64
+import html.parser
+import io
+import json
+import shutil
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+from robotstack.core.chunks import Execution
+from robotstack.evaluation.evaluate import evaluate
+from robotstack.operation.record import record
+from tests.commands import call, contents, refusal
+from tests.data import aloha_files
+from tests.training.runs import train_act
+
+ODD_NAME = "run <script>$x_{&'"
+MODEL = {"width": 32, "heads": 2, "feed_forward": 32, "encoder_layers": 1, "chunk": 100}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cube")
+    record("aloha/transfer_cube", folder / "data", 3, image_size=(48, 64), frame_every=50)
+    return train_act(folder / "data", folder / ODD_NAME, model=MODEL)
+
+
+@pytest.fixture(scope="module")
+def evaluation(run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("evaluation")
+    flags = ["--shifts", "all", "--episodes", 2, "--shift-episodes", 1, "--videos", 2, "--workers", 2]
+    assert call("eval", run, *flags, "--out", folder) == 0
+    return folder
+
+
+def rows(folder):
+    return [json.loads(line) for line in (folder / "episodes.jsonl").read_text().splitlines()]
+
+
+def test_the_summary_counts_the_episodes_of_all_eleven_conditions(evaluation):
+    summary = json.loads((evaluation / "summary.json").read_text())
+    assert len(summary["conditions"]) == 11 and summary["warnings"] == [] and summary["quality"] == "fast"
+    for name, result in summary["conditions"].items():
+        own = [row for row in rows(evaluation) if row["condition"] == name]
+        assert [row["seed"] for row in own] == [2_000_000_000, 2_000_000_001][: 2 if name == "none" else 1]
+        assert result["episodes"] == len(own) and result["successes"] == sum(row["success"] for row in own)
+        assert result["ci95"][0] <= result["rate"] == result["successes"] / len(own) <= result["ci95"][1]
+
+
+def test_the_report_is_one_file_and_keeps_text_as_text(evaluation):
+    tags, text = [], []
+
+    class Page(html.parser.HTMLParser):
+        def handle_starttag(self, tag, attributes):
+            tags.append((tag, dict(attributes)))
+
+        def handle_data(self, data):
+            text.append(data)
+
+    Page().feed((evaluation / "report.html").read_text())
+    assert not {"script", "link"} & {tag for tag, _ in tags} and ODD_NAME in "".join(text)
+    assert "change only the shading" in "".join(text) and "Generated objects" in "".join(text)
+    media = {
+        kind: [base64.b64decode(found["src"].split(";base64,")[1]) for tag, found in tags if tag == kind]
+        for kind in ("img", "video")
+    }
+    assert len({Image.open(io.BytesIO(image)).tobytes() for image in media["img"]}) == 11 + 1  # and the loss
+    assert len(media["video"]) == 2
+    with av.open(io.BytesIO(media["video"][0])) as video:
+        frames = [frame.to_ndarray(format="rgb24") for frame in video.decode()]
+        assert video.duration / 1e6 == pytest.approx(8, abs=0.2)
+    assert np.abs(frames[0] - frames[-1].astype(int)).max() > 30
+
+
+def test_results_do_not_depend_on_the_workers_or_on_an_interruption(tmp_path):
+    settings = {
+        "robot": "metaworld/door-open",
+        "image_size": (32, 32),
+        "shifts": ["none", "darker"],
+        "videos": 0,
+    }
+    summary = evaluate("expert", tmp_path / "two", episodes=3, workers=2, **settings)
+    assert len({row["total_reward"] for row in rows(tmp_path / "two")}) == 3 and summary.policy is None
+    evaluate("expert", tmp_path / "one", episodes=2, workers=1, **settings)
+    log = tmp_path / "one/episodes.jsonl"
+    log.write_text(log.read_text()[:-20])
+    assert evaluate("expert", tmp_path / "one", episodes=3, workers=1, **settings) == summary
+    assert rows(tmp_path / "one") == rows(tmp_path / "two")
+
+
+def test_passes_over_the_seeds_of_the_demonstrations_and_records_the_execution(run, tmp_path):
+    summary = evaluate(run, tmp_path, episodes=1, seed=1, videos=0, execution=Execution(50, 0.01, 3))
+    assert [row["seed"] for row in rows(tmp_path)] == [3] and summary.execution.latency == 3
+
+
+def test_warns_when_the_simulator_no_longer_renders_the_reference_frame(run, tmp_path, capsys):
+    copy = shutil.copytree(run, tmp_path / "run")
+    (path,) = copy.glob("checkpoints/*/reference_0.png")
+    Image.open(path).point(lambda value: value * 0.7).save(path)
+    evaluate(copy, tmp_path / "eval", episodes=1, videos=0, quality="full")
+    for place in (capsys.readouterr().err, (tmp_path / "eval/report.html").read_text()):
+        assert "no longer renders" in place and "trained with the render quality fast" in place
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        (["--shifts", "darkr"], "Did you mean 'darker'"),
+        (["--robot", "metaworld/hammer"], "needs the camera top"),
+        (["--image-size", 64, 64], "does not fit"),
+        (["--horizon", 101], "100 steps at a time"),
+        (["--checkpoint", "best"], "no best checkpoint"),
+        (["--episodes", 0], "episodes is 0"),
+        (["--robot", "rig.toml"], "robotstack trial"),
+    ],
+)
+def test_a_wrong_setting_creates_nothing(run, tmp_path, capsys, flags, named):
+    assert named in refusal(capsys, "eval", run, "--out", tmp_path / "eval", *flags)
+    assert contents(tmp_path) == {}
+
+
+def test_keeps_another_evaluation(run, evaluation, capsys):
+    before = contents(evaluation)
+    assert "another evaluation" in refusal(capsys, "eval", run, "--out", evaluation, "--latency", 1)
+    assert "larger evaluation" in refusal(capsys, "eval", run, "--out", evaluation, "--episodes", 2)
+    assert "other files" in refusal(capsys, "eval", run, "--out", run)
+    assert contents(evaluation) == before
+
+
+def test_a_policy_from_the_original_simulators_files_needs_only_the_task(tmp_path, capsys):
+    run = train_act(aloha_files.write_folder(tmp_path / "data", "act_sim"), tmp_path / "run", model=MODEL)
+    assert "--robot" in refusal(capsys, "eval", run, "--out", tmp_path / "eval")
+    summary = evaluate(run, tmp_path / "eval", robot="aloha/transfer_cube", episodes=1, videos=0)
+    assert summary.quality == "full" and summary.conditions["none"].episodes == 1

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+import robotstack as rs
+from robotstack.core.loop import judge
+from robotstack.core.process import Child
+from tests.commands import run
+from tests.shared_files import shared
+from tests.sim import peers
+from tests.sim.traces import frame
+
+
+@pytest.mark.parametrize("task", ["transfer_cube", "insertion"])
+def test_joints_and_rewards_follow_gym_aloha(task):
+    with rs.make_robot(f"aloha/{task}") as robot:
+        ours = list(rs.run_episode(robot, robot.expert(), seed=5))
+    with Child(
+        "gym-aloha", peers.gym_aloha, task, 5, [t.action for t in ours], env={"MUJOCO_GL": "egl"}
+    ) as peer:
+        positions, rewards = peer.receive()
+    np.testing.assert_allclose(
+        [ours[0].observation.qpos, *(t.next_observation.qpos for t in ours)], positions, atol=1e-4
+    )
+    assert [t.step.reward for t in ours] == rewards and max(rewards) == 4
+
+
+@pytest.mark.parametrize("task", ["transfer_cube", "insertion", "screwdriver"])
+def test_the_expert_succeeds_strictly(task):
+    with rs.make_robot(f"aloha/{task}") as robot:
+        for seed in range(3):
+            outcome = judge(robot.spec, [t.step for t in rs.run_episode(robot, robot.expert(), seed=seed)])
+            assert outcome.success and outcome.strict_success
+
+
+def test_a_handover_that_is_never_released_passes_only_the_published_rule():
+    with rs.make_robot("aloha/transfer_cube") as robot:
+        steps = [t.step for t in rs.run_episode(robot, robot.expert(), seed=0, steps=310)]
+        outcome = judge(robot.spec, steps)
+    assert outcome.success and not outcome.strict_success
+
+
+def test_the_image_is_upright_and_the_cube_is_red():
+    with rs.make_robot("aloha/transfer_cube", image_size=(120, 160)) as robot:
+        robot.reset(0)
+        robot.data.joint("red_box_joint").qpos[:2] = 0.2, 0.3  # to the right, at the near edge
+        red, green, blue = frame(robot, "top").astype(int).transpose(2, 0, 1)
+    row, column = np.argwhere((red > 2 * green + 50) & (red > 2 * blue + 50)).mean(0)
+    assert row > 70 and column > 90
+
+
+def test_real_ycb_meshes_stand_where_the_generated_objects_do():
+    def changed(**options):
+        with rs.make_robot("aloha/transfer_cube", image_size=(120, 160), **options) as robot:
+            robot.reset(0)
+            return frame(robot)
+
+    plain = changed()
+    generated, real = (
+        changed(shifts="distractor_hard", distractors=kind) for kind in ("generated", shared("data/ycb"))
+    )
+    one, other = ((image != plain).any(2) for image in (generated, real))
+    assert not np.array_equal(generated, real) and (one & other).sum() > 0.6 * (one | other).sum()
+
+
+def test_osmesa_is_used_when_the_user_asks_for_it(tmp_path):
+    flags = ["--robot", "aloha/insertion", "--episodes", 1, "--image-size", 48, 64, "--frame-every", 400]
+    run(
+        "record",
+        *flags,
+        "--out",
+        tmp_path,
+        env={"MUJOCO_GL": "osmesa", "PYOPENGL_PLATFORM": "", "__EGL_VENDOR_LIBRARY_DIRS": "/absent"},
+    )
+    assert rs.open_dataset(tmp_path)[0].image("top", 0).std() > 10

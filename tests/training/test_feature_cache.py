@@ -1,0 +1,62 @@
+import h5py
+import numpy as np
+import pytest
+import torch
+
+import robotstack as rs
+from robotstack.encoders.cache import cached_features
+from robotstack.encoders.factory import make_encoder
+from tests.data import aloha_files
+from tests.policies.tiny import RESNET
+from tests.training.runs import metrics, train_act
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("ROBOTSTACK_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def encode_folder(folder, feature="tokens", seed=0, protocol=None, limit_gb=1):
+    """How many frames had to be encoded, once every cached feature is shown to be right."""
+    torch.manual_seed(seed)
+    encoder, dataset, counted = make_encoder(RESNET, protocol=protocol), rs.open_dataset(folder), []
+
+    def encode(frames):
+        counted.extend(frames)
+        return getattr(encoder, feature)(torch.from_numpy(frames)).numpy()
+
+    cached = cached_features(encoder, feature, dataset, ["top"], encode, "cpu32", limit_gb)
+    count = len(counted)
+    for episode, (entry,) in zip(dataset, cached, strict=True) if cached else ():
+        direct = encode(episode.image("top", 9)[None])[0]
+        np.testing.assert_allclose(entry.read(9), direct, rtol=1e-3, atol=1e-3)
+    return count
+
+
+def test_a_frame_is_encoded_again_only_if_its_features_would_differ(tmp_path):
+    folder = aloha_files.write_folder(tmp_path / "data", "act_sim", 2)
+    assert encode_folder(folder) == 24
+    assert encode_folder(folder.rename(tmp_path / "moved")) == 0
+    folder = tmp_path / "moved"
+    assert [
+        encode_folder(folder, **change) for change in ({"seed": 1}, {"protocol": "hu"}, {"feature": "pooled"})
+    ] == [24] * 3
+    with h5py.File(folder / "episode_1.hdf5", "r+") as file:
+        file["observations/images/top"][9] = 255
+    assert encode_folder(folder) == 12
+
+
+def test_a_truncated_entry_is_made_again(tmp_path, cache):
+    folder = aloha_files.write_folder(tmp_path / "data", "act_sim", 1)
+    encode_folder(folder)
+    (entry,) = (path for path in cache.rglob("*") if path.is_file())
+    entry.write_bytes(entry.read_bytes()[:100])
+    assert encode_folder(folder) == 12
+
+
+def test_past_the_limit_it_says_so_and_learns_the_same(data, tmp_path, cache, capsys):
+    direct = train_act(data, tmp_path / "direct", cache_gb=1e-9)
+    assert "on the fly" in capsys.readouterr().err and not (cache / "features").exists()
+    cached = train_act(data, tmp_path / "cached")
+    assert metrics(cached)[-1]["loss"] == pytest.approx(metrics(direct)[-1]["loss"], rel=1e-3)

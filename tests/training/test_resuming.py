@@ -1,0 +1,92 @@
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import robotstack as rs
+from robotstack.policies.act import Act
+from tests.commands import call, contents, kill_when, run
+from tests.policies.tiny import ACT_FLAGS
+from tests.training.runs import checkpoint_steps, metrics, train_act, weights
+
+
+def test_kill_9_at_any_point_ends_with_the_weights_of_an_unbroken_run(data, tmp_path):
+    def arguments(out):
+        noisy = ("--finetune", "--model.dropout", 0.1, "--shift-pixels", 2, "--model.chunk", 5)
+        return [
+            "train",
+            "act",
+            "--data",
+            data,
+            "--out",
+            out,
+            "--steps",
+            60,
+            "--checkpoint-every",
+            7,
+            *ACT_FLAGS,
+            *noisy,
+        ]
+
+    broken = tmp_path / "broken"
+    kill_when(lambda: (broken / "run.json").exists(), *arguments(broken))
+    kill_when(lambda: checkpoint_steps(broken) and any(broken.glob("checkpoints/.*")), *arguments(broken))
+    assert not rs.load_policy(broken, device="cpu").training and checkpoint_steps(broken)[-1] < 60
+    assert "Continuing" in run(*arguments(broken)).stderr
+    run(*arguments(tmp_path / "whole"))
+    torch.testing.assert_close(weights(broken), weights(tmp_path / "whole"), rtol=0, atol=0)
+    assert [row["loss"] for row in metrics(broken)] == [row["loss"] for row in metrics(tmp_path / "whole")]
+    assert os.listdir(broken / "checkpoints") == ["step_60"]  # noqa: PTH208
+
+
+def test_a_finished_run_is_left_alone_and_can_be_extended(data, tmp_path):
+    extended = train_act(data, tmp_path / "extended", schedule="constant")
+    before = contents(extended)
+    assert contents(train_act(data, extended, schedule="constant")) == before
+    train_act(data, extended, schedule="constant", steps=8)
+    whole = train_act(data, tmp_path / "whole", schedule="constant", steps=8)
+    torch.testing.assert_close(weights(extended), weights(whole), rtol=0, atol=0)
+
+
+def test_a_non_finite_loss_stops_training_and_keeps_the_last_good_checkpoint(data, tmp_path, monkeypatch):
+    losses, factors = Act.losses, iter([1, 1, 1, 1, 1, torch.nan, 1, 1])
+    monkeypatch.setattr(
+        Act, "losses", lambda self, batch: {"loss": losses(self, batch)["loss"] * next(factors)}
+    )
+    with pytest.raises(rs.RobotstackError, match=r"NaN.*step 4, is kept.*--lr"):
+        train_act(data, tmp_path, steps=8, checkpoint_every=2)
+    assert checkpoint_steps(tmp_path) == [4]
+    assert all(tensor.isfinite().all() for tensor in weights(tmp_path).values())
+
+
+def test_a_gpu_out_of_memory_names_the_settings_that_help(data, tmp_path, monkeypatch):
+    def exhausted(self, batch):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(Act, "losses", exhausted)
+    with pytest.raises(rs.RobotstackError, match=r"out of memory.*--batch-size"):
+        train_act(data, tmp_path)
+
+
+def test_two_torchrun_processes_match_one_at_twice_the_batch(data, tmp_path):
+    arguments = ["train", "act", "--data", data, "--steps", 6, "--log-every", 1, "--finetune", *ACT_FLAGS]
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    subprocess.run(
+        [*launcher, "-m", "robotstack", *map(str, arguments), "--out", tmp_path / "two"], check=True
+    )
+    assert call(*arguments, "--batch-size", 8, "--out", tmp_path / "one") == 0
+    losses = [[row["loss"] for row in metrics(tmp_path / name)] for name in ("one", "two")]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4) and len(losses[0]) == 6
+    one, two = (
+        torch.cat([t.flatten() for t in weights(tmp_path / name).values()]) for name in ("one", "two")
+    )
+    assert (one - two).abs().mean() < 1e-6  # an update moves a weight by up to 1e-3
