@@ -11,6 +11,8 @@ COMMANDS = {
     "record": "Record demonstrations, or fill a folder up to a number of them",
     "train act": "Train ACT on demonstrations",
     "train bc": "Train an MLP by behaviour cloning",
+    "train drqv2": "Train DrQ-v2 on a simulated task's reward",
+    "train rot": "Train ROT from one demonstration, in simulation",
     "eval": "Evaluate a run in simulation, under visual shifts",
     "import-act": "Turn a checkpoint of the original ACT code into a run",
     "data check": "Audit a folder of episodes",

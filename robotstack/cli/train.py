@@ -17,8 +17,8 @@ def main(arguments: list[str], name: str) -> None:
         name, add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS
     )
     hints.add_argument("--data", nargs="*")
-    hints.add_argument("--protocol")
-    hints.add_argument("--encoder")
+    for flag in ("--protocol", "--encoder", "--robot"):
+        hints.add_argument(flag)
     base = base_config(method, choice.preset, choice.config, vars(hints.parse_known_args(flags)[0]))
     description = (
         f"{type(base).__doc__}\n\n"

@@ -11,7 +11,7 @@ from robotstack.core.config import from_plain, read_toml
 from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.encoders.config import IMAGENET_MEAN, IMAGENET_STD, Colour, Interpolation
 
-SCRATCH = "scratch"
+SCRATCH, CONVNET = "scratch", "convnet"
 FAMILIES = {"timm": "timm:NAME", "hf": "hf:REPO", SCRATCH: "scratch:TIMM_NAME"}
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import notify
+from robotstack.encoders import convnet
 from robotstack.encoders.base import Encoder
-from robotstack.encoders.catalogue import SCRATCH, Source, catalogue, check_encoder_name
+from robotstack.encoders.catalogue import CONVNET, SCRATCH, Source, catalogue, check_encoder_name
 from robotstack.encoders.config import EncoderConfig, Preprocessing
 from robotstack.encoders.download import fetch
 from robotstack.encoders.layouts import find_backbone, load_strictly, split_prefix
@@ -32,20 +33,22 @@ def make_encoder(name: str, *, weights: str | Path | None = None, protocol: str 
 
         return load_hf_encoder(name, weights, protocol)
     config = named_config(name, protocol)
-    if name.partition(":")[0] != SCRATCH:
+    if name.partition(":")[0] not in (SCRATCH, CONVNET):
         return _downloaded(config) if weights is None else _from_file(config, weights)
     if weights is not None:
         raise RobotstackError(
             f"The encoder {name} is untrained, and takes no weights. "
-            f"To load {weights}, choose the encoder timm:{config.architecture}."
+            f"To load {weights}, name its architecture as timm:NAME."
         )
-    encoder = TimmEncoder(config)
+    encoder = build_encoder(config)
     settle_batch_norm(encoder)
     return encoder
 
 
 def build_encoder(config: EncoderConfig) -> Encoder:
     """The same network with arbitrary weights, for a checkpoint to fill. Reads no network and no cache."""
+    if config.architecture == CONVNET:
+        return convnet.ConvNet(config)
     if config.transformers_config is None:
         return TimmEncoder(config)
     from robotstack.encoders.hf_models import build_hf_encoder
@@ -59,10 +62,11 @@ def named_config(name: str, protocol: str | None = None) -> EncoderConfig:
     if name.startswith("hf:"):
         raise RobotstackError(f"The config of {name} is in its repository. Use make_encoder(name).config.")
     if row := catalogue().get(name):
+        size = (convnet.SIDE, convnet.SIDE) if name == CONVNET else None
         config = EncoderConfig(
             name,
             row.architecture,
-            Preprocessing(row.mean, row.std, interpolation=row.interpolation),
+            Preprocessing(row.mean, row.std, size, interpolation=row.interpolation),
             heads=row.heads,
             pool=row.pool,
             projection=row.size if row.projection else 0,

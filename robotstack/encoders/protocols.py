@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from robotstack.encoders.config import EncoderConfig
 
-_SEEN = 224  # pixels a side, in both papers
+SEEN_SIDE = 224  # pixels a side, in both papers
 _BURNS_RENDERED = 256
 
 
@@ -12,10 +12,10 @@ def under_protocol(config: EncoderConfig, protocol: str | None, crop: bool) -> E
     """Hu shows every encoder the whole frame. Burns shows some only the centre: those with `crop`."""
     if protocol not in ("hu", "burns"):
         return config
-    size = config.preprocessing.size or (_SEEN, _SEEN)  # a network that takes one size keeps it
+    size = config.preprocessing.size or (SEEN_SIDE, SEEN_SIDE)  # a network that takes one size keeps it
     if protocol == "hu":
         preprocessing = replace(config.preprocessing, size=size, interpolation="bilinear")
     else:
-        crop_from = max(size) * _BURNS_RENDERED // _SEEN if crop else None
+        crop_from = max(size) * _BURNS_RENDERED // SEEN_SIDE if crop else None
         preprocessing = replace(config.preprocessing, size=size, crop_from=crop_from)
     return replace(config, preprocessing=preprocessing)

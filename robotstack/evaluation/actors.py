@@ -66,7 +66,7 @@ class Actor:
         if self.policy is None:
             yield from pool.run(jobs)
             return
-        with _sharing_cores():
+        with sharing_cores():
             yield from pool.run(jobs, self._predict, batched=self.policy.accelerator.on_gpu)
 
     def _predict(self, observations: Sequence[Observation]) -> list[np.ndarray]:
@@ -92,7 +92,7 @@ def load_actor(
 
 
 @contextmanager
-def _sharing_cores() -> Iterator[None]:
+def sharing_cores() -> Iterator[None]:
     """Leave the simulators half the cores, however many workers there are: rounding depends on threads."""
     import torch
 

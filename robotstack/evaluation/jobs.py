@@ -54,6 +54,16 @@ class Describe:
 
 
 @dataclass(frozen=True)
+class StateSize:
+    scene: Scene
+
+    def __call__(self, robots: Robots, ask: Ask) -> int:
+        robot = robots[self.scene]
+        robot.reset(0)
+        return np.size(robot.observe().state)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
 class Look:
     """What these cameras show at the start of an episode."""
 

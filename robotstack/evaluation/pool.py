@@ -45,12 +45,18 @@ class Pool:
         self._workers: list[Child] = []
 
     def run(
-        self, jobs: Iterable[Job[Result]], answer: Answer | None = None, *, batched: bool = False
+        self,
+        jobs: Iterable[Job[Result]],
+        answer: Answer | None = None,
+        *,
+        batched: bool = False,
+        meanwhile: Callable[[], None] = lambda: None,
     ) -> Iterator[Result]:
         """Yield the jobs' results in the jobs' order. `jobs` is read only as workers become free.
 
         When `batched`, each round waits for every busy worker and answers them together, so that a
         batch's make-up never depends on timing. Otherwise each question is answered alone, as it comes.
+        `meanwhile` runs after each answer, while the workers are busy with it.
         """
         waiting = enumerate(jobs)
         busy: dict[Child, int] = {}
@@ -69,6 +75,7 @@ class Pool:
                     assert answer, "a job asked a question, and nobody is here to answer"
                     for worker, reply in zip(questions, answer(list(questions.values())), strict=True):
                         worker.send(reply)
+                    meanwhile()
                 while due in finished:
                     yield finished.pop(due)
                     due += 1

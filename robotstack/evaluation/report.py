@@ -12,8 +12,16 @@ from robotstack.policies.runs import METRICS_FILE
 # Each panel's title, whether its scale is logarithmic, and the label of each metric that it shows.
 _PANELS = (
     ("Loss", True, {"loss": "training loss", "l1": "training L1", "validation_l1": "held-out L1"}),
-    ("Success in rollouts during training", False, {"selection_rate": "success rate"}),
-    ("Return in rollouts during training", False, {"selection_return": "mean return"}),
+    (
+        "Success in rollouts during training",
+        False,
+        {"selection_rate": "success rate", "exploring_rate": "with noise"},
+    ),
+    (
+        "Return in rollouts during training",
+        False,
+        {"selection_return": "mean return", "exploring_return": "with noise"},
+    ),
 )
 
 

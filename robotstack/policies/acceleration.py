@@ -142,6 +142,35 @@ class _Graph:
         return outputs
 
 
+class LossMeter:
+    """Sums losses on their device, so that the host need not wait for an update."""
+
+    def __init__(self) -> None:
+        self._totals: Batch = {}
+        self._updates = 0
+
+    def add(self, losses: Batch) -> None:
+        """Call inside the update."""
+        for name, value in losses.items():
+            if name not in self._totals:
+                self._totals[name] = torch.zeros((), device=value.device)
+            self._totals[name] += value.detach()
+
+    def count(self) -> None:
+        """Call after the update, since a graph replays no Python."""
+        self._updates += 1
+
+    def take(self, combine: Callable[[Tensor], Tensor] = lambda means: means) -> dict[str, float]:
+        """The means since the last call, if there was an update."""
+        if not self._updates:
+            return {}
+        means = combine(torch.stack(list(self._totals.values())) / self._updates)
+        for total in self._totals.values():
+            total.zero_()
+        self._updates = 0
+        return dict(zip(self._totals, means.tolist(), strict=True))
+
+
 @contextmanager
 def memory_advice(advice: str) -> Iterator[None]:
     """Turn a GPU's lack of memory into a message that names the settings that lower the need."""

@@ -119,8 +119,8 @@ class Policy(nn.Module, ABC):
         with self.accelerator.autocast():
             return {"actions": self(batch).float() * self.action_std + self.action_mean}
 
-    @torch.no_grad()
-    def _predict(self, observations: Sequence[Observation]) -> np.ndarray:
+    def collate(self, observations: Sequence[Observation]) -> Batch:
+        """Checked, and on the host."""
         rows = [self._inputs(observation) for observation in observations]
         batch = {}
         for name, first in rows[0].items():
@@ -129,6 +129,11 @@ class Policy(nn.Module, ABC):
                 len(rows), *first.shape, dtype=dtype, pin_memory=self.accelerator.on_gpu
             )
             np.stack([row[name] for row in rows], out=batch[name].numpy())
+        return batch
+
+    @torch.no_grad()
+    def _predict(self, observations: Sequence[Observation]) -> np.ndarray:
+        batch = self.collate(observations)
         if self.training:
             self.eval()
         with memory_advice("Free the GPU of other work, or use --device cpu."):

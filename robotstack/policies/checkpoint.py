@@ -35,6 +35,8 @@ from robotstack.policies.tensors import read_tensors, require_same_layout, write
 METHODS = {
     "act": "robotstack.policies.act:Act",
     "bc": "robotstack.policies.bc:Bc",
+    "drqv2": "robotstack.policies.agent:Agent",
+    "rot": "robotstack.policies.agent:RotAgent",
 }
 """The class of each kind of policy. A checkpoint can only name a key of this table, never code."""
 

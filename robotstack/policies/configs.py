@@ -74,3 +74,16 @@ class BcConfig:
         require_between(0, MAX_LAYERS, **{"the number of hidden layers": len(self.hidden)})
         for width in self.hidden:
             require_between(1, MAX_WIDTH, hidden=width)
+
+
+@dataclass(frozen=True)
+class AgentConfig:
+    """The actor of DrQ-v2 and ROT, and their critic."""
+
+    trunk: int = 50
+    """The width to which each network first projects the features."""
+    hidden: int = 1024
+    """The width of the two hidden layers that follow."""
+
+    def __post_init__(self) -> None:
+        require_between(1, MAX_WIDTH, trunk=self.trunk, hidden=self.hidden)

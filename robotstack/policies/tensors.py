@@ -24,7 +24,9 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         raise RobotstackError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
 
 
-def require_same_layout(found: Mapping[str, Tensor], wanted: Mapping[str, Tensor], source: Path) -> None:
+def require_same_layout(
+    found: Mapping[str, Tensor], wanted: Mapping[str, Tensor], source: Path | str
+) -> None:
     """Refuse weights that lack a tensor, have a spare or misshapen one, or are not finite."""
     problem = None
     if missing := [name for name in wanted if name not in found]:

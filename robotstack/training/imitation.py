@@ -11,18 +11,16 @@ import torch
 from robotstack.core.progress import notify, progress
 from robotstack.data.dataset import Dataset
 from robotstack.encoders.cache import CachedFeatures, cached_features
-from robotstack.encoders.factory import make_encoder
 from robotstack.evaluation.pool import Pool, core_count
 from robotstack.policies.acceleration import memory_advice
 from robotstack.policies.base import ImitationPolicy
-from robotstack.policies.checkpoint import load_policy, policy_class
-from robotstack.policies.info import PolicyInfo
 from robotstack.training import demonstrations
 from robotstack.training.config import STATE, ActTraining, BcTraining
 from robotstack.training.learner import Learner
 from robotstack.training.run_folder import RunFolder
 from robotstack.training.samples import Samples
 from robotstack.training.selection import Selection, selection_metrics
+from robotstack.training.start import starting_policy
 from robotstack.training.team import Team, join_team
 
 Config = ActTraining | BcTraining
@@ -43,7 +41,9 @@ def imitate(config: Config) -> None:
             notify(f"{run.path} has finished its {config.steps} steps already.")
             return
         stack.enter_context(torch.random.fork_rng(devices=[]))
-        policy = _make_policy(config, dataset, info, run, team)
+        policy = cast(ImitationPolicy, starting_policy(config, info, run, team.accelerator))
+        if not run.last:
+            policy.reference_frames = demonstrations.reference_frames(dataset, info)
         selection = None
         if config.select_episodes and team.leads:
             selection = Selection(
@@ -56,24 +56,6 @@ def imitate(config: Config) -> None:
         training.run()
 
 
-def _make_policy(
-    config: Config, dataset: Dataset, info: PolicyInfo, run: RunFolder, team: Team
-) -> ImitationPolicy:
-    if run.last:
-        policy = load_policy(run.last, device="cpu")
-    else:
-        team.accelerator.seed(config.seed)
-        protocol = config.protocol or (info.spec.protocol if info.spec else None)
-        encoder = (
-            make_encoder(config.encoder, weights=config.weights, protocol=protocol) if info.cameras else None
-        )
-        policy = policy_class(config.method)(config.model, info, encoder)
-        policy.reference_frames = demonstrations.reference_frames(dataset, info)
-    if policy.encoder:
-        policy.encoder.set_trainable(config.finetune, policy.feature)
-    return cast(ImitationPolicy, policy.run_on(team.accelerator))
-
-
 class _Training:
     def __init__(
         self,
@@ -84,13 +66,8 @@ class _Training:
         team: Team,
         selection: Selection | None,
     ) -> None:
-        self._config, self._policy, self._run, self._team, self._selection = (
-            config,
-            policy,
-            run,
-            team,
-            selection,
-        )
+        self._config, self._policy, self._run, self._team = config, policy, run, team
+        self._selection = selection
         self._threads = config.workers or (
             min(12, max(1, core_count() - 2)) if team.accelerator.on_gpu else 1
         )

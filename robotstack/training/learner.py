@@ -3,11 +3,10 @@
 import math
 from collections.abc import Callable
 
-import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from robotstack.policies.acceleration import Batch
+from robotstack.policies.acceleration import Batch, LossMeter
 from robotstack.policies.augmentation import colour_jitter, random_shift
 from robotstack.policies.base import ImitationPolicy
 from robotstack.training.config import ImitationConfig
@@ -47,8 +46,7 @@ class Learner:
         self._losses: Callable[[Batch], Batch] = accelerator.compiled(objective) if compiled else objective
         # DistributedDataParallel talks to the other processes from Python, which a graph cannot replay.
         self._step = self._learn if team.size > 1 else accelerator.graphed(self._learn)
-        self._totals: Batch = {}
-        self._updates = 0
+        self._meter = LossMeter()
 
     def update(self, batch: Batch, step: int) -> None:
         """The batch is on the device. The step alone sets the noise, so a resumed run draws the same."""
@@ -59,16 +57,12 @@ class Learner:
             for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
                 group["lr"].fill_(rate * rate_factor(self._config, step))
         self._step(batch)
-        self._updates += 1
+        self._meter.count()
         self._team.accelerator.keep_pace()
 
     def take_losses(self) -> dict[str, float]:
         """The mean of each loss over all processes, since the last call."""
-        means = self._team.mean(torch.stack(list(self._totals.values()))) / self._updates
-        for total in self._totals.values():
-            total.zero_()
-        self._updates = 0
-        return dict(zip(self._totals, means.tolist(), strict=True))
+        return self._meter.take(self._team.mean)
 
     def state(self) -> dict[str, Tensor]:
         return optimiser_tensors(self._optimiser, self._parameters)
@@ -88,10 +82,7 @@ class Learner:
         if self._config.clip_norm:
             nn.utils.clip_grad_norm_(self._parameters.values(), self._config.clip_norm, foreach=True)
         self._optimiser.step()
-        for name, value in losses.items():  # summed on the device, so that the host need not wait for it
-            if name not in self._totals:
-                self._totals[name] = torch.zeros((), device=value.device)
-            self._totals[name] += value.detach()
+        self._meter.add(losses)
         return {}
 
     def _augment(self, frames: Tensor) -> Tensor:

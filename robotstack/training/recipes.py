@@ -8,7 +8,9 @@ from typing import Any
 
 from robotstack.core.config import override, read_toml
 from robotstack.core.errors import RobotstackError, unknown_name
-from robotstack.training.config import ACT_PRESETS, BC_PRESETS, RunConfig
+from robotstack.encoders.catalogue import CONVNET
+from robotstack.training.config import ACT_PRESETS, BC_PRESETS, STATE, RunConfig
+from robotstack.training.rl.config import DRQ_PRESETS, ROT_PRESETS
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Method:
 METHODS = {
     "act": Method(ACT_PRESETS, "robotstack.training.imitation:imitate"),
     "bc": Method(BC_PRESETS, "robotstack.training.imitation:imitate"),
+    "drqv2": Method(DRQ_PRESETS, "robotstack.training.rl.loop:reinforce"),
+    "rot": Method(ROT_PRESETS, "robotstack.training.rl.loop:reinforce"),
 }
 
 
@@ -72,5 +76,10 @@ def _default_preset(method: str, settings: Mapping[str, Any]) -> str:
         if (settings.get("protocol") or (spec and spec.protocol)) == "burns":
             return "burns"
         if spec and spec.name.startswith("kitchen/"):
+            return "hu_kitchen"
+    if method == "drqv2":
+        if settings.get("encoder") in (STATE, CONVNET):
+            return "state" if settings["encoder"] == STATE else "original"
+        if str(settings.get("robot")).startswith("kitchen/"):
             return "hu_kitchen"
     return next(iter(METHODS[method].presets))

@@ -78,7 +78,7 @@ class RunFolder:
     def save_due(self, step: int) -> bool:
         period = self._config.checkpoint_every
         return step == self._config.steps or (
-            step % period == 0 if period else time.monotonic() >= self._next_save
+            step // period > self.progress.step // period if period else time.monotonic() >= self._next_save
         )
 
     def save(

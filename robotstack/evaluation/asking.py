@@ -1,0 +1,39 @@
+"""A worker's part in reinforcement learning: an episode in which the parent chooses every action."""
+
+import dataclasses
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from robotstack.core.controller import Controller
+from robotstack.core.loop import every, run_episode
+from robotstack.core.robot import Observation, Step
+from robotstack.evaluation.pool import Ask
+from robotstack.evaluation.scenes import Robots, Scene
+
+
+@dataclass(frozen=True)
+class AskedEpisode:
+    """It shows the parent every observation, the final one too."""
+
+    scene: Scene
+    seed: int
+    cameras: Collection[str]
+
+    def __call__(self, robots: Robots, ask: Ask) -> list[Step]:
+        parent, steps = _Parent(ask), []
+        for transition in run_episode(
+            robots[self.scene], parent, seed=self.seed, cameras=[every(1, self.cameras)]
+        ):
+            steps.append(transition.step)
+        parent.act(transition.next_observation, len(steps))
+        return steps
+
+
+class _Parent(Controller):
+    def __init__(self, ask: Ask) -> None:
+        self._ask = ask
+
+    def act(self, observation: Observation, step: int) -> np.ndarray:
+        return self._ask(dataclasses.replace(observation, snapshot=None))

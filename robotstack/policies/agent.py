@@ -1,0 +1,74 @@
+"""The networks of DrQ-v2 and ROT. The actor alone is the policy; the critic belongs to the training."""
+
+import torch
+from torch import Tensor, nn
+
+from robotstack.encoders.base import Encoder
+from robotstack.policies.acceleration import Batch
+from robotstack.policies.base import Policy
+from robotstack.policies.configs import AgentConfig
+from robotstack.policies.info import PolicyInfo
+
+
+class Agent(Policy):
+    """It acts with the mean action. Noise is the training's."""
+
+    method = "drqv2"
+    config_type = AgentConfig
+    config: AgentConfig
+
+    def __init__(self, config: AgentConfig, info: PolicyInfo, encoder: Encoder | None) -> None:
+        super().__init__(config, info, encoder)
+        self.inputs = self.vector_size + (len(info.cameras) * encoder.pooled_dim if encoder else 0)
+        self.actor = nn.Sequential(
+            _trunk(self.inputs, config), _head(config.trunk, config, len(info.action_names)), nn.Tanh()
+        )
+
+    def embed(self, batch: Batch) -> Tensor:
+        """What actor and critic take: float32, batch x inputs."""
+        with self.accelerator.autocast():
+            return torch.cat([*self.see(batch), self.vector(batch)], 1).float()
+
+    def forward(self, batch: Batch) -> Tensor:
+        features = self.embed(batch)
+        with torch.autocast(features.device.type, enabled=False):  # as it is trained
+            return self.actor(features)[:, None]
+
+
+class RotAgent(Agent):
+    method = "rot"
+
+
+class Critic(nn.Module):
+    """Two estimates of Q on one trunk."""
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__()
+        config = agent.config
+        self.trunk = _trunk(agent.inputs, config)
+        self.heads = nn.ModuleList(
+            _head(config.trunk + len(agent.info.action_names), config, 1) for _ in range(2)
+        )
+
+    def forward(self, features: Tensor, actions: Tensor) -> Tensor:
+        """Batch x 2."""
+        joined = torch.cat([self.trunk(features), actions], 1)
+        return torch.cat([head(joined) for head in self.heads], 1)
+
+
+def _trunk(inputs: int, config: AgentConfig) -> nn.Module:
+    return nn.Sequential(_linear(inputs, config.trunk), nn.LayerNorm(config.trunk), nn.Tanh())
+
+
+def _head(inputs: int, config: AgentConfig, outputs: int) -> nn.Module:
+    hidden = config.hidden
+    return nn.Sequential(
+        _linear(inputs, hidden), nn.ReLU(), _linear(hidden, hidden), nn.ReLU(), _linear(hidden, outputs)
+    )
+
+
+def _linear(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.orthogonal_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer

@@ -1,0 +1,1 @@
+"""Reinforcement learning in simulation: DrQ-v2 and ROT, on one loop."""

@@ -1,0 +1,119 @@
+"""Collects episodes: each worker plays one, in step with the others, and their frames are one batch."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from robotstack.core.loop import Outcome, judge
+from robotstack.core.robot import Observation
+from robotstack.core.seeds import SELECTION_SEED
+from robotstack.evaluation.asking import AskedEpisode
+from robotstack.evaluation.pool import Pool
+from robotstack.evaluation.scenes import Scene
+from robotstack.policies.acceleration import Batch
+from robotstack.policies.agent import Agent
+from robotstack.training.rl.config import RlConfig
+from robotstack.training.rl.drqv2 import ACTION_LIMIT
+from robotstack.training.rl.replay import ACTIONS, REWARDS, Layout
+
+
+class Perception:
+    """From observations to what the replay buffer keeps of them, and to the actor's mean actions."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._keeps_frames = (
+            any(p.requires_grad for p in agent.encoder.parameters()) if agent.encoder else False
+        )
+        self._run = agent.accelerator.graphed(self._perceive)
+
+    @torch.no_grad()
+    def __call__(self, observations: Sequence[Observation]) -> tuple[Batch, np.ndarray]:
+        results = {
+            name: value.clone() for name, value in self._run(self._agent.collate(observations)).items()
+        }
+        means = results.pop(ACTIONS).cpu().numpy()
+        return results, means
+
+    def layout(self, decisions: int) -> Layout:
+        """Of one episode in the replay buffer."""
+        info, encoder, rows = self._agent.info, self._agent.encoder, decisions + 1
+        columns: Layout = {
+            "qpos": ((rows, len(info.joint_names)), torch.float32),
+            "state": ((rows, info.state_size), torch.float32),
+            ACTIONS: ((decisions, len(info.action_names)), torch.float32),
+            REWARDS: ((decisions,), torch.float32),
+        }
+        for index, size in enumerate(info.cameras.values()):
+            if self._keeps_frames or not encoder:
+                columns[f"frames.{index}"] = (rows, *size, 3), torch.uint8
+            else:
+                columns[f"features.{index}"] = (rows, encoder.pooled_dim), torch.float16
+        return columns
+
+    def _perceive(self, batch: Batch) -> Batch:
+        if not self._keeps_frames:
+            with self._agent.accelerator.autocast():
+                features = {f"features.{n}": seen.half() for n, seen in enumerate(self._agent.see(batch))}
+            batch = {"qpos": batch["qpos"], "state": batch["state"], **features}
+        return batch | {ACTIONS: self._agent(batch)[:, 0]}
+
+
+@dataclass(frozen=True)
+class Round:
+    episodes: Batch
+    """The replay buffer's columns, with the task's own rewards."""
+    outcomes: list[Outcome]
+
+
+class Explorer:
+    def __init__(self, agent: Agent, config: RlConfig, scene: Scene, pool: Pool) -> None:
+        assert agent.info.spec
+        self.perceive = Perception(agent)
+        self.decisions = 0
+        """Taken by all workers together."""
+        self.perceiving_seconds = 0.0
+        self._agent, self._config, self._scene, self._pool = agent, config, scene, pool
+        self._spec = agent.info.spec
+        self._middle, self._reach = (scale.cpu().numpy() for scale in (agent.action_mean, agent.action_std))
+
+    @property
+    def noise(self) -> float:
+        return self._config.noise_at(self.decisions, self._spec.action_repeat)
+
+    def play(self, numbers: range, meanwhile: Callable[[], None]) -> Round:
+        """The run's episodes of these numbers, one for each worker at most. `meanwhile` runs as they step."""
+        generators = [np.random.default_rng([self._config.seed, number]) for number in numbers]
+        cameras = tuple(self._agent.info.cameras)
+        jobs = [AskedEpisode(self._scene, int(own.integers(SELECTION_SEED)), cameras) for own in generators]
+        rows: list[Batch] = []
+
+        def answer(observations: Sequence[Observation]) -> list[np.ndarray]:
+            started = time.perf_counter()
+            seen, means = self.perceive(observations)
+            self.perceiving_seconds += time.perf_counter() - started
+            rows.append(seen)
+            if len(rows) > self._spec.episode_steps:  # the final observation, whose answer is not used
+                return list(means)
+            return [self._explore(mean, own) for mean, own in zip(means, generators, strict=True)]
+
+        played = list(self._pool.run(jobs, answer, batched=True, meanwhile=meanwhile))
+        actions = (
+            np.array([[step.action for step in steps] for steps in played]) - self._middle
+        ) / self._reach
+        episodes = {name: torch.stack([row[name] for row in rows], 1) for name in rows[0]}
+        episodes[ACTIONS] = torch.from_numpy(actions).float()
+        episodes[REWARDS] = torch.tensor([[step.reward or 0.0 for step in steps] for steps in played])
+        return Round(episodes, [judge(self._spec, steps) for steps in played])
+
+    def _explore(self, mean: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        if self.decisions < self._config.uniform_decisions:
+            action = random.uniform(-1, 1, len(mean))
+        else:
+            # A diverged actor is reported by its loss, at the end of the round.
+            action = random.normal(np.nan_to_num(mean), self.noise).clip(-ACTION_LIMIT, ACTION_LIMIT)
+        self.decisions += 1
+        return self._middle + self._reach * action

@@ -1,0 +1,123 @@
+"""The replay buffer: a ring of whole episodes on the device, with a copy on disk from which a run resumes."""
+
+import math
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from robotstack.core.errors import RobotstackError
+from robotstack.policies.acceleration import Batch
+from robotstack.policies.tensors import read_tensors, write_tensors
+
+ACTIONS, REWARDS = "actions", "rewards"
+"""These have a row for each decision. Every other column has one more, for the final observation."""
+
+Layout = dict[str, tuple[tuple[int, ...], torch.dtype]]
+"""The shape and type of each column of one episode."""
+
+_MEMORY_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class Sample:
+    seen: Batch
+    actions: Tensor
+    returns: Tensor
+    """The discounted sum of the next n rewards."""
+    seen_later: Batch
+    """n decisions on. An episode ends only by its time limit, so a target always bootstraps from here."""
+
+
+class ReplayBuffer:
+    def __init__(self, layout: Layout, capacity: int, device: torch.device) -> None:
+        """`capacity` is in episodes."""
+        self.capacity = capacity
+        self.episodes = 0
+        """How many were ever added."""
+        self._columns = {
+            name: torch.empty(capacity, *shape, dtype=dtype, device=device)
+            for name, (shape, dtype) in layout.items()
+        }
+        self._held = torch.zeros(
+            (), dtype=torch.int64, device=device
+        )  # a tensor, so that a graph sees it grow
+
+    def add(self, episodes: Batch) -> None:
+        """Each column is episodes x rows x ...; the oldest episodes make room."""
+        for index in range(len(episodes[REWARDS])):
+            for name, column in self._columns.items():
+                column[self.episodes % self.capacity] = episodes[name][index]
+            self.episodes += 1
+        self._held.fill_(min(self.episodes, self.capacity))
+
+    def sample(self, count: int, n_step: int, discount: float) -> Sample:
+        """Windows of n decisions, each inside one episode."""
+        rewards, device = self._columns[REWARDS], self._held.device
+        episode = torch.randint(2**31, (count,), device=device) % self._held
+        start = torch.randint(rewards.shape[1] - n_step + 1, (count,), device=device)
+        ahead = torch.arange(n_step, device=device)
+        observed = {name: column for name, column in self._columns.items() if name not in (ACTIONS, REWARDS)}
+        return Sample(
+            seen={name: column[episode, start] for name, column in observed.items()},
+            actions=self._columns[ACTIONS][episode, start],
+            returns=(rewards[episode[:, None], start[:, None] + ahead] * discount**ahead).sum(1),
+            seen_later={name: column[episode, start + n_step] for name, column in observed.items()},
+        )
+
+
+class ReplayFiles:
+    """Each round's episodes, in a file named by the number of its first."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def write(self, first: int, episodes: Batch) -> None:
+        write_tensors(self._folder / f"{first}.safetensors", episodes)
+
+    def restore(self, buffer: ReplayBuffer, episodes: int) -> None:
+        """Fill an empty buffer as it was after this many episodes, and forget those that came later."""
+        for leftover in self._folder.glob(".*"):
+            leftover.unlink()
+        files = self._files()
+        for first in [first for first in files if first >= episodes]:
+            files.pop(first).unlink()
+        oldest = buffer.episodes = min(files, default=0)
+        for path in files.values():
+            buffer.add(read_tensors(path))
+        if buffer.episodes != episodes or oldest > max(0, episodes - buffer.capacity):
+            raise RobotstackError(
+                f"{self._folder} lacks episodes of the replay buffer. Restore it, or start a new run."
+            )
+
+    def prune(self, buffer: ReplayBuffer) -> None:
+        """Call once a checkpoint is safe, since an earlier one still needs the episodes that this deletes."""
+        files = self._files()
+        for first, following in zip(files, list(files)[1:], strict=False):
+            if following <= buffer.episodes - buffer.capacity:
+                files[first].unlink()
+
+    def _files(self) -> dict[int, Path]:
+        return dict(sorted((int(path.stem), path) for path in self._folder.glob("[0-9]*.safetensors")))
+
+
+def require_room(layout: Layout, capacity: int, device: torch.device, folder: Path) -> float:
+    """The buffer's size in GB. Refuses one that the device's memory, or the folder's disk, cannot hold."""
+    needed = capacity * sum(math.prod(shape) * dtype.itemsize for shape, dtype in layout.values())
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    on_disk = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
+    disk = shutil.disk_usage(next(parent for parent in folder.resolve().parents if parent.exists()))
+    rooms = {
+        "memory": (torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else memory) * _MEMORY_SHARE,
+        "the disk": disk.free + on_disk,
+    }
+    for place, room in rooms.items():
+        if needed > room:
+            raise RobotstackError(
+                f"The replay buffer needs {needed / 1e9:.1f} GB, and {place} has room for {room / 1e9:.1f}. "
+                "Lower --buffer or, with an encoder that is trained, --image-size."
+            )
+    return needed / 1e9

@@ -1,0 +1,108 @@
+"""Regularised Optimal Transport (Haldar et al. 2022), as Hu et al. 2023 run it: what it adds to DrQ-v2."""
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robotstack.core.progress import progress
+from robotstack.core.robot import Observation
+from robotstack.data.episode import Episode
+from robotstack.policies.acceleration import Batch
+from robotstack.policies.agent import Agent
+from robotstack.policies.rewards import GoalReward, TransportReward, VisualReward
+from robotstack.training.rl.config import RotTraining
+from robotstack.training.rl.drqv2 import DrqLearner
+from robotstack.training.rl.exploration import Perception
+from robotstack.training.rl.replay import ReplayBuffer
+
+_BATCH = 16  # frames
+
+
+class RotLearner(DrqLearner):
+    config: RotTraining
+
+    def __init__(
+        self, agent: Agent, config: RotTraining, buffer: ReplayBuffer, demonstrations: Sequence[Episode]
+    ) -> None:
+        super().__init__(agent, config, buffer)
+        device = agent.accelerator.device
+        seen = [_perceived(agent, episode) for episode in demonstrations]
+        pairs = zip(seen, demonstrations, strict=True)
+        self._shown = torch.cat([agent.embed(rows)[: len(episode)] for rows, episode in pairs])
+        actions = np.concatenate([episode.applied_action for episode in demonstrations], dtype=np.float32)
+        self._shown_actions = agent.targets({"actions": torch.from_numpy(actions).to(device)})
+        looks = [_looks(rows) for rows in seen]
+        self._reward: VisualReward = (
+            TransportReward(looks, config.epsilon) if config.reward == "transport" else GoalReward(looks)
+        )
+        self.cloned = self._kept["cloned"] = copy.deepcopy(agent.actor).requires_grad_(False)
+        """The actor as behaviour cloning left it."""
+        self._kept.register_buffer("reward_scale", torch.zeros((), dtype=torch.float64))  # 0 until it is set
+
+    def clone_behaviour(self) -> None:
+        accelerator, actor = self.agent.accelerator, self.agent.actor
+        optimiser = accelerator.adam([(actor.parameters(), self.config.lr)])
+        self.noise.fill_(self.config.noise[0])
+
+        def learn(_: Batch) -> Batch:
+            optimiser.zero_grad()
+            self._imitation_loss().backward()
+            optimiser.step()
+            return {}
+
+        step = accelerator.graphed(learn)
+        with progress("Cloning the demonstrations", self.config.bc_updates) as advance:
+            for _ in range(self.config.bc_updates):
+                step({})
+                advance()
+        self.cloned.load_state_dict(actor.state_dict())
+
+    def actor_losses(self, features: Tensor, values: Tensor) -> Batch:
+        with torch.no_grad():
+            # The soft Q-filter: the share of the batch on which the cloned actor would do better.
+            share = (self.critic(features, self.cloned(features)).amin(1) > values).float().mean()
+        loss = -(1 - share) * values.mean() + self.config.bc_weight * share * self._imitation_loss()
+        return {"actor_loss": loss, "q_filter": share}
+
+    def rewards(self, episodes: Batch, earned: Tensor) -> Tensor:
+        """An action earns the reward of the observation that it led to. `earned` is never read."""
+        rewards = torch.from_numpy(np.stack([self._reward(looks) for looks in _looks(episodes)]))
+        scale = self._kept.get_buffer("reward_scale")
+        returns = rewards.sum(1).abs()
+        if not scale and returns.any():
+            scale.copy_(self.config.first_return / returns[returns > 0][0])
+        return (rewards[:, 1:] * scale).float()
+
+    def _imitation_loss(self) -> Tensor:
+        """The negative log-likelihood of demonstrated actions under the noisy actor, less its constant."""
+        rows = torch.randint(len(self._shown), (self.config.demo_batch_size,), device=self._shown.device)
+        errors = self.agent.actor(self._shown[rows]) - self._shown_actions[rows]
+        return (errors / self.noise).square().sum(1).mean() / 2
+
+
+def _perceived(agent: Agent, episode: Episode) -> Batch:
+    """A demonstration as the replay buffer would hold it, with its final observation if it has one."""
+    qpos, state, cameras = episode.qpos, episode.state, agent.info.cameras
+    perceive, parts = Perception(agent), []
+    for start in range(0, len(episode), _BATCH):
+        observations = [
+            Observation(
+                qpos[row],
+                {camera: episode.image(camera, row) for camera in cameras},
+                state=None if state is None else state[row],
+            )
+            for row in range(start, min(start + _BATCH, len(episode)))
+        ]
+        parts.append(perceive(observations)[0])
+    if (final := episode.final) and cameras.keys() <= final.images.keys():
+        parts.append(perceive([final])[0])
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+
+def _looks(seen: Batch) -> np.ndarray:
+    """What rewards compare: the cameras' features or, with none, the state."""
+    features = [values for name, values in seen.items() if name.startswith("features.")]
+    return torch.cat(features or [seen["state"]], -1).float().cpu().numpy()

@@ -1,0 +1,69 @@
+"""Works out where an agent will learn, and refuses what cannot work, before anything is written."""
+
+import dataclasses
+
+from robotstack.core.errors import RobotstackError
+from robotstack.core.files import versions
+from robotstack.core.seeds import SELECTION_SEED
+from robotstack.data.dataset import Dataset
+from robotstack.evaluation.jobs import Describe, Look, StateSize
+from robotstack.evaluation.pool import Pool
+from robotstack.evaluation.scenes import Scene, scene_for
+from robotstack.policies.info import PolicyInfo
+from robotstack.robots import is_rig_file
+from robotstack.sim.catalogue import find_task
+from robotstack.training.config import STATE
+from robotstack.training.demonstrations import describe_policy, seen_rows
+from robotstack.training.rl.config import DrqTraining, RlConfig, RotTraining
+
+
+def refuse_rig(config: RlConfig) -> None:
+    if config.robot and is_rig_file(config.robot):
+        raise RobotstackError(
+            f"{config.robot} is a rig, and {config.method} explores at random, which is unsafe on real arms. "
+            "Give a simulated task, or train act or bc on the rig's demonstrations."
+        )
+
+
+def from_task(config: DrqTraining, pool: Pool) -> tuple[Scene, PolicyInfo]:
+    if config.robot is None:
+        raise RobotstackError("DrQ-v2 needs a simulated task. Give one, such as --robot metaworld/door-open.")
+    from_state = config.encoder == STATE
+    options = {"protocol": config.protocol, "image_size": config.image_size, "quality": config.quality}
+    scene = Scene.of(config.robot, **options, state=from_state)
+    spec = pool.call(Describe(scene))
+    if not spec.has_reward:
+        raise RobotstackError(f"{spec.name} gives no reward. Choose another task, or train rot.")
+    cameras = () if from_state else tuple(dict.fromkeys(config.cameras or spec.default_cameras))
+    spec.check_cameras(cameras)
+    return scene, PolicyInfo(
+        cameras={camera: spec.cameras[camera] for camera in cameras},
+        joint_names=() if from_state else spec.joint_names,
+        action_names=spec.action_names,
+        rate_hz=spec.rate_hz,
+        state_size=pool.call(StateSize(scene)) if from_state else 0,
+        spec=spec,
+        scene=scene.stored_options(),
+        reference_seed=SELECTION_SEED,
+        versions=versions("mujoco", find_task(scene.task).package, "torch", "timm"),
+    )
+
+
+def from_demonstrations(config: RotTraining, dataset: Dataset, pool: Pool) -> tuple[Scene, PolicyInfo]:
+    info = describe_policy(dataset, config, proprioception=config.encoder != STATE)
+    for episode in dataset:
+        if len(seen_rows(episode, tuple(info.cameras))) < len(episode):
+            raise RobotstackError(
+                f"{episode.path} lacks frames on some rows, and ROT compares them all. "
+                "Record with --frame-every 1."
+            )
+    scene = scene_for(info, config.robot, protocol=config.protocol)
+    spec = pool.call(Describe(scene))
+    info.require_fit(spec)
+    return scene, dataclasses.replace(
+        info, spec=spec, scene=scene.stored_options(), reference_seed=SELECTION_SEED
+    )
+
+
+def reference_look(scene: Scene, info: PolicyInfo) -> Look:
+    return Look(scene, SELECTION_SEED, tuple(info.cameras))

@@ -1,0 +1,141 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+
+import robotstack as rs
+from robotstack.core.controller import Replay
+from robotstack.core.loop import every
+from robotstack.operation.record import record
+from robotstack.policies.rewards import TransportReward
+from robotstack.training.rl.drqv2 import DrqLearner
+from tests.commands import call, contents, kill_when, refusal, run
+from tests.policies.tiny import RESNET
+from tests.training.runs import checkpoint_steps, metrics, weights
+
+TASK = "metaworld/drawer-close"  # 63 decisions of 2 steps
+QUICK = (
+    "--seed-steps",
+    100,
+    "--batch-size",
+    8,
+    "--model.hidden",
+    16,
+    "--eval-episodes",
+    0,
+    "--device",
+    "cpu",
+)
+FROM_STATE = ("train", "drqv2", "--robot", TASK, "--encoder", "state", *QUICK)
+
+
+@pytest.fixture(scope="module")
+def demonstration(tmp_path_factory):
+    return record(TASK, tmp_path_factory.mktemp("data"), 1, image_size=(32, 32)).folder
+
+
+def test_the_number_of_updates_does_not_depend_on_the_workers(tmp_path):
+    for workers in (1, 3):
+        assert call(*FROM_STATE, "--steps", 500, "--workers", workers, "--out", tmp_path / str(workers)) == 0
+        assert metrics(tmp_path / str(workers))[-1]["updates"] == (4 * 63 - 50) // 2
+
+
+def test_kill_9_ends_with_the_weights_of_an_unbroken_run(tmp_path):
+    arguments = [*FROM_STATE, "--steps", 2000, "--buffer", 200, "--checkpoint-every", 500, "--workers", 2]
+    broken = tmp_path / "broken"
+    kill_when(lambda: (broken / "replay/10.safetensors").exists(), *arguments, "--out", broken)
+    assert 0 < checkpoint_steps(broken)[-1] < 2000
+    assert "Continuing" in run(*arguments, "--out", broken).stderr
+    run(*arguments, "--out", tmp_path / "whole")
+    torch.testing.assert_close(weights(broken), weights(tmp_path / "whole"), rtol=0, atol=0)
+
+
+def test_an_agent_is_an_ordinary_checkpoint_and_its_returns_have_no_bonus(tmp_path):
+    flags = ["--steps", 200, "--reward-bonus", 1000, "--eval-episodes", 1]
+    assert call(*FROM_STATE, *flags, "--out", tmp_path / "run") == 0
+    assert all(
+        metrics(tmp_path / "run")[-1][name] < 1260 for name in ("selection_return", "exploring_return")
+    )
+    assert call("eval", tmp_path / "run", "--episodes", 1, "--videos", 0, "--out", tmp_path / "eval") == 0
+    assert json.loads((tmp_path / "eval/summary.json").read_text())["policy"]["checkpoint"] == "final"
+    flags = ["--robot", TASK, "--episodes", 1, "--keep-failed", "--cameras"]
+    assert call("record", "--operator", tmp_path / "run", "--out", tmp_path / "data", *flags) == 0
+    assert len(rs.open_dataset(tmp_path / "data")[0]) == 63
+
+
+@pytest.mark.parametrize("flags", [("--encoder", "convnet"), ("--encoder", RESNET, "--finetune")])
+def test_the_original_form_trains_its_encoder(tmp_path, flags):
+    arguments = ["train", "drqv2", "--robot", "kitchen/light_on", "--image-size", 32, 32, *flags, *QUICK]
+    assert call(*arguments, "--steps", 50, "--seed-steps", 40, "--out", tmp_path) == 0
+    trained = rs.load_policy(tmp_path, device="cpu").encoder.state_dict()
+    torch.manual_seed(0)
+    first, weight = next(iter(rs.make_encoder(flags[1]).state_dict().items()))
+    assert 0 < (trained[first] - weight).abs().max() < 0.01
+
+
+def test_rot_keeps_its_cloned_start_for_comparison(demonstration, tmp_path):
+    flags = ["--encoder", RESNET, "--steps", 250, "--bc-updates", 300, "--lr", 3e-3, *QUICK]
+    assert call("train", "rot", "--data", demonstration, "--out", tmp_path, *flags) == 0
+    assert 0 <= metrics(tmp_path)[-1]["q_filter"] <= 1
+    episode = rs.open_dataset(demonstration)[0]
+    start, end = (rs.load_policy(path, device="cpu") for path in (tmp_path / "bc_start", tmp_path))
+    seen = rs.Observation(episode.qpos[30], {"corner": episode.image("corner", 30)})
+    assert abs(start.predict(seen)[0] - episode.action[30]).mean() < 0.25
+    assert (start.predict(seen) != end.predict(seen)).any()
+
+
+def test_what_cannot_work_is_refused_before_any_work(demonstration, tmp_path, capsys):
+    (tmp_path / "rig.toml").touch()
+    sparse = record(TASK, tmp_path / "sparse", 1, image_size=(32, 32), frame_every=60).folder
+    before, rot = contents(tmp_path), ["train", "rot", "--encoder", RESNET, "--data", demonstration]
+    huge = ["--finetune", "--encoder", RESNET, "--image-size", 2048, 2048]
+    for arguments, message in [
+        (["train", "rot"], "--data"),
+        ([*rot, "--robot", "metaworld/door-open"], f"recorded with the task {TASK}"),
+        ([*rot, "--protocol", "burns"], "recorded with the protocol hu"),
+        ([*rot, "--cameras", "corner3"], "Unknown camera 'corner3'"),
+        ([*rot, "--robot", tmp_path / "rig.toml"], "unsafe"),
+        (["train", "rot", "--data", sparse], "--frame-every 1"),
+        (["train", "drqv2"], "--robot"),
+        (["train", "drqv2", "--robot", tmp_path / "rig.toml"], "unsafe"),
+        (["train", "drqv2", "--robot", TASK, *huge], "Lower --buffer"),
+    ]:
+        assert message in refusal(capsys, *arguments, "--out", tmp_path / "run")
+    assert contents(tmp_path) == before
+
+
+def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, capsys, monkeypatch):
+    factors = iter([1, 1, torch.nan, 1, 1])
+    monkeypatch.setattr(DrqLearner, "rewards", lambda self, episodes, earned: earned * next(factors))
+    flags = ["--steps", 630, "--workers", 1, "--checkpoint-every", 1, "--out", tmp_path]
+    assert "is kept" in refusal(capsys, *FROM_STATE, *flags)
+    assert checkpoint_steps(tmp_path)[0] >= 252
+    assert all(tensor.isfinite().all() for tensor in weights(tmp_path).values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["metaworld/door-open", "metaworld/hammer", "kitchen/sdoor_open"])
+def test_an_expert_earns_more_transport_reward_than_an_idle_or_a_random_robot(task):
+    encoder = rs.make_encoder("resnet18", protocol="hu")
+    with rs.make_robot(task) as robot:
+        camera, shape = (
+            robot.spec.default_cameras[0],
+            (robot.spec.episode_steps, len(robot.spec.action_names)),
+        )
+
+        def features(controller, seed):
+            steps = rs.run_episode(robot, controller, seed=seed, cameras=[every(1, [camera])])
+            return encoder.pooled(
+                torch.tensor(np.stack([s.observation.images[camera] for s in steps]))
+            ).numpy()
+
+        reward = TransportReward([features(robot.expert(), 0)])
+        others = [
+            robot.expert(),
+            Replay(np.zeros(shape)),
+            Replay(np.random.default_rng(0).uniform(-1, 1, shape)),
+        ]
+        expert, idle, random = (reward(features(controller, 1)).sum() for controller in others)
+    print(f"{task}: expert {expert:.4f}, idle {idle:.4f}, random {random:.4f}")
+    assert expert > max(idle, random)
