@@ -9,7 +9,7 @@ from robotstack.core.errors import RobotstackError
 _TIMEOUT = 120.0  # real seconds
 
 
-def ask_scene(path: str, **request: Any) -> None:
+def ask_scene(path: str, **request: Any) -> dict[str, Any]:
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(_TIMEOUT)
@@ -23,3 +23,4 @@ def ask_scene(path: str, **request: Any) -> None:
         ) from error
     if "error" in answer:
         raise RobotstackError(f"The virtual rig refused to {request['command']}: {answer['error']}")
+    return answer

@@ -43,12 +43,18 @@ def _context() -> Any:
         with warnings.catch_warnings(action="ignore"):  # GLFW only warns, and then fails obscurely
             if backend == "glfw" and not import_module("glfw").init():
                 raise OSError("there is no display")
+        stock: Any = import_module(f"mujoco.{backend}").GLContext
+
+        class Context(stock):
+            def __del__(self) -> None:
+                """The stock one would run after its library is unloaded."""
+
         # Frames go to MuJoCo's own offscreen buffers, so the context's size does not matter.
-        context = import_module(f"mujoco.{backend}").GLContext(16, 16)
+        context = Context(16, 16)
         context.make_current()
     except Exception as error:  # each loader fails in its own way
         raise _unavailable(error) from error
-    atexit.register(_context.cache_clear)  # frees it before EGL shuts down, which was registered earlier
+    atexit.register(context.free)  # before EGL shuts down, which was registered earlier
     return context
 
 

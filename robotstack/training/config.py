@@ -93,6 +93,10 @@ class ImitationConfig(RunConfig):
     """Augment: move each frame by up to this many pixels."""
     colour_jitter: float = 0.0
     """Augment: scale brightness, contrast and saturation by up to this share."""
+    joint_noise: float = 0.0
+    """Augment: add noise to the joint state, as a share of each joint's spread."""
+    start_share: float = 0.0
+    """Draw this share of the samples from episodes' first rows, where only the image shows what to do."""
     validation: float = 0.0
     """The share of the episodes, taken from the end, that is held out of training."""
     validate_every: int = 250
@@ -108,13 +112,14 @@ class ImitationConfig(RunConfig):
         super().__post_init__()
         require_between(1, MAX_BATCH, batch_size=self.batch_size)
         require_between(0, 0.9, validation=self.validation, colour_jitter=self.colour_jitter)
+        require_between(0, 0.9, start_share=self.start_share)
         require_between(0, 1024, shift_pixels=self.shift_pixels)
         require_between(0, 100_000, select_episodes=self.select_episodes)
         require_at_least(
             1, demos=self.demos, validate_every=self.validate_every, select_every=self.select_every
         )
         require_at_least(0, lr=self.lr, encoder_lr=self.encoder_lr, weight_decay=self.weight_decay)
-        require_at_least(0, clip_norm=self.clip_norm, cache_gb=self.cache_gb)
+        require_at_least(0, clip_norm=self.clip_norm, cache_gb=self.cache_gb, joint_noise=self.joint_noise)
 
     @property
     def augments(self) -> bool:

@@ -135,11 +135,11 @@ class _Training:
 
     def _draws(self, first: int) -> Iterator[np.ndarray]:
         """Each step's samples depend on the seed and the step alone. Processes share one draw."""
-        config, shape = self._config, (self._team.size, self._config.batch_size)
+        config, team = self._config, self._team
         for step in range(first, config.steps):
-            yield np.random.default_rng([config.seed, step]).integers(len(self._samples), size=shape)[
-                self._team.rank
-            ]
+            random = np.random.default_rng([config.seed, step])
+            drawn = self._samples.draw(random, team.size * config.batch_size, config.start_share)
+            yield drawn.reshape(team.size, -1)[team.rank]
 
     def _pause_due(self, step: int) -> bool:
         config = self._config

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -76,6 +77,8 @@ class Learner:
             name: self._augment(value) if name.startswith("frames.") else value
             for name, value in batch.items()
         }
+        if noise := self._config.joint_noise:
+            batch["qpos"] = batch["qpos"] + torch.randn_like(batch["qpos"]) * self._policy.qpos_std * noise
         with self._team.accelerator.autocast():
             losses = self._losses(batch)
         losses["loss"].backward()

@@ -62,6 +62,12 @@ class Samples:
     def __len__(self) -> int:
         return len(self._row)
 
+    def draw(self, random: np.random.Generator, count: int, start_share: float) -> np.ndarray:
+        """Sample numbers. Each is, with the chance `start_share`, the first of the episode that was drawn."""
+        chosen = random.integers(len(self), size=count)
+        firsts = np.searchsorted(self._episode, self._episode[chosen])
+        return np.where(random.random(count) < start_share, firsts, chosen)
+
     def spread(self, count: int, batch_size: int) -> list[np.ndarray]:
         """At most `count` samples, evenly spaced, in batches."""
         chosen = np.linspace(0, len(self) - 1, min(count, len(self))).round().astype(np.int64)

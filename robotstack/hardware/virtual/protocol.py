@@ -43,6 +43,10 @@ class Request:
     """Whether the CRC matched."""
     wire_bytes: int
 
+    @property
+    def changes_a_motor(self) -> bool:
+        return self.instruction in (Instruction.WRITE, Instruction.SYNC_WRITE, Instruction.REBOOT)
+
 
 def _divide(byte: int) -> int:
     remainder = byte << 8

@@ -31,23 +31,25 @@ class TransferCube(AlohaRobot):
 
     def _script(self) -> Script:
         x, y, _ = self.data.joint("red_box_joint").qpos[:3]
+        # With the finger tips a little past the cube and near the table, a grasp that is 2 cm off still holds.
+        x -= 0.01
         return {
             "right": [
-                Waypoint(80, (x, y, 0.11), OPEN, pitch=60),
-                Waypoint(125, (x, y, 0.022), OPEN, pitch=60),
-                Waypoint(140, (x, y, 0.022), OPEN, pitch=60),
-                Waypoint(170, (x, y, 0.022), CLOSED, pitch=60),
-                Waypoint(230, (0.0, 0.5, 0.25), CLOSED, pitch=60),
-                Waypoint(310, (0.0, 0.5, 0.25), CLOSED, pitch=60),
-                Waypoint(335, (0.0, 0.5, 0.25), OPEN, pitch=60),
-                Waypoint(375, (0.08, 0.5, 0.29), OPEN, pitch=60),
+                Waypoint(80, (x, y, 0.11), OPEN, pitch=50),
+                Waypoint(125, (x, y, 0.012), OPEN, pitch=50),
+                Waypoint(140, (x, y, 0.012), OPEN, pitch=50),
+                Waypoint(170, (x, y, 0.012), CLOSED, pitch=50),
+                Waypoint(230, (0.0, 0.5, 0.25), CLOSED, pitch=50),
+                Waypoint(310, (0.0, 0.5, 0.25), CLOSED, pitch=50),
+                Waypoint(335, (0.0, 0.5, 0.25), OPEN, pitch=50),
+                Waypoint(375, (0.08, 0.5, 0.29), OPEN, pitch=50),
             ],
             "left": [
                 Waypoint(100, (-0.12, 0.5, 0.25), OPEN, roll=90),
                 Waypoint(220, (-0.12, 0.5, 0.25), OPEN, roll=90),
-                Waypoint(270, (-0.005, 0.5, 0.25), OPEN, roll=90),
-                Waypoint(305, (-0.005, 0.5, 0.25), CLOSED, roll=90),
-                Waypoint(335, (-0.005, 0.5, 0.25), CLOSED, roll=90),
+                Waypoint(270, (0.011, 0.5, 0.258), OPEN, roll=90),
+                Waypoint(305, (0.011, 0.5, 0.258), CLOSED, roll=90),
+                Waypoint(335, (0.011, 0.5, 0.258), CLOSED, roll=90),
                 Waypoint(375, (-0.1, 0.5, 0.25), CLOSED, roll=90),
             ],
         }

@@ -1,0 +1,69 @@
+"""A camera on the virtual rig's scene. It renders in its own capture process, from a pose in a shared file."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from robotstack.core.clock import Clock
+from robotstack.core.errors import RobotstackError
+from robotstack.hardware.cameras.source import Frame
+from robotstack.hardware.config import CameraConfig
+
+VIEWS = ("top", "front", "left_wrist", "right_wrist")
+CONDITIONS = ("working", "frozen", "unplugged")
+POSE_FILE, LOOK_FILE = "pose", "look.json"
+SHARED = np.dtype([("qpos", np.float64, 23), ("condition", np.int8, len(VIEWS))])
+
+_UNSEEN = 1e-4  # radians or metres
+
+
+class VirtualCamera:
+    """A `CameraSource`. Its `device` is the virtual rig's folder, and its `serial` one of VIEWS."""
+
+    def __init__(self, config: CameraConfig, clock: Clock) -> None:
+        folder, self._view = Path(str(config.device)), str(config.serial)
+        if self._view not in VIEWS:
+            raise RobotstackError(
+                f"No camera has the serial number {self._view}. Present: {', '.join(VIEWS)}."
+            )
+        if not (folder / POSE_FILE).exists():
+            raise RobotstackError("Its virtual rig has stopped. Start one with `robotstack rig virtual`.")
+        self._shared = np.memmap(folder / POSE_FILE, SHARED, "r")[0]
+        look = json.loads((folder / LOOK_FILE).read_text())
+        self.description = f"virtual, {'rendered' if look['rendered'] else 'a test pattern'}"
+        self._clock, self._period, self._due = clock, 1 / config.fps, 0.0
+        self._scene, self._image = None, _pattern(config.size, VIEWS.index(self._view))
+        if look["rendered"]:
+            from robotstack.hardware.virtual.world import open_scene
+
+            self._scene = open_scene(tuple(look["shifts"]), config.size)
+            self._image = self._scene.observe([self._view]).images[self._view]
+
+    def read(self) -> Frame | None:
+        self._clock.sleep(self._due - self._clock.now())
+        now = self._clock.now()
+        self._due = max(self._due + self._period, now)
+        condition = CONDITIONS[self._shared["condition"][VIEWS.index(self._view)]]
+        if condition == "unplugged":
+            raise RobotstackError("It was unplugged. Plug it in again.")
+        if condition == "frozen":
+            return None
+        if self._scene is None:
+            self._image[:8] = np.roll(self._image[:8], 1, axis=1)  # so that no two frames are the same
+        elif np.abs(self._scene.data.qpos - self._shared["qpos"]).max() > _UNSEEN:
+            self._scene.data.qpos = self._shared["qpos"]
+            self._image = self._scene.observe([self._view]).images[self._view]
+        return Frame(self._image, now)
+
+    def close(self) -> None:
+        if self._scene:
+            self._scene.close()
+
+
+def _pattern(size: tuple[int, int], seed: int) -> np.ndarray:
+    """Blocks under a sensor's noise, which cost a JPEG encoder about as much as a real view."""
+    random = np.random.default_rng(seed)
+    rows, columns = (np.arange(side) * 12 // side for side in size)
+    blocks = random.integers(20, 235, (12, 12, 3))[rows][:, columns]
+    return (blocks + random.integers(-4, 5, blocks.shape)).astype(np.uint8)

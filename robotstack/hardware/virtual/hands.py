@@ -1,0 +1,42 @@
+"""The person at the leaders. It knows what is wanted only from which of their joints have torque."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from robotstack.hardware.virtual.arm import GRIPPER, LEADER_GRIPPER
+from robotstack.hardware.virtual.leader import Gesture, Leader
+
+_REACTION, _SQUEEZE, _STEP = 0.2, 0.3, 0.02  # seconds
+
+
+class Hands:
+    """It squeezes grippers that alone are released, and demonstrates the task once the arms are too."""
+
+    def __init__(self, leaders: list[Leader], plan: Callable[[], np.ndarray]) -> None:
+        self._leaders, self._plan = leaders, plan
+        self._squeezed = False
+
+    def notice(self, now: float) -> None:
+        if not self._leaders or any(leader.drivers[GRIPPER] for leader in self._leaders):
+            self._squeezed = False
+            return
+        held = [driver is not None for leader in self._leaders for driver in leader.drivers[:GRIPPER]]
+        if all(held) and not self._squeezed:
+            self._squeezed = True
+            closed = np.array([*[np.nan] * GRIPPER, LEADER_GRIPPER.closed])
+            for leader in self._leaders:
+                if not (leader.gesture and leader.gesture.overpowers):
+                    leader.reach(closed, now + _REACTION, _SQUEEZE)
+        elif not any(held) and self._squeezed:
+            self._squeezed = False
+            self._demonstrate(now)
+
+    def _demonstrate(self, now: float) -> None:
+        actions = self._plan().reshape(-1, 2, 7)
+        actions[..., GRIPPER] = np.interp(
+            actions[..., GRIPPER], (0, 1), (LEADER_GRIPPER.closed, LEADER_GRIPPER.open)
+        )
+        times = now + _STEP * np.arange(len(actions))
+        for leader in self._leaders:
+            leader.gesture = Gesture(times, actions[:, ("left", "right").index(leader.arm.side)])

@@ -1,0 +1,37 @@
+"""What kind of virtual rig to start. This module needs no simulator."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from robotstack.core.errors import require_between, unknown_name
+from robotstack.core.robot import ImageSize
+from robotstack.hardware.virtual.camera import VIEWS
+
+
+@dataclass(frozen=True)
+class VirtualOptions:
+    cameras: tuple[str, ...] = VIEWS
+    """Which of top, front, left_wrist and right_wrist it has."""
+    image_size: ImageSize = (240, 320)
+    """Height and width."""
+    fps: int = 30
+    """Frames a second, on the rig's clock."""
+    rendered: bool = True
+    """Show the scene. Otherwise cameras send a test pattern, which costs nearly nothing."""
+    speed: float | None = None
+    """Seconds on the rig's clock for each real one. By default, as many as this machine can render."""
+    shifts: tuple[str, ...] = ()
+    """Those of aloha/screwdriver, such as burns_test."""
+    sides: tuple[Literal["left", "right"], ...] = ("left", "right")
+    """The pairs of arms that are connected."""
+    leaders: bool = True
+    """Whether it has leader arms."""
+    quirks: Literal["harsh", "lenient"] = "harsh"
+    """Which way its motors behave where their manual is silent."""
+
+    def __post_init__(self) -> None:
+        require_between(0.01, 1, speed=self.speed)
+        require_between(1, 120, fps=self.fps)
+        for camera in self.cameras:
+            if camera not in VIEWS:
+                raise unknown_name("virtual camera", camera, VIEWS)

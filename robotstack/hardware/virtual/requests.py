@@ -1,0 +1,86 @@
+"""What can be asked of a running virtual rig: what a person would do at it, faults, and what happened."""
+
+import dataclasses
+import json
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from robotstack.hardware.virtual.arm import GRIPPER
+from robotstack.hardware.virtual.camera import CONDITIONS, VIEWS
+from robotstack.hardware.virtual.control_table import HARDWARE_ERRORS
+from robotstack.hardware.virtual.motor import Motor
+
+if TYPE_CHECKING:
+    from robotstack.hardware.virtual.server import Emulator
+
+
+class Requests:
+    """A request is a line of JSON, whose `command` is a method here and whose other keys are its arguments."""
+
+    def __init__(self, rig: "Emulator") -> None:
+        self._rig = rig
+
+    def answer(self, line: str) -> dict[str, Any]:
+        try:
+            request = json.loads(line)
+            return getattr(self, f"do_{request.pop('command')}")(**request) or {}
+        except Exception as error:  # a mistyped request must not stop the rig
+            return {"error": f"{type(error).__name__}: {error}"}
+
+    def do_reset(self, seed: int | None) -> None:
+        self._rig.world.place(seed)
+        self._rig.shared["qpos"] = self._rig.world.data.qpos
+
+    def do_outcome(self) -> dict[str, Any]:
+        return dict(zip(("success", "strict_success"), self._rig.world.best, strict=True))
+
+    def do_push_gripper(self, arm: str, to: str) -> None:
+        """`to` is closed or open."""
+        body = self._rig.arms[arm]
+        body.shafts[GRIPPER].angle = horn = dataclasses.asdict(body.gripper)[to]
+        if body.follower:
+            self._rig.world.push_gripper(body, horn)
+
+    def do_force_leader(self, arm: str, angles: list[float | None]) -> None:
+        """Hold joints at these angles against their motors. None leaves a joint alone."""
+        self._rig.leaders[arm].reach(np.array(angles, float), self._rig.clock.now(), 0.1, overpowers=True)
+
+    def do_corrupt(self, share: float) -> None:
+        for seed, arm in enumerate(self._rig.arms.values()):
+            arm.bus.corrupt(share, seed)
+
+    def do_silence(self, arm: str, motor: int) -> None:
+        self._motor(arm, motor).silent = True
+
+    def do_fail(self, arm: str, motor: int, fault: str = "overload") -> None:
+        self._motor(arm, motor).fail(HARDWARE_ERRORS[fault])
+
+    def do_set(self, arm: str, motor: int, register: str, value: int) -> None:
+        self._motor(arm, motor).table[register] = value
+
+    def do_misalign(self, arm: str, motor: int, ticks: int) -> None:
+        self._motor(arm, motor).misalignment = ticks
+
+    def do_unplug(self, arm: str) -> None:
+        self._rig.ports[arm].unplug()
+
+    def do_plug(self, arm: str) -> None:
+        self._rig.ports[arm].plug()
+
+    def do_camera(self, view: str, condition: str) -> None:
+        """`condition` is working, frozen or unplugged."""
+        self._rig.shared["condition"][VIEWS.index(view)] = CONDITIONS.index(condition)
+
+    def do_report(self, goals: bool = False, clear: bool = False) -> dict[str, Any]:
+        """What each arm has been through since the last `clear`."""
+        report = {}
+        for name, witness in self._rig.witnesses.items():
+            counts = {"corrupted": self._rig.arms[name].bus.corrupted, "goals": list(witness.goals) * goals}
+            report[name] = witness.report() | counts
+            if clear:
+                witness.clear()
+        return report
+
+    def _motor(self, arm: str, number: int) -> Motor:
+        return self._rig.arms[arm].motors[number - 1]
