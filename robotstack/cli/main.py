@@ -4,6 +4,7 @@ import sys
 from importlib import import_module
 
 from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.terminal import stop_on_sigterm
 
 # `rig check` lives in cli/rig_check.py, and so on. Only the chosen module is imported, so help is quick.
 COMMANDS = {
@@ -33,6 +34,8 @@ COMMANDS = {
 
 
 def main(arguments: list[str] | None = None) -> int:
+    if arguments is None:
+        stop_on_sigterm()
     try:
         _dispatch(sys.argv[1:] if arguments is None else arguments)
     except RobotstackError as error:

@@ -1,8 +1,10 @@
 """`robotstack record`."""
 
 from pathlib import Path
+from typing import Any
 
 from robotstack.cli.parsing import command
+from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import Quality
 
 
@@ -11,7 +13,7 @@ def main(
     robot: str,
     episodes: int,
     out: Path,
-    operator: str = "expert",
+    operator: str | None = None,
     seed: int = 0,
     protocol: str | None = None,
     cameras: tuple[str, ...] | None = None,
@@ -24,15 +26,17 @@ def main(
     keep_failed: bool = False,
     max_failures: int = 100,
     workers: int | None = None,
+    steps: int | None = None,
+    view: str | None = None,
     device: str = "auto",
 ) -> None:
     """Record demonstrations. Failed attempts are left out and counted; running it again fills the folder.
 
     Args:
-        robot: A task from `robotstack list tasks`.
+        robot: A rig file, or a task from `robotstack list tasks`.
         episodes: How many the folder should hold in the end.
         out: The folder of episodes.
-        operator: `expert`, or the folder of a trained run.
+        operator: expert (a simulator's default), leader (a rig's), keyboard, or the folder of a trained run.
         seed: Of the first attempt's scene.
         protocol: By default, the task's first.
         cameras: By default, the task's own. Give none for state alone.
@@ -45,27 +49,44 @@ def main(
         keep_failed: Save failed attempts too, marked as such.
         max_failures: Stop after this many failed attempts in a row.
         workers: Simulator processes. By default, one for each core. Episodes do not depend on it.
+        steps: The most in an episode that is recorded live, on a rig or by keyboard. By default, the robot's.
+        view: Show such an episode in Rerun: `window`, or an .rrd file to write.
         device: Where a trained operator runs: auto, cpu, cuda or cuda:N.
     """
+    from robotstack.operation.driving import record_live
+    from robotstack.operation.live_recording import Filming
     from robotstack.operation.record import record
+    from robotstack.operation.session import KEYBOARD, LEADER
+    from robotstack.robots import is_rig_file
 
+    shared: dict[str, Any] = {
+        "seed": seed,
+        "protocol": protocol,
+        "image_size": image_size,
+        "quality": quality,
+    }
+    shared |= {"shifts": shifts, "distractors": distractors, "device": device}
+    if is_rig_file(robot) or operator in (LEADER, KEYBOARD):
+        filming = Filming(cameras, frame_every, lossless)
+        print(
+            record_live(
+                robot, out, episodes, operator=operator, steps=steps, filming=filming, view=view, **shared
+            )
+        )
+        return
+    if steps or view:
+        raise RobotstackError("--steps and --view are for a rig or the keyboard. Leave them out.")
     recording = record(
         robot,
         out,
         episodes,
-        operator=operator,
-        seed=seed,
-        protocol=protocol,
+        operator=operator or "expert",
         cameras=cameras,
-        image_size=image_size,
-        quality=quality,
-        shifts=shifts,
-        distractors=distractors,
         frame_every=frame_every,
         lossless=lossless,
         keep_failed=keep_failed,
         max_failures=max_failures,
         workers=workers,
-        device=device,
+        **shared,
     )
     print(recording)

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from robotstack.core.controller import Controller
-from robotstack.core.errors import require_at_least
+from robotstack.core.errors import RobotstackError, require_at_least
 from robotstack.core.robot import Observation, RobotSpec
 
 
@@ -25,6 +25,13 @@ class Execution:
     def __post_init__(self) -> None:
         require_at_least(1, horizon=self.horizon)
         require_at_least(0, ensemble=self.ensemble, latency=self.latency)
+
+    def require_within(self, chunk: int) -> None:
+        if (self.horizon or 0) > chunk or self.latency >= chunk:
+            raise RobotstackError(
+                f"The policy predicts {chunk} steps at a time. "
+                "Give a horizon of at most that, and a latency below it."
+            )
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,9 @@ class Controller(ABC):
     def act(self, observation: Observation, step: int) -> np.ndarray | None:
         """The action for this step, counted from 0, or None to end the episode."""
 
+    def finish(self) -> None:  # noqa: B027 (most have nothing to put away)
+        """The episode has ended, without an error."""
+
 
 class Replay(Controller):
     """Plays fixed actions (steps x actions), then ends the episode."""

@@ -64,11 +64,12 @@ def run_episode(
     for index in range(limit):
         action = controller.act(observation, index)
         if action is None:
-            return
+            break
         step = robot.act(action)
         following = observe(index + 1)
         yield Transition(index, observation, np.array(action, dtype=np.float64), step, following)
         observation = following
+    controller.finish()
 
 
 def judge(spec: RobotSpec, steps: Sequence[Step]) -> Outcome:

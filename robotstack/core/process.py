@@ -9,11 +9,13 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from queue import SimpleQueue
 from typing import Any, Self
 
 from robotstack.core.errors import RobotstackError
@@ -87,6 +89,33 @@ class Child:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+class Outbox:
+    """Sends to a child from a thread, so that the sender never waits, even if the child has stalled."""
+
+    def __init__(self, child: Child) -> None:
+        self._child = child
+        self._messages: SimpleQueue[Any] = SimpleQueue()
+        self._thread = threading.Thread(target=self._forward, daemon=True)
+        self._thread.start()
+
+    def post(self, message: Any) -> None:
+        self._messages.put(message)
+
+    def close(self, grace: float = 2.0) -> None:
+        """Close the child too."""
+        self._messages.put(self)
+        self._thread.join(grace)
+        if self._thread.is_alive():
+            self._child.process.kill()
+            self._thread.join()
+        self._child.close(grace)
+
+    def _forward(self) -> None:
+        with suppress(OSError):  # the child has gone, as its next `receive` will say
+            while (message := self._messages.get()) is not self:
+                self._child.connection.send(message)
 
 
 def _serve() -> None:

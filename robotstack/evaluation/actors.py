@@ -32,15 +32,10 @@ class Actor:
     """Where the policy was loaded from."""
 
     def __post_init__(self) -> None:
-        horizon, latency = self.execution.horizon, self.execution.latency
-        if self.policy is None:
-            if self.execution != Execution():
-                raise RobotstackError("The expert plays no chunks. Leave out horizon, ensemble and latency.")
-        elif (horizon or 0) > self.policy.chunk or latency >= self.policy.chunk:
-            raise RobotstackError(
-                f"The policy predicts {self.policy.chunk} steps at a time. "
-                "Give a horizon of at most that, and a latency below it."
-            )
+        if self.policy:
+            self.execution.require_within(self.policy.chunk)
+        elif self.execution != Execution():
+            raise RobotstackError("The expert plays no chunks. Leave out horizon, ensemble and latency.")
 
     @property
     def pilot(self) -> Pilot | None:

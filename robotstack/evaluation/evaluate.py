@@ -1,6 +1,5 @@
 """Rolls a policy out in each condition, on the same seeds, and writes what happened."""
 
-import hashlib
 import itertools
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -16,7 +15,7 @@ from robotstack.core.robot import ImageSize, Quality, RobotSpec
 from robotstack.core.seeds import EVALUATION_SEED, check_seed
 from robotstack.data.images import encode_jpeg
 from robotstack.evaluation import results
-from robotstack.evaluation.actors import Actor, load_actor
+from robotstack.evaluation.actors import EXPERT, Actor, load_actor
 from robotstack.evaluation.drift import scene_warnings
 from robotstack.evaluation.jobs import Describe, Film, Look, Rollout
 from robotstack.evaluation.pool import Pool
@@ -72,7 +71,7 @@ def evaluate(
         for seed in seeds[: counts[name]]
     }
     identity = {
-        "policy": _fingerprint(actor),
+        "policy": actor.checkpoint.fingerprint() if actor.checkpoint else EXPERT,
         "scene": to_plain(base),
         "execution": to_plain(actor.execution),
         "seed": seed,
@@ -124,16 +123,6 @@ def _conditions(task: str, shifts: Sequence[str]) -> list[str]:
     return [name for shift in named for name in (every_one if shift == ALL_SHIFTS else [shift])] or [
         UNSHIFTED
     ]
-
-
-def _fingerprint(actor: Actor) -> str:
-    if actor.checkpoint is None:
-        return "expert"
-    digest = hashlib.sha256()
-    for path in actor.checkpoint.weight_files:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:16]
 
 
 def _roll_out(folder: Path, plan: dict[tuple[str, int], Rollout], actor: Actor, pool: Pool) -> Outcomes:

@@ -7,14 +7,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from robotstack.core.config import from_plain, to_plain
 from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.core.files import atomic_path, cache_folder, partial_path, publish, write_bytes, write_json
-from robotstack.data.images import decode_png, encode_png
+from robotstack.data.images import encode_png
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.factory import build_encoder
 from robotstack.policies.acceleration import Accelerator, memory_advice
@@ -55,6 +54,7 @@ def load_policy(
     accelerator = Accelerator(device, eager)
     with torch.random.fork_rng(devices=[]):  # building a network draws weights, which are then replaced
         policy = _read_policy(found.folder, found.description)
+    policy.reference_frames = found.reference_frames()
     with memory_advice("Free the GPU of other work, or use --device cpu."):
         return policy.eval().run_on(accelerator)
 
@@ -138,14 +138,4 @@ def _read_policy(folder: Path, description: Description) -> Policy:
         raise RobotstackError(
             f"{folder / WEIGHTS_FILE} has a spread of zero or less. Restore it from a copy."
         )
-    if description.reference_frames:
-        for index, (camera, size) in enumerate(description.info.cameras.items()):
-            policy.reference_frames[camera] = _read_frame(folder / f"reference_{index}.png", size)
     return policy
-
-
-def _read_frame(path: Path, size: tuple[int, int]) -> np.ndarray:
-    try:
-        return decode_png(path.read_bytes(), size)
-    except (OSError, ValueError) as error:
-        raise RobotstackError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error

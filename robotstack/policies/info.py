@@ -34,12 +34,12 @@ class PolicyInfo:
             if not 1 <= min(size) <= max(size) <= MAX_SIDE:
                 raise RobotstackError(f"The size of {camera} is {size}; give sides of 1 to {MAX_SIDE}.")
 
-    def require_fit(self, spec: RobotSpec) -> None:
+    def require_fit(self, spec: RobotSpec, subject: str = "The policy") -> None:
         """Refuse a robot that lacks what the policy sees, or that would misread its actions."""
         if problem := self._misfit(spec):
             raise RobotstackError(
-                f"The policy does not fit {spec.name}: {problem}. "
-                "Choose the robot and protocol that it was trained on, or train on this robot's data."
+                f"{subject} does not fit {spec.name}: {problem}. "
+                "Choose the robot and protocol that it came from, or record on this robot."
             )
 
     def _misfit(self, spec: RobotSpec) -> str | None:

@@ -1,13 +1,17 @@
 """Finds a run's checkpoints, and reads what they say about themselves. Needs no torch."""
 
+import hashlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from robotstack.core.config import from_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import read_json, visible_entries
+from robotstack.data.images import decode_png
 from robotstack.encoders.config import EncoderConfig
 from robotstack.policies.info import PolicyInfo
 
@@ -59,9 +63,24 @@ class Checkpoint:
         """The run that it belongs to; its own folder, if it was copied out of one."""
         return self.folder.parents[1] if self.folder.parent.name == "checkpoints" else self.folder
 
-    @property
-    def weight_files(self) -> list[Path]:
-        return [self.folder / WEIGHTS_FILE] + [self.folder / ENCODER_FILE] * bool(self.description.encoder)
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for name in [WEIGHTS_FILE] + [ENCODER_FILE] * bool(self.description.encoder):
+            with (self.folder / name).open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()[:16]
+
+    def reference_frames(self) -> dict[str, np.ndarray]:
+        """What each camera showed at the start of a demonstration, where that is known."""
+        frames = {}
+        cameras = self.description.info.cameras if self.description.reference_frames else {}
+        for index, (camera, size) in enumerate(cameras.items()):
+            path = self.folder / f"reference_{index}.png"
+            try:
+                frames[camera] = decode_png(path.read_bytes(), size)
+            except (OSError, ValueError) as error:
+                raise RobotstackError(f"{path} is missing or damaged ({error}). Restore it.") from error
+        return frames
 
 
 def checkpoint_folder(run: Path, step: int) -> Path:

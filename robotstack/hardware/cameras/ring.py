@@ -98,6 +98,8 @@ class FrameReader:
         self._next = max(ring.count - 1, 0)
         while self._next > ring.oldest and ring.time(self._next) > since:
             self._next -= 1
+        self.last_time = -float("inf")
+        """Of the frame that was read last."""
         self.missed = 0
         """Frames that were overwritten before this reader came to them."""
 
@@ -109,5 +111,6 @@ class FrameReader:
             self.missed += number - self._next + (frame is None)
             self._next = number + 1
             if frame is not None:
+                self.last_time = frame.time
                 return frame
         return None

@@ -105,3 +105,8 @@ def hardware_error(bus: Bus, motor: int, table: Table) -> str:
         else "Remove the cause, support the arm, and run `robotstack rig park --release` to restart it."
     )
     return f"{bus.describe(motor)} reports {' and '.join(causes) or 'a hardware error'}, and {state}. {fix}"
+
+
+def everything(motor: Motor, arm: ArmConfig, limits: Limits) -> dict[Register, int]:
+    """The factory's return delay does no harm but to the rate, so only check and calibrate mind it."""
+    return modes(motor, arm, limits) | wiring(motor) | {reg.RETURN_DELAY: 0}

@@ -1,4 +1,4 @@
-"""A camera on the virtual rig's scene. It renders in its own capture process, from a pose in a shared file."""
+"""A camera on the virtual rig's scene. It renders in its capture process, from a pose in a shared file."""
 
 import json
 from pathlib import Path

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Requests:
-    """A request is a line of JSON, whose `command` is a method here and whose other keys are its arguments."""
+    """A request is a line of JSON, whose `command` names a method here and whose other keys are arguments."""
 
     def __init__(self, rig: "Emulator") -> None:
         self._rig = rig

@@ -31,7 +31,7 @@ class TransferCube(AlohaRobot):
 
     def _script(self) -> Script:
         x, y, _ = self.data.joint("red_box_joint").qpos[:3]
-        # With the finger tips a little past the cube and near the table, a grasp that is 2 cm off still holds.
+        # With the finger tips a little past the cube and near the table, a grasp 2 cm off still holds.
         x -= 0.01
         return {
             "right": [

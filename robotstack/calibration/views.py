@@ -1,0 +1,72 @@
+"""Notices a camera that has been nudged, or has changed places with another."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from robotstack.core.errors import RobotstackError
+from robotstack.core.files import write_bytes
+from robotstack.data.images import decode_png, encode_png
+
+Views = Mapping[str, np.ndarray]
+
+_SMALL = (160, 120)  # width and height, at which views are compared
+_MOVED = 0.015  # of the image's width or height
+_ALIKE = 0.5  # a correlation
+
+
+def view_warnings(now: Views, before: Views, source: str) -> Iterator[str]:
+    """`source` says in words where the earlier views are from."""
+    for name in (name for name in now if name in before):
+        matches = {other: _match(now[name], view) for other, view in before.items()}
+        likeness, shift = matches[name]
+        best = max(matches, key=lambda other: matches[other][0])
+        if matches[best][0] > max(likeness + 0.1, _ALIKE):
+            yield f"Camera {name} shows what {best} did {source}. Are the two swapped in the rig file?"
+        elif likeness < _ALIKE:
+            yield f"Camera {name} shows something else than it did {source}. Has it been moved or covered?"
+        elif np.abs(shift).max() > _MOVED:
+            pixels = np.hypot(*(shift * now[name].shape[:2]))
+            yield f"Camera {name} has moved: its image is {pixels:.0f} pixels from where it was {source}."
+
+
+def views_folder(rig_file: Path) -> Path:
+    return rig_file.with_suffix(".views")
+
+
+def write_views(folder: Path, views: Views) -> None:
+    for name, image in views.items():
+        write_bytes(folder / f"{name}.png", encode_png(image))
+
+
+def read_views(folder: Path, sizes: Mapping[str, tuple[int, int]]) -> dict[str, np.ndarray]:
+    """Of those cameras that have one."""
+    try:
+        files = {name: folder / f"{name}.png" for name in sizes}
+        return {
+            name: decode_png(file.read_bytes(), sizes[name]) for name, file in files.items() if file.exists()
+        }
+    except ValueError as error:
+        raise RobotstackError(
+            f"A view in {folder} does not fit its camera: {error}. Run `robotstack rig calibrate`."
+        ) from error
+
+
+def _match(one: np.ndarray, other: np.ndarray) -> tuple[float, np.ndarray]:
+    """The correlation once `other` is shifted onto `one`, and that shift as a share of each side."""
+    first, second = (_grey(image) for image in (one, other))
+    window = np.outer(np.hanning(_SMALL[1]), np.hanning(_SMALL[0]))
+    cross = np.fft.rfft2(first * window) * np.fft.rfft2(second * window).conj()
+    peaks = np.fft.irfft2(cross / (np.abs(cross) + 1e-9), first.shape)  # phase correlation, which edges lead
+    size = np.array(first.shape)
+    shift = (np.array(np.unravel_index(peaks.argmax(), first.shape)) + size // 2) % size - size // 2
+    return float((first * np.roll(second, shift, (0, 1))).sum()), shift / size
+
+
+def _grey(image: np.ndarray) -> np.ndarray:
+    """With a mean of 0 and a norm of 1, so that the room's brightness does not count."""
+    grey = np.asarray(Image.fromarray(image).convert("L").resize(_SMALL, Image.Resampling.BOX), np.float64)
+    centred = grey - grey.mean()
+    return centred / (np.linalg.norm(centred) + 1e-9)

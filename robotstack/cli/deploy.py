@@ -1,0 +1,54 @@
+"""`robotstack deploy`."""
+
+from pathlib import Path
+
+from robotstack.cli.parsing import command
+from robotstack.core.seeds import EVALUATION_SEED
+
+
+@command
+def main(
+    run: Path,
+    /,
+    robot: str,
+    episodes: int = 1,
+    steps: int | None = None,
+    out: Path | None = None,
+    horizon: int | None = None,
+    ensemble: float | None = None,
+    seed: int = EVALUATION_SEED,
+    protocol: str | None = None,
+    view: str | None = None,
+    device: str = "auto",
+) -> None:
+    """Run a trained policy on a robot. It is checked against the robot, and warmed up, before anything moves.
+
+    Args:
+        run: A run's folder.
+        robot: A rig file, or a simulated task.
+        episodes: Rollouts.
+        steps: In each. By default, the robot's episode length.
+        out: A folder in which to record them.
+        horizon: Steps between predictions. By default a whole chunk is played.
+        ensemble: Predict as often as possible, and average the chunks with this decay. ACT uses 0.01.
+        seed: Of the first scene, in a simulator or on the virtual rig.
+        protocol: A simulated task's. By default, the run's.
+        view: Show the cameras and the joints in Rerun: `window`, or an .rrd file to write.
+        device: auto (a GPU where there is one), cpu, cuda or cuda:N.
+    """
+    from robotstack.core.chunks import Execution
+    from robotstack.operation.driving import deploy
+
+    deploy(
+        run,
+        robot,
+        episodes=episodes,
+        steps=steps,
+        seed=seed,
+        execution=Execution(horizon, ensemble),
+        out=out,
+        device=device,
+        report=lambda played: print(played, flush=True),
+        protocol=protocol,
+        view=view,
+    )

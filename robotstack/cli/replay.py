@@ -1,0 +1,28 @@
+"""`robotstack replay`."""
+
+from pathlib import Path
+
+from robotstack.cli.parsing import command
+
+
+@command
+def main(
+    source: Path,
+    /,
+    robot: str | None = None,
+    episode: int = 0,
+    protocol: str | None = None,
+    view: str | None = None,
+) -> None:
+    """Play an episode's actions on a robot.
+
+    Args:
+        source: An episode's file, or a folder of them.
+        robot: A rig file, or a simulated task. By default, the episode's task.
+        episode: In a folder, the position of the one to play.
+        protocol: A simulated task's. By default, the episode's.
+        view: Show the cameras and the joints in Rerun: `window`, or an .rrd file to write.
+    """
+    from robotstack.operation.driving import replay
+
+    print(replay(source, robot, episode=episode, protocol=protocol, view=view) or "Stopped.")

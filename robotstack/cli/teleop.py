@@ -1,0 +1,27 @@
+"""`robotstack teleop`."""
+
+from typing import Literal
+
+from robotstack.cli.parsing import command
+
+
+@command
+def main(
+    robot: str,
+    operator: Literal["leader", "keyboard"] | None = None,
+    steps: int | None = None,
+    protocol: str | None = None,
+    view: str | None = None,
+) -> None:
+    """Drive a robot, and record nothing.
+
+    Args:
+        robot: A rig file, or a simulated task.
+        operator: By default a rig's leaders, and a simulator's keyboard.
+        steps: Stop after this many. By default, q stops.
+        protocol: A simulated task's.
+        view: Show the cameras and the joints in Rerun: `window`, or an .rrd file to write.
+    """
+    from robotstack.operation.driving import teleop
+
+    print(teleop(robot, operator=operator, steps=steps, protocol=protocol, view=view) or "Stopped.")

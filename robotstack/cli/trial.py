@@ -1,0 +1,65 @@
+"""`robotstack trial`."""
+
+from pathlib import Path
+from typing import Literal
+
+from robotstack.cli.parsing import command
+from robotstack.cli.printing import print_table
+
+
+@command
+def main(
+    runs: tuple[Path, ...],
+    /,
+    robot: str,
+    out: Path,
+    preset: Literal["plain", "burns"] = "plain",
+    placements: int | None = None,
+    stages: tuple[str, ...] | None = None,
+    spread: tuple[float, float, float] | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    judge: Literal["auto", "operator"] = "auto",
+    horizon: int | None = None,
+    ensemble: float | None = None,
+    protocol: str | None = None,
+    device: str = "auto",
+) -> None:
+    """Compare runs on a robot, blind and paired. The same command continues where it was stopped.
+
+    Args:
+        runs: The runs' folders.
+        robot: A rig file, or a simulated task.
+        out: Receives every rollout's outcome and, at the end, report.html.
+        preset: burns is ten placements of a screwdriver, scored on the pick-up and then the handover.
+        placements: How many. Each is used once for every run.
+        stages: What is asked after a rollout, in order. The first is the score.
+        spread: How far a placement strays to either side of the mark: x and y in metres, and degrees.
+        steps: In a rollout. By default, the robot's episode length.
+        seed: Of the first placement.
+        judge: auto lets a simulator or the virtual rig give the outcomes. On a real rig the operator does.
+        horizon: Steps between predictions. By default a whole chunk is played.
+        ensemble: Predict as often as possible, and average the chunks with this decay.
+        protocol: A simulated task's. By default, the first run's.
+        device: auto (a GPU where there is one), cpu, cuda or cuda:N.
+    """
+    import dataclasses
+
+    from robotstack.core.chunks import Execution
+    from robotstack.operation.trial import run_trial
+    from robotstack.operation.trial_plan import PRESETS
+
+    given = {"placements": placements, "stages": stages, "spread": spread, "steps": steps, "seed": seed}
+    changes: dict = {name: value for name, value in given.items() if value is not None}
+    design = dataclasses.replace(PRESETS[preset], **changes)
+    execution = Execution(horizon, ensemble)
+    summary = run_trial(
+        runs, robot, out, design, judge=judge, execution=execution, device=device, protocol=protocol
+    )
+    if summary is None:
+        print("Rollouts are left, so no result is shown yet. The same command continues the trial.")
+        return
+    print_table([(run, *item) for run, scores in summary.runs.items() for item in scores.items()])
+    for comparison in summary.comparisons:
+        print(comparison)
+    print(f"Report: {(out / 'report.html').resolve()}")

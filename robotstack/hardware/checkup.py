@@ -1,0 +1,125 @@
+"""`rig check`: reads everything that can be read without moving or changing anything."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from robotstack.core.clock import SystemClock
+from robotstack.core.errors import RobotstackError, require_extra
+from robotstack.hardware.arm import GRIPPER, open_arm
+from robotstack.hardware.cameras.capture import Camera
+from robotstack.hardware.config import RigConfig
+from robotstack.hardware.gripper import Gripper
+from robotstack.hardware.models import GRIPPER_ID
+
+if TYPE_CHECKING:
+    from robotstack.hardware.dynamixel.bus import Bus
+
+USB_SERIAL = Path("/sys/bus/usb-serial/devices")
+_READS = 30
+_BUS_SHARE = 0.5  # of a tick
+_HEADROOM = 10  # degrees Celsius below a motor's limit
+_STREAM_SECONDS = 2.0
+_RATE_SHARE = 0.9
+
+
+@dataclass(frozen=True)
+class Finding:
+    ok: bool
+    message: str
+    """What was measured or, for a failure, the cause and the fix."""
+
+
+def check_rig(rig: RigConfig) -> Iterator[Finding]:
+    clock = SystemClock(rig.clock_speed)
+    for name in rig.arms:
+        try:
+            yield from (_dynamixel if rig.driver == "dynamixel" else _behind_a_node)(name, rig, clock)
+        except RobotstackError as error:
+            yield Finding(False, str(error))
+    yield from _cameras(rig, clock)
+
+
+def _behind_a_node(name: str, rig: RigConfig, clock: SystemClock) -> Iterator[Finding]:
+    with closing(open_arm(name, rig, clock)) as arm:
+        Gripper(name, rig).check(arm.collect().position[GRIPPER])
+    yield Finding(True, f"{name}: its node publishes a joint state. The node sets the motors up itself.")
+
+
+def _dynamixel(name: str, rig: RigConfig, clock: SystemClock) -> Iterator[Finding]:
+    require_extra("dynamixel_sdk", "hardware")
+    from robotstack.hardware.dynamixel import registers as reg
+    from robotstack.hardware.dynamixel import settings
+    from robotstack.hardware.dynamixel.bus import Bus
+
+    arm = rig.arms[name]
+    with closing(Bus(name, arm.port, arm.hardware.motors, clock)) as bus:
+        tables = bus.tables()
+        settings.check_models(bus, arm, tables)
+        problems = list(settings.misaligned_shadows(bus, tables))
+        for motor in arm.hardware.motors:
+            table = tables[motor.id]
+            problems += settings.wrong_settings(
+                bus, motor.id, table, settings.everything(motor, arm, rig.limits)
+            )
+            if table[reg.HARDWARE_ERROR]:
+                problems.append(settings.hardware_error(bus, motor.id, table))
+            if table[reg.TEMPERATURE] > table[reg.TEMPERATURE_LIMIT] - _HEADROOM:
+                problems.append(f"{bus.describe(motor.id)} is at {table[reg.TEMPERATURE]} C. Let it cool.")
+        yield from (Finding(False, problem) for problem in problems)
+        if not problems:
+            warmest = max(table[reg.TEMPERATURE] for table in tables.values())
+            yield Finding(True, f"{name}: 9 motors, with the right modes and shadows, at most {warmest} C")
+        yield from _latency(name, arm.port)
+        yield _bus_time(bus, rig, clock)
+    Gripper(name, rig).check(reg.to_radians(tables[GRIPPER_ID][reg.PRESENT_POSITION]))
+
+
+def _latency(name: str, port: str) -> Iterator[Finding]:
+    timer = USB_SERIAL / Path(port).resolve().name / "latency_timer"
+    if timer.exists():  # only FTDI's adapters have one
+        milliseconds = int(timer.read_text())
+        fix = f" Install hardware/99-aloha.rules, or run: echo 1 | sudo tee {timer}" * (milliseconds > 1)
+        yield Finding(not fix, f"{name}: its USB adapter waits {milliseconds} ms.{fix}")
+
+
+def _bus_time(bus: "Bus", rig: RigConfig, clock: SystemClock) -> Finding:
+    from robotstack.hardware.dynamixel.arm import STATE
+    from robotstack.hardware.dynamixel.registers import PRESENT_CURRENT
+
+    times, retries = [], bus.retries
+    for _ in range(_READS):
+        started = clock.now()
+        bus.request(PRESENT_CURRENT.address, STATE.size, list(bus.motors))
+        bus.collect()
+        times.append(clock.now() - started)
+    typical, retries = float(np.median(times)), bus.retries - retries
+    fix = " That is over half a tick: connect the arm without a hub, and set its USB latency to 1 ms."
+    ok = typical < _BUS_SHARE / rig.rate_hz
+    return Finding(
+        ok, f"{bus.name}: a read takes {typical * 1e3:.1f} ms, with {retries} retries.{fix * (not ok)}"
+    )
+
+
+def _cameras(rig: RigConfig, clock: SystemClock) -> Iterator[Finding]:
+    """All stream together, since they share the USB's bandwidth."""
+    with ExitStack() as stack:
+        opened = [stack.enter_context(closing(Camera(*item, clock))) for item in rig.cameras.items()]
+        for camera in list(opened):
+            try:
+                camera.wait_until_started()
+            except RobotstackError as error:
+                opened.remove(camera)
+                yield Finding(False, str(error))
+        counts, started = [camera.ring.count for camera in opened], clock.now()
+        clock.sleep(_STREAM_SECONDS * bool(opened))
+        rates = [(c.ring.count - n) / (clock.now() - started) for c, n in zip(opened, counts, strict=True)]
+    for camera, rate in zip(opened, rates, strict=True):
+        ok = rate >= _RATE_SHARE * camera.config.fps
+        fix = " Plug it straight into a USB 3 port, or lower its size or fps." * (not ok)
+        message = f"Camera {camera.name} ({camera.description}): {rate:.1f} of {camera.config.fps} fps.{fix}"
+        yield Finding(ok, message)

@@ -1,0 +1,33 @@
+"""`rig park`: the only ways in which torque goes off."""
+
+from contextlib import closing
+from dataclasses import replace
+
+from robotstack.core.clock import SystemClock
+from robotstack.core.errors import require_extra
+from robotstack.hardware.arm import open_arm
+from robotstack.hardware.config import RigConfig
+from robotstack.hardware.rig import Rig
+
+
+def park(config: RigConfig) -> None:
+    with Rig(replace(config, cameras={})) as rig:
+        if config.named("leader"):
+            rig.leaders()
+        rig.park()
+
+
+def release(name: str, config: RigConfig) -> None:
+    """Let an arm go where it is, and restart motors that have shut down. Somebody must be holding it."""
+    clock, arm = SystemClock(config.clock_speed), config.arms[name]
+    if config.driver != "dynamixel":
+        with closing(open_arm(name, config, clock)) as driver:
+            return driver.release()
+    require_extra("dynamixel_sdk", "hardware")
+    from robotstack.hardware.dynamixel import registers as reg
+    from robotstack.hardware.dynamixel.bus import Bus
+
+    # The driver itself refuses an arm with a fault, which is when this is needed.
+    with closing(Bus(name, arm.port, arm.hardware.motors, clock)) as bus:
+        bus.store(reg.TORQUE, dict.fromkeys(bus.motors, 0))
+        return bus.reboot([motor for motor, table in bus.tables().items() if table[reg.HARDWARE_ERROR]])

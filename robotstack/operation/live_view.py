@@ -1,0 +1,42 @@
+"""Shows a robot's cameras, joints and actions in Rerun, while it runs."""
+
+from robotstack.core.errors import RobotstackError, require_extra
+from robotstack.core.loop import Transition
+from robotstack.core.robot import RobotSpec
+
+WINDOW = "window"
+_RATE_HZ = 5
+_MAX_WIDTH = 320  # pixels; larger frames are thinned, so that showing them takes little of a tick
+
+
+class LiveView:
+    def __init__(self, target: str, spec: RobotSpec) -> None:
+        """`target` is `window`, or the name of an .rrd file to write."""
+        require_extra("rerun", "view")
+        import rerun
+
+        if target != WINDOW and not target.endswith(".rrd"):
+            raise RobotstackError(f"--view is {target!r}. Give {WINDOW}, or the name of an .rrd file.")
+        self.period = max(1, round(spec.rate_hz / _RATE_HZ))
+        self._rerun, self._spec, self._rows = rerun, spec, 0
+        self._stream = rerun.RecordingStream("robotstack")
+        if target == WINDOW:
+            self._stream.spawn()
+        else:
+            self._stream.save(target)
+        for name, labels in (("qpos", spec.joint_names), ("action", spec.action_names)):
+            self._stream.log(name, rerun.SeriesLines(names=list(labels)), static=True)
+
+    def show(self, transition: Transition) -> None:
+        self._rows += 1
+        if transition.index % self.period:
+            return
+        self._stream.set_time("time", duration=self._rows / self._spec.rate_hz)
+        self._stream.log("qpos", self._rerun.Scalars(transition.observation.qpos))
+        self._stream.log("action", self._rerun.Scalars(transition.step.action))
+        for camera, image in transition.observation.images.items():
+            stride = -(-image.shape[1] // _MAX_WIDTH)
+            self._stream.log(f"cameras/{camera}", self._rerun.Image(image[::stride, ::stride]))
+
+    def close(self) -> None:
+        self._stream.disconnect()

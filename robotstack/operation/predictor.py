@@ -1,0 +1,96 @@
+"""A policy in a process of its own, so that the control tick never waits for it, nor loads torch."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import numpy as np
+
+from robotstack.core.chunks import Chunk
+from robotstack.core.clock import Clock
+from robotstack.core.errors import RobotstackError
+from robotstack.core.process import Child, Outbox
+from robotstack.core.robot import Observation
+from robotstack.evaluation.pool import core_count
+
+STALLED_AFTER = 5.0
+"""Seconds. The arms hold from the moment when their actions run out."""
+_WARM_UP_CALLS = 5  # enough for a GPU to capture its graph
+_NICENESS = 5
+
+Predict = Callable[[Observation], np.ndarray]
+
+
+@dataclass(frozen=True)
+class LoadCheckpoint:
+    folder: Path
+    device: str = "auto"
+    eager: bool = False
+
+    def __call__(self) -> Predict:
+        from robotstack.policies.checkpoint import load_policy
+
+        return load_policy(self.folder, device=self.device, eager=self.eager).predict
+
+
+class ProcessPredictor:
+    """A `Predictor`. With no clock it waits for each answer, as a simulator can."""
+
+    def __init__(self, load: Callable[[], Predict], actions: int, clock: Clock | None) -> None:
+        self._actions, self._clock = actions, clock
+        threads = {"OMP_NUM_THREADS": str(max(1, core_count() - 1))}  # the tick keeps a core
+        self._child = Child("policy", _serve, load, env=threads)
+        self._outbox = Outbox(self._child)
+        self._asked: tuple[int, float] | None = None
+        self._stale = 0
+
+    def warm_up(self, observation: Observation) -> int:
+        """Wait until the policy is loaded and has its speed. Returns the length of its chunks."""
+        for _ in range(_WARM_UP_CALLS):
+            self._outbox.post(observation)
+            actions = self._receive()
+        return len(actions)
+
+    def reset(self) -> None:
+        self._stale += self._asked is not None
+        self._asked = None
+
+    def submit(self, step: int, observation: Observation) -> None:
+        self._asked = (step, self._clock.now() if self._clock else 0.0)
+        self._outbox.post(observation)
+
+    def poll(self) -> Chunk | None:
+        while self._asked and (self._clock is None or self._child.ready()):
+            actions = self._receive()
+            if not self._stale:
+                (step, _), self._asked = self._asked, None
+                return Chunk(step, actions)
+            self._stale -= 1
+        if self._asked and self._clock and self._clock.now() - self._asked[1] > STALLED_AFTER:
+            raise RobotstackError(
+                f"The policy has not answered for {STALLED_AFTER:g} s. The arms hold. "
+                "Run it on a GPU, or free the machine of other work."
+            )
+        return None
+
+    def close(self) -> None:
+        self._outbox.close(grace=0.5)
+
+    def _receive(self) -> np.ndarray:
+        actions = np.asarray(self._child.receive(), np.float64)
+        if actions.ndim != 2 or actions.shape[1] != self._actions or not len(actions):
+            problem = f"the shape {actions.shape}, not steps x {self._actions}"
+        elif not np.isfinite(actions).all():
+            problem = "NaN or infinity"
+        else:
+            return actions
+        raise RobotstackError(f"The policy gave {problem}. None of it was sent to the robot. Train it again.")
+
+
+def _serve(parent: Connection, load: Callable[[], Predict]) -> None:
+    os.nice(_NICENESS)
+    predict = load()
+    while True:
+        parent.send(predict(parent.recv()))
