@@ -57,9 +57,7 @@ def record_live(
     found = None if operator in (None, LEADER, KEYBOARD) else find_checkpoint(str(operator))
     folder = Path(out).expanduser()
     with Session(robot, like=found.description.info if found else None, **options) as session:
-        controller = (
-            session.policy(found, device=device) if found else session.person(str(operator or ""))
-        )
+        controller = session.policy(found, device=device) if found else session.person(str(operator or ""))
         recording = LiveRecording(session, folder, filming or Filming())
         return recording.fill(controller, str(operator or LEADER), episodes, seed, steps)
     return Recording(folder, 0, 0, 0)
