@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-GL_PACKAGES := libegl1 libgl1 libopengl0 libgl1-mesa-dri libegl-mesa0 libosmesa6 libglib2.0-0
+# OpenGL, and what OpenCV and pyrealsense2 link to.
+GL_PACKAGES := libegl1 libgl1 libopengl0 libgl1-mesa-dri libegl-mesa0 libosmesa6 libglib2.0-0 libusb-1.0-0
 
 .PHONY: demo test install opengl
 

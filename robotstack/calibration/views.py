@@ -62,7 +62,9 @@ def _match(one: np.ndarray, other: np.ndarray) -> tuple[float, np.ndarray]:
     peaks = np.fft.irfft2(cross / (np.abs(cross) + 1e-9), first.shape)  # phase correlation, which edges lead
     size = np.array(first.shape)
     shift = (np.array(np.unravel_index(peaks.argmax(), first.shape)) + size // 2) % size - size // 2
-    return float((first * np.roll(second, shift, (0, 1))).sum()), shift / size
+    still, moved = (float((first * np.roll(second, by, (0, 1))).sum()) for by in ((0, 0), shift))
+    # In a bare scene the peak follows an object that lies elsewhere, and the rest then fits worse.
+    return (moved, shift / size) if moved > still else (still, np.zeros(2))
 
 
 def _grey(image: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from typing import Literal, Self
 
 import torch
@@ -105,7 +106,8 @@ class Encoder(nn.Module):
             pixels = functional.interpolate(pixels.float(), scaled, mode=mode, antialias=True)
             pixels = pixels.clamp(0, 255).to(self.scale.dtype)  # bicubic overshoots at edges
         top, left = (scaled[0] - height) // 2, (scaled[1] - width) // 2
-        return pixels[:, :, top : top + height, left : left + width] * self.scale + self.shift
+        pixels = pixels[:, :, top : top + height, left : left + width] * self.scale + self.shift
+        return _blurred(pixels, blur) if (blur := self.config.preprocessing.blur) else pixels
 
     def set_trainable(self, trainable: bool, feature: Literal["tokens", "pooled"] = "tokens") -> Self:
         """Freeze the encoder, or unfreeze exactly the parameters on which `feature` depends.
@@ -167,3 +169,11 @@ class Encoder(nn.Module):
         raise RobotstackError(
             f"An encoder takes a uint8 tensor, batch x height x width x 3, and got {found}."
         )
+
+
+def _blurred(pixels: Tensor, deviation: float) -> Tensor:
+    reach = math.ceil(3 * deviation)
+    offsets = torch.arange(-reach, reach + 1, device=pixels.device)
+    kernel = (-((offsets / deviation) ** 2) / 2).softmax(0).to(pixels.dtype).expand(3, 1, 1, -1)
+    padded = functional.pad(pixels, [reach] * 4, mode="replicate")
+    return functional.conv2d(functional.conv2d(padded, kernel, groups=3), kernel.mT, groups=3)

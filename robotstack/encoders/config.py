@@ -4,14 +4,14 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.errors import RobotstackError, require_between
 
 Colour = tuple[float, float, float]
 Interpolation = Literal["bilinear", "bicubic"]
 
 IMAGENET_MEAN: Colour = (0.485, 0.456, 0.406)
 IMAGENET_STD: Colour = (0.229, 0.224, 0.225)
-MAX_SIDE = 8192  # pixels
+MAX_SIDE, MAX_BLUR = 8192, 16  # pixels
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,11 @@ class Preprocessing:
     crop_from: int | None = None
     """Scale the shorter side to this, and cut `size` from the centre. None scales the whole frame."""
     interpolation: Interpolation = "bilinear"
+    blur: float = 0.0
+    """The standard deviation, in the network's pixels, of a Gaussian blur that comes last."""
 
     def __post_init__(self) -> None:
+        require_between(0, MAX_BLUR, blur=self.blur)
         if not all(map(math.isfinite, (*self.mean, *self.std))) or min(self.std) <= 0:
             raise RobotstackError(f"mean {self.mean} and std {self.std} must be finite, and std above 0.")
         if self.size is not None and not 1 <= min(self.size) <= max(self.size) <= MAX_SIDE:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from robotstack.sim.robot import SimRobot
 
 # Each has a module sim/<suite>/tasks.py, whose TASKS is a list of Task and which imports no simulator.
-SUITES = ("aloha", "metaworld", "kitchen", "dmc")
+SUITES = ("aloha", "metaworld", "kitchen", "robosuite", "dmc")
 
 
 @cache

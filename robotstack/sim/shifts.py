@@ -36,8 +36,12 @@ class Lighting(Shift):
     kind = "lighting"
     directions: Mapping[int, Vector]
     """New directions, by the light's position among the scene's lights."""
+    gain: float = 1.0
+    """Scales every light's strength."""
 
     def apply(self, scene: "MjSpec", options: SimOptions) -> None:
+        for light in scene.lights:
+            light.diffuse = light.diffuse * self.gain
         for index, direction in self.directions.items():
             scene.lights[index].dir = direction
 

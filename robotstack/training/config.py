@@ -8,6 +8,7 @@ from typing import ClassVar, Literal
 from robotstack.core.errors import RobotstackError, require_at_least, require_between
 from robotstack.core.seeds import check_seed
 from robotstack.encoders.catalogue import check_encoder_name
+from robotstack.encoders.config import MAX_BLUR
 from robotstack.policies.configs import ActConfig, BcConfig
 
 STATE = "state"
@@ -33,6 +34,8 @@ class RunConfig:
     """A local file of the encoder's weights, in place of the download."""
     finetune: bool = False
     """Train the encoder too."""
+    blur: float = 0.0
+    """Blur frames by this many pixels, so that a frozen encoder's features vary smoothly with position."""
     robot: str | None = None
     """The simulated task. By default, that of the data."""
     protocol: str | None = None
@@ -64,6 +67,7 @@ class RunConfig:
                 "The encoder `state` sees no images. Leave out finetune, weights and cameras."
             )
         check_seed(self.seed)
+        require_between(0, MAX_BLUR, blur=self.blur)
         require_between(1, MAX_STEPS, steps=self.steps)
         require_between(1, 256, workers=self.workers)
         require_at_least(1, log_every=self.log_every, checkpoint_every=self.checkpoint_every)

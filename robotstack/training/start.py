@@ -1,5 +1,7 @@
 """The policy from which a training starts: its last checkpoint's, or a new one."""
 
+from dataclasses import replace
+
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.factory import make_encoder
 from robotstack.encoders.protocols import SEEN_SIDE
@@ -27,4 +29,7 @@ def _encoder(config: RunConfig, info: PolicyInfo) -> Encoder:
     """Frames that are smaller than the papers' were made so to save time, and are not enlarged again."""
     small = max(max(size) for size in info.cameras.values()) < SEEN_SIDE
     protocol = None if small else config.protocol or (info.spec.protocol if info.spec else None)
-    return make_encoder(config.encoder, weights=config.weights, protocol=protocol)
+    encoder = make_encoder(config.encoder, weights=config.weights, protocol=protocol)
+    preprocessing = replace(encoder.config.preprocessing, blur=config.blur)
+    encoder.config = replace(encoder.config, preprocessing=preprocessing)
+    return encoder

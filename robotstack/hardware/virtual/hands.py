@@ -20,6 +20,8 @@ class Hands:
     def notice(self, now: float) -> None:
         if not self._leaders or any(leader.drivers[GRIPPER] for leader in self._leaders):
             self._squeezed = False
+            for leader in self._leaders:  # it lets go of arms that hold by themselves
+                leader.gesture = leader.gesture if leader.gesture and leader.gesture.overpowers else None
             return
         held = [driver is not None for leader in self._leaders for driver in leader.drivers[:GRIPPER]]
         if all(held) and not self._squeezed:
