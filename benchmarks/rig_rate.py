@@ -38,7 +38,8 @@ def private_megabytes():
 
 def timing(times):
     gaps = np.diff(times)
-    return f"{1 / gaps.mean():.2f} Hz, {np.mean(gaps <= 0.025):.2%} of ticks within 25 ms, the worst {gaps.max() * 1e3:.0f} ms"
+    rate, share, worst = 1 / gaps.mean(), np.mean(gaps <= 0.025), gaps.max() * 1e3
+    return f"{rate:.2f} Hz, {share:.2%} of ticks within 25 ms, the worst {worst:.0f} ms"
 
 
 def record(rig, folder, steps):
@@ -61,9 +62,7 @@ def main(seconds: int = 60):
         print(f"Recording {seconds} s: {timing(episode.times)}")
         for camera in episode.cameras:
             stored, times = np.ptp(episode.frame_index(camera)), episode.frame_times(camera)
-            print(
-                f"  {camera}: {stored} frames stored in {np.ptp(times):.2f} s, where 30 fps makes {np.ptp(times) * 30:.0f}"
-            )
+            print(f"  {camera}: {stored} frames stored, where 30 fps makes {np.ptp(times) * 30:.0f}")
         print(f"  Memory: {short:.0f} MB after {seconds // 6} s, and {long:.0f} MB after {seconds} s")
         with Session(rig.path) as session:
             robot, times = session.robot, []

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from robotstack.data.dataset import open_dataset as open_dataset
     from robotstack.encoders.factory import make_encoder as make_encoder
     from robotstack.policies.checkpoint import load_policy as load_policy
+    from robotstack.robots import make_gym_env as make_gym_env
     from robotstack.robots import make_robot as make_robot
 
 # Each name loads on first use, so that `import robotstack` costs neither torch nor MuJoCo.
@@ -22,6 +23,7 @@ _HOMES = {
     "RobotstackError": "core.errors",
     "load_policy": "policies.checkpoint",
     "make_encoder": "encoders.factory",
+    "make_gym_env": "robots",
     "make_robot": "robots",
     "open_dataset": "data.dataset",
     "run_episode": "core.loop",

@@ -2,12 +2,17 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
 from robotstack.core.config import from_plain
-from robotstack.core.errors import RobotstackError
+from robotstack.core.errors import RobotstackError, require_extra
 from robotstack.core.robot import ImageSize, Quality, Robot
-from robotstack.sim.catalogue import all_tasks, make_simulated
+from robotstack.sim.catalogue import all_tasks, find_task, make_simulated
 from robotstack.sim.options import SimOptions
+
+if TYPE_CHECKING:
+    from robotstack.sim.gymnasium_view import GymnasiumView
+    from robotstack.sim.robot import SimRobot
 
 
 def is_rig_file(robot: str | Path) -> bool:
@@ -46,3 +51,13 @@ def make_robot(
     from robotstack.hardware.rig import open_rig
 
     return open_rig(Path(robot))
+
+
+def make_gym_env(task: str, *, cameras: Sequence[str] | None = None, **options: Any) -> "GymnasiumView":
+    """A simulated task as a Gymnasium environment. The options are those of `make_robot`."""
+    find_task(task)
+    require_extra("gymnasium", "sim")
+    robot = make_robot(task, **options)
+    from robotstack.sim.gymnasium_view import GymnasiumView
+
+    return GymnasiumView(cast("SimRobot", robot), cameras)

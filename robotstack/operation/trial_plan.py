@@ -30,7 +30,7 @@ class Design:
             raise RobotstackError("Give at least one stage, and each a name of its own.")
 
     def describe(self, placement: int) -> str:
-        """On the virtual rig and in aloha/screwdriver, the `burns` preset draws the scene's placement."""
+        """With the `burns` preset, this is where the twin and the virtual rig put the screwdriver."""
         x, y, turn = np.random.RandomState(self.seed + placement).uniform(
             np.negative(self.spread), self.spread
         )

@@ -100,9 +100,11 @@ def nodes(request):
 class TestBehindANode(RobotContract):
     @pytest.fixture(scope="class")
     def robot(self, nodes, tmp_path_factory):
-        with quick_rig(tmp_path_factory.mktemp("camera"), leaders=False) as virtual:
-            with Rig(dataclasses.replace(CONFIG, cameras=virtual.config.cameras)) as rig:
-                yield rig
+        with (
+            quick_rig(tmp_path_factory.mktemp("camera"), leaders=False) as virtual,
+            Rig(dataclasses.replace(CONFIG, cameras=virtual.config.cameras)) as rig,
+        ):
+            yield rig
 
 
 def test_goals_pass_the_guard_and_a_second_connection_drops_nothing(nodes):

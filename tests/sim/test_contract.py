@@ -1,5 +1,6 @@
-"""What every simulated task promises. Each suite's own tests add a landmark for its cameras."""
+"""What every simulated task promises."""
 
+import mujoco
 import numpy as np
 import pytest
 from numpy.testing import assert_equal
@@ -98,6 +99,34 @@ class TestEveryTask(RobotContract):
     def test_refuses_a_snapshot_of_another_length(self, robot, episode):
         with pytest.raises(RobotstackError, match="snapshot"):
             robot.restore(episode[1]["snapshot"][0][:-1])
+
+    def test_a_higher_landmark_is_higher_in_the_image(self, robot, monkeypatch):
+        def with_landmarks(model, data, option, perturbation, camera, categories, scene):
+            update(model, data, option, perturbation, camera, categories, scene)
+            eye, distance = data.cam_xpos[camera.fixedcamid], 3 * scene.camera[0].frustum_near
+            forward = -data.cam_xmat[camera.fixedcamid][2::3]
+            up = np.eye(3)[1 if abs(forward[2]) > 0.99 else 2]  # from straight above, the far side is up
+            for side, colour in (1, (1, 0, 1, 1)), (-1, (0, 1, 0, 1)):
+                place, ball = eye + distance * (forward + side * 0.15 * up), scene.geoms[scene.ngeom]
+                size = np.full(3, 0.06 * distance)
+                mujoco.mjv_initGeom(
+                    ball, mujoco.mjtGeom.mjGEOM_SPHERE, size, place, np.eye(3).ravel(), colour
+                )
+                ball.emission = 1
+                scene.ngeom += 1
+
+        robot.reset(SEED)
+        update = mujoco.mjv_updateScene
+        monkeypatch.setattr(mujoco, "mjv_updateScene", with_landmarks)
+        for camera in {
+            robot.spec.default_cameras[0],
+            *(set(robot.spec.cameras) & {"left_cap2", "right_cap2"}),
+        }:
+            red, green, blue = frame(robot, camera).transpose(2, 0, 1) > 240
+            high, low = (
+                np.argwhere(found)[:, 0].mean() for found in (red & blue & ~green, green & ~red & ~blue)
+            )
+            assert high < low, camera
 
     def test_leaves_global_state_alone(self, robot, elsewhere):
         assert elsewhere["changed"] == []

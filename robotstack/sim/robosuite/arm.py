@@ -1,6 +1,6 @@
 """One arm under robosuite's operational-space controller, without its bookkeeping at every physics step.
 
-The arithmetic is robosuite's own, in its order, so the torques are the same to the last bit.
+The arithmetic is robosuite's own, in its order, so the torques are the same but for rounding.
 """
 
 from typing import Any

@@ -34,7 +34,9 @@ class Grasp(NamedTuple):
 
 
 class PandaDoor(Expert):
-    variants = tuple({"grasp": grasp} for grasp in (Grasp(), Grasp(0.09), Grasp(tilt=1.2), Grasp(0.09, tilt=0.6)))
+    variants = tuple(
+        {"grasp": grasp} for grasp in (Grasp(), Grasp(0.09), Grasp(tilt=1.2), Grasp(0.09, tilt=0.6))
+    )
 
     def script(self, grasp: Grasp) -> Actions:
         door, latch = self.data.body("Door_door"), self.data.body("Door_latch")
@@ -43,7 +45,9 @@ class PandaDoor(Expert):
 
         def on_handle(angle: float, out: float = 0.0, up: float = 0.0) -> np.ndarray:
             along = Rotation.from_euler("y", angle).apply([grasp.lever, 0, grasp.height + up])
-            return latch.xpos + rotation_of(door).apply(along + [0, grasp.depth - _HANDLE_STANDS_OFF - out, 0])
+            return latch.xpos + rotation_of(door).apply(
+                along + [0, grasp.depth - _HANDLE_STANDS_OFF - out, 0]
+            )
 
         away = 0.06 * np.array([np.sin(grasp.tilt), np.cos(grasp.tilt)])
         yield from self.reach(partial(on_handle, 0, *away), aslant, OPEN, within=0.025, steps=12)
@@ -53,7 +57,9 @@ class PandaDoor(Expert):
             angle = float(turned[0])
             pull = 0.06 * ((angle > grasp.unlatched or hinge[0] > 0.03) and hinge[0] < _OPEN_ENOUGH)
             rolled = Rotation.from_euler("y", -grasp.follow * angle) * aslant
-            yield from self.reach(partial(on_handle, min(angle + grasp.lead, 1.5), pull), rolled, CLOSED, steps=1)
+            yield from self.reach(
+                partial(on_handle, min(angle + grasp.lead, 1.5), pull), rolled, CLOSED, steps=1
+            )
 
 
 class JacoDoor(PandaDoor):

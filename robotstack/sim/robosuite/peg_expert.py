@@ -12,7 +12,7 @@ class PegInHole(Expert):
     variants = ({}, {"rise": -0.5}, {"stand_off": 0.16, "rise": -0.3}, {"stand_off": 0.24})
 
     def script(self, stand_off: float = 0.2, rise: float = 0.0) -> Actions:
-        """The peg's middle stays `stand_off` metres from the hole until they are in line, at a slope of `rise`."""
+        """The peg's middle keeps `stand_off` metres from the hole until they line up, at the slope `rise`."""
         peg, plate = self.data.body("peg_main"), self.data.body("hole_main")
         along, lined_up = np.array([0.0, 1.0, rise]) / np.hypot(1, rise), False
         facing = along * (1 if plate.xmat[5] > 0 else -1)  # either face of the plate will do
@@ -23,4 +23,6 @@ class PegInHole(Expert):
             lined_up |= bool(aside < 0.03 and abs(axis @ normal) > 0.97)
             move = (gap - along * (0.05 if lined_up else stand_off)) / 2
             turns = (Rotation.align_vectors(along, axis)[0], Rotation.align_vectors(facing, normal)[0])
-            yield np.concatenate([steer(*arm) for arm in zip(self.robot.arms, (move, -move), turns, strict=True)])
+            yield np.concatenate(
+                [steer(*arm) for arm in zip(self.robot.arms, (move, -move), turns, strict=True)]
+            )

@@ -48,7 +48,7 @@ class PlaceNut(Expert):
         yield from self.reach(lambda: handle.xpos + [0, 0, height], down, OPEN, within=0.008, steps=9)
         grasp = handle.xpos + [0, 0, height]
         yield from self.reach(lambda: grasp, down, CLOSED, steps=4)
-        # The hole is square, so any quarter turn fits. The handle should not end beyond the peg, out of reach.
+        # The hole is square, so any quarter turn fits. The handle should not end beyond the peg.
         heading = yaw_of(nut)
         quarter = min((-np.pi / 2, np.pi / 2, -np.pi, np.pi), key=lambda end: abs(end - heading))
         down = facing_down(yaw + quarter - heading)

@@ -22,9 +22,13 @@ def _made_of(materials: Sequence[str], scene: "MjSpec") -> list["MjsGeom"]:
     return [geom for geom in scene.geoms if geom.material in materials]
 
 
-def _shifts(materials: Sequence[str], height: float, places: Sequence[tuple[float, float]]) -> dict[str, Shift]:
+def _shifts(
+    materials: Sequence[str], height: float, places: Sequence[tuple[float, float]]
+) -> dict[str, Shift]:
     """The cracker box, which only ever stands alone, takes the first of the nine places."""
-    standing = {name: (*at, height) for name, at in zip(DISTRACTOR_SETS["distractor_hard"], places, strict=True)}
+    standing = {
+        name: (*at, height) for name, at in zip(DISTRACTOR_SETS["distractor_hard"], places, strict=True)
+    }
     surfaces, on_floor = partial(_made_of, materials), "floorplane" in materials
     return {
         **_LIGHTING,
