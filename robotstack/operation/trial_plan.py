@@ -47,6 +47,6 @@ PRESETS = {
 
 
 def draw_order(placements: int, runs: int) -> list[list[int]]:
-    """For each placement, the runs in the order in which they act. No seed fixes it, so nobody can know it."""
+    """For each placement, the runs in the order in which they act. No seed fixes it, so none can know it."""
     random = np.random.default_rng()
     return [random.permutation(runs).tolist() for _ in range(placements)]

@@ -23,7 +23,10 @@ class Waypoint:
     """Of the point between the finger tips, in the world."""
     grip: float
     pitch: float = 0.0
-    """Degrees below the horizontal, from pointing at the other arm."""
+    """Degrees below the horizontal, from pointing at the other arm.
+
+    Near the table, 50 to 60 leaves the wrist straight. The forearm then spins, and the gripper swerves.
+    """
     roll: float = 0.0
     """Degrees about the gripper's own axis."""
     yaw: float = 0.0

@@ -39,11 +39,11 @@ class Insertion(AlohaRobot):
     def _fetch(self, joint: str, grasp_height: float, side: int, height: float) -> list[Waypoint]:
         x, y, _ = self.data.joint(joint).qpos[:3]
         return [
-            Waypoint(90, (x, y, 0.1), OPEN, pitch=60),
-            Waypoint(140, (x, y, grasp_height), OPEN, pitch=60),
-            Waypoint(160, (x, y, grasp_height), OPEN, pitch=60),
-            Waypoint(200, (x, y, grasp_height), CLOSED, pitch=60),
-            Waypoint(270, (side * 0.09, 0.5, height), CLOSED, pitch=60),
-            Waypoint(295, (side * 0.09, 0.5, height), CLOSED, pitch=60),
-            Waypoint(360, (side * 0.045, 0.5, height), CLOSED, pitch=60),
+            Waypoint(90, (x, y, 0.1), OPEN, pitch=70),
+            Waypoint(140, (x, y, grasp_height), OPEN, pitch=70),
+            Waypoint(160, (x, y, grasp_height), OPEN, pitch=70),
+            Waypoint(200, (x, y, grasp_height), CLOSED, pitch=70),
+            Waypoint(270, (side * 0.09, 0.5, height), CLOSED, pitch=70),
+            Waypoint(295, (side * 0.09, 0.5, height), CLOSED, pitch=70),
+            Waypoint(360, (side * 0.045, 0.5, height), CLOSED, pitch=70),
         ]

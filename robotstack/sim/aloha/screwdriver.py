@@ -51,14 +51,14 @@ class Screwdriver(AlohaRobot):
         grasp, meeting = (x + 0.015, y, 0.018), (0.03, 0.5, 0.2)
         return {
             "right": [
-                Waypoint(55, (x + 0.015, y, 0.09), OPEN, pitch=60),
-                Waypoint(85, grasp, OPEN, pitch=60),
-                Waypoint(95, grasp, OPEN, pitch=60),
-                Waypoint(130, grasp, CLOSED, pitch=60),
-                Waypoint(180, meeting, CLOSED, pitch=60),
-                Waypoint(255, meeting, CLOSED, pitch=60),
-                Waypoint(290, meeting, OPEN, pitch=60),
-                Waypoint(320, (0.1, 0.5, 0.27), OPEN, pitch=60),
+                Waypoint(55, (x + 0.015, y, 0.09), OPEN, pitch=70),
+                Waypoint(85, grasp, OPEN, pitch=70),
+                Waypoint(95, grasp, OPEN, pitch=70),
+                Waypoint(130, grasp, CLOSED, pitch=70),
+                Waypoint(180, meeting, CLOSED, pitch=70),
+                Waypoint(255, meeting, CLOSED, pitch=70),
+                Waypoint(290, meeting, OPEN, pitch=70),
+                Waypoint(320, (0.1, 0.5, 0.27), OPEN, pitch=70),
             ],
             "left": [
                 Waypoint(90, (-0.13, 0.5, 0.2), OPEN, roll=90),

@@ -35,14 +35,14 @@ class TransferCube(AlohaRobot):
         x -= 0.01
         return {
             "right": [
-                Waypoint(80, (x, y, 0.11), OPEN, pitch=50),
-                Waypoint(125, (x, y, 0.012), OPEN, pitch=50),
-                Waypoint(140, (x, y, 0.012), OPEN, pitch=50),
-                Waypoint(170, (x, y, 0.012), CLOSED, pitch=50),
-                Waypoint(230, (0.0, 0.5, 0.25), CLOSED, pitch=50),
-                Waypoint(310, (0.0, 0.5, 0.25), CLOSED, pitch=50),
-                Waypoint(335, (0.0, 0.5, 0.25), OPEN, pitch=50),
-                Waypoint(375, (0.08, 0.5, 0.29), OPEN, pitch=50),
+                Waypoint(80, (x, y, 0.11), OPEN, pitch=70),
+                Waypoint(125, (x, y, 0.012), OPEN, pitch=70),
+                Waypoint(140, (x, y, 0.012), OPEN, pitch=70),
+                Waypoint(170, (x, y, 0.012), CLOSED, pitch=70),
+                Waypoint(230, (0.0, 0.5, 0.25), CLOSED, pitch=70),
+                Waypoint(310, (0.0, 0.5, 0.25), CLOSED, pitch=70),
+                Waypoint(335, (0.0, 0.5, 0.25), OPEN, pitch=70),
+                Waypoint(375, (0.08, 0.5, 0.29), OPEN, pitch=70),
             ],
             "left": [
                 Waypoint(100, (-0.12, 0.5, 0.25), OPEN, roll=90),
