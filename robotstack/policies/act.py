@@ -31,8 +31,6 @@ class Act(ImitationPolicy):
         self.leading_positions = nn.Parameter(torch.randn(leading, width), requires_grad=leading > 0)
         self.encoder_layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
         self.step_tokens = nn.Parameter(torch.zeros(config.chunk, width))
-        direct = config.direct_joints and self.vector_size
-        self.joints_to_steps = nn.Linear(self.vector_size, width) if direct else None
         self.step_positions = nn.Parameter(torch.randn(config.chunk, width))
         self.decoder_layers = nn.ModuleList(
             DecoderLayer(config, first=depth == 0) for depth in range(config.decoder_layers)
@@ -47,8 +45,6 @@ class Act(ImitationPolicy):
             memory = layer(memory, positions)
         placed_memory = memory + positions
         steps = self.step_tokens.expand(len(memory), -1, -1)
-        if self.joints_to_steps is not None:
-            steps = steps + self.joints_to_steps(self.vector(batch))[:, None]
         for layer in self.decoder_layers:
             steps = layer(steps, self.step_positions, memory, placed_memory)
         with torch.autocast(steps.device.type, enabled=False):  # bf16 would round a joint to milliradians
@@ -100,7 +96,7 @@ class ImageTokens(nn.Module):
         super().__init__()
         grids = [encoder.grid(size) for size in info.cameras.values()]
         self._counts = [rows * columns for rows, columns in grids]
-        self._centred, self._dropout = config.centre_tokens, config.token_dropout
+        self._centred = config.centre_tokens
         self.projection = nn.Linear(encoder.token_dim, config.width)
         self.register_buffer("positions", torch.cat([grid_positions(*grid, config.width) for grid in grids]))
         if config.centre_tokens:
@@ -110,10 +106,6 @@ class ImageTokens(nn.Module):
     def forward(self, grids: list[Tensor]) -> Tensor:
         features = _in_a_row(grids)
         features = features - self.token_mean if self._centred else features
-        if self.training and self._dropout:
-            batch, count, channels = features.shape
-            for shape in ((batch, count, 1), (batch, 1, channels)):
-                features = features * nn.functional.dropout(features.new_ones(shape), self._dropout)
         tokens = self.projection(features)
         if self.cameras is None:
             return tokens

@@ -36,10 +36,6 @@ class ActConfig:
     """Take the training frames' mean off each image token, which leaves what varies in the scene."""
     place_tokens: bool = False
     """Add its place and its camera to each image token. The original gives places to attention alone."""
-    direct_joints: bool = False
-    """Add the joints to the decoder's input, so that it learns from them before it memorises images."""
-    token_dropout: float = 0.0
-    """The share of the image tokens, and of their channels, that is blanked in training."""
 
     def __post_init__(self) -> None:
         require_between(1, MAX_CHUNK, chunk=self.chunk)
@@ -53,7 +49,7 @@ class ActConfig:
         )
         require_between(1, MAX_LAYERS, encoder_layers=self.encoder_layers, decoder_layers=self.decoder_layers)
         require_between(0, MAX_LAYERS, cvae_layers=self.cvae_layers)
-        require_between(0, 0.99, dropout=self.dropout, token_dropout=self.token_dropout)
+        require_between(0, 0.99, dropout=self.dropout)
         require_at_least(0, kl_weight=self.kl_weight)
         if self.width % 4 or self.width % self.heads:
             raise RobotstackError(f"width is {self.width}; give a multiple of 4 and of heads ({self.heads}).")

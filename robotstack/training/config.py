@@ -97,8 +97,6 @@ class ImitationConfig(RunConfig):
     """Augment: move each frame by up to this many pixels."""
     colour_jitter: float = 0.0
     """Augment: scale brightness, contrast and saturation by up to this share."""
-    joint_noise: float = 0.0
-    """Augment: add noise to the joint state, as a share of each joint's spread."""
     start_share: float = 0.0
     """Draw this share of the samples from episodes' first rows, where only the image shows what to do."""
     validation: float = 0.0
@@ -123,7 +121,7 @@ class ImitationConfig(RunConfig):
             1, demos=self.demos, validate_every=self.validate_every, select_every=self.select_every
         )
         require_at_least(0, lr=self.lr, encoder_lr=self.encoder_lr, weight_decay=self.weight_decay)
-        require_at_least(0, clip_norm=self.clip_norm, cache_gb=self.cache_gb, joint_noise=self.joint_noise)
+        require_at_least(0, clip_norm=self.clip_norm, cache_gb=self.cache_gb)
 
     @property
     def augments(self) -> bool:
@@ -153,10 +151,12 @@ class BcTraining(ImitationConfig):
 
 ACT_PRESETS = {
     "small": ActTraining(
+        blur=2.5,
+        start_share=0.1,
         schedule="cosine",
         weight_decay=1e-4,
         clip_norm=10.0,
-        validation=0.06,
+        validation=0.04,
         model=ActConfig(
             width=128,
             heads=4,

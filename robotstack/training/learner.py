@@ -77,8 +77,6 @@ class Learner:
             name: self._augment(value) if name.startswith("frames.") else value
             for name, value in batch.items()
         }
-        if noise := self._config.joint_noise:
-            batch["qpos"] = batch["qpos"] + torch.randn_like(batch["qpos"]) * self._policy.qpos_std * noise
         with self._team.accelerator.autocast():
             losses = self._losses(batch)
         losses["loss"].backward()

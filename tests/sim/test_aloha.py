@@ -72,3 +72,14 @@ def test_osmesa_is_used_when_the_user_asks_for_it(tmp_path):
         env={"MUJOCO_GL": "osmesa", "PYOPENGL_PLATFORM": "", "__EGL_VENDOR_LIBRARY_DIRS": "/absent"},
     )
     assert rs.open_dataset(tmp_path)[0].image("top", 0).std() > 10
+
+
+@pytest.mark.parametrize("task", ["transfer_cube", "insertion", "screwdriver"])
+def test_an_expert_never_spins_the_right_forearm(task):
+    """It would at the wrist's singularity, where neighbouring placements get very different actions."""
+    with rs.make_robot(f"aloha/{task}") as robot:
+        roll = robot.spec.action_names.index("right_forearm_roll")
+        for seed in range(10):
+            robot.reset(seed)
+            expert, seen = robot.expert(), robot.observe()
+            assert max(abs(expert.act(seen, step)[roll]) for step in range(300)) < 0.5

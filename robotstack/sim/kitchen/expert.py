@@ -10,10 +10,10 @@ from robotstack.core.controller import Controller
 from robotstack.core.robot import Observation
 from robotstack.sim.kitchen.goals import Goal, is_solved
 from robotstack.sim.kitchen.keyframes import Script, solve_script, strides
-from robotstack.sim.kitchen.scene import ACTION_SCALE, HINGES, STEP_SECONDS, advance, object_joints
+from robotstack.sim.kitchen.scene import HINGES, action_for, advance, object_joints
+from robotstack.sim.kitchen.sweep import Sweep, Sweeping
 from robotstack.sim.kitchen.tasks import EPISODE_STEPS, SUCCESS_RULE
 
-_GRIP_ACTION = 0.1  # enough to put the fingers' target at either end of their travel
 _ARRIVED = 0.5  # steps from a pose
 _STALLED = 0.15  # a step that gains less than this share of what a free arm would is held up by contact
 _REACH_AHEAD = 1.4  # steps: more than one keeps the slowest joint at its force limit throughout
@@ -27,10 +27,7 @@ class _Pursuit:
 
     def __init__(self, model: mujoco.MjModel, script: Script, handle: np.ndarray) -> None:
         self._script, self._poses = script, solve_script(model, script, handle)
-        self._strides = strides(model)
-        self._stiffness = model.actuator_gainprm[HINGES, 0]
-        # The share of the way to its target that a joint covers in a step.
-        self._response = 1 - np.exp(-self._stiffness / model.dof_damping[HINGES] * STEP_SECONDS)
+        self._model, self._strides = model, strides(model)
         self._index = 0
         self._steps_left = np.inf
 
@@ -44,9 +41,7 @@ class _Pursuit:
         else:
             self._steps_left = steps_left
         move = (self._poses[self._index] - angles) * _REACH_AHEAD / max(steps_left, _REACH_AHEAD)
-        lead = move / self._response + data.qfrc_bias[HINGES] / self._stiffness  # the bias holds the arm up
-        grip = _GRIP_ACTION if self._script[self._index].open else -_GRIP_ACTION
-        return np.array([*np.clip(lead / ACTION_SCALE, -1, 1), grip, grip])
+        return action_for(self._model, data, move, self._script[self._index].open)
 
     def _steps_to_go(self, angles: np.ndarray) -> float:
         return float(np.max(np.abs(self._poses[self._index] - angles) / self._strides))
@@ -56,7 +51,7 @@ class KeyframeExpert(Controller):
     """Follows the first of its scripts that succeeds when rehearsed in a copy of the simulator."""
 
     def __init__(
-        self, model: mujoco.MjModel, data: mujoco.MjData, goal: Goal, scripts: Sequence[Script]
+        self, model: mujoco.MjModel, data: mujoco.MjData, goal: Goal, scripts: Sequence[Script | Sweep]
     ) -> None:
         self._model, self._data = model, data
         self._goal, self._scripts = goal, scripts
@@ -68,10 +63,13 @@ class KeyframeExpert(Controller):
     def act(self, observation: Observation, step: int) -> np.ndarray:
         return self._pursuit.action(self._data)
 
-    def _plan(self, script: Script) -> _Pursuit:
-        return _Pursuit(self._model, script, self._data.site(self._goal.site).xpos)
+    def _plan(self, script: Script | Sweep) -> _Pursuit | Sweeping:
+        handle = self._data.site(self._goal.site).xpos
+        if isinstance(script, Sweep):
+            return Sweeping(self._model, script, handle)
+        return _Pursuit(self._model, script, handle)
 
-    def _succeeds(self, script: Script) -> bool:
+    def _succeeds(self, script: Script | Sweep) -> bool:
         pursuit, data, flags = self._plan(script), copy.copy(self._data), []
         for _ in range(EPISODE_STEPS):
             advance(self._model, data, pursuit.action(data))

@@ -38,6 +38,18 @@ def strides(model: mujoco.MjModel) -> np.ndarray:
     return model.actuator_forcerange[HINGES, 1] / model.dof_damping[HINGES] * STEP_SECONDS
 
 
+def pose_error(
+    model: mujoco.MjModel, scratch: mujoco.MjData, angles: np.ndarray, place: np.ndarray, turn: np.ndarray
+) -> np.ndarray:
+    """Six numbers, in metres: how far these angles leave the hand from a place and a quaternion."""
+    hand, reached, turn_error = scratch.site("end_effector"), np.empty(4), np.empty(3)
+    scratch.qpos[HINGES] = angles
+    mujoco.mj_kinematics(model, scratch)
+    mujoco.mju_mat2Quat(reached, hand.xmat)
+    mujoco.mju_subQuat(turn_error, reached, turn)
+    return np.concatenate([hand.xpos - place, _ROTATION_WEIGHT * turn_error])
+
+
 def solve_script(model: mujoco.MjModel, script: Script, handle: np.ndarray) -> np.ndarray:
     """Keyframes x 7 angles.
 
@@ -45,17 +57,11 @@ def solve_script(model: mujoco.MjModel, script: Script, handle: np.ndarray) -> n
     arm's spare freedom must go to shortening the slowest joint's move.
     """
     data, stride = mujoco.MjData(model), strides(model)
-    hand = data.site("end_effector")
-    reached, turn_error = np.empty(4), np.empty(3)
 
     def costs(angles: np.ndarray, previous: np.ndarray, place: np.ndarray, turn: np.ndarray) -> np.ndarray:
-        data.qpos[HINGES] = angles
-        mujoco.mj_kinematics(model, data)
-        mujoco.mju_mat2Quat(reached, hand.xmat)
-        mujoco.mju_subQuat(turn_error, reached, turn)
         steps = (angles - previous) / stride
         delay = steps * (1 + np.abs(steps) / 10)  # steeper than linear, so that the slowest joint counts most
-        return np.concatenate([hand.xpos - place, _ROTATION_WEIGHT * turn_error, _TIME_WEIGHT * delay])
+        return np.append(pose_error(model, data, angles, place, turn), _TIME_WEIGHT * delay)
 
     low, high = model.jnt_range[HINGES].T
     poses = [np.clip(START_POSE[HINGES], low, high)]  # not this episode's start: one kitchen has one plan

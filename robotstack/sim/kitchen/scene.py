@@ -19,6 +19,7 @@ STEP_SECONDS = 0.08
 ACTION_SCALE = 2 * np.pi * STEP_SECONDS
 """How far ahead of its joint an action of 1 puts the position target."""
 
+_GRIP_ACTION = 0.1  # enough to put the fingers' target at either end of their travel
 _CAMERAS = {"left_cap2": ((-1.4, -1.0, 1.8), "knob 1"), "right_cap2": ((1.3, -0.7, 3.4), "microwave")}
 
 
@@ -40,6 +41,18 @@ def advance(model: mujoco.MjModel, data: mujoco.MjData, action: np.ndarray) -> N
     data.ctrl[:] = np.clip(data.qpos[ARM] + action * ACTION_SCALE, *model.actuator_ctrlrange.T)
     mujoco.mj_step(model, data, SUBSTEPS)
     mujoco.mj_kinematics(model, data)  # a step leaves the sites one substep behind
+
+
+def action_for(
+    model: mujoco.MjModel, data: mujoco.MjData, move: np.ndarray, fingers_open: bool
+) -> np.ndarray:
+    """The action that turns the hinges by `move` in one step, as far as their force allows."""
+    stiffness = model.actuator_gainprm[HINGES, 0]
+    # The share of the way to its target that a joint covers in a step.
+    response = 1 - np.exp(-stiffness / model.dof_damping[HINGES] * STEP_SECONDS)
+    lead = move / response + data.qfrc_bias[HINGES] / stiffness  # the bias holds the arm up
+    grip = _GRIP_ACTION if fingers_open else -_GRIP_ACTION
+    return np.array([*np.clip(lead / ACTION_SCALE, -1, 1), grip, grip])
 
 
 def object_joints(data: mujoco.MjData) -> np.ndarray:

@@ -1,10 +1,11 @@
-"""The experts' keyframes."""
+"""The experts' scripts. Where a task has several, the later ones suit scenes in which the earlier fail."""
 
 from collections.abc import Sequence
 
 from robotstack.sim.kitchen.keyframes import Keyframe, Script
+from robotstack.sim.kitchen.sweep import Sweep
 
-SCRIPTS: dict[str, Sequence[Script]] = {
+SCRIPTS: dict[str, Sequence[Script | Sweep]] = {
     "sdoor_open": [
         [
             Keyframe((-130, -30, -50), pitch=20),
@@ -37,11 +38,21 @@ SCRIPTS: dict[str, Sequence[Script]] = {
             Keyframe((-230, -460, 50), yaw=60, open=False),
         ]
     ],
+    # The handle leaves the arm's reach at 0.9 rad, short of the goal. So the hand pushes it that far, swings
+    # under the door, and pushes on from behind. The poses come from an evolutionary search.
     "ldoor_open": [
-        [
-            Keyframe((100, -30, -130), yaw=50, pitch=20, open=False),
-            Keyframe((40, 0, -130), yaw=50, pitch=20, open=False),
-            Keyframe((-70, -130, -130), yaw=55, pitch=20, open=False),
-        ]
+        Sweep(
+            handle=(-0.682, 0.582, 2.6),
+            poses=(
+                (-1.454, -1.104, 1.277, -1.345, -0.602, 1.702, 0.481, 0),
+                (-1.683, -1.114, 1.453, -1.128, -0.339, 1.857, 0.223, 1),
+                (-1.711, -1.094, 1.543, -0.898, -0.346, 1.875, -0.068, 1),
+                (-1.628, -1.101, 1.627, -0.669, -0.301, 1.792, -0.384, 1),
+                (-1.593, -1.105, 1.594, -0.509, -0.155, 1.548, -0.355, 0),
+                (-1.823, -1.331, 1.736, -0.58, -0.388, 1.398, -0.655, 0),
+                (-1.872, -1.322, 1.596, -0.63, -0.592, 1.37, -0.338, 0),
+                (-1.709, -1.169, 1.548, -0.528, -0.542, 1.442, -0.193, 0),
+            ),
+        )
     ],
 }
