@@ -27,7 +27,37 @@ SCRIPTS: dict[str, Sequence[Script | Sweep]] = {
             Keyframe((0, -38, 0)),
             Keyframe((0, -38, 0), roll=45, open=False),
             Keyframe((0, -38, 0), roll=100, open=False),
-        ]
+        ],
+        [
+            Keyframe((10, -105, -40), pitch=-5, roll=-20),
+            Keyframe((15, -35, -35), yaw=5, roll=-20, open=False),
+            Keyframe((10, -50, -40), yaw=5, pitch=-5, roll=25, open=False),
+            Keyframe((10, -40, -35), pitch=5, roll=75, open=False),
+        ],
+        [
+            Keyframe((-20, -130, 0), yaw=5, roll=5),
+            Keyframe((-20, -40, 0), roll=5),
+            Keyframe((-15, -55, -10), yaw=5, pitch=5, roll=45, open=False),
+            Keyframe((-25, -35, 0), yaw=10, pitch=5, roll=105, open=False),
+        ],
+        [
+            Keyframe((5, -105, 0), pitch=5, roll=10),
+            Keyframe((0, -30, 0), pitch=15, roll=5),
+            Keyframe((0, -10, 0), pitch=5, roll=55, open=False),
+            Keyframe((0, -25, 0), pitch=5, roll=110, open=False),
+        ],
+        [
+            Keyframe((5, -110, -15), yaw=-5),
+            Keyframe((0, -40, -15), pitch=-5, roll=-10),
+            Keyframe((10, -35, -15), roll=45, open=False),
+            Keyframe((0, -35, -20), roll=100, open=False),
+        ],
+        [
+            Keyframe((5, -125, 0), yaw=5, roll=10),
+            Keyframe((-5, -40, 0), yaw=5, pitch=10, roll=5),
+            Keyframe((0, -25, 0), yaw=5, pitch=10, roll=65, open=False),
+            Keyframe((0, -35, -5), yaw=5, roll=110, open=False),
+        ],
     ],
     "micro_open": [
         [
@@ -36,7 +66,35 @@ SCRIPTS: dict[str, Sequence[Script | Sweep]] = {
             Keyframe((-20, -160, 50), yaw=40, open=False),
             Keyframe((-100, -330, 50), yaw=40, open=False),
             Keyframe((-230, -460, 50), yaw=60, open=False),
-        ]
+        ],
+        [
+            Keyframe((45, -100, 15), yaw=45, pitch=-10, roll=15),
+            Keyframe((5, 15, 25), yaw=40, roll=15, open=False),
+            Keyframe((0, -155, 25), yaw=50, pitch=-10, roll=20, open=False),
+            Keyframe((-100, -335, 20), yaw=50, pitch=-15, roll=10, open=False),
+            Keyframe((-240, -435, 20), yaw=65, pitch=-15, roll=15, open=False),
+        ],
+        [
+            Keyframe((25, -100, 60), yaw=35, pitch=5, roll=10),
+            Keyframe((-5, -5, 60), yaw=35, pitch=10, roll=5),
+            Keyframe((-15, -165, 60), yaw=40, pitch=5, roll=10, open=False),
+            Keyframe((-110, -335, 60), yaw=40, pitch=10, roll=10, open=False),
+            Keyframe((-240, -465, 55), yaw=60, pitch=5, roll=10, open=False),
+        ],
+        [
+            Keyframe((15, -100, 70), yaw=25, pitch=10, roll=-5),
+            Keyframe((5, -10, 70), yaw=30, pitch=15, roll=-5, open=False),
+            Keyframe((-25, -155, 75), yaw=25, pitch=5, open=False),
+            Keyframe((-100, -330, 70), yaw=35, pitch=10, open=False),
+            Keyframe((-230, -470, 70), yaw=55, pitch=10, roll=5, open=False),
+        ],
+        [
+            Keyframe((5, -130, 40), yaw=30, roll=-15),
+            Keyframe((0, -30, 45), yaw=30, roll=-15),
+            Keyframe((-20, -185, 50), yaw=35, roll=-10, open=False),
+            Keyframe((-130, -365, 40), yaw=35, pitch=-5, roll=-15, open=False),
+            Keyframe((-235, -490, 40), yaw=55, pitch=-5, roll=-20, open=False),
+        ],
     ],
     # The handle leaves the arm's reach at 0.9 rad, short of the goal. So the hand pushes it that far, swings
     # under the door, and pushes on from behind. The poses come from an evolutionary search.
