@@ -38,7 +38,7 @@ def make_environment(
             import robosuite
         from robosuite.utils.binding_utils import MjSim
 
-        class Recompiled(robosuite.environments.base.REGISTERED_ENVS[name]):  # type: ignore[misc]
+        class Recompiled(robosuite.environments.base.REGISTERED_ENVS[name]):
             def _initialize_sim(self, xml_string: None = None) -> None:
                 self.sim = MjSim(compile_scene(mujoco.MjSpec.from_string(self.model.get_xml())))
                 self.sim.forward()
