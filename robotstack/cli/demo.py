@@ -11,7 +11,7 @@ def main(
     out: Path = Path("runs/demo"),
     encoder: str = "resnet18",
     demos: int = 50,
-    steps: int | None = None,
+    steps: int = 2000,
     episodes: int = 50,
     shift_episodes: int = 10,
     device: str = "auto",
@@ -24,7 +24,7 @@ def main(
         out: Receives the folders data, run and eval.
         encoder: The frozen vision encoder.
         demos: Demonstrations to record.
-        steps: Updates. By default, those of the small preset.
+        steps: Updates.
         episodes: Rollouts in the unshifted scene.
         shift_episodes: Rollouts under each shift.
         device: auto (a GPU where there is one), cpu, cuda or cuda:N.

@@ -23,7 +23,7 @@ def run_demo(
     *,
     encoder: str = "resnet18",
     demos: int = 50,
-    steps: int | None = None,
+    steps: int = 2000,
     episodes: int = 50,
     shift_episodes: int = 10,
     device: str = "auto",
@@ -36,9 +36,7 @@ def run_demo(
         raise RobotstackError(
             f"{folder} already holds other files, such as {entries[0].name}. Choose a new or empty folder."
         )
-    settings = {"encoder": encoder, "demos": demos, "device": device} | (
-        {} if steps is None else {"steps": steps}
-    )
+    settings = {"encoder": encoder, "demos": demos, "steps": steps, "device": device}
     config = make_config("act", preset="small", config=None, data=folder / DATA, out=folder / RUN, **settings)
     if not checkpoint_steps(folder / RUN):
         from robotstack.encoders.factory import make_encoder
