@@ -66,7 +66,7 @@ def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
         content = json.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise RobotstackError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise RobotstackError(f"{path} is damaged ({error}). Restore it from a copy.") from error
     if not isinstance(content, dict) or content.pop("format", None) != f"robotstack.{kind}":
         raise RobotstackError(f"{path} is not robotstack's {kind} file. Check the path.")
@@ -85,6 +85,7 @@ def check_version(path: Path, found: object, supported: int) -> None:
 
 
 def append_jsonl(path: Path, row: Mapping[str, Any]) -> None:
+    """To go on with a log after a crash, first rewrite it with the rows that `read_jsonl` finds."""
     with path.open("a", encoding="utf-8") as file:
         file.write(json.dumps(row) + "\n")
 

@@ -49,6 +49,7 @@ def test_a_log_cut_at_any_byte_keeps_its_whole_rows_and_can_go_on(tmp_path):
         log.write_bytes(whole[:length])
         kept = rows[: whole[:length].count(b"\n")]
         assert files.read_jsonl(log) == kept
+        files.write_jsonl(log, kept)
         files.append_jsonl(log, {"step": 3})
         assert files.read_jsonl(log) == [*kept, {"step": 3}]
 

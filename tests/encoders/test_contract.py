@@ -55,7 +55,9 @@ def test_gives_a_vector_a_grid_and_attention_at_any_size(encoder, size):
 
 def test_takes_alohas_whole_frame(encoder):
     rows, columns = encoder.tokens(pictures(1, (480, 640))).shape[1:3]
-    assert (rows, columns) == encoder.grid((480, 640)) and abs(columns / rows - 4 / 3) < 0.03
+    assert (rows, columns) == encoder.grid((480, 640))
+    squashes = encoder.config.name == "convnet"  # to DrQ-v2's 84 pixels a side
+    assert columns / rows == pytest.approx(1 if squashes else 4 / 3, abs=0.03)
 
 
 def test_training_mode_changes_nothing(encoder):

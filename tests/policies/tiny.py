@@ -9,14 +9,15 @@ from robotstack.core.aloha import joint_names
 from robotstack.core.robot import Observation
 from robotstack.encoders.factory import make_encoder
 from robotstack.policies.checkpoint import policy_class
-from robotstack.policies.configs import ActConfig, BcConfig
+from robotstack.policies.configs import ActConfig, AgentConfig, BcConfig
 from robotstack.policies.info import PolicyInfo
 
 RESNET, VIT = "scratch:test_resnet", "scratch:test_vit"
 ACT = ActConfig(
     chunk=5, width=32, heads=2, feed_forward=32, encoder_layers=1, cvae_layers=1, latent=4, dropout=0
 )
-CONFIGS = {"act": ACT, "bc": BcConfig((16,), proprioception=True)}
+AGENT = AgentConfig(trunk=8, hidden=16)
+CONFIGS = {"act": ACT, "bc": BcConfig((16,), proprioception=True), "drqv2": AGENT, "rot": AGENT}
 INFO = PolicyInfo({"top": (48, 64), "wrist": (32, 32)}, joint_names(), joint_names(), 50.0)
 ACT_SETTINGS = {"encoder": RESNET, "batch_size": 4, "model": dataclasses.asdict(ACT), "device": "cpu"}
 ACT_FLAGS = (
