@@ -34,6 +34,7 @@ def test_lists_are_tables_or_json(capsys, kind, name):
     assert call("list", kind) == 0 and f"\n{name} " in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_demo_ends_with_a_report_and_redoes_nothing(tmp_path, capsys):
     flags = [
         "--encoder",

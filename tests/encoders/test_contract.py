@@ -10,8 +10,10 @@ from robotstack.encoders.catalogue import catalogue
 from robotstack.encoders.config import EncoderConfig
 from robotstack.encoders.factory import build_encoder, named_config
 from tests.encoders.authors import normalised, pictures
+from tests.marks import cases
 
 ROWS = {row.architecture: name for name, row in reversed(catalogue().items())}
+SMALL = {"resnet18", "convnet", "dinov2_reg_vits14", "dinov3_vits16"}
 TINY = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
 HF = {
     "vit": TINY,
@@ -22,7 +24,7 @@ HF = {
 }
 
 
-@pytest.fixture(scope="module", params=[*ROWS.values(), *(f"hf:{kind}" for kind in HF)])
+@pytest.fixture(scope="module", params=[*cases(ROWS.values(), SMALL), *(f"hf:{kind}" for kind in HF)])
 def encoder(request, tmp_path_factory):
     torch.manual_seed(0)
     if not request.param.startswith("hf:"):

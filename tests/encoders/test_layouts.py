@@ -12,6 +12,9 @@ from robotstack import RobotstackError, make_encoder
 from robotstack.encoders.catalogue import catalogue
 from tests.encoders import authors
 from tests.encoders.authors import normalised, pictures
+from tests.marks import cases
+
+TRAPS = {"mocov3_vits16", "mvp_vits16", "vip", "r3m", "clip_vitb16", "pixpro_rn50", "dinov2_vits14"}
 
 
 @cache
@@ -39,7 +42,7 @@ def test_the_catalogue_has_the_papers_encoders():
     assert [sum(paper in used for used in papers.values()) for paper in ("hu", "burns")] == [14, 15]
 
 
-@pytest.mark.parametrize("name", authors.FILES)
+@pytest.mark.parametrize("name", cases(authors.FILES, TRAPS))
 def test_a_file_in_the_authors_layout_gives_their_features(name, file):
     build, layout = authors.FILES[name]
     model, expected = seeded(build)

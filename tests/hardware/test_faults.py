@@ -19,6 +19,7 @@ from robotstack.operation.session import Session
 from tests.commands import command_line, run
 from tests.hardware import misbehaving
 from tests.hardware.rigs import assert_safe, quick_rig
+from tests.marks import cases
 
 
 @pytest.fixture
@@ -143,7 +144,9 @@ def test_a_leader_that_is_held_a_radian_away_does_not_pull_the_follower(rig, tmp
     assert_safe(rig)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "number", cases([signal.SIGINT, signal.SIGTERM, signal.SIGKILL], {signal.SIGTERM, signal.SIGKILL})
+)
 def test_a_signal_leaves_the_arms_holding_and_the_same_command_goes_on(rig, tmp_path, number):
     arguments = ["record", "--robot", rig.path, "--episodes", 2, "--steps", 25, "--out", tmp_path / "data"]
     with subprocess.Popen(

@@ -9,6 +9,7 @@ from robotstack.hardware.arm import ArmState
 from robotstack.hardware.guard import Guard
 from robotstack.hardware.virtual.world import finger_at, open_scene
 from tests.hardware.rigs import SPEED_LIMIT, TICK, assert_safe, quick_rig
+from tests.marks import cases
 from tests.robot_contract import RobotContract
 
 
@@ -51,7 +52,7 @@ def forbidden_contacts(scene, poses):
                 yield one, other
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", cases(range(4), {0}))
 def test_the_guard_keeps_any_targets_off_the_table_and_the_other_arm(rig, seed):
     guard, goals = Guard(rig.config), []
     guard.start(np.tile([*rig.config.start, 0.0], (2, 1)))

@@ -13,6 +13,7 @@ import robotstack as rs
 from robotstack.operation.trial_report import summarise
 from tests.commands import call, command_line, refusal, run
 from tests.hardware.rigs import assert_at_rest_and_untouched, assert_safe, quick_rig
+from tests.marks import cases
 from tests.training.runs import train_act
 
 SIM = "aloha/screwdriver"
@@ -56,6 +57,7 @@ def test_a_replay_hands_the_screwdriver_over(robot, rig, shown, capsys):
     assert "success" in output if robot == SIM else rig.ask("outcome")["strict_success"]
 
 
+@pytest.mark.parametrize("robot", cases(["simulator", "rig"], {"rig"}), indirect=True)
 def test_a_deployment_is_recorded_with_the_requested_and_the_applied_actions(robot, runs, tmp_path, capsys):
     assert call("deploy", runs[0], "--robot", robot, "--steps", 40, "--out", tmp_path) == 0
     (episode,) = rs.open_dataset(tmp_path)

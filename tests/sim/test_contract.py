@@ -8,21 +8,19 @@ from numpy.testing import assert_equal
 from robotstack.core.errors import RobotstackError
 from robotstack.core.process import Child
 from robotstack.sim.catalogue import all_tasks
-from robotstack.sim.metaworld.tasks import OTHER_TASKS
+from tests.marks import cases
 from tests.robot_contract import RobotContract
 from tests.sim.traces import frame, global_state, open_small, random_actions, serve_traces, trace
 
 SEED = 7
-# Of the tasks that neither paper uses, the default run takes those whose resets keep the most state.
-SAMPLED = {"metaworld/basketball", "dmc/cartpole_swingup", "dmc/finger_turn_hard", "dmc/quadruped_escape"}
-BEYOND_THE_PAPERS = {f"metaworld/{name}" for name in OTHER_TASKS} | {
-    name for name in all_tasks() if name.startswith("dmc/")
+# The default run takes, from each suite, the tasks whose resets keep the most state.
+SAMPLED = {
+    *("aloha/transfer_cube", "aloha/insertion", "aloha/screwdriver", "kitchen/ldoor_open"),
+    *("metaworld/bin-picking", "metaworld/lever-pull", "metaworld/assembly", "metaworld/basketball"),
+    *("robosuite/panda_lift", "robosuite/jaco_door"),
+    *("dmc/cartpole_swingup", "dmc/finger_turn_hard", "dmc/quadruped_escape"),
 }
-FIRST_OF_EACH_SUITE = set({name.split("/")[0]: name for name in reversed(all_tasks())}.values())
-
-
-def cases(names, quick):
-    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in names]
+SHIFTED = {"aloha/transfer_cube", "metaworld/hammer"}
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +29,7 @@ def other_process():
         yield child
 
 
-@pytest.fixture(scope="class", params=cases(all_tasks(), set(all_tasks()) - BEYOND_THE_PAPERS | SAMPLED))
+@pytest.fixture(scope="class", params=cases(all_tasks(), SAMPLED))
 def robot(request):
     with open_small(request.param) as robot:
         yield robot
@@ -135,9 +133,7 @@ class TestEveryTask(RobotContract):
         assert global_state() == before
 
 
-@pytest.mark.parametrize(
-    "name", cases([name for name, task in all_tasks().items() if task.shifts], FIRST_OF_EACH_SUITE)
-)
+@pytest.mark.parametrize("name", cases([name for name, task in all_tasks().items() if task.shifts], SHIFTED))
 def test_every_shift_changes_the_image_and_not_the_physics(name):
     with open_small(name) as robot:
         robot.reset(SEED)

@@ -11,11 +11,22 @@ from robotstack.core.process import Child
 from robotstack.sim.catalogue import all_tasks
 from robotstack.sim.metaworld.tasks import BURNS_TASKS, HU_TASKS
 from tests.commands import refusal
+from tests.marks import cases
 from tests.sim import peers
 from tests.sim.traces import random_actions
 
 PAPERS = [f"metaworld/{name}" for name in dict.fromkeys([*HU_TASKS, *BURNS_TASKS])]
 PAPERS += [name for name in all_tasks() if name.startswith(("kitchen/", "robosuite/"))]
+PEERS = {
+    **{f"metaworld/{name}": (peers.metaworld, name) for name in HU_TASKS},
+    "robosuite/panda_lift": (peers.robosuite, ("Lift", ["Panda"])),
+    "robosuite/jaco_door": (peers.robosuite, ("Door", ["Jaco"])),
+    "robosuite/panda_two_arm_peg_in_hole": (peers.robosuite, ("TwoArmPegInHole", ["Panda"] * 2)),
+    "robosuite/panda_pick_place_can": (peers.robosuite, ("PickPlaceCan", ["Panda"])),
+    "dmc/cartpole_swingup": (peers.dm_control, ("cartpole", "swingup")),
+    "dmc/walker_walk": (peers.dm_control, ("walker", "walk")),
+}
+QUICK_EXPERTS = {name for name in PAPERS if "robosuite" not in name} | {"robosuite/panda_lift"}
 
 
 @pytest.fixture(scope="module")
@@ -25,18 +36,10 @@ def peer():
 
 
 @pytest.mark.parametrize(
-    ("name", "package", "task"),
-    [
-        *((f"metaworld/{name}", peers.metaworld, name) for name in HU_TASKS),
-        ("robosuite/panda_lift", peers.robosuite, ("Lift", ["Panda"])),
-        ("robosuite/jaco_door", peers.robosuite, ("Door", ["Jaco"])),
-        ("robosuite/panda_two_arm_peg_in_hole", peers.robosuite, ("TwoArmPegInHole", ["Panda"] * 2)),
-        ("robosuite/panda_pick_place_can", peers.robosuite, ("PickPlaceCan", ["Panda"])),
-        ("dmc/cartpole_swingup", peers.dm_control, ("cartpole", "swingup")),
-        ("dmc/walker_walk", peers.dm_control, ("walker", "walk")),
-    ],
+    "name", cases(PEERS, {"metaworld/hammer", "robosuite/panda_lift", "dmc/cartpole_swingup"})
 )
-def test_rewards_and_flags_are_the_packages_own(peer, name, package, task):
+def test_rewards_and_flags_are_the_packages_own(peer, name):
+    package, task = PEERS[name]
     with rs.make_robot(name) as robot:
         if "jaco" in name:
             robot.gripper_speed = 0.01  # as shipped
@@ -79,7 +82,7 @@ def test_the_papers_use_23_tasks():
     assert len(PAPERS) == 23 and all(all_tasks()[name].has_expert for name in PAPERS)
 
 
-@pytest.mark.parametrize("name", PAPERS)
+@pytest.mark.parametrize("name", cases(PAPERS, QUICK_EXPERTS))
 def test_the_expert_succeeds_and_an_idle_robot_does_not(name):
     with rs.make_robot(name) as robot:
         idle = Replay(np.zeros((robot.spec.episode_steps, len(robot.spec.action_names))))
@@ -90,6 +93,12 @@ def test_the_expert_succeeds_and_an_idle_robot_does_not(name):
             for controller in (robot.expert(), idle)
         ]
     assert outcomes == [True, False]
+
+
+def test_the_door_is_still_open_at_the_last_step():
+    with rs.make_robot("metaworld/door-open", protocol="burns") as robot:
+        *_, last = rs.run_episode(robot, robot.expert(), seed=1)
+    assert last.step.success
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # of bounds that are infinite, or not -1 to 1

@@ -18,7 +18,7 @@ from tests.training.runs import checkpoint_steps, metrics
 @pytest.fixture(scope="module")
 def kitchen(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kitchen")
-    record("kitchen/sdoor_open", folder, 2, protocol="burns", image_size=(32, 32), frame_every=25, workers=1)
+    record("kitchen/sdoor_open", folder, 2, protocol="burns", frame_every=25, workers=1)
     return folder
 
 

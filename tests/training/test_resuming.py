@@ -7,12 +7,12 @@ import torch
 
 import robotstack as rs
 from robotstack.policies.act import Act
-from tests.commands import call, contents, kill_when, run
+from tests.commands import call, contents, kill_when
 from tests.policies.tiny import ACT_FLAGS
 from tests.training.runs import checkpoint_steps, metrics, train_act, weights
 
 
-def test_kill_9_at_any_point_ends_with_the_weights_of_an_unbroken_run(data, tmp_path):
+def test_kill_9_at_any_point_ends_with_the_weights_of_an_unbroken_run(data, tmp_path, capsys):
     def arguments(out):
         noisy = ("--finetune", "--model.dropout", 0.1, "--shift-pixels", 2, "--model.chunk", 5)
         return [
@@ -34,8 +34,8 @@ def test_kill_9_at_any_point_ends_with_the_weights_of_an_unbroken_run(data, tmp_
     kill_when(lambda: (broken / "run.json").exists(), *arguments(broken))
     kill_when(lambda: checkpoint_steps(broken) and any(broken.glob("checkpoints/.*")), *arguments(broken))
     assert not rs.load_policy(broken, device="cpu").training and checkpoint_steps(broken)[-1] < 60
-    assert "Continuing" in run(*arguments(broken)).stderr
-    run(*arguments(tmp_path / "whole"))
+    assert call(*arguments(broken)) == 0 and "Continuing" in capsys.readouterr().err
+    assert call(*arguments(tmp_path / "whole")) == 0
     torch.testing.assert_close(weights(broken), weights(tmp_path / "whole"), rtol=0, atol=0)
     assert [row["loss"] for row in metrics(broken)] == [row["loss"] for row in metrics(tmp_path / "whole")]
     assert os.listdir(broken / "checkpoints") == ["step_60"]  # noqa: PTH208

@@ -52,6 +52,7 @@ class World:
             model.jnt_range[fingers] = model.actuator_ctrlrange[fingers] = [travel, -travel[::-1]]
             data.qpos[first : first + GRIPPER] = arm.angles[:GRIPPER]
             self.push_gripper(arm, arm.angles[GRIPPER])
+        self.place(0)
         self.obey()
 
     def place(self, seed: int | None) -> None:
@@ -59,12 +60,13 @@ class World:
         self._twin.reset(seed)
         self.data.qpos[16:], self.data.qvel[16:] = self._twin.data.qpos[16:], 0
         self.best = (False, False)
+        # Planned now, while the client waits. Later, the buses would fall silent for as long as it takes.
+        expert, seen = self._twin.expert(), self._twin.observe()
+        self._plan = np.array([expert.act(seen, step) for step in range(self._twin.episode_steps)])
 
     def plan(self) -> np.ndarray:
-        """The twin's expert's actions for the screwdriver as it lies: steps x 14."""
-        self._twin.data.qpos[16:] = self.data.qpos[16:]
-        expert, seen = self._twin.expert(), self._twin.observe()
-        return np.array([expert.act(seen, step) for step in range(self._twin.episode_steps)])
+        """The twin's expert's actions for the screwdriver as it was placed: steps x 14."""
+        return self._plan.copy()
 
     def push_gripper(self, arm: Arm, horn: float) -> None:
         first = next(first for first, known in self._arms.items() if known is arm) + GRIPPER

@@ -12,6 +12,7 @@ from robotstack.core.robot import Observation
 Script = Callable[[np.ndarray], np.ndarray]
 """From the package's 39 numbers to an action."""
 
+_DOOR_OPEN_ENOUGH = 0.05  # metres from the goal along x, where the task allows 0.08
 _LEVER_RADIUS = 0.2
 _UNDER_THE_KNOB = np.array([0.0, -0.065, -0.12])  # from the knob to a hand whose wrist passes beneath it
 _AGAINST_THE_KNOB = np.array([0.0, -0.07, -0.055])  # the same, once the wrist bears on it
@@ -30,7 +31,14 @@ def _pull_lever(observation: np.ndarray) -> np.ndarray:
     return np.append(12 * (target - hand), 1.0)
 
 
-_SCRIPTS: dict[str, Script] = {"lever-pull": _pull_lever}
+def _open_door(observation: np.ndarray) -> np.ndarray:
+    """The package's policy, until the handle nears its goal. Over 500 steps that would push it on past."""
+    if abs(observation[4] - observation[-3]) < _DOOR_OPEN_ENOUGH:
+        return np.array([0.0, 0.0, 0.0, 1.0])
+    return ENV_POLICY_MAP["door-open-v3"]().get_action(observation)
+
+
+_SCRIPTS: dict[str, Script] = {"lever-pull": _pull_lever, "door-open": _open_door}
 
 
 class ScriptedExpert(Controller):

@@ -41,6 +41,7 @@ def test_the_number_of_updates_does_not_depend_on_the_workers(tmp_path):
         assert metrics(tmp_path / str(workers))[-1]["updates"] == (4 * 63 - 50) // 2
 
 
+@pytest.mark.slow
 def test_kill_9_ends_with_the_weights_of_an_unbroken_run(tmp_path):
     arguments = [*FROM_STATE, "--steps", 2000, "--buffer", 200, "--checkpoint-every", 500, "--workers", 2]
     broken = tmp_path / "broken"
