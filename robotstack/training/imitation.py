@@ -130,7 +130,7 @@ class _Training:
                         step,
                         losses | {"update_seconds": seconds / updates, "data_wait_seconds": waited / updates},
                     )
-                advance(status=f"loss {losses['loss']:.4f}, {waited / seconds:.0%} waiting for data")
+                advance(status=f"loss {losses['loss']:.3g}, {waited / seconds:.0%} waiting for data")
                 logged, started, waited = step, time.perf_counter(), 0.0
 
     def _draws(self, first: int) -> Iterator[np.ndarray]:

@@ -13,6 +13,7 @@ Script = Callable[[np.ndarray], np.ndarray]
 """From the package's 39 numbers to an action."""
 
 _DOOR_OPEN_ENOUGH = 0.05  # metres from the goal along x, where the task allows 0.08
+_HAMMER_LIFTED, _STRIKE_OFFSET = 0.07, np.array([-0.02, 0.0, 0.015])  # metres
 _LEVER_RADIUS = 0.2
 _UNDER_THE_KNOB = np.array([0.0, -0.065, -0.12])  # from the knob to a hand whose wrist passes beneath it
 _AGAINST_THE_KNOB = np.array([0.0, -0.07, -0.055])  # the same, once the wrist bears on it
@@ -38,7 +39,16 @@ def _open_door(observation: np.ndarray) -> np.ndarray:
     return ENV_POLICY_MAP["door-open-v3"]().get_action(observation)
 
 
-_SCRIPTS: dict[str, Script] = {"lever-pull": _pull_lever, "door-open": _open_door}
+def _hammer(observation: np.ndarray) -> np.ndarray:
+    """The package's policy, aimed up and aside, so that the head clears a distractor next to the nail."""
+    seen = observation.copy()
+    if observation[6] > _HAMMER_LIFTED:
+        seen[:3] -= _STRIKE_OFFSET  # the hand
+        seen[4:7] -= _STRIKE_OFFSET  # the hammer
+    return ENV_POLICY_MAP["hammer-v3"]().get_action(seen)
+
+
+_SCRIPTS: dict[str, Script] = {"lever-pull": _pull_lever, "door-open": _open_door, "hammer": _hammer}
 
 
 class ScriptedExpert(Controller):
