@@ -44,6 +44,7 @@ class World:
         self._arms = {8 * ("left", "right").index(arm.side): arm for arm in followers}  # by first joint
         self._stock = [values.copy() for values in (model.actuator_gainprm[:, 0], *self._losses())]
         self._time = now
+        self._pushed: dict[int, float] = {}  # by first joint: the fingers' place, where a hand holds them
         self.best = (False, False)
         """Whether the screwdriver has been picked up since it was placed, and whether it is handed over."""
         travel = np.array([finger_at(FOLLOWER_GRIPPER.closed), finger_at(FOLLOWER_GRIPPER.open)])
@@ -69,8 +70,14 @@ class World:
         return self._plan.copy()
 
     def push_gripper(self, arm: Arm, horn: float) -> None:
-        first = next(first for first, known in self._arms.items() if known is arm) + GRIPPER
-        self.data.qpos[first : first + 2] = finger_at(horn), -finger_at(horn)
+        """A hand holds it there, until its motor has torque."""
+        self._pushed[next(first for first, known in self._arms.items() if known is arm)] = finger_at(horn)
+        self._hold_pushed()
+
+    def _hold_pushed(self) -> None:
+        for first, finger in self._pushed.items():
+            fingers = slice(first + GRIPPER, first + 8)
+            self.data.qpos[fingers], self.data.qvel[fingers] = (finger, -finger), 0
 
     def obey(self) -> None:
         """Call whenever a motor's settings may have changed."""
@@ -78,6 +85,8 @@ class World:
         gains, friction, damping = self._stock
         self._drivers = {first: arm.drivers() for first, arm in self._arms.items()}
         for first, drivers in self._drivers.items():
+            if drivers[GRIPPER]:
+                self._pushed.pop(first, None)
             for index, driver in enumerate([*drivers, drivers[GRIPPER]], first):
                 gain = gains[index] * driver.stiffness if driver else 0.0
                 model.actuator_gainprm[index, 0], model.actuator_biasprm[index, 1] = gain, -gain
@@ -95,6 +104,7 @@ class World:
             finger = finger_at(goals[GRIPPER])
             self.data.ctrl[first : first + 8] = *goals[:GRIPPER], finger, -finger
         mujoco.mj_step(self.model, self.data, steps)
+        self._hold_pushed()
         for first, arm in self._arms.items():
             self._sense(first, arm, steps * self.model.opt.timestep, now)
 
