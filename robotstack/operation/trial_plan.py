@@ -42,7 +42,7 @@ class Design:
 PRESETS = {
     "plain": Design(),
     # Ten rollouts for each encoder, scored on the pick-up. The paper gives no spread: this is the twin's.
-    "burns": Design(stages=("pick-up", "handover"), spread=(0.09, 0.10, 10.0)),
+    "burns": Design(stages=("pick-up", "handover"), spread=(0.11, 0.15, 10.0)),
 }
 
 

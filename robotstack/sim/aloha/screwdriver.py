@@ -8,7 +8,7 @@ from robotstack.sim.aloha.expert import CLOSED, OPEN, Script, ScriptedExpert, Wa
 from robotstack.sim.aloha.robot import AlohaRobot, Touching
 from robotstack.sim.aloha.screwdriver_scene import HANDLE_RADIUS, SCREWDRIVER, screwdriver_scene
 
-SPREAD = np.array([0.09, 0.10, np.radians(10)])
+SPREAD = np.array([0.11, 0.15, np.radians(10)])
 """How far a placement's x, y and yaw stray to either side of the scene's own."""
 LIFT = 0.04
 """Metres by which the handle has to rise."""
