@@ -9,6 +9,7 @@ from PIL import Image, PngImagePlugin
 from robotstack.core.robot import ImageSize
 
 MAX_SIDE = 8192
+STORED_QUALITY = 90
 
 
 def check_size(size: ImageSize) -> ImageSize:
@@ -18,8 +19,13 @@ def check_size(size: ImageSize) -> ImageSize:
 
 
 def encode_jpeg(image: np.ndarray, quality: int) -> bytes:
-    # Colour keeps its full resolution: a policy trains on these frames, and later acts on uncompressed ones.
+    # Colour keeps its full resolution, since small coloured objects are what policies look for.
     return simplejpeg.encode_jpeg(np.ascontiguousarray(image), quality, "RGB", "444", fastdct=False)
+
+
+def as_stored(image: np.ndarray) -> np.ndarray:
+    """The frame as it would be read back from an episode."""
+    return simplejpeg.decode_jpeg(encode_jpeg(image, STORED_QUALITY), "RGB")
 
 
 def encode_png(image: np.ndarray) -> bytes:

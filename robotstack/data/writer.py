@@ -31,15 +31,10 @@ class EpisodeWriter:
     Frames go to disk as they come. Use a writer from one thread.
     """
 
-    def __init__(
-        self, path: Path | str, spec: RobotSpec, *, lossless: bool = False, jpeg_quality: int = 90
-    ) -> None:
-        if not 1 <= jpeg_quality <= 100:
-            raise RobotstackError(f"jpeg_quality is {jpeg_quality}; give a number from 1 to 100.")
+    def __init__(self, path: Path | str, spec: RobotSpec, *, lossless: bool = False) -> None:
         self.path = Path(path)
         self._spec = spec
         self._lossless = lossless
-        self._jpeg_quality = jpeg_quality
         self._partial = files.partial_path(self.path)
         self._rows: list[dict[str, np.ndarray]] = []
         self._references: list[dict[str, _Reference]] = []
@@ -182,7 +177,9 @@ class EpisodeWriter:
             raise self._refusal(f"{camera!r} cannot name a camera in an HDF5 file; rename it")
         if image.dtype != np.uint8 or image.shape != (*size, 3):
             raise self._refusal(f"{camera}'s frame is {image.dtype} {image.shape}, not uint8 {(*size, 3)}")
-        data = images.encode_png(image) if self._lossless else images.encode_jpeg(image, self._jpeg_quality)
+        data = (
+            images.encode_png(image) if self._lossless else images.encode_jpeg(image, images.STORED_QUALITY)
+        )
         with self._writing():
             if camera not in self._spools:
                 self._spools[camera] = FrameSpool(self.path.parent, "png" if self._lossless else "jpeg", size)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import Observation
+from robotstack.data.images import as_stored
 from robotstack.encoders.base import Encoder
 from robotstack.policies.acceleration import Accelerator, Batch, memory_advice
 from robotstack.policies.info import PolicyInfo
@@ -156,7 +157,7 @@ class Policy(nn.Module, ABC):
                     f"The image from {camera} is {image.dtype} {image.shape}. "
                     f"The policy takes uint8 RGB of shape {(*size, 3)}."
                 )
-            inputs[f"frames.{index}"] = image
+            inputs[f"frames.{index}"] = as_stored(image) if self.info.through_jpeg else image
         return inputs
 
 

@@ -26,6 +26,8 @@ class PolicyInfo:
     """The seed of the scene that the reference frames show."""
     training_seeds: tuple[int, ...] = ()
     """The seeds of the demonstrations."""
+    through_jpeg: bool = False
+    """Whether frames are compressed before it sees them, as those of its demonstrations were."""
     versions: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -36,6 +36,8 @@ class RunConfig:
     """Train the encoder too."""
     blur: float = 0.0
     """Blur frames by this many pixels, so that a frozen encoder's features vary smoothly with position."""
+    match_jpeg: bool = True
+    """If a frozen encoder learns from our JPEG frames, compress those that it later acts on as well."""
     robot: str | None = None
     """The simulated task. By default, that of the data."""
     protocol: str | None = None

@@ -55,6 +55,8 @@ def describe_policy(dataset: Dataset, config: RunConfig, proprioception: bool) -
     qualities = {episode.info.spec.quality for episode in dataset if episode.info.spec}
     if len(qualities) > 1:
         warn(f"The episodes differ in render quality. Evaluation follows the first: {spec and spec.quality}.")
+    row = int(seen_rows(first, cameras)[0])
+    compressed = any(first.encoded_image(camera, row) for camera in cameras)
     return PolicyInfo(
         cameras={camera: dataset.cameras[camera] for camera in cameras},
         joint_names=dataset.joint_names if proprioception else (),
@@ -63,8 +65,9 @@ def describe_policy(dataset: Dataset, config: RunConfig, proprioception: bool) -
         state_size=_state_size(dataset) if config.encoder == STATE else 0,
         spec=spec,
         scene=dataset.scene,
-        reference_seed=first.info.seed if seen_rows(first, cameras)[0] == 0 else None,
+        reference_seed=first.info.seed if row == 0 else None,
         training_seeds=tuple(sorted({e.info.seed for e in dataset if e.info.seed is not None})),
+        through_jpeg=compressed and config.match_jpeg and not config.finetune,
         versions=first.info.versions | versions("torch", "timm"),
     )
 

@@ -112,7 +112,9 @@ def test_calibrate_puts_right_what_the_check_finds(tmp_path, capsys, quirks):
         assert capsys.readouterr().out.count("rig calibrate") == 4
         assert "rig calibrate" in refusal(capsys, "teleop", "--robot", rig.path)
         assert call("rig", "calibrate", "--robot", rig.path) == call("rig", "check", "--robot", rig.path) == 0
-        assert read_rig(rig.path).calibration.grippers["leader_left"].open == pytest.approx(0.3083, abs=0.002)
+        grippers = read_rig(rig.path).calibration.grippers
+        assert grippers["leader_left"].open == pytest.approx(0.3083, abs=0.002)
+        assert grippers["follower_left"].closed == pytest.approx(-0.6213, abs=0.002)
         assert rig.path.read_text().startswith("# Bench 2") and (tmp_path / "rig.views/top.png").exists()
         assert_at_rest_and_untouched(rig)
 

@@ -1,13 +1,14 @@
 import h5py
 import numpy as np
 import pytest
+import simplejpeg
 import torch
 
 import robotstack as rs
 from robotstack.encoders.cache import cached_features
 from robotstack.encoders.factory import make_encoder
 from tests.data import aloha_files
-from tests.policies.tiny import RESNET
+from tests.policies.tiny import RESNET, observation
 from tests.training.runs import metrics, train_act
 
 
@@ -60,3 +61,14 @@ def test_past_the_limit_it_says_so_and_learns_the_same(data, tmp_path, cache, ca
     assert "on the fly" in capsys.readouterr().err and not (cache / "features").exists()
     cached = train_act(data, tmp_path / "cached")
     assert metrics(cached)[-1]["loss"] == pytest.approx(metrics(direct)[-1]["loss"], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "compresses"), [({}, True), ({"finetune": True}, False), ({"match_jpeg": False}, False)]
+)
+def test_a_frozen_policy_sees_live_frames_as_it_saw_stored_ones(data, tmp_path, settings, compresses):
+    policy = rs.load_policy(train_act(data, tmp_path / "run", **settings), device="cpu")
+    seen = observation(0, policy.info)
+    live = next(iter(seen.images.values()))
+    stored = simplejpeg.decode_jpeg(simplejpeg.encode_jpeg(live, 90, colorsubsampling="444", fastdct=False))
+    np.testing.assert_array_equal(policy.collate([seen])["frames.0"][0], stored if compresses else live)
