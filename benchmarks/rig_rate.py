@@ -17,7 +17,7 @@ from robotstack.core.chunks import ChunkExecutor, Execution
 from robotstack.hardware.virtual.launch import virtual_rig
 from robotstack.hardware.virtual.options import VirtualOptions
 from robotstack.operation.live_recording import Filming, LiveRecording
-from robotstack.operation.predictor import ProcessPredictor
+from robotstack.operation.predictor import ProcessPredictor, WithLatestFrames
 from robotstack.operation.session import Session
 
 
@@ -67,11 +67,10 @@ def main(seconds: int = 60):
         with Session(rig.path) as session:
             robot, times = session.robot, []
             session.rig.leaders()
-            with closing(ProcessPredictor(busy_policy, 14, robot.clock)) as predictor:
+            load = WithLatestFrames(busy_policy, robot.cameras.rings)
+            with closing(ProcessPredictor(load, 14, robot.clock)) as predictor:
                 predictor.warm_up(robot.observe(robot.spec.cameras))
-                executor = ChunkExecutor(
-                    predictor, robot.spec.default_cameras, robot.spec, Execution(horizon=10)
-                )
+                executor = ChunkExecutor(predictor, (), robot.spec, Execution(horizon=10))
                 session.play(
                     executor, 0, seconds * 50, consume=lambda step: times.append(step.observation.time)
                 )

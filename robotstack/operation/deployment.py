@@ -12,7 +12,7 @@ from robotstack.core.robot import Observation, Robot, RobotSpec
 from robotstack.core.terminal import Terminal
 from robotstack.hardware.rig import Rig
 from robotstack.operation.operators import Quit
-from robotstack.operation.predictor import Predict, ProcessPredictor
+from robotstack.operation.predictor import Predict, ProcessPredictor, WithLatestFrames
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import Checkpoint
 
@@ -42,18 +42,23 @@ class Deployed(Controller):
         # A wrist camera shows the reference view only from the start pose.
         if isinstance(robot, Rig) and np.abs(seen.qpos - robot.start_action).max() < _AT_THE_START:
             self.check_views()
-        clock = robot.clock if isinstance(robot, Rig) else None
+        clock, sent = None, self._cameras
+        if isinstance(robot, Rig):
+            clock, sent = robot.clock, ()
+            load = WithLatestFrames(load, {name: robot.cameras.rings[name] for name in self._cameras})
         self._predictor = ProcessPredictor(load, len(info.action_names), clock)
         try:
             execution.require_within(self._predictor.warm_up(seen))
         except BaseException:
             self.close()
             raise
-        self.executor = ChunkExecutor(self._predictor, self._cameras, robot.spec, execution)
+        self.executor = ChunkExecutor(self._predictor, sent, robot.spec, execution)
 
     def reset(self) -> None:
         self.check_views()
         self.executor.reset()
+        if isinstance(self._robot, Rig):
+            self._robot.cameras.watch(self._cameras)  # the policy's process would not notice a stale frame
 
     def cameras(self, step: int) -> Collection[str]:
         return self.executor.cameras(step)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -14,11 +14,12 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.process import Child, Outbox
 from robotstack.core.robot import Observation
 from robotstack.evaluation.pool import core_count
+from robotstack.hardware.cameras.ring import FrameRing, RingHandle
 
 STALLED_AFTER = 5.0
 """Seconds. The arms hold from the moment when their actions run out."""
 _WARM_UP_CALLS = 5  # enough for a GPU to capture its graph
-_NICENESS = 5
+_NICENESS = 10
 
 Predict = Callable[[Observation], np.ndarray]
 
@@ -33,6 +34,20 @@ class LoadCheckpoint:
         from robotstack.policies.checkpoint import load_policy
 
         return load_policy(self.folder, device=self.device, eager=self.eager).predict
+
+
+@dataclass(frozen=True)
+class WithLatestFrames:
+    """Has the policy's process fetch a rig's frames. Copying and sending them would delay the tick."""
+
+    load: Callable[[], Predict]
+    rings: dict[str, RingHandle]
+
+    def __call__(self) -> Predict:
+        predict, rings = self.load(), {name: FrameRing(handle) for name, handle in self.rings.items()}
+        return lambda seen: predict(
+            replace(seen, images={name: ring.latest().image for name, ring in rings.items()})
+        )
 
 
 class ProcessPredictor:

@@ -48,6 +48,10 @@ class Port:
             os.close(self._near)
             os.close(self._far)
 
+    @property
+    def replying(self) -> bool:
+        return bool(self._replies)
+
     def fileno(self) -> int:
         return self._near
 

@@ -1,6 +1,7 @@
 """The virtual rig's process: it answers the buses, steps the bodies, and takes requests on a socket."""
 
 import json
+import math
 import os
 import select
 import socket
@@ -27,7 +28,10 @@ from robotstack.hardware.virtual.requests import Requests
 from robotstack.hardware.virtual.witness import Witness
 from robotstack.hardware.virtual.world import BASES, World, open_scene
 
-_BODY_PERIOD, _WATCH_PERIOD = 0.01, 0.04  # seconds on the rig's clock
+# Seconds on the rig's clock. Real motors answer while they move, but here physics keeps the buses waiting.
+# So the bodies move just after a tick's goals, when the buses are quiet, and otherwise at the longest period.
+_BODY_PERIOD, _SHORTEST_PERIOD, _AFTER_GOALS = 0.025, 0.01, 0.001
+_WATCH_PERIOD = 0.04
 _OTHER_WORK = 0.6  # cores that buses, physics, control and recording take in real time
 _BUSY_SHARE = 0.6  # of the cores, to leave the cameras room at their low priority
 
@@ -68,13 +72,14 @@ class Emulator:
             json.dumps({"rendered": options.rendered, "shifts": options.shifts})
         )
         self._hands = Hands(list(self.leaders.values()), self.world.plan)
-        self._bodies_due = self._watch_due = now
+        self._moved_at = self._bodies_due = self._watch_due = now
 
     def run_until(self, others: list[Any]) -> list[Any]:
         """Until one of these can be read."""
         while True:
             ports = [port for port in self.ports.values() if port.plugged]
-            wake = min([self._bodies_due / self.clock.speed, *(port.deliver() for port in ports)])
+            wake = min((port.deliver() for port in ports), default=math.inf)
+            wake = self._bodies_due / self.clock.speed if wake == math.inf else wake
             ready = select.select([*ports, *others], [], [], max(0, wake - time.monotonic()))[0]
             for port in (port for port in ports if port in ready):
                 arrival = time.monotonic()
@@ -82,10 +87,13 @@ class Emulator:
                     port.answer(request, arrival)
                     if request.changes_a_motor:
                         self.obey(port.link.name.removeprefix("ttyDXL_"))
+                        soon = max(self.clock.now() + _AFTER_GOALS, self._moved_at + _SHORTEST_PERIOD)
+                        self._bodies_due = min(self._bodies_due, soon)
             if found := [item for item in others if item in ready]:
                 return found
             # Replies come first, unless the bodies are a whole period late.
-            if self.clock.now() >= self._bodies_due + bool(ready) * _BODY_PERIOD:
+            busy = bool(ready) or any(port.replying for port in ports)
+            if self.clock.now() >= self._bodies_due + busy * _BODY_PERIOD:
                 self._move_bodies()
 
     def obey(self, *names: str) -> None:
@@ -97,7 +105,7 @@ class Emulator:
 
     def _move_bodies(self) -> None:
         now = self.clock.now()
-        self._bodies_due = now + _BODY_PERIOD
+        self._moved_at, self._bodies_due = now, now + _BODY_PERIOD
         self.world.advance(now)
         for leader in self.leaders.values():
             leader.advance(now)
