@@ -1,6 +1,8 @@
 """A task's name, or a rig file, becomes a Robot."""
 
 from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -43,6 +45,10 @@ def make_robot(
     }
     given = {name: value for name, value in options.items() if value}
     if not is_rig_file(robot):
+        # Mesa exports its LLVM to the whole process. Triton, which torchvision imports, has one of its
+        # own, and crashes if it is loaded after the first frame.
+        if find_spec("triton"):
+            import_module("triton")
         return make_simulated(str(robot), from_plain(SimOptions, given, robot))
     if given:
         raise RobotstackError(

@@ -21,6 +21,17 @@ assert not {{"torch", "mujoco"}} & sys.modules.keys()
     assert all(f"robotstack {command}" in output for command in COMMANDS)
 
 
+def test_a_script_can_make_an_encoder_after_it_has_rendered():
+    script = """
+import robotstack as rs
+with rs.make_robot("dmc/cartpole_swingup", image_size=(32, 32)) as robot:
+    robot.reset(0)
+    robot.observe(robot.spec.default_cameras)
+print(rs.make_encoder("scratch:test_resnet").pooled_dim)
+"""
+    assert int(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout) > 0
+
+
 def test_suggests_the_nearest_command(capsys):
     assert "Did you mean 'train act'" in refusal(capsys, "train", "akt")
 

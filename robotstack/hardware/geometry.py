@@ -55,9 +55,11 @@ _POINTS = [
     *((capsule, end) for capsule in _CAPSULES for end in (capsule.first, capsule.second)),
 ]
 _CORNERS = 8 * len(_BOXES)
-_LINK = np.array([part.link for part, _ in _POINTS])
-_LOCAL = np.array([(x, y * (part.finger or 1), z) for part, (x, y, z) in _POINTS])
-_SLIDE = np.array([(0, part.finger, 0) for part, _ in _POINTS], dtype=float)
+# A column for each point: its homogeneous coordinates, in its own link's four rows. One product places all.
+_PLACING = np.array(
+    [np.kron(np.eye(7)[part.link], (x, y * (part.finger or 1), z, 1)) for part, (x, y, z) in _POINTS]
+).T
+_SLIDE = np.array([part.finger for part, _ in _POINTS], dtype=float)  # along the hand's y
 
 # Fingers may touch the other gripper, as in a handover. Everything else keeps its distance.
 _OURS, _THEIRS = np.array(
@@ -93,8 +95,10 @@ def link_frames(joints: np.ndarray, base: Point, yaw: float) -> tuple[np.ndarray
 def shape(joints: np.ndarray, fingers: np.ndarray, base: Point, yaw: float) -> Shape:
     """`joints` is poses x 6, and `fingers` each pose's distance of a finger from the centre."""
     rotations, origins = link_frames(joints, base, yaw)
-    local = _LOCAL + fingers[:, None, None] * _SLIDE
-    points = origins[:, _LINK] + np.einsum("pnij,pnj->pni", rotations[:, _LINK], local)
+    frames = np.concatenate([rotations, origins[..., None]], -1).swapaxes(1, 2)  # poses x 3 x links x 4
+    placed = frames.reshape(-1, len(_PLACING)) @ _PLACING
+    slides = fingers[:, None, None] * rotations[:, HAND, :, 1, None] * _SLIDE
+    points = (placed.reshape(len(joints), 3, -1) + slides).swapaxes(1, 2)
     return Shape(points[:, :_CORNERS, 2].min(axis=1), points[:, _CORNERS:].reshape(len(joints), -1, 2, 3))
 
 

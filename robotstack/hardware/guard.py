@@ -95,11 +95,18 @@ class Guard:
         poses = _SHARES * wanted + (1 - _SHARES) * standing[arm]  # the last one stays put
         shapes = self._shape(arm, poses)
         clear = shapes.lowest >= min(self._floor, shapes.lowest[-1])
-        if len(standing) == 2:
-            gaps = gap(shapes, self._shape(1 - arm, standing[1 - arm][None]))
-            clear &= gaps >= min(self._limits.arm_clearance, gaps[-1])
-        shortfall = np.square(poses - wanted).sum(axis=1)
-        return poses[np.where(clear, shortfall, np.inf).argmin()]
+        ranked = np.square(poses - wanted).sum(axis=1).argsort(kind="stable")
+        ranked = ranked[clear[ranked]]
+        if len(standing) == 1:
+            return poses[ranked[0]]
+        other = self._shape(1 - arm, standing[1 - arm][None])
+        # Distances are the dear part, and the first choice usually passes.
+        for tried in np.split(ranked, [1, 16]):
+            rows = [*tried, -1]
+            gaps = gap(Shape(shapes.lowest[rows], shapes.capsules[rows]), other)
+            if len(apart := tried[gaps[:-1] >= min(self._limits.arm_clearance, gaps[-1])]):
+                return poses[apart[0]]
+        return standing[arm]
 
     def _shape(self, arm: int, poses: np.ndarray) -> Shape:
         config = self._arms[arm]
