@@ -53,10 +53,10 @@ def time_update(work, eager, compiled, profile):
         **{f"frames.{index}": frames for index, frames in enumerate(work.frames(work.batch))},
     }
     batch = {name: value.to(accelerator.device) for name, value in batch.items()}
-    taken = milliseconds(lambda: learner.update(batch, 0), work)
+    taken = milliseconds(lambda: learner.update([batch], 0), work)
     if profile:
         with torch.profiler.profile() as profiler:
-            learner.update(batch, 0)
+            learner.update([batch], 0)
             learner.take_losses()
         order = "self_device_time_total" if accelerator.on_gpu else "self_cpu_time_total"
         print(profiler.key_averages().table(order, row_limit=60, max_name_column_width=110), file=sys.stderr)

@@ -15,6 +15,18 @@ COMMANDS = {
     "train drqv2": "Train DrQ-v2 on a simulated task's reward",
     "train rot": "Train ROT from one demonstration, in simulation",
     "eval": "Evaluate a run in simulation, under visual shifts",
+    "study": "Run a grid of encoders, tasks, methods and seeds, and write a report",
+    "report": "Write a study's report again",
+    "probe drift": "Rank an encoder on your own episodes, with no robot time",
+    "probe jaccard": "Measure how well a ViT's attention covers objects",
+    "probe attention": "Draw where a ViT looks",
+    "probe knn": "Measure k-NN accuracy on a folder of images",
+    "probe linear": "Measure linear accuracy on a folder of images",
+    "probe imagenet": "Measure ImageNet accuracy with the official head",
+    "probe shape-bias": "Measure shape bias on the cue-conflict set",
+    "probe state": "Regress the simulator's state from the features",
+    "probe transport": "Draw the transport plan between two demonstrations",
+    "probe reward": "Compare the visual reward with the task's own",
     "import-act": "Turn a checkpoint of the original ACT code into a run",
     "data check": "Audit a folder of episodes",
     "list tasks": "List the simulated tasks",
@@ -56,7 +68,7 @@ def _dispatch(arguments: list[str]) -> None:
     for name in COMMANDS:
         words = name.split()
         if arguments[: len(words)] == words:
-            file = "train" if words[0] == "train" else "_".join(words).replace("-", "_")
+            file = words[0] if words[0] in ("train", "probe") else "_".join(words).replace("-", "_")
             module = import_module(f"robotstack.cli.{file}")
             module.main(arguments[len(words) :], f"robotstack {name}")
             return
@@ -68,7 +80,7 @@ def _dispatch(arguments: list[str]) -> None:
         print(f"robotstack {versions()['robotstack']}")
     elif not words or (group and len(words) == 1):
         print("usage: robotstack COMMAND [OPTIONS]\n")
-        print("\n".join(f"  {name:<16}{COMMANDS[name]}" for name in group or COMMANDS))
+        print("\n".join(f"  {name:<18}{COMMANDS[name]}" for name in group or COMMANDS))
         print("\nRun `robotstack COMMAND --help` for a command's options.")
     else:
         raise unknown_name("command", " ".join(words[: 2 if group else 1]), group or COMMANDS)

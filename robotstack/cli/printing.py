@@ -35,6 +35,12 @@ def print_evaluation(summary: "Summary", folder: Path) -> None:
     print(f"Report: {(folder.expanduser() / REPORT_FILE).resolve()}")
 
 
+def print_study(answers: Sequence[str], folder: Path) -> None:
+    from robotstack.evaluation.results import REPORT_FILE
+
+    print(*answers, f"Report: {(folder.expanduser() / REPORT_FILE).resolve()}", sep="\n")
+
+
 def _cell(value: object) -> object:
     if isinstance(value, bool):
         return "yes" if value else "no"

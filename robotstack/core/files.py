@@ -159,7 +159,12 @@ def _clear_partials(folder: Path) -> None:
 
 
 def cache_folder(name: str) -> Path:
-    """A folder for what can be made again, under $ROBOTSTACK_CACHE or the user's cache. Not created."""
+    """A folder for what can be made again, under $ROBOTSTACK_CACHE or the user's cache. Not created.
+
+    $ROBOTSTACK_CACHE_FEATURES and the like move one kind alone.
+    """
+    if own := os.environ.get(f"ROBOTSTACK_CACHE_{name.upper()}"):
+        return Path(own)
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("ROBOTSTACK_CACHE") or user_cache / "robotstack") / name
 

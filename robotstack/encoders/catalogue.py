@@ -66,6 +66,10 @@ def catalogue() -> Mapping[str, Row]:
     return from_plain(dict[str, Row], read_toml(path), path)
 
 
+def is_pretrained(name: str) -> bool:
+    return name.partition(":")[0] not in (SCRATCH, CONVNET)
+
+
 def check_encoder_name(name: str) -> None:
     """Refuse a name that is neither a row nor a well-formed `timm:`, `hf:` or `scratch:` name."""
     family, colon, rest = name.partition(":")

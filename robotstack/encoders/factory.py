@@ -9,7 +9,7 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import notify
 from robotstack.encoders import convnet
 from robotstack.encoders.base import Encoder
-from robotstack.encoders.catalogue import CONVNET, SCRATCH, Source, catalogue, check_encoder_name
+from robotstack.encoders.catalogue import CONVNET, Source, catalogue, check_encoder_name, is_pretrained
 from robotstack.encoders.config import EncoderConfig, Preprocessing
 from robotstack.encoders.download import fetch
 from robotstack.encoders.layouts import find_backbone, load_strictly, split_prefix
@@ -33,7 +33,7 @@ def make_encoder(name: str, *, weights: str | Path | None = None, protocol: str 
 
         return load_hf_encoder(name, weights, protocol)
     config = named_config(name, protocol)
-    if name.partition(":")[0] not in (SCRATCH, CONVNET):
+    if is_pretrained(name):
         return _downloaded(config) if weights is None else _from_file(config, weights)
     if weights is not None:
         raise RobotstackError(
@@ -81,6 +81,18 @@ def named_config(name: str, protocol: str | None = None) -> EncoderConfig:
     preprocessing = Preprocessing(tuple(record.mean), tuple(record.std), size)
     config = EncoderConfig(name, architecture, preprocessing, antialias_positions=vit)
     return under_protocol(config, protocol, crop=not vit)
+
+
+def stored_tensors(name: str, weights: str | Path | None = None) -> State:
+    """All that a pretrained encoder's file holds, with any head that the encoder leaves out."""
+    if name.startswith("hf:"):
+        from robotstack.encoders.hf_loading import hf_tensors
+
+        return hf_tensors(name, weights)[1]
+    if weights is not None:
+        return read_tensors(split_prefix(weights)[0])
+    row = catalogue().get(name)
+    return read_tensors(fetch(name, row.source if row and row.source else _timm_source(named_config(name))))
 
 
 def _downloaded(config: EncoderConfig) -> Encoder:

@@ -29,11 +29,7 @@ def load_hf_encoder(name: str, weights: str | Path | None, protocol: str | None)
     )
     settings = model_settings(json.loads(model_config.to_json_string(use_diff=False)))
     config = EncoderConfig(name, model_config.model_type, preprocessing, transformers_config=settings)
-    given = None if weights is None else Path(weights).expanduser()
-    if given is None or given.is_dir():
-        path, tensors = _stored_tensors(str(given or repo))
-    else:
-        path, tensors = given, read_tensors(given)
+    path, tensors = hf_tensors(name, weights)
     with _quiet_transformers():
         # from_pretrained, since it knows the names under which older versions saved each tensor.
         model, report = model_class.from_pretrained(
@@ -47,6 +43,13 @@ def load_hf_encoder(name: str, weights: str | Path | None, protocol: str | None)
         )
     _refuse_misfit(report, model, path, name)
     return HfEncoder(under_protocol(config, protocol, crop=plain_vit_patch(model_config) is None), model)
+
+
+def hf_tensors(name: str, weights: str | Path | None) -> tuple[Path, State]:
+    given = None if weights is None else Path(weights).expanduser()
+    if given is None or given.is_dir():
+        return _stored_tensors(str(given or name.removeprefix("hf:")))
+    return given, read_tensors(given)
 
 
 def _file(repo: str, *names: str) -> Path:

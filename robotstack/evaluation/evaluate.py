@@ -62,7 +62,7 @@ def evaluate(
     base = actor.scene(
         robot, protocol=protocol, quality=quality, image_size=image_size, distractors=distractors
     )
-    scenes = {name: base.but(shifts=(name,)) for name in _conditions(base.task, shifts)}
+    scenes = {name: base.but(shifts=(name,)) for name in conditions(base.task, shifts)}
     counts = {name: episodes if name == UNSHIFTED else shift_episodes or episodes for name in scenes}
     seeds = unseen_seeds(seed, max(counts.values()), actor.policy.info.training_seeds if actor.policy else ())
     plan = {
@@ -98,7 +98,7 @@ def evaluate(
                 write_bytes(
                     results.frame_path(folder, name), encode_jpeg(np.hstack(list(images.values())), 85)
                 )
-            outcomes = _roll_out(folder, plan, actor, pool)
+            outcomes = roll_out(folder, plan, actor, pool)
             chosen = _choose_videos(base.task, outcomes)[:videos]
             missing = [video for video in chosen if not video.path(folder).exists()]
             films = (Film(plan[video.condition, video.seed], cameras[0]) for video in missing)
@@ -117,7 +117,7 @@ def unseen_seeds(first: int, count: int, seen: Collection[int]) -> list[int]:
     return list(itertools.islice(fresh, count))
 
 
-def _conditions(task: str, shifts: Sequence[str]) -> list[str]:
+def conditions(task: str, shifts: Sequence[str]) -> list[str]:
     every_one = [UNSHIFTED, *find_task(task).shifts]
     named = [shifts] if isinstance(shifts, str) else shifts
     return [name for shift in named for name in (every_one if shift == ALL_SHIFTS else [shift])] or [
@@ -125,7 +125,7 @@ def _conditions(task: str, shifts: Sequence[str]) -> list[str]:
     ]
 
 
-def _roll_out(folder: Path, plan: dict[tuple[str, int], Rollout], actor: Actor, pool: Pool) -> Outcomes:
+def roll_out(folder: Path, plan: dict[tuple[str, int], Rollout], actor: Actor, pool: Pool) -> Outcomes:
     outcomes = results.read_outcomes(folder)
     results.write_outcomes(folder, outcomes)  # drops a line that a crash cut short
     missing = [key for key in plan if key not in outcomes]
@@ -134,9 +134,9 @@ def _roll_out(folder: Path, plan: dict[tuple[str, int], Rollout], actor: Actor, 
             results.append_outcome(folder, *key, outcome)
             outcomes[key] = outcome
             advance(status=key[0])
-    outcomes = {key: outcomes[key] for key in plan}
-    results.write_outcomes(folder, outcomes)
-    return outcomes
+    planned = {key: outcomes[key] for key in plan}
+    results.write_outcomes(folder, planned | outcomes)  # in the plan's order
+    return planned
 
 
 def _choose_videos(task: str, outcomes: Outcomes) -> list[Video]:

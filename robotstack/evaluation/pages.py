@@ -38,8 +38,12 @@ def new_figure(width: float = 9.0, height: float = 3.0) -> "Figure":
 
 
 def figure_uri(figure: "Figure") -> str:
+    return data_uri(figure_png(figure), "image/png")
+
+
+def figure_png(figure: "Figure") -> bytes:
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=130)
-    return data_uri(buffer.getvalue(), "image/png")
+    return buffer.getvalue()

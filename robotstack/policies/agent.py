@@ -63,7 +63,11 @@ def _trunk(inputs: int, config: AgentConfig) -> nn.Module:
 def _head(inputs: int, config: AgentConfig, outputs: int) -> nn.Module:
     hidden = config.hidden
     return nn.Sequential(
-        _linear(inputs, hidden), nn.ReLU(), _linear(hidden, hidden), nn.ReLU(), _linear(hidden, outputs)
+        _linear(inputs, hidden),
+        nn.ReLU(inplace=True),
+        _linear(hidden, hidden),
+        nn.ReLU(inplace=True),
+        _linear(hidden, outputs),
     )
 
 

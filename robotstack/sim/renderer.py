@@ -51,6 +51,20 @@ class Renderer:
             bottom_up[:: 1 if view.flip_rows else -1, :: -1 if view.flip_columns else 1]
         )
 
+    def geoms(self, data: mujoco.MjData, view: View) -> np.ndarray:
+        """The model's geom that each pixel shows, or -1. It needs `fast` quality, which blends no edges."""
+        flags = [int(mujoco.mjtRndFlag.mjRND_SEGMENT), int(mujoco.mjtRndFlag.mjRND_IDCOLOR)]
+        self._scene.flags[flags] = True
+        try:
+            numbers = self.render(data, view) @ np.array([1, 1 << 8, 1 << 16])  # from 1; 0 is the sky
+        finally:
+            self._scene.flags[flags] = False
+        owners = np.full(self._scene.ngeom + 1, -1)
+        for drawn in self._scene.geoms[: self._scene.ngeom]:
+            if drawn.objtype == mujoco.mjtObj.mjOBJ_GEOM:
+                owners[drawn.segid + 1] = drawn.objid
+        return owners[numbers]
+
     def close(self) -> None:
         if self._context:
             opengl.make_current()

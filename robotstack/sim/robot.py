@@ -16,6 +16,7 @@ from robotstack.sim.renderer import Renderer, View
 
 # Forces on bodies are left out: no task applies any, and distractors change the number of bodies.
 _PHYSICS = int(mujoco.mjtState.mjSTATE_INTEGRATION) & ~int(mujoco.mjtState.mjSTATE_XFRC_APPLIED)
+_ARM_JOINTS = 6
 
 
 class SimRobot(Robot):
@@ -61,6 +62,20 @@ class SimRobot(Robot):
 
     def close(self) -> None:
         self.renderer.close()
+
+    def segment(self, camera: str) -> np.ndarray:
+        """Each pixel's class, as uint8: 1 for an arm, 2 for whatever else can move, and 0 for the rest."""
+        self.spec.check_cameras([camera])
+        model = self.model
+        # An arm is told by its long chain of joints, as some are moved by no actuator.
+        depth = np.zeros(model.nbody, int)
+        for body in range(1, model.nbody):
+            depth[body] = depth[model.body_parentid[body]] + bool(model.body_jntnum[body])
+        in_arm = np.isin(model.body_rootid, model.body_rootid[depth >= _ARM_JOINTS])
+        classes = np.where(depth > 0, np.where(in_arm, 1, 2), 0).astype(np.uint8)
+        return np.append(classes[model.geom_bodyid], np.uint8(0))[
+            self.renderer.geoms(self.data, self._views[camera])
+        ]
 
     def save(self) -> np.ndarray:
         """This moment, as a float64 vector. It fits the same task under any shift, size or quality."""

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 
 from robotstack.core.errors import RobotstackError, require_at_least, require_between
 from robotstack.core.seeds import check_seed
-from robotstack.encoders.catalogue import check_encoder_name
+from robotstack.encoders.catalogue import check_encoder_name, is_pretrained
 from robotstack.encoders.config import MAX_BLUR
 from robotstack.policies.configs import ActConfig, BcConfig
 
@@ -128,6 +128,17 @@ class ImitationConfig(RunConfig):
     @property
     def augments(self) -> bool:
         return bool(self.shift_pixels or self.colour_jitter)
+
+    @property
+    def caches(self) -> bool:
+        """Whether frames are encoded once, before training."""
+        return self.encoder != STATE and bool(self.cache_gb) and not (self.finetune or self.augments)
+
+    @property
+    def stackable(self) -> bool:
+        """Whether runs that differ only in seed and demos can train as one batched model."""
+        same_features = self.encoder == STATE or (self.caches and is_pretrained(self.encoder))
+        return self.method == "bc" and same_features and not self.clip_norm
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -83,7 +83,7 @@ def seen_rows(episode: Episode, cameras: Sequence[str]) -> np.ndarray:
     return np.flatnonzero((indices != NO_FRAME).all(axis=0))
 
 
-def data_identity(dataset: Dataset) -> dict[str, object]:
+def data_identity(dataset: Sequence[Episode]) -> dict[str, object]:
     """Tells datasets apart wherever they lie, without reading every frame."""
     digest = hashlib.sha256()
     for episode in dataset:

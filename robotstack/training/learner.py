@@ -1,8 +1,9 @@
 """One update of an imitation policy: augmentation, loss, gradients and AdamW."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
+import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -34,7 +35,7 @@ class Learner:
         self._policy, self._config, self._team = policy, config, team
         accelerator = team.accelerator
         accelerator.tune_for_training()
-        self._parameters = {name: value for name, value in policy.named_parameters() if value.requires_grad}
+        self._parameters = self._trained()
         own = [value for name, value in self._parameters.items() if not name.startswith("encoder.")]
         encoder = [value for name, value in self._parameters.items() if name.startswith("encoder.")]
         groups = [(own, config.lr), (encoder, config.encoder_lr)][: 1 + bool(encoder)]
@@ -48,27 +49,34 @@ class Learner:
         self._step = self._learn if team.size > 1 else accelerator.graphed(self._learn)
         self._meter = LossMeter()
 
-    def update(self, batch: Batch, step: int) -> None:
-        """The batch is on the device. The step alone sets the noise, so a resumed run draws the same."""
+    def update(self, batches: Sequence[Batch], step: int) -> None:
+        """A batch on the device for each policy. The step alone sets the noise, so a resumed run agrees."""
         if not self._policy.training:
             self._policy.train()
         self._team.accelerator.seed((self._config.seed * 1_000_003 + step) % 2**63)
         if self._config.schedule != "constant":
             for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
                 group["lr"].fill_(rate * rate_factor(self._config, step))
-        self._step(batch)
+        self._step(self._joined(batches))
         self._meter.count()
         self._team.accelerator.keep_pace()
 
-    def take_losses(self) -> dict[str, float]:
-        """The mean of each loss over all processes, since the last call."""
-        return self._meter.take(self._team.mean)
+    def take_losses(self) -> list[dict[str, float]]:
+        """For each policy, the mean of each loss over all processes, since the last call."""
+        return [self._meter.take(self._team.mean)]
 
-    def state(self) -> dict[str, Tensor]:
-        return optimiser_tensors(self._optimiser, self._parameters)
+    def states(self) -> list[dict[str, Tensor]]:
+        """The optimiser's, for each policy."""
+        return [optimiser_tensors(self._optimiser, self._parameters)]
 
-    def load_state(self, tensors: dict[str, Tensor]) -> None:
-        load_optimiser(self._optimiser, self._parameters, tensors)
+    def load_states(self, states: Sequence[dict[str, Tensor]]) -> None:
+        load_optimiser(self._optimiser, self._parameters, states[0])
+
+    def _trained(self) -> Mapping[str, nn.Parameter]:
+        return {name: value for name, value in self._policy.named_parameters() if value.requires_grad}
+
+    def _joined(self, batches: Sequence[Batch]) -> Batch:
+        return batches[0]
 
     def _learn(self, batch: Batch) -> Batch:
         self._optimiser.zero_grad()
@@ -89,6 +97,62 @@ class Learner:
         if self._config.shift_pixels:
             frames = random_shift(frames, self._config.shift_pixels)
         return colour_jitter(frames, self._config.colour_jitter) if self._config.colour_jitter else frames
+
+
+class StackedLearner(Learner):
+    """Updates several policies of one shape in one pass. Each learns as it would alone, up to rounding.
+
+    Their tensors become views of stacks, so each can be rolled out and saved at any time.
+    """
+
+    def __init__(self, policies: Sequence[ImitationPolicy], config: ImitationConfig, team: Team) -> None:
+        self._policies = policies
+        self._stacks: dict[str, Tensor] = {}
+        owned = [policy.state_dict(keep_vars=True) for policy in policies]
+        for name, example in owned[0].items():
+            if not name.startswith("encoder."):
+                stack = torch.stack([own[name].detach() for own in owned])
+                self._stacks[name] = nn.Parameter(stack) if example.requires_grad else stack
+                for own, view in zip(owned, stack, strict=True):
+                    own[name].data = view
+        super().__init__(policies[0], config, team)
+        objective = _Objective(policies[0])
+        self._each = torch.vmap(
+            lambda tensors, batch: torch.func.functional_call(objective, tensors, (batch,))
+        )
+
+    def take_losses(self) -> list[dict[str, float]]:
+        return [{"loss": loss} for loss in self._meter.take().values()]
+
+    def states(self) -> list[dict[str, Tensor]]:
+        (stacked,) = super().states()
+        return [
+            {name: value[index] if value.ndim else value for name, value in stacked.items()}
+            for index in range(len(self._policies))
+        ]
+
+    def load_states(self, states: Sequence[dict[str, Tensor]]) -> None:
+        stacked = {
+            name: torch.stack([state[name] for state in states])
+            if value.ndim
+            else value  # the step is shared
+            for name, value in states[0].items()
+        }
+        super().load_states([stacked])
+
+    def _trained(self) -> Mapping[str, nn.Parameter]:
+        return {name: stack for name, stack in self._stacks.items() if isinstance(stack, nn.Parameter)}
+
+    def _joined(self, batches: Sequence[Batch]) -> Batch:
+        return {name: torch.stack([batch[name] for batch in batches]) for name in batches[0]}
+
+    def _learn(self, batch: Batch) -> Batch:
+        self._optimiser.zero_grad()
+        losses = self._each({f"policy.{name}": stack for name, stack in self._stacks.items()}, batch)["loss"]
+        losses.sum().backward()
+        self._optimiser.step()
+        self._meter.add({str(index): loss for index, loss in enumerate(losses.detach())})
+        return {}
 
 
 class _Objective(nn.Module):

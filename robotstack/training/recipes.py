@@ -4,13 +4,16 @@ import pkgutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from robotstack.core.config import override, read_toml
 from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.encoders.catalogue import CONVNET
-from robotstack.training.config import ACT_PRESETS, BC_PRESETS, STATE, RunConfig
+from robotstack.training.config import ACT_PRESETS, BC_PRESETS, STATE, ImitationConfig, RunConfig
 from robotstack.training.rl.config import DRQ_PRESETS, ROT_PRESETS
+
+if TYPE_CHECKING:
+    from robotstack.policies.base import ImitationPolicy
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,16 @@ METHODS = {
     "drqv2": Method(DRQ_PRESETS, "robotstack.training.rl.loop:reinforce"),
     "rot": Method(ROT_PRESETS, "robotstack.training.rl.loop:reinforce"),
 }
+
+
+def register_method(policy: "type[ImitationPolicy]", defaults: ImitationConfig) -> None:
+    """Let this process train and load a policy of your own, under its `method`'s name."""
+    from robotstack.policies import checkpoint
+
+    if policy.method in METHODS or policy.method != defaults.method:
+        raise RobotstackError(f"The method {policy.method!r} is taken, or is not its config's. Rename it.")
+    checkpoint.METHODS[policy.method] = f"{policy.__module__}:{policy.__qualname__}"
+    METHODS[policy.method] = Method({"default": defaults}, METHODS["act"].loop)
 
 
 def make_config(
@@ -46,7 +59,7 @@ def base_config(
     if (named := values.pop("method", method)) != method:
         raise RobotstackError(f"{file} is a recipe for {named}. Run `robotstack train {named}` with it.")
     in_file = values.pop("preset", None)
-    name = preset or in_file or _default_preset(method, _listed({**values, **hints}))
+    name = preset or in_file or default_preset(method, _listed({**values, **hints}))
     presets = METHODS[method].presets
     if not isinstance(name, str) or name not in presets:
         raise unknown_name(f"{method} preset", str(name), presets)
@@ -67,19 +80,18 @@ def _listed(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {**settings, **{key: [settings[key]] for key in single}}
 
 
-def _default_preset(method: str, settings: Mapping[str, Any]) -> str:
+def default_preset(method: str, settings: Mapping[str, Any]) -> str:
+    task, protocol = settings.get("robot"), settings.get("protocol")
     if method == "bc" and isinstance(data := settings.get("data"), Sequence) and data:
         from robotstack.data.dataset import open_episode, require_episode_files
 
         files = require_episode_files(Path(str(data[0])).expanduser())
-        spec = open_episode(next(iter(files.values()))).info.spec
-        if (settings.get("protocol") or (spec and spec.protocol)) == "burns":
-            return "burns"
-        if spec and spec.name.startswith("kitchen/"):
-            return "hu_kitchen"
-    if method == "drqv2":
-        if settings.get("encoder") in (STATE, CONVNET):
-            return "state" if settings["encoder"] == STATE else "original"
-        if str(settings.get("robot")).startswith("kitchen/"):
-            return "hu_kitchen"
+        if spec := open_episode(next(iter(files.values()))).info.spec:
+            task, protocol = task or spec.name, protocol or spec.protocol
+    if method == "bc" and protocol == "burns":
+        return "burns"
+    if method == "drqv2" and settings.get("encoder") in (STATE, CONVNET):
+        return "state" if settings["encoder"] == STATE else "original"
+    if method in ("bc", "drqv2") and str(task).startswith("kitchen/"):
+        return "hu_kitchen"
     return next(iter(METHODS[method].presets))

@@ -1,6 +1,7 @@
 """The policy from which a training starts: its last checkpoint's, or a new one."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.factory import make_encoder
@@ -10,12 +11,13 @@ from robotstack.policies.base import Policy
 from robotstack.policies.checkpoint import load_policy, policy_class
 from robotstack.policies.info import PolicyInfo
 from robotstack.training.config import RunConfig
-from robotstack.training.run_folder import RunFolder
 
 
-def starting_policy(config: RunConfig, info: PolicyInfo, run: RunFolder, accelerator: Accelerator) -> Policy:
-    if run.last:
-        policy = load_policy(run.last, device="cpu")
+def starting_policy(
+    config: RunConfig, info: PolicyInfo, last: Path | None, accelerator: Accelerator
+) -> Policy:
+    if last:
+        policy = load_policy(last, device="cpu")
     else:
         accelerator.seed(config.seed)
         encoder = _encoder(config, info) if info.cameras else None

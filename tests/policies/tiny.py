@@ -58,3 +58,10 @@ def batch(policy, size=4, seed=0):
             for index, name in enumerate(policy.info.cameras)
         },
     }
+
+
+def saved_resnet(folder, seed=0):
+    """The settings that name a tiny encoder whose weights come from a file, as a pretrained one's do."""
+    torch.manual_seed(seed)
+    torch.save(make_encoder(RESNET).backbone.state_dict(), path := folder / f"resnet_{seed}.pt")
+    return {"encoder": "timm:test_resnet", "weights": str(path)}

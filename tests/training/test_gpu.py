@@ -33,8 +33,8 @@ def updates(eager, compiled=False, lr=1e-4, same_batch=False, **model):
     learner = Learner(policy.run_on(accelerator), config, Team(accelerator), compiled)
     losses, gradients = [], []
     for step in range(CALLS):
-        learner.update(tiny.batch(policy, seed=0 if same_batch else 10 * step), step)
-        losses.append(learner.take_losses()["loss"])
+        learner.update([tiny.batch(policy, seed=0 if same_batch else 10 * step)], step)
+        losses.append(learner.take_losses()[0]["loss"])
         gradients.append(torch.cat([p.grad.flatten() for p in policy.parameters() if p.requires_grad]))
     return losses, torch.stack(gradients)
 

@@ -52,7 +52,7 @@ def reinforce(config: DrqTraining | RotTraining) -> None:
         if run.complete:
             notify(f"{run.path} has finished its {config.steps} steps already.")
             return
-        agent = cast(Agent, starting_policy(config, info, run, accelerator))
+        agent = cast(Agent, starting_policy(config, info, run.last, accelerator))
         if not run.last:
             assert info.spec
             low, high = np.array(info.spec.action_low), np.array(info.spec.action_high)

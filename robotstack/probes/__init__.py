@@ -1,0 +1,1 @@
+"""Cheap measures of an encoder, which may predict how well a policy will do on it."""

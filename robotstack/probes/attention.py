@@ -1,0 +1,122 @@
+"""Where a ViT's last block looks: Burns's Jaccard index, and pictures."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+import numpy as np
+from PIL import Image
+
+from robotstack.core.errors import RobotstackError
+from robotstack.core.progress import progress
+from robotstack.data.dataset import episode_files, open_dataset
+from robotstack.data.images import encode_png
+from robotstack.probes.config import JaccardProbe
+from robotstack.probes.lens import Lens
+from robotstack.probes.masks import VOID, masked_frames
+from robotstack.probes.pictures import image_files, squashed
+from robotstack.probes.run import Findings, NotApplicable
+
+_SHOWN = 6
+_TILE = 168  # pixels high
+_CLASS_COLOURS = np.array([(70, 130, 255), (255, 150, 0), (60, 200, 90), (220, 70, 200)])
+
+
+def top_mass(maps: np.ndarray, mass: float) -> np.ndarray:
+    """For each of the maps (heads x rows x columns), the strongest patches that hold this share of it."""
+    flat = maps.reshape(len(maps), -1)
+    order = flat.argsort(1, kind="stable")
+    running = np.take_along_axis(flat, order, 1).cumsum(1, np.float64) / flat.sum(1, keepdims=True)
+    return np.take_along_axis(running > 1 - mass, order.argsort(1), 1).reshape(maps.shape)
+
+
+def best_overlap(kept: np.ndarray, classes: np.ndarray) -> float:
+    """The best head's IoU, averaged over the classes present. Void is background, as in Burns's code."""
+    covered = _enlarged(kept, classes.shape)
+    objects = (classes == number for number in np.setdiff1d(classes, (0, VOID)))
+    return fmean(((covered & own).sum((1, 2)) / (covered | own).sum((1, 2))).max() for own in objects)
+
+
+def jaccard(config: JaccardProbe, lens: Lens) -> Findings:
+    _require_attention(lens)
+    rows, shown = [], list[list[np.ndarray]]()
+    with progress("Images", config.images or 1449, silent=bool(config.robot)) as advance:  # VOC's number
+        for frame, classes in masked_frames(config):
+            advance()
+            if not np.setdiff1d(classes, (0, VOID)).size:
+                continue
+            maps = _maps(lens, frame)
+            masks = (
+                top_mass(maps.mean(0)[None], config.mass),
+                top_mass(maps, config.mass),
+                np.ones((1, 1, 1), bool),
+            )
+            rows.append([best_overlap(kept, classes) for kept in masks])
+            if len(shown) < _SHOWN:
+                shown.append([_tinted(frame, classes), *_views(frame, maps, config.mass)])
+    if not rows:
+        raise NotApplicable("No image shows an object.")
+    names = ("heads_averaged", "best_head", "whole_image")
+    return Findings(dict(zip(names, np.mean(rows, 0).tolist(), strict=True)), _sheet(shown))
+
+
+def overlays(config: JaccardProbe, lens: Lens) -> Findings:
+    _require_attention(lens)
+    return Findings(
+        picture=_sheet(
+            [[frame, *_views(frame, _maps(lens, frame), config.mass)] for frame in _frames(config)]
+        )
+    )
+
+
+def _require_attention(lens: Lens) -> None:
+    if lens.encoder.patch is None:
+        raise NotApplicable("Only a plain ViT has an attention map.")
+
+
+def _maps(lens: Lens, frame: np.ndarray) -> np.ndarray:
+    return lens.map([frame], np.asarray, lens.encoder.attention)[0].numpy()
+
+
+def _frames(config: JaccardProbe) -> Iterator[np.ndarray]:
+    count = config.images or _SHOWN
+    if config.robot:
+        yield from (frame for frame, _ in masked_frames(config))
+    elif episode_files(folder := config.folder()):
+        episode = open_dataset(folder)[0]
+        cameras, rows = config.cameras or episode.cameras, episode.frame_rows
+        if not cameras:
+            raise NotApplicable("The episodes have no frames.")
+        for index in range(count):
+            yield episode.image(cameras[index % len(cameras)], int(rows[index * len(rows) // count]))
+    elif files := image_files(folder):
+        yield from map(squashed, files[:count])
+    else:
+        raise RobotstackError(
+            f"{folder} holds neither episodes nor images. This probe needs {config.layout}."
+        )
+
+
+def _enlarged(maps: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    rows, columns = (np.arange(new) * old // new for new, old in zip(size, maps.shape[1:], strict=False))
+    return maps[:, rows][:, :, columns]
+
+
+def _views(frame: np.ndarray, maps: np.ndarray, mass: float) -> list[np.ndarray]:
+    """The heads' mean as a glow, and the part of the frame that the mask keeps."""
+    mean = maps.mean(0)[None]
+    glow = _enlarged(np.sqrt(mean / mean.max()), frame.shape)[0, ..., None] * 0.85
+    kept = _enlarged(top_mass(mean, mass), frame.shape)[0, ..., None]
+    return [(1 - glow) * 0.6 * frame + glow * (255, 220, 0), np.where(kept, frame, 0.2 * frame)]
+
+
+def _tinted(frame: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    colours = _CLASS_COLOURS[(classes - 1) % len(_CLASS_COLOURS)]
+    return np.where(np.isin(classes, (0, VOID))[..., None], frame, (frame + colours) / 2)
+
+
+def _sheet(columns: list[list[np.ndarray]]) -> bytes:
+    def tile(view: np.ndarray) -> np.ndarray:
+        width = view.shape[1] * _TILE // view.shape[0]
+        return np.array(Image.fromarray(view.astype(np.uint8)).resize((width, _TILE)))
+
+    return encode_png(np.hstack([np.vstack(list(map(tile, column))) for column in columns]))

@@ -1,0 +1,100 @@
+"""Accuracy on a folder of labelled images: by neighbours, by a new linear layer, or by the official head."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from robotstack.core.errors import RobotstackError
+from robotstack.core.files import visible_entries
+from robotstack.probes.config import ImagenetProbe, KnnProbe, LinearProbe
+from robotstack.probes.heads import official_classifier
+from robotstack.probes.lens import Lens
+from robotstack.probes.pictures import centre, image_files
+from robotstack.probes.run import Findings
+
+Config = KnnProbe | LinearProbe | ImagenetProbe
+_TEMPERATURE = 0.07
+_QUERIES, _BATCH = 128, 1024
+
+
+def knn(config: KnnProbe, lens: Lens) -> Findings:
+    (bank, labels), (queries, truth) = _splits(config, lens)
+    device = lens.accelerator.device
+    answers = vote(bank.to(device), labels.to(device), queries.to(device), config.neighbours)
+    return _accuracy(answers.cpu(), truth)
+
+
+def vote(bank: Tensor, labels: Tensor, queries: Tensor, neighbours: int) -> Tensor:
+    """Each query's class. A neighbour's vote weighs exp(cosine / 0.07)."""
+    bank, answers = functional.normalize(bank), []
+    for group in functional.normalize(queries).split(_QUERIES):
+        cosines, nearest = (group @ bank.T).topk(min(neighbours, len(bank)))
+        tally = cosines.new_zeros(len(group), int(labels.max()) + 1)
+        answers.append(tally.scatter_add(1, labels[nearest], (cosines / _TEMPERATURE).exp()).argmax(1))
+    return torch.cat(answers)
+
+
+def linear(config: LinearProbe, lens: Lens) -> Findings:
+    """On one view of each image, so it scores a little under probes that train with random crops."""
+    (features, labels), (queries, truth) = _splits(config, lens)
+    device, mean, spread = lens.accelerator.device, features.mean(0), features.std(0, correction=0) + 1e-6
+    layer = nn.utils.skip_init(nn.Linear, features.shape[1], int(labels.max()) + 1, device=device)
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    optimiser = torch.optim.AdamW(layer.parameters(), 3e-3, weight_decay=0.05)
+    updates = config.epochs * math.ceil(len(labels) / _BATCH)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, updates)
+    random = torch.Generator().manual_seed(0)
+    for _ in range(config.epochs):
+        for rows in torch.randperm(len(labels), generator=random).split(_BATCH):
+            optimiser.zero_grad()
+            logits = layer(((features[rows] - mean) / spread).to(device))
+            functional.cross_entropy(logits, labels[rows].to(device)).backward()
+            optimiser.step()
+            schedule.step()
+    return _accuracy(layer.cpu()((queries - mean) / spread).argmax(1), truth)
+
+
+def imagenet(config: ImagenetProbe, lens: Lens) -> Findings:
+    from timm.data import ImageNetInfo
+
+    config.folder("val")
+    classify = official_classifier(lens.encoder, config.weights, config.head)
+    classes = ImageNetInfo().label_names()
+    return _accuracy(*_split(config, lens, "val", classes, lambda frames: classify(frames).argmax(1)))
+
+
+def _accuracy(answers: Tensor, truth: Tensor) -> Findings:
+    return Findings({"accuracy": (answers == truth).double().mean().item()})
+
+
+def _splits(config: Config, lens: Lens) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
+    folder = config.folder("train", "val")
+    classes = [entry.name for entry in visible_entries(folder / "train") if entry.is_dir()]
+    queries = _split(config, lens, "val", classes)  # first, as it is the smaller and may be refused
+    return _split(config, lens, "train", classes), queries
+
+
+def _split(
+    config: Config,
+    lens: Lens,
+    name: str,
+    classes: Sequence[str],
+    function: Callable[[Tensor], Tensor] | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The result for each image, and its class."""
+    folder, files, labels = config.folder() / name, [], []
+    for entry in filter(lambda entry: entry.is_dir(), visible_entries(folder)):
+        if entry.name not in classes:
+            raise RobotstackError(f"{entry} is not one of the classes. This probe needs {config.layout}.")
+        own = image_files(entry)[: config.per_class]
+        files += own
+        labels += [classes.index(entry.name)] * len(own)
+    if not files:
+        raise RobotstackError(
+            f"{folder} has no images in folders by class. This probe needs {config.layout}."
+        )
+    return lens.map(files, centre, function), torch.tensor(labels)

@@ -1,0 +1,219 @@
+"""Each probe's settings. This module needs no torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from robotstack.core.errors import RobotstackError, require_at_least, require_between
+from robotstack.encoders.catalogue import check_encoder_name
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeConfig:
+    function: ClassVar[str]
+    """`module:function` in this package, which takes the config and a `Lens`, and returns `Findings`."""
+    layout: ClassVar[str]
+    """Where its data comes from, and how it must be laid out."""
+
+    encoder: str = "resnet18"
+    """A name from `robotstack list encoders`, timm:NAME or hf:REPO."""
+    weights: str | None = None
+    """A local file of the encoder's weights, in place of the download."""
+    data: Path | None = None
+    """The dataset's folder."""
+    device: str = "auto"
+    """auto (a GPU where there is one), cpu, cuda or cuda:N."""
+
+    def __post_init__(self) -> None:
+        check_encoder_name(self.encoder)
+
+    def require_data(self) -> None:
+        self.folder()
+
+    def folder(self, *needed: str) -> Path:
+        """The data's folder, which must hold these entries."""
+        if self.data is None:
+            raise RobotstackError(f"This probe needs --data: {self.layout}.")
+        folder = self.data.expanduser()
+        for path in (folder / name for name in ("", *needed)):
+            if not path.exists():
+                raise RobotstackError(f"{path} does not exist. This probe needs {self.layout}.")
+        return folder
+
+
+@dataclass(frozen=True, kw_only=True)
+class JaccardProbe(ProbeConfig):
+    """How well a ViT's attention covers the objects, on PASCAL VOC or on a simulated scene."""
+
+    function = "attention:jaccard"
+    layout = (
+        "PASCAL VOC 2012 (host.robots.ox.ac.uk/pascal/VOC/voc2012), as the folder VOC2012 with JPEGImages, "
+        "SegmentationClass and ImageSets/Segmentation/val.txt; or --robot TASK, which needs no download"
+    )
+    robot: str | None = None
+    """A simulated task, in place of --data. Its classes are the arms and the other things that move."""
+    protocol: str | None = None
+    """By default, the task's first."""
+    cameras: tuple[str, ...] | None = None
+    """By default, the task's own."""
+    images: int | None = None
+    """Use only so many. By default all of VOC's, or 24 of a scene's."""
+    mass: float = 0.9
+    """The share of the attention that the mask keeps. The DINO paper uses 0.6."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_between(1, 10_000, images=self.images)
+        require_between(0.01, 1, mass=self.mass)
+        if self.robot and self.data:
+            raise RobotstackError("Give either data or a robot to the probe, not both.")
+
+    def require_data(self) -> None:
+        if not self.robot:
+            self.folder()
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionProbe(JaccardProbe):
+    """Pictures of where a ViT looks: in a simulated scene, in your episodes, or in a folder of images."""
+
+    function = "attention:overlays"
+    layout = "a folder of episodes or of images; or --robot TASK"
+    images: int | None = 6
+    """How many to show."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _FolderProbe(ProbeConfig):
+    layout = "ImageNet-1k (image-net.org) or the like, as train/<class>/<image> and val/<class>/<image>"
+    per_class: int | None = None
+    """Use only the first so many images of each class."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(1, per_class=self.per_class)
+
+
+@dataclass(frozen=True, kw_only=True)
+class KnnProbe(_FolderProbe):
+    """The accuracy of a vote among the nearest training images, by DINO's protocol."""
+
+    function = "classification:knn"
+    neighbours: int = 20
+    """How many vote."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_between(1, 10_000, neighbours=self.neighbours)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearProbe(_FolderProbe):
+    """The accuracy of a linear classifier that is trained on the frozen features."""
+
+    function = "classification:linear"
+    epochs: int = 30
+    """Passes over the training images."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_between(1, 10_000, epochs=self.epochs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImagenetProbe(_FolderProbe):
+    """ImageNet accuracy with the encoder's official head. CLIP is zero-shot."""
+
+    function = "classification:imagenet"
+    layout = "ImageNet-1k (image-net.org), as val/<WordNet id>/<image>"
+    head: str | None = None
+    """A local file of the head, or for CLIP a folder with its text model, in place of the download."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShapeBiasProbe(ProbeConfig):
+    """How often the official head names an image's shape rather than its texture."""
+
+    function = "shape_bias:shape_bias"
+    layout = (
+        "the cue-conflict set (github.com/bethgelab/model-vs-human/releases/download/v0.1/"
+        "cue-conflict.tar.gz), unpacked, with files such as airplane/airplane1-bicycle2.png"
+    )
+    head: str | None = None
+    """A local file of the head, or for CLIP a folder with its text model, in place of the download."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpisodeProbe(ProbeConfig):
+    layout = "a folder of episodes, such as `robotstack record` writes"
+    fewest: ClassVar[int] = 2
+    """Episodes that it needs."""
+    cameras: tuple[str, ...] | None = None
+    """By default, all of the data's."""
+    demos: int | None = None
+    """Use only the first so many episodes."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(self.fewest, demos=self.demos)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StateProbe(EpisodeProbe):
+    """Hu's linear probe: the error of a regression from the features to the simulator's state."""
+
+    function = "state:state"
+    epochs: int = 100
+    """Passes over the first four fifths of the episodes. The rest are held out."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_between(1, 10_000, epochs=self.epochs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransportProbe(EpisodeProbe):
+    """The transport plan between the first two demonstrations, which good features make diagonal."""
+
+    function = "progress:transport"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RewardProbe(EpisodeProbe):
+    """ROT's visual reward against the task's own. The first episode is the demonstration."""
+
+    function = "progress:reward"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DriftProbe(EpisodeProbe):
+    """How well the features predict held-out actions, and how light, colour and clutter worsen that."""
+
+    function = "drift:drift"
+    fewest = 4
+    frames: int = 400
+    """At most this many rows are learned from, and a quarter as many are scored."""
+    ahead: float = 0.5
+    """The target is the mean action over this many seconds."""
+    seed: int = 0
+    """For the changes to the frames, which are the same for every encoder."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_between(16, 10_000, frames=self.frames)
+        require_between(0, 60, ahead=self.ahead)
+        require_at_least(0, seed=self.seed)
+
+
+PROBES: dict[str, type[ProbeConfig]] = {
+    "jaccard": JaccardProbe,
+    "attention": AttentionProbe,
+    "knn": KnnProbe,
+    "linear": LinearProbe,
+    "imagenet": ImagenetProbe,
+    "shape-bias": ShapeBiasProbe,
+    "state": StateProbe,
+    "transport": TransportProbe,
+    "reward": RewardProbe,
+    "drift": DriftProbe,
+}

@@ -1,0 +1,47 @@
+"""Runs a probe, and stores what it found."""
+
+import pkgutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from robotstack.core.config import to_plain
+from robotstack.core.files import check_output, exclusive_folder, write_bytes, write_json
+from robotstack.probes.config import ProbeConfig
+
+FORMAT_VERSION = 1
+PROBE_FILE, PICTURE_FILE = "probe.json", "picture.png"
+
+
+class NotApplicable(Exception):
+    """The encoder or the data cannot have this measure. The message says why."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    values: dict[str, float] = field(default_factory=dict)
+    """Shares and accuracies are from 0 to 1."""
+    picture: bytes | None = None
+    """A PNG."""
+    not_applicable: str | None = None
+
+
+def probe(config: ProbeConfig, out: str | Path | None = None) -> Findings:
+    """With `out`, the findings are also written to that folder."""
+    config.require_data()
+    folder = Path(out).expanduser() if out else None
+    identity = {"function": config.function, "settings": to_plain(config) | {"device": None}}
+    if folder:
+        check_output(folder, PROBE_FILE, "probe", FORMAT_VERSION, identity)
+    from robotstack.probes.lens import Lens
+
+    try:
+        findings = pkgutil.resolve_name(f"robotstack.probes.{config.function}")(config, Lens.of(config))
+    except NotApplicable as reason:
+        findings = Findings(not_applicable=str(reason))
+    if folder:
+        with exclusive_folder(folder):
+            content = {"values": findings.values, "not_applicable": findings.not_applicable}
+            write_json(folder / PROBE_FILE, "probe", FORMAT_VERSION, identity | content)
+            if findings.picture:
+                write_bytes(folder / PICTURE_FILE, findings.picture)
+    return findings

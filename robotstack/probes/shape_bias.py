@@ -1,0 +1,73 @@
+"""Shape bias on Geirhos et al.'s cue-conflict images, which have one class's shape and another's texture."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robotstack.core.errors import RobotstackError
+from robotstack.probes.config import ShapeBiasProbe
+from robotstack.probes.heads import official_classifier
+from robotstack.probes.lens import Lens
+from robotstack.probes.pictures import squashed
+from robotstack.probes.run import Findings, NotApplicable
+
+_INDICES = {
+    "airplane": "404",
+    "bear": "294-297",
+    "bicycle": "444 671",
+    "bird": "8 10-16 18-20 22-24 80-83 87-96 98-100 127-133 135-145",
+    "boat": "472 554 625 814 914",
+    "bottle": "440 720 737 898 899 901 907",
+    "car": "436 511 817",
+    "cat": "281-286",
+    "chair": "423 559 765 857",
+    "clock": "409 530 892",
+    "dog": "152-191 193-203 205-226 228-241 243-250 252-257 259 261-263 265-268",
+    "elephant": "385 386",
+    "keyboard": "508 878",
+    "knife": "499",
+    "oven": "766",
+    "truck": "555 569 656 675 717 734 864 867",
+}
+CATEGORIES = {
+    name: [
+        index
+        for first, last in re.findall(r"(\d+)-?(\d*)", spans)
+        for index in range(int(first), int(last or first) + 1)
+    ]
+    for name, spans in _INDICES.items()
+}
+"""The ImageNet classes, from 0, that make up each of the 16 categories."""
+_FILE = re.compile(r"({0})\d+-({0})\d+\.png".format("|".join(CATEGORIES)))
+
+
+def decide(logits: Tensor) -> Tensor:
+    """The number of the category whose classes have the highest mean probability."""
+    chances = logits.softmax(1)
+    return torch.stack([chances[:, own].mean(1) for own in CATEGORIES.values()], 1).argmax(1)
+
+
+def count(answers: Sequence[str], shapes: Sequence[str], textures: Sequence[str]) -> dict[str, float]:
+    """The standard count drops images whose shape and texture agree. Burns's counts them on both sides."""
+    by_shape, by_texture = np.equal(answers, shapes), np.equal(answers, textures)
+    conflicting = np.not_equal(shapes, textures)
+    if not (decided := np.sum((by_shape | by_texture) & conflicting)):
+        raise NotApplicable("It named neither the shape nor the texture of any image.")
+    return {
+        "standard": float(np.sum(by_shape & conflicting) / decided),
+        "burns": float(by_shape.sum() / (by_shape.sum() + by_texture.sum())),
+    }
+
+
+def shape_bias(config: ShapeBiasProbe, lens: Lens) -> Findings:
+    folder = config.folder()
+    named = {path: match for path in sorted(folder.glob("*/*.png")) if (match := _FILE.fullmatch(path.name))}
+    if not named:
+        raise RobotstackError(f"{folder} holds no cue-conflict images. This probe needs {config.layout}.")
+    classify = official_classifier(lens.encoder, config.weights, config.head)
+    numbers = lens.map(list(named), squashed, lambda frames: decide(classify(frames)))
+    shapes, textures = zip(*(match.groups() for match in named.values()), strict=True)
+    return Findings(count([list(CATEGORIES)[number] for number in numbers], shapes, textures))

@@ -1,0 +1,129 @@
+"""A study file: the encoders and seeds, the grids that they run on, and the probes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from robotstack.core.config import from_plain, read_toml
+from robotstack.core.errors import RobotstackError, require_between, unknown_name
+from robotstack.core.robot import ImageSize, Quality
+from robotstack.core.seeds import check_seed
+from robotstack.encoders.catalogue import check_encoder_name
+from robotstack.evaluation.evaluate import MAX_EPISODES
+from robotstack.sim.shifts import UNSHIFTED
+from robotstack.training.config import STATE
+from robotstack.training.recipes import METHODS
+
+# Settings of `train` that the grid or the runner sets, and where to give each instead.
+_RESERVED = {
+    "encoder": "encoders",
+    "weights": "[weights]",
+    "seed": "seeds",
+    "robot": "the grid's tasks",
+    **dict.fromkeys(("out", "device", "workers"), "the study command's flags"),
+    **{key: f"the grid's {key}" for key in ("data", "demos", "cameras", "protocol", "image_size", "quality")},
+}
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A policy is trained for each encoder, seed, task, camera and number of demonstrations."""
+
+    method: str = "bc"
+    name: str | None = None
+    """Grids of one name are ranked together. By default, the method and whether it fine-tunes."""
+    tasks: tuple[str, ...] | None = None
+    data: tuple[Path, ...] | None = None
+    """Folders of your own episodes, in place of tasks."""
+    protocol: str | None = None
+    cameras: tuple[str | tuple[str, ...], ...] | None = None
+    """An inner list is one policy that sees several. By default, one policy sees the task's own."""
+    demos: tuple[int, ...] | None = None
+    image_size: ImageSize | None = None
+    quality: Quality = "fast"
+    frame_every: int = 1
+    preset: str | None = None
+    train: dict[str, Any] = field(default_factory=dict)
+    """Settings of `robotstack train`."""
+    shifts: tuple[str, ...] = (UNSHIFTED,)
+    distractors: str = "generated"
+    episodes: int = 20
+    """In each condition."""
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise unknown_name("method", self.method, METHODS)
+        _require_choices(tasks=self.tasks, data=self.data, cameras=self.cameras, demos=self.demos)
+        _require_choices(shifts=self.shifts)
+        for cameras in self.cameras or ():
+            _require_choices(cameras=[cameras] if isinstance(cameras, str) and cameras else cameras)
+        require_between(1, MAX_EPISODES, episodes=self.episodes, frame_every=self.frame_every)
+        for count in self.demos or ():
+            require_between(1, MAX_EPISODES, demos=count)
+        if not (self.tasks or self.data):
+            raise RobotstackError("A grid needs tasks, or data for your own episodes.")
+        if self.data and len(self.tasks or ()) > 1:
+            raise RobotstackError("A grid with data takes at most one task, in which it is evaluated.")
+        if self.method == "drqv2" and (self.data or self.demos):
+            raise RobotstackError("DrQ-v2 takes no demonstrations. Leave out the grid's data and demos.")
+        if self.method != "drqv2" and not (self.data or self.demos):
+            raise RobotstackError("A grid needs the numbers of demonstrations, such as demos = [25].")
+        if self.method == "rot" and self.frame_every > 1:
+            raise RobotstackError("ROT needs a frame on every row. Leave out frame_every.")
+        for key in sorted(self.train.keys() & _RESERVED.keys()):
+            raise RobotstackError(f"A study sets train.{key} itself. Use {_RESERVED[key]}.")
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What one job takes."""
+
+    cpus: int | None = None
+    """By default 1, or with GPUs an equal share of the cores."""
+    gpus: float | None = None
+    """By default 1 where there are any. Recording takes none."""
+
+    def __post_init__(self) -> None:
+        require_between(1, 256, cpus=self.cpus)
+        require_between(0, 1, gpus=self.gpus)
+
+
+@dataclass(frozen=True)
+class Study:
+    encoders: tuple[str, ...]
+    name: str = "Encoder study"
+    paper: Literal["hu", "burns"] | None = None
+    """Whose published figures and departures the report shows."""
+    seeds: tuple[int, ...] = (0, 1, 2)
+    weights: dict[str, str] = field(default_factory=dict)
+    """Local files, by encoder, in place of the downloads."""
+    grid: tuple[Grid, ...] = ()
+    probe: tuple[dict[str, Any], ...] = ()
+    """Each has a `kind`, that probe's settings, and optionally `tasks`."""
+    resources: Resources = Resources()
+
+    def __post_init__(self) -> None:
+        _require_choices(encoders=self.encoders, seeds=self.seeds)
+        for name in set(self.encoders) - {STATE}:
+            check_encoder_name(name)
+        for seed in self.seeds:
+            check_seed(seed)
+        for name in sorted(self.weights.keys() - set(self.encoders)):
+            raise unknown_name("encoder in [weights]", name, self.encoders)
+        if not (self.grid or self.probe):
+            raise RobotstackError("It has nothing to run. Add a [[grid]] or a [[probe]].")
+
+
+def read_study(path: str | Path) -> Study:
+    return from_plain(Study, read_toml(Path(path).expanduser()), path)
+
+
+def _require_choices(**lists: Sequence[object] | None) -> None:
+    for name, values in lists.items():
+        if values is not None and not values:
+            raise RobotstackError(f"{name} is an empty list. Give at least one.")
+        for value, count in Counter(values).most_common(1):
+            if count > 1:
+                raise RobotstackError(f"{name} lists {value} twice. Remove one.")

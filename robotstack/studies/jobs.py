@@ -1,0 +1,128 @@
+"""A study's jobs as plain data, and the folder in which they leave their results."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from robotstack.core.config import from_plain, to_plain
+from robotstack.core.errors import RobotstackError
+from robotstack.core.files import read_json, visible_entries, write_json
+
+FORMAT_VERSION = 1
+STUDY_FILE = "study.json"
+Kind = Literal["record", "encode", "train", "evaluate", "probe"]
+
+
+def digest(*inputs: Any) -> str:
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    """A hash of all that its result depends on."""
+    kind: Kind
+    label: str
+    batch: str
+    """Jobs of one batch run together, in one process and under one lock."""
+    needs: tuple[str, ...]
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class PolicyEntry:
+    variant: str
+    """The grid's name, such as `BC, frozen`."""
+    encoder: str
+    suite: str
+    task: str
+    """With its camera, where the grid names one."""
+    demos: int | None
+    seed: int
+    job: str
+    evaluations: dict[str, str]
+    """Each condition's job."""
+    kinds: dict[str, str]
+    """Each shifted condition's kind."""
+
+
+@dataclass(frozen=True)
+class ProbeEntry:
+    name: str
+    encoder: str
+    source: str
+    job: str
+
+
+@dataclass(frozen=True)
+class Outline:
+    """The content of study.json: what the report is to show, and which job gives each part."""
+
+    name: str
+    paper: str | None
+    encoders: tuple[str, ...]
+    policies: tuple[PolicyEntry, ...]
+    probes: tuple[ProbeEntry, ...]
+    methods: tuple[str, ...]
+    """Each grid's settings, in words."""
+    labels: dict[str, str]
+    """Of every job."""
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    path: Path
+
+    def require_free(self) -> None:
+        entries = visible_entries(self.path)
+        if entries and self.path / STUDY_FILE not in entries:
+            raise RobotstackError(
+                f"{self.path} already holds other files, such as {entries[0].name}. "
+                "Choose a new or empty folder."
+            )
+        if entries:
+            self.outline()
+
+    def write_outline(self, outline: Outline) -> None:
+        write_json(self.path / STUDY_FILE, "study", FORMAT_VERSION, to_plain(outline))
+
+    def outline(self) -> Outline:
+        if not (path := self.path / STUDY_FILE).exists():
+            raise RobotstackError(
+                f"{self.path} holds no study. Give the folder that `robotstack study` wrote."
+            )
+        return from_plain(Outline, read_json(path, "study", FORMAT_VERSION), path)
+
+    def done(self, job: str) -> bool:
+        return self._file("results", job).exists()
+
+    def result(self, job: str) -> dict[str, Any] | None:
+        return read_json(self._file("results", job), "result", FORMAT_VERSION) if self.done(job) else None
+
+    def failure(self, job: str) -> str | None:
+        path = self._file("failures", job)
+        return (
+            read_json(path, "failure", FORMAT_VERSION)["reason"]
+            if path.exists() and not self.done(job)
+            else None
+        )
+
+    def finish(self, job: Job, result: dict[str, Any]) -> None:
+        write_json(self._file("results", job.id), "result", FORMAT_VERSION, {"label": job.label} | result)
+        self._file("failures", job.id).unlink(missing_ok=True)
+
+    def fail(self, job: Job, reason: str) -> None:
+        write_json(
+            self._file("failures", job.id), "failure", FORMAT_VERSION, {"label": job.label, "reason": reason}
+        )
+
+    def place(self, kind: str, key: str) -> Path:
+        """Where `data`, `runs`, `evaluations`, `probes`, `logs` and the like keep what has this key."""
+        if not key.isalnum():
+            raise RobotstackError(f"{self.path / STUDY_FILE} names the job {key!r}. Run the study again.")
+        return self.path / kind / key
+
+    def _file(self, kind: str, job: str) -> Path:
+        return self.place(kind, job).with_suffix(".json")

@@ -1,0 +1,238 @@
+"""Every number of a study's report, as the rows of one table. The page is drawn from these alone."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from robotstack.encoders.catalogue import catalogue
+from robotstack.evaluation import aggregates
+from robotstack.evaluation.aggregates import AGGREGATES, Estimate, estimate
+from robotstack.evaluation.statistics import mean_interval
+from robotstack.studies.results import PLAIN, SHIFTED, Results, Scored, grouped, matrices, with_most_demos
+
+ALL = "all"
+_DRAWS = 2000  # for curves and pairs, which have many points
+_THRESHOLDS = np.linspace(0, 0.95, 20).round(2).tolist()
+_DISTRACTORS = {PLAIN: 0, "distractor_easy": 1, "distractor_medium": 3, "distractor_hard": 9}
+_BURNS_PREDICTORS = ("burns_jaccard", "burns_in_domain", "burns_imagenet", "burns_shape_bias")
+_BASELINES = ("whole_image", "loss_of_the_mean", "diagonal_by_chance")  # the same for every encoder
+
+
+@dataclass(frozen=True, kw_only=True)
+class Number:
+    table: str
+    variant: str = ""
+    scope: str = ""
+    """`all`, a suite, a task, or a probe's data."""
+    measure: str = ""
+    encoder: str = ""
+    statistic: str = ""
+    at: Any = None
+    """The place along a curve, the seed, or the other encoder."""
+    value: float | None
+    """None where a cell is incomplete, or does not apply."""
+    low: float | None = None
+    high: float | None = None
+    count: int | None = None
+    """Of episodes in a cell, of seeds in an aggregate, or of encoders in a correlation."""
+    note: str = ""
+
+
+def all_numbers(results: Results) -> list[Number]:
+    probes = list(_probes(results))
+    numbers = [*_cells(results), *probes, *_published(results)]
+    for variant, policies in grouped(results.policies, lambda entry: entry.variant).items():
+        final = with_most_demos(policies)
+        suites = grouped(final, lambda entry: entry.suite)
+        headline = SHIFTED if any(policy.entry.kinds for policy in final) else PLAIN
+        for scope, own in {ALL: final, **(suites if len(suites) > 1 else {})}.items():
+            numbers += _ranks(own, variant=variant, scope=scope)
+            numbers += _by_shift(own, variant=variant, scope=scope)
+        for suite, own in grouped(policies, lambda entry: entry.suite).items():
+            numbers += _by_demos(own, variant=variant, scope=suite)
+        scores = matrices(final, headline)
+        numbers += _comparisons(scores, variant=variant, scope=ALL, measure=headline)
+        predictors = _predictors(probes)
+        if headline == SHIFTED:
+            predictors["unshifted success"] = {
+                name: float(own.mean()) for name, own in matrices(final, PLAIN).items()
+            }
+        outcomes = {name: float(own.mean()) for name, own in scores.items()}
+        numbers += _correlations(predictors, outcomes, results.families, variant=variant, measure=headline)
+    return numbers
+
+
+def _bounds(interval: Sequence[float] | None) -> dict[str, Any]:
+    return dict(zip(("low", "high"), interval or (None, None), strict=True))
+
+
+def _row(table: str, found: Estimate, scores: np.ndarray, **keys: Any) -> Number:
+    return Number(table=table, value=found.value, **_bounds(found.interval), count=len(scores), **keys)
+
+
+def _cells(results: Results) -> Iterator[Number]:
+    for policy in results.policies:
+        entry = policy.entry
+        for name, job in entry.evaluations.items():
+            result = results.by_job.get(job)
+            yield Number(
+                table="cells",
+                variant=entry.variant,
+                scope=entry.task + (f", {entry.demos} demos" if entry.demos else ""),
+                measure=name,
+                encoder=entry.encoder,
+                statistic=result["checkpoint"] if result else "",
+                at=entry.seed,
+                value=policy.scores.get(name),
+                **_bounds(result["score"]["ci95"] if result else None),
+                count=result["score"]["episodes"] if result else None,
+                note=f"runs/{entry.job}" if result else "incomplete",
+            )
+
+
+def _ranks(policies: Sequence[Scored], **keys: Any) -> Iterator[Number]:
+    for measure, (name, statistic) in itertools.product((PLAIN, SHIFTED), AGGREGATES.items()):
+        for encoder, scores in matrices(policies, measure).items():
+            found = estimate(statistic, scores)
+            yield _row("ranks", found, scores, measure=measure, encoder=encoder, statistic=name, **keys)
+
+
+def _by_shift(policies: Sequence[Scored], **keys: Any) -> Iterator[Number]:
+    """Burns's form: the mean of each seed's mean."""
+    kinds = dict.fromkeys(kind for policy in policies for kind in policy.entry.kinds.values())
+    levels = list(_DISTRACTORS) if "distractor" in kinds else []
+    for table, measures in ("shifts", [PLAIN, SHIFTED, *kinds] if kinds else []), ("distractors", levels):
+        for measure in measures:
+            for encoder, scores in matrices(policies, measure).items():
+                means = scores.mean(1).tolist()
+                burns = aggregates.burns_interval(means)
+                place = {
+                    "measure": measure,
+                    "encoder": encoder,
+                    "at": _DISTRACTORS[measure] if table == "distractors" else None,
+                }
+                for name, interval in ("Student", burns and mean_interval(means)), ("Burns", burns):
+                    yield _row(
+                        table, Estimate(fmean(means), interval), scores, statistic=name, **place, **keys
+                    )
+
+
+def _by_demos(policies: Sequence[Scored], **keys: Any) -> Iterator[Number]:
+    counts = grouped(policies, lambda entry: entry.demos)
+    for demos in sorted(filter(None, counts)) if len(counts) > 1 else ():
+        for encoder, scores in matrices(counts[demos], PLAIN).items():
+            found = estimate(aggregates.iqm, scores, draws=_DRAWS)
+            yield _row(
+                "demos", found, scores, measure=PLAIN, encoder=encoder, statistic="IQM", at=demos, **keys
+            )
+
+
+def _comparisons(by_encoder: Mapping[str, np.ndarray], **keys: Any) -> Iterator[Number]:
+    order = sorted(by_encoder, key=lambda name: -by_encoder[name].mean())
+    for one, other in itertools.combinations(order, 2):
+        ours, theirs = by_encoder[one], by_encoder[other]
+        found = estimate(aggregates.improvement, ours, theirs, draws=_DRAWS)
+        yield _row("improvement", found, ours, encoder=one, at=other, **keys)
+        if one == order[0]:
+            yield _row(
+                "tests",
+                Estimate(aggregates.paired_p_value(ours, theirs)),
+                ours,
+                encoder=one,
+                at=other,
+                **keys,
+            )
+    for encoder, scores in by_encoder.items():
+        for threshold in _THRESHOLDS:
+            found = estimate(aggregates.share_above(threshold), scores, draws=_DRAWS)
+            yield _row("profiles", found, scores, encoder=encoder, at=threshold, **keys)
+        halves = np.array_split(scores, 2) if len(scores) > 1 else []
+        for name, half in zip(("first seeds", "other seeds"), halves, strict=False):
+            found = estimate(aggregates.iqm, half, draws=_DRAWS)
+            yield _row("seed_sets", found, half, encoder=encoder, statistic=name, **keys)
+    best = [by_encoder[name] for name in order[:2]]
+    for runs in _run_counts(len(best[0]) if best else 0):
+        for name, statistic in AGGREGATES.items():
+            found = estimate(statistic, best[0][:runs], draws=_DRAWS)
+            yield _row("runs", found, best[0][:runs], encoder=order[0], statistic=name, at=runs, **keys)
+        if len(best) > 1:
+            found = estimate(aggregates.improvement, *(scores[:runs] for scores in best), draws=_DRAWS)
+            name = f"chance of beating {order[1]}"
+            yield _row("runs", found, best[0][:runs], encoder=order[0], statistic=name, at=runs, **keys)
+
+
+def _run_counts(seeds: int) -> list[int]:
+    if seeds <= aggregates.MIN_RUNS:
+        return []
+    return sorted(set(np.geomspace(aggregates.MIN_RUNS, seeds, 8).round().astype(int).tolist()))
+
+
+def _probes(results: Results) -> Iterator[Number]:
+    for entry in results.outline.probes:
+        keys: dict[str, Any] = {"table": "probes", "variant": entry.name, "scope": entry.source}
+        result = results.by_job.get(entry.job)
+        if result is None or result["not_applicable"]:
+            note = f"not applicable: {result['not_applicable']}" if result else "incomplete"
+            yield Number(encoder=entry.encoder, value=None, note=note, **keys)
+        for measure, value in result["values"].items() if result else ():
+            yield Number(encoder=entry.encoder, measure=measure, value=value, **keys)
+
+
+def _predictors(probes: Sequence[Number]) -> dict[str, dict[str, float]]:
+    """Each probe's measures by encoder, averaged over the probe's data."""
+    incomplete = {(row.variant, row.encoder) for row in probes if row.note == "incomplete"}
+    values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for row in probes:
+        if (
+            row.value is not None
+            and row.measure not in _BASELINES
+            and (row.variant, row.encoder) not in incomplete
+        ):
+            values[f"{row.variant}: {row.measure}"][row.encoder].append(row.value)
+    return {name: {encoder: fmean(own) for encoder, own in found.items()} for name, found in values.items()}
+
+
+def _correlations(
+    predictors: Mapping[str, Mapping[str, float]],
+    outcomes: Mapping[str, float],
+    families: Mapping[str, str],
+    **keys: Any,
+) -> Iterator[Number]:
+    for name, values in predictors.items():
+        both = [encoder for encoder in values if encoder in outcomes]
+        for encoder in both:
+            point = {"at": values[encoder], "value": outcomes[encoder], "note": families.get(encoder, "")}
+            yield Number(table="points", scope=name, encoder=encoder, **point, **keys)  # type: ignore[arg-type]
+        for family in (ALL, "ViT", "ResNet"):
+            own = [encoder for encoder in both if family in (ALL, families.get(encoder))]
+            fit = aggregates.correlation([values[e] for e in own], [outcomes[e] for e in own])
+            for statistic in ("pearson", "r2", "spearman") if fit else ():
+                place = {"scope": name, "encoder": family, "statistic": statistic, "count": len(own)}
+                yield Number(table="correlations", value=getattr(fit, statistic), **place, **keys)  # type: ignore[arg-type]
+
+
+def _published(results: Results) -> Iterator[Number]:
+    rows = catalogue()
+    for encoder in filter(rows.__contains__, results.outline.encoders):
+        for measure, percent in rows[encoder].scores.items():
+            value = round(percent / 100, 6)
+            yield Number(table="published", encoder=encoder, measure=measure, value=value, note="published")
+    if results.outline.paper == "burns":
+        yield from burns_correlations(results.families)
+
+
+def burns_correlations(families: Mapping[str, str]) -> Iterator[Number]:
+    """Worked out from the published points of Burns's 15 encoders."""
+
+    def published(measure: str) -> dict[str, float]:
+        return {name: row.scores[measure] / 100 for name, row in catalogue().items() if measure in row.scores}
+
+    predictors = {measure: published(measure) for measure in _BURNS_PREDICTORS}
+    yield from _correlations(
+        predictors, published("burns_shifted"), families, variant="published", measure=SHIFTED
+    )

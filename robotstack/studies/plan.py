@@ -1,0 +1,211 @@
+"""Turns a study into jobs. It loads no simulator and no encoder."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from robotstack.core.config import from_plain, override, to_plain
+from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.data.dataset import episode_files, open_dataset
+from robotstack.encoders.catalogue import is_pretrained
+from robotstack.evaluation.evaluate import conditions
+from robotstack.probes.config import PROBES, EpisodeProbe, JaccardProbe, ProbeConfig
+from robotstack.sim.catalogue import find_task
+from robotstack.sim.shifts import UNSHIFTED
+from robotstack.studies.config import Grid, Study
+from robotstack.studies.jobs import Job, Kind, Outline, PolicyEntry, ProbeEntry, digest
+from robotstack.studies.sources import Source, grid_sources
+from robotstack.training.config import STATE, ImitationConfig, RunConfig
+from robotstack.training.demonstrations import data_identity
+from robotstack.training.recipes import base_config, default_preset, make_config
+
+MAX_POLICIES = 20_000
+_METHOD_NAMES = {"bc": "BC", "act": "ACT", "drqv2": "DrQ-v2", "rot": "ROT"}
+_STACKED = 32  # heads in one batched model, at most
+
+
+class Plan:
+    def __init__(self, study: Study) -> None:
+        sizes = (
+            len(grid.data or grid.tasks or ()) * len(grid.cameras or [0]) * len(grid.demos or [0])
+            for grid in study.grid
+        )
+        if (count := sum(sizes) * len(study.encoders) * len(study.seeds)) > MAX_POLICIES:
+            raise RobotstackError(f"It has {count:,} policies, and the limit is {MAX_POLICIES:,}. Split it.")
+        self.study = study
+        self.jobs: dict[str, Job] = {}
+        """By id. A job comes after those that it needs."""
+        self.sources = [(grid, source) for grid in study.grid for source in grid_sources(grid)]
+        self.probe_configs: list[ProbeConfig] = []
+        """Those that read a dataset which the user provides."""
+        self._policies: dict[tuple[Any, ...], PolicyEntry] = {}
+        self._probes: list[ProbeEntry] = []
+        self._methods: dict[str, None] = {}
+        self._weights = cache(self._weights_of)
+        for (grid, source), encoder in itertools.product(self.sources, study.encoders):
+            self._add_policies(grid, source, encoder)
+        for table in study.probe:
+            self._add_probes(dict(table))
+
+    def outline(self) -> Outline:
+        study, labels = self.study, {key: f"{job.kind} {job.label}" for key, job in self.jobs.items()}
+        entries = tuple(self._policies.values()), tuple(self._probes), tuple(self._methods)
+        return Outline(study.name, study.paper, study.encoders, *entries, labels)
+
+    def _add(
+        self,
+        kind: Kind,
+        label: str,
+        inputs: Any,
+        settings: dict[str, Any],
+        needs: tuple[str, ...],
+        batch: str = "",
+    ) -> str:
+        key = digest(kind, inputs)
+        self.jobs.setdefault(key, Job(key, kind, label, batch or key, needs, settings))
+        return key
+
+    def _weights_of(self, encoder: str) -> tuple[dict[str, str], Any]:
+        """The setting, and what tells this file from another of its name."""
+        if encoder not in self.study.weights:
+            return {}, None
+        given = Path(self.study.weights[encoder]).expanduser().absolute()
+        file = given if given.exists() else Path(str(given).rpartition("#")[0] or given)
+        if not file.exists():
+            raise RobotstackError(f"{given}, the weights of {encoder}, does not exist. Check the path.")
+        return {"weights": str(given)}, (file.stat().st_size, int(file.stat().st_mtime))
+
+    def _record(self, source: Source, episodes: int | None) -> tuple[str, ...]:
+        if source.folder or not episodes:
+            return ()
+        settings = {"scene": to_plain(source.scene), "cameras": source.cameras, "episodes": episodes}
+        settings |= {"frame_every": source.frame_every, "recording": source.key}
+        label = f"{episodes} episodes of {source.label}"
+        return (self._add("record", label, source.identity(episodes), settings, (), source.key),)
+
+    def _add_policies(self, grid: Grid, source: Source, encoder: str) -> None:
+        weights, stamp = self._weights(encoder)
+        settings = {**grid.train, "encoder": encoder, **weights}
+        if source.scene:
+            settings |= {"robot": source.scene.task, "protocol": source.scene.options.protocol}
+        if grid.method == "drqv2":
+            settings |= {"image_size": grid.image_size, "quality": grid.quality}
+        if encoder == STATE:
+            settings.pop("finetune", None)
+        elif source.cameras:
+            settings["cameras"] = source.cameras
+        preset = grid.preset or default_preset(grid.method, settings)
+        config = override(base_config(grid.method, preset, None, {}), settings, "A grid's train")
+        finetunes = make_config(grid.method, preset=preset, **grid.train).finetune
+        name = _METHOD_NAMES.get(grid.method, grid.method)
+        variant = grid.name or f"{name}, {'fine-tuned' if finetunes else 'frozen'}"
+        self._methods[_described(variant, grid, source, config, preset)] = None
+
+        most = max(grid.demos) if grid.demos else None
+        recipe = {"method": grid.method, "preset": preset, **settings}
+        data = source.data if grid.method != "drqv2" else {}
+        needs = self._record(source, most)
+        if isinstance(config, ImitationConfig) and config.caches and is_pretrained(encoder):
+            inputs = source.identity(most), encoder, stamp, grid.method, config.blur, config.protocol
+            work = {"recipe": recipe | {"demos": most}, **data}
+            needs = (self._add("encode", f"{source.label} by {encoder}", inputs, work, needs),)
+        stacks = isinstance(config, ImitationConfig) and config.stackable
+        for index, (demos, seed) in enumerate(itertools.product(grid.demos or [None], self.study.seeds)):
+            own = recipe | {"seed": seed} | ({"demos": demos} if data else {})
+            label = f"{variant}, {encoder}, {source.label}, {f'{demos} demos, ' if demos else ''}seed {seed}"
+            batch = digest(recipe, source.key, needs, index // _STACKED) if stacks else ""
+            inputs_of_run = own, stamp, source.identity(demos)
+            job = self._add("train", label, inputs_of_run, {"recipe": own, **data}, needs, batch)
+            entry = (variant, encoder, source.suite, source.label, demos, seed)
+            if entry in self._policies:
+                raise RobotstackError(f"Two grids give the policy {label}. Give one of them another name.")
+            self._policies[entry] = PolicyEntry(*entry, job, *self._add_evaluations(grid, source, job, label))
+
+    def _add_evaluations(
+        self, grid: Grid, source: Source, run: str, label: str
+    ) -> tuple[dict[str, str], dict[str, str]]:
+        if source.scene is None:
+            return {}, {}
+        task, jobs = find_task(source.scene.task), {}
+        for name in dict.fromkeys([UNSHIFTED, *conditions(task.name, grid.shifts)]):
+            if name != UNSHIFTED and name not in task.shifts:
+                raise unknown_name(f"{task.name} shift", name, ["all", UNSHIFTED, *task.shifts])
+            cluttered = name != UNSHIFTED and task.shifts[name].kind == "distractor"
+            settings = {"run": run, "task": task.name, "condition": name, "episodes": grid.episodes}
+            settings["distractors"] = grid.distractors if cluttered else None
+            jobs[name] = self._add(
+                "evaluate", f"{label}, {name}", settings, settings, (run,), digest("of", run)
+            )
+        return jobs, {name: task.shifts[name].kind for name in jobs if name != UNSHIFTED}
+
+    def _add_probes(self, table: dict[str, Any]) -> None:
+        kind, tasks = str(table.pop("kind", "")), table.pop("tasks", None)
+        if kind not in PROBES:
+            raise unknown_name("probe kind", kind, PROBES)
+        name = str(table.pop("name", kind))
+        if any(entry.name == name for entry in self._probes):
+            raise RobotstackError(f"Two probes are called {name}. Give one of them a name of its own.")
+        for key in sorted(table.keys() & {"encoder", "weights", "device"}):
+            raise RobotstackError(f"A study sets a probe's {key} itself. Leave it out.")
+        config = from_plain(PROBES[kind], table, f"The probe {name}")
+        targets = list(self._probe_targets(config, table, tasks))
+        if not targets:
+            raise RobotstackError(f"The probe {name} has nothing to run on. Give it data: {config.layout}.")
+        for (label, work, inputs, needs), encoder in itertools.product(targets, self.study.encoders):
+            if encoder != STATE:
+                weights, stamp = self._weights(encoder)
+                settings = work | {"probe": kind, "recipe": work["recipe"] | {"encoder": encoder, **weights}}
+                job = self._add(
+                    "probe", f"{name} of {encoder} on {label}", (settings, inputs, stamp), settings, needs
+                )
+                self._probes.append(ProbeEntry(name, encoder, label, job))
+
+    def _probe_targets(
+        self, config: ProbeConfig, table: Mapping[str, Any], tasks: Any
+    ) -> Iterator[tuple[str, dict[str, Any], Any, tuple[str, ...]]]:
+        """A label, settings, further inputs and needs. With no data, a probe runs on each of the grids'."""
+        if config.data or getattr(config, "robot", None):
+            self.probe_configs.append(config)
+            data = {"data": str(config.data.expanduser().absolute())} if config.data else {}
+            yield str(table.get("data") or table["robot"]), {"recipe": {**table, **data}}, _stamp(config), ()
+            return
+        known = [source.scene.task for _, source in self.sources if source.scene]
+        for task in set(from_plain(list[str], tasks or [], "A probe's tasks")) - set(known):
+            raise unknown_name("task of the grids", task, dict.fromkeys(known))
+        for grid, source in {source.label: (grid, source) for grid, source in self.sources}.values():
+            if tasks and not (source.scene and source.scene.task in tasks):
+                continue
+            recipe = {"cameras": source.cameras, **table}
+            if isinstance(config, JaccardProbe) and source.scene:
+                scene = {"robot": source.scene.task, "protocol": source.scene.options.protocol}
+                yield source.label, {"recipe": scene | recipe}, None, ()
+            elif isinstance(config, EpisodeProbe) and grid.method != "drqv2":
+                demos = config.demos or (grid.demos and max(*grid.demos, config.fewest)) or None
+                work = {"recipe": recipe | {"demos": demos}, **source.data}
+                yield source.label, work, source.identity(demos), self._record(source, demos)
+
+
+def _stamp(config: ProbeConfig) -> Any:
+    """Episodes are told by their content. A folder of images is told by its path alone."""
+    if config.data and episode_files(config.data.expanduser()):
+        return data_identity(open_dataset(config.data))
+    return None
+
+
+def _described(variant: str, grid: Grid, source: Source, config: RunConfig, preset: str) -> str:
+    parts = [f"the preset {preset}" + "".join(f", {key} = {value}" for key, value in grid.train.items())]
+    if source.scene and not source.folder:
+        size = "{} x {} pixels".format(*grid.image_size) if grid.image_size else "the protocol's image size"
+        parts += [f"the protocol {source.scene.options.protocol}", size, f"{grid.quality} render quality"]
+    if grid.frame_every > 1:
+        parts.append(f"a frame on one row in {grid.frame_every}")
+    if source.scene:
+        which = (
+            "best checkpoint, picked on other seeds"
+            if getattr(config, "select_episodes", 0)
+            else "final policy"
+        )
+        parts.append(f"{grid.episodes} episodes a condition of the {which}")
+    return f"{variant} on {source.suite}: {'; '.join(parts)}."

@@ -1,0 +1,160 @@
+"""Where batches run: in processes on this machine, or on Ray."""
+
+import os
+import select
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from multiprocessing.connection import Connection
+from queue import SimpleQueue
+from typing import Any, Protocol
+
+from robotstack.core.errors import RobotstackError, require_between, require_extra
+from robotstack.core.process import Child
+from robotstack.evaluation.pool import MAX_WORKERS, core_count
+from robotstack.studies.config import Resources
+from robotstack.studies.work import Batch
+
+ATTEMPTS = 3
+"""Of a batch whose process dies. A job that raises an error is not tried again."""
+LOCAL = "local"
+
+
+class Runner(Protocol):
+    cpus: int
+    gpus: float
+    """For each job."""
+
+    def submit(self, batch: Batch) -> Future[None]: ...
+
+    def close(self) -> None:
+        """Stop whatever is running. The next runner continues it."""
+
+
+def _share(wanted: Resources, cores: int, devices: int) -> tuple[int, float]:
+    gpus = min(devices, 1) if wanted.gpus is None else wanted.gpus
+    if gpus and not devices:
+        raise RobotstackError("Each job is to have a GPU, and none was found. Give --gpus 0.")
+    return wanted.cpus or (max(1, int(cores * gpus / devices)) if gpus else 1), gpus
+
+
+def _threads(cpus: int) -> dict[str, str]:
+    """The same wherever a job runs, since rounding depends on the number of threads."""
+    names = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+    return dict.fromkeys(names, str(cpus)) | {"LP_NUM_THREADS": "0"}  # Mesa renders in the caller's thread
+
+
+class LocalRunner:
+    """Each slot keeps its process, so torch is imported once."""
+
+    def __init__(self, resources: Resources, workers: int | None) -> None:
+        require_between(1, MAX_WORKERS, workers=workers)
+        devices = _devices() if resources.gpus != 0 else []
+        self.cpus, self.gpus = _share(resources, core_count(), len(devices))
+        count = workers or max(1, core_count() // self.cpus)
+        if self.gpus and not workers:
+            count = min(count, len(devices) * int(1 / self.gpus))
+        self._environments = [
+            _threads(self.cpus)
+            | ({"CUDA_VISIBLE_DEVICES": devices[slot % len(devices)]} if self.gpus else {})
+            for slot in range(count)
+        ]
+        self._children: dict[int, Child] = {}
+        self._free: SimpleQueue[int] = SimpleQueue()
+        for slot in range(count):
+            self._free.put(slot)
+        self._threads, self._closed = ThreadPoolExecutor(count), False
+
+    def submit(self, batch: Batch) -> Future[None]:
+        return self._threads.submit(self._run, batch)
+
+    def close(self) -> None:
+        self._closed = True
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for child in list(self._children.values()):
+            child.process.kill()
+        self._threads.shutdown()
+        for child in self._children.values():
+            child.close()
+
+    def _run(self, batch: Batch) -> None:
+        slot = self._free.get()
+        try:
+            for attempt in range(1, ATTEMPTS + 1):
+                if slot not in self._children:
+                    self._children[slot] = Child("job's", _serve, env=self._environments[slot])
+                try:
+                    self._children[slot].send(batch)
+                    return self._children[slot].receive()
+                except RobotstackError:
+                    self._children.pop(slot).close()
+                    if attempt == ATTEMPTS or self._closed:
+                        raise
+        finally:
+            self._free.put(slot)
+
+
+def _devices() -> list[str]:
+    import torch
+
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    count = torch.cuda.device_count()
+    return visible.split(",")[:count] if visible else list(map(str, range(count)))
+
+
+def _serve(parent: Connection) -> None:
+    def end_with_parent() -> None:
+        hang_up = select.poll()
+        hang_up.register(parent, select.POLLHUP)
+        hang_up.poll()
+        os._exit(1)  # or a job would go on for hours, and hold its lock against the next runner
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    while True:
+        parent.send(parent.recv()())
+
+
+class RayRunner:
+    def __init__(self, resources: Resources, address: str, workers: int | None) -> None:
+        require_extra("ray", "cluster")
+        require_between(1, MAX_WORKERS, workers=workers)
+        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        if address == LOCAL:
+            os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system, this keeps Ray on loopback
+        elif workers:
+            raise RobotstackError(
+                "--workers is for this machine. A cluster runs as many jobs as it has room for."
+            )
+        import ray
+
+        cores = workers * (resources.cpus or 1) if workers else core_count()
+        started: dict[str, Any] = {"num_cpus": cores, "include_dashboard": False} if address == LOCAL else {}
+        try:
+            ray.init(address, **started)
+        except (ConnectionError, ValueError) as error:
+            raise RobotstackError(f"Cannot join Ray at {address} ({error}). Check `ray status`.") from error
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        best = max(nodes, key=lambda node: (node.get("GPU", 0), node.get("CPU", 0)))
+        try:
+            self.cpus, self.gpus = _share(resources, int(best.get("CPU", 0)), int(best.get("GPU", 0)))
+            if self.cpus > max(node.get("CPU", 0) for node in nodes):
+                raise RobotstackError(
+                    f"No node has the {self.cpus} cores that a job is to have. Lower --cpus."
+                )
+        except RobotstackError:
+            ray.shutdown()
+            raise
+        self._task = ray.remote(_on_ray)
+
+    def submit(self, batch: Batch) -> Future[None]:
+        options = {"num_cpus": batch.cpus, "num_gpus": batch.gpus, "max_retries": ATTEMPTS - 1}
+        return self._task.options(name=batch.jobs[0].kind, **options).remote(batch).future()
+
+    def close(self) -> None:
+        import ray
+
+        ray.shutdown()
+
+
+def _on_ray(batch: Batch) -> None:
+    os.environ.update(_threads(batch.cpus))  # before the first batch imports torch
+    batch()

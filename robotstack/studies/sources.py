@@ -1,0 +1,83 @@
+"""What a grid's policies learn from: episodes that the study records, a lab's own, or a task alone."""
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from robotstack.core.config import to_plain
+from robotstack.core.errors import RobotstackError
+from robotstack.data.dataset import open_dataset
+from robotstack.data.episode import Episode
+from robotstack.evaluation.scenes import Scene
+from robotstack.sim.catalogue import find_task
+from robotstack.studies.config import Grid
+from robotstack.studies.jobs import digest
+from robotstack.training.demonstrations import data_identity
+
+OWN = "own data"
+
+
+@dataclass(frozen=True)
+class Source:
+    label: str
+    scene: Scene | None
+    """None for a real robot's episodes, whose policies are not evaluated."""
+    cameras: tuple[str, ...] | None
+    frame_every: int = 1
+    folder: Path | None = None
+    """Of a lab's own episodes."""
+    episodes: tuple[Episode, ...] = ()
+
+    @property
+    def suite(self) -> str:
+        return self.scene.task.partition("/")[0] if self.scene else OWN
+
+    @cached_property
+    def key(self) -> str:
+        if self.folder:
+            return digest(data_identity(self.episodes), self.cameras)
+        return digest(to_plain(self.scene), self.cameras, self.frame_every)
+
+    @property
+    def data(self) -> dict[str, Any]:
+        """How a job finds the episodes."""
+        return {"folder": str(self.folder)} if self.folder else {"recording": self.key}
+
+    def identity(self, demos: int | None) -> str:
+        """Adding episodes to a folder changes nothing for those who take only its first ones."""
+        if self.folder and demos:
+            return digest(data_identity(self.episodes[:demos]), self.cameras)
+        return digest(self.key, demos)
+
+
+def grid_sources(grid: Grid) -> list[Source]:
+    views = [(name,) if isinstance(name, str) else name for name in grid.cameras] if grid.cameras else [None]
+    if grid.data:
+        return [_own(grid, folder, cameras) for folder, cameras in itertools.product(grid.data, views)]
+    sources = []
+    for task, cameras in itertools.product(grid.tasks or (), views):
+        scene = Scene.of(task, protocol=grid.protocol, image_size=grid.image_size, quality=grid.quality)
+        if grid.demos and not find_task(task).has_expert:
+            raise RobotstackError(
+                f"{task} has no scripted expert. Give the grid data of your own, or use drqv2."
+            )
+        sources.append(Source(_label(task, cameras), scene, cameras, grid.frame_every))
+    return sources
+
+
+def _own(grid: Grid, folder: Path, cameras: tuple[str, ...] | None) -> Source:
+    dataset = open_dataset(folder)
+    if (most := max(grid.demos or [0])) > len(dataset):
+        raise RobotstackError(f"{folder} holds {len(dataset)} episodes, and demos asks for {most}.")
+    for camera in cameras or ():
+        dataset[0].image_size(camera)
+    spec = dataset.spec if dataset.spec and dataset.spec.simulated else None
+    task = grid.tasks[0] if grid.tasks else spec and spec.name
+    scene = Scene.of(task, protocol=grid.protocol or (spec and spec.protocol)) if task else None
+    return Source(_label(str(folder), cameras), scene, cameras, 1, dataset.path.resolve(), tuple(dataset))
+
+
+def _label(name: str, cameras: tuple[str, ...] | None) -> str:
+    return f"{name} ({', '.join(cameras)})" if cameras else name

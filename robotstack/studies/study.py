@@ -1,0 +1,156 @@
+"""Runs a study file: each job once, as soon as what it needs is there."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from queue import SimpleQueue
+
+from robotstack.core.errors import RobotstackError
+from robotstack.core.progress import notify, progress, warn
+from robotstack.studies.checks import check_plan, disk_needs
+from robotstack.studies.config import read_study
+from robotstack.studies.jobs import Job, StudyFolder
+from robotstack.studies.plan import Plan
+from robotstack.studies.report import write_study_report
+from robotstack.studies.runners import LocalRunner, RayRunner, Runner
+from robotstack.studies.work import Batch
+
+
+@dataclass(frozen=True)
+class Preview:
+    jobs: list[Job]
+    done: set[str]
+    encoders: int
+    disk: Counter[str]
+    """Bytes that are still to be written, by what they hold."""
+
+    def __str__(self) -> str:
+        counts = Counter(job.kind for job in self.jobs)
+        kinds = ", ".join(f"{count} {kind}" for kind, count in counts.items())
+        lines = [f"{len(self.jobs)} jobs, {len(self.done)} done: {kinds}."]
+        if policies := counts["train"]:
+            lines.append(
+                f"{policies / self.encoders:g} policies an encoder, and {counts['evaluate'] / policies:g} "
+                "evaluations a policy."
+            )
+        parts = ", ".join(f"{name} {size / 1e9:.2f}" for name, size in self.disk.items())
+        return "\n".join(
+            [*lines, f"Disk: about {self.disk.total() / 1e9:.1f} GB more ({parts or 'nothing'})."]
+        )
+
+
+@dataclass(frozen=True)
+class Ending:
+    answers: list[str]
+    """What the report opens with."""
+    failures: list[tuple[str, str]]
+    """Each failed job, and why."""
+
+
+def preview_study(file: str | Path, out: str | Path | None = None, *, shard: str | None = None) -> Preview:
+    """Check the whole file, and write nothing."""
+    plan = _plan(file)
+    jobs = _shard(plan, shard)
+    done = {job.id for job in jobs if out and StudyFolder(Path(out).expanduser()).done(job.id)}
+    disk = disk_needs(plan, check_plan(plan), [job for job in jobs if job.id not in done])
+    return Preview(jobs, done, len(plan.study.encoders), disk)
+
+
+def run_study(
+    file: str | Path,
+    out: str | Path,
+    *,
+    shard: str | None = None,
+    ray: str | None = None,
+    workers: int | None = None,
+    cpus: int | None = None,
+    gpus: float | None = None,
+) -> Ending:
+    """Run the jobs that have no result yet, and write the report. The arguments are `robotstack study`'s."""
+    plan, folder = _plan(file), StudyFolder(Path(out).expanduser().absolute())
+    given = {name: value for name, value in {"cpus": cpus, "gpus": gpus}.items() if value is not None}
+    resources = replace(plan.study.resources, **given)  # type: ignore[arg-type]
+    folder.require_free()
+    jobs = [job for job in _shard(plan, shard) if not folder.done(job.id)]
+    if not jobs:
+        folder.write_outline(plan.outline())
+        return Ending(write_study_report(folder.path), [])
+    check_plan(plan)
+    runner: Runner = RayRunner(resources, ray, workers) if ray else LocalRunner(resources, workers)
+    with closing(runner):
+        folder.write_outline(plan.outline())
+        notify(
+            f"{len(jobs)} of {len(plan.jobs)} jobs are to be run. Their logs are in {folder.path / 'logs'}."
+        )
+        failures = _run(jobs, folder, runner)
+    return Ending(write_study_report(folder.path), failures)
+
+
+def _plan(file: str | Path) -> Plan:
+    study = read_study(file)
+    try:
+        return Plan(study)
+    except RobotstackError as error:
+        raise RobotstackError(f"{file}: {error}") from error
+
+
+def _shard(plan: Plan, shard: str | None) -> list[Job]:
+    """Every Nth batch of policies or probes, with their evaluations and with all that they need."""
+    jobs = list(plan.jobs.values())
+    if shard is None:
+        return jobs
+    match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", shard)
+    if not match or int(match[1]) >= int(match[2]):
+        raise RobotstackError(f"--shard is {shard!r}. Give I/N with I from 0 to N - 1, such as 0/4.")
+    batches = list(dict.fromkeys(job.batch for job in jobs if job.kind in ("train", "probe")))
+    ours = set(batches[int(match[1]) :: int(match[2])])
+    chosen = {job.id for job in jobs if job.batch in ours}
+    chosen |= {job.id for job in jobs if job.kind == "evaluate" and job.needs[0] in chosen}
+    for job in reversed(jobs):
+        chosen.update(job.needs if job.id in chosen else ())
+    return [job for job in jobs if job.id in chosen]
+
+
+def _run(jobs: Sequence[Job], folder: StudyFolder, runner: Runner) -> list[tuple[str, str]]:
+    waiting: dict[str, list[Job]] = defaultdict(list)
+    for job in jobs:
+        waiting[job.batch].append(job)
+    batch_of = {job.id: job.batch for job in jobs}
+    blockers: dict[str, set[str]] = {key: set() for key in waiting}
+    followers: dict[str, dict[str, None]] = {key: {} for key in waiting}
+    for job in jobs:
+        for earlier in (batch_of[need] for need in job.needs if need in batch_of):
+            blockers[job.batch].add(earlier)
+            followers[earlier][job.batch] = None
+    ended: SimpleQueue[tuple[str, Future[None] | None]] = SimpleQueue()
+    attempted: set[str] = set()
+
+    def start(keys: Iterable[str]) -> None:
+        for key in keys:
+            ready = tuple(job for job in waiting[key] if all(map(folder.done, job.needs)))
+            attempted.update(job.id for job in ready)
+            if ready:
+                batch = Batch(folder, ready, runner.cpus, 0 if ready[0].kind == "record" else runner.gpus)
+                runner.submit(batch).add_done_callback(lambda future, key=key: ended.put((key, future)))  # type: ignore[misc]
+            else:
+                ended.put((key, None))
+
+    failures = []
+    start([key for key in waiting if not blockers[key]])
+    with progress("Jobs", len(jobs)) as advance:
+        for _ in range(len(waiting)):
+            key, future = ended.get()
+            for job in (job for job in waiting[key] if job.id in attempted and not folder.done(job.id)):
+                if future and future.exception():
+                    folder.fail(job, str(future.exception()).strip().splitlines()[-1])
+                failures.append((f"{job.kind} {job.label}", folder.failure(job.id) or "It left no result."))
+                warn("{} failed: {}".format(*failures[-1]))
+            for follower in followers[key]:
+                blockers[follower].remove(key)
+            start(follower for follower in followers[key] if not blockers[follower])
+            advance(len(waiting[key]), f"{len(failures)} failed")
+    return failures

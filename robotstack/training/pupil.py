@@ -1,0 +1,140 @@
+"""One imitation policy in training: its samples, its validation, its selection rollouts and its folder."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robotstack.core.progress import notify
+from robotstack.data.dataset import Dataset
+from robotstack.encoders.cache import CachedFeatures, cached_features
+from robotstack.evaluation.pool import Pool, core_count
+from robotstack.policies.acceleration import Batch
+from robotstack.policies.base import ImitationPolicy, Policy
+from robotstack.policies.info import PolicyInfo
+from robotstack.training import demonstrations
+from robotstack.training.config import STATE, ImitationConfig
+from robotstack.training.run_folder import RunFolder
+from robotstack.training.samples import Samples
+from robotstack.training.selection import Selection, selection_metrics
+from robotstack.training.start import starting_policy
+from robotstack.training.team import Team
+
+_VALIDATION_SAMPLES = 128
+_STATISTICS_SAMPLES = 256
+
+
+def open_data(config: ImitationConfig) -> tuple[Dataset, PolicyInfo]:
+    dataset = demonstrations.open_demonstrations(config.data, config.demos)
+    proprioception = config.encoder != STATE and getattr(config.model, "proprioception", True)  # type: ignore[attr-defined]
+    return dataset, demonstrations.describe_policy(dataset, config, proprioception)
+
+
+def open_run(config: ImitationConfig, team: Team) -> tuple[Dataset, PolicyInfo, RunFolder]:
+    """Checks the data and the folder, and writes nothing."""
+    dataset, info = open_data(config)
+    return dataset, info, RunFolder(config, demonstrations.data_identity(dataset), team.size)
+
+
+def cache_features(
+    config: ImitationConfig, policy: Policy, dataset: Dataset
+) -> list[list[CachedFeatures]] | None:
+    if policy.encoder is None or not config.caches:
+        return None
+    cameras, arithmetic = tuple(policy.info.cameras), policy.accelerator.arithmetic
+    return cached_features(
+        policy.encoder, policy.feature, dataset, cameras, policy.encode, arithmetic, config.cache_gb
+    )
+
+
+class Pupil:
+    def __init__(
+        self,
+        config: ImitationConfig,
+        dataset: Dataset,
+        info: PolicyInfo,
+        run: RunFolder,
+        team: Team,
+        pool: Pool,
+    ) -> None:
+        self.config, self.run, self._team = config, run, team
+        self.policy = policy = cast(
+            ImitationPolicy, starting_policy(config, info, run.last, team.accelerator)
+        )
+        selects = config.select_episodes and team.leads
+        self._selection = Selection(policy, config, config.select_episodes, pool) if selects else None
+        self._threads = config.workers or (
+            min(12, max(1, core_count() - 2)) if team.accelerator.on_gpu else 1
+        )
+        features = cache_features(config, policy, dataset)
+        self.encodes = bool(policy.encoder and not features)
+        """Whether each update runs the encoder."""
+        split = len(dataset) - demonstrations.held_out(dataset, config.validation)
+
+        def samples(part: slice) -> Samples:
+            return Samples(
+                dataset[part], policy.info, policy.chunk, features and features[part], team.accelerator
+            )
+
+        self._samples = samples(slice(split))
+        self._held_out = samples(slice(split, None)) if split < len(dataset) else None
+        self._samples.hold_if_small(self._threads)
+        if not run.last:
+            policy.reference_frames = demonstrations.reference_frames(dataset, info)
+            policy.fit_scales(self._samples.qpos, self._samples.state, self._samples.actions)
+            groups = self._samples.spread(_STATISTICS_SAMPLES, config.batch_size)
+            with closing(self._samples.batches(groups, self._threads)) as batches:
+                policy.fit_features(batches)
+        if team.leads:
+            notify(
+                f"Training {config.method} on {team.accelerator}: {len(self._samples)} samples "
+                f"from {split} episodes, with {len(dataset) - split} more held out."
+            )
+
+    def batches(self) -> Generator[Batch, None, None]:
+        """One for each step that is left."""
+        return self._samples.batches(self._draws(self.run.progress.step), self._threads)
+
+    def pause_due(self, step: int) -> bool:
+        config = self.config
+        periods = [
+            config.log_every,
+            config.checkpoint_every,
+            self._held_out and config.validate_every,
+            config.select_episodes and config.select_every,
+        ]
+        return step == config.steps or any(period and step % period == 0 for period in periods)
+
+    def record(self, step: int, metrics: dict[str, Any], optimiser: dict[str, Tensor]) -> None:
+        config, result = self.config, None
+        if self._held_out and (step % config.validate_every == 0 or step == config.steps):
+            metrics["validation_l1"] = self._validate(self._held_out)
+        if self._selection and (step % config.select_every == 0 or step == config.steps):
+            result = self._selection.score()
+            metrics |= selection_metrics(result)
+        self.run.log(step, metrics)
+        if result or self.run.save_due(step):
+            self.run.save(step, self.policy, optimiser, result.value if result else None)
+
+    def _draws(self, first: int) -> Iterator[np.ndarray]:
+        """Each step's samples depend on the seed and the step alone. Processes share one draw."""
+        config, team = self.config, self._team
+        for step in range(first, config.steps):
+            random = np.random.default_rng([config.seed, step])
+            drawn = self._samples.draw(random, team.size * config.batch_size, config.start_share)
+            yield drawn.reshape(team.size, -1)[team.rank]
+
+    @torch.no_grad()
+    def _validate(self, samples: Samples) -> float:
+        """The mean error of a prediction, which never sees the actions, in units of their spread."""
+        policy, total, count = self.policy.eval(), 0.0, 0.0
+        for batch in samples.batches(
+            samples.spread(_VALIDATION_SAMPLES, self.config.batch_size), self._threads
+        ):
+            with self._team.accelerator.autocast():
+                errors = (policy(batch) - policy.targets(batch)).abs().mean(2)[~batch["padded"]]
+            total, count = total + errors.sum().item(), count + len(errors)
+        return total / count

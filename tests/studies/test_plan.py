@@ -1,0 +1,114 @@
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from robotstack.studies.config import read_study
+from robotstack.studies.plan import Plan
+from robotstack.studies.study import _shard
+from tests.commands import call, refusal
+
+SMALL = """
+encoders = ["resnet18", "r3m"]
+seeds = [0, 1]
+
+[[grid]]
+tasks = ["metaworld/hammer"]
+demos = [5, 10]
+shifts = ["darker"]
+"""
+
+
+def plan(folder, text):
+    (folder / "study.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    return Plan(read_study(folder / "study.toml"))
+
+
+# Encoders, policies an encoder, and evaluations a policy.
+PAPERS = {
+    "hu_bc": (14, 21 * 6 * 3, 1),
+    "hu_rl": (14, 21 * 6, 1),
+    "hu_rot": (14, 21 * 3, 1),
+    "burns": (15, 60, 11),
+    "burns_finetune": (15, 30, 11),
+    "screwdriver": (2, 3, 2),
+    "burns_small": (4, 1, 11),
+    "quick": (2, 4, 3),
+}
+
+
+@pytest.mark.parametrize("path", sorted(Path("sim").glob("*.toml")), ids=str)
+def test_a_study_file_has_its_paper_s_counts(path):
+    encoders, policies, evaluations = PAPERS[path.stem]
+    counts = Counter(job.kind for job in Plan(read_study(path)).jobs.values())
+    assert (counts["train"], counts["evaluate"]) == (encoders * policies, encoders * policies * evaluations)
+
+
+def test_shared_work_is_planned_once_and_heads_are_batched(tmp_path):
+    jobs = plan(tmp_path, SMALL).jobs.values()
+    assert Counter(job.kind for job in jobs) == {"record": 1, "encode": 2, "train": 8, "evaluate": 16}
+    assert len({job.batch for job in jobs if job.kind == "train"}) == 2
+    tuned = plan(tmp_path, SMALL + "train = { finetune = true }").jobs.values()
+    assert len({job.batch for job in tuned if job.kind == "train"}) == 8
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "added"),
+    [
+        ("[0, 1]", "[2, 0, 1]", {"train": 4, "evaluate": 8}),
+        ('"r3m"', '"vip", "r3m"', {"encode": 1, "train": 4, "evaluate": 8}),
+        ('"darker"', '"darker", "brighter"', {"evaluate": 8}),
+        ("[5, 10]", "[5, 10, 20]", {"record": 1, "encode": 2, "train": 4, "evaluate": 8}),
+        ("seeds", 'name = "Another"\nseeds', {}),
+        ("shifts", "train = { lr = 0.1 }\nshifts", {"train": 8, "evaluate": 16}),
+    ],
+)
+def test_a_job_s_identity_comes_from_its_inputs(tmp_path, old, new, added):
+    before, after = (plan(tmp_path, text).jobs for text in (SMALL, SMALL.replace(old, new)))
+    assert Counter(job.kind for key, job in after.items() if key not in before) == added
+
+
+def test_shards_cover_the_plan_and_share_only_preparation(tmp_path):
+    whole = plan(tmp_path, SMALL + '[[probe]]\nkind = "drift"')
+    shards = [_shard(whole, f"{index}/3") for index in range(3)]
+    counts = Counter(job.id for shard in shards for job in shard)
+    assert counts.keys() == whole.jobs.keys()
+    assert {whole.jobs[key].kind for key, count in counts.items() if count > 1} == {"record"}
+    assert all({need for job in shard for need in job.needs} <= {job.id for job in shard} for shard in shards)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("r3m", "r3n", "Did you mean 'r3m'"),
+        ("hammer", "hamer", "Did you mean 'metaworld/hammer'"),
+        ("darker", "wood2", "shift 'wood2'"),
+        ("[0, 1]", "[]", "seeds is an empty list"),
+        ("[0, 1]", "[1, 1]", "twice"),
+        ("[0, 1]", str(list(range(6000))), "limit is 20,000"),
+        ("demos", 'protocol = "act"\ndemos', "Choose from: hu, burns"),
+        ("demos", 'cameras = ["corner9"]\ndemos', "camera 'corner9'"),
+        ("demos", "train = { stepz = 1 }\ndemos", "Did you mean 'steps'"),
+        ("demos", "train = { seed = 1 }\ndemos", "Use seeds"),
+        ("demos = [5, 10]", "", "numbers of demonstrations"),
+        ("shifts", "shift", "Did you mean 'grid.shifts'"),
+        ('"darker"]', '"darker"]\n[[probe]]\nkind = "knn"', "image-net.org"),
+        ('"darker"]', '"darker"]\n[[probe]]\nkind = "drift"\nframe = 3', "Did you mean 'frames'"),
+        ("metaworld/hammer", "dmc/cartpole_swingup", "no scripted expert"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_the_whole_file_is_checked_before_anything_is_written(tmp_path, capsys, old, new, message):
+    (tmp_path / "study.toml").write_text(SMALL.replace(old, new))
+    assert message in refusal(capsys, "study", tmp_path / "study.toml", "--out", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_dry_run_lists_jobs_and_disk(tmp_path, capsys):
+    (tmp_path / "study.toml").write_text(SMALL + '[[probe]]\nkind = "knn"\ndata = "nowhere"')
+    assert call("study", tmp_path / "study.toml", "--dry-run", "--out", tmp_path / "out") == 0
+    printed = capsys.readouterr()
+    assert printed.out.count("to do") == 29 and "4 policies an encoder, and 2 evaluations" in printed.out
+    assert "Disk: about 0.3 GB" in printed.out and "image-net.org" in printed.err
+    assert not (tmp_path / "out").exists()
+    assert "0/4" in refusal(capsys, "study", tmp_path / "study.toml", "--dry-run", "--shard", "4/4")

@@ -1,0 +1,126 @@
+"""The report, from results that are made up so that its numbers are known."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+
+from robotstack.studies.answers import answers, rows
+from robotstack.studies.config import Grid, Study
+from robotstack.studies.jobs import StudyFolder
+from robotstack.studies.numbers import all_numbers
+from robotstack.studies.plan import Plan
+from robotstack.studies.results import Results
+from tests.browser import look_at
+from tests.commands import call, refusal
+
+NAME = '=<script>alert("$\\x$")</script>'
+ODD = "hf:$\\frac$ <b>"
+SKILL = {"mocov3_vitb16": 0.8, "dino_vits16": 0.6, "mvp_vitb16": 0.4, ODD: 0.2, "r3m": 0.5}
+GRID = Grid(
+    name=NAME,
+    tasks=("kitchen/micro_open", "kitchen/light_on"),
+    demos=(5, 10),
+    shifts=("darker", "brighter", "distractor_easy"),
+)
+SHARE = {"none": 1, "darker": 0.9, "brighter": 0.6, "distractor_easy": 0.3}
+
+
+def made_up(path, seeds, grid=GRID, skill=SKILL):
+    """A score is skill x the condition's share x demos / 10, and a hundredth more for each seed."""
+    plan = Plan(Study(tuple(skill), NAME, "burns", seeds, grid=(grid,), probe=({"kind": "jaccard"},)))
+    folder, outline = StudyFolder(path), plan.outline()
+    folder.write_outline(outline)
+    for entry in outline.policies:
+        for name, job in entry.evaluations.items():
+            rate = skill[entry.encoder] * SHARE[name] * entry.demos / 10 + entry.seed / 100
+            score = {"rate": rate, "ci95": [0, 1], "episodes": 20}
+            result = {
+                "score": score,
+                "checkpoint": "final",
+                "family": "ViT" if entry.encoder == ODD else None,
+            }
+            if job != outline.policies[-1].evaluations["darker"] or entry.encoder != "r3m":
+                folder.finish(plan.jobs[job], result)
+    for entry in outline.probes:
+        values = {"best_head": skill[entry.encoder] / 2} if entry.encoder != "r3m" else {}
+        folder.finish(
+            plan.jobs[entry.job], {"values": values, "not_applicable": None if values else "No ViT."}
+        )
+    return folder
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder = made_up(tmp_path_factory.mktemp("study"), (0, 1, 2, 3))
+    assert call("report", folder.path) == 0
+    return folder.path
+
+
+@pytest.fixture(scope="module")
+def numbers(study):
+    from robotstack.studies.numbers import Number
+
+    return [Number(**row) for row in json.loads((study / "numbers.json").read_text())["numbers"]]
+
+
+def value(numbers, table, **keys):
+    (row,) = rows(numbers, table, **keys)
+    return row.value
+
+
+def test_numbers_are_those_of_the_made_up_scores(numbers):
+    best = {"encoder": "mocov3_vitb16"}
+    assert value(numbers, "ranks", measure="shifted", statistic="mean", **best) == pytest.approx(0.48 + 0.015)
+    assert value(numbers, "shifts", measure="lighting", statistic="Burns", **best) == pytest.approx(
+        0.6 + 0.015
+    )
+    assert value(numbers, "distractors", at=1, statistic="Burns", **best) == pytest.approx(0.24 + 0.015)
+    assert value(numbers, "demos", at=5, **best) == pytest.approx(0.4 + 0.015)
+    assert value(numbers, "seed_sets", statistic="other seeds", **best) == pytest.approx(0.48 + 0.025)
+    assert value(numbers, "improvement", at="dino_vits16", **best) == 1
+    assert value(numbers, "runs", at=3, statistic="mean") == pytest.approx(0.48 + 0.01)
+    (burns,) = rows(numbers, "shifts", measure="shifted", statistic="Burns", **best)
+    assert burns.high - burns.value == pytest.approx(1.96 * np.std([0, 0.01, 0.02, 0.03], ddof=1) / 2)
+    fit = {"variant": NAME, "scope": "jaccard: best_head", "statistic": "r2"}
+    assert value(numbers, "correlations", encoder="ViT", **fit) == pytest.approx(1)
+    assert not rows(numbers, "correlations", encoder="ResNet", **fit)
+
+
+def test_burns_s_published_points_give_his_correlation(numbers):
+    fit = {"variant": "published", "scope": "burns_jaccard", "encoder": "ViT"}
+    found = [round(value(numbers, "correlations", statistic=name, **fit), 2) for name in ("r2", "spearman")]
+    assert found == [0.86, 0.90]
+
+
+def test_an_incomplete_encoder_is_not_ranked_by_what_it_has(numbers):
+    assert not rows(numbers, "ranks", encoder="r3m", measure="shifted")
+    assert rows(numbers, "ranks", encoder="r3m", measure="unshifted")
+    (answer,) = answers(numbers, list(SKILL))
+    assert "mocov3_vitb16 leads" in answer and "The data can tell" in answer and "not ranked: r3m" in answer
+
+
+def test_two_seeds_give_no_interval_and_no_verdict(tmp_path):
+    numbers = all_numbers(Results(made_up(tmp_path, (0, 1))))
+    assert all(row.low is None for row in numbers if row.table != "cells")
+    assert "cannot tell" in answers(numbers, list(SKILL))[0]
+
+
+def test_the_csv_holds_every_number_and_no_formula(study, numbers):
+    with (study / "numbers.csv").open(newline="") as file:
+        table = list(csv.DictReader(file))
+    assert [float(row["value"]) if row["value"] else None for row in table] == [row.value for row in numbers]
+    assert table[0]["variant"] == "'" + NAME
+
+
+def test_a_browser_shows_the_page(study, tmp_path):
+    seen = look_at(study / "report.html", tmp_path)
+    assert seen["text"].startswith(NAME) and ODD in seen["text"] and not seen["scripts"]
+    assert len(seen["images"]) == 11 and all(seen["images"]) and not seen["outside"] and not seen["overflows"]
+    for words in "incomplete (3 of 4)", "not applicable", "(published)", "R² 0.86":
+        assert words in seen["text"]
+
+
+def test_report_refuses_another_folder(tmp_path, capsys):
+    assert "holds no study" in refusal(capsys, "report", tmp_path)
