@@ -10,10 +10,11 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.files import visible_entries
 from robotstack.core.progress import warn
 from robotstack.core.robot import ImageSize, RobotSpec
-from robotstack.data.episode import Episode
+from robotstack.data.episode import UNKNOWN_ROBOT, Episode
 from robotstack.data.formats.aloha import AlohaEpisode
 from robotstack.data.hdf5 import open_hdf5
 from robotstack.data.native import FORMAT, NativeEpisode
+from robotstack.data.staging import require_whole
 
 BASE_NOTICE = "a mobile base is driven; `base_action` is no part of `action`, so no policy learns it."
 _EPISODE_NAME = re.compile(r"episode_([0-9]+)\.(?:hdf5|h5)", re.IGNORECASE)
@@ -26,6 +27,7 @@ def episode_path(folder: Path | str, number: int) -> Path:
 def episode_files(folder: Path | str) -> dict[int, Path]:
     """The episodes' files by number, in order; nothing if the folder does not exist yet."""
     files: dict[int, Path] = {}
+    require_whole(Path(folder))
     for entry in visible_entries(Path(folder)):
         if match := _EPISODE_NAME.fullmatch(entry.name):
             number = int(match[1])
@@ -33,6 +35,23 @@ def episode_files(folder: Path | str) -> dict[int, Path]:
                 raise RobotstackError(f"{files[number]} and {entry} are both episode {number}. Rename one.")
             files[number] = entry
     return dict(sorted(files.items()))
+
+
+def chosen_numbers(words: Sequence[str], files: dict[int, Path]) -> list[int]:
+    """The episodes that words such as `3`, `5-9` or `1,4` name. A range passes over gaps."""
+    chosen: list[int] = []
+    for word in " ".join(words).replace(",", " ").split():
+        span = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", word)
+        named = (
+            [number for number in files if int(span[1]) <= number <= int(span[2] or span[1])] if span else []
+        )
+        if not named:
+            raise RobotstackError(
+                f"{word!r} names no episode. Give the numbers in the files' names, from {min(files)} to "
+                f"{max(files)}, as in: 0 4 7-9."
+            )
+        chosen += named
+    return sorted(set(chosen))
 
 
 def require_episode_files(folder: Path) -> dict[int, Path]:
@@ -65,7 +84,7 @@ def layout(episode: Episode) -> dict[str, Any]:
         "the number of actions": len(episode.action_names),
         "the name of action": {str(number): name for number, name in enumerate(episode.action_names)},
         "the rate in Hz": episode.rate_hz,
-        "the task": spec.name if spec else "unknown",
+        "the task": spec.name if spec else UNKNOWN_ROBOT,
         "the protocol": spec.protocol if spec else None,
     }
 

@@ -27,6 +27,8 @@ COLUMNS = (
 """Every array that an episode can have, with one entry a row."""
 
 NO_FRAME = -1
+UNKNOWN_ROBOT = "unknown"
+"""The name in the spec of imported episodes whose source does not say."""
 
 
 @dataclass(frozen=True)
@@ -94,12 +96,14 @@ class Episode(ABC):
         """The observation after the last action, where it was recorded."""
         return None
 
+    def all_columns(self) -> dict[str, np.ndarray]:
+        return {name: values for name in COLUMNS if (values := self.column(name)) is not None}
+
     def fingerprint(self) -> str:
         """A hash of the rows and their frames, which copying or renaming the file does not change."""
         digest = hashlib.sha256()
-        for name in COLUMNS:
-            if (values := self.column(name)) is not None:
-                digest.update(f"{name}{values.shape}".encode() + values.astype("<f8").tobytes())
+        for name, values in self.all_columns().items():
+            digest.update(f"{name}{values.shape}".encode() + values.astype("<f8").tobytes())
         for camera in sorted(self.cameras):
             index = self.frame_index(camera)
             digest.update(camera.encode() + index.astype("<i8").tobytes())

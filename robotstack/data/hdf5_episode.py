@@ -14,7 +14,7 @@ MAX_WIDTH = 100_000
 MAX_CAMERAS = 64
 OBSERVED = ("qpos", "qvel", "effort", "time", "state", "snapshot")
 """The columns that are fields of an Observation."""
-_SCALARS = ("time", "reward", "success")
+SCALARS = ("time", "reward", "success")
 
 
 def column_path(name: str) -> str:
@@ -33,7 +33,7 @@ class Hdf5Episode(Episode):
             raise ValueError(f"it claims {len(self):,} rows, and an episode has 1 to {MAX_ROWS:,}")
         for name, array in self._columns.items():
             self._require_rows(array)
-            if len(array.shape) != (1 if name in _SCALARS else 2) or sum(array.shape[1:]) > MAX_WIDTH:
+            if len(array.shape) != (1 if name in SCALARS else 2) or sum(array.shape[1:]) > MAX_WIDTH:
                 raise ValueError(f"/{array.name} cannot have the shape {array.shape}")
             if name != "snapshot":  # whose numbers mean something only to the simulator
                 self._require_finite(array)

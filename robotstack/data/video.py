@@ -1,24 +1,83 @@
-"""Frames to an H.264 video that browsers play, with the encoder that PyAV's wheel carries."""
+"""Frames to and from MP4 files, with the codecs that PyAV's wheel carries."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
 from fractions import Fraction
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 
+from robotstack.data.hdf5 import damage_reported
 
-def encode_video(frames: Iterable[np.ndarray], rate_hz: float) -> bytes:
-    """An MP4 of uint8 RGB frames of one size. An odd last row or column is cut, as H.264 needs."""
+
+def write_video(
+    file: BinaryIO, frames: Iterable[np.ndarray], rate_hz: float, pixels: str, **options: str
+) -> None:
+    """H.264 of uint8 RGB frames of one size. `pixels` and `options` are FFmpeg's."""
     import av
 
-    buffer = io.BytesIO()
-    with av.open(buffer, "w", format="mp4") as container:
+    with av.open(file, "w", format="mp4") as container:
         rate = Fraction(rate_hz).limit_denominator(1000)
-        stream = container.add_stream("libx264", rate, {"preset": "veryfast", "crf": "24"})
+        stream = container.add_stream("libx264", rate, {"preset": "veryfast", **options})
+        stream.pix_fmt = pixels
         for index, frame in enumerate(frames):
-            even = np.ascontiguousarray(frame[: frame.shape[0] // 2 * 2, : frame.shape[1] // 2 * 2])
             if index == 0:
-                stream.height, stream.width = even.shape[:2]
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(even, format="rgb24")))
+                stream.height, stream.width = frame.shape[:2]
+            container.mux(
+                stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="rgb24"))
+            )
         container.mux(stream.encode())
+
+
+def encode_video(frames: Iterable[np.ndarray], rate_hz: float) -> bytes:
+    """An MP4 that browsers play. An odd last row or column is cut, as they need."""
+    buffer = io.BytesIO()
+    even = (frame[: frame.shape[0] // 2 * 2, : frame.shape[1] // 2 * 2] for frame in frames)
+    write_video(buffer, even, rate_hz, "yuv420p", crf="24")
     return buffer.getvalue()
+
+
+class VideoReader:
+    """One episode's frames, from `start` to `end` seconds of a file. With no `end` they are all of it."""
+
+    def __init__(self, path: Path, rate_hz: float, rows: int, start: float, end: float | None) -> None:
+        self._path, self._rate, self._start = path, rate_hz, start
+        self._decoding: Generator[np.ndarray, None, None] | None = None
+        self._next_row = -1
+        with self._opened() as (_, stream):
+            self.size = (stream.height, stream.width)
+            held = stream.frames or rows if end is None else round((end - start) * rate_hz)
+            if held != rows:
+                raise ValueError(f"it has {held} frames for an episode of {rows} rows")
+
+    def frame(self, row: int) -> np.ndarray:
+        if self._decoding is None or row != self._next_row:
+            self._decoding = self._frames_from(row)
+        self._next_row = row + 1
+        return next(self._decoding)
+
+    def _frames_from(self, row: int) -> Generator[np.ndarray, None, None]:
+        with self._opened() as (container, stream):
+            container.seek(int((self._start + row / self._rate) / stream.time_base), stream=stream)
+            for frame in container.decode(stream):
+                late = (frame.time - self._start) * self._rate - row  # in frames
+                if late > 0.5 or frame.is_corrupt:
+                    break
+                if late > -0.5:
+                    yield frame.to_ndarray(format="rgb24")
+                    row += 1
+            raise ValueError(f"it has no frame at {self._start + row / self._rate:.3f} s, for row {row}")
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[Any, Any]]:
+        import av
+
+        with damage_reported(self._path), self._path.open("rb") as file:
+            try:
+                # Naming the format keeps out playlists, which would open other files.
+                with av.open(file, "r", format="mp4") as container:
+                    yield container, container.streams.video[0]
+            except (av.FFmpegError, IndexError) as error:
+                raise ValueError(f"it is not a whole video ({getattr(error, 'strerror', error)})") from error

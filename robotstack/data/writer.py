@@ -51,24 +51,32 @@ class EpisodeWriter:
 
     def add(self, transition: Transition) -> None:
         """Store a row. A camera with a time but no image refers to `add_frame`'s frame of that time."""
-        self._require_open()
-        step = transition.step
-        row = self._checked(
-            _observed(transition.observation)
-            | {
-                "action": transition.action,
-                "applied_action": step.action,
-                "reward": step.reward,
-                "success": step.success,
+        step, seen = transition.step, transition.observation
+        outcome = {"applied_action": step.action, "reward": step.reward, "success": step.success}
+        self._add_row(_observed(seen) | {"action": transition.action, **outcome}, seen)
+        self._final = transition.next_observation
+
+    def add_episode(self, episode: Episode) -> None:
+        """Store every row of another episode, and its frames encoded anew."""
+        columns = episode.all_columns()
+        indices = {camera: episode.frame_index(camera) for camera in episode.cameras}
+        for row in range(len(episode)):
+            values = {name: column[row] for name, column in columns.items()}
+            frames = {
+                c: episode.frame(c, int(index[row])) for c, index in indices.items() if index[row] != NO_FRAME
             }
-        )
+            self._add_row(values, Observation(values["qpos"], frames, values.get("time", np.nan)))
+        self._final = episode.final
+
+    def _add_row(self, values: dict[str, Any], seen: Observation) -> None:
+        self._require_open()
+        row = self._checked(values)
         if self._rows and (changed := _shapes(row) ^ _shapes(self._rows[0])):
             raise self._refusal(f"{min(changed)[0]} is missing or has another shape than in the first row")
         if len(self) == MAX_ROWS:
             raise self._refusal(f"an episode holds at most {MAX_ROWS:,} rows")
-        self._references.append(self._refer(transition.observation))
+        self._references.append(self._refer(seen))
         self._rows.append(row)
-        self._final = transition.next_observation
 
     def add_frame(self, camera: str, image: np.ndarray, time: float) -> None:
         """Store a frame, before or after the rows that refer to it. One that is here already is skipped."""

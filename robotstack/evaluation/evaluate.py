@@ -25,7 +25,7 @@ from robotstack.evaluation.scenes import Scene
 from robotstack.evaluation.statistics import score
 from robotstack.policies.runs import Which
 from robotstack.sim.catalogue import find_task
-from robotstack.sim.shifts import UNSHIFTED
+from robotstack.sim.shifts import UNSHIFTED, find_shift
 
 MAX_EPISODES = 100_000
 ALL_SHIFTS = "all"
@@ -175,7 +175,7 @@ def _summarise(
         conditions={
             name: score([value for key, value in outcomes.items() if key[0] == name]) for name in names
         },
-        kinds={name: task.shifts[name].kind for name in names if name != UNSHIFTED},
+        kinds={name: find_shift(task.shifts, name).kind for name in names if name != UNSHIFTED},
         videos=tuple(videos),
         warnings=tuple(warnings),
         versions=versions("mujoco", task.package, *(["torch"] if actor.policy else [])),

@@ -1,8 +1,9 @@
 """Shows a robot's cameras, joints and actions in Rerun, while it runs."""
 
+import numpy as np
+
 from robotstack.core.errors import RobotstackError, require_extra
-from robotstack.core.loop import Transition
-from robotstack.core.robot import RobotSpec
+from robotstack.core.robot import Observation, RobotSpec
 
 WINDOW = "window"
 _RATE_HZ = 5
@@ -27,14 +28,15 @@ class LiveView:
         for name, labels in (("qpos", spec.joint_names), ("action", spec.action_names)):
             self._stream.log(name, rerun.SeriesLines(names=list(labels)), static=True)
 
-    def show(self, transition: Transition) -> None:
+    def show(self, index: int, observation: Observation, action: np.ndarray) -> None:
+        """Call for every row of an episode. Only one in `period` is drawn."""
         self._rows += 1
-        if transition.index % self.period:
+        if index % self.period:
             return
         self._stream.set_time("time", duration=self._rows / self._spec.rate_hz)
-        self._stream.log("qpos", self._rerun.Scalars(transition.observation.qpos))
-        self._stream.log("action", self._rerun.Scalars(transition.step.action))
-        for camera, image in transition.observation.images.items():
+        self._stream.log("qpos", self._rerun.Scalars(observation.qpos))
+        self._stream.log("action", self._rerun.Scalars(action))
+        for camera, image in observation.images.items():
             stride = -(-image.shape[1] // _MAX_WIDTH)
             self._stream.log(f"cameras/{camera}", self._rerun.Image(image[::stride, ::stride]))
 

@@ -109,7 +109,7 @@ class Session:
         for transition in run_episode(self.robot, attended, seed=seed, cameras=schedules, steps=steps):
             consume(transition)
             if self._view:
-                self._view.show(transition)
+                self._view.show(transition.index, transition.observation, transition.step.action)
             applied.append(transition.step)
             times.append(transition.observation.time)
             clamps += not np.array_equal(transition.action, transition.step.action)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from robotstack.core.errors import require_extra, unknown_name
 from robotstack.sim.opengl import load_mujoco
 from robotstack.sim.options import SimOptions
-from robotstack.sim.shifts import UNSHIFTED
+from robotstack.sim.shifts import UNSHIFTED, find_shift
 from robotstack.sim.task import Task
 
 if TYPE_CHECKING:
@@ -40,8 +40,7 @@ def resolve_options(task: Task, options: SimOptions) -> SimOptions:
         raise unknown_name(f"{task.name} protocol", protocol, task.protocols)
     shifts = tuple(dict.fromkeys(name for name in options.shifts if name != UNSHIFTED))
     for name in shifts:
-        if name not in task.shifts:
-            raise unknown_name(f"{task.name} shift", name, [UNSHIFTED, *task.shifts])
+        find_shift(task.shifts, name, task.name)
     return dataclasses.replace(options, protocol=protocol, shifts=shifts)
 
 

@@ -4,14 +4,16 @@ A shift adds no joint and draws nothing at random, so a seed is the same episode
 MuJoCo is imported only where a shift is applied, so that shifts can be listed without it.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from robotstack.core.errors import unknown_name
 from robotstack.sim import textures
 from robotstack.sim.distractors import add_distractor
 from robotstack.sim.materials import add_material
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from mujoco import MjModel, MjsGeom, MjSpec
 
 UNSHIFTED = "none"
+VARIED = "varied"
 
 
 class Shift(ABC):
@@ -79,6 +82,40 @@ class Distractors(Shift):
             add_distractor(scene, name, place, options.distractors)
 
 
+@dataclass(frozen=True)
+class Varied(Shift):
+    """`varied_<n>`: lights and a surface that the number picks. It is for training, and no part of `all`."""
+
+    kind = VARIED
+    number: int
+    texture: Retexture
+    """Says which geoms to cover."""
+
+    def apply(self, scene: "MjSpec", options: SimOptions) -> None:
+        random = np.random.default_rng(self.number)
+        slants = random.uniform(-1.5, 1.5, (len(scene.lights), 2))
+        directions = {index: (x, y, -1.0) for index, (x, y) in enumerate(slants)}
+        Lighting(directions, random.uniform(0.5, 1.5)).apply(scene, options)
+        red, green, blue = (random.uniform(0.05, 1, 3) * random.uniform(40, 230)).astype(int)
+        colour, repeats = (red, green, blue), int(random.integers(6, 30))
+        images = [
+            partial(textures.wood, colour, repeats),
+            partial(textures.metal, colour),
+            partial(textures.mosaic, colour, repeats),
+        ]
+        image = partial(images[self.number % len(images)], seed=int(random.integers(100, 2**31)))
+        replace(self.texture, image=image).apply(scene, options)
+
+
+def find_shift(available: Mapping[str, Shift], name: str, owner: str = "this scene's") -> Shift:
+    if name in available:
+        return available[name]
+    texture = next((shift for shift in available.values() if isinstance(shift, Retexture)), None)
+    if texture and (match := re.fullmatch(VARIED + r"_([0-9]{1,10})", name)):
+        return Varied(int(match[1]), texture)
+    raise unknown_name(f"{owner} shift", name, [UNSHIFTED, *available, *[f"{VARIED}_<n>"] * bool(texture)])
+
+
 METAWORLD_LIGHTING: dict[str, Shift] = {
     "cast_left": Lighting({0: (-1, -1, -1)}),
     "cast_right": Lighting({1: (-1, 0, -1)}),
@@ -119,5 +156,5 @@ def compile_scene(scene: "MjSpec", available: Mapping[str, Shift], options: SimO
     # Clipping planes and shadow maps follow the scene's size, which a far distractor would change.
     scene.stat.extent, scene.stat.center = model.stat.extent, model.stat.center
     for name in options.shifts:
-        available[name].apply(scene, options)
+        find_shift(available, name).apply(scene, options)
     return scene.compile()

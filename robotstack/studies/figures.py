@@ -86,9 +86,10 @@ class Figures:
 
     def _panels(self, titles: Iterable[str], height: float = 2.9, **shared: Any) -> tuple[Figure, list[Axes]]:
         names = list(titles)
-        lines = -(-len(names) // _COLUMNS)
-        figure = new_figure(9.5, height * lines)
-        grid = figure.subplots(lines, min(max(len(names), 2), _COLUMNS), squeeze=False, **shared).ravel()
+        columns = len(names) if len(names) <= _COLUMNS + 2 * bool(shared) else _COLUMNS - (len(names) == 4)
+        lines = -(-len(names) // columns)
+        figure = new_figure(9.5 if columns > 1 else 5.8, height * lines)
+        grid = figure.subplots(lines, columns, squeeze=False, **shared).ravel()
         for axes in grid[len(names) :]:
             axes.remove()
         for axes, name in zip(grid, names, strict=False):

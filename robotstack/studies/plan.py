@@ -13,7 +13,7 @@ from robotstack.encoders.catalogue import is_pretrained
 from robotstack.evaluation.evaluate import conditions
 from robotstack.probes.config import PROBES, EpisodeProbe, JaccardProbe, ProbeConfig
 from robotstack.sim.catalogue import find_task
-from robotstack.sim.shifts import UNSHIFTED
+from robotstack.sim.shifts import UNSHIFTED, find_shift
 from robotstack.studies.config import Grid, Study
 from robotstack.studies.jobs import Job, Kind, Outline, PolicyEntry, ProbeEntry, digest
 from robotstack.studies.sources import Source, grid_sources
@@ -129,16 +129,15 @@ class Plan:
         if source.scene is None:
             return {}, {}
         task, jobs = find_task(source.scene.task), {}
-        for name in dict.fromkeys([UNSHIFTED, *conditions(task.name, grid.shifts)]):
-            if name != UNSHIFTED and name not in task.shifts:
-                raise unknown_name(f"{task.name} shift", name, ["all", UNSHIFTED, *task.shifts])
-            cluttered = name != UNSHIFTED and task.shifts[name].kind == "distractor"
+        shifts = (name for name in conditions(task.name, grid.shifts) if name != UNSHIFTED)
+        kinds = {name: find_shift(task.shifts, name, task.name).kind for name in shifts}
+        for name in (UNSHIFTED, *kinds):
             settings = {"run": run, "task": task.name, "condition": name, "episodes": grid.episodes}
-            settings["distractors"] = grid.distractors if cluttered else None
+            settings["distractors"] = grid.distractors if kinds.get(name) == "distractor" else None
             jobs[name] = self._add(
                 "evaluate", f"{label}, {name}", settings, settings, (run,), digest("of", run)
             )
-        return jobs, {name: task.shifts[name].kind for name in jobs if name != UNSHIFTED}
+        return jobs, kinds
 
     def _add_probes(self, table: dict[str, Any]) -> None:
         kind, tasks = str(table.pop("kind", "")), table.pop("tasks", None)

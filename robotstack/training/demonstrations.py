@@ -10,7 +10,7 @@ from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.core.files import versions
 from robotstack.core.progress import warn
 from robotstack.data.dataset import Dataset, open_dataset
-from robotstack.data.episode import NO_FRAME, Episode
+from robotstack.data.episode import NO_FRAME, UNKNOWN_ROBOT, Episode
 from robotstack.policies.info import PolicyInfo
 from robotstack.training.config import STATE, RunConfig
 
@@ -38,7 +38,7 @@ def describe_policy(dataset: Dataset, config: RunConfig, proprioception: bool) -
         ("task", config.robot, spec and spec.name),
         ("protocol", config.protocol, spec and spec.protocol),
     ):
-        if given and found and given != found:
+        if given and found not in (None, given, UNKNOWN_ROBOT):
             raise RobotstackError(
                 f"{dataset.path} was recorded with the {name} {found}, not {given}. "
                 "Leave that setting out, or record data with it."

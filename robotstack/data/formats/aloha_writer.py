@@ -1,0 +1,84 @@
+"""Writes ALOHA's episode files, as the loaders of ACT and Mobile ALOHA expect them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from robotstack.core.files import atomic_path
+from robotstack.data.dataset import episode_path
+from robotstack.data.episode import Episode
+from robotstack.data.formats.aloha import RATE_HZ
+from robotstack.data.formats.foreign import TASK_NOTE
+from robotstack.data.hdf5_episode import column_path
+from robotstack.data.images import STORED_QUALITY, encode_jpeg
+
+_NO_PLACE = {"time": "times", "reward": "rewards", "success": "success flags", "state": "privileged state"}
+
+
+class AlohaWriter:
+    def __init__(self, folder: Path, jpeg: bool = False) -> None:
+        self._folder, self._jpeg = folder, jpeg
+        self._lengths: set[int] = set()
+
+    def losses(self, episode: Episode) -> Iterator[str]:
+        lost = [words for name, words in _NO_PLACE.items() if episode.column(name) is not None]
+        lost += ["the task's text"] * (TASK_NOTE in episode.info.notes)
+        lost += ["actions as they were before clamping"] * (episode.column("applied_action") is not None)
+        if episode.info.spec:
+            yield f"ALOHA's files hold float32, and have no place for {', '.join(['the robot', *lost])}."
+        if episode.rate_hz != RATE_HZ:
+            yield f"ALOHA's files hold no rate, so readers will take {episode.rate_hz:g} Hz for {RATE_HZ:g}."
+        if episode.qvel is None:
+            yield "The source has no qvel, which ALOHA's loaders read. It is worked out from qpos."
+        if len(self._lengths) > 1:
+            yield "The episodes differ in length. ACT's own loader needs one length; Mobile ALOHA's does not."
+
+    def write(self, number: int, episode: Episode) -> None:
+        self._lengths.add(len(episode))
+        if (path := episode_path(self._folder, number)).exists():
+            return
+        columns = {name: episode.column(name) for name in ("qpos", "qvel", "effort", "base_action")}
+        if columns["qvel"] is None:
+            columns["qvel"] = np.diff(episode.qpos, axis=0, prepend=episode.qpos[:1]) * episode.rate_hz
+        spec = episode.info.spec
+        # Through Python's own file, a full disk is an OSError.
+        with atomic_path(path) as partial, partial.open("w+b") as stream, h5py.File(stream, "w") as file:
+            file.attrs["sim"] = bool(episode.info.notes.get("sim") or (spec and spec.simulated))
+            for name, values in (columns | {"action": episode.applied_action}).items():
+                if values is not None:
+                    file[column_path(name)] = values.astype(np.float32)
+            images = file.create_group("observations/images")
+            (_store_jpeg if self._jpeg and episode.cameras else _store_raw)(images, episode)
+
+    def finish(self) -> None:
+        """These folders have no index."""
+
+
+def _frames(episode: Episode, camera: str) -> Iterator[np.ndarray]:
+    return (episode.frame(camera, int(number)) for number in episode.frame_index(camera))
+
+
+def _store_raw(images: h5py.Group, episode: Episode) -> None:
+    for camera, size in episode.image_sizes.items():
+        stored = images.create_dataset(camera, (len(episode), *size, 3), np.uint8, chunks=(1, *size, 3))
+        for row, frame in enumerate(_frames(episode, camera)):
+            stored[row] = frame
+
+
+def _store_jpeg(images: h5py.Group, episode: Episode) -> None:
+    """With red and blue swapped, so that OpenCV's decoder gives RGB, and padded to the longest."""
+    encoded = {
+        camera: [encode_jpeg(frame[..., ::-1], STORED_QUALITY) for frame in _frames(episode, camera)]
+        for camera in sorted(episode.cameras)
+    }
+    lengths = np.array([list(map(len, frames)) for frames in encoded.values()])
+    images.file.attrs["compress"] = True
+    images.file["compress_len"] = lengths.astype(np.float32)
+    for camera, frames in encoded.items():
+        stored = images.create_dataset(
+            camera, (len(frames), lengths.max()), np.uint8, chunks=(1, lengths.max())
+        )
+        for row, data in enumerate(frames):
+            stored[row] = np.frombuffer(data.ljust(lengths.max(), b"\0"), np.uint8)

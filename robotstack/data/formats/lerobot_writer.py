@@ -1,0 +1,221 @@
+"""Writes LeRobot's dataset format, version 3.0, with a table and a video for each episode."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import parquet
+
+from robotstack.core.config import to_plain
+from robotstack.core.errors import RobotstackError
+from robotstack.core.files import atomic_path, read_json, write_json, write_text
+from robotstack.data.episode import UNKNOWN_ROBOT, Episode
+from robotstack.data.formats import lerobot
+from robotstack.data.formats.foreign import described, task_text
+from robotstack.data.video import write_video
+
+_CHUNK = 1000  # files in a folder
+_FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
+_DATA_PATH, _VIDEO_PATH = f"data/{_FILE}.parquet", f"videos/{{video_key}}/{_FILE}.mp4"
+_QUANTILES = (1, 10, 50, 90, 99)
+_SAMPLED_FRAMES, _SAMPLED_SIDE = 100, 64  # for the images' statistics
+# LeRobot reads the tasks with pandas, and takes their text from the index.
+_PANDAS = {
+    "index_columns": ["task"],
+    "column_indexes": [],
+    "columns": [
+        {"name": name, "field_name": name, "pandas_type": kind, "numpy_type": dtype, "metadata": None}
+        for name, kind, dtype in (("task_index", "int64", "int64"), ("task", "unicode", "object"))
+    ],
+}
+
+
+class LeRobotWriter:
+    """Call `write` for every episode in order, even those of an earlier attempt, and then `finish`."""
+
+    def __init__(self, folder: Path, task: str | None = None) -> None:
+        self._folder, self._task = folder, task
+        self._rows: list[dict[str, Any]] = []
+        self._tasks: dict[str, int] = {}
+        self._features: dict[str, Any] = {}
+        self._fps, self._robot = 0, ""
+
+    def losses(self, episode: Episode) -> Iterator[str]:
+        if episode.cameras:
+            yield "Frames become H.264 video, which is lossy, and lose their capture times."
+        if episode.info.spec:
+            yield "Numbers become float32. The simulator's snapshots and the final observation are left out."
+        if _fps(episode) != episode.rate_hz:
+            yield f"LeRobot's rate is whole, so it will take {episode.rate_hz:g} Hz for {_fps(episode)}."
+
+    def write(self, number: int, episode: Episode) -> None:
+        text, length = self._task or task_text(episode), len(episode)
+        first = self._rows[-1]["dataset_to_index"] if self._rows else 0
+        self._fps, self._robot = _fps(episode), episode.info.spec.name if episode.info.spec else UNKNOWN_ROBOT
+        columns: dict[str, Any] = _columns(episode) | {
+            "timestamp": (np.arange(length) / self._fps).astype(np.float32),
+            "frame_index": np.arange(length),
+            "episode_index": np.full(length, number),
+            "index": np.arange(first, first + length),
+            "task_index": np.full(length, self._tasks.setdefault(text, len(self._tasks))),
+        }
+        self._require_features(episode, columns)
+        place = dict(zip(("chunk_index", "file_index"), divmod(number, _CHUNK), strict=True))
+        if not (extras := lerobot.extras_path(self._folder, number)).exists():
+            self._table(
+                _DATA_PATH.format(**place), pa.table({key: _array(value) for key, value in columns.items()})
+            )
+            stats = {key: _statistics(values.reshape(length, -1)) for key, values in columns.items()}
+            for camera in episode.cameras:
+                key = lerobot.CAMERA_PREFIX + camera
+                stats[key] = self._video(_VIDEO_PATH.format(video_key=key, **place), episode, camera)
+            write_json(
+                extras,
+                "export",
+                lerobot.EXTRAS_VERSION,
+                {"info": to_plain(described(episode)), "stats": stats},
+            )
+        row = {"episode_index": number, "tasks": [text], "length": length}
+        row |= {"dataset_from_index": first, "dataset_to_index": first + length}
+        row |= {f"data/{name}": value for name, value in place.items()}
+        row |= {f"meta/episodes/{name}": 0 for name in place}
+        for camera in episode.cameras:
+            span = {**place, "from_timestamp": 0.0, "to_timestamp": length / self._fps}
+            row |= {f"videos/{lerobot.CAMERA_PREFIX}{camera}/{name}": value for name, value in span.items()}
+        self._rows.append(row)
+
+    def finish(self) -> None:
+        count = len(self._rows)
+        paths = (lerobot.extras_path(self._folder, number) for number in range(count))
+        stats = [read_json(path, "export", lerobot.EXTRAS_VERSION)["stats"] for path in paths]
+        rows = [
+            row
+            | {f"stats/{key}/{name}": value for key, found in own.items() for name, value in found.items()}
+            for row, own in zip(self._rows, stats, strict=True)
+        ]
+        self._table("meta/episodes/chunk-000/file-000.parquet", pa.Table.from_pylist(rows))
+        tasks = {"task_index": list(self._tasks.values()), "task": list(self._tasks)}
+        self._table(lerobot.TASKS_FILE, pa.table(tasks, metadata={"pandas": json.dumps(_PANDAS)}))
+        pooled = {key: _pooled([own[key] for own in stats]) for key in self._features}
+        info = {
+            "codebase_version": "v3.0",
+            "robot_type": None if self._robot == UNKNOWN_ROBOT else self._robot,
+            "total_episodes": count,
+            "total_frames": self._rows[-1]["dataset_to_index"],
+            "total_tasks": len(self._tasks),
+            "chunks_size": _CHUNK,
+            "data_files_size_in_mb": 100,
+            "video_files_size_in_mb": 200,
+            "fps": self._fps,
+            "splits": {"train": f"0:{count}"},
+            "data_path": _DATA_PATH,
+            "video_path": _VIDEO_PATH
+            if any(key.startswith(lerobot.CAMERA_PREFIX) for key in pooled)
+            else None,
+            "features": self._features,
+        }
+        for name, content in ("meta/stats.json", pooled), (lerobot.INFO_FILE, info):
+            write_text(self._folder / name, json.dumps(content, indent=2) + "\n")
+
+    def _require_features(self, episode: Episode, columns: dict[str, np.ndarray]) -> None:
+        names = {"action": episode.action_names, "observation.state": episode.joint_names}
+        features: dict[str, Any] = {
+            key: {"dtype": values.dtype.name, "shape": list(values.shape[1:]) or [1], "names": names.get(key)}
+            for key, values in columns.items()
+        }
+        for camera, (height, width) in episode.image_sizes.items():
+            about = {"height": height, "width": width, "codec": "h264", "fps": self._fps, "channels": 3}
+            about["pix_fmt"] = _pixel_format(height, width)
+            features[lerobot.CAMERA_PREFIX + camera] = {
+                "dtype": "video",
+                "shape": [height, width, 3],
+                "names": ["height", "width", "channels"],
+                "info": {f"video.{key}": value for key, value in about.items()}
+                | {"has_audio": False, "is_depth_map": False},
+            }
+        self._features = self._features or features
+        if features != self._features:
+            odd = sorted(
+                key for key in features | self._features if features.get(key) != self._features.get(key)
+            )
+            raise RobotstackError(
+                f"{episode.path} differs from the first episode in {', '.join(odd)}, and LeRobot needs "
+                "the same features in all. Convert the two kinds apart."
+            )
+
+    def _table(self, name: str, table: pa.Table) -> None:
+        (path := self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with atomic_path(path) as partial, partial.open("wb") as file:
+            parquet.write_table(table, file)
+
+    def _video(self, name: str, episode: Episode, camera: str) -> dict[str, Any]:
+        """Returns the statistics of its colours."""
+        size, samples = episode.image_size(camera), []
+        stride, period = max(1, min(size) // _SAMPLED_SIDE), max(1, len(episode) // _SAMPLED_FRAMES)
+
+        def frames() -> Iterator[np.ndarray]:
+            for row, number in enumerate(episode.frame_index(camera)):
+                yield (frame := episode.frame(camera, int(number)))
+                if row % period == 0:
+                    samples.append(frame[::stride, ::stride].reshape(-1, 3).copy())
+
+        (path := self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with atomic_path(path) as partial, partial.open("wb") as file:
+            # A key frame every other frame, as in LeRobot's own, since training seeks at random.
+            write_video(file, frames(), self._fps, _pixel_format(*size), crf="17", g="2", bf="0")
+        found = _statistics(np.concatenate(samples) / 255)
+        return {name: [[[value]] for value in values] for name, values in found.items()} | {
+            "count": [len(samples)]
+        }
+
+
+def _fps(episode: Episode) -> int:
+    return max(1, round(episode.rate_hz))
+
+
+def _pixel_format(height: int, width: int) -> str:
+    return "yuv444p" if height % 2 or width % 2 else "yuv420p"
+
+
+def _columns(episode: Episode) -> dict[str, np.ndarray]:
+    found = {theirs: episode.column(ours) for ours, theirs in lerobot.FEATURES.items()}
+    if episode.column("applied_action") is not None:
+        found |= {"action": episode.applied_action, lerobot.REQUESTED_ACTION: episode.action}
+    dtypes = {"next.success": bool, "extra.time": np.float64}
+    return {
+        key: values.astype(dtypes.get(key, np.float32))
+        for key, values in found.items()
+        if values is not None and values.size
+    }
+
+
+def _array(values: np.ndarray) -> pa.Array:
+    """LeRobot keeps a feature of one number as a scalar."""
+    flat = pa.array(values.ravel())
+    return flat if len(flat) == len(values) else pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
+
+
+def _statistics(rows: np.ndarray) -> dict[str, Any]:
+    rows = rows.astype(np.float64)
+    found = {name: getattr(rows, name)(0) for name in ("min", "max", "mean", "std")}
+    found |= zip((f"q{share:02}" for share in _QUANTILES), np.percentile(rows, _QUANTILES, 0), strict=True)
+    return {name: values.tolist() for name, values in found.items()} | {"count": [len(rows)]}
+
+
+def _pooled(episodes: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """As in LeRobot's own datasets, the outer quantiles are bounds over the episodes."""
+    each = {name: np.array([own[name] for own in episodes]) for name in episodes[0]}
+    counts = each["count"][:, 0]
+    mean = np.average(each["mean"], 0, counts)
+    found = {
+        "mean": mean,
+        "std": np.sqrt(np.average(each["std"] ** 2 + (each["mean"] - mean) ** 2, 0, counts)),
+        "q50": np.average(each["q50"], 0, counts),
+        "count": each["count"].sum(0),
+        **{name: each[name].min(0) for name in ("min", "q01", "q10")},
+        **{name: each[name].max(0) for name in ("max", "q99", "q90")},
+    }
+    return {name: values.tolist() for name, values in found.items()}

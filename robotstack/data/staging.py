@@ -1,0 +1,75 @@
+"""Writes a whole dataset out of sight, so that half of one never passes for all of it."""
+
+import hashlib
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from robotstack.core import files
+from robotstack.core.errors import RobotstackError
+from robotstack.core.progress import notify
+
+ORIGIN_FILE = "origin.json"
+FORMAT_VERSION = 1
+_STAGE = ".unfinished"
+
+
+def require_whole(folder: Path) -> None:
+    if (folder / _STAGE).is_dir():
+        raise RobotstackError(
+            f"{folder} is unfinished: the command that was writing it stopped. Run that again, to continue."
+        )
+
+
+def write_dataset(
+    folder: Path, sources: Sequence[Path], settings: Mapping[str, Any], fill: Callable[[Path], None]
+) -> None:
+    """`fill` is given a hidden folder, with whatever whole files an earlier call with these settings left."""
+    for source in sources:
+        if folder.resolve().is_relative_to(source.resolve()):
+            raise RobotstackError(
+                f"{folder} would change its source, {source}. Choose a folder outside that."
+            )
+    stage, identity = folder / _STAGE, {"source": _listing(sources), **settings}
+    files.check_output(folder, ORIGIN_FILE, "dataset", FORMAT_VERSION, identity)
+    if (folder / ORIGIN_FILE).exists() and not stage.exists():
+        notify(f"{folder} has been written already.")
+        return
+    with files.exclusive_folder(folder):
+        if not (folder / ORIGIN_FILE).exists():
+            _fill_stage(stage, identity, fill)
+        # The origin leads, so that a crash in these few renames is continued. LeRobot's meta goes last.
+        for entry in sorted(
+            files.visible_entries(stage), key=lambda e: (e.name != ORIGIN_FILE, e.name == "meta")
+        ):
+            entry.rename(folder / entry.name)
+        shutil.rmtree(stage, ignore_errors=True)
+    (folder / files.LOCK_NAME).unlink(missing_ok=True)
+
+
+def _fill_stage(stage: Path, identity: Mapping[str, Any], fill: Callable[[Path], None]) -> None:
+    try:
+        files.check_output(stage, ORIGIN_FILE, "dataset", FORMAT_VERSION, identity)
+    except RobotstackError:  # of a source that has been mended since, or of other settings
+        shutil.rmtree(stage)
+    for leftover in stage.rglob(f".*{files.PARTIAL_SUFFIX}"):
+        leftover.unlink()
+    try:
+        files.write_json(stage / ORIGIN_FILE, "dataset", FORMAT_VERSION, identity)
+        fill(stage)
+    except OSError as error:
+        raise RobotstackError(
+            f"Cannot write {stage.parent}: {error.strerror or error}. Free some disk space, and the same "
+            "command continues."
+        ) from error
+
+
+def _listing(sources: Sequence[Path]) -> str:
+    """Changes when any of their files does."""
+    digest = hashlib.sha256()
+    for source in sources:
+        for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
+            if path.is_file() and not path.name.startswith("."):
+                digest.update(repr((path.name, path.stat().st_size, path.stat().st_mtime_ns)).encode())
+    return digest.hexdigest()[:16]

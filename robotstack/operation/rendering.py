@@ -1,0 +1,164 @@
+"""Renders simulated episodes again from their stored states. Workers load this, so no torch."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robotstack.core.config import from_plain, to_plain
+from robotstack.core.errors import RobotstackError, require_at_least, require_extra
+from robotstack.core.files import versions
+from robotstack.core.progress import progress
+from robotstack.core.robot import ImageSize, Observation, Quality
+from robotstack.core.seeds import check_seed
+from robotstack.data.dataset import episode_path
+from robotstack.data.episode import Episode
+from robotstack.data.formats.benchmarks import MODEL_NOTE
+from robotstack.data.formats.foreign import TASK_NOTE, Camera, ForeignEpisode
+from robotstack.data.formats.recognition import open_source
+from robotstack.data.hdf5 import damage_reported
+from robotstack.data.staging import write_dataset
+from robotstack.data.writer import EpisodeWriter
+from robotstack.evaluation.pool import Ask, Pool
+from robotstack.evaluation.scenes import Robots, Scene
+from robotstack.sim.catalogue import find_task
+from robotstack.sim.opengl import load_mujoco
+from robotstack.sim.options import SimOptions
+from robotstack.sim.shifts import VARIED
+
+
+@dataclass(frozen=True)
+class Look:
+    """How to render. None keeps what the episode has."""
+
+    cameras: tuple[str, ...] | None = None
+    frame_every: int | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    """Those of `SimOptions` that are to change."""
+
+    def rows(self, episode: Episode) -> np.ndarray:
+        return np.arange(0, len(episode), self.frame_every) if self.frame_every else episode.frame_rows
+
+
+def redrawn(episode: Episode, look: Look, robots: Robots, stack: ExitStack) -> ForeignEpisode:
+    """The same rows, with frames that are rendered as they are read."""
+    if episode.info.notes.get(MODEL_NOTE) and episode.state is not None:
+        return _robomimic(episode, look, stack)
+    spec, snapshots = episode.info.spec, episode.snapshots
+    if spec is None or snapshots is None or episode.info.scene is None:
+        raise RobotstackError(
+            f"{episode.path} holds no simulator's states, so frames cannot be rendered for it. "
+            "Only robotstack's simulated episodes and robomimic's have them."
+        )
+    scene = Scene.of(spec.name, **episode.info.scene | look.options)
+    robot = robots[scene]
+    robot.spec.check_cameras(cameras := look.cameras or episode.cameras or spec.default_cameras)
+
+    def see(snapshot: np.ndarray, names: Sequence[str]) -> Observation:
+        robot.restore(snapshot)
+        return robot.observe(names)
+
+    def last() -> Observation | None:
+        if (final := episode.final) is None or final.snapshot is None:
+            return None
+        seen = see(final.snapshot, cameras)
+        return dataclasses.replace(final, images=seen.images, image_times=seen.image_times)
+
+    def read(camera: str, row: int) -> np.ndarray:
+        return see(snapshots[row], [camera]).images[camera]
+
+    today = versions("mujoco", find_task(spec.name).package)
+    info = dataclasses.replace(episode.info, spec=robot.spec, scene=scene.stored_options(), versions=today)
+    views = {name: Camera(robot.spec.cameras[name], partial(read, name)) for name in cameras}
+    return ForeignEpisode(episode.path, info, episode.all_columns(), views, look.rows(episode), last)
+
+
+def _robomimic(episode: Episode, look: Look, stack: ExitStack) -> ForeignEpisode:
+    require_extra("robosuite", "sim")
+    load_mujoco()
+    from robotstack.sim.robosuite.stored_scene import DEFAULT_CAMERA, StoredScene
+
+    notes, states = episode.info.notes, np.asarray(episode.state)
+    own = {"image_size": next(iter(episode.image_sizes.values()), None)}
+    options = from_plain(SimOptions, own | look.options, episode.path)
+    with damage_reported(episode.path):
+        scene = stack.enter_context(closing(StoredScene(notes[MODEL_NOTE], notes[TASK_NOTE], options)))
+
+    def reader(camera: str) -> Callable[[int], np.ndarray]:
+        return lambda row: scene.render(states[row], camera)
+
+    views = {
+        name: Camera(scene.size, reader(name)) for name in look.cameras or episode.cameras or [DEFAULT_CAMERA]
+    }
+    return ForeignEpisode(episode.path, episode.info, episode.all_columns(), views, look.rows(episode))
+
+
+_source = lru_cache(1)(open_source)
+
+
+@dataclass(frozen=True)
+class _Render:
+    source: Path
+    index: int
+    look: Look
+    lossless: bool
+    path: Path | None
+    """None only tries the first frames."""
+
+    def __call__(self, robots: Robots, ask: Ask) -> None:
+        with ExitStack() as stack:
+            episode = redrawn(_source(self.source).episode(self.index), self.look, robots, stack)
+            if self.path is None:
+                for camera in episode.cameras:
+                    episode.frame(camera, 0)
+                return
+            assert episode.info.spec
+            with EpisodeWriter(self.path, episode.info.spec, lossless=self.lossless) as writer:
+                writer.add_episode(episode)
+                writer.save(episode.info)
+
+
+def render_again(
+    source: str | Path,
+    out: str | Path,
+    *,
+    cameras: Sequence[str] | None = None,
+    image_size: ImageSize | None = None,
+    quality: Quality | None = None,
+    shifts: Sequence[str] | None = None,
+    distractors: str | None = None,
+    frame_every: int | None = None,
+    seed: int = 0,
+    lossless: bool = False,
+    workers: int | None = None,
+) -> int:
+    """Returns the number of episodes. The arguments are those of `robotstack data render`."""
+    require_at_least(1, frame_every=frame_every)
+    path, shifts = Path(source).expanduser().absolute(), [shifts] if isinstance(shifts, str) else shifts
+    given = {"image_size": image_size, "quality": quality, "shifts": shifts, "distractors": distractors}
+    options = {name: value for name, value in given.items() if value is not None}
+    look = Look(tuple(dict.fromkeys(cameras)) if cameras else None, frame_every, options)
+    count, first = open_source(path).count, check_seed(seed)
+
+    def job(index: int, target: Path | None) -> _Render:
+        own = (
+            {"shifts": [f"{VARIED}_{first + index}" if s == VARIED else s for s in shifts]} if shifts else {}
+        )
+        return _Render(path, index, dataclasses.replace(look, options=options | own), lossless, target)
+
+    def fill(stage: Path) -> None:
+        missing = [index for index in range(count) if not episode_path(stage, index).exists()]
+        with progress("Rendering", count, count - len(missing)) as advance:
+            for _ in pool.run(job(index, episode_path(stage, index)) for index in missing):
+                advance()
+
+    with Pool(workers) as pool:
+        pool.call(job(0, None))
+        settings = {"rendered": to_plain(look), "seed": seed, "lossless": lossless}
+        write_dataset(Path(out).expanduser(), [path], settings, fill)
+    return count

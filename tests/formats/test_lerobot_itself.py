@@ -1,0 +1,64 @@
+"""Against LeRobot itself. LEROBOT_PYTHON names the Python of an environment with lerobot[dataset,training]."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import robotstack as rs
+from tests.commands import call
+from tests.data.aloha_files import picture
+from tests.data.recordings import write_dataset
+from tests.formats import sources
+
+PYTHON = os.environ.get("LEROBOT_PYTHON")
+SIDE = Path(__file__).with_name("lerobot_side.py")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not PYTHON, reason="LEROBOT_PYTHON is not set")]
+
+
+def in_lerobot(folder, *arguments):
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(folder / "hub"), "PYTHONSAFEPATH": "1"}
+    subprocess.run([PYTHON, *map(str, arguments)], check=True, cwd=folder, env=os.environ | offline)
+
+
+def test_it_loads_our_export_and_trains_act_on_it(tmp_path):
+    ours, export = rs.open_dataset(write_dataset(tmp_path / "ours")), tmp_path / "export"
+    assert call("data", "convert", ours.path, export, "--to", "lerobot", "--task", sources.TEXT) == 0
+    in_lerobot(tmp_path, SIDE, "read", export, "seen.npz")
+    seen = np.load(tmp_path / "seen.npz")
+    assert np.array_equal(seen["action"], np.concatenate([e.applied_action for e in ours], dtype=np.float32))
+    assert (
+        set(seen["task"]) == {sources.TEXT}
+        and seen["episode_index"].tolist() == np.repeat(range(3), 12).tolist()
+    )
+    frames = seen["observation.images.top"].transpose(0, 2, 3, 1) * 255
+    assert np.abs(frames - [picture(row % 12) for row in range(36)]).mean((1, 2, 3)).max() < 3
+    flags = (
+        f"--dataset.repo_id=local/export --dataset.root={export} --dataset.video_backend=pyav --policy.type=act "
+        "--policy.device=cpu --policy.push_to_hub=false --policy.pretrained_backbone_weights=null "
+        "--policy.chunk_size=5 --policy.n_action_steps=5 --policy.dim_model=64 --policy.dim_feedforward=64 "
+        "--steps=3 --batch_size=2 --num_workers=0 --output_dir=run"
+    )
+    in_lerobot(tmp_path, "-m", "lerobot.scripts.lerobot_train", *flags.split())
+    assert (tmp_path / "run/checkpoints/last/pretrained_model/model.safetensors").exists()
+
+
+def test_we_read_what_it_wrote_frame_for_frame(tmp_path):
+    frames = np.concatenate([sources.frames(number) for number in range(3)]).repeat(2, 1).repeat(2, 2)
+    actions = np.concatenate([sources.actions(number) for number in range(3)])
+    np.savez(
+        tmp_path / "given.npz", frames=frames, action=actions, lengths=sources.LENGTHS, task=sources.TEXT
+    )
+    in_lerobot(tmp_path, SIDE, "write", tmp_path / "theirs", "given.npz")
+    in_lerobot(tmp_path, SIDE, "read", tmp_path / "theirs", "seen.npz")
+    assert len(list(tmp_path.glob("theirs/videos/*/*/*.mp4"))) == 1
+    flags = ["--colours", "rgb", "--units", "radians", "--lossless"]
+    assert call("data", "convert", tmp_path / "theirs", tmp_path / "ours", *flags) == 0
+    ours = rs.open_dataset(tmp_path / "ours")
+    assert tuple(map(len, ours)) == sources.LENGTHS and ours[2].info.notes["task"] == sources.TEXT
+    assert np.array_equal(np.concatenate([episode.action for episode in ours]), actions)
+    decoded = np.stack([episode.image("top", row) for episode in ours for row in range(len(episode))])
+    theirs = np.load(tmp_path / "seen.npz")["observation.images.top"].transpose(0, 2, 3, 1) * 255
+    assert np.abs(decoded - theirs).max() <= 2
