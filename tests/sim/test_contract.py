@@ -139,6 +139,9 @@ def test_every_shift_changes_the_image_and_not_the_physics(name):
         robot.reset(SEED)
         actions = random_actions(robot, 3)
         plain = trace(robot, actions)
+        burns_s = {
+            camera: frame(robot, camera) for camera in {"left_cap2", "right_cap2"} & {*robot.spec.cameras}
+        }
     frames = [plain.pop("frame")]
     for shift_name, shift in all_tasks()[name].shifts.items():
         with open_small(name, shifts=shift_name) as robot:
@@ -146,6 +149,8 @@ def test_every_shift_changes_the_image_and_not_the_physics(name):
             shifted = trace(robot, actions)
             frames.append(shifted.pop("frame"))
             assert not any(np.array_equal(frames[-1], other) for other in frames[:-1]), shift_name
+            for camera, image in burns_s.items():
+                assert not np.array_equal(frame(robot, camera), image), (shift_name, camera)
             if shift.kind == "distractor":  # these collide, so only the start is promised
                 np.testing.assert_allclose(shifted["state"][0], plain["state"][0], atol=1e-6)
             else:
