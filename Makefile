@@ -3,12 +3,12 @@ BIN := .venv/bin
 # OpenGL, and what OpenCV and pyrealsense2 link to.
 GL_PACKAGES := libegl1 libgl1 libopengl0 libgl1-mesa-dri libegl-mesa0 libosmesa6 libglib2.0-0 libusb-1.0-0
 
-.PHONY: demo test install opengl
+.PHONY: demo test install opengl browser
 
 demo: .venv/.sim opengl
 	$(BIN)/robotstack demo
 
-test: install
+test: install browser
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -24,4 +24,8 @@ install: .venv/.all,dev opengl
 	touch $@
 
 opengl:
-	@sh scripts/install_opengl.sh $(GL_PACKAGES)
+	@sh scripts/install_packages.sh $(GL_PACKAGES)
+
+# For the tests of the pages, which skip without it. Elsewhere than on Debian it has other names.
+browser:
+	@! grep -qs '^ID=debian' /etc/os-release || sh scripts/install_packages.sh chromium

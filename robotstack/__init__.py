@@ -9,7 +9,12 @@ if TYPE_CHECKING:
     from robotstack.core.loop import run_episode as run_episode
     from robotstack.core.robot import Observation as Observation
     from robotstack.core.robot import Robot as Robot
+    from robotstack.core.robot import RobotSpec as RobotSpec
+    from robotstack.core.robot import Step as Step
     from robotstack.data.dataset import open_dataset as open_dataset
+    from robotstack.data.episode import EpisodeInfo as EpisodeInfo
+    from robotstack.data.writer import EpisodeWriter as EpisodeWriter
+    from robotstack.encoders.base import Encoder as Encoder
     from robotstack.encoders.factory import make_encoder as make_encoder
     from robotstack.policies.checkpoint import load_policy as load_policy
     from robotstack.robots import make_gym_env as make_gym_env
@@ -18,9 +23,14 @@ if TYPE_CHECKING:
 # Each name loads on first use, so that `import robotstack` costs neither torch nor MuJoCo.
 _HOMES = {
     "Controller": "core.controller",
+    "Encoder": "encoders.base",
+    "EpisodeInfo": "data.episode",
+    "EpisodeWriter": "data.writer",
     "Observation": "core.robot",
     "Robot": "core.robot",
+    "RobotSpec": "core.robot",
     "RobotstackError": "core.errors",
+    "Step": "core.robot",
     "load_policy": "policies.checkpoint",
     "make_encoder": "encoders.factory",
     "make_gym_env": "robots",

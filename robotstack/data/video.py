@@ -12,6 +12,14 @@ import numpy as np
 from robotstack.data.hdf5 import damage_reported
 
 
+def _converted(frame: Any, pixels: str) -> Any:
+    """FFmpeg's default rounding would darken every frame by a level or two."""
+    from av.video.reformatter import Interpolation as Flags
+
+    chroma = Flags.POINT | Flags.FULL_CHR_H_INT if pixels == "rgb24" else Flags.BILINEAR
+    return frame.reformat(format=pixels, interpolation=chroma | Flags.ACCURATE_RND)
+
+
 def write_video(
     file: BinaryIO, frames: Iterable[np.ndarray], rate_hz: float, pixels: str, **options: str
 ) -> None:
@@ -25,9 +33,8 @@ def write_video(
         for index, frame in enumerate(frames):
             if index == 0:
                 stream.height, stream.width = frame.shape[:2]
-            container.mux(
-                stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="rgb24"))
-            )
+            picture = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="rgb24")
+            container.mux(stream.encode(_converted(picture, pixels)))
         container.mux(stream.encode())
 
 
@@ -66,7 +73,7 @@ class VideoReader:
                 if late > 0.5 or frame.is_corrupt:
                     break
                 if late > -0.5:
-                    yield frame.to_ndarray(format="rgb24")
+                    yield _converted(frame, "rgb24").to_ndarray()
                     row += 1
             raise ValueError(f"it has no frame at {self._start + row / self._rate:.3f} s, for row {row}")
 

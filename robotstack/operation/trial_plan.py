@@ -6,6 +6,7 @@ import numpy as np
 
 from robotstack.core.errors import RobotstackError, require_at_least, require_between
 from robotstack.core.seeds import EVALUATION_SEED, check_seed
+from robotstack.sim.aloha.screwdriver_scene import SPREAD
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Design:
 PRESETS = {
     "plain": Design(),
     # Ten rollouts for each encoder, scored on the pick-up. The paper gives no spread: this is the twin's.
-    "burns": Design(stages=("pick-up", "handover"), spread=(0.11, 0.15, 10.0)),
+    "burns": Design(stages=("pick-up", "handover"), spread=SPREAD),
 }
 
 

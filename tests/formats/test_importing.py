@@ -129,7 +129,7 @@ def test_damage_is_named_and_leaves_no_dataset(name, lerobot, tmp_path, capsys):
     damage, message = DAMAGE[name]
     damage(lerobot)
     assert message in refusal(capsys, "data", "convert", lerobot, tmp_path / "out", *LEROBOT)
-    with pytest.raises(rs.RobotstackError, match="unfinished|does not exist"):
+    with pytest.raises(rs.RobotstackError, match=r"unfinished|does not exist"):
         rs.open_dataset(tmp_path / "out")
     shutil.rmtree(lerobot)
     assert call("data", "convert", sources.lerobot(lerobot), tmp_path / "out", *LEROBOT) == 0

@@ -1,4 +1,4 @@
-"""Against LeRobot itself. LEROBOT_PYTHON names the Python of an environment with lerobot[dataset,training]."""
+"""Against LeRobot itself. LEROBOT_PYTHON is the Python of an environment with lerobot[dataset,training]."""
 
 import os
 import subprocess
@@ -36,8 +36,9 @@ def test_it_loads_our_export_and_trains_act_on_it(tmp_path):
     frames = seen["observation.images.top"].transpose(0, 2, 3, 1) * 255
     assert np.abs(frames - [picture(row % 12) for row in range(36)]).mean((1, 2, 3)).max() < 3
     flags = (
-        f"--dataset.repo_id=local/export --dataset.root={export} --dataset.video_backend=pyav --policy.type=act "
-        "--policy.device=cpu --policy.push_to_hub=false --policy.pretrained_backbone_weights=null "
+        f"--dataset.repo_id=local/export --dataset.root={export} --dataset.video_backend=pyav "
+        "--policy.type=act --policy.device=cpu --policy.push_to_hub=false "
+        "--policy.pretrained_backbone_weights=null "
         "--policy.chunk_size=5 --policy.n_action_steps=5 --policy.dim_model=64 --policy.dim_feedforward=64 "
         "--steps=3 --batch_size=2 --num_workers=0 --output_dir=run"
     )
@@ -61,4 +62,4 @@ def test_we_read_what_it_wrote_frame_for_frame(tmp_path):
     assert np.array_equal(np.concatenate([episode.action for episode in ours]), actions)
     decoded = np.stack([episode.image("top", row) for episode in ours for row in range(len(episode))])
     theirs = np.load(tmp_path / "seen.npz")["observation.images.top"].transpose(0, 2, 3, 1) * 255
-    assert np.abs(decoded - theirs).max() <= 2
+    assert np.abs(decoded - theirs).max() <= 4  # its decoder rounds down; a frame off would be 10

@@ -14,6 +14,8 @@ from robotstack.core.robot import Observation
 from robotstack.sim.ik import InverseKinematics
 
 OPEN, CLOSED = 1.0, 0.0
+STEEP = 70.0
+"""The pitch for work near the table, in degrees."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 
 from robotstack.core.controller import Controller
-from robotstack.sim.aloha.expert import CLOSED, OPEN, Script, ScriptedExpert, Waypoint
+from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP, Script, ScriptedExpert, Waypoint
 from robotstack.sim.aloha.robot import AlohaRobot, Touching, load_scene
 
 _PEG, _SOCKET = "red_peg", "socket-"
@@ -39,11 +39,11 @@ class Insertion(AlohaRobot):
     def _fetch(self, joint: str, grasp_height: float, side: int, height: float) -> list[Waypoint]:
         x, y, _ = self.data.joint(joint).qpos[:3]
         return [
-            Waypoint(90, (x, y, 0.1), OPEN, pitch=70),
-            Waypoint(140, (x, y, grasp_height), OPEN, pitch=70),
-            Waypoint(160, (x, y, grasp_height), OPEN, pitch=70),
-            Waypoint(200, (x, y, grasp_height), CLOSED, pitch=70),
-            Waypoint(270, (side * 0.09, 0.5, height), CLOSED, pitch=70),
-            Waypoint(295, (side * 0.09, 0.5, height), CLOSED, pitch=70),
-            Waypoint(360, (side * 0.045, 0.5, height), CLOSED, pitch=70),
+            Waypoint(90, (x, y, 0.1), OPEN, pitch=STEEP),
+            Waypoint(140, (x, y, grasp_height), OPEN, pitch=STEEP),
+            Waypoint(160, (x, y, grasp_height), OPEN, pitch=STEEP),
+            Waypoint(200, (x, y, grasp_height), CLOSED, pitch=STEEP),
+            Waypoint(270, (side * 0.09, 0.5, height), CLOSED, pitch=STEEP),
+            Waypoint(295, (side * 0.09, 0.5, height), CLOSED, pitch=STEEP),
+            Waypoint(360, (side * 0.045, 0.5, height), CLOSED, pitch=STEEP),
         ]

@@ -4,12 +4,10 @@ import mujoco
 import numpy as np
 
 from robotstack.core.controller import Controller
-from robotstack.sim.aloha.expert import CLOSED, OPEN, Script, ScriptedExpert, Waypoint
+from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP, Script, ScriptedExpert, Waypoint
 from robotstack.sim.aloha.robot import AlohaRobot, Touching
-from robotstack.sim.aloha.screwdriver_scene import HANDLE_RADIUS, SCREWDRIVER, screwdriver_scene
+from robotstack.sim.aloha.screwdriver_scene import HANDLE_RADIUS, SCREWDRIVER, SPREAD, screwdriver_scene
 
-SPREAD = np.array([0.11, 0.15, np.radians(10)])
-"""How far a placement's x, y and yaw stray to either side of the scene's own."""
 LIFT = 0.04
 """Metres by which the handle has to rise."""
 
@@ -24,7 +22,8 @@ class Screwdriver(AlohaRobot):
         return screwdriver_scene()
 
     def _place_objects(self, random: np.random.RandomState) -> None:
-        x, y, yaw = random.uniform(-SPREAD, SPREAD)
+        spread = np.array([*SPREAD[:2], np.radians(SPREAD[2])])
+        x, y, yaw = random.uniform(-spread, spread)
         pose = self.data.joint(SCREWDRIVER).qpos
         pose[:2] += x, y
         pose[3:] = np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)
@@ -51,14 +50,14 @@ class Screwdriver(AlohaRobot):
         grasp, meeting = (x + 0.015, y, 0.018), (0.03, 0.5, 0.2)
         return {
             "right": [
-                Waypoint(55, (x + 0.015, y, 0.09), OPEN, pitch=70),
-                Waypoint(85, grasp, OPEN, pitch=70),
-                Waypoint(95, grasp, OPEN, pitch=70),
-                Waypoint(130, grasp, CLOSED, pitch=70),
-                Waypoint(180, meeting, CLOSED, pitch=70),
-                Waypoint(255, meeting, CLOSED, pitch=70),
-                Waypoint(290, meeting, OPEN, pitch=70),
-                Waypoint(320, (0.1, 0.5, 0.27), OPEN, pitch=70),
+                Waypoint(55, (x + 0.015, y, 0.09), OPEN, pitch=STEEP),
+                Waypoint(85, grasp, OPEN, pitch=STEEP),
+                Waypoint(95, grasp, OPEN, pitch=STEEP),
+                Waypoint(130, grasp, CLOSED, pitch=STEEP),
+                Waypoint(180, meeting, CLOSED, pitch=STEEP),
+                Waypoint(255, meeting, CLOSED, pitch=STEEP),
+                Waypoint(290, meeting, OPEN, pitch=STEEP),
+                Waypoint(320, (0.1, 0.5, 0.27), OPEN, pitch=STEEP),
             ],
             "left": [
                 Waypoint(90, (-0.13, 0.5, 0.2), OPEN, roll=90),

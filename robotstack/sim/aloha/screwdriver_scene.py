@@ -17,6 +17,8 @@ HANDLE_RADIUS, HANDLE_LENGTH = 0.014, 0.11
 SHAFT_RADIUS, SHAFT_LENGTH = 0.003, 0.09
 HOME = (0.11, 0.5, HANDLE_RADIUS)
 """The middle of the placements. The shaft points along x, at the right arm."""
+SPREAD = (0.11, 0.15, 10.0)
+"""How far a placement's x and y, in metres, and its yaw, in degrees, stray to either side."""
 
 _ORANGE, _BLACK, _STEEL = (1, 0.55, 0, 1), (0.05, 0.05, 0.05, 1), (0.8, 0.8, 0.85, 1)
 

@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 
 from robotstack.core.controller import Controller
-from robotstack.sim.aloha.expert import CLOSED, OPEN, Script, ScriptedExpert, Waypoint
+from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP, Script, ScriptedExpert, Waypoint
 from robotstack.sim.aloha.robot import AlohaRobot, Touching, load_scene
 
 _CUBE = "red_box"
@@ -35,14 +35,14 @@ class TransferCube(AlohaRobot):
         x -= 0.01
         return {
             "right": [
-                Waypoint(80, (x, y, 0.11), OPEN, pitch=70),
-                Waypoint(125, (x, y, 0.012), OPEN, pitch=70),
-                Waypoint(140, (x, y, 0.012), OPEN, pitch=70),
-                Waypoint(170, (x, y, 0.012), CLOSED, pitch=70),
-                Waypoint(230, (0.0, 0.5, 0.25), CLOSED, pitch=70),
-                Waypoint(310, (0.0, 0.5, 0.25), CLOSED, pitch=70),
-                Waypoint(335, (0.0, 0.5, 0.25), OPEN, pitch=70),
-                Waypoint(375, (0.08, 0.5, 0.29), OPEN, pitch=70),
+                Waypoint(80, (x, y, 0.11), OPEN, pitch=STEEP),
+                Waypoint(125, (x, y, 0.012), OPEN, pitch=STEEP),
+                Waypoint(140, (x, y, 0.012), OPEN, pitch=STEEP),
+                Waypoint(170, (x, y, 0.012), CLOSED, pitch=STEEP),
+                Waypoint(230, (0.0, 0.5, 0.25), CLOSED, pitch=STEEP),
+                Waypoint(310, (0.0, 0.5, 0.25), CLOSED, pitch=STEEP),
+                Waypoint(335, (0.0, 0.5, 0.25), OPEN, pitch=STEEP),
+                Waypoint(375, (0.08, 0.5, 0.29), OPEN, pitch=STEEP),
             ],
             "left": [
                 Waypoint(100, (-0.12, 0.5, 0.25), OPEN, roll=90),

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 from metaworld.policies import ENV_POLICY_MAP
@@ -17,6 +18,11 @@ _HAMMER_LIFTED, _STRIKE_OFFSET = 0.07, np.array([-0.02, 0.0, 0.015])  # metres
 _LEVER_RADIUS = 0.2
 _UNDER_THE_KNOB = np.array([0.0, -0.065, -0.12])  # from the knob to a hand whose wrist passes beneath it
 _AGAINST_THE_KNOB = np.array([0.0, -0.07, -0.055])  # the same, once the wrist bears on it
+
+
+@cache
+def _packaged(task: str) -> Script:
+    return ENV_POLICY_MAP[f"{task}-v3"]().get_action
 
 
 def _pull_lever(observation: np.ndarray) -> np.ndarray:
@@ -36,7 +42,7 @@ def _open_door(observation: np.ndarray) -> np.ndarray:
     """The package's policy, until the handle nears its goal. Over 500 steps that would push it on past."""
     if abs(observation[4] - observation[-3]) < _DOOR_OPEN_ENOUGH:
         return np.array([0.0, 0.0, 0.0, 1.0])
-    return ENV_POLICY_MAP["door-open-v3"]().get_action(observation)
+    return _packaged("door-open")(observation)
 
 
 def _hammer(observation: np.ndarray) -> np.ndarray:
@@ -45,7 +51,7 @@ def _hammer(observation: np.ndarray) -> np.ndarray:
     if observation[6] > _HAMMER_LIFTED:
         seen[:3] -= _STRIKE_OFFSET  # the hand
         seen[4:7] -= _STRIKE_OFFSET  # the hammer
-    return ENV_POLICY_MAP["hammer-v3"]().get_action(seen)
+    return _packaged("hammer")(seen)
 
 
 _SCRIPTS: dict[str, Script] = {"lever-pull": _pull_lever, "door-open": _open_door, "hammer": _hammer}
@@ -62,4 +68,4 @@ class ScriptedExpert(Controller):
 
 
 def make_expert(task: str, state: Callable[[], np.ndarray]) -> Controller:
-    return ScriptedExpert(_SCRIPTS.get(task) or ENV_POLICY_MAP[f"{task}-v3"]().get_action, state)
+    return ScriptedExpert(_SCRIPTS.get(task) or _packaged(task), state)

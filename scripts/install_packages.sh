@@ -22,5 +22,5 @@ elif sudo -n true 2>/dev/null; then
     sudo -n sh -c "export DEBIAN_FRONTEND=noninteractive; $install"
 else
     # A GPU's own driver may do without them, so the command that needs OpenGL has the last word.
-    echo "Some OpenGL libraries are missing. To install them, run: sudo sh -c '$install'" >&2
+    echo "Some system packages are missing. To install them, run: sudo sh -c '$install'" >&2
 fi

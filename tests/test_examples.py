@@ -1,0 +1,43 @@
+"""The files in docs/examples, run as docs/extending.md says."""
+
+import json
+import runpy
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import robotstack as rs
+from tests.robot_contract import RobotContract
+
+
+def example(name, *arguments):
+    command = [sys.executable, f"docs/examples/new_{name}.py", *map(str, arguments)]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+@pytest.fixture(scope="module")
+def dots(tmp_path_factory):
+    example("robot", folder := tmp_path_factory.mktemp("dots"))
+    return rs.open_dataset(folder)
+
+
+class TestTheRobot(RobotContract):
+    @pytest.fixture
+    def robot(self):
+        return runpy.run_path("docs/examples/new_robot.py")["Dot"]()
+
+    def test_its_episodes_end_in_the_middle(self, dots):
+        assert len(dots) == 8 and all(np.allclose(episode.final.qpos, 0.5, atol=0.02) for episode in dots)
+
+
+def test_the_encoder_trains_under_a_command(dots, tmp_path):
+    flags = ["--encoder", "scratch:two_layers", "--finetune", "--steps", 2, "--out", tmp_path]
+    example("encoder", "train", "bc", "--data", dots.path, *flags)
+    stored = json.loads((tmp_path / "checkpoints/step_2/policy.json").read_text())
+    assert stored["encoder"]["architecture"] == "two_layers" and stored["finetuned"]
+
+
+def test_the_policy_learns_and_loads(dots, tmp_path):
+    assert np.allclose(json.loads(example("policy", dots.path, tmp_path)), dots[0].action[:4], atol=0.02)
