@@ -54,10 +54,12 @@ def dm_control():
 def ours(task, quality):
     import robotstack as rs
 
-    robot = rs.make_robot(task, image_size=(SIDE, SIDE), quality=quality)
+    # Hu's Meta-World camera takes in a third more of the scene than the package's. Burns's leaves it alone.
+    protocol, cameras = ("burns", ["corner"]) if task.startswith("metaworld/") else (None, None)
+    robot = rs.make_robot(task, protocol=protocol, image_size=(SIDE, SIDE), quality=quality)
     robot.reset(0)
     action = np.zeros(len(robot.spec.action_names))
-    return lambda: (robot.act(action), robot.observe(robot.spec.default_cameras))
+    return lambda: (robot.act(action), robot.observe(cameras or robot.spec.default_cameras))
 
 
 def rate(connection, seconds, make, *arguments):
@@ -71,7 +73,7 @@ def rate(connection, seconds, make, *arguments):
 
 
 def main(seconds: float = 5.0):
-    """Where Hu's protocol repeats an action, our step does twice the package's physics, and counts as one."""
+    """In robosuite and dm-control our step does twice the package's physics, and counts as one."""
     import suite_speed as module  # by its name, so that the children can find these functions
 
     def measured(*arguments):

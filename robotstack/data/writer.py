@@ -2,6 +2,8 @@
 
 import dataclasses
 import json
+from array import array
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,7 +38,8 @@ class EpisodeWriter:
         self._spec = spec
         self._lossless = lossless
         self._partial = files.partial_path(self.path)
-        self._rows: list[dict[str, np.ndarray]] = []
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        self._numbers: dict[str, array[float]] = defaultdict(lambda: array("d"))  # by column, end to end
         self._references: list[dict[str, _Reference]] = []
         self._spools: dict[str, FrameSpool] = {}
         self._final: Observation | None = None
@@ -47,7 +50,7 @@ class EpisodeWriter:
             self._partial.touch()
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._references)
 
     def add(self, transition: Transition) -> None:
         """Store a row. A camera with a time but no image refers to `add_frame`'s frame of that time."""
@@ -71,12 +74,15 @@ class EpisodeWriter:
     def _add_row(self, values: dict[str, Any], seen: Observation) -> None:
         self._require_open()
         row = self._checked(values)
-        if self._rows and (changed := _shapes(row) ^ _shapes(self._rows[0])):
+        shapes = {name: value.shape for name, value in row.items()}
+        self._shapes = self._shapes if len(self) else shapes
+        if changed := shapes.items() ^ self._shapes.items():
             raise self._refusal(f"{min(changed)[0]} is missing or has another shape than in the first row")
         if len(self) == MAX_ROWS:
             raise self._refusal(f"an episode holds at most {MAX_ROWS:,} rows")
         self._references.append(self._refer(seen))
-        self._rows.append(row)
+        for name, value in row.items():
+            self._numbers[name].frombytes(value.tobytes())
 
     def add_frame(self, camera: str, image: np.ndarray, time: float) -> None:
         """Store a frame, before or after the rows that refer to it. One that is here already is skipped."""
@@ -86,7 +92,7 @@ class EpisodeWriter:
     def finish(self, info: EpisodeInfo) -> Path:
         """Complete the file and return its hidden, temporary path, for `core.files.publish`."""
         with self._writing():
-            if not self._rows:
+            if not len(self):
                 raise RobotstackError(f"{self.path} was not saved: the episode has no steps.")
             with self._partial.open("w+b") as stream, h5py.File(stream, "w") as file:
                 self._store(file, dataclasses.replace(info, spec=info.spec or self._spec))
@@ -204,14 +210,14 @@ class EpisodeWriter:
         return [number for number in numbers if number is not None]
 
     def _store(self, file: h5py.File, info: EpisodeInfo) -> None:
-        for name in self._rows[0]:
-            values = np.stack([row[name] for row in self._rows])
+        for name, shape in self._shapes.items():
+            values = np.array(self._numbers[name]).reshape(len(self), *shape)
             file[column_path(name)] = values.astype(np.uint8) if name == "success" else values
         last = {}
         if self._final is not None:
             last = self._refer(self._final)
             for name, value in self._checked(_observed(self._final)).items():
-                if name in self._rows[0]:
+                if name in self._shapes:
                     file[f"final/{name}"] = value[np.newaxis]
         cameras = list(dict.fromkeys(camera for row in self._references for camera in row))
         for camera in cameras:
@@ -231,10 +237,6 @@ class EpisodeWriter:
 
 def _observed(observation: Observation) -> dict[str, Any]:
     return {name: getattr(observation, name) for name in OBSERVED}
-
-
-def _shapes(row: dict[str, np.ndarray]) -> set[tuple[str, tuple[int, ...]]]:
-    return {(name, value.shape) for name, value in row.items()}
 
 
 def _plain(value: Any) -> Any:
