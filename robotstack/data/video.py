@@ -13,10 +13,10 @@ from robotstack.data.hdf5 import damage_reported
 
 
 def _converted(frame: Any, pixels: str) -> Any:
-    """FFmpeg's default rounding would darken every frame by a level or two."""
+    """FFmpeg's defaults would darken every frame by a level or two, and smear its colours."""
     from av.video.reformatter import Interpolation as Flags
 
-    chroma = Flags.POINT | Flags.FULL_CHR_H_INT if pixels == "rgb24" else Flags.BILINEAR
+    chroma = Flags.BICUBIC | Flags.FULL_CHR_H_INT if pixels == "rgb24" else Flags.AREA
     return frame.reformat(format=pixels, interpolation=chroma | Flags.ACCURATE_RND)
 
 

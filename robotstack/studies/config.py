@@ -66,6 +66,10 @@ class Grid:
             raise RobotstackError("A grid needs tasks, or data for your own episodes.")
         if self.data and len(self.tasks or ()) > 1:
             raise RobotstackError("A grid with data takes at most one task, in which it is evaluated.")
+        if self.data and (self.image_size or self.frame_every > 1 or self.quality != "fast"):
+            raise RobotstackError(
+                "A grid's own data keeps its size, quality and frames. `data render` changes them."
+            )
         if self.method == "drqv2" and (self.data or self.demos):
             raise RobotstackError("DrQ-v2 takes no demonstrations. Leave out the grid's data and demos.")
         if self.method != "drqv2" and not (self.data or self.demos):

@@ -62,4 +62,5 @@ def test_we_read_what_it_wrote_frame_for_frame(tmp_path):
     assert np.array_equal(np.concatenate([episode.action for episode in ours]), actions)
     decoded = np.stack([episode.image("top", row) for episode in ours for row in range(len(episode))])
     theirs = np.load(tmp_path / "seen.npz")["observation.images.top"].transpose(0, 2, 3, 1) * 255
-    assert np.abs(decoded - theirs).max() <= 4  # its decoder rounds down; a frame off would be 10
+    errors = np.abs(decoded - theirs).mean((1, 2, 3))
+    assert errors.max() < 2.5  # its decoder rounds down, and one frame off would be 5
