@@ -104,9 +104,10 @@ class TestEveryTask(RobotContract):
             eye, distance = data.cam_xpos[camera.fixedcamid], 3 * scene.camera[0].frustum_near
             forward = -data.cam_xmat[camera.fixedcamid][2::3]
             up = np.eye(3)[1 if abs(forward[2]) > 0.99 else 2]  # from straight above, the far side is up
+            reach = distance * min(1, model.cam_fovy[camera.fixedcamid] / 45)  # some lenses are long
             for side, colour in (1, (1, 0, 1, 1)), (-1, (0, 1, 0, 1)):
-                place, ball = eye + distance * (forward + side * 0.15 * up), scene.geoms[scene.ngeom]
-                size = np.full(3, 0.06 * distance)
+                place, ball = eye + distance * forward + side * 0.15 * reach * up, scene.geoms[scene.ngeom]
+                size = np.full(3, 0.06 * reach)
                 mujoco.mjv_initGeom(
                     ball, mujoco.mjtGeom.mjGEOM_SPHERE, size, place, np.eye(3).ravel(), colour
                 )
@@ -135,7 +136,8 @@ class TestEveryTask(RobotContract):
 
 @pytest.mark.parametrize("name", cases([name for name, task in all_tasks().items() if task.shifts], SHIFTED))
 def test_every_shift_changes_the_image_and_not_the_physics(name):
-    with open_small(name) as robot:
+    protocol = "burns" if "burns" in all_tasks()[name].protocols else None
+    with open_small(name, protocol=protocol) as robot:
         robot.reset(SEED)
         actions = random_actions(robot, 3)
         plain = trace(robot, actions)
@@ -144,7 +146,7 @@ def test_every_shift_changes_the_image_and_not_the_physics(name):
         }
     frames = [plain.pop("frame")]
     for shift_name, shift in all_tasks()[name].shifts.items():
-        with open_small(name, shifts=shift_name) as robot:
+        with open_small(name, protocol=protocol, shifts=shift_name) as robot:
             robot.reset(SEED)
             shifted = trace(robot, actions)
             frames.append(shifted.pop("frame"))

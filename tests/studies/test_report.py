@@ -88,7 +88,7 @@ def test_numbers_are_those_of_the_made_up_scores(numbers):
     assert not rows(numbers, "correlations", encoder="ResNet", **fit)
 
 
-def test_burns_s_published_points_give_his_correlation(numbers):
+def test_burns_s_published_points_give_the_paper_s_correlation(numbers):
     fit = {"variant": "published", "scope": "burns_jaccard", "encoder": "ViT"}
     found = [round(value(numbers, "correlations", statistic=name, **fit), 2) for name in ("r2", "spearman")]
     assert found == [0.86, 0.90]

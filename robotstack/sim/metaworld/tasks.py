@@ -4,8 +4,16 @@ from math import ceil
 from typing import TYPE_CHECKING
 
 from robotstack.core.robot import SuccessRule
+from robotstack.sim.options import SimOptions
 from robotstack.sim.protocols import Protocol
-from robotstack.sim.shifts import METAWORLD_LIGHTING, TABLE_WOODS, Retexture, Shift, distractor_shifts
+from robotstack.sim.shifts import (
+    METAWORLD_LIGHTING,
+    TABLE_WOODS,
+    Distractors,
+    Retexture,
+    Shift,
+    distractor_shifts,
+)
 from robotstack.sim.task import Task
 
 if TYPE_CHECKING:
@@ -65,6 +73,15 @@ _DISTRACTOR_PLACES = {
 }
 
 
+class _BoxForEachCamera(Distractors):
+    """Burns's one box is outside right_cap2's view. That protocol gets a twin that only right_cap2 sees."""
+
+    def apply(self, scene: "MjSpec", options: SimOptions) -> None:
+        super().apply(scene, options)
+        if options.protocol == "burns":
+            Distractors({"cracker_box": (-0.4, 0.75, 0.06)}).apply(scene, options)
+
+
 def _table(scene: "MjSpec") -> list["MjsGeom"]:
     return [geom for geom in scene.geoms if geom.material == "table_wood"]
 
@@ -73,6 +90,7 @@ SHIFTS: dict[str, Shift] = {
     **METAWORLD_LIGHTING,
     **{name: Retexture(wood, _table, shininess=0.3) for name, wood in TABLE_WOODS.items()},
     **distractor_shifts(_DISTRACTOR_PLACES),
+    "distractor_easy": _BoxForEachCamera({"cracker_box": _DISTRACTOR_PLACES["cracker_box"]}),
 }
 
 TASKS = [
