@@ -1,5 +1,6 @@
 """Meta-World's tasks, the two papers' protocols for them, and Burns's shifts."""
 
+from dataclasses import dataclass
 from math import ceil
 from typing import TYPE_CHECKING
 
@@ -73,13 +74,24 @@ _DISTRACTOR_PLACES = {
 }
 
 
-class _BoxForEachCamera(Distractors):
-    """Burns's one box is outside right_cap2's view. That protocol gets a twin that only right_cap2 sees."""
+# right_cap2 sees none of the two smaller sets. These stand where it does, and left_cap2 does not.
+_FOR_THE_RIGHT_CAMERA = {
+    "distractor_easy": {"cracker_box": (-0.4, 0.75, 0.06)},
+    "distractor_medium": {"sugar_box": (-0.4, 0.75, 0.06), "tomato_soup_can": (-0.25, 0.95, 0.06)},
+}
+
+
+@dataclass(frozen=True)
+class _InBothViews(Shift):
+    kind = Distractors.kind
+    published: Shift
+    added: Shift
+    """Under Burns's protocol only, since Hu's cameras would see both."""
 
     def apply(self, scene: "MjSpec", options: SimOptions) -> None:
-        super().apply(scene, options)
+        self.published.apply(scene, options)
         if options.protocol == "burns":
-            Distractors({"cracker_box": (-0.4, 0.75, 0.06)}).apply(scene, options)
+            self.added.apply(scene, options)
 
 
 def _table(scene: "MjSpec") -> list["MjsGeom"]:
@@ -90,7 +102,9 @@ SHIFTS: dict[str, Shift] = {
     **METAWORLD_LIGHTING,
     **{name: Retexture(wood, _table, shininess=0.3) for name, wood in TABLE_WOODS.items()},
     **distractor_shifts(_DISTRACTOR_PLACES),
-    "distractor_easy": _BoxForEachCamera({"cracker_box": _DISTRACTOR_PLACES["cracker_box"]}),
+}
+SHIFTS |= {
+    name: _InBothViews(SHIFTS[name], Distractors(places)) for name, places in _FOR_THE_RIGHT_CAMERA.items()
 }
 
 TASKS = [
