@@ -74,10 +74,10 @@ _DISTRACTOR_PLACES = {
 }
 
 
-# right_cap2 sees none of the two smaller sets. These stand where it does, and left_cap2 does not.
+# right_cap2 sees at most a sliver of the two smaller sets. These are in its view, and not in left_cap2's.
 _FOR_THE_RIGHT_CAMERA = {
     "distractor_easy": {"cracker_box": (-0.4, 0.75, 0.06)},
-    "distractor_medium": {"sugar_box": (-0.4, 0.75, 0.06), "tomato_soup_can": (-0.25, 0.95, 0.06)},
+    "distractor_medium": {"sugar_box": (-0.4, 0.75, 0.06), "tomato_soup_can": (-0.36, 0.95, 0.06)},
 }
 
 
