@@ -103,6 +103,12 @@ def _text_features(repository: str) -> Tensor:
     rows = []
     for index in range(CLASSES):
         texts = [prompt.format(names.index_to_description(index)) for prompt in _PROMPTS]
-        tokens = tokenizer(texts, padding=True, return_tensors="pt")
+        tokens = tokenizer(
+            texts,
+            padding=True,
+            truncation=True,
+            max_length=model.config.max_position_embeddings,
+            return_tensors="pt",
+        )
         rows.append(functional.normalize(model(**tokens).text_embeds).mean(0))
     return functional.normalize(torch.stack(rows))

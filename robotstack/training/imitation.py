@@ -38,17 +38,18 @@ def imitate(*configs: ImitationConfig) -> None:
         for pupil in pupils if team.leads else ():
             stack.enter_context(pupil.run.writing())
         # A crash between two of their checkpoints leaves runs at different steps.
-        for _, level in groupby(sorted(pupils, key=_step), _step):
-            _train(list(level), team)
+        for _, group in groupby(sorted(pupils, key=_step), _step):
+            level = list(group)
+            _train(level, _learner(level, team, stacked=len(configs) > 1), team)
 
 
 def _step(pupil: Pupil) -> int:
     return pupil.run.progress.step
 
 
-def _learner(pupils: Sequence[Pupil], team: Team) -> Learner:
+def _learner(pupils: Sequence[Pupil], team: Team, stacked: bool) -> Learner:
     first, config = pupils[0], pupils[0].config
-    if len(pupils) > 1:
+    if stacked:
         return StackedLearner([pupil.policy for pupil in pupils], config, team)
     repays = first.encodes and config.steps - _step(first) >= _STEPS_THAT_REPAY_COMPILING
     return Learner(
@@ -56,8 +57,8 @@ def _learner(pupils: Sequence[Pupil], team: Team) -> Learner:
     )
 
 
-def _train(pupils: Sequence[Pupil], team: Team) -> None:
-    config, first, learner = pupils[0].config, _step(pupils[0]), _learner(pupils, team)
+def _train(pupils: Sequence[Pupil], learner: Learner, team: Team) -> None:
+    config, first = pupils[0].config, _step(pupils[0])
     if pupils[0].run.last:
         learner.load_states([pupil.run.training_state() for pupil in pupils])
     with ExitStack() as stack:

@@ -1,7 +1,7 @@
 """One update of an imitation policy: augmentation, loss, gradients and AdamW."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -30,14 +30,24 @@ def rate_factor(config: ImitationConfig, step: int) -> float:
 
 class Learner:
     def __init__(
-        self, policy: ImitationPolicy, config: ImitationConfig, team: Team, compiled: bool = False
+        self,
+        policy: ImitationPolicy,
+        config: ImitationConfig,
+        team: Team,
+        compiled: bool = False,
+        others: Sequence[ImitationPolicy] = (),
     ) -> None:
+        """`others` share the optimiser, for a subclass that gives them gradients."""
         self._policy, self._config, self._team = policy, config, team
         accelerator = team.accelerator
         accelerator.tune_for_training()
-        self._parameters = self._trained()
-        own = [value for name, value in self._parameters.items() if not name.startswith("encoder.")]
-        encoder = [value for name, value in self._parameters.items() if name.startswith("encoder.")]
+        self._heads = [
+            {name: value for name, value in each.named_parameters() if value.requires_grad}
+            for each in (policy, *others)
+        ]
+        named = [pair for head in self._heads for pair in head.items()]
+        own = [value for name, value in named if not name.startswith("encoder.")]
+        encoder = [value for name, value in named if name.startswith("encoder.")]
         groups = [(own, config.lr), (encoder, config.encoder_lr)][: 1 + bool(encoder)]
         self._rates = [rate for _, rate in groups]
         self._optimiser = accelerator.adam(groups, config.weight_decay)
@@ -67,13 +77,11 @@ class Learner:
 
     def states(self) -> list[dict[str, Tensor]]:
         """The optimiser's, for each policy."""
-        return [optimiser_tensors(self._optimiser, self._parameters)]
+        return [optimiser_tensors(self._optimiser, head) for head in self._heads]
 
     def load_states(self, states: Sequence[dict[str, Tensor]]) -> None:
-        load_optimiser(self._optimiser, self._parameters, states[0])
-
-    def _trained(self) -> Mapping[str, nn.Parameter]:
-        return {name: value for name, value in self._policy.named_parameters() if value.requires_grad}
+        for head, state in zip(self._heads, states, strict=True):
+            load_optimiser(self._optimiser, head, state)
 
     def _joined(self, batches: Sequence[Batch]) -> Batch:
         return batches[0]
@@ -88,7 +96,7 @@ class Learner:
             losses = self._losses(batch)
         losses["loss"].backward()
         if self._config.clip_norm:
-            nn.utils.clip_grad_norm_(self._parameters.values(), self._config.clip_norm, foreach=True)
+            nn.utils.clip_grad_norm_(self._heads[0].values(), self._config.clip_norm, foreach=True)
         self._optimiser.step()
         self._meter.add(losses)
         return {}
@@ -102,20 +110,19 @@ class Learner:
 class StackedLearner(Learner):
     """Updates several policies of one shape in one pass. Each learns as it would alone, up to rounding.
 
-    Their tensors become views of stacks, so each can be rolled out and saved at any time.
+    Their tensors become views of stacks, so each can be rolled out and saved at any time. The optimiser
+    works on those views, since its rounding would otherwise depend on a policy's place in the stack.
     """
 
     def __init__(self, policies: Sequence[ImitationPolicy], config: ImitationConfig, team: Team) -> None:
-        self._policies = policies
-        self._stacks: dict[str, Tensor] = {}
         owned = [policy.state_dict(keep_vars=True) for policy in policies]
-        for name, example in owned[0].items():
-            if not name.startswith("encoder."):
-                stack = torch.stack([own[name].detach() for own in owned])
-                self._stacks[name] = nn.Parameter(stack) if example.requires_grad else stack
-                for own, view in zip(owned, stack, strict=True):
-                    own[name].data = view
-        super().__init__(policies[0], config, team)
+        self._stacks: dict[str, Tensor] = {}
+        for name in (name for name in owned[0] if not name.startswith("encoder.")):
+            stack = torch.stack([own[name].detach() for own in owned])
+            for own, view in zip(owned, stack, strict=True):
+                own[name].data = view
+            self._stacks[name] = stack.requires_grad_(owned[0][name].requires_grad)
+        super().__init__(policies[0], config, team, others=policies[1:])
         objective = _Objective(policies[0])
         self._each = torch.vmap(
             lambda tensors, batch: torch.func.functional_call(objective, tensors, (batch,))
@@ -124,32 +131,16 @@ class StackedLearner(Learner):
     def take_losses(self) -> list[dict[str, float]]:
         return [{"loss": loss} for loss in self._meter.take().values()]
 
-    def states(self) -> list[dict[str, Tensor]]:
-        (stacked,) = super().states()
-        return [
-            {name: value[index] if value.ndim else value for name, value in stacked.items()}
-            for index in range(len(self._policies))
-        ]
-
-    def load_states(self, states: Sequence[dict[str, Tensor]]) -> None:
-        stacked = {
-            name: torch.stack([state[name] for state in states])
-            if value.ndim
-            else value  # the step is shared
-            for name, value in states[0].items()
-        }
-        super().load_states([stacked])
-
-    def _trained(self) -> Mapping[str, nn.Parameter]:
-        return {name: stack for name, stack in self._stacks.items() if isinstance(stack, nn.Parameter)}
-
     def _joined(self, batches: Sequence[Batch]) -> Batch:
         return {name: torch.stack([batch[name] for batch in batches]) for name in batches[0]}
 
     def _learn(self, batch: Batch) -> Batch:
-        self._optimiser.zero_grad()
         losses = self._each({f"policy.{name}": stack for name, stack in self._stacks.items()}, batch)["loss"]
-        losses.sum().backward()
+        names = list(self._heads[0])
+        gradients = torch.autograd.grad(losses.sum(), [self._stacks[name] for name in names])
+        for name, stacked in zip(names, gradients, strict=True):
+            for head, gradient in zip(self._heads, stacked.contiguous(), strict=True):
+                head[name].grad = gradient
         self._optimiser.step()
         self._meter.add({str(index): loss for index, loss in enumerate(losses.detach())})
         return {}

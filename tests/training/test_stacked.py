@@ -38,9 +38,9 @@ def test_each_head_ends_as_it_would_alone(configs, together, tmp_path):
     assert not torch.equal(*(weights(run)["layers.0.weight"] for run in together[1:]))
 
 
-def test_heads_continue_from_their_own_checkpoints(configs, together, tmp_path):
+def test_heads_continue_exactly_from_their_own_checkpoints(configs, together, tmp_path):
     imitate(*configs(tmp_path, steps=2))
-    imitate(configs(tmp_path, steps=4)[0])
+    imitate(*configs(tmp_path, steps=4)[1:])
     imitate(*configs(tmp_path))
     for config, run in zip(configs(tmp_path), together, strict=True):
-        torch.testing.assert_close(weights(config.out), weights(run), atol=2e-4, rtol=1e-3)
+        torch.testing.assert_close(weights(config.out), weights(run), atol=0, rtol=0)
