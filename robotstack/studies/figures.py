@@ -154,7 +154,7 @@ class Figures:
                     color=self._colours[row.encoder],
                 )
             axes.set(ylabel=own[0].measure, ylim=_SHARE)
-            axes.xaxis.set_major_locator(MaxNLocator(4))
+            axes.xaxis.set_major_locator(MaxNLocator(2))
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         return self._with_legend(figure)
 

@@ -11,6 +11,7 @@ from typing import Any
 import matplotlib
 
 from robotstack.core.files import write_json, write_text
+from robotstack.evaluation.aggregates import MIN_RUNS
 from robotstack.evaluation.pages import data_uri, write_page
 from robotstack.evaluation.results import REPORT_FILE
 from robotstack.studies.answers import answers, rows
@@ -51,6 +52,8 @@ def write_study_report(folder: str | Path) -> list[str]:
         "study.html",
         outline=outline,
         answers=found,
+        seeds=len({entry.seed for entry in outline.policies}),
+        fewest_seeds=MIN_RUNS,
         finished=len(results.by_job),
         failures=results.failures(),
         sections=sections,

@@ -34,8 +34,8 @@ class Preview:
         lines = [f"{len(self.jobs)} jobs, {len(self.done)} done: {kinds}."]
         if policies := counts["train"]:
             lines.append(
-                f"{policies / self.encoders:g} policies an encoder, and {counts['evaluate'] / policies:g} "
-                "evaluations a policy."
+                f"Policies an encoder: {policies / self.encoders:g}. "
+                f"Evaluations a policy: {counts['evaluate'] / policies:g}."
             )
         parts = ", ".join(f"{name} {size / 1e9:.2f}" for name, size in self.disk.items())
         return "\n".join(

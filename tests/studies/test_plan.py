@@ -108,7 +108,7 @@ def test_a_dry_run_lists_jobs_and_disk(tmp_path, capsys):
     (tmp_path / "study.toml").write_text(SMALL + '[[probe]]\nkind = "knn"\ndata = "nowhere"')
     assert call("study", tmp_path / "study.toml", "--dry-run", "--out", tmp_path / "out") == 0
     printed = capsys.readouterr()
-    assert printed.out.count("to do") == 29 and "4 policies an encoder, and 2 evaluations" in printed.out
+    assert printed.out.count("to do") == 29 and "encoder: 4. Evaluations a policy: 2." in printed.out
     assert "Disk: about 0.3 GB" in printed.out and "image-net.org" in printed.err
     assert not (tmp_path / "out").exists()
     assert "0/4" in refusal(capsys, "study", tmp_path / "study.toml", "--dry-run", "--shard", "4/4")
