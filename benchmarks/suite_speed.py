@@ -3,14 +3,16 @@
 python benchmarks/suite_speed.py
 """
 
+import fnmatch
 import time
+from contextlib import ExitStack
 
 import numpy as np
 import tyro
 
 from robotstack.core.process import Child
 
-SIDE = 224
+SIDE, ROUNDS = 224, 10
 
 
 def metaworld():
@@ -62,38 +64,50 @@ def ours(task, quality):
     return lambda: (robot.act(action), robot.observe(cameras or robot.spec.default_cameras))
 
 
-def rate(connection, seconds, make, *arguments):
-    step, count = make(*arguments), 0
+def serve(connection, make, *arguments):
+    """Steps for as many seconds as it is asked to, and answers with the count and the time."""
+    step = make(*arguments)
     step()
-    started = time.perf_counter()
-    while time.perf_counter() - started < seconds and count < 400:
-        step()
-        count += 1
-    connection.send(count / (time.perf_counter() - started))
+    while True:
+        seconds, count, started = connection.recv(), 0, time.perf_counter()
+        while count == 0 or (time.perf_counter() - started < seconds and count < 400 // ROUNDS):
+            step()
+            count += 1
+        connection.send((count, time.perf_counter() - started))
 
 
-def main(seconds: float = 5.0):
+def main(seconds: float = 10.0, suites: str = "*"):
     """In robosuite and dm-control our step does twice the package's physics, and counts as one."""
     import suite_speed as module  # by its name, so that the children can find these functions
 
-    def measured(*arguments):
-        with Child("simulator", module.rate, seconds, *arguments, env={"MUJOCO_GL": "egl"}) as child:
-            return child.receive()
+    def turn(child, seconds):
+        child.send(seconds)
+        return child.receive()
 
     print("| Task | The package | Ours, full | Ours, fast |\n|---|---|---|---|")
-    for task, package in {
+    packages = {
         "metaworld/drawer-close": module.metaworld,
         "kitchen/sdoor_open": module.kitchen,
         "robosuite/panda_lift": module.robosuite,
         "dmc/cartpole_swingup": module.dm_control,
-    }.items():
-        theirs, rates = (
-            measured(package),
-            [measured(module.ours, task, quality) for quality in ("full", "fast")],
-        )
+    }
+    for task in fnmatch.filter(packages, f"{suites}/*"):
+        makers = [(packages[task],), (module.ours, task, "full"), (module.ours, task, "fast")]
+        with ExitStack() as stack:
+            children = [
+                stack.enter_context(Child("simulator", module.serve, *maker, env={"MUJOCO_GL": "egl"}))
+                for maker in makers
+            ]
+            for child in children:
+                turn(child, 0)  # until all have started
+            # They take turns, so that a machine whose speed drifts treats them alike.
+            counts, times = np.sum(
+                [[turn(child, seconds / ROUNDS) for child in children] for _ in range(ROUNDS)], 0
+            ).T
+        theirs, *rates = counts / times
         print(
-            f"| {task} | {theirs:.1f} |",
-            *(f"{rate:.1f} ({rate / theirs:.1f}x) |" for rate in rates),
+            f"| {task} | {theirs:.2f} |",
+            *(f"{rate:.2f} ({rate / theirs:.2f}x) |" for rate in rates),
             flush=True,
         )
 
