@@ -23,6 +23,11 @@ from robotstack.core.errors import RobotstackError
 _ENTRY = "import sys; sys.path[:] = sys.argv[2:]; from robotstack.core.process import _serve; _serve()"
 
 
+def physical_memory() -> int:
+    """The machine's, in bytes."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 @dataclass(frozen=True)
 class _Failure:
     error: Exception

@@ -104,12 +104,15 @@ def _majority(episodes: list[Episode]) -> tuple[list[Episode], list[Finding]]:
     return alike, findings
 
 
+def motion_digest(episode: Episode) -> bytes:
+    """The same for episodes that are duplicates."""
+    return hashlib.sha256(episode.action.tobytes() + episode.qpos.tobytes()).digest()
+
+
 def _duplicates(episodes: list[Episode]) -> Iterator[Finding]:
     seen: dict[bytes, Episode] = {}
     for episode in episodes:
-        first = seen.setdefault(
-            hashlib.sha256(episode.action.tobytes() + episode.qpos.tobytes()).digest(), episode
-        )
+        first = seen.setdefault(motion_digest(episode), episode)
         if first is not episode:
             yield _warning("duplicate", episode.path, f"its joints and actions repeat {first.path.name}'s")
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import atomic_path
 from robotstack.core.progress import progress, warn
+from robotstack.data.audit import motion_digest
 from robotstack.data.dataset import Dataset, chosen_numbers, episode_path, open_episode, require_episode_files
 from robotstack.data.episode import Episode
 from robotstack.data.staging import write_dataset
@@ -34,8 +35,7 @@ def merge_datasets(folders: Sequence[str | Path], out: str | Path) -> int:
     if len({source.resolve() for source in sources}) < len(sources):
         raise RobotstackError("A folder is named twice. Give each once.")
     episodes = [open_episode(path) for source in sources for path in require_episode_files(source).values()]
-    rows = {hash(episode.action.tobytes() + episode.qpos.tobytes()) for episode in episodes}
-    if repeats := len(episodes) - len(rows):
+    if repeats := len(episodes) - len(set(map(motion_digest, episodes))):
         warn(f"{repeats} episodes repeat another's joints and actions. They are copied too.")
     return _copy(episodes, sources, out)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, Protocol, get_args
 
 import numpy as np
 
@@ -96,8 +96,8 @@ def convert(
     lossless: bool = False,
 ) -> Conversion:
     """The arguments are those of `robotstack data convert`. A second call continues the first."""
-    if to not in ("robotstack", "lerobot", "aloha"):
-        raise unknown_name("format", to, ("robotstack", "lerobot", "aloha"))
+    if to not in get_args(Format):
+        raise unknown_name("format", to, get_args(Format))
     if (jpeg and to != "aloha") or (lossless and to != "robotstack") or (protocol and not robot):
         raise RobotstackError(
             "--jpeg is for --to aloha, --lossless for --to robotstack, and --protocol for --robot."
@@ -113,23 +113,26 @@ def convert(
     first, notes = _episode(found, 0, answers), dict.fromkeys(found.notes)
     robots = Robots()
 
+    def with_every_frame(episode: Episode, stack: ExitStack) -> Episode:
+        if to == "robotstack" or len(episode.frame_rows) == len(episode):
+            return episode
+        return redrawn(episode, Look(frame_every=1), robots, stack)
+
     def fill(stage: Path) -> None:
         writer = _writer(to, stage, task, jpeg, lossless)
         with progress("Converting", found.count) as advance:
             for index in range(found.count):
                 require_alike(episode := _episode(found, index, answers), first)
                 with ExitStack() as stack:
-                    if to != "robotstack" and len(episode.frame_rows) < len(episode):
-                        notes["Only some rows had frames, so all were rendered again."] = None
-                        episode = redrawn(episode, Look(frame_every=1), robots, stack)
-                    writer.write(index, episode)
-                notes.update(dict.fromkeys(writer.losses(episode)))
+                    writer.write(index, whole := with_every_frame(episode, stack))
+                if whole is not episode:
+                    notes["Only some rows had frames, so all were rendered again."] = None
+                notes.update(dict.fromkeys(writer.losses(whole)))
                 advance()
         writer.finish()
 
-    if to != "robotstack" and len(first.frame_rows) < len(first):
-        with ExitStack() as stack:  # a rig's episode is refused before anything is written
-            redrawn(first, Look(frame_every=1), robots, stack)
+    with ExitStack() as stack:  # a rig's episode is refused before anything is written
+        with_every_frame(first, stack)
     settings = {"to": to, "answers": to_plain(answers), "task": task, "jpeg": jpeg, "lossless": lossless}
     write_dataset(Path(out).expanduser(), [path], settings, fill)
     return Conversion(found.format, found.count, tuple(notes))

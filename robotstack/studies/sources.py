@@ -1,7 +1,7 @@
 """What a grid's policies learn from: episodes that the study records, a lab's own, or a task alone."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,7 @@ class Source:
     folder: Path | None = None
     """Of a lab's own episodes."""
     episodes: tuple[Episode, ...] = ()
+    _identities: dict[int, str] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @property
     def suite(self) -> str:
@@ -47,9 +48,11 @@ class Source:
 
     def identity(self, demos: int | None) -> str:
         """Adding episodes to a folder changes nothing for those who take only its first ones."""
-        if self.folder and demos:
-            return digest(data_identity(self.episodes[:demos]), self.cameras)
-        return digest(self.key, demos)
+        if not (self.folder and demos):
+            return digest(self.key, demos)
+        if demos not in self._identities:  # it reads the episodes, and every policy asks
+            self._identities[demos] = digest(data_identity(self.episodes[:demos]), self.cameras)
+        return self._identities[demos]
 
 
 def grid_sources(grid: Grid) -> list[Source]:

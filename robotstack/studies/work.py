@@ -66,9 +66,11 @@ class Batch:
 
     def _attempt(self, jobs: Sequence[Job]) -> None:
         jobs = [job for job in jobs if not self.folder.done(job.id)]
+        if not jobs:
+            return
         try:
             started = time.monotonic()
-            for job, result in zip(jobs, _WORK[jobs[0].kind](self, jobs), strict=True) if jobs else ():
+            for job, result in zip(jobs, _WORK[jobs[0].kind](self, jobs), strict=True):
                 about = {
                     "seconds": round(time.monotonic() - started, 1),
                     "versions": versions("mujoco", "torch"),

@@ -1,6 +1,5 @@
 """The pickled demonstrations of R3M, which Burns uses, and of Hu."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.pickles import read_pickle
+from robotstack.core.process import physical_memory
 from robotstack.data.episode import EpisodeInfo
 from robotstack.data.formats.foreign import Camera, ForeignEpisode, Source, plain_spec
 from robotstack.data.hdf5 import damage_reported
@@ -18,7 +18,7 @@ _MEMORY_SHARE = 1 / 3  # a pickle cannot be streamed: its bytes and its arrays a
 
 
 def read_paper_pickle(path: Path) -> Source:
-    content = read_pickle(path, int(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * _MEMORY_SHARE))
+    content = read_pickle(path, int(physical_memory() * _MEMORY_SHARE))
     parts = list(content) if isinstance(content, list | tuple) else []
     if parts and all(isinstance(part, Mapping) and "actions" in part for part in parts):
         name, count, read = "R3M", len(parts), lambda index: _r3m(parts[index])

@@ -1,7 +1,6 @@
 """The replay buffer: a ring of whole episodes on the device, with a copy on disk from which a run resumes."""
 
 import math
-import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from robotstack.core.errors import RobotstackError
+from robotstack.core.process import physical_memory
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.tensors import read_tensors, write_tensors
 
@@ -107,7 +107,7 @@ class ReplayFiles:
 def require_room(layout: Layout, capacity: int, device: torch.device, folder: Path) -> float:
     """The buffer's size in GB. Refuses one that the device's memory, or the folder's disk, cannot hold."""
     needed = capacity * sum(math.prod(shape) * dtype.itemsize for shape, dtype in layout.values())
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory = physical_memory()
     on_disk = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
     disk = shutil.disk_usage(next(parent for parent in folder.resolve().parents if parent.exists()))
     rooms = {
