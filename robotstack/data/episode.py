@@ -2,6 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
@@ -199,6 +200,13 @@ class Episode(ABC):
     def image(self, camera: str, row: int) -> np.ndarray:
         """Upright uint8 RGB, height x width x 3. A negative row counts from the end."""
         return self.frame(camera, self._frame_number(camera, row))
+
+    def images_by_row(self, period: int = 1) -> Iterator[dict[str, np.ndarray]]:
+        """For each row, the frames that it has. All but every `period`th row are left empty."""
+        indices = {camera: self.frame_index(camera) for camera in self.cameras}
+        for row in range(len(self)):
+            numbers = {camera: int(index[row]) for camera, index in indices.items() if row % period == 0}
+            yield {camera: self.frame(camera, n) for camera, n in numbers.items() if n != NO_FRAME}
 
     def _frame_number(self, camera: str, row: int) -> int:
         self.image_size(camera)

@@ -62,12 +62,8 @@ class EpisodeWriter:
     def add_episode(self, episode: Episode) -> None:
         """Store every row of another episode, and its frames encoded anew."""
         columns = episode.all_columns()
-        indices = {camera: episode.frame_index(camera) for camera in episode.cameras}
-        for row in range(len(episode)):
+        for row, frames in enumerate(episode.images_by_row()):
             values = {name: column[row] for name, column in columns.items()}
-            frames = {
-                c: episode.frame(c, int(index[row])) for c, index in indices.items() if index[row] != NO_FRAME
-            }
             self._add_row(values, Observation(values["qpos"], frames, values.get("time", np.nan)))
         self._final = episode.final
 

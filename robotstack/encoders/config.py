@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from robotstack.core.errors import RobotstackError, require_between
@@ -64,3 +65,12 @@ class EncoderConfig:
             value = getattr(self, name)
             if value is not None and not 0 <= value <= limit:
                 raise RobotstackError(f"{name} is {value}; give a number of 0 to {limit}.")
+
+
+def split_prefix(weights: str | Path) -> tuple[Path, str | None]:
+    """`FILE#PREFIX` picks one of the networks in a file. A file's own name may hold a # too."""
+    whole = Path(weights).expanduser()
+    file, mark, prefix = str(whole).rpartition("#")
+    if not mark or whole.exists() or not Path(file).is_file():
+        return whole, None
+    return Path(file), prefix.removesuffix(".") + "." if prefix else ""

@@ -10,9 +10,9 @@ from robotstack.core.progress import notify
 from robotstack.encoders import convnet
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.catalogue import CONVNET, Source, catalogue, check_encoder_name, is_pretrained
-from robotstack.encoders.config import EncoderConfig, Preprocessing
+from robotstack.encoders.config import EncoderConfig, Preprocessing, split_prefix
 from robotstack.encoders.download import fetch
-from robotstack.encoders.layouts import find_backbone, load_strictly, split_prefix
+from robotstack.encoders.layouts import find_backbone, load_strictly
 from robotstack.encoders.protocols import under_protocol
 from robotstack.encoders.renaming import State
 from robotstack.encoders.timm_models import TimmEncoder, is_vit, timm_module, timm_record

@@ -12,15 +12,6 @@ from robotstack.encoders.renaming import FOREIGN_MARKS, State, timm_names
 _OPTIONAL_PARTS = {"cls_token", "reg_token", "dist_token", "pos_embed", "norm_pre"}
 
 
-def split_prefix(weights: str | Path) -> tuple[Path, str | None]:
-    """`FILE#PREFIX` picks one of the networks in a file. A file's own name may hold a # too."""
-    whole = Path(weights).expanduser()
-    file, mark, prefix = str(whole).rpartition("#")
-    if not mark or whole.exists() or not Path(file).is_file():
-        return whole, None
-    return Path(file), prefix.removesuffix(".") + "." if prefix else ""
-
-
 def find_backbone(
     tensors: State, names: Collection[str], prefixes: Sequence[str], path: Path, title: str
 ) -> State:

@@ -13,7 +13,7 @@ from robotstack.core.progress import progress
 from robotstack.core.robot import Observation
 from robotstack.data import symptoms
 from robotstack.data.dataset import chosen_numbers, open_episode, require_episode_files
-from robotstack.data.episode import NO_FRAME, Episode
+from robotstack.data.episode import Episode
 from robotstack.data.formats.foreign import described, task_text
 from robotstack.data.video import encode_video
 from robotstack.evaluation.pages import data_uri, figure_uri, new_figure, write_page
@@ -54,12 +54,8 @@ def show_in_rerun(folder: str | Path, target: str, episodes: Sequence[str] = ())
     assert spec
     with closing(LiveView(target, spec)) as view:
         for episode in opened:
-            indices = {camera: episode.frame_index(camera) for camera in episode.cameras}
-            for row, (qpos, action) in enumerate(zip(episode.qpos, episode.applied_action, strict=True)):
-                due = {} if row % view.period else indices
-                frames = {
-                    c: episode.frame(c, int(index[row])) for c, index in due.items() if index[row] != NO_FRAME
-                }
+            rows = zip(episode.qpos, episode.images_by_row(view.period), episode.applied_action, strict=True)
+            for row, (qpos, frames, action) in enumerate(rows):
                 view.show(row, Observation(qpos, frames), action)
 
 

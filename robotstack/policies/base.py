@@ -120,9 +120,9 @@ class Policy(nn.Module, ABC):
         with self.accelerator.autocast():
             return {"actions": self(batch).float() * self.action_std + self.action_mean}
 
-    def collate(self, observations: Sequence[Observation]) -> Batch:
-        """Checked, and on the host."""
-        rows = [self._inputs(observation) for observation in observations]
+    def collate(self, observations: Sequence[Observation], live: bool = True) -> Batch:
+        """Checked, and on the host. Frames that are not `live` were stored, and so are compressed already."""
+        rows = [self._inputs(observation, live) for observation in observations]
         batch = {}
         for name, first in rows[0].items():
             dtype = torch.uint8 if first.dtype == np.uint8 else torch.float32
@@ -140,7 +140,7 @@ class Policy(nn.Module, ABC):
         with memory_advice("Free the GPU of other work, or use --device cpu."):
             return self._act(batch)["actions"].cpu().numpy()
 
-    def _inputs(self, observation: Observation) -> dict[str, np.ndarray]:
+    def _inputs(self, observation: Observation, live: bool) -> dict[str, np.ndarray]:
         inputs = {
             "qpos": _checked_vector("qpos", observation.qpos, len(self.info.joint_names)),
             "state": _checked_vector("state", observation.state, self.info.state_size),
@@ -157,7 +157,7 @@ class Policy(nn.Module, ABC):
                     f"The image from {camera} is {image.dtype} {image.shape}. "
                     f"The policy takes uint8 RGB of shape {(*size, 3)}."
                 )
-            inputs[f"frames.{index}"] = as_stored(image) if self.info.through_jpeg else image
+            inputs[f"frames.{index}"] = as_stored(image) if live and self.info.through_jpeg else image
         return inputs
 
 

@@ -13,19 +13,12 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from robotstack.evaluation.pages import figure_uri, new_figure
 from robotstack.studies.answers import rows
 from robotstack.studies.numbers import ALL, Number
-from robotstack.studies.results import PLAIN, SHIFTED
+from robotstack.studies.results import PLAIN, SHIFTED, grouped
 
 Rows = Sequence[Number]
 _COLUMNS = 3
 _SHARE = (-0.03, 1.03)
 _DETAILS = ("r2_light", "r2_colour", "r2_clutter", "spearman")  # these are left to the tables
-
-
-def split(numbers: Iterable[Number], key: str) -> dict[Any, list[Number]]:
-    groups: dict[Any, list[Number]] = {}
-    for row in numbers:
-        groups.setdefault(getattr(row, key), []).append(row)
-    return groups
 
 
 class Figures:
@@ -35,26 +28,26 @@ class Figures:
 
     def of_variant(self, numbers: Rows) -> Iterator[tuple[str, str]]:
         """A caption and a data URI for each picture that these numbers allow."""
-        for scope, own in split(rows(numbers, "ranks"), "scope").items():
-            for measure, ranks in split(own, "measure").items():
-                yield f"Scores, {measure}, on {scope} tasks.", self._ranks(split(ranks, "statistic"))
+        for scope, own in grouped(rows(numbers, "ranks"), "scope").items():
+            for measure, ranks in grouped(own, "measure").items():
+                yield f"Scores, {measure}, on {scope} tasks.", self._ranks(grouped(ranks, "statistic"))
         by_shift = rows(numbers, "shifts", statistic="Burns")
         pictures: list[tuple[Rows, str, Callable[[Rows], str]]] = [
             (
                 rows(numbers, "demos"),
                 "IQM against the number of demonstrations.",
-                lambda own: self._curves(split(own, "scope"), "demonstrations", "IQM"),
+                lambda own: self._curves(grouped(own, "scope"), "demonstrations", "IQM"),
             ),
             (by_shift, "Shifted against unshifted. Below the line, a shift costs success.", self._against),
             (
                 rows(by_shift, "shifts", scope=ALL),
                 "Means by kind of shift, with Burns's bars of 1.96 standard errors over seeds.",
-                lambda own: self._ranks(split(own, "measure")),
+                lambda own: self._ranks(grouped(own, "measure")),
             ),
             (
                 rows(numbers, "distractors", statistic="Burns"),
                 "Means by the number of distractors, with Burns's bars.",
-                lambda own: self._curves(split(own, "scope"), "distractors", "score"),
+                lambda own: self._curves(grouped(own, "scope"), "distractors", "score"),
             ),
             (
                 rows(numbers, "improvement"),
@@ -64,17 +57,17 @@ class Figures:
             (
                 rows(numbers, "profiles"),
                 "Performance profiles: the share of runs that score above each threshold.",
-                lambda own: self._curves(split(own, "measure"), "threshold", "share of runs"),
+                lambda own: self._curves(grouped(own, "measure"), "threshold", "share of runs"),
             ),
             (
                 rows(numbers, "seed_sets"),
                 "The IQM of two sets of seeds. A ranking that differs between them is noise.",
-                lambda own: self._ranks(split(own, "statistic")),
+                lambda own: self._ranks(grouped(own, "statistic")),
             ),
             (
                 rows(numbers, "runs"),
                 "The leader's intervals against the number of runs.",
-                lambda own: self._curves(split(own, "statistic"), "runs on each task", ""),
+                lambda own: self._curves(grouped(own, "statistic"), "runs on each task", ""),
             ),
             (
                 [row for row in rows(numbers, "points") if not row.scope.endswith(_DETAILS)],
@@ -108,7 +101,7 @@ class Figures:
 
     def _improvement(self, numbers: Rows) -> str:
         """For the three leading encoders. The table of numbers has every pair."""
-        panels = dict(list(split(numbers, "encoder").items())[:_COLUMNS])
+        panels = dict(list(grouped(numbers, "encoder").items())[:_COLUMNS])
         figure, grid = self._panels((f"{name} beats" for name in panels), 1 + 0.27 * len(self._colours))
         for axes, own in zip(grid, panels.values(), strict=True):
             axes.axvline(0.5, color="0.7", linewidth=1)
@@ -120,7 +113,7 @@ class Figures:
     def _curves(self, panels: dict[str, list[Number]], across: str, up: str) -> str:
         figure, grid = self._panels(panels)
         for axes, own in zip(grid, panels.values(), strict=True):
-            for encoder, curve in split(own, "encoder").items():
+            for encoder, curve in grouped(own, "encoder").items():
                 x, y, low, high = np.array([(r.at, r.value, r.low, r.high) for r in curve], float).T
                 axes.plot(x, y, marker=".", color=self._colours[encoder])
                 axes.fill_between(x, low, high, color=self._colours[encoder], alpha=0.15, linewidth=0)
@@ -130,7 +123,7 @@ class Figures:
         return self._with_legend(figure)
 
     def _against(self, numbers: Rows) -> str:
-        panels = split(numbers, "scope")
+        panels = grouped(numbers, "scope")
         figure, grid = self._panels(panels)
         for axes, own in zip(grid, panels.values(), strict=True):
             plain = {row.encoder: row.value for row in own if row.measure == PLAIN}
@@ -143,7 +136,7 @@ class Figures:
         return self._with_legend(figure)
 
     def _points(self, numbers: Rows) -> str:
-        panels = split(numbers, "scope")
+        panels = grouped(numbers, "scope")
         figure, grid = self._panels(panels, 2.5)
         for axes, own in zip(grid, panels.values(), strict=True):
             for row in own:

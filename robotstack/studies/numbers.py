@@ -46,14 +46,14 @@ class Number:
 def all_numbers(results: Results) -> list[Number]:
     probes = list(_probes(results))
     numbers = [*_cells(results), *probes, *_published(results)]
-    for variant, policies in grouped(results.policies, lambda entry: entry.variant).items():
+    for variant, policies in grouped(results.policies, "entry.variant").items():
         final = with_most_demos(policies)
-        suites = grouped(final, lambda entry: entry.suite)
+        suites = grouped(final, "entry.suite")
         headline = SHIFTED if any(policy.entry.kinds for policy in final) else PLAIN
         for scope, own in {ALL: final, **(suites if len(suites) > 1 else {})}.items():
             numbers += _ranks(own, variant=variant, scope=scope)
             numbers += _by_shift(own, variant=variant, scope=scope)
-        for suite, own in grouped(policies, lambda entry: entry.suite).items():
+        for suite, own in grouped(policies, "entry.suite").items():
             numbers += _by_demos(own, variant=variant, scope=suite)
         scores = matrices(final, headline)
         numbers += _comparisons(scores, variant=variant, scope=ALL, measure=headline)
@@ -123,7 +123,7 @@ def _by_shift(policies: Sequence[Scored], **keys: Any) -> Iterator[Number]:
 
 
 def _by_demos(policies: Sequence[Scored], **keys: Any) -> Iterator[Number]:
-    counts = grouped(policies, lambda entry: entry.demos)
+    counts = grouped(policies, "entry.demos")
     for demos in sorted(filter(None, counts)) if len(counts) > 1 else ():
         for encoder, scores in matrices(counts[demos], PLAIN).items():
             found = estimate(aggregates.iqm, scores, draws=_DRAWS)

@@ -10,6 +10,7 @@ from robotstack.core.config import from_plain, override, to_plain
 from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.data.dataset import episode_files, open_dataset
 from robotstack.encoders.catalogue import is_pretrained
+from robotstack.encoders.config import split_prefix
 from robotstack.evaluation.evaluate import conditions
 from robotstack.probes.config import PROBES, EpisodeProbe, JaccardProbe, ProbeConfig
 from robotstack.sim.catalogue import find_task
@@ -72,7 +73,7 @@ class Plan:
         if encoder not in self.study.weights:
             return {}, None
         given = Path(self.study.weights[encoder]).expanduser().absolute()
-        file = given if given.exists() else Path(str(given).rpartition("#")[0] or given)
+        file, _ = split_prefix(given)
         if not file.exists():
             raise RobotstackError(f"{given}, the weights of {encoder}, does not exist. Check the path.")
         return {"weights": str(given)}, (file.stat().st_size, int(file.stat().st_mtime))

@@ -15,10 +15,10 @@ from robotstack.evaluation.aggregates import MIN_RUNS
 from robotstack.evaluation.pages import data_uri, write_page
 from robotstack.evaluation.results import REPORT_FILE
 from robotstack.studies.answers import answers, rows
-from robotstack.studies.figures import Figures, split
+from robotstack.studies.figures import Figures
 from robotstack.studies.jobs import FORMAT_VERSION, StudyFolder
 from robotstack.studies.numbers import ALL, Number, all_numbers
-from robotstack.studies.results import Results
+from robotstack.studies.results import Results, grouped
 
 Table = list[list[str]]
 """The first row is the header."""
@@ -41,11 +41,11 @@ def write_study_report(folder: str | Path) -> list[str]:
     found, plain = answers(numbers, outline.encoders), [dataclasses.asdict(row) for row in numbers]
     write_json(path / "numbers.json", "numbers", FORMAT_VERSION, {"answers": found, "numbers": plain})
     write_text(path / "numbers.csv", _csv(plain))
-    figures, variants = Figures(outline.encoders), split(numbers, "variant")
+    figures, variants = Figures(outline.encoders), grouped(numbers, "variant")
     with matplotlib.rc_context({"text.parse_math": False}):  # a name may hold dollar signs
         sections = [
             (name, list(figures.of_variant(variants[name])), list(_tables(variants[name])))
-            for name in split(rows(numbers, "cells"), "variant")
+            for name in grouped(rows(numbers, "cells"), "variant")
         ]
     write_page(
         path / REPORT_FILE,
@@ -59,7 +59,7 @@ def write_study_report(folder: str | Path) -> list[str]:
         sections=sections,
         probes=[
             (name, _probe_table(own), _probe_pictures(results, name))
-            for name, own in split(rows(numbers, "probes"), "variant").items()
+            for name, own in grouped(rows(numbers, "probes"), "variant").items()
         ],
         published=_published_table(numbers),
         published_fits=_fits(rows(numbers, "correlations", variant="published")),
@@ -82,10 +82,10 @@ def _csv(plain: Sequence[dict[str, Any]]) -> str:
 
 
 def _pivot(numbers: Sequence[Number], down: str, across: str, cell: Callable[[list[Number]], str]) -> Table:
-    columns = list(split(numbers, across))
+    columns = list(grouped(numbers, across))
     table = [["", *map(str, columns)]]
-    for name, own in split(numbers, down).items():
-        found = split(own, across)
+    for name, own in grouped(numbers, down).items():
+        found = grouped(own, across)
         table.append([name, *(cell(found[column]) if column in found else "" for column in columns)])
     return table if numbers else []
 
@@ -106,7 +106,7 @@ def _over_seeds(found: list[Number]) -> str:
 
 def _tables(numbers: Sequence[Number]) -> Iterator[tuple[str, Table, bool]]:
     """Each one's caption and content, and whether it starts folded."""
-    for measure, own in split(rows(numbers, "ranks", scope=ALL), "measure").items():
+    for measure, own in grouped(rows(numbers, "ranks", scope=ALL), "measure").items():
         yield f"Scores, {measure}", _pivot(own, "encoder", "statistic", _with_interval), False
     by_shift = rows(numbers, "shifts", scope=ALL, statistic="Student")
     yield (
@@ -115,7 +115,7 @@ def _tables(numbers: Sequence[Number]) -> Iterator[tuple[str, Table, bool]]:
         False,
     )
     yield "Correlations with success", _fits(rows(numbers, "correlations")), False
-    for task, own in split(rows(numbers, "cells"), "scope").items():
+    for task, own in grouped(rows(numbers, "cells"), "scope").items():
         incomplete = any(row.value is None for row in own)
         yield f"{task}: the mean of the seeds", _pivot(own, "measure", "encoder", _over_seeds), not incomplete
 
@@ -131,10 +131,10 @@ def _fits(numbers: Sequence[Number]) -> Table:
 
 
 def _probe_table(numbers: Sequence[Number]) -> Table:
-    measures = [name for name in split(numbers, "measure") if name]
+    measures = [name for name in grouped(numbers, "measure") if name]
     table = [["", *measures, ""]]
-    for encoder, own in split(numbers, "encoder").items():
-        found, notes = split(own, "measure"), " ".join(dict.fromkeys(row.note for row in own if row.note))
+    for encoder, own in grouped(numbers, "encoder").items():
+        found, notes = grouped(own, "measure"), " ".join(dict.fromkeys(row.note for row in own if row.note))
         means = (
             f"{fmean(row.value or 0 for row in found[name]):.3g}" if name in found else ""
             for name in measures

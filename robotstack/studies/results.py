@@ -1,16 +1,19 @@
 """A study's results as matrices of scores, seeds x tasks."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from statistics import fmean
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from robotstack.encoders.catalogue import catalogue
 from robotstack.sim.shifts import UNSHIFTED
 from robotstack.studies.jobs import PolicyEntry, StudyFolder
+
+Item = TypeVar("Item")
 
 PLAIN, SHIFTED = "unshifted", "shifted"
 _BEST_RETURN = 1000  # of dm-control's tasks, which have no success
@@ -63,15 +66,16 @@ class Results:
         return Scored(entry, scores)
 
 
-def grouped(policies: Iterable[Scored], key: Callable[[PolicyEntry], Any]) -> dict[Any, list[Scored]]:
-    groups = defaultdict(list)
-    for policy in policies:
-        groups[key(policy.entry)].append(policy)
+def grouped(items: Iterable[Item], attribute: str) -> dict[Any, list[Item]]:
+    """By the values of an attribute, such as `entry.task`, in the order in which they first appear."""
+    groups, key = defaultdict(list), attrgetter(attribute)
+    for item in items:
+        groups[key(item)].append(item)
     return dict(groups)
 
 
 def with_most_demos(policies: Sequence[Scored]) -> list[Scored]:
-    tasks = grouped(policies, lambda entry: entry.task)
+    tasks = grouped(policies, "entry.task")
     most = {task: max(policy.entry.demos or 0 for policy in own) for task, own in tasks.items()}
     return [policy for policy in policies if (policy.entry.demos or 0) == most[policy.entry.task]]
 
@@ -80,8 +84,8 @@ def matrices(policies: Sequence[Scored], measure: str) -> dict[str, np.ndarray]:
     """By encoder, seeds x tasks. One with a cell missing is left out: tasks differ in difficulty."""
     found = {}
     having = (policy for policy in policies if policy.conditions(measure))
-    for encoder, own in grouped(having, lambda entry: entry.encoder).items():
-        seeds = grouped(own, lambda entry: entry.seed).values()
+    for encoder, own in grouped(having, "entry.encoder").items():
+        seeds = grouped(own, "entry.seed").values()
         scores = np.array([[policy.score(measure) for policy in row] for row in seeds])
         if not np.isnan(scores).any():
             found[encoder] = scores

@@ -72,3 +72,4 @@ def test_a_frozen_policy_sees_live_frames_as_it_saw_stored_ones(data, tmp_path, 
     live = next(iter(seen.images.values()))
     stored = simplejpeg.decode_jpeg(simplejpeg.encode_jpeg(live, 90, colorsubsampling="444", fastdct=False))
     np.testing.assert_array_equal(policy.collate([seen])["frames.0"][0], stored if compresses else live)
+    np.testing.assert_array_equal(policy.collate([seen], live=False)["frames.0"][0], live)

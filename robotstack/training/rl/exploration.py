@@ -31,10 +31,9 @@ class Perception:
         self._run = agent.accelerator.graphed(self._perceive)
 
     @torch.no_grad()
-    def __call__(self, observations: Sequence[Observation]) -> tuple[Batch, np.ndarray]:
-        results = {
-            name: value.clone() for name, value in self._run(self._agent.collate(observations)).items()
-        }
+    def __call__(self, observations: Sequence[Observation], live: bool = True) -> tuple[Batch, np.ndarray]:
+        batch = self._agent.collate(observations, live)
+        results = {name: value.clone() for name, value in self._run(batch).items()}
         means = results.pop(ACTIONS).cpu().numpy()
         return results, means
 

@@ -96,9 +96,9 @@ def _perceived(agent: Agent, episode: Episode) -> Batch:
             )
             for row in range(start, min(start + _BATCH, len(episode)))
         ]
-        parts.append(perceive(observations)[0])
+        parts.append(perceive(observations, live=False)[0])
     if (final := episode.final) and cameras.keys() <= final.images.keys():
-        parts.append(perceive([final])[0])
+        parts.append(perceive([final], live=False)[0])
     return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 
