@@ -21,14 +21,18 @@ class Cost:
     """The same without mapped files."""
 
 
+def memory(process):
+    """Bytes now, of a process and its children: resident, and the same without mapped files."""
+    sizes = [member.memory_info() for member in [process, *process.children(recursive=True)]]
+    return sum(size.rss for size in sizes), sum(size.rss - size.shared for size in sizes)
+
+
 def measure(command, **options):
     started, resident, private = time.perf_counter(), 0, 0
     process = psutil.Popen(list(map(str, command)), **options)
     while process.poll() is None:
         with suppress(psutil.Error):
-            sizes = [member.memory_info() for member in [process, *process.children(recursive=True)]]
-            resident = max(resident, sum(size.rss for size in sizes))
-            private = max(private, sum(size.rss - size.shared for size in sizes))
+            resident, private = map(max, (resident, private), memory(process))
         time.sleep(0.1)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)

@@ -22,19 +22,11 @@ def main(data: Path, /, steps: int = 30):
             with tempfile.TemporaryDirectory() as folder:
                 for number, episode in enumerate(episodes * copies):
                     episode_path(folder, number).symlink_to(episode.resolve())
-                command = [
-                    "train",
-                    "act",
-                    "--data",
-                    folder,
-                    "--out",
-                    f"{folder}/run",
-                    "--steps",
-                    steps,
-                    *flags,
-                ]
+                command = ["train", "act", "--data", folder, "--out", f"{folder}/run", "--steps", steps]
                 quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-                costs.append(measure([sys.executable, "-m", "robotstack", *command], **quiet).private_gb)
+                costs.append(
+                    measure([sys.executable, "-m", "robotstack", *command, *flags], **quiet).private_gb
+                )
         print(
             f"{'fine-tuned' if flags else 'frozen'}: {costs[0]:.2f} GB on {len(episodes)} episodes and "
             f"{costs[1]:.2f} GB on {len(episodes) * 10}, {costs[1] / costs[0]:.2f} times as much"

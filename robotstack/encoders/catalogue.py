@@ -26,10 +26,6 @@ class Source:
     checksum: str | None = None
     """`md5:HEX` or `sha256:HEX`. Most authors publish only the first digits."""
 
-    @property
-    def location(self) -> str:
-        return self.url or f"https://huggingface.co/{self.repo}"
-
 
 @dataclass(frozen=True)
 class Row:

@@ -48,7 +48,6 @@ PROFILE_VELOCITY = Register("Profile Velocity", 112, 4)
 GOAL_POSITION = Register("Goal Position", 116, 4, signed=True)
 PRESENT_CURRENT = Register("Present Current", 126, 2, signed=True)
 PRESENT_POSITION = Register("Present Position", 132, 4, signed=True)
-VOLTAGE = Register("Present Input Voltage", 144, 2)
 TEMPERATURE = Register("Present Temperature", 146, 1)
 
 TABLE_BYTES = 147

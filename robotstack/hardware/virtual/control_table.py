@@ -84,8 +84,6 @@ REGISTER_AT = {
 @dataclass(frozen=True)
 class Model:
     number: int
-    stall_torque: float
-    """N m at 12 V."""
     free_speed: float
     """rad/s at 12 V."""
     max_current: int | None = None
@@ -97,10 +95,10 @@ class Model:
 
 
 MODELS = {
-    "XM430-W350": Model(1020, 4.1, 4.8, 1193),
-    "XM540-W270": Model(1120, 10.6, 3.14, 2047),
-    "XL430-W250": Model(1060, 1.5, 6.4),
-    "XC430-W150": Model(1070, 1.6, 11.1),
+    "XM430-W350": Model(1020, 4.8, 1193),
+    "XM540-W270": Model(1120, 3.14, 2047),
+    "XL430-W250": Model(1060, 6.4),
+    "XC430-W150": Model(1070, 11.1),
 }
 
 
