@@ -1,6 +1,6 @@
 """DrQ-v2's memory as its replay buffer fills, and is then overwritten several times.
 
-The encoder is trained, so the buffer holds frames and is large enough to show. Updates are rare, to save time.
+The encoder is trained, so the buffer holds frames and is large enough to show. Updates are rare, for speed.
 
 python benchmarks/rl_memory.py
 """
