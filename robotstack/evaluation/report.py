@@ -7,6 +7,7 @@ from typing import Any
 from robotstack.core.files import read_jsonl
 from robotstack.evaluation.pages import data_uri, figure_uri, new_figure, write_page
 from robotstack.evaluation.results import REPORT_FILE, Summary, frame_path
+from robotstack.policies.configs import METHOD_TITLES
 from robotstack.policies.runs import METRICS_FILE
 
 # Each panel's title, whether its scale is logarithmic, and the label of each metric that it shows.
@@ -32,6 +33,7 @@ def write_report(folder: Path, summary: Summary) -> None:
         folder / REPORT_FILE,
         "evaluation.html",
         summary=summary,
+        method_titles=METHOD_TITLES,
         shifted_rate=fmean(shifted) if shifted else None,
         frames={
             name: data_uri(frame_path(folder, name).read_bytes(), "image/jpeg") for name in summary.conditions

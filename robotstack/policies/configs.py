@@ -1,4 +1,4 @@
-"""The shapes of the imitation policies. This module needs no torch, so that help is quick."""
+"""The policies' names and shapes. This module needs no torch, so that help is quick."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,6 +6,7 @@ from typing import Literal
 from robotstack.core.errors import RobotstackError, require_at_least, require_between
 
 MAX_WIDTH, MAX_LAYERS, MAX_CHUNK = 16_384, 64, 10_000
+METHOD_TITLES = {"bc": "BC", "act": "ACT", "drqv2": "DrQ-v2", "rot": "ROT"}
 
 
 @dataclass(frozen=True)

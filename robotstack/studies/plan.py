@@ -12,6 +12,7 @@ from robotstack.data.dataset import episode_files, open_dataset
 from robotstack.encoders.catalogue import is_pretrained
 from robotstack.encoders.config import split_prefix
 from robotstack.evaluation.evaluate import conditions
+from robotstack.policies.configs import METHOD_TITLES
 from robotstack.probes.config import PROBES, EpisodeProbe, JaccardProbe, ProbeConfig
 from robotstack.sim.catalogue import find_task
 from robotstack.sim.shifts import UNSHIFTED, find_shift
@@ -23,7 +24,6 @@ from robotstack.training.demonstrations import data_identity
 from robotstack.training.recipes import base_config, default_preset, make_config
 
 MAX_POLICIES = 20_000
-_METHOD_NAMES = {"bc": "BC", "act": "ACT", "drqv2": "DrQ-v2", "rot": "ROT"}
 _STACKED = 32  # heads in one batched model, at most
 
 
@@ -100,7 +100,7 @@ class Plan:
         preset = grid.preset or default_preset(grid.method, settings)
         config = override(base_config(grid.method, preset, None, {}), settings, "A grid's train")
         finetunes = make_config(grid.method, preset=preset, **grid.train).finetune
-        name = _METHOD_NAMES.get(grid.method, grid.method)
+        name = METHOD_TITLES.get(grid.method, grid.method)
         variant = grid.name or f"{name}, {'fine-tuned' if finetunes else 'frozen'}"
         self._methods[_described(variant, grid, source, config, preset)] = None
 

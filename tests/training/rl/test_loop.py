@@ -60,6 +60,7 @@ def test_an_agent_is_an_ordinary_checkpoint_and_its_returns_have_no_bonus(tmp_pa
     )
     assert call("eval", tmp_path / "run", "--episodes", 1, "--videos", 0, "--out", tmp_path / "eval") == 0
     assert json.loads((tmp_path / "eval/summary.json").read_text())["policy"]["checkpoint"] == "final"
+    assert "DrQ-v2 on privileged state" in (tmp_path / "eval/report.html").read_text()
     flags = ["--robot", TASK, "--episodes", 1, "--keep-failed", "--cameras"]
     assert call("record", "--operator", tmp_path / "run", "--out", tmp_path / "data", *flags) == 0
     assert len(rs.open_dataset(tmp_path / "data")[0]) == 63
