@@ -75,3 +75,7 @@ class Robots:
         robot = self._open.pop(scene) if scene in self._open else make_simulated(scene.task, scene.options)
         self._open[scene] = robot  # the last used is the last in the dict
         return robot
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()

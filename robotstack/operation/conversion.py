@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol, get_args
@@ -131,10 +131,11 @@ def convert(
                 advance()
         writer.finish()
 
-    with ExitStack() as stack:  # a rig's episode is refused before anything is written
-        with_every_frame(first, stack)
     settings = {"to": to, "answers": to_plain(answers), "task": task, "jpeg": jpeg, "lossless": lossless}
-    write_dataset(Path(out).expanduser(), [path], settings, fill)
+    with closing(robots):
+        with ExitStack() as stack:  # a rig's episode is refused before anything is written
+            with_every_frame(first, stack)
+        write_dataset(Path(out).expanduser(), [path], settings, fill)
     return Conversion(found.format, found.count, tuple(notes))
 
 
