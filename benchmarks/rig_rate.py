@@ -16,9 +16,9 @@ import robotstack as rs
 from robotstack.core.chunks import ChunkExecutor, Execution
 from robotstack.hardware.virtual.launch import virtual_rig
 from robotstack.hardware.virtual.options import VirtualOptions
-from robotstack.operation.live_recording import Filming, LiveRecording
-from robotstack.operation.predictor import ProcessPredictor, WithLatestFrames
-from robotstack.operation.session import Session
+from robotstack.runtime.live_recording import FrameOptions, LiveRecording
+from robotstack.runtime.predictor import ProcessPredictor, WithLatestFrames
+from robotstack.runtime.session import Session
 
 
 def busy_policy():
@@ -45,7 +45,7 @@ def timing(times):
 def record(rig, folder, steps):
     """Returns the memory of all processes, with the episode still unsaved."""
     with Session(rig.path) as session:
-        recording = LiveRecording(session, folder, Filming())
+        recording = LiveRecording(session, folder, FrameOptions())
         played = recording.play(session.person("leader"), 0, steps)
         memory = private_megabytes()
         recording.keep(played, 0, "leader")

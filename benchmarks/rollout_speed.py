@@ -9,9 +9,9 @@ import numpy as np
 import tyro
 
 from robotstack.core.process import Child
-from robotstack.evaluation.actors import load_actor
-from robotstack.evaluation.jobs import Rollout
-from robotstack.evaluation.pool import Pool
+from robotstack.runtime.actors import load_actor
+from robotstack.runtime.jobs import Rollout
+from robotstack.runtime.pool import Pool
 
 
 def gym_aloha(connection, steps):
@@ -30,9 +30,9 @@ def ours(actor, quality, episodes):
     """One worker, as gym-aloha's loop has one simulator. The policy's time is included."""
     scene = actor.scene(None, quality=quality)
     with Pool(1) as pool:
-        list(actor.run(pool, [Rollout(scene, 0, actor.pilot)]))  # compiles the scene
+        list(actor.run(pool, [Rollout(scene, 0, actor.interface)]))  # compiles the scene
         started = time.perf_counter()
-        outcomes = list(actor.run(pool, [Rollout(scene, seed, actor.pilot) for seed in range(episodes)]))
+        outcomes = list(actor.run(pool, [Rollout(scene, seed, actor.interface) for seed in range(episodes)]))
         return sum(outcome.steps for outcome in outcomes) / (time.perf_counter() - started)
 
 

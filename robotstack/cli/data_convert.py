@@ -40,7 +40,7 @@ def main(
         lossless: With --to robotstack, store PNG in place of JPEG.
         preview: Convert nothing: draw both colour orders in this .png file, and print the numbers' ranges.
     """
-    from robotstack.operation.conversion import convert, preview_source
+    from robotstack.datatools.conversion import convert, preview_source
 
     if preview:
         print(*preview_source(source, preview), sep="\n")

@@ -36,7 +36,7 @@ def main(
         lossless: Store frames as PNG, not JPEG.
         workers: Simulator processes. By default, one for each core.
     """
-    from robotstack.operation.rendering import render_again
+    from robotstack.datatools.rendering import render_again
 
     count = render_again(
         source,

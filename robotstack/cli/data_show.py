@@ -17,7 +17,7 @@ def main(
         episodes: Numbers from the files' names, as in `0 4 7-9`. By default, all.
         view: Use Rerun: `window`, or an .rrd file to write.
     """
-    from robotstack.operation.showing import show_in_rerun, show_page
+    from robotstack.datatools.show import show_in_rerun, show_page
 
     if view:
         show_in_rerun(folder, view, episodes)

@@ -37,7 +37,7 @@ def main(
         device: auto (a GPU where there is one), cpu, cuda or cuda:N.
     """
     from robotstack.core.chunks import Execution
-    from robotstack.operation.driving import deploy
+    from robotstack.runtime.commands import deploy
 
     deploy(
         run,

@@ -53,11 +53,11 @@ def main(
         view: Show such an episode in Rerun: `window`, or an .rrd file to write.
         device: Where a trained operator runs: auto, cpu, cuda or cuda:N.
     """
-    from robotstack.operation.driving import record_live
-    from robotstack.operation.live_recording import Filming
-    from robotstack.operation.record import record
-    from robotstack.operation.session import KEYBOARD, LEADER
     from robotstack.robots import is_rig_file
+    from robotstack.runtime.commands import record_live
+    from robotstack.runtime.live_recording import FrameOptions
+    from robotstack.runtime.record import record
+    from robotstack.runtime.session import KEYBOARD, LEADER
 
     shared: dict[str, Any] = {
         "seed": seed,
@@ -67,7 +67,7 @@ def main(
     }
     shared |= {"shifts": shifts, "distractors": distractors, "device": device}
     if is_rig_file(robot) or operator in (LEADER, KEYBOARD):
-        filming = Filming(cameras, frame_every, lossless)
+        filming = FrameOptions(cameras, frame_every, lossless)
         print(
             record_live(
                 robot, out, episodes, operator=operator, steps=steps, filming=filming, view=view, **shared

@@ -23,6 +23,6 @@ def main(
         protocol: A simulated task's. By default, the episode's.
         view: Show the cameras and the joints in Rerun: `window`, or an .rrd file to write.
     """
-    from robotstack.operation.driving import replay
+    from robotstack.runtime.commands import replay
 
     print(replay(source, robot, episode=episode, protocol=protocol, view=view) or "Stopped.")

@@ -22,6 +22,6 @@ def main(
         protocol: A simulated task's.
         view: Show the cameras and the joints in Rerun: `window`, or an .rrd file to write.
     """
-    from robotstack.operation.driving import teleop
+    from robotstack.runtime.commands import teleop
 
     print(teleop(robot, operator=operator, steps=steps, protocol=protocol, view=view) or "Stopped.")

@@ -46,8 +46,8 @@ def main(
     import dataclasses
 
     from robotstack.core.chunks import Execution
-    from robotstack.operation.trial import run_trial
-    from robotstack.operation.trial_plan import PRESETS
+    from robotstack.evaluation.trial import run_trial
+    from robotstack.evaluation.trial_plan import PRESETS
 
     given = {"placements": placements, "stages": stages, "spread": spread, "steps": steps, "seed": seed}
     changes: dict = {name: value for name, value in given.items() if value is not None}

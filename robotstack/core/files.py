@@ -1,10 +1,11 @@
 """Writing so that a crash leaves the old file or the new one, and reading what carries a format version."""
 
+import errno
 import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -132,22 +133,52 @@ def check_output(folder: Path, marker: str, kind: str, version: int, identity: M
 
 
 @contextmanager
+def claim_output(
+    folder: Path, marker: str, kind: str, version: int, identity: Mapping[str, Any]
+) -> Iterator[None]:
+    """Be the only writer of a folder that is empty or holds this same job. Read the folder only inside."""
+    check_output(folder, marker, kind, version, identity)  # so that a stranger's folder gets no lock file
+    with exclusive_folder(folder):
+        check_output(folder, marker, kind, version, identity)
+        yield
+
+
+@contextmanager
 def exclusive_folder(folder: Path) -> Iterator[None]:
-    """Create the folder, keep other robotstack processes out, and clear what a crashed one left."""
+    """Create the folder, keep other robotstack processes out, and clear what a crashed one left.
+
+    A folder that was created here, and received nothing, is removed again.
+    """
+    created = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / LOCK_NAME, blocking=False)
+    with _lock(folder):
+        try:
+            _clear_partials(folder)
+            yield
+        finally:
+            _clear_partials(folder)
+            if created and list(folder.glob("*")) == [folder / LOCK_NAME]:
+                (folder / LOCK_NAME).unlink()
+                with suppress(OSError):  # another process has begun to use it
+                    for path in created:
+                        path.rmdir()
+
+
+def _lock(folder: Path) -> AbstractContextManager[object]:
+    """Where the file system has no `flock`, filelock uses the presence of the file instead."""
     try:
-        lock.acquire()
+        return filelock.FileLock(folder / LOCK_NAME, blocking=False).acquire()
     except filelock.Timeout as error:
         raise RobotstackError(
             f"Another robotstack process is writing to {folder}. Wait for it, or choose another folder."
         ) from error
-    try:
-        _clear_partials(folder)
-        yield
-    finally:
-        _clear_partials(folder)
-        lock.release()
+    except OSError as error:
+        if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+        raise RobotstackError(
+            f"The file system of {folder} cannot lock files, so two commands could mix their results there. "
+            "Choose a folder on a local disk, or mount this one with locks (on NFS, local_lock=flock)."
+        ) from error
 
 
 def _clear_partials(folder: Path) -> None:
@@ -164,9 +195,9 @@ def cache_folder(name: str) -> Path:
     $ROBOTSTACK_CACHE_FEATURES and the like move one kind alone.
     """
     if own := os.environ.get(f"ROBOTSTACK_CACHE_{name.upper()}"):
-        return Path(own)
+        return Path(own).expanduser()
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("ROBOTSTACK_CACHE") or user_cache / "robotstack") / name
+    return Path(os.environ.get("ROBOTSTACK_CACHE") or user_cache / "robotstack").expanduser() / name
 
 
 def versions(*packages: str) -> dict[str, str]:

@@ -19,6 +19,7 @@ from queue import SimpleQueue
 from typing import Any, Self
 
 from robotstack.core.errors import RobotstackError
+from robotstack.core.plugins import load_plugins, plugin_environment
 
 _ENTRY = "import sys; sys.path[:] = sys.argv[2:]; from robotstack.core.process import _serve; _serve()"
 
@@ -38,10 +39,16 @@ class Child:
 
     The child ignores Ctrl-C, so that the parent decides how things stop. It should return, or let the
     error through, when its connection closes: that is how it learns that the parent has gone.
+    It loads this process's plug-ins, unless `plugins` is false: one may take seconds to import torch.
     """
 
     def __init__(
-        self, name: str, target: Callable[..., None], *arguments: Any, env: Mapping[str, str] | None = None
+        self,
+        name: str,
+        target: Callable[..., None],
+        *arguments: Any,
+        env: Mapping[str, str] | None = None,
+        plugins: bool = True,
     ) -> None:
         self.name = name
         ours, theirs = socket.socketpair()
@@ -50,10 +57,11 @@ class Child:
                 [sys.executable, "-c", _ENTRY, str(theirs.fileno()), *sys.path],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
-                env={**os.environ, **(env or {})},
+                env={**os.environ, **plugin_environment(), **(env or {})},
                 process_group=0,  # out of reach of the terminal's Ctrl-C, even while it starts
             )
         self.connection = Connection(ours.detach())
+        self.send(plugins)
         self.send((target, arguments))
 
     def send(self, message: Any) -> None:
@@ -127,6 +135,8 @@ def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with Connection(int(sys.argv[1])) as connection:
         try:
+            if connection.recv():
+                load_plugins()  # first, since the arguments may be of their classes
             target, arguments = connection.recv()
             target(connection, *arguments)
         except Exception as error:

@@ -69,6 +69,11 @@ class RobotSpec:
     quality: Quality | None = None
     calibration: Calibration | None = None
 
+    @property
+    def real_time(self) -> bool:
+        """Whether the world goes on while a controller thinks. Such a robot is guarded, and asks to move."""
+        return not self.simulated
+
     def check_cameras(self, cameras: Collection[str]) -> None:
         for camera in cameras:
             if camera not in self.cameras:

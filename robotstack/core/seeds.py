@@ -1,5 +1,8 @@
 """Ranges of scene seeds, kept apart so that no policy is scored on a start that it learned from."""
 
+import itertools
+from collections.abc import Collection
+
 from robotstack.core.errors import RobotstackError
 
 MAX_SEED = 2**32 - 1
@@ -16,3 +19,10 @@ def check_seed(seed: int) -> int:
     if not 0 <= seed <= MAX_SEED:
         raise RobotstackError(f"The seed is {seed}; give one from 0 to {MAX_SEED}.")
     return int(seed)
+
+
+def unseen_seeds(first: int, count: int, seen: Collection[int]) -> list[int]:
+    """Seeds that count up from `first`, and pass over those of the demonstrations."""
+    taken = set(seen)
+    fresh = (check_seed(seed) for seed in itertools.count(first) if seed not in taken)
+    return list(itertools.islice(fresh, count))

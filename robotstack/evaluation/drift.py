@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from robotstack.core.errors import RobotstackError
-from robotstack.evaluation.jobs import Look
-from robotstack.evaluation.pool import Pool
-from robotstack.evaluation.scenes import Scene
+from robotstack.runtime.jobs import FirstFrames
+from robotstack.runtime.pool import Pool
+from robotstack.runtime.scenes import Scene
 
 if TYPE_CHECKING:
     from robotstack.policies.base import Policy
@@ -40,7 +40,7 @@ def scene_warnings(policy: "Policy", scene: Scene, pool: Pool) -> list[str]:
         return warnings
     try:
         today = pool.call(
-            Look(Scene.of(info.spec.name, **info.scene), info.reference_seed, tuple(info.cameras))
+            FirstFrames(Scene.of(info.spec.name, **info.scene), info.reference_seed, tuple(info.cameras))
         )
     except RobotstackError as error:
         return [*warnings, f"The policy's reference frame cannot be rendered again: {error}"]

@@ -1,7 +1,6 @@
 """Rolls a policy out in each condition, on the same seeds, and writes what happened."""
 
-import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,18 +11,18 @@ from robotstack.core.errors import RobotstackError, require_between
 from robotstack.core.files import check_output, exclusive_folder, versions, write_bytes, write_json
 from robotstack.core.progress import progress, warn
 from robotstack.core.robot import ImageSize, Quality, RobotSpec
-from robotstack.core.seeds import EVALUATION_SEED, check_seed
+from robotstack.core.seeds import EVALUATION_SEED, unseen_seeds
 from robotstack.data.images import encode_jpeg
 from robotstack.evaluation import results
-from robotstack.evaluation.actors import EXPERT, Actor, load_actor
 from robotstack.evaluation.drift import scene_warnings
-from robotstack.evaluation.jobs import Describe, Film, Look, Rollout
-from robotstack.evaluation.pool import Pool
 from robotstack.evaluation.report import write_report
 from robotstack.evaluation.results import Outcomes, PolicyRecord, Summary, Video
-from robotstack.evaluation.scenes import Scene
 from robotstack.evaluation.statistics import score
 from robotstack.policies.runs import Which
+from robotstack.runtime.actors import EXPERT, Actor, load_actor
+from robotstack.runtime.jobs import FirstFrames, ReadSpec, Rollout, RolloutVideo
+from robotstack.runtime.pool import Pool
+from robotstack.runtime.scenes import Scene
 from robotstack.sim.catalogue import find_task
 from robotstack.sim.shifts import UNSHIFTED, find_shift
 
@@ -62,11 +61,11 @@ def evaluate(
     base = actor.scene(
         robot, protocol=protocol, quality=quality, image_size=image_size, distractors=distractors
     )
-    scenes = {name: base.but(shifts=(name,)) for name in conditions(base.task, shifts)}
+    scenes = {name: base.replace(shifts=(name,)) for name in conditions(base.task, shifts)}
     counts = {name: episodes if name == UNSHIFTED else shift_episodes or episodes for name in scenes}
     seeds = unseen_seeds(seed, max(counts.values()), actor.policy.info.training_seeds if actor.policy else ())
     plan = {
-        (name, seed): Rollout(scenes[name], seed, actor.pilot)
+        (name, seed): Rollout(scenes[name], seed, actor.interface)
         for name in scenes
         for seed in seeds[: counts[name]]
     }
@@ -84,11 +83,11 @@ def evaluate(
         )
 
     with Pool(workers) as pool:
-        spec = pool.call(Describe(base))
+        spec = pool.call(ReadSpec(base))
         actor.require_fit(spec)
-        cameras = (actor.pilot.cameras if actor.pilot else ()) or spec.default_cameras
+        cameras = (actor.interface.cameras if actor.interface else ()) or spec.default_cameras
         # Looking at every scene first also finds a missing OpenGL or mesh before anything is written.
-        looks = list(pool.run(Look(scene, seeds[0], cameras) for scene in scenes.values()))
+        looks = list(pool.run(FirstFrames(scene, seeds[0], cameras) for scene in scenes.values()))
         warnings = scene_warnings(actor.policy, base, pool) if actor.policy else []
         for warning in warnings:
             warn(warning)
@@ -101,20 +100,13 @@ def evaluate(
             outcomes = roll_out(folder, plan, actor, pool)
             chosen = _choose_videos(base.task, outcomes)[:videos]
             missing = [video for video in chosen if not video.path(folder).exists()]
-            films = (Film(plan[video.condition, video.seed], cameras[0]) for video in missing)
+            films = (RolloutVideo(plan[video.condition, video.seed], cameras[0]) for video in missing)
             for film, video in zip(actor.run(pool, films), missing, strict=True):
                 write_bytes(video.path(folder), film)
             summary = _summarise(actor, base, spec, outcomes, chosen, warnings)
             results.write_summary(folder, summary)
             write_report(folder, summary)
     return summary
-
-
-def unseen_seeds(first: int, count: int, seen: Collection[int]) -> list[int]:
-    """Seeds that count up from `first`, and pass over those of the demonstrations."""
-    taken = set(seen)
-    fresh = (check_seed(seed) for seed in itertools.count(first) if seed not in taken)
-    return list(itertools.islice(fresh, count))
 
 
 def conditions(task: str, shifts: Sequence[str]) -> list[str]:

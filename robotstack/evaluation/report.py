@@ -5,10 +5,10 @@ from statistics import fmean
 from typing import Any
 
 from robotstack.core.files import read_jsonl
-from robotstack.evaluation.pages import data_uri, figure_uri, new_figure, write_page
 from robotstack.evaluation.results import REPORT_FILE, Summary, frame_path
 from robotstack.policies.configs import METHOD_TITLES
 from robotstack.policies.runs import METRICS_FILE
+from robotstack.reporting.pages import data_uri, figure_uri, new_figure, write_page
 
 # Each panel's title, whether its scale is logarithmic, and the label of each metric that it shows.
 _PANELS = (

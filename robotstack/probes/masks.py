@@ -10,10 +10,10 @@ from robotstack.core.controller import Replay
 from robotstack.core.errors import RobotstackError
 from robotstack.core.loop import run_episode
 from robotstack.core.seeds import EVALUATION_SEED
-from robotstack.evaluation.pool import Ask, Pool
-from robotstack.evaluation.scenes import Robots, Scene
 from robotstack.probes.config import JaccardProbe
 from robotstack.probes.pictures import SIDE, opened, squashed
+from robotstack.runtime.pool import Pool, Request
+from robotstack.runtime.scenes import Robots, Scene
 from robotstack.sim.catalogue import find_task
 
 Masked = tuple[np.ndarray, np.ndarray]
@@ -56,7 +56,7 @@ class _Film:
     cameras: tuple[str, ...] | None
     count: int
 
-    def __call__(self, robots: Robots, ask: Ask) -> list[Masked]:
+    def __call__(self, robots: Robots, request: Request) -> list[Masked]:
         robot = robots[self.scene]
         spec, found = robot.spec, list[Masked]()
         cameras = self.cameras or spec.default_cameras

@@ -3,12 +3,12 @@
 import numpy as np
 
 from robotstack.evaluation.aggregates import correlation
-from robotstack.evaluation.pages import figure_png, new_figure
 from robotstack.policies.rewards import TransportReward, cosine_cost, transport_plan
 from robotstack.probes.config import RewardProbe, TransportProbe
 from robotstack.probes.episodes import Footage, moments
 from robotstack.probes.lens import Lens
 from robotstack.probes.run import Findings, NotApplicable
+from robotstack.reporting.pages import figure_png, new_figure
 
 _BAND = 0.1  # of an episode's length, on each side of the diagonal
 _MOST_ROWS, _MOST_ROLLOUTS = 500, 5

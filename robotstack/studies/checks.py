@@ -7,9 +7,9 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import warn
 from robotstack.core.robot import RobotSpec
 from robotstack.encoders.catalogue import catalogue
-from robotstack.evaluation.jobs import Describe
-from robotstack.evaluation.pool import Pool
-from robotstack.evaluation.scenes import Scene
+from robotstack.runtime.jobs import ReadSpec
+from robotstack.runtime.pool import Pool
+from robotstack.runtime.scenes import Scene
 from robotstack.studies.jobs import Job
 from robotstack.studies.plan import Plan
 from robotstack.training.recipes import make_config
@@ -29,7 +29,7 @@ def check_plan(plan: Plan) -> dict[Scene, RobotSpec]:
             named_config(name)
     scenes = list(dict.fromkeys(source.scene for _, source in plan.sources if source.scene))
     with Pool() as pool:
-        specs = dict(zip(scenes, pool.run(map(Describe, scenes)), strict=True))
+        specs = dict(zip(scenes, pool.run(map(ReadSpec, scenes)), strict=True))
     for _, source in plan.sources:
         if source.scene:
             specs[source.scene].check_cameras(source.cameras or ())

@@ -8,8 +8,8 @@ from robotstack.core.progress import notify
 from robotstack.encoders.catalogue import check_encoder_name
 from robotstack.evaluation.evaluate import ALL_SHIFTS, evaluate
 from robotstack.evaluation.results import Summary
-from robotstack.operation.record import record
 from robotstack.policies.runs import checkpoint_steps
+from robotstack.runtime.record import record
 from robotstack.training.recipes import make_config, train
 
 TASK = "aloha/transfer_cube"

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from robotstack.evaluation.pages import figure_uri, new_figure
+from robotstack.reporting.pages import figure_uri, new_figure
 from robotstack.studies.answers import rows
 from robotstack.studies.numbers import ALL, Number
 from robotstack.studies.results import PLAIN, SHIFTED, grouped

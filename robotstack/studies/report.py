@@ -12,8 +12,8 @@ import matplotlib
 
 from robotstack.core.files import write_json, write_text
 from robotstack.evaluation.aggregates import MIN_RUNS
-from robotstack.evaluation.pages import data_uri, write_page
 from robotstack.evaluation.results import REPORT_FILE
+from robotstack.reporting.pages import data_uri, write_page
 from robotstack.studies.answers import answers, rows
 from robotstack.studies.figures import Figures
 from robotstack.studies.jobs import FORMAT_VERSION, StudyFolder

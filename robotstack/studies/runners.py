@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from robotstack.core.errors import RobotstackError, require_between, require_extra
 from robotstack.core.process import Child
-from robotstack.evaluation.pool import MAX_WORKERS, core_count
+from robotstack.runtime.pool import MAX_WORKERS, core_count
 from robotstack.studies.config import Resources
 from robotstack.studies.work import Batch
 

@@ -10,7 +10,7 @@ from robotstack.core.config import to_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.data.dataset import open_dataset
 from robotstack.data.episode import Episode
-from robotstack.evaluation.scenes import Scene
+from robotstack.runtime.scenes import Scene
 from robotstack.sim.catalogue import find_task
 from robotstack.studies.config import Grid
 from robotstack.studies.jobs import digest

@@ -17,15 +17,15 @@ from robotstack.core.config import from_plain, to_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import versions, write_bytes
 from robotstack.core.seeds import EVALUATION_SEED
-from robotstack.evaluation.actors import load_actor
 from robotstack.evaluation.evaluate import roll_out, unseen_seeds
-from robotstack.evaluation.jobs import Describe, Rollout
-from robotstack.evaluation.pool import Pool
-from robotstack.evaluation.scenes import Scene
 from robotstack.evaluation.statistics import score
-from robotstack.operation.record import record
 from robotstack.probes.config import PROBES
 from robotstack.probes.run import probe
+from robotstack.runtime.actors import load_actor
+from robotstack.runtime.jobs import ReadSpec, Rollout
+from robotstack.runtime.pool import Pool
+from robotstack.runtime.record import record
+from robotstack.runtime.scenes import Scene
 from robotstack.studies.jobs import STUDY_FILE, Job, StudyFolder, digest
 from robotstack.training.config import ImitationConfig, RunConfig
 from robotstack.training.recipes import make_config, train
@@ -147,12 +147,12 @@ def _evaluate(batch: Batch, jobs: Sequence[Job]) -> Results:
         for job in jobs:
             settings, name = job.settings, job.settings["condition"]
             scene = actor.scene(settings["task"], shifts=(name,), distractors=settings["distractors"])
-            actor.require_fit(pool.call(Describe(scene)))
+            actor.require_fit(pool.call(ReadSpec(scene)))
             seeds = unseen_seeds(EVALUATION_SEED, settings["episodes"], actor.policy.info.training_seeds)
             # Whatever the number of episodes, so that asking for more plays only the new ones.
             log = batch.folder.place("evaluations", digest(settings | {"episodes": None}))
             outcomes = roll_out(
-                log, {(name, seed): Rollout(scene, seed, actor.pilot) for seed in seeds}, actor, pool
+                log, {(name, seed): Rollout(scene, seed, actor.interface) for seed in seeds}, actor, pool
             )
             result = to_plain(score(list(outcomes.values())))
             yield {"score": result, "checkpoint": actor.checkpoint.label, "family": family, "log": log.name}

@@ -8,8 +8,8 @@ from itertools import groupby
 import torch
 
 from robotstack.core.progress import notify, progress
-from robotstack.evaluation.pool import Pool
 from robotstack.policies.acceleration import memory_advice
+from robotstack.runtime.pool import Pool
 from robotstack.training.config import ImitationConfig
 from robotstack.training.learner import Learner, StackedLearner
 from robotstack.training.pupil import Pupil, open_run

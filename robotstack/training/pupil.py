@@ -11,10 +11,10 @@ from torch import Tensor
 from robotstack.core.progress import notify
 from robotstack.data.dataset import Dataset
 from robotstack.encoders.cache import CachedFeatures, cached_features
-from robotstack.evaluation.pool import Pool, core_count
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import ImitationPolicy, Policy
 from robotstack.policies.info import PolicyInfo
+from robotstack.runtime.pool import Pool, core_count
 from robotstack.training import demonstrations
 from robotstack.training.config import STATE, ImitationConfig
 from robotstack.training.run_folder import RunFolder

@@ -1,13 +1,13 @@
 """Scores a policy while it trains, by rollouts on seeds that no evaluation reports."""
 
 from robotstack.core.seeds import SELECTION_SEED
-from robotstack.evaluation.actors import Actor
 from robotstack.evaluation.evaluate import unseen_seeds
-from robotstack.evaluation.jobs import Describe, Look, Rollout
-from robotstack.evaluation.pool import Pool
-from robotstack.evaluation.scenes import scene_for
 from robotstack.evaluation.statistics import Score, score
 from robotstack.policies.base import Policy
+from robotstack.runtime.actors import Actor
+from robotstack.runtime.jobs import FirstFrames, ReadSpec, Rollout
+from robotstack.runtime.pool import Pool
+from robotstack.runtime.scenes import scene_for
 from robotstack.training.config import RunConfig
 
 
@@ -17,10 +17,10 @@ class Selection:
     def __init__(self, policy: Policy, config: RunConfig, episodes: int, pool: Pool) -> None:
         self._actor, self._pool = Actor(policy), pool
         scene = scene_for(policy.info, config.robot, protocol=config.protocol)
-        self._actor.require_fit(pool.call(Describe(scene)))
-        pool.call(Look(scene, SELECTION_SEED, tuple(policy.info.cameras)))
+        self._actor.require_fit(pool.call(ReadSpec(scene)))
+        pool.call(FirstFrames(scene, SELECTION_SEED, tuple(policy.info.cameras)))
         seeds = unseen_seeds(SELECTION_SEED, episodes, policy.info.training_seeds)
-        self._rollouts = [Rollout(scene, seed, self._actor.pilot) for seed in seeds]
+        self._rollouts = [Rollout(scene, seed, self._actor.interface) for seed in seeds]
 
     def score(self) -> Score:
         return score(list(self._actor.run(self._pool, self._rollouts)))

@@ -11,7 +11,7 @@ from PIL import Image
 
 from robotstack.core.chunks import Execution
 from robotstack.evaluation.evaluate import evaluate
-from robotstack.operation.record import record
+from robotstack.runtime.record import record
 from tests.commands import call, contents, refusal
 from tests.data import aloha_files
 from tests.training.runs import train_act

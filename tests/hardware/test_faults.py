@@ -12,10 +12,10 @@ import pytest
 import robotstack as rs
 from robotstack.core.chunks import ChunkExecutor, Execution
 from robotstack.hardware.dynamixel.port import Port
-from robotstack.operation import predictor
-from robotstack.operation.live_recording import Filming, LiveRecording
-from robotstack.operation.predictor import ProcessPredictor
-from robotstack.operation.session import Session
+from robotstack.runtime import predictor
+from robotstack.runtime.live_recording import FrameOptions, LiveRecording
+from robotstack.runtime.predictor import ProcessPredictor
+from robotstack.runtime.session import Session
 from tests.commands import command_line, run
 from tests.hardware import misbehaving
 from tests.hardware.rigs import assert_safe, quick_rig
@@ -48,7 +48,7 @@ class Striking(rs.Controller):
 def record_two(rig, folder, strike=lambda: None, writer=None):
     with Session(rig.path) as session:
         operator = Striking(session.person("leader"), strike)
-        recording = LiveRecording(session, folder, Filming(), writer)
+        recording = LiveRecording(session, folder, FrameOptions(), writer)
         recording.fill(operator, "leader", 1, 0, 25)
         recording.keep(recording.play(operator, 1, 150), 1, "leader")
         return session.rig.retries

@@ -7,7 +7,7 @@ import robotstack as rs
 from robotstack.core.seeds import EVALUATION_SEED, SELECTION_SEED
 from robotstack.evaluation.evaluate import evaluate
 from robotstack.evaluation.statistics import Score
-from robotstack.operation.record import record
+from robotstack.runtime.record import record
 from robotstack.training.recipes import make_config, train
 from robotstack.training.selection import Selection
 from tests.commands import call

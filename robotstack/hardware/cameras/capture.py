@@ -31,7 +31,7 @@ class Camera:
         self.description = ""
         self.ring = FrameRing.create(config.size)
         self._failure: str | None = None
-        self._child = Child("capture", _capture, config, clock, self.ring.handle)
+        self._child = Child("capture", _capture, config, clock, self.ring.handle, plugins=False)
 
     def wait_until_started(self) -> None:
         try:

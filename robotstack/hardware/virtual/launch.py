@@ -36,7 +36,9 @@ def virtual_rig(path: str | Path, options: VirtualOptions | None = None) -> Iter
     path.unlink(missing_ok=True)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="robotstack-rig-")))
-        child = stack.enter_context(Child("virtual rig", _serve, folder, options or VirtualOptions()))
+        child = stack.enter_context(
+            Child("virtual rig", _serve, folder, options or VirtualOptions(), plugins=False)
+        )
         config = child.receive()
         write_rig(path, config)
         stack.callback(path.unlink, missing_ok=True)

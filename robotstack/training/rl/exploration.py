@@ -10,13 +10,13 @@ import torch
 from robotstack.core.loop import Outcome, judge
 from robotstack.core.robot import Observation
 from robotstack.core.seeds import SELECTION_SEED
-from robotstack.evaluation.asking import AskedEpisode
-from robotstack.evaluation.pool import Pool
-from robotstack.evaluation.scenes import Scene
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.agent import Agent
+from robotstack.runtime.pool import Pool
+from robotstack.runtime.scenes import Scene
 from robotstack.training.rl.config import RlConfig
 from robotstack.training.rl.drqv2 import ACTION_LIMIT
+from robotstack.training.rl.episodes import AskedEpisode
 from robotstack.training.rl.replay import ACTIONS, REWARDS, Layout
 
 

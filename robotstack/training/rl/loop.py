@@ -14,14 +14,14 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.loop import Outcome
 from robotstack.core.progress import notify, progress
 from robotstack.data.dataset import Dataset
-from robotstack.evaluation.actors import sharing_cores
-from robotstack.evaluation.pool import Pool
-from robotstack.evaluation.scenes import Scene
 from robotstack.evaluation.statistics import score
 from robotstack.policies.acceleration import Accelerator, memory_advice
 from robotstack.policies.agent import Agent
 from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.runs import Progress
+from robotstack.runtime.actors import sharing_cores
+from robotstack.runtime.pool import Pool
+from robotstack.runtime.scenes import Scene
 from robotstack.training.demonstrations import data_identity, open_demonstrations
 from robotstack.training.rl import setting
 from robotstack.training.rl.config import DrqTraining, RlConfig, RotTraining

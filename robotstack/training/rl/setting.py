@@ -6,11 +6,11 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.files import versions
 from robotstack.core.seeds import SELECTION_SEED
 from robotstack.data.dataset import Dataset
-from robotstack.evaluation.jobs import Describe, Look, StateSize
-from robotstack.evaluation.pool import Pool
-from robotstack.evaluation.scenes import Scene, scene_for
 from robotstack.policies.info import PolicyInfo
 from robotstack.robots import is_rig_file
+from robotstack.runtime.jobs import FirstFrames, ReadSpec, StateSize
+from robotstack.runtime.pool import Pool
+from robotstack.runtime.scenes import Scene, scene_for
 from robotstack.sim.catalogue import find_task
 from robotstack.training.config import STATE
 from robotstack.training.demonstrations import describe_policy, seen_rows
@@ -31,7 +31,7 @@ def from_task(config: DrqTraining, pool: Pool) -> tuple[Scene, PolicyInfo]:
     from_state = config.encoder == STATE
     options = {"protocol": config.protocol, "image_size": config.image_size, "quality": config.quality}
     scene = Scene.of(config.robot, **options, state=from_state)
-    spec = pool.call(Describe(scene))
+    spec = pool.call(ReadSpec(scene))
     if not spec.has_reward:
         raise RobotstackError(f"{spec.name} gives no reward. Choose another task, or train rot.")
     cameras = () if from_state else tuple(dict.fromkeys(config.cameras or spec.default_cameras))
@@ -58,12 +58,12 @@ def from_demonstrations(config: RotTraining, dataset: Dataset, pool: Pool) -> tu
                 "Record with --frame-every 1."
             )
     scene = scene_for(info, config.robot, protocol=config.protocol)
-    spec = pool.call(Describe(scene))
+    spec = pool.call(ReadSpec(scene))
     info.require_fit(spec)
     return scene, dataclasses.replace(
         info, spec=spec, scene=scene.stored_options(), reference_seed=SELECTION_SEED
     )
 
 
-def reference_look(scene: Scene, info: PolicyInfo) -> Look:
-    return Look(scene, SELECTION_SEED, tuple(info.cameras))
+def reference_look(scene: Scene, info: PolicyInfo) -> FirstFrames:
+    return FirstFrames(scene, SELECTION_SEED, tuple(info.cameras))

@@ -16,14 +16,14 @@ from robotstack.core.robot import Observation
 from robotstack.core.seeds import check_seed
 from robotstack.data.episode import EpisodeInfo
 from robotstack.data.writer import EpisodeWriter
-from robotstack.operation.demonstrations import Recording, next_path, saved_episodes
-from robotstack.operation.operators import MARKS, VERDICT_HELP, VERDICT_KEYS, Quit, Verdict
-from robotstack.operation.recorder import InlineRecorder, OpenWriter, RigRecorder
-from robotstack.operation.session import Played, Session
+from robotstack.runtime.demonstrations import Recording, next_path, saved_episodes
+from robotstack.runtime.operators import MARKS, VERDICT_HELP, VERDICT_KEYS, Quit, Verdict
+from robotstack.runtime.recorder import InlineRecorder, OpenWriter, RigRecorder
+from robotstack.runtime.session import EpisodeReport, Session
 
 
 @dataclass(frozen=True)
-class Filming:
+class FrameOptions:
     """Which frames are stored, and how."""
 
     cameras: Sequence[str] | None = None
@@ -38,7 +38,7 @@ class LiveRecording:
     """Holds the folder until the session ends."""
 
     def __init__(
-        self, session: Session, folder: Path, filming: Filming, open_writer: OpenWriter | None = None
+        self, session: Session, folder: Path, filming: FrameOptions, open_writer: OpenWriter | None = None
     ):
         spec = session.robot.spec
         self._session, self._folder, self._every = session, folder, filming.frame_every
@@ -58,12 +58,12 @@ class LiveRecording:
         )
         session.stack.enter_context(closing(self._recorder))
 
-    def play(self, controller: Controller, seed: int, steps: int | None) -> Played:
+    def play(self, controller: Controller, seed: int, steps: int | None) -> EpisodeReport:
         """Unless `keep` follows, the episode is dropped."""
         self._recorder.begin(next_path(self._folder))
         return self._session.play(controller, seed, steps, [every(self._every, self._cameras)], self._add)
 
-    def keep(self, played: Played, seed: int, operator: str, success: bool | None = None) -> None:
+    def keep(self, played: EpisodeReport, seed: int, operator: str, success: bool | None = None) -> None:
         notes = {"clamps": played.clamps, "held_steps": played.held_steps, "late": played.late}
         success = played.outcome.success if success is None else success
         self._recorder.save(

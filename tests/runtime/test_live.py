@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import robotstack as rs
-from robotstack.operation.deployment import Deployed
-from robotstack.operation.trial_report import summarise
+from robotstack.evaluation.trial_report import summarise
+from robotstack.runtime.deployment import Deployed
 from tests.commands import call, command_line, refusal, run
 from tests.hardware.rigs import assert_at_rest_and_untouched, assert_safe, quick_rig
 from tests.marks import cases

@@ -11,8 +11,8 @@ from robotstack.core.controller import Replay
 from robotstack.core.loop import Outcome, Transition, every, judge, run_episode
 from robotstack.core.robot import RobotSpec
 from robotstack.data.video import encode_video
-from robotstack.evaluation.pool import Ask
-from robotstack.evaluation.scenes import Robots, Scene
+from robotstack.runtime.pool import Request
+from robotstack.runtime.scenes import Robots, Scene
 from robotstack.sim.options import MIN_IMAGE_SIDE
 
 # A video is played again, small and at fast quality, so that it costs about as much as one episode.
@@ -20,7 +20,7 @@ _VIDEO_HEIGHT, _VIDEO_FRAMES = 240, 50
 
 
 @dataclass(frozen=True)
-class Pilot:
+class PolicyInterface:
     """The parent's policy, as a worker needs to know it."""
 
     cameras: tuple[str, ...]
@@ -31,25 +31,25 @@ class Pilot:
 class Rollout:
     scene: Scene
     seed: int
-    pilot: Pilot | None
+    interface: PolicyInterface | None
     """None for the task's scripted expert."""
 
-    def __call__(self, robots: Robots, ask: Ask) -> Outcome:
-        return judge(robots[self.scene].spec, [transition.step for transition in self.play(robots, ask)])
+    def __call__(self, robots: Robots, request: Request) -> Outcome:
+        return judge(robots[self.scene].spec, [transition.step for transition in self.play(robots, request)])
 
-    def play(self, robots: Robots, ask: Ask) -> Iterator[Transition]:
-        robot, pilot = robots[self.scene], self.pilot
-        if pilot is None:
+    def play(self, robots: Robots, request: Request) -> Iterator[Transition]:
+        robot, interface = robots[self.scene], self.interface
+        if interface is None:
             return run_episode(robot, robot.expert(), seed=self.seed)
-        executor = ChunkExecutor(InlinePredictor(ask), pilot.cameras, robot.spec, pilot.execution)
+        executor = ChunkExecutor(InlinePredictor(request), interface.cameras, robot.spec, interface.execution)
         return run_episode(robot, executor, seed=self.seed)
 
 
 @dataclass(frozen=True)
-class Describe:
+class ReadSpec:
     scene: Scene
 
-    def __call__(self, robots: Robots, ask: Ask) -> RobotSpec:
+    def __call__(self, robots: Robots, request: Request) -> RobotSpec:
         return robots[self.scene].spec
 
 
@@ -57,39 +57,39 @@ class Describe:
 class StateSize:
     scene: Scene
 
-    def __call__(self, robots: Robots, ask: Ask) -> int:
+    def __call__(self, robots: Robots, request: Request) -> int:
         robot = robots[self.scene]
         robot.reset(0)
         return np.size(robot.observe().state)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
-class Look:
+class FirstFrames:
     """What these cameras show at the start of an episode."""
 
     scene: Scene
     seed: int
     cameras: tuple[str, ...]
 
-    def __call__(self, robots: Robots, ask: Ask) -> dict[str, np.ndarray]:
+    def __call__(self, robots: Robots, request: Request) -> dict[str, np.ndarray]:
         robot = robots[self.scene]
         robot.reset(self.seed)
         return robot.observe(self.cameras).images
 
 
 @dataclass(frozen=True)
-class Film:
+class RolloutVideo:
     """A rollout as an MP4, at its real speed."""
 
     rollout: Rollout
     camera: str
 
-    def __call__(self, robots: Robots, ask: Ask) -> bytes:
-        actions = np.array([transition.action for transition in self.rollout.play(robots, ask)])
+    def __call__(self, robots: Robots, request: Request) -> bytes:
+        actions = np.array([transition.action for transition in self.rollout.play(robots, request)])
         scene = self.rollout.scene
         height, width = robots[scene].spec.cameras[self.camera]
         size = _VIDEO_HEIGHT, min(max(MIN_IMAGE_SIDE, width * _VIDEO_HEIGHT // height), 4 * _VIDEO_HEIGHT)
-        robot = robots[scene.but(image_size=size, quality="fast")]
+        robot = robots[scene.replace(image_size=size, quality="fast")]
         period = math.ceil(len(actions) / _VIDEO_FRAMES)
         replay = run_episode(
             robot, Replay(actions), seed=self.rollout.seed, cameras=[every(period, [self.camera])]

@@ -8,10 +8,10 @@ from typing import Any, Protocol, Self, TypeVar
 
 from robotstack.core.errors import require_between
 from robotstack.core.process import Child
-from robotstack.evaluation.scenes import Robots
+from robotstack.runtime.scenes import Robots
 
 Result = TypeVar("Result", covariant=True)
-Ask = Callable[[Any], Any]
+Request = Callable[[Any], Any]
 """Sends a question, such as an observation, to the parent, and waits for the answer."""
 Answer = Callable[[Sequence[Any]], Sequence[Any]]
 """Answers several workers' questions at once, in their order."""
@@ -24,7 +24,7 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 class Job(Protocol[Result]):
     """Picklable work for a worker. Its module must not import torch."""
 
-    def __call__(self, robots: Robots, ask: Ask) -> Result: ...
+    def __call__(self, robots: Robots, request: Request) -> Result: ...
 
 
 @dataclass(frozen=True)
@@ -115,10 +115,10 @@ def _first_ready(busy: dict[Child, int]) -> list[Child]:
 
 
 def _serve(connection: Connection) -> None:
-    def ask(question: Any) -> Any:
+    def request(question: Any) -> Any:
         connection.send(question)
         return connection.recv()
 
     robots = Robots()
     while True:
-        connection.send(_Done(connection.recv()(robots, ask)))
+        connection.send(_Done(connection.recv()(robots, request)))

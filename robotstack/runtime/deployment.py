@@ -11,10 +11,10 @@ from robotstack.core.progress import warn
 from robotstack.core.robot import Observation, Robot, RobotSpec
 from robotstack.core.terminal import Terminal
 from robotstack.hardware.rig import Rig
-from robotstack.operation.operators import Quit
-from robotstack.operation.predictor import Predict, ProcessPredictor, WithLatestFrames
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import Checkpoint
+from robotstack.runtime.operators import Quit
+from robotstack.runtime.predictor import Predict, ProcessPredictor, WithLatestFrames
 
 _GRIPPER_TOLERANCE = 0.1  # radians of the horn
 _AT_THE_START = 0.1  # radians

@@ -9,8 +9,8 @@ import numpy as np
 from robotstack.core.controller import Controller
 from robotstack.core.loop import every, run_episode
 from robotstack.core.robot import Observation, Step
-from robotstack.evaluation.pool import Ask
-from robotstack.evaluation.scenes import Robots, Scene
+from robotstack.runtime.pool import Request
+from robotstack.runtime.scenes import Robots, Scene
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,8 @@ class AskedEpisode:
     seed: int
     cameras: Collection[str]
 
-    def __call__(self, robots: Robots, ask: Ask) -> list[Step]:
-        parent, steps = _Parent(ask), []
+    def __call__(self, robots: Robots, request: Request) -> list[Step]:
+        parent, steps = _Parent(request), []
         for transition in run_episode(
             robots[self.scene], parent, seed=self.seed, cameras=[every(1, self.cameras)]
         ):
@@ -32,8 +32,8 @@ class AskedEpisode:
 
 
 class _Parent(Controller):
-    def __init__(self, ask: Ask) -> None:
-        self._ask = ask
+    def __init__(self, request: Request) -> None:
+        self._request = request
 
     def act(self, observation: Observation, step: int) -> np.ndarray:
-        return self._ask(dataclasses.replace(observation, snapshot=None))
+        return self._request(dataclasses.replace(observation, snapshot=None))

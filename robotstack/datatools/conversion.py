@@ -24,10 +24,10 @@ from robotstack.data.native import NativeEpisode
 from robotstack.data.selection import copy_file
 from robotstack.data.staging import write_dataset
 from robotstack.data.writer import EpisodeWriter
-from robotstack.evaluation.jobs import Describe
-from robotstack.evaluation.pool import Pool
-from robotstack.evaluation.scenes import Robots, Scene
-from robotstack.operation.rendering import Look, redrawn
+from robotstack.datatools.rendering import Look, redrawn
+from robotstack.runtime.jobs import ReadSpec
+from robotstack.runtime.pool import Pool
+from robotstack.runtime.scenes import Robots, Scene
 
 Format = Literal["robotstack", "lerobot", "aloha"]
 
@@ -107,7 +107,7 @@ def convert(
     path = Path(source).expanduser()
     found = open_source(path)
     with Pool(1) as pool:
-        spec = pool.call(Describe(Scene.of(robot, protocol=protocol))) if robot else None
+        spec = pool.call(ReadSpec(Scene.of(robot, protocol=protocol))) if robot else None
     answers = Answers(colours, units, rate, spec, camera)
     answers.require_complete(found, path)
     first, notes = _episode(found, 0, answers), dict.fromkeys(found.notes)

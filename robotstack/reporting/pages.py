@@ -16,7 +16,7 @@ def write_page(path: Path, template: str, **content: Any) -> None:
     import jinja2
 
     pages = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(str(resources.files("robotstack.evaluation") / "templates")),
+        loader=jinja2.FileSystemLoader(str(resources.files("robotstack.reporting") / "templates")),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

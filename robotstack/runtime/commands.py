@@ -11,23 +11,22 @@ from robotstack.core.chunks import Execution
 from robotstack.core.controller import Replay
 from robotstack.core.errors import RobotstackError, require_at_least, require_between
 from robotstack.core.progress import notify
-from robotstack.core.seeds import DEMONSTRATION_SEED, EVALUATION_SEED
+from robotstack.core.seeds import DEMONSTRATION_SEED, EVALUATION_SEED, unseen_seeds
 from robotstack.data.dataset import open_dataset, open_episode
-from robotstack.evaluation.actors import EXPERT
-from robotstack.evaluation.evaluate import unseen_seeds
 from robotstack.hardware.rig import Rig
-from robotstack.operation.demonstrations import MAX_EPISODES, Recording
-from robotstack.operation.live_recording import Filming, LiveRecording
-from robotstack.operation.operators import Verdict
-from robotstack.operation.session import KEYBOARD, LEADER, Played, Session
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import find_checkpoint
 from robotstack.robots import is_rig_file
+from robotstack.runtime.actors import EXPERT
+from robotstack.runtime.demonstrations import MAX_EPISODES, Recording
+from robotstack.runtime.live_recording import FrameOptions, LiveRecording
+from robotstack.runtime.operators import Verdict
+from robotstack.runtime.session import KEYBOARD, LEADER, EpisodeReport, Session
 
 
 def teleop(
     robot: str | Path, *, operator: str | None = None, steps: int | None = None, **options: Any
-) -> Played | None:
+) -> EpisodeReport | None:
     """Until a key ends it, or for this many steps. None if the operator quit before it began."""
     require_at_least(1, steps=steps)
     with Session(robot, **options) as session:
@@ -44,7 +43,7 @@ def record_live(
     operator: str | Path | None = None,
     seed: int = DEMONSTRATION_SEED,
     steps: int | None = None,
-    filming: Filming | None = None,
+    filming: FrameOptions | None = None,
     device: str = "auto",
     **options: Any,
 ) -> Recording:
@@ -58,14 +57,14 @@ def record_live(
     folder = Path(out).expanduser()
     with Session(robot, like=found.description.info if found else None, **options) as session:
         controller = session.policy(found, device=device) if found else session.person(str(operator or ""))
-        recording = LiveRecording(session, folder, filming or Filming())
+        recording = LiveRecording(session, folder, filming or FrameOptions())
         return recording.fill(controller, str(operator or LEADER), episodes, seed, steps)
     return Recording(folder, 0, 0, 0)
 
 
 def replay(
     source: str | Path, robot: str | Path | None = None, *, episode: int = 0, **options: Any
-) -> Played | None:
+) -> EpisodeReport | None:
     """`source` is an episode's file, or a folder in which `episode` is a position."""
     path = Path(source).expanduser()
     episodes = [open_episode(path)] if path.is_file() else open_dataset(path)
@@ -97,16 +96,16 @@ def deploy(
     execution: Execution | None = None,
     out: str | Path | None = None,
     device: str = "auto",
-    report: Callable[[Played], None] = lambda played: None,
+    report: Callable[[EpisodeReport], None] = lambda played: None,
     **options: Any,
-) -> list[Played]:
+) -> list[EpisodeReport]:
     """`out` is a folder that receives the rollouts. `report` is called after each."""
     require_between(1, MAX_EPISODES, episodes=episodes)
     require_at_least(1, steps=steps)
     found, results = find_checkpoint(run), []
     with Session(robot, like=found.description.info, **options) as session:
         policy = session.policy(found, execution, device)
-        recording = LiveRecording(session, Path(out).expanduser(), Filming()) if out else None
+        recording = LiveRecording(session, Path(out).expanduser(), FrameOptions()) if out else None
         for scene_seed in unseen_seeds(seed, episodes, found.description.info.training_seeds):
             if session.rig and session.terminal.interactive:
                 session.terminal.wait(

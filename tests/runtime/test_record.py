@@ -3,7 +3,7 @@ import pytest
 
 import robotstack as rs
 from robotstack.data.dataset import episode_files
-from robotstack.operation.record import record
+from robotstack.runtime.record import record
 from tests.commands import call, contents, kill_when, refusal, run
 from tests.data import aloha_files
 from tests.policies.tiny import ACT_FLAGS

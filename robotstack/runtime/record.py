@@ -14,11 +14,11 @@ from robotstack.core.seeds import DEMONSTRATION_SEED, check_seed
 from robotstack.data.dataset import episode_files, episode_path
 from robotstack.data.episode import EpisodeInfo
 from robotstack.data.writer import EpisodeWriter
-from robotstack.evaluation.actors import EXPERT, Actor, load_actor
-from robotstack.evaluation.jobs import Describe, Look, Rollout
-from robotstack.evaluation.pool import Ask, Pool
-from robotstack.evaluation.scenes import Robots
-from robotstack.operation.demonstrations import MAX_EPISODES, Recording, saved_episodes
+from robotstack.runtime.actors import EXPERT, Actor, load_actor
+from robotstack.runtime.demonstrations import MAX_EPISODES, Recording, saved_episodes
+from robotstack.runtime.jobs import FirstFrames, ReadSpec, Rollout
+from robotstack.runtime.pool import Pool, Request
+from robotstack.runtime.scenes import Robots
 from robotstack.sim.catalogue import find_task
 
 MAX_FAILURES = 100
@@ -36,14 +36,14 @@ class _Attempt:
     keep_failed: bool
     info: EpisodeInfo
 
-    def __call__(self, robots: Robots, ask: Ask) -> Path | None:
+    def __call__(self, robots: Robots, request: Request) -> Path | None:
         """The finished file under a temporary name, or None for an attempt that failed."""
         robot, seed = robots[self.rollout.scene], self.rollout.seed
         transitions = [
             dataclasses.replace(
                 step, observation=_blind(step.observation), next_observation=_blind(step.next_observation)
             )
-            for step in self.rollout.play(robots, ask)
+            for step in self.rollout.play(robots, request)
         ]
         outcome = judge(robot.spec, [transition.step for transition in transitions])
         if outcome.success is False and not self.keep_failed:
@@ -102,10 +102,10 @@ def record(
     options = {"protocol": protocol, "image_size": image_size, "quality": quality, "distractors": distractors}
     scene = actor.scene(robot, **options, shifts=[shifts] if isinstance(shifts, str) else shifts, state=True)
     with Pool(workers) as pool:
-        spec = pool.call(Describe(scene))
+        spec = pool.call(ReadSpec(scene))
         actor.require_fit(spec)
         names = spec.default_cameras if cameras is None else tuple(dict.fromkeys(cameras))
-        pool.call(Look(scene, seed, names))  # an unknown camera or a missing OpenGL, before any writing
+        pool.call(FirstFrames(scene, seed, names))
         saved_episodes(folder, spec, names, scene.stored_options())
         with exclusive_folder(folder):
             saved = saved_episodes(folder, spec, names, scene.stored_options())
@@ -117,7 +117,13 @@ def record(
                 versions=versions("mujoco", find_task(robot).package),
             )
             attempt = _Attempt(
-                Rollout(scene, first, actor.pilot), folder, names, frame_every, lossless, keep_failed, info
+                Rollout(scene, first, actor.interface),
+                folder,
+                names,
+                frame_every,
+                lossless,
+                keep_failed,
+                info,
             )
             failed = _fill(attempt, len(saved), episodes, max_failures, actor, pool)
     return Recording(folder, max(episodes, len(saved)), max(0, episodes - len(saved)), failed)

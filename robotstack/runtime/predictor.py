@@ -13,8 +13,8 @@ from robotstack.core.clock import Clock
 from robotstack.core.errors import RobotstackError
 from robotstack.core.process import Child, Outbox
 from robotstack.core.robot import Observation
-from robotstack.evaluation.pool import core_count
 from robotstack.hardware.cameras.ring import FrameRing, RingHandle
+from robotstack.runtime.pool import core_count
 
 STALLED_AFTER = 5.0
 """Seconds. The arms hold from the moment when their actions run out."""

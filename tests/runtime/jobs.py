@@ -19,7 +19,7 @@ class Chatty:
 
 def imports_torch(robots, ask):
     import robotstack.evaluation.evaluate
-    import robotstack.operation.record  # noqa: F401
+    import robotstack.runtime.record  # noqa: F401
 
     return "torch" in sys.modules
 

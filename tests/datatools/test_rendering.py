@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import robotstack as rs
-from robotstack.operation.record import record
+from robotstack.runtime.record import record
 from tests.commands import call, refusal
 from tests.data.aloha_files import write_folder
 

@@ -24,8 +24,8 @@ from robotstack.data.formats.recognition import open_source
 from robotstack.data.hdf5 import damage_reported
 from robotstack.data.staging import write_dataset
 from robotstack.data.writer import EpisodeWriter
-from robotstack.evaluation.pool import Ask, Pool
-from robotstack.evaluation.scenes import Robots, Scene
+from robotstack.runtime.pool import Pool, Request
+from robotstack.runtime.scenes import Robots, Scene
 from robotstack.sim.catalogue import find_task
 from robotstack.sim.opengl import load_mujoco
 from robotstack.sim.options import SimOptions
@@ -110,7 +110,7 @@ class _Render:
     path: Path | None
     """None only tries the first frames."""
 
-    def __call__(self, robots: Robots, ask: Ask) -> None:
+    def __call__(self, robots: Robots, request: Request) -> None:
         with ExitStack() as stack:
             episode = redrawn(_source(self.source).episode(self.index), self.look, robots, stack)
             if self.path is None:

@@ -1,8 +1,8 @@
 import pytest
 
 from robotstack.core.errors import RobotstackError
-from robotstack.evaluation.pool import Pool
-from tests.evaluation.jobs import Chatty, die, imports_torch
+from robotstack.runtime.pool import Pool
+from tests.runtime.jobs import Chatty, die, imports_torch
 
 
 @pytest.fixture(scope="module")

@@ -16,8 +16,8 @@ from robotstack.data.dataset import chosen_numbers, open_episode, require_episod
 from robotstack.data.episode import Episode
 from robotstack.data.formats.foreign import described, task_text
 from robotstack.data.video import encode_video
-from robotstack.evaluation.pages import data_uri, figure_uri, new_figure, write_page
-from robotstack.operation.live_view import LiveView
+from robotstack.reporting.pages import data_uri, figure_uri, new_figure, write_page
+from robotstack.runtime.live_view import LiveView
 
 MAX_SHOWN = 200
 _VIDEO_RATE, _VIDEO_HEIGHT = 10, 180  # Hz and pixels, at most

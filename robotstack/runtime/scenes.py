@@ -1,6 +1,7 @@
 """A simulated robot as plain data, which a worker can be sent and can make."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,6 +11,7 @@ from robotstack.policies.info import PolicyInfo
 from robotstack.robots import is_rig_file
 from robotstack.sim.catalogue import find_task, make_simulated, resolve_options
 from robotstack.sim.options import SimOptions
+from robotstack.sim.shifts import Shift
 
 if TYPE_CHECKING:
     from robotstack.sim.robot import SimRobot
@@ -36,7 +38,20 @@ class Scene:
     def protocols(self) -> tuple[str, ...]:
         return find_task(self.task).protocols
 
-    def but(self, **changes: Any) -> Self:
+    @property
+    def shifts(self) -> Mapping[str, Shift]:
+        return find_task(self.task).shifts
+
+    @property
+    def has_expert(self) -> bool:
+        return find_task(self.task).has_expert
+
+    @property
+    def packages(self) -> tuple[str, ...]:
+        """Those whose versions decide what the scene looks like."""
+        return "mujoco", find_task(self.task).package
+
+    def replace(self, **changes: Any) -> Self:
         return self.of(self.task, **dataclasses.asdict(self.options) | changes)
 
     def stored_options(self) -> dict[str, Any]:

@@ -11,10 +11,10 @@ import numpy as np
 from robotstack.core.chunks import Execution
 from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import Observation, RobotSpec
-from robotstack.evaluation.jobs import Pilot
-from robotstack.evaluation.pool import Job, Pool, Result, core_count
-from robotstack.evaluation.scenes import Scene, scene_for
 from robotstack.policies.runs import Checkpoint, Which, find_checkpoint
+from robotstack.runtime.jobs import PolicyInterface
+from robotstack.runtime.pool import Job, Pool, Result, core_count
+from robotstack.runtime.scenes import Scene, scene_for
 from robotstack.sim.catalogue import find_task
 
 if TYPE_CHECKING:
@@ -38,8 +38,8 @@ class Actor:
             raise RobotstackError("The expert plays no chunks. Leave out horizon, ensemble and latency.")
 
     @property
-    def pilot(self) -> Pilot | None:
-        return Pilot(tuple(self.policy.info.cameras), self.execution) if self.policy else None
+    def interface(self) -> PolicyInterface | None:
+        return PolicyInterface(tuple(self.policy.info.cameras), self.execution) if self.policy else None
 
     def scene(self, task: str | None, **options: Any) -> Scene:
         """Where it acts. A policy supplies the task and the options that are not given."""

@@ -15,13 +15,13 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import notify
 from robotstack.core.robot import Observation
 from robotstack.data.images import encode_jpeg
+from robotstack.evaluation.trial_plan import Design, draw_order
+from robotstack.evaluation.trial_report import FORMAT_VERSION, TrialSummary, summarise, write_trial_report
 from robotstack.hardware.scene import ask_scene
-from robotstack.operation.deployment import Deployed
-from robotstack.operation.operators import Quit, Verdict
-from robotstack.operation.session import Played, Session
-from robotstack.operation.trial_plan import Design, draw_order
-from robotstack.operation.trial_report import FORMAT_VERSION, TrialSummary, summarise, write_trial_report
 from robotstack.policies.runs import find_checkpoint
+from robotstack.runtime.deployment import Deployed
+from robotstack.runtime.operators import Quit, Verdict
+from robotstack.runtime.session import EpisodeReport, Session
 
 PLAN_FILE, ROLLOUTS_FILE = "trial.json", "rollouts.jsonl"
 Judge = Literal["auto", "operator"]
@@ -118,7 +118,7 @@ class _Rollouts:
         if (cameras := robot.spec.default_cameras[:1]) and not photo.exists():
             files.write_bytes(photo, encode_jpeg(robot.observe(cameras).images[cameras[0]], 90))
 
-    def _stages(self, played: Played) -> dict[str, bool]:
+    def _stages(self, played: EpisodeReport) -> dict[str, bool]:
         stages, rig = self._design.stages, self._session.rig
         if self._by_scene:
             told = ask_scene(str(rig.config.scene), command="outcome") if rig else vars(played.outcome)

@@ -10,7 +10,6 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import RobotSpec
 from robotstack.data.dataset import episode_files, episode_path, open_episode
 from robotstack.data.episode import Episode
-from robotstack.evaluation.results import PLAN_FILE
 from robotstack.policies.runs import RUN_FILE
 
 MAX_EPISODES = 100_000
@@ -36,7 +35,7 @@ def saved_episodes(
     folder: Path, spec: RobotSpec, cameras: Sequence[str], scene: dict[str, Any] | None
 ) -> list[Episode]:
     """What the folder holds already, which must be of the same kind as what is to be added."""
-    if (folder / RUN_FILE).exists() or (folder / PLAN_FILE).exists():
+    if (folder / RUN_FILE).exists() or (folder / "evaluation.json").exists():
         raise RobotstackError(f"{folder} holds a run or an evaluation. Choose another folder for episodes.")
     wanted = _kind(spec, {camera: spec.cameras[camera] for camera in cameras}, scene)
     episodes = [open_episode(path) for path in episode_files(folder).values()]

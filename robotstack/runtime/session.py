@@ -13,15 +13,15 @@ from robotstack.core.controller import Controller
 from robotstack.core.errors import RobotstackError
 from robotstack.core.loop import CameraSchedule, Outcome, Transition, every, judge, run_episode
 from robotstack.core.terminal import Terminal
-from robotstack.evaluation.scenes import Scene, scene_for
 from robotstack.hardware.rig import Rig
-from robotstack.operation.deployment import Deployed
-from robotstack.operation.live_view import LiveView
-from robotstack.operation.operators import MARKS, Attended, Keyboard, LeaderArms, Quit, Verdict
-from robotstack.operation.predictor import LoadCheckpoint
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import Checkpoint
 from robotstack.robots import is_rig_file, make_robot
+from robotstack.runtime.deployment import Deployed
+from robotstack.runtime.live_view import LiveView
+from robotstack.runtime.operators import MARKS, Attended, Keyboard, LeaderArms, Quit, Verdict
+from robotstack.runtime.predictor import LoadCheckpoint
+from robotstack.runtime.scenes import Scene, scene_for
 from robotstack.sim.catalogue import make_simulated
 
 LEADER, KEYBOARD = "leader", "keyboard"
@@ -29,7 +29,7 @@ _LATE_RATE, _LATE_GAP = 0.98, 2.5  # of the nominal rate, and of its period
 
 
 @dataclass(frozen=True)
-class Played:
+class EpisodeReport:
     outcome: Outcome
     verdict: Verdict | None
     """What the operator ended it with, if anything."""
@@ -71,7 +71,7 @@ class Session:
                 self.robot = stack.enter_context(make_robot(robot, **options))
             else:
                 scene = scene_for(like, str(robot), **options) if like else Scene.of(str(robot), **options)
-                self.scene = scene.but(state=True)
+                self.scene = scene.replace(state=True)
                 self.robot = stack.enter_context(make_simulated(scene.task, self.scene.options))
             self._view = stack.enter_context(closing(LiveView(view, self.robot.spec))) if view else None
             self.terminal = stack.enter_context(Terminal())
@@ -102,7 +102,7 @@ class Session:
         steps: int | None = None,
         cameras: Sequence[CameraSchedule] = (),
         consume: Callable[[Transition], None] = lambda transition: None,
-    ) -> Played:
+    ) -> EpisodeReport:
         spec, attended = self.robot.spec, Attended(controller, self.terminal)
         schedules = [*cameras, *([every(self._view.period, spec.default_cameras)] if self._view else [])]
         applied, times, clamps = [], [], 0
@@ -117,7 +117,7 @@ class Session:
         rate, worst = float(1 / gaps.mean()), float(gaps.max())
         late = rate < _LATE_RATE * spec.rate_hz or worst > _LATE_GAP / spec.rate_hz
         held = controller.executor.held_steps if isinstance(controller, Deployed) else 0
-        return Played(judge(spec, applied), attended.verdict, rate, worst, late, clamps, held)
+        return EpisodeReport(judge(spec, applied), attended.verdict, rate, worst, late, clamps, held)
 
     def __enter__(self) -> Self:
         return self

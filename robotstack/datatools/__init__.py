@@ -1,0 +1,1 @@
+"""Tools that convert, render and show whole datasets."""

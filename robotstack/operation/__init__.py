@@ -1,1 +1,0 @@
-"""Running a robot: recording, teleoperation, replay and deployment."""

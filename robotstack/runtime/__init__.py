@@ -1,0 +1,1 @@
+"""One pipeline for simulation and real robots: workers, predictors, operators, recording and deployment."""
