@@ -18,6 +18,6 @@ def main(
         out: The run's folder.
         heads: The original's nheads, which its files do not store.
     """
-    from robotstack.policies.import_act import import_act
+    from robotstack.methods.act.importing import import_act
 
     print(f"Run: {import_act(source, out, cameras, image_size, heads).resolve()}")
