@@ -8,7 +8,7 @@ from robotstack.cli.parsing import command
 from robotstack.core.errors import RobotstackError
 
 if TYPE_CHECKING:
-    from robotstack.data.audit import EpisodeSummary
+    from robotstack.datatools.audit import EpisodeSummary
 
 
 @command
@@ -21,7 +21,7 @@ def main(folder: Path, /, json: bool = False, frames: bool = True) -> None:
         frames: Decode every frame, which takes most of the time.
     """
     from robotstack.core.config import to_plain
-    from robotstack.data.audit import audit
+    from robotstack.datatools.audit import audit
 
     result = audit(folder, frames=frames)
     errors = result.errors

@@ -13,6 +13,6 @@ def main(folders: tuple[Path, ...], /, out: Path) -> None:
         folders: Folders of episode_<n>.hdf5 files. They are not changed.
         out: A new or empty folder.
     """
-    from robotstack.data.selection import merge_datasets
+    from robotstack.datatools.selection import merge_datasets
 
     print(f"{out} holds {merge_datasets(folders, out)} episodes.")

@@ -23,7 +23,7 @@ def main(
         drop: Numbers to leave out.
         drop_failed: Leave out those that are marked as failures.
     """
-    from robotstack.data.selection import select_episodes
+    from robotstack.datatools.selection import select_episodes
 
     print(
         f"{out} holds {select_episodes(folder, out, keep=keep, drop=drop, drop_failed=drop_failed)} episodes."

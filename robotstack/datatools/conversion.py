@@ -21,10 +21,10 @@ from robotstack.data.formats.foreign import TASK_NOTE, ForeignEpisode, Source, d
 from robotstack.data.formats.recognition import open_source
 from robotstack.data.images import encode_png
 from robotstack.data.native import NativeEpisode
-from robotstack.data.selection import copy_file
 from robotstack.data.staging import write_dataset
 from robotstack.data.writer import EpisodeWriter
-from robotstack.datatools.rendering import Look, redrawn
+from robotstack.datatools.rendering import RenderConfig, rerendered
+from robotstack.datatools.selection import copy_file
 from robotstack.runtime.jobs import ReadSpec
 from robotstack.runtime.pool import Pool
 from robotstack.runtime.scenes import Robots, Scene
@@ -116,7 +116,7 @@ def convert(
     def with_every_frame(episode: Episode, stack: ExitStack) -> Episode:
         if to == "robotstack" or len(episode.frame_rows) == len(episode):
             return episode
-        return redrawn(episode, Look(frame_every=1), robots, stack)
+        return rerendered(episode, RenderConfig(frame_every=1), robots, stack)
 
     def fill(stage: Path) -> None:
         writer = _writer(to, stage, task, jpeg, lossless)

@@ -33,7 +33,7 @@ from robotstack.sim.shifts import VARIED
 
 
 @dataclass(frozen=True)
-class Look:
+class RenderConfig:
     """How to render. None keeps what the episode has."""
 
     cameras: tuple[str, ...] | None = None
@@ -45,19 +45,19 @@ class Look:
         return np.arange(0, len(episode), self.frame_every) if self.frame_every else episode.frame_rows
 
 
-def redrawn(episode: Episode, look: Look, robots: Robots, stack: ExitStack) -> ForeignEpisode:
+def rerendered(episode: Episode, config: RenderConfig, robots: Robots, stack: ExitStack) -> ForeignEpisode:
     """The same rows, with frames that are rendered as they are read."""
     if episode.info.notes.get(MODEL_NOTE) and episode.state is not None:
-        return _robomimic(episode, look, stack)
+        return _robomimic(episode, config, stack)
     spec, snapshots = episode.info.spec, episode.snapshots
     if spec is None or snapshots is None or episode.info.scene is None:
         raise RobotstackError(
             f"{episode.path} holds no simulator's states, so frames cannot be rendered for it. "
             "Only robotstack's simulated episodes and robomimic's have them."
         )
-    scene = Scene.of(spec.name, **episode.info.scene | look.options)
+    scene = Scene.of(spec.name, **episode.info.scene | config.options)
     robot = robots[scene]
-    robot.spec.check_cameras(cameras := look.cameras or episode.cameras or spec.default_cameras)
+    robot.spec.check_cameras(cameras := config.cameras or episode.cameras or spec.default_cameras)
 
     def see(snapshot: np.ndarray, names: Sequence[str]) -> Observation:
         robot.restore(snapshot)
@@ -75,17 +75,17 @@ def redrawn(episode: Episode, look: Look, robots: Robots, stack: ExitStack) -> F
     today = versions("mujoco", find_task(spec.name).package)
     info = dataclasses.replace(episode.info, spec=robot.spec, scene=scene.stored_options(), versions=today)
     views = {name: Camera(robot.spec.cameras[name], partial(read, name)) for name in cameras}
-    return ForeignEpisode(episode.path, info, episode.all_columns(), views, look.rows(episode), last)
+    return ForeignEpisode(episode.path, info, episode.all_columns(), views, config.rows(episode), last)
 
 
-def _robomimic(episode: Episode, look: Look, stack: ExitStack) -> ForeignEpisode:
+def _robomimic(episode: Episode, config: RenderConfig, stack: ExitStack) -> ForeignEpisode:
     require_extra("robosuite", "sim")
     load_mujoco()
     from robotstack.sim.robosuite.stored_scene import DEFAULT_CAMERA, StoredScene
 
     notes, states = episode.info.notes, np.asarray(episode.state)
     own = {"image_size": next(iter(episode.image_sizes.values()), None)}
-    options = from_plain(SimOptions, own | look.options, episode.path)
+    options = from_plain(SimOptions, own | config.options, episode.path)
     with damage_reported(episode.path):
         scene = stack.enter_context(closing(StoredScene(notes[MODEL_NOTE], notes[TASK_NOTE], options)))
 
@@ -93,9 +93,10 @@ def _robomimic(episode: Episode, look: Look, stack: ExitStack) -> ForeignEpisode
         return lambda row: scene.render(states[row], camera)
 
     views = {
-        name: Camera(scene.size, reader(name)) for name in look.cameras or episode.cameras or [DEFAULT_CAMERA]
+        name: Camera(scene.size, reader(name))
+        for name in config.cameras or episode.cameras or [DEFAULT_CAMERA]
     }
-    return ForeignEpisode(episode.path, episode.info, episode.all_columns(), views, look.rows(episode))
+    return ForeignEpisode(episode.path, episode.info, episode.all_columns(), views, config.rows(episode))
 
 
 _source = lru_cache(1)(open_source)
@@ -105,14 +106,14 @@ _source = lru_cache(1)(open_source)
 class _Render:
     source: Path
     index: int
-    look: Look
+    config: RenderConfig
     lossless: bool
     path: Path | None
     """None only tries the first frames."""
 
     def __call__(self, robots: Robots, request: Request) -> None:
         with ExitStack() as stack:
-            episode = redrawn(_source(self.source).episode(self.index), self.look, robots, stack)
+            episode = rerendered(_source(self.source).episode(self.index), self.config, robots, stack)
             if self.path is None:
                 for camera in episode.cameras:
                     episode.frame(camera, 0)
@@ -142,14 +143,14 @@ def render_again(
     path, shifts = Path(source).expanduser().absolute(), [shifts] if isinstance(shifts, str) else shifts
     given = {"image_size": image_size, "quality": quality, "shifts": shifts, "distractors": distractors}
     options = {name: value for name, value in given.items() if value is not None}
-    look = Look(tuple(dict.fromkeys(cameras)) if cameras else None, frame_every, options)
+    config = RenderConfig(tuple(dict.fromkeys(cameras)) if cameras else None, frame_every, options)
     count, first = open_source(path).count, check_seed(seed)
 
     def job(index: int, target: Path | None) -> _Render:
         own = (
             {"shifts": [f"{VARIED}_{first + index}" if s == VARIED else s for s in shifts]} if shifts else {}
         )
-        return _Render(path, index, dataclasses.replace(look, options=options | own), lossless, target)
+        return _Render(path, index, dataclasses.replace(config, options=options | own), lossless, target)
 
     def fill(stage: Path) -> None:
         missing = [index for index in range(count) if not episode_path(stage, index).exists()]
@@ -159,6 +160,6 @@ def render_again(
 
     with Pool(workers) as pool:
         pool.call(job(0, None))
-        settings = {"rendered": to_plain(look), "seed": seed, "lossless": lossless}
+        settings = {"rendered": to_plain(config), "seed": seed, "lossless": lossless}
         write_dataset(Path(out).expanduser(), [path], settings, fill)
     return count

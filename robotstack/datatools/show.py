@@ -11,11 +11,11 @@ from PIL import Image
 from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import progress
 from robotstack.core.robot import Observation
-from robotstack.data import symptoms
 from robotstack.data.dataset import chosen_numbers, open_episode, require_episode_files
 from robotstack.data.episode import Episode
 from robotstack.data.formats.foreign import described, task_text
 from robotstack.data.video import encode_video
+from robotstack.datatools import quality
 from robotstack.reporting.pages import data_uri, figure_uri, new_figure, write_page
 from robotstack.runtime.live_view import LiveView
 
@@ -68,7 +68,7 @@ def _section(episode: Episode) -> dict[str, Any]:
     return {
         "episode": episode,
         "task": task_text(episode),
-        "warnings": [message for _, message in symptoms.row_symptoms(episode)],
+        "warnings": [message for _, message in quality.check_rows(episode)],
         "video": _video(episode),
         "plot": _plot(episode),
     }

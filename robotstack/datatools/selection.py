@@ -7,10 +7,10 @@ from pathlib import Path
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import atomic_path
 from robotstack.core.progress import progress, warn
-from robotstack.data.audit import motion_digest
 from robotstack.data.dataset import Dataset, chosen_numbers, episode_path, open_episode, require_episode_files
 from robotstack.data.episode import Episode
 from robotstack.data.staging import write_dataset
+from robotstack.datatools.audit import motion_digest
 
 
 def select_episodes(

@@ -7,8 +7,8 @@ import h5py
 import numpy as np
 import pytest
 
-from robotstack.data.audit import audit
 from robotstack.data.episode import EpisodeInfo
+from robotstack.datatools.audit import audit
 from tests import commands
 from tests.data.aloha_files import VARIANTS, picture, write_episode, write_folder
 from tests.data.recordings import SPEC, observing, save, transitions, write_dataset
@@ -18,7 +18,7 @@ def findings(folder, **options):
     return {(finding.kind, finding.file): finding.message for finding in audit(folder, **options).findings}
 
 
-def symptoms(folder, steps, **options):
+def problems(folder, steps, **options):
     save(folder / "episode_0.hdf5", steps, **options)
     return {finding.kind: finding.message for finding in audit(folder).findings}
 
@@ -32,16 +32,16 @@ def test_good_aloha_data_raises_no_alarm(tmp_path, variant):
 def test_a_parked_joint_sparse_frames_and_a_slower_camera_are_fine(tmp_path):
     steps = transitions(60, every=2, draw=lambda row, size: picture(row // 4, size))
     parked = [observing(step, qpos=step.observation.qpos * (np.arange(14) < 7)) for step in steps]
-    assert symptoms(tmp_path, parked) == {}
+    assert problems(tmp_path, parked) == {}
 
 
 def test_a_slow_rig(tmp_path):
-    assert "35.0 Hz, not 50 Hz" in symptoms(tmp_path, transitions(times=np.arange(13) / 35))["rate"]
+    assert "35.0 Hz, not 50 Hz" in problems(tmp_path, transitions(times=np.arange(13) / 35))["rate"]
 
 
 def test_a_late_tick(tmp_path):
     times = np.arange(101) / 50 + 0.06 * (np.arange(101) >= 30)
-    found = symptoms(tmp_path, transitions(100, times=times))
+    found = problems(tmp_path, transitions(100, times=times))
     assert list(found) == ["late_ticks"]
     assert "1 of 100 ticks were late; the worst gap is 80 ms, before row 30" in found["late_ticks"]
 
@@ -49,7 +49,7 @@ def test_a_late_tick(tmp_path):
 def test_time_that_goes_back(tmp_path):
     steps = transitions()
     steps[5] = observing(steps[5], time=0.07)
-    assert "row 5" in symptoms(tmp_path, steps)["time_order"]
+    assert "row 5" in problems(tmp_path, steps)["time_order"]
 
 
 @pytest.mark.parametrize(
@@ -57,18 +57,18 @@ def test_time_that_goes_back(tmp_path):
 )
 def test_a_frozen_camera(tmp_path, simulated, stop, flagged):
     steps = transitions(60, draw=lambda row, size: picture(0 if row < stop else row + 1, size))
-    found = symptoms(tmp_path, steps, spec=dataclasses.replace(SPEC, simulated=simulated))
-    assert list(found) == ["frozen_camera"] * flagged
+    found = problems(tmp_path, steps, spec=dataclasses.replace(SPEC, simulated=simulated))
+    assert list(found) == (["frozen_camera"] if flagged else [])
 
 
 def test_a_camera_that_stops_delivering(tmp_path):
     steps = [observing(step, image_times={"top": 0.0}) for step in transitions(16)]
-    assert "row 15 is 300 ms old" in symptoms(tmp_path, steps)["stale_frames"]
+    assert "row 15 is 300 ms old" in problems(tmp_path, steps)["stale_frames"]
 
 
 def test_a_black_camera(tmp_path):
     steps = transitions(draw=lambda row, size: picture(row, size) // (60 if row >= 9 else 1))
-    assert "top is black on 3 of 12 rows, from row 9" in symptoms(tmp_path, steps)["black_camera"]
+    assert "top is black on 3 of 12 rows, from row 9" in problems(tmp_path, steps)["black_camera"]
 
 
 def test_a_jump_but_not_a_gripper_or_steady_speed(tmp_path):
@@ -84,7 +84,7 @@ def test_a_jump_but_not_a_gripper_or_steady_speed(tmp_path):
 
 def test_an_idle_and_failed_episode(tmp_path):
     steps = [observing(step, qpos=np.zeros(14)) for step in transitions()]
-    assert set(symptoms(tmp_path, steps, info=EpisodeInfo(success=False))) == {"idle", "failed"}
+    assert set(problems(tmp_path, steps, info=EpisodeInfo(success=False))) == {"idle", "failed"}
 
 
 def test_duplicates_outliers_and_misnamed_files(tmp_path):

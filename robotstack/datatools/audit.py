@@ -13,8 +13,9 @@ import numpy as np
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import visible_entries
 from robotstack.core.progress import progress
-from robotstack.data import dataset, symptoms
+from robotstack.data import dataset
 from robotstack.data.episode import Episode
+from robotstack.datatools import quality
 
 OUTLIER_EPISODES = 8  # fewer do not show what is usual
 OUTLIER_SPREADS = 5.0
@@ -62,7 +63,8 @@ def audit(folder: Path | str, *, frames: bool = True) -> Audit:
     episodes, findings = [], []
     with progress("Checking", len(files)) as advance, ThreadPoolExecutor(_THREADS) as pool:
         for episode, found in pool.map(lambda path: _examine(path, frames), files):
-            episodes += [episode] if episode else []
+            if episode is not None:
+                episodes.append(episode)
             findings += found
             advance()
     alike, mismatches = _majority(episodes)
@@ -79,10 +81,10 @@ def _warning(kind: str, path: Path, message: str) -> Finding:
 def _examine(path: Path, frames: bool) -> tuple[Episode | None, list[Finding]]:
     try:
         episode = dataset.open_episode(path)
-        found = list(symptoms.row_symptoms(episode))
+        found = list(quality.check_rows(episode))
         if frames:
             for camera in episode.cameras:
-                found += symptoms.camera_symptoms(episode, camera)
+                found += quality.check_camera(episode, camera)
             _ = episode.final  # which decodes the last frames
             episode.verify()
     except RobotstackError as error:

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from robotstack.data.episode import NO_FRAME, Episode
 
-Symptom = tuple[str, str]
+Problem = tuple[str, str]
 
 RATE_TOLERANCE = 0.05
 LATE_PERIODS = 1.5
@@ -20,7 +20,7 @@ STALE_SECONDS = 0.2
 BLACK_LEVEL = 8  # mean, of 255
 
 
-def row_symptoms(episode: Episode) -> Iterator[Symptom]:
+def check_rows(episode: Episode) -> Iterator[Problem]:
     yield from _timing(episode)
     yield from _jumps(episode.qpos, episode.joint_names, "qpos")
     if episode.info.spec is None or episode.info.spec.absolute_actions:
@@ -31,7 +31,7 @@ def row_symptoms(episode: Episode) -> Iterator[Symptom]:
         yield "failed", "it is marked as a failure"
 
 
-def _timing(episode: Episode) -> Iterator[Symptom]:
+def _timing(episode: Episode) -> Iterator[Problem]:
     if (times := episode.times) is None:
         return
     rate = episode.measured_rate_hz
@@ -50,13 +50,13 @@ def _timing(episode: Episode) -> Iterator[Symptom]:
             yield "stale_frames", f"{camera}'s frame at row {ages.argmax()} is {ages.max() * 1e3:.0f} ms old"
 
 
-def _jumps(values: np.ndarray, names: tuple[str, ...], column: str) -> Iterator[Symptom]:
+def _jumps(values: np.ndarray, names: tuple[str, ...], column: str) -> Iterator[Problem]:
     changes = np.abs(np.diff(values, axis=0))
     changes[:, ["gripper" in name for name in names]] = 0  # they may rightly snap shut
     if not (changes > JUMP).any():
         return
     usual = np.median(sliding_window_view(np.pad(changes, ((3, 3), (0, 0)), "reflect"), 7, axis=0), axis=-1)
-    jumps = changes * (changes > np.maximum(JUMP, JUMP_RATIO * usual))
+    jumps = np.where(changes > np.maximum(JUMP, JUMP_RATIO * usual), changes, 0)
     if jumps.any():
         row, joint = np.unravel_index(jumps.argmax(), jumps.shape)
         yield "jump", f"the {column} of {names[joint]} jumps by {jumps.max():.2f} at row {row + 1}"
@@ -66,7 +66,7 @@ def _moves(qpos: np.ndarray) -> bool:
     return bool((np.ptp(qpos, axis=0) > MOTION).any())
 
 
-def camera_symptoms(episode: Episode, camera: str) -> Iterator[Symptom]:
+def check_camera(episode: Episode, camera: str) -> Iterator[Problem]:
     """Decodes every frame, and so raises if one is damaged."""
     index = episode.frame_index(camera)
     rows = np.flatnonzero(index != NO_FRAME)
