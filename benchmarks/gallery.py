@@ -28,7 +28,9 @@ def main(
     """A task's first frame in each of its first 11 conditions, or unshifted alone."""
     names = [name for pattern in tasks for name in fnmatch.filter(all_tasks(), pattern)]
     cells = [
-        (name, shift) for name in names for shift in ["none", *all_tasks()[name].shifts][: 1 + 10 * shifts]
+        (name, shift)
+        for name in names
+        for shift in (["none", *all_tasks()[name].shifts][:11] if shifts else ["none"])
     ]
     sheet = Image.new("RGB", (columns * side, -(-len(cells) // columns) * side), "white")
     for index, (name, shift) in enumerate(cells):

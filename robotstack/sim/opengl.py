@@ -4,6 +4,8 @@ import atexit
 import os
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -27,6 +29,18 @@ def load_mujoco() -> None:
 def make_current() -> None:
     """Send this thread's OpenGL calls to our context, whatever another library has done since."""
     _context().make_current()
+
+
+@contextmanager
+def keeping_backend() -> Iterator[None]:
+    """Put MUJOCO_GL back afterwards. Other simulators' packages read or overwrite it as they are imported."""
+    chosen = os.environ.get("MUJOCO_GL")
+    try:
+        yield
+    finally:
+        os.environ.pop("MUJOCO_GL", None)
+        if chosen is not None:
+            os.environ["MUJOCO_GL"] = chosen
 
 
 def _backend() -> str:

@@ -70,7 +70,9 @@ class SimRobot(Robot):
         # An arm is told by its long chain of joints, as some are moved by no actuator.
         depth = np.zeros(model.nbody, int)
         for body in range(1, model.nbody):
-            depth[body] = depth[model.body_parentid[body]] + bool(model.body_jntnum[body])
+            depth[body] = depth[model.body_parentid[body]]
+            if model.body_jntnum[body]:
+                depth[body] += 1
         in_arm = np.isin(model.body_rootid, model.body_rootid[depth >= _ARM_JOINTS])
         classes = np.where(depth > 0, np.where(in_arm, 1, 2), 0).astype(np.uint8)
         return np.append(classes[model.geom_bodyid], np.uint8(0))[

@@ -113,7 +113,10 @@ def find_shift(available: Mapping[str, Shift], name: str, owner: str = "this sce
     texture = next((shift for shift in available.values() if isinstance(shift, Retexture)), None)
     if texture and (match := re.fullmatch(VARIED + r"_([0-9]{1,10})", name)):
         return Varied(int(match[1]), texture)
-    raise unknown_name(f"{owner} shift", name, [UNSHIFTED, *available, *[f"{VARIED}_<n>"] * bool(texture)])
+    choices = [UNSHIFTED, *available]
+    if texture:
+        choices.append(f"{VARIED}_<n>")
+    raise unknown_name(f"{owner} shift", name, choices)
 
 
 METAWORLD_LIGHTING: dict[str, Shift] = {

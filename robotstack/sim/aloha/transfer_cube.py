@@ -22,7 +22,12 @@ class TransferCube(AlohaRobot):
         left = touching(_CUBE, "vx300s_left/10_left")
         right = touching(_CUBE, "vx300s_right/10_right")
         lifted = not touching(_CUBE, "table")
-        reward = 3 + lifted if left else 1 + lifted if right else 0
+        if left:
+            reward = 4 if lifted else 3
+        elif right:
+            reward = 2 if lifted else 1
+        else:
+            reward = 0
         held = left and touching(_CUBE, "vx300s_left/10_right") and not touching(_CUBE, "vx300s_right")
         return float(reward), reward == 4, held and lifted
 

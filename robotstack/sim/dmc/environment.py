@@ -3,9 +3,10 @@
 import logging
 import os
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
+
+from robotstack.sim.opengl import keeping_backend
 
 
 class _Repairs:
@@ -23,11 +24,13 @@ class _Repairs:
 
 def make_environment(domain: str, task: str) -> Any:
     # The import picks an OpenGL backend from MUJOCO_GL, and sets up the root logger unless it has a handler.
-    with (
-        patch.dict(os.environ, MUJOCO_GL="off"),
-        patch.object(logging.root, "handlers", [logging.NullHandler()]),
-    ):
-        from dm_control import suite
+    logging.root.addHandler(placeholder := logging.NullHandler())
+    try:
+        with keeping_backend():
+            os.environ["MUJOCO_GL"] = "off"
+            from dm_control import suite
+    finally:
+        logging.root.removeHandler(placeholder)
 
     environment = suite.load(domain, task, task_kwargs={"random": 0})
     environment.physics.__class__ = type("Physics", (_Repairs, type(environment.physics)), {})

@@ -1,14 +1,14 @@
 """Builds a robosuite environment around a scene that we compile, and contains its global effects."""
 
 import logging
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 import mujoco
 import numpy as np
+
+from robotstack.sim.opengl import keeping_backend
 
 Environment = Any
 """One of robosuite's environments, which have no type annotations."""
@@ -34,7 +34,7 @@ def make_environment(
 ) -> Environment:
     """The environment with Hu's settings and no renderer. Its model lasts through every reset."""
     with contained(0):
-        with mock.patch.dict(os.environ):  # the import overwrites MUJOCO_GL
+        with keeping_backend():
             import robosuite
         from robosuite.utils.binding_utils import MjSim
 
