@@ -23,7 +23,7 @@ from robotstack.runtime.actors import EXPERT, Actor, load_actor
 from robotstack.runtime.jobs import FirstFrames, ReadSpec, Rollout, RolloutVideo
 from robotstack.runtime.pool import Pool
 from robotstack.runtime.scenes import Scene
-from robotstack.sim.catalogue import find_task
+from robotstack.sim.catalogue import available_shifts, find_task
 from robotstack.sim.shifts import UNSHIFTED, find_shift
 
 MAX_EPISODES = 100_000
@@ -167,7 +167,9 @@ def _summarise(
         conditions={
             name: score([value for key, value in outcomes.items() if key[0] == name]) for name in names
         },
-        kinds={name: find_shift(task.shifts, name).kind for name in names if name != UNSHIFTED},
+        kinds={
+            name: find_shift(available_shifts(task.name), name).kind for name in names if name != UNSHIFTED
+        },
         videos=tuple(videos),
         warnings=tuple(warnings),
         versions=versions("mujoco", task.package, *(["torch"] if actor.policy else [])),

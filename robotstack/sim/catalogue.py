@@ -1,15 +1,20 @@
-"""Every simulated task, and how a name becomes a robot."""
+"""Every simulated task and visual shift, built in or a lab's own, and how a name becomes a robot."""
 
 import dataclasses
+import inspect
 import pkgutil
+import re
+from collections import defaultdict
+from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from robotstack.core.errors import require_extra, unknown_name
+from robotstack.core.errors import RobotstackError, require_extra, unknown_name
+from robotstack.core.registry import ROBOTS, SHIFTS, TASKS
 from robotstack.sim.opengl import load_mujoco
 from robotstack.sim.options import SimOptions
-from robotstack.sim.shifts import UNSHIFTED, find_shift
+from robotstack.sim.shifts import ALL_SHIFTS, FIELD_SHIFTS, UNSHIFTED, VARIED, Shift, find_shift
 from robotstack.sim.task import Task
 
 if TYPE_CHECKING:
@@ -17,20 +22,76 @@ if TYPE_CHECKING:
 
 # Each has a module sim/<suite>/tasks.py, whose TASKS is a list of Task and which imports no simulator.
 SUITES = ("aloha", "metaworld", "kitchen", "robosuite", "dmc")
+_ANY_SUITE = "*"
 
 
-@cache
+def register_task(task: Task) -> None:
+    """Make a simulated task known to every command, under `task.name`."""
+    if not isinstance(task, Task):
+        raise RobotstackError(f"register_task takes a robotstack.sim.task.Task, not {task!r:.80}.")
+    if isinstance(task.protocols, str) or not task.protocols:
+        raise RobotstackError(f"{task.name} needs a tuple of protocols, such as ('default',).")
+    if not isinstance(task.shifts, Mapping):
+        raise RobotstackError(f"{task.name} needs its shifts as a dict, from each one's name to a Shift.")
+    for name, shift in task.shifts.items():
+        _check_shift(name, shift)
+    if not isinstance(task.robot, str):
+        _robot_class(task)
+    # Asking for the robots loads the plug-ins, which must wait until the built-in tasks are in place.
+    if task.name not in _built_in_tasks() and task.name in ROBOTS:
+        raise RobotstackError(f"The task name {task.name!r} is taken by a robot. Choose another.")
+    TASKS.add(task.name, task)
+
+
+def register_shift(name: str, shift: Shift | Mapping[str, Shift]) -> None:
+    """Make a visual shift known to every command. It is played when it is named, and is no part of `all`.
+
+    One Shift serves every task whose scene can be edited. A dict gives a Shift for each suite or task that
+    has it, such as `{"aloha": ..., "kitchen/micro_open": ...}`.
+    """
+    by_scope = dict(shift) if isinstance(shift, Mapping) and shift else {_ANY_SUITE: shift}
+    for variant in by_scope.values():
+        _check_shift(name, variant)
+    SHIFTS.add(name, by_scope)
+
+
+def register_built_in_tasks() -> None:
+    for task in _built_in_tasks().values():
+        register_task(task)
+
+
+def register_built_in_shifts() -> None:
+    by_name: dict[str, dict[str, Shift]] = defaultdict(dict)
+    for task in _built_in_tasks().values():
+        for name, shift in task.shifts.items():
+            by_name[name][task.name] = shift
+    for name, by_task in by_name.items():
+        register_shift(name, by_task)
+
+
 def all_tasks() -> dict[str, Task]:
-    suites = (import_module(f"robotstack.sim.{suite}.tasks") for suite in SUITES)
-    return {task.name: task for suite in suites for task in suite.TASKS}
+    return dict(TASKS)
 
 
 def find_task(name: str) -> Task:
-    tasks = all_tasks()
-    if name not in tasks:
-        suite = [known for known in tasks if known.split("/")[0] == name.split("/")[0]]
-        raise unknown_name("task", name, suite or tasks)
-    return tasks[name]
+    if name not in TASKS:
+        suite = [known for known in TASKS if known.split("/")[0] == name.split("/")[0]]
+        raise unknown_name("task", name, suite or TASKS)
+    return TASKS[name]
+
+
+def available_shifts(name: str) -> dict[str, Shift]:
+    """A task's own shifts, and then those registered for it. A robot that is no task has none."""
+    if name not in TASKS:
+        return {}
+    task: Task = TASKS[name]
+    scopes = [task.name, task.suite, _ANY_SUITE] if task.editable_scene else [task.name, task.suite]
+    found = dict(task.shifts)
+    for shift, by_scope in SHIFTS.items():
+        for scope in scopes:
+            if scope in by_scope:
+                found.setdefault(shift, by_scope[scope])
+    return found
 
 
 def resolve_options(task: Task, options: SimOptions) -> SimOptions:
@@ -40,7 +101,7 @@ def resolve_options(task: Task, options: SimOptions) -> SimOptions:
         raise unknown_name(f"{task.name} protocol", protocol, task.protocols)
     shifts = tuple(dict.fromkeys(name for name in options.shifts if name != UNSHIFTED))
     for name in shifts:
-        find_shift(task.shifts, name, task.name)
+        find_shift(available_shifts(task.name), name, task.name)
     return dataclasses.replace(options, protocol=protocol, shifts=shifts)
 
 
@@ -49,4 +110,58 @@ def make_simulated(name: str, options: SimOptions) -> "SimRobot":
     options = resolve_options(task, options)
     require_extra(task.package, "sim")
     load_mujoco()
-    return pkgutil.resolve_name(task.robot)(task, options)
+    robot = _robot_class(task)(dataclasses.replace(task, shifts=available_shifts(name)), options)
+    if getattr(getattr(robot, "spec", None), "name", None) != name:
+        raise RobotstackError(
+            f"{_described(task)} must call SimRobot.__init__ with a spec whose name is task.name."
+        )
+    return robot
+
+
+@cache
+def _built_in_tasks() -> dict[str, Task]:
+    suites = (import_module(f"robotstack.sim.{suite}.tasks") for suite in SUITES)
+    return {task.name: task for suite in suites for task in suite.TASKS}
+
+
+def _robot_class(task: Task) -> type:
+    from robotstack.sim.robot import SimRobot
+
+    try:
+        robot = pkgutil.resolve_name(task.robot) if isinstance(task.robot, str) else task.robot
+    except (ImportError, AttributeError, ValueError) as error:
+        raise RobotstackError(f"{_described(task)} cannot be imported: {error}.") from error
+    if not (inspect.isclass(robot) and issubclass(robot, SimRobot)):
+        raise RobotstackError(f"{_described(task)} must be a subclass of robotstack.sim.robot.SimRobot.")
+    if missing := sorted(robot.__abstractmethods__):
+        raise RobotstackError(f"{_described(task)} lacks {', '.join(missing)}. Add each as a method.")
+    try:
+        inspect.signature(robot).bind(task, SimOptions())
+    except TypeError as error:
+        raise RobotstackError(f"{_described(task)} needs an __init__(self, task, options).") from error
+    if task.has_expert and robot.expert is SimRobot.expert:
+        raise RobotstackError(f"{_described(task)} has no expert(). Add one, or give has_expert=False.")
+    return robot
+
+
+def _described(task: Task) -> str:
+    plugin = TASKS.plugin_of(task.name)
+    return f"The robot of {task.name}, from {plugin}," if plugin else f"The robot of {task.name}"
+
+
+def _check_shift(name: str, shift: object) -> None:
+    """A shift's name also names files, and its kind a row of the report."""
+    if not re.fullmatch(r"\w[\w.-]{0,99}", str(name)):
+        raise RobotstackError(f"{name!r} cannot name a shift. Use letters, digits, _ and -.")
+    if name in (UNSHIFTED, ALL_SHIFTS, FIELD_SHIFTS) or re.fullmatch(VARIED + r"(_[0-9]+)?", name):
+        raise RobotstackError(f"The shift name {name!r} is taken. Choose another.")
+    if not isinstance(shift, Shift):
+        raise RobotstackError(
+            f"The shift {name} must be an instance of robotstack.sim.shifts.Shift, not {shift!r:.80}."
+        )
+    if not isinstance(getattr(shift, "kind", None), str):
+        raise RobotstackError(f'The shift {name} has no kind. Give its class one, such as kind = "lighting".')
+    try:
+        inspect.signature(shift.apply).bind("scene", "options")
+    except TypeError as error:
+        raise RobotstackError(f"The shift {name} needs a method apply(self, scene, options).") from error

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from robotstack.core.errors import unknown_name
+from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.sim import textures
 from robotstack.sim.distractors import add_distractor
 from robotstack.sim.materials import add_material
@@ -25,13 +25,19 @@ if TYPE_CHECKING:
 
 UNSHIFTED = "none"
 VARIED = "varied"
+ALL_SHIFTS = "all"
+"""Stands for the unshifted scene and a task's own shifts."""
+FIELD_SHIFTS = "field"
+"""Stands for those, and the shifts that labs meet."""
 
 
 class Shift(ABC):
     kind: ClassVar[str]
+    """Reports group conditions by this word, such as `lighting`."""
 
     @abstractmethod
-    def apply(self, scene: "MjSpec", options: SimOptions) -> None: ...
+    def apply(self, scene: "MjSpec", options: SimOptions) -> None:
+        """Edit the scene in place. Add no joint, and draw from no generator but one of your own."""
 
 
 @dataclass(frozen=True)
@@ -159,5 +165,20 @@ def compile_scene(scene: "MjSpec", available: Mapping[str, Shift], options: SimO
     # Clipping planes and shadow maps follow the scene's size, which a far distractor would change.
     scene.stat.extent, scene.stat.center = model.stat.extent, model.stat.center
     for name in options.shifts:
-        find_shift(available, name).apply(scene, options)
-    return scene.compile()
+        shift = find_shift(available, name)
+        try:
+            shift.apply(scene, options)
+            shifted = scene.compile()
+        except RobotstackError:
+            raise
+        except Exception as error:  # a lab's shift may look for what this scene lacks
+            raise RobotstackError(
+                f"The shift {name}, from {type(shift).__module__}, fails on this scene: {error!r}. "
+                "Correct it, or register it only for the suites that it fits."
+            ) from error
+        if (shifted.nq, shifted.nmocap) != (model.nq, model.nmocap):
+            raise RobotstackError(
+                f"The shift {name} changes the scene's joints, so a seed would be another episode. "
+                "Let it add only fixed bodies."
+            )
+    return shifted

@@ -14,7 +14,7 @@ from robotstack.encoders.config import split_prefix
 from robotstack.evaluation.evaluate import conditions
 from robotstack.policies.configs import METHOD_TITLES
 from robotstack.probes.config import PROBES, EpisodeProbe, JaccardProbe, ProbeConfig
-from robotstack.sim.catalogue import find_task
+from robotstack.sim.catalogue import available_shifts, find_task
 from robotstack.sim.shifts import UNSHIFTED, find_shift
 from robotstack.studies.config import Grid, Study
 from robotstack.studies.jobs import Job, Kind, Outline, PolicyEntry, ProbeEntry, digest
@@ -131,7 +131,7 @@ class Plan:
             return {}, {}
         task, jobs = find_task(source.scene.task), {}
         shifts = (name for name in conditions(task.name, grid.shifts) if name != UNSHIFTED)
-        kinds = {name: find_shift(task.shifts, name, task.name).kind for name in shifts}
+        kinds = {name: find_shift(available_shifts(task.name), name, task.name).kind for name in shifts}
         for name in (UNSHIFTED, *kinds):
             settings = {"run": run, "task": task.name, "condition": name, "episodes": grid.episodes}
             settings["distractors"] = grid.distractors if kinds.get(name) == "distractor" else None

@@ -44,8 +44,8 @@ TASKS = [
         "robotstack.sim.dmc.robot:ControlSuiteRobot",
         "dm_control",
         tuple(ACTION_REPEATS),
-        shifts={},
         has_expert=False,
+        editable_scene=False,
     )
     for name in PACKAGE_NAMES
 ]
