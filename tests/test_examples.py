@@ -32,12 +32,5 @@ class TestTheRobot(RobotContract):
         assert len(dots) == 8 and all(np.allclose(episode.final.qpos, 0.5, atol=0.02) for episode in dots)
 
 
-def test_the_encoder_trains_under_a_command(dots, tmp_path):
-    flags = ["--encoder", "scratch:two_layers", "--finetune", "--steps", 2, "--out", tmp_path]
-    example("encoder", "train", "bc", "--data", dots.path, *flags)
-    stored = json.loads((tmp_path / "checkpoints/step_2/policy.json").read_text())
-    assert stored["encoder"]["architecture"] == "two_layers" and stored["finetuned"]
-
-
 def test_the_policy_learns_and_loads(dots, tmp_path):
     assert np.allclose(json.loads(example("policy", dots.path, tmp_path)), dots[0].action[:4], atol=0.02)

@@ -12,9 +12,18 @@ def main(json: bool = False) -> None:
         json: Print a list of objects, with each encoder's source, preprocessing and published scores.
     """
     from robotstack.core.config import to_plain
+    from robotstack.core.registry import ENCODERS
     from robotstack.encoders.catalogue import catalogue
 
-    rows = [{"name": name, **to_plain(row)} for name, row in catalogue().items()]
+    rows = []
+    for name, entry in ENCODERS.items():
+        if name in catalogue():
+            rows.append({"name": name, **to_plain(catalogue()[name])})
+        else:
+            plugin = ENCODERS.plugin_of(name)
+            title = entry.title or f"From {plugin or 'this program'}"
+            unknown = {"size": None if json else "-", "papers": [], "checked": "plug-in", "licence": "-"}
+            rows.append({"name": name, "title": title, "plugin": plugin, **unknown})
     print_listing(rows, ["name", "title", "size", "papers", "checked", "licence"], json)
     if not json:
         print(

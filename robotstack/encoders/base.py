@@ -13,7 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from robotstack.core.config import to_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.encoders.attention import last_attention
-from robotstack.encoders.config import EncoderConfig
+from robotstack.encoders.config import PLUGIN_PREFIX, EncoderConfig
 
 SMALL_FRAME = (96, 96)  # enough for every stage of a network, where only its structure is of interest
 
@@ -23,27 +23,39 @@ class Encoder(nn.Module):
 
     `images` is always a uint8 tensor, batch x height x width x 3, on the encoder's device. An encoder
     stays in eval mode, so it has no dropout and its batch-norm statistics never move.
+
+    A subclass defines `_tokens`, and `_pooled` if that is not the average of the tokens.
     """
 
     pooled_dim: int
     token_dim: int
     scale: Tensor
     shift: Tensor
+    code_digest = ""
+    """A hash of a plug-in's source, since editing that changes the features as new weights would."""
 
     def __init__(
-        self, config: EncoderConfig, backbone: nn.Module, patch: tuple[int, int] | None, class_token: bool
+        self,
+        config: EncoderConfig | None = None,
+        backbone: nn.Module | None = None,
+        patch: tuple[int, int] | None = None,
+        class_token: bool = False,
     ) -> None:
         super().__init__()
-        self.config = config
-        self.backbone = backbone
+        self.backbone = nn.Identity() if backbone is None else backbone
         self.patch = patch
         """A ViT's patch, in pixels. None for other networks, which have no `attention`."""
         self.has_class_token = class_token
+        self.configure(config or EncoderConfig(type(self).__name__, PLUGIN_PREFIX))
+        self.eval().requires_grad_(False)
+
+    def configure(self, config: EncoderConfig) -> None:
+        """Take this config's name and preprocessing. Call it before moving the encoder to a device."""
+        self.config = config
         mean, std = torch.tensor([config.preprocessing.mean, config.preprocessing.std]).view(2, 3, 1, 1)
         self.register_buffer("scale", 1 / (255 * std), persistent=False)
         self.register_buffer("shift", -mean / std, persistent=False)
         self._grids: dict[tuple[int, int], tuple[int, int]] = {}
-        self.eval().requires_grad_(False)
 
     def pooled(self, images: Tensor) -> Tensor:
         """One vector an image: batch x pooled_dim."""
@@ -77,11 +89,12 @@ class Encoder(nn.Module):
         if self.patch is not None:
             return size[0] // self.patch[0], size[1] // self.patch[1]
         if size not in self._grids:
-            # The meta device works out shapes and does no arithmetic.
-            tensors = dict(self.named_parameters()) | dict(self.named_buffers())
-            shapes = {name: torch.empty_like(tensor, device="meta") for name, tensor in tensors.items()}
-            frame = torch.empty(1, *image_size, 3, dtype=torch.uint8, device="meta")
-            _, rows, columns, _ = torch.func.functional_call(self, shapes, (frame,)).shape
+            # The meta device works out shapes and does no arithmetic, but not all code runs on it.
+            with torch.no_grad(), self.scale.device if self.config.is_from_plugin else torch.device("meta"):
+                frame = torch.zeros(1, *image_size, 3, dtype=torch.uint8)
+                tensors = dict(self.named_parameters()) | dict(self.named_buffers())
+                moved = {name: tensor.to(frame.device) for name, tensor in tensors.items()}
+                _, rows, columns, _ = torch.func.functional_call(self, moved, (frame,)).shape
             self._grids[size] = rows, columns
         return self._grids[size]
 
@@ -124,6 +137,11 @@ class Encoder(nn.Module):
             frame = torch.zeros(1, *SMALL_FRAME, 3, dtype=torch.uint8, device=self.scale.device)
             with torch.enable_grad():
                 output = {"tokens": self.tokens, "pooled": self.pooled}[feature](frame)
+                if not output.requires_grad:
+                    raise RobotstackError(
+                        f"The encoder {self.config.name} cannot be fine-tuned: no gradient reaches its "
+                        "parameters. Keep it frozen, or take torch.no_grad out of its forward pass."
+                    )
                 gradients = torch.autograd.grad(output.sum(), parameters, allow_unused=True)
             for parameter, gradient in zip(parameters, gradients, strict=True):
                 parameter.requires_grad_(gradient is not None)
@@ -135,6 +153,7 @@ class Encoder(nn.Module):
     def fingerprint(self) -> str:
         """A hash of the config and the weights, the same on any device and in any memory format."""
         digest = hashlib.sha256(json.dumps(to_plain(self.config), sort_keys=True).encode())
+        digest.update(self.code_digest.encode())
         for name, tensor in sorted(self.state_dict().items()):
             if not name.endswith("num_batches_tracked"):
                 digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
@@ -142,10 +161,11 @@ class Encoder(nn.Module):
         return digest.hexdigest()
 
     def _pooled(self, pixels: Tensor) -> Tensor:
-        raise NotImplementedError
+        return self._tokens(pixels).mean((1, 2))
 
     def _tokens(self, pixels: Tensor) -> Tensor:
-        raise NotImplementedError
+        """From what `preprocess` gives to batch x rows x columns x channels."""
+        raise NotImplementedError(f"{type(self).__name__} defines no _tokens(pixels)")
 
     def _as_grid(self, sequence: Tensor, pixels: Tensor) -> Tensor:
         """A sequence's patches in rows and columns, less the class and register tokens that lead it."""

@@ -1,15 +1,16 @@
-"""The named encoders, read from catalogue.toml. Needs neither torch nor the network."""
+"""The named encoders: those of catalogue.toml, and those of plug-ins. Needs neither torch nor the network."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from robotstack.core.config import from_plain, read_toml
 from robotstack.core.errors import RobotstackError, unknown_name
-from robotstack.encoders.config import IMAGENET_MEAN, IMAGENET_STD, Colour, Interpolation
+from robotstack.core.registry import ENCODERS
+from robotstack.encoders.config import IMAGENET_MEAN, IMAGENET_STD, Colour, Interpolation, Preprocessing
 
 SCRATCH, CONVNET = "scratch", "convnet"
 FAMILIES = {"timm": "timm:NAME", "hf": "hf:REPO", SCRATCH: "scratch:TIMM_NAME"}
@@ -56,22 +57,105 @@ class Row:
     """`weights`: the real file's features match a reference. `layout`: only a made-up file was loaded."""
 
 
+@dataclass(frozen=True)
+class RegisteredEncoder:
+    """What `register_encoder` was given."""
+
+    factory: Callable[..., Any]
+    title: str
+    preprocessing: dict[str, Any]
+    """The fields of `Preprocessing` that were given."""
+    patch: int | None
+    weights: str | None
+    pretrained: bool
+
+
+def register_encoder(
+    name: str,
+    factory: Callable[..., Any],
+    *,
+    title: str = "",
+    mean: Colour | None = None,
+    std: Colour | None = None,
+    input_size: int | tuple[int, int] | None = None,
+    patch: int | None = None,
+    weights: str | Path | None = None,
+    pretrained: bool = False,
+) -> None:
+    """Add an encoder that every command accepts by this name.
+
+    Args:
+        name: One word, for `--encoder`.
+        factory: Called with no argument, it returns an `Encoder` or a plain torch module. A module takes
+            normalised images, batch x 3 x height x width, and returns a feature map (batch x channels x
+            rows x columns), a vector (batch x channels) or a ViT's tokens (batch x tokens x channels).
+            A factory with a `pretrained` parameter gets False when its weights are about to be replaced.
+        title: A few words for `robotstack list encoders`.
+        mean: Subtracted from red, green and blue, on a scale of 0 to 1. By default ImageNet's.
+        std: Divides them afterwards. By default ImageNet's.
+        input_size: The height and width to which frames are resized. By default they keep their own.
+        patch: The side of a patch in pixels, for a module that returns a ViT's tokens.
+        weights: A file of weights to load, as `--weights` takes it.
+        pretrained: True if the factory loads weights itself, so that the seeds of a study share features.
+    """
+    if not callable(factory) or hasattr(factory, "_parameters"):
+        raise RobotstackError(
+            f"The factory of the encoder {name!r} is a {type(factory).__name__} object. "
+            "Give a class, or a function that returns a new network each time."
+        )
+    if name == "state" or ":" in str(name):
+        raise RobotstackError(
+            f"An encoder cannot be called {name!r}: `state` and names with a colon are taken. Choose another."
+        )
+    if patch is not None and not (isinstance(patch, int) and patch > 0):
+        raise RobotstackError(f"The patch of the encoder {name!r} is {patch!r}. Give its side in pixels.")
+    size = (input_size, input_size) if isinstance(input_size, int) else input_size
+    given = {
+        key: value for key, value in {"mean": mean, "std": std, "size": size}.items() if value is not None
+    }
+    checked = from_plain(Preprocessing, given, f"The encoder {name!r}")
+    entry = RegisteredEncoder(
+        factory,
+        title,
+        preprocessing={key: getattr(checked, key) for key in given},
+        patch=patch,
+        weights=None if weights is None else str(weights),
+        pretrained=pretrained or weights is not None,
+    )
+    ENCODERS.add(name, entry)
+
+
+def register_built_in_encoders() -> None:
+    for name, row in catalogue().items():
+        register_encoder(name, partial(_built_in, name), title=row.title, pretrained=row.source is not None)
+
+
+def _built_in(name: str, weights: str | Path | None = None, protocol: str | None = None) -> Any:
+    from robotstack.encoders.factory import make_built_in_encoder
+
+    return make_built_in_encoder(name, weights, protocol)
+
+
 @cache
 def catalogue() -> Mapping[str, Row]:
+    """The built-in encoders."""
     path = Path(__file__).with_name("catalogue.toml")
     return from_plain(dict[str, Row], read_toml(path), path)
 
 
 def is_pretrained(name: str) -> bool:
-    return name.partition(":")[0] not in (SCRATCH, CONVNET)
+    """Whether the encoder has the same weights under every seed."""
+    if name in ENCODERS:
+        return ENCODERS[name].pretrained
+    return not name.startswith(f"{SCRATCH}:")
 
 
 def check_encoder_name(name: str) -> None:
-    """Refuse a name that is neither a row nor a well-formed `timm:`, `hf:` or `scratch:` name."""
+    """Refuse a name that is neither registered nor a well-formed `timm:`, `hf:` or `scratch:` name."""
     family, colon, rest = name.partition(":")
     if not colon or family not in FAMILIES:
-        if name not in catalogue():
-            raise unknown_name("encoder", name, [*catalogue(), *FAMILIES.values()])
+        if name not in ENCODERS:
+            raise unknown_name("encoder", name, [*ENCODERS, *FAMILIES.values()])
     elif not re.fullmatch(r"\S.*" if family == "hf" else r"[\w.-]+", rest):
         example = "google/vit-base-patch16-224" if family == "hf" else "convnext_tiny"
         raise RobotstackError(

@@ -1,4 +1,4 @@
-"""Loads a named encoder's real weights, and compares its features with those of its publisher's library."""
+"""Loads an encoder's real weights, and compares its features with those of its publisher's library."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.errors import RobotstackError
 from robotstack.encoders.catalogue import Row, catalogue
 from robotstack.encoders.factory import make_encoder
 from robotstack.encoders.untrained import random_pictures
@@ -26,25 +26,24 @@ class Check:
     """The lowest, over the test pictures."""
 
     def __str__(self) -> str:
-        loaded = f"{self.name}: the file fills every tensor of the network, and the features are finite."
+        loaded = f"{self.name} loads, and its features are finite and differ from one image to the next."
         if self.reference is None:
-            return f"{loaded} No installed library runs this file, so they were not compared."
+            return f"{loaded} There is no reference for these weights, so the features were not compared."
         return f"{loaded} Their cosine to those of {self.reference} is at least {self.cosine:.5f}."
 
 
 @torch.no_grad()
 def check_encoder(name: str, weights: str | Path | None = None) -> Check:
     """Raises if the file does not load, or if the features are not the reference's."""
-    rows = {key: row for key, row in catalogue().items() if row.source}
-    if name not in rows:
-        raise unknown_name("pretrained encoder", name, rows)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         pictures = random_pictures(4, (_SIDE, _SIDE))
-    features = make_encoder(name, weights=weights).pooled(pictures)
+        encoder = make_encoder(name, weights=weights)
+    features = encoder.pooled(pictures)
     if not features.isfinite().all() or (features == features[0]).all():
         raise RobotstackError(f"{name} gives the same features for all pictures, or NaN. Check its weights.")
-    if weights is not None or (reference := _reference(rows[name], pictures)) is None:
+    row = catalogue().get(name)
+    if row is None or weights is not None or (reference := _reference(row, pictures)) is None:
         return Check(name)
     library, expected = reference
     cosine = float(functional.cosine_similarity(features, expected).min())

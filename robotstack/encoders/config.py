@@ -13,6 +13,7 @@ Interpolation = Literal["bilinear", "bicubic"]
 IMAGENET_MEAN: Colour = (0.485, 0.456, 0.406)
 IMAGENET_STD: Colour = (0.229, 0.224, 0.225)
 MAX_SIDE, MAX_BLUR = 8192, 16  # pixels
+PLUGIN_PREFIX = "plug-in:"
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class EncoderConfig:
     name: str
     """As the user gave it: `resnet18`, `timm:NAME`, `hf:REPO` or `scratch`."""
     architecture: str
-    """timm's name for the network, or transformers' model type."""
+    """timm's name for the network, transformers' model type, or `plug-in:` and the plug-in's name."""
     preprocessing: Preprocessing = Preprocessing()
     heads: int | None = None
     """A ViT's attention heads, where they are not timm's default. No tensor's shape reveals them."""
@@ -65,6 +66,10 @@ class EncoderConfig:
             value = getattr(self, name)
             if value is not None and not 0 <= value <= limit:
                 raise RobotstackError(f"{name} is {value}; give a number of 0 to {limit}.")
+
+    @property
+    def is_from_plugin(self) -> bool:
+        return self.architecture.startswith(PLUGIN_PREFIX)
 
 
 def split_prefix(weights: str | Path) -> tuple[Path, str | None]:

@@ -7,12 +7,14 @@ from pathlib import Path
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import notify
+from robotstack.core.registry import ENCODERS
 from robotstack.encoders import convnet
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.catalogue import CONVNET, Source, catalogue, check_encoder_name, is_pretrained
 from robotstack.encoders.config import EncoderConfig, Preprocessing, split_prefix
 from robotstack.encoders.download import fetch
 from robotstack.encoders.layouts import find_backbone, load_strictly
+from robotstack.encoders.plugins import build_plugin_encoder, make_plugin_encoder
 from robotstack.encoders.protocols import under_protocol
 from robotstack.encoders.renaming import State
 from robotstack.encoders.timm_models import TimmEncoder, is_vit, timm_module, timm_record
@@ -21,7 +23,7 @@ from robotstack.encoders.weights import read_tensors
 
 
 def make_encoder(name: str, *, weights: str | Path | None = None, protocol: str | None = None) -> Encoder:
-    """A frozen encoder on the CPU: a row of the catalogue, `timm:NAME`, `hf:REPO` or `scratch[:NAME]`.
+    """A frozen encoder on the CPU: a registered name, `timm:NAME`, `hf:REPO` or `scratch[:NAME]`.
 
     `weights` is a local file to use in place of the download; `FILE#PREFIX` picks one of several networks
     in it. `protocol` "hu" or "burns" gives that paper's preprocessing. With any other, the encoder sees
@@ -32,6 +34,15 @@ def make_encoder(name: str, *, weights: str | Path | None = None, protocol: str 
         from robotstack.encoders.hf_loading import load_hf_encoder
 
         return load_hf_encoder(name, weights, protocol)
+    if name in catalogue():
+        return ENCODERS[name].factory(weights, protocol)
+    if name in ENCODERS:
+        return make_plugin_encoder(name, weights, protocol)
+    return make_built_in_encoder(name, weights, protocol)
+
+
+def make_built_in_encoder(name: str, weights: str | Path | None, protocol: str | None) -> Encoder:
+    """A row of the catalogue, `timm:NAME` or `scratch:NAME`."""
     config = named_config(name, protocol)
     if is_pretrained(name):
         return _downloaded(config) if weights is None else _from_file(config, weights)
@@ -47,6 +58,8 @@ def make_encoder(name: str, *, weights: str | Path | None = None, protocol: str 
 
 def build_encoder(config: EncoderConfig) -> Encoder:
     """The same network with arbitrary weights, for a checkpoint to fill. Reads no network and no cache."""
+    if config.is_from_plugin:
+        return build_plugin_encoder(config)
     if config.architecture == CONVNET:
         return convnet.ConvNet(config)
     if config.transformers_config is None:
@@ -73,6 +86,8 @@ def named_config(name: str, protocol: str | None = None) -> EncoderConfig:
             antialias_positions=row.antialias_positions,
         )
         return under_protocol(config, protocol, crop=row.burns_view == "crop")
+    if name in ENCODERS:
+        return make_plugin_encoder(name, None, protocol).config
     architecture = name.partition(":")[2]
     record, vit = timm_record(architecture), is_vit(architecture)
     if record.input_size[0] != 3:

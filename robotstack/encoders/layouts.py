@@ -53,7 +53,7 @@ def load_strictly(model: Any, state: State, path: Path, title: str) -> None:
     # A ResNet-34 has every tensor of a ResNet-18, in the same shapes.
     body = {name.split(".")[0] for name in wanted} | _OPTIONAL_PARTS
     known = {*model.state_dict(), *dict(model.named_buffers())}
-    classifier = model.pretrained_cfg.get("classifier") or ()
+    classifier = getattr(model, "pretrained_cfg", {}).get("classifier") or ()
     surplus = [name for name in state if name not in known and name.split(".")[0] in body]
     if surplus := [name for name in surplus if not name.startswith(classifier)]:
         raise _another_architecture(path, title, f"it also has {_some(surplus)}")

@@ -4,11 +4,10 @@ import pytest
 import torch
 import transformers
 
-from robotstack import RobotstackError, make_encoder
-from robotstack.core.config import from_plain, to_plain
+from robotstack import make_encoder
 from robotstack.encoders.catalogue import catalogue
-from robotstack.encoders.config import EncoderConfig
 from robotstack.encoders.factory import build_encoder, named_config
+from robotstack.testing.encoder import EncoderContract
 from tests.encoders.authors import normalised, pictures
 from tests.marks import cases
 
@@ -39,45 +38,8 @@ def encoder(request, tmp_path_factory):
     return make_encoder(f"hf:{folder}")
 
 
-@pytest.mark.parametrize("size", [(64, 96), (75, 50)])
-def test_gives_a_vector_a_grid_and_attention_at_any_size(encoder, size):
-    images = pictures(2, size)
-    tokens = encoder.tokens(images)
-    assert tokens.shape == (2, *encoder.grid(size), encoder.token_dim) and tokens.isfinite().all()
-    assert encoder.pooled(images).shape == (2, encoder.pooled_dim)
-    torch.testing.assert_close(encoder.tokens(images[1:]), tokens[1:], atol=1e-3, rtol=1e-3)
-    if encoder.patch is None:
-        with pytest.raises(RobotstackError, match="no attention"):
-            encoder.attention(images)
-    else:
-        attention = encoder.attention(images)
-        assert attention.shape[2:] == encoder.grid(size)
-        torch.testing.assert_close(attention.sum((2, 3)), torch.ones(attention.shape[:2]))
-
-
-def test_takes_alohas_whole_frame(encoder):
-    rows, columns = encoder.tokens(pictures(1, (480, 640))).shape[1:3]
-    assert (rows, columns) == encoder.grid((480, 640))
-    squashes = encoder.config.name == "convnet"  # to DrQ-v2's 84 pixels a side
-    assert columns / rows == pytest.approx(1 if squashes else 4 / 3, abs=0.03)
-
-
-def test_training_mode_changes_nothing(encoder):
-    images, before = pictures(2, (64, 64)), encoder.fingerprint()
-    assert torch.equal(encoder.train().pooled(images), encoder.eval().pooled(images))
-    assert encoder.fingerprint() == before and not any(p.requires_grad for p in encoder.parameters())
-
-
-def test_its_stored_config_builds_it_again(encoder):
-    again = build_encoder(from_plain(EncoderConfig, to_plain(encoder.config), "config"))
-    again.load_state_dict(encoder.state_dict())
-    assert torch.equal(again.pooled(pictures(1, (64, 64))), encoder.pooled(pictures(1, (64, 64))))
-
-
-def test_refuses_frames_that_were_scaled_or_transposed(encoder):
-    for bad in (pictures(1).float(), pictures(1).permute(0, 3, 1, 2), pictures(1)[0], pictures(1).numpy()):
-        with pytest.raises(RobotstackError, match="uint8 tensor"):
-            encoder.pooled(bad)
+class TestBuiltInEncoders(EncoderContract):
+    pass
 
 
 @pytest.mark.parametrize(
