@@ -11,6 +11,8 @@ from typing import Any
 
 # A module of an earlier release, and the modules that hold its names today.
 MOVED = {
+    "data.audit": "datatools.audit",
+    "data.selection": "datatools.selection",
     "operation": "",
     "operation.conversion": "datatools.conversion",
     "operation.record": "runtime.record",

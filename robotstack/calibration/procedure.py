@@ -18,7 +18,7 @@ from robotstack.core.progress import notify
 from robotstack.hardware.arm import GRIPPER, Arm, at_rest, open_arm
 from robotstack.hardware.cameras.capture import Cameras
 from robotstack.hardware.config import RigConfig, check_gripper_range, read_rig
-from robotstack.hardware.scene import ask_scene
+from robotstack.hardware.virtual.client import ask_scene
 
 Wait = Callable[[str], object]
 """Shows an instruction, and returns once it has been carried out."""

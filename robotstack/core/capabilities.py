@@ -1,11 +1,12 @@
 """What a robot may offer beyond its four methods. Code asks for these, and never for a kind of robot."""
 
-from collections.abc import Callable
-from typing import Protocol, TypeVar, cast, runtime_checkable
+from collections.abc import Callable, Collection
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from robotstack.core.clock import Clock
 from robotstack.core.controller import Controller
 from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import Robot
@@ -13,43 +14,52 @@ from robotstack.core.robot import Robot
 Capability = TypeVar("Capability")
 
 
-@runtime_checkable
 class HasExpert(Protocol):
     def expert(self) -> Controller:
         """A controller that solves the task."""
 
 
-@runtime_checkable
 class HasLeaders(Protocol):
     def teleoperator(self) -> Controller:
         """A controller that passes on what a person does with leader arms or a like device."""
 
 
-@runtime_checkable
 class SavesState(Protocol):
     def restore(self, snapshot: np.ndarray) -> None:
         """Return exactly to the moment of an observation's `snapshot`."""
 
 
-@runtime_checkable
 class JudgesOutcome(Protocol):
     def outcome(self) -> tuple[bool, bool]:
         """Success and strict success of the episode so far, from a robot whose steps carry neither."""
 
 
-@runtime_checkable
 class Guarded(Protocol):
     """A real-time robot that keeps its own joint and speed limits. `make_robot` adds them to any other."""
 
-    def supervise(self, check: Callable[[float], None]) -> None:
-        """Call `check(gap)` before every goal that is sent to a motor, those of `reset` included.
+    @property
+    def clock(self) -> Clock:
+        """The time of its observations."""
 
-        `gap` is the time since the last goal of the same motion, in seconds. If `check` raises, the robot
-        holds. If it waits, the robot goes on from its measured pose.
+    def supervise(self, check: Callable[[float], None]) -> None:
+        """Call `check(overdue)` before every goal that is sent to a motor, those of `reset` included.
+
+        `overdue` is how late this goal is, in seconds. If `check` raises, the robot holds. If it waits,
+        the robot then goes on slowly from its measured pose.
         """
 
     def move_to(self, action: ArrayLike) -> None:
         """Go there slowly."""
+
+
+class SharesFrames(Protocol):
+    """Other processes can read its cameras, which spares the control loop from copying frames to them."""
+
+    def shared_frames(self, cameras: Collection[str]) -> dict[str, Any]:
+        """For each camera, a `RingHandle`."""
+
+    def watch_cameras(self, cameras: Collection[str]) -> None:
+        """Until the next reset, have `observe` raise if one of these freezes, even if not asked for it."""
 
 
 _ABSENT: dict[object, str] = {
@@ -64,8 +74,13 @@ def lacks(name: str, capability: object) -> RobotstackError:
     return RobotstackError(f"{name} {_ABSENT[capability]}")
 
 
+def offered(robot: Robot, capability: Callable[..., Capability]) -> Capability | None:
+    """The robot if it has this capability's members, itself or through a robot that it wraps."""
+    members = [name for name in vars(capability) if not name.startswith("_")]
+    return cast(Capability, robot) if all(hasattr(robot, name) for name in members) else None
+
+
 def require(robot: Robot, capability: Callable[..., Capability]) -> Capability:
-    """The robot, if it has this capability."""
-    if not isinstance(robot, cast(type, capability)):
+    if (capable := offered(robot, capability)) is None:
         raise lacks(robot.spec.name, capability)
-    return cast(Capability, robot)
+    return capable

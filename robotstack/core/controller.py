@@ -9,6 +9,9 @@ from robotstack.core.robot import Observation
 
 
 class Controller(ABC):
+    held_steps = 0
+    """Steps of this episode at which it had no new action, and held the robot where it was."""
+
     def reset(self) -> None:  # noqa: B027 (a stateless controller needs none)
         """Get ready for an episode. The robot has just been reset."""
 

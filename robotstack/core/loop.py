@@ -32,6 +32,10 @@ class Outcome:
     success: bool | None = None
     strict_success: bool | None = None
     total_reward: float | None = None
+    unstable: bool = False
+    """Whether the simulator's physics blew up."""
+    held_steps: int = 0
+    """Steps at which a policy had no action ready, so that the robot held."""
 
 
 def every(period: int, cameras: Collection[str]) -> CameraSchedule:
@@ -72,7 +76,7 @@ def run_episode(
     controller.finish()
 
 
-def judge(spec: RobotSpec, steps: Sequence[Step]) -> Outcome:
+def judge(spec: RobotSpec, steps: Sequence[Step], held_steps: int = 0) -> Outcome:
     """An episode's outcome under the robot's own rule."""
     rule = spec.success_rule
     return Outcome(
@@ -80,4 +84,6 @@ def judge(spec: RobotSpec, steps: Sequence[Step]) -> Outcome:
         success=rule.judge([bool(step.success) for step in steps]) if rule else None,
         strict_success=steps[-1].strict_success if steps else None,
         total_reward=float(sum(step.reward or 0.0 for step in steps)) if spec.has_reward else None,
+        unstable=any(step.unstable for step in steps),
+        held_steps=held_steps,
     )

@@ -68,6 +68,10 @@ class RobotSpec:
     """Simulator steps in one decision."""
     quality: Quality | None = None
     calibration: Calibration | None = None
+    gripper_action: str | None = None
+    """What a gripper's action is a fraction of, where a robot offers a choice. None if unknown."""
+    max_speed: tuple[float, ...] | None = None
+    """For each action of a real-time robot, the most that it may change in a second. By default, 3."""
 
     @property
     def real_time(self) -> bool:
@@ -120,6 +124,8 @@ class Step:
     """This step's flag; `spec.success_rule` turns the flags into the episode's success."""
     strict_success: bool | None = None
     """A harder test than the published one, where the task has one. It is judged at the last step."""
+    unstable: bool = False
+    """Whether the simulator's physics blew up in this step, which makes the episode meaningless."""
 
 
 class Robot(ABC):

@@ -17,7 +17,7 @@ from robotstack.core.robot import Observation
 from robotstack.data.images import encode_jpeg
 from robotstack.evaluation.trial_plan import Design, draw_order
 from robotstack.evaluation.trial_report import FORMAT_VERSION, TrialSummary, summarise, write_trial_report
-from robotstack.hardware.scene import ask_scene
+from robotstack.hardware.virtual.client import ask_scene
 from robotstack.policies.runs import find_checkpoint
 from robotstack.runtime.deployment import Deployed
 from robotstack.runtime.operators import Quit, Verdict

@@ -11,19 +11,23 @@ from robotstack.core.robot import RobotSpec
 from robotstack.hardware.arm import GRIPPER, Part, at_rest
 from robotstack.hardware.config import RigConfig
 from robotstack.hardware.group import ArmGroup
+from robotstack.hardware.supervision import Supervision
 from robotstack.hardware.ticker import Ticker
 
 _SETTLE_SECONDS = 0.2
 
 
 class Leaders:
-    def __init__(self, rig: RigConfig, spec: RobotSpec, clock: SystemClock) -> None:
+    def __init__(
+        self, rig: RigConfig, spec: RobotSpec, clock: SystemClock, supervision: Supervision | None = None
+    ) -> None:
         if not rig.named("leader"):
             raise RobotstackError(
                 "This rig has no leader arms. Add them to its file, or choose another operator."
             )
         self._spec, self._clock = spec, clock
         self._ticker = Ticker(rig.rate_hz, clock)
+        self._supervision = supervision or Supervision(rig.rate_hz, clock)
         self._group = ArmGroup("leader", rig, clock)
         self._unread: tuple[float, np.ndarray] | None = None
         self._in_hand = False
@@ -90,9 +94,12 @@ class Leaders:
         return goal
 
     def _travel(self, start: np.ndarray, end: np.ndarray) -> None:
+        self._supervision.begin_motion()
         self._ticker.restart()
         for goal in self._group.slow_path(start, end):
+            self._supervision.before_goal()
             self._group.read()  # stops at a fault
             self._group.command(goal)
             self._ticker.wait()
         self._clock.sleep(_SETTLE_SECONDS)
+        self._supervision.begin_motion()

@@ -1,9 +1,7 @@
-"""A real or virtual ALOHA as a Robot."""
+"""An ALOHA rig as a Robot."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing
-from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,15 +9,19 @@ from numpy.typing import ArrayLike
 from robotstack.core.aloha import joint_names
 from robotstack.core.calibration import Calibration
 from robotstack.core.clock import SystemClock
+from robotstack.core.controller import Controller
 from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import Observation, Robot, RobotSpec, Step
+from robotstack.core.signals import signals_deferred
 from robotstack.hardware.arm import GRIPPER, ArmState
 from robotstack.hardware.cameras.capture import Cameras
-from robotstack.hardware.config import RigConfig, read_rig
+from robotstack.hardware.cameras.ring import RingHandle
+from robotstack.hardware.config import RigConfig
 from robotstack.hardware.group import ArmGroup
 from robotstack.hardware.guard import Guard
 from robotstack.hardware.leaders import Leaders
-from robotstack.hardware.scene import ask_scene
+from robotstack.hardware.supervision import Supervision
+from robotstack.hardware.teleoperation import LeaderArms
 from robotstack.hardware.ticker import Ticker
 
 _GRIPPING = 0.1
@@ -47,7 +49,8 @@ class Rig(Robot):
         self.spec = _spec(config, self._guard)
         self._ticker = Ticker(config.rate_hz, self.clock)
         self._leaders: Leaders | None = None
-        self._engaged = self._closed = False
+        self._supervision = Supervision(config.rate_hz, self.clock)
+        self._engaged = self._closed = self._rejoining = False
         self._measured_at = self._commanded_at = -np.inf
         with ExitStack() as stack:
             self._followers = stack.enter_context(closing(ArmGroup("follower", config, self.clock)))
@@ -71,8 +74,7 @@ class Rig(Robot):
             waypoint[gripping, GRIPPER] = horns[gripping, GRIPPER]
             self._travel(waypoint)
         self._travel(start)
-        if self.config.scene:
-            ask_scene(self.config.scene, command="reset", seed=seed)
+        self._set_scene(seed)
         self.cameras.wait_for_frames_after(self.clock.now())
         self._ticker.restart()
 
@@ -108,8 +110,22 @@ class Rig(Robot):
         """Connect to the leaders, once. Call it before `reset`, so that a fault shows before any motion."""
         self._require_open()
         if self._leaders is None:
-            self._leaders = self._stack.enter_context(closing(Leaders(self.config, self.spec, self.clock)))
+            self._leaders = self._stack.enter_context(
+                closing(Leaders(self.config, self.spec, self.clock, self._supervision))
+            )
         return self._leaders
+
+    def teleoperator(self) -> Controller:
+        return LeaderArms(self, self.leaders(), self.start_action, self._stand_by)
+
+    def supervise(self, check: Callable[[float], None]) -> None:
+        self._supervision.check = check
+
+    def shared_frames(self, cameras: Collection[str]) -> dict[str, RingHandle]:
+        return {name: self.cameras.rings[name] for name in cameras}
+
+    def watch_cameras(self, cameras: Collection[str]) -> None:
+        self.cameras.watch(cameras)
 
     def hold(self) -> np.ndarray:
         """Have the followers hold where they are. Returns the action that keeps them there."""
@@ -135,7 +151,17 @@ class Rig(Robot):
     def close(self) -> None:
         """Every arm holds where it is, released leaders too."""
         self._closed = True
-        self._stack.close()
+        with signals_deferred():
+            self._stack.close()
+
+    def _set_scene(self, seed: int | None) -> None:
+        """At the start pose, before the first frames. A person does this, so there is nothing to do."""
+
+    def _stand_by(self) -> None:
+        """A tick in which nothing moves, and which the supervisor can still stop."""
+        self._supervision.before_goal()
+        self._supervision.begin_motion()
+        self.clock.sleep(self._ticker.period)
 
     def _require_open(self) -> None:
         if self._closed:
@@ -147,6 +173,7 @@ class Rig(Robot):
             self._guard.start(self._followers.engage())
             self._engaged = True
             self._measured_at = self._commanded_at = -np.inf
+            self._supervision.begin_motion()
             self._ticker.restart()
 
     def _measure(self) -> ArmState:
@@ -163,6 +190,11 @@ class Rig(Robot):
 
     def _tick(self, target: np.ndarray) -> np.ndarray:
         """One guarded goal. No goal is sent unless every arm has answered since the last one."""
+        if self._supervision.before_goal():
+            self._engaged, self._rejoining = False, True
+            self._engage()
+        if self._rejoining:
+            target = self._rejoin(target)
         if self._measured_at <= max(self._commanded_at, self.clock.now() - 2 * self._ticker.period):
             self._measure()
         now = self.clock.now()
@@ -172,17 +204,26 @@ class Rig(Robot):
         self._ticker.wait()
         return goal
 
+    def _rejoin(self, target: np.ndarray) -> np.ndarray:
+        """After an interruption the target may be anywhere, so the arms go slowly until they reach it."""
+        distance = np.abs(target.clip(self._guard.low, self._guard.high) - self._guard.goal)[:, :GRIPPER]
+        self._rejoining = distance.max() > self.config.limits.speed * self._ticker.period
+        return self._within_slow_step(target) if self._rejoining else target
+
     def _travel(self, target: np.ndarray) -> None:
         target = target.clip(self._guard.low, self._guard.high)
+        self._supervision.begin_motion()
         self._ticker.restart()
-        give_up = None
+        detour_ticks = None  # counted, not timed, since the supervisor may pause the move
         # Where the guard held a joint back, what is left becomes another slow move.
         while np.abs(target - self._guard.goal).max() > 1e-3:
             before = self._guard.goal
-            for goal in self._followers.slow_path(before, target):
+            path = list(self._followers.slow_path(before, target))
+            for goal in path:
                 self._tick(self._within_slow_step(goal))
-            give_up = give_up or self.clock.now() + _DETOUR_SECONDS
-            if np.abs(before - self._guard.goal).max() < 1e-3 or self.clock.now() > give_up:
+            detour_ticks = 0 if detour_ticks is None else detour_ticks + len(path)
+            too_long = detour_ticks * self._ticker.period > _DETOUR_SECONDS
+            if np.abs(before - self._guard.goal).max() < 1e-3 or too_long:
                 joint = self.spec.joint_names[np.abs(target - self._guard.goal).argmax()]
                 raise RobotstackError(
                     f"{joint} cannot reach its goal: it is blocked, or the way leads into the table or the "
@@ -192,17 +233,13 @@ class Rig(Robot):
         settled_by = self.clock.now() + _SETTLE_SECONDS
         while np.abs(self._measure().velocity).max() > _SETTLED and self.clock.now() < settled_by:
             self._ticker.wait()
+        self._rejoining = False
+        self._supervision.begin_motion()
 
     def _within_slow_step(self, goal: np.ndarray) -> np.ndarray:
         """A joint that has fallen behind its path catches up no faster than the path's own speed."""
         reach = np.array([self.config.limits.slow_speed * self._ticker.period] * GRIPPER + [np.inf])
         return goal.clip(self._guard.goal - reach, self._guard.goal + reach)
-
-
-def open_rig(path: str | Path, *, cameras: bool = True) -> Rig:
-    """Check and connect the followers and, unless `cameras` is false, the cameras."""
-    config = read_rig(path)
-    return Rig(config if cameras else replace(config, cameras={}))
 
 
 def _spec(config: RigConfig, guard: Guard) -> RobotSpec:
@@ -221,4 +258,5 @@ def _spec(config: RigConfig, guard: Guard) -> RobotSpec:
         default_cameras=tuple(config.cameras),
         episode_steps=config.episode_steps,
         calibration=Calibration({name: config.calibration.grippers[name] for name in config.arms}),
+        gripper_action=config.gripper_action,
     )

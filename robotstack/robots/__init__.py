@@ -54,7 +54,7 @@ def make_robot(
         raise RobotstackError(
             f"{robot} is a rig, and only a simulator takes {', '.join(given)}. Leave that out."
         )
-    from robotstack.hardware.rig import open_rig
+    from robotstack.hardware.opening import open_rig
 
     return open_rig(Path(robot))
 

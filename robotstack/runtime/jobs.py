@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from robotstack.core.capabilities import HasExpert, require
 from robotstack.core.chunks import ChunkExecutor, Execution, InlinePredictor
-from robotstack.core.controller import Replay
+from robotstack.core.controller import Controller, Replay
 from robotstack.core.loop import Outcome, Transition, every, judge, run_episode
-from robotstack.core.robot import RobotSpec
+from robotstack.core.robot import Robot, RobotSpec
 from robotstack.data.video import encode_video
 from robotstack.runtime.pool import Request
 from robotstack.runtime.scenes import Robots, Scene
@@ -35,14 +36,21 @@ class Rollout:
     """None for the task's scripted expert."""
 
     def __call__(self, robots: Robots, request: Request) -> Outcome:
-        return judge(robots[self.scene].spec, [transition.step for transition in self.play(robots, request)])
+        robot = robots[self.scene]
+        controller = self.controller(robot, request)
+        steps = [transition.step for transition in run_episode(robot, controller, seed=self.seed)]
+        return judge(robot.spec, steps, controller.held_steps)
+
+    def controller(self, robot: Robot, request: Request) -> Controller:
+        if self.interface is None:
+            return require(robot, HasExpert).expert()
+        return ChunkExecutor(
+            InlinePredictor(request), self.interface.cameras, robot.spec, self.interface.execution
+        )
 
     def play(self, robots: Robots, request: Request) -> Iterator[Transition]:
-        robot, interface = robots[self.scene], self.interface
-        if interface is None:
-            return run_episode(robot, robot.expert(), seed=self.seed)
-        executor = ChunkExecutor(InlinePredictor(request), interface.cameras, robot.spec, interface.execution)
-        return run_episode(robot, executor, seed=self.seed)
+        robot = robots[self.scene]
+        return run_episode(robot, self.controller(robot, request), seed=self.seed)
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,11 @@ import numpy as np
 
 from robotstack.core.clock import SystemClock
 from robotstack.core.controller import Controller
-from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import notify
 from robotstack.core.robot import Observation, RobotSpec
 from robotstack.core.terminal import Terminal
-from robotstack.hardware.arm import GRIPPER
-from robotstack.hardware.rig import Rig
 from robotstack.hardware.ticker import Ticker
 
-_HALF_OPEN, _SQUEEZED = 0.5, 0.2
-_MAX_START_GAP = 0.35  # radians between a leader and its follower
 _NUDGE = 0.03  # radians, or a share of a gripper's travel, for each key
 _PUSH_SECONDS = 0.15  # for which a key holds a relative action
 
@@ -44,46 +39,6 @@ VERDICT_HELP = "Enter keeps it, s keeps it as a success, f as a failure; r redoe
 
 class Quit(Exception):
     """The operator has had enough, between episodes."""
-
-
-class LeaderArms(Controller):
-    def __init__(self, rig: Rig, terminal: Terminal) -> None:
-        self._rig, self._leaders, self._terminal = rig, rig.leaders(), terminal
-
-    def reset(self) -> None:
-        """The opening ceremony: the leaders join the followers, and wait there for a squeeze."""
-        rig, leaders = self._rig, self._leaders
-        start = rig.start_action.reshape(-1, 7).copy()
-        start[:, GRIPPER] = _HALF_OPEN
-        leaders.move_to(start.ravel())
-        leaders.release("gripper")
-        notify("Take the leaders, and squeeze their grippers to start. q quits.")
-        while True:
-            rig.observe()  # stops at a fault
-            pose = leaders.read().reshape(-1, 7)
-            self._require_near(pose, start)
-            if (pose[:, GRIPPER] < _SQUEEZED).all():
-                break
-            if "q" in self._terminal.pressed():
-                raise Quit
-            rig.clock.sleep(1 / rig.spec.rate_hz)
-        leaders.release()
-
-    def act(self, observation: Observation, step: int) -> np.ndarray:
-        return self._leaders.read()
-
-    def finish(self) -> None:
-        self._leaders.hold()
-
-    def _require_near(self, pose: np.ndarray, start: np.ndarray) -> None:
-        gaps = np.abs(pose - start)
-        gaps[:, GRIPPER] = 0
-        if gaps.max() > _MAX_START_GAP:
-            raise RobotstackError(
-                f"The leader's {self._rig.spec.joint_names[gaps.argmax()]} is {gaps.max():.2f} rad from the "
-                "follower's, so the followers stay where they are. Let the leaders reach the start pose "
-                "before you take them, and repeat the command."
-            )
 
 
 class Keyboard(Controller):

@@ -19,7 +19,7 @@ from robotstack.policies.runs import Checkpoint
 from robotstack.robots import is_rig_file, make_robot
 from robotstack.runtime.deployment import Deployed
 from robotstack.runtime.live_view import LiveView
-from robotstack.runtime.operators import MARKS, Attended, Keyboard, LeaderArms, Quit, Verdict
+from robotstack.runtime.operators import MARKS, Attended, Keyboard, Quit, Verdict
 from robotstack.runtime.predictor import LoadCheckpoint
 from robotstack.runtime.scenes import Scene, scene_for
 from robotstack.sim.catalogue import make_simulated
@@ -83,7 +83,7 @@ class Session:
         if (operator or (LEADER if self.rig else KEYBOARD)) == LEADER:
             if self.rig is None:
                 raise RobotstackError("Only a rig has leaders. Give a rig file, or use --operator keyboard.")
-            return LeaderArms(self.rig, self.terminal)
+            return self.rig.teleoperator()
         if not self.terminal.interactive:
             raise RobotstackError("The keyboard operator needs a terminal. Run this in one.")
         return Keyboard(self.robot.spec)

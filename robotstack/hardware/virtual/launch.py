@@ -11,7 +11,7 @@ from typing import Any
 from robotstack.core.errors import RobotstackError
 from robotstack.core.process import Child
 from robotstack.hardware.config import RigConfig, read_rig, write_rig
-from robotstack.hardware.scene import ask_scene
+from robotstack.hardware.virtual.client import ask_scene
 from robotstack.hardware.virtual.options import VirtualOptions
 from robotstack.sim.opengl import load_mujoco
 

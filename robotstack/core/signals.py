@@ -1,0 +1,56 @@
+"""Ctrl-C and its kin stop a command once, in order, however often they come."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_REPEAT_WITHIN = 1.0
+"""Seconds in which another signal is the same request: a bouncing pedal, or an impatient hand."""
+
+Handler = Callable[[int, FrameType | None], None]
+
+
+@contextmanager
+def handling(numbers: Iterable[signal.Signals], handler: Handler) -> Iterator[None]:
+    """Python runs handlers in the main thread alone, so in any other there is nothing to do."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, handler) for number in numbers if in_main_thread}
+    try:
+        yield
+    finally:
+        for number, previous in before.items():
+            signal.signal(number, previous)
+
+
+@contextmanager
+def interrupt_on_signals() -> Iterator[None]:
+    """Have each stop signal raise KeyboardInterrupt, but not again while the first is still unwinding."""
+    raised_at = -float("inf")
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        nonlocal raised_at
+        if time.monotonic() - raised_at > _REPEAT_WITHIN:
+            raised_at = time.monotonic()
+            raise KeyboardInterrupt
+
+    with handling(_not_ignored(), interrupt):
+        yield
+
+
+@contextmanager
+def signals_deferred() -> Iterator[None]:
+    """For work that makes a robot safe, and must not be cut short. A signal takes effect afterwards."""
+    received: list[int] = []
+    with handling(_not_ignored(), lambda number, frame: received.append(number)):
+        yield
+    if received:
+        signal.raise_signal(received[0])
+
+
+def _not_ignored() -> list[signal.Signals]:
+    """`nohup` has its way."""
+    return [number for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
