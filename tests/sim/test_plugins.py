@@ -128,7 +128,7 @@ def test_what_shows_only_when_the_scene_is_made_gets_one_message():
     register_shift("tenth_light", Lighting({9: (0, 0, -1)}))
     register_task(Task("lab/absent", "no_such_module:Robot"))
     for task, shifts, message in [
-        ("aloha/insertion", "ball", "changes the scene's joints"),
+        ("aloha/screwdriver", "ball", "changes the scene's joints"),
         ("aloha/insertion", "tenth_light", "fails on this scene: IndexError"),
         ("dmc/cartpole_swingup", "ball", "Unknown dmc/cartpole_swingup shift"),
         ("lab/absent", (), "cannot be imported"),
