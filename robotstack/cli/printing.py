@@ -27,7 +27,7 @@ def print_listing(items: Sequence[Mapping[str, Any]], columns: Sequence[str], as
 
 
 def print_evaluation(summary: "Summary", folder: Path) -> None:
-    from robotstack.evaluation.results import REPORT_FILE
+    from robotstack.reporting.pages import REPORT_FILE
 
     who = f"the {summary.policy.checkpoint} checkpoint" if summary.policy else "the expert"
     print(f"{summary.task}, protocol {summary.protocol}, {summary.quality} quality, {who}")
@@ -36,7 +36,7 @@ def print_evaluation(summary: "Summary", folder: Path) -> None:
 
 
 def print_study(answers: Sequence[str], folder: Path) -> None:
-    from robotstack.evaluation.results import REPORT_FILE
+    from robotstack.reporting.pages import REPORT_FILE
 
     print(*answers, f"Report: {(folder.expanduser() / REPORT_FILE).resolve()}", sep="\n")
 

@@ -44,11 +44,11 @@ def main(
         return
     if out is None:
         raise RobotstackError("The study needs a folder. Give one with --out.")
-    ending = run_study(file, out, shard=shard, ray=ray, workers=workers, cpus=cpus, gpus=gpus)
-    print_study(ending.answers, out)
-    if ending.failures:
-        label, reason = ending.failures[0]
+    result = run_study(file, out, shard=shard, ray=ray, workers=workers, cpus=cpus, gpus=gpus)
+    print_study(result.answers, out)
+    if result.failures:
+        label, reason = result.failures[0]
         raise RobotstackError(
-            f"Failed jobs: {len(ending.failures)}. The report lists them, and the same command tries "
+            f"Failed jobs: {len(result.failures)}. The report lists them, and the same command tries "
             f"them again. The first was {label}: {reason}"
         )

@@ -15,10 +15,10 @@ from robotstack.core.seeds import EVALUATION_SEED, unseen_seeds
 from robotstack.data.images import encode_jpeg
 from robotstack.evaluation import results
 from robotstack.evaluation.drift import scene_warnings
-from robotstack.evaluation.report import write_report
 from robotstack.evaluation.results import Outcomes, PolicyRecord, Summary, Video
 from robotstack.evaluation.statistics import score
 from robotstack.policies.runs import Which
+from robotstack.reporting.evaluation_page import frame_path, write_report
 from robotstack.runtime.actors import EXPERT, Actor, load_actor
 from robotstack.runtime.jobs import FirstFrames, ReadSpec, Rollout, RolloutVideo
 from robotstack.runtime.pool import Pool
@@ -94,9 +94,7 @@ def evaluate(
         with exclusive_folder(folder):
             write_json(folder / results.PLAN_FILE, "evaluation", results.FORMAT_VERSION, identity)
             for name, images in zip(scenes, looks, strict=True):
-                write_bytes(
-                    results.frame_path(folder, name), encode_jpeg(np.hstack(list(images.values())), 85)
-                )
+                write_bytes(frame_path(folder, name), encode_jpeg(np.hstack(list(images.values())), 85))
             outcomes = roll_out(folder, plan, actor, pool)
             chosen = _choose_videos(base.task, outcomes)[:videos]
             missing = [video for video in chosen if not video.path(folder).exists()]

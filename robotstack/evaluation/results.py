@@ -16,7 +16,6 @@ FORMAT_VERSION = 1
 PLAN_FILE = "evaluation.json"
 EPISODES_FILE = "episodes.jsonl"
 SUMMARY_FILE = "summary.json"
-REPORT_FILE = "report.html"
 
 Outcomes = dict[tuple[str, int], Outcome]
 """By condition and seed."""
@@ -65,10 +64,6 @@ class Summary:
     videos: tuple[Video, ...]
     warnings: tuple[str, ...]
     versions: dict[str, str]
-
-
-def frame_path(folder: Path, condition: str) -> Path:
-    return folder / "frames" / f"{condition}.jpg"
 
 
 def write_summary(folder: Path, summary: Summary) -> None:

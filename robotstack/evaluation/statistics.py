@@ -3,12 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist, fmean, stdev
+from statistics import fmean, stdev
 
 from robotstack.core.loop import Outcome
 
 Interval = tuple[float, float]
-_Z = NormalDist().inv_cdf(0.975)
 
 
 @dataclass(frozen=True)
@@ -40,9 +39,10 @@ class Score:
 
 
 def wilson_interval(successes: int, episodes: int) -> Interval:
-    centre = (successes + _Z**2 / 2) / (episodes + _Z**2)
-    half = _Z * math.sqrt(successes * (episodes - successes) / episodes + _Z**2 / 4) / (episodes + _Z**2)
-    return (centre - half if successes else 0.0), (centre + half if successes < episodes else 1.0)
+    from scipy.stats import binomtest
+
+    low, high = binomtest(successes, episodes).proportion_ci(method="wilson")
+    return float(low), float(high)
 
 
 def mean_interval(values: Sequence[float]) -> Interval | None:

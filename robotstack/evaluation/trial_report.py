@@ -9,9 +9,9 @@ from typing import Any
 from robotstack.core.config import to_plain
 from robotstack.core.files import write_json
 from robotstack.core.loop import Outcome
-from robotstack.evaluation.results import REPORT_FILE, SUMMARY_FILE
+from robotstack.evaluation.results import SUMMARY_FILE
 from robotstack.evaluation.statistics import Score, score
-from robotstack.reporting.pages import write_page
+from robotstack.reporting.pages import REPORT_FILE, write_page
 
 FORMAT_VERSION = 1
 

@@ -11,6 +11,8 @@ from robotstack.core.files import write_text
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+REPORT_FILE = "report.html"
+
 
 def write_page(path: Path, template: str, **content: Any) -> None:
     import jinja2

@@ -77,7 +77,8 @@ def disk_needs(plan: Plan, specs: Mapping[Scene, RobotSpec], jobs: Collection[Jo
             config = make_config(**recipe)
             head = _PUBLISHED_ACT if recipe["preset"] == "published" else _HEAD
             copies = 2 if getattr(config, "select_episodes", 0) else 1
-            needs["runs"] += int(copies * (head + 3 * weights * config.finetune))  # with Adam's two moments
+            trained = head + 3 * weights if config.finetune else head  # with Adam's two moments
+            needs["runs"] += int(copies * trained)
             frozen[config.encoder] = weights
             buffer = max(buffer, min(getattr(config, "buffer", 0), config.steps) * width * 2)
         else:

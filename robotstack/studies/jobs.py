@@ -57,7 +57,7 @@ class ProbeEntry:
 
 
 @dataclass(frozen=True)
-class Outline:
+class Manifest:
     """The content of study.json: what the report is to show, and which job gives each part."""
 
     name: str
@@ -83,17 +83,17 @@ class StudyFolder:
                 "Choose a new or empty folder."
             )
         if entries:
-            self.outline()
+            self.manifest()
 
-    def write_outline(self, outline: Outline) -> None:
-        write_json(self.path / STUDY_FILE, "study", FORMAT_VERSION, to_plain(outline))
+    def write_manifest(self, manifest: Manifest) -> None:
+        write_json(self.path / STUDY_FILE, "study", FORMAT_VERSION, to_plain(manifest))
 
-    def outline(self) -> Outline:
+    def manifest(self) -> Manifest:
         if not (path := self.path / STUDY_FILE).exists():
             raise RobotstackError(
                 f"{self.path} holds no study. Give the folder that `robotstack study` wrote."
             )
-        return from_plain(Outline, read_json(path, "study", FORMAT_VERSION), path)
+        return from_plain(Manifest, read_json(path, "study", FORMAT_VERSION), path)
 
     def done(self, job: str) -> bool:
         return self._file("results", job).exists()

@@ -17,8 +17,8 @@ from robotstack.probes.config import PROBES, EpisodeProbe, JaccardProbe, ProbeCo
 from robotstack.sim.catalogue import available_shifts, find_task
 from robotstack.sim.shifts import UNSHIFTED, find_shift
 from robotstack.studies.config import Grid, Study
-from robotstack.studies.jobs import Job, Kind, Outline, PolicyEntry, ProbeEntry, digest
-from robotstack.studies.sources import Source, grid_sources
+from robotstack.studies.jobs import Job, Kind, Manifest, PolicyEntry, ProbeEntry, digest
+from robotstack.studies.sources import DataSource, grid_sources
 from robotstack.training.config import STATE, ImitationConfig, RunConfig
 from robotstack.training.demonstrations import data_identity
 from robotstack.training.recipes import base_config, default_preset, make_config
@@ -50,10 +50,10 @@ class Plan:
         for table in study.probe:
             self._add_probes(dict(table))
 
-    def outline(self) -> Outline:
+    def manifest(self) -> Manifest:
         study, labels = self.study, {key: f"{job.kind} {job.label}" for key, job in self.jobs.items()}
         entries = tuple(self._policies.values()), tuple(self._probes), tuple(self._methods)
-        return Outline(study.name, study.paper, study.encoders, *entries, labels)
+        return Manifest(study.name, study.paper, study.encoders, *entries, labels)
 
     def _add(
         self,
@@ -78,7 +78,7 @@ class Plan:
             raise RobotstackError(f"{given}, the weights of {encoder}, does not exist. Check the path.")
         return {"weights": str(given)}, (file.stat().st_size, int(file.stat().st_mtime))
 
-    def _record(self, source: Source, episodes: int | None) -> tuple[str, ...]:
+    def _record(self, source: DataSource, episodes: int | None) -> tuple[str, ...]:
         if source.folder or not episodes:
             return ()
         settings = {"scene": to_plain(source.scene), "cameras": source.cameras, "episodes": episodes}
@@ -86,7 +86,7 @@ class Plan:
         label = f"{episodes} episodes of {source.label}"
         return (self._add("record", label, source.identity(episodes), settings, (), source.key),)
 
-    def _add_policies(self, grid: Grid, source: Source, encoder: str) -> None:
+    def _add_policies(self, grid: Grid, source: DataSource, encoder: str) -> None:
         weights, stamp = self._weights(encoder)
         settings = {**grid.train, "encoder": encoder, **weights}
         if source.scene:
@@ -125,7 +125,7 @@ class Plan:
             self._policies[entry] = PolicyEntry(*entry, job, *self._add_evaluations(grid, source, job, label))
 
     def _add_evaluations(
-        self, grid: Grid, source: Source, run: str, label: str
+        self, grid: Grid, source: DataSource, run: str, label: str
     ) -> tuple[dict[str, str], dict[str, str]]:
         if source.scene is None:
             return {}, {}
@@ -194,7 +194,7 @@ def _stamp(config: ProbeConfig) -> Any:
     return None
 
 
-def _described(variant: str, grid: Grid, source: Source, config: RunConfig, preset: str) -> str:
+def _described(variant: str, grid: Grid, source: DataSource, config: RunConfig, preset: str) -> str:
     parts = [f"the preset {preset}" + "".join(f", {key} = {value}" for key, value in grid.train.items())]
     if source.scene and not source.folder:
         size = "{} x {} pixels".format(*grid.image_size) if grid.image_size else "the protocol's image size"

@@ -1,33 +1,29 @@
 """A study's results as matrices of scores, seeds x tasks."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from robotstack.encoders.catalogue import catalogue
+from robotstack.reporting.measurements import IN_DOMAIN, SHIFTED, group_by
 from robotstack.sim.shifts import UNSHIFTED
 from robotstack.studies.jobs import PolicyEntry, StudyFolder
 
-Item = TypeVar("Item")
-
-PLAIN, SHIFTED = "unshifted", "shifted"
 _BEST_RETURN = 1000  # of dm-control's tasks, which have no success
 
 
 @dataclass(frozen=True)
-class Scored:
+class PolicyScores:
     entry: PolicyEntry
     scores: dict[str, float]
     """From 0 to 1, for the conditions that have been evaluated."""
 
     def conditions(self, measure: str) -> list[str]:
         """`measure` is `unshifted`, `shifted`, a kind of shift, or one shift."""
-        if measure == PLAIN:
+        if measure == IN_DOMAIN:
             return [UNSHIFTED]
         return [name for name, kind in self.entry.kinds.items() if measure in (SHIFTED, kind, name)]
 
@@ -36,26 +32,26 @@ class Scored:
         return fmean(self.scores.get(name, np.nan) for name in self.conditions(measure))
 
 
-class Results:
+class StudyScores:
     def __init__(self, folder: StudyFolder) -> None:
-        self.folder, self.outline = folder, folder.outline()
+        self.folder, self.manifest = folder, folder.manifest()
         self.by_job: dict[str, dict[str, Any]] = {
-            job: result for job in self.outline.labels if (result := folder.result(job)) is not None
+            job: result for job in self.manifest.labels if (result := folder.result(job)) is not None
         }
         self.families = {
             name: "ViT" if row.architecture.startswith(("vit", "deit")) else "ResNet"
             for name, row in catalogue().items()
             if row.architecture.startswith(("vit", "deit", "resnet"))
         }
-        self.policies = [self._scored(entry) for entry in self.outline.policies if entry.evaluations]
+        self.policies = [self._scored(entry) for entry in self.manifest.policies if entry.evaluations]
 
     def failures(self) -> list[tuple[str, str]]:
-        unfinished = (job for job in self.outline.labels if job not in self.by_job)
+        unfinished = (job for job in self.manifest.labels if job not in self.by_job)
         return [
-            (self.outline.labels[job], reason) for job in unfinished if (reason := self.folder.failure(job))
+            (self.manifest.labels[job], reason) for job in unfinished if (reason := self.folder.failure(job))
         ]
 
-    def _scored(self, entry: PolicyEntry) -> Scored:
+    def _scored(self, entry: PolicyEntry) -> PolicyScores:
         scores = {}
         for name, job in entry.evaluations.items():
             if result := self.by_job.get(job):
@@ -63,29 +59,21 @@ class Results:
                 scores[name] = result["score"]["mean_return"] / _BEST_RETURN if rate is None else rate
                 if result["family"]:
                     self.families[entry.encoder] = result["family"]
-        return Scored(entry, scores)
+        return PolicyScores(entry, scores)
 
 
-def grouped(items: Iterable[Item], attribute: str) -> dict[Any, list[Item]]:
-    """By the values of an attribute, such as `entry.task`, in the order in which they first appear."""
-    groups, key = defaultdict(list), attrgetter(attribute)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
-
-
-def with_most_demos(policies: Sequence[Scored]) -> list[Scored]:
-    tasks = grouped(policies, "entry.task")
+def with_most_demos(policies: Sequence[PolicyScores]) -> list[PolicyScores]:
+    tasks = group_by(policies, "entry.task")
     most = {task: max(policy.entry.demos or 0 for policy in own) for task, own in tasks.items()}
     return [policy for policy in policies if (policy.entry.demos or 0) == most[policy.entry.task]]
 
 
-def matrices(policies: Sequence[Scored], measure: str) -> dict[str, np.ndarray]:
+def matrices(policies: Sequence[PolicyScores], measure: str) -> dict[str, np.ndarray]:
     """By encoder, seeds x tasks. One with a cell missing is left out: tasks differ in difficulty."""
     found = {}
     having = (policy for policy in policies if policy.conditions(measure))
-    for encoder, own in grouped(having, "entry.encoder").items():
-        seeds = grouped(own, "entry.seed").values()
+    for encoder, own in group_by(having, "entry.encoder").items():
+        seeds = group_by(own, "entry.seed").values()
         scores = np.array([[policy.score(measure) for policy in row] for row in seeds])
         if not np.isnan(scores).any():
             found[encoder] = scores

@@ -12,7 +12,7 @@ from robotstack.core.errors import RobotstackError, require_between, require_ext
 from robotstack.core.process import Child
 from robotstack.runtime.pool import MAX_WORKERS, core_count
 from robotstack.studies.config import Resources
-from robotstack.studies.work import Batch
+from robotstack.studies.worker import JobBatch
 
 ATTEMPTS = 3
 """Of a batch whose process dies. A job that raises an error is not tried again."""
@@ -24,7 +24,7 @@ class Runner(Protocol):
     gpus: float
     """For each job."""
 
-    def submit(self, batch: Batch) -> Future[None]: ...
+    def submit(self, batch: JobBatch) -> Future[None]: ...
 
     def close(self) -> None:
         """Stop whatever is running. The next runner continues it."""
@@ -64,7 +64,7 @@ class LocalRunner:
             self._free.put(slot)
         self._threads, self._closed = ThreadPoolExecutor(count), False
 
-    def submit(self, batch: Batch) -> Future[None]:
+    def submit(self, batch: JobBatch) -> Future[None]:
         return self._threads.submit(self._run, batch)
 
     def close(self) -> None:
@@ -76,7 +76,7 @@ class LocalRunner:
         for child in self._children.values():
             child.close()
 
-    def _run(self, batch: Batch) -> None:
+    def _run(self, batch: JobBatch) -> None:
         slot = self._free.get()
         try:
             for attempt in range(1, ATTEMPTS + 1):
@@ -145,7 +145,7 @@ class RayRunner:
             raise
         self._task = ray.remote(_on_ray)
 
-    def submit(self, batch: Batch) -> Future[None]:
+    def submit(self, batch: JobBatch) -> Future[None]:
         options = {"num_cpus": batch.cpus, "num_gpus": batch.gpus, "max_retries": ATTEMPTS - 1}
         return self._task.options(name=batch.jobs[0].kind, **options).remote(batch).future()
 
@@ -155,6 +155,6 @@ class RayRunner:
         ray.shutdown()
 
 
-def _on_ray(batch: Batch) -> None:
+def _on_ray(batch: JobBatch) -> None:
     os.environ.update(_threads(batch.cpus))  # before the first batch imports torch
     batch()

@@ -20,7 +20,7 @@ OWN = "own data"
 
 
 @dataclass(frozen=True)
-class Source:
+class DataSource:
     label: str
     scene: Scene | None
     """None for a real robot's episodes, whose policies are not evaluated."""
@@ -55,7 +55,7 @@ class Source:
         return self._identities[demos]
 
 
-def grid_sources(grid: Grid) -> list[Source]:
+def grid_sources(grid: Grid) -> list[DataSource]:
     views = [(name,) if isinstance(name, str) else name for name in grid.cameras] if grid.cameras else [None]
     if grid.data:
         return [_own(grid, folder, cameras) for folder, cameras in itertools.product(grid.data, views)]
@@ -66,11 +66,11 @@ def grid_sources(grid: Grid) -> list[Source]:
             raise RobotstackError(
                 f"{task} has no scripted expert. Give the grid data of your own, or use drqv2."
             )
-        sources.append(Source(_label(task, cameras), scene, cameras, grid.frame_every))
+        sources.append(DataSource(_label(task, cameras), scene, cameras, grid.frame_every))
     return sources
 
 
-def _own(grid: Grid, folder: Path, cameras: tuple[str, ...] | None) -> Source:
+def _own(grid: Grid, folder: Path, cameras: tuple[str, ...] | None) -> DataSource:
     dataset = open_dataset(folder)
     if (most := max(grid.demos or [0])) > len(dataset):
         raise RobotstackError(f"{folder} holds {len(dataset)} episodes, and demos asks for {most}.")
@@ -79,7 +79,7 @@ def _own(grid: Grid, folder: Path, cameras: tuple[str, ...] | None) -> Source:
     spec = dataset.spec if dataset.spec and dataset.spec.simulated else None
     task = grid.tasks[0] if grid.tasks else spec and spec.name
     scene = Scene.of(task, protocol=grid.protocol or (spec and spec.protocol)) if task else None
-    return Source(_label(str(folder), cameras), scene, cameras, 1, dataset.path.resolve(), tuple(dataset))
+    return DataSource(_label(str(folder), cameras), scene, cameras, 1, dataset.path.resolve(), tuple(dataset))
 
 
 def _label(name: str, cameras: tuple[str, ...] | None) -> str:

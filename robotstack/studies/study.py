@@ -1,7 +1,7 @@
 """Runs a study file: each job once, as soon as what it needs is there."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import closing
@@ -11,17 +11,18 @@ from queue import SimpleQueue
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import notify, progress, warn
+from robotstack.reporting.measurements import group_by
 from robotstack.studies.checks import check_plan, disk_needs
 from robotstack.studies.config import read_study
 from robotstack.studies.jobs import Job, StudyFolder
 from robotstack.studies.plan import Plan
 from robotstack.studies.report import write_study_report
 from robotstack.studies.runners import LocalRunner, RayRunner, Runner
-from robotstack.studies.work import Batch
+from robotstack.studies.worker import JobBatch
 
 
 @dataclass(frozen=True)
-class Preview:
+class DryRun:
     jobs: list[Job]
     done: set[str]
     encoders: int
@@ -44,20 +45,20 @@ class Preview:
 
 
 @dataclass(frozen=True)
-class Ending:
+class StudyResult:
     answers: list[str]
     """What the report opens with."""
     failures: list[tuple[str, str]]
     """Each failed job, and why."""
 
 
-def preview_study(file: str | Path, out: str | Path | None = None, *, shard: str | None = None) -> Preview:
+def preview_study(file: str | Path, out: str | Path | None = None, *, shard: str | None = None) -> DryRun:
     """Check the whole file, and write nothing."""
     plan = _plan(file)
     jobs = _shard(plan, shard)
     done = {job.id for job in jobs if out and StudyFolder(Path(out).expanduser()).done(job.id)}
     disk = disk_needs(plan, check_plan(plan), [job for job in jobs if job.id not in done])
-    return Preview(jobs, done, len(plan.study.encoders), disk)
+    return DryRun(jobs, done, len(plan.study.encoders), disk)
 
 
 def run_study(
@@ -69,7 +70,7 @@ def run_study(
     workers: int | None = None,
     cpus: int | None = None,
     gpus: float | None = None,
-) -> Ending:
+) -> StudyResult:
     """Run the jobs that have no result yet, and write the report. The arguments are `robotstack study`'s."""
     plan, folder = _plan(file), StudyFolder(Path(out).expanduser().absolute())
     given = {name: value for name, value in {"cpus": cpus, "gpus": gpus}.items() if value is not None}
@@ -77,17 +78,17 @@ def run_study(
     folder.require_free()
     jobs = [job for job in _shard(plan, shard) if not folder.done(job.id)]
     if not jobs:
-        folder.write_outline(plan.outline())
-        return Ending(write_study_report(folder.path), [])
+        folder.write_manifest(plan.manifest())
+        return StudyResult(write_study_report(folder.path), [])
     check_plan(plan)
     runner: Runner = RayRunner(resources, ray, workers) if ray else LocalRunner(resources, workers)
     with closing(runner):
-        folder.write_outline(plan.outline())
+        folder.write_manifest(plan.manifest())
         notify(
             f"{len(jobs)} of {len(plan.jobs)} jobs are to be run. Their logs are in {folder.path / 'logs'}."
         )
         failures = _run(jobs, folder, runner)
-    return Ending(write_study_report(folder.path), failures)
+    return StudyResult(write_study_report(folder.path), failures)
 
 
 def _plan(file: str | Path) -> Plan:
@@ -116,9 +117,7 @@ def _shard(plan: Plan, shard: str | None) -> list[Job]:
 
 
 def _run(jobs: Sequence[Job], folder: StudyFolder, runner: Runner) -> list[tuple[str, str]]:
-    waiting: dict[str, list[Job]] = defaultdict(list)
-    for job in jobs:
-        waiting[job.batch].append(job)
+    waiting = group_by(jobs, "batch")
     batch_of = {job.id: job.batch for job in jobs}
     blockers: dict[str, set[str]] = {key: set() for key in waiting}
     followers: dict[str, dict[str, None]] = {key: {} for key in waiting}
@@ -134,7 +133,7 @@ def _run(jobs: Sequence[Job], folder: StudyFolder, runner: Runner) -> list[tuple
             ready = tuple(job for job in waiting[key] if all(map(folder.done, job.needs)))
             attempted.update(job.id for job in ready)
             if ready:
-                batch = Batch(folder, ready, runner.cpus, 0 if ready[0].kind == "record" else runner.gpus)
+                batch = JobBatch(folder, ready, runner.cpus, 0 if ready[0].kind == "record" else runner.gpus)
                 runner.submit(batch).add_done_callback(lambda future, key=key: ended.put((key, future)))  # type: ignore[misc]
             else:
                 ended.put((key, None))

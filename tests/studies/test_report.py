@@ -6,12 +6,13 @@ import json
 import numpy as np
 import pytest
 
-from robotstack.studies.answers import answers, rows
+from robotstack.reporting.measurements import Measurement, select
+from robotstack.studies.analysis import analyse
+from robotstack.studies.conclusions import conclusions
 from robotstack.studies.config import Grid, Study
 from robotstack.studies.jobs import StudyFolder
-from robotstack.studies.numbers import all_numbers
 from robotstack.studies.plan import Plan
-from robotstack.studies.results import Results
+from robotstack.studies.results import StudyScores
 from tests.browser import look_at
 from tests.commands import call, refusal
 
@@ -30,9 +31,9 @@ SHARE = {"none": 1, "darker": 0.9, "brighter": 0.6, "distractor_easy": 0.3}
 def made_up(path, seeds, grid=GRID, skill=SKILL):
     """A score is skill x the condition's share x demos / 10, and a hundredth more for each seed."""
     plan = Plan(Study(tuple(skill), NAME, "burns", seeds, grid=(grid,), probe=({"kind": "jaccard"},)))
-    folder, outline = StudyFolder(path), plan.outline()
-    folder.write_outline(outline)
-    for entry in outline.policies:
+    folder, manifest = StudyFolder(path), plan.manifest()
+    folder.write_manifest(manifest)
+    for entry in manifest.policies:
         for name, job in entry.evaluations.items():
             rate = skill[entry.encoder] * SHARE[name] * entry.demos / 10 + entry.seed / 100
             score = {"rate": rate, "ci95": [0, 1], "episodes": 20}
@@ -41,9 +42,9 @@ def made_up(path, seeds, grid=GRID, skill=SKILL):
                 "checkpoint": "final",
                 "family": "ViT" if entry.encoder == ODD else None,
             }
-            if job != outline.policies[-1].evaluations["darker"] or entry.encoder != "r3m":
+            if job != manifest.policies[-1].evaluations["darker"] or entry.encoder != "r3m":
                 folder.finish(plan.jobs[job], result)
-    for entry in outline.probes:
+    for entry in manifest.probes:
         values = {"best_head": skill[entry.encoder] / 2} if entry.encoder != "r3m" else {}
         folder.finish(
             plan.jobs[entry.job], {"values": values, "not_applicable": None if values else "No ViT."}
@@ -60,13 +61,11 @@ def study(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def numbers(study):
-    from robotstack.studies.numbers import Number
-
-    return [Number(**row) for row in json.loads((study / "numbers.json").read_text())["numbers"]]
+    return [Measurement(**row) for row in json.loads((study / "numbers.json").read_text())["numbers"]]
 
 
 def value(numbers, table, **keys):
-    (row,) = rows(numbers, table, **keys)
+    (row,) = select(numbers, table, **keys)
     return row.value
 
 
@@ -81,11 +80,11 @@ def test_numbers_are_those_of_the_made_up_scores(numbers):
     assert value(numbers, "seed_sets", statistic="other seeds", **best) == pytest.approx(0.48 + 0.025)
     assert value(numbers, "improvement", at="dino_vits16", **best) == 1
     assert value(numbers, "runs", at=3, statistic="mean") == pytest.approx(0.48 + 0.01)
-    (burns,) = rows(numbers, "shifts", measure="shifted", statistic="Burns", **best)
+    (burns,) = select(numbers, "shifts", measure="shifted", statistic="Burns", **best)
     assert burns.high - burns.value == pytest.approx(1.96 * np.std([0, 0.01, 0.02, 0.03], ddof=1) / 2)
     fit = {"variant": NAME, "scope": "jaccard: best_head", "statistic": "r2"}
     assert value(numbers, "correlations", encoder="ViT", **fit) == pytest.approx(1)
-    assert not rows(numbers, "correlations", encoder="ResNet", **fit)
+    assert not select(numbers, "correlations", encoder="ResNet", **fit)
 
 
 def test_burns_s_published_points_give_the_paper_s_correlation(numbers):
@@ -95,16 +94,16 @@ def test_burns_s_published_points_give_the_paper_s_correlation(numbers):
 
 
 def test_an_incomplete_encoder_is_not_ranked_by_what_it_has(numbers):
-    assert not rows(numbers, "ranks", encoder="r3m", measure="shifted")
-    assert rows(numbers, "ranks", encoder="r3m", measure="unshifted")
-    (answer,) = answers(numbers, list(SKILL))
+    assert not select(numbers, "ranks", encoder="r3m", measure="shifted")
+    assert select(numbers, "ranks", encoder="r3m", measure="unshifted")
+    (answer,) = conclusions(numbers, list(SKILL))
     assert "mocov3_vitb16 leads" in answer and "The data can tell" in answer and "not ranked: r3m" in answer
 
 
 def test_two_seeds_give_no_interval_and_no_verdict(tmp_path):
-    numbers = all_numbers(Results(made_up(tmp_path, (0, 1))))
+    numbers = analyse(StudyScores(made_up(tmp_path, (0, 1))))
     assert all(row.low is None for row in numbers if row.table != "cells")
-    assert "cannot tell" in answers(numbers, list(SKILL))[0]
+    assert "cannot tell" in conclusions(numbers, list(SKILL))[0]
 
 
 def test_the_csv_holds_every_number_and_no_formula(study, numbers):

@@ -30,12 +30,12 @@ from robotstack.studies.jobs import STUDY_FILE, Job, StudyFolder, digest
 from robotstack.training.config import ImitationConfig, RunConfig
 from robotstack.training.recipes import make_config, train
 
-Results = Iterator[dict[str, Any]]
+JobResults = Iterator[dict[str, Any]]
 """One for each job, in order."""
 
 
 @dataclass(frozen=True)
-class Batch:
+class JobBatch:
     folder: StudyFolder
     jobs: tuple[Job, ...]
     cpus: int
@@ -99,7 +99,7 @@ class Batch:
         return make_config(**job.settings["recipe"], **data, out=out, device=self.device, workers=self.cpus)
 
 
-def _record(batch: Batch, jobs: Sequence[Job]) -> Results:
+def _record(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
     for job in jobs:
         scene, settings = from_plain(Scene, job.settings["scene"], job.label), job.settings
         options = {name: getattr(scene.options, name) for name in ("protocol", "image_size", "quality")}
@@ -108,7 +108,7 @@ def _record(batch: Batch, jobs: Sequence[Job]) -> Results:
         yield {}
 
 
-def _encode(batch: Batch, jobs: Sequence[Job]) -> Results:
+def _encode(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
     from robotstack.policies.acceleration import Accelerator
     from robotstack.training.pupil import cache_features, open_data
     from robotstack.training.start import starting_policy
@@ -122,7 +122,7 @@ def _encode(batch: Batch, jobs: Sequence[Job]) -> Results:
         yield {}
 
 
-def _train(batch: Batch, jobs: Sequence[Job]) -> Results:
+def _train(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
     from robotstack.training.imitation import imitate
     from robotstack.training.rl.loop import REPLAY_FOLDER
 
@@ -136,7 +136,7 @@ def _train(batch: Batch, jobs: Sequence[Job]) -> Results:
         yield {}
 
 
-def _evaluate(batch: Batch, jobs: Sequence[Job]) -> Results:
+def _evaluate(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
     actor = load_actor(batch.folder.place("runs", jobs[0].settings["run"]), device=batch.device)
     assert actor.policy and actor.checkpoint
     encoder = actor.policy.encoder
@@ -158,7 +158,7 @@ def _evaluate(batch: Batch, jobs: Sequence[Job]) -> Results:
             yield {"score": result, "checkpoint": actor.checkpoint.label, "family": family, "log": log.name}
 
 
-def _probe(batch: Batch, jobs: Sequence[Job]) -> Results:
+def _probe(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
     for job in jobs:
         data = {"data": folder} if (folder := batch.data(job)) else {}
         settings = job.settings["recipe"] | data | {"device": batch.device}
@@ -168,7 +168,7 @@ def _probe(batch: Batch, jobs: Sequence[Job]) -> Results:
         yield {"values": findings.values, "not_applicable": findings.not_applicable}
 
 
-_WORK: dict[str, Callable[[Batch, Sequence[Job]], Results]] = {
+_WORK: dict[str, Callable[[JobBatch, Sequence[Job]], JobResults]] = {
     "record": _record,
     "encode": _encode,
     "train": _train,

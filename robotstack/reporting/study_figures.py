@@ -10,12 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from robotstack.reporting.measurements import ALL, IN_DOMAIN, SHIFTED, Measurement, group_by, select
 from robotstack.reporting.pages import figure_uri, new_figure
-from robotstack.studies.answers import rows
-from robotstack.studies.numbers import ALL, Number
-from robotstack.studies.results import PLAIN, SHIFTED, grouped
 
-Rows = Sequence[Number]
+Rows = Sequence[Measurement]
 _COLUMNS = 3
 _SHARE = (-0.03, 1.03)
 _DETAILS = ("r2_light", "r2_colour", "r2_clutter", "spearman")  # these are left to the tables
@@ -28,49 +26,49 @@ class Figures:
 
     def of_variant(self, numbers: Rows) -> Iterator[tuple[str, str]]:
         """A caption and a data URI for each picture that these numbers allow."""
-        for scope, own in grouped(rows(numbers, "ranks"), "scope").items():
-            for measure, ranks in grouped(own, "measure").items():
-                yield f"Scores, {measure}, on {scope} tasks.", self._ranks(grouped(ranks, "statistic"))
-        by_shift = rows(numbers, "shifts", statistic="Burns")
+        for scope, own in group_by(select(numbers, "ranks"), "scope").items():
+            for measure, ranks in group_by(own, "measure").items():
+                yield f"Scores, {measure}, on {scope} tasks.", self._ranks(group_by(ranks, "statistic"))
+        by_shift = select(numbers, "shifts", statistic="Burns")
         pictures: list[tuple[Rows, str, Callable[[Rows], str]]] = [
             (
-                rows(numbers, "demos"),
+                select(numbers, "demos"),
                 "IQM against the number of demonstrations.",
-                lambda own: self._curves(grouped(own, "scope"), "demonstrations", "IQM"),
+                lambda own: self._curves(group_by(own, "scope"), "demonstrations", "IQM"),
             ),
             (by_shift, "Shifted against unshifted. Below the line, a shift costs success.", self._against),
             (
-                rows(by_shift, "shifts", scope=ALL),
+                select(by_shift, "shifts", scope=ALL),
                 "Means by kind of shift, with Burns's bars of 1.96 standard errors over seeds.",
-                lambda own: self._ranks(grouped(own, "measure")),
+                lambda own: self._ranks(group_by(own, "measure")),
             ),
             (
-                rows(numbers, "distractors", statistic="Burns"),
+                select(numbers, "distractors", statistic="Burns"),
                 "Means by the number of distractors, with Burns's bars.",
-                lambda own: self._curves(grouped(own, "scope"), "distractors", "score"),
+                lambda own: self._curves(group_by(own, "scope"), "distractors", "score"),
             ),
             (
-                rows(numbers, "improvement"),
+                select(numbers, "improvement"),
                 "Probability of improvement: the chance that a run of the first beats one of the second.",
                 self._improvement,
             ),
             (
-                rows(numbers, "profiles"),
+                select(numbers, "profiles"),
                 "Performance profiles: the share of runs that score above each threshold.",
-                lambda own: self._curves(grouped(own, "measure"), "threshold", "share of runs"),
+                lambda own: self._curves(group_by(own, "measure"), "threshold", "share of runs"),
             ),
             (
-                rows(numbers, "seed_sets"),
+                select(numbers, "seed_sets"),
                 "The IQM of two sets of seeds. A ranking that differs between them is noise.",
-                lambda own: self._ranks(grouped(own, "statistic")),
+                lambda own: self._ranks(group_by(own, "statistic")),
             ),
             (
-                rows(numbers, "runs"),
+                select(numbers, "runs"),
                 "The leader's intervals against the number of runs.",
-                lambda own: self._curves(grouped(own, "statistic"), "runs on each task", ""),
+                lambda own: self._curves(group_by(own, "statistic"), "runs on each task", ""),
             ),
             (
-                [row for row in rows(numbers, "points") if not row.scope.endswith(_DETAILS)],
+                [row for row in select(numbers, "points") if not row.scope.endswith(_DETAILS)],
                 "Success against each probe. Squares are ViTs.",
                 self._points,
             ),
@@ -79,7 +77,13 @@ class Figures:
 
     def _panels(self, titles: Iterable[str], height: float = 2.9, **shared: Any) -> tuple[Figure, list[Axes]]:
         names = list(titles)
-        columns = len(names) if len(names) <= _COLUMNS + 2 * bool(shared) else _COLUMNS - (len(names) == 4)
+        widest = 5 if shared else _COLUMNS  # panels that share an axis need less room
+        if len(names) <= widest:
+            columns = len(names)
+        elif len(names) == 4:
+            columns = 2
+        else:
+            columns = _COLUMNS
         lines = -(-len(names) // columns)
         figure = new_figure(9.5 if columns > 1 else 5.8, height * lines)
         grid = figure.subplots(lines, columns, squeeze=False, **shared).ravel()
@@ -89,7 +93,7 @@ class Figures:
             axes.set_title(name, fontsize=10)
         return figure, list(grid[: len(names)])
 
-    def _ranks(self, panels: dict[str, list[Number]]) -> str:
+    def _ranks(self, panels: dict[str, list[Measurement]]) -> str:
         first = sorted(next(iter(panels.values())), key=lambda row: row.value or 0)
         order = list(dict.fromkeys(row.encoder for own in [first, *panels.values()] for row in own))
         figure, grid = self._panels(panels, 0.9 + 0.27 * len(order), sharey=True)
@@ -101,7 +105,7 @@ class Figures:
 
     def _improvement(self, numbers: Rows) -> str:
         """For the three leading encoders. The table of numbers has every pair."""
-        panels = dict(list(grouped(numbers, "encoder").items())[:_COLUMNS])
+        panels = dict(list(group_by(numbers, "encoder").items())[:_COLUMNS])
         figure, grid = self._panels((f"{name} beats" for name in panels), 1 + 0.27 * len(self._colours))
         for axes, own in zip(grid, panels.values(), strict=True):
             axes.axvline(0.5, color="0.7", linewidth=1)
@@ -110,10 +114,10 @@ class Figures:
             _label_rows(axes, [row.at for row in own])
         return figure_uri(figure)
 
-    def _curves(self, panels: dict[str, list[Number]], across: str, up: str) -> str:
+    def _curves(self, panels: dict[str, list[Measurement]], across: str, up: str) -> str:
         figure, grid = self._panels(panels)
         for axes, own in zip(grid, panels.values(), strict=True):
-            for encoder, curve in grouped(own, "encoder").items():
+            for encoder, curve in group_by(own, "encoder").items():
                 x, y, low, high = np.array([(r.at, r.value, r.low, r.high) for r in curve], float).T
                 axes.plot(x, y, marker=".", color=self._colours[encoder])
                 axes.fill_between(x, low, high, color=self._colours[encoder], alpha=0.15, linewidth=0)
@@ -123,20 +127,20 @@ class Figures:
         return self._with_legend(figure)
 
     def _against(self, numbers: Rows) -> str:
-        panels = grouped(numbers, "scope")
+        panels = group_by(numbers, "scope")
         figure, grid = self._panels(panels)
         for axes, own in zip(grid, panels.values(), strict=True):
-            plain = {row.encoder: row.value for row in own if row.measure == PLAIN}
+            plain = {row.encoder: row.value for row in own if row.measure == IN_DOMAIN}
             axes.plot((0, 1), (0, 1), color="0.7", linewidth=1)
             for row in (row for row in own if row.measure == SHIFTED and row.encoder in plain):
                 axes.plot(plain[row.encoder] or 0, row.value or 0, "o", color=self._colours[row.encoder])
-            axes.set(xlabel=PLAIN, ylabel=SHIFTED, xlim=_SHARE, ylim=_SHARE)
+            axes.set(xlabel=IN_DOMAIN, ylabel=SHIFTED, xlim=_SHARE, ylim=_SHARE)
             for axis in axes.xaxis, axes.yaxis:
                 axis.set_major_formatter(PercentFormatter(1))
         return self._with_legend(figure)
 
     def _points(self, numbers: Rows) -> str:
-        panels = grouped(numbers, "scope")
+        panels = group_by(numbers, "scope")
         figure, grid = self._panels(panels, 2.5)
         for axes, own in zip(grid, panels.values(), strict=True):
             for row in own:
@@ -162,7 +166,7 @@ class Figures:
         return figure_uri(figure)
 
 
-def _mark(axes: Axes, row: Number, place: int, colour: Any) -> None:
+def _mark(axes: Axes, row: Measurement, place: int, colour: Any) -> None:
     if row.low is not None and row.high is not None:
         axes.barh(place, row.high - row.low, 0.6, row.low, color=colour, alpha=0.35)
     axes.plot(row.value or 0, place, "o", color=colour)

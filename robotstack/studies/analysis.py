@@ -3,7 +3,6 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
@@ -13,54 +12,34 @@ from robotstack.encoders.catalogue import catalogue
 from robotstack.evaluation import aggregates
 from robotstack.evaluation.aggregates import AGGREGATES, Estimate, estimate
 from robotstack.evaluation.statistics import mean_interval
-from robotstack.studies.results import PLAIN, SHIFTED, Results, Scored, grouped, matrices, with_most_demos
+from robotstack.reporting.measurements import ALL, IN_DOMAIN, SHIFTED, Measurement, group_by
+from robotstack.studies.results import PolicyScores, StudyScores, matrices, with_most_demos
 
-ALL = "all"
 _DRAWS = 2000  # for curves and pairs, which have many points
 _THRESHOLDS = np.linspace(0, 0.95, 20).round(2).tolist()
-_DISTRACTORS = {PLAIN: 0, "distractor_easy": 1, "distractor_medium": 3, "distractor_hard": 9}
+_DISTRACTORS = {IN_DOMAIN: 0, "distractor_easy": 1, "distractor_medium": 3, "distractor_hard": 9}
 _BURNS_PREDICTORS = ("burns_jaccard", "burns_in_domain", "burns_imagenet", "burns_shape_bias")
 _BASELINES = ("whole_image", "loss_of_the_mean", "diagonal_by_chance")  # the same for every encoder
 
 
-@dataclass(frozen=True, kw_only=True)
-class Number:
-    table: str
-    variant: str = ""
-    scope: str = ""
-    """`all`, a suite, a task, or a probe's data."""
-    measure: str = ""
-    encoder: str = ""
-    statistic: str = ""
-    at: Any = None
-    """The place along a curve, the seed, or the other encoder."""
-    value: float | None
-    """None where a cell is incomplete, or does not apply."""
-    low: float | None = None
-    high: float | None = None
-    count: int | None = None
-    """Of episodes in a cell, of seeds in an aggregate, or of encoders in a correlation."""
-    note: str = ""
-
-
-def all_numbers(results: Results) -> list[Number]:
+def analyse(results: StudyScores) -> list[Measurement]:
     probes = list(_probes(results))
     numbers = [*_cells(results), *probes, *_published(results)]
-    for variant, policies in grouped(results.policies, "entry.variant").items():
+    for variant, policies in group_by(results.policies, "entry.variant").items():
         final = with_most_demos(policies)
-        suites = grouped(final, "entry.suite")
-        headline = SHIFTED if any(policy.entry.kinds for policy in final) else PLAIN
+        suites = group_by(final, "entry.suite")
+        headline = SHIFTED if any(policy.entry.kinds for policy in final) else IN_DOMAIN
         for scope, own in {ALL: final, **(suites if len(suites) > 1 else {})}.items():
             numbers += _ranks(own, variant=variant, scope=scope)
             numbers += _by_shift(own, variant=variant, scope=scope)
-        for suite, own in grouped(policies, "entry.suite").items():
+        for suite, own in group_by(policies, "entry.suite").items():
             numbers += _by_demos(own, variant=variant, scope=suite)
         scores = matrices(final, headline)
         numbers += _comparisons(scores, variant=variant, scope=ALL, measure=headline)
         predictors = _predictors(probes)
         if headline == SHIFTED:
             predictors["unshifted success"] = {
-                name: float(own.mean()) for name, own in matrices(final, PLAIN).items()
+                name: float(own.mean()) for name, own in matrices(final, IN_DOMAIN).items()
             }
         outcomes = {name: float(own.mean()) for name, own in scores.items()}
         numbers += _correlations(predictors, outcomes, results.families, variant=variant, measure=headline)
@@ -71,16 +50,16 @@ def _bounds(interval: Sequence[float] | None) -> dict[str, Any]:
     return dict(zip(("low", "high"), interval or (None, None), strict=True))
 
 
-def _row(table: str, found: Estimate, scores: np.ndarray, **keys: Any) -> Number:
-    return Number(table=table, value=found.value, **_bounds(found.interval), count=len(scores), **keys)
+def _row(table: str, found: Estimate, scores: np.ndarray, **keys: Any) -> Measurement:
+    return Measurement(table=table, value=found.value, **_bounds(found.interval), count=len(scores), **keys)
 
 
-def _cells(results: Results) -> Iterator[Number]:
+def _cells(results: StudyScores) -> Iterator[Measurement]:
     for policy in results.policies:
         entry = policy.entry
         for name, job in entry.evaluations.items():
             result = results.by_job.get(job)
-            yield Number(
+            yield Measurement(
                 table="cells",
                 variant=entry.variant,
                 scope=entry.task + (f", {entry.demos} demos" if entry.demos else ""),
@@ -95,18 +74,18 @@ def _cells(results: Results) -> Iterator[Number]:
             )
 
 
-def _ranks(policies: Sequence[Scored], **keys: Any) -> Iterator[Number]:
-    for measure, (name, statistic) in itertools.product((PLAIN, SHIFTED), AGGREGATES.items()):
+def _ranks(policies: Sequence[PolicyScores], **keys: Any) -> Iterator[Measurement]:
+    for measure, (name, statistic) in itertools.product((IN_DOMAIN, SHIFTED), AGGREGATES.items()):
         for encoder, scores in matrices(policies, measure).items():
             found = estimate(statistic, scores)
             yield _row("ranks", found, scores, measure=measure, encoder=encoder, statistic=name, **keys)
 
 
-def _by_shift(policies: Sequence[Scored], **keys: Any) -> Iterator[Number]:
+def _by_shift(policies: Sequence[PolicyScores], **keys: Any) -> Iterator[Measurement]:
     """Burns's form: the mean of each seed's mean."""
     kinds = dict.fromkeys(kind for policy in policies for kind in policy.entry.kinds.values())
     levels = list(_DISTRACTORS) if "distractor" in kinds else []
-    for table, measures in ("shifts", [PLAIN, SHIFTED, *kinds] if kinds else []), ("distractors", levels):
+    for table, measures in ("shifts", [IN_DOMAIN, SHIFTED, *kinds] if kinds else []), ("distractors", levels):
         for measure in measures:
             for encoder, scores in matrices(policies, measure).items():
                 means = scores.mean(1).tolist()
@@ -122,17 +101,17 @@ def _by_shift(policies: Sequence[Scored], **keys: Any) -> Iterator[Number]:
                     )
 
 
-def _by_demos(policies: Sequence[Scored], **keys: Any) -> Iterator[Number]:
-    counts = grouped(policies, "entry.demos")
+def _by_demos(policies: Sequence[PolicyScores], **keys: Any) -> Iterator[Measurement]:
+    counts = group_by(policies, "entry.demos")
     for demos in sorted(filter(None, counts)) if len(counts) > 1 else ():
-        for encoder, scores in matrices(counts[demos], PLAIN).items():
+        for encoder, scores in matrices(counts[demos], IN_DOMAIN).items():
             found = estimate(aggregates.iqm, scores, draws=_DRAWS)
             yield _row(
-                "demos", found, scores, measure=PLAIN, encoder=encoder, statistic="IQM", at=demos, **keys
+                "demos", found, scores, measure=IN_DOMAIN, encoder=encoder, statistic="IQM", at=demos, **keys
             )
 
 
-def _comparisons(by_encoder: Mapping[str, np.ndarray], **keys: Any) -> Iterator[Number]:
+def _comparisons(by_encoder: Mapping[str, np.ndarray], **keys: Any) -> Iterator[Measurement]:
     order = sorted(by_encoder, key=lambda name: -by_encoder[name].mean())
     for one, other in itertools.combinations(order, 2):
         ours, theirs = by_encoder[one], by_encoder[other]
@@ -172,18 +151,18 @@ def _run_counts(seeds: int) -> list[int]:
     return sorted(set(np.geomspace(aggregates.MIN_RUNS, seeds, 8).round().astype(int).tolist()))
 
 
-def _probes(results: Results) -> Iterator[Number]:
-    for entry in results.outline.probes:
+def _probes(results: StudyScores) -> Iterator[Measurement]:
+    for entry in results.manifest.probes:
         keys: dict[str, Any] = {"table": "probes", "variant": entry.name, "scope": entry.source}
         result = results.by_job.get(entry.job)
         if result is None or result["not_applicable"]:
             note = f"not applicable: {result['not_applicable']}" if result else "incomplete"
-            yield Number(encoder=entry.encoder, value=None, note=note, **keys)
+            yield Measurement(encoder=entry.encoder, value=None, note=note, **keys)
         for measure, value in result["values"].items() if result else ():
-            yield Number(encoder=entry.encoder, measure=measure, value=value, **keys)
+            yield Measurement(encoder=entry.encoder, measure=measure, value=value, **keys)
 
 
-def _predictors(probes: Sequence[Number]) -> dict[str, dict[str, float]]:
+def _predictors(probes: Sequence[Measurement]) -> dict[str, dict[str, float]]:
     """Each probe's measures by encoder, averaged over the probe's data."""
     incomplete = {(row.variant, row.encoder) for row in probes if row.note == "incomplete"}
     values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -202,31 +181,33 @@ def _correlations(
     outcomes: Mapping[str, float],
     families: Mapping[str, str],
     **keys: Any,
-) -> Iterator[Number]:
+) -> Iterator[Measurement]:
     for name, values in predictors.items():
         both = [encoder for encoder in values if encoder in outcomes]
         for encoder in both:
             point = {"at": values[encoder], "value": outcomes[encoder], "note": families.get(encoder, "")}
-            yield Number(table="points", scope=name, encoder=encoder, **point, **keys)  # type: ignore[arg-type]
+            yield Measurement(table="points", scope=name, encoder=encoder, **point, **keys)  # type: ignore[arg-type]
         for family in (ALL, "ViT", "ResNet"):
             own = [encoder for encoder in both if family in (ALL, families.get(encoder))]
             fit = aggregates.correlation([values[e] for e in own], [outcomes[e] for e in own])
             for statistic in ("pearson", "r2", "spearman") if fit else ():
                 place = {"scope": name, "encoder": family, "statistic": statistic, "count": len(own)}
-                yield Number(table="correlations", value=getattr(fit, statistic), **place, **keys)  # type: ignore[arg-type]
+                yield Measurement(table="correlations", value=getattr(fit, statistic), **place, **keys)  # type: ignore[arg-type]
 
 
-def _published(results: Results) -> Iterator[Number]:
+def _published(results: StudyScores) -> Iterator[Measurement]:
     rows = catalogue()
-    for encoder in filter(rows.__contains__, results.outline.encoders):
+    for encoder in filter(rows.__contains__, results.manifest.encoders):
         for measure, percent in rows[encoder].scores.items():
             value = round(percent / 100, 6)
-            yield Number(table="published", encoder=encoder, measure=measure, value=value, note="published")
-    if results.outline.paper == "burns":
+            yield Measurement(
+                table="published", encoder=encoder, measure=measure, value=value, note="published"
+            )
+    if results.manifest.paper == "burns":
         yield from burns_correlations(results.families)
 
 
-def burns_correlations(families: Mapping[str, str]) -> Iterator[Number]:
+def burns_correlations(families: Mapping[str, str]) -> Iterator[Measurement]:
     """Worked out from the published points of Burns's 15 encoders."""
 
     def published(measure: str) -> dict[str, float]:

@@ -2,13 +2,15 @@
 
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from robotstack.core.files import read_jsonl
-from robotstack.evaluation.results import REPORT_FILE, Summary, frame_path
 from robotstack.policies.configs import METHOD_TITLES
 from robotstack.policies.runs import METRICS_FILE
-from robotstack.reporting.pages import data_uri, figure_uri, new_figure, write_page
+from robotstack.reporting.pages import REPORT_FILE, data_uri, figure_uri, new_figure, write_page
+
+if TYPE_CHECKING:
+    from robotstack.evaluation.results import Summary
 
 # Each panel's title, whether its scale is logarithmic, and the label of each metric that it shows.
 _PANELS = (
@@ -26,7 +28,11 @@ _PANELS = (
 )
 
 
-def write_report(folder: Path, summary: Summary) -> None:
+def frame_path(folder: Path, condition: str) -> Path:
+    return folder / "frames" / f"{condition}.jpg"
+
+
+def write_report(folder: Path, summary: "Summary") -> None:
     rates = [summary.conditions[name].rate for name in summary.kinds]
     shifted = [rate for rate in rates if rate is not None]
     write_page(

@@ -1,0 +1,50 @@
+"""A study's numbers as one long table, as numbers.json and numbers.csv store them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+
+ALL = "all"
+"""The scope of a figure over every task."""
+IN_DOMAIN, SHIFTED = "unshifted", "shifted"
+"""The measures of success in the training scene, and of its mean over the shifted ones."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    table: str
+    variant: str = ""
+    scope: str = ""
+    """`all`, a suite, a task, or a probe's data."""
+    measure: str = ""
+    encoder: str = ""
+    statistic: str = ""
+    at: Any = None
+    """The place along a curve, the seed, or the other encoder."""
+    value: float | None
+    """None where a cell is incomplete, or does not apply."""
+    low: float | None = None
+    high: float | None = None
+    count: int | None = None
+    """Of episodes in a cell, of seeds in an aggregate, or of encoders in a correlation."""
+    note: str = ""
+
+
+def select(numbers: Sequence[Measurement], table: str, **keys: object) -> list[Measurement]:
+    return [
+        row
+        for row in numbers
+        if row.table == table and all(getattr(row, key) == value for key, value in keys.items())
+    ]
+
+
+def group_by(items: Iterable[Item], attribute: str) -> dict[Any, list[Item]]:
+    """By the values of an attribute, such as `entry.task`, in the order in which they first appear."""
+    groups, key = defaultdict(list), attrgetter(attribute)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
