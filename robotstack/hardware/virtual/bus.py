@@ -1,4 +1,4 @@
-"""The motors of one arm on their shared wire: who obeys a packet, who answers, and how long it takes."""
+"""The motors of one arm on their shared wire: who executes a packet, who answers, and how long it takes."""
 
 import random
 import struct
@@ -67,16 +67,16 @@ class Bus:
         owners = [motor for motor in listeners if motor.table["id"] == request.motor_id]
         replies = []
         for motor in owners:
-            level, error, data = self._obey(motor, request, now)
+            level, error, data = self._execute(motor, request, now)
             if motor.table["status_return_level"] >= level:
                 replies.append((motor, status_packet(request.motor_id, error | motor.alert, data)))
         if request.intact:
             for shadow in _shadows(listeners).get(request.motor_id, ()):
                 if request.instruction != Instruction.REBOOT or self._quirks.reboot_follows_secondary_id:
-                    self._obey(shadow, request, now, by_secondary_id=True)
+                    self._execute(shadow, request, now, by_secondary_id=True)
         return _collide(replies)
 
-    def _obey(
+    def _execute(
         self, motor: Motor, request: Request, now: float, by_secondary_id: bool = False
     ) -> tuple[int, int, bytes]:
         """Returns the Status Return Level that a reply needs, its error code and its data."""
@@ -104,7 +104,7 @@ class Bus:
         if not request.intact:
             return []
         if request.instruction < Instruction.SYNC_READ:
-            outcomes = [(motor, self._obey(motor, request, now)) for motor in listeners]
+            outcomes = [(motor, self._execute(motor, request, now)) for motor in listeners]
             return [
                 (motor, status_packet(motor.table["id"], error | motor.alert, data))
                 for motor, (_, error, data) in outcomes
@@ -126,7 +126,7 @@ class Bus:
 
 
 def _shadows(listeners: list[Motor]) -> dict[int, list[Motor]]:
-    """The motors that also obey each ID."""
+    """The motors that have each ID as their secondary one."""
     shadows: dict[int, list[Motor]] = {}
     for motor in listeners:
         if (secondary := motor.table["secondary_id"]) < _NO_SECONDARY_ID and secondary != motor.table["id"]:

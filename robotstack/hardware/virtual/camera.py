@@ -12,7 +12,7 @@ from robotstack.hardware.config import CameraConfig
 
 VIEWS = ("top", "front", "left_wrist", "right_wrist")
 CONDITIONS = ("working", "frozen", "unplugged")
-POSE_FILE, LOOK_FILE = "pose", "look.json"
+POSE_FILE, RENDERING_FILE = "pose", "rendering.json"
 SHARED = np.dtype([("qpos", np.float64, 23), ("condition", np.int8, len(VIEWS))])
 
 _UNSEEN = 1e-4  # radians or metres
@@ -30,14 +30,14 @@ class VirtualCamera:
         if not (folder / POSE_FILE).exists():
             raise RobotstackError("Its virtual rig has stopped. Start one with `robotstack rig virtual`.")
         self._shared = np.memmap(folder / POSE_FILE, SHARED, "r")[0]
-        look = json.loads((folder / LOOK_FILE).read_text())
-        self.description = f"virtual, {'rendered' if look['rendered'] else 'a test pattern'}"
+        rendering = json.loads((folder / RENDERING_FILE).read_text())
+        self.description = f"virtual, {'rendered' if rendering['rendered'] else 'a test pattern'}"
         self._clock, self._period, self._due = clock, 1 / config.fps, 0.0
         self._scene, self._image = None, _pattern(config.size, VIEWS.index(self._view))
-        if look["rendered"]:
+        if rendering["rendered"]:
             from robotstack.hardware.virtual.world import open_scene
 
-            self._scene = open_scene(tuple(look["shifts"]), config.size)
+            self._scene = open_scene(tuple(rendering["shifts"]), config.size)
             self._image = self._scene.observe([self._view]).images[self._view]
 
     def read(self) -> Frame | None:

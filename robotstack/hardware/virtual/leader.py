@@ -9,7 +9,7 @@ from robotstack.hardware.virtual.arm import GRIPPER, Arm
 
 
 @dataclass(frozen=True)
-class Gesture:
+class HandMotion:
     """A hand's movement of an arm, straight from each pose to the next."""
 
     times: np.ndarray
@@ -27,27 +27,27 @@ class Gesture:
 class Leader:
     def __init__(self, arm: Arm, now: float) -> None:
         self.arm = arm
-        self.gesture: Gesture | None = None
+        self.hand_motion: HandMotion | None = None
         self._time = now
-        self.obey()
+        self.apply_settings()
 
-    def obey(self) -> None:
+    def apply_settings(self) -> None:
         """Call whenever a motor's settings may have changed."""
         self.drivers = self.arm.drivers()
 
     def reach(self, pose: np.ndarray, start: float, seconds: float, overpowers: bool = False) -> None:
         here = np.where(np.isnan(pose), np.nan, self.arm.angles)
-        self.gesture = Gesture(np.array([start, start + seconds]), np.stack([here, pose]), overpowers)
+        self.hand_motion = HandMotion(np.array([start, start + seconds]), np.stack([here, pose]), overpowers)
 
     def advance(self, now: float) -> None:
         elapsed, self._time = now - self._time, now
         if elapsed <= 0:
             return
-        gesture, travel = self.gesture, self.arm.gripper
-        held = gesture.pose(now) if gesture else [np.nan] * len(self.drivers)
+        hand_motion, travel = self.hand_motion, self.arm.gripper
+        held = hand_motion.pose(now) if hand_motion else [np.nan] * len(self.drivers)
         for joint, (shaft, driver) in enumerate(zip(self.arm.shafts, self.drivers, strict=True)):
             angle = shaft.angle
-            if gesture and not math.isnan(held[joint]) and (gesture.overpowers or not driver):
+            if hand_motion and not math.isnan(held[joint]) and (hand_motion.overpowers or not driver):
                 angle = held[joint]
             elif driver:
                 reach = driver.model.free_speed * elapsed
@@ -55,5 +55,5 @@ class Leader:
             if joint == GRIPPER:
                 angle = min(max(angle, travel.closed), travel.open)
             shaft.angle, shaft.velocity = angle, (angle - shaft.angle) / elapsed
-        if gesture and not gesture.overpowers and now >= gesture.times[-1]:
-            self.gesture = None
+        if hand_motion and not hand_motion.overpowers and now >= hand_motion.times[-1]:
+            self.hand_motion = None

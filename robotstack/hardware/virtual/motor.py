@@ -55,7 +55,7 @@ class Motor:
         """The torque on the joint, as a signed share of the stall torque."""
         self.silent = False
         self.written_goal: tuple[float, bool] | None = None
-        """The joint angle of the last goal and whether it was accepted, until the witness takes it."""
+        """The joint angle of the last goal and whether it was accepted, until the monitor takes it."""
         self.boot(-math.inf)
 
     def set_model(self, model: Model) -> None:

@@ -75,11 +75,11 @@ class Requests:
     def do_report(self, goals: bool = False, clear: bool = False) -> dict[str, Any]:
         """What each arm has been through since the last `clear`."""
         report = {}
-        for name, witness in self._rig.witnesses.items():
-            counts = {"corrupted": self._rig.arms[name].bus.corrupted, "goals": list(witness.goals) * goals}
-            report[name] = witness.report() | counts
+        for name, monitor in self._rig.monitors.items():
+            counts = {"corrupted": self._rig.arms[name].bus.corrupted, "goals": list(monitor.goals) * goals}
+            report[name] = monitor.report() | counts
             if clear:
-                witness.clear()
+                monitor.clear()
         return report
 
     def _motor(self, arm: str, number: int) -> Motor:

@@ -19,13 +19,13 @@ from robotstack.core.errors import RobotstackError
 from robotstack.hardware.config import ArmConfig, CameraConfig, RigConfig
 from robotstack.hardware.virtual import camera
 from robotstack.hardware.virtual.arm import Arm
-from robotstack.hardware.virtual.hands import Hands
 from robotstack.hardware.virtual.leader import Leader
+from robotstack.hardware.virtual.monitor import ArmMonitor
+from robotstack.hardware.virtual.operator import ScriptedOperator
 from robotstack.hardware.virtual.options import VirtualOptions
 from robotstack.hardware.virtual.port import Port
 from robotstack.hardware.virtual.quirks import QUIRKS
 from robotstack.hardware.virtual.requests import Requests
-from robotstack.hardware.virtual.witness import Witness
 from robotstack.hardware.virtual.world import BASES, World, open_scene
 
 # Seconds on the rig's clock. Real motors answer while they move, but here physics keeps the buses waiting.
@@ -52,7 +52,7 @@ def serve(parent: Connection, folder: Path, options: VirtualOptions) -> None:
             with suppress(OSError), listener.accept()[0] as client, client.makefile("rw") as stream:
                 client.settimeout(1)
                 stream.write(json.dumps(requests.answer(stream.readline())) + "\n")
-            rig.obey()
+            rig.apply_settings()
 
 
 class Emulator:
@@ -66,12 +66,12 @@ class Emulator:
         self.world = World([arm for arm in arms if arm.follower], options.shifts, now)
         self.leaders = {arm.name: Leader(arm, now) for arm in arms if not arm.follower}
         self.ports = {arm.name: Port(folder / f"ttyDXL_{arm.name}", arm.bus, clock) for arm in arms}
-        self.witnesses = {arm.name: Witness(arm) for arm in arms}
+        self.monitors = {arm.name: ArmMonitor(arm) for arm in arms}
         self.shared = np.memmap(folder / camera.POSE_FILE, camera.SHARED, "w+", shape=1)[0]
-        (folder / camera.LOOK_FILE).write_text(
+        (folder / camera.RENDERING_FILE).write_text(
             json.dumps({"rendered": options.rendered, "shifts": options.shifts})
         )
-        self._hands = Hands(list(self.leaders.values()), self.world.plan)
+        self._operator = ScriptedOperator(list(self.leaders.values()), self.world.plan)
         self._moved_at = self._bodies_due = self._watch_due = now
 
     def run_until(self, others: list[Any]) -> list[Any]:
@@ -86,7 +86,7 @@ class Emulator:
                 for request in port.requests():
                     port.answer(request, arrival)
                     if request.changes_a_motor:
-                        self.obey(port.link.name.removeprefix("ttyDXL_"))
+                        self.apply_settings(port.link.name.removeprefix("ttyDXL_"))
                         soon = max(self.clock.now() + _AFTER_GOALS, self._moved_at + _SHORTEST_PERIOD)
                         self._bodies_due = min(self._bodies_due, soon)
             if found := [item for item in others if item in ready]:
@@ -96,12 +96,12 @@ class Emulator:
             if self.clock.now() >= self._bodies_due + busy * _BODY_PERIOD:
                 self._move_bodies()
 
-    def obey(self, *names: str) -> None:
+    def apply_settings(self, *names: str) -> None:
         """Call whenever these arms' motors, or any, may have changed."""
         for name in names or self.arms:
-            self.leaders.get(name, self.world).obey()
-            self.witnesses[name].see_motors(self.clock.now())
-        self._hands.notice(self.clock.now())
+            self.leaders.get(name, self.world).apply_settings()
+            self.monitors[name].record_motors(self.clock.now())
+        self._operator.react(self.clock.now())
 
     def _move_bodies(self) -> None:
         now = self.clock.now()
@@ -109,14 +109,14 @@ class Emulator:
         self.world.advance(now)
         for leader in self.leaders.values():
             leader.advance(now)
-        for witness in self.witnesses.values():
-            witness.see_motion()
+        for monitor in self.monitors.values():
+            monitor.record_motion()
         self.shared["qpos"] = self.world.data.qpos
         if now >= self._watch_due:
             self._watch_due = now + _WATCH_PERIOD
-            self.world.watch_the_task()
+            self.world.score_task()
             if sum(motor.supervise(now) for arm in self.arms.values() for motor in arm.motors):
-                self.obey()
+                self.apply_settings()
 
 
 def _affordable_speed(options: VirtualOptions) -> float:

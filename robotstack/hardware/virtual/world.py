@@ -54,7 +54,7 @@ class World:
             data.qpos[first : first + GRIPPER] = arm.angles[:GRIPPER]
             self.push_gripper(arm, arm.angles[GRIPPER])
         self.place(0)
-        self.obey()
+        self.apply_settings()
 
     def place(self, seed: int | None) -> None:
         """Put the screwdriver where the twin has it under this seed."""
@@ -79,7 +79,7 @@ class World:
             fingers = slice(first + GRIPPER, first + 8)
             self.data.qpos[fingers], self.data.qvel[fingers] = (finger, -finger), 0
 
-    def obey(self) -> None:
+    def apply_settings(self) -> None:
         """Call whenever a motor's settings may have changed."""
         model = self.model
         gains, friction, damping = self._stock
@@ -108,7 +108,7 @@ class World:
         for first, arm in self._arms.items():
             self._sense(first, arm, steps * self.model.opt.timestep, now)
 
-    def watch_the_task(self) -> None:
+    def score_task(self) -> None:
         _, picked_up, handed_over = self.scene.score()
         self.best = (self.best[0] or picked_up, handed_over)
 

@@ -10,7 +10,7 @@ MAX_GOALS = 30_000
 """Goal writes remembered for each arm: ten minutes at 50 Hz."""
 
 
-class Witness:
+class ArmMonitor:
     def __init__(self, arm: Arm) -> None:
         self._arm = arm
         self._held: list[float | None] = [None] * len(arm.shafts)  # each joint's goal, while it has torque
@@ -25,7 +25,7 @@ class Witness:
         self._torque_cuts = [0] * joints
         self.goals.clear()
 
-    def see_motors(self, now: float) -> None:
+    def record_motors(self, now: float) -> None:
         """Call whenever a goal or a torque may have changed."""
         goals, refused = [math.nan] * len(self._held), 0
         for joint, motor in zip(MOTOR_JOINTS, self._arm.motors, strict=True):
@@ -47,7 +47,7 @@ class Witness:
                 self._dropped_at[joint] = shaft.angle
             self._held[joint] = driver.goal if driver else None
 
-    def see_motion(self) -> None:
+    def record_motion(self) -> None:
         for joint, shaft in enumerate(self._arm.shafts):
             self._drift[joint] = max(self._drift[joint], abs(shaft.angle - self._origin[joint]))
             if self._held[joint] is not None:

@@ -5,30 +5,32 @@ from collections.abc import Callable
 import numpy as np
 
 from robotstack.hardware.virtual.arm import GRIPPER, LEADER_GRIPPER
-from robotstack.hardware.virtual.leader import Gesture, Leader
+from robotstack.hardware.virtual.leader import HandMotion, Leader
 
 _REACTION, _SQUEEZE, _STEP = 0.2, 0.3, 0.02  # seconds
 
 
-class Hands:
+class ScriptedOperator:
     """It squeezes grippers that alone are released, and demonstrates the task once the arms are too."""
 
     def __init__(self, leaders: list[Leader], plan: Callable[[], np.ndarray]) -> None:
         self._leaders, self._plan = leaders, plan
         self._squeezed = False
 
-    def notice(self, now: float) -> None:
+    def react(self, now: float) -> None:
         if not self._leaders or any(leader.drivers[GRIPPER] for leader in self._leaders):
             self._squeezed = False
             for leader in self._leaders:  # it lets go of arms that hold by themselves
-                leader.gesture = leader.gesture if leader.gesture and leader.gesture.overpowers else None
+                leader.hand_motion = (
+                    leader.hand_motion if leader.hand_motion and leader.hand_motion.overpowers else None
+                )
             return
         held = [driver is not None for leader in self._leaders for driver in leader.drivers[:GRIPPER]]
         if all(held) and not self._squeezed:
             self._squeezed = True
             closed = np.array([*[np.nan] * GRIPPER, LEADER_GRIPPER.closed])
             for leader in self._leaders:
-                if not (leader.gesture and leader.gesture.overpowers):
+                if not (leader.hand_motion and leader.hand_motion.overpowers):
                     leader.reach(closed, now + _REACTION, _SQUEEZE)
         elif not any(held) and self._squeezed:
             self._squeezed = False
@@ -41,4 +43,4 @@ class Hands:
         )
         times = now + _STEP * np.arange(len(actions))
         for leader in self._leaders:
-            leader.gesture = Gesture(times, actions[:, ("left", "right").index(leader.arm.side)])
+            leader.hand_motion = HandMotion(times, actions[:, ("left", "right").index(leader.arm.side)])
