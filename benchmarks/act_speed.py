@@ -22,12 +22,12 @@ from robotstack.core.aloha import joint_names
 from robotstack.core.files import read_jsonl
 from robotstack.core.robot import Observation
 from robotstack.encoders.factory import make_encoder
+from robotstack.methods.act.policy import Act
 from robotstack.policies.acceleration import Accelerator
-from robotstack.policies.act import Act
 from robotstack.policies.info import PolicyInfo
+from robotstack.training.distributed import ProcessGroup
 from robotstack.training.learner import Learner
 from robotstack.training.recipes import make_config, train
-from robotstack.training.team import Team
 
 SETTINGS = {"preset": "published", "encoder": "scratch", "clip_norm": CLIP_NORM}
 MODES = {"eager": (True, False), "CUDA graph": (False, False), "CUDA graph, compiled": (False, True)}
@@ -43,7 +43,7 @@ def make_policy(work, accelerator):
 def time_update(work, eager, compiled, profile):
     accelerator = Accelerator(work.device, eager)
     learner = Learner(
-        make_policy(work, accelerator), make_config("act", **SETTINGS), Team(accelerator), compiled
+        make_policy(work, accelerator), make_config("act", **SETTINGS), ProcessGroup(accelerator), compiled
     )
     batch = {
         "qpos": torch.zeros(work.batch, JOINTS),

@@ -15,12 +15,12 @@ from workload import Workload, milliseconds
 
 import robotstack as rs
 from robotstack.core.files import read_jsonl
+from robotstack.methods.drqv2.learner import DrqLearner
+from robotstack.methods.drqv2.policy import Agent
 from robotstack.policies.acceleration import Accelerator
-from robotstack.policies.agent import Agent
 from robotstack.policies.info import PolicyInfo
 from robotstack.training.recipes import make_config, train
-from robotstack.training.rl.drqv2 import DrqLearner
-from robotstack.training.rl.exploration import Perception
+from robotstack.training.rl.collector import ObservationEncoder
 from robotstack.training.rl.replay import ReplayBuffer
 
 
@@ -28,7 +28,7 @@ def make_learner(spec, encoder, eager):
     config, camera = make_config("drqv2"), spec.default_cameras[0]
     info = PolicyInfo({camera: spec.cameras[camera]}, (), spec.action_names, spec=spec)
     agent = Agent(config.model, info, rs.make_encoder(encoder)).run_on(Accelerator(eager=eager))
-    layout = Perception(agent).layout(spec.episode_steps)
+    layout = ObservationEncoder(agent).layout(spec.episode_steps)
     buffer = ReplayBuffer(layout, 100, agent.accelerator.device)
     buffer.add({name: torch.rand(100, *shape).to(dtype) for name, (shape, dtype) in layout.items()})
     return DrqLearner(agent, config, buffer)
@@ -36,7 +36,7 @@ def make_learner(spec, encoder, eager):
 
 def time_split(robot, learner, work):
     """Milliseconds a decision, each part timed alone."""
-    camera, perceive = robot.spec.default_cameras[0], Perception(learner.agent)
+    camera, perceive = robot.spec.default_cameras[0], ObservationEncoder(learner.agent)
     robot.reset(0)
     seen, started = robot.observe([camera]), time.perf_counter()
     for action in np.random.default_rng(0).uniform(-1, 1, (50, len(robot.spec.action_names))):

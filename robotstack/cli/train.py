@@ -3,7 +3,8 @@
 import argparse
 
 from robotstack.cli.parsing import parse
-from robotstack.training.recipes import METHODS, base_config, train
+from robotstack.core.registry import METHODS
+from robotstack.training.recipes import base_config, train
 
 
 def main(arguments: list[str], name: str) -> None:

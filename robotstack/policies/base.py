@@ -171,7 +171,7 @@ class ImitationPolicy(Policy):
     def fit_scales(self, qpos: np.ndarray, state: np.ndarray, actions: np.ndarray) -> None:
         """Set the normalisation from the training rows."""
         for name, rows in (("qpos", qpos), ("state", state), ("action", actions)):
-            # ACT's floor, which keeps a joint that never moves from turning an encoder's tick into a leap.
+            # The floor keeps a joint that never moves from turning an encoder's tick into a leap.
             std = rows.std(0, dtype=np.float64).clip(min=0.01)
             self.set_scale(name, rows.mean(0, dtype=np.float64), std)  # type: ignore[arg-type]
 

@@ -1,7 +1,6 @@
 """A checkpoint is a folder that holds a whole policy, and loads with no network and no dataset."""
 
 import filecmp
-import pkgutil
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,8 +10,9 @@ import torch
 from torch import Tensor
 
 from robotstack.core.config import from_plain, to_plain
-from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.errors import RobotstackError
 from robotstack.core.files import atomic_path, cache_folder, partial_path, publish, write_bytes, write_json
+from robotstack.core.registry import METHODS
 from robotstack.data.images import encode_png
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.factory import build_encoder
@@ -31,19 +31,10 @@ from robotstack.policies.runs import (
 )
 from robotstack.policies.tensors import read_tensors, require_same_layout, write_tensors
 
-METHODS = {
-    "act": "robotstack.policies.act:Act",
-    "bc": "robotstack.policies.bc:Bc",
-    "drqv2": "robotstack.policies.agent:Agent",
-    "rot": "robotstack.policies.agent:RotAgent",
-}
-"""The class of each kind of policy. A checkpoint can only name a key of this table, never code."""
 
-
-def policy_class(method: str) -> type[Policy]:
-    if method not in METHODS:
-        raise unknown_name("method", method, METHODS)
-    return pkgutil.resolve_name(METHODS[method])
+def policy_class(method: str, plugin: str | None = None) -> type[Policy]:
+    """A checkpoint can only name a registered method, and never code to run."""
+    return METHODS.find(method, plugin).policy_class
 
 
 def load_policy(

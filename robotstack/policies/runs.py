@@ -18,6 +18,7 @@ from robotstack.policies.info import PolicyInfo
 FORMAT_VERSION = 1
 RUN_FILE = "run.json"
 METRICS_FILE = "metrics.jsonl"
+REPLAY_FOLDER = "replay"
 DESCRIPTION_FILE = "policy.json"
 WEIGHTS_FILE = "policy.safetensors"
 ENCODER_FILE = "encoder.safetensors"
@@ -65,7 +66,8 @@ class Checkpoint:
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
-        for name in [WEIGHTS_FILE] + [ENCODER_FILE] * bool(self.description.encoder):
+        names = [WEIGHTS_FILE, ENCODER_FILE] if self.description.encoder else [WEIGHTS_FILE]
+        for name in names:
             with (self.folder / name).open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()[:16]

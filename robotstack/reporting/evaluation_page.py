@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from robotstack.core.files import read_jsonl
-from robotstack.policies.configs import METHOD_TITLES
+from robotstack.core.registry import METHODS
 from robotstack.policies.runs import METRICS_FILE
 from robotstack.reporting.pages import REPORT_FILE, data_uri, figure_uri, new_figure, write_page
 
@@ -39,7 +39,7 @@ def write_report(folder: Path, summary: "Summary") -> None:
         folder / REPORT_FILE,
         "evaluation.html",
         summary=summary,
-        method_titles=METHOD_TITLES,
+        method_titles={name: method.title for name, method in METHODS.items()},
         shifted_rate=fmean(shifted) if shifted else None,
         frames={
             name: data_uri(frame_path(folder, name).read_bytes(), "image/jpeg") for name in summary.conditions

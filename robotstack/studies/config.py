@@ -8,13 +8,13 @@ from typing import Any, Literal
 
 from robotstack.core.config import from_plain, read_toml
 from robotstack.core.errors import RobotstackError, require_between, unknown_name
+from robotstack.core.registry import METHODS
 from robotstack.core.robot import ImageSize, Quality
 from robotstack.core.seeds import check_seed
 from robotstack.encoders.catalogue import check_encoder_name
 from robotstack.evaluation.evaluate import MAX_EPISODES
 from robotstack.sim.shifts import UNSHIFTED
 from robotstack.training.config import STATE
-from robotstack.training.recipes import METHODS
 
 # Settings of `train` that the grid or the runner sets, and where to give each instead.
 _RESERVED = {

@@ -8,11 +8,11 @@ from typing import Any
 
 from robotstack.core.config import from_plain, override, to_plain
 from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.registry import METHODS
 from robotstack.data.dataset import episode_files, open_dataset
 from robotstack.encoders.catalogue import is_pretrained
 from robotstack.encoders.config import split_prefix
 from robotstack.evaluation.evaluate import conditions
-from robotstack.policies.configs import METHOD_TITLES
 from robotstack.probes.config import PROBES, EpisodeProbe, JaccardProbe, ProbeConfig
 from robotstack.sim.catalogue import available_shifts, find_task
 from robotstack.sim.shifts import UNSHIFTED, find_shift
@@ -100,7 +100,7 @@ class Plan:
         preset = grid.preset or default_preset(grid.method, settings)
         config = override(base_config(grid.method, preset, None, {}), settings, "A grid's train")
         finetunes = make_config(grid.method, preset=preset, **grid.train).finetune
-        name = METHOD_TITLES.get(grid.method, grid.method)
+        name = METHODS[grid.method].title
         variant = grid.name or f"{name}, {'fine-tuned' if finetunes else 'frozen'}"
         self._methods[_described(variant, grid, source, config, preset)] = None
 

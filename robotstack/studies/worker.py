@@ -110,7 +110,7 @@ def _record(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
 
 def _encode(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
     from robotstack.policies.acceleration import Accelerator
-    from robotstack.training.pupil import cache_features, open_data
+    from robotstack.training.imitation_run import cache_features, open_data
     from robotstack.training.start import starting_policy
 
     for job in jobs:
@@ -123,8 +123,8 @@ def _encode(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
 
 
 def _train(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
+    from robotstack.policies.runs import REPLAY_FOLDER
     from robotstack.training.imitation import imitate
-    from robotstack.training.rl.loop import REPLAY_FOLDER
 
     configs = [batch.config(job) for job in jobs]
     if len(configs) > 1:

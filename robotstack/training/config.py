@@ -1,30 +1,34 @@
-"""The settings of imitation learning, and their presets. This module needs no torch."""
+"""The settings that all methods share, and those of the imitation loop. This module needs no torch."""
 
-import dataclasses
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal
 
 from robotstack.core.errors import RobotstackError, require_at_least, require_between
+from robotstack.core.registry import METHODS
 from robotstack.core.seeds import check_seed
 from robotstack.encoders.catalogue import check_encoder_name, is_pretrained
 from robotstack.encoders.config import MAX_BLUR
-from robotstack.policies.configs import ActConfig, BcConfig
 
 STATE = "state"
 """In place of an encoder's name: the simulator's privileged state, and no images."""
 MAX_STEPS, MAX_BATCH = 1_000_000_000, 65_536
+MAX_WIDTH, MAX_LAYERS, MAX_CHUNK = 16_384, 64, 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig:
-    """What every kind of training has."""
+    """What every kind of training has. A method's subclass adds `model`, its policy's config."""
 
     method: ClassVar[str]
     FREE: ClassVar[frozenset[str]] = frozenset(
         {"out", "steps", "device", "eager", "compile", "workers", "log_every", "checkpoint_every"}
     )
     """Settings that may change when a run is continued."""
+    LOOP: ClassVar[str]
+    """`module:function`, which takes the config and trains. It is imported late, since it needs torch."""
+    NEEDS: ClassVar[frozenset[str]] = frozenset()
+    """Any of `demonstrations`, `every frame` (of them), `simulator` and `reward`."""
 
     out: Path | None = None
     """The run's folder. The same command continues a run that was interrupted."""
@@ -74,10 +78,37 @@ class RunConfig:
         require_between(1, 256, workers=self.workers)
         require_at_least(1, log_every=self.log_every, checkpoint_every=self.checkpoint_every)
 
+    @property
+    def caches(self) -> bool:
+        """Whether frames are encoded once, before training."""
+        return False
+
+    @property
+    def stackable(self) -> bool:
+        """Whether runs that differ only in seed and demos can train as one batched model."""
+        return False
+
+    @property
+    def selects_best(self) -> bool:
+        """Whether rollouts choose a best checkpoint, which is kept beside the last."""
+        return False
+
+    @property
+    def replay_size(self) -> int:
+        """The most transitions that the run keeps in a replay buffer."""
+        return 0
+
+    @property
+    def checkpoint_bytes(self) -> float:
+        """A rough size for planning disk space, with the optimiser's state and without the encoder."""
+        return 12e6
+
 
 @dataclass(frozen=True, kw_only=True)
 class ImitationConfig(RunConfig):
     FREE = RunConfig.FREE | {"data", "cache_gb", "validate_every"}
+    LOOP = "robotstack.training.imitation:imitate"
+    NEEDS = frozenset({"demonstrations"})
 
     data: tuple[Path, ...] = ()
     """Folders of episodes, ours or ALOHA's."""
@@ -131,73 +162,13 @@ class ImitationConfig(RunConfig):
 
     @property
     def caches(self) -> bool:
-        """Whether frames are encoded once, before training."""
         return self.encoder != STATE and bool(self.cache_gb) and not (self.finetune or self.augments)
 
     @property
     def stackable(self) -> bool:
-        """Whether runs that differ only in seed and demos can train as one batched model."""
         same_features = self.encoder == STATE or (self.caches and is_pretrained(self.encoder))
-        return self.method == "bc" and same_features and not self.clip_norm
+        return METHODS[self.method].stackable_heads and same_features and not self.clip_norm
 
-
-@dataclass(frozen=True, kw_only=True)
-class ActTraining(ImitationConfig):
-    """Train ACT on demonstrations."""
-
-    method = "act"
-    model: ActConfig = field(default_factory=ActConfig)
-
-
-@dataclass(frozen=True, kw_only=True)
-class BcTraining(ImitationConfig):
-    """Train an MLP on demonstrations, by behaviour cloning."""
-
-    method = "bc"
-    model: BcConfig = field(default_factory=BcConfig)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.model.norm == "batch" and self.batch_size < 2:
-            raise RobotstackError("batch_size is 1, and batch normalisation needs at least 2.")
-
-
-ACT_PRESETS = {
-    "small": ActTraining(
-        blur=2.5,
-        start_share=0.1,
-        schedule="cosine",
-        weight_decay=1e-4,
-        clip_norm=10.0,
-        validation=0.04,
-        model=ActConfig(
-            width=128,
-            heads=4,
-            feed_forward=256,
-            encoder_layers=2,
-            cvae_layers=1,
-            dropout=0.0,
-            centre_tokens=True,
-            place_tokens=True,
-        ),
-    ),
-    # The original's 2,000 "epochs" each take one sample from each of 40 episodes: 5 updates.
-    "published": ActTraining(
-        finetune=True, steps=10_000, batch_size=8, lr=1e-5, weight_decay=1e-4, validation=0.2
-    ),
-}
-
-# Hu counts simulator steps even here, so the paper's 110,000 are half as many updates under action repeat.
-_HU = BcTraining(steps=55_000, batch_size=128, lr=1e-4, log_every=100)
-BC_PRESETS = {
-    "hu": _HU,
-    "hu_kitchen": dataclasses.replace(_HU, steps=110_000),
-    "burns": BcTraining(
-        steps=20_000,
-        batch_size=32,
-        lr=1e-3,
-        select_episodes=50,
-        log_every=100,
-        model=BcConfig((256, 256), norm="batch", activation="tanh", proprioception=True, squash=False),
-    ),
-}
+    @property
+    def selects_best(self) -> bool:
+        return self.select_episodes > 0

@@ -26,7 +26,7 @@ def open_demonstrations(folders: Sequence[Path], count: int | None) -> Dataset:
             f"Give 1 to {len(episodes)}, or record more."
         )
     dataset = Dataset(folders[0], episodes[:count])
-    if failed := sum(episode.info.success is False for episode in dataset):
+    if failed := len([episode for episode in dataset if episode.info.success is False]):
         warn(f"{failed} of the {len(dataset)} episodes are marked as failures, and are learned from too.")
     return dataset
 
@@ -96,7 +96,8 @@ def data_identity(dataset: Sequence[Episode]) -> dict[str, object]:
 
 def held_out(dataset: Dataset, share: float) -> int:
     """How many episodes to validate on. From three on, any share above 0 takes at least one."""
-    return min(max(round(len(dataset) * share), share > 0 and len(dataset) >= 3), len(dataset) - 1)
+    least = 1 if share > 0 and len(dataset) >= 3 else 0
+    return min(max(round(len(dataset) * share), least), len(dataset) - 1)
 
 
 def _state_size(dataset: Dataset) -> int:

@@ -11,8 +11,8 @@ from robotstack.policies.acceleration import Batch, LossMeter
 from robotstack.policies.augmentation import colour_jitter, random_shift
 from robotstack.policies.base import ImitationPolicy
 from robotstack.training.config import ImitationConfig
+from robotstack.training.distributed import ProcessGroup
 from robotstack.training.optimiser_state import load_optimiser, optimiser_tensors
-from robotstack.training.team import Team
 
 _WARM_UP = 0.1  # of the steps
 _FINAL_SHARE = 1e-3  # of the peak rate
@@ -33,13 +33,13 @@ class Learner:
         self,
         policy: ImitationPolicy,
         config: ImitationConfig,
-        team: Team,
+        group: ProcessGroup,
         compiled: bool = False,
         others: Sequence[ImitationPolicy] = (),
     ) -> None:
         """`others` share the optimiser, for a subclass that gives them gradients."""
-        self._policy, self._config, self._team = policy, config, team
-        accelerator = team.accelerator
+        self._policy, self._config, self._group = policy, config, group
+        accelerator = group.accelerator
         accelerator.tune_for_training()
         self._heads = [
             {name: value for name, value in each.named_parameters() if value.requires_grad}
@@ -48,32 +48,34 @@ class Learner:
         named = [pair for head in self._heads for pair in head.items()]
         own = [value for name, value in named if not name.startswith("encoder.")]
         encoder = [value for name, value in named if name.startswith("encoder.")]
-        groups = [(own, config.lr), (encoder, config.encoder_lr)][: 1 + bool(encoder)]
+        groups = [(own, config.lr)]
+        if encoder:
+            groups.append((encoder, config.encoder_lr))
         self._rates = [rate for _, rate in groups]
         self._optimiser = accelerator.adam(groups, config.weight_decay)
         objective: nn.Module = _Objective(policy)
-        if team.size > 1:
+        if group.size > 1:
             objective = DistributedDataParallel(objective, broadcast_buffers=False)
         self._losses: Callable[[Batch], Batch] = accelerator.compiled(objective) if compiled else objective
         # DistributedDataParallel talks to the other processes from Python, which a graph cannot replay.
-        self._step = self._learn if team.size > 1 else accelerator.graphed(self._learn)
+        self._step = self._learn if group.size > 1 else accelerator.graphed(self._learn)
         self._meter = LossMeter()
 
     def update(self, batches: Sequence[Batch], step: int) -> None:
         """A batch on the device for each policy. The step alone sets the noise, so a resumed run agrees."""
         if not self._policy.training:
             self._policy.train()
-        self._team.accelerator.seed((self._config.seed * 1_000_003 + step) % 2**63)
+        self._group.accelerator.seed((self._config.seed * 1_000_003 + step) % 2**63)
         if self._config.schedule != "constant":
-            for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
-                group["lr"].fill_(rate * rate_factor(self._config, step))
+            for parameters, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
+                parameters["lr"].fill_(rate * rate_factor(self._config, step))
         self._step(self._joined(batches))
         self._meter.count()
-        self._team.accelerator.keep_pace()
+        self._group.accelerator.keep_pace()
 
     def take_losses(self) -> list[dict[str, float]]:
         """For each policy, the mean of each loss over all processes, since the last call."""
-        return [self._meter.take(self._team.mean)]
+        return [self._meter.take(self._group.mean)]
 
     def states(self) -> list[dict[str, Tensor]]:
         """The optimiser's, for each policy."""
@@ -92,7 +94,7 @@ class Learner:
             name: self._augment(value) if name.startswith("frames.") else value
             for name, value in batch.items()
         }
-        with self._team.accelerator.autocast():
+        with self._group.accelerator.autocast():
             losses = self._losses(batch)
         losses["loss"].backward()
         if self._config.clip_norm:
@@ -114,7 +116,9 @@ class StackedLearner(Learner):
     works on those views, since its rounding would otherwise depend on a policy's place in the stack.
     """
 
-    def __init__(self, policies: Sequence[ImitationPolicy], config: ImitationConfig, team: Team) -> None:
+    def __init__(
+        self, policies: Sequence[ImitationPolicy], config: ImitationConfig, group: ProcessGroup
+    ) -> None:
         owned = [policy.state_dict(keep_vars=True) for policy in policies]
         self._stacks: dict[str, Tensor] = {}
         for name in (name for name in owned[0] if not name.startswith("encoder.")):
@@ -122,7 +126,7 @@ class StackedLearner(Learner):
             for own, view in zip(owned, stack, strict=True):
                 own[name].data = view
             self._stacks[name] = stack.requires_grad_(owned[0][name].requires_grad)
-        super().__init__(policies[0], config, team, others=policies[1:])
+        super().__init__(policies[0], config, group, others=policies[1:])
         objective = _Objective(policies[0])
         self._each = torch.vmap(
             lambda tensors, batch: torch.func.functional_call(objective, tensors, (batch,))

@@ -10,7 +10,8 @@ import safetensors.torch
 import torch
 
 import robotstack as rs
-from robotstack.policies.checkpoint import METHODS, save_checkpoint
+from robotstack.core.registry import METHODS
+from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.runs import Progress
 from tests.data.recordings import SPEC
 from tests.policies.tiny import INFO, make_policy, observation

@@ -8,8 +8,10 @@ import torch
 from robotstack.core.aloha import joint_names
 from robotstack.core.robot import Observation
 from robotstack.encoders.factory import make_encoder
+from robotstack.methods.act.config import ActConfig
+from robotstack.methods.bc.config import BcConfig
+from robotstack.methods.drqv2.config import AgentConfig
 from robotstack.policies.checkpoint import policy_class
-from robotstack.policies.configs import ActConfig, AgentConfig, BcConfig
 from robotstack.policies.info import PolicyInfo
 
 RESNET, VIT = "scratch:test_resnet", "scratch:test_vit"

@@ -7,14 +7,14 @@ import pytest
 import torch
 
 import robotstack as rs
-from robotstack.policies import act
+from robotstack.methods.act import policy as act
+from robotstack.methods.act.config import ActTraining
+from robotstack.methods.drqv2.config import DRQ_PRESETS
+from robotstack.methods.drqv2.learner import DrqLearner
 from robotstack.policies.acceleration import Accelerator
-from robotstack.training.config import ActTraining
+from robotstack.training.distributed import ProcessGroup
 from robotstack.training.learner import Learner
 from robotstack.training.recipes import make_config, train
-from robotstack.training.rl.config import DRQ_PRESETS
-from robotstack.training.rl.drqv2 import DrqLearner
-from robotstack.training.team import Team
 from tests.policies import tiny
 from tests.training.rl import test_rules
 from tests.training.runs import metrics, train_act
@@ -30,7 +30,7 @@ def updates(eager, compiled=False, lr=1e-4, same_batch=False, **model):
     policy = tiny.make_policy("act", **model)
     policy.encoder.set_trainable(True)
     config = ActTraining(lr=lr, encoder_lr=lr / 10)
-    learner = Learner(policy.run_on(accelerator), config, Team(accelerator), compiled)
+    learner = Learner(policy.run_on(accelerator), config, ProcessGroup(accelerator), compiled)
     losses, gradients = [], []
     for step in range(CALLS):
         learner.update([tiny.batch(policy, seed=0 if same_batch else 10 * step)], step)

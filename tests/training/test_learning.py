@@ -8,8 +8,8 @@ import torch
 import robotstack as rs
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.factory import make_encoder
+from robotstack.methods.act.config import ActTraining
 from robotstack.policies.acceleration import Accelerator
-from robotstack.training.config import ActTraining
 from robotstack.training.demonstrations import describe_policy
 from robotstack.training.samples import Samples
 from tests.data import aloha_files, recordings

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from robotstack.core.config import to_plain
-from robotstack.training.recipes import METHODS, make_config
+from robotstack.core.registry import METHODS
+from robotstack.training.recipes import make_config
 
 RECIPES = {path: tomllib.loads(path.read_text()) for path in sorted(Path("policies").glob("*.toml"))}
 

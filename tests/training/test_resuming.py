@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import robotstack as rs
-from robotstack.policies.act import Act
+from robotstack.methods.act.policy import Act
 from tests.commands import call, contents, kill_when
 from tests.policies.tiny import ACT_FLAGS
 from tests.training.runs import checkpoint_steps, metrics, train_act, weights

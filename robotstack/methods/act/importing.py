@@ -18,10 +18,10 @@ from robotstack.core.robot import ImageSize
 from robotstack.data.formats.aloha import RATE_HZ
 from robotstack.encoders.factory import build_encoder, named_config
 from robotstack.encoders.weights import read_tensors
+from robotstack.methods.act.config import ActConfig
+from robotstack.methods.act.policy import Act
 from robotstack.policies import runs
-from robotstack.policies.act import Act
 from robotstack.policies.checkpoint import save_checkpoint
-from robotstack.policies.configs import ActConfig
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.tensors import require_same_layout
 

@@ -14,7 +14,7 @@ from robotstack.runtime.scenes import Robots, Scene
 
 
 @dataclass(frozen=True)
-class AskedEpisode:
+class ExplorationEpisode:
     """It shows the parent every observation, the final one too."""
 
     scene: Scene
@@ -22,16 +22,16 @@ class AskedEpisode:
     cameras: Collection[str]
 
     def __call__(self, robots: Robots, request: Request) -> list[Step]:
-        parent, steps = _Parent(request), []
+        controller, steps = _RemoteController(request), []
         for transition in run_episode(
-            robots[self.scene], parent, seed=self.seed, cameras=[every(1, self.cameras)]
+            robots[self.scene], controller, seed=self.seed, cameras=[every(1, self.cameras)]
         ):
             steps.append(transition.step)
-        parent.act(transition.next_observation, len(steps))
+        controller.act(transition.next_observation, len(steps))
         return steps
 
 
-class _Parent(Controller):
+class _RemoteController(Controller):
     def __init__(self, request: Request) -> None:
         self._request = request
 

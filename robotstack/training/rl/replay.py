@@ -24,11 +24,11 @@ _MEMORY_SHARE = 0.8
 
 @dataclass(frozen=True)
 class Sample:
-    seen: Batch
+    observations: Batch
     actions: Tensor
     returns: Tensor
     """The discounted sum of the next n rewards."""
-    seen_later: Batch
+    next_observations: Batch
     """n decisions on. An episode ends only by its time limit, so a target always bootstraps from here."""
 
 
@@ -42,9 +42,8 @@ class ReplayBuffer:
             name: torch.empty(capacity, *shape, dtype=dtype, device=device)
             for name, (shape, dtype) in layout.items()
         }
-        self._held = torch.zeros(
-            (), dtype=torch.int64, device=device
-        )  # a tensor, so that a graph sees it grow
+        # A tensor, so that a CUDA graph sees it grow.
+        self._held = torch.zeros((), dtype=torch.int64, device=device)
 
     def add(self, episodes: Batch) -> None:
         """Each column is episodes x rows x ...; the oldest episodes make room."""
@@ -62,15 +61,15 @@ class ReplayBuffer:
         ahead = torch.arange(n_step, device=device)
         observed = {name: column for name, column in self._columns.items() if name not in (ACTIONS, REWARDS)}
         return Sample(
-            seen={name: column[episode, start] for name, column in observed.items()},
+            observations={name: column[episode, start] for name, column in observed.items()},
             actions=self._columns[ACTIONS][episode, start],
             returns=(rewards[episode[:, None], start[:, None] + ahead] * discount**ahead).sum(1),
-            seen_later={name: column[episode, start + n_step] for name, column in observed.items()},
+            next_observations={name: column[episode, start + n_step] for name, column in observed.items()},
         )
 
 
 class ReplayFiles:
-    """Each round's episodes, in a file named by the number of its first."""
+    """Each batch of episodes, in a file named by the number of its first."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -7,9 +7,9 @@ import torch
 import robotstack as rs
 from robotstack.core.controller import Replay
 from robotstack.core.loop import every
+from robotstack.methods.drqv2.learner import DrqLearner
 from robotstack.policies.rewards import TransportReward
 from robotstack.runtime.record import record
-from robotstack.training.rl.drqv2 import DrqLearner
 from tests.commands import call, contents, kill_when, refusal, run
 from tests.policies.tiny import RESNET
 from tests.training.runs import checkpoint_steps, metrics, weights

@@ -10,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import robotstack as rs
-from robotstack.policies.agent import Agent
-from robotstack.policies.configs import AgentConfig
+from robotstack.methods.drqv2.config import DRQ_PRESETS, AgentConfig
+from robotstack.methods.drqv2.learner import DrqLearner
+from robotstack.methods.drqv2.policy import Agent
+from robotstack.methods.rot.config import ROT_PRESETS
+from robotstack.methods.rot.learner import RotLearner
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.rewards import GoalReward, TransportReward
-from robotstack.training.rl.config import DRQ_PRESETS, ROT_PRESETS
-from robotstack.training.rl.drqv2 import DrqLearner
 from robotstack.training.rl.replay import ReplayBuffer, ReplayFiles
-from robotstack.training.rl.rot import RotLearner
 from tests.data import recordings
 
 ROWS = 6
@@ -52,12 +52,12 @@ def agent():
 def test_n_step_windows_stay_inside_the_episodes_that_are_held(capacity, episodes, n):
     torch.manual_seed(0)
     sample = buffer_of(capacity, episodes).sample(600, n, 0.9)
-    episode, row = sample.seen["state"].T
+    episode, row = sample.observations["state"].T
     held = range(max(0, episodes - capacity), episodes)
     assert set(zip(episode.tolist(), row.tolist(), strict=True)) == {
         (e, r) for e in held for r in range(ROWS - n + 1)
     }
-    assert torch.equal(sample.seen_later["state"], torch.stack([episode, row + n], 1))
+    assert torch.equal(sample.next_observations["state"], torch.stack([episode, row + n], 1))
     torch.testing.assert_close(sample.actions[:, 0], row / 10)
     torch.testing.assert_close(sample.returns, sum(0.9**k * (100 * episode + row + k) for k in range(n)))
 
@@ -157,7 +157,7 @@ def test_the_files_restore_the_buffer_of_a_checkpoint_and_do_not_pile_up(tmp_pat
         files.prune(buffer)
     files.write(20, numbered(20, 2))  # after the checkpoint
     files.restore(restored := buffer_of(3, 0), 20)
-    assert set(restored.sample(100, 1, 1.0).seen["state"][:, 0].tolist()) == {17, 18, 19}
+    assert set(restored.sample(100, 1, 1.0).observations["state"][:, 0].tolist()) == {17, 18, 19}
     assert sorted(path.stem for path in tmp_path.iterdir()) == ["16", "18"]
     (tmp_path / "16.safetensors").unlink()
     with pytest.raises(rs.RobotstackError, match="lacks episodes"):

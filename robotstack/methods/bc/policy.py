@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from robotstack.encoders.base import Encoder
+from robotstack.methods.bc.config import BcConfig
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import ImitationPolicy
-from robotstack.policies.configs import BcConfig
 from robotstack.policies.info import PolicyInfo
 
-_REACH = 0.9  # how far into tanh's range the demonstrations go, where their actions have units
+_TANH_RANGE = 0.9  # how far into tanh's range the demonstrations go, where their actions have units
 
 
 class Bc(ImitationPolicy):
@@ -47,7 +47,7 @@ class Bc(ImitationPolicy):
         low, high = actions.min(0), actions.max(0)
         absolute = self.info.spec is None or self.info.spec.absolute_actions
         if absolute or np.abs(actions).max() > 1:
-            self.set_scale("action", (high + low) / 2, ((high - low) / 2 / _REACH).clip(min=0.01))
+            self.set_scale("action", (high + low) / 2, ((high - low) / 2 / _TANH_RANGE).clip(min=0.01))
         else:
             self.set_scale("action", np.zeros_like(low), np.ones_like(low))
 

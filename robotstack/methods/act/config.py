@@ -1,12 +1,9 @@
-"""The policies' names and shapes. This module needs no torch, so that help is quick."""
+"""ACT's settings and presets. This module needs no torch, so that help is quick."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
 
 from robotstack.core.errors import RobotstackError, require_at_least, require_between
-
-MAX_WIDTH, MAX_LAYERS, MAX_CHUNK = 16_384, 64, 10_000
-METHOD_TITLES = {"bc": "BC", "act": "ACT", "drqv2": "DrQ-v2", "rot": "ROT"}
+from robotstack.training.config import MAX_CHUNK, MAX_LAYERS, MAX_WIDTH, ImitationConfig
 
 
 @dataclass(frozen=True)
@@ -56,35 +53,42 @@ class ActConfig:
             raise RobotstackError(f"width is {self.width}; give a multiple of 4 and of heads ({self.heads}).")
 
 
-@dataclass(frozen=True)
-class BcConfig:
-    """The MLP of behaviour cloning."""
+@dataclass(frozen=True, kw_only=True)
+class ActTraining(ImitationConfig):
+    """Train ACT on demonstrations."""
 
-    hidden: tuple[int, ...] = (512, 256, 128)
-    """The widths of the hidden layers."""
-    norm: Literal["layer", "batch"] = "layer"
-    """How the input is normalised."""
-    activation: Literal["relu", "tanh"] = "relu"
-    """What follows each hidden layer."""
-    proprioception: bool = False
-    """Whether the joint state is an input beside the image features."""
-    squash: bool = True
-    """End in tanh, and start orthogonal, as Hu does. Otherwise end linear and start small, as Burns does."""
+    method = "act"
+    model: ActConfig = field(default_factory=ActConfig)
 
-    def __post_init__(self) -> None:
-        require_between(0, MAX_LAYERS, **{"the number of hidden layers": len(self.hidden)})
-        for width in self.hidden:
-            require_between(1, MAX_WIDTH, hidden=width)
+    @property
+    def checkpoint_bytes(self) -> float:
+        model = self.model
+        layers = model.encoder_layers + model.decoder_layers + model.cvae_layers
+        parameters = layers * model.width * (4 * model.width + 2 * model.feed_forward)
+        return max(super().checkpoint_bytes, 3 * 4 * parameters)  # float32, with Adam's two moments
 
 
-@dataclass(frozen=True)
-class AgentConfig:
-    """The actor of DrQ-v2 and ROT, and their critic."""
-
-    trunk: int = 50
-    """The width to which each network first projects the features."""
-    hidden: int = 1024
-    """The width of the two hidden layers that follow."""
-
-    def __post_init__(self) -> None:
-        require_between(1, MAX_WIDTH, trunk=self.trunk, hidden=self.hidden)
+ACT_PRESETS = {
+    "small": ActTraining(
+        blur=2.5,
+        start_share=0.1,
+        schedule="cosine",
+        weight_decay=1e-4,
+        clip_norm=10.0,
+        validation=0.04,
+        model=ActConfig(
+            width=128,
+            heads=4,
+            feed_forward=256,
+            encoder_layers=2,
+            cvae_layers=1,
+            dropout=0.0,
+            centre_tokens=True,
+            place_tokens=True,
+        ),
+    ),
+    # The original's 2,000 "epochs" each take one sample from each of 40 episodes: 5 updates.
+    "published": ActTraining(
+        finetune=True, steps=10_000, batch_size=8, lr=1e-5, weight_decay=1e-4, validation=0.2
+    ),
+}

@@ -1,4 +1,4 @@
-"""Collects episodes: each worker plays one, in step with the others, and their frames are one batch."""
+"""Collects episodes: each worker runs one, in step with the others, and their frames are one batch."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -11,24 +11,23 @@ from robotstack.core.loop import Outcome, judge
 from robotstack.core.robot import Observation
 from robotstack.core.seeds import SELECTION_SEED
 from robotstack.policies.acceleration import Batch
-from robotstack.policies.agent import Agent
+from robotstack.policies.base import Policy
 from robotstack.runtime.pool import Pool
 from robotstack.runtime.scenes import Scene
-from robotstack.training.rl.config import RlConfig
-from robotstack.training.rl.drqv2 import ACTION_LIMIT
-from robotstack.training.rl.episodes import AskedEpisode
+from robotstack.training.rl.config import ACTION_LIMIT, RlConfig
+from robotstack.training.rl.episodes import ExplorationEpisode
 from robotstack.training.rl.replay import ACTIONS, REWARDS, Layout
 
 
-class Perception:
+class ObservationEncoder:
     """From observations to what the replay buffer keeps of them, and to the actor's mean actions."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Policy) -> None:
         self._agent = agent
         self._keeps_frames = (
             any(p.requires_grad for p in agent.encoder.parameters()) if agent.encoder else False
         )
-        self._run = agent.accelerator.graphed(self._perceive)
+        self._run = agent.accelerator.graphed(self._encode)
 
     @torch.no_grad()
     def __call__(self, observations: Sequence[Observation], live: bool = True) -> tuple[Batch, np.ndarray]:
@@ -53,66 +52,70 @@ class Perception:
                 columns[f"features.{index}"] = (rows, encoder.pooled_dim), torch.float16
         return columns
 
-    def _perceive(self, batch: Batch) -> Batch:
+    def _encode(self, batch: Batch) -> Batch:
         if not self._keeps_frames:
             with self._agent.accelerator.autocast():
-                features = {f"features.{n}": seen.half() for n, seen in enumerate(self._agent.see(batch))}
+                features = {f"features.{n}": value.half() for n, value in enumerate(self._agent.see(batch))}
             batch = {"qpos": batch["qpos"], "state": batch["state"], **features}
         return batch | {ACTIONS: self._agent(batch)[:, 0]}
 
 
 @dataclass(frozen=True)
-class Round:
+class EpisodeBatch:
     episodes: Batch
     """The replay buffer's columns, with the task's own rewards."""
     outcomes: list[Outcome]
 
 
-class Explorer:
-    def __init__(self, agent: Agent, config: RlConfig, scene: Scene, pool: Pool) -> None:
+class Collector:
+    def __init__(self, agent: Policy, config: RlConfig, scene: Scene, pool: Pool) -> None:
         assert agent.info.spec
-        self.perceive = Perception(agent)
+        self.encode = ObservationEncoder(agent)
         self.decisions = 0
         """Taken by all workers together."""
-        self.perceiving_seconds = 0.0
+        self.encoding_seconds = 0.0
         self._agent, self._config, self._scene, self._pool = agent, config, scene, pool
         self._spec = agent.info.spec
-        self._middle, self._reach = (scale.cpu().numpy() for scale in (agent.action_mean, agent.action_std))
+        self._action_mean, self._action_std = (
+            scale.cpu().numpy() for scale in (agent.action_mean, agent.action_std)
+        )
 
     @property
     def noise(self) -> float:
         return self._config.noise_at(self.decisions, self._spec.action_repeat)
 
-    def play(self, numbers: range, meanwhile: Callable[[], None]) -> Round:
+    def collect(self, numbers: range, meanwhile: Callable[[], None]) -> EpisodeBatch:
         """The run's episodes of these numbers, one for each worker at most. `meanwhile` runs as they step."""
         generators = [np.random.default_rng([self._config.seed, number]) for number in numbers]
         cameras = tuple(self._agent.info.cameras)
-        jobs = [AskedEpisode(self._scene, int(own.integers(SELECTION_SEED)), cameras) for own in generators]
+        jobs = [
+            ExplorationEpisode(self._scene, int(own.integers(SELECTION_SEED)), cameras) for own in generators
+        ]
         rows: list[Batch] = []
 
         def answer(observations: Sequence[Observation]) -> list[np.ndarray]:
             started = time.perf_counter()
-            seen, means = self.perceive(observations)
-            self.perceiving_seconds += time.perf_counter() - started
-            rows.append(seen)
+            encoded, means = self.encode(observations)
+            self.encoding_seconds += time.perf_counter() - started
+            rows.append(encoded)
             if len(rows) > self._spec.episode_steps:  # the final observation, whose answer is not used
                 return list(means)
             return [self._explore(mean, own) for mean, own in zip(means, generators, strict=True)]
 
-        played = list(self._pool.run(jobs, answer, batched=True, meanwhile=meanwhile))
+        trajectories = list(self._pool.run(jobs, answer, batched=True, meanwhile=meanwhile))
         actions = (
-            np.array([[step.action for step in steps] for steps in played]) - self._middle
-        ) / self._reach
+            np.array([[step.action for step in steps] for steps in trajectories]) - self._action_mean
+        ) / self._action_std
         episodes = {name: torch.stack([row[name] for row in rows], 1) for name in rows[0]}
         episodes[ACTIONS] = torch.from_numpy(actions).float()
-        episodes[REWARDS] = torch.tensor([[step.reward or 0.0 for step in steps] for steps in played])
-        return Round(episodes, [judge(self._spec, steps) for steps in played])
+        episodes[REWARDS] = torch.tensor([[step.reward or 0.0 for step in steps] for steps in trajectories])
+        return EpisodeBatch(episodes, [judge(self._spec, steps) for steps in trajectories])
 
     def _explore(self, mean: np.ndarray, random: np.random.Generator) -> np.ndarray:
         if self.decisions < self._config.uniform_decisions:
             action = random.uniform(-1, 1, len(mean))
         else:
-            # A diverged actor is reported by its loss, at the end of the round.
+            # A diverged actor is reported by its loss, once these episodes end.
             action = random.normal(np.nan_to_num(mean), self.noise).clip(-ACTION_LIMIT, ACTION_LIMIT)
         self.decisions += 1
-        return self._middle + self._reach * action
+        return self._action_mean + self._action_std * action

@@ -12,13 +12,13 @@ from robotstack.policies.acceleration import Accelerator
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     accelerator: Accelerator
     rank: int = 0
     size: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         """Whether this is the one process that writes the run."""
         return self.rank == 0
 
@@ -27,21 +27,21 @@ class Team:
             distributed.all_reduce(values)
         return values / self.size
 
-    def wait(self) -> None:
+    def barrier(self) -> None:
         """Return once every process has come this far."""
         self.mean(torch.zeros(1, device=self.accelerator.device)).item()
 
 
 @contextmanager
-def join_team(device: str, eager: bool) -> Iterator[Team]:
+def init_process_group(device: str, eager: bool) -> Iterator[ProcessGroup]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield Team(Accelerator(device, eager))
+        yield ProcessGroup(Accelerator(device, eager))
         return
     if device == "cuda" or (device == "auto" and torch.cuda.is_available()):
         device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     accelerator = Accelerator(device, eager)
     distributed.init_process_group("nccl" if accelerator.on_gpu else "gloo")
     try:
-        yield Team(accelerator, distributed.get_rank(), distributed.get_world_size())
+        yield ProcessGroup(accelerator, distributed.get_rank(), distributed.get_world_size())
     finally:
         distributed.destroy_process_group()

@@ -4,6 +4,7 @@ import dataclasses
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import versions
+from robotstack.core.registry import METHODS
 from robotstack.core.seeds import SELECTION_SEED
 from robotstack.data.dataset import Dataset
 from robotstack.policies.info import PolicyInfo
@@ -14,26 +15,31 @@ from robotstack.runtime.scenes import Scene, scene_for
 from robotstack.sim.catalogue import find_task
 from robotstack.training.config import STATE
 from robotstack.training.demonstrations import describe_policy, seen_rows
-from robotstack.training.rl.config import DrqTraining, RlConfig, RotTraining
+from robotstack.training.rl.config import DemonstrationRewardConfig, RlConfig, TaskRewardConfig
 
 
 def refuse_rig(config: RlConfig) -> None:
     if config.robot and is_rig_file(config.robot):
         raise RobotstackError(
             f"{config.robot} is a rig, and {config.method} explores at random, which is unsafe on real arms. "
-            "Give a simulated task, or train act or bc on the rig's demonstrations."
+            "Give a simulated task, or train an imitation method on the rig's demonstrations."
         )
 
 
-def from_task(config: DrqTraining, pool: Pool) -> tuple[Scene, PolicyInfo]:
+def from_task(config: TaskRewardConfig, pool: Pool) -> tuple[Scene, PolicyInfo]:
     if config.robot is None:
-        raise RobotstackError("DrQ-v2 needs a simulated task. Give one, such as --robot metaworld/door-open.")
+        raise RobotstackError(
+            f"{METHODS[config.method].title} needs a simulated task. "
+            "Give one, such as --robot metaworld/door-open."
+        )
     from_state = config.encoder == STATE
     options = {"protocol": config.protocol, "image_size": config.image_size, "quality": config.quality}
     scene = Scene.of(config.robot, **options, state=from_state)
     spec = pool.call(ReadSpec(scene))
     if not spec.has_reward:
-        raise RobotstackError(f"{spec.name} gives no reward. Choose another task, or train rot.")
+        raise RobotstackError(
+            f"{spec.name} gives no reward. Choose another task, or a method that learns from demonstrations."
+        )
     cameras = () if from_state else tuple(dict.fromkeys(config.cameras or spec.default_cameras))
     spec.check_cameras(cameras)
     return scene, PolicyInfo(
@@ -49,13 +55,15 @@ def from_task(config: DrqTraining, pool: Pool) -> tuple[Scene, PolicyInfo]:
     )
 
 
-def from_demonstrations(config: RotTraining, dataset: Dataset, pool: Pool) -> tuple[Scene, PolicyInfo]:
+def from_demonstrations(
+    config: DemonstrationRewardConfig, dataset: Dataset, pool: Pool
+) -> tuple[Scene, PolicyInfo]:
     info = describe_policy(dataset, config, proprioception=config.encoder != STATE)
     for episode in dataset:
         if len(seen_rows(episode, tuple(info.cameras))) < len(episode):
             raise RobotstackError(
-                f"{episode.path} lacks frames on some rows, and ROT compares them all. "
-                "Record with --frame-every 1."
+                f"{episode.path} lacks frames on some rows, and {METHODS[config.method].title} "
+                "compares them all. Record with --frame-every 1."
             )
     scene = scene_for(info, config.robot, protocol=config.protocol)
     spec = pool.call(ReadSpec(scene))
@@ -65,5 +73,5 @@ def from_demonstrations(config: RotTraining, dataset: Dataset, pool: Pool) -> tu
     )
 
 
-def reference_look(scene: Scene, info: PolicyInfo) -> FirstFrames:
+def reference_frames_job(scene: Scene, info: PolicyInfo) -> FirstFrames:
     return FirstFrames(scene, SELECTION_SEED, tuple(info.cameras))

@@ -1,31 +1,36 @@
 """The update of DrQ-v2 (Yarats et al. 2021), as Hu et al. 2023 run it."""
 
 import copy
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from robotstack.policies.acceleration import Batch, LossMeter
-from robotstack.policies.agent import Agent, Critic
+from robotstack.data.episode import Episode
+from robotstack.methods.drqv2.config import DrqTraining
+from robotstack.methods.drqv2.policy import Agent, Critic
+from robotstack.policies.acceleration import Batch
 from robotstack.policies.augmentation import random_shift
 from robotstack.policies.tensors import require_same_layout
 from robotstack.training.optimiser_state import load_optimiser, optimiser_tensors
-from robotstack.training.rl.config import DrqTraining, RlConfig
+from robotstack.training.rl.config import ACTION_LIMIT, RlConfig
+from robotstack.training.rl.learner import RlLearner
 from robotstack.training.rl.replay import ReplayBuffer
 
-ACTION_LIMIT = 1 - 1e-6
 
+class DrqLearner(RlLearner):
+    agent: Agent
 
-class DrqLearner:
-    def __init__(self, agent: Agent, config: RlConfig, buffer: ReplayBuffer) -> None:
+    def __init__(
+        self, agent: Agent, config: RlConfig, buffer: ReplayBuffer, demonstrations: Sequence[Episode] = ()
+    ) -> None:
+        super().__init__(agent, config, buffer, demonstrations)
         accelerator = agent.accelerator
         accelerator.tune_for_training()
-        self.agent, self.config, self.losses = agent, config, LossMeter()
         self.critic = accelerator.place(Critic(agent))
         self.target = copy.deepcopy(self.critic).requires_grad_(False)
         self.noise = torch.zeros((), device=accelerator.device)
-        self._buffer = buffer
-        self._kept = nn.ModuleDict({"critic": self.critic, "target": self.target})  # in checkpoints
+        self._checkpointed = nn.ModuleDict({"critic": self.critic, "target": self.target})
         self._actor_weights = dict(agent.actor.named_parameters("actor"))
         self._critic_weights = dict(self.critic.named_parameters("critic"))
         groups, self._shift = [(list(self.critic.parameters()), config.lr)], 0
@@ -45,14 +50,14 @@ class DrqLearner:
 
     def _learn(self, _: Batch) -> Batch:
         config, actor = self.config, self.agent.actor
-        sample = self._buffer.sample(config.batch_size, config.n_step, config.discount)
-        features = self.agent.embed(self._shifted(sample.seen))
+        sample = self.buffer.sample(config.batch_size, config.n_step, config.discount)
+        features = self.agent.embed(self._shifted(sample.observations))
 
         with torch.no_grad():
-            later = self.agent.embed(self._shifted(sample.seen_later))
-            bootstrap = self.target(later, self._noisy(actor(later))).amin(1)
-            wanted = sample.returns + config.discount**config.n_step * bootstrap
-        critic_loss = (self.critic(features, sample.actions) - wanted[:, None]).square().mean(0).sum()
+            next_features = self.agent.embed(self._shifted(sample.next_observations))
+            bootstrap = self.target(next_features, self._noisy(actor(next_features))).amin(1)
+            target_q = sample.returns + config.discount**config.n_step * bootstrap
+        critic_loss = (self.critic(features, sample.actions) - target_q[:, None]).square().mean(0).sum()
         self._critic_optimiser.zero_grad()
         critic_loss.backward()
         self._critic_optimiser.step()
@@ -66,7 +71,7 @@ class DrqLearner:
 
         with torch.no_grad():
             torch._foreach_lerp_(list(self.target.parameters()), list(self.critic.parameters()), config.tau)
-        self.losses.add({"critic_loss": critic_loss, "q": wanted.mean(), **actor_losses})
+        self.losses.add({"critic_loss": critic_loss, "q": target_q.mean(), **actor_losses})
         return {}
 
     def actor_losses(self, features: Tensor, values: Tensor) -> Batch:
@@ -79,28 +84,27 @@ class DrqLearner:
         # The gradient passes through the limit as if it were not there.
         return actions + (actions.clamp(-ACTION_LIMIT, ACTION_LIMIT) - actions).detach()
 
-    def _shifted(self, seen: Batch) -> Batch:
-        frames = [name for name in seen if name.startswith("frames.") and self._shift]
-        return seen | {name: random_shift(seen[name], self._shift) for name in frames}
+    def _shifted(self, observations: Batch) -> Batch:
+        frames = [name for name in observations if name.startswith("frames.") and self._shift]
+        return observations | {name: random_shift(observations[name], self._shift) for name in frames}
 
     def state(self) -> dict[str, Tensor]:
         return (
-            self._kept.state_dict()
+            self._checkpointed.state_dict()
             | optimiser_tensors(self._actor_optimiser, self._actor_weights)
             | optimiser_tensors(self._critic_optimiser, self._critic_weights)
         )
 
     def load_state(self, tensors: dict[str, Tensor], updated: bool) -> None:
-        """The optimisers have a state only once there has been an update."""
-        wanted = self._kept.state_dict()
+        wanted = self._checkpointed.state_dict()
         found = {name: tensor for name, tensor in tensors.items() if name in wanted}
         require_same_layout(found, wanted, "The last checkpoint")
-        self._kept.load_state_dict(found)
+        self._checkpointed.load_state_dict(found)
         if updated:
             load_optimiser(self._actor_optimiser, self._actor_weights, tensors)
             load_optimiser(self._critic_optimiser, self._critic_weights, tensors)
 
     def rewards(self, episodes: Batch, earned: Tensor) -> Tensor:
-        """What to learn from, episodes x decisions. `earned` is what the task gave."""
+        """The task's reward, with Hu's bonus for each simulator step."""
         assert isinstance(self.config, DrqTraining) and self.agent.info.spec
         return earned + self.config.reward_bonus * self.agent.info.spec.action_repeat

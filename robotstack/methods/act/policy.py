@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 
 import torch
+from einops import rearrange
 from torch import Tensor, distributed, nn
 
 from robotstack.encoders.base import Encoder
+from robotstack.methods.act.config import ActConfig
+from robotstack.methods.act.transformer import DecoderLayer, EncoderLayer, grid_positions, sine_positions
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import ImitationPolicy
-from robotstack.policies.configs import ActConfig
 from robotstack.policies.info import PolicyInfo
-from robotstack.policies.transformer import DecoderLayer, EncoderLayer, grid_positions, sine_positions
 
 
 class Act(ImitationPolicy):
@@ -27,7 +28,7 @@ class Act(ImitationPolicy):
         self.images = ImageTokens(config, info, encoder) if encoder else None
         self.latent_token = nn.Linear(config.latent, width) if self.cvae else None
         self.vector_token = nn.Linear(self.vector_size, width) if self.vector_size else None
-        leading = (self.latent_token is not None) + (self.vector_token is not None)
+        leading = len([token for token in (self.latent_token, self.vector_token) if token is not None])
         self.leading_positions = nn.Parameter(torch.randn(leading, width), requires_grad=leading > 0)
         self.encoder_layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
         self.step_tokens = nn.Parameter(torch.zeros(config.chunk, width))
@@ -58,7 +59,7 @@ class Act(ImitationPolicy):
             latent = mean + (log_variance / 2).exp() * _noise_like(mean)
             kl = (mean**2 + log_variance.exp() - 1 - log_variance).sum(1).mean() / 2
         # Padded steps count as zero and stay in the denominator, as in the original.
-        l1 = ((self(batch, latent) - targets).abs() * valid[..., None]).mean()
+        l1 = torch.where(valid[..., None], (self(batch, latent) - targets).abs(), 0).mean()
         return {"loss": l1 + self.config.kl_weight * kl, "l1": l1, "kl": kl}
 
     @torch.no_grad()
@@ -66,7 +67,7 @@ class Act(ImitationPolicy):
         if self.images is not None and self.config.centre_tokens:
             total, count = torch.zeros_like(self.images.token_mean), 0
             for batch in batches:
-                tokens = _in_a_row(self.see(batch))
+                tokens = _token_sequence(self.see(batch))
                 total, count = total + tokens.sum(0), count + len(tokens)
             self.images.token_mean.copy_(total / count)
 
@@ -104,7 +105,7 @@ class ImageTokens(nn.Module):
         self.cameras = nn.Parameter(torch.zeros(len(grids), config.width)) if config.place_tokens else None
 
     def forward(self, grids: list[Tensor]) -> Tensor:
-        features = _in_a_row(grids)
+        features = _token_sequence(grids)
         features = features - self.token_mean if self._centred else features
         tokens = self.projection(features)
         if self.cameras is None:
@@ -125,7 +126,7 @@ class LatentEncoder(nn.Module):
         self.action_tokens = nn.Linear(actions, config.width)
         self.layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.cvae_layers))
         self.head = nn.Linear(config.width, 2 * config.latent)
-        length = 1 + bool(vector_size) + config.chunk
+        length = config.chunk + (2 if vector_size else 1)  # after the summary token and the joints'
         self.register_buffer("positions", sine_positions(torch.arange(length), config.width))
 
     def forward(self, vector: Tensor, actions: Tensor, valid: Tensor) -> tuple[Tensor, ...]:
@@ -140,8 +141,8 @@ class LatentEncoder(nn.Module):
         return self.head(tokens[:, 0]).float().chunk(2, 1)
 
 
-def _in_a_row(grids: list[Tensor]) -> Tensor:
-    return torch.cat([grid.flatten(1, 2) for grid in grids], 1)
+def _token_sequence(grids: list[Tensor]) -> Tensor:
+    return torch.cat([rearrange(grid, "b rows columns d -> b (rows columns) d") for grid in grids], 1)
 
 
 def _noise_like(mean: Tensor) -> Tensor:

@@ -17,11 +17,11 @@ from robotstack.policies.info import PolicyInfo
 from robotstack.runtime.pool import Pool, core_count
 from robotstack.training import demonstrations
 from robotstack.training.config import STATE, ImitationConfig
+from robotstack.training.distributed import ProcessGroup
 from robotstack.training.run_folder import RunFolder
 from robotstack.training.samples import Samples
 from robotstack.training.selection import Selection, selection_metrics
 from robotstack.training.start import starting_policy
-from robotstack.training.team import Team
 
 _VALIDATION_SAMPLES = 128
 _STATISTICS_SAMPLES = 256
@@ -33,10 +33,10 @@ def open_data(config: ImitationConfig) -> tuple[Dataset, PolicyInfo]:
     return dataset, demonstrations.describe_policy(dataset, config, proprioception)
 
 
-def open_run(config: ImitationConfig, team: Team) -> tuple[Dataset, PolicyInfo, RunFolder]:
+def open_run(config: ImitationConfig, group: ProcessGroup) -> tuple[Dataset, PolicyInfo, RunFolder]:
     """Checks the data and the folder, and writes nothing."""
     dataset, info = open_data(config)
-    return dataset, info, RunFolder(config, demonstrations.data_identity(dataset), team.size)
+    return dataset, info, RunFolder(config, demonstrations.data_identity(dataset), group.size)
 
 
 def cache_features(
@@ -50,24 +50,24 @@ def cache_features(
     )
 
 
-class Pupil:
+class ImitationRun:
     def __init__(
         self,
         config: ImitationConfig,
         dataset: Dataset,
         info: PolicyInfo,
-        run: RunFolder,
-        team: Team,
+        folder: RunFolder,
+        group: ProcessGroup,
         pool: Pool,
     ) -> None:
-        self.config, self.run, self._team = config, run, team
+        self.config, self.folder, self._group = config, folder, group
         self.policy = policy = cast(
-            ImitationPolicy, starting_policy(config, info, run.last, team.accelerator)
+            ImitationPolicy, starting_policy(config, info, folder.last, group.accelerator)
         )
-        selects = config.select_episodes and team.leads
+        selects = config.select_episodes and group.is_main
         self._selection = Selection(policy, config, config.select_episodes, pool) if selects else None
         self._threads = config.workers or (
-            min(12, max(1, core_count() - 2)) if team.accelerator.on_gpu else 1
+            min(12, max(1, core_count() - 2)) if group.accelerator.on_gpu else 1
         )
         features = cache_features(config, policy, dataset)
         self.encodes = bool(policy.encoder and not features)
@@ -76,27 +76,31 @@ class Pupil:
 
         def samples(part: slice) -> Samples:
             return Samples(
-                dataset[part], policy.info, policy.chunk, features and features[part], team.accelerator
+                dataset[part],
+                policy.info,
+                policy.chunk,
+                features and features[part],
+                group.accelerator,
             )
 
         self._samples = samples(slice(split))
         self._held_out = samples(slice(split, None)) if split < len(dataset) else None
         self._samples.hold_if_small(self._threads)
-        if not run.last:
+        if not folder.last:
             policy.reference_frames = demonstrations.reference_frames(dataset, info)
             policy.fit_scales(self._samples.qpos, self._samples.state, self._samples.actions)
             groups = self._samples.spread(_STATISTICS_SAMPLES, config.batch_size)
             with closing(self._samples.batches(groups, self._threads)) as batches:
                 policy.fit_features(batches)
-        if team.leads:
+        if group.is_main:
             notify(
-                f"Training {config.method} on {team.accelerator}: {len(self._samples)} samples "
+                f"Training {config.method} on {group.accelerator}: {len(self._samples)} samples "
                 f"from {split} episodes, with {len(dataset) - split} more held out."
             )
 
     def batches(self) -> Generator[Batch, None, None]:
         """One for each step that is left."""
-        return self._samples.batches(self._draws(self.run.progress.step), self._threads)
+        return self._samples.batches(self._draws(self.folder.progress.step), self._threads)
 
     def pause_due(self, step: int) -> bool:
         config = self.config
@@ -115,17 +119,17 @@ class Pupil:
         if self._selection and (step % config.select_every == 0 or step == config.steps):
             result = self._selection.score()
             metrics |= selection_metrics(result)
-        self.run.log(step, metrics)
-        if result or self.run.save_due(step):
-            self.run.save(step, self.policy, optimiser, result.value if result else None)
+        self.folder.log(step, metrics)
+        if result or self.folder.save_due(step):
+            self.folder.save(step, self.policy, optimiser, result.value if result else None)
 
     def _draws(self, first: int) -> Iterator[np.ndarray]:
         """Each step's samples depend on the seed and the step alone. Processes share one draw."""
-        config, team = self.config, self._team
+        config, group = self.config, self._group
         for step in range(first, config.steps):
             random = np.random.default_rng([config.seed, step])
-            drawn = self._samples.draw(random, team.size * config.batch_size, config.start_share)
-            yield drawn.reshape(team.size, -1)[team.rank]
+            drawn = self._samples.draw(random, group.size * config.batch_size, config.start_share)
+            yield drawn.reshape(group.size, -1)[group.rank]
 
     @torch.no_grad()
     def _validate(self, samples: Samples) -> float:
@@ -134,7 +138,7 @@ class Pupil:
         for batch in samples.batches(
             samples.spread(_VALIDATION_SAMPLES, self.config.batch_size), self._threads
         ):
-            with self._team.accelerator.autocast():
+            with self._group.accelerator.autocast():
                 errors = (policy(batch) - policy.targets(batch)).abs().mean(2)[~batch["padded"]]
             total, count = total + errors.sum().item(), count + len(errors)
         return total / count

@@ -1,7 +1,9 @@
 """Regularised Optimal Transport (Haldar et al. 2022), as Hu et al. 2023 run it: what it adds to DrQ-v2."""
 
 import copy
+import shutil
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,14 +12,17 @@ from torch import Tensor
 from robotstack.core.progress import progress
 from robotstack.core.robot import Observation
 from robotstack.data.episode import Episode
+from robotstack.methods.drqv2.learner import DrqLearner
+from robotstack.methods.drqv2.policy import Agent
+from robotstack.methods.rot.config import RotTraining
 from robotstack.policies.acceleration import Batch
-from robotstack.policies.agent import Agent
+from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.rewards import GoalReward, TransportReward, VisualReward
-from robotstack.training.rl.config import RotTraining
-from robotstack.training.rl.drqv2 import DrqLearner
-from robotstack.training.rl.exploration import Perception
+from robotstack.policies.runs import Progress
+from robotstack.training.rl.collector import ObservationEncoder
 from robotstack.training.rl.replay import ReplayBuffer
 
+CLONED_FOLDER = "bc_start"
 _BATCH = 16  # frames
 
 
@@ -27,20 +32,29 @@ class RotLearner(DrqLearner):
     def __init__(
         self, agent: Agent, config: RotTraining, buffer: ReplayBuffer, demonstrations: Sequence[Episode]
     ) -> None:
-        super().__init__(agent, config, buffer)
+        super().__init__(agent, config, buffer, demonstrations)
         device = agent.accelerator.device
-        seen = [_perceived(agent, episode) for episode in demonstrations]
-        pairs = zip(seen, demonstrations, strict=True)
-        self._shown = torch.cat([agent.embed(rows)[: len(episode)] for rows, episode in pairs])
+        encoded = [_encode_episode(agent, episode) for episode in demonstrations]
+        pairs = zip(encoded, demonstrations, strict=True)
+        self._demo_features = torch.cat([agent.embed(rows)[: len(episode)] for rows, episode in pairs])
         actions = np.concatenate([episode.applied_action for episode in demonstrations], dtype=np.float32)
-        self._shown_actions = agent.targets({"actions": torch.from_numpy(actions).to(device)})
-        looks = [_looks(rows) for rows in seen]
+        self._demo_actions = agent.targets({"actions": torch.from_numpy(actions).to(device)})
+        features = [_reward_features(rows) for rows in encoded]
         self._reward: VisualReward = (
-            TransportReward(looks, config.epsilon) if config.reward == "transport" else GoalReward(looks)
+            TransportReward(features, config.epsilon)
+            if config.reward == "transport"
+            else GoalReward(features)
         )
-        self.cloned = self._kept["cloned"] = copy.deepcopy(agent.actor).requires_grad_(False)
+        self.cloned = self._checkpointed["cloned"] = copy.deepcopy(agent.actor).requires_grad_(False)
         """The actor as behaviour cloning left it."""
-        self._kept.register_buffer("reward_scale", torch.zeros((), dtype=torch.float64))  # 0 until it is set
+        # 0 until the first episode sets it.
+        self._checkpointed.register_buffer("reward_scale", torch.zeros((), dtype=torch.float64))
+
+    def pretrain(self, run: Path) -> None:
+        """The cloned actor is saved too, so that it can be evaluated against the final one."""
+        self.clone_behaviour()
+        shutil.rmtree(run / CLONED_FOLDER, ignore_errors=True)
+        save_checkpoint(run / CLONED_FOLDER, self.agent, Progress(0, finished=False))
 
     def clone_behaviour(self) -> None:
         accelerator, actor = self.agent.accelerator, self.agent.actor
@@ -69,8 +83,10 @@ class RotLearner(DrqLearner):
 
     def rewards(self, episodes: Batch, earned: Tensor) -> Tensor:
         """An action earns the reward of the observation that it led to. `earned` is never read."""
-        rewards = torch.from_numpy(np.stack([self._reward(looks) for looks in _looks(episodes)]))
-        scale = self._kept.get_buffer("reward_scale")
+        rewards = torch.from_numpy(
+            np.stack([self._reward(features) for features in _reward_features(episodes)])
+        )
+        scale = self._checkpointed.get_buffer("reward_scale")
         returns = rewards.sum(1).abs()
         if not scale and returns.any():
             scale.copy_(self.config.first_return / returns[returns > 0][0])
@@ -78,15 +94,17 @@ class RotLearner(DrqLearner):
 
     def _imitation_loss(self) -> Tensor:
         """The negative log-likelihood of demonstrated actions under the noisy actor, less its constant."""
-        rows = torch.randint(len(self._shown), (self.config.demo_batch_size,), device=self._shown.device)
-        errors = self.agent.actor(self._shown[rows]) - self._shown_actions[rows]
+        rows = torch.randint(
+            len(self._demo_features), (self.config.demo_batch_size,), device=self._demo_features.device
+        )
+        errors = self.agent.actor(self._demo_features[rows]) - self._demo_actions[rows]
         return (errors / self.noise).square().sum(1).mean() / 2
 
 
-def _perceived(agent: Agent, episode: Episode) -> Batch:
+def _encode_episode(agent: Agent, episode: Episode) -> Batch:
     """A demonstration as the replay buffer would hold it, with its final observation if it has one."""
     qpos, state, cameras = episode.qpos, episode.state, agent.info.cameras
-    perceive, parts = Perception(agent), []
+    encode, parts = ObservationEncoder(agent), []
     for start in range(0, len(episode), _BATCH):
         observations = [
             Observation(
@@ -96,13 +114,13 @@ def _perceived(agent: Agent, episode: Episode) -> Batch:
             )
             for row in range(start, min(start + _BATCH, len(episode)))
         ]
-        parts.append(perceive(observations, live=False)[0])
+        parts.append(encode(observations, live=False)[0])
     if (final := episode.final) and cameras.keys() <= final.images.keys():
-        parts.append(perceive([final], live=False)[0])
+        parts.append(encode([final], live=False)[0])
     return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 
-def _looks(seen: Batch) -> np.ndarray:
+def _reward_features(encoded: Batch) -> np.ndarray:
     """What rewards compare: the cameras' features or, with none, the state."""
-    features = [values for name, values in seen.items() if name.startswith("features.")]
-    return torch.cat(features or [seen["state"]], -1).float().cpu().numpy()
+    features = [values for name, values in encoded.items() if name.startswith("features.")]
+    return torch.cat(features or [encoded["state"]], -1).float().cpu().numpy()

@@ -3,10 +3,11 @@
 import math
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robotstack.policies.configs import ActConfig
+from robotstack.methods.act.config import ActConfig
 
 
 class Attention(nn.Module):
@@ -32,13 +33,14 @@ class Attention(nn.Module):
         self, tokens: Tensor, queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None = None
     ) -> Tensor:
         query, key, value = (
-            part.unflatten(2, (self._heads, -1)).transpose(1, 2)
+            rearrange(part, "b tokens (heads d) -> b heads tokens d", heads=self._heads)
             for part in (self.query(queries), self.key(keys), self.value(values))
         )
         mask = None if visible is None else visible[:, None, None]
         dropout = self.dropout.p if self.training else 0.0
         attended = functional.scaled_dot_product_attention(query, key, value, mask, dropout)
-        return self.norm(tokens + self.dropout(self.output(attended.transpose(1, 2).flatten(2))))
+        attended = rearrange(attended, "b heads tokens d -> b tokens (heads d)")
+        return self.norm(tokens + self.dropout(self.output(attended)))
 
 
 class FeedForward(nn.Module):

@@ -1,12 +1,12 @@
-"""The networks of DrQ-v2 and ROT. The actor alone is the policy; the critic belongs to the training."""
+"""DrQ-v2's networks. The actor alone is the policy; the critic belongs to the training."""
 
 import torch
 from torch import Tensor, nn
 
 from robotstack.encoders.base import Encoder
+from robotstack.methods.drqv2.config import AgentConfig
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import Policy
-from robotstack.policies.configs import AgentConfig
 from robotstack.policies.info import PolicyInfo
 
 
@@ -33,10 +33,6 @@ class Agent(Policy):
         features = self.embed(batch)
         with torch.autocast(features.device.type, enabled=False):  # as it is trained
             return self.actor(features)[:, None]
-
-
-class RotAgent(Agent):
-    method = "rot"
 
 
 class Critic(nn.Module):

@@ -1,0 +1,74 @@
+"""Behaviour cloning's settings and presets. This module needs no torch, so that help is quick."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from robotstack.core.errors import RobotstackError, require_between
+from robotstack.training.config import MAX_LAYERS, MAX_WIDTH, ImitationConfig
+
+
+@dataclass(frozen=True)
+class BcConfig:
+    """The MLP of behaviour cloning."""
+
+    hidden: tuple[int, ...] = (512, 256, 128)
+    """The widths of the hidden layers."""
+    norm: Literal["layer", "batch"] = "layer"
+    """How the input is normalised."""
+    activation: Literal["relu", "tanh"] = "relu"
+    """What follows each hidden layer."""
+    proprioception: bool = False
+    """Whether the joint state is an input beside the image features."""
+    squash: bool = True
+    """End in tanh, and start orthogonal, as Hu does. Otherwise end linear and start small, as Burns does."""
+
+    def __post_init__(self) -> None:
+        require_between(0, MAX_LAYERS, **{"the number of hidden layers": len(self.hidden)})
+        for width in self.hidden:
+            require_between(1, MAX_WIDTH, hidden=width)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BcTraining(ImitationConfig):
+    """Train an MLP on demonstrations, by behaviour cloning."""
+
+    method = "bc"
+    model: BcConfig = field(default_factory=BcConfig)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.model.norm == "batch" and self.batch_size < 2:
+            raise RobotstackError("batch_size is 1, and batch normalisation needs at least 2.")
+
+
+# Hu counts simulator steps even here, so the paper's 110,000 are half as many updates under action repeat.
+_HU = BcTraining(steps=55_000, batch_size=128, lr=1e-4, log_every=100)
+BC_PRESETS = {
+    "hu": _HU,
+    "hu_kitchen": dataclasses.replace(_HU, steps=110_000),
+    "burns": BcTraining(
+        steps=20_000,
+        batch_size=32,
+        lr=1e-3,
+        select_episodes=50,
+        log_every=100,
+        model=BcConfig((256, 256), norm="batch", activation="tanh", proprioception=True, squash=False),
+    ),
+}
+
+
+def choose_preset(settings: Mapping[str, Any]) -> str:
+    """That of the paper whose protocol the settings name or, failing that, the data."""
+    task, protocol = settings.get("robot"), settings.get("protocol")
+    if isinstance(data := settings.get("data"), Sequence) and data:
+        from robotstack.data.dataset import open_episode, require_episode_files
+
+        files = require_episode_files(Path(str(data[0])).expanduser())
+        if spec := open_episode(next(iter(files.values()))).info.spec:
+            task, protocol = task or spec.name, protocol or spec.protocol
+    if protocol == "burns":
+        return "burns"
+    return "hu_kitchen" if str(task).startswith("kitchen/") else "hu"

@@ -1,0 +1,78 @@
+"""DrQ-v2's settings and presets. This module needs no torch, so that help is quick."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from robotstack.core.errors import require_at_least, require_between
+from robotstack.encoders.catalogue import CONVNET
+from robotstack.training.config import MAX_WIDTH, STATE
+from robotstack.training.rl.config import TaskRewardConfig
+
+
+@dataclass(frozen=True)
+class AgentConfig:
+    """The actor and the critic."""
+
+    trunk: int = 50
+    """The width to which each network first projects the features."""
+    hidden: int = 1024
+    """The width of the two hidden layers that follow."""
+
+    def __post_init__(self) -> None:
+        require_between(1, MAX_WIDTH, trunk=self.trunk, hidden=self.hidden)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DrqTraining(TaskRewardConfig):
+    """Train DrQ-v2 on a simulated task's reward."""
+
+    method = "drqv2"
+
+    reward_bonus: float = 1.0
+    """Added to each simulator step's reward, in the learner only."""
+    encoder_lr: float = 1e-5
+    """The encoder's learning rate, when it is trained."""
+    shift_pixels: int = 4
+    """When the encoder is trained, move each frame by up to this many pixels."""
+    model: AgentConfig = field(default_factory=AgentConfig)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_between(-1000, 1000, reward_bonus=self.reward_bonus)
+        require_between(0, 1024, shift_pixels=self.shift_pixels)
+        require_at_least(0, encoder_lr=self.encoder_lr)
+
+
+DRQ_PRESETS = {
+    "hu": DrqTraining(),
+    "hu_kitchen": DrqTraining(steps=1_100_000),
+    "state": DrqTraining(
+        encoder=STATE,
+        steps=80_000,
+        eval_every=10_000,
+        batch_size=256,
+        lr=3e-4,
+        noise_decisions=None,
+        reward_bonus=0.0,
+        model=AgentConfig(hidden=256),
+    ),
+    # Yarats et al. 2021, on a task of medium difficulty.
+    "original": DrqTraining(
+        encoder=CONVNET,
+        finetune=True,
+        encoder_lr=1e-4,
+        image_size=(84, 84),
+        batch_size=256,
+        noise_decisions=500_000,
+        reward_bonus=0.0,
+    ),
+}
+
+
+def choose_preset(settings: Mapping[str, Any]) -> str:
+    if settings.get("encoder") == STATE:
+        return "state"
+    if settings.get("encoder") == CONVNET:
+        return "original"
+    return "hu_kitchen" if str(settings.get("robot")).startswith("kitchen/") else "hu"

@@ -1,0 +1,56 @@
+"""ROT's settings and presets. This module needs no torch, so that help is quick."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Literal
+
+from robotstack.core.errors import RobotstackError, require_at_least, require_between
+from robotstack.methods.drqv2.config import AgentConfig
+from robotstack.training.config import MAX_BATCH
+from robotstack.training.rl.config import DemonstrationRewardConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class RotTraining(DemonstrationRewardConfig):
+    """Train ROT from one demonstration or a few, without the task's reward."""
+
+    method = "rot"
+
+    bc_updates: int = 10_000
+    """Updates of behaviour cloning, before any step is taken."""
+    demo_batch_size: int = 128
+    """Demonstrated samples in an update."""
+    bc_weight: float = 0.03
+    """The weight of imitation in the actor's loss, where the Q-filter is fully open."""
+    reward: Literal["transport", "goal"] = "transport"
+    """Optimal transport to a demonstration, or the distance to its last frame."""
+    epsilon: float = 0.01
+    """Sinkhorn's regularisation."""
+    first_return: float = 10.0
+    """Rewards are scaled so that the first episode's sum to minus this."""
+    model: AgentConfig = field(default_factory=AgentConfig)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.finetune:
+            raise RobotstackError("ROT's rewards compare frozen features. Leave out finetune.")
+        require_between(1, MAX_BATCH, demo_batch_size=self.demo_batch_size)
+        require_at_least(0, bc_updates=self.bc_updates, bc_weight=self.bc_weight)
+        require_at_least(1e-6, epsilon=self.epsilon, first_return=self.first_return, noise=min(self.noise))
+
+
+# Table D.2. Hu's 1,100,000 steps include 20,000 for the cloning, in which no step is taken.
+_HU_ROT = RotTraining(
+    steps=1_080_000, buffer=150_000, seed_steps=12_000, uniform_decisions=0, batch_size=256, noise=(0.1, 0.1)
+)
+ROT_PRESETS = {
+    "hu": _HU_ROT,
+    "small": dataclasses.replace(
+        _HU_ROT,
+        steps=40_000,
+        seed_steps=4000,
+        eval_every=10_000,
+        update_every=1,
+        model=AgentConfig(hidden=256),
+    ),
+}

@@ -1,0 +1,41 @@
+"""What the reinforcement-learning loop asks of a method's update rule."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+
+from torch import Tensor
+
+from robotstack.data.episode import Episode
+from robotstack.policies.acceleration import Batch, LossMeter
+from robotstack.policies.base import Policy
+from robotstack.training.rl.config import RlConfig
+from robotstack.training.rl.replay import ReplayBuffer
+
+
+class RlLearner(ABC):
+    def __init__(
+        self, agent: Policy, config: RlConfig, buffer: ReplayBuffer, demonstrations: Sequence[Episode] = ()
+    ) -> None:
+        self.agent, self.config, self.buffer, self.demonstrations = agent, config, buffer, demonstrations
+        self.losses = LossMeter()
+        """Their means go to metrics.jsonl."""
+
+    def pretrain(self, run: Path) -> None:  # noqa: B027
+        """Called once, before a new run takes its first step. `run` is the run's folder."""
+
+    def rewards(self, episodes: Batch, earned: Tensor) -> Tensor:
+        """What to learn from, episodes x decisions. `earned` is what the task gave."""
+        return earned
+
+    @abstractmethod
+    def update(self, noise: float) -> None:
+        """One gradient step on a sample of the buffer. `noise` is the exploration's standard deviation."""
+
+    @abstractmethod
+    def state(self) -> dict[str, Tensor]:
+        """All that a checkpoint needs beside the agent, such as the critic and the optimisers."""
+
+    @abstractmethod
+    def load_state(self, tensors: dict[str, Tensor], updated: bool) -> None:
+        """The optimisers have a state only once there has been an update."""

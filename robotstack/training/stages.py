@@ -1,0 +1,53 @@
+"""The stages of training that a study schedules as jobs of their own. Importing this needs no torch."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import cast
+
+from robotstack.policies.runs import REPLAY_FOLDER
+from robotstack.training.config import ImitationConfig, RunConfig
+from robotstack.training.recipes import train
+
+
+def encode_frames(config: RunConfig) -> None:
+    """Fill the feature cache for a config that `caches`, and train nothing."""
+    from robotstack.policies.acceleration import Accelerator
+    from robotstack.training.imitation_run import cache_features, open_data
+    from robotstack.training.start import starting_policy
+
+    assert isinstance(config, ImitationConfig)
+    dataset, info = open_data(config)
+    policy = starting_policy(config, info, None, Accelerator(config.device, config.eager))
+    cache_features(config, policy, dataset)
+
+
+def train_together(configs: Sequence[RunConfig]) -> None:
+    """One config of any kind, or several `stackable` ones that differ only in `seed`, `demos` and `out`."""
+    from robotstack.training.imitation import imitate
+
+    if len(configs) == 1:
+        train(configs[0])
+    else:
+        imitate(*cast(Sequence[ImitationConfig], configs))
+
+
+def discard_replay(run: Path) -> None:
+    """Free the disk of a finished run's replay buffer, if it has one. It cannot be continued after this."""
+    shutil.rmtree(run / REPLAY_FOLDER, ignore_errors=True)
+
+
+@contextmanager
+def caches_in(folder: Path) -> Iterator[None]:
+    """Keep cached features and frozen encoders under this folder, in this process and its children."""
+    variables = {f"ROBOTSTACK_CACHE_{name.upper()}": str(folder / name) for name in ("features", "frozen")}
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
