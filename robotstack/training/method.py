@@ -1,10 +1,14 @@
 """A method's entry in the registry: what it needs and offers. Making one imports nothing heavy."""
 
+import dataclasses
+import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
+
+from robotstack.policies.errors import broken_method
 
 if TYPE_CHECKING:
     from robotstack.policies.base import Policy
@@ -30,21 +34,34 @@ class Method:
 
     @cached_property
     def presets(self) -> "Mapping[str, RunConfig]":
+        from robotstack.training.config import RunConfig
 
         defaults = self._imported(self.defaults)
         presets = defaults if isinstance(defaults, Mapping) and defaults else {"default": defaults}
+        for config in presets.values():
+            if not isinstance(config, RunConfig) or not hasattr(config, "LOOP"):
+                raise broken_method(
+                    self.name, f"its defaults are {config!r:.60}, not an instance of an ImitationConfig"
+                )
+            if getattr(config, "method", None) != self.name:
+                raise broken_method(self.name, f'{type(config).__name__} needs `method = "{self.name}"`')
         return presets
 
     @cached_property
     def policy_class(self) -> "type[Policy]":
         policy = self._imported(self.policy)
+        if problem := self._policy_problem(policy):
+            raise broken_method(self.name, problem)
         return policy
 
     @cached_property
     def learner_class(self) -> "type[RlLearner]":
         """The update rule of a reinforcement-learning method."""
+        from robotstack.training.rl.learner import RlLearner
 
         learner = self._imported(self.learner)
+        if problem := _subclass_problem(learner, RlLearner):
+            raise broken_method(self.name, f"it needs a learner, and {problem}")
         return learner
 
     def default_preset(self, settings: Mapping[str, Any]) -> str:
@@ -80,4 +97,39 @@ class Method:
         return next(iter(self.presets.values()))
 
     def _imported(self, part: Any) -> Any:
-        return pkgutil.resolve_name(part) if isinstance(part, str) else part
+        try:
+            return pkgutil.resolve_name(part) if isinstance(part, str) else part
+        except (ImportError, AttributeError, ValueError) as error:
+            raise broken_method(self.name, f"{part} cannot be imported ({error})") from error
+
+    def _policy_problem(self, policy: Any) -> str | None:
+        from robotstack.policies.base import ImitationPolicy, Policy
+        from robotstack.training.config import ImitationConfig
+
+        base = ImitationPolicy if isinstance(self._config, ImitationConfig) else Policy
+        if problem := _subclass_problem(policy, base):
+            return problem
+        name, config_type = policy.__name__, getattr(policy, "config_type", None)
+        if getattr(policy, "method", None) != self.name:
+            return f'{name} needs `method = "{self.name}"`'
+        if policy.feature != self.feature or self.feature not in ("tokens", "pooled"):
+            return f'{name}.feature is {policy.feature!r}, and must be "tokens" or "pooled", as registered'
+        if not (isinstance(config_type, type) and dataclasses.is_dataclass(config_type)):
+            return f"{name}.config_type must be the dataclass of its settings"
+        for config in self.presets.values():
+            fields = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+            if not isinstance(fields.get("model"), config_type):
+                return f"the dataclass {type(config).__name__} needs a field `model: {config_type.__name__}`"
+        try:
+            inspect.signature(policy).bind("config", "info", "encoder")
+        except TypeError:
+            return f"{name}.__init__ must take (config, info, encoder)"
+        return None
+
+
+def _subclass_problem(given: Any, base: type) -> str | None:
+    if not (isinstance(given, type) and issubclass(given, base)):
+        return f"{given!r:.60} is not a subclass of {base.__name__}"
+    if missing := sorted(getattr(given, "__abstractmethods__", ())):
+        return f"{given.__name__} does not define {' or '.join(missing)}"
+    return None

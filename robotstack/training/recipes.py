@@ -60,10 +60,15 @@ def register_method(
         choose_preset=choose_preset,
         learner=learner,
     )
+    if not isinstance(policy, str):
+        _ = method.policy_class  # checks the interface now, since that takes no further import
     METHODS.add(name, method)
 
 
 def find_method(name: str) -> Method:
+    """The method of this name, in small letters or capitals."""
+    if name not in METHODS:
+        name = next((known for known in METHODS if known.lower() == str(name).lower()), str(name))
     return METHODS.find(name)
 
 
@@ -84,7 +89,7 @@ def base_config(
 
     entry = find_method(method)
     values = read_toml(Path(file).expanduser()) if file else {}
-    if (named := str(values.pop("method", entry.name))) != entry.name:
+    if (named := str(values.pop("method", entry.name))).lower() != entry.name.lower():
         raise RobotstackError(f"{file} is a recipe for {named}. Run `robotstack train {named}` with it.")
     in_file = values.pop("preset", None)
     name = preset or in_file or entry.default_preset(_listed({**values, **hints}))
