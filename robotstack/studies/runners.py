@@ -6,12 +6,14 @@ import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
-from typing import Any, Protocol
+from typing import Protocol
 
 from robotstack.core.errors import RobotstackError, require_between, require_extra
+from robotstack.core.plugins import load_plugins, plugin_environment
 from robotstack.core.process import Child
 from robotstack.runtime.pool import MAX_WORKERS, core_count
 from robotstack.studies.config import Resources
+from robotstack.studies.local_ray import start_local_ray
 from robotstack.studies.worker import JobBatch
 
 ATTEMPTS = 3
@@ -117,21 +119,16 @@ class RayRunner:
     def __init__(self, resources: Resources, address: str, workers: int | None) -> None:
         require_extra("ray", "cluster")
         require_between(1, MAX_WORKERS, workers=workers)
-        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-        if address == LOCAL:
-            os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system, this keeps Ray on loopback
-        elif workers:
+        if workers and address != LOCAL:
             raise RobotstackError(
                 "--workers is for this machine. A cluster runs as many jobs as it has room for."
             )
+        if address == LOCAL:
+            start_local_ray(workers * (resources.cpus or 1) if workers else core_count())
+        else:
+            _join_cluster(address)
         import ray
 
-        cores = workers * (resources.cpus or 1) if workers else core_count()
-        started: dict[str, Any] = {"num_cpus": cores, "include_dashboard": False} if address == LOCAL else {}
-        try:
-            ray.init(address, **started)
-        except (ConnectionError, ValueError) as error:
-            raise RobotstackError(f"Cannot join Ray at {address} ({error}). Check `ray status`.") from error
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         best = max(nodes, key=lambda node: (node.get("GPU", 0), node.get("CPU", 0)))
         try:
@@ -143,11 +140,13 @@ class RayRunner:
         except RobotstackError:
             ray.shutdown()
             raise
-        self._task = ray.remote(_on_ray)
+        # A process that has used a GPU keeps its memory, so it ends with its batch.
+        self._task = ray.remote(max_calls=1 if self.gpus else 0)(_on_ray)
 
     def submit(self, batch: JobBatch) -> Future[None]:
         options = {"num_cpus": batch.cpus, "num_gpus": batch.gpus, "max_retries": ATTEMPTS - 1}
-        return self._task.options(name=batch.jobs[0].kind, **options).remote(batch).future()
+        task = self._task.options(name=batch.jobs[0].kind, **options)
+        return task.remote(batch, _threads(batch.cpus) | plugin_environment()).future()
 
     def close(self) -> None:
         import ray
@@ -155,6 +154,17 @@ class RayRunner:
         ray.shutdown()
 
 
-def _on_ray(batch: JobBatch) -> None:
-    os.environ.update(_threads(batch.cpus))  # before the first batch imports torch
+def _join_cluster(address: str) -> None:
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    import ray
+
+    try:
+        ray.init(address)
+    except (ConnectionError, ValueError) as error:
+        raise RobotstackError(f"Cannot join Ray at {address} ({error}). Check `ray status`.") from error
+
+
+def _on_ray(batch: JobBatch, environment: dict[str, str]) -> None:
+    os.environ.update(environment)  # before the first batch, or a plug-in, imports torch
+    load_plugins()
     batch()

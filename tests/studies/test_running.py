@@ -1,6 +1,7 @@
 """Tiny studies, run as a user runs them."""
 
 import json
+import shutil
 import subprocess
 import time
 
@@ -81,6 +82,14 @@ def test_a_failure_stops_only_what_needs_it_and_own_data_is_ranked_by_drift(tmp_
     assert "empty.pt is empty" in page and "2 of 5 jobs" in page and "Runs for a trial" in page
 
 
+def on_loopback_only(command):
+    """The command in a network namespace of its own, from which Ray can reach nothing. Skips without one."""
+    isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*isolated, "true"], capture_output=True).returncode:
+        pytest.skip("this system gives no network namespace")
+    return [*isolated, *command]
+
+
 def kill_a_worker(process, out):
     """The one that is training, which holds its log open."""
     while process.poll() is None:
@@ -99,7 +108,8 @@ def kill_a_worker(process, out):
 @pytest.mark.slow
 @pytest.mark.parametrize("flags", [(), ("--ray", "local")], ids=["local", "ray"])
 def test_a_killed_worker_changes_no_number(file, finished, tmp_path, flags):
-    with subprocess.Popen(command_line("study", file, "--out", tmp_path, *flags)) as process:
+    command = command_line("study", file, "--out", tmp_path, *flags)
+    with subprocess.Popen(on_loopback_only(command) if flags else command) as process:
         assert kill_a_worker(process, tmp_path)
     assert process.returncode == 0 and results(tmp_path) == results(finished)
 
