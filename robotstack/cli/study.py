@@ -36,6 +36,8 @@ def main(
     from robotstack.studies.study import preview_study, run_study
 
     if dry_run:
+        if any(flag is not None for flag in (ray, workers, cpus, gpus)):
+            raise RobotstackError("A dry run starts no job. Leave out --ray, --workers, --cpus and --gpus.")
         preview = preview_study(file, out, shard=shard)
         print_table(
             [(job.kind, "done" if job.id in preview.done else "to do", job.label) for job in preview.jobs]

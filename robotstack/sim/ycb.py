@@ -63,7 +63,7 @@ OBJECTS = {
 def scan_files(name: str, source: str) -> tuple[Path, Path]:
     """An object's mesh and texture. `source` is `ycb`, to download them, or a folder that holds them."""
     stem = f"{OBJECTS[name].number}_{name}"
-    find = _downloaded if source == "ycb" else lambda file: _from_folder(Path(source), file)
+    find = _downloaded if source == "ycb" else lambda file: _from_folder(Path(source).expanduser(), file)
     return find(f"meshes/{stem}.msh"), find(f"textures/{stem}.png")
 
 

@@ -2,16 +2,22 @@
 
 import hashlib
 import json
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import filelock
+
 from robotstack.core.config import from_plain, to_plain
 from robotstack.core.errors import RobotstackError
-from robotstack.core.files import read_json, visible_entries, write_json
+from robotstack.core.files import exclusive_folder, read_json, visible_entries, write_json
 
 FORMAT_VERSION = 1
 STUDY_FILE = "study.json"
+_MANIFEST_LOCK, _RUNNER_LOCK = ".study.lock", ".runner-{}.lock"
 Kind = Literal["record", "encode", "train", "evaluate", "probe"]
 
 
@@ -84,6 +90,44 @@ class StudyFolder:
             )
         if entries:
             self.manifest()
+
+    @contextmanager
+    def claim(self, manifest: Manifest) -> Iterator[None]:
+        """Run this study here. Its other shards may join, since each job has a lock; no other study may."""
+        self.require_free()  # so that a stranger's folder gets no lock file
+        with ExitStack() as stack:
+            with self.locked():
+                if not self._has_runners():
+                    with exclusive_folder(self.path):
+                        self.require_free()
+                        self.write_manifest(manifest)
+                elif self.manifest() != manifest:
+                    raise RobotstackError(
+                        f"Another study, or another version of this one, is running in {self.path}. "
+                        "Wait for it, or choose another folder."
+                    )
+                stack.enter_context(filelock.FileLock(self.path / _RUNNER_LOCK.format(uuid.uuid4().hex)))
+            yield
+
+    def locked(self) -> filelock.AcquireReturnProxy:
+        """Wait to be the only one who reads or writes the manifest and the report."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            return filelock.FileLock(self.path / _MANIFEST_LOCK).acquire()
+        except OSError as error:
+            raise RobotstackError(
+                f"Cannot lock {self.path}: {error.strerror}. "
+                "Choose a folder that you can write to, on a file system with locks."
+            ) from error
+
+    def _has_runners(self) -> bool:
+        for path in self.path.glob(_RUNNER_LOCK.format("*")):
+            try:
+                with filelock.FileLock(path, blocking=False):
+                    path.unlink()  # its runner has ended
+            except filelock.Timeout:
+                return True
+        return False
 
     def write_manifest(self, manifest: Manifest) -> None:
         write_json(self.path / STUDY_FILE, "study", FORMAT_VERSION, to_plain(manifest))

@@ -22,13 +22,17 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 def write_study_report(folder: str | Path) -> list[str]:
     """Returns the conclusions with which the page opens."""
     study = StudyFolder(Path(folder).expanduser())
-    results = StudyScores(study)
-    numbers = analyse(results)
-    found = conclusions(numbers, results.manifest.encoders)
-    plain = [dataclasses.asdict(row) for row in numbers]
-    write_json(study.path / "numbers.json", "numbers", FORMAT_VERSION, {"answers": found, "numbers": plain})
-    write_text(study.path / "numbers.csv", _csv(plain))
-    write_study_page(results, numbers, found, MIN_RUNS)
+    study.manifest()  # so that a folder with no study gets no lock file
+    with study.locked():
+        results = StudyScores(study)
+        numbers = analyse(results)
+        found = conclusions(numbers, results.manifest.encoders)
+        plain = [dataclasses.asdict(row) for row in numbers]
+        write_json(
+            study.path / "numbers.json", "numbers", FORMAT_VERSION, {"answers": found, "numbers": plain}
+        )
+        write_text(study.path / "numbers.csv", _csv(plain))
+        write_study_page(results, numbers, found, MIN_RUNS)
     return found
 
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from queue import SimpleQueue
@@ -75,20 +75,21 @@ def run_study(
     plan, folder = _plan(file), StudyFolder(Path(out).expanduser().absolute())
     given = {name: value for name, value in {"cpus": cpus, "gpus": gpus}.items() if value is not None}
     resources = replace(plan.study.resources, **given)  # type: ignore[arg-type]
-    folder.require_free()
-    jobs = [job for job in _shard(plan, shard) if not folder.done(job.id)]
-    if not jobs:
-        folder.write_manifest(plan.manifest())
-        return StudyResult(write_study_report(folder.path), [])
-    check_plan(plan)
-    runner: Runner = RayRunner(resources, ray, workers) if ray else LocalRunner(resources, workers)
-    with closing(runner):
-        folder.write_manifest(plan.manifest())
-        notify(
-            f"{len(jobs)} of {len(plan.jobs)} jobs are to be run. Their logs are in {folder.path / 'logs'}."
-        )
-        failures = _run(jobs, folder, runner)
-    return StudyResult(write_study_report(folder.path), failures)
+    jobs, failures = _shard(plan, shard), []
+    with ExitStack() as stack:
+        runner: Runner | None = None
+        if not all(folder.done(job.id) for job in jobs):  # a mistake is refused before the folder is made
+            folder.require_free()
+            check_plan(plan)
+            runner = RayRunner(resources, ray, workers) if ray else LocalRunner(resources, workers)
+            stack.enter_context(closing(runner))
+        stack.enter_context(folder.claim(plan.manifest()))
+        if runner:
+            jobs = [job for job in jobs if not folder.done(job.id)]
+            logs = folder.path / "logs"
+            notify(f"{len(jobs)} of {len(plan.jobs)} jobs are to be run. Their logs are in {logs}.")
+            failures = _run(jobs, folder, runner)
+        return StudyResult(write_study_report(folder.path), failures)
 
 
 def _plan(file: str | Path) -> Plan:

@@ -3,7 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from robotstack.core.errors import RobotstackError
+from robotstack.core.files import exclusive_folder
 from robotstack.studies.config import read_study
+from robotstack.studies.jobs import StudyFolder
 from robotstack.studies.plan import Plan
 from robotstack.studies.study import _shard
 from tests.commands import call, refusal
@@ -112,3 +115,23 @@ def test_a_dry_run_lists_jobs_and_disk(tmp_path, capsys):
     assert "Disk: about 0.3 GB" in printed.out and "image-net.org" in printed.err
     assert not (tmp_path / "out").exists()
     assert "0/4" in refusal(capsys, "study", tmp_path / "study.toml", "--dry-run", "--shard", "4/4")
+
+
+def test_shards_of_one_study_share_a_folder_and_another_study_waits(tmp_path, capsys):
+    folder = StudyFolder(tmp_path / "out")
+    ours, wider = (plan(tmp_path, text).manifest() for text in (SMALL, SMALL.replace("[0, 1]", "[0, 1, 2]")))
+    with folder.claim(ours):
+        with folder.claim(ours):
+            pass
+        with pytest.raises(RobotstackError, match="is running in"), folder.claim(wider):
+            pass
+        assert folder.manifest() == ours
+    with folder.claim(wider):
+        assert folder.manifest() == wider
+    with exclusive_folder(tmp_path / "busy"):
+        with (
+            pytest.raises(RobotstackError, match="is writing to"),
+            StudyFolder(tmp_path / "busy").claim(ours),
+        ):
+            pass
+        assert "is writing to" in refusal(capsys, "demo", "--out", tmp_path / "busy")
