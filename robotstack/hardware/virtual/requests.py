@@ -2,23 +2,21 @@
 
 import dataclasses
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from robotstack.hardware.virtual.arm import GRIPPER
 from robotstack.hardware.virtual.camera import CONDITIONS, VIEWS
 from robotstack.hardware.virtual.control_table import HARDWARE_ERRORS
+from robotstack.hardware.virtual.emulator import Emulator
 from robotstack.hardware.virtual.motor import Motor
-
-if TYPE_CHECKING:
-    from robotstack.hardware.virtual.server import Emulator
 
 
 class Requests:
     """A request is a line of JSON, whose `command` names a method here and whose other keys are arguments."""
 
-    def __init__(self, rig: "Emulator") -> None:
+    def __init__(self, rig: Emulator) -> None:
         self._rig = rig
 
     def answer(self, line: str) -> dict[str, Any]:
@@ -76,8 +74,9 @@ class Requests:
         """What each arm has been through since the last `clear`."""
         report = {}
         for name, monitor in self._rig.monitors.items():
-            counts = {"corrupted": self._rig.arms[name].bus.corrupted, "goals": list(monitor.goals) * goals}
-            report[name] = monitor.report() | counts
+            report[name] = monitor.report()
+            report[name]["corrupted"] = self._rig.arms[name].bus.corrupted
+            report[name]["goals"] = list(monitor.goals) if goals else []
             if clear:
                 monitor.clear()
         return report

@@ -10,7 +10,7 @@ from robotstack.hardware.virtual.leader import HandMotion, Leader
 _REACTION, _SQUEEZE, _STEP = 0.2, 0.3, 0.02  # seconds
 
 
-class ScriptedOperator:
+class ScriptedTeleoperator:
     """It squeezes grippers that alone are released, and demonstrates the task once the arms are too."""
 
     def __init__(self, leaders: list[Leader], plan: Callable[[], np.ndarray]) -> None:
@@ -21,9 +21,8 @@ class ScriptedOperator:
         if not self._leaders or any(leader.drivers[GRIPPER] for leader in self._leaders):
             self._squeezed = False
             for leader in self._leaders:  # it lets go of arms that hold by themselves
-                leader.hand_motion = (
-                    leader.hand_motion if leader.hand_motion and leader.hand_motion.overpowers else None
-                )
+                if leader.hand_motion and not leader.hand_motion.overpowers:
+                    leader.hand_motion = None
             return
         held = [driver is not None for leader in self._leaders for driver in leader.drivers[:GRIPPER]]
         if all(held) and not self._squeezed:
