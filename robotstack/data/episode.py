@@ -46,6 +46,14 @@ class EpisodeInfo:
     versions: dict[str, str] = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)
     """Plain data, such as how often a command was clamped."""
+    task: str | None = None
+    """The task in words, such as "Close the drawer"."""
+
+    def __post_init__(self) -> None:
+        # Files and programs from before this field keep the text among the notes, so both places hold it.
+        if text := self.task or self.notes.get("task"):
+            object.__setattr__(self, "task", str(text))
+            object.__setattr__(self, "notes", self.notes | {"task": str(text)})
 
 
 class Episode(ABC):

@@ -1,10 +1,12 @@
 """Reads HDF5 files that nobody has vouched for, and reads their arrays without h5py's global lock."""
 
+import io
 import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, Literal
 
 import h5py
 import numpy as np
@@ -41,6 +43,41 @@ def open_hdf5(path: Path) -> Iterator[h5py.File]:
         if link:
             raise _outside(path, "/" + link.decode(errors="replace"))
         yield file
+
+
+class _DeferredErrors(io.FileIO):
+    """Keeps a failed write from HDF5, which cannot close a file after one, and then crashes the process."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        size = len(rest)
+        try:
+            while rest and not self.error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error.with_traceback(None)
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = error.with_traceback(None)
+            return 0
+
+
+@contextmanager
+def write_hdf5(path: Path, mode: Literal["w", "r+"] = "w") -> Iterator[h5py.File]:
+    """Create or change a file. A full disk raises OSError once the file is closed."""
+    with _DeferredErrors(path, "w+" if mode == "w" else mode) as stream:
+        try:
+            with h5py.File(stream, mode) as file:
+                yield file
+        finally:
+            if stream.error:
+                raise stream.error
 
 
 def _outside(path: Path, name: str) -> RobotstackError:

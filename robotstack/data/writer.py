@@ -19,6 +19,7 @@ from robotstack.core.robot import Observation, RobotSpec
 from robotstack.data import images
 from robotstack.data.dataset import open_episode
 from robotstack.data.episode import NO_FRAME, Episode, EpisodeInfo
+from robotstack.data.hdf5 import write_hdf5
 from robotstack.data.hdf5_episode import MAX_ROWS, OBSERVED, column_path
 from robotstack.data.native import FORMAT, FORMAT_VERSION
 from robotstack.data.spool import FrameSpool
@@ -34,7 +35,7 @@ class EpisodeWriter:
     """
 
     def __init__(self, path: Path | str, spec: RobotSpec, *, lossless: bool = False) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         self._spec = spec
         self._lossless = lossless
         self._partial = files.partial_path(self.path)
@@ -90,11 +91,11 @@ class EpisodeWriter:
         with self._writing():
             if not len(self):
                 raise RobotstackError(f"{self.path} was not saved: the episode has no steps.")
-            with self._partial.open("w+b") as stream, h5py.File(stream, "w") as file:
+            with write_hdf5(self._partial) as file:
                 self._store(file, dataclasses.replace(info, spec=info.spec or self._spec))
             # Hashing what a reader finds also proves that the file reads back.
             fingerprint = Episode.fingerprint(open_episode(self._partial))
-            with self._partial.open("r+b") as stream, h5py.File(stream, "r+") as file:
+            with write_hdf5(self._partial, "r+") as file:
                 file.attrs.modify("fingerprint", fingerprint)
         self._close()
         return self._partial

@@ -11,6 +11,7 @@ from robotstack.data.dataset import episode_path
 from robotstack.data.episode import Episode
 from robotstack.data.formats.aloha import RATE_HZ
 from robotstack.data.formats.foreign import TASK_NOTE
+from robotstack.data.hdf5 import write_hdf5
 from robotstack.data.hdf5_episode import column_path
 from robotstack.data.images import STORED_QUALITY, encode_jpeg
 
@@ -43,8 +44,7 @@ class AlohaWriter:
         if columns["qvel"] is None:
             columns["qvel"] = np.diff(episode.qpos, axis=0, prepend=episode.qpos[:1]) * episode.rate_hz
         spec = episode.info.spec
-        # Through Python's own file, a full disk is an OSError.
-        with atomic_path(path) as partial, partial.open("w+b") as stream, h5py.File(stream, "w") as file:
+        with atomic_path(path) as partial, write_hdf5(partial) as file:
             file.attrs["sim"] = bool(episode.info.notes.get("sim") or (spec and spec.simulated))
             for name, values in (columns | {"action": episode.applied_action}).items():
                 if values is not None:
