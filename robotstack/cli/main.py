@@ -1,19 +1,23 @@
 """The `robotstack` command: finds the subcommand, and turns a user's mistake into one message."""
 
+import os
 import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from importlib import import_module
+from typing import TextIO
 
-from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.cli.failures import explain
+from robotstack.core.errors import unknown_name
+from robotstack.core.plugins import load_plugins
+from robotstack.core.registry import METHODS
 from robotstack.core.terminal import stop_on_sigterm
 
 # `rig check` lives in cli/rig_check.py, and so on. Only the chosen module is imported, so help is quick.
-COMMANDS = {
+_SUMMARIES = {
     "demo": "Record, train and evaluate on the simulated ALOHA, and write a report",
     "record": "Record demonstrations, or fill a folder up to a number of them",
-    "train act": "Train ACT on demonstrations",
-    "train bc": "Train an MLP by behaviour cloning",
-    "train drqv2": "Train DrQ-v2 on a simulated task's reward",
-    "train rot": "Train ROT from one demonstration, in simulation",
+    "train": "",  # stands for a command for each registered method
     "eval": "Evaluate a run in simulation, under visual shifts",
     "study": "Run a grid of encoders, tasks, methods and seeds, and write a report",
     "report": "Write a study's report again",
@@ -37,6 +41,8 @@ COMMANDS = {
     "list tasks": "List the simulated tasks",
     "list shifts": "List the visual shifts",
     "list encoders": "List the vision encoders",
+    "list methods": "List the training methods",
+    "list robots": "List the registered robots",
     "encoder check": "Download an encoder's weights and check them",
     "rig init": "Find arms and cameras, and write a rig file",
     "rig virtual": "Start an emulated rig, and write its rig file",
@@ -50,34 +56,75 @@ COMMANDS = {
 }
 
 
+class _Commands(Mapping[str, str]):
+    """Each command's summary, by its name. It follows the registry, to which plug-ins add methods."""
+
+    def __getitem__(self, name: str) -> str:
+        if name.startswith("train "):
+            return METHODS[name.removeprefix("train ")].summary
+        return _SUMMARIES[name]
+
+    def __iter__(self) -> Iterator[str]:
+        for name in _SUMMARIES:
+            if name == "train":
+                yield from (f"train {method}" for method in METHODS)
+            else:
+                yield name
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+
+COMMANDS = _Commands()
+
+
 def main(arguments: list[str] | None = None) -> int:
     if arguments is None:
         stop_on_sigterm()
     try:
+        load_plugins()
         _dispatch(sys.argv[1:] if arguments is None else arguments)
-    except RobotstackError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
+        print(end="", flush=True)  # output that cannot be written is a failure too
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         return 141
-    except OSError as error:
-        print(f"error: {error}. Check the path, its permissions and the free disk space.", file=sys.stderr)
-        return 2
     except KeyboardInterrupt:
-        print("Stopped.", file=sys.stderr)
+        _tell("Stopped.")
         return 130
+    except Exception as error:
+        if (message := explain(error)) is None:
+            raise
+        _tell(f"error: {message}")
+        return 2
+    finally:
+        if arguments is None:
+            _flush_or_discard(sys.stdout)
+            _flush_or_discard(sys.stderr)
     return 0
+
+
+def _tell(message: str) -> None:
+    with suppress(OSError):  # the terminal has been closed, and nobody is left to read it
+        print(message, file=sys.stderr)
+
+
+def _flush_or_discard(stream: TextIO | None) -> None:
+    """Python flushes once more as it exits, and would turn a failure there into the status 120."""
+    if stream is not None:
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _dispatch(arguments: list[str]) -> None:
     for name in COMMANDS:
         words = name.split()
-        if arguments[: len(words)] == words:
+        if [word.lower() for word in arguments[: len(words)]] == name.lower().split():
             file = words[0] if words[0] in ("train", "probe") else "_".join(words).replace("-", "_")
             module = import_module(f"robotstack.cli.{file}")
             module.main(arguments[len(words) :], f"robotstack {name}")
             return
-    words = [word for word in arguments if word not in ("-h", "--help")]
+    words = [word.lower() for word in arguments if word not in ("-h", "--help")]
     group = [name for name in COMMANDS if words and name.split()[0] == words[0]]
     if words == ["--version"]:
         from robotstack.core.files import versions
@@ -85,7 +132,7 @@ def _dispatch(arguments: list[str]) -> None:
         print(f"robotstack {versions()['robotstack']}")
     elif not words or (group and len(words) == 1):
         print("usage: robotstack COMMAND [OPTIONS]\n")
-        print("\n".join(f"  {name:<18}{COMMANDS[name]}" for name in group or COMMANDS))
+        print("\n".join(f"  {name:<17} {COMMANDS[name]}" for name in group or COMMANDS))
         print("\nRun `robotstack COMMAND --help` for a command's options.")
     else:
         raise unknown_name("command", " ".join(words[: 2 if group else 1]), group or COMMANDS)

@@ -28,5 +28,5 @@ def command(function: Callable[..., None], settings: Any = None, description: st
 
 
 def peek(function: Callable[..., Result], arguments: list[str], name: str) -> Result:
-    """Call a function with the flags that it declares, and pass over the others, whose defaults it may set."""
+    """Call a function with the flags that it declares, and skip the others, whose defaults it may set."""
     return parse(function, arguments, name, add_help=False, return_unknown_args=True)[0]

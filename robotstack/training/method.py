@@ -70,22 +70,26 @@ class Method:
         return self._imported(self.choose_preset)(settings)
 
     @property
+    def needs(self) -> frozenset[str]:
+        return self._config.NEEDS
+
+    @property
     def needs_demonstrations(self) -> bool:
         """If so, its config takes `data` and `demos`. If not, it takes `image_size` and `quality`."""
-        return "demonstrations" in self._config.NEEDS
+        return "demonstrations" in self.needs
 
     @property
     def needs_every_frame(self) -> bool:
         """Whether its demonstrations must have a frame on every row."""
-        return "every frame" in self._config.NEEDS
+        return "every frame" in self.needs
 
     @property
     def needs_simulator(self) -> bool:
-        return "simulator" in self._config.NEEDS
+        return "simulator" in self.needs
 
     @property
     def needs_reward(self) -> bool:
-        return "reward" in self._config.NEEDS
+        return "reward" in self.needs
 
     @property
     def selects_checkpoints(self) -> bool:

@@ -1,0 +1,41 @@
+"""The one message for each failure that is the user's or the machine's, and not a fault in the code."""
+
+import re
+
+from robotstack.core.errors import RobotstackError, require_extra
+from robotstack.policies.errors import is_out_of_memory
+
+_EXTRAS = {
+    "sim": ("mujoco", "dm_control", "gym_aloha", "gymnasium", "gymnasium_robotics", "metaworld", "robosuite"),
+    "hardware": ("dynamixel_sdk", "cv2", "pyrealsense2"),
+    "hf": ("transformers",),
+    "view": ("rerun",),
+    "lerobot": ("pyarrow",),
+    "cluster": ("ray",),
+}
+
+
+def explain(error: Exception) -> str | None:
+    """None for an error that deserves its traceback."""
+    if isinstance(error, RobotstackError):
+        return str(error)
+    if is_out_of_memory(error):
+        return (
+            "The machine ran out of memory. Close other programs, or ask for less at once: "
+            "fewer workers, smaller images or a smaller batch."
+        )
+    if isinstance(error, OSError):
+        return f"{error}. Check the path, its permissions and the free disk space."
+    return _missing_extra(error)
+
+
+def _missing_extra(error: Exception) -> str | None:
+    # By its text, since a worker's error arrives as that of its traceback.
+    missing = re.search(r"No module named '(\w+)[\w.]*'\s*$", str(error))
+    for extra, modules in _EXTRAS.items():
+        if missing and missing[1] in modules:
+            try:
+                require_extra(missing[1], extra)
+            except RobotstackError as advice:
+                return str(advice)
+    return None
