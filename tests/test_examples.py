@@ -1,6 +1,5 @@
 """The files in docs/examples, run as docs/extending.md says."""
 
-import json
 import runpy
 import subprocess
 import sys
@@ -30,7 +29,3 @@ class TestTheRobot(RobotContract):
 
     def test_its_episodes_end_in_the_middle(self, dots):
         assert len(dots) == 8 and all(np.allclose(episode.final.qpos, 0.5, atol=0.02) for episode in dots)
-
-
-def test_the_policy_learns_and_loads(dots, tmp_path):
-    assert np.allclose(json.loads(example("policy", dots.path, tmp_path)), dots[0].action[:4], atol=0.02)

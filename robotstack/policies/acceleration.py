@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from robotstack.core.errors import RobotstackError
+from robotstack.policies.errors import is_out_of_memory
 
 Batch = dict[str, Tensor]
 Function = Callable[[Batch], Batch]
@@ -111,6 +113,15 @@ class Accelerator:
         if self.on_gpu:
             torch.cuda.default_generators[self.device.index].manual_seed(seed)
 
+    @contextmanager
+    def seeded(self, seed: int | None) -> Iterator[None]:
+        """Draw torch's random numbers from this seed, if there is one, and then restore the generators."""
+        with torch.random.fork_rng([self.device] if self.on_gpu else [], enabled=seed is not None):
+            if seed is not None:
+                # The CPU's generator reads only 32 bits, so all of the seed's are mixed into those.
+                self.seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
+            yield
+
 
 class _Graph:
     def __init__(self, function: Function, example: Batch, device: torch.device) -> None:
@@ -173,11 +184,15 @@ class LossMeter:
 
 @contextmanager
 def memory_advice(advice: str) -> Iterator[None]:
-    """Turn a GPU's lack of memory into a message that names the settings that lower the need."""
+    """Turn a lack of memory into a message that names the settings that lower the need."""
     try:
         yield
     except torch.OutOfMemoryError as error:
         raise RobotstackError(f"The GPU ran out of memory. {advice}") from error
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        raise RobotstackError(f"The machine ran out of memory. {advice}") from error
 
 
 def _find_device(name: str) -> torch.device:

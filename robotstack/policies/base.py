@@ -13,6 +13,7 @@ from robotstack.core.robot import Observation
 from robotstack.data.images import as_stored
 from robotstack.encoders.base import Encoder
 from robotstack.policies.acceleration import Accelerator, Batch, memory_advice
+from robotstack.policies.errors import broken_method
 from robotstack.policies.info import PolicyInfo
 
 GPU_BATCH = 8
@@ -32,6 +33,8 @@ class Policy(nn.Module, ABC):
     config_type: ClassVar[type]
     feature: ClassVar[Literal["tokens", "pooled"]] = "pooled"
     """Which of the encoder's outputs it takes."""
+    deterministic: ClassVar[bool] = False
+    """True promises that a prediction draws no random numbers, which lets a GPU make several at once."""
     qpos_mean: Tensor
     qpos_std: Tensor
     state_mean: Tensor
@@ -64,18 +67,40 @@ class Policy(nn.Module, ABC):
         self._use(accelerator)
         return accelerator.place(self)
 
-    def predict(self, observation: Observation) -> np.ndarray:
-        """Steps x actions, in robot units. The first step belongs to this observation."""
-        return self._predict([observation])[0]
+    def predict(self, observation: Observation, *, seed: int | None = None) -> np.ndarray:
+        """Steps x actions, in robot units. The first step belongs to this observation.
 
-    def predict_batch(self, observations: Sequence[Observation]) -> list[np.ndarray]:
-        """A chunk for each observation, which does not depend on the others or on their number."""
-        size = GPU_BATCH if self.accelerator.on_gpu else 1
+        A policy that samples with torch gives the same chunk for the same `seed`, any integer from 0 up.
+        """
+        with self.accelerator.seeded(seed):
+            return self._predict([observation])[0]
+
+    def predict_batch(
+        self, observations: Sequence[Observation], *, seeds: Sequence[int | None] | None = None
+    ) -> list[np.ndarray]:
+        """A chunk for each observation and its seed. No chunk depends on the rest of the batch."""
         chunks: list[np.ndarray] = []
-        for start in range(0, len(observations), size):
-            group = list(observations[start : start + size])
-            chunks.extend(self._predict(group + group[:1] * (size - len(group)))[: len(group)])
+        if self.deterministic and self.accelerator.on_gpu:
+            for start in range(0, len(observations), GPU_BATCH):
+                group = list(observations[start : start + GPU_BATCH])
+                chunks.extend(self._predict(group + group[:1] * (GPU_BATCH - len(group)))[: len(group)])
+            return chunks
+        seeds = [None] * len(observations) if seeds is None else seeds
+        for observation, seed in zip(observations, seeds, strict=True):
+            with self.accelerator.seeded(seed):  # here, since a subclass's own `predict` may take no seed
+                chunks.append(self.predict(observation))
         return chunks
+
+    def checked_forward(self, batch: Batch) -> Tensor:
+        """As `forward`, with one message for a result that breaks the interface."""
+        actions = self(batch)
+        wanted = len(batch["qpos"]), self.chunk, len(self.info.action_names)
+        found = tuple(actions.shape) if isinstance(actions, Tensor) else type(actions).__name__
+        if found != wanted:
+            raise broken_method(
+                self.method, f"forward returns {found}, not a tensor of batch x chunk x actions, {wanted}"
+            )
+        return actions
 
     def set_scale(self, name: Literal["qpos", "state", "action"], mean: np.ndarray, std: np.ndarray) -> None:
         self.get_buffer(f"{name}_mean").copy_(torch.tensor(mean))
@@ -118,7 +143,7 @@ class Policy(nn.Module, ABC):
 
     def _actions(self, batch: Batch) -> Batch:
         with self.accelerator.autocast():
-            return {"actions": self(batch).float() * self.action_std + self.action_mean}
+            return {"actions": self.checked_forward(batch).float() * self.action_std + self.action_mean}
 
     def collate(self, observations: Sequence[Observation], live: bool = True) -> Batch:
         """Checked, and on the host. Frames that are not `live` were stored, and so are compressed already."""
@@ -137,7 +162,7 @@ class Policy(nn.Module, ABC):
         batch = self.collate(observations)
         if self.training:
             self.eval()
-        with memory_advice("Free the GPU of other work, or use --device cpu."):
+        with memory_advice("Free it of other work, or choose another --device."):
             return self._act(batch)["actions"].cpu().numpy()
 
     def _inputs(self, observation: Observation, live: bool) -> dict[str, np.ndarray]:

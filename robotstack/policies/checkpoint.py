@@ -12,7 +12,7 @@ from torch import Tensor
 from robotstack.core.config import from_plain, to_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import atomic_path, cache_folder, partial_path, publish, write_bytes, write_json
-from robotstack.core.registry import METHODS
+from robotstack.core.registry import ENCODERS, METHODS
 from robotstack.data.images import encode_png
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.factory import build_encoder
@@ -46,7 +46,7 @@ def load_policy(
     with torch.random.fork_rng(devices=[]):  # building a network draws weights, which are then replaced
         policy = _read_policy(found.folder, found.description)
     policy.reference_frames = found.reference_frames()
-    with memory_advice("Free the GPU of other work, or use --device cpu."):
+    with memory_advice("Free it of other work, or choose another --device."):
         return policy.eval().run_on(accelerator)
 
 
@@ -68,6 +68,8 @@ def save_checkpoint(
         info=policy.info,
         progress=progress,
         reference_frames=bool(policy.reference_frames),
+        method_plugin=METHODS.plugin_of(policy.method),
+        encoder_plugin=ENCODERS.plugin_of(encoder.config.name) if encoder else None,
     )
     partial = partial_path(folder)
     partial.mkdir(parents=True)
@@ -109,22 +111,24 @@ def _store_frozen(encoder: Encoder, path: Path, earlier: Path | None) -> None:
 
 
 def _read_policy(folder: Path, description: Description) -> Policy:
-    kind, source = policy_class(description.method), folder / DESCRIPTION_FILE
+    kind, source = policy_class(description.method, description.method_plugin), folder / DESCRIPTION_FILE
     config: object = from_plain(kind.config_type, description.model, source)
     if bool(description.encoder) != bool(description.info.cameras):
         raise RobotstackError(f"{source} has only one of an encoder and cameras. Restore it from a copy.")
     encoder = None
     if description.encoder:
+        if description.encoder_plugin:
+            ENCODERS.find(description.encoder.name, description.encoder_plugin)
         encoder, tensors = build_encoder(description.encoder), read_tensors(folder / ENCODER_FILE)
         require_same_layout(tensors, encoder.state_dict(), folder / ENCODER_FILE)
         encoder.load_state_dict(tensors)
+    tensors = read_tensors(folder / WEIGHTS_FILE)
     with torch.device("meta"):  # takes no memory, whatever sizes the description claims
-        policy = kind(config, description.info, encoder)
-    tensors, wanted = read_tensors(folder / WEIGHTS_FILE), _own_tensors(policy)
+        wanted = _own_tensors(kind(config, description.info, encoder))
     require_same_layout(tensors, wanted, folder / WEIGHTS_FILE)
-    # Copies, since the file is only mapped, and a run that is still training will delete it.
-    copies = {name: tensor.to(wanted[name].dtype, copy=True) for name, tensor in tensors.items()}
-    policy.load_state_dict(copies, strict=False, assign=True)
+    # Built again, for the tensors that the constructor works out and no file holds.
+    policy = kind(config, description.info, encoder)
+    policy.load_state_dict(tensors, strict=False)
     if any((policy.get_buffer(f"{name}_std") <= 0).any() for name in ("qpos", "state", "action")):
         raise RobotstackError(
             f"{folder / WEIGHTS_FILE} has a spread of zero or less. Restore it from a copy."

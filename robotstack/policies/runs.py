@@ -50,6 +50,9 @@ class Description:
     info: PolicyInfo
     progress: Progress
     reference_frames: bool
+    method_plugin: str | None = None
+    """The plug-in that the method came from. It is only ever shown, to a user who lacks it, and never run."""
+    encoder_plugin: str | None = None
 
 
 @dataclass(frozen=True)

@@ -92,6 +92,14 @@ class ImitationRun:
             groups = self._samples.spread(_STATISTICS_SAMPLES, config.batch_size)
             with closing(self._samples.batches(groups, self._threads)) as batches:
                 policy.fit_features(batches)
+        with (
+            torch.no_grad(),
+            group.accelerator.autocast(),
+        ):  # a fault should show before the training, not after
+            (batch,) = self._samples.batches(self._samples.spread(2, 2), 1)
+            policy.eval().checked_forward(
+                {name: batch[name] for name in batch.keys() - {"actions", "padded"}}
+            )
         if group.is_main:
             notify(
                 f"Training {config.method} on {group.accelerator}: {len(self._samples)} samples "

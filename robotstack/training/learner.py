@@ -10,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 from robotstack.policies.acceleration import Batch, LossMeter
 from robotstack.policies.augmentation import colour_jitter, random_shift
 from robotstack.policies.base import ImitationPolicy
+from robotstack.policies.errors import broken_method
 from robotstack.training.config import ImitationConfig
 from robotstack.training.distributed import ProcessGroup
 from robotstack.training.optimiser_state import load_optimiser, optimiser_tensors
@@ -158,4 +159,13 @@ class _Objective(nn.Module):
         self.policy = policy
 
     def forward(self, batch: Batch) -> Batch:
-        return self.policy.losses(batch)
+        losses = self.policy.losses(batch)
+        if not (isinstance(losses, dict) and "loss" in losses and all(map(_is_scalar, losses.values()))):
+            raise broken_method(
+                self.policy.method, 'losses must return a dict of scalar tensors, with "loss"'
+            )
+        return losses
+
+
+def _is_scalar(value: object) -> bool:
+    return isinstance(value, Tensor) and value.ndim == 0

@@ -4,7 +4,8 @@ import torch
 from torch.distributions import Normal, kl_divergence
 
 from robotstack.policies.augmentation import colour_jitter, random_shift
-from tests.policies.tiny import RESNET, VIT, batch, make_policy
+from robotstack.testing.policy import random_batch
+from tests.policies.tiny import RESNET, VIT, make_policy
 
 
 @pytest.mark.parametrize("finetune", [False, True])
@@ -14,7 +15,7 @@ def test_every_trainable_parameter_gets_a_gradient(method, encoder, finetune):
     changes = {"decoder_layers": 2, "place_tokens": True} if method == "act" else {}
     policy = make_policy(method, encoder, **changes).train()
     policy.encoder.set_trainable(finetune, policy.feature)
-    policy.losses(batch(policy))["loss"].backward()
+    policy.losses(random_batch(policy))["loss"].backward()
     trainable = {name: value for name, value in policy.named_parameters() if value.requires_grad}
     assert any(name.startswith("encoder.") for name in trainable) == finetune
     assert [name for name, value in trainable.items() if value.grad is None or not value.grad.any()] == []
@@ -22,7 +23,7 @@ def test_every_trainable_parameter_gets_a_gradient(method, encoder, finetune):
 
 def test_padded_actions_change_no_loss():
     policy = make_policy("act")
-    samples = batch(policy)
+    samples = random_batch(policy)
     samples["padded"][:, 3:] = True
 
     def losses(first_step):
@@ -37,7 +38,7 @@ def test_padded_actions_change_no_loss():
 
 def test_the_loss_is_l1_plus_the_weighted_divergence_from_the_prior():
     policy = make_policy("act", kl_weight=3.0)
-    samples = batch(policy)
+    samples = random_batch(policy)
     mean, log_variance = policy.cvae(policy.vector(samples), policy.targets(samples), ~samples["padded"])
     divergence = kl_divergence(Normal(mean, (log_variance / 2).exp()), Normal(0, 1)).sum(1).mean()
     losses = policy.losses(samples)

@@ -7,20 +7,31 @@ import shutil
 import numpy as np
 import pytest
 import safetensors.torch
-import torch
 
 import robotstack as rs
-from robotstack.core.registry import METHODS
 from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.runs import Progress
+from robotstack.testing.policy import INFO, PolicyContract, random_observation
 from tests.data.recordings import SPEC
-from tests.policies.tiny import INFO, make_policy, observation
+from tests.policies.tiny import CONFIGS, make_policy
 
 
-@pytest.fixture(scope="module", params=METHODS)
-def policy(request):
-    policy = make_policy(request.param)
-    policy.reference_frames = observation(9).images
+class TestBuiltIn(PolicyContract):
+    @pytest.fixture(params=CONFIGS)
+    def policy(self, request):
+        return make_policy(request.param)
+
+
+class TestOnPrivilegedState(PolicyContract):
+    @pytest.fixture
+    def policy(self):
+        return make_policy("bc", info=dataclasses.replace(INFO, cameras={}, joint_names=(), state_size=3))
+
+
+@pytest.fixture(scope="module")
+def policy():
+    policy = make_policy("act")
+    policy.reference_frames = random_observation(9).images
     return policy
 
 
@@ -46,55 +57,6 @@ def edit_weights(folder, change):
     tensors = {k: v.clone() for k, v in safetensors.torch.load_file(folder / "policy.safetensors").items()}
     change(tensors)
     safetensors.torch.save_file(tensors, folder / "policy.safetensors")
-
-
-def test_predicts_a_chunk_that_depends_on_every_input(policy):
-    seen, other = observation(0), observation(1)
-    chunk = policy.predict(seen)
-    assert chunk.shape == (policy.chunk, 14) and np.isfinite(chunk).all()
-    np.testing.assert_array_equal(policy.predict(seen), chunk)
-    variants = [
-        dataclasses.replace(seen, images=seen.images | {name: other.images[name]}) for name in INFO.cameras
-    ]
-    for variant in [*variants, dataclasses.replace(seen, qpos=other.qpos)]:
-        assert not np.array_equal(policy.predict(variant), chunk)
-
-
-def test_a_chunk_does_not_depend_on_its_batch(policy):
-    seen = [observation(seed) for seed in range(3)]
-    np.testing.assert_array_equal(policy.predict_batch(seen)[2], policy.predict_batch(seen[2:])[0])
-
-
-def test_actions_are_in_robot_units(policy):
-    scaled = make_policy(policy.method)
-    scaled.set_scale("action", np.zeros(14), np.ones(14))
-    expected = scaled.predict(observation()) * policy.action_std.numpy() + policy.action_mean.numpy()
-    np.testing.assert_allclose(policy.predict(observation()), expected, atol=1e-6)
-
-
-@pytest.mark.parametrize(
-    ("change", "named"),
-    [
-        ({"qpos": np.zeros(7)}, "14 numbers"),
-        ({"qpos": np.full(14, np.nan)}, "NaN"),
-        ({"images": {"top": observation().images["top"]}}, "wrist"),
-        ({"images": {name: image / 255 for name, image in observation().images.items()}}, "uint8"),
-        ({"images": {name: image[:16] for name, image in observation().images.items()}}, r"\(48, 64, 3\)"),
-    ],
-)
-def test_refuses_a_malformed_observation(policy, change, named):
-    with pytest.raises(rs.RobotstackError, match=named):
-        policy.predict(dataclasses.replace(observation(), **change))
-
-
-def test_a_checkpoint_is_the_same_policy_and_holds_no_pickle(policy, saved):
-    generator = torch.get_rng_state()
-    loaded = rs.load_policy(str(saved), device="cpu")
-    assert torch.equal(torch.get_rng_state(), generator)
-    assert loaded.info == policy.info and loaded.config == policy.config
-    np.testing.assert_equal(loaded.reference_frames, policy.reference_frames)
-    np.testing.assert_allclose(loaded.predict(observation()), policy.predict(observation()), atol=1e-5)
-    assert {path.suffix for path in saved.iterdir()} == {".json", ".safetensors", ".png"}
 
 
 def test_checkpoints_share_a_frozen_encoder(policy, original, tmp_path):

@@ -7,8 +7,9 @@ import torch
 import robotstack as rs
 from robotstack.encoders.cache import cached_features
 from robotstack.encoders.factory import make_encoder
+from robotstack.testing.policy import random_observation
 from tests.data import aloha_files
-from tests.policies.tiny import RESNET, observation
+from tests.policies.tiny import RESNET
 from tests.training.runs import metrics, train_act
 
 
@@ -68,7 +69,7 @@ def test_past_the_limit_it_says_so_and_learns_the_same(data, tmp_path, cache, ca
 )
 def test_a_frozen_policy_sees_live_frames_as_it_saw_stored_ones(data, tmp_path, settings, compresses):
     policy = rs.load_policy(train_act(data, tmp_path / "run", **settings), device="cpu")
-    seen = observation(0, policy.info)
+    seen = random_observation(0, policy.info)
     live = next(iter(seen.images.values()))
     stored = simplejpeg.decode_jpeg(simplejpeg.encode_jpeg(live, 90, colorsubsampling="444", fastdct=False))
     np.testing.assert_array_equal(policy.collate([seen])["frames.0"][0], stored if compresses else live)

@@ -12,6 +12,7 @@ from robotstack.methods.act.config import ActTraining
 from robotstack.methods.drqv2.config import DRQ_PRESETS
 from robotstack.methods.drqv2.learner import DrqLearner
 from robotstack.policies.acceleration import Accelerator
+from robotstack.testing.policy import random_batch, random_observation
 from robotstack.training.distributed import ProcessGroup
 from robotstack.training.learner import Learner
 from robotstack.training.recipes import make_config, train
@@ -33,7 +34,7 @@ def updates(eager, compiled=False, lr=1e-4, same_batch=False, **model):
     learner = Learner(policy.run_on(accelerator), config, ProcessGroup(accelerator), compiled)
     losses, gradients = [], []
     for step in range(CALLS):
-        learner.update([tiny.batch(policy, seed=0 if same_batch else 10 * step)], step)
+        learner.update([random_batch(policy, seed=0 if same_batch else 10 * step)], step)
         losses.append(learner.take_losses()[0]["loss"])
         gradients.append(torch.cat([p.grad.flatten() for p in policy.parameters() if p.requires_grad]))
     return losses, torch.stack(gradients)
@@ -73,7 +74,7 @@ def test_a_run_resumes_and_predicts_as_on_the_cpu(data, tmp_path, encoder, finet
     assert metrics(tmp_path)[-1]["loss"] < metrics(tmp_path)[0]["loss"]
     fast, plain = (rs.load_policy(tmp_path, device=device) for device in ("cuda", "cpu"))
     for seed in range(CALLS):
-        seen = tiny.observation(seed, fast.info)
+        seen = random_observation(seed, fast.info)
         np.testing.assert_allclose(fast.predict(seen), plain.predict(seen), atol=0.02)
 
 

@@ -18,6 +18,7 @@ class Act(ImitationPolicy):
     method = "act"
     config_type = ActConfig
     feature = "tokens"
+    deterministic = True
     config: ActConfig
 
     def __init__(self, config: ActConfig, info: PolicyInfo, encoder: Encoder | None) -> None:

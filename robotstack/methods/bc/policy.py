@@ -18,6 +18,7 @@ _TANH_RANGE = 0.9  # how far into tanh's range the demonstrations go, where thei
 class Bc(ImitationPolicy):
     method = "bc"
     config_type = BcConfig
+    deterministic = True
     config: BcConfig
 
     def __init__(self, config: BcConfig, info: PolicyInfo, encoder: Encoder | None) -> None:

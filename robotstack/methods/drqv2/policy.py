@@ -15,6 +15,7 @@ class Agent(Policy):
 
     method = "drqv2"
     config_type = AgentConfig
+    deterministic = True
     config: AgentConfig
 
     def __init__(self, config: AgentConfig, info: PolicyInfo, encoder: Encoder | None) -> None:
