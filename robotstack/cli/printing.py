@@ -30,7 +30,9 @@ def print_evaluation(summary: "Summary", folder: Path) -> None:
     from robotstack.reporting.pages import REPORT_FILE
 
     who = f"the {summary.policy.checkpoint} checkpoint" if summary.policy else "the expert"
-    print(f"{summary.task}, protocol {summary.protocol}, {summary.quality} quality, {who}")
+    protocol = summary.protocol and f"protocol {summary.protocol}"
+    quality = summary.quality and f"{summary.quality} quality"
+    print(*filter(None, [summary.task, protocol, quality, who]), sep=", ")
     print_table(list(summary.conditions.items()))
     print(f"Report: {(folder.expanduser() / REPORT_FILE).resolve()}")
 

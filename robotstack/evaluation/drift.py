@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from robotstack.core.errors import RobotstackError
-from robotstack.runtime.jobs import FirstFrames
+from robotstack.runtime.jobs import FirstFrames, ReadSpec
 from robotstack.runtime.pool import Pool
 from robotstack.runtime.scenes import Scene
 
@@ -30,10 +30,12 @@ def scene_warnings(policy: "Policy", scene: Scene, pool: Pool) -> list[str]:
     info, warnings = policy.info, []
     if info.spec is None or not info.spec.simulated:
         return [f"The policy's data names no simulator, so nothing shows that it looked like {scene.task}."]
-    trained = {"task": info.spec.name, "protocol": info.spec.protocol, "render quality": info.spec.quality}
-    for (name, then), now in zip(
-        trained.items(), (scene.task, scene.options.protocol, scene.options.quality), strict=True
-    ):
+    spec = pool.call(ReadSpec(scene))
+    for name, then, now in [
+        ("task", info.spec.name, spec.name),
+        ("protocol", info.spec.protocol, spec.protocol),
+        ("render quality", info.spec.quality, spec.quality),
+    ]:
         if then != now:
             warnings.append(f"The policy was trained with the {name} {then}, and is evaluated with {now}.")
     if info.scene is None or info.reference_seed is None or not policy.reference_frames:

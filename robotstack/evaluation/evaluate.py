@@ -1,14 +1,17 @@
 """Rolls a policy out in each condition, on the same seeds, and writes what happened."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from robotstack.core.chunks import Execution
 from robotstack.core.config import to_plain
 from robotstack.core.errors import RobotstackError, require_between
-from robotstack.core.files import check_output, exclusive_folder, versions, write_bytes, write_json
+from robotstack.core.files import claim_output, versions, write_bytes, write_json
 from robotstack.core.progress import progress, warn
 from robotstack.core.robot import ImageSize, Quality, RobotSpec
 from robotstack.core.seeds import EVALUATION_SEED, unseen_seeds
@@ -23,11 +26,10 @@ from robotstack.runtime.actors import EXPERT, Actor, load_actor
 from robotstack.runtime.jobs import FirstFrames, ReadSpec, Rollout, RolloutVideo
 from robotstack.runtime.pool import Pool
 from robotstack.runtime.scenes import Scene
-from robotstack.sim.catalogue import available_shifts, find_task
-from robotstack.sim.shifts import UNSHIFTED, find_shift
+from robotstack.sim.catalogue import available_shifts
+from robotstack.sim.shifts import ALL_SHIFTS, UNSHIFTED, find_shift
 
 MAX_EPISODES = 100_000
-ALL_SHIFTS = "all"
 
 
 def evaluate(
@@ -61,58 +63,129 @@ def evaluate(
     base = actor.scene(
         robot, protocol=protocol, quality=quality, image_size=image_size, distractors=distractors
     )
-    scenes = {name: base.replace(shifts=(name,)) for name in conditions(base.task, shifts)}
-    counts = {name: episodes if name == UNSHIFTED else shift_episodes or episodes for name in scenes}
-    seeds = unseen_seeds(seed, max(counts.values()), actor.policy.info.training_seeds if actor.policy else ())
-    plan = {
-        (name, seed): Rollout(scenes[name], seed, actor.interface)
-        for name in scenes
-        for seed in seeds[: counts[name]]
-    }
-    identity = {
-        "policy": actor.checkpoint.fingerprint() if actor.checkpoint else EXPERT,
-        "scene": to_plain(base),
-        "execution": to_plain(actor.execution),
-        "seed": seed,
-    }
-    check_output(folder, results.PLAN_FILE, "evaluation", results.FORMAT_VERSION, identity)
-    if others := [key for key in results.read_outcomes(folder) if key not in plan]:
-        raise RobotstackError(
-            f"{folder} holds a larger evaluation, with {len(others)} more episodes, some in {others[0][0]}. "
-            "Choose a new output folder, or ask for at least those episodes and shifts."
-        )
-
-    with Pool(workers) as pool:
-        spec = pool.call(ReadSpec(base))
-        actor.require_fit(spec)
-        cameras = (actor.interface.cameras if actor.interface else ()) or spec.default_cameras
-        # Looking at every scene first also finds a missing OpenGL or mesh before anything is written.
-        looks = list(pool.run(FirstFrames(scene, seeds[0], cameras) for scene in scenes.values()))
-        warnings = scene_warnings(actor.policy, base, pool) if actor.policy else []
-        for warning in warnings:
-            warn(warning)
-        with exclusive_folder(folder):
-            write_json(folder / results.PLAN_FILE, "evaluation", results.FORMAT_VERSION, identity)
-            for name, images in zip(scenes, looks, strict=True):
-                write_bytes(frame_path(folder, name), encode_jpeg(np.hstack(list(images.values())), 85))
-            outcomes = roll_out(folder, plan, actor, pool)
-            chosen = _choose_videos(base.task, outcomes)[:videos]
-            missing = [video for video in chosen if not video.path(folder).exists()]
-            films = (RolloutVideo(plan[video.condition, video.seed], cameras[0]) for video in missing)
-            for film, video in zip(actor.run(pool, films), missing, strict=True):
-                write_bytes(video.path(folder), film)
-            summary = _summarise(actor, base, spec, outcomes, chosen, warnings)
-            results.write_summary(folder, summary)
-            write_report(folder, summary)
+    names = conditions(base.task, shifts)
+    counts = {name: episodes if name == UNSHIFTED else shift_episodes or episodes for name in names}
+    evaluation = Evaluation(actor, base, counts, seed)
+    plan = evaluation.rollouts
+    with claim_output(folder, results.PLAN_FILE, "evaluation", results.FORMAT_VERSION, evaluation.identity):
+        if others := [key for key in results.read_outcomes(folder) if key not in plan]:
+            raise RobotstackError(
+                f"{folder} holds a larger evaluation, with {len(others)} more episodes, some in "
+                f"{others[0][0]}. Choose a new output folder, or ask for at least those episodes and shifts."
+            )
+        with Pool(workers) as pool:
+            summary = evaluation.run(folder, pool, videos)
+        write_report(folder, summary)
     return summary
 
 
 def conditions(task: str, shifts: Sequence[str]) -> list[str]:
-    every_one = [UNSHIFTED, *find_task(task).shifts]
-    named = [shifts] if isinstance(shifts, str) else shifts
-    return [name for shift in named for name in (every_one if shift == ALL_SHIFTS else [shift])] or [
-        UNSHIFTED
-    ]
+    """The names of the conditions to play, with `all` spelled out."""
+    groups = {ALL_SHIFTS: [UNSHIFTED, *Scene.of(task).shifts]}
+    named = [shifts] if isinstance(shifts, str) else shifts or [UNSHIFTED]
+    return [name for shift in named for name in groups.get(shift, [shift])]
+
+
+def shift_kinds(task: str, names: Sequence[str]) -> dict[str, str]:
+    """The kind of each shifted condition among these."""
+    shifts = available_shifts(task)
+    return {name: find_shift(shifts, name, task).kind for name in names if name != UNSHIFTED}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What `eval` and a study's jobs both run."""
+
+    actor: Actor
+    scene: Scene
+    """Unshifted."""
+    episodes: Mapping[str, int]
+    """How many to play, by condition."""
+    first_seed: int = EVALUATION_SEED
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """What must be the same for two calls to share a folder."""
+        return {
+            "policy": self.actor.checkpoint.fingerprint() if self.actor.checkpoint else EXPERT,
+            "scene": to_plain(self.scene),
+            "execution": to_plain(self.actor.execution),
+            "seed": self.first_seed,
+        }
+
+    @cached_property
+    def kinds(self) -> dict[str, str]:
+        return shift_kinds(self.scene.task, list(self.episodes))
+
+    @cached_property
+    def seeds(self) -> list[int]:
+        trained_on = self.actor.policy.info.training_seeds if self.actor.policy else ()
+        return unseen_seeds(self.first_seed, max(self.episodes.values()), trained_on)
+
+    @cached_property
+    def rollouts(self) -> dict[tuple[str, int], Rollout]:
+        """By condition and seed."""
+        scenes = {name: self.scene.replace(shifts=(name,)) for name in self.kinds}
+        return {
+            (name, seed): Rollout(scenes.get(name, self.scene), seed, self.actor.interface)
+            for name, count in self.episodes.items()
+            for seed in self.seeds[:count]
+        }
+
+    def run(self, folder: Path, pool: Pool, videos: int = 0) -> Summary:
+        """Play the episodes that the folder lacks, and store the results. The caller holds the folder."""
+        actor, plan, seed = self.actor, self.rollouts, self.seeds[0]
+        spec = pool.call(ReadSpec(self.scene))
+        actor.require_fit(spec)
+        cameras = (actor.interface.cameras if actor.interface else ()) or spec.default_cameras
+        warnings = scene_warnings(actor.policy, self.scene, pool) if actor.policy else []
+        # Looking at every scene first also finds a missing OpenGL or mesh before anything is written.
+        frames = list(pool.run(FirstFrames(plan[name, seed].scene, seed, cameras) for name in self.episodes))
+        for warning in warnings:
+            warn(warning)
+        write_json(folder / results.PLAN_FILE, "evaluation", results.FORMAT_VERSION, self.identity)
+        for name, images in zip(self.episodes, frames, strict=True):
+            if images:
+                write_bytes(frame_path(folder, name), encode_jpeg(_side_by_side(list(images.values())), 85))
+        outcomes = roll_out(folder, plan, actor, pool)
+        chosen = _choose_videos(self.kinds, outcomes)[:videos] if cameras else []
+        missing = [video for video in chosen if not video.path(folder).exists()]
+        jobs = (RolloutVideo(plan[video.condition, video.seed], cameras[0]) for video in missing)
+        for encoded, video in zip(actor.run(pool, jobs), missing, strict=True):
+            write_bytes(video.path(folder), encoded)
+        summary = self._summarise(spec, outcomes, chosen, warnings)
+        results.write_summary(folder, summary)
+        return summary
+
+    def _summarise(
+        self, spec: RobotSpec, outcomes: Outcomes, videos: list[Video], warnings: list[str]
+    ) -> Summary:
+        record, packages = None, self.scene.packages
+        if found := self.actor.checkpoint:
+            about, packages = found.description, (*packages, "torch")
+            encoder = about.encoder.name if about.encoder else None
+            run = str(found.run.resolve())
+            record = PolicyRecord(
+                run, about.method, encoder, about.finetuned, found.label, about.progress.step
+            )
+        return Summary(
+            task=self.scene.task,
+            protocol=spec.protocol,
+            quality=spec.quality,
+            success_rule=str(spec.success_rule) if spec.success_rule else None,
+            policy=record,
+            execution=self.actor.execution,
+            first_seed=self.seeds[0],
+            distractors=self.scene.options.distractors,
+            conditions={
+                name: score([outcomes[name, seed] for seed in self.seeds[:count]])
+                for name, count in self.episodes.items()
+            },
+            kinds=self.kinds,
+            videos=tuple(videos),
+            warnings=tuple(warnings),
+            versions=versions(*packages),
+        )
 
 
 def roll_out(folder: Path, plan: dict[tuple[str, int], Rollout], actor: Actor, pool: Pool) -> Outcomes:
@@ -129,46 +202,18 @@ def roll_out(folder: Path, plan: dict[tuple[str, int], Rollout], actor: Actor, p
     return planned
 
 
-def _choose_videos(task: str, outcomes: Outcomes) -> list[Video]:
+def _side_by_side(images: Sequence[np.ndarray]) -> np.ndarray:
+    height = max(len(image) for image in images)
+    return np.hstack([np.pad(image, [(0, height - len(image)), (0, 0), (0, 0)]) for image in images])
+
+
+def _choose_videos(kinds: Mapping[str, str], outcomes: Outcomes) -> list[Video]:
     """The first episode of each kind of condition, then the first of each kind that ended the other way."""
-    shifts = find_task(task).shifts
     firsts: dict[str, Video] = {}
     contrasts: dict[str, Video] = {}
     for (condition, seed), outcome in outcomes.items():
-        kind = shifts[condition].kind if condition in shifts else UNSHIFTED
+        kind = kinds.get(condition, UNSHIFTED)
         video = Video(condition, seed, outcome.success)
         if firsts.setdefault(kind, video).success != video.success:
             contrasts.setdefault(kind, video)
     return [*firsts.values(), *contrasts.values()]
-
-
-def _summarise(
-    actor: Actor, scene: Scene, spec: RobotSpec, outcomes: Outcomes, videos: list[Video], warnings: list[str]
-) -> Summary:
-    task, record = find_task(scene.task), None
-    if found := actor.checkpoint:
-        about = found.description
-        encoder = about.encoder.name if about.encoder else None
-        record = PolicyRecord(
-            str(found.run.resolve()), about.method, encoder, about.finetuned, found.label, about.progress.step
-        )
-    names = dict.fromkeys(name for name, _ in outcomes)
-    return Summary(
-        task=scene.task,
-        protocol=spec.protocol,
-        quality=scene.options.quality,
-        success_rule=str(spec.success_rule) if spec.success_rule else None,
-        policy=record,
-        execution=actor.execution,
-        first_seed=min(seed for _, seed in outcomes),
-        distractors=scene.options.distractors,
-        conditions={
-            name: score([value for key, value in outcomes.items() if key[0] == name]) for name in names
-        },
-        kinds={
-            name: find_shift(available_shifts(task.name), name).kind for name in names if name != UNSHIFTED
-        },
-        videos=tuple(videos),
-        warnings=tuple(warnings),
-        versions=versions("mujoco", task.package, *(["torch"] if actor.policy else [])),
-    )

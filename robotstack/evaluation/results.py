@@ -50,7 +50,7 @@ class Summary:
 
     task: str
     protocol: str | None
-    quality: Quality
+    quality: Quality | None
     success_rule: str | None
     policy: PolicyRecord | None
     """None for the scripted expert."""

@@ -42,7 +42,9 @@ def write_report(folder: Path, summary: "Summary") -> None:
         method_titles={name: method.title for name, method in METHODS.items()},
         shifted_rate=fmean(shifted) if shifted else None,
         frames={
-            name: data_uri(frame_path(folder, name).read_bytes(), "image/jpeg") for name in summary.conditions
+            name: data_uri(path.read_bytes(), "image/jpeg")
+            for name in summary.conditions
+            if (path := frame_path(folder, name)).exists()
         },
         videos=[(video, data_uri(video.path(folder).read_bytes(), "video/mp4")) for video in summary.videos],
         curves=learning_curves(read_jsonl(Path(summary.policy.run) / METRICS_FILE))

@@ -12,11 +12,11 @@ from robotstack.runtime.pool import Pool
 from robotstack.runtime.scenes import Scene
 from robotstack.studies.jobs import Job
 from robotstack.studies.plan import Plan
-from robotstack.training.recipes import make_config
+from robotstack.training.recipes import find_method, make_config
 
 # Rough sizes in bytes, for an estimate.
-_JPEG_PIXEL, _ROW, _EVALUATION, _HEAD = 0.45, 3e3, 2e4, 1.2e7
-_ENCODER, _LARGE_ENCODER, _PUBLISHED_ACT = 1e8, 3.5e8, 5e8
+_JPEG_PIXEL, _ROW, _EVALUATION = 0.45, 3e3, 5e4
+_ENCODER, _LARGE_ENCODER = 1e8, 3.5e8
 _PIXELS_A_TOKEN = 16 * 16
 
 
@@ -71,16 +71,17 @@ def disk_needs(plan: Plan, specs: Mapping[Scene, RobotSpec], jobs: Collection[Jo
         if job.kind == "record":
             needs["episodes"] += int(job.settings["episodes"] * rows * (pixels * _JPEG_PIXEL + _ROW))
         elif job.kind == "encode":
-            values = pixels / _PIXELS_A_TOKEN * 2 if recipe["method"] == "act" else cameras * 4
+            tokens = find_method(recipe["method"]).feature == "tokens"
+            values = pixels / _PIXELS_A_TOKEN * 2 if tokens else cameras * 4
             needs["features"] += int((recipe["demos"] or held) * rows * values * width)
         elif job.kind == "train":
             config = make_config(**recipe)
-            head = _PUBLISHED_ACT if recipe["preset"] == "published" else _HEAD
-            copies = 2 if getattr(config, "select_episodes", 0) else 1
+            head = config.checkpoint_bytes
+            copies = 2 if config.selects_best else 1
             trained = head + 3 * weights if config.finetune else head  # with Adam's two moments
             needs["runs"] += int(copies * trained)
             frozen[config.encoder] = weights
-            buffer = max(buffer, min(getattr(config, "buffer", 0), config.steps) * width * 2)
+            buffer = max(buffer, config.replay_size * width * 2)
         else:
             needs["results"] += int(_EVALUATION)
     needs["runs"] += int(sum(frozen.values()))

@@ -8,13 +8,13 @@ from typing import Any, Literal
 
 from robotstack.core.config import from_plain, read_toml
 from robotstack.core.errors import RobotstackError, require_between, unknown_name
-from robotstack.core.registry import METHODS
 from robotstack.core.robot import ImageSize, Quality
 from robotstack.core.seeds import check_seed
 from robotstack.encoders.catalogue import check_encoder_name
 from robotstack.evaluation.evaluate import MAX_EPISODES
 from robotstack.sim.shifts import UNSHIFTED
 from robotstack.training.config import STATE
+from robotstack.training.recipes import find_method
 
 # Settings of `train` that the grid or the runner sets, and where to give each instead.
 _RESERVED = {
@@ -53,8 +53,7 @@ class Grid:
     """In each condition."""
 
     def __post_init__(self) -> None:
-        if self.method not in METHODS:
-            raise unknown_name("method", self.method, METHODS)
+        method = find_method(self.method)
         _require_choices(tasks=self.tasks, data=self.data, cameras=self.cameras, demos=self.demos)
         _require_choices(shifts=self.shifts)
         for cameras in self.cameras or ():
@@ -70,12 +69,12 @@ class Grid:
             raise RobotstackError(
                 "A grid's own data keeps its size, quality and frames. `data render` changes them."
             )
-        if self.method == "drqv2" and (self.data or self.demos):
-            raise RobotstackError("DrQ-v2 takes no demonstrations. Leave out the grid's data and demos.")
-        if self.method != "drqv2" and not (self.data or self.demos):
+        if not method.needs_demonstrations and (self.data or self.demos):
+            raise RobotstackError(f"{method.title} takes no demonstrations. Leave out data and demos.")
+        if method.needs_demonstrations and not (self.data or self.demos):
             raise RobotstackError("A grid needs the numbers of demonstrations, such as demos = [25].")
-        if self.method == "rot" and self.frame_every > 1:
-            raise RobotstackError("ROT needs a frame on every row. Leave out frame_every.")
+        if method.needs_every_frame and self.frame_every > 1:
+            raise RobotstackError(f"{method.title} needs a frame on every row. Leave out frame_every.")
         for key in sorted(self.train.keys() & _RESERVED.keys()):
             raise RobotstackError(f"A study sets train.{key} itself. Use {_RESERVED[key]}.")
 

@@ -6,10 +6,11 @@ from robotstack.core.errors import RobotstackError, require_at_least
 from robotstack.core.files import exclusive_folder, visible_entries
 from robotstack.core.progress import notify
 from robotstack.encoders.catalogue import check_encoder_name
-from robotstack.evaluation.evaluate import ALL_SHIFTS, evaluate
+from robotstack.evaluation.evaluate import evaluate
 from robotstack.evaluation.results import Summary
 from robotstack.policies.runs import checkpoint_steps
 from robotstack.runtime.record import record
+from robotstack.sim.shifts import ALL_SHIFTS
 from robotstack.training.recipes import make_config, train
 
 TASK = "aloha/transfer_cube"

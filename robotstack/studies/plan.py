@@ -8,20 +8,18 @@ from typing import Any
 
 from robotstack.core.config import from_plain, override, to_plain
 from robotstack.core.errors import RobotstackError, unknown_name
-from robotstack.core.registry import METHODS
 from robotstack.data.dataset import episode_files, open_dataset
 from robotstack.encoders.catalogue import is_pretrained
 from robotstack.encoders.config import split_prefix
-from robotstack.evaluation.evaluate import conditions
+from robotstack.evaluation.evaluate import conditions, shift_kinds
 from robotstack.probes.config import PROBES, EpisodeProbe, JaccardProbe, ProbeConfig
-from robotstack.sim.catalogue import available_shifts, find_task
-from robotstack.sim.shifts import UNSHIFTED, find_shift
+from robotstack.sim.shifts import UNSHIFTED
 from robotstack.studies.config import Grid, Study
 from robotstack.studies.jobs import Job, Kind, Manifest, PolicyEntry, ProbeEntry, digest
 from robotstack.studies.sources import DataSource, grid_sources
 from robotstack.training.config import STATE, ImitationConfig, RunConfig
 from robotstack.training.demonstrations import data_identity
-from robotstack.training.recipes import base_config, default_preset, make_config
+from robotstack.training.recipes import base_config, find_method, make_config
 
 MAX_POLICIES = 20_000
 _STACKED = 32  # heads in one batched model, at most
@@ -87,36 +85,35 @@ class Plan:
         return (self._add("record", label, source.identity(episodes), settings, (), source.key),)
 
     def _add_policies(self, grid: Grid, source: DataSource, encoder: str) -> None:
+        method = find_method(grid.method)
         weights, stamp = self._weights(encoder)
         settings = {**grid.train, "encoder": encoder, **weights}
         if source.scene:
             settings |= {"robot": source.scene.task, "protocol": source.scene.options.protocol}
-        if grid.method == "drqv2":
+        if not method.needs_demonstrations:
             settings |= {"image_size": grid.image_size, "quality": grid.quality}
         if encoder == STATE:
             settings.pop("finetune", None)
         elif source.cameras:
             settings["cameras"] = source.cameras
-        preset = grid.preset or default_preset(grid.method, settings)
+        preset = grid.preset or method.default_preset(settings)
         config = override(base_config(grid.method, preset, None, {}), settings, "A grid's train")
         finetunes = make_config(grid.method, preset=preset, **grid.train).finetune
-        name = METHODS[grid.method].title
-        variant = grid.name or f"{name}, {'fine-tuned' if finetunes else 'frozen'}"
+        variant = grid.name or f"{method.title}, {'fine-tuned' if finetunes else 'frozen'}"
         self._methods[_described(variant, grid, source, config, preset)] = None
 
         most = max(grid.demos) if grid.demos else None
-        recipe = {"method": grid.method, "preset": preset, **settings}
-        data = source.data if grid.method != "drqv2" else {}
+        recipe = {"method": method.name, "preset": preset, **settings}
+        data = source.data if method.needs_demonstrations else {}
         needs = self._record(source, most)
         if isinstance(config, ImitationConfig) and config.caches and is_pretrained(encoder):
-            inputs = source.identity(most), encoder, stamp, grid.method, config.blur, config.protocol
+            inputs = source.identity(most), encoder, stamp, method.name, config.blur, config.protocol
             work = {"recipe": recipe | {"demos": most}, **data}
             needs = (self._add("encode", f"{source.label} by {encoder}", inputs, work, needs),)
-        stacks = isinstance(config, ImitationConfig) and config.stackable
         for index, (demos, seed) in enumerate(itertools.product(grid.demos or [None], self.study.seeds)):
             own = recipe | {"seed": seed} | ({"demos": demos} if data else {})
             label = f"{variant}, {encoder}, {source.label}, {f'{demos} demos, ' if demos else ''}seed {seed}"
-            batch = digest(recipe, source.key, needs, index // _STACKED) if stacks else ""
+            batch = digest(recipe, source.key, needs, index // _STACKED) if config.stackable else ""
             inputs_of_run = own, stamp, source.identity(demos)
             job = self._add("train", label, inputs_of_run, {"recipe": own, **data}, needs, batch)
             entry = (variant, encoder, source.suite, source.label, demos, seed)
@@ -129,11 +126,10 @@ class Plan:
     ) -> tuple[dict[str, str], dict[str, str]]:
         if source.scene is None:
             return {}, {}
-        task, jobs = find_task(source.scene.task), {}
-        shifts = (name for name in conditions(task.name, grid.shifts) if name != UNSHIFTED)
-        kinds = {name: find_shift(available_shifts(task.name), name, task.name).kind for name in shifts}
+        task, jobs = source.scene.task, {}
+        kinds = shift_kinds(task, conditions(task, grid.shifts))
         for name in (UNSHIFTED, *kinds):
-            settings = {"run": run, "task": task.name, "condition": name, "episodes": grid.episodes}
+            settings = {"run": run, "task": task, "condition": name, "episodes": grid.episodes}
             settings["distractors"] = grid.distractors if kinds.get(name) == "distractor" else None
             jobs[name] = self._add(
                 "evaluate", f"{label}, {name}", settings, settings, (run,), digest("of", run)
@@ -181,7 +177,7 @@ class Plan:
             if isinstance(config, JaccardProbe) and source.scene:
                 scene = {"robot": source.scene.task, "protocol": source.scene.options.protocol}
                 yield source.label, {"recipe": scene | recipe}, None, ()
-            elif isinstance(config, EpisodeProbe) and grid.method != "drqv2":
+            elif isinstance(config, EpisodeProbe) and find_method(grid.method).needs_demonstrations:
                 demos = config.demos or (grid.demos and max(*grid.demos, config.fewest)) or None
                 work = {"recipe": recipe | {"demos": demos}, **source.data}
                 yield source.label, work, source.identity(demos), self._record(source, demos)
@@ -196,16 +192,12 @@ def _stamp(config: ProbeConfig) -> Any:
 
 def _described(variant: str, grid: Grid, source: DataSource, config: RunConfig, preset: str) -> str:
     parts = [f"the preset {preset}" + "".join(f", {key} = {value}" for key, value in grid.train.items())]
-    if source.scene and not source.folder:
+    if source.scene and source.scene.options.protocol and not source.folder:
         size = "{} x {} pixels".format(*grid.image_size) if grid.image_size else "the protocol's image size"
         parts += [f"the protocol {source.scene.options.protocol}", size, f"{grid.quality} render quality"]
     if grid.frame_every > 1:
         parts.append(f"a frame on one row in {grid.frame_every}")
     if source.scene:
-        which = (
-            "best checkpoint, picked on other seeds"
-            if getattr(config, "select_episodes", 0)
-            else "final policy"
-        )
+        which = "best checkpoint, picked on other seeds" if config.selects_best else "final policy"
         parts.append(f"{grid.episodes} episodes a condition of the {which}")
     return f"{variant} on {source.suite}: {'; '.join(parts)}."

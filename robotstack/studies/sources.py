@@ -11,7 +11,6 @@ from robotstack.core.errors import RobotstackError
 from robotstack.data.dataset import open_dataset
 from robotstack.data.episode import Episode
 from robotstack.runtime.scenes import Scene
-from robotstack.sim.catalogue import find_task
 from robotstack.studies.config import Grid
 from robotstack.studies.jobs import digest
 from robotstack.training.demonstrations import data_identity
@@ -62,9 +61,9 @@ def grid_sources(grid: Grid) -> list[DataSource]:
     sources = []
     for task, cameras in itertools.product(grid.tasks or (), views):
         scene = Scene.of(task, protocol=grid.protocol, image_size=grid.image_size, quality=grid.quality)
-        if grid.demos and not find_task(task).has_expert:
+        if grid.demos and not scene.has_expert:
             raise RobotstackError(
-                f"{task} has no scripted expert. Give the grid data of your own, or use drqv2."
+                f"{task} has no scripted expert. Give the grid your own data, or a method that needs none."
             )
         sources.append(DataSource(_label(task, cameras), scene, cameras, grid.frame_every))
     return sources

@@ -1,7 +1,6 @@
 """Does a batch of jobs, in whichever process it is given to."""
 
 import os
-import shutil
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -9,26 +8,24 @@ from contextlib import redirect_stderr
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
-from unittest import mock
 
 import filelock
 
 from robotstack.core.config import from_plain, to_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import versions, write_bytes
-from robotstack.core.seeds import EVALUATION_SEED
-from robotstack.evaluation.evaluate import roll_out, unseen_seeds
-from robotstack.evaluation.statistics import score
+from robotstack.evaluation.evaluate import Evaluation
 from robotstack.probes.config import PROBES
 from robotstack.probes.run import probe
 from robotstack.runtime.actors import load_actor
-from robotstack.runtime.jobs import ReadSpec, Rollout
 from robotstack.runtime.pool import Pool
 from robotstack.runtime.record import record
 from robotstack.runtime.scenes import Scene
+from robotstack.sim.options import SimOptions
 from robotstack.studies.jobs import STUDY_FILE, Job, StudyFolder, digest
-from robotstack.training.config import ImitationConfig, RunConfig
-from robotstack.training.recipes import make_config, train
+from robotstack.training.config import RunConfig
+from robotstack.training.recipes import make_config
+from robotstack.training.stages import caches_in, discard_replay, encode_frames, train_together
 
 JobResults = Iterator[dict[str, Any]]
 """One for each job, in order."""
@@ -52,15 +49,11 @@ class JobBatch:
             raise RobotstackError(f"{os.uname().nodename} cannot see {folder.path}. Choose a shared folder.")
         log = folder.place("logs", key).with_suffix(".log")
         log.parent.mkdir(exist_ok=True)
-        # On the shared disk, so that any machine finds the features, and runs can link one frozen encoder.
-        caches = {
-            f"ROBOTSTACK_CACHE_{name.upper()}": str(folder.path / name) for name in ("features", "frozen")
-        }
         with (
             filelock.FileLock(log.with_suffix(".lock")),
             log.open("a", encoding="utf-8") as stream,
             redirect_stderr(stream),
-            mock.patch.dict(os.environ, caches),
+            caches_in(folder.path),  # on the shared disk, so that any machine finds them
         ):
             self._attempt(self.jobs)
 
@@ -102,37 +95,24 @@ class JobBatch:
 def _record(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
     for job in jobs:
         scene, settings = from_plain(Scene, job.settings["scene"], job.label), job.settings
-        options = {name: getattr(scene.options, name) for name in ("protocol", "image_size", "quality")}
-        options |= {name: settings[name] for name in ("cameras", "frame_every")}
+        options = {name: settings[name] for name in ("cameras", "frame_every")}
+        for name in ("protocol", "image_size", "quality"):
+            if getattr(scene.options, name) != getattr(SimOptions(), name):  # a lab's robot may take none
+                options[name] = getattr(scene.options, name)
         record(scene.task, cast(Path, batch.data(job)), settings["episodes"], workers=batch.cpus, **options)
         yield {}
 
 
 def _encode(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
-    from robotstack.policies.acceleration import Accelerator
-    from robotstack.training.imitation_run import cache_features, open_data
-    from robotstack.training.start import starting_policy
-
     for job in jobs:
-        config = cast(ImitationConfig, batch.config(job))
-        dataset, info = open_data(config)
-        cache_features(
-            config, starting_policy(config, info, None, Accelerator(config.device, config.eager)), dataset
-        )
+        encode_frames(batch.config(job))
         yield {}
 
 
 def _train(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
-    from robotstack.policies.runs import REPLAY_FOLDER
-    from robotstack.training.imitation import imitate
-
-    configs = [batch.config(job) for job in jobs]
-    if len(configs) > 1:
-        imitate(*cast(list[ImitationConfig], configs))
-    else:
-        train(configs[0])
+    train_together([batch.config(job) for job in jobs])
     for job in jobs:
-        shutil.rmtree(batch.folder.place("runs", job.id) / REPLAY_FOLDER, ignore_errors=True)
+        discard_replay(batch.folder.place("runs", job.id))
         yield {}
 
 
@@ -146,15 +126,11 @@ def _evaluate(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
     with Pool(batch.cpus) as pool:
         for job in jobs:
             settings, name = job.settings, job.settings["condition"]
-            scene = actor.scene(settings["task"], shifts=(name,), distractors=settings["distractors"])
-            actor.require_fit(pool.call(ReadSpec(scene)))
-            seeds = unseen_seeds(EVALUATION_SEED, settings["episodes"], actor.policy.info.training_seeds)
+            scene = actor.scene(settings["task"], distractors=settings["distractors"])
             # Whatever the number of episodes, so that asking for more plays only the new ones.
             log = batch.folder.place("evaluations", digest(settings | {"episodes": None}))
-            outcomes = roll_out(
-                log, {(name, seed): Rollout(scene, seed, actor.interface) for seed in seeds}, actor, pool
-            )
-            result = to_plain(score(list(outcomes.values())))
+            summary = Evaluation(actor, scene, {name: settings["episodes"]}).run(log, pool)
+            result = to_plain(summary.conditions[name])
             yield {"score": result, "checkpoint": actor.checkpoint.label, "family": family, "log": log.name}
 
 
