@@ -1,8 +1,11 @@
 """`robotstack train METHOD`. A flag overrides the recipe file, which overrides the preset."""
 
+from functools import reduce
 from pathlib import Path
 
 from robotstack.cli.parsing import command, peek
+from robotstack.core.errors import RobotstackError
+from robotstack.policies.runs import RUN_FILE
 from robotstack.training.config import RunConfig
 from robotstack.training.recipes import base_config, find_method, train
 
@@ -28,7 +31,23 @@ def main(arguments: list[str], name: str) -> None:
             preset: The named settings that give the other flags their defaults.
             config: A TOML file of settings, which override the preset. Flags override both.
         """
+        _refuse_unused_flags(settings, defaults)
         print(f"Run: {train(settings).resolve()}")
 
     defaults = peek(choose_defaults, arguments, name)
     command(run, defaults, f"{method.summary}. Presets: {', '.join(method.presets)}.")(arguments, name)
+
+
+def _refuse_unused_flags(settings: RunConfig, defaults: RunConfig) -> None:
+    """Presets and recipes may hold spare settings. A run that has begun keeps the flags that it had."""
+    if settings.out and (settings.out.expanduser() / RUN_FILE).exists():
+        return
+    for name, condition in settings.unused_settings().items():
+        value, default = (_setting(config, name) for config in (settings, defaults))
+        if value and value != default:
+            raise RobotstackError(f"--{name.replace('_', '-')} has an effect only {condition}. Leave it out.")
+
+
+def _setting(config: RunConfig, name: str) -> object:
+    """None for a setting that this method lacks."""
+    return reduce(lambda owner, key: getattr(owner, key, None), name.split("."), config)

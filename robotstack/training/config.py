@@ -78,6 +78,17 @@ class RunConfig:
         require_between(1, 256, workers=self.workers)
         require_at_least(1, log_every=self.log_every, checkpoint_every=self.checkpoint_every)
 
+    def unused_settings(self) -> dict[str, str]:
+        """The settings that the others leave with no effect, and when each has one."""
+        unused = {}
+        if self.compile == "always" and (self.eager or self.device == "cpu"):
+            unused["compile"] = "on a GPU, without --eager"
+        if not self.finetune:
+            unused["encoder_lr"] = "with --finetune"
+        if self.encoder == STATE:
+            unused |= dict.fromkeys(("blur", "shift_pixels", "colour_jitter"), "with a vision encoder")
+        return unused
+
     @property
     def caches(self) -> bool:
         """Whether frames are encoded once, before training."""
@@ -155,6 +166,16 @@ class ImitationConfig(RunConfig):
         )
         require_at_least(0, lr=self.lr, encoder_lr=self.encoder_lr, weight_decay=self.weight_decay)
         require_at_least(0, clip_norm=self.clip_norm, cache_gb=self.cache_gb)
+
+    def unused_settings(self) -> dict[str, str]:
+        unused = super().unused_settings()
+        if not self.caches:
+            unused["cache_gb"] = "with a frozen vision encoder and no augmentation"
+        if not self.validation:
+            unused["validate_every"] = "with --validation"
+        if not self.select_episodes:
+            unused["select_every"] = "with --select-episodes"
+        return unused
 
     @property
     def augments(self) -> bool:

@@ -7,7 +7,7 @@ from itertools import groupby
 
 import torch
 
-from robotstack.core.progress import notify, progress
+from robotstack.core.progress import notify, progress, warn
 from robotstack.policies.acceleration import memory_advice
 from robotstack.runtime.pool import Pool
 from robotstack.training.config import ImitationConfig
@@ -32,15 +32,16 @@ def imitate(*configs: ImitationConfig) -> None:
         pool = stack.enter_context(Pool(first.workers))
         runs: list[ImitationRun] = []
         for config in configs:
-            dataset, info, folder = open_run(config, group)
+            dataset, info, folder = stack.enter_context(open_run(config, group))
             if folder.complete:
                 notify(f"{folder.path} has finished its {config.steps} steps already.")
                 continue
             runs.append(ImitationRun(config, dataset, info, folder, group, pool))
             runs[-1].policy.encoder = runs[0].policy.encoder  # one copy in memory
         group.barrier()  # every process has read the folder before one writes to it
-        for run in runs if group.is_main else ():
-            stack.enter_context(run.folder.writing())
+        if group.is_main:
+            for run in runs:
+                run.folder.start_writing()
         # A crash between two of their checkpoints leaves runs at different steps.
         for _, at_one_step in groupby(sorted(runs, key=_step), _step):
             together = list(at_one_step)
@@ -53,6 +54,8 @@ def _step(run: ImitationRun) -> int:
 
 def _learner(runs: Sequence[ImitationRun], group: ProcessGroup, stacked: bool) -> Learner:
     first, config = runs[0], runs[0].config
+    if config.compile == "always" and (stacked or not group.accelerator.fast):
+        warn("Nothing is compiled: that takes a GPU that is not eager, and one policy at a time.")
     if stacked:
         return StackedLearner([run.policy for run in runs], config, group)
     repays = first.encodes and config.steps - _step(first) >= _STEPS_THAT_REPAY_COMPILING

@@ -1,14 +1,14 @@
 """One imitation policy in training: its samples, its validation, its selection rollouts and its folder."""
 
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from robotstack.core.progress import notify
+from robotstack.core.progress import notify, warn
 from robotstack.data.dataset import Dataset
 from robotstack.encoders.cache import CachedFeatures, cached_features
 from robotstack.policies.acceleration import Batch
@@ -18,7 +18,7 @@ from robotstack.runtime.pool import Pool, core_count
 from robotstack.training import demonstrations
 from robotstack.training.config import STATE, ImitationConfig
 from robotstack.training.distributed import ProcessGroup
-from robotstack.training.run_folder import RunFolder
+from robotstack.training.run_folder import RunFolder, claim_run
 from robotstack.training.samples import Samples
 from robotstack.training.selection import Selection, selection_metrics
 from robotstack.training.start import starting_policy
@@ -33,10 +33,18 @@ def open_data(config: ImitationConfig) -> tuple[Dataset, PolicyInfo]:
     return dataset, demonstrations.describe_policy(dataset, config, proprioception)
 
 
-def open_run(config: ImitationConfig, group: ProcessGroup) -> tuple[Dataset, PolicyInfo, RunFolder]:
-    """Checks the data and the folder, and writes nothing."""
+@contextmanager
+def open_run(config: ImitationConfig, group: ProcessGroup) -> Iterator[tuple[Dataset, PolicyInfo, RunFolder]]:
+    """Checks the data. The main process then claims the folder, and the others read it under its lock."""
     dataset, info = open_data(config)
-    return dataset, info, RunFolder(config, demonstrations.data_identity(dataset), group.size)
+    data = demonstrations.data_identity(dataset)
+    if group.is_main:
+        with claim_run(config, data, group.size) as folder:
+            group.barrier()
+            yield dataset, info, folder
+    else:
+        group.barrier()
+        yield dataset, info, RunFolder(config, data, group.size)
 
 
 def cache_features(
@@ -66,6 +74,14 @@ class ImitationRun:
         )
         selects = config.select_episodes and group.is_main
         self._selection = Selection(policy, config, config.select_episodes, pool) if selects else None
+        if (
+            config.robot
+            and not config.select_episodes
+            and (info.spec is None or info.spec.name != config.robot)
+        ):
+            warn(
+                f"The data names no task, and --robot is not stored. Give `eval` --robot {config.robot} too."
+            )
         self._threads = config.workers or (
             min(12, max(1, core_count() - 2)) if group.accelerator.on_gpu else 1
         )

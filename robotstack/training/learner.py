@@ -11,7 +11,7 @@ from robotstack.policies.acceleration import Batch, LossMeter
 from robotstack.policies.augmentation import colour_jitter, random_shift
 from robotstack.policies.base import ImitationPolicy
 from robotstack.policies.errors import broken_method
-from robotstack.training.config import ImitationConfig
+from robotstack.training.config import MAX_STEPS, ImitationConfig
 from robotstack.training.distributed import ProcessGroup
 from robotstack.training.optimiser_state import load_optimiser, optimiser_tensors
 
@@ -66,7 +66,8 @@ class Learner:
         """A batch on the device for each policy. The step alone sets the noise, so a resumed run agrees."""
         if not self._policy.training:
             self._policy.train()
-        self._group.accelerator.seed((self._config.seed * 1_000_003 + step) % 2**63)
+        # Each process has its own noise, dropout and augmentation. Ranks lie more steps apart than a run has.
+        self._group.accelerator.seed(self._config.seed * 1_000_003 + self._group.rank * MAX_STEPS + step)
         if self._config.schedule != "constant":
             for parameters, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
                 parameters["lr"].fill_(rate * rate_factor(self._config, step))

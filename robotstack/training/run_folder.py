@@ -24,17 +24,31 @@ _MIN_PERIOD = 5.0  # seconds between checkpoints
 _TIME_SHARE = 0.02
 
 
+@contextmanager
+def claim_run(
+    config: RunConfig, data: Mapping[str, object] | None, processes: int = 1
+) -> Iterator["RunFolder"]:
+    """Lock the run's folder, and only then read it, so that no other training changes what was read."""
+    assert config.out is not None
+    identity = _identity(config, data, processes)
+    with files.claim_output(config.out.expanduser(), runs.RUN_FILE, "run", runs.FORMAT_VERSION, identity):
+        yield RunFolder(config, data, processes)
+
+
+def _identity(config: RunConfig, data: Mapping[str, object] | None, processes: int) -> dict[str, Any]:
+    settings = {name: value for name, value in to_plain(config).items() if name not in config.FREE}
+    if "batch_size" in settings:
+        settings["batch_size"] *= processes
+    return {"method": config.method, "settings": settings, "data": data}
+
+
 class RunFolder:
-    """Making one only reads, and refuses a folder that holds anything but this same run."""
+    """Making one only reads. The process that writes gets its own from `claim_run`."""
 
     def __init__(self, config: RunConfig, data: Mapping[str, object] | None, processes: int = 1) -> None:
         assert config.out is not None
         self.path, self._config = config.out.expanduser(), config
-        settings = {name: value for name, value in to_plain(config).items() if name not in config.FREE}
-        if "batch_size" in settings:
-            settings["batch_size"] *= processes
-        self._identity = {"method": config.method, "settings": settings, "data": data}
-        files.check_output(self.path, runs.RUN_FILE, "run", runs.FORMAT_VERSION, self._identity)
+        self._identity = _identity(config, data, processes)
         steps = runs.checkpoint_steps(self.path)
         self.last = runs.checkpoint_folder(self.path, steps[-1]) if steps else None
         """The latest checkpoint's folder."""
@@ -54,19 +68,14 @@ class RunFolder:
         assert self.last is not None
         return read_tensors(self.last / runs.TRAINING_FILE)
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Keep other processes out, and forget what was logged after the last checkpoint."""
-        with files.exclusive_folder(self.path):
-            content = self._identity | {"config": to_plain(self._config)}
-            files.write_json(self.path / runs.RUN_FILE, "run", runs.FORMAT_VERSION, content)
-            log = self.path / runs.METRICS_FILE
-            files.write_jsonl(
-                log, [row for row in files.read_jsonl(log) if row["step"] <= self.progress.step]
-            )
-            if self.last:
-                notify(f"Continuing {self.path} from step {self.progress.step}.")
-            yield
+    def start_writing(self) -> None:
+        """Store the config, and forget what was logged after the last checkpoint."""
+        content = self._identity | {"config": to_plain(self._config)}
+        files.write_json(self.path / runs.RUN_FILE, "run", runs.FORMAT_VERSION, content)
+        log = self.path / runs.METRICS_FILE
+        files.write_jsonl(log, [row for row in files.read_jsonl(log) if row["step"] <= self.progress.step])
+        if self.last:
+            notify(f"Continuing {self.path} from step {self.progress.step}.")
 
     def require_finite(self, step: int, losses: Mapping[str, float]) -> None:
         if not all(map(math.isfinite, losses.values())):

@@ -54,6 +54,13 @@ def refused(data, tmp_path, capsys):
         (["--robot", "aloha/insertion"], "recorded with the task test/reach"),
         (["--select-episodes", 2], "--robot"),
         (["--config", "absent.toml"], "absent.toml"),
+        (["--encoder-lr", 0.1], "--encoder-lr has an effect only with --finetune"),
+        (["--select-every", 5], "only with --select-episodes"),
+        (["--validation", 0, "--validate-every", 5], "only with --validation"),
+        (["--finetune", "--cache-gb", 1], "only with a frozen"),
+        (["--encoder", "state", "--colour-jitter", 0.1], "only with a vision encoder"),
+        (["--model.cvae-layers", 0, "--model.latent", 3], "--model.latent has"),
+        (["--compile", "always"], "only on a GPU"),
     ],
 )
 def test_a_wrong_setting(refused, flags, named):
@@ -73,6 +80,11 @@ def test_a_wrong_setting(refused, flags, named):
 def test_a_wrong_recipe(refused, tmp_path, text, named):
     (tmp_path / "recipe.toml").write_text(text)
     assert named in refused("--config", tmp_path / "recipe.toml")
+
+
+def test_a_method_may_be_typed_in_capitals(tmp_path):
+    (tmp_path / "recipe.toml").write_text("method = 'Act'\nsteps = 7")
+    assert make_config("ACT", config=tmp_path / "recipe.toml") == make_config("act", steps=7)
 
 
 def test_an_empty_folder(refused, tmp_path):

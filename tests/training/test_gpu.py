@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import robotstack as rs
-from robotstack.methods.act import policy as act
 from robotstack.methods.act.config import ActTraining
 from robotstack.methods.drqv2.config import DRQ_PRESETS
 from robotstack.methods.drqv2.learner import DrqLearner
@@ -42,7 +41,7 @@ def updates(eager, compiled=False, lr=1e-4, same_batch=False, **model):
 
 @pytest.fixture
 def no_latent_noise(monkeypatch):
-    monkeypatch.setattr(act, "_noise_like", torch.zeros_like)
+    monkeypatch.setattr(torch, "randn_like", torch.zeros_like)
 
 
 @pytest.mark.parametrize("compiled", [False, True])

@@ -7,8 +7,14 @@ import torch
 
 import robotstack as rs
 from robotstack.methods.act.policy import Act
+from robotstack.policies.acceleration import Accelerator
+from robotstack.testing.policy import random_batch
+from robotstack.training import imitation_run
+from robotstack.training.distributed import ProcessGroup
+from robotstack.training.learner import Learner
+from robotstack.training.recipes import make_config, train
 from tests.commands import call, contents, kill_when
-from tests.policies.tiny import ACT_FLAGS
+from tests.policies.tiny import ACT_FLAGS, RESNET, make_policy
 from tests.training.runs import checkpoint_steps, metrics, train_act, weights
 
 
@@ -50,6 +56,36 @@ def test_a_finished_run_is_left_alone_and_can_be_extended(data, tmp_path):
     torch.testing.assert_close(weights(extended), weights(whole), rtol=0, atol=0)
 
 
+def test_a_run_continues_with_a_flag_that_a_new_one_would_refuse(data, tmp_path):
+    train(make_config("bc", data=data, out=tmp_path, encoder=RESNET, encoder_lr=0.5, steps=1))
+    flags = ["--data", data, "--encoder", RESNET, "--encoder-lr", 0.5, "--steps", 2]
+    assert call("train", "bc", *flags, "--out", tmp_path) == 0 and checkpoint_steps(tmp_path) == [2]
+
+
+def test_the_folder_is_locked_before_frames_are_encoded(data, tmp_path, monkeypatch):
+    cache_features = imitation_run.cache_features
+
+    def start_another(*arguments):
+        monkeypatch.undo()
+        with pytest.raises(rs.RobotstackError, match="Another robotstack process"):
+            train_act(data, tmp_path, seed=2, steps=6)
+        return cache_features(*arguments)
+
+    monkeypatch.setattr(imitation_run, "cache_features", start_another)
+    assert checkpoint_steps(train_act(data, tmp_path)) == [4]
+    assert imitation_run.cache_features is cache_features
+
+
+def test_each_rank_draws_its_own_noise():
+    def loss(rank):
+        policy, group = make_policy("act"), ProcessGroup(Accelerator("cpu"), rank)
+        learner = Learner(policy, make_config("act"), group)
+        learner.update([random_batch(policy)], 0)
+        return learner.take_losses()[0]["l1"]
+
+    assert loss(0) == loss(0) != loss(1)
+
+
 def test_a_non_finite_loss_stops_training_and_keeps_the_last_good_checkpoint(data, tmp_path, monkeypatch):
     losses, factors = Act.losses, iter([1, 1, 1, 1, 1, torch.nan, 1, 1])
     monkeypatch.setattr(
@@ -72,6 +108,7 @@ def test_a_gpu_out_of_memory_names_the_settings_that_help(data, tmp_path, monkey
 
 def test_two_torchrun_processes_match_one_at_twice_the_batch(data, tmp_path):
     arguments = ["train", "act", "--data", data, "--steps", 6, "--log-every", 1, "--finetune", *ACT_FLAGS]
+    arguments += ["--model.cvae-layers", 0]  # each process draws its own noise for the latent
     launcher = [
         sys.executable,
         "-m",

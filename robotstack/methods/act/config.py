@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from robotstack.core.errors import RobotstackError, require_at_least, require_between
-from robotstack.training.config import MAX_CHUNK, MAX_LAYERS, MAX_WIDTH, ImitationConfig
+from robotstack.training.config import MAX_CHUNK, MAX_LAYERS, MAX_WIDTH, STATE, ImitationConfig
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,14 @@ class ActTraining(ImitationConfig):
 
     method = "act"
     model: ActConfig = field(default_factory=ActConfig)
+
+    def unused_settings(self) -> dict[str, str]:
+        unused = super().unused_settings()
+        if not self.model.cvae_layers:
+            unused |= dict.fromkeys(("model.latent", "model.kl_weight"), "with --model.cvae-layers")
+        if self.encoder == STATE:
+            unused |= dict.fromkeys(("model.centre_tokens", "model.place_tokens"), "with a vision encoder")
+        return unused
 
     @property
     def checkpoint_bytes(self) -> float:

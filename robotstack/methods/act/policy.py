@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import torch
 from einops import rearrange
-from torch import Tensor, distributed, nn
+from torch import Tensor, nn
 
 from robotstack.encoders.base import Encoder
 from robotstack.methods.act.config import ActConfig
@@ -57,7 +57,7 @@ class Act(ImitationPolicy):
         latent, kl = None, targets.new_zeros(())
         if self.cvae is not None:
             mean, log_variance = self.cvae(self.vector(batch), targets, valid)
-            latent = mean + (log_variance / 2).exp() * _noise_like(mean)
+            latent = mean + (log_variance / 2).exp() * torch.randn_like(mean)
             kl = (mean**2 + log_variance.exp() - 1 - log_variance).sum(1).mean() / 2
         # Padded steps count as zero and stay in the denominator, as in the original.
         l1 = torch.where(valid[..., None], (self(batch, latent) - targets).abs(), 0).mean()
@@ -144,11 +144,3 @@ class LatentEncoder(nn.Module):
 
 def _token_sequence(grids: list[Tensor]) -> Tensor:
     return torch.cat([rearrange(grid, "b rows columns d -> b (rows columns) d") for grid in grids], 1)
-
-
-def _noise_like(mean: Tensor) -> Tensor:
-    """This process's share of one draw for the whole batch, so that splitting a batch changes nothing."""
-    rank, world = (
-        (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
-    )
-    return torch.randn(world, *mean.shape, device=mean.device)[rank]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from robotstack.core.errors import RobotstackError, require_between
-from robotstack.training.config import MAX_LAYERS, MAX_WIDTH, ImitationConfig
+from robotstack.training.config import MAX_LAYERS, MAX_WIDTH, STATE, ImitationConfig
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,12 @@ class BcTraining(ImitationConfig):
         super().__post_init__()
         if self.model.norm == "batch" and self.batch_size < 2:
             raise RobotstackError("batch_size is 1, and batch normalisation needs at least 2.")
+
+    def unused_settings(self) -> dict[str, str]:
+        unused = super().unused_settings()
+        if self.encoder == STATE:
+            unused["model.proprioception"] = "with a vision encoder"
+        return unused
 
 
 # Hu counts simulator steps even here, so the paper's 110,000 are half as many updates under action repeat.

@@ -43,6 +43,12 @@ class DrqTraining(TaskRewardConfig):
         require_between(0, 1024, shift_pixels=self.shift_pixels)
         require_at_least(0, encoder_lr=self.encoder_lr)
 
+    def unused_settings(self) -> dict[str, str]:
+        unused = super().unused_settings()
+        if not self.finetune:
+            unused["shift_pixels"] = "with --finetune"
+        return unused
+
 
 DRQ_PRESETS = {
     "hu": DrqTraining(),

@@ -38,6 +38,12 @@ class RotTraining(DemonstrationRewardConfig):
         require_at_least(0, bc_updates=self.bc_updates, bc_weight=self.bc_weight)
         require_at_least(1e-6, epsilon=self.epsilon, first_return=self.first_return, noise=min(self.noise))
 
+    def unused_settings(self) -> dict[str, str]:
+        unused = super().unused_settings()
+        if self.reward != "transport":
+            unused["epsilon"] = "with --reward transport"
+        return unused
+
 
 # Table D.2. Hu's 1,100,000 steps include 20,000 for the cloning, in which no step is taken.
 _HU_ROT = RotTraining(

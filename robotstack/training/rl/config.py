@@ -65,6 +65,14 @@ class RlConfig(RunConfig):
         for noise in self.noise:
             require_at_least(0, noise=noise, noise_clip=self.noise_clip)
 
+    def unused_settings(self) -> dict[str, str]:
+        unused = super().unused_settings()
+        if self.compile == "always":
+            unused["compile"] = "in imitation learning"
+        if not self.eval_episodes:
+            unused["eval_every"] = "with --eval-episodes"
+        return unused
+
     def noise_at(self, decisions: int, action_repeat: int) -> float:
         share = min(1.0, decisions / (self.noise_decisions or self.steps / action_repeat / 2))
         return self.noise[0] + share * (self.noise[1] - self.noise[0])

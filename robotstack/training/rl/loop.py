@@ -26,7 +26,7 @@ from robotstack.training.rl import environment
 from robotstack.training.rl.collector import Collector
 from robotstack.training.rl.config import DemonstrationRewardConfig, RlConfig, TaskRewardConfig
 from robotstack.training.rl.replay import REWARDS, ReplayBuffer, ReplayFiles, require_room
-from robotstack.training.run_folder import RunFolder
+from robotstack.training.run_folder import RunFolder, claim_run
 from robotstack.training.selection import Selection, selection_metrics
 from robotstack.training.start import starting_policy
 
@@ -37,21 +37,23 @@ def reinforce(config: TaskRewardConfig | DemonstrationRewardConfig) -> None:
     environment.refuse_rig(config)
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise RobotstackError(f"{config.method} runs in one process. Start it without torchrun.")
-    dataset = (
-        open_demonstrations(config.data, config.demos)
-        if isinstance(config, DemonstrationRewardConfig)
-        else None
-    )
+    dataset = None
+    if isinstance(config, DemonstrationRewardConfig):
+        dataset = open_demonstrations(config.data, config.demos)
     accelerator = Accelerator(config.device, config.eager)
-    with Pool(config.workers) as pool, memory_advice(_MEMORY_ADVICE), torch.random.fork_rng(devices=[]):
+    with (
+        claim_run(config, data_identity(dataset) if dataset else None) as run,
+        Pool(config.workers) as pool,
+        memory_advice(_MEMORY_ADVICE),
+        torch.random.fork_rng(devices=[]),
+    ):
+        if run.complete:
+            notify(f"{run.path} has finished its {config.steps} steps already.")
+            return
         if isinstance(config, DemonstrationRewardConfig):
             scene, info = environment.from_demonstrations(config, cast(Dataset, dataset), pool)
         else:
             scene, info = environment.from_task(config, pool)
-        run = RunFolder(config, data_identity(dataset) if dataset else None)
-        if run.complete:
-            notify(f"{run.path} has finished its {config.steps} steps already.")
-            return
         agent = starting_policy(config, info, run.last, accelerator)
         if not run.last:
             assert info.spec
@@ -59,7 +61,8 @@ def reinforce(config: TaskRewardConfig | DemonstrationRewardConfig) -> None:
             agent.set_scale("action", (high + low) / 2, (high - low) / 2)
             agent.reference_frames = pool.call(environment.reference_frames_job(scene, info))
         training = _Training(config, agent, dataset, scene, run, pool)
-        with run.writing(), sharing_cores():
+        run.start_writing()
+        with sharing_cores():
             training.start()
             training.run()
 

@@ -78,6 +78,41 @@ def test_a_target_at_the_time_limit_bootstraps_from_the_smaller_head():
     assert learner.target.heads[0][-1].bias.item() == pytest.approx(0.99 * 64 + 0.01 * bias)
 
 
+def test_drqv2_learns_to_move_a_point_to_its_goal():
+    """A step is rewarded for where it began, so an action's worth is known only by bootstrapping."""
+    torch.manual_seed(0)
+    point = Agent(AgentConfig(trunk=32, hidden=32), PolicyInfo({}, (), ("velocity",), state_size=2), None)
+
+    @torch.no_grad()
+    def episodes(count, noise):
+        position, goal = torch.rand(2, count, 1) - 0.5
+        states, actions = [], []
+        for _ in range(ROWS + 1):
+            states.append(torch.cat([position, goal], 1))
+            actions.append((point.actor(states[-1]) + noise * torch.randn(count, 1)).clamp(-1, 1))
+            position = position + 0.2 * actions[-1]
+        state = torch.stack(states, 1)
+        return {
+            "qpos": torch.empty(count, ROWS + 1, 0),
+            "state": state,
+            "actions": torch.stack(actions[:-1], 1),
+            "rewards": -(state[:, :-1, 0] - goal).abs(),
+        }
+
+    def final_distance():
+        return -episodes(500, noise=0)["rewards"][:, -1].mean().item()
+
+    layout = {name: (value.shape[1:], value.dtype) for name, value in episodes(1, 0).items()}
+    buffer, before = ReplayBuffer(layout, 1000, torch.device("cpu")), final_distance()
+    settings = {"batch_size": 128, "lr": 3e-3, "tau": 0.1, "n_step": 1, "discount": 0.8}
+    learner = DrqLearner(point, dataclasses.replace(DRQ_PRESETS["state"], **settings), buffer)
+    for _ in range(10):
+        buffer.add(episodes(100, noise=1.0))
+        for _ in range(50):
+            learner.update(noise=0.2)
+    assert final_distance() < 0.1 and before > 0.2  # a point that stood still would end 0.33 away
+
+
 def test_the_noise_falls_in_a_line_and_then_stays():
     hu, state = DRQ_PRESETS["hu"], DRQ_PRESETS["state"]
     assert [hu.noise_at(n, 2) for n in (0, 400_000, 800_000, 900_000)] == pytest.approx([1, 0.55, 0.1, 0.1])
