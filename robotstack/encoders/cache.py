@@ -1,5 +1,6 @@
 """A frozen encoder's features on disk, so that each frame is encoded once."""
 
+import errno
 import hashlib
 import math
 import os
@@ -96,11 +97,22 @@ def cached_features(
     ]
     if not missing:
         return entries
-    folder.mkdir(parents=True, exist_ok=True)
     needed = sum(entry.frames * entry.frame_bytes for entry, _ in missing)
-    if needed + _SPARE_DISK > shutil.disk_usage(folder).free:
-        notify(f"The disk of {folder} lacks room for {needed / 1e9:.1f} GB of features. Encoding on the fly.")
-        return None
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if needed + _SPARE_DISK <= shutil.disk_usage(folder).free:
+            _encode_missing(missing, encode, encoder)
+            return entries
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # a quota does not show as missing free space
+            raise
+    notify(f"The disk of {folder} lacks room for {needed / 1e9:.1f} GB of features. Encoding on the fly.")
+    return None
+
+
+def _encode_missing(
+    missing: Sequence[tuple[CachedFeatures, Callable[[int], np.ndarray]]], encode: Encode, encoder: Encoder
+) -> None:
     with (
         progress("Encoding frames", sum(entry.frames for entry, _ in missing)) as advance,
         ThreadPoolExecutor() as pool,
@@ -111,7 +123,6 @@ def cached_features(
                     frames = np.stack(list(pool.map(frame, range(start, min(start + _BATCH, entry.frames)))))
                     file.write(_stored(encode(frames), entry.dtype, encoder))
                     advance(len(frames))
-    return entries
 
 
 def _frame_count(episode: Episode, camera: str) -> int:

@@ -1,5 +1,6 @@
 """Fetches weights once, from the Hugging Face hub or from their authors' URL."""
 
+import errno
 import hashlib
 import http.client
 import urllib.request
@@ -61,6 +62,8 @@ def hub_file(repo: str, files: Sequence[str], fix: str) -> Path:
 def hub_error(repo: str, file: str, error: Exception, fix: str) -> RobotstackError:
     from huggingface_hub import constants, errors
 
+    if _is_full_disk(error):
+        return RobotstackError(f"The disk has no room for {repo}/{file}. Free some space, or set HF_HOME.")
     reasons = {
         errors.HFValidationError: "that is neither a folder nor a repository's name",
         errors.GatedRepoError: "the repository is gated: accept its terms, and run `hf auth login`",
@@ -70,10 +73,25 @@ def hub_error(repo: str, file: str, error: Exception, fix: str) -> RobotstackErr
     }
     other = str(error).partition("\n")[0][:200] or type(error).__name__
     reason = next((text for kind, text in reasons.items() if isinstance(error, kind)), other)
+    advice = "Check the name and the network"
+    # The client reports any answer that it did not expect as if there had been none.
+    if isinstance(error, errors.LocalEntryNotFoundError) and isinstance(
+        error.__cause__, errors.HfHubHTTPError
+    ):
+        response = error.__cause__.response
+        reason = f"the hub answered {response.status_code} {response.reason_phrase}"
+        if response.status_code == http.HTTPStatus.FORBIDDEN:
+            advice = "Check that your token, and any proxy or mirror, allows this repository"
+        else:
+            advice = "Try again later"
     return RobotstackError(
         f"Cannot download {constants.ENDPOINT}/{repo}/resolve/main/{file} ({reason}). "
-        f"Check the name and the network, or download it elsewhere and {fix}."
+        f"{advice}, or download it elsewhere and {fix}."
     )
+
+
+def _is_full_disk(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def _download(url: str, checksum: str | None, path: Path) -> None:
@@ -88,6 +106,10 @@ def _download(url: str, checksum: str | None, path: Path) -> None:
         except RobotstackError as error:
             reason = str(error).replace(str(partial), "the file").partition(". ")[0]
         except (OSError, http.client.HTTPException) as error:
+            if _is_full_disk(error):
+                raise RobotstackError(
+                    f"The disk has no room for {path}. Free some space, or set ROBOTSTACK_CACHE."
+                ) from error
             reason = str(error) or type(error).__name__
         if reason:
             raise RobotstackError(

@@ -1,16 +1,20 @@
 """Files that are not what they should be, on the disk and from a server of our own."""
 
+import errno
 import hashlib
 import http.server
 import io
 import os
 import threading
+from functools import partial
 
+import huggingface_hub
 import pytest
 import timm
 import torch
 
 from robotstack import RobotstackError, make_encoder
+from robotstack.encoders import download
 from robotstack.encoders.catalogue import Source
 from robotstack.encoders.download import fetch
 from tests.commands import run
@@ -78,6 +82,9 @@ def server(monkeypatch, tmp_path):
             self.end_headers()
             self.wfile.write(served.body)
 
+        def do_HEAD(self):
+            self.send_error(403)
+
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as served:
         served.url = f"http://127.0.0.1:{served.server_port}/model.pth"
         threading.Thread(target=served.serve_forever, args=(0.01,), daemon=True).start()
@@ -100,6 +107,26 @@ def test_a_bad_download_says_where_to_put_the_file_and_leaves_none(server, body,
     server.body = body
     with pytest.raises(RobotstackError, match=f"{server.url}.*{message}.*{tmp_path}/weights/mine/model.pth"):
         fetch("mine", Source(url=server.url, checksum="md5:00000000"))
+    assert not list(tmp_path.rglob("*model.pth*"))
+
+
+def test_a_hub_that_refuses_is_not_called_out_of_reach(server, monkeypatch, tmp_path):
+    endpoint = f"http://127.0.0.1:{server.server_port}"
+    ours = partial(huggingface_hub.hf_hub_download, endpoint=endpoint, cache_dir=tmp_path, token=False)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", ours)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    with pytest.raises(RobotstackError, match=r"the hub answered 403 Forbidden.*allows this repository"):
+        fetch("mine", Source(repo="lab/private"))
+
+
+def test_a_full_disk_is_not_blamed_on_the_network(server, monkeypatch, tmp_path):
+    def fill(url, path):
+        path.write_bytes(WEIGHTS[:10])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(download, "_stream", fill)
+    with pytest.raises(RobotstackError, match="The disk has no room"):
+        fetch("mine", Source(url=server.url))
     assert not list(tmp_path.rglob("*model.pth*"))
 
 
