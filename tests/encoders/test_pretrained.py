@@ -9,6 +9,7 @@ from robotstack import make_encoder
 from robotstack.encoders.catalogue import catalogue
 from tests.commands import call
 from tests.encoders.authors import IMAGENET, normalised, pictures
+from tests.marks import cases
 
 HALVES = (0.5,) * 3, (0.5,) * 3
 
@@ -26,12 +27,17 @@ REFERENCES = {
     "resnet18": lambda: from_timm("resnet18.a1_in1k"),
     "timm:resnet18.a1_in1k": lambda: from_timm("resnet18.a1_in1k"),
     "resnet50": lambda: from_timm("resnet50.a1_in1k"),
+    "insup_rn50": lambda: from_timm("resnet50.tv_in1k"),
+    "dino_vits16": lambda: from_timm("vit_small_patch16_224.dino"),
+    "dino_vitb16": lambda: from_timm("vit_base_patch16_224.dino"),
     "dinov2_vits14": lambda: from_transformers("facebook/dinov2-small", IMAGENET),
     "hf:google/vit-base-patch16-224": lambda: from_transformers("google/vit-base-patch16-224", HALVES),
 }
 
 
-@pytest.mark.parametrize("name", REFERENCES)
+@pytest.mark.parametrize(
+    "name", cases(REFERENCES, REFERENCES.keys() - {"insup_rn50", "dino_vits16", "dino_vitb16"})
+)
 @torch.no_grad()
 def test_features_match_the_publishers_library(name):
     cosine = torch.cosine_similarity(make_encoder(name).pooled(pictures()), REFERENCES[name]())
