@@ -1,9 +1,11 @@
 """A name becomes an encoder with its weights; a stored config becomes one without."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import notify
@@ -114,21 +116,21 @@ def _downloaded(config: EncoderConfig) -> Encoder:
     row = catalogue().get(config.name)
     if row and row.source:
         path = fetch(config.name, row.source)
-        return _loaded(TimmEncoder(config), read_tensors(path), _prefixes(config.name), path)
+        return _loaded(TimmEncoder(config), read_tensors(path), path)
     path = fetch(config.name, _timm_source(config))
     encoder, tensors = TimmEncoder(config), read_tensors(path)
     # Some of timm's records point to a file in its authors' layout, which timm converts as it loads.
-    if convert := getattr(timm_module(config.architecture), "checkpoint_filter_fn", None):
-        tensors = convert(tensors, encoder.backbone)
-    return _loaded(encoder, tensors, (), path)
+    if convert := _timm_converter(encoder):
+        tensors = convert(tensors)
+    return _loaded(encoder, tensors, path)
 
 
 def _from_file(config: EncoderConfig, weights: str | Path) -> Encoder:
     path, prefix = split_prefix(weights)
-    tensors = read_tensors(path)
-    encoder = _loaded(
-        TimmEncoder(config), tensors, _prefixes(config.name) if prefix is None else [prefix], path
-    )
+    tensors, network = read_tensors(path), TimmEncoder(config)
+    # For a transformer, timm's converter would also resize another model's tensors until they fit.
+    convert = _timm_converter(network) if re.search("convnext|dinov3", config.architecture) else None
+    encoder = _loaded(network, tensors, path, chosen=prefix, convert=convert, report=True)
     if config.name.startswith("timm:") and "." not in config.architecture:
         mean, std = config.preprocessing.mean, config.preprocessing.std
         notify(
@@ -138,19 +140,20 @@ def _from_file(config: EncoderConfig, weights: str | Path) -> Encoder:
     return encoder
 
 
-def _loaded(encoder: TimmEncoder, tensors: State, prefixes: Sequence[str], path: Path) -> Encoder:
+def _loaded(encoder: TimmEncoder, tensors: State, path: Path, **search: Any) -> Encoder:
     name = encoder.config.name
-    state = find_backbone(tensors, encoder.backbone.state_dict(), prefixes, path, name)
+    row = catalogue().get(name)
+    prefixes = (*row.prefixes, "") if row and row.prefixes else ()
+    state = find_backbone(tensors, encoder.backbone.state_dict(), prefixes, path, name, **search)
     if side := _other_position_grid(encoder, state):
         encoder = TimmEncoder(replace(encoder.config, position_grid=side))
     load_strictly(encoder.backbone, state, path, name)
     return encoder
 
 
-def _prefixes(name: str) -> tuple[str, ...]:
-    """A row takes its authors' layout or a bare state dict. Other encoders take any layout."""
-    row = catalogue().get(name)
-    return (*row.prefixes, "") if row and row.prefixes else ()
+def _timm_converter(encoder: TimmEncoder) -> Callable[[State], State] | None:
+    convert = getattr(timm_module(encoder.config.architecture), "checkpoint_filter_fn", None)
+    return None if convert is None else lambda tensors: convert(tensors, encoder.backbone)
 
 
 def _other_position_grid(encoder: TimmEncoder, state: State) -> int | None:

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,14 +12,16 @@ import torch
 
 from robotstack.core.config import from_plain
 from robotstack.core.errors import RobotstackError
-from robotstack.encoders.config import EncoderConfig, Preprocessing
+from robotstack.core.progress import notify
+from robotstack.encoders.config import EncoderConfig, Preprocessing, split_prefix
 from robotstack.encoders.download import hub_file
 from robotstack.encoders.hf_models import HfEncoder, model_settings, plain_vit_patch, resolve
 from robotstack.encoders.protocols import under_protocol
-from robotstack.encoders.renaming import State
-from robotstack.encoders.weights import read_tensors
+from robotstack.encoders.renaming import State, without_wrappers
+from robotstack.encoders.weights import outline, read_tensors
 
 _WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
+_FIRST_LAYER = re.compile(r"(|.*?\.)(embeddings\.patch_embedding|embedder\.embedder\.)")
 
 
 def load_hf_encoder(name: str, weights: str | Path | None, protocol: str | None) -> HfEncoder:
@@ -46,10 +49,24 @@ def load_hf_encoder(name: str, weights: str | Path | None, protocol: str | None)
 
 
 def hf_tensors(name: str, weights: str | Path | None) -> tuple[Path, State]:
-    given = None if weights is None else Path(weights).expanduser()
-    if given is None or given.is_dir():
-        return _stored_tensors(str(given or name.removeprefix("hf:")))
-    return given, read_tensors(given)
+    if weights is None:
+        return _stored_tensors(name.removeprefix("hf:"))
+    path, prefix = split_prefix(weights)
+    if path.is_dir():
+        return _stored_tensors(str(path))
+    tensors = read_tensors(path)
+    if prefix is None:
+        # transformers renames tensors as it loads them, so the model is found by its first layer alone.
+        found = sorted({match[1] for key in tensors if (match := _FIRST_LAYER.match(key))})
+        if len(found) > 1:
+            choices = " or ".join(f"--weights {f'{path}#{start}'!r}" for start in found)
+            raise RobotstackError(f"{path} holds several networks. Choose one with {choices}.")
+        prefix = found[0] if found else ""
+    if left_out := [key for key in tensors if not key.startswith(prefix)]:
+        notify(f"Read {name} from {path.name} under {prefix!r}. Left out: {outline(left_out, prefix)}.")
+    return path, without_wrappers(
+        {k.removeprefix(prefix): t for k, t in tensors.items() if k.startswith(prefix)}
+    )
 
 
 def _file(repo: str, *names: str) -> Path:

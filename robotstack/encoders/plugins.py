@@ -77,8 +77,9 @@ def make_plugin_encoder(name: str, weights: str | Path | None, protocol: str | N
         # A subclass of Encoder may keep layers of its own beside its backbone.
         whole = len(encoder.state_dict()) > len(encoder.backbone.state_dict())
         model = encoder if whole else encoder.backbone
-        prefixes = () if prefix is None else [prefix]
-        state = find_backbone(read_tensors(path), model.state_dict(), prefixes, path, name)
+        state = find_backbone(
+            read_tensors(path), model.state_dict(), (), path, name, chosen=prefix, report=True
+        )
         load_strictly(model, state, path, name)
     return encoder
 

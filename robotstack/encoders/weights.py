@@ -2,8 +2,11 @@
 
 import pickle
 import re
+import warnings
 import zipfile
-from collections.abc import Iterator, Mapping
+import zlib
+from collections import Counter, OrderedDict
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,41 +16,98 @@ import torch
 from torch import Tensor
 
 from robotstack.core.errors import RobotstackError
-from robotstack.core.pickles import ALLOWED
+from robotstack.core.pickles import ALLOWED, read_pickle
 from robotstack.encoders.torchscript import is_torchscript, read_torchscript
 
 MAX_WEIGHT_BYTES = 16_000_000_000
 _MAX_ENTRIES = 200_000  # of a file's nested dicts, which can share or contain one another
 _ZIP, _PICKLE = b"PK\x03\x04", b"\x80"
+_TORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # in the first pickle of torch's older format
+_LONGEST_LIST = 2000  # a longer one is a log
 _AGAIN = "Download or copy it again."
+_RESAVE = "Where it was made, save only the tensors: torch.save(model.state_dict(), PATH)."
+
+# Training code saves its settings beside the weights. Stand-ins take them, so nothing is imported.
+_SETTINGS = re.compile(
+    r"(omegaconf|pathlib|datetime|typing)\..*|types\.SimpleNamespace|builtins\.(dict|list|int|float|str|bool)"
+)
+_DICTS = re.compile(r".*\.(AttributeDict|EasyDict|CfgNode)")
+
+
+class _StandIn:
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
 
 
 def read_torch_file(path: str | Path) -> object:
     """What `torch.save` wrote, on the CPU, if it is only tensors and plain data."""
-    path = Path(path)
+    path = Path(path).expanduser()
     start = _first_bytes(path)
     if not start.startswith((_ZIP, _PICKLE)):
         raise RobotstackError(f"{path} is not a file of PyTorch weights. Check the path.")
+    if start.startswith(_PICKLE) and _TORCH_MAGIC not in start:
+        return read_pickle(path, MAX_WEIGHT_BYTES)
     # torch's reader wants each numpy dtype's own class listed as well as `numpy.dtype`.
-    dtypes = [type(np.dtype(code)) for code in "?bBhHiIlLefd"]
+    allowed: list[Any] = [type(np.dtype(code)) for code in "?bBhHiIlLefdUS"]
+    allowed += [(builder, name) for name, builder in ALLOWED.items()]
     try:
         if start.startswith(_ZIP):
             with zipfile.ZipFile(path) as archive:
                 _check_size(path, sum(member.file_size for member in archive.infolist()))
                 if is_torchscript(archive):
                     return read_torchscript(archive)
-        with torch.serialization.safe_globals([*((f, name) for name, f in ALLOWED.items()), *dtypes]):
+                if all(name.endswith(".npy") for name in archive.namelist()):
+                    return dict(np.load(path, allow_pickle=False))
+            allowed += _stand_ins(torch.serialization.get_unsafe_globals_in_checkpoint(path))
+        with torch.serialization.safe_globals(allowed), warnings.catch_warnings(action="ignore"):
             return torch.load(path, map_location="cpu", weights_only=True)
-    except RobotstackError:
+    except (RobotstackError, MemoryError):
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
-        named = re.search(r"GLOBAL (\S+)", str(error))
-        if named and isinstance(error, pickle.UnpicklingError):
-            raise RobotstackError(
-                f"{path} was refused, and nothing in it was run: it names {named[1]}, which is not plain "
-                "data. Where it was made, save only the tensors: torch.save(model.state_dict(), PATH)."
-            ) from error
-        raise RobotstackError(f"{path} is truncated or damaged. {_AGAIN}") from error
+        raise _unreadable(path, start, error) from error
+
+
+def _stand_ins(names: Iterable[str]) -> Iterator[tuple[Any, str]]:
+    for name in names:
+        if _SETTINGS.fullmatch(name):
+            yield _StandIn, name
+        elif _DICTS.fullmatch(name):
+            yield OrderedDict, name
+        elif name == "collections.defaultdict":
+            yield (lambda *_: {}), name
+
+
+def _unreadable(path: Path, start: bytes, error: Exception) -> RobotstackError:
+    """Only a file that fails its own checksums, or that has none and ends early, is called damaged."""
+    refused = isinstance(error, pickle.UnpicklingError)
+    if refused and (named := re.search(r"GLOBAL (\S+)", str(error))):
+        return RobotstackError(
+            f"{path} was refused, and nothing in it was run: it names {named[1]}, which is not plain "
+            f"data. {_RESAVE}"
+        )
+    members = _intact_members(path) if start.startswith(_ZIP) else None
+    if members and not any(name.endswith("data.pkl") for name in members):
+        return RobotstackError(
+            f"{path} is a zip archive of {', '.join(members[:4])}, not a file of PyTorch weights. "
+            "Unpack it, and give the file of weights."
+        )
+    if members or (refused and start.startswith(_PICKLE) and start[1] > 2):
+        return RobotstackError(
+            f"{path} holds objects, or uses a pickle protocol, that PyTorch's safe loader does not read, "
+            f"and nothing in it was run. {_RESAVE}"
+        )
+    return RobotstackError(f"{path} is truncated or damaged. {_AGAIN}")
+
+
+def _intact_members(path: Path) -> list[str] | None:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return None if archive.testzip() else archive.namelist()
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError):
+        return None
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
@@ -58,21 +118,55 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         except safetensors.SafetensorError as error:
             raise RobotstackError(f"{path} is truncated or damaged ({error}). {_AGAIN}") from error
     tensors = {}
-    for count, (name, value) in enumerate(_entries(read_torch_file(path))):
+    for count, (name, value) in enumerate(nested_entries(read_torch_file(path))):
         if count > _MAX_ENTRIES:
             raise RobotstackError(
                 f"{path} has over {_MAX_ENTRIES} entries. Save only the model's state_dict()."
             )
         if isinstance(value, Tensor):
             tensors[name] = value
+        elif isinstance(value, np.ndarray) and value.dtype.kind in "fi" and value.dtype.isnative:
+            tensors[name] = torch.from_numpy(value.copy())
     return tensors
 
 
-def _entries(content: Any, prefix: str = "", depth: int = 10) -> Iterator[tuple[str, Any]]:
+def nested_entries(content: Any, prefix: str = "", depth: int = 10) -> Iterator[tuple[str, Any]]:
+    """Everything within nested dicts and lists, under its keys and indices joined by dots."""
+    if isinstance(content, list | tuple) and len(content) <= _LONGEST_LIST:
+        content = {index: item for index, item in enumerate(content) if isinstance(item, Mapping | Tensor)}
     if isinstance(content, Mapping) and depth:
         for key, value in content.items():
             yield f"{prefix}{key}", value
-            yield from _entries(value, f"{prefix}{key}.", depth - 1)
+            yield from nested_entries(value, f"{prefix}{key}.", depth - 1)
+
+
+def same_tensors(first: Mapping[str, Tensor], second: Mapping[str, Tensor]) -> bool:
+    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+def describe_tensors(tensors: Mapping[str, Tensor], count: int = 4) -> str:
+    """The first few names with their shapes and types, for a message."""
+    shown = [
+        f"{name} {tuple(tensor.shape)} {str(tensor.dtype).removeprefix('torch.')}"
+        for name, tensor in list(tensors.items())[:count]
+    ]
+    if len(tensors) > count:
+        shown.append(f"and {len(tensors) - count} more")
+    return ", ".join(shown) or "no tensors"
+
+
+def outline(names: Iterable[str], prefix: str = "") -> str:
+    """These tensors for a message, grouped by the part at which their names branch off from `prefix`."""
+    groups: Counter[str] = Counter()
+    for name in names:
+        parts, depth = name.split("."), 1
+        while depth < len(parts) and prefix.startswith(".".join(parts[:depth]) + "."):
+            depth += 1
+        groups[".".join(parts[:depth])] += 1
+    shown = [name if count == 1 else f"{name} ({count} tensors)" for name, count in groups.most_common(12)]
+    if len(groups) > len(shown):
+        shown.append(f"and {len(groups) - len(shown)} more")
+    return ", ".join(shown)
 
 
 def _first_bytes(path: Path) -> bytes:
