@@ -66,7 +66,7 @@ def main(seconds: int = 60):
         print(f"  Memory: {short:.0f} MB after {seconds // 6} s, and {long:.0f} MB after {seconds} s")
         with Session(rig.path) as session:
             robot, times = session.robot, []
-            session.rig.leaders()
+            session.robot.leaders()
             load = WithLatestFrames(busy_policy, robot.cameras.rings)
             with closing(ProcessPredictor(load, 14, robot.clock)) as predictor:
                 predictor.warm_up(robot.observe(robot.spec.cameras))

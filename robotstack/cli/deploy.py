@@ -25,10 +25,10 @@ def main(
 
     Args:
         run: A run's folder.
-        robot: A rig file, or a simulated task.
+        robot: A rig file, a simulated task or a plug-in's robot.
         episodes: Rollouts.
         steps: In each. By default, the robot's episode length.
-        out: A folder in which to record them.
+        out: A folder in which to record them. The keys d and r leave one out.
         horizon: Steps between predictions. By default a whole chunk is played.
         ensemble: Predict as often as possible, and average the chunks with this decay. ACT uses 0.01.
         seed: Of the first scene, in a simulator or on the virtual rig.

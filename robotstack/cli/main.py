@@ -11,7 +11,7 @@ from robotstack.cli.failures import explain
 from robotstack.core.errors import unknown_name
 from robotstack.core.plugins import load_plugins
 from robotstack.core.registry import METHODS
-from robotstack.core.terminal import stop_on_sigterm
+from robotstack.core.signals import stop_on_sigterm
 
 # `rig check` lives in cli/rig_check.py, and so on. Only the chosen module is imported, so help is quick.
 _SUMMARIES = {

@@ -1,10 +1,8 @@
 """`robotstack record`."""
 
 from pathlib import Path
-from typing import Any
 
 from robotstack.cli.parsing import command
-from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import Quality
 
 
@@ -33,7 +31,7 @@ def main(
     """Record demonstrations. Failed attempts are left out and counted; running it again fills the folder.
 
     Args:
-        robot: A rig file, or a task from `robotstack list tasks`.
+        robot: A rig file, or a name from `robotstack list tasks` or `list robots`.
         episodes: How many the folder should hold in the end.
         out: The folder of episodes.
         operator: expert (a simulator's default), leader (a rig's), keyboard, or the folder of a trained run.
@@ -49,44 +47,31 @@ def main(
         keep_failed: Save failed attempts too, marked as such.
         max_failures: Stop after this many failed attempts in a row.
         workers: Simulator processes. By default, one for each core. Episodes do not depend on it.
-        steps: The most in an episode that is recorded live, on a rig or by keyboard. By default, the robot's.
-        view: Show such an episode in Rerun: `window`, or an .rrd file to write.
+        steps: The most in an episode. By default, the robot's.
+        view: Record one episode at a time, and show it in Rerun: `window`, or an .rrd file to write.
         device: Where a trained operator runs: auto, cpu, cuda or cuda:N.
     """
-    from robotstack.robots import is_rig_file
-    from robotstack.runtime.commands import record_live
-    from robotstack.runtime.live_recording import FrameOptions
     from robotstack.runtime.record import record
-    from robotstack.runtime.session import KEYBOARD, LEADER
 
-    shared: dict[str, Any] = {
-        "seed": seed,
-        "protocol": protocol,
-        "image_size": image_size,
-        "quality": quality,
-    }
-    shared |= {"shifts": shifts, "distractors": distractors, "device": device}
-    if is_rig_file(robot) or operator in (LEADER, KEYBOARD):
-        filming = FrameOptions(cameras, frame_every, lossless)
-        print(
-            record_live(
-                robot, out, episodes, operator=operator, steps=steps, filming=filming, view=view, **shared
-            )
-        )
-        return
-    if steps or view:
-        raise RobotstackError("--steps and --view are for a rig or the keyboard. Leave them out.")
     recording = record(
         robot,
         out,
         episodes,
-        operator=operator or "expert",
+        operator=operator,
+        seed=seed,
+        protocol=protocol,
         cameras=cameras,
+        image_size=image_size,
+        quality=quality,
+        shifts=shifts,
+        distractors=distractors,
         frame_every=frame_every,
         lossless=lossless,
         keep_failed=keep_failed,
         max_failures=max_failures,
         workers=workers,
-        **shared,
+        device=device,
+        steps=steps,
+        view=view,
     )
     print(recording)

@@ -18,7 +18,7 @@ def main(
 
     Args:
         source: An episode's file, or a folder of them.
-        robot: A rig file, or a simulated task. By default, the episode's task.
+        robot: A rig file, a simulated task or a plug-in's robot. By default, the episode's task.
         episode: In a folder, the position of the one to play.
         protocol: A simulated task's. By default, the episode's.
         view: Show the cameras and the joints in Rerun: `window`, or an .rrd file to write.

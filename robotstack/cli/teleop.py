@@ -16,7 +16,7 @@ def main(
     """Drive a robot, and record nothing.
 
     Args:
-        robot: A rig file, or a simulated task.
+        robot: A rig file, a simulated task or a plug-in's robot.
         operator: By default a rig's leaders, and a simulator's keyboard.
         steps: Stop after this many. By default, q stops.
         protocol: A simulated task's.

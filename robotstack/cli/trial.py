@@ -29,7 +29,7 @@ def main(
 
     Args:
         runs: The runs' folders.
-        robot: A rig file, or a simulated task.
+        robot: A rig file, a simulated task or a plug-in's robot.
         out: Receives every rollout's outcome and, at the end, report.html.
         preset: burns is ten placements of a screwdriver, scored on the pick-up and then the handover.
         placements: How many. Each is used once for every run.
@@ -37,7 +37,7 @@ def main(
         spread: How far a placement strays to either side of the mark: x and y in metres, and degrees.
         steps: In a rollout. By default, the robot's episode length.
         seed: Of the first placement.
-        judge: auto lets a simulator or the virtual rig give the outcomes. On a real rig the operator does.
+        judge: auto lets a robot that can tell success give the outcomes. On any other the operator does.
         horizon: Steps between predictions. By default a whole chunk is played.
         ensemble: Predict as often as possible, and average the chunks with this decay.
         protocol: A simulated task's. By default, the first run's.
@@ -59,7 +59,10 @@ def main(
     if summary is None:
         print("Rollouts are left, so no result is shown yet. The same command continues the trial.")
         return
-    print_table([(run, *item) for run, scores in summary.runs.items() for item in scores.items()])
+    if rows := [(run, *item) for run, scores in summary.runs.items() for item in scores.items()]:
+        print_table(rows)
+    for run, held in summary.held.items():
+        print(f"{run}: {held}.")
     for comparison in summary.comparisons:
         print(comparison)
-    print(f"Report: {(out / 'report.html').resolve()}")
+    print(f"Report: {(out.expanduser() / 'report.html').resolve()}")

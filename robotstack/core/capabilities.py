@@ -63,7 +63,7 @@ class SharesFrames(Protocol):
 
 
 _ABSENT: dict[object, str] = {
-    HasExpert: "has no scripted expert. Give the folder of a trained run instead.",
+    HasExpert: "has no scripted expert. Use a trained run, or another --operator.",
     HasLeaders: "has no leader arms. Give a rig file, or use --operator keyboard.",
     SavesState: "cannot save and restore its state, which this needs. Use a simulated task.",
     JudgesOutcome: "cannot tell how an episode went. Use --judge operator.",

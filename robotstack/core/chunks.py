@@ -10,6 +10,10 @@ from robotstack.core.controller import Controller
 from robotstack.core.errors import RobotstackError, require_at_least
 from robotstack.core.robot import Observation, RobotSpec
 
+FRESH_FOR = 0.25
+"""Seconds after its observation for which a prediction may still drive a real-time robot, however short."""
+_MIN_FRESH_STEPS = 3  # one for the prediction's own step, one while it is made, and one while the next is
+
 
 @dataclass(frozen=True)
 class Execution:
@@ -73,7 +77,11 @@ class InlinePredictor:
 
 
 class ChunkExecutor(Controller):
-    """Plays chunks, aligned by the step that each was predicted at, and holds if they run out."""
+    """Plays chunks, aligned by the step that each was predicted at, and holds if they run out.
+
+    In real time an answer comes a step or more after its observation, which is too late for every action of
+    a short chunk. So there a short chunk's last action stands until `FRESH_FOR` has passed.
+    """
 
     def __init__(
         self, predictor: Predictor, cameras: Collection[str], spec: RobotSpec, execution: Execution
@@ -82,6 +90,7 @@ class ChunkExecutor(Controller):
         self._cameras = cameras
         self._spec = spec
         self._execution = execution
+        self._min_length = max(_MIN_FRESH_STEPS, round(FRESH_FOR * spec.rate_hz)) if spec.real_time else 1
         self._forget()
 
     def _forget(self) -> None:
@@ -90,7 +99,6 @@ class ChunkExecutor(Controller):
         self._next_query: int | None = 0  # None while a prediction is on its way
         self._last_action: np.ndarray | None = None
         self.held_steps = 0
-        """Steps of this episode for which no predicted action was at hand."""
 
     def reset(self) -> None:
         self._predictor.reset()
@@ -125,7 +133,9 @@ class ChunkExecutor(Controller):
             return
         self._delayed = None
         ensembling = self._execution.ensemble is not None
-        self._playing = [*self._playing, chunk] if ensembling else [chunk]
+        missing = max(0, self._min_length - len(chunk.actions)) if step > chunk.step else 0
+        extended = Chunk(chunk.step, np.pad(chunk.actions, [(0, missing), (0, 0)], mode="edge"))
+        self._playing = [*self._playing, extended] if ensembling else [extended]
         horizon = self._execution.horizon or (1 if ensembling else len(chunk.actions))
         # Ask early enough that the next chunk is here before this one ends, even if it takes twice as long.
         lead = 2 * (step - chunk.step)

@@ -37,6 +37,15 @@ class Outcome:
     held_steps: int = 0
     """Steps at which a policy had no action ready, so that the robot held."""
 
+    @property
+    def mostly_held(self) -> bool:
+        return self.held_steps > self.steps / 2
+
+    @property
+    def fair(self) -> bool:
+        """Whether it tested the controller, and not the machine or the physics."""
+        return not self.unstable and not self.mostly_held
+
 
 def every(period: int, cameras: Collection[str]) -> CameraSchedule:
     """A schedule that wants these cameras at step 0 and every `period` steps from there."""

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Protocol
 
 _LOG_PERIOD = 15.0  # seconds between lines where no terminal can redraw a bar
@@ -15,7 +15,8 @@ class Advance(Protocol):
 
 
 def notify(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    with suppress(OSError):  # a closed terminal must not interrupt the work, or its clean-up
+        print(message, file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:

@@ -83,6 +83,19 @@ class RobotSpec:
             if camera not in self.cameras:
                 raise unknown_name(f"{self.name} camera", camera, self.cameras)
 
+    def check_observation(self, seen: "Observation", cameras: Collection[str]) -> None:
+        """For a robot that is not our own: refuse what does not agree with this spec."""
+        if not isinstance(seen, Observation):
+            raise RobotstackError(f"{self.name}'s observe must return a robotstack.Observation.")
+        if np.shape(seen.qpos) != (len(self.joint_names),) or not np.isfinite(seen.qpos).all():
+            raise RobotstackError(
+                f"{self.name} gave the qpos {seen.qpos!s:.80}, not {len(self.joint_names)} finite numbers."
+            )
+        for camera in cameras:
+            image, shape = np.asarray(seen.images.get(camera)), (*self.cameras[camera], 3)
+            if image.shape != shape or image.dtype != np.uint8:
+                raise RobotstackError(f"{self.name} gave no uint8 image of shape {shape} for {camera}.")
+
     def checked_action(self, action: ArrayLike) -> np.ndarray:
         """A float64 copy of the action, which must have the right shape and be finite."""
         values = np.array(action, dtype=np.float64)

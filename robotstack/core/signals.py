@@ -4,12 +4,14 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _REPEAT_WITHIN = 1.0
 """Seconds in which another signal is the same request: a bouncing pedal, or an impatient hand."""
+
+_interrupted_at = -float("inf")
 
 Handler = Callable[[int, FrameType | None], None]
 
@@ -26,19 +28,15 @@ def handling(numbers: Iterable[signal.Signals], handler: Handler) -> Iterator[No
             signal.signal(number, previous)
 
 
-@contextmanager
-def interrupt_on_signals() -> Iterator[None]:
+def interrupt_on_signals() -> AbstractContextManager[None]:
     """Have each stop signal raise KeyboardInterrupt, but not again while the first is still unwinding."""
-    raised_at = -float("inf")
+    return handling(_not_ignored(), _interrupt)
 
-    def interrupt(number: int, frame: FrameType | None) -> None:
-        nonlocal raised_at
-        if time.monotonic() - raised_at > _REPEAT_WITHIN:
-            raised_at = time.monotonic()
-            raise KeyboardInterrupt
 
-    with handling(_not_ignored(), interrupt):
-        yield
+def stop_on_sigterm() -> None:
+    """The same for the rest of this process's life."""
+    for number in _not_ignored():
+        signal.signal(number, _interrupt)
 
 
 @contextmanager
@@ -49,6 +47,13 @@ def signals_deferred() -> Iterator[None]:
         yield
     if received:
         signal.raise_signal(received[0])
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    global _interrupted_at
+    if time.monotonic() - _interrupted_at > _REPEAT_WITHIN:
+        _interrupted_at = time.monotonic()
+        raise KeyboardInterrupt
 
 
 def _not_ignored() -> list[signal.Signals]:

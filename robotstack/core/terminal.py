@@ -6,10 +6,12 @@ import signal
 import termios
 import tty
 from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from typing import Self, TypeVar
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import notify
+from robotstack.core.signals import handling
 
 Meaning = TypeVar("Meaning")
 
@@ -20,30 +22,37 @@ class Terminal:
     def __init__(self, descriptor: int = 0) -> None:
         self._descriptor = descriptor
         self.interactive = os.isatty(descriptor)
+        self.was_suspended = False
+        """Set when this process goes on after Ctrl-Z or SIGSTOP, until a question is answered."""
+        self._stack = ExitStack()
 
     def __enter__(self) -> Self:
         if self.interactive:
-            self._settings = termios.tcgetattr(self._descriptor)
-            tty.setcbreak(self._descriptor)
+            self._stack.callback(self._restore, termios.tcgetattr(self._descriptor))
+            tty.setcbreak(self._descriptor, termios.TCSANOW)  # keeps what has been typed already
+        self._stack.enter_context(handling([signal.SIGCONT], self._continued))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self.interactive:
-            termios.tcsetattr(self._descriptor, termios.TCSAFLUSH, self._settings)
+        self._stack.close()
 
     def pressed(self) -> str:
         """The keys typed since the last call. Never waits."""
         ready = self.interactive and select.select([self._descriptor], [], [], 0)[0]
-        return os.read(self._descriptor, 1024).decode(errors="replace").lower() if ready else ""
+        return self._read(1024) if ready else ""
 
     def choose(
         self, question: str, meanings: Mapping[str, Meaning], unattended: Meaning | None = None
     ) -> Meaning:
         """Wait for one of these keys. `unattended` is the answer once the input has ended."""
-        self.pressed()  # what was typed before the question does not answer it
+        if "q" in self.pressed() and "q" in meanings:  # no other key answers a question before it is asked
+            return meanings["q"]
         notify(question)
-        while key := os.read(self._descriptor, 1).decode(errors="replace").lower():
-            if key in meanings and (self.interactive or not key.isspace() or len(meanings) == 1):
+        # In a pipe, a line break only parts the answers, unless it is the answer that is waited for.
+        spaces_count = self.interactive or set(meanings) <= {"q", *" \nb"}
+        while key := self._read(1):
+            if key in meanings and (spaces_count or not key.isspace()):
+                self.was_suspended = False
                 return meanings[key]
         if unattended is None:
             raise RobotstackError(f"The input ended with no answer to: {question} Run this in a terminal.")
@@ -52,9 +61,21 @@ class Terminal:
     def wait(self, instruction: str) -> None:
         self.choose(instruction, {"\n": True})
 
+    def _read(self, size: int) -> str:
+        keys = b""
+        with suppress(OSError):
+            keys = os.read(self._descriptor, size)
+        if self.interactive and not keys:  # it has been closed, so no key could stop the robot any more
+            raise KeyboardInterrupt
+        return keys.decode(errors="replace").lower()
 
-def stop_on_sigterm() -> None:
-    """Have SIGTERM and a lost terminal unwind as Ctrl-C does, so that what is open is closed in order."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:  # nohup has its way
-            signal.signal(number, signal.default_int_handler)
+    def _continued(self, *_: object) -> None:
+        """The shell has had the terminal meanwhile, and leaves it reading whole lines."""
+        self.was_suspended = True
+        with suppress(OSError, termios.error):
+            if os.tcgetpgrp(self._descriptor) == os.getpgrp():  # in the background, this would stop us again
+                tty.setcbreak(self._descriptor, termios.TCSANOW)
+
+    def _restore(self, settings: list) -> None:
+        with suppress(termios.error):  # it has been closed
+            termios.tcsetattr(self._descriptor, termios.TCSAFLUSH, settings)

@@ -1,7 +1,7 @@
 """What a finished trial shows: each run's rate at each stage, and paired tests between runs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -37,13 +37,31 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class HeldSteps:
+    """How often a run had no action ready."""
+
+    held_steps: int
+    steps: int
+    unscored_rollouts: int
+    """Those that were mostly held, or whose physics blew up. They are in no score and no comparison."""
+
+    def __str__(self) -> str:
+        text = f"{self.held_steps} of {self.steps} steps held"
+        if self.unscored_rollouts:
+            text += f"; {self.unscored_rollouts} rollouts were mostly held or unstable, and are not scored"
+        return text
+
+
+@dataclass(frozen=True)
 class TrialSummary:
     robot: str
     runs: dict[str, dict[str, Score]]
-    """By run, then by stage."""
+    """By run, then by stage. A run with no scored rollout has no stages."""
     comparisons: list[Comparison]
     judges: list[str]
     late_rollouts: int
+    held: dict[str, HeldSteps] = field(default_factory=dict)
+    """By run."""
 
 
 def summarise(
@@ -51,22 +69,33 @@ def summarise(
 ) -> TrialSummary:
     from scipy.stats import binomtest
 
+    by_run = {name: [row for row in rollouts if row["run"] == run] for run, name in enumerate(names)}
     reached = {
-        name: {row["placement"]: row["stages"] for row in rollouts if row["run"] == run}
-        for run, name in enumerate(names)
+        name: {row["placement"]: row["stages"] for row in rows if row.get("scored", True)}
+        for name, rows in by_run.items()
     }
     wins = {name: {at for at, row in rows.items() if row[stages[0]]} for name, rows in reached.items()}
     comparisons = []
     for first, second in combinations(names, 2):
-        ahead, behind = len(wins[first] - wins[second]), len(wins[second] - wins[first])
+        paired = reached[first].keys() & reached[second].keys()
+        ahead, behind = len(paired & (wins[first] - wins[second])), len(paired & (wins[second] - wins[first]))
         p_value = float(binomtest(ahead, ahead + behind).pvalue) if ahead + behind else 1.0
         comparisons.append(Comparison(first, second, ahead, behind, p_value))
     scores = {
-        name: {stage: score([Outcome(0, row[stage]) for row in rows.values()]) for stage in stages}
+        name: {stage: score([Outcome(0, row[stage]) for row in rows.values()]) for stage in stages if rows}
         for name, rows in reached.items()
     }
+    held = {
+        name: HeldSteps(
+            sum(row.get("held_steps", 0) for row in rows),
+            sum(row.get("steps", 0) for row in rows),
+            len(rows) - len(reached[name]),
+        )
+        for name, rows in by_run.items()
+        if any("steps" in row for row in rows)
+    }
     judges = sorted({row["judge"] for row in rollouts})
-    return TrialSummary(robot, scores, comparisons, judges, sum(row["late"] for row in rollouts))
+    return TrialSummary(robot, scores, comparisons, judges, sum(row["late"] for row in rollouts), held)
 
 
 def write_trial_report(folder: Path, summary: TrialSummary) -> None:

@@ -58,6 +58,9 @@ class PolicyInfo:
             return f"it acts at {self.rate_hz:g} Hz, and the robot at {spec.rate_hz:g} Hz"
         if self.spec and self.spec.absolute_actions != spec.absolute_actions:
             return "one of them takes actions as positions, and the other as displacements"
+        recorded = self.spec.gripper_action if self.spec else None
+        if recorded and spec.gripper_action and recorded != spec.gripper_action:
+            return f'its gripper_action is "{recorded}", and the robot\'s is "{spec.gripper_action}"'
         if self.state_size and not spec.simulated:
             return "it needs privileged state, which only a simulator has"
         return None

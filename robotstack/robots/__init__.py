@@ -1,15 +1,18 @@
-"""A task's name, or a rig file, becomes a Robot."""
+"""A task's name, a registered robot's name or a rig file becomes a Robot."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from robotstack.core.config import from_plain
-from robotstack.core.errors import RobotstackError, require_extra
+from robotstack.core.config import from_plain, read_toml
+from robotstack.core.errors import RobotstackError, require_extra, unknown_name
+from robotstack.core.registry import ROBOTS, TASKS
 from robotstack.core.robot import ImageSize, Quality, Robot
-from robotstack.sim.catalogue import all_tasks, find_task, make_simulated
+from robotstack.robots.catalogue import DEFAULT_DRIVER, open_registered
+from robotstack.sim.catalogue import find_task, make_simulated
 from robotstack.sim.options import SimOptions
 
 if TYPE_CHECKING:
@@ -18,7 +21,9 @@ if TYPE_CHECKING:
 
 
 def is_rig_file(robot: str | Path) -> bool:
-    return str(robot) not in all_tasks() and (Path(robot).suffix.lower() == ".toml" or Path(robot).is_file())
+    if str(robot) in TASKS or str(robot) in ROBOTS:
+        return False
+    return Path(robot).suffix.lower() == ".toml" or Path(robot).expanduser().is_file()
 
 
 def make_robot(
@@ -31,9 +36,9 @@ def make_robot(
     distractors: str | Path | None = None,
     state: bool = False,
 ) -> Robot:
-    """Open a simulated task, such as `aloha/transfer_cube`, or the rig that a TOML file describes.
+    """Open a simulated task such as `aloha/transfer_cube`, a registered robot, or the rig of a TOML file.
 
-    The options are those of `SimOptions`, and apply to simulated robots only.
+    The options are those of `SimOptions`. A robot that would ignore one refuses it.
     """
     options = {
         "protocol": protocol,
@@ -44,19 +49,30 @@ def make_robot(
         "state": state,
     }
     given = {name: value for name, value in options.items() if value}
-    if not is_rig_file(robot):
-        # Mesa exports its LLVM to the whole process. Triton, which torchvision imports, has one of its
-        # own, and crashes if it is loaded after the first frame.
-        if find_spec("triton"):
-            import_module("triton")
-        return make_simulated(str(robot), from_plain(SimOptions, given, robot))
-    if given:
-        raise RobotstackError(
-            f"{robot} is a rig, and only a simulator takes {', '.join(given)}. Leave that out."
-        )
-    from robotstack.hardware.opening import open_rig
+    if is_rig_file(robot):
+        if given:
+            raise RobotstackError(
+                f"{robot} is a rig, and only a simulator takes {', '.join(given)}. Leave that out."
+            )
+        path = Path(robot).expanduser()
+        return open_registered(_driver(path), SimOptions(), path)
+    # Mesa exports its LLVM to the whole process. Triton, which torchvision imports, has one of its
+    # own, and crashes if it is loaded after the first frame.
+    if find_spec("triton"):
+        import_module("triton")
+    return open_named(str(robot), from_plain(SimOptions, given, robot))
 
-    return open_rig(Path(robot))
+
+def open_named(name: str, options: SimOptions) -> Robot:
+    check_name(name)
+    return open_registered(name, options) if name in ROBOTS else make_simulated(name, options)
+
+
+def check_name(name: str) -> None:
+    if name not in ROBOTS and name not in TASKS:
+        names = [*TASKS, *ROBOTS]
+        suite = [known for known in names if known.split("/")[0] == name.split("/")[0]]
+        raise unknown_name("task or robot", name, suite or names)
 
 
 def make_gym_env(task: str, *, cameras: Sequence[str] | None = None, **options: Any) -> "GymnasiumView":
@@ -67,3 +83,12 @@ def make_gym_env(task: str, *, cameras: Sequence[str] | None = None, **options: 
     from robotstack.sim.gymnasium_view import GymnasiumView
 
     return GymnasiumView(cast("SimRobot", robot), cameras)
+
+
+def _driver(path: Path) -> str:
+    driver: object = DEFAULT_DRIVER
+    with suppress(RobotstackError):  # the default driver's reader explains a broken file best
+        driver = read_toml(path).get("driver", DEFAULT_DRIVER)
+    if not isinstance(driver, str) or driver not in ROBOTS:
+        raise RobotstackError(f"{path}: {unknown_name('driver', str(driver), ROBOTS)}")
+    return driver

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from robotstack.core.capabilities import HasExpert, lacks
 from robotstack.core.chunks import Execution
 from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import Observation, RobotSpec
@@ -15,7 +16,6 @@ from robotstack.policies.runs import Checkpoint, Which, find_checkpoint
 from robotstack.runtime.jobs import PolicyInterface
 from robotstack.runtime.pool import Job, Pool, Result, core_count
 from robotstack.runtime.scenes import Scene, scene_for
-from robotstack.sim.catalogue import find_task
 
 if TYPE_CHECKING:
     from robotstack.policies.base import Policy
@@ -48,8 +48,8 @@ class Actor:
         if task is None:
             raise RobotstackError("The expert needs a task. Give one, such as --robot aloha/transfer_cube.")
         scene = Scene.of(task, **options)
-        if not find_task(task).has_expert:
-            raise RobotstackError(f"{task} has no scripted expert. Give the folder of a trained run instead.")
+        if not scene.has_expert:
+            raise lacks(task, HasExpert)
         return scene
 
     def require_fit(self, spec: RobotSpec) -> None:

@@ -1,18 +1,29 @@
 """A folder of demonstrations that is being filled, by any operator on any robot."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from robotstack.core.config import differences
-from robotstack.core.errors import RobotstackError
-from robotstack.core.robot import RobotSpec
+from robotstack.core.errors import RobotstackError, require_at_least
+from robotstack.core.files import exclusive_folder, publish, versions
+from robotstack.core.loop import Outcome, Transition
+from robotstack.core.progress import progress
+from robotstack.core.robot import Observation, RobotSpec
 from robotstack.data.dataset import episode_files, episode_path, open_episode
-from robotstack.data.episode import Episode
-from robotstack.policies.runs import RUN_FILE
+from robotstack.data.episode import Episode, EpisodeInfo
+from robotstack.runtime.scenes import Scene
+from robotstack.runtime.supervisor import Quit
 
 MAX_EPISODES = 100_000
+MAX_FAILURES = 100
+_OTHER_OUTPUTS = ("run.json", "evaluation.json", "trial.json", "study.json")
+
+Attempts = Callable[[range], Iterator[Path | None]]
+"""Plays an episode for each seed. Yields its file under a temporary name, or None to leave it out."""
 
 
 @dataclass(frozen=True)
@@ -31,16 +42,129 @@ class Recording:
         )
 
 
+@dataclass(frozen=True)
+class FrameOptions:
+    """Which frames are stored, and how."""
+
+    cameras: Sequence[str] | None = None
+    """By default, the robot's own."""
+    frame_every: int = 1
+    lossless: bool = False
+
+    def __post_init__(self) -> None:
+        require_at_least(1, frame_every=self.frame_every)
+
+    def on(self, spec: RobotSpec) -> "FrameOptions":
+        """With the cameras filled in, and checked against the robot."""
+        cameras = spec.default_cameras if self.cameras is None else tuple(dict.fromkeys(self.cameras))
+        spec.check_cameras(cameras)
+        return dataclasses.replace(self, cameras=cameras)
+
+    def cameras_at(self, step: int) -> Sequence[str]:
+        """A `CameraSchedule`."""
+        return () if step % self.frame_every else self.cameras or ()
+
+    def stored(self, transition: Transition) -> Transition:
+        """Without the frames that only a policy or the live view asked for."""
+        return dataclasses.replace(
+            transition,
+            observation=only_cameras(transition.observation, self.cameras_at(transition.index)),
+            next_observation=only_cameras(transition.next_observation, self.cameras_at(transition.index + 1)),
+        )
+
+
+def only_cameras(observation: Observation, cameras: Sequence[str]) -> Observation:
+    return dataclasses.replace(
+        observation,
+        images={name: image for name, image in observation.images.items() if name in cameras},
+        image_times={name: time for name, time in observation.image_times.items() if name in cameras},
+    )
+
+
+def describe_episode(scene: Scene | None, operator: str, seed: int, outcome: Outcome) -> EpisodeInfo:
+    """An episode that was no fair test is stored with neither success nor failure."""
+    notes: dict[str, Any] = {"unstable": True} if outcome.unstable else {}
+    return EpisodeInfo(
+        seed=seed,
+        scene=scene.stored_options() if scene else None,
+        operator=operator,
+        success=outcome.success if outcome.fair else None,
+        strict_success=outcome.strict_success if outcome.fair else None,
+        versions=versions(*scene.packages) if scene else versions(),
+        notes=notes,
+    )
+
+
+def failed(outcome: Outcome) -> bool:
+    """Whether the robot itself says that this is no demonstration of the task."""
+    return outcome.success is False or outcome.unstable
+
+
+class EpisodeFolder(AbstractContextManager["EpisodeFolder"]):
+    """Its only writer, until it is closed. What it holds already must be of the kind that is to be added."""
+
+    def __init__(self, path: Path, spec: RobotSpec, cameras: Sequence[str], scene: Scene | None) -> None:
+        self.path, options = path, scene.stored_options() if scene else None
+        saved_episodes(path, spec, cameras, options)  # so that a stranger's folder gets no lock file
+        with ExitStack() as stack:
+            stack.enter_context(exclusive_folder(path))
+            saved = saved_episodes(path, spec, cameras, options)
+            self._stack = stack.pop_all()
+        self.count = self._count_at_first = len(saved)
+        self._unused_seed = max((e.info.seed + 1 for e in saved if e.info.seed is not None), default=0)
+        self.next_path = next_path(path)
+        self._number = int(self.next_path.stem.removeprefix("episode_"))
+
+    def add(self, partial: Path, seed: int) -> None:
+        """Give a finished file the next number."""
+        publish(partial, self.next_path)
+        self.count, self._number = self.count + 1, self._number + 1
+        self.next_path = episode_path(self.path, self._number)
+        self._unused_seed = max(self._unused_seed, seed + 1)
+
+    def fill(
+        self, episodes: int, first_seed: int, attempts: Attempts, max_failures: int, silent: bool = False
+    ) -> Recording:
+        """Try seed after seed until the folder holds this many episodes, or the operator quits."""
+        next_seed, failures, in_a_row = max(first_seed, self._unused_seed), 0, 0
+        with (
+            suppress(Quit),
+            progress("Recording", episodes, min(self.count, episodes), silent=silent) as advance,
+        ):
+            while self.count < episodes:
+                # No more attempts than could be needed, so that none is rendered in vain.
+                seeds = range(next_seed, next_seed + episodes - self.count)
+                next_seed = seeds.stop
+                for seed, partial in zip(seeds, attempts(seeds), strict=True):
+                    if partial:
+                        self.add(partial, seed)
+                        in_a_row = 0
+                    else:
+                        failures, in_a_row = failures + 1, in_a_row + 1
+                    if in_a_row == max_failures:
+                        raise RobotstackError(
+                            f"Recording stopped after {max_failures} failed attempts in a row. "
+                            f"The {self.count} episodes in {self.path} are intact. "
+                            "Try another --operator or --seed, or raise --max-failures."
+                        )
+                    advance(1 if partial else 0, f"{failures} failed")
+        return Recording(self.path, self.count, self.count - self._count_at_first, failures)
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+
 def saved_episodes(
     folder: Path, spec: RobotSpec, cameras: Sequence[str], scene: dict[str, Any] | None
 ) -> list[Episode]:
     """What the folder holds already, which must be of the same kind as what is to be added."""
-    if (folder / RUN_FILE).exists() or (folder / "evaluation.json").exists():
+    if any((folder / name).exists() for name in _OTHER_OUTPUTS):
         raise RobotstackError(f"{folder} holds a run or an evaluation. Choose another folder for episodes.")
     wanted = _kind(spec, {camera: spec.cameras[camera] for camera in cameras}, scene)
     episodes = [open_episode(path) for path in episode_files(folder).values()]
     for episode in episodes:
         found = _kind(episode.info.spec, episode.image_sizes, episode.info.scene)
+        found["gripper_action"] = found["gripper_action"] or spec.gripper_action  # older episodes do not say
         if difference := next(differences(found, wanted), None):
             raise RobotstackError(
                 f"{folder} holds another recording: in {episode.path.name}, {difference}. "
@@ -57,9 +181,10 @@ def _kind(spec: RobotSpec | None, cameras: dict[str, Any], scene: dict[str, Any]
     return {
         "the robot": spec.name if spec else "that of another recorder",
         "the rate": spec and spec.rate_hz,
-        "the joints": spec and spec.joint_names,
+        "the joints": spec and tuple(spec.joint_names),
+        "gripper_action": spec and spec.gripper_action,
         "the cameras": sorted(cameras),
-        "the image size": cameras,
+        "the image size": {camera: tuple(size) for camera, size in cameras.items()},
         # The cameras' sizes are compared above, whether they were given or the protocol's.
         "the scene": scene and {name: value for name, value in scene.items() if name != "image_size"},
     }

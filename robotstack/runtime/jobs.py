@@ -68,7 +68,7 @@ class StateSize:
     def __call__(self, robots: Robots, request: Request) -> int:
         robot = robots[self.scene]
         robot.reset(0)
-        return np.size(robot.observe().state)  # type: ignore[arg-type]
+        return np.size(robot.observe().state)
 
 
 @dataclass(frozen=True)

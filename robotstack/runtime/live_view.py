@@ -1,5 +1,7 @@
 """Shows a robot's cameras, joints and actions in Rerun, while it runs."""
 
+from pathlib import Path
+
 import numpy as np
 
 from robotstack.core.errors import RobotstackError, require_extra
@@ -24,7 +26,7 @@ class LiveView:
         if target == WINDOW:
             self._stream.spawn()
         else:
-            self._stream.save(target)
+            self._stream.save(Path(target).expanduser())
         for name, labels in (("qpos", spec.joint_names), ("action", spec.action_names)):
             self._stream.log(name, rerun.SeriesLines(names=list(labels)), static=True)
 

@@ -69,7 +69,8 @@ class ProcessPredictor:
         return len(actions)
 
     def reset(self) -> None:
-        self._stale += self._asked is not None
+        if self._asked:
+            self._stale += 1
         self._asked = None
 
     def submit(self, step: int, observation: Observation) -> None:

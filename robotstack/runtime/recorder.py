@@ -1,64 +1,92 @@
-"""Writes a rig's episodes in a process of its own, which takes frames from the cameras' rings."""
+"""Writes an episode as it happens. For a real-time robot, that is done in a process of its own."""
 
 import dataclasses
 import os
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
+from robotstack.core.capabilities import SharesFrames, offered
 from robotstack.core.errors import RobotstackError
 from robotstack.core.loop import Transition
 from robotstack.core.process import Child, Outbox
-from robotstack.core.robot import Observation, RobotSpec
+from robotstack.core.robot import Observation, Robot, RobotSpec
 from robotstack.data.episode import EpisodeInfo
 from robotstack.data.writer import EpisodeWriter
 from robotstack.hardware.cameras.ring import FrameReader, RingHandle
-from robotstack.hardware.rig import Rig
 
 MAX_BACKLOG = 1.5
 """Seconds by which the writer may fall behind. A camera's ring holds little more."""
+_MIN_BACKLOG_ROWS = 30
 _SAVE_WITHIN = 600.0  # real seconds
 _NICENESS = 10
 
 OpenWriter = Callable[[Path, RobotSpec], EpisodeWriter]
 
 
-class RigRecorder:
+class _FramesLost(RobotstackError):
+    """A camera's ring no longer holds the frames that a row refers to."""
+
+
+class ProcessRecorder:
     """`add` never waits. It raises if the writer has failed or stalled, and the episode is then lost."""
 
-    def __init__(self, rig: Rig, open_writer: OpenWriter, every_frame: bool) -> None:
+    def __init__(self, robot: Robot, open_writer: OpenWriter, every_frame: bool) -> None:
         """Without `every_frame`, frames that no row refers to are left out."""
-        self._max_rows = MAX_BACKLOG * rig.spec.rate_hz
-        self._child = Child("recording", _write, rig.spec, rig.cameras.rings, open_writer, every_frame)
+        self._max_rows = max(MAX_BACKLOG * robot.spec.rate_hz, _MIN_BACKLOG_ROWS)
+        sharing = offered(robot, SharesFrames)
+        self._rings = sharing.shared_frames(robot.spec.cameras) if sharing else {}
+        self._child = Child(
+            "recording", _write, robot.spec, self._rings, open_writer, every_frame, plugins=False
+        )
         self._child.receive()
         self._outbox = Outbox(self._child)
         self._unwritten, self._path = 0, Path()
 
     def begin(self, path: Path) -> None:
         """Drops an episode that was not saved."""
+        self._catch_up()
         self._path = path
         self._outbox.post(path)
 
     def add(self, transition: Transition) -> None:
-        before, after = _without_images(transition.observation), _without_images(transition.next_observation)
-        self._outbox.post(dataclasses.replace(transition, observation=before, next_observation=after))
+        if self._rings:  # the writer fetches those frames itself
+            before, after = map(_without_images, (transition.observation, transition.next_observation))
+            transition = dataclasses.replace(transition, observation=before, next_observation=after)
+        self._outbox.post(transition)
         self._unwritten += 1
         while self._child.ready():
-            self._child.receive()
             self._unwritten -= 1
+            if lost := self._child.receive():
+                raise lost
         if self._unwritten > self._max_rows:
             raise self._stalled()
 
-    def save(self, info: EpisodeInfo) -> None:
+    def finish(self, info: EpisodeInfo) -> Path:
+        """The whole file, under a temporary name."""
         self._outbox.post(info)
-        for _ in range(self._unwritten + 1):
-            if not self._child.ready(_SAVE_WITHIN):
-                raise self._stalled()
-            self._child.receive()
-        self._unwritten = 0
+        lost = self._catch_up()
+        partial = self._receive()
+        # A stall of the control process can cost the last row its frames. The rows before it are whole.
+        if lost and not info.notes.get("stalled"):
+            raise lost
+        return partial
 
     def close(self) -> None:
         self._outbox.close()
+
+    def _catch_up(self) -> RobotstackError | None:
+        """Wait until every row has been dealt with. Returns the error of one that could not be written."""
+        answers = [self._receive() for _ in range(self._unwritten)]
+        self._unwritten = 0
+        return next(filter(None, answers), None)
+
+    def _receive(self) -> Any:
+        if not self._child.ready(_SAVE_WITHIN):
+            raise self._stalled()
+        return self._child.receive()
 
     def _stalled(self) -> RobotstackError:
         return RobotstackError(
@@ -85,18 +113,19 @@ class InlineRecorder:
     def add_frames(self, camera: str, reader: FrameReader, until: float, every_frame: bool) -> None:
         assert self._writer is not None
         while reader.last_time < until and (frame := reader.read()):
+            if reader.missed or frame.time > until:
+                raise _FramesLost(
+                    f"The disk fell behind, and frames of {camera} were lost, so {self._writer.path} is not "
+                    "saved. Earlier episodes are intact. Lower the cameras' size or rate."
+                )
             if every_frame or frame.time == until:
                 self._writer.add_frame(camera, *frame)
-        if reader.missed:
-            raise RobotstackError(
-                f"The disk fell behind, and {reader.missed} frames of {camera} were lost, so "
-                f"{self._writer.path} is not saved. Earlier episodes are intact. "
-                "Lower the cameras' size or rate."
-            )
 
-    def save(self, info: EpisodeInfo) -> None:
+    def finish(self, info: EpisodeInfo) -> Path:
+        """The whole file, under a temporary name, which is now the caller's."""
         assert self._writer is not None
-        self._writer.save(info)
+        writer, self._writer = self._writer, None
+        return writer.finish(info)
 
     def close(self) -> None:
         if self._writer is not None:
@@ -116,23 +145,31 @@ def _write(
 ) -> None:
     os.nice(_NICENESS)
     recorder, readers = InlineRecorder(spec, open_writer), dict[str, FrameReader]()
-    try:
+    lost: _FramesLost | None = None
+
+    def fetch_frames(observation: Observation) -> None:
+        for camera, time in observation.image_times.items():
+            if camera not in readers or (not every_frame and readers[camera].last_time < time):
+                readers[camera] = FrameReader(rings[camera], since=time)
+            recorder.add_frames(camera, readers[camera], time, every_frame)
+
+    with closing(recorder):
         parent.send(None)
         while True:
             message = parent.recv()
             if isinstance(message, Path):
                 recorder.begin(message)
-                readers = {}
-                continue
-            if isinstance(message, EpisodeInfo):
-                recorder.save(message)
+                readers.clear()
+                lost = None
+            elif isinstance(message, EpisodeInfo):
+                parent.send(recorder.finish(message))
             else:
-                for observation in (message.observation, message.next_observation):
-                    for camera, time in observation.image_times.items():
-                        if camera not in readers or (not every_frame and readers[camera].last_time < time):
-                            readers[camera] = FrameReader(rings[camera], since=time)
-                        recorder.add_frames(camera, readers[camera], time, every_frame)
-                recorder.add(message)
-            parent.send(None)
-    finally:
-        recorder.close()
+                try:
+                    if rings and not lost:
+                        fetch_frames(message.observation)
+                        fetch_frames(message.next_observation)
+                    if not lost:
+                        recorder.add(message)
+                except _FramesLost as error:
+                    lost = error
+                parent.send(lost)

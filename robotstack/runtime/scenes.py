@@ -1,20 +1,20 @@
-"""A simulated robot as plain data, which a worker can be sent and can make."""
+"""A task or a registered robot, with its options, as plain data, which a worker can be sent and can make."""
 
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from robotstack.core.config import from_plain, to_plain
 from robotstack.core.errors import RobotstackError
+from robotstack.core.registry import TASKS
+from robotstack.core.robot import Robot
 from robotstack.policies.info import PolicyInfo
-from robotstack.robots import is_rig_file
-from robotstack.sim.catalogue import find_task, make_simulated, resolve_options
+from robotstack.robots import check_name, is_rig_file, open_named
+from robotstack.robots.catalogue import accepted_options, factory_options
+from robotstack.sim.catalogue import resolve_options
 from robotstack.sim.options import SimOptions
-from robotstack.sim.shifts import Shift
-
-if TYPE_CHECKING:
-    from robotstack.sim.robot import SimRobot
+from robotstack.sim.shifts import UNSHIFTED, Shift
 
 _ROBOTS_KEPT = 2  # the one that a policy sees, and the small one that a video shows
 
@@ -31,28 +31,43 @@ class Scene:
             raise RobotstackError(
                 f"{task} is a rig file, and this needs a simulated task. On a rig, use `robotstack trial`."
             )
+        check_name(task)
         given = {name: value for name, value in options.items() if value is not None}
-        return cls(task, resolve_options(find_task(task), from_plain(SimOptions, given, task)))
+        if "state" not in accepted_options(task):  # it is asked for on the robot's behalf, never by a user
+            given.pop("state", None)
+        chosen = from_plain(SimOptions, given, task)
+        if task in TASKS:
+            return cls(task, resolve_options(TASKS[task], chosen))
+        chosen = dataclasses.replace(
+            chosen, shifts=tuple(name for name in chosen.shifts if name != UNSHIFTED)
+        )
+        factory_options(task, chosen)
+        return cls(task, chosen)
 
     @property
     def protocols(self) -> tuple[str, ...]:
-        return find_task(self.task).protocols
+        return TASKS[self.task].protocols if self.task in TASKS else ()
 
     @property
     def shifts(self) -> Mapping[str, Shift]:
-        return find_task(self.task).shifts
+        return TASKS[self.task].shifts if self.task in TASKS else {}
 
     @property
     def has_expert(self) -> bool:
-        return find_task(self.task).has_expert
+        """A registered robot tells only once it is open, so until then it is taken to have one."""
+        return self.task not in TASKS or TASKS[self.task].has_expert
 
     @property
     def packages(self) -> tuple[str, ...]:
         """Those whose versions decide what the scene looks like."""
-        return "mujoco", find_task(self.task).package
+        return ("mujoco", TASKS[self.task].package) if self.task in TASKS else ()
+
+    def open(self) -> Robot:
+        return open_named(self.task, self.options)
 
     def replace(self, **changes: Any) -> Self:
-        return self.of(self.task, **dataclasses.asdict(self.options) | changes)
+        """With those of these options that the robot takes."""
+        return self.of(self.task, **dataclasses.asdict(self.options) | _accepted(self.task, changes))
 
     def stored_options(self) -> dict[str, Any]:
         """As episodes and checkpoints keep them: the keywords with which `make_robot` shows this scene."""
@@ -75,19 +90,31 @@ def scene_for(info: PolicyInfo, task: str | None = None, **options: Any) -> Scen
     }
     if simulated and simulated.protocol in Scene.of(task).protocols:
         own["protocol"] = simulated.protocol
-    return Scene.of(task, **own | {name: value for name, value in options.items() if value is not None})
+    return Scene.of(
+        task, **_accepted(task, own) | {name: value for name, value in options.items() if value is not None}
+    )
+
+
+def _accepted(task: str, options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name in accepted_options(task)}
 
 
 class Robots:
     """Keeps the robots of the last few scenes, since compiling one takes longer than an episode."""
 
     def __init__(self) -> None:
-        self._open: dict[Scene, SimRobot] = {}
+        self._open: dict[Scene, Robot] = {}
 
-    def __getitem__(self, scene: Scene) -> "SimRobot":
+    def __getitem__(self, scene: Scene) -> Any:
         if scene not in self._open and len(self._open) == _ROBOTS_KEPT:
             self._open.pop(next(iter(self._open))).close()
-        robot = self._open.pop(scene) if scene in self._open else make_simulated(scene.task, scene.options)
+        robot = self._open.pop(scene) if scene in self._open else scene.open()
+        if robot.spec.real_time:  # nobody is beside it to consent, and workers would share one device
+            robot.close()
+            raise RobotstackError(
+                f"{scene.task} runs in real time, and this needs a simulator. Use `robotstack trial` or "
+                "`deploy`; or, if it is a simulator, set simulated=True in its spec."
+            )
         self._open[scene] = robot  # the last used is the last in the dict
         return robot
 

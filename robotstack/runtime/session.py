@@ -1,28 +1,32 @@
-"""One robot, in real time, with a person beside it: what teleop, record, replay, deploy and trial share."""
+"""One robot, with a person beside it: what teleop, record, replay, deploy and trial share."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from robotstack.core.capabilities import Guarded, HasExpert, HasLeaders, offered, require
 from robotstack.core.chunks import Execution
 from robotstack.core.controller import Controller
 from robotstack.core.errors import RobotstackError
 from robotstack.core.loop import CameraSchedule, Outcome, Transition, every, judge, run_episode
+from robotstack.core.progress import warn
+from robotstack.core.robot import Observation
+from robotstack.core.signals import interrupt_on_signals, signals_deferred
 from robotstack.core.terminal import Terminal
-from robotstack.hardware.rig import Rig
 from robotstack.policies.info import PolicyInfo
-from robotstack.policies.runs import Checkpoint
+from robotstack.policies.runs import Checkpoint, find_checkpoint
 from robotstack.robots import is_rig_file, make_robot
-from robotstack.runtime.deployment import Deployed
+from robotstack.runtime.actors import EXPERT
+from robotstack.runtime.deployment import PolicyController
+from robotstack.runtime.keyboard import Keyboard
 from robotstack.runtime.live_view import LiveView
-from robotstack.runtime.operators import MARKS, Attended, Keyboard, Quit, Verdict
 from robotstack.runtime.predictor import LoadCheckpoint
 from robotstack.runtime.scenes import Scene, scene_for
-from robotstack.sim.catalogue import make_simulated
+from robotstack.runtime.supervisor import MARKS, EndEpisode, Quit, Supervisor, Verdict
 
 LEADER, KEYBOARD = "leader", "keyboard"
 _LATE_RATE, _LATE_GAP = 0.98, 2.5  # of the nominal rate, and of its period
@@ -41,59 +45,94 @@ class EpisodeReport:
     """Actions that were changed before they were applied."""
     held_steps: int
     """Steps at which a policy had no action ready."""
+    stalled: bool = False
+    """Whether a stall of the control process ended it."""
 
     @property
     def marked(self) -> bool | None:
         """The success that the operator ended it with, if any."""
         return MARKS.get(self.verdict)
 
+    @property
+    def flagged(self) -> bool:
+        return self.late or self.stalled or not self.outcome.fair
+
     def __str__(self) -> str:
-        parts = [
-            f"{self.outcome.steps} steps at {self.rate_hz:.1f} Hz",
-            f"worst gap {self.worst_gap * 1e3:.0f} ms" + " (LATE)" * self.late,
-            f"{self.clamps} clamped",
-            *[f"{self.held_steps} held"] * bool(self.held_steps),
-            *[("failure", "success")[bool(self.outcome.success)]] * (self.outcome.success is not None),
-        ]
-        return ", ".join(parts)
+        outcome = self.outcome
+        text = f"{outcome.steps} steps at {self.rate_hz:.1f} Hz, worst gap {self.worst_gap * 1e3:.0f} ms"
+        if self.late:
+            text += " (LATE)"
+        text += f", {self.clamps} clamped, {self.held_steps} held"
+        if self.stalled:
+            return f"{text}, ended by a stall of the control process (STALLED)"
+        if outcome.mostly_held:
+            return f"{text} (MOSTLY HELD: the policy is too slow on this machine, so this is no test of it)"
+        if outcome.unstable:
+            return f"{text} (UNSTABLE: the simulator's physics blew up, so this is not scored)"
+        if outcome.success is not None:
+            text += ", success" if outcome.success else ", failure"
+        return text
 
 
 class Session:
-    """A context manager. However it ends, a rig's arms hold; the operator's quitting is no error."""
+    """A context manager. However it ends, the robot holds; the operator's quitting is no error."""
 
     def __init__(
         self, robot: str | Path, *, like: PolicyInfo | None = None, view: str | None = None, **options: Any
     ) -> None:
-        """`options` are a simulator's. `like` is a policy, which supplies those that are not given."""
-        with ExitStack() as stack:
+        """`options` are those of `make_robot`. `like` is a policy, which supplies any that are not given."""
+        with ExitStack() as signals, ExitStack() as stack:
+            signals.enter_context(interrupt_on_signals())
+            self.terminal = stack.enter_context(Terminal())
             self.scene: Scene | None = None
             if is_rig_file(robot):
                 self.robot = stack.enter_context(make_robot(robot, **options))
             else:
                 scene = scene_for(like, str(robot), **options) if like else Scene.of(str(robot), **options)
-                self.scene = scene.replace(state=True)
-                self.robot = stack.enter_context(make_simulated(scene.task, self.scene.options))
+                scene = scene.replace(state=True)
+                self.robot = stack.enter_context(scene.open())
+                self.scene = None if self.robot.spec.real_time else scene
             self._view = stack.enter_context(closing(LiveView(view, self.robot.spec))) if view else None
-            self.terminal = stack.enter_context(Terminal())
-            self.stack = stack.pop_all()
-        self.rig = self.robot if isinstance(self.robot, Rig) else None
+            self._signals, self.stack = signals.pop_all(), stack.pop_all()
+        self.quit = False
+        """Whether the operator's q is what closed it."""
+        self.supervisor = Supervisor(self.terminal)
+        self._guarded = offered(self.robot, Guarded)
+        if self._guarded:
+            self._guarded.supervise(self.supervisor.check)
+        self._people: list[Controller] = []
+        self._has_moved = False
+
+    def default_operator(self) -> str:
+        if offered(self.robot, HasLeaders):
+            return LEADER
+        return EXPERT if offered(self.robot, HasExpert) else KEYBOARD
+
+    def controller(self, operator: str | Path, device: str = "auto") -> Controller:
+        """`operator` is expert, leader, keyboard or a run's folder."""
+        if operator == EXPERT:
+            return require(self.robot, HasExpert).expert()
+        if operator in (LEADER, KEYBOARD):
+            return self.person(str(operator))
+        return self.policy(find_checkpoint(operator), device=device)
 
     def person(self, operator: str | None) -> Controller:
-        """By default a rig's leaders, and a simulator's keyboard."""
-        if (operator or (LEADER if self.rig else KEYBOARD)) == LEADER:
-            if self.rig is None:
-                raise RobotstackError("Only a rig has leaders. Give a rig file, or use --operator keyboard.")
-            return self.rig.teleoperator()
-        if not self.terminal.interactive:
+        """By default the robot's leaders if it has any, and otherwise the keyboard."""
+        if (operator or self.default_operator()) == LEADER:
+            person = require(self.robot, HasLeaders).teleoperator()
+        elif self.terminal.interactive:
+            person = Keyboard(self.robot.spec, self.supervisor.take_keys)
+        else:
             raise RobotstackError("The keyboard operator needs a terminal. Run this in one.")
-        return Keyboard(self.robot.spec)
+        self._people.append(person)
+        return person
 
     def policy(
         self, checkpoint: Checkpoint, execution: Execution | None = None, device: str = "auto"
-    ) -> Deployed:
+    ) -> PolicyController:
         load = LoadCheckpoint(checkpoint.folder, device)
-        deployed = Deployed(checkpoint, load, self.robot, execution or Execution(), self.terminal)
-        return self.stack.enter_context(closing(deployed))
+        policy = PolicyController(checkpoint, load, self.robot, execution or Execution(), self.supervisor)
+        return self.stack.enter_context(closing(policy))
 
     def play(
         self,
@@ -102,26 +141,111 @@ class Session:
         steps: int | None = None,
         cameras: Sequence[CameraSchedule] = (),
         consume: Callable[[Transition], None] = lambda transition: None,
+        *,
+        prepare: Callable[[], None] | None = None,
+        resume: bool = False,
     ) -> EpisodeReport:
-        spec, attended = self.robot.spec, Attended(controller, self.terminal)
-        schedules = [*cameras, *([every(self._view.period, spec.default_cameras)] if self._view else [])]
+        """One episode. A real robot moves only with consent, unless a person drives it.
+
+        `prepare` runs at the start pose, and takes over asking before the controller acts.
+        With `resume`, a stall does not end the episode: it goes on when the operator asks.
+        """
+        self.supervisor.begin()
+        if controller not in self._people and not (prepare and self._has_moved):
+            self._ask_to_move(starts_episode=prepare is None)
+        self._has_moved = True
+        schedules = list(cameras)
+        if self._view:
+            schedules.append(every(self._view.period, self.robot.spec.default_cameras))
+        supervised = _Supervised(controller, self.supervisor, prepare, poll=not self._guarded)
+        if self._guarded and resume:
+            self._guarded.supervise(self._check_and_resume)
         applied, times, clamps = [], [], 0
-        for transition in run_episode(self.robot, attended, seed=seed, cameras=schedules, steps=steps):
-            consume(transition)
-            if self._view:
-                self._view.show(transition.index, transition.observation, transition.step.action)
-            applied.append(transition.step)
-            times.append(transition.observation.time)
-            clamps += not np.array_equal(transition.action, transition.step.action)
-        gaps = np.diff(times) if len(times) > 1 else np.array([1 / spec.rate_hz])
+        try:
+            with suppress(EndEpisode):
+                for transition in run_episode(
+                    self.robot, supervised, seed=seed, cameras=schedules, steps=steps
+                ):
+                    consume(transition)
+                    if self._view:
+                        self._view.show(transition.index, transition.observation, transition.step.action)
+                    applied.append(transition.step)
+                    times.append(transition.observation.time)
+                    if not np.array_equal(transition.action, transition.step.action):
+                        clamps += 1
+        finally:
+            self.supervisor.in_episode = False
+            if self._guarded:
+                self._guarded.supervise(self.supervisor.check)
+        controller.finish()
+        held = min(controller.held_steps, len(applied))  # the action that a key cut off does not count
+        return self._report(judge(self.robot.spec, applied, held), times, clamps)
+
+    def _ask_to_move(self, starts_episode: bool) -> None:
+        if not self.robot.spec.real_time:
+            return
+        if not self.terminal.interactive:
+            if not self._has_moved:
+                warn("There is no terminal, so nobody is asked before the robot moves, and no key stops it.")
+        elif starts_episode:
+            self.supervisor.confirm(
+                "Set the scene up, and press Enter. Enter again ends the rollout; q quits."
+            )
+        else:
+            self.supervisor.confirm("Stand clear, and press Enter to move to the start pose; q quits.")
+
+    def _check_and_resume(self, overdue: float) -> None:
+        try:
+            self.supervisor.check(overdue)
+        except EndEpisode:
+            if self.supervisor.verdict:
+                raise
+            self.supervisor.require_consent()
+
+    def _report(self, outcome: Outcome, times: Sequence[float], clamps: int) -> EpisodeReport:
+        nominal = self.robot.spec.rate_hz
+        gaps = np.diff(times) if len(times) > 1 and times[-1] > times[0] else np.array([1 / nominal])
         rate, worst = float(1 / gaps.mean()), float(gaps.max())
-        late = rate < _LATE_RATE * spec.rate_hz or worst > _LATE_GAP / spec.rate_hz
-        held = controller.executor.held_steps if isinstance(controller, Deployed) else 0
-        return EpisodeReport(judge(spec, applied), attended.verdict, rate, worst, late, clamps, held)
+        late = rate < _LATE_RATE * nominal or worst > _LATE_GAP / nominal
+        verdict, stalled = self.supervisor.verdict, self.supervisor.stalled
+        return EpisodeReport(outcome, verdict, rate, worst, late, clamps, outcome.held_steps, stalled)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type | None, *exception: object) -> bool:
-        self.stack.close()
-        return kind is Quit
+        with self._signals, signals_deferred():
+            self.stack.close()
+        self.quit = kind is Quit
+        return self.quit
+
+
+class _Supervised(Controller):
+    """Tells the supervisor when the episode begins. The session finishes the controller, however it ends."""
+
+    def __init__(
+        self, controller: Controller, supervisor: Supervisor, prepare: Callable[[], None] | None, poll: bool
+    ) -> None:
+        """`poll` is for a simulator, which does not call the supervisor as a guarded robot does."""
+        self._controller, self._supervisor, self._prepare, self._poll = controller, supervisor, prepare, poll
+
+    def reset(self) -> None:
+        self._check()
+        if self._prepare:
+            self._prepare()
+        self._controller.reset()
+        self._check()
+        self._supervisor.in_episode = True
+
+    def cameras(self, step: int) -> Collection[str]:
+        return self._controller.cameras(step)
+
+    def act(self, observation: Observation, step: int) -> np.ndarray | None:
+        if self._poll:
+            self._check()
+        return self._controller.act(observation, step)
+
+    def _check(self) -> None:
+        if self._poll:  # a simulator's time stands still with the process
+            self._supervisor.terminal.was_suspended = False
+        self._supervisor.check()

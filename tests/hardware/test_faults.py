@@ -51,7 +51,7 @@ def record_two(rig, folder, strike=lambda: None, writer=None):
         recording = LiveRecording(session, folder, FrameOptions(), writer)
         recording.fill(operator, "leader", 1, 0, 25)
         recording.keep(recording.play(operator, 1, 150), 1, "leader")
-        return session.rig.retries
+        return session.robot.retries
 
 
 def assert_first_episode_survived(folder):

@@ -11,7 +11,7 @@ import pytest
 
 import robotstack as rs
 from robotstack.evaluation.trial_report import summarise
-from robotstack.runtime.deployment import Deployed
+from robotstack.runtime.deployment import PolicyController
 from tests.commands import call, command_line, refusal, run
 from tests.hardware.rigs import assert_at_rest_and_untouched, assert_safe, quick_rig
 from tests.marks import cases
@@ -75,14 +75,14 @@ def test_a_deployment_is_recorded_with_the_requested_and_the_applied_actions(rob
 
 def test_a_camera_that_freezes_stops_a_deployment(runs, tmp_path, capsys, monkeypatch):
     """The policy's process reads the frames, so the loop has to watch cameras that it never asks for."""
-    act = Deployed.act
+    act = PolicyController.act
 
     def freeze_and_act(self, observation, step):
         if step == 5:
             rig.ask("camera", view="top", condition="frozen")
         return act(self, observation, step)
 
-    monkeypatch.setattr(Deployed, "act", freeze_and_act)
+    monkeypatch.setattr(PolicyController, "act", freeze_and_act)
     with quick_rig(tmp_path, leaders=False) as rig:
         message = refusal(capsys, "deploy", runs[0], "--robot", rig.path, "--steps", 100)
         assert "Camera top has sent no frame" in message

@@ -1,0 +1,124 @@
+"""Gives any real-time robot joint limits, speed limits and a steady rate, from its spec alone."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from robotstack.core.clock import Clock, SystemClock
+from robotstack.core.errors import RobotstackError
+from robotstack.core.robot import Observation, Robot, Step
+from robotstack.core.signals import signals_deferred
+from robotstack.hardware.supervision import Supervision
+from robotstack.hardware.ticker import Ticker
+
+DEFAULT_SPEED = 3.0
+"""Radians a second, as on the ALOHA rig."""
+_SLOW_SHARE = 1 / 3  # of the speed limit, for slow moves
+_READING_MARGIN = 0.25
+"""The share of its range by which a joint may read beyond its limits, or beyond where it can have got to."""
+
+
+class GuardedRobot(Robot):
+    """Everything but the four methods is the wrapped robot's, so it keeps its capabilities."""
+
+    def __init__(self, robot: Robot, clock: Clock | None = None) -> None:
+        self.unguarded, self.spec = robot, robot.spec
+        self.clock = clock or SystemClock()
+        self._low, self._high = np.array(self.spec.action_low), np.array(self.spec.action_high)
+        speed = self.spec.max_speed
+        if speed is None:  # a relative action is a speed already, which its bounds limit
+            speed = (DEFAULT_SPEED if self.spec.absolute_actions else np.inf,) * len(self._low)
+        self._speed = np.array(speed)
+        self._max_step = self._speed / self.spec.rate_hz
+        self._ticker = Ticker(self.spec.rate_hz, self.clock)
+        self._supervision = Supervision(self.spec.rate_hz, self.clock)
+        self._reading: tuple[float, np.ndarray] | None
+        self._stand_still()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.unguarded, name)
+
+    def supervise(self, check: Callable[[float], None]) -> None:
+        self._supervision.check = check
+
+    def reset(self, seed: int | None = None) -> None:
+        self._supervision.begin_motion()
+        self._supervision.before_goal()
+        self.unguarded.reset(seed)
+        self._stand_still()
+
+    def observe(self, cameras: Collection[str] = ()) -> Observation:
+        self.spec.check_cameras(cameras)
+        seen = self.unguarded.observe(cameras)
+        self.spec.check_observation(seen, cameras)
+        now, qpos = self.clock.now(), np.array(seen.qpos, np.float64)
+        if self.spec.absolute_actions:
+            self._require_possible(qpos, now)
+        self._reading = now, qpos
+        if seen.time or self._first_acted_at is None:
+            return replace(seen, qpos=qpos)
+        return replace(seen, qpos=qpos, time=now - self._first_acted_at)  # it keeps no time of its own
+
+    def act(self, action: ArrayLike) -> Step:
+        return self._send(self.spec.checked_action(action), slowly=False)
+
+    def move_to(self, action: ArrayLike) -> None:
+        if not self.spec.absolute_actions:
+            return
+        target = self.spec.checked_action(action).clip(self._low, self._high)
+        while self._goal is None or (self._goal != target).any():
+            self._send(target, slowly=True)
+        self._supervision.begin_motion()
+
+    def close(self) -> None:
+        with signals_deferred():
+            self.unguarded.close()
+
+    def _stand_still(self) -> None:
+        self._goal: np.ndarray | None = None
+        self._reading = None
+        self._first_acted_at: float | None = None
+        self._rejoining = False
+        self._supervision.begin_motion()
+
+    def _send(self, action: np.ndarray, slowly: bool) -> Step:
+        if self._supervision.before_goal():
+            self._goal, self._rejoining = None, True
+        if self._first_acted_at is None:
+            self._first_acted_at = self.clock.now()
+            self._ticker.restart()
+        target = action.clip(self._low, self._high)
+        if self.spec.absolute_actions:
+            target = self._goal = self._towards(target, slowly)
+        else:
+            target = target.clip(-self._max_step, self._max_step)
+        step = self.unguarded.act(target.copy())
+        if not isinstance(step, Step):
+            raise RobotstackError(f"{self.spec.name}'s act must return a robotstack.Step, not {step!r:.60}.")
+        self._ticker.wait()  # no time at all, if the robot has waited itself
+        return step
+
+    def _towards(self, target: np.ndarray, slowly: bool) -> np.ndarray:
+        """One step from the last goal, or from the measured pose where a motion begins."""
+        start = self.observe().qpos if self._goal is None else self._goal
+        if (np.abs(target - start) <= self._max_step).all():
+            self._rejoining = False
+        reach = self._max_step * _SLOW_SHARE if slowly or self._rejoining else self._max_step
+        return target.clip(start - reach, start + reach)
+
+    def _require_possible(self, qpos: np.ndarray, now: float) -> None:
+        """A false reading would otherwise become the start of a ramp, or reach a policy."""
+        margin = _READING_MARGIN * (self._high - self._low)
+        impossible = (qpos < self._low - margin) | (qpos > self._high + margin)
+        if self._reading:
+            then, before = self._reading
+            impossible |= np.abs(qpos - before) > margin + 2 * (self._speed * (now - then) + self._max_step)
+        if impossible.any():
+            joint = int(impossible.argmax())
+            raise RobotstackError(
+                f"{self.spec.name}'s {self.spec.joint_names[joint]} reads {qpos[joint]:.2f}, where it cannot "
+                "be, so no more commands are sent. Check its cable, and the units and limits in its spec."
+            )

@@ -1,0 +1,119 @@
+"""The person at the terminal, who consents to motion, and whose keys stop it."""
+
+import enum
+from collections.abc import Mapping
+from typing import TypeVar
+
+from robotstack.core.errors import RobotstackError
+from robotstack.core.progress import notify
+from robotstack.core.terminal import Terminal
+
+STALLED_AFTER = 0.5
+"""Seconds by which a goal is overdue when the control process counts as stalled."""
+
+Meaning = TypeVar("Meaning")
+
+
+class Verdict(enum.Enum):
+    KEEP = enum.auto()
+    SUCCESS = enum.auto()
+    FAILURE = enum.auto()
+    DISCARD = enum.auto()
+    REDO = enum.auto()
+    QUIT = enum.auto()
+
+
+# Foot pedals type a, b and c as they are sold.
+VERDICT_KEYS = {
+    **dict.fromkeys(" \nb", Verdict.KEEP),
+    **dict.fromkeys("sc", Verdict.SUCCESS),
+    **dict.fromkeys("ra", Verdict.REDO),
+    "f": Verdict.FAILURE,
+    "d": Verdict.DISCARD,
+    "q": Verdict.QUIT,
+}
+MARKS: dict[Verdict | None, bool] = {Verdict.SUCCESS: True, Verdict.FAILURE: False}
+VERDICT_HELP = "Enter keeps it, s keeps it as a success, f as a failure; r redoes it, d discards it, q quits."
+
+
+class Quit(Exception):
+    """The operator has had enough, between episodes."""
+
+
+class EndEpisode(Exception):
+    """A key or a stall has ended the episode, before its next goal was sent."""
+
+
+class Supervisor:
+    """It reads every key, so that none that means stop is lost, whenever it is typed."""
+
+    def __init__(self, terminal: Terminal) -> None:
+        self.terminal = terminal
+        self.in_episode = False
+        """While this is false, as during a reset, a key or a stall pauses the motion instead of ending it."""
+        self.verdict: Verdict | None = None
+        """What the last episode was ended with."""
+        self.stalled = False
+        """Set by a stall of the control process, until the operator asks to go on."""
+        self._quit = False
+        self._other_keys = ""
+
+    def check(self, overdue: float = 0.0) -> None:
+        """Call before each goal, with the seconds by which it is late. Returns only if it may be sent."""
+        keys = self._read_keys()
+        self._other_keys += keys
+        if overdue > STALLED_AFTER or self.terminal.was_suspended:
+            self.stalled = True
+        verdict = next((VERDICT_KEYS[key] for key in keys if key in VERDICT_KEYS), None)
+        if self.in_episode and (verdict or self.stalled):
+            self.verdict = verdict
+            raise EndEpisode
+        if verdict and not self._quit:
+            self.confirm("Paused, and the robot holds. Press Enter to go on; q quits.")
+        self.require_consent()
+
+    def begin(self) -> None:
+        """Before anything moves. Of the keys that were typed while the robot stood still, only q counts."""
+        self._read_keys()
+        self.verdict, self._other_keys = None, ""
+        self.require_consent()
+
+    def require_consent(self) -> None:
+        """After q nothing moves again, and after a stall only on request."""
+        if self._quit:
+            raise Quit
+        if not self.stalled:
+            return
+        stalled = "The control process stalled or was suspended, and the robot holds."
+        if not self.terminal.interactive:
+            raise RobotstackError(f"{stalled} Free the machine of other work, and repeat the command.")
+        self.confirm(f"{stalled} Press Enter to go on slowly; q quits.")
+
+    def confirm(self, instruction: str) -> None:
+        self.choose(instruction, dict.fromkeys(" \nb", True))
+        self.stalled = False
+
+    def choose(self, question: str, meanings: Mapping[str, Meaning]) -> Meaning:
+        answer = Quit if self._quit else self.terminal.choose(question, {**meanings, "q": Quit})
+        if answer is Quit:
+            raise Quit
+        return answer  # type: ignore[return-value]
+
+    def ask_verdict(self) -> Verdict | None:
+        """None if nobody is there to give one."""
+        answer = self.terminal.choose(VERDICT_HELP, VERDICT_KEYS, unattended=False)
+        return answer if isinstance(answer, Verdict) else None
+
+    def explain_keys(self) -> None:
+        if self.terminal.interactive:
+            notify(VERDICT_HELP)
+
+    def take_keys(self) -> str:
+        """What has been typed since the last call, for the keyboard operator."""
+        keys, self._other_keys = self._other_keys, ""
+        return keys
+
+    def _read_keys(self) -> str:
+        keys = self.terminal.pressed()
+        self._quit = self._quit or "q" in keys
+        return keys
