@@ -120,7 +120,7 @@ def main(
             for setting, taken in peer[kind].items():
                 print(f"LeRobot {peer['version']} {kind}, {setting}: {taken:.1f} ms", flush=True)
         theirs += peer["update"].values()
-    modes = list(MODES)[: None if work.device == "cuda" else 1]
+    modes = list(MODES) if work.device == "cuda" else ["eager"]
     for mode in modes:
         eager, compiled = MODES[mode]
         if not compiled:

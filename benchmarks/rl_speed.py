@@ -36,7 +36,7 @@ def make_learner(spec, encoder, eager):
 
 def time_split(robot, learner, work):
     """Milliseconds a decision, each part timed alone."""
-    camera, perceive = robot.spec.default_cameras[0], ObservationEncoder(learner.agent)
+    camera, encode = robot.spec.default_cameras[0], ObservationEncoder(learner.agent)
     robot.reset(0)
     seen, started = robot.observe([camera]), time.perf_counter()
     for action in np.random.default_rng(0).uniform(-1, 1, (50, len(robot.spec.action_names))):
@@ -44,7 +44,7 @@ def time_split(robot, learner, work):
     return {
         "physics": (time.perf_counter() - started) / 50 * 1e3,
         "rendering": milliseconds(lambda: robot.observe([camera]), work),
-        "encoding": milliseconds(lambda: perceive([seen]), work),
+        "encoding": milliseconds(lambda: encode([seen]), work),
         "updates": milliseconds(lambda: learner.update(0.1), work) / learner.config.update_every,
     }
 

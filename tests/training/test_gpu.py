@@ -69,7 +69,7 @@ def test_dropout_differs_between_replays(no_latent_noise, dropout, compiled):
 def test_a_run_resumes_and_predicts_as_on_the_cpu(data, tmp_path, encoder, finetune):
     for steps in (10, 40):
         settings = {"encoder": encoder, "finetune": finetune, "log_every": 10, "schedule": "constant"}
-        train_act(data, tmp_path, device="cuda", steps=steps, shift_pixels=2 * finetune, **settings)
+        train_act(data, tmp_path, device="cuda", steps=steps, shift_pixels=2 if finetune else 0, **settings)
     assert metrics(tmp_path)[-1]["loss"] < metrics(tmp_path)[0]["loss"]
     fast, plain = (rs.load_policy(tmp_path, device=device) for device in ("cuda", "cpu"))
     for seed in range(CALLS):

@@ -1,1 +1,1 @@
-"""Reinforcement learning in simulation: DrQ-v2 and ROT, on one loop."""
+"""Reinforcement learning in simulation: the loop, the collector and the replay buffer that methods share."""
