@@ -11,7 +11,7 @@ import numpy as np
 from robotstack.core.chunks import Execution
 from robotstack.core.config import to_plain
 from robotstack.core.errors import RobotstackError, require_between
-from robotstack.core.files import claim_output, versions, write_bytes, write_json
+from robotstack.core.files import claim_output, exclusive_folder, versions, write_bytes, write_json
 from robotstack.core.progress import progress, warn
 from robotstack.core.robot import ImageSize, Quality, RobotSpec
 from robotstack.core.seeds import EVALUATION_SEED, unseen_seeds
@@ -27,7 +27,8 @@ from robotstack.runtime.jobs import FirstFrames, ReadSpec, Rollout, RolloutVideo
 from robotstack.runtime.pool import Pool
 from robotstack.runtime.scenes import Scene
 from robotstack.sim.catalogue import available_shifts
-from robotstack.sim.shifts import ALL_SHIFTS, UNSHIFTED, find_shift
+from robotstack.sim.options import SimOptions
+from robotstack.sim.shifts import ALL_SHIFTS, KINDS_WITH_DISTRACTORS, UNSHIFTED, find_shift
 
 MAX_EPISODES = 100_000
 
@@ -59,6 +60,8 @@ def evaluate(
     require_between(1, MAX_EPISODES, episodes=episodes, shift_episodes=shift_episodes)
     require_between(0, 100, videos=videos)
     folder = Path(out).expanduser()
+    if run == EXPERT and (checkpoint != "auto" or device not in ("auto", "cpu") or eager):
+        raise RobotstackError("The expert is a script. Leave out --checkpoint, --device and --eager.")
     actor = load_actor(run, execution, checkpoint=checkpoint, device=device, eager=eager)
     base = actor.scene(
         robot, protocol=protocol, quality=quality, image_size=image_size, distractors=distractors
@@ -68,6 +71,8 @@ def evaluate(
     evaluation = Evaluation(actor, base, counts, seed)
     plan = evaluation.rollouts
     with claim_output(folder, results.PLAN_FILE, "evaluation", results.FORMAT_VERSION, evaluation.identity):
+        if not (folder / results.PLAN_FILE).exists():  # one that has begun keeps its flags
+            _refuse_unused(evaluation.kinds, shift_episodes, base.options.distractors)
         if others := [key for key in results.read_outcomes(folder) if key not in plan]:
             raise RobotstackError(
                 f"{folder} holds a larger evaluation, with {len(others)} more episodes, some in "
@@ -75,6 +80,19 @@ def evaluate(
             )
         with Pool(workers) as pool:
             summary = evaluation.run(folder, pool, videos)
+        write_report(folder, summary)
+    return summary
+
+
+def write_evaluation_report(out: str | Path) -> Summary:
+    """Draw an evaluation's page from what its folder holds."""
+    folder = Path(out).expanduser()
+    with exclusive_folder(folder):
+        if not (folder / results.SUMMARY_FILE).exists():
+            raise RobotstackError(
+                f"{folder} holds no finished evaluation. Run its `eval` again to finish it."
+            )
+        summary = results.read_summary(folder)
         write_report(folder, summary)
     return summary
 
@@ -153,6 +171,12 @@ class Evaluation:
         jobs = (RolloutVideo(plan[video.condition, video.seed], cameras[0]) for video in missing)
         for encoded, video in zip(actor.run(pool, jobs), missing, strict=True):
             write_bytes(video.path(folder), encoded)
+        if unstable := [key for key, outcome in outcomes.items() if outcome.unstable]:
+            warnings.append(
+                f"The physics went unstable in {len(unstable)} of {len(outcomes)} episodes. "
+                "No score counts them. Wild actions cause that: check the units of the policy's data."
+            )
+            warn(warnings[-1])
         summary = self._summarise(spec, outcomes, chosen, warnings)
         results.write_summary(folder, summary)
         return summary
@@ -202,6 +226,13 @@ def roll_out(folder: Path, plan: dict[tuple[str, int], Rollout], actor: Actor, p
     return planned
 
 
+def _refuse_unused(kinds: Mapping[str, str], shift_episodes: int | None, distractors: str) -> None:
+    if shift_episodes and not kinds:
+        raise RobotstackError("No shift is played. Leave out --shift-episodes, or add --shifts.")
+    if distractors != SimOptions.distractors and not set(kinds.values()) & KINDS_WITH_DISTRACTORS:
+        raise RobotstackError("No shift adds distractors. Leave out --distractors, or add one that does.")
+
+
 def _side_by_side(images: Sequence[np.ndarray]) -> np.ndarray:
     height = max(len(image) for image in images)
     return np.hstack([np.pad(image, [(0, height - len(image)), (0, 0), (0, 0)]) for image in images])
@@ -212,6 +243,8 @@ def _choose_videos(kinds: Mapping[str, str], outcomes: Outcomes) -> list[Video]:
     firsts: dict[str, Video] = {}
     contrasts: dict[str, Video] = {}
     for (condition, seed), outcome in outcomes.items():
+        if outcome.unstable:
+            continue
         kind = kinds.get(condition, UNSHIFTED)
         video = Video(condition, seed, outcome.success)
         if firsts.setdefault(kind, video).success != video.success:

@@ -78,9 +78,9 @@ def read_summary(folder: Path) -> Summary:
 def read_outcomes(folder: Path) -> Outcomes:
     path = folder / EPISODES_FILE
     rows = [from_plain(_Row, row, path) for row in read_jsonl(path)]
+    names = [field.name for field in dataclasses.fields(Outcome)]
     return {
-        (row.condition, row.seed): Outcome(row.steps, row.success, row.strict_success, row.total_reward)
-        for row in rows
+        (row.condition, row.seed): Outcome(**{name: getattr(row, name) for name in names}) for row in rows
     }
 
 

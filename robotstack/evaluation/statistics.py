@@ -15,6 +15,7 @@ class Score:
     """None stands for what the task does not define."""
 
     episodes: int
+    """Those that are scored, which leaves out the unstable ones."""
     successes: int | None
     rate: float | None
     """From 0 to 1, under the protocol's own success rule."""
@@ -23,19 +24,39 @@ class Score:
     strict_rate: float | None
     mean_return: float | None
     return_ci95: Interval | None
+    unstable: int = 0
+    """Episodes in which the physics blew up. They are neither successes nor failures."""
+    held_share: float = 0.0
+    """Of all steps, the share at which the policy had no action ready."""
 
     @property
     def value(self) -> float:
-        """What ranks policies: the success rate or, in a task without one, the mean return."""
-        return self.mean_return or 0.0 if self.rate is None else self.rate
+        """What picks a checkpoint: the success rate or, in a task without one, the mean return.
+
+        Unstable episodes earn nothing here, or a policy that wrecks its hard episodes would come first.
+        """
+        value = self.mean_return if self.rate is None else self.rate
+        if value and self.unstable:
+            return value * self.episodes / (self.episodes + self.unstable)
+        return value or 0.0
 
     def __str__(self) -> str:
-        if self.rate is None or self.ci95 is None:
-            return f"mean return {self.mean_return:.1f} over {self.episodes} episodes"
-        low, high = self.ci95
-        strict = "" if self.strict_successes is None else f", {self.strict_successes} strictly"
-        interval = f"95% interval {low:.0%} to {high:.0%}"
-        return f"{self.successes}/{self.episodes} = {self.rate:.0%} ({interval}){strict}"
+        if self.rate is not None and self.ci95:
+            low, high = self.ci95
+            text = (
+                f"{self.successes}/{self.episodes} = {self.rate:.0%} (95% interval {low:.0%} to {high:.0%})"
+            )
+        elif self.mean_return is not None:
+            text = f"mean return {self.mean_return:.1f} over {self.episodes} episodes"
+        else:
+            text = f"{self.episodes} episodes, and no score"
+        if self.strict_successes is not None:
+            text += f", {self.strict_successes} strictly"
+        if self.unstable:
+            text += f"; {self.unstable} unstable, counted apart"
+        if self.held_share:
+            text += f"; {self.held_share:.1%} of steps held"
+        return text
 
 
 def wilson_interval(successes: int, episodes: int) -> Interval:
@@ -56,7 +77,9 @@ def mean_interval(values: Sequence[float]) -> Interval | None:
 
 
 def score(outcomes: Sequence[Outcome]) -> Score:
-    count = len(outcomes)
+    unstable = [outcome for outcome in outcomes if outcome.unstable]
+    outcomes = [outcome for outcome in outcomes if not outcome.unstable]
+    count, steps = len(outcomes), sum(outcome.steps for outcome in outcomes)
     successes = _total([outcome.success for outcome in outcomes])
     strict = _total([outcome.strict_success for outcome in outcomes])
     returns = [outcome.total_reward for outcome in outcomes if outcome.total_reward is not None]
@@ -69,8 +92,10 @@ def score(outcomes: Sequence[Outcome]) -> Score:
         strict_rate=None if strict is None else strict / count,
         mean_return=fmean(returns) if returns else None,
         return_ci95=mean_interval(returns),
+        unstable=len(unstable),
+        held_share=sum(outcome.held_steps for outcome in outcomes) / steps if steps else 0.0,
     )
 
 
 def _total(flags: Sequence[bool | None]) -> int | None:
-    return None if None in flags else sum(map(bool, flags))
+    return flags.count(True) if flags and None not in flags else None

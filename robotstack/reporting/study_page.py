@@ -96,6 +96,13 @@ def _tables(numbers: Sequence[Measurement]) -> Iterator[tuple[str, Table, bool]]
         _pivot(by_shift, "encoder", "measure", _with_interval),
         False,
     )
+    unstable = _pivot(
+        select(numbers, "unstable"),
+        "scope",
+        "encoder",
+        lambda own: f"{sum(row.value or 0 for row in own):.0f}",
+    )
+    yield "Episodes whose physics went unstable, which no score counts", unstable, False
     yield "Correlations with success", _fits(select(numbers, "correlations")), False
     for task, own in group_by(select(numbers, "cells"), "scope").items():
         incomplete = any(row.value is None for row in own)

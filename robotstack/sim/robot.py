@@ -1,7 +1,9 @@
 """What every simulated robot shares: lazy cameras, seeding, clamping, and exact save and restore."""
 
+import dataclasses
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
+from functools import cache
 
 import mujoco
 import numpy as np
@@ -9,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from robotstack.core.controller import Controller
 from robotstack.core.errors import RobotstackError
+from robotstack.core.progress import warn
 from robotstack.core.robot import Observation, Robot, RobotSpec, Step
 from robotstack.core.seeds import MAX_SEED, check_seed
 from robotstack.sim.options import SimOptions
@@ -17,6 +20,19 @@ from robotstack.sim.renderer import Renderer, View
 # Forces on bodies are left out: no task applies any, and distractors change the number of bodies.
 _PHYSICS = int(mujoco.mjtState.mjSTATE_INTEGRATION) & ~int(mujoco.mjtState.mjSTATE_XFRC_APPLIED)
 _ARM_JOINTS = 6
+_BLOW_UPS = [
+    int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC", "CTRL")
+]
+
+
+def _on_warning(message: str) -> None:
+    """In place of MuJoCo's own handler, which writes MUJOCO_LOG.TXT into the working folder."""
+    _warn_once("The simulation went unstable." if "unstable" in message else message.partition(" Time =")[0])
+
+
+@cache
+def _warn_once(message: str) -> None:
+    warn(f"MuJoCo: {message}")
 
 
 class SimRobot(Robot):
@@ -30,6 +46,7 @@ class SimRobot(Robot):
         data: mujoco.MjData,
         views: Mapping[str, View],
     ) -> None:
+        mujoco.set_mju_user_warning(_on_warning)
         self.spec = spec
         self.options = options
         self.model = model
@@ -58,7 +75,11 @@ class SimRobot(Robot):
     def act(self, action: ArrayLike) -> Step:
         applied = np.clip(self.spec.checked_action(action), self.spec.action_low, self.spec.action_high)
         self._decisions = self._elapsed() + 1
-        return self._step(applied)
+        counts = self.data.warning.number
+        counts[_BLOW_UPS] = 0
+        step = self._step(applied)
+        # MuJoCo has then reset the scene, and goes on as if nothing had happened.
+        return dataclasses.replace(step, unstable=True) if counts[_BLOW_UPS].any() else step
 
     def close(self) -> None:
         self.renderer.close()

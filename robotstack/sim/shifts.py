@@ -29,6 +29,7 @@ ALL_SHIFTS = "all"
 """Stands for the unshifted scene and a task's own shifts."""
 FIELD_SHIFTS = "field"
 """Stands for those, and the shifts that labs meet."""
+KINDS_WITH_DISTRACTORS = {"distractor"}
 
 
 class Shift(ABC):

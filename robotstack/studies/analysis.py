@@ -1,5 +1,6 @@
 """Every number of a study's report, as the rows of one table. The page is drawn from these alone."""
 
+import dataclasses
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -59,7 +60,7 @@ def _cells(results: StudyScores) -> Iterator[Measurement]:
         entry = policy.entry
         for name, job in entry.evaluations.items():
             result = results.by_job.get(job)
-            yield Measurement(
+            cell = Measurement(
                 table="cells",
                 variant=entry.variant,
                 scope=entry.task + (f", {entry.demos} demos" if entry.demos else ""),
@@ -72,6 +73,9 @@ def _cells(results: StudyScores) -> Iterator[Measurement]:
                 count=result["score"]["episodes"] if result else None,
                 note=f"runs/{entry.job}" if result else "incomplete",
             )
+            yield cell
+            if result and (count := result["score"].get("unstable")):
+                yield dataclasses.replace(cell, table="unstable", value=count, low=None, high=None)
 
 
 def _ranks(policies: Sequence[PolicyScores], **keys: Any) -> Iterator[Measurement]:

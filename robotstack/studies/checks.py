@@ -32,7 +32,13 @@ def check_plan(plan: Plan) -> dict[Scene, RobotSpec]:
         specs = dict(zip(scenes, pool.run(map(ReadSpec, scenes)), strict=True))
     for _, source in plan.sources:
         if source.scene:
-            specs[source.scene].check_cameras(source.cameras or ())
+            spec = specs[source.scene]
+            spec.check_cameras(source.cameras or ())
+            if not (spec.success_rule or spec.has_reward):
+                raise RobotstackError(
+                    f"{spec.name} tells neither success nor reward, so no policy can be scored on it. "
+                    "Give its spec a success_rule."
+                )
     for config in plan.probe_configs:
         try:
             config.require_data()

@@ -11,6 +11,11 @@ _SIGNIFICANCE = 0.05
 def conclusions(numbers: Sequence[Measurement], encoders: Sequence[str]) -> list[str]:
     variants = dict.fromkeys(row.variant for row in select(numbers, "cells"))
     found = [_by_success(numbers, variant, encoders) for variant in variants] or _by_drift(numbers)
+    for variant, own in group_by(select(numbers, "unstable"), "variant").items():
+        found.append(
+            f"{variant}: the physics went unstable in {sum(row.value or 0 for row in own):.0f} episodes, of "
+            f"{', '.join(group_by(own, 'encoder'))}. No score counts them."
+        )
     return found or ["No policy is evaluated in this study, so it names no leader."]
 
 

@@ -13,7 +13,7 @@ from robotstack.encoders.catalogue import is_pretrained
 from robotstack.encoders.config import split_prefix
 from robotstack.evaluation.evaluate import conditions, shift_kinds
 from robotstack.probes.config import PROBES, EpisodeProbe, JaccardProbe, ProbeConfig
-from robotstack.sim.shifts import UNSHIFTED
+from robotstack.sim.shifts import KINDS_WITH_DISTRACTORS, UNSHIFTED
 from robotstack.studies.config import Grid, Study
 from robotstack.studies.jobs import Job, Kind, Manifest, PolicyEntry, ProbeEntry, digest
 from robotstack.studies.sources import DataSource, grid_sources
@@ -130,7 +130,7 @@ class Plan:
         kinds = shift_kinds(task, conditions(task, grid.shifts))
         for name in (UNSHIFTED, *kinds):
             settings = {"run": run, "task": task, "condition": name, "episodes": grid.episodes}
-            settings["distractors"] = grid.distractors if kinds.get(name) == "distractor" else None
+            settings["distractors"] = grid.distractors if kinds.get(name) in KINDS_WITH_DISTRACTORS else None
             jobs[name] = self._add(
                 "evaluate", f"{label}, {name}", settings, settings, (run,), digest("of", run)
             )

@@ -55,8 +55,11 @@ class StudyScores:
         scores = {}
         for name, job in entry.evaluations.items():
             if result := self.by_job.get(job):
-                rate = result["score"]["rate"]
-                scores[name] = result["score"]["mean_return"] / _BEST_RETURN if rate is None else rate
+                rate, mean_return = result["score"]["rate"], result["score"].get("mean_return")
+                if rate is not None:
+                    scores[name] = rate
+                elif mean_return is not None:  # with neither, every episode was unstable
+                    scores[name] = mean_return / _BEST_RETURN
                 if result["family"]:
                     self.families[entry.encoder] = result["family"]
         return PolicyScores(entry, scores)

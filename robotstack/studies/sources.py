@@ -78,6 +78,11 @@ def _own(grid: Grid, folder: Path, cameras: tuple[str, ...] | None) -> DataSourc
     spec = dataset.spec if dataset.spec and dataset.spec.simulated else None
     task = grid.tasks[0] if grid.tasks else spec and spec.name
     scene = Scene.of(task, protocol=grid.protocol or (spec and spec.protocol)) if task else None
+    if scene is None and (grid.protocol or grid.shifts != Grid.shifts or grid.episodes != Grid.episodes):
+        raise RobotstackError(
+            f"{folder} names no simulated task, so its policies are not evaluated. "
+            "Leave out the grid's protocol, shifts and episodes, or give its task."
+        )
     return DataSource(_label(str(folder), cameras), scene, cameras, 1, dataset.path.resolve(), tuple(dataset))
 
 

@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from robotstack.core.chunks import Execution
+from robotstack.core.files import exclusive_folder
 from robotstack.evaluation.evaluate import evaluate
 from robotstack.runtime.record import record
 from tests.commands import call, contents, refusal
@@ -93,6 +94,8 @@ def test_results_do_not_depend_on_the_workers_or_on_an_interruption(tmp_path):
 def test_passes_over_the_seeds_of_the_demonstrations_and_records_the_execution(run, tmp_path):
     summary = evaluate(run, tmp_path, episodes=1, seed=1, videos=0, execution=Execution(50, 0.01, 3))
     assert [row["seed"] for row in rows(tmp_path)] == [3] and summary.execution.latency == 3
+    assert rows(tmp_path)[0]["held_steps"] == 3 and summary.conditions["none"].held_share == 3 / 400
+    assert "Steps held" in (tmp_path / "report.html").read_text()
 
 
 def test_warns_when_the_simulator_no_longer_renders_the_reference_frame(run, tmp_path, capsys):
@@ -112,6 +115,8 @@ def test_warns_when_the_simulator_no_longer_renders_the_reference_frame(run, tmp
         (["--image-size", 64, 64], "does not fit"),
         (["--horizon", 101], "100 steps at a time"),
         (["--checkpoint", "best"], "no best checkpoint"),
+        (["--shift-episodes", 3], "No shift is played"),
+        (["--distractors", "ycb", "--shifts", "darker"], "No shift adds distractors"),
         (["--episodes", 0], "episodes is 0"),
         (["--robot", "rig.toml"], "robotstack trial"),
     ],
@@ -127,6 +132,13 @@ def test_keeps_another_evaluation(run, evaluation, capsys):
     assert "larger evaluation" in refusal(capsys, "eval", run, "--out", evaluation, "--episodes", 2)
     assert "other files" in refusal(capsys, "eval", run, "--out", run)
     assert contents(evaluation) == before
+
+
+def test_refuses_a_folder_in_use_and_flags_that_the_expert_ignores(tmp_path, capsys):
+    command = ["eval", "expert", "--robot", "kitchen/knob1_on", "--out", tmp_path]
+    with exclusive_folder(tmp_path):
+        assert "is writing to" in refusal(capsys, *command)
+    assert "The expert is a script" in refusal(capsys, *command, "--checkpoint", "best")
 
 
 def test_a_policy_from_the_original_simulators_files_needs_only_the_task(tmp_path, capsys):

@@ -10,7 +10,7 @@ from robotstack.reporting.measurements import Measurement, select
 from robotstack.studies.analysis import analyse
 from robotstack.studies.conclusions import conclusions
 from robotstack.studies.config import Grid, Study
-from robotstack.studies.jobs import StudyFolder
+from robotstack.studies.jobs import Job, StudyFolder
 from robotstack.studies.plan import Plan
 from robotstack.studies.results import StudyScores
 from tests.browser import look_at
@@ -123,3 +123,16 @@ def test_a_browser_shows_the_page(study, tmp_path):
 
 def test_report_refuses_another_folder(tmp_path, capsys):
     assert "holds no study" in refusal(capsys, "report", tmp_path)
+
+
+def test_unstable_episodes_are_counted_apart_and_a_cell_of_nothing_else_has_no_score(tmp_path):
+    folder = made_up(tmp_path, (0,))
+    for entry, rate, unstable in zip(folder.manifest().policies[1::2], (0.5, None), (3, 20), strict=False):
+        score = {"rate": rate, "ci95": None, "episodes": 20 - unstable, "unstable": unstable}
+        job = Job(entry.evaluations["darker"], "evaluate", "", "", (), {})
+        folder.finish(job, {"score": score, "checkpoint": "final", "family": None})
+    numbers = analyse(StudyScores(folder))
+    assert [(row.value, row.count) for row in select(numbers, "unstable")] == [(3, 17), (20, 0)]
+    ranking, warning = conclusions(numbers, list(SKILL))
+    assert "not ranked: dino_vits16" in ranking
+    assert "unstable in 23 episodes, of mocov3_vitb16, dino_vits16" in warning

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,10 @@ class _Repairs:
 
     model: Any
     contexts = None  # quadruped_escape asks for its rendering contexts at every reset, which creates them
+
+    def check_invalid_state(self) -> AbstractContextManager[None]:
+        """The package's raises an error when the physics blows up. The robot marks the step instead."""
+        return nullcontext()
 
     def _get_sensor_names(self, *types: int) -> list[str]:
         """The quadruped's own calls `np.in1d`, which NumPy 2.4 removed."""
