@@ -1,23 +1,51 @@
 """`robotstack import-act`."""
 
 from pathlib import Path
+from typing import Literal
 
 from robotstack.cli.parsing import command
 
 
 @command
 def main(
-    source: Path, /, cameras: tuple[str, ...], image_size: tuple[int, int], out: Path, heads: int = 8
+    source: Path,
+    /,
+    cameras: tuple[str, ...],
+    image_size: tuple[int, int],
+    out: Path,
+    heads: int | None = None,
+    stats: Path | None = None,
+    rate: float | None = None,
+    decoder_output: Literal["first", "last"] | None = None,
+    drop_base: bool = False,
+    ignore: tuple[str, ...] = (),
 ) -> None:
-    """Turn a checkpoint of the original ACT code into a run, which predicts the same actions.
+    """Turn a checkpoint of ACT, ACT++ or LeRobot's ACT into a run that predicts the same actions.
 
     Args:
-        source: The folder with policy_best.ckpt and dataset_stats.pkl, or another .ckpt file in it.
+        source: The checkpoint's folder or file. FILE#PREFIX picks one of several policies in a file.
         cameras: In the order of the original's camera_names.
         image_size: The height and width of the frames that it was trained on.
         out: The run's folder.
-        heads: The original's nheads, which its files do not store.
+        heads: The number of attention heads. By default that of a config file beside the weights, or 8.
+        stats: The file of means and standard deviations. By default the one beside the weights.
+        rate: The episodes' rate in Hz. By default ALOHA's 50.
+        decoder_output: The decoder layer that gives the actions. By default the first, or LeRobot's last.
+        drop_base: Leave out Mobile ALOHA's last two actions, which drive its base.
+        ignore: Parts that a fork added and that only its training uses, such as an extra head.
     """
     from robotstack.methods.act.importing import import_act
 
-    print(f"Run: {import_act(source, out, cameras, image_size, heads).resolve()}")
+    folder = import_act(
+        source,
+        out,
+        cameras,
+        image_size,
+        heads,
+        stats=stats,
+        rate=rate,
+        decoder_output=decoder_output,
+        drop_base=drop_base,
+        ignore=ignore,
+    )
+    print(f"Run: {folder.resolve()}")

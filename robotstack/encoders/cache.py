@@ -20,6 +20,7 @@ from robotstack.core.progress import notify, progress
 from robotstack.core.robot import ImageSize
 from robotstack.data.episode import NO_FRAME, Episode
 from robotstack.encoders.base import Encoder
+from robotstack.encoders.per_camera import PerCameraEncoder
 
 Feature = Literal["tokens", "pooled"]
 Encode = Callable[[np.ndarray], np.ndarray]
@@ -73,6 +74,9 @@ def cached_features(
 
     `arithmetic` names the precision in which `encode` works, since that changes the features too.
     """
+    if isinstance(encoder, PerCameraEncoder):
+        notify("This encoder takes all cameras at once, so its features are not cached. Encoding on the fly.")
+        return None
     shapes = {camera: feature_shape(encoder, feature, episodes[0].image_size(camera)) for camera in cameras}
     values = sum(
         _frame_count(episode, name) * math.prod(shapes[name]) for episode in episodes for name in cameras

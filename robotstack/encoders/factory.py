@@ -16,6 +16,7 @@ from robotstack.encoders.catalogue import CONVNET, Source, catalogue, check_enco
 from robotstack.encoders.config import EncoderConfig, Preprocessing, split_prefix
 from robotstack.encoders.download import fetch
 from robotstack.encoders.layouts import find_backbone, load_strictly
+from robotstack.encoders.per_camera import SEPARATOR, PerCameraEncoder
 from robotstack.encoders.plugins import build_plugin_encoder, make_plugin_encoder
 from robotstack.encoders.protocols import under_protocol
 from robotstack.encoders.renaming import State
@@ -64,6 +65,8 @@ def build_encoder(config: EncoderConfig) -> Encoder:
         return build_plugin_encoder(config)
     if config.architecture == CONVNET:
         return convnet.ConvNet(config)
+    if SEPARATOR in config.architecture:
+        return PerCameraEncoder(config)
     if config.transformers_config is None:
         return TimmEncoder(config)
     from robotstack.encoders.hf_models import build_hf_encoder

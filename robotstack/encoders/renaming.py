@@ -98,19 +98,19 @@ def without_wrappers(state: State) -> State:
 def timm_names(state: State) -> State:
     """The same backbone as timm names it. Raises KeyError for a tensor that a conversion needs."""
     if "embeddings.cls_token" in state:
-        state = _join_qkv(_renamed(state, _TRANSFORMERS_VIT))
+        state = _join_qkv(renamed(state, _TRANSFORMERS_VIT))
     elif "embedder.embedder.convolution.weight" in state:
-        state = _renamed(state, _TRANSFORMERS_RESNET)
+        state = renamed(state, _TRANSFORMERS_RESNET)
     elif "class_token" in state:
-        state = _renamed(state, _TORCHVISION_VIT)
+        state = renamed(state, _TORCHVISION_VIT)
     elif "class_embedding" in state:
-        state = _from_openai_clip(_renamed(state, _OPENAI_CLIP))
+        state = _from_openai_clip(renamed(state, _OPENAI_CLIP))
     elif "conv1.conv.weight" in state:
-        state = _renamed(state, _MMCV_RESNET)
+        state = renamed(state, _MMCV_RESNET)
     return _from_dinov2_registers(dict(state)) if "register_tokens" in state else state
 
 
-def _renamed(state: State, rules: Mapping[str, Any]) -> State:
+def renamed(state: State, rules: Mapping[str, Any]) -> State:
     for pattern, replacement in rules.items():
         state = {re.sub(pattern, replacement, name): tensor for name, tensor in state.items()}
     return state
@@ -118,18 +118,18 @@ def _renamed(state: State, rules: Mapping[str, Any]) -> State:
 
 def _unchunked(state: State) -> State:
     """DINOv2's training code groups its blocks, which keep their numbers: block 7 may be `blocks.2.7`."""
-    joined = _renamed(state, {r"^blocks\.\d+\.(?=\d+\.)": "blocks."})
+    joined = renamed(state, {r"^blocks\.\d+\.(?=\d+\.)": "blocks."})
     return joined if len(joined) == len(state) else state
 
 
 def _renumbered(state: State, wanted: State) -> State:
     """Names that differ only in their numbers are paired in order, if there are as many of each."""
     theirs, ours = _numbered_series(state), _numbered_series(wanted)
-    renamed = {}
+    paired: State = {}
     for pattern, names in theirs.items():
         new_names = ours[pattern] if len(ours[pattern]) == len(names) else names
-        renamed.update(zip(new_names, map(state.__getitem__, names), strict=True))
-    return renamed
+        paired.update(zip(new_names, map(state.__getitem__, names), strict=True))
+    return paired
 
 
 def _numbered_series(names: Iterable[str]) -> dict[str, list[str]]:
@@ -143,7 +143,7 @@ def _from_sequential(state: State, wanted: State) -> State:
     """`nn.Sequential(*model.children())` numbers the top-level layers: `layer1` of a ResNet becomes `4`."""
     numbers = sorted({name.split(".")[0] for name in state if _NUMBERS.match(name)}, key=int)
     layers = dict.fromkeys(name.split(".")[0] for name in wanted)
-    return _renamed(
+    return renamed(
         state, {rf"^{number}\.": f"{layer}." for number, layer in zip(numbers, layers, strict=False)}
     )
 

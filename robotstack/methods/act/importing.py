@@ -1,216 +1,231 @@
-"""A checkpoint of the original ACT code (tonyzhaozh/act) becomes a run."""
+"""A checkpoint of the original ACT code (tonyzhaozh/act), or of a fork of it, becomes a run."""
 
 import hashlib
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn import functional
 
 from robotstack.core.aloha import vector_names
-from robotstack.core.errors import RobotstackError
-from robotstack.core.files import check_output, exclusive_folder, versions, write_json
-from robotstack.core.pickles import read_pickle
+from robotstack.core.errors import RobotstackError, require_between
+from robotstack.core.files import claim_output, versions, write_json
+from robotstack.core.progress import notify, warn
 from robotstack.core.robot import ImageSize
 from robotstack.data.formats.aloha import RATE_HZ
+from robotstack.encoders.base import Encoder
+from robotstack.encoders.config import Colour, Preprocessing, split_prefix
 from robotstack.encoders.factory import build_encoder, named_config
-from robotstack.encoders.weights import read_tensors
+from robotstack.encoders.per_camera import SEPARATOR
+from robotstack.encoders.renaming import State
+from robotstack.encoders.weights import nested_entries, outline, read_tensors, read_torch_file
+from robotstack.methods.act import import_files, import_forks
 from robotstack.methods.act.config import ActConfig
+from robotstack.methods.act.import_forks import count_layers
+from robotstack.methods.act.import_weights import DECODER, has_cvae, load_original
 from robotstack.methods.act.policy import Act
 from robotstack.policies import runs
 from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.info import PolicyInfo
-from robotstack.policies.tensors import require_same_layout
 
-State = dict[str, Tensor]
+DecoderOutput = Literal["first", "last"]
 
-_STATISTICS = "dataset_stats.pkl"
-_MAX_STATISTICS_BYTES = 50_000_000
-_BACKBONE = "backbones.0.0.body."
-_LINEAR_LAYERS = {
-    "latent_token": "latent_out_proj",
-    "vector_token": "input_proj_robot_state",
-    "norm": "transformer.decoder.norm",
-    "head": "action_head",
-    "cvae.vector_token": "encoder_joint_proj",
-    "cvae.action_tokens": "encoder_action_proj",
-    "cvae.head": "latent_proj",
+_HEADS = 8
+_ARM_ACTIONS, _BASE_ACTIONS = 14, ("base_linear_velocity", "base_angular_velocity")  # Mobile ALOHA's
+_RESNETS = {
+    (2, False): "resnet18",
+    (6, False): "timm:resnet34",
+    (6, True): "resnet50",
+    (23, True): "timm:resnet101",
 }
+"""By the number of blocks in the third stage, and whether they are bottlenecks."""
 
 
 def import_act(
-    source: str | Path, out: str | Path, cameras: Sequence[str], image_size: ImageSize, heads: int = 8
+    source: str | Path,
+    out: str | Path,
+    cameras: Sequence[str],
+    image_size: ImageSize,
+    heads: int | None = None,
+    *,
+    stats: str | Path | None = None,
+    rate: float | None = None,
+    decoder_output: DecoderOutput | None = None,
+    drop_base: bool = False,
+    ignore: Sequence[str] = (),
 ) -> Path:
-    """`source` is the original's checkpoint folder, or one .ckpt file in it. Returns the run's folder.
+    """`source` is a checkpoint's folder, its file, or `FILE#PREFIX`. Returns the run's folder.
 
-    The file stores neither the cameras, their size, nor the number of attention heads.
+    The other arguments are the flags of `robotstack import-act`, and give what the weights do not store.
     """
-    path, folder = _checkpoint_file(Path(source).expanduser()), Path(out).expanduser()
-    if not cameras or len(set(cameras)) < len(cameras):
+    if isinstance(cameras, str) or not cameras or len(set(cameras)) < len(cameras):
         raise RobotstackError("Name each camera once, in the order of the original's camera_names.")
-    original = {
-        re.sub(r"^(module\.)?model\.(module\.)?", "", name): value.float()
-        for name, value in read_tensors(path).items()
-    }
-    if any(name.startswith("backbones.1.") for name in original):
-        raise RobotstackError(
-            f"{path} has a backbone for each camera, as act-plus-plus does. Only the original ACT's "
-            "checkpoints can be imported; train on the same episodes instead."
-        )
-    try:
-        policy = _empty_policy(original, dict.fromkeys(cameras, image_size), heads)
-        state = policy.state_dict()
-        converted = _convert(original, policy.config) | {"images.positions": state["images.positions"]}
-    except (KeyError, IndexError, ValueError, RuntimeError) as error:
-        raise RobotstackError(
-            f"{path} is no checkpoint of the original ACT: a tensor is missing or misshapen ({error}). "
-            "Give the policy_best.ckpt that its imitate_episodes.py wrote."
-        ) from error
-    converted |= {
-        name: value for name, value in state.items() if re.search("num_batches_tracked$|^state_", name)
-    }
-    converted |= _read_statistics(path.with_name(_STATISTICS), state)
-    require_same_layout(converted, state, path)
-    policy.load_state_dict(converted)
-    assert policy.encoder is not None
-    policy.encoder.requires_grad_(True)  # the original always trains its backbone
+    require_between(0.1, 1000, rate=rate)
+    given, prefix = split_prefix(source)
+    path, folder = import_files.checkpoint_file(given), Path(out).expanduser()
+    stats_path = Path(stats).expanduser() if stats else import_files.statistics_file(path)
+    heads = _choose_heads(heads, import_files.stored_heads(path, cameras), path)
 
-    digest = hashlib.sha256(path.read_bytes() + path.with_name(_STATISTICS).read_bytes()).hexdigest()[:16]
-    imported = {"content": digest, "cameras": list(cameras), "image_size": list(image_size), "heads": heads}
+    options = {"prefix": prefix, "rate": rate, "decoder_output": decoder_output, "drop_base": drop_base}
+    imported = {
+        "content": _digest(path, stats_path),
+        "cameras": list(cameras),
+        "image_size": list(image_size),
+    }
+    imported |= {"heads": heads} | {
+        key: value for key, value in (options | {"ignore": list(ignore)}).items() if value
+    }
     identity = {"method": "act", "imported": imported}
-    check_output(folder, runs.RUN_FILE, "run", runs.FORMAT_VERSION, identity)
-    with exclusive_folder(folder):
+    with claim_output(folder, runs.RUN_FILE, "run", runs.FORMAT_VERSION, identity):
+        if runs.checkpoint_steps(folder):
+            return folder
+        tensors = read_tensors(path)
+        network = import_forks.find_network(tensors, prefix, path)
+        if import_forks.LEROBOT_MARK in network:
+            decoder_output = decoder_output or "last"
+        original = import_forks.original_names(network)
+        try:
+            statistics, colours = _read_statistics(original, tensors, stats_path, path)
+            info = _policy_info(statistics, dict.fromkeys(cameras, image_size), rate, drop_base)
+            config = _network_config(original, heads, decoder_output, path)
+            with torch.random.fork_rng(devices=[]):
+                torch.manual_seed(0)  # for a CVAE that the file lacks
+                policy = Act(config, info, _empty_encoder(original, len(cameras), colours, path))
+            load_original(policy, original, statistics, ignore, path)
+        except (KeyError, IndexError, ValueError, RuntimeError) as error:
+            problem = (
+                f"it lacks {error}" if isinstance(error, KeyError) else f"a tensor is misshapen ({error})"
+            )
+            raise RobotstackError(
+                f"{path} is not an ACT that can be imported: {problem}. It has {outline(network)}. "
+                "If its code changed the network, train on the same episodes instead."
+            ) from error
+        notify(
+            f"Read {path.name}, with the statistics of {(stats_path or path).name}, {heads} attention heads "
+            f"(--heads) and {info.rate_hz:g} Hz (--rate). Its actions are taken to be, in order: "
+            f"{', '.join(info.action_names)}."
+        )
         write_json(folder / runs.RUN_FILE, "run", runs.FORMAT_VERSION, identity | {"source": str(path)})
-        if not runs.checkpoint_steps(folder):
-            save_checkpoint(runs.checkpoint_folder(folder, 0), policy, runs.Progress())
+        save_checkpoint(runs.checkpoint_folder(folder, 0), policy, runs.Progress())
     return folder
 
 
-def _checkpoint_file(source: Path) -> Path:
-    if source.is_file():
-        return source
-    if (source / "policy_best.ckpt").is_file():
-        return source / "policy_best.ckpt"
-    others = sorted(source.glob("*.ckpt"))
-    if len(others) == 1:
-        return others[0]
-    fix = (
-        f"Give one of its files, such as {others[-1]}" if others else "Give the original's checkpoint folder"
+def _digest(*paths: Path | None) -> str:
+    digest = hashlib.sha256()
+    for path in filter(None, paths):
+        if not path.is_file():
+            raise RobotstackError(f"There is no file {path}. Check the path.")
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()[:16]
+
+
+def _choose_heads(given: int | None, stored: int | None, path: Path) -> int:
+    if given is None:
+        return stored or _HEADS
+    if stored not in (None, given):
+        raise RobotstackError(
+            f"The config file beside {path} says {stored} heads. Leave out --heads {given}."
+        )
+    return given
+
+
+def _read_statistics(
+    original: State, tensors: State, stats_path: Path | None, path: Path
+) -> tuple[dict[str, np.ndarray], tuple[Colour, Colour]]:
+    """Those of the joints and actions, and those of the images."""
+    entries: dict[str, Any] = tensors
+    if stats_path:
+        entries = import_files.read_entries(stats_path)
+    elif path.suffix != ".safetensors":  # they may be stored as lists
+        entries = dict(nested_entries(read_torch_file(path)))
+    joints, actions = original["input_proj_robot_state.weight"].shape[1], len(original["action_head.weight"])
+    source = stats_path or path
+    return (
+        import_files.vector_statistics(entries, {"qpos": joints, "action": actions}, source),
+        import_files.image_statistics(entries, source),
     )
-    raise RobotstackError(f"There is no policy_best.ckpt in {source}. {fix}.")
 
 
-def _empty_policy(original: State, cameras: dict[str, ImageSize], heads: int) -> Act:
-    def depth(prefix: str) -> int:
-        return len({name.removeprefix(prefix).split(".")[0] for name in original if name.startswith(prefix)})
+def _policy_info(
+    statistics: dict[str, np.ndarray],
+    cameras: dict[str, ImageSize],
+    rate: float | None,
+    drop_base: bool,
+) -> PolicyInfo:
+    joints, actions = len(statistics["qpos_mean"]), len(statistics["action_mean"])
+    names = vector_names(actions, "action")
+    if (joints, actions) == (_ARM_ACTIONS, _ARM_ACTIONS + len(_BASE_ACTIONS)):
+        names = vector_names(_ARM_ACTIONS, "action")
+        # ACT++ pads episodes that have no base with zeros, and raises a standard deviation to 0.01.
+        mean, std = statistics["action_mean"][_ARM_ACTIONS:], statistics["action_std"][_ARM_ACTIONS:]
+        if not mean.any() and std.max() < 0.0101:
+            notify("Left out: the last two actions, a mobile base's, which were always 0 in training.")
+        elif drop_base:
+            notify("Left out: the last two actions, which drove a mobile base.")
+        else:
+            names += _BASE_ACTIONS
+            notify(
+                "The last two actions drive a mobile base. For a robot without one, import with --drop-base."
+            )
+    elif drop_base:
+        raise RobotstackError(
+            f"--drop-base is for Mobile ALOHA's 14 joints and 16 actions, and this policy has {joints} and "
+            f"{actions}. Leave it out."
+        )
+    return PolicyInfo(
+        cameras,
+        joint_names=vector_names(joints, "joint"),
+        action_names=names,
+        rate_hz=rate or RATE_HZ,
+        versions=versions("torch", "timm"),
+    )
 
+
+def _network_config(original: State, heads: int, output: DecoderOutput | None, path: Path) -> ActConfig:
     chunk, width = original["query_embed.weight"].shape
-    config = ActConfig(
+    latent = original["latent_out_proj.weight"].shape[1]
+    if len(original.get("latent_proj.weight", ())) == latent:  # a Gaussian has a mean and a variance
+        raise RobotstackError(
+            f"{path} has a quantised latent (--use_vq), which a second network must sample. "
+            "It cannot be imported; train on the same episodes instead."
+        )
+    if "transformer.encoder.norm.weight" in original:
+        raise RobotstackError(
+            f"{path} was trained with --pre_norm, which cannot be imported. Train on its episodes instead."
+        )
+    layers = count_layers(original, DECODER)
+    # A layer that the head never reads gets no gradient, so its norm's bias is still 0.
+    if output is None and layers > 1 and original[f"{DECODER}{layers - 1}.norm3.bias"].any():
+        warn(
+            f"The last of the {layers} decoder layers looks trained, which the original's never is. The "
+            "first layer's output is used, as in the original (--decoder-output first). If this fork takes "
+            "hs[-1], its actions will be wrong: import it again with --decoder-output last."
+        )
+    return ActConfig(
         chunk=chunk,
         width=width,
         heads=heads,
         feed_forward=len(original["transformer.encoder.layers.0.linear1.weight"]),
-        encoder_layers=depth("transformer.encoder.layers."),
-        cvae_layers=depth("encoder.layers."),
-        latent=original["latent_out_proj.weight"].shape[1],
-    )
-    info = PolicyInfo(
-        cameras,
-        joint_names=vector_names(original["input_proj_robot_state.weight"].shape[1], "joint"),
-        action_names=vector_names(len(original["action_head.weight"]), "action"),
-        rate_hz=RATE_HZ,
-        versions=versions("torch", "timm"),
-    )
-    deep = depth(f"{_BACKBONE}layer1.") > 2
-    name = (
-        "resnet50"
-        if f"{_BACKBONE}layer1.0.conv3.weight" in original
-        else "timm:resnet34"
-        if deep
-        else "resnet18"
-    )
-    return Act(config, info, build_encoder(named_config(name)))
-
-
-def _convert(original: State, config: ActConfig) -> State:
-    state = {
-        f"encoder.backbone.{name.removeprefix(_BACKBONE)}": value
-        for name, value in original.items()
-        if name.startswith(_BACKBONE)
-    }
-
-    def copy(ours: str, theirs: str) -> None:
-        state.update({f"{ours}.{kind}": original[f"{theirs}.{kind}"] for kind in ("weight", "bias")})
-
-    def attention(ours: str, layer: str, part: str, norm: str) -> None:
-        for kind in ("weight", "bias"):
-            pieces = original[f"{layer}.{part}.in_proj_{kind}"].chunk(3)
-            state.update(
-                {
-                    f"{ours}.{role}.{kind}": piece
-                    for role, piece in zip(("query", "key", "value"), pieces, strict=True)
-                }
-            )
-        del state[f"{ours}.key.bias"]
-        copy(f"{ours}.output", f"{layer}.{part}.out_proj")
-        copy(f"{ours}.norm", f"{layer}.{norm}")
-
-    def feed_forward(ours: str, layer: str, norm: str) -> None:
-        for name, theirs in {"expand": "linear1", "contract": "linear2", "norm": norm}.items():
-            copy(f"{ours}.feed_forward.{name}", f"{layer}.{theirs}")
-
-    for ours, theirs in _LINEAR_LAYERS.items():
-        copy(ours, theirs)
-    stacks = (
-        ("encoder_layers", "transformer.encoder", config.encoder_layers),
-        ("cvae.layers", "encoder", config.cvae_layers),
-    )
-    for ours, theirs, layers in stacks:
-        for depth in range(layers):
-            attention(f"{ours}.{depth}.attention", f"{theirs}.layers.{depth}", "self_attn", "norm1")
-            feed_forward(f"{ours}.{depth}", f"{theirs}.layers.{depth}", "norm2")
-    # The original's head reads its first decoder layer, so the others are left behind.
-    decoder = "transformer.decoder.layers.0"
-    attention("decoder_layers.0.cross_attention", decoder, "multihead_attn", "norm2")
-    feed_forward("decoder_layers.0", decoder, "norm3")
-    return state | {
-        "step_tokens": _attended_zeros(original, decoder).expand(config.chunk, -1),
-        "step_positions": original["query_embed.weight"],
-        "leading_positions": original["additional_pos_embed.weight"],
-        "images.projection.weight": original["input_proj.weight"].flatten(1),
-        "images.projection.bias": original["input_proj.bias"],
-        "cvae.summary_token": original["cls_embed.weight"][0],
-        "cvae.positions": original["pos_table"][0],
-    }
-
-
-def _attended_zeros(original: State, layer: str) -> Tensor:
-    """What a layer's self-attention makes of zeros: every value is the bias, whatever is attended to."""
-    value = original[f"{layer}.self_attn.in_proj_bias"].chunk(3)[2]
-    mixed = functional.linear(
-        value, *(original[f"{layer}.self_attn.out_proj.{kind}"] for kind in ("weight", "bias"))
-    )
-    return functional.layer_norm(
-        mixed, mixed.shape, original[f"{layer}.norm1.weight"], original[f"{layer}.norm1.bias"]
+        encoder_layers=count_layers(original, "transformer.encoder.layers."),
+        decoder_layers=layers if output == "last" else 1,
+        # The latent's token is there even in a fork with no CVAE, and ours comes with one.
+        cvae_layers=count_layers(original, "encoder.layers.") if has_cvae(original) else 1,
+        latent=latent,
     )
 
 
-def _read_statistics(path: Path, wanted: Mapping[str, Tensor]) -> State:
-    stored, statistics = read_pickle(path, _MAX_STATISTICS_BYTES), {}
-    for name in ("qpos_mean", "qpos_std", "action_mean", "action_std"):
-        if not isinstance(stored, dict) or name not in stored:
-            raise RobotstackError(
-                f"{path} lacks {name}. Put back the file that was written with the checkpoint."
-            )
-        values, size = np.asarray(stored[name]).ravel(), len(wanted[name])
-        usable = values.dtype.kind in "fiu" and values.size == size and np.isfinite(values).all()
-        if not usable or (name.endswith("std") and values.min() <= 0):
-            raise RobotstackError(
-                f"{path}: {name} must be {size} finite numbers, and a spread must be above 0. "
-                "Put back the file that was written with the checkpoint."
-            )
-        statistics[name] = torch.from_numpy(values.astype(np.float32))
-    return statistics
+def _empty_encoder(original: State, cameras: int, colours: tuple[Colour, Colour], path: Path) -> Encoder:
+    kind = count_layers(original, "backbones.0.layer3."), "backbones.0.layer1.0.conv3.weight" in original
+    if kind not in _RESNETS:
+        raise RobotstackError(
+            f"{path} has no ResNet-18, 34, 50 or 101 as its backbone; it has "
+            f"{outline(original, 'backbones.0.')}. Train on the same episodes instead."
+        )
+    config = named_config(_RESNETS[kind])
+    architecture = SEPARATOR.join(
+        [config.architecture] * import_forks.used_backbones(original, cameras, path)
+    )
+    return build_encoder(replace(config, architecture=architecture, preprocessing=Preprocessing(*colours)))
