@@ -17,6 +17,7 @@ from robotstack.core.files import write_text
 from robotstack.core.progress import notify
 from robotstack.hardware.arm import GRIPPER, Arm, at_rest, open_arm
 from robotstack.hardware.cameras.capture import Cameras
+from robotstack.hardware.clock import rig_clock
 from robotstack.hardware.config import RigConfig, check_gripper_range, read_rig
 from robotstack.hardware.virtual.client import ask_scene
 
@@ -27,7 +28,7 @@ Wait = Callable[[str], object]
 def calibrate(path: Path, wait: Wait) -> Calibration:
     """The rig file changes only once everything has been measured."""
     config = read_rig(path)
-    clock = SystemClock(config.clock_speed)
+    clock = rig_clock(config)
     with ExitStack() as stack:
         cameras = stack.enter_context(closing(Cameras(config.cameras, clock)))
         horns = dict((_on_buses if config.driver == "dynamixel" else _behind_nodes)(config, clock, stack))
@@ -47,9 +48,7 @@ def changed_views(path: Path, config: RigConfig) -> list[str]:
     stored = read_views(views_folder(path), {name: camera.size for name, camera in config.cameras.items()})
     if not stored:
         return []
-    with closing(
-        Cameras({name: config.cameras[name] for name in stored}, SystemClock(config.clock_speed))
-    ) as on:
+    with closing(Cameras({name: config.cameras[name] for name in stored}, rig_clock(config))) as on:
         views = {name: frame.image for name, frame in on.latest(stored).items()}
     return list(view_warnings(views, stored, "when the parked rig was calibrated"))
 

@@ -1,18 +1,22 @@
-"""What a driver provides for one arm. Arrays have seven values: six joints, then the gripper's horn."""
+"""One arm, whatever drives it. Arrays have seven values: six joints, then the gripper's horn."""
 
+from abc import ABC, abstractmethod
 from pkgutil import resolve_name
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal
 
 import numpy as np
 
 from robotstack.core.clock import SystemClock
 from robotstack.core.errors import require_extra
 from robotstack.hardware.config import ArmConfig, RigConfig
+from robotstack.hardware.readings import ArmState, FalseReading, Reading, ReadingCheck
 
 Part = Literal["all", "joints", "gripper"]
 GRIPPER = 6
+PARTS: dict[Part, slice] = {"all": slice(None), "joints": slice(GRIPPER), "gripper": slice(GRIPPER, None)}
 REST_TOLERANCE = 0.25
 """Radians. The kits' rest poses differ by 0.2."""
+_RECENT = 2.0  # seconds for which a leader's last true reading is a better goal than none
 
 _DRIVERS = {
     "dynamixel": "robotstack.hardware.dynamixel.arm:DynamixelArm",
@@ -20,41 +24,105 @@ _DRIVERS = {
 }
 
 
-class ArmState(NamedTuple):
-    position: np.ndarray
-    """Radians."""
-    velocity: np.ndarray
-    """Radians a second."""
-    effort: np.ndarray
-    """Milliamperes."""
+class Arm(ABC):
+    """No reading leaves it, or becomes a goal, unchecked. A driver supplies the abstract methods.
 
+    Building one checks the arm, and neither moves nor releases it.
+    """
 
-class Arm(Protocol):
-    """Built as `Driver(name, rig, clock)`, which checks the arm, and neither moves nor releases it."""
-
-    name: str
-    config: ArmConfig
+    def __init__(self, name: str, rig: RigConfig, clock: SystemClock) -> None:
+        self.name, self.config = name, rig.arms[name]
+        self._rig, self._clock = rig, clock
+        self._readings = ReadingCheck(name, self.config)
+        self._powered = np.zeros(GRIPPER + 1, bool)  # by this connection
+        self._goal = np.zeros(GRIPPER + 1)
 
     @property
     def retries(self) -> int:
         """How many requests had to be repeated."""
+        return 0
 
+    @abstractmethod
     def request(self) -> None:
         """Ask for the state without waiting, so that several arms can answer at once."""
 
     def collect(self) -> ArmState:
-        """The answer to `request`. A motor that is silent or has shut down is an error."""
+        """The answer to `request`. A motor that is silent, has shut down or reads falsely is an error."""
+        reading = self._receive()
+        if not self._readings.check(reading):
+            self.request()
+            first, reading = reading, self._receive()
+            self._readings.confirm(first, reading)
+        self._readings.trust(reading)
+        return reading.state
+
+    def read(self) -> ArmState:
+        self.request()
+        return self.collect()
 
     def engage(self, part: Part = "all") -> np.ndarray:
         """Turn torque on where it is off, without a jump. Returns the goal that the arm now holds."""
+        self._prepare(part)
+        try:
+            position = self.read().position
+        except FalseReading:
+            # A leader may be in the air, in a hand that is about to let go of it.
+            last = self._readings.trusted
+            recent = last is not None and self._clock.now() - last.latest < _RECENT
+            if (
+                last
+                and recent
+                and self.config.role == "leader"
+                and not at_rest(self.config, last.state.position)
+            ):
+                self._hold(part, last.state.position)
+            raise
+        return self._hold(part, position)
 
-    def command(self, goal: np.ndarray) -> None: ...
+    def command(self, goal: np.ndarray) -> None:
+        self._send_goal(goal)
+        self._note_goal(goal)
 
     def release(self, part: Part = "all") -> None:
         """Turn torque off. The arm falls unless it is at rest or somebody holds it."""
+        self._power_off(part)
+        self._powered[PARTS[part]] = False
+        self._note_goal(self._goal)
 
+    def compensate_gravity(self) -> None:  # noqa: B027 (a rig file allows it only with a driver that has it)
+        """Have a released leader carry its own weight, until it is engaged, released or closed."""
+
+    @abstractmethod
     def close(self) -> None:
         """Disconnect, and leave torque as it is."""
+
+    @abstractmethod
+    def _receive(self) -> Reading: ...
+
+    @abstractmethod
+    def _prepare(self, part: Part) -> None:
+        """Put the motors' modes right, or refuse, before torque comes on."""
+
+    @abstractmethod
+    def _power_on(self, part: Part, position: np.ndarray) -> np.ndarray:
+        """Have limp joints hold this position under the motors' own speed limit. Returns all goals."""
+
+    @abstractmethod
+    def _send_goal(self, goal: np.ndarray) -> None: ...
+
+    @abstractmethod
+    def _power_off(self, part: Part) -> None: ...
+
+    def _hold(self, part: Part, position: np.ndarray) -> np.ndarray:
+        goal = self._power_on(part, position)
+        self._powered[PARTS[part]] = True
+        self._note_goal(goal)
+        return goal
+
+    def _note_goal(self, goal: np.ndarray) -> None:
+        self._goal = goal.copy()
+        pairs = zip(goal.tolist(), self._powered.tolist(), strict=True)
+        self._readings.note_goals([angle if powered else None for angle, powered in pairs])
 
 
 def open_arm(name: str, rig: RigConfig, clock: SystemClock) -> Arm:

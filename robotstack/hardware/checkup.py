@@ -12,6 +12,7 @@ from robotstack.core.clock import SystemClock
 from robotstack.core.errors import RobotstackError, require_extra
 from robotstack.hardware.arm import GRIPPER, open_arm
 from robotstack.hardware.cameras.capture import Camera
+from robotstack.hardware.clock import rig_clock
 from robotstack.hardware.config import RigConfig
 from robotstack.hardware.gripper import Gripper
 from robotstack.hardware.models import GRIPPER_ID
@@ -35,7 +36,7 @@ class Finding:
 
 
 def check_rig(rig: RigConfig) -> Iterator[Finding]:
-    clock = SystemClock(rig.clock_speed)
+    clock = rig_clock(rig)
     for name in rig.arms:
         try:
             yield from (_dynamixel if rig.driver == "dynamixel" else _behind_a_node)(name, rig, clock)

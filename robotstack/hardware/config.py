@@ -110,6 +110,8 @@ class RigConfig:
     scene: str | None = None
     """A virtual rig's Unix socket. `reset` sends it the line `{"command": "reset", "seed": 3}`, and
     waits for a line of JSON, which has the key `error` if the scene could not be set up."""
+    clock_file: str | None = None
+    """A virtual rig's, if it runs in lockstep: the file through which it stops the clock."""
 
     def __post_init__(self) -> None:
         _within("rate_hz", self.rate_hz, 10, 200)
@@ -119,6 +121,8 @@ class RigConfig:
         real_cameras = any(camera.kind != "virtual" for camera in self.cameras.values())
         if self.clock_speed != 1 and (self.scene is None or real_cameras):
             raise RobotstackError("Only a virtual rig may have a clock_speed other than 1. Remove that line.")
+        if self.clock_file and (self.scene is None or real_cameras):
+            raise RobotstackError("Only a virtual rig may have a clock_file. Remove that line.")
         for name, arm in self.arms.items():
             _check_arm(name, arm, self)
         for name, camera in self.cameras.items():

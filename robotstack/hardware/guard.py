@@ -12,8 +12,8 @@ from robotstack.hardware.gripper import Gripper
 
 BLOCKED_AFTER = 0.5
 """Seconds for which a joint may stand still, far from its target, before it pushes less hard."""
-BLOCKED_LEAD = 0.12
-"""Radians. At the factory's gain this is about half of full power, which a motor can keep up."""
+BLOCKED_LEAD = 0.085
+"""Radians. At the factory's gain this is a PWM of 350, the most that Interbotix lets a stalled motor have."""
 _STILL = 0.05  # rad/s
 
 # What to try when a step is unsafe: a share of it, for all joints, all but one, or only one. The last
@@ -32,13 +32,14 @@ class Guard:
         self.low, self.high = self._ranges()
         self.goal = np.zeros_like(self.low)
         """The last goal that was let through."""
+        self._followed = self.goal  # each joint's last goal that it was close to
         self._blocked_for = np.zeros_like(self.low)
         self.reasons: Counter[str] = Counter()
         """How many steps each rule has changed: `position`, `lead`, `speed`, `table` and `other arm`."""
 
     def start(self, goal: np.ndarray) -> None:
         """Ramp from here: the goal that the arms are holding."""
-        self.goal = goal.copy()
+        self.goal = self._followed = goal.copy()
         self._blocked_for[:] = 0
 
     def step(self, target: np.ndarray, measured: ArmState, elapsed: float) -> np.ndarray:
@@ -46,7 +47,12 @@ class Guard:
         elapsed = min(elapsed, self._period)  # a late tick earns no longer step
         goal = self._clipped("position", target, self.low, self.high)
         lead = self._lead(goal, measured, elapsed)
-        within_lead = self._clipped("lead", goal, measured.position - lead, measured.position + lead)
+        # A measurement can hold a goal back along the way that it came, but never take it anywhere new.
+        close = np.abs(self.goal - measured.position) <= BLOCKED_LEAD
+        self._followed = np.where(close, self.goal, self._followed)
+        least = np.minimum(measured.position - lead, np.maximum(self._followed, self.goal))
+        most = np.maximum(measured.position + lead, np.minimum(self._followed, self.goal))
+        within_lead = self._clipped("lead", goal, least, most)
         reach = self._limits.speed * elapsed
         goal = within_lead.clip(self.low, self.high)
         goal = self._clipped("speed", goal, self.goal - reach, self.goal + reach)
@@ -72,7 +78,7 @@ class Guard:
     def _lead(self, target: np.ndarray, measured: ArmState, elapsed: float) -> np.ndarray:
         """A goal far ahead of a blocked joint would overload it, and make it snap once it is freed."""
         blocked = (np.abs(target - measured.position) > BLOCKED_LEAD) & (np.abs(measured.velocity) < _STILL)
-        self._blocked_for = (self._blocked_for + elapsed) * blocked
+        self._blocked_for = np.where(blocked, self._blocked_for + elapsed, 0.0)
         lead = np.where(self._blocked_for > BLOCKED_AFTER, BLOCKED_LEAD, self._limits.lead)
         lead[:, GRIPPER] = np.inf  # it grips by being blocked, under its current limit
         return lead

@@ -1,66 +1,106 @@
 """An arm behind a running Interbotix node, in ROS 1 or ROS 2. The rig file's port is its name in ROS."""
 
-from functools import cache
-from importlib import import_module
-from importlib.util import find_spec
-from typing import Any
-
 import numpy as np
 
 from robotstack.core.aloha import ARM_JOINTS
 from robotstack.core.clock import SystemClock
 from robotstack.core.errors import RobotstackError
-from robotstack.hardware.arm import GRIPPER, ArmState, Part, at_rest
+from robotstack.hardware import ros
+from robotstack.hardware.arm import GRIPPER, Arm, Part, at_rest
 from robotstack.hardware.config import RigConfig
+from robotstack.hardware.dynamixel import registers as reg
+from robotstack.hardware.readings import ArmState, Reading
 
 STALE_AFTER = 0.2
 """Seconds without a new joint state, which the node publishes at 100 Hz."""
-_TARGETS = {"joints": ("group", "arm"), "gripper": ("single", "gripper")}
+_MESSAGE_AGE = 0.02  # seconds from the bus to this process
+_JOINTS, _GRIPPER = ("group", "arm"), ("single", "gripper")
+_TARGETS = {"joints": [_JOINTS], "gripper": [_GRIPPER], "all": [_JOINTS, _GRIPPER]}
 _MAX_SAG = 0.2  # radians
+# The node publishes no hardware errors. A motor has shut down if it is this many radians from its goal,
+# and draws under this many mA, for this many seconds.
+_LIMP_ERROR, _LIMP_CURRENT, _LIMP_SECONDS = 0.2, 15.0, 0.5
 
 
-class InterbotixArm:
-    """An `Arm`. The node owns the bus, so it sets the shadows and the current limit, and retries."""
-
-    retries = 0
+class InterbotixArm(Arm):
+    """The node owns the bus, so it sets the shadows up, and retries."""
 
     def __init__(self, name: str, rig: RigConfig, clock: SystemClock) -> None:
-        self.name, self.config, self._clock = name, rig.arms[name], clock
-        self._bot, self._core, self._message = _connect(self.config.model, self.config.port)
-        self._state, self._state_at = None, clock.now()
-        self._goal = np.full(GRIPPER + 1, np.nan)  # NaN where we have sent none since torque was off
+        super().__init__(name, rig, clock)
+        self._connection = ros.connect(name, rig)
+        self._bot, self._core = self._connection.bot, self._connection.core
+        self._message, self._received_at = None, clock.now()
+        self._idle_since = np.full(GRIPPER + 1, np.inf)
+        self._gripper_mode_set = False
 
     def request(self) -> None:
         """The node publishes unasked."""
 
-    def collect(self) -> ArmState:
-        state = self._core.joint_states
-        if state is not self._state:
-            self._state, self._state_at = state, self._clock.now()
-        elif self._clock.now() - self._state_at > STALE_AFTER:
+    def close(self) -> None:
+        """The node goes on holding the arm."""
+
+    def restart_failed_motors(self) -> None:
+        self._core.robot_reboot_motors("group", "all", enable=False, smart_reboot=True)
+
+    def _receive(self) -> Reading:
+        message, now = self._core.joint_states, self._clock.now()
+        if message is not self._message:
+            self._message, self._received_at = message, now
+        elif now - self._received_at > STALE_AFTER:
             raise RobotstackError(
                 f"{self.name} ({self.config.port} in ROS) has stopped publishing its joint state. "
                 "Arms that have power hold their pose. Check its node and its USB cable."
             )
-        return ArmState(*(np.array(getattr(state, field)[: GRIPPER + 1]) for field in ArmState._fields))
+        state = ArmState(*(np.array(getattr(message, key)[: GRIPPER + 1], float) for key in ArmState._fields))
+        return Reading(state, self._received_at - _MESSAGE_AGE, now)
 
-    def engage(self, part: Part = "all") -> np.ndarray:
-        position = self.collect().position
-        if self.config.role == "follower" and np.isnan(self._goal[GRIPPER]):
-            # Setting a mode cuts the torque for a moment, which only a gripper or a folded arm can bear.
-            self._core.robot_set_operating_modes(*_TARGETS["gripper"], "current_based_position")
-        if part != "gripper" and np.isnan(self._goal[0]) and at_rest(self.config, position):
-            self._core.robot_set_operating_modes(*_TARGETS["joints"], "position")
-        holding = np.abs(self._goal - position) < [*[_MAX_SAG] * GRIPPER, np.inf]
+    def collect(self) -> ArmState:
+        state = super().collect()
+        if self.config.role == "follower":
+            self._notice_shutdown(state)
+        return state
+
+    def _prepare(self, part: Part) -> None:
+        """Setting a mode cuts the torque for a moment, which only a gripper or a folded arm can bear."""
+        if part != "gripper" and not self._connection.joint_mode_set and not self._powered[0]:
+            if at_rest(self.config, self.read().position):
+                self._core.robot_set_operating_modes(*_JOINTS, "position", "velocity", self._profile(), 0)
+                self._connection.joint_mode_set = True
+            elif (mode := self._bot.arm.group_info.mode) != "position":
+                raise RobotstackError(
+                    f"{self.name} is in {mode} mode, and changing that would let it fall. Support the arm, "
+                    "run `robotstack rig park --release`, and fold it to rest by hand."
+                )
+        if part != "joints" and not self._gripper_mode_set:
+            self.read()  # so that nothing changes during a bus fault
+            if self.config.role == "follower":
+                self._core.robot_torque_enable(*_GRIPPER, False)  # the limit is in the EEPROM
+                limit = round(self._rig.limits.gripper_current / reg.CURRENT_UNIT)
+                self._core.robot_set_motor_registers(*_GRIPPER, "Current_Limit", limit)
+                self._core.robot_set_operating_modes(*_GRIPPER, "current_based_position")
+            else:
+                self._core.robot_set_operating_modes(*_GRIPPER, "position")
+            self._gripper_mode_set = True
+
+    def _power_on(self, part: Part, position: np.ndarray) -> np.ndarray:
+        for target in _TARGETS[part]:
+            time_based = target == _JOINTS and self._joints_are_time_based()
+            self._core.robot_set_motor_registers(*target, "Profile_Acceleration", 0)
+            self._core.robot_set_motor_registers(*target, "Profile_Velocity", self._profile(time_based))
+        holding = self._powered & (np.abs(self._goal - position) < [*[_MAX_SAG] * GRIPPER, np.inf])
         goal = np.where(holding, self._goal, position)
-        self.command(goal)  # before torque, in case a motor would head for an old goal
-        self._torque(part, True)
-        self.command(goal)
+        goal[:GRIPPER] = goal[:GRIPPER].clip(self.config.hardware.low, self.config.hardware.high)
+        self._send_goal(goal, part)  # before torque, in case a motor would head for an old goal
+        for target in _TARGETS[part]:
+            self._core.robot_torque_enable(*target, True)
+        self._send_goal(goal, part)
+        self._idle_since[:] = np.inf
         return goal
 
-    def command(self, goal: np.ndarray) -> None:
+    def _send_goal(self, goal: np.ndarray, part: Part = "all") -> None:
         joints = goal[:GRIPPER].clip(self.config.hardware.low, self.config.hardware.high)
-        if not self._bot.arm.set_joint_positions(joints.tolist(), blocking=False):
+        # Some of the vendor's versions return None when they succeed.
+        if part != "gripper" and self._bot.arm.set_joint_positions(joints.tolist(), blocking=False) is False:
             asked = ", ".join(
                 f"{joint} {angle:.2f}" for joint, angle in zip(ARM_JOINTS, joints, strict=False)
             )
@@ -68,50 +108,34 @@ class InterbotixArm:
                 f"The Interbotix node dropped a goal for {self.name} ({asked}), and the arm holds. "
                 "Narrow limits.joints in the rig file to those of the node's URDF."
             )
-        self._bot.gripper.core.pub_single.publish(self._message(name="gripper", cmd=float(goal[GRIPPER])))
-        self._goal = goal.copy()
+        if part != "joints":
+            command = self._connection.single_command(name="gripper", cmd=float(goal[GRIPPER]))
+            self._bot.gripper.core.pub_single.publish(command)
 
-    def release(self, part: Part = "all") -> None:
-        self._torque(part, False)
-        self._goal[{"all": slice(None), "joints": slice(GRIPPER), "gripper": slice(GRIPPER, None)}[part]] = (
-            np.nan
-        )
+    def _power_off(self, part: Part) -> None:
+        for target in _TARGETS[part]:
+            self._core.robot_torque_enable(*target, False)
 
-    def close(self) -> None:
-        """The node goes on holding the arm."""
+    def _joints_are_time_based(self) -> bool:
+        return not self._connection.joint_mode_set and self._bot.arm.group_info.profile_type == "time"
 
-    def _torque(self, part: Part, on: bool) -> None:
-        for name, target in _TARGETS.items():
-            if part in ("all", name):
-                self._core.robot_torque_enable(*target, on)
+    def _profile(self, time_based: bool = False) -> int:
+        speed = min(self._rig.limits.speed, np.pi)  # the vendor's Velocity Limit
+        return reg.profile_velocity(speed, self._rig.rate_hz, time_based)
 
-
-def _connect(model: str, name: str) -> tuple[Any, Any, Any]:
-    """Interbotix's arm, its low-level object, and the class of a command to one motor."""
-    if find_spec("interbotix_xs_modules") is None:
+    def _notice_shutdown(self, state: ArmState) -> None:
+        idle = (np.abs(self._goal - state.position) > _LIMP_ERROR) & (np.abs(state.effort) < _LIMP_CURRENT)
+        now = self._clock.now()
+        self._idle_since = np.where(idle & self._powered, np.minimum(self._idle_since, now), np.inf)
+        joint = int(self._idle_since.argmin())
+        if now - self._idle_since[joint] <= _LIMP_SECONDS:
+            return
+        fix = "Remove the cause, support the arm, and run `robotstack rig park --release` to restart it."
+        if joint == GRIPPER:
+            self._core.robot_reboot_motors(*_GRIPPER, False)
+            self._powered[GRIPPER] = self._gripper_mode_set = False
+            fix = "It has been restarted. Repeat the command; if this recurs, lower limits.gripper_current."
         raise RobotstackError(
-            "interbotix_xs_modules is not on Python's path. Source the ROS workspace that has it, or set "
-            'driver = "dynamixel" in the rig file, which needs no ROS.'
+            f"{self.name}'s {ARM_JOINTS[joint]} does not pull towards its goal, so it has shut down, "
+            f"probably from an overload. {fix}"
         )
-    message = import_module("interbotix_xs_msgs.msg").JointSingleCommand
-    if find_spec("interbotix_xs_modules.xs_robot") is None:
-        bot = import_module("interbotix_xs_modules.arm").InterbotixManipulatorXS(
-            robot_model=model, group_name="arm", gripper_name="gripper", robot_name=name, init_node=not _ros_1
-        )
-        _ros_1.append(name)
-        return bot, bot.dxl, message
-    bot = import_module("interbotix_xs_modules.xs_robot.arm").InterbotixManipulatorXS(
-        robot_model=model, robot_name=name, node=_ros_2_node(), iterative_update_fk=False
-    )
-    return bot, bot.core, message
-
-
-_ros_1: list[str] = []  # the arms connected so far, of which only the first may start this process's node
-
-
-@cache
-def _ros_2_node() -> Any:
-    common = import_module("interbotix_common_modules.common_robot.robot")
-    node = common.create_interbotix_global_node("robotstack")
-    common.robot_startup(node)
-    return node

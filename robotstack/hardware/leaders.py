@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 from robotstack.core.clock import SystemClock
 from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import RobotSpec
-from robotstack.hardware.arm import GRIPPER, Part, at_rest
+from robotstack.hardware.arm import GRIPPER, Arm, Part, at_rest
 from robotstack.hardware.config import RigConfig
 from robotstack.hardware.group import ArmGroup
+from robotstack.hardware.readings import FalseReading
 from robotstack.hardware.supervision import Supervision
 from robotstack.hardware.ticker import Ticker
 
@@ -80,8 +81,7 @@ class Leaders:
         try:
             for arm in self._group.arms if self._in_hand else ():
                 with suppress(RobotstackError):  # the fault that ended the run may be this arm's
-                    arm.request()
-                    if not at_rest(arm.config, arm.collect().position):
+                    if not _known_to_rest(arm):
                         arm.engage("joints")
         finally:
             self._in_hand = False
@@ -103,3 +103,10 @@ class Leaders:
             self._ticker.wait()
         self._clock.sleep(_SETTLE_SECONDS)
         self._supervision.begin_motion()
+
+
+def _known_to_rest(arm: Arm) -> bool:
+    try:
+        return at_rest(arm.config, arm.read().position)
+    except FalseReading:
+        return False

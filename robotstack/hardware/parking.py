@@ -3,10 +3,10 @@
 from contextlib import closing
 from dataclasses import replace
 
-from robotstack.core.clock import SystemClock
 from robotstack.core.errors import require_extra
-from robotstack.hardware.arm import open_arm
+from robotstack.hardware.clock import rig_clock
 from robotstack.hardware.config import RigConfig
+from robotstack.hardware.interbotix import InterbotixArm
 from robotstack.hardware.rig import Rig
 
 
@@ -19,10 +19,11 @@ def park(config: RigConfig) -> None:
 
 def release(name: str, config: RigConfig) -> None:
     """Let an arm go where it is, and restart motors that have shut down. Somebody must be holding it."""
-    clock, arm = SystemClock(config.clock_speed), config.arms[name]
+    clock, arm = rig_clock(config), config.arms[name]
     if config.driver != "dynamixel":
-        with closing(open_arm(name, config, clock)) as driver:
-            return driver.release()
+        with closing(InterbotixArm(name, config, clock)) as driver:
+            driver.release()
+            return driver.restart_failed_motors()
     require_extra("dynamixel_sdk", "hardware")
     from robotstack.hardware.dynamixel import registers as reg
     from robotstack.hardware.dynamixel.bus import Bus

@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from robotstack.core.aloha import joint_names
 from robotstack.core.calibration import Calibration
-from robotstack.core.clock import SystemClock
 from robotstack.core.controller import Controller
 from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import Observation, Robot, RobotSpec, Step
@@ -16,6 +15,7 @@ from robotstack.core.signals import signals_deferred
 from robotstack.hardware.arm import GRIPPER, ArmState
 from robotstack.hardware.cameras.capture import Cameras
 from robotstack.hardware.cameras.ring import RingHandle
+from robotstack.hardware.clock import rig_clock
 from robotstack.hardware.config import RigConfig
 from robotstack.hardware.group import ArmGroup
 from robotstack.hardware.guard import Guard
@@ -39,7 +39,7 @@ class Rig(Robot):
 
     def __init__(self, config: RigConfig) -> None:
         self.config = config
-        self.clock = SystemClock(config.clock_speed)
+        self.clock = rig_clock(config)
         self.start_action = np.tile([*config.start, 0.0], len(config.sides))
         """Where `reset` ends: the start pose, with the grippers closed."""
         self.clamps = 0
@@ -182,7 +182,11 @@ class Rig(Robot):
         self._followers.request()
         if self._leaders:
             self._leaders.request()
-        self._measured = self._followers.collect()
+        try:
+            self._measured = self._followers.collect()
+        except RobotstackError:
+            self._engaged = False  # so that a program which goes on has the motors checked again first
+            raise
         self._measured_at = self.clock.now()
         if self._leaders:
             self._leaders.collect()

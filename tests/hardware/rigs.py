@@ -15,8 +15,14 @@ TICK = 2 * np.pi / 4096
 
 @contextmanager
 def quick_rig(folder, **options):
-    """In real time, with cheap frames, short episodes and brisk resets."""
-    defaults = {"rendered": False, "cameras": ("top",), "image_size": (48, 64), "speed": 1.0}
+    """With cheap frames, short episodes and brisk resets. Its clock stops while it waits for the CPU."""
+    defaults = {
+        "rendered": False,
+        "cameras": ("top",),
+        "image_size": (48, 64),
+        "speed": 1.0,
+        "lockstep": True,
+    }
     with virtual_rig(folder / "rig.toml", VirtualOptions(**defaults | options)) as rig:
         write_rig(rig.path, dataclasses.replace(rig.config, episode_steps=25, limits=Limits(slow_speed=2.4)))
         yield rig

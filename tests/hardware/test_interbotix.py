@@ -1,126 +1,139 @@
 """The Interbotix driver, against a stand-in for that package in both its ROS versions."""
 
 import dataclasses
+import signal
 import sys
-from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
 
 from robotstack import RobotstackError
-from robotstack.hardware import interbotix
+from robotstack.core.clock import ManualClock
+from robotstack.hardware import interbotix, parking
 from robotstack.hardware.config import Limits, read_rig
 from robotstack.hardware.rig import Rig
+from tests.hardware.interbotix_stand_in import installed
 from tests.hardware.rigs import quick_rig
 from tests.robot_contract import RobotContract
 
 CONFIG = read_rig(Path(__file__).parents[2] / "hardware/interbotix.toml")
 CONFIG = dataclasses.replace(CONFIG, cameras={}, limits=Limits(slow_speed=2.4))
-URDF = np.radians([(-180, 180), (-106, 72), (-101, 92), (-180, 180), (-107, 128), (-180, 180)])
-TARGETS = {("group", "arm"): slice(6), ("single", "gripper"): slice(6, 7)}
+VERSIONS = ["ROS 1", "ROS 2"]
 
 
-class Core:
-    """A node with motors that are at their goal at once."""
-
-    def __init__(self):
-        self.angles, self.torque = np.array([0, -1.8, 1.55, 0, -1.57, 0, 1.0]), np.zeros(7, bool)
-        self.modes, self.drops, self.steps, self.last = {}, 0, [], None
-        self.pub_single = SimpleNamespace(
-            publish=lambda message: self.go(TARGETS["single", message.name], message.cmd)
-        )
-
-    @property
-    def joint_states(self):
-        return self.last or SimpleNamespace(
-            position=[*self.angles, 0.02, -0.02], velocity=[0] * 9, effort=[0] * 9
-        )
-
-    def go(self, joints, goal):
-        goal = np.where(self.torque[joints], goal, self.angles[joints])
-        self.steps.append(np.abs(goal - self.angles[joints]).max())
-        self.angles[joints] = goal
-
-    def robot_torque_enable(self, kind, name, on):
-        self.drops += name == "arm" and not on and self.angles[1] > -1.6
-        self.torque[TARGETS[kind, name]] = on
-
-    def robot_set_operating_modes(self, kind, name, mode):
-        self.robot_torque_enable(kind, name, False)
-        self.modes[name] = mode
-        self.robot_torque_enable(kind, name, True)
-
-
-@pytest.fixture(scope="module", params=["ROS 1", "ROS 2"])
-def nodes(request):
-    nodes = {}
-
-    def manipulator(robot_name, low_level):
-        core = nodes.setdefault(robot_name, Core())
-
-        def set_joint_positions(angles, blocking=True):
-            assert not blocking
-            if allowed := all(low <= angle <= high for angle, (low, high) in zip(angles, URDF, strict=True)):
-                core.go(slice(6), angles)
-            return allowed
-
-        arm = SimpleNamespace(set_joint_positions=set_joint_positions)
-        return SimpleNamespace(arm=arm, gripper=SimpleNamespace(core=core), **{low_level: core})
-
-    modules = {
-        "interbotix_xs_modules": {"__path__": []},
-        "interbotix_xs_msgs.msg": {"JointSingleCommand": SimpleNamespace},
-    }
-    if request.param == "ROS 1":
-        modules["interbotix_xs_modules.arm"] = {
-            "InterbotixManipulatorXS": lambda robot_model, group_name, gripper_name, robot_name, init_node: (
-                manipulator(robot_name, "dxl")
-            )
-        }
-    else:
-        modules["interbotix_xs_modules.xs_robot"] = {}
-        modules["interbotix_xs_modules.xs_robot.arm"] = {
-            "InterbotixManipulatorXS": lambda robot_model, robot_name, node, iterative_update_fk: manipulator(
-                robot_name, "core"
-            )
-        }
-        modules["interbotix_common_modules.common_robot.robot"] = {
-            "create_interbotix_global_node": str,
-            "robot_startup": str,
-        }
-    with pytest.MonkeyPatch.context() as patch:
-        for name, content in modules.items():
-            patch.setitem(sys.modules, name, module := ModuleType(name))
-            vars(module).update(content, __spec__=ModuleSpec(name, None))
+@pytest.fixture(params=VERSIONS)
+def nodes(request, monkeypatch):
+    """The stand-in's motors take no time, so neither does the rig."""
+    monkeypatch.setattr("robotstack.hardware.rig.rig_clock", lambda config: ManualClock())
+    with installed(request.param, CONFIG.arms) as nodes:
         yield nodes
 
 
+def hold_for(rig, steps, action=None):
+    action = rig.hold() if action is None else action
+    for _ in range(steps):
+        rig.observe()
+        rig.act(action)
+
+
 class TestBehindANode(RobotContract):
-    @pytest.fixture(scope="class")
-    def robot(self, nodes, tmp_path_factory):
+    @pytest.fixture(scope="class", params=VERSIONS)
+    def robot(self, request, tmp_path_factory):
         with (
+            installed(request.param, CONFIG.arms),
             quick_rig(tmp_path_factory.mktemp("camera"), leaders=False) as virtual,
-            Rig(dataclasses.replace(CONFIG, cameras=virtual.config.cameras)) as rig,
         ):
-            yield rig
+            borrowed = {key: getattr(virtual.config, key) for key in ("cameras", "scene", "clock_file")}
+            with Rig(dataclasses.replace(CONFIG, **borrowed)) as rig:
+                yield rig
 
 
 def test_goals_pass_the_guard_and_a_second_connection_drops_nothing(nodes):
     for _ in range(2):
         with Rig(CONFIG) as rig:
             rig.reset()
-            for _ in range(10):
-                rig.act(np.full(14, 100.0))
+            hold_for(rig, 10, np.full(14, 100.0))
     for node in (nodes["follower_left"], nodes["follower_right"]):
         assert node.torque.all() and not node.drops and 0.03 < max(node.steps) <= 0.06 + 1e-9
         assert node.modes == {"arm": "position", "gripper": "current_based_position"}
 
 
-def test_a_node_that_stops_publishing_is_named(nodes, monkeypatch):
+def test_the_motors_get_the_speed_and_current_limits_and_the_leaders_their_modes(nodes):
+    with Rig(dataclasses.replace(CONFIG, limits=Limits(speed=1.2, gripper_current=400))) as rig:
+        rig.hold()
+        rig.leaders().hold()
+    for node in nodes.values():
+        for part in ("arm", "gripper"):
+            assert node.registers[part, "Profile_Velocity"] * 0.023981 == pytest.approx(1.2, abs=0.024)
+            assert node.registers[part, "Profile_Acceleration"] == 0
+    assert nodes["follower_left"].registers["gripper", "Current_Limit"] == 149
+    assert nodes["leader_left"].modes == {"arm": "position", "gripper": "position"}
+
+
+@pytest.mark.parametrize("arm", ["follower_left", "leader_left"])
+def test_a_bus_fault_moves_nothing(nodes, arm):
     with Rig(CONFIG) as rig:
-        monkeypatch.setattr(nodes["follower_right"], "last", nodes["follower_right"].joint_states)
+        rig.reset()
+        leaders = rig.leaders()
+        leaders.move_to(rig.start_action)
+        leaders.release()
+        before = {name: node.angles.copy() for name, node in nodes.items()}
+        nodes[arm].bus_fault = True
+        for attempt in (rig.observe, rig.reset, rig.park):
+            with pytest.raises(RobotstackError, match=f"{arm}'s shoulder reads -3.14 rad"):
+                attempt()
+            if arm.startswith("leader"):
+                break
+    for name, node in nodes.items():
+        assert node.torque[:6].all() and np.allclose(node.angles, before[name], atol=0.005)
+
+
+def test_an_arm_in_the_air_in_another_mode_gets_no_goal(nodes):
+    node = nodes["follower_left"]
+    node.angles[1], node.modes["arm"] = -0.5, "pwm"
+    with Rig(CONFIG) as rig, pytest.raises(RobotstackError, match="follower_left is in pwm mode"):
+        rig.reset()
+    assert not node.drops and not node.steps
+
+
+def test_a_gripper_that_has_shut_down_is_named_and_restarted(nodes):
+    node = nodes["follower_right"]
+    with Rig(CONFIG) as rig:
+        rig.reset()
+        node.shut_down(6)
+        with pytest.raises(RobotstackError, match=r"follower_right's gripper .* overload"):
+            hold_for(rig, 50, np.tile([*CONFIG.start, 1.0], 2))
+        rig.move_to(np.tile([*CONFIG.start, 1.0], 2))
+        assert node.angles[6] > 1.5
+    node.shut_down(2)
+    parking.release("follower_right", CONFIG)
+    assert not node.failed.any() and not node.torque.any()
+
+
+def test_a_wrong_namespace_is_refused_only_for_an_arm_that_is_used(nodes):
+    del nodes["leader_left"]
+    with Rig(CONFIG) as rig, pytest.raises(RobotstackError, match="namespace /leader_left"):
+        rig.leaders()
+
+
+def test_ctrl_c_stays_ours(nodes):
+    handler = signal.getsignal(signal.SIGINT)
+    with Rig(CONFIG):
+        assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_ros_that_was_built_for_another_python_is_explained(monkeypatch):
+    with installed("ROS 2", CONFIG.arms):
+        monkeypatch.setitem(sys.modules, "interbotix_common_modules.common_robot.robot", None)
+        with pytest.raises(RobotstackError, match=r"Humble is 3\.10"):
+            Rig(CONFIG)
+        monkeypatch.undo()
+
+
+def test_a_node_that_stops_publishing_is_named(nodes):
+    with Rig(CONFIG) as rig:
+        nodes["follower_right"].last = nodes["follower_right"].joint_states
         rig.observe()
         rig.clock.sleep(interbotix.STALE_AFTER + 0.01)
         with pytest.raises(RobotstackError, match=r"follower_right .* has stopped publishing"):

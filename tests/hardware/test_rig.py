@@ -7,7 +7,8 @@ import pytest
 import robotstack as rs
 from robotstack.hardware.arm import ArmState
 from robotstack.hardware.guard import Guard
-from robotstack.hardware.virtual.world import finger_at, open_scene
+from robotstack.hardware.virtual.kits import KITS
+from robotstack.hardware.virtual.scene import open_scene
 from tests.hardware.rigs import SPEED_LIMIT, TICK, assert_safe, quick_rig
 from tests.marks import cases
 from tests.robot_contract import RobotContract
@@ -36,9 +37,9 @@ def wild_targets(random, count):
         yield from [target] * random.integers(1, 50)
 
 
-def forbidden_contacts(scene, poses):
+def forbidden_contacts(scene, poses, kit="aloha1"):
     """By MuJoCo's own meshes: a moving link in the table, or two arms touching other than hand to hand."""
-    model, data = scene.model, scene.data
+    model, data, finger_at = scene.model, scene.data, KITS[kit].finger_at
     data.qpos[16:19] = 5  # the screwdriver is out of the way
     for pose in poses:
         fingers = np.array([[finger_at(horn), -finger_at(horn)] for horn in pose[:, 6]])

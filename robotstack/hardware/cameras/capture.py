@@ -10,6 +10,7 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.process import Child
 from robotstack.hardware.cameras.ring import FrameRing, RingHandle
 from robotstack.hardware.cameras.source import Frame, open_source
+from robotstack.hardware.clock import LockstepClock
 from robotstack.hardware.config import CameraConfig
 
 STALE_AFTER = 0.15
@@ -113,7 +114,8 @@ class Cameras:
 
 
 def _capture(parent: Connection, config: CameraConfig, clock: Clock, handle: RingHandle) -> None:
-    os.nice(NICENESS)
+    if not isinstance(clock, LockstepClock):  # which would wait for a camera that yields to other work
+        os.nice(NICENESS)
     ring = FrameRing(handle)
     with closing(open_source(config, clock)) as source:
         opened, last = clock.now(), -float("inf")

@@ -1,20 +1,22 @@
 """One arm on its own serial bus."""
 
 import struct
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 
 import numpy as np
 
 from robotstack.core.clock import SystemClock
 from robotstack.core.errors import RobotstackError
-from robotstack.hardware.arm import ArmState, Part
+from robotstack.hardware.arm import Arm, Part
 from robotstack.hardware.config import RigConfig
 from robotstack.hardware.dynamixel import registers as reg
 from robotstack.hardware.dynamixel import settings
 from robotstack.hardware.dynamixel.bus import Bus
 from robotstack.hardware.dynamixel.registers import Register, Table
 from robotstack.hardware.models import GRIPPER_ID
+from robotstack.hardware.readings import ArmState, FalseReading, Reading
 
 STATE = struct.Struct("<hii")
 """Present Current, Velocity and Position, which lie side by side."""
@@ -22,22 +24,31 @@ _SAG = 130
 """Ticks, or 0.2 rad. A powered joint that is no further than this from its goal is holding it."""
 _MAX_OVERSHOOT = 200
 """Ticks, or 0.3 rad, by which a limp joint may lie beyond its limit and still be eased back."""
-_EASING_SECONDS = 0.6
+_EASING_SPEED = 0.4
+"""Rad/s at which a motor heads for its first goal, which may be a little way off."""
+_MAX_SHADOW_GAP = 100
+"""Ticks, or 0.15 rad, between the two motors of a joint in motion."""
+_UNEXPLAINED_ERROR = 52
+"""Ticks, or 0.08 rad, by which a joint may read further from its setpoint than its PWM accounts for."""
+_P_GAIN_SCALE = 128  # PWM = P gain x error in ticks / 128
 
 
-class DynamixelArm:
-    """An `Arm`. Shadows are read as well, since one that shuts down leaves its partner the whole load."""
+class DynamixelArm(Arm):
+    """Shadows are read as well, since one that shuts down leaves its partner the whole load."""
 
     def __init__(self, name: str, rig: RigConfig, clock: SystemClock) -> None:
-        self.name, self.config, self._limits = name, rig.arms[name], rig.limits
+        super().__init__(name, rig, clock)
         self._motors = self.config.hardware.motors
         self._mains = [motor for motor in self._motors if not motor.shadows]
+        self._shadows = [(motor.id, motor.shadows) for motor in self._motors if motor.shadows]
         self._bus = Bus(name, self.config.port, self._motors, clock)
         with ExitStack() as on_failure:
-            on_failure.callback(self.close)
-            tables = self._bus.tables()
-            settings.check_models(self._bus, self.config, tables)
-            self._refuse_unfit(tables)
+            on_failure.callback(self._bus.close)
+            self._tables = self._bus.tables()
+            settings.check_models(self._bus, self.config, self._tables)
+            self._refuse_unfit()
+            for problem in settings.misaligned_shadows(self._bus, self._tables):
+                raise RobotstackError(problem)
             on_failure.pop_all()
 
     @property
@@ -45,61 +56,61 @@ class DynamixelArm:
         return self._bus.retries
 
     def request(self) -> None:
+        self._asked_at = self._clock.now()
         self._bus.request(reg.PRESENT_CURRENT.address, STATE.size, list(self._bus.motors))
 
-    def collect(self) -> ArmState:
-        replies = self._bus.collect()
-        for motor, reply in replies.items():
+    def close(self) -> None:
+        self._bus.close()
+
+    def _receive(self) -> Reading:
+        states = {}
+        for motor, reply in self._bus.collect().items():
             if reply.alert:
                 table = self._bus.tables([motor])[motor]
                 raise RobotstackError(settings.hardware_error(self._bus, motor, table))
-        current, velocity, ticks = np.array([STATE.unpack(replies[m.id].data) for m in self._mains]).T
+            states[motor] = STATE.unpack(reply.data)
+        for shadow, main in self._shadows:
+            if (gap := abs(reg.shortest_turn(states[main][-1] - states[shadow][-1]))) > _MAX_SHADOW_GAP:
+                problem = f"reads {gap * reg.RADIANS_PER_TICK:.2f} rad from its shadow motor"
+                raise FalseReading.of(self._bus.describe(main), problem)
+        current, velocity, ticks = np.array([states[motor.id] for motor in self._mains]).T
         position = (ticks - reg.CENTRE_TICK) * reg.RADIANS_PER_TICK
-        return ArmState(position, velocity * reg.VELOCITY_UNIT, current * reg.CURRENT_UNIT)
+        state = ArmState(position, velocity * reg.VELOCITY_UNIT, current * reg.CURRENT_UNIT)
+        return Reading(state, self._asked_at, self._clock.now())
 
-    def engage(self, part: Part = "all") -> np.ndarray:
-        tables = self._bus.tables()
-        self._refuse_unfit(tables)
-        goals = self._standing_goals(tables)
-        chosen = self._chosen(part)
-        self._set_all(reg.WATCHDOG, 0, chosen, tables)  # once tripped, it makes a motor ignore goals
-        limp = [motor for motor in chosen if not tables[motor][reg.TORQUE]]
-        easing = {motor: self._easing(tables[motor], goals[motor]) for motor in limp}
-        self._bus.store(reg.PROFILE_VELOCITY, {motor: value for motor, value in easing.items() if value})
-        # Some firmware heads for the last goal at torque-on, and some drops it: write it before and after.
+    def _prepare(self, part: Part) -> None:
+        self._tables = self._bus.tables()
+        self._refuse_unfit()
+
+    def _power_on(self, part: Part, position: np.ndarray) -> np.ndarray:
+        goals, chosen = self._standing_goals(position), self._chosen(part)
         holding = {motor: goals[motor] for motor in chosen}
+        self._store_changes(reg.WATCHDOG, dict.fromkeys(chosen, 0))  # once tripped, it refuses goals
+        self._store_changes(reg.PROFILE_ACCELERATION, dict.fromkeys(chosen, 0))  # a ramp would only add lag
+        if limp := [motor for motor in chosen if not self._tables[motor][reg.TORQUE]]:
+            self._ease_on({motor: goals[motor] for motor in limp})
+        self._store_changes(reg.PROFILE_VELOCITY, self._profile_velocities(chosen, self._rig.limits.speed))
         self._bus.send(reg.GOAL_POSITION, holding)
-        if limp:
-            self._check_goals_arrived(limp, goals)
-            self._bus.store(reg.TORQUE, dict.fromkeys(limp, 1))
-            self._bus.send(reg.GOAL_POSITION, holding)
-            self._bus.clock.sleep(_EASING_SECONDS if any(easing.values()) else 0)
-            tables = self._bus.tables()
-        self._set_all(reg.PROFILE_ACCELERATION, 0, chosen, tables)
-        self._set_all(reg.PROFILE_VELOCITY, 0, chosen, tables)
         if self.config.role == "follower" and GRIPPER_ID in chosen:
-            self._set_all(reg.GOAL_CURRENT, tables[GRIPPER_ID][reg.CURRENT_LIMIT], [GRIPPER_ID], tables)
+            self._store_changes(reg.GOAL_CURRENT, {GRIPPER_ID: self._tables[GRIPPER_ID][reg.CURRENT_LIMIT]})
         return np.array([reg.to_radians(goals[motor.id]) for motor in self._mains])
 
-    def command(self, goal: np.ndarray) -> None:
+    def _send_goal(self, goal: np.ndarray) -> None:
         ticks = {
             motor.id: _clip(reg.to_ticks(angle), motor.ticks)
             for motor, angle in zip(self._mains, goal.tolist(), strict=True)
         }
         self._bus.send(reg.GOAL_POSITION, ticks)
 
-    def release(self, part: Part = "all") -> None:
+    def _power_off(self, part: Part) -> None:
         self._bus.store(reg.TORQUE, dict.fromkeys(self._chosen(part), 0))
-
-    def close(self) -> None:
-        self._bus.close()
 
     def _chosen(self, part: Part) -> list[int]:
         return [m.id for m in self._motors if part == "all" or (m.id == GRIPPER_ID) == (part == "gripper")]
 
-    def _refuse_unfit(self, tables: dict[int, Table]) -> None:
-        """Put right what can be without letting anything fall, updating `tables`, and refuse the rest."""
-        bus = self._bus
+    def _refuse_unfit(self) -> None:
+        """Put right what can be without letting anything fall, and refuse the rest."""
+        bus, tables = self._bus, self._tables
         for motor in self._motors:
             if tables[motor.id][reg.HARDWARE_ERROR] and motor.id != GRIPPER_ID:
                 raise RobotstackError(settings.hardware_error(bus, motor.id, tables[motor.id]))
@@ -108,33 +119,47 @@ class DynamixelArm:
         if tables[GRIPPER_ID][reg.HARDWARE_ERROR]:
             bus.reboot([GRIPPER_ID])
             tables |= bus.tables([GRIPPER_ID])
+        changes: dict[Register, dict[int, int]] = defaultdict(dict)
         for motor in self._motors:
             table = tables[motor.id]
-            if wrong := settings.differing(table, settings.modes(motor, self.config, self._limits)):
-                if table[reg.TORQUE] and motor.id != GRIPPER_ID:
-                    raise RobotstackError(
-                        f"{bus.describe(motor.id)} is holding in Operating Mode {table[reg.OPERATING_MODE]}, "
-                        "and changing that would let it fall. Support the arm, and run "
-                        "`robotstack rig park --release`."
-                    )
+            wrong = settings.differing(table, settings.modes(motor, self.config, self._rig.limits))
+            if table[reg.DRIVE_MODE] & reg.TIME_BASED_PROFILE_BIT and not table[reg.TORQUE]:
+                wrong[reg.DRIVE_MODE] = table[reg.DRIVE_MODE] & ~reg.TIME_BASED_PROFILE_BIT
+            if wrong and table[reg.TORQUE] and not self._may_lose_torque(motor.id):
+                raise RobotstackError(
+                    f"{bus.describe(motor.id)} is holding in Operating Mode {table[reg.OPERATING_MODE]}, "
+                    "and changing that would let it fall. Support the arm, and run "
+                    "`robotstack rig park --release`."
+                )
+            if wrong:
                 for register, value in {reg.TORQUE: 0, **wrong}.items():
-                    bus.store(register, {motor.id: value})
-                tables |= bus.tables()
-        for problem in settings.misaligned_shadows(bus, tables):
-            raise RobotstackError(problem)
+                    changes[register][motor.id] = value
+        for register, values in changes.items():
+            self._store_changes(register, values)
 
-    def _standing_goals(self, tables: Mapping[int, Table]) -> dict[int, int]:
+    def _may_lose_torque(self, motor: int) -> bool:
+        """A gripper carries nothing, and a leader under gravity compensation holds no pose."""
+        compensating = self._tables[motor][reg.OPERATING_MODE] == reg.CURRENT_MODE
+        return motor == GRIPPER_ID or (self.config.role == "leader" and compensating)
+
+    def _standing_goals(self, position: np.ndarray) -> dict[int, int]:
         """For every motor, the goal that keeps it where it is."""
         goals = {}
-        for motor in self._mains:
-            table = tables[motor.id]
-            goal = present = table[reg.PRESENT_POSITION]
-            if table[reg.OPERATING_MODE] == reg.POSITION_MODE and not table[reg.TORQUE]:
-                goal = present % reg.TICKS_PER_TURN  # as torque-on will fold it
-            # Taking a sagged pose for the goal would sag further, and loosen a grip.
-            gripping = motor.id == GRIPPER_ID and table[reg.GOAL_POSITION] < present
-            if table[reg.TORQUE] and (gripping or abs(table[reg.GOAL_POSITION] - present) <= _SAG):
-                goal = table[reg.GOAL_POSITION]
+        for motor, angle in zip(self._mains, position.tolist(), strict=True):
+            table, goal = self._tables[motor.id], reg.to_ticks(angle)
+            if not table[reg.TORQUE]:
+                if table[reg.OPERATING_MODE] == reg.POSITION_MODE:
+                    goal %= reg.TICKS_PER_TURN  # as torque-on will fold it
+            elif motor.id == GRIPPER_ID:
+                goal = table[reg.GOAL_POSITION]  # its measured angle would loosen a grip
+            else:
+                present = table[reg.PRESENT_POSITION]
+                if _contradicts(table, reg.GOAL_POSITION) and _contradicts(table, reg.POSITION_TRAJECTORY):
+                    raise self._contradiction(motor.id, table)
+                # Taking a sagged pose for the goal would sag further. A joint further off is blocked.
+                goal = (
+                    table[reg.GOAL_POSITION] if abs(table[reg.GOAL_POSITION] - present) <= _SAG else present
+                )
             goals[motor.id] = _clip(goal, motor.ticks)
             if abs(goals[motor.id] - goal) > _MAX_OVERSHOOT:
                 raise RobotstackError(
@@ -143,30 +168,72 @@ class DynamixelArm:
                 )
         return {motor.id: goals[motor.shadows or motor.id] for motor in self._motors}
 
-    @staticmethod
-    def _easing(table: Table, goal: int) -> int:
-        """The Profile Velocity that brings a joint lying beyond its limit back slowly; 0 for any other."""
-        distance = abs(reg.shortest_turn(goal - table[reg.PRESENT_POSITION]))
-        if distance <= settings.SHADOW_TOLERANCE:
-            return 0
-        if table[reg.DRIVE_MODE] & reg.TIME_BASED_PROFILE_BIT:
-            return round(_EASING_SECONDS * 1000)
-        return 1 + int(distance * reg.RADIANS_PER_TICK / _EASING_SECONDS / reg.VELOCITY_UNIT)
+    def _ease_on(self, goals: dict[int, int]) -> None:
+        """Turn limp motors on under a slow profile, and see that they are where they were read to be."""
+        bus, speed = self._bus, min(_EASING_SPEED, self._rig.limits.speed)
+        slow = self._profile_velocities(goals, speed)
+        bus.send(reg.PROFILE_VELOCITY, slow)
+        # Some firmware heads for the last goal at torque-on, and some drops it: write it before and after.
+        bus.send(reg.GOAL_POSITION, goals)
+        self._tables |= bus.tables(goals)
+        self._store_changes(reg.PROFILE_VELOCITY, slow)
+        # A lost write would leave an old goal to head for. A goal that tracks the joint is harmless.
+        stale = [
+            motor for motor in goals if self._distance(motor, reg.GOAL_POSITION) > settings.SHADOW_TOLERANCE
+        ]
+        self._store_changes(reg.GOAL_POSITION, {motor: goals[motor] for motor in stale})
+        self._store_changes(reg.TORQUE, dict.fromkeys(goals, 1))
+        # A profile starts where the joint really is, which is a second opinion on the reading.
+        for motor in self._mains:
+            table = self._tables[motor.id]
+            if motor.id in goals and _contradicts(table, reg.POSITION_TRAJECTORY):
+                setpoints = {
+                    main.id: _clip(self._tables[main.id][reg.POSITION_TRAJECTORY], main.ticks)
+                    for main in self._mains
+                    if main.id in goals
+                }
+                bus.send(reg.GOAL_POSITION, setpoints)
+                raise self._contradiction(motor.id, table)
+        bus.send(reg.GOAL_POSITION, goals)
+        beyond_limits = [
+            abs(goal - self._tables[motor][reg.PRESENT_POSITION])
+            for motor, goal in goals.items()
+            if goal in bus.motors[motor].ticks
+        ]
+        self._clock.sleep(min(max(beyond_limits, default=0), _MAX_OVERSHOOT) * reg.RADIANS_PER_TICK / speed)
 
-    def _check_goals_arrived(self, motors: list[int], goals: Mapping[int, int]) -> None:
-        """A lost write would leave an old goal to jump to. A goal that tracks the joint is harmless."""
-        stale = {
-            motor: goals[motor]
-            for motor, table in self._bus.tables(motors).items()
-            if table[reg.GOAL_POSITION] != goals[motor]
-            and abs(table[reg.GOAL_POSITION] - table[reg.PRESENT_POSITION]) > settings.SHADOW_TOLERANCE
-        }
-        self._bus.store(reg.GOAL_POSITION, stale)
+    def _distance(self, motor: int, register: Register) -> int:
+        return abs(self._tables[motor][register] - self._tables[motor][reg.PRESENT_POSITION])
 
-    def _set_all(
-        self, register: Register, value: int, motors: list[int], tables: Mapping[int, Table]
-    ) -> None:
-        self._bus.store(register, {motor: value for motor in motors if tables[motor][register] != value})
+    def _profile_velocities(self, motors: Iterable[int], speed: float) -> dict[int, int]:
+        values = {}
+        for motor in motors:
+            table = self._tables[motor]
+            time_based = bool(table[reg.DRIVE_MODE] & reg.TIME_BASED_PROFILE_BIT)
+            value = reg.profile_velocity(speed, self._rig.rate_hz, time_based)
+            # Older firmware refuses more than the Velocity Limit.
+            values[motor] = min(value, table[reg.VELOCITY_LIMIT] or value)
+        return values
+
+    def _contradiction(self, motor: int, table: Table) -> FalseReading:
+        present, setpoint = (
+            reg.to_radians(table[r]) for r in (reg.PRESENT_POSITION, reg.POSITION_TRAJECTORY)
+        )
+        problem = f"reads {present:.2f} rad, while its controller holds it at {setpoint:.2f}"
+        return FalseReading.of(self._bus.describe(motor), problem)
+
+    def _store_changes(self, register: Register, values: Mapping[int, int]) -> None:
+        changed = {motor: value for motor, value in values.items() if self._tables[motor][register] != value}
+        self._tables |= self._bus.store(register, changed)
+
+
+def _contradicts(table: Table, setpoint: Register) -> bool:
+    """Whether a powered motor pushes too little to be as far from this setpoint as it reads."""
+    pwm = abs(table[reg.PRESENT_PWM])
+    if pwm >= 0.9 * abs(table[reg.GOAL_PWM]) or not table[reg.P_GAIN]:
+        return False
+    error = abs(table[setpoint] - table[reg.PRESENT_POSITION])
+    return error > pwm * _P_GAIN_SCALE / table[reg.P_GAIN] + _UNEXPLAINED_ERROR
 
 
 def _clip(ticks: int, limits: tuple[int, int]) -> int:

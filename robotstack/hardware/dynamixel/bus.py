@@ -81,17 +81,19 @@ class Bus:
         self._port.is_using = False  # an interrupted transfer leaves the SDK's flag set
         self._packets.syncWriteTxOnly(self._port, register.address, register.size, content, len(content))
 
-    def store(self, register: Register, values: Mapping[int, int]) -> None:
-        """Write, and read back: a motor that refuses a grouped write does not say so."""
+    def store(self, register: Register, values: Mapping[int, int]) -> dict[int, Table]:
+        """Write, and return the tables as read back: a motor that refuses a grouped write does not say so."""
+        found: dict[int, Table] = {}
         for _ in range(MIN_ATTEMPTS):
             if values:
                 self.send(register, values)
-                found = self.tables(values)
+                found |= self.tables(values)
                 values = {motor: value for motor, value in values.items() if found[motor][register] != value}
         for motor, value in values.items():
             raise RobotstackError(
                 f"{self.describe(motor)} refused {register.name} = {value}. Run `robotstack rig check`."
             )
+        return found
 
     def reboot(self, motors: Sequence[int]) -> None:
         """Clears a hardware error, and turns torque off: perhaps that of the motor's shadow too."""

@@ -84,9 +84,10 @@ class Port:
         self._serial.close()
 
     def _receive(self) -> bool:
-        wait = max(self._deadline - self._clock.now(), 0) / self._clock.speed
-        if not select.select([self._serial], [], [], wait)[0]:
-            return False
+        while not select.select([self._serial], [], [], self._time_left() / self._clock.speed)[0]:
+            # Looking once more after the deadline, in case this process was held up on its way here.
+            if not self._time_left() and not select.select([self._serial], [], [], 0)[0]:
+                return False
         try:
             received = os.read(self._serial.fileno(), 4096)
         except OSError as error:
@@ -98,6 +99,9 @@ class Port:
         if self._awaited <= 0:
             self._deadline = min(self._deadline, self._clock.now() + STRAGGLER_TIMEOUT)
         return True
+
+    def _time_left(self) -> float:
+        return max(self._deadline - self._clock.now(), 0.0)
 
     def _unplugged(self) -> RobotstackError:
         return RobotstackError(

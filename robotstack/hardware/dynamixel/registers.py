@@ -9,7 +9,7 @@ RADIANS_PER_TICK = math.tau / TICKS_PER_TURN
 VELOCITY_UNIT = 0.229 * math.tau / 60  # rad/s
 CURRENT_UNIT = 2.69  # mA
 
-POSITION_MODE, CURRENT_BASED_POSITION_MODE = 3, 5
+CURRENT_MODE, POSITION_MODE, CURRENT_BASED_POSITION_MODE = 0, 3, 5
 REVERSE_BIT, TIME_BASED_PROFILE_BIT = 0x01, 0x04
 NO_SECONDARY_ID = 255
 HARDWARE_ERRORS = {
@@ -37,17 +37,22 @@ SECONDARY_ID = Register("Secondary ID", 12, 1)
 HOMING_OFFSET = Register("Homing Offset", 20, 4, signed=True)
 TEMPERATURE_LIMIT = Register("Temperature Limit", 31, 1)
 CURRENT_LIMIT = Register("Current Limit", 38, 2)
+VELOCITY_LIMIT = Register("Velocity Limit", 44, 4)
 MAX_POSITION = Register("Max Position Limit", 48, 4)
 MIN_POSITION = Register("Min Position Limit", 52, 4)
 TORQUE = Register("Torque Enable", 64, 1)
 HARDWARE_ERROR = Register("Hardware Error Status", 70, 1)
+P_GAIN = Register("Position P Gain", 84, 2)
 WATCHDOG = Register("Bus Watchdog", 98, 1, signed=True)
+GOAL_PWM = Register("Goal PWM", 100, 2, signed=True)
 GOAL_CURRENT = Register("Goal Current", 102, 2, signed=True)
 PROFILE_ACCELERATION = Register("Profile Acceleration", 108, 4)
 PROFILE_VELOCITY = Register("Profile Velocity", 112, 4)
 GOAL_POSITION = Register("Goal Position", 116, 4, signed=True)
+PRESENT_PWM = Register("Present PWM", 124, 2, signed=True)
 PRESENT_CURRENT = Register("Present Current", 126, 2, signed=True)
 PRESENT_POSITION = Register("Present Position", 132, 4, signed=True)
+POSITION_TRAJECTORY = Register("Position Trajectory", 140, 4, signed=True)
 TEMPERATURE = Register("Present Temperature", 146, 1)
 
 TABLE_BYTES = 147
@@ -70,6 +75,16 @@ def to_ticks(radians: float) -> int:
 
 def to_radians(ticks: int) -> float:
     return (ticks - CENTRE_TICK) * RADIANS_PER_TICK
+
+
+def profile_velocity(speed: float, rate_hz: float, time_based: bool) -> int:
+    """The setting that keeps a motor under this many rad/s.
+
+    A time-based profile cannot limit a speed, so there it spreads each goal over one tick instead.
+    """
+    if time_based:
+        return round(1000 / rate_hz)
+    return math.ceil(speed / VELOCITY_UNIT)
 
 
 def shortest_turn(ticks: int) -> int:

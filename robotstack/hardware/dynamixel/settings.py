@@ -62,7 +62,7 @@ def wiring(motor: Motor) -> dict[Register, int]:
 
 def differing(table: Table, wanted: Mapping[Register, int]) -> dict[Register, int]:
     def meaning(register: Register) -> int:
-        if register is reg.DRIVE_MODE:  # its other bits do no harm: goals have no profile
+        if register is reg.DRIVE_MODE:  # the driver copes with its other bits
             return table[register] & reg.REVERSE_BIT
         if register is reg.SECONDARY_ID and table[register] > 252:
             return reg.NO_SECONDARY_ID

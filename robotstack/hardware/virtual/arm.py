@@ -1,11 +1,11 @@
-"""The nine motors of a ViperX follower or a WidowX leader, set up as in an ALOHA 1."""
+"""The nine motors of a ViperX follower or a WidowX leader, set up as in an ALOHA."""
 
 import math
 
 from robotstack.core.aloha import ARM_JOINTS
-from robotstack.core.calibration import GripperRange
 from robotstack.hardware.virtual.bus import Bus
 from robotstack.hardware.virtual.control_table import MODELS
+from robotstack.hardware.virtual.kits import KITS
 from robotstack.hardware.virtual.motor import Motor, Shaft
 from robotstack.hardware.virtual.quirks import Quirks
 
@@ -13,12 +13,6 @@ MOTOR_JOINTS = (0, 1, 1, 2, 2, 3, 4, 5, 6)
 """The joint that each motor turns, in the order of their IDs."""
 MOTOR_NAMES = (*ARM_JOINTS[:2], "shoulder_shadow", "elbow", "elbow_shadow", *ARM_JOINTS[3:])
 GRIPPER = 6
-START_POSE = (0.0, -0.96, 1.16, 0.0, -0.3, 0.0)
-FOLLOWER_GRIPPER = GripperRange(closed=-0.6213, open=1.4910)
-LEADER_GRIPPER = GripperRange(closed=-0.6842, open=0.3083)
-
-_FOLLOWER_REST = (0.0, -1.85, 1.55, 0.0, 0.8, 0.0, FOLLOWER_GRIPPER.open)
-_LEADER_REST = (0.0, -1.80, 1.55, 0.0, 0.8, 0.0, LEADER_GRIPPER.open)
 
 # Model, Drive Mode, and the least and greatest goal.
 FOLLOWER_MOTORS = (
@@ -40,19 +34,23 @@ _LEADER_MOTORS = (
     ("XM430-W350", 1, 648, 3094),
     ("XM430-W350", 0, 0, 4095),
     ("XM430-W350", 1, 910, 3447),
-    ("XL430-W250", 0, 0, 4095),
-    ("XL430-W250", 0, 0, 4095),
 )
 
 
 class Arm:
     """It starts at rest, without torque."""
 
-    def __init__(self, side: str, follower: bool, quirks: Quirks) -> None:
+    def __init__(self, side: str, follower: bool, quirks: Quirks, kit: str = "aloha1") -> None:
         self.side, self.follower = side, follower
         self.name = f"{'follower' if follower else 'leader'}_{side}"
-        self.gripper = FOLLOWER_GRIPPER if follower else LEADER_GRIPPER
-        self.shafts = [Shaft(angle) for angle in (_FOLLOWER_REST if follower else _LEADER_REST)]
+        built = KITS[kit]
+        if follower:
+            self.model, self.gripper, rest = built.follower_model, built.follower_gripper, built.follower_rest
+            motors = list(FOLLOWER_MOTORS)
+        else:
+            self.model, self.gripper, rest = built.leader_model, built.leader_gripper, built.leader_rest
+            motors = [*_LEADER_MOTORS, *((model, 0, 0, 4095) for model in built.leader_hand_motors)]
+        self.shafts = [Shaft(angle) for angle in (*rest, self.gripper.open)]
         self.motors = [
             Motor(
                 MODELS[model],
@@ -68,9 +66,7 @@ class Arm:
                 min_position_limit=least,
                 max_position_limit=greatest,
             )
-            for index, (model, drive_mode, least, greatest) in enumerate(
-                FOLLOWER_MOTORS if follower else _LEADER_MOTORS
-            )
+            for index, (model, drive_mode, least, greatest) in enumerate(motors)
         ]
         if follower:
             gripper = self.motors[-1]

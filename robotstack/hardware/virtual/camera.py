@@ -1,6 +1,7 @@
 """A camera on the virtual rig's scene. It renders in its capture process, from a pose in a shared file."""
 
 import json
+import time
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,15 @@ from robotstack.hardware.config import CameraConfig
 VIEWS = ("top", "front", "left_wrist", "right_wrist")
 CONDITIONS = ("working", "frozen", "unplugged")
 POSE_FILE, RENDERING_FILE = "pose", "rendering.json"
-SHARED = np.dtype([("qpos", np.float64, 23), ("condition", np.int8, len(VIEWS))])
+SHARED = np.dtype(
+    [
+        ("qpos", np.float64, 23),
+        ("due", np.float64, len(VIEWS)),  # when each camera's next frame is, on the rig's clock
+        ("seen_at", np.float64, len(VIEWS)),  # when it said so, on the machine's; 0 unless it is running
+        ("condition", np.int8, len(VIEWS)),
+    ],
+    align=True,
+)
 
 _UNSEEN = 1e-4  # radians or metres
 
@@ -29,22 +38,25 @@ class VirtualCamera:
             )
         if not (folder / POSE_FILE).exists():
             raise RobotstackError("Its virtual rig has stopped. Start one with `robotstack rig virtual`.")
-        self._shared = np.memmap(folder / POSE_FILE, SHARED, "r")[0]
+        self._shared = np.memmap(folder / POSE_FILE, SHARED, "r+")[0]
         rendering = json.loads((folder / RENDERING_FILE).read_text())
         self.description = f"virtual, {'rendered' if rendering['rendered'] else 'a test pattern'}"
         self._clock, self._period, self._due = clock, 1 / config.fps, 0.0
         self._scene, self._image = None, _pattern(config.size, VIEWS.index(self._view))
         if rendering["rendered"]:
-            from robotstack.hardware.virtual.world import open_scene
+            from robotstack.hardware.virtual.scene import open_scene
 
-            self._scene = open_scene(tuple(rendering["shifts"]), config.size)
+            self._scene = open_scene(tuple(rendering["shifts"]), config.size, rendering["kit"])
             self._image = self._scene.observe([self._view]).images[self._view]
 
     def read(self) -> Frame | None:
+        index = VIEWS.index(self._view)
+        self._due = self._due or self._clock.now()
+        self._shared["due"][index], self._shared["seen_at"][index] = self._due, time.monotonic()
         self._clock.sleep(self._due - self._clock.now())
         now = self._clock.now()
         self._due = max(self._due + self._period, now)
-        condition = CONDITIONS[self._shared["condition"][VIEWS.index(self._view)]]
+        condition = CONDITIONS[self._shared["condition"][index]]
         if condition == "unplugged":
             raise RobotstackError("It was unplugged. Plug it in again.")
         if condition == "frozen":
@@ -57,6 +69,7 @@ class VirtualCamera:
         return Frame(self._image, now)
 
     def close(self) -> None:
+        self._shared["seen_at"][VIEWS.index(self._view)] = 0
         if self._scene:
             self._scene.close()
 

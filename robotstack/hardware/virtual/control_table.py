@@ -66,6 +66,7 @@ REGISTERS = {
     "present_current": Register(126, 2, signed=True),
     "present_velocity": Register(128, 4, signed=True),
     "present_position": Register(132, 4, signed=True),
+    "position_trajectory": Register(140, 4, signed=True),
     "input_voltage": Register(144, 2, factory=120),
     "temperature": Register(146, 1, factory=34),
 } | {
@@ -103,21 +104,21 @@ MODELS = {
 
 
 class ControlTable:
-    """A motor's memory, by register name."""
+    """A motor's memory, by register name. What the motor senses is written to `memory` alone."""
 
     def __init__(self) -> None:
+        self._values: dict[str, int] = {}
         self.memory = bytearray(TABLE_BYTES)
         self.restore_from(0)
 
     def __getitem__(self, name: str) -> int:
-        register = REGISTERS[name]
-        data = self.memory[register.address : register.address + register.size]
-        return int.from_bytes(data, "little", signed=register.signed)
+        return self._values[name]
 
     def __setitem__(self, name: str, value: int) -> None:
         register = REGISTERS[name]
         data = value.to_bytes(register.size, "little", signed=register.signed)
         self.memory[register.address : register.address + register.size] = data
+        self._values[name] = value
 
     def restore_from(self, address: int) -> None:
         """Give the registers from this address on their factory values."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from robotstack.core.clock import SystemClock
+from robotstack.hardware.clock import LockstepClock
 from robotstack.hardware.virtual import camera
 from robotstack.hardware.virtual.arm import Arm
 from robotstack.hardware.virtual.leader import Leader
@@ -24,6 +25,10 @@ from robotstack.hardware.virtual.world import World
 # So the bodies move just after a tick's goals, when the buses are quiet, and otherwise at the longest period.
 _BODY_PERIOD, _SHORTEST_PERIOD, _AFTER_GOALS = 0.025, 0.01, 0.001
 _WATCH_PERIOD = 0.04
+# In lockstep: how far the clock may run ahead of this loop, and past a frame that is due. Both are well
+# inside the driver's timeouts.
+_AHEAD_OF_LOOP, _AHEAD_OF_CAMERA = 0.018, 0.05
+_CAMERA_DEAD_AFTER = 10.0  # real seconds
 
 
 class Emulator:
@@ -31,16 +36,18 @@ class Emulator:
         self.clock, now = clock, clock.now()
         roles = (True, False) if options.leaders else (True,)
         arms = [
-            Arm(side, role, QUIRKS[options.quirks]) for role in roles for side in sorted({*options.sides})
+            Arm(side, role, QUIRKS[options.quirks], options.kit)
+            for role in roles
+            for side in sorted({*options.sides})
         ]
         self.arms = {arm.name: arm for arm in arms}
-        self.world = World([arm for arm in arms if arm.follower], options.shifts, now)
+        self.world = World([arm for arm in arms if arm.follower], options.shifts, now, options.kit)
         self.leaders = {arm.name: Leader(arm, now) for arm in arms if not arm.follower}
         self.ports = {arm.name: Port(folder / f"ttyDXL_{arm.name}", arm.bus, clock) for arm in arms}
         self.monitors = {arm.name: ArmMonitor(arm) for arm in arms}
         self.shared = np.memmap(folder / camera.POSE_FILE, camera.SHARED, "w+", shape=1)[0]
         (folder / camera.RENDERING_FILE).write_text(
-            json.dumps({"rendered": options.rendered, "shifts": options.shifts})
+            json.dumps({"rendered": options.rendered, "shifts": options.shifts, "kit": options.kit})
         )
         self._teleoperator = ScriptedTeleoperator(list(self.leaders.values()), self.world.plan)
         self._moved_at = self._bodies_due = self._watch_due = now
@@ -49,15 +56,14 @@ class Emulator:
         """Until one of these can be read."""
         while True:
             ports = [port for port in self.ports.values() if port.plugged]
-            wake = min((port.deliver() for port in ports), default=math.inf)
-            wake = self._bodies_due / self.clock.speed if wake == math.inf else wake
-            ready = select.select([*ports, *others], [], [], max(0, wake - time.monotonic()))[0]
+            ready = select.select([*ports, *others], [], [], self._longest_wait(ports))[0]
             for port in (port for port in ports if port in ready):
-                arrival = time.monotonic()
+                arrival, name = time.monotonic(), port.link.name.removeprefix("ttyDXL_")
+                self._move_leader(name)  # which is cheap, so its readings can be of this very moment
                 for request in port.requests():
                     port.answer(request, arrival)
                     if request.changes_a_motor:
-                        self.apply_settings(port.link.name.removeprefix("ttyDXL_"))
+                        self.apply_settings(name)
                         soon = max(self.clock.now() + _AFTER_GOALS, self._moved_at + _SHORTEST_PERIOD)
                         self._bodies_due = min(self._bodies_due, soon)
             if found := [item for item in others if item in ready]:
@@ -76,6 +82,25 @@ class Emulator:
             self.monitors[name].record_motors(self.clock.now())
         self._teleoperator.react(self.clock.now())
 
+    def _longest_wait(self, ports: list[Port]) -> float:
+        """Real seconds until a reply, or else the bodies, are due. It delivers the replies that are."""
+        reply_due = min((port.deliver() for port in ports), default=math.inf)
+        if reply_due < math.inf:
+            wait = reply_due - time.monotonic()
+        else:
+            wait = (self._bodies_due - self.clock.now()) / self.clock.speed
+        if isinstance(self.clock, LockstepClock):
+            running = self.shared["seen_at"] > time.monotonic() - _CAMERA_DEAD_AFTER
+            frame_due = self.shared["due"].min(where=running, initial=math.inf)
+            self.clock.allow(_AHEAD_OF_LOOP, frame_due + _AHEAD_OF_CAMERA)
+            wait = min(wait, _AHEAD_OF_LOOP / 2 / self.clock.speed)
+        return max(wait, 0.0)
+
+    def _move_leader(self, name: str) -> None:
+        if name in self.leaders:
+            self.leaders[name].advance(self.clock.now())
+            self.monitors[name].record_motion()
+
     def _move_bodies(self) -> None:
         now = self.clock.now()
         self._moved_at, self._bodies_due = now, now + _BODY_PERIOD
@@ -88,5 +113,11 @@ class Emulator:
         if now >= self._watch_due:
             self._watch_due = now + _WATCH_PERIOD
             self.world.score_task()
-            if sum(motor.supervise(now) for arm in self.arms.values() for motor in arm.motors):
+            for port in self.ports.values():
+                port.end_abandoned_exclusion()
+            # A leader has no physics, and its operator can hold it against its motors for any time.
+            tripped = [
+                motor.supervise(now, arm.follower) for arm in self.arms.values() for motor in arm.motors
+            ]
+            if any(tripped):
                 self.apply_settings()

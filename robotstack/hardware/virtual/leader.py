@@ -7,6 +7,8 @@ import numpy as np
 
 from robotstack.hardware.virtual.arm import GRIPPER, Arm
 
+_HAND_SPEED = 10.0  # rad/s: a brisk flick
+
 
 @dataclass(frozen=True)
 class HandMotion:
@@ -43,17 +45,23 @@ class Leader:
         elapsed, self._time = now - self._time, now
         if elapsed <= 0:
             return
-        hand_motion, travel = self.hand_motion, self.arm.gripper
-        held = hand_motion.pose(now) if hand_motion else [np.nan] * len(self.drivers)
+        motion, travel = self.hand_motion, self.arm.gripper
+        held = motion.pose(now) if motion else [math.nan] * len(self.drivers)
+        for motor in self.arm.motors:
+            if motor.powered:
+                motor.advance(elapsed)
         for joint, (shaft, driver) in enumerate(zip(self.arm.shafts, self.drivers, strict=True)):
-            angle = shaft.angle
-            if hand_motion and not math.isnan(held[joint]) and (hand_motion.overpowers or not driver):
-                angle = held[joint]
+            by_hand = motion and not math.isnan(held[joint]) and (motion.overpowers or not driver)
+            if by_hand:
+                target, reach = held[joint], _HAND_SPEED * elapsed
             elif driver:
-                reach = driver.model.free_speed * elapsed
-                angle = min(max(driver.setpoint(now), angle - reach), angle + reach)
+                target, reach = driver.setpoint, driver.model.free_speed * elapsed
+            else:
+                target, reach = shaft.angle, 0.0
             if joint == GRIPPER:
-                angle = min(max(angle, travel.closed), travel.open)
+                target = min(max(target, travel.closed), travel.open)
+            angle = min(max(target, shaft.angle - reach), shaft.angle + reach)
             shaft.angle, shaft.velocity = angle, (angle - shaft.angle) / elapsed
-        if hand_motion and not hand_motion.overpowers and now >= hand_motion.times[-1]:
+            shaft.peak_speed = 0.0 if by_hand else abs(shaft.velocity)
+        if motion and not motion.overpowers and now >= motion.times[-1]:
             self.hand_motion = None

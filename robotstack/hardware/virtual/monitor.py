@@ -4,6 +4,8 @@ import math
 from collections import deque
 from typing import Any
 
+import numpy as np
+
 from robotstack.hardware.virtual.arm import MOTOR_JOINTS, Arm
 
 MAX_GOALS = 30_000
@@ -42,6 +44,8 @@ class ArmMonitor:
             if driver:
                 step = abs(driver.goal - (shaft.angle if before is None else before))
                 self._jump[joint] = max(self._jump[joint], step)
+                if before is None:
+                    shaft.peak_speed = 0.0
             elif before is not None:
                 self._torque_cuts[joint] += 1
                 self._dropped_at[joint] = shaft.angle
@@ -51,12 +55,12 @@ class ArmMonitor:
         for joint, shaft in enumerate(self._arm.shafts):
             self._drift[joint] = max(self._drift[joint], abs(shaft.angle - self._origin[joint]))
             if self._held[joint] is not None:
-                self._top_speed[joint] = max(self._top_speed[joint], abs(shaft.velocity))
+                self._top_speed[joint] = max(self._top_speed[joint], shaft.peak_speed)
             elif self._arm.follower:
                 self._fall[joint] = max(self._fall[joint], abs(shaft.angle - self._dropped_at[joint]))
 
     def report(self) -> dict[str, Any]:
-        """The fields of an `ArmState`."""
+        """For each joint. `speed` is its peak under power, in rad/s; `top_speed` is the same."""
         return {
             "angles": self._arm.angles,
             "torque": [goal is not None for goal in self._held],
@@ -64,6 +68,10 @@ class ArmMonitor:
             "fall": self._fall,
             "jump": self._jump,
             "drift": self._drift,
+            "speed": self._top_speed,
             "top_speed": self._top_speed,
             "torque_cuts": self._torque_cuts,
+            "current": np.bincount(
+                MOTOR_JOINTS, [motor.driven_current for motor in self._arm.motors]
+            ).tolist(),
         }

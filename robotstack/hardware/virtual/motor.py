@@ -1,6 +1,7 @@
 """One motor's firmware: what it accepts, what it reports, and where it pulls its joint."""
 
 import math
+import random
 import struct
 from dataclasses import dataclass
 
@@ -14,13 +15,17 @@ from robotstack.hardware.virtual.control_table import (
     ControlTable,
     Model,
 )
+from robotstack.hardware.virtual.profile import Profile
 from robotstack.hardware.virtual.protocol import ALERT, Error
 from robotstack.hardware.virtual.quirks import Quirks
 
 TURN = 4096
 TICKS_PER_RADIAN = TURN / math.tau
 VELOCITY_UNIT = 0.229 * math.tau / 60  # rad/s
+ACCELERATION_UNIT = 214.577 * math.tau / 3600  # rad/s^2
 FULL_PWM = 885
+FULL_POWER_ERROR = 0.217
+"""Radians from the setpoint at which the PWM is full, at the factory's gain."""
 WATCHDOG_UNIT = 0.02  # s
 OVERLOAD_SECONDS = 3.0
 """How long a motor bears a stall. The real figure is not published."""
@@ -28,7 +33,8 @@ OVERLOAD_SECONDS = 3.0
 _REVERSE, _TIME_BASED_PROFILE, _TORQUE_ON_AT_GOAL = 0x01, 0x04, 0x08
 _POSITION, _EXTENDED_POSITION, _CURRENT_BASED_POSITION = 3, 4, 5
 _GOAL_LIMITS = {"goal_pwm": "pwm_limit", "goal_current": "current_limit", "goal_velocity": "velocity_limit"}
-_SENSED = struct.Struct("<HBxhhii")  # from Realtime Tick to Present Position
+_SENSED = struct.Struct("<HBxhhii4xi")  # from Realtime Tick to Position Trajectory
+_PRESENT_POSITION = REGISTERS["present_position"].address
 
 
 @dataclass
@@ -37,6 +43,8 @@ class Shaft:
 
     angle: float
     velocity: float = 0.0
+    peak_speed: float = 0.0
+    """During the body's last advance, unless a hand moved it."""
 
 
 class Motor:
@@ -51,8 +59,10 @@ class Motor:
             self.table[name] = value
         self.misalignment = 0
         """Ticks by which the horn was fitted off the joint's zero."""
-        self.load = 0.0
-        """The torque on the joint, as a signed share of the stall torque."""
+        self.backlash = 0
+        """Ticks by which each reading may lie to either side."""
+        self._random = random.Random(0)
+        self.lie(0.0)
         self.silent = False
         self.written_goal: tuple[float, bool] | None = None
         """The joint angle of the last goal and whether it was accepted, until the monitor takes it."""
@@ -100,18 +110,42 @@ class Motor:
         """Goal Position as an angle of the joint."""
         return self._angle(self.table["goal_position"])
 
-    def setpoint(self, now: float) -> float:
+    @property
+    def setpoint(self) -> float:
         """The joint angle that the profile has reached on its way to the goal."""
-        origin, since, speed = self._profile
-        if not speed:
-            return self.goal
-        reach = speed * max(now - since, 0.0)
-        return min(max(self.goal, origin - reach), origin + reach)
+        return self._profile.position
+
+    @property
+    def load(self) -> float:
+        """The torque that it applies to the joint, as a signed share of the stall torque."""
+        pull = (self.setpoint - self.shaft.angle) * self.stiffness / FULL_POWER_ERROR
+        return math.copysign(min(abs(pull), self.strength), pull)
+
+    @property
+    def driven_current(self) -> float:
+        """Milliamperes in the joint's direction, while it controls its current."""
+        if not self.powered or self.table["operating_mode"] != 0 or self.table["bus_watchdog"] < 0:
+            return 0.0
+        return self._scale()[1] * self.table["goal_current"] * 2.69
+
+    def advance(self, seconds: float, steps: int = 1) -> list[float]:
+        """Run the profile for some steps of this length. Returns the setpoint after each."""
+        goal, profile = self.goal, self._profile
+        if abs(goal - profile.position) < 1e-9 and not profile.velocity:
+            return [goal] * steps
+        return [profile.advance(goal, seconds) for _ in range(steps)]
+
+    def lie(self, offset: float, reads: int | None = None) -> None:
+        """Add radians to Present Position, in so many reads or in all. The controller knows the truth."""
+        self._lie_ticks = round(offset * TICKS_PER_RADIAN)
+        self._lies_left = math.inf if reads is None else reads
 
     def read(self, address: int, size: int, now: float) -> tuple[int, bytes]:
         if address + size > TABLE_BYTES:
             return Error.ACCESS, b""
         self._sense(now)
+        if address <= _PRESENT_POSITION < address + size:
+            self._lies_left -= 1
         memory = self.table.memory
         if address + size <= INDIRECT_DATA:
             return Error.NONE, bytes(memory[address : address + size])
@@ -138,7 +172,7 @@ class Motor:
             self.written_goal = (self._angle(values["goal_position"]), not error)
         if not error:
             for name, value in values.items():
-                self._store(name, value, now)
+                self._store(name, value)
         return error
 
     def fail(self, fault: int) -> None:
@@ -147,9 +181,9 @@ class Motor:
         if self._shut_down:
             self.table["torque_enable"] = 0
 
-    def supervise(self, now: float) -> bool:
+    def supervise(self, now: float, can_overload: bool = True) -> bool:
         """Run the bus watchdog and the overload protection. Returns whether either has just tripped."""
-        if abs(self.load) < 0.95 or abs(self.shaft.velocity) > 0.05:
+        if not can_overload or abs(self.load) < 0.95 or abs(self.shaft.velocity) > 0.05:
             self._stalled_since = None
         elif self._stalled_since is None:
             self._stalled_since = now
@@ -188,22 +222,21 @@ class Motor:
             return self.quirks.goal_limit_error
         return Error.NONE
 
-    def _store(self, name: str, value: int, now: float) -> None:
+    def _store(self, name: str, value: int) -> None:
         if name == "torque_enable" and value:
-            self._power_on(now)
+            self._power_on()
         elif name == "goal_position":
             if self.table["drive_mode"] & _TORQUE_ON_AT_GOAL:
-                self._power_on(now)
-            origin = self.setpoint(now)
+                self._power_on()
             self.table[name] = value
-            self._start_profile(origin, now)
+            self._limit_profile()
         elif name == "operating_mode":
             self.table[name] = value
             self._enter_mode()
         else:
             self.table[name] = value
 
-    def _power_on(self, now: float) -> None:
+    def _power_on(self) -> None:
         if self.powered or self._shut_down:
             return
         self.table["torque_enable"] = 1
@@ -211,7 +244,8 @@ class Motor:
             self._fold()
         if not self.quirks.jumps_to_old_goal:
             self._hold()
-        self._start_profile(self.shaft.angle, now)
+        self._profile = Profile(self.shaft.angle)
+        self._limit_profile()
 
     def _enter_mode(self) -> None:
         table = self.table
@@ -224,15 +258,22 @@ class Motor:
 
     def _hold(self) -> None:
         self.table["goal_position"] = self._position()
-        self._profile = (self.shaft.angle, 0.0, 0.0)
+        self._profile = Profile(self.shaft.angle)
 
-    def _start_profile(self, origin: float, now: float) -> None:
-        """Profile Acceleration is not emulated: the setpoint moves at one speed."""
-        setting = self.table["profile_velocity"]
-        if setting and self.table["drive_mode"] & _TIME_BASED_PROFILE:
-            self._profile = (origin, now, abs(self.goal - origin) / (setting / 1000))
-        else:
-            self._profile = (origin, now, setting * VELOCITY_UNIT)
+    def _limit_profile(self) -> None:
+        """The profile's registers count as they are when a goal arrives. Zero means no limit."""
+        velocity, acceleration = self.table["profile_velocity"], self.table["profile_acceleration"]
+        profile = self._profile
+        profile.max_speed = profile.max_acceleration = math.inf
+        if velocity and self.table["drive_mode"] & _TIME_BASED_PROFILE:
+            ramp = min(acceleration, velocity / 2) / 1000  # both are in ms
+            profile.max_speed = abs(self.goal - profile.position) / (velocity / 1000 - ramp)
+            if ramp and profile.max_speed:
+                profile.max_acceleration = profile.max_speed / ramp
+        elif velocity:
+            profile.max_speed = velocity * VELOCITY_UNIT
+            if acceleration:
+                profile.max_acceleration = acceleration * ACCELERATION_UNIT
 
     def _fold(self) -> None:
         self._turns += self._position() // TURN
@@ -258,7 +299,12 @@ class Motor:
         return sign * (position - zero) / TICKS_PER_RADIAN
 
     def _sense(self, now: float) -> None:
-        _, sign = self._scale()
+        zero, sign = self._scale()
+        position = zero + sign * round(self.shaft.angle * TICKS_PER_RADIAN)
+        if self._lies_left > 0:
+            position += self._lie_ticks
+        if self.backlash:
+            position += self._random.randint(-self.backlash, self.backlash)
         load, speed = sign * self.load, round(sign * self.shaft.velocity / VELOCITY_UNIT)
         _SENSED.pack_into(
             self.table.memory,
@@ -268,5 +314,6 @@ class Motor:
             round(load * FULL_PWM),
             round(load * (self.model.max_current or 1000)),  # Present Load, in 0.1 %, without a sensor
             speed,
-            self._position(),
+            position,
+            zero + sign * round(self.setpoint * TICKS_PER_RADIAN),
         )

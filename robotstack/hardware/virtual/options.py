@@ -28,6 +28,11 @@ class VirtualOptions:
     """Whether it has leader arms."""
     quirks: Literal["harsh", "lenient"] = "harsh"
     """Which way its motors behave where their manual is silent."""
+    kit: Literal["aloha1", "aloha2"] = "aloha1"
+    """Whose arms, grippers and wrist cameras it has."""
+    lockstep: bool = False
+    """Stop the rig's clock whenever its arms or cameras wait for the CPU, so that a busy machine causes no
+    timeouts. Rates that are measured on that clock then say nothing about the machine."""
 
     def __post_init__(self) -> None:
         require_between(0.01, 1, speed=self.speed)

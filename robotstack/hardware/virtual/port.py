@@ -1,5 +1,6 @@
 """A bus behind a pseudo-terminal, which stands for an arm's USB adapter."""
 
+import fcntl
 import os
 import termios
 import time
@@ -14,6 +15,7 @@ from robotstack.hardware.virtual.control_table import BAUD_RATES
 from robotstack.hardware.virtual.protocol import Receiver, Request
 
 _BAUDS = {getattr(termios, f"B{baud}", None): baud for baud in BAUD_RATES}
+_TIOCGEXCL = 0x80045440  # asks whether a terminal is in exclusive mode
 
 
 class Port:
@@ -48,6 +50,14 @@ class Port:
             os.close(self._near)
             os.close(self._far)
 
+    def end_abandoned_exclusion(self) -> None:
+        """A real adapter forgets TIOCEXCL when its user dies, but a pseudo-terminal keeps it."""
+        with suppress(OSError):  # its user still has the lock
+            if self.plugged and any(fcntl.ioctl(self._far, _TIOCGEXCL, bytes(4))):
+                fcntl.flock(self._far, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.ioctl(self._far, termios.TIOCNXCL)
+                fcntl.flock(self._far, fcntl.LOCK_UN)
+
     @property
     def replying(self) -> bool:
         return bool(self._replies)
@@ -66,7 +76,7 @@ class Port:
         baud = _BAUDS.get(termios.tcgetattr(self._far)[5])
         if baud is None:
             return
-        exchange = self.bus.exchange(request, baud, arrival * self._clock.speed)
+        exchange = self.bus.exchange(request, baud, self._clock.now())
         # The vendor's SDK times out by the wall clock, so a slow rig keeps a real-time wire.
         haste = max(self._clock.speed, 1.0)
         self._wire_free = max(self._wire_free, arrival) + exchange.seconds / haste

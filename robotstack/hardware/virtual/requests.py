@@ -36,9 +36,11 @@ class Requests:
     def do_push_gripper(self, arm: str, to: str) -> None:
         """`to` is closed or open."""
         body = self._rig.arms[arm]
-        body.shafts[GRIPPER].angle = horn = dataclasses.asdict(body.gripper)[to]
+        horn = dataclasses.asdict(body.gripper)[to]
         if body.follower:
             self._rig.world.push_gripper(body, horn)
+        else:
+            body.shafts[GRIPPER].angle = horn
 
     def do_force_leader(self, arm: str, angles: list[float | None]) -> None:
         """Hold joints at these angles against their motors. None leaves a joint alone."""
@@ -59,6 +61,13 @@ class Requests:
 
     def do_misalign(self, arm: str, motor: int, ticks: int) -> None:
         self._motor(arm, motor).misalignment = ticks
+
+    def do_backlash(self, arm: str, motor: int, ticks: int) -> None:
+        self._motor(arm, motor).backlash = ticks
+
+    def do_lie(self, arm: str, motor: int, offset: float, reads: int | None = None) -> None:
+        """Add radians to the position that a motor reports, in so many reads or for good. 0 ends it."""
+        self._motor(arm, motor).lie(offset, reads)
 
     def do_unplug(self, arm: str) -> None:
         self._rig.ports[arm].unplug()

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from robotstack.hardware.virtual.arm import GRIPPER, LEADER_GRIPPER
+from robotstack.hardware.virtual.arm import GRIPPER
 from robotstack.hardware.virtual.leader import HandMotion, Leader
 
 _REACTION, _SQUEEZE, _STEP = 0.2, 0.3, 0.02  # seconds
@@ -27,8 +27,8 @@ class ScriptedTeleoperator:
         held = [driver is not None for leader in self._leaders for driver in leader.drivers[:GRIPPER]]
         if all(held) and not self._squeezed:
             self._squeezed = True
-            closed = np.array([*[np.nan] * GRIPPER, LEADER_GRIPPER.closed])
             for leader in self._leaders:
+                closed = np.array([*[np.nan] * GRIPPER, leader.arm.gripper.closed])
                 if not (leader.hand_motion and leader.hand_motion.overpowers):
                     leader.reach(closed, now + _REACTION, _SQUEEZE)
         elif not any(held) and self._squeezed:
@@ -37,9 +37,8 @@ class ScriptedTeleoperator:
 
     def _demonstrate(self, now: float) -> None:
         actions = self._plan().reshape(-1, 2, 7)
-        actions[..., GRIPPER] = np.interp(
-            actions[..., GRIPPER], (0, 1), (LEADER_GRIPPER.closed, LEADER_GRIPPER.open)
-        )
+        travel = self._leaders[0].arm.gripper
+        actions[..., GRIPPER] = np.interp(actions[..., GRIPPER], (0, 1), (travel.closed, travel.open))
         times = now + _STEP * np.arange(len(actions))
         for leader in self._leaders:
             leader.hand_motion = HandMotion(times, actions[:, ("left", "right").index(leader.arm.side)])

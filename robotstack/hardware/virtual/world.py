@@ -5,53 +5,47 @@ import math
 import mujoco
 import numpy as np
 
-from robotstack.hardware.virtual.arm import FOLLOWER_GRIPPER, GRIPPER, MOTOR_JOINTS, Arm
-from robotstack.sim.aloha.robot import AlohaRobot
-from robotstack.sim.catalogue import make_simulated
-from robotstack.sim.options import SimOptions
+from robotstack.hardware.virtual.arm import GRIPPER, Arm
+from robotstack.hardware.virtual.kits import KITS
+from robotstack.hardware.virtual.motor import FULL_POWER_ERROR, Motor
+from robotstack.hardware.virtual.scene import open_scene
 
-TASK = "aloha/screwdriver"
 BASES = {"left": ((-0.469, 0.5, 0.0), 0.0), "right": ((0.469, 0.5, 0.0), math.pi)}
-"""Each follower's place and yaw in the scene."""
+"""Each follower's place and yaw in the scene, less its kit's base height."""
 
-_HORN, _ROD = 0.022, 0.036  # metres
-_FULL_POWER_ERROR = 0.217  # radians, at the factory's gain
+_STIFFNESS = (800.0, 1600.0, 800.0, 200.0, 200.0, 50.0)
+"""N m/rad. Stiffer than real joints, so that they sag as little as the twin's, whose expert works here."""
 _LIMP_FRICTION, _LIMP_DAMPING = 0.8, 1.5  # of the gears alone, in N m and N m s
+# Between a horn and each finger, as MuJoCo Menagerie has them for ALOHA 2: N/m, N s/m, and the gears' kg.
+_LINKAGE_STIFFNESS, _LINKAGE_DAMPING, _LINKAGE_INERTIA = 2000.0, 40.0, 0.243
+_LINKAGE_FLEX = 0.004  # metres, at which the gripper's motor stalls
 _CATCH_UP = 0.1  # seconds of physics in one call at most, so that a slow machine still answers the bus
 
 
-def finger_at(horn: float) -> float:
-    return _HORN * math.sin(horn) + math.sqrt(_ROD**2 - (_HORN * math.cos(horn)) ** 2)
-
-
-def horn_at(finger: float) -> float:
-    return math.asin(min(max((_HORN**2 + finger**2 - _ROD**2) / (2 * _HORN * finger), -1.0), 1.0))
-
-
-def open_scene(shifts: tuple[str, ...], size: tuple[int, int] | None = None) -> AlohaRobot:
-    robot = make_simulated(TASK, SimOptions(shifts=shifts, image_size=size))
-    assert isinstance(robot, AlohaRobot)
-    robot.reset(0)
-    return robot
-
-
 class World:
-    """With torque, a joint behaves as in the simulated twin, so that the twin's expert works here."""
+    """A powered joint is a DC servo: its torque grows with its error, and its back EMF damps it."""
 
-    def __init__(self, followers: list[Arm], shifts: tuple[str, ...], now: float) -> None:
-        self.scene, self._twin = open_scene(shifts), open_scene(shifts)
+    def __init__(
+        self, followers: list[Arm], shifts: tuple[str, ...], now: float, kit: str = "aloha1"
+    ) -> None:
+        self.scene, self._twin = open_scene(shifts, kit=kit), open_scene(shifts, kit=kit)
         self.model, self.data = model, data = self.scene.model, self.scene.data
+        self._kit, self._time = KITS[kit], now
         self._arms = {8 * ("left", "right").index(arm.side): arm for arm in followers}  # by first joint
-        self._stock = [values.copy() for values in (model.actuator_gainprm[:, 0], *self._losses())]
-        self._time = now
-        self._pushed: dict[int, float] = {}  # by first joint: the fingers' place, where a hand holds them
+        self._servos: dict[int, tuple[float, float, float] | None] = {}
         self.best = (False, False)
         """Whether the screwdriver has been picked up since it was placed, and whether it is handed over."""
-        travel = np.array([finger_at(FOLLOWER_GRIPPER.closed), finger_at(FOLLOWER_GRIPPER.open)])
         for first, arm in self._arms.items():
-            fingers = slice(first + GRIPPER, first + 8)
-            model.jnt_range[fingers] = model.actuator_ctrlrange[fingers] = [travel, -travel[::-1]]
-            data.qpos[first : first + GRIPPER] = arm.angles[:GRIPPER]
+            joints, fingers = slice(first, first + GRIPPER), slice(first + GRIPPER, first + 8)
+            data.qpos[joints] = rest = arm.angles[:GRIPPER]
+            model.jnt_range[joints, 0] = np.minimum(model.jnt_range[joints, 0], rest)
+            model.jnt_range[joints, 1] = np.maximum(model.jnt_range[joints, 1], rest)
+            model.actuator_forcelimited[joints] = True
+            model.actuator_ctrllimited[first : first + 8] = model.jnt_limited[fingers] = False
+            model.actuator_gainprm[fingers, 0] = _LINKAGE_STIFFNESS
+            model.actuator_biasprm[fingers, 1] = -_LINKAGE_STIFFNESS
+            model.dof_damping[fingers], model.dof_frictionloss[fingers] = _LINKAGE_DAMPING, 0
+            model.dof_armature[fingers] = _LINKAGE_INERTIA
             self.push_gripper(arm, arm.angles[GRIPPER])
         self.place(0)
         self.apply_settings()
@@ -70,61 +64,86 @@ class World:
         return self._plan.copy()
 
     def push_gripper(self, arm: Arm, horn: float) -> None:
-        """A hand holds it there, until its motor has torque."""
-        self._pushed[next(first for first, known in self._arms.items() if known is arm)] = finger_at(horn)
-        self._hold_pushed()
-
-    def _hold_pushed(self) -> None:
-        for first, finger in self._pushed.items():
-            fingers = slice(first + GRIPPER, first + 8)
-            self.data.qpos[fingers], self.data.qvel[fingers] = (finger, -finger), 0
+        """A hand puts it there."""
+        first = next(first for first, known in self._arms.items() if known is arm)
+        fingers, finger = slice(first + GRIPPER, first + 8), self._kit.finger_at(horn)
+        arm.shafts[GRIPPER].angle = horn
+        self.data.qpos[fingers] = self.data.ctrl[fingers] = finger, -finger
+        self.data.qvel[fingers] = 0
 
     def apply_settings(self) -> None:
         """Call whenever a motor's settings may have changed."""
-        model = self.model
-        gains, friction, damping = self._stock
         self._drivers = {first: arm.drivers() for first, arm in self._arms.items()}
         for first, drivers in self._drivers.items():
-            if drivers[GRIPPER]:
-                self._pushed.pop(first, None)
-            for index, driver in enumerate([*drivers, drivers[GRIPPER]], first):
-                gain = gains[index] * driver.stiffness if driver else 0.0
-                model.actuator_gainprm[index, 0], model.actuator_biasprm[index, 1] = gain, -gain
-                if index < first + GRIPPER:
-                    model.dof_frictionloss[index] = friction[index] if driver else _LIMP_FRICTION
-                    model.dof_damping[index] = damping[index] if driver else _LIMP_DAMPING
+            for joint, driver in enumerate(drivers[:GRIPPER]):
+                servo = (driver.stiffness, driver.strength, driver.model.free_speed) if driver else None
+                if self._servos.get(first + joint, ()) != servo:
+                    self._set_servo(first + joint, _STIFFNESS[joint], servo)
 
     def advance(self, now: float) -> None:
         self._time = max(self._time, now - _CATCH_UP)
-        if not (steps := int((now - self._time) / self.model.opt.timestep)):
+        timestep = self.model.opt.timestep
+        if not (steps := int((now - self._time) / timestep)):
             return
-        self._time += steps * self.model.opt.timestep
-        for first, drivers in self._drivers.items():
-            goals = [driver.setpoint(now) if driver else 0.0 for driver in drivers]
-            finger = finger_at(goals[GRIPPER])
-            self.data.ctrl[first : first + 8] = *goals[:GRIPPER], finger, -finger
-        mujoco.mj_step(self.model, self.data, steps)
-        self._hold_pushed()
+        self._time += steps * timestep
+        controls, speeds = np.tile(self.data.ctrl, (steps, 1)), np.empty((steps, 16))
         for first, arm in self._arms.items():
-            self._sense(first, arm, steps * self.model.opt.timestep, now)
+            trajectories = {motor: motor.advance(timestep, steps) for motor in arm.motors if motor.powered}
+            *joints, gripper = self._drivers[first]
+            for index, driver in enumerate(joints, first):
+                if driver:
+                    controls[:, index] = trajectories[driver]
+            if gripper:
+                controls[:, first + GRIPPER] = self._turn_horn(first, gripper, trajectories[gripper])
+                controls[:, first + GRIPPER + 1] = -controls[:, first + GRIPPER]
+            else:
+                arm.shafts[GRIPPER].velocity = 0.0
+        ctrl, qvel = self.data.ctrl, self.data.qvel[:16]
+        for step in range(steps):
+            ctrl[:] = controls[step]
+            mujoco.mj_step(self.model, self.data)
+            speeds[step] = qvel
+        angles, peaks = self.data.qpos.tolist(), np.abs(speeds).max(axis=0).tolist()
+        for first, arm in self._arms.items():
+            for index, shaft in enumerate(arm.shafts[:GRIPPER], first):
+                shaft.angle, shaft.velocity, shaft.peak_speed = (
+                    angles[index],
+                    float(qvel[index]),
+                    peaks[index],
+                )
 
     def score_task(self) -> None:
         _, picked_up, handed_over = self.scene.score()
         self.best = (self.best[0] or picked_up, handed_over)
 
-    def _sense(self, first: int, arm: Arm, elapsed: float, now: float) -> None:
-        *angles, finger, other = self.data.qpos[first : first + 8].tolist()
-        horn = horn_at((finger - other) / 2)
-        speeds = [
-            *self.data.qvel[first : first + GRIPPER].tolist(),
-            (horn - arm.shafts[GRIPPER].angle) / elapsed,
-        ]
-        for shaft, angle, speed in zip(arm.shafts, [*angles, horn], speeds, strict=True):
-            shaft.angle, shaft.velocity = angle, speed
-        for joint, motor in zip(MOTOR_JOINTS, arm.motors, strict=True):
-            driver = self._drivers[first][joint]
-            pull = (driver.setpoint(now) - motor.shaft.angle) / _FULL_POWER_ERROR if driver else 0.0
-            motor.load = math.copysign(min(abs(pull), motor.strength), pull) if motor.powered else 0.0
+    def _set_servo(self, index: int, factory_gain: float, servo: tuple[float, float, float] | None) -> None:
+        model, self._servos[index] = self.model, servo
+        if servo is None:
+            gain, torque, damping, friction = 0.0, 0.0, _LIMP_DAMPING, _LIMP_FRICTION
+        else:
+            stiffness, strength, free_speed = servo
+            stall_torque = factory_gain * FULL_POWER_ERROR
+            gain, torque = factory_gain * stiffness, stall_torque * strength
+            damping, friction = stall_torque / free_speed, 0.0
+        model.actuator_gainprm[index, 0], model.actuator_biasprm[index, 1] = gain, -gain
+        model.actuator_forcerange[index] = -torque, torque
+        model.dof_damping[index], model.dof_frictionloss[index] = damping, friction
 
-    def _losses(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.model.dof_frictionloss, self.model.dof_damping
+    def _turn_horn(self, first: int, motor: Motor, trajectory: list[float]) -> list[float]:
+        """Where the linkage pulls a finger at each step. The horn stalls on what the fingers grip."""
+        shaft, travel, timestep = motor.shaft, self._kit.follower_gripper, self.model.opt.timestep
+        left, right = self.data.qpos[first + GRIPPER : first + 8].tolist()
+        finger = float(self.data.ctrl[first + GRIPPER])
+        stalled = finger < (left - right) / 2 - _LINKAGE_FLEX
+        least = shaft.angle if stalled else travel.closed
+        rate, free_speed = motor.stiffness / FULL_POWER_ERROR, motor.model.free_speed
+        fingers, shaft.peak_speed = [], 0.0
+        for setpoint in trajectory:
+            speed = min(max((setpoint - shaft.angle) * rate, -1.0), 1.0) * free_speed
+            angle = min(max(shaft.angle + speed * timestep, least), travel.open)
+            shaft.angle, shaft.velocity = angle, (angle - shaft.angle) / timestep
+            shaft.peak_speed = max(shaft.peak_speed, abs(shaft.velocity))
+            if abs(shaft.velocity) > 1e-6:
+                finger = self._kit.finger_at(angle)
+            fingers.append(finger)
+        return fingers

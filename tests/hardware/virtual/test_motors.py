@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 from dynamixel_sdk import GroupSyncRead, GroupSyncWrite, PacketHandler, PortHandler
 from hypothesis import given
@@ -204,11 +205,27 @@ def test_indirect_addresses_gather_registers(wire):
     assert sdk.readTxRx(wire, 1, 224, 3)[0] == [wire.get(1, 146, 1), 0x21, 0x03]
 
 
-def test_a_profile_paces_the_setpoint(wire):
-    wire.put(1, TORQUE, 1, 1), wire.put(1, 112, 4, 42), wire.put(1, GOAL, 4, 3072)
-    motor = wire.arm.motors[0]
-    assert motor.setpoint(1.0) == pytest.approx(42 * 0.023981, abs=1e-4)
-    assert motor.setpoint(2.0) == pytest.approx(math.pi / 2)
+@pytest.mark.parametrize(
+    ("drive_mode", "velocity", "acceleration", "seconds", "top_speed"),
+    [
+        (0, 0, 0, 0.001, math.pi / 2 / 0.001),  # a step
+        (0, 42, 0, math.pi / 2 / 1.0072, 1.0072),  # a rectangle
+        (0, 42, 10, math.pi / 2 / 1.0072 + 64 * 42 / 10 / 1000, 1.0072),  # the manual's t1 = 64 v / a ms
+        (4, 2000, 300, 2.0, math.pi / 2 / 1.7),  # Interbotix's default, in ms
+    ],
+)
+def test_a_quarter_turn_under_each_profile(wire, drive_mode, velocity, acceleration, seconds, top_speed):
+    wire.put(1, DRIVE_MODE, 1, drive_mode), wire.put(1, TORQUE, 1, 1)
+    wire.put(1, 108, 4, acceleration), wire.put(1, 112, 4, velocity), wire.put(1, GOAL, 4, 3072)
+    path = np.array([0, *wire.arm.motors[0].advance(0.001, 3000)])
+    assert np.argmax(path > math.pi / 2 - 1e-6) / 1000 == pytest.approx(seconds, rel=0.015)
+    assert np.diff(path).max() * 1000 == pytest.approx(top_speed, rel=0.001)
+    assert wire.get(1, 140, 4) == 3072
+
+
+def test_a_lie_lasts_for_its_reads(wire):
+    wire.arm.motors[0].lie(math.pi / 2, reads=2)
+    assert [wire.get(1, POSITION, 4) for _ in range(3)] == [3072, 3072, 2048]
 
 
 def test_the_sdk_notices_every_corrupted_reply(wire):

@@ -1,0 +1,55 @@
+"""The screwdriver task's scene, built as one of the kits."""
+
+import dataclasses
+import math
+
+import mujoco
+
+from robotstack.hardware.virtual.kits import KITS, VirtualKit
+from robotstack.sim.aloha.robot import AlohaRobot
+from robotstack.sim.aloha.screwdriver import Screwdriver
+from robotstack.sim.catalogue import available_shifts, find_task, resolve_options
+from robotstack.sim.options import SimOptions
+
+TASK = "aloha/screwdriver"
+
+# A D405 on ALOHA 2's mount, in the hand's frame: the middle of its front, and how far it looks down.
+_D405_FRONT, _D405_TILT = (0.0254, 0.0, 0.0825), math.radians(25)
+_D405_HALF_SIZE = (0.0115, 0.021, 0.021)
+
+
+def open_scene(
+    shifts: tuple[str, ...], size: tuple[int, int] | None = None, kit: str = "aloha1"
+) -> AlohaRobot:
+    class KitScene(Screwdriver):
+        def _scene(self) -> mujoco.MjSpec:
+            scene = super()._scene()
+            for side in ("left", "right"):
+                _build_arm(scene, side, KITS[kit])
+            return scene
+
+    task = dataclasses.replace(find_task(TASK), shifts=available_shifts(TASK))
+    robot = KitScene(task, resolve_options(task, SimOptions(shifts=shifts, image_size=size)))
+    robot.reset(0)
+    return robot
+
+
+def _build_arm(scene: mujoco.MjSpec, side: str, kit: VirtualKit) -> None:
+    scene.body(f"vx300s_{side}").pos[2] += kit.base_height
+    if not kit.wrist_cameras:
+        return
+    sine, cosine = math.sin(_D405_TILT), math.cos(_D405_TILT)
+    (x, y, z), depth = _D405_FRONT, _D405_HALF_SIZE[0] + 0.001
+    scene.body(f"vx300s_{side}/gripper_link").add_geom(
+        name=f"vx300s_{side}/d405",
+        type=mujoco.mjtGeom.mjGEOM_BOX,
+        pos=(x - depth * cosine, y, z + depth * sine),
+        quat=(math.cos(_D405_TILT / 2), 0, math.sin(_D405_TILT / 2), 0),
+        size=_D405_HALF_SIZE,
+        rgba=(0.75, 0.75, 0.78, 1),
+    )
+    camera = scene.camera(f"{side}_wrist")
+    camera.pos, camera.mode = _D405_FRONT, mujoco.mjtCamLight.mjCAMLIGHT_FIXED
+    camera.alt.type = mujoco.mjtOrientation.mjORIENTATION_XYAXES
+    camera.alt.xyaxes = (0, -1, 0, sine, 0, cosine)
+    scene.stat.extent = 0.2  # which scales the near clipping plane, to keep the fingers in view
