@@ -1,6 +1,5 @@
 """`robotstack train METHOD`. A flag overrides the recipe file, which overrides the preset."""
 
-from functools import reduce
 from pathlib import Path
 
 from robotstack.cli.parsing import command, peek
@@ -50,4 +49,7 @@ def _refuse_unused_flags(settings: RunConfig, defaults: RunConfig) -> None:
 
 def _setting(config: RunConfig, name: str) -> object:
     """None for a setting that this method lacks."""
-    return reduce(lambda owner, key: getattr(owner, key, None), name.split("."), config)
+    value: object = config
+    for key in name.split("."):
+        value = getattr(value, key, None)
+    return value

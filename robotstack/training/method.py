@@ -1,11 +1,9 @@
 """A method's entry in the registry: what it needs and offers. Making one imports nothing heavy."""
 
-import dataclasses
-import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal
 
 from robotstack.policies.errors import broken_method
@@ -18,8 +16,7 @@ if TYPE_CHECKING:
 ChoosePreset = Callable[[Mapping[str, Any]], str]
 
 
-@dataclass(frozen=True)
-class Method:
+class Method(SimpleNamespace):  # not a dataclass, since importing that module slows `--help`
     """`register_method` explains the fields. A part given as `module:name` is imported on first use."""
 
     name: str
@@ -41,7 +38,9 @@ class Method:
         for config in presets.values():
             if not isinstance(config, RunConfig) or not hasattr(config, "LOOP"):
                 raise broken_method(
-                    self.name, f"its defaults are {config!r:.60}, not an instance of an ImitationConfig"
+                    self.name,
+                    f"its defaults are {config!r:.60}, not an instance of "
+                    "ImitationConfig, TaskRewardConfig or DemonstrationRewardConfig",
                 )
             if getattr(config, "method", None) != self.name:
                 raise broken_method(self.name, f'{type(config).__name__} needs `method = "{self.name}"`')
@@ -107,6 +106,9 @@ class Method:
             raise broken_method(self.name, f"{part} cannot be imported ({error})") from error
 
     def _policy_problem(self, policy: Any) -> str | None:
+        import dataclasses
+        import inspect
+
         from robotstack.policies.base import ImitationPolicy, Policy
         from robotstack.training.config import ImitationConfig
 

@@ -7,6 +7,7 @@ from robotstack.core.errors import require_at_least, require_between
 from robotstack.core.robot import ImageSize, Quality
 from robotstack.training.config import MAX_BATCH, RunConfig
 
+_LOOP = "robotstack.training.rl.loop:reinforce"
 ACTION_LIMIT = 1 - 1e-6
 """Normalised actions stay just inside -1 to 1."""
 
@@ -16,7 +17,6 @@ class RlConfig(RunConfig):
     """The defaults are Hu's Table D.1. A decision is one action, held for the protocol's action repeat."""
 
     FREE = RunConfig.FREE | {"eval_every", "eval_episodes"}
-    LOOP = "robotstack.training.rl.loop:reinforce"
     NEEDS = frozenset({"simulator"})
 
     cameras: tuple[str, ...] | None = None
@@ -86,6 +86,7 @@ class RlConfig(RunConfig):
 class TaskRewardConfig(RlConfig):
     """For a method that learns from the task's own reward, with no demonstrations."""
 
+    LOOP = _LOOP
     NEEDS = RlConfig.NEEDS | {"reward"}
 
     image_size: ImageSize | None = None
@@ -99,6 +100,7 @@ class DemonstrationRewardConfig(RlConfig):
     """For a method that works out its rewards from demonstrations, in the scene that they show."""
 
     FREE = RlConfig.FREE | {"data"}
+    LOOP = _LOOP
     NEEDS = RlConfig.NEEDS | {"demonstrations", "every frame"}
 
     data: tuple[Path, ...] = ()
