@@ -40,7 +40,8 @@ def main(
         run: A run's folder, or `expert` for the task's scripted expert.
         out: Receives report.html, summary.json, episodes.jsonl and the videos.
         episodes: In each condition.
-        shifts: `all`, or names from `robotstack list shifts`; `none` is the unshifted scene.
+        shifts: `all` (the papers' kinds), `field` (those, and what labs meet), names from `robotstack list
+            shifts`, or `photo:PATH` for a table of your own. `none` is the unshifted scene.
         shift_episodes: In each shifted condition, if that is to differ.
         robot: The task. By default, that of the run's data.
         protocol: By default, the run's.

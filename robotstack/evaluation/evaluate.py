@@ -1,6 +1,6 @@
 """Rolls a policy out in each condition, on the same seeds, and writes what happened."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 from robotstack.core.chunks import Execution
 from robotstack.core.config import to_plain
 from robotstack.core.errors import RobotstackError, require_between
-from robotstack.core.files import claim_output, exclusive_folder, versions, write_bytes, write_json
+from robotstack.core.files import claim_output, exclusive_folder, versions, write_bytes
 from robotstack.core.progress import progress, warn
 from robotstack.core.robot import ImageSize, Quality, RobotSpec
 from robotstack.core.seeds import EVALUATION_SEED, unseen_seeds
@@ -27,8 +27,16 @@ from robotstack.runtime.jobs import FirstFrames, ReadSpec, Rollout, RolloutVideo
 from robotstack.runtime.pool import Pool
 from robotstack.runtime.scenes import Scene
 from robotstack.sim.catalogue import available_shifts
+from robotstack.sim.field_shifts import FIELD
 from robotstack.sim.options import SimOptions
-from robotstack.sim.shifts import ALL_SHIFTS, KINDS_WITH_DISTRACTORS, UNSHIFTED, find_shift
+from robotstack.sim.shifts import (
+    ALL_SHIFTS,
+    FIELD_SHIFTS,
+    KINDS_WITH_DISTRACTORS,
+    UNSHIFTED,
+    absolute_name,
+    find_shift,
+)
 
 MAX_EPISODES = 100_000
 
@@ -98,10 +106,18 @@ def write_evaluation_report(out: str | Path) -> Summary:
 
 
 def conditions(task: str, shifts: Sequence[str]) -> list[str]:
-    """The names of the conditions to play, with `all` spelled out."""
-    groups = {ALL_SHIFTS: [UNSHIFTED, *Scene.of(task).shifts]}
+    """The names of the conditions to play, with `all` and `field` spelled out."""
+    benchmark = [UNSHIFTED, *Scene.of(task).shifts]
+    field = [name for name in available_shifts(task) if name in FIELD]
+    groups = {ALL_SHIFTS: benchmark, FIELD_SHIFTS: [*benchmark, *field]}
     named = [shifts] if isinstance(shifts, str) else shifts or [UNSHIFTED]
-    return [name for shift in named for name in groups.get(shift, [shift])]
+    return [name for shift in named for name in groups.get(shift, [absolute_name(shift)])]
+
+
+def shift_fingerprints(task: str, names: Iterable[str]) -> dict[str, str]:
+    """Of those among these shifts that depend on a user's file."""
+    shifts = available_shifts(task)
+    return {name: found for name in names if (found := find_shift(shifts, name, task).fingerprint())}
 
 
 def shift_kinds(task: str, names: Sequence[str]) -> dict[str, str]:
@@ -161,7 +177,7 @@ class Evaluation:
         frames = list(pool.run(FirstFrames(plan[name, seed].scene, seed, cameras) for name in self.episodes))
         for warning in warnings:
             warn(warning)
-        write_json(folder / results.PLAN_FILE, "evaluation", results.FORMAT_VERSION, self.identity)
+        results.write_plan(folder, self.identity, shift_fingerprints(self.scene.task, self.kinds))
         for name, images in zip(self.episodes, frames, strict=True):
             if images:
                 write_bytes(frame_path(folder, name), encode_jpeg(_side_by_side(list(images.values())), 85))

@@ -1,16 +1,19 @@
 """An evaluation's folder: what is stored there, and how it is read back."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from robotstack.core.chunks import Execution
 from robotstack.core.config import from_plain, to_plain
+from robotstack.core.errors import RobotstackError
 from robotstack.core.files import append_jsonl, read_json, read_jsonl, write_json, write_jsonl
 from robotstack.core.loop import Outcome
 from robotstack.core.robot import Quality
 from robotstack.evaluation.statistics import Score
+from robotstack.reporting.evaluation_page import file_stem
 
 FORMAT_VERSION = 1
 PLAN_FILE = "evaluation.json"
@@ -28,7 +31,7 @@ class Video:
     success: bool | None
 
     def path(self, folder: Path) -> Path:
-        return folder / "videos" / f"{self.condition}_{self.seed}.mp4"
+        return folder / "videos" / f"{file_stem(self.condition)}_{self.seed}.mp4"
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,18 @@ class Summary:
     videos: tuple[Video, ...]
     warnings: tuple[str, ...]
     versions: dict[str, str]
+
+
+def write_plan(folder: Path, identity: Mapping[str, Any], fingerprints: Mapping[str, str]) -> None:
+    """`fingerprints` are those of the shifts that read a file, which must stay as it was first played."""
+    path = folder / PLAN_FILE
+    stored = read_json(path, "evaluation", FORMAT_VERSION).get("fingerprints", {}) if path.exists() else {}
+    for name, fingerprint in fingerprints.items():
+        if stored.setdefault(name, fingerprint) != fingerprint:
+            raise RobotstackError(
+                f"The file of {name} has changed since {folder} was begun. Choose a new output folder."
+            )
+    write_json(path, "evaluation", FORMAT_VERSION, {**identity, "fingerprints": stored})
 
 
 def write_summary(folder: Path, summary: Summary) -> None:

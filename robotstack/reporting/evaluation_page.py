@@ -1,5 +1,7 @@
 """An evaluation's report.html."""
 
+import os
+import zlib
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
@@ -28,8 +30,14 @@ _PANELS = (
 )
 
 
+def file_stem(condition: str) -> str:
+    """A condition's name, unless that holds a path."""
+    kind, colon, _ = condition.partition(":")
+    return f"{kind}_{zlib.crc32(os.fsencode(condition)):08x}" if colon else condition
+
+
 def frame_path(folder: Path, condition: str) -> Path:
-    return folder / "frames" / f"{condition}.jpg"
+    return folder / "frames" / f"{file_stem(condition)}.jpg"
 
 
 def write_report(folder: Path, summary: "Summary") -> None:

@@ -12,9 +12,18 @@ from typing import TYPE_CHECKING
 
 from robotstack.core.errors import RobotstackError, require_extra, unknown_name
 from robotstack.core.registry import ROBOTS, SHIFTS, TASKS
+from robotstack.sim.field_shifts import FIELD
 from robotstack.sim.opengl import load_mujoco
 from robotstack.sim.options import SimOptions
-from robotstack.sim.shifts import ALL_SHIFTS, FIELD_SHIFTS, UNSHIFTED, VARIED, Shift, find_shift
+from robotstack.sim.shifts import (
+    ALL_SHIFTS,
+    FIELD_SHIFTS,
+    UNSHIFTED,
+    VARIED,
+    Shift,
+    absolute_name,
+    find_shift,
+)
 from robotstack.sim.task import Task
 
 if TYPE_CHECKING:
@@ -67,6 +76,10 @@ def register_built_in_shifts() -> None:
             by_name[name][task.name] = shift
     for name, by_task in by_name.items():
         register_shift(name, by_task)
+    for name, shift in FIELD.items():
+        # dm-control's scenes cannot be edited, and have no table and no object.
+        scopes = [_ANY_SUITE] if shift.kind in ("colour", "clutter") else [_ANY_SUITE, "dmc"]
+        register_shift(name, dict.fromkeys(scopes, shift))
 
 
 def all_tasks() -> dict[str, Task]:
@@ -99,7 +112,7 @@ def resolve_options(task: Task, options: SimOptions) -> SimOptions:
     protocol = options.protocol or task.protocols[0]
     if protocol not in task.protocols:
         raise unknown_name(f"{task.name} protocol", protocol, task.protocols)
-    shifts = tuple(dict.fromkeys(name for name in options.shifts if name != UNSHIFTED))
+    shifts = tuple(dict.fromkeys(absolute_name(name) for name in options.shifts if name != UNSHIFTED))
     for name in shifts:
         find_shift(available_shifts(task.name), name, task.name)
     return dataclasses.replace(options, protocol=protocol, shifts=shifts)
@@ -110,11 +123,18 @@ def make_simulated(name: str, options: SimOptions) -> "SimRobot":
     options = resolve_options(task, options)
     require_extra(task.package, "sim")
     load_mujoco()
-    robot = _robot_class(task)(dataclasses.replace(task, shifts=available_shifts(name)), options)
+    available = available_shifts(name)
+    robot = _robot_class(task)(dataclasses.replace(task, shifts=available), options)
     if getattr(getattr(robot, "spec", None), "name", None) != name:
         raise RobotstackError(
             f"{_described(task)} must call SimRobot.__init__ with a spec whose name is task.name."
         )
+    if absent := set(task.objects) - {robot.model.body(index).name for index in range(robot.model.nbody)}:
+        raise RobotstackError(f"The scene of {name} has no body {min(absent)!r}. Correct its Task's objects.")
+    robot.objects = task.objects
+    robot.shifts = [
+        part for shift in options.shifts for part in find_shift(available, shift).parts(available)
+    ]
     return robot
 
 

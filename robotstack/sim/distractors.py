@@ -15,7 +15,9 @@ _DRAWN_GROUP = 1  # the one geom group that every suite draws
 _SCAN_TEXTURE_SIDE = 512  # the files have 4096, which takes 50 MB an object and adds nothing in a frame
 
 
-def add_distractor(scene: "MjSpec", name: str, base: Vector, source: str) -> None:
+def add_distractor(
+    scene: "MjSpec", name: str, base: Vector, source: str, *, collides: bool = True
+) -> "MjsBody":
     """`source` is `generated`, `ycb`, or a folder of scans."""
     import mujoco
 
@@ -29,6 +31,8 @@ def add_distractor(scene: "MjSpec", name: str, base: Vector, source: str) -> Non
     shape = body.add_geom(
         type=kind, size=size, contype=1, conaffinity=1, group=_DRAWN_GROUP, rgba=(1, 1, 1, 1)
     )
+    if not collides:
+        shape.contype = shape.conaffinity = 0
     if source == "generated":
         shape.material = add_material(
             scene, textures.packaging(item.colour, int(item.number)), cube=True
@@ -36,6 +40,7 @@ def add_distractor(scene: "MjSpec", name: str, base: Vector, source: str) -> Non
     else:
         shape.rgba = (0, 0, 0, 0)
         _add_scan(scene, body, name, source)
+    return body
 
 
 def _add_scan(scene: "MjSpec", body: "MjsBody", name: str, source: str) -> "MjsGeom":

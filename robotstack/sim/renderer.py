@@ -1,5 +1,6 @@
 """Draws a MuJoCo scene. A frame depends on the joint and mocap positions and the model, nothing else."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import mujoco
@@ -22,12 +23,21 @@ class View:
     """Width over height of the field of view, if it is to be squashed into an image of another shape."""
 
 
+def copy_pose(model: mujoco.MjModel, data: mujoco.MjData, posed: mujoco.MjData) -> None:
+    """Place the bodies, geoms, cameras and lights of `posed` where the joints of `data` put them."""
+    posed.qpos, posed.mocap_pos, posed.mocap_quat = data.qpos, data.mocap_pos, data.mocap_quat
+    for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight, mujoco.mj_tendon):
+        stage(model, posed)
+
+
 class Renderer:
     """Takes OpenGL resources at the first frame, so a robot that is never looked at needs none."""
 
     def __init__(self, model: mujoco.MjModel, size: ImageSize, quality: Quality) -> None:
         self.visible = mujoco.MjvOption()
         """Which groups of geoms and sites are drawn."""
+        self.adjustments: list[Callable[[mujoco.MjData], None]] = []
+        """Each moves cameras or geoms in the posed copy of the state, before a frame is drawn."""
         self._model = model
         self._size = size
         self._quality = quality
@@ -84,9 +94,9 @@ class Renderer:
 
     def _compose(self, data: mujoco.MjData, view: View) -> None:
         model, posed = self._model, self._posed
-        posed.qpos, posed.mocap_pos, posed.mocap_quat = data.qpos, data.mocap_pos, data.mocap_quat
-        for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight, mujoco.mj_tendon):
-            stage(model, posed)
+        copy_pose(model, data, posed)
+        for adjust in self.adjustments:
+            adjust(posed)
         camera = mujoco.MjvCamera()
         camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
         camera.fixedcamid = model.camera(view.camera).id

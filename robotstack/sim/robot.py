@@ -1,8 +1,9 @@
 """What every simulated robot shares: lazy cameras, seeding, clamping, and exact save and restore."""
 
 import dataclasses
+import zlib
 from abc import abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 
 import mujoco
@@ -15,7 +16,8 @@ from robotstack.core.progress import warn
 from robotstack.core.robot import Observation, Robot, RobotSpec, Step
 from robotstack.core.seeds import MAX_SEED, check_seed
 from robotstack.sim.options import SimOptions
-from robotstack.sim.renderer import Renderer, View
+from robotstack.sim.renderer import Renderer, View, copy_pose
+from robotstack.sim.shifts import FrameEffect, Shift
 
 # Forces on bodies are left out: no task applies any, and distractors change the number of bodies.
 _PHYSICS = int(mujoco.mjtState.mjSTATE_INTEGRATION) & ~int(mujoco.mjtState.mjSTATE_XFRC_APPLIED)
@@ -35,8 +37,26 @@ def _warn_once(message: str) -> None:
     warn(f"MuJoCo: {message}")
 
 
+def _body_classes(model: mujoco.MjModel) -> np.ndarray:
+    """For each body, as uint8: 1 in an arm, 2 if it can move otherwise, and 0 if it is fixed."""
+    # An arm is told by its long chain of joints, as some are moved by no actuator.
+    depth = np.zeros(model.nbody, int)
+    for body in range(1, model.nbody):
+        depth[body] = depth[model.body_parentid[body]]
+        if model.body_jntnum[body]:
+            depth[body] += 1
+    in_arm = np.isin(model.body_rootid, model.body_rootid[depth >= _ARM_JOINTS])
+    return np.where(depth > 0, np.where(in_arm, 1, 2), 0).astype(np.uint8)
+
+
 class SimRobot(Robot):
     """A suite's robot passes its compiled scene here, and implements the methods that start with `_`."""
+
+    stages: tuple[str, ...] = ()
+    """Where the reward counts stages from 0: what is still to be done at each level, such as `grasp`."""
+    objects: Sequence[str] = ()
+    """As in its Task. `make_simulated` sets this, and the shifts."""
+    shifts: Sequence[Shift] = ()
 
     def __init__(
         self,
@@ -54,10 +74,21 @@ class SimRobot(Robot):
         self.renderer = Renderer(model, next(iter(spec.cameras.values())), options.quality)
         self._views = views
         self._decisions: int | None = None  # None until the first reset
+        self.start_pose = mujoco.MjData(model)
+        """Where everything was at the last reset."""
+        self._effects: list[FrameEffect] = []
+        self._best_reward = 0.0
 
     def reset(self, seed: int | None = None) -> None:
-        self._reset(int(np.random.default_rng().integers(MAX_SEED)) if seed is None else check_seed(seed))
-        self._decisions = 0
+        seed = int(np.random.default_rng().integers(MAX_SEED)) if seed is None else check_seed(seed)
+        self._reset(seed)
+        self._decisions, self._best_reward = 0, 0.0
+        copy_pose(self.model, self.data, self.start_pose)
+        self._effects = [
+            shift.start_episode(self, np.random.default_rng([seed, zlib.crc32(shift.kind.encode())]))
+            for shift in self.shifts
+        ]
+        self.renderer.adjustments = [effect.pose for effect in self._effects if effect.pose]
 
     def observe(self, cameras: Collection[str] = ()) -> Observation:
         self.spec.check_cameras(cameras)
@@ -66,7 +97,7 @@ class SimRobot(Robot):
             qpos=self._qpos(),
             qvel=self._qvel(),
             time=time,
-            images={camera: self.renderer.render(self.data, self._views[camera]) for camera in cameras},
+            images={camera: self._image(camera, time) for camera in cameras},
             image_times=dict.fromkeys(cameras, time),
             state=self._state() if self.options.state else None,
             snapshot=self.save() if self.options.state else None,
@@ -78,6 +109,7 @@ class SimRobot(Robot):
         counts = self.data.warning.number
         counts[_BLOW_UPS] = 0
         step = self._step(applied)
+        self._best_reward = max(self._best_reward, step.reward or 0.0)
         # MuJoCo has then reset the scene, and goes on as if nothing had happened.
         return dataclasses.replace(step, unstable=True) if counts[_BLOW_UPS].any() else step
 
@@ -87,18 +119,29 @@ class SimRobot(Robot):
     def segment(self, camera: str) -> np.ndarray:
         """Each pixel's class, as uint8: 1 for an arm, 2 for whatever else can move, and 0 for the rest."""
         self.spec.check_cameras([camera])
+        classes = np.append(_body_classes(self.model)[self.model.geom_bodyid], np.uint8(0))
+        return classes[self.renderer.geoms(self.data, self._views[camera])]
+
+    def object_geoms(self) -> list[np.ndarray]:
+        """The ids of each object's geoms, with those of the bodies that are fixed to it."""
         model = self.model
-        # An arm is told by its long chain of joints, as some are moved by no actuator.
-        depth = np.zeros(model.nbody, int)
+        movable = np.flatnonzero((_body_classes(model) == 2) & (model.body_jntnum > 0)).tolist()
+        bodies = [model.body(name).id for name in self.objects] or movable
+        owners = np.arange(model.nbody)
         for body in range(1, model.nbody):
-            depth[body] = depth[model.body_parentid[body]]
-            if model.body_jntnum[body]:
-                depth[body] += 1
-        in_arm = np.isin(model.body_rootid, model.body_rootid[depth >= _ARM_JOINTS])
-        classes = np.where(depth > 0, np.where(in_arm, 1, 2), 0).astype(np.uint8)
-        return np.append(classes[model.geom_bodyid], np.uint8(0))[
-            self.renderer.geoms(self.data, self._views[camera])
-        ]
+            if body not in bodies and not model.body_jntnum[body]:
+                owners[body] = owners[model.body_parentid[body]]
+        found = (np.flatnonzero(owners[model.geom_bodyid] == body) for body in bodies)
+        return [geoms for geoms in found if geoms.size]
+
+    def object_start(self) -> np.ndarray | None:
+        """Where the middle of the chief object was at the last reset. None if the scene has no object."""
+        geoms = self.object_geoms()
+        return self.start_pose.geom_xpos[geoms[0]].mean(axis=0) if geoms else None
+
+    def pending_stage(self) -> str | None:
+        """The first stage that this episode has not passed, in a task that has stages."""
+        return self.stages[min(int(self._best_reward), len(self.stages) - 1)] if self.stages else None
 
     def save(self) -> np.ndarray:
         """This moment, as a float64 vector. It fits the same task under any shift, size or quality."""
@@ -107,7 +150,10 @@ class SimRobot(Robot):
         return np.concatenate([[self._elapsed()], physics, self._save_task()])
 
     def restore(self, snapshot: np.ndarray) -> None:
-        """Return to a saved moment: the same actions then give exactly the same episode."""
+        """Return to a saved moment: the same actions then give exactly the same episode.
+
+        What a shift draws for an episode, such as a camera's move, stays that of the last reset.
+        """
         if self._decisions is None:
             self.reset(0)
         if snapshot.shape != self.save().shape:
@@ -123,6 +169,13 @@ class SimRobot(Robot):
     def expert(self) -> Controller:
         """The task's scripted demonstrator. It may read the simulator, but moves it only through `act`."""
         raise RobotstackError(f"{self.spec.name} has no scripted expert. Use a trained run instead.")
+
+    def _image(self, camera: str, time: float) -> np.ndarray:
+        image = self.renderer.render(self.data, self._views[camera])
+        for effect in self._effects:
+            if effect.develop:
+                image = effect.develop(image, camera, time)
+        return image
 
     def _elapsed(self) -> int:
         if self._decisions is None:

@@ -1,14 +1,16 @@
-"""Visual shifts: edits to a MuJoCo scene before it is compiled.
+"""Visual shifts: edits to a MuJoCo scene before it is compiled, or to its frames as they are drawn.
 
-A shift adds no joint and draws nothing at random, so a seed is the same episode in every condition.
+A shift adds no joint and leaves the scene's random draws alone, so a seed is one episode in every condition.
 MuJoCo is imported only where a shift is applied, so that shifts can be listed without it.
 """
 
+import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -21,7 +23,9 @@ from robotstack.sim.options import SimOptions
 from robotstack.sim.ycb import Vector
 
 if TYPE_CHECKING:
-    from mujoco import MjModel, MjsGeom, MjSpec
+    from mujoco import MjData, MjModel, MjsGeom, MjSpec
+
+    from robotstack.sim.robot import SimRobot
 
 UNSHIFTED = "none"
 VARIED = "varied"
@@ -29,7 +33,19 @@ ALL_SHIFTS = "all"
 """Stands for the unshifted scene and a task's own shifts."""
 FIELD_SHIFTS = "field"
 """Stands for those, and the shifts that labs meet."""
-KINDS_WITH_DISTRACTORS = {"distractor"}
+KINDS_WITH_DISTRACTORS = {"distractor", "clutter", "combined"}
+PHOTO = "photo:"
+"""Followed by a path, it names the shift that covers the table with that photograph."""
+
+
+@dataclass(frozen=True)
+class FrameEffect:
+    """What a shift does to each frame of one episode."""
+
+    pose: Callable[["MjData"], None] | None = None
+    """Moves cameras or geoms in the copy of the state that is about to be drawn."""
+    develop: Callable[[np.ndarray, str, float], np.ndarray] | None = None
+    """From a drawn image, its camera and the episode's time in seconds, the image that is observed."""
 
 
 class Shift(ABC):
@@ -39,6 +55,18 @@ class Shift(ABC):
     @abstractmethod
     def apply(self, scene: "MjSpec", options: SimOptions) -> None:
         """Edit the scene in place. Add no joint, and draw from no generator but one of your own."""
+
+    def start_episode(self, robot: "SimRobot", random: np.random.Generator) -> FrameEffect:
+        """Called after each reset, with a generator that depends on the seed and is this kind's alone."""
+        return FrameEffect()
+
+    def parts(self, available: Mapping[str, "Shift"]) -> list["Shift"]:
+        """The shifts that this one stands for, given those that the task has."""
+        return [self]
+
+    def fingerprint(self) -> str | None:
+        """What tells it from another shift of the same name, if it depends on a user's file."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -114,15 +142,41 @@ class Varied(Shift):
         replace(self.texture, image=image).apply(scene, options)
 
 
+@dataclass(frozen=True)
+class Photograph(Shift):
+    """`photo:PATH`: the user's own picture, stretched over the table."""
+
+    kind = "photo"
+    path: Path
+    texture: Retexture
+    """Says which geoms to cover."""
+
+    def apply(self, scene: "MjSpec", options: SimOptions) -> None:
+        image = partial(textures.photograph, self.path)
+        replace(self.texture, image=image, repeat=1.0, reflectance=0.0).apply(scene, options)
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(textures.photograph(self.path).tobytes()).hexdigest()[:16]
+
+
+def absolute_name(name: str) -> str:
+    """A shift's name that means the same in any working folder."""
+    if name.startswith(PHOTO):
+        return f"{PHOTO}{Path(name.removeprefix(PHOTO)).expanduser().resolve()}"
+    return name
+
+
 def find_shift(available: Mapping[str, Shift], name: str, owner: str = "this scene's") -> Shift:
     if name in available:
         return available[name]
     texture = next((shift for shift in available.values() if isinstance(shift, Retexture)), None)
     if texture and (match := re.fullmatch(VARIED + r"_([0-9]{1,10})", name)):
         return Varied(int(match[1]), texture)
+    if texture and name.startswith(PHOTO):
+        return Photograph(Path(name.removeprefix(PHOTO)).expanduser(), texture)
     choices = [UNSHIFTED, *available]
     if texture:
-        choices.append(f"{VARIED}_<n>")
+        choices += [f"{VARIED}_<n>", f"{PHOTO}PATH"]
     raise unknown_name(f"{owner} shift", name, choices)
 
 
@@ -168,7 +222,8 @@ def compile_scene(scene: "MjSpec", available: Mapping[str, Shift], options: SimO
     for name in options.shifts:
         shift = find_shift(available, name)
         try:
-            shift.apply(scene, options)
+            for part in shift.parts(available):
+                part.apply(scene, options)
             shifted = scene.compile()
         except RobotstackError:
             raise

@@ -21,6 +21,8 @@ class Task:
     has_expert: bool = True
     editable_scene: bool = field(default=True, kw_only=True)
     """Whether its robot builds the model with `compile_scene`, through which shifts edit the scene."""
+    objects: tuple[str, ...] = field(default=(), kw_only=True)
+    """The bodies that the task is about, the chief one first. By default, all that move and are no arm."""
 
     @property
     def suite(self) -> str:

@@ -1,10 +1,14 @@
-"""Generated surfaces. Each function gives the same square uint8 RGB image every time, and it tiles."""
+"""Surfaces, as square uint8 RGB images. A generated one is the same every time, and it tiles."""
+
+from pathlib import Path
 
 import numpy as np
 
+from robotstack.core.errors import RobotstackError
+
 Colour = tuple[int, int, int]
 
-_SIDE = 512
+_SIDE, _PHOTO_SIDE = 512, 1024
 
 
 def wood(colour: Colour, rings: int, seed: int) -> np.ndarray:
@@ -37,6 +41,22 @@ def packaging(colour: Colour, seed: int) -> np.ndarray:
     image[_noise(random, 40, 40) > 0.9] = random.integers(0, 256, 3)
     image[_noise(random, 10, 35) > 1.2] = 235
     return image
+
+
+def photograph(path: Path) -> np.ndarray:
+    """A user's picture, upright as a viewer shows it, and squashed into a square."""
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(path) as file:
+            image = ImageOps.exif_transpose(file)
+            if image.mode.startswith("I"):  # 16-bit grey, which a conversion would clip to white
+                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            return np.asarray(image.convert("RGB").resize((_PHOTO_SIDE, _PHOTO_SIDE)))
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise RobotstackError(
+            f"Cannot read the photograph {path} ({error}). Give a JPEG or PNG file of under 170 megapixels."
+        ) from error
 
 
 def _noise(random: np.random.Generator, rows: float, columns: float) -> np.ndarray:

@@ -11,7 +11,7 @@ from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.data.dataset import episode_files, open_dataset
 from robotstack.encoders.catalogue import is_pretrained
 from robotstack.encoders.config import split_prefix
-from robotstack.evaluation.evaluate import conditions, shift_kinds
+from robotstack.evaluation.evaluate import conditions, shift_fingerprints, shift_kinds
 from robotstack.probes.config import PROBES, EpisodeProbe, JaccardProbe, ProbeConfig
 from robotstack.sim.shifts import KINDS_WITH_DISTRACTORS, UNSHIFTED
 from robotstack.studies.config import Grid, Study
@@ -42,7 +42,7 @@ class Plan:
         self._policies: dict[tuple[Any, ...], PolicyEntry] = {}
         self._probes: list[ProbeEntry] = []
         self._methods: dict[str, None] = {}
-        self._weights = cache(self._weights_of)
+        self._weights, self._shifts = cache(self._weights_of), cache(_shifts_of)
         for (grid, source), encoder in itertools.product(self.sources, study.encoders):
             self._add_policies(grid, source, encoder)
         for table in study.probe:
@@ -127,10 +127,12 @@ class Plan:
         if source.scene is None:
             return {}, {}
         task, jobs = source.scene.task, {}
-        kinds = shift_kinds(task, conditions(task, grid.shifts))
+        kinds, fingerprints = self._shifts(task, grid.shifts)
         for name in (UNSHIFTED, *kinds):
             settings = {"run": run, "task": task, "condition": name, "episodes": grid.episodes}
             settings["distractors"] = grid.distractors if kinds.get(name) in KINDS_WITH_DISTRACTORS else None
+            if name in fingerprints:
+                settings["fingerprint"] = fingerprints[name]
             jobs[name] = self._add(
                 "evaluate", f"{label}, {name}", settings, settings, (run,), digest("of", run)
             )
@@ -181,6 +183,12 @@ class Plan:
                 demos = config.demos or (grid.demos and max(*grid.demos, config.fewest)) or None
                 work = {"recipe": recipe | {"demos": demos}, **source.data}
                 yield source.label, work, source.identity(demos), self._record(source, demos)
+
+
+def _shifts_of(task: str, shifts: tuple[str, ...]) -> tuple[dict[str, str], dict[str, str]]:
+    """Each shifted condition's kind, and the fingerprints of those that have one."""
+    kinds = shift_kinds(task, conditions(task, shifts))
+    return kinds, shift_fingerprints(task, kinds)
 
 
 def _stamp(config: ProbeConfig) -> Any:

@@ -11,6 +11,8 @@ _PEG, _SOCKET = "red_peg", "socket-"
 
 
 class Insertion(AlohaRobot):
+    stages = ("reach", "grasp", "align", "insert")
+
     def _scene(self) -> mujoco.MjSpec:
         return load_scene("bimanual_viperx_insertion.xml")
 

@@ -17,6 +17,7 @@ class Screwdriver(AlohaRobot):
 
     cameras = default_cameras = ("top", "front", "left_wrist", "right_wrist")
     episode_steps = 350
+    stages = ("reach", "grasp", "hand over")
 
     def _scene(self) -> mujoco.MjSpec:
         return screwdriver_scene()

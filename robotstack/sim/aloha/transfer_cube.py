@@ -11,6 +11,8 @@ _CUBE = "red_box"
 
 
 class TransferCube(AlohaRobot):
+    stages = ("reach", "grasp", "hand over")
+
     def _scene(self) -> mujoco.MjSpec:
         return load_scene("bimanual_viperx_transfer_cube.xml")
 

@@ -26,6 +26,13 @@ _HU_CAMERAS = {
     "ldoor_open": "left_cap2",
     "micro_open": "left_cap2",
 }
+_OBJECTS = {
+    "knob1_on": "knob 1",
+    "light_on": "lightswitchroot",
+    "sdoor_open": "slidelink",
+    "ldoor_open": "hingeleftdoor",
+    "micro_open": "microdoorroot",
+}
 EPISODE_STEPS = 50
 SUCCESS_RULE = SuccessRule("any", more_than=5)
 _SHARED = partial(Protocol, action_repeat=1, episode_steps=EPISODE_STEPS, success_rule=SUCCESS_RULE)
@@ -82,6 +89,7 @@ TASKS = [
         "gymnasium_robotics",
         tuple(PROTOCOLS[name]),
         SHIFTS,
+        objects=(_OBJECTS[name],),
     )
     for name in GOALS
 ]

@@ -29,6 +29,8 @@ class Scene:
     shifts: Mapping[str, Shift]
     arms: int = 1
     sized: Sized | None = None
+    objects: tuple[str, ...] = ()
+    """The bodies that the task moves, if they are not all of `bodies`."""
 
     @property
     def protocol(self) -> Protocol:
@@ -52,7 +54,13 @@ class RobosuiteTask(Task):
 
 _SCENES = {
     "lift": Scene("Lift", 40, ("cube_main",), shifts.LIFT, sized=Sized("cube", (0.02,) * 3, (0.022,) * 3)),
-    "door": Scene("Door", 40, ("Door_frame", "Door_door", "Door_latch"), shifts.DOOR),
+    "door": Scene(
+        "Door",
+        40,
+        ("Door_frame", "Door_door", "Door_latch"),
+        shifts.DOOR,
+        objects=("Door_latch", "Door_door"),
+    ),
     "two_arm_peg_in_hole": Scene(
         "TwoArmPegInHole",
         40,
@@ -72,6 +80,7 @@ TASKS = [
         package="robosuite",
         protocols=("hu",),
         shifts=_SCENES[scene].shifts,
+        objects=_SCENES[scene].objects or _SCENES[scene].bodies,
         arm=arm,
         scene=_SCENES[scene],
         expert=f"robotstack.sim.robosuite.{expert}",

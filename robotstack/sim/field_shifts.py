@@ -1,0 +1,165 @@
+"""The shifts that labs meet: a nudged camera, a noisy sensor, a recoloured object, clutter, and all at once.
+
+Each is drawn anew for every episode, and changes only what the cameras see.
+"""
+
+import colorsys
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from robotstack.sim.distractors import add_distractor
+from robotstack.sim.options import SimOptions
+from robotstack.sim.shifts import FrameEffect, Lighting, Retexture, Shift
+from robotstack.sim.ycb import OBJECTS
+
+if TYPE_CHECKING:
+    from mujoco import MjData, MjSpec
+
+    from robotstack.sim.robot import SimRobot
+
+_OUT_OF_SIGHT = (0.0, 0.0, -50.0)
+
+
+class _OnlyInFrames(Shift):
+    def apply(self, scene: "MjSpec", options: SimOptions) -> None:
+        """The scene stays as it is."""
+
+
+@dataclass(frozen=True)
+class CameraMove(_OnlyInFrames):
+    """Moves every camera in a random direction, and turns it about a random axis."""
+
+    kind = "camera"
+    metres: float = 0.02
+    degrees: float = 3.0
+
+    def start_episode(self, robot: "SimRobot", random: np.random.Generator) -> FrameEffect:
+        from scipy.spatial.transform import Rotation
+
+        directions = random.standard_normal((2, robot.model.ncam, 3))
+        moves, axes = directions / np.linalg.norm(directions, axis=-1, keepdims=True)
+        turns = Rotation.from_rotvec(axes * self.degrees, degrees=True).as_matrix()
+
+        def pose(posed: "MjData") -> None:
+            # In each camera's own frame, so that one on a wrist stays fixed to it.
+            frames = posed.cam_xmat.reshape(-1, 3, 3)
+            posed.cam_xpos += np.einsum("cij,cj->ci", frames, moves * self.metres)
+            posed.cam_xmat = (frames @ turns).reshape(-1, 9)
+
+        return FrameEffect(pose=pose)
+
+
+@dataclass(frozen=True)
+class SensorNoise(_OnlyInFrames):
+    """Gaussian noise on every pixel, and an exposure that is off, and drifts, in each camera."""
+
+    kind = "sensor"
+    sigma: float = 6.0
+    """In grey levels, of 255."""
+    exposure: float = 0.2
+    """The gain of an episode lies this far from 1, at most."""
+    drift: float = 0.1
+    """The gain swings by this share to either side, once in 4 to 8 seconds."""
+
+    def start_episode(self, robot: "SimRobot", random: np.random.Generator) -> FrameEffect:
+        low, high = (1 - self.exposure, 4, 0), (1 + self.exposure, 8, 1)
+        settings = {camera: random.uniform(low, high) for camera in robot.spec.cameras}
+        episode = int(random.integers(2**32))
+
+        def develop(image: np.ndarray, camera: str, seconds: float) -> np.ndarray:
+            gain, period, phase = settings[camera]
+            gain *= 1 + self.drift * np.sin(2 * np.pi * (seconds / period + phase))
+            # Seeded by the moment, so that a frame does not depend on which others were rendered before it.
+            moment = zlib.crc32(f"{camera} {seconds}".encode() + robot.data.qpos.tobytes())
+            noise = np.random.default_rng([episode, moment]).standard_normal(image.shape, np.float32)
+            return np.clip(image * np.float32(gain) + self.sigma * noise, 0, 255).round().astype(np.uint8)
+
+        return FrameEffect(develop=develop)
+
+
+@dataclass(frozen=True)
+class Recolour(_OnlyInFrames):
+    """Paints the task's objects in one plain colour, from green through blue to purple."""
+
+    kind = "colour"
+
+    def start_episode(self, robot: "SimRobot", random: np.random.Generator) -> FrameEffect:
+        colour = colorsys.hsv_to_rgb(*random.uniform((0.25, 0.6, 0.6), (0.8, 1.0, 1.0)))
+        for geoms in robot.object_geoms():
+            robot.model.geom_rgba[geoms, :3] = colour
+            robot.model.geom_matid[geoms] = -1
+        return FrameEffect()
+
+
+@dataclass(frozen=True)
+class Clutter(Shift):
+    """YCB objects that stand around the task's object. They are only drawn, so an arm passes through them."""
+
+    kind = "clutter"
+    objects: tuple[str, ...] = ("gelatin_box", "tuna_fish_can", "tomato_soup_can")
+    gap: tuple[float, float] = (0.02, 0.05)
+    """The least and the most, in metres, between the bounding circles of each and of the task's object."""
+
+    def apply(self, scene: "MjSpec", options: SimOptions) -> None:
+        for name in self.objects:
+            body = add_distractor(scene, name, _OUT_OF_SIGHT, options.distractors, collides=False)
+            body.name = f"clutter_{len(scene.bodies)}_{name}"
+
+    def start_episode(self, robot: "SimRobot", random: np.random.Generator) -> FrameEffect:
+        model, start = robot.model, robot.start_pose
+        if (centre := robot.object_start()) is None:
+            centre = model.stat.center
+        geoms = [geom for part in robot.object_geoms() for geom in part]
+        circles = [(start.geom_xpos[geom, :2], model.geom_rbound[geom]) for geom in geoms]
+        bodies = [body for body in map(model.body, range(model.nbody)) if body.name.startswith("clutter_")]
+        moves = np.zeros((model.ngeom, 3))
+        angles = random.uniform(0, 2 * np.pi) + np.linspace(0, 2 * np.pi, len(bodies), endpoint=False)
+        for body, angle in zip(bodies, angles, strict=True):
+            radius = float(np.hypot(*OBJECTS[body.name.split("_", 2)[2]].half_size[:2]))
+            clearance, place = radius + random.uniform(*self.gap), centre.copy()
+            while any(np.linalg.norm(place[:2] - at) < size + clearance for at, size in circles):
+                place[:2] += 0.005 * np.cos(angle), 0.005 * np.sin(angle)
+            circles.append((place[:2], radius))
+            place[2] = _surface_below(robot, place)
+            moves[model.geom_bodyid == body.id] = place - _OUT_OF_SIGHT
+
+        def pose(posed: "MjData") -> None:
+            posed.geom_xpos += moves
+
+        return FrameEffect(pose=pose)
+
+
+def _surface_below(robot: "SimRobot", point: np.ndarray) -> float:
+    """Its height. Where there is none within half a metre, the point's own."""
+    import mujoco
+
+    above, down = point + (0, 0, 0.03), np.array([0.0, 0.0, -1.0])
+    distance = mujoco.mj_ray(robot.model, robot.start_pose, above, down, None, 1, -1, np.zeros(1, np.int32))
+    return above[2] - distance if 0 <= distance < 0.5 else point[2]
+
+
+@dataclass(frozen=True)
+class Everything(_OnlyInFrames):
+    """Another table, clutter, other light, a moved camera and a noisy sensor: those that the task has."""
+
+    kind = "combined"
+
+    def parts(self, available: Mapping[str, Shift]) -> list[Shift]:
+        table = [shift for shift in available.values() if isinstance(shift, Retexture)][:1]
+        light = [shift for shift in available.values() if isinstance(shift, Lighting)][:1]
+        names = ("near_clutter", "camera_moved", "sensor_noise")
+        return [*table, *light, *(available[name] for name in names if name in available)]
+
+
+FIELD: dict[str, Shift] = {
+    "camera_moved": CameraMove(),
+    "sensor_noise": SensorNoise(),
+    "object_colour": Recolour(),
+    "near_clutter": Clutter(),
+    "everything": Everything(),
+}
+"""What `--shifts field` adds to `all`."""
