@@ -55,6 +55,8 @@ class Renderer:
         height, width = self._size
         viewport = mujoco.MjrRect(0, 0, width, height)
         bottom_up = np.empty((height, width, 3), np.uint8)
+        # Every robot of a process shares one OpenGL context, which draws to the buffer that was last bound.
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         mujoco.mjr_render(viewport, self._scene, self._context)
         mujoco.mjr_readPixels(bottom_up, None, viewport, self._context)
         return np.ascontiguousarray(
@@ -88,9 +90,7 @@ class Renderer:
             visual.quality.offsamples = visual.quality.shadowsize = 0
             self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
             self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
-        context = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_50)
-        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)
-        return context
+        return mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_50)
 
     def _compose(self, data: mujoco.MjData, view: View) -> None:
         model, posed = self._model, self._posed

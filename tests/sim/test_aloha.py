@@ -7,7 +7,7 @@ from robotstack.core.process import Child
 from tests.commands import run
 from tests.shared_files import shared
 from tests.sim import peers
-from tests.sim.traces import frame
+from tests.sim.traces import frame, open_small
 
 
 @pytest.mark.parametrize("task", ["transfer_cube", "insertion"])
@@ -83,3 +83,12 @@ def test_an_expert_never_spins_the_right_forearm(task):
             robot.reset(seed)
             expert, seen = robot.expert(), robot.observe()
             assert max(abs(expert.act(seen, step)[roll]) for step in range(300)) < 0.5
+
+
+def test_two_open_robots_can_take_turns_to_be_looked_at():
+    with open_small("aloha/transfer_cube") as one, open_small("aloha/insertion") as other:
+        seen = []
+        for robot, seed in (one, 0), (one, 1), (other, 0), (one, 0):
+            robot.reset(seed)
+            seen.append(frame(robot))
+    assert np.array_equal(seen[3], seen[0]) and not np.array_equal(seen[3], seen[1])
