@@ -1,9 +1,11 @@
 """`robotstack eval`."""
 
 from pathlib import Path
+from typing import Any
 
 from robotstack.cli.parsing import command
-from robotstack.cli.printing import print_evaluation
+from robotstack.cli.printing import print_comparison, print_evaluation
+from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import Quality
 from robotstack.core.seeds import EVALUATION_SEED
 from robotstack.policies.runs import Which
@@ -11,7 +13,7 @@ from robotstack.policies.runs import Which
 
 @command
 def main(
-    run: str,
+    runs: tuple[str, ...],
     /,
     out: Path,
     episodes: int = 50,
@@ -37,7 +39,8 @@ def main(
     The same command continues where it was interrupted, and more episodes or shifts add to the folder.
 
     Args:
-        run: A run's folder, or `expert` for the task's scripted expert.
+        runs: A run's folder, or `expert` for the task's scripted expert. Several are compared on the same
+            starts, each against the first.
         out: Receives report.html, summary.json, episodes.jsonl and the videos.
         episodes: In each condition.
         shifts: `all` (the papers' kinds), `field` (those, and what labs meet), names from `robotstack list
@@ -61,23 +64,28 @@ def main(
     from robotstack.core.chunks import Execution
     from robotstack.evaluation.evaluate import evaluate
 
-    summary = evaluate(
-        run,
-        out,
-        episodes=episodes,
-        shifts=shifts,
-        shift_episodes=shift_episodes,
-        robot=robot,
-        protocol=protocol,
-        quality=quality,
-        image_size=image_size,
-        distractors=distractors,
-        execution=Execution(horizon, ensemble, latency),
-        checkpoint=checkpoint,
-        seed=seed,
-        videos=videos,
-        workers=workers,
-        device=device,
-        eager=eager,
-    )
-    print_evaluation(summary, out)
+    if not runs:
+        raise RobotstackError("There is nothing to evaluate. Give a run's folder, or expert.")
+    options: dict[str, Any] = {
+        "episodes": episodes,
+        "shifts": shifts,
+        "shift_episodes": shift_episodes,
+        "robot": robot,
+        "protocol": protocol,
+        "quality": quality,
+        "image_size": image_size,
+        "distractors": distractors,
+        "execution": Execution(horizon, ensemble, latency),
+        "checkpoint": checkpoint,
+        "seed": seed,
+        "videos": videos,
+        "workers": workers,
+        "device": device,
+        "eager": eager,
+    }
+    if len(runs) == 1:
+        print_evaluation(evaluate(runs[0], out, **options), out)
+        return
+    from robotstack.evaluation.comparison import compare
+
+    print_comparison(compare(runs, out, **options), out)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from robotstack.evaluation.comparison import Comparison
     from robotstack.evaluation.results import Summary
 
 
@@ -27,20 +28,41 @@ def print_listing(items: Sequence[Mapping[str, Any]], columns: Sequence[str], as
 
 
 def print_evaluation(summary: "Summary", folder: Path) -> None:
-    from robotstack.reporting.pages import REPORT_FILE
-
     who = f"the {summary.policy.checkpoint} checkpoint" if summary.policy else "the expert"
     protocol = summary.protocol and f"protocol {summary.protocol}"
     quality = summary.quality and f"{summary.quality} quality"
     print(*filter(None, [summary.task, protocol, quality, who]), sep=", ")
     print_table(list(summary.conditions.items()))
-    print(f"Report: {(folder.expanduser() / REPORT_FILE).resolve()}")
+    if len(summary.by_kind) < len(summary.conditions) and summary.by_kind:
+        print("\nBy kind of shift:")
+        print_table(list(summary.by_kind.items()))
+    if summary.advice:
+        print(f"\n{summary.advice.reason}")
+        if summary.advice.command:
+            print(f"  {summary.advice.command}")
+    _print_report_path(folder)
+
+
+def print_comparison(comparison: "Comparison", folder: Path) -> None:
+    rows = []
+    for kind, scores in comparison.scores.items():
+        for name, score, test in zip(comparison.folders, scores, comparison.tests[kind], strict=True):
+            against = f"{test.difference:+.2f} against the first, p = {test.p_value:.2g}" if test else ""
+            rows.append([kind, name, score, against])
+    print(f"{comparison.task}, {len(comparison.runs)} runs on the same starts")
+    print_table(rows)
+    _print_report_path(folder)
 
 
 def print_study(answers: Sequence[str], folder: Path) -> None:
+    print(*answers, sep="\n")
+    _print_report_path(folder)
+
+
+def _print_report_path(folder: Path) -> None:
     from robotstack.reporting.pages import REPORT_FILE
 
-    print(*answers, f"Report: {(folder.expanduser() / REPORT_FILE).resolve()}", sep="\n")
+    print(f"Report: {(folder.expanduser() / REPORT_FILE).resolve()}")
 
 
 def _cell(value: object) -> object:

@@ -1,7 +1,7 @@
 """Rolls a policy out in each condition, on the same seeds, and writes what happened."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,15 +11,17 @@ import numpy as np
 from robotstack.core.chunks import Execution
 from robotstack.core.config import to_plain
 from robotstack.core.errors import RobotstackError, require_between
-from robotstack.core.files import claim_output, exclusive_folder, versions, write_bytes
+from robotstack.core.files import claim_output, exclusive_folder, write_bytes
 from robotstack.core.progress import progress, warn
-from robotstack.core.robot import ImageSize, Quality, RobotSpec
+from robotstack.core.robot import ImageSize, Quality
 from robotstack.core.seeds import EVALUATION_SEED, unseen_seeds
 from robotstack.data.images import encode_jpeg
 from robotstack.evaluation import results
+from robotstack.evaluation.advice import advise
 from robotstack.evaluation.drift import scene_warnings
-from robotstack.evaluation.results import Outcomes, PolicyRecord, Summary, Video
-from robotstack.evaluation.statistics import score
+from robotstack.evaluation.episodes import PlayEpisode
+from robotstack.evaluation.results import Outcomes, Summary
+from robotstack.evaluation.summary import choose_videos, summarise
 from robotstack.policies.runs import Which
 from robotstack.reporting.evaluation_page import frame_path, write_report
 from robotstack.runtime.actors import EXPERT, Actor, load_actor
@@ -60,10 +62,12 @@ def evaluate(
     workers: int | None = None,
     device: str = "auto",
     eager: bool = False,
+    skip_seeds: Collection[int] = (),
 ) -> Summary:
     """Evaluate a run, or `expert`, into the folder `out`. The arguments are those of `robotstack eval`.
 
     A second call continues the first, and may add episodes and conditions to it.
+    `skip_seeds` are passed over, as those of the run's own demonstrations are.
     """
     require_between(1, MAX_EPISODES, episodes=episodes, shift_episodes=shift_episodes)
     require_between(0, 100, videos=videos)
@@ -76,7 +80,7 @@ def evaluate(
     )
     names = conditions(base.task, shifts)
     counts = {name: episodes if name == UNSHIFTED else shift_episodes or episodes for name in names}
-    evaluation = Evaluation(actor, base, counts, seed)
+    evaluation = Evaluation(actor, base, counts, seed, skip_seeds)
     plan = evaluation.rollouts
     with claim_output(folder, results.PLAN_FILE, "evaluation", results.FORMAT_VERSION, evaluation.identity):
         if not (folder / results.PLAN_FILE).exists():  # one that has begun keeps its flags
@@ -136,6 +140,7 @@ class Evaluation:
     episodes: Mapping[str, int]
     """How many to play, by condition."""
     first_seed: int = EVALUATION_SEED
+    skip_seeds: Collection[int] = ()
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -154,7 +159,7 @@ class Evaluation:
     @cached_property
     def seeds(self) -> list[int]:
         trained_on = self.actor.policy.info.training_seeds if self.actor.policy else ()
-        return unseen_seeds(self.first_seed, max(self.episodes.values()), trained_on)
+        return unseen_seeds(self.first_seed, max(self.episodes.values()), {*trained_on, *self.skip_seeds})
 
     @cached_property
     def rollouts(self) -> dict[tuple[str, int], Rollout]:
@@ -182,50 +187,22 @@ class Evaluation:
             if images:
                 write_bytes(frame_path(folder, name), encode_jpeg(_side_by_side(list(images.values())), 85))
         outcomes = roll_out(folder, plan, actor, pool)
-        chosen = _choose_videos(self.kinds, outcomes)[:videos] if cameras else []
+        summary = summarise(actor, self.scene, spec, self.kinds, outcomes)
+        chosen = choose_videos(summary, outcomes)[:videos] if cameras else []
         missing = [video for video in chosen if not video.path(folder).exists()]
         jobs = (RolloutVideo(plan[video.condition, video.seed], cameras[0]) for video in missing)
         for encoded, video in zip(actor.run(pool, jobs), missing, strict=True):
             write_bytes(video.path(folder), encoded)
-        if unstable := [key for key, outcome in outcomes.items() if outcome.unstable]:
-            warnings.append(
-                f"The physics went unstable in {len(unstable)} of {len(outcomes)} episodes. "
-                "No score counts them. Wild actions cause that: check the units of the policy's data."
-            )
-            warn(warnings[-1])
-        summary = self._summarise(spec, outcomes, chosen, warnings)
+        for warning in summary.warnings:
+            warn(warning)
+        summary = replace(
+            summary,
+            videos=tuple(chosen),
+            warnings=(*warnings, *summary.warnings),
+            advice=advise(summary, actor.policy.info, self.scene, folder.resolve()) if actor.policy else None,
+        )
         results.write_summary(folder, summary)
         return summary
-
-    def _summarise(
-        self, spec: RobotSpec, outcomes: Outcomes, videos: list[Video], warnings: list[str]
-    ) -> Summary:
-        record, packages = None, self.scene.packages
-        if found := self.actor.checkpoint:
-            about, packages = found.description, (*packages, "torch")
-            encoder = about.encoder.name if about.encoder else None
-            run = str(found.run.resolve())
-            record = PolicyRecord(
-                run, about.method, encoder, about.finetuned, found.label, about.progress.step
-            )
-        return Summary(
-            task=self.scene.task,
-            protocol=spec.protocol,
-            quality=spec.quality,
-            success_rule=str(spec.success_rule) if spec.success_rule else None,
-            policy=record,
-            execution=self.actor.execution,
-            first_seed=self.seeds[0],
-            distractors=self.scene.options.distractors,
-            conditions={
-                name: score([outcomes[name, seed] for seed in self.seeds[:count]])
-                for name, count in self.episodes.items()
-            },
-            kinds=self.kinds,
-            videos=tuple(videos),
-            warnings=tuple(warnings),
-            versions=versions(*packages),
-        )
 
 
 def roll_out(folder: Path, plan: dict[tuple[str, int], Rollout], actor: Actor, pool: Pool) -> Outcomes:
@@ -233,7 +210,9 @@ def roll_out(folder: Path, plan: dict[tuple[str, int], Rollout], actor: Actor, p
     results.write_outcomes(folder, outcomes)  # drops a line that a crash cut short
     missing = [key for key in plan if key not in outcomes]
     with progress("Evaluating", len(plan), len(outcomes)) as advance:
-        for outcome, key in zip(actor.run(pool, (plan[key] for key in missing)), missing, strict=True):
+        for outcome, key in zip(
+            actor.run(pool, (PlayEpisode(plan[key]) for key in missing)), missing, strict=True
+        ):
             results.append_outcome(folder, *key, outcome)
             outcomes[key] = outcome
             advance(status=key[0])
@@ -252,17 +231,3 @@ def _refuse_unused(kinds: Mapping[str, str], shift_episodes: int | None, distrac
 def _side_by_side(images: Sequence[np.ndarray]) -> np.ndarray:
     height = max(len(image) for image in images)
     return np.hstack([np.pad(image, [(0, height - len(image)), (0, 0), (0, 0)]) for image in images])
-
-
-def _choose_videos(kinds: Mapping[str, str], outcomes: Outcomes) -> list[Video]:
-    """The first episode of each kind of condition, then the first of each kind that ended the other way."""
-    firsts: dict[str, Video] = {}
-    contrasts: dict[str, Video] = {}
-    for (condition, seed), outcome in outcomes.items():
-        if outcome.unstable:
-            continue
-        kind = kinds.get(condition, UNSHIFTED)
-        video = Video(condition, seed, outcome.success)
-        if firsts.setdefault(kind, video).success != video.success:
-            contrasts.setdefault(kind, video)
-    return [*firsts.values(), *contrasts.values()]

@@ -12,15 +12,15 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.files import append_jsonl, read_json, read_jsonl, write_json, write_jsonl
 from robotstack.core.loop import Outcome
 from robotstack.core.robot import Quality
+from robotstack.evaluation.episodes import EpisodeResult
 from robotstack.evaluation.statistics import Score
-from robotstack.reporting.evaluation_page import file_stem
+from robotstack.reporting.evaluation_page import EPISODES_FILE, file_stem
 
 FORMAT_VERSION = 1
 PLAN_FILE = "evaluation.json"
-EPISODES_FILE = "episodes.jsonl"
 SUMMARY_FILE = "summary.json"
 
-Outcomes = dict[tuple[str, int], Outcome]
+Outcomes = dict[tuple[str, int], EpisodeResult]
 """By condition and seed."""
 
 
@@ -48,6 +48,13 @@ class PolicyRecord:
 
 
 @dataclass(frozen=True)
+class Advice:
+    reason: str
+    command: str | None = None
+    """The one that is most likely to help."""
+
+
+@dataclass(frozen=True)
 class Summary:
     """The content of summary.json."""
 
@@ -67,6 +74,13 @@ class Summary:
     videos: tuple[Video, ...]
     warnings: tuple[str, ...]
     versions: dict[str, str]
+    by_kind: dict[str, Score] = dataclasses.field(default_factory=dict)
+    """The episodes of each kind of shift together; `none` is unshifted."""
+    failed_stages: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
+    """By kind, how many failures did not pass each stage, the commonest first."""
+    worst_condition: str | None = None
+    """None unless one does worse than another."""
+    advice: Advice | None = None
 
 
 def write_plan(folder: Path, identity: Mapping[str, Any], fingerprints: Mapping[str, str]) -> None:
@@ -93,9 +107,10 @@ def read_summary(folder: Path) -> Summary:
 def read_outcomes(folder: Path) -> Outcomes:
     path = folder / EPISODES_FILE
     rows = [from_plain(_Row, row, path) for row in read_jsonl(path)]
-    names = [field.name for field in dataclasses.fields(Outcome)]
+    names = [field.name for field in dataclasses.fields(EpisodeResult)]
     return {
-        (row.condition, row.seed): Outcome(**{name: getattr(row, name) for name in names}) for row in rows
+        (row.condition, row.seed): EpisodeResult(**{name: getattr(row, name) for name in names})
+        for row in rows
     }
 
 
@@ -108,7 +123,7 @@ def append_outcome(folder: Path, condition: str, seed: int, outcome: Outcome) ->
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Row(Outcome):
+class _Row(EpisodeResult):
     condition: str
     seed: int
 

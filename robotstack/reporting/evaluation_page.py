@@ -6,14 +6,19 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from robotstack.core.files import read_jsonl
 from robotstack.core.registry import METHODS
 from robotstack.policies.runs import METRICS_FILE
 from robotstack.reporting.pages import REPORT_FILE, data_uri, figure_uri, new_figure, write_page
+from robotstack.sim.shifts import UNSHIFTED
 
 if TYPE_CHECKING:
     from robotstack.evaluation.results import Summary
 
+EPISODES_FILE = "episodes.jsonl"
+_LEAST_SPREAD = 0.01  # metres, within which a task has only one start
 # Each panel's title, whether its scale is logarithmic, and the label of each metric that it shows.
 _PANELS = (
     ("Loss", True, {"loss": "training loss", "l1": "training L1", "validation_l1": "held-out L1"}),
@@ -41,14 +46,12 @@ def frame_path(folder: Path, condition: str) -> Path:
 
 
 def write_report(folder: Path, summary: "Summary") -> None:
-    rates = [summary.conditions[name].rate for name in summary.kinds]
-    shifted = [rate for rate in rates if rate is not None]
     write_page(
         folder / REPORT_FILE,
         "evaluation.html",
         summary=summary,
         method_titles={name: method.title for name, method in METHODS.items()},
-        shifted_rate=fmean(shifted) if shifted else None,
+        start_map=start_map(read_jsonl(folder / EPISODES_FILE)),
         frames={
             name: data_uri(path.read_bytes(), "image/jpeg")
             for name in summary.conditions
@@ -59,6 +62,28 @@ def write_report(folder: Path, summary: "Summary") -> None:
         if summary.policy
         else None,
     )
+
+
+def start_map(episodes: list[dict[str, Any]]) -> str | None:
+    """A picture of how often each start failed, as a data URI; None with no failure, or only one start."""
+    rows = [
+        row for row in episodes if row.get("start") and row["success"] is not None and not row["unstable"]
+    ]
+    if all(row["success"] for row in rows) or np.ptp([row["start"] for row in rows], 0).max() < _LEAST_SPREAD:
+        return None
+    panels: dict[str, dict[tuple[float, ...], list[bool]]] = {}
+    for row in rows:
+        title = "Unshifted" if row["condition"] == UNSHIFTED else "Under shifts"
+        panels.setdefault(title, {}).setdefault(tuple(row["start"]), []).append(not row["success"])
+    figure = new_figure(1.2 + 3.4 * len(panels), 3.3)
+    grid = figure.subplots(1, len(panels), squeeze=False, sharex=True, sharey=True)[0]
+    for axes, (title, failures) in zip(grid, panels.items(), strict=True):
+        shares = [100 * fmean(own) for own in failures.values()]
+        x, y = 100 * np.array(list(failures)).T
+        dots = axes.scatter(x, y, 60, shares, cmap="Reds", vmin=0, vmax=100, edgecolors="0.3")
+        axes.set(title=title, xlabel="x, cm", ylabel="y, cm")
+    figure.colorbar(dots, label="episodes that failed, %")
+    return figure_uri(figure)
 
 
 def learning_curves(metrics: list[dict[str, Any]]) -> str | None:

@@ -12,6 +12,7 @@ from PIL import Image
 from robotstack.core.chunks import Execution
 from robotstack.core.files import exclusive_folder
 from robotstack.evaluation.evaluate import evaluate
+from robotstack.evaluation.results import read_summary
 from robotstack.runtime.record import record
 from tests.commands import call, contents, refusal
 from tests.data import aloha_files
@@ -67,12 +68,41 @@ def test_the_report_is_one_file_and_keeps_text_as_text(evaluation):
         kind: [base64.b64decode(found["src"].split(";base64,")[1]) for tag, found in tags if tag == kind]
         for kind in ("img", "video")
     }
-    assert len({Image.open(io.BytesIO(image)).tobytes() for image in media["img"]}) == 11 + 1  # and the loss
+    assert (
+        len({Image.open(io.BytesIO(image)).tobytes() for image in media["img"]}) == 11 + 2
+    )  # the loss, and the map
     assert len(media["video"]) == 2
     with av.open(io.BytesIO(media["video"][0])) as video:
         frames = [frame.to_ndarray(format="rgb24") for frame in video.decode()]
         assert video.duration / 1e6 == pytest.approx(8, abs=0.2)
     assert np.abs(frames[0] - frames[-1].astype(int)).max() > 30
+
+
+def test_failures_have_their_start_and_stage_and_a_weak_policy_is_sent_for_more_data(evaluation):
+    summary, first = read_summary(evaluation), rows(evaluation)[0]
+    assert first["start"] == pytest.approx(
+        np.random.RandomState(first["seed"]).uniform((0, 0.4), (0.2, 0.6)), abs=1e-4
+    )
+    assert {kind: score.episodes for kind, score in summary.by_kind.items()} == {
+        "none": 2,
+        "lighting": 4,
+        "texture": 3,
+        "distractor": 3,
+    }
+    assert summary.failed_stages["none"] == {"reach": 2}
+    assert "record --robot aloha/transfer_cube --episodes 3 --seed 3" in summary.advice.command
+
+
+def test_several_runs_play_the_same_starts_and_are_tested_against_the_first(run, tmp_path, capsys):
+    flags = ["--episodes", 2, "--seed", 1, "--videos", 0, "--workers", 1, "--out", tmp_path]
+    assert "Did you mean" in refusal(capsys, "eval", run, "expert", "--shifts", "darkr", *flags)
+    assert call("eval", run, "expert", *flags) == 0
+    stored = json.loads((tmp_path / "comparison.json").read_text())
+    assert [[row["seed"] for row in rows(tmp_path / own)] for own in stored["folders"]] == [[3, 4]] * 2
+    assert stored["tests"] == {"none": [None, {"difference": 1, "starts": 2, "p_value": 0.5}]}
+    page = (tmp_path / "report.html").read_text()
+    assert "+100 points" in page and "<script>" not in page and "p = 0.5" in capsys.readouterr().out
+    assert "another comparison" in refusal(capsys, "eval", "expert", run, *flags)
 
 
 def test_results_do_not_depend_on_the_workers_or_on_an_interruption(tmp_path):

@@ -1,0 +1,120 @@
+"""Evaluates several runs on the same starts, and tests each against the first."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from robotstack.core.config import to_plain
+from robotstack.core.errors import RobotstackError, require_between
+from robotstack.core.files import claim_output, write_json
+from robotstack.core.progress import notify
+from robotstack.evaluation import results
+from robotstack.evaluation.aggregates import paired_p_value
+from robotstack.evaluation.evaluate import evaluate
+from robotstack.evaluation.results import Outcomes, Summary
+from robotstack.evaluation.statistics import Score
+from robotstack.policies.runs import find_checkpoint
+from robotstack.reporting.pages import REPORT_FILE, write_page
+from robotstack.runtime.actors import EXPERT
+from robotstack.runtime.scenes import scene_for
+from robotstack.sim.shifts import UNSHIFTED
+
+COMPARISON_FILE = "comparison.json"
+MAX_RUNS = 20
+
+
+@dataclass(frozen=True)
+class PairedTest:
+    """A run against the first, on the episodes in which both were stable."""
+
+    difference: float
+    """Of the success rate or, in a task without one, of the mean return."""
+    starts: int
+    p_value: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The content of comparison.json. Each list follows the order of `runs`."""
+
+    runs: list[str]
+    folders: list[str]
+    """Of each run's own evaluation, inside the comparison's."""
+    task: str
+    scores: dict[str, list[Score]]
+    """By kind of shift; `none` is unshifted."""
+    tests: dict[str, list[PairedTest | None]]
+    """By kind. None for the first run, and where no episode pairs up."""
+
+
+def compare(runs: Sequence[str | Path], out: str | Path, **options: Any) -> Comparison:
+    """Evaluate each run into a folder inside `out`. The options are those of `evaluate`."""
+    require_between(2, MAX_RUNS, runs=len(runs))
+    folder = Path(out).expanduser()
+    names = [EXPERT if run == EXPERT else str(Path(run).expanduser().resolve()) for run in runs]
+    if len(set(names)) < len(names):
+        raise RobotstackError("A run is listed twice. Remove one.")
+    which = options.get("checkpoint", "auto")
+    infos = [find_checkpoint(run, which).description.info for run in runs if run != EXPERT]
+    scenes = [scene_for(info, options.get("robot"), protocol=options.get("protocol")) for info in infos]
+    if len(tasks := {(scene.task, scene.options.protocol) for scene in scenes}) > 1:
+        listed = " and ".join(sorted(f"{task} ({protocol})" for task, protocol in tasks))
+        raise RobotstackError(f"The runs are of {listed}. Give --robot and --protocol, or runs of one task.")
+    options |= {"robot": scenes[0].task, "protocol": scenes[0].options.protocol}
+    trained_on = {seed for info in infos for seed in info.training_seeds}
+    folders = [re.sub(r"[^\w.-]", "_", f"{n}_{Path(name).name}") for n, name in enumerate(names, 1)]
+    stored = folder / COMPARISON_FILE
+    with claim_output(folder, COMPARISON_FILE, "comparison", results.FORMAT_VERSION, {"runs": names}):
+        if not stored.exists():
+            write_json(stored, "comparison", results.FORMAT_VERSION, {"runs": names})
+        summaries = []
+        try:
+            for run, own in zip(runs, folders, strict=True):
+                notify(f"Run {len(summaries) + 1} of {len(runs)}: {run}")
+                summaries.append(evaluate(run, folder / own, skip_seeds=trained_on, **options))
+        finally:
+            if not (folder / folders[0]).exists():  # it was refused, and the folder is free again
+                stored.unlink()
+        outcomes = [results.read_outcomes(folder / own) for own in folders]
+        comparison = _compared(names, folders, summaries, outcomes)
+        write_json(stored, "comparison", results.FORMAT_VERSION, to_plain(comparison))
+        write_page(folder / REPORT_FILE, "comparison.html", comparison=comparison)
+    return comparison
+
+
+def paired_test(ours: Outcomes, theirs: Outcomes, conditions: Collection[str]) -> PairedTest | None:
+    """A sign-flip test over starts. In one condition with a success rule, it is McNemar's exact test.
+
+    A start that several conditions share counts once, with its mean, since its episodes are not independent.
+    """
+    by_seed: dict[int, list[float]] = {}
+    for (condition, seed), one in ours.items():
+        other = theirs[condition, seed]
+        if condition not in conditions or one.unstable or other.unstable:
+            continue
+        if one.success is not None and other.success is not None:
+            by_seed.setdefault(seed, []).append(float(one.success) - float(other.success))
+        elif one.total_reward is not None and other.total_reward is not None:
+            by_seed.setdefault(seed, []).append(one.total_reward - other.total_reward)
+    if not by_seed:
+        return None
+    differences = np.array([fmean(own) for own in by_seed.values()])
+    unequal = differences[differences != 0]  # ties tell nothing, and would make the test sample sooner
+    p_value = paired_p_value(unequal, np.zeros_like(unequal))
+    return PairedTest(float(differences.mean()), len(differences), p_value)
+
+
+def _compared(
+    runs: list[str], folders: list[str], summaries: Sequence[Summary], outcomes: Sequence[Outcomes]
+) -> Comparison:
+    first, scores, tests = summaries[0], {}, {}
+    for kind in first.by_kind:
+        conditions = {name for name in first.conditions if first.kinds.get(name, UNSHIFTED) == kind}
+        scores[kind] = [summary.by_kind[kind] for summary in summaries]
+        tests[kind] = [None, *(paired_test(own, outcomes[0], conditions) for own in outcomes[1:])]
+    return Comparison(runs, folders, first.task, scores, tests)
