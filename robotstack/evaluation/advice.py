@@ -29,7 +29,7 @@ def advise(summary: Summary, info: PolicyInfo, scene: Scene, folder: Path) -> Ad
     rates = {kind: score.rate for kind, score in summary.by_kind.items() if score.rate is not None}
     home = rates.pop(UNSHIFTED, None)
     if home is not None and home < _COMPETENT:
-        return _more_demonstrations(f"It succeeds in only {home:.0%} of unshifted episodes.", info, scene)
+        return _more_demonstrations(f"It succeeds in {home:.0%} of unshifted episodes.", info, scene)
     worst = min(rates, key=rates.__getitem__, default=None)
     if worst and rates[worst] < (1.0 if home is None else home) - _LOSS:
         reason = f"It loses most under {worst} shifts, where it succeeds in {rates[worst]:.0%} of episodes."
@@ -55,7 +55,7 @@ def _more_demonstrations(finding: str, info: PolicyInfo, scene: Scene) -> Advice
     if options.image_size:
         flags += ["--image-size", *options.image_size]
     return Advice(
-        f"{finding} Mend that before you look at shifts: record {count} more demonstrations, and train for "
+        f"{finding} Raise that before you look at shifts: record {count} more demonstrations, and train for "
         "longer on both folders.",
         _command("record", *flags, "--cameras", *info.cameras, "--out", "data/more"),
     )

@@ -26,6 +26,7 @@ from robotstack.sim.shifts import UNSHIFTED
 
 COMPARISON_FILE = "comparison.json"
 MAX_RUNS = 20
+_POLICY_OPTIONS = ("execution", "checkpoint", "device", "eager")  # the expert takes none of these
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,8 @@ def compare(runs: Sequence[str | Path], out: str | Path, **options: Any) -> Comp
         try:
             for run, own in zip(runs, folders, strict=True):
                 notify(f"Run {len(summaries) + 1} of {len(runs)}: {run}")
-                summaries.append(evaluate(run, folder / own, skip_seeds=trained_on, **options))
+                given = {key: options[key] for key in options if run != EXPERT or key not in _POLICY_OPTIONS}
+                summaries.append(evaluate(run, folder / own, skip_seeds=trained_on, **given))
         finally:
             if not (folder / folders[0]).exists():  # it was refused, and the folder is free again
                 stored.unlink()

@@ -81,7 +81,7 @@ def start_map(episodes: list[dict[str, Any]]) -> str | None:
         shares = [100 * fmean(own) for own in failures.values()]
         x, y = 100 * np.array(list(failures)).T
         dots = axes.scatter(x, y, 60, shares, cmap="Reds", vmin=0, vmax=100, edgecolors="0.3")
-        axes.set(title=title, xlabel="x, cm", ylabel="y, cm")
+        axes.set(title=title, xlabel="x, cm", ylabel="y, cm", aspect="equal")
     figure.colorbar(dots, label="episodes that failed, %")
     return figure_uri(figure)
 

@@ -94,7 +94,7 @@ def test_failures_have_their_start_and_stage_and_a_weak_policy_is_sent_for_more_
 
 
 def test_several_runs_play_the_same_starts_and_are_tested_against_the_first(run, tmp_path, capsys):
-    flags = ["--episodes", 2, "--seed", 1, "--videos", 0, "--workers", 1, "--out", tmp_path]
+    flags = ["--episodes", 2, "--seed", 1, "--horizon", 50, "--videos", 0, "--workers", 1, "--out", tmp_path]
     assert "Did you mean" in refusal(capsys, "eval", run, "expert", "--shifts", "darkr", *flags)
     assert call("eval", run, "expert", *flags) == 0
     stored = json.loads((tmp_path / "comparison.json").read_text())
