@@ -17,10 +17,15 @@ if TYPE_CHECKING:
     from robotstack.data.episode import EpisodeInfo as EpisodeInfo
     from robotstack.data.writer import EpisodeWriter as EpisodeWriter
     from robotstack.encoders.base import Encoder as Encoder
+    from robotstack.encoders.catalogue import register_encoder as register_encoder
     from robotstack.encoders.factory import make_encoder as make_encoder
     from robotstack.policies.checkpoint import load_policy as load_policy
     from robotstack.robots import make_gym_env as make_gym_env
     from robotstack.robots import make_robot as make_robot
+    from robotstack.robots.catalogue import register_robot as register_robot
+    from robotstack.sim.catalogue import register_shift as register_shift
+    from robotstack.sim.catalogue import register_task as register_task
+    from robotstack.training.recipes import register_method as register_method
 
 # Each name loads on first use, so that `import robotstack` costs neither torch nor MuJoCo.
 _HOMES = {
@@ -38,6 +43,11 @@ _HOMES = {
     "make_gym_env": "robots",
     "make_robot": "robots",
     "open_dataset": "data.dataset",
+    "register_encoder": "encoders.catalogue",
+    "register_method": "training.recipes",
+    "register_robot": "robots.catalogue",
+    "register_shift": "sim.catalogue",
+    "register_task": "sim.catalogue",
     "run_episode": "core.loop",
 }
 __all__ = list(_HOMES)

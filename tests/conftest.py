@@ -1,4 +1,6 @@
 import os
+import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -14,3 +16,23 @@ settings.load_profile("seeded")
 def private_cache(tmp_path_factory):
     """Tests, and the commands that they start, keep out of the user's cache."""
     os.environ["ROBOTSTACK_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def use_plugins(monkeypatch):
+    """Call it with plug-in files. They, and whatever else the test registers, are forgotten afterwards."""
+    from robotstack.core import plugins, registry
+
+    for names in (registry.ROBOTS, registry.TASKS, registry.SHIFTS, registry.ENCODERS, registry.METHODS):
+        monkeypatch.setattr(names, "_entries", dict(names))
+    monkeypatch.setattr(plugins, "_loaded", dict(plugins._loaded))
+    files = []
+
+    def use(*paths):
+        files.extend(Path(path).resolve() for path in paths)
+        monkeypatch.setenv(plugins.VARIABLE, os.pathsep.join(map(str, files)))
+
+    yield use
+    for name, module in list(sys.modules.items()):
+        if vars(module).get("__file__") in map(str, files):
+            del sys.modules[name]

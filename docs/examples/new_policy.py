@@ -14,7 +14,6 @@ import robotstack as rs
 from robotstack.policies.base import ImitationPolicy
 from robotstack.policies.info import PolicyInfo
 from robotstack.training.config import ImitationConfig
-from robotstack.training.recipes import register_method
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Gaussian(ImitationPolicy):
         return {"loss": (errors.square() / 2 + std.log()).mean(), "std": std.mean()}
 
 
-register_method(
+rs.register_method(
     Gaussian,
     GaussianTraining(steps=2000, batch_size=64, schedule="cosine"),
     title="Gaussian BC",

@@ -24,6 +24,12 @@ class HasLeaders(Protocol):
         """A controller that passes on what a person does with leader arms or a like device."""
 
 
+class HasStartPose(Protocol):
+    @property
+    def start_action(self) -> ArrayLike:
+        """Where episodes begin. The guard takes a real-time robot there slowly, before its own `reset`."""
+
+
 class SavesState(Protocol):
     def restore(self, snapshot: np.ndarray) -> None:
         """Return exactly to the moment of an observation's `snapshot`."""

@@ -55,7 +55,7 @@ def accepted_options(name: str) -> tuple[str, ...]:
     """Those of `SimOptions` that a task, or a registered robot's factory, takes."""
     if name not in ROBOTS:
         return _OPTIONS
-    parameters = inspect.signature(_factory(name)).parameters
+    parameters = _parameters(_factory(name))
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     return tuple(option for option in _OPTIONS if takes_any or option in parameters)
 
@@ -71,7 +71,7 @@ def factory_options(name: str, options: SimOptions) -> dict[str, Any]:
 def open_registered(name: str, options: SimOptions, path: Path | None = None) -> Robot:
     """Open it and check it. One that runs in real time is put behind the guard."""
     factory, arguments = _factory(name), factory_options(name, options)
-    file = inspect.signature(factory).parameters.get(_FILE)
+    file = _parameters(factory).get(_FILE)
     if path and not file:
         raise RobotstackError(f"{path} names the driver {name}, which reads no file. Use --robot {name}.")
     if file and not path and file.default is file.empty:
@@ -93,6 +93,13 @@ def _factory(name: str) -> Factory:
         return pkgutil.resolve_name(factory) if isinstance(factory, str) else factory
     except (ImportError, AttributeError, ValueError) as error:
         raise RobotstackError(f"{_described(name)} cannot be imported: {error}.") from error
+
+
+def _parameters(factory: Factory) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(factory).parameters
+    except ValueError:  # one that is written in C
+        return {}
 
 
 def _call(name: str, factory: Factory, arguments: Mapping[str, Any]) -> object:

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from robotstack.core.capabilities import HasStartPose, offered
 from robotstack.core.clock import Clock, SystemClock
+from robotstack.core.controller import Controller
 from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import Observation, Robot, Step
 from robotstack.core.signals import signals_deferred
@@ -39,7 +41,8 @@ class GuardedRobot(Robot):
         self._stand_still()
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.unguarded, name)
+        member = getattr(self.unguarded, name)
+        return (lambda: _JoinLeaders(member(), self)) if name == "teleoperator" else member
 
     def supervise(self, check: Callable[[float], None]) -> None:
         self._supervision.check = check
@@ -47,6 +50,9 @@ class GuardedRobot(Robot):
     def reset(self, seed: int | None = None) -> None:
         self._supervision.begin_motion()
         self._supervision.before_goal()
+        if posed := offered(self.unguarded, HasStartPose):
+            self._stand_still()
+            self.move_to(posed.start_action)
         self.unguarded.reset(seed)
         self._stand_still()
 
@@ -58,9 +64,12 @@ class GuardedRobot(Robot):
         if self.spec.absolute_actions:
             self._require_possible(qpos, now)
         self._reading = now, qpos
-        if seen.time or self._first_acted_at is None:
-            return replace(seen, qpos=qpos)
-        return replace(seen, qpos=qpos, time=now - self._first_acted_at)  # it keeps no time of its own
+        time = seen.time
+        if not time and self._first_acted_at is not None:  # it keeps no time of its own
+            time = now - self._first_acted_at
+        images = {name: seen.images[name] for name in cameras}
+        times = {name: seen.image_times.get(name, time) for name in cameras}
+        return replace(seen, qpos=qpos, images=images, time=time, image_times=times)
 
     def act(self, action: ArrayLike) -> Step:
         return self._send(self.spec.checked_action(action), slowly=False)
@@ -71,6 +80,7 @@ class GuardedRobot(Robot):
         target = self.spec.checked_action(action).clip(self._low, self._high)
         while self._goal is None or (self._goal != target).any():
             self._send(target, slowly=True)
+        self._supervision.before_goal()  # notices a stall during the last step
         self._supervision.begin_motion()
 
     def close(self) -> None:
@@ -122,3 +132,21 @@ class GuardedRobot(Robot):
                 f"{self.spec.name}'s {self.spec.joint_names[joint]} reads {qpos[joint]:.2f}, where it cannot "
                 "be, so no more commands are sent. Check its cable, and the units and limits in its spec."
             )
+
+
+class _JoinLeaders(Controller):
+    """The leaders may be anywhere when an episode begins, so the robot first goes to them slowly."""
+
+    def __init__(self, leaders: Controller, robot: GuardedRobot) -> None:
+        self._leaders, self._robot = leaders, robot
+
+    def reset(self) -> None:
+        self._leaders.reset()
+        if self._robot.spec.absolute_actions and (pose := self.act(self._robot.observe(), 0)) is not None:
+            self._robot.move_to(pose)
+
+    def act(self, observation: Observation, step: int) -> np.ndarray | None:
+        return self._leaders.act(observation, step)
+
+    def finish(self) -> None:
+        self._leaders.finish()

@@ -64,9 +64,10 @@ class Actor:
         with sharing_cores():
             yield from pool.run(jobs, self._predict, batched=self.policy.accelerator.on_gpu)
 
-    def _predict(self, observations: Sequence[Observation]) -> list[np.ndarray]:
+    def _predict(self, requests: Sequence[tuple[Observation, int]]) -> list[np.ndarray]:
         assert self.policy
-        return self.policy.predict_batch(observations)
+        observations, seeds = zip(*requests, strict=True)
+        return self.policy.predict_batch(observations, seeds=seeds)
 
 
 def load_actor(

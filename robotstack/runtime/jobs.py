@@ -1,5 +1,6 @@
 """What an evaluation asks of its workers: an episode's outcome, a first look at a scene, and a video."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from robotstack.core.capabilities import HasExpert, require
 from robotstack.core.chunks import ChunkExecutor, Execution, InlinePredictor
 from robotstack.core.controller import Controller, Replay
 from robotstack.core.loop import Outcome, Transition, every, judge, run_episode
-from robotstack.core.robot import Robot, RobotSpec
+from robotstack.core.robot import Observation, Robot, RobotSpec
 from robotstack.data.video import encode_video
 from robotstack.runtime.pool import Request
 from robotstack.runtime.scenes import Robots, Scene
@@ -44,9 +45,15 @@ class Rollout:
     def controller(self, robot: Robot, request: Request) -> Controller:
         if self.interface is None:
             return require(robot, HasExpert).expert()
-        return ChunkExecutor(
-            InlinePredictor(request), self.interface.cameras, robot.spec, self.interface.execution
-        )
+        numbers = itertools.count()
+
+        def predict(observation: Observation) -> np.ndarray:
+            # A policy that samples then acts the same, whichever worker plays the episode, and when.
+            seed = np.random.SeedSequence([self.seed, next(numbers)]).generate_state(1)[0]
+            return request((observation, int(seed)))
+
+        cameras, execution = self.interface.cameras, self.interface.execution
+        return ChunkExecutor(InlinePredictor(predict), cameras, robot.spec, execution)
 
     def play(self, robots: Robots, request: Request) -> Iterator[Transition]:
         robot = robots[self.scene]

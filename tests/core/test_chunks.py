@@ -112,3 +112,20 @@ def test_nothing_carries_over_to_the_next_episode(stop):
 def test_bad_settings_are_named(setting):
     with pytest.raises(RobotstackError, match=next(iter(setting))):
         Execution(**setting)
+
+
+@given(length=st.integers(1, 4), delay=st.integers(1, 5))
+def test_in_real_time_a_short_chunk_that_is_late_still_drives_the_robot(length, delay):
+    spec = dataclasses.replace(SPEC, rate_hz=50.0)
+    player = ChunkExecutor(SlowPredictor(tagging(length), delay), ["near"], spec, Execution())
+    actions = play(player)
+    assert player.held_steps == delay
+    for step, action in enumerate(actions[delay:], delay):
+        predicted_at, row = divmod(action, 1000)
+        assert row == min(step - predicted_at, length - 1) and step - predicted_at < 12
+
+
+def test_a_prediction_older_than_a_quarter_of_a_second_is_held_not_played():
+    spec = dataclasses.replace(SPEC, rate_hz=50.0)
+    player = ChunkExecutor(SlowPredictor(tagging(1), 12), ["near"], spec, Execution())
+    assert play(player) == [START] * STEPS and player.held_steps == STEPS

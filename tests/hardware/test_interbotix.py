@@ -13,9 +13,9 @@ from robotstack.core.clock import ManualClock
 from robotstack.hardware import interbotix, parking
 from robotstack.hardware.config import Limits, read_rig
 from robotstack.hardware.rig import Rig
+from robotstack.testing.robot import RobotContract
 from tests.hardware.interbotix_stand_in import installed
 from tests.hardware.rigs import quick_rig
-from tests.robot_contract import RobotContract
 
 CONFIG = read_rig(Path(__file__).parents[2] / "hardware/interbotix.toml")
 CONFIG = dataclasses.replace(CONFIG, cameras={}, limits=Limits(slow_speed=2.4))

@@ -9,9 +9,9 @@ from robotstack.hardware.arm import ArmState
 from robotstack.hardware.guard import Guard
 from robotstack.hardware.virtual.kits import KITS
 from robotstack.hardware.virtual.scene import open_scene
+from robotstack.testing.robot import RobotContract
 from tests.hardware.rigs import SPEED_LIMIT, TICK, assert_safe, quick_rig
 from tests.marks import cases
-from tests.robot_contract import RobotContract
 
 
 @pytest.fixture(scope="module")

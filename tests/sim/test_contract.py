@@ -8,8 +8,8 @@ from numpy.testing import assert_equal
 from robotstack.core.errors import RobotstackError
 from robotstack.core.process import Child
 from robotstack.sim.catalogue import all_tasks
+from robotstack.testing.robot import RobotContract
 from tests.marks import cases
-from tests.robot_contract import RobotContract
 from tests.sim.traces import frame, global_state, open_small, random_actions, serve_traces, trace
 
 SEED = 7

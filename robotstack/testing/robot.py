@@ -1,4 +1,7 @@
-"""What every Robot promises. A test class inherits this and supplies a `robot` fixture."""
+"""What every Robot promises. A test class inherits this, and gives a `robot` fixture from `make_robot`.
+
+The tests reset the robot and send it a few actions, so a real one moves.
+"""
 
 import numpy as np
 import pytest
@@ -6,14 +9,15 @@ import pytest
 from robotstack.core.controller import Replay
 from robotstack.core.errors import RobotstackError
 from robotstack.core.loop import every, run_episode
+from robotstack.core.robot import Robot
 
 
-def idle_action(robot):
+def idle_action(robot: Robot) -> np.ndarray:
     return robot.observe().qpos if robot.spec.absolute_actions else np.zeros(len(robot.spec.action_names))
 
 
 class RobotContract:
-    def test_spec_is_consistent(self, robot):
+    def test_spec_is_consistent(self, robot: Robot) -> None:
         spec = robot.spec
         assert len(set(spec.action_names)) == len(spec.action_low) == len(spec.action_high) > 0
         assert np.all(np.less(spec.action_low, spec.action_high))
@@ -21,36 +25,36 @@ class RobotContract:
         assert set(spec.default_cameras) <= set(spec.cameras)
         assert not spec.absolute_actions or spec.joint_names == spec.action_names
 
-    def test_observes_only_the_cameras_asked_for(self, robot):
+    def test_observes_only_the_cameras_asked_for(self, robot: Robot) -> None:
         robot.reset(0)
         blind = robot.observe()
         assert blind.qpos.shape == (len(robot.spec.joint_names),) and np.isfinite(blind.qpos).all()
         assert blind.images == blind.image_times == {}
-        camera = robot.spec.default_cameras[0]
-        seen = robot.observe([camera])
-        assert list(seen.images) == list(seen.image_times) == [camera]
-        assert seen.images[camera].shape == (*robot.spec.cameras[camera], 3)
-        assert seen.images[camera].dtype == np.uint8 and seen.images[camera].std() > 3
+        for camera in robot.spec.default_cameras[:1]:
+            seen = robot.observe([camera])
+            assert list(seen.images) == list(seen.image_times) == [camera]
+            assert seen.images[camera].shape == (*robot.spec.cameras[camera], 3)
+            assert seen.images[camera].dtype == np.uint8 and seen.images[camera].std() > 3
 
-    def test_names_the_cameras_when_one_is_unknown(self, robot):
+    def test_names_the_cameras_when_one_is_unknown(self, robot: Robot) -> None:
         robot.reset(0)
-        with pytest.raises(RobotstackError, match=robot.spec.default_cameras[0]):
+        with pytest.raises(RobotstackError, match=next(iter(robot.spec.cameras), "periscope")):
             robot.observe(["periscope"])
 
-    def test_refuses_a_malformed_action(self, robot):
+    def test_refuses_a_malformed_action(self, robot: Robot) -> None:
         robot.reset(0)
         action = idle_action(robot)
         for bad in (action[:-1], action[None], np.full_like(action, np.nan)):
             with pytest.raises(RobotstackError):
                 robot.act(bad)
 
-    def test_reports_the_action_that_it_applied(self, robot):
+    def test_reports_the_action_that_it_applied(self, robot: Robot) -> None:
         robot.reset(0)
         applied = robot.act(np.add(robot.spec.action_high, 10.0)).action
         assert np.all(applied <= np.add(robot.spec.action_high, 1e-9))
         assert np.all(applied >= np.subtract(robot.spec.action_low, 1e-9))
 
-    def test_runs_in_the_episode_loop(self, robot):
+    def test_runs_in_the_episode_loop(self, robot: Robot) -> None:
         robot.reset(0)
         controller = Replay(np.tile(idle_action(robot), (3, 1)))
         cameras = robot.spec.default_cameras[:1]

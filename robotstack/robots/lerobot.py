@@ -1,0 +1,228 @@
+"""Any of LeRobot's robots and teleoperators, given the units and limits that LeRobot does not declare.
+
+It uses only what a lab's own plug-in can. docs/lerobot.md explains the TOML file.
+"""
+
+import dataclasses
+import math
+import pkgutil
+import time
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from robotstack.core.config import from_plain, read_toml
+from robotstack.core.controller import Controller
+from robotstack.core.errors import RobotstackError, require_at_least, require_between, unknown_name
+from robotstack.core.files import check_version
+from robotstack.core.progress import warn
+from robotstack.core.robot import Observation, Robot, RobotSpec, Step
+
+FORMAT_VERSION = 1
+_POSITION = ".pos"
+_DEFAULT_SPEED = {"radians": 3.0, "degrees": 3.0, "metres": 0.25, "range": 1.0}  # in our units, a second
+
+
+@dataclass(frozen=True)
+class Joint:
+    """Every number is in the device's own unit."""
+
+    unit: Literal["radians", "degrees", "metres", "range"]
+    """`range` makes the limits 0 and 1. It suits a gripper, and a joint that LeRobot has normalised."""
+    limits: tuple[float, float]
+    start: float
+    """Where a reset takes it."""
+    speed: float | None = None
+    """The most in a second. By default 3 radians, 0.25 metres, or the whole range."""
+
+    def __post_init__(self) -> None:
+        low, high = self.limits
+        if not -math.inf < low < high < math.inf:
+            raise RobotstackError(f"The limits {list(self.limits)} are not a lower and then a higher number.")
+        if self.unit == "radians" and max(-low, high) > 4 * math.pi:
+            raise RobotstackError(f'The limits {list(self.limits)} are not radians. Is the unit "degrees"?')
+        require_between(low, high, start=self.start)
+        require_at_least(1e-6, speed=self.speed)
+
+    @property
+    def scale(self) -> float:
+        """Our units in one of the device's."""
+        if self.unit == "range":
+            return 1 / (self.limits[1] - self.limits[0])
+        return math.pi / 180 if self.unit == "degrees" else 1.0
+
+    @property
+    def zero(self) -> float:
+        return self.limits[0] if self.unit == "range" else 0.0
+
+
+@dataclass(frozen=True)
+class LeRobotConfig:
+    robot: dict[str, Any]
+    """LeRobot's own settings, as in its `--robot.` flags, with `type` among them."""
+    joints: dict[str, Joint]
+    """By LeRobot's names without `.pos`, in the order of `qpos`."""
+    teleoperator: dict[str, Any] | None = None
+    """As in its `--teleop.` flags. It must give the same joints in the same units."""
+    rate_hz: float = 30.0
+    episode_steps: int = 600
+    driver: str = "lerobot"
+
+    def __post_init__(self) -> None:
+        require_between(1, 1000, rate_hz=self.rate_hz)
+        require_at_least(1, episode_steps=self.episode_steps)
+
+
+class LeRobotArm(Robot):
+    """`make_robot` puts it behind the guard, which also keeps its rate and moves it to `start_action`."""
+
+    def __init__(self, config: LeRobotConfig, device: Any) -> None:
+        """`device` is a LeRobot robot that is not connected yet."""
+        self._config, self._device, self._stack = config, device, ExitStack()
+        joints = list(config.joints.values())
+        self._scale, self._zero = np.array([j.scale for j in joints]), np.array([j.zero for j in joints])
+        self._keys = [name + _POSITION for name in config.joints]
+        self._require_same_joints(device)
+        low, high = (self._converted([joint.limits[end] for joint in joints]) for end in (0, 1))
+        shapes = {name: kind for name, kind in device.observation_features.items() if isinstance(kind, tuple)}
+        cameras = {name: shape[:2] for name, shape in shapes.items() if shape[2:] == (3,)}
+        if unused := [name for name in device.observation_features if name not in (*self._keys, *cameras)]:
+            warn(f"Of {device.name}'s observations, these are left out: {', '.join(unused)}.")
+        self.start_action = self._converted([joint.start for joint in joints])
+        self.spec = RobotSpec(
+            name=f"lerobot/{config.robot['type']}",
+            rate_hz=config.rate_hz,
+            joint_names=tuple(config.joints),
+            action_names=tuple(config.joints),
+            action_low=tuple(low.tolist()),
+            action_high=tuple(high.tolist()),
+            absolute_actions=True,
+            cameras=cameras,
+            default_cameras=tuple(cameras),
+            episode_steps=config.episode_steps,
+            max_speed=tuple(j.speed * j.scale if j.speed else _DEFAULT_SPEED[j.unit] for j in joints),
+        )
+        self._connect(device)
+
+    def reset(self, seed: int | None = None) -> None:
+        """A person sets the scene."""
+
+    def observe(self, cameras: Collection[str] = ()) -> Observation:
+        values, now = _call(self._device, "get_observation"), time.monotonic()
+        images = {name: np.array(values[name]) for name in cameras}  # copies, since a camera may reuse them
+        return Observation(self.positions(values), images, now, dict.fromkeys(images, now))
+
+    def act(self, action: ArrayLike) -> Step:
+        requested = self.spec.checked_action(action)
+        goals = dict(zip(self._keys, (requested / self._scale + self._zero).tolist(), strict=True))
+        sent = goals | _call(self._device, "send_action", dict(goals))
+        # What passed unchanged is returned exactly, rather than through the units and back.
+        return Step(
+            np.where([sent[key] == goals[key] for key in self._keys], requested, self.positions(sent))
+        )
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def positions(self, values: Mapping[str, Any]) -> np.ndarray:
+        return self._converted([values[key] for key in self._keys])
+
+    def _converted(self, values: list[float]) -> np.ndarray:
+        return (np.array(values, np.float64) - self._zero) * self._scale
+
+    def _require_same_joints(self, device: Any) -> None:
+        if set(device.action_features) != set(self._keys):
+            raise RobotstackError(
+                f"{device.name} has the actions {', '.join(device.action_features)}, and the file has "
+                f"{', '.join(self._keys)}. Give a [joints.NAME] table for each NAME.pos; no other kind of "
+                "action is supported."
+            )
+
+    def _connect(self, device: Any) -> None:
+        with ExitStack() as stack:
+            _call(device, "connect", False)  # without calibrating, which would ask questions and move the arm
+            stack.callback(_call, device, "disconnect")
+            if not device.is_calibrated:
+                raise RobotstackError(
+                    f"{device.name} is not calibrated. Run `lerobot-calibrate` on it first."
+                )
+            self._stack.push(stack.pop_all())
+
+
+class TeleoperatedLeRobotArm(LeRobotArm):
+    def teleoperator(self) -> Controller:
+        assert self._config.teleoperator is not None
+        device = _make_device("teleoperator", self._config.teleoperator)
+        self._require_same_joints(device)
+        self._connect(device)
+        return _Teleoperator(self, device)
+
+
+class _Teleoperator(Controller):
+    def __init__(self, arm: LeRobotArm, device: Any) -> None:
+        self._arm, self._device = arm, device
+
+    def act(self, observation: Observation, step: int) -> np.ndarray:
+        return self._arm.positions(_call(self._device, "get_action"))
+
+
+def open_lerobot(path: Path) -> Robot:
+    values = read_toml(path)
+    check_version(path, values.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
+    config = from_plain(LeRobotConfig, values, path)
+    kind = TeleoperatedLeRobotArm if config.teleoperator else LeRobotArm
+    return kind(config, _make_device("robot", config.robot))
+
+
+def _make_device(kind: Literal["robot", "teleoperator"], settings: dict[str, Any]) -> Any:
+    if find_spec("lerobot") is None:
+        raise RobotstackError(
+            "This robot needs LeRobot, which is not installed. Install robotstack into LeRobot's environment."
+        )
+    import draccus
+
+    import_module("lerobot.utils.import_utils").register_third_party_plugins()
+    package, name = import_module(f"lerobot.{kind}s"), str(settings.get("type"))
+    base = getattr(package, f"{kind.title()}Config")
+    if name not in base.get_known_choices():
+        _import_devices(package)
+    if settings.get("cameras"):
+        _import_devices(import_module("lerobot.cameras"))
+    if name not in base.get_known_choices():
+        raise unknown_name(f"LeRobot {kind} type", name, base.get_known_choices())
+    # LeRobot's arms go limp when they are disconnected. Ours hold, unless the file says otherwise.
+    if "disable_torque_on_disconnect" in (
+        field.name for field in dataclasses.fields(base.get_choice_class(name))
+    ):
+        settings = {"disable_torque_on_disconnect": False, **settings}
+    if isinstance(folder := settings.get("calibration_dir"), str):
+        settings = {**settings, "calibration_dir": str(Path(folder).expanduser())}
+    try:
+        return getattr(package, f"make_{kind}_from_config")(draccus.decode(base, settings))
+    except Exception as error:
+        raise RobotstackError(f"LeRobot refuses the [{kind}] table: {error}") from error
+
+
+def _import_devices(package: ModuleType) -> None:
+    """LeRobot knows a type of device once its module has been imported."""
+    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        with suppress(ImportError):  # the SDK of another lab's device
+            import_module(module.name)
+
+
+def _call(device: Any, method: str, *arguments: Any) -> Any:
+    """Each vendor's SDK has errors of its own."""
+    try:
+        return getattr(device, method)(*arguments)
+    except Exception as error:
+        raise RobotstackError(
+            f"{device.name} failed in {method}: {type(error).__name__}: {error}. Check its power and cable."
+        ) from error
