@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from robotstack.core.errors import RobotstackError
 
 
-class _Watcher(TorchFunctionMode):
+class _AttentionRecorder(TorchFunctionMode):
     """Keeps the arguments of the last self-attention: after rotary positions and any norm of q and k."""
 
     last: dict[str, Any] | None = None
@@ -27,9 +27,9 @@ class _Watcher(TorchFunctionMode):
 
 def last_attention(forward: Callable[[], object], patches: int, class_token: bool) -> Tensor:
     """Run `forward`, and return its last block's attention to the patches: batch x heads x patches."""
-    with _Watcher() as watcher:
+    with _AttentionRecorder() as recorder:
         forward()
-    if (call := watcher.last) is None:
+    if (call := recorder.last) is None:
         raise RobotstackError(
             "This encoder does not use torch's fused attention, from which attention maps are read. "
             "Unset TIMM_FUSED_ATTN if it is set, or choose another ViT."

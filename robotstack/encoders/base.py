@@ -6,6 +6,7 @@ import math
 from typing import Literal, Self
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -102,14 +103,12 @@ class Encoder(nn.Module):
         """The height and width at which the network sees frames of this size."""
         height, width = self.config.preprocessing.size or image_size
         rows, columns = self.patch or (1, 1)
-        return max(1, (height + rows // 2) // rows) * rows, max(
-            1, (width + columns // 2) // columns
-        ) * columns
+        return _whole_patches(height, rows), _whole_patches(width, columns)
 
     def preprocess(self, images: Tensor) -> Tensor:
         """The network's input: normalised floats, batch x 3 x height x width, channels last in memory."""
         self._check(images)
-        pixels = images.permute(0, 3, 1, 2).to(self.scale.dtype)
+        pixels = rearrange(images, "b h w c -> b c h w").to(self.scale.dtype)
         frame = images.shape[1], images.shape[2]
         height, width = scaled = self.input_size(frame)
         if side := self.config.preprocessing.crop_from:
@@ -173,7 +172,7 @@ class Encoder(nn.Module):
             rows, columns = pixels.shape[2] // self.patch[0], pixels.shape[3] // self.patch[1]
         else:  # a transformer that takes one square size
             rows = columns = int(sequence.shape[1] ** 0.5)
-        return sequence[:, -rows * columns :].unflatten(1, (rows, columns))
+        return rearrange(sequence[:, -rows * columns :], "b (rows columns) c -> b rows columns c", rows=rows)
 
     def _check(self, images: Tensor) -> None:
         if not isinstance(images, Tensor):
@@ -191,7 +190,12 @@ class Encoder(nn.Module):
         )
 
 
+def _whole_patches(side: int, patch: int) -> int:
+    return max(1, (side + patch // 2) // patch) * patch
+
+
 def _blurred(pixels: Tensor, deviation: float) -> Tensor:
+    """Unlike torchvision's blur, it repeats the edges, as stored policies expect, and keeps channels last."""
     reach = math.ceil(3 * deviation)
     offsets = torch.arange(-reach, reach + 1, device=pixels.device)
     kernel = (-((offsets / deviation) ** 2) / 2).softmax(0).to(pixels.dtype).expand(3, 1, 1, -1)

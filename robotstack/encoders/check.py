@@ -11,7 +11,7 @@ from torch.nn import functional
 from robotstack.core.errors import RobotstackError
 from robotstack.encoders.catalogue import Row, catalogue
 from robotstack.encoders.factory import make_encoder
-from robotstack.encoders.untrained import random_pictures
+from robotstack.encoders.untrained import random_images
 
 MIN_COSINE = 0.999
 _SIDE = 224
@@ -23,7 +23,7 @@ class Check:
     reference: str | None = None
     """The library that computed the features too. None where only the authors' own code could."""
     cosine: float | None = None
-    """The lowest, over the test pictures."""
+    """The lowest, over the test images."""
 
     def __str__(self) -> str:
         loaded = f"{self.name} loads, and its features are finite and differ from one image to the next."
@@ -37,13 +37,13 @@ def check_encoder(name: str, weights: str | Path | None = None) -> Check:
     """Raises if the file does not load, or if the features are not the reference's."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        pictures = random_pictures(4, (_SIDE, _SIDE))
+        images = random_images(4, (_SIDE, _SIDE))
         encoder = make_encoder(name, weights=weights)
-    features = encoder.pooled(pictures)
+    features = encoder.pooled(images)
     if not features.isfinite().all() or (features == features[0]).all():
-        raise RobotstackError(f"{name} gives the same features for all pictures, or NaN. Check its weights.")
+        raise RobotstackError(f"{name} gives the same features for all images, or NaN. Check its weights.")
     row = catalogue().get(name)
-    if row is None or weights is not None or (reference := _reference(row, pictures)) is None:
+    if row is None or weights is not None or (reference := _reference(row, images)) is None:
         return Check(name)
     library, expected = reference
     cosine = float(functional.cosine_similarity(features, expected).min())
@@ -55,10 +55,10 @@ def check_encoder(name: str, weights: str | Path | None = None) -> Check:
     return Check(name, library, cosine)
 
 
-def _reference(row: Row, pictures: Tensor) -> tuple[str, Tensor] | None:
+def _reference(row: Row, images: Tensor) -> tuple[str, Tensor] | None:
     repo = (row.source and row.source.repo) or ""
     if repo.startswith("facebook/dinov2"):
-        return "transformers", make_encoder(f"hf:{repo}").pooled(pictures)
+        return "transformers", make_encoder(f"hf:{repo}").pooled(images)
     if not repo.startswith("timm/"):
         return None
     model = timm.create_model(
@@ -69,4 +69,4 @@ def _reference(row: Row, pictures: Tensor) -> tuple[str, Tensor] | None:
         dynamic_img_size=True if row.heads else None,
     ).eval()
     mean, std = (torch.tensor(model.pretrained_cfg[key]) for key in ("mean", "std"))
-    return "timm", model(((pictures / 255 - mean) / std).permute(0, 3, 1, 2))
+    return "timm", model(((images / 255 - mean) / std).permute(0, 3, 1, 2))

@@ -1,5 +1,6 @@
 """DrQ-v2's own encoder: four small convolutions, whose whole output is the feature."""
 
+from einops import rearrange
 from torch import Tensor, nn
 
 from robotstack.encoders.base import Encoder
@@ -24,4 +25,4 @@ class ConvNet(Encoder):
         return self._tokens(pixels).flatten(1)
 
     def _tokens(self, pixels: Tensor) -> Tensor:
-        return self.backbone(pixels).permute(0, 2, 3, 1)
+        return rearrange(self.backbone(pixels), "b c h w -> b h w c")

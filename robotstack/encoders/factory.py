@@ -21,7 +21,7 @@ from robotstack.encoders.plugins import build_plugin_encoder, make_plugin_encode
 from robotstack.encoders.protocols import under_protocol
 from robotstack.encoders.renaming import State
 from robotstack.encoders.timm_models import TimmEncoder, is_vit, timm_module, timm_record
-from robotstack.encoders.untrained import settle_batch_norm
+from robotstack.encoders.untrained import calibrate_batch_norm
 from robotstack.encoders.weights import read_tensors
 
 
@@ -55,7 +55,7 @@ def make_built_in_encoder(name: str, weights: str | Path | None, protocol: str |
             f"To load {weights}, name its architecture as timm:NAME."
         )
     encoder = build_encoder(config)
-    settle_batch_norm(encoder)
+    calibrate_batch_norm(encoder)
     return encoder
 
 

@@ -4,6 +4,7 @@ import inspect
 from typing import Any
 
 import torch
+from einops import rearrange
 from torch import Tensor
 
 from robotstack.core.errors import RobotstackError, require_extra
@@ -90,7 +91,11 @@ class HfEncoder(Encoder):
         return self._arranged(self._run(pixels).last_hidden_state, pixels)
 
     def _arranged(self, features: Tensor, pixels: Tensor) -> Tensor:
-        return self._as_grid(features, pixels) if features.ndim == 3 else features.permute(0, 2, 3, 1)
+        return (
+            self._as_grid(features, pixels)
+            if features.ndim == 3
+            else rearrange(features, "b c h w -> b h w c")
+        )
 
     def _run(self, pixels: Tensor) -> Any:
         options: dict[str, Any] = dict(self._options)

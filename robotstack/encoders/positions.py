@@ -1,6 +1,7 @@
 """Fits a ViT's learned grid of positions to another image size."""
 
 import torch
+from einops import rearrange
 from torch import Tensor
 from torch.nn import functional
 
@@ -18,8 +19,9 @@ def resample_positions(
     with torch.autocast(positions.device.type, enabled=False):
         rows = _bicubic_matrix(old[0], new[0], antialias, positions.device)
         columns = _bicubic_matrix(old[1], new[1], antialias, positions.device)
-        grid = (rows @ positions.float().reshape(old[0], -1)).view(new[0], old[1], -1)
-        return (columns @ grid).view(1, new[0] * new[1], -1).to(positions.dtype)
+        grid = rows @ rearrange(positions.float(), "1 (h w) c -> h (w c)", h=old[0])
+        grid = columns @ rearrange(grid, "h (w c) -> h w c", w=old[1])
+        return rearrange(grid, "h w c -> 1 (h w) c").to(positions.dtype)
 
 
 def _bicubic_matrix(old: int, new: int, antialias: bool, device: torch.device) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 
 import timm
 import torch
+from einops import rearrange
 from timm.models import PretrainedCfg, VisionTransformer
 from torch import Tensor
 
@@ -70,7 +71,7 @@ class TimmEncoder(Encoder):
         if features.ndim == 3:
             return self._as_grid(features, pixels)
         channels_last = getattr(self.backbone, "output_fmt", None) == "NHWC"
-        return features if channels_last else features.permute(0, 2, 3, 1)
+        return features if channels_last else rearrange(features, "b c h w -> b h w c")
 
     def _features(self, pixels: Tensor) -> Tensor:
         model = self.backbone

@@ -11,10 +11,10 @@ from robotstack.core.progress import progress
 from robotstack.data.dataset import episode_files, open_dataset
 from robotstack.data.images import encode_png
 from robotstack.probes.config import JaccardProbe
-from robotstack.probes.lens import Lens
+from robotstack.probes.features import FeatureExtractor
+from robotstack.probes.images import image_files, load_resized
 from robotstack.probes.masks import VOID, masked_frames
-from robotstack.probes.pictures import image_files, squashed
-from robotstack.probes.run import Findings, NotApplicable
+from robotstack.probes.run import NotApplicable, ProbeResult
 
 _SHOWN = 6
 _TILE = 168  # pixels high
@@ -36,15 +36,15 @@ def best_overlap(kept: np.ndarray, classes: np.ndarray) -> float:
     return fmean(((covered & own).sum((1, 2)) / (covered | own).sum((1, 2))).max() for own in objects)
 
 
-def jaccard(config: JaccardProbe, lens: Lens) -> Findings:
-    _require_attention(lens)
+def jaccard(config: JaccardProbe, extractor: FeatureExtractor) -> ProbeResult:
+    _require_attention(extractor)
     rows, shown = [], list[list[np.ndarray]]()
     with progress("Images", config.images or 1449, silent=bool(config.robot)) as advance:  # VOC's number
         for frame, classes in masked_frames(config):
             advance()
             if not np.setdiff1d(classes, (0, VOID)).size:
                 continue
-            maps = _maps(lens, frame)
+            maps = _maps(extractor, frame)
             masks = (
                 top_mass(maps.mean(0)[None], config.mass),
                 top_mass(maps, config.mass),
@@ -56,25 +56,25 @@ def jaccard(config: JaccardProbe, lens: Lens) -> Findings:
     if not rows:
         raise NotApplicable("No image shows an object.")
     names = ("heads_averaged", "best_head", "whole_image")
-    return Findings(dict(zip(names, np.mean(rows, 0).tolist(), strict=True)), _sheet(shown))
+    return ProbeResult(dict(zip(names, np.mean(rows, 0).tolist(), strict=True)), _image_grid(shown))
 
 
-def overlays(config: JaccardProbe, lens: Lens) -> Findings:
-    _require_attention(lens)
-    return Findings(
-        picture=_sheet(
-            [[frame, *_views(frame, _maps(lens, frame), config.mass)] for frame in _frames(config)]
+def overlays(config: JaccardProbe, extractor: FeatureExtractor) -> ProbeResult:
+    _require_attention(extractor)
+    return ProbeResult(
+        picture=_image_grid(
+            [[frame, *_views(frame, _maps(extractor, frame), config.mass)] for frame in _frames(config)]
         )
     )
 
 
-def _require_attention(lens: Lens) -> None:
-    if lens.encoder.patch is None:
+def _require_attention(extractor: FeatureExtractor) -> None:
+    if extractor.encoder.patch is None:
         raise NotApplicable("Only a plain ViT has an attention map.")
 
 
-def _maps(lens: Lens, frame: np.ndarray) -> np.ndarray:
-    return lens.map([frame], np.asarray, lens.encoder.attention)[0].numpy()
+def _maps(extractor: FeatureExtractor, frame: np.ndarray) -> np.ndarray:
+    return extractor.map([frame], np.asarray, extractor.encoder.attention)[0].numpy()
 
 
 def _frames(config: JaccardProbe) -> Iterator[np.ndarray]:
@@ -89,7 +89,7 @@ def _frames(config: JaccardProbe) -> Iterator[np.ndarray]:
         for index in range(count):
             yield episode.image(cameras[index % len(cameras)], int(rows[index * len(rows) // count]))
     elif files := image_files(folder):
-        yield from map(squashed, files[:count])
+        yield from map(load_resized, files[:count])
     else:
         raise RobotstackError(
             f"{folder} holds neither episodes nor images. This probe needs {config.layout}."
@@ -114,7 +114,7 @@ def _tinted(frame: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return np.where(np.isin(classes, (0, VOID))[..., None], frame, (frame + colours) / 2)
 
 
-def _sheet(columns: list[list[np.ndarray]]) -> bytes:
+def _image_grid(columns: list[list[np.ndarray]]) -> bytes:
     def tile(view: np.ndarray) -> np.ndarray:
         width = view.shape[1] * _TILE // view.shape[0]
         return np.array(Image.fromarray(view.astype(np.uint8)).resize((width, _TILE)))

@@ -10,37 +10,38 @@ from torch.nn import functional
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import visible_entries
 from robotstack.probes.config import ImagenetProbe, KnnProbe, LinearProbe
+from robotstack.probes.features import FeatureExtractor
 from robotstack.probes.heads import official_classifier
-from robotstack.probes.lens import Lens
-from robotstack.probes.pictures import centre, image_files
-from robotstack.probes.run import Findings
+from robotstack.probes.images import image_files, load_centre_crop
+from robotstack.probes.run import ProbeResult
 
 Config = KnnProbe | LinearProbe | ImagenetProbe
 _TEMPERATURE = 0.07
 _QUERIES, _BATCH = 128, 1024
 
 
-def knn(config: KnnProbe, lens: Lens) -> Findings:
-    (bank, labels), (queries, truth) = _splits(config, lens)
-    device = lens.accelerator.device
-    answers = vote(bank.to(device), labels.to(device), queries.to(device), config.neighbours)
-    return _accuracy(answers.cpu(), truth)
+def knn(config: KnnProbe, extractor: FeatureExtractor) -> ProbeResult:
+    (bank, labels), (queries, truth) = _splits(config, extractor)
+    device = extractor.accelerator.device
+    predictions = vote(bank.to(device), labels.to(device), queries.to(device), config.neighbours)
+    return _accuracy(predictions.cpu(), truth)
 
 
 def vote(bank: Tensor, labels: Tensor, queries: Tensor, neighbours: int) -> Tensor:
     """Each query's class. A neighbour's vote weighs exp(cosine / 0.07)."""
-    bank, answers = functional.normalize(bank), []
+    bank, predictions = functional.normalize(bank), []
     for group in functional.normalize(queries).split(_QUERIES):
         cosines, nearest = (group @ bank.T).topk(min(neighbours, len(bank)))
         tally = cosines.new_zeros(len(group), int(labels.max()) + 1)
-        answers.append(tally.scatter_add(1, labels[nearest], (cosines / _TEMPERATURE).exp()).argmax(1))
-    return torch.cat(answers)
+        predictions.append(tally.scatter_add(1, labels[nearest], (cosines / _TEMPERATURE).exp()).argmax(1))
+    return torch.cat(predictions)
 
 
-def linear(config: LinearProbe, lens: Lens) -> Findings:
+def linear(config: LinearProbe, extractor: FeatureExtractor) -> ProbeResult:
     """On one view of each image, so it scores a little under probes that train with random crops."""
-    (features, labels), (queries, truth) = _splits(config, lens)
-    device, mean, spread = lens.accelerator.device, features.mean(0), features.std(0, correction=0) + 1e-6
+    (features, labels), (queries, truth) = _splits(config, extractor)
+    device = extractor.accelerator.device
+    mean, spread = features.mean(0), features.std(0, correction=0) + 1e-6
     layer = nn.utils.skip_init(nn.Linear, features.shape[1], int(labels.max()) + 1, device=device)
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
@@ -58,29 +59,31 @@ def linear(config: LinearProbe, lens: Lens) -> Findings:
     return _accuracy(layer.cpu()((queries - mean) / spread).argmax(1), truth)
 
 
-def imagenet(config: ImagenetProbe, lens: Lens) -> Findings:
+def imagenet(config: ImagenetProbe, extractor: FeatureExtractor) -> ProbeResult:
     from timm.data import ImageNetInfo
 
     config.folder("val")
-    classify = official_classifier(lens.encoder, config.weights, config.head)
+    classify = official_classifier(extractor.encoder, config.weights, config.head)
     classes = ImageNetInfo().label_names()
-    return _accuracy(*_split(config, lens, "val", classes, lambda frames: classify(frames).argmax(1)))
+    return _accuracy(*_split(config, extractor, "val", classes, lambda frames: classify(frames).argmax(1)))
 
 
-def _accuracy(answers: Tensor, truth: Tensor) -> Findings:
-    return Findings({"accuracy": (answers == truth).double().mean().item()})
+def _accuracy(predictions: Tensor, truth: Tensor) -> ProbeResult:
+    return ProbeResult({"accuracy": (predictions == truth).double().mean().item()})
 
 
-def _splits(config: Config, lens: Lens) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
+def _splits(
+    config: Config, extractor: FeatureExtractor
+) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
     folder = config.folder("train", "val")
     classes = [entry.name for entry in visible_entries(folder / "train") if entry.is_dir()]
-    queries = _split(config, lens, "val", classes)  # first, as it is the smaller and may be refused
-    return _split(config, lens, "train", classes), queries
+    queries = _split(config, extractor, "val", classes)  # first, as it is the smaller and may be refused
+    return _split(config, extractor, "train", classes), queries
 
 
 def _split(
     config: Config,
-    lens: Lens,
+    extractor: FeatureExtractor,
     name: str,
     classes: Sequence[str],
     function: Callable[[Tensor], Tensor] | None = None,
@@ -97,4 +100,4 @@ def _split(
         raise RobotstackError(
             f"{folder} has no images in folders by class. This probe needs {config.layout}."
         )
-    return lens.map(files, centre, function), torch.tensor(labels)
+    return extractor.map(files, load_centre_crop, function), torch.tensor(labels)

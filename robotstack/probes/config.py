@@ -11,7 +11,7 @@ from robotstack.encoders.catalogue import check_encoder_name
 @dataclass(frozen=True, kw_only=True)
 class ProbeConfig:
     function: ClassVar[str]
-    """`module:function` in this package, which takes the config and a `Lens`, and returns `Findings`."""
+    """`module:function` in this package, from the config and a `FeatureExtractor` to a `ProbeResult`."""
     layout: ClassVar[str]
     """Where its data comes from, and how it must be laid out."""
 

@@ -8,49 +8,49 @@ import numpy as np
 
 from robotstack.data.episode import Episode
 from robotstack.data.images import encode_png
-from robotstack.probes.changes import CHANGES
 from robotstack.probes.config import DriftProbe
-from robotstack.probes.episodes import Footage, moments, values_at
-from robotstack.probes.lens import Lens
-from robotstack.probes.run import Findings, NotApplicable
+from robotstack.probes.episodes import EpisodeFeatures, sample_timesteps, values_at
+from robotstack.probes.features import FeatureExtractor
+from robotstack.probes.perturbations import PERTURBATIONS
+from robotstack.probes.run import NotApplicable, ProbeResult
 
 _PENALTIES = np.logspace(-5, 2, 15)  # shares of the features' total variance
 _MIN_SPREAD = 0.01  # as in training, so that a parked joint's noise counts for nothing
 
 
-def drift(config: DriftProbe, lens: Lens) -> Findings:
+def drift(config: DriftProbe, extractor: FeatureExtractor) -> ProbeResult:
     """The last quarter of the episodes is scored. The quarter before it chooses the ridge's penalty."""
-    footage = Footage(config, lens)
-    episodes, quarter = footage.episodes, len(footage.episodes) // 4
-    learned, scored = (
-        moments(episodes[:-quarter], config.frames),
-        moments(episodes[-quarter:], config.frames // 4),
-    )
+    data = EpisodeFeatures(config, extractor)
+    episodes, quarter = data.episodes, len(data.episodes) // 4
+    train = sample_timesteps(episodes[:-quarter], config.frames)
+    test = sample_timesteps(episodes[-quarter:], config.frames // 4)
     targets, truth = (
-        values_at(part, partial(_coming_actions, seconds=config.ahead)) for part in (learned, scored)
+        values_at(part, partial(_mean_future_actions, seconds=config.ahead)) for part in (train, test)
     )
     spread = targets.std(0).clip(min=_MIN_SPREAD)
     targets, truth = targets / spread, truth / spread
     if not (variance := np.square(truth - targets.mean(0)).sum()) > 1e-9:
         raise NotApplicable("The actions never change.")
-    tuning = np.array([episode in episodes[-2 * quarter :] for episode, _ in learned])
-    predict = _tuned_ridge(footage.features(learned).astype(np.float64), targets, tuning)
+    validation = np.array([episode in episodes[-2 * quarter :] for episode, _ in train])
+    predict = _tuned_ridge(data.features(train).astype(np.float64), targets, validation)
 
-    def changed(name: str, frame: np.ndarray, number: int) -> np.ndarray:
-        return CHANGES[name](frame, np.random.default_rng([config.seed, number]))
+    def perturbed(name: str, frame: np.ndarray, number: int) -> np.ndarray:
+        return PERTURBATIONS[name](frame, np.random.default_rng([config.seed, number]))
 
-    def explained(change: Callable[[np.ndarray, int], np.ndarray] | None) -> float:
-        return float(1 - np.square(predict(footage.features(scored, change)) - truth).sum() / variance)
+    def r_squared(perturb: Callable[[np.ndarray, int], np.ndarray] | None) -> float:
+        return float(1 - np.square(predict(data.features(test, perturb)) - truth).sum() / variance)
 
-    plain, worse = explained(None), {f"r2_{name}": explained(partial(changed, name)) for name in CHANGES}
-    frame = scored[0][0].image(footage.cameras[0], scored[0][1])
-    return Findings(
-        {"r2": plain, "r2_changed": fmean(worse.values()), "drift": plain - fmean(worse.values()), **worse},
-        encode_png(np.hstack([frame, *(changed(name, frame, 0) for name in CHANGES)])),
+    clean = r_squared(None)
+    shifted = {f"r2_{name}": r_squared(partial(perturbed, name)) for name in PERTURBATIONS}
+    changed = fmean(shifted.values())
+    frame = test[0][0].image(data.cameras[0], test[0][1])
+    return ProbeResult(
+        {"r2": clean, "r2_changed": changed, "drift": clean - changed, **shifted},
+        encode_png(np.hstack([frame, *(perturbed(name, frame, 0) for name in PERTURBATIONS)])),
     )
 
 
-def _coming_actions(episode: Episode, seconds: float) -> np.ndarray:
+def _mean_future_actions(episode: Episode, seconds: float) -> np.ndarray:
     rows = np.arange(len(episode))
     ends = np.minimum(rows + max(1, round(seconds * episode.rate_hz)), len(episode))
     sums = np.pad(episode.applied_action, ((1, 0), (0, 0))).cumsum(0)
@@ -58,12 +58,13 @@ def _coming_actions(episode: Episode, seconds: float) -> np.ndarray:
 
 
 def _tuned_ridge(
-    features: np.ndarray, targets: np.ndarray, tuning: np.ndarray
+    features: np.ndarray, targets: np.ndarray, validation: np.ndarray
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Whole episodes choose the penalty, since a frame's neighbours would give its action away."""
-    trial = _ridge(features[~tuning], targets[~tuning])
+    trial = _ridge(features[~validation], targets[~validation])
     best = min(
-        _PENALTIES, key=lambda penalty: np.square(trial(penalty, features[tuning]) - targets[tuning]).sum()
+        _PENALTIES,
+        key=lambda penalty: np.square(trial(penalty, features[validation]) - targets[validation]).sum(),
     )
     return partial(_ridge(features, targets), best)
 

@@ -8,16 +8,16 @@ from robotstack.core.errors import RobotstackError
 from robotstack.data.dataset import open_dataset
 from robotstack.data.episode import Episode
 from robotstack.probes.config import EpisodeProbe
-from robotstack.probes.lens import Lens
+from robotstack.probes.features import FeatureExtractor
 from robotstack.probes.run import NotApplicable
 
-Moment = tuple[Episode, int]
+Timestep = tuple[Episode, int]
 """An episode, and one of its rows."""
 
 
-class Footage:
-    def __init__(self, config: EpisodeProbe, lens: Lens) -> None:
-        dataset, self._lens = open_dataset(config.folder()), lens
+class EpisodeFeatures:
+    def __init__(self, config: EpisodeProbe, extractor: FeatureExtractor) -> None:
+        dataset, self._extractor = open_dataset(config.folder()), extractor
         if len(dataset) < (needed := config.demos or config.fewest):
             raise RobotstackError(f"{dataset.path} holds {len(dataset)} episodes, not {needed}. Record more.")
         self.episodes = dataset[: config.demos]
@@ -26,22 +26,22 @@ class Footage:
             raise NotApplicable("The episodes have no frames.")
 
     def features(
-        self, moments: Sequence[Moment], change: Callable[[np.ndarray, int], np.ndarray] | None = None
+        self, timesteps: Sequence[Timestep], perturb: Callable[[np.ndarray, int], np.ndarray] | None = None
     ) -> np.ndarray:
-        """Moments x the cameras' pooled features. `change` is given each frame, and a number of its own."""
+        """Timesteps x the cameras' pooled features. `perturb` gets each frame, and a number of its own."""
 
-        def read(item: tuple[int, Moment, str]) -> np.ndarray:
+        def read(item: tuple[int, Timestep, str]) -> np.ndarray:
             number, (episode, row), camera = item
-            return change(episode.image(camera, row), number) if change else episode.image(camera, row)
+            return perturb(episode.image(camera, row), number) if perturb else episode.image(camera, row)
 
-        parts = [
-            self._lens.map([(number, moment, camera) for number, moment in enumerate(moments, first)], read)
-            for camera, first in zip(self.cameras, range(0, 2**31, len(moments)), strict=False)
-        ]
+        parts = []
+        for index, camera in enumerate(self.cameras):
+            numbered = enumerate(timesteps, index * len(timesteps))
+            parts.append(self._extractor.map([(number, step, camera) for number, step in numbered], read))
         return np.hstack(parts)
 
 
-def moments(episodes: Sequence[Episode], limit: int | None = None) -> list[Moment]:
+def sample_timesteps(episodes: Sequence[Episode], limit: int | None = None) -> list[Timestep]:
     """Every row with frames, or `limit` of them that are evenly spread."""
     every = [(episode, int(row)) for episode in episodes for row in episode.frame_rows]
     if not every:
@@ -52,6 +52,6 @@ def moments(episodes: Sequence[Episode], limit: int | None = None) -> list[Momen
     ]
 
 
-def values_at(chosen: Sequence[Moment], column: Callable[[Episode], np.ndarray]) -> np.ndarray:
+def values_at(chosen: Sequence[Timestep], column: Callable[[Episode], np.ndarray]) -> np.ndarray:
     columns = {episode: column(episode) for episode in dict.fromkeys(episode for episode, _ in chosen)}
     return np.array([columns[episode][row] for episode, row in chosen])

@@ -5,9 +5,9 @@ import numpy as np
 from robotstack.evaluation.aggregates import correlation
 from robotstack.policies.rewards import TransportReward, cosine_cost, transport_plan
 from robotstack.probes.config import RewardProbe, TransportProbe
-from robotstack.probes.episodes import Footage, moments
-from robotstack.probes.lens import Lens
-from robotstack.probes.run import Findings, NotApplicable
+from robotstack.probes.episodes import EpisodeFeatures, sample_timesteps
+from robotstack.probes.features import FeatureExtractor
+from robotstack.probes.run import NotApplicable, ProbeResult
 from robotstack.reporting.pages import figure_png, new_figure
 
 _BAND = 0.1  # of an episode's length, on each side of the diagonal
@@ -19,34 +19,34 @@ def diagonal_share(plan: np.ndarray) -> float:
     return float(plan[np.abs(rows[:, None] - columns) <= _BAND + 1e-9].sum() / plan.sum())
 
 
-def transport(config: TransportProbe, lens: Lens) -> Findings:
-    footage = Footage(config, lens)
-    first, second = (footage.features(moments([episode], _MOST_ROWS)) for episode in footage.episodes[:2])
+def transport(config: TransportProbe, extractor: FeatureExtractor) -> ProbeResult:
+    data = EpisodeFeatures(config, extractor)
+    first, second = (data.features(sample_timesteps([episode], _MOST_ROWS)) for episode in data.episodes[:2])
     plan = transport_plan(cosine_cost(first, second))
     figure = new_figure(3.4, 3.2)
     axes = figure.subplots()
     axes.imshow(plan, aspect="auto")
     axes.set(xlabel="frame of the second episode", ylabel="frame of the first")
     values = {"diagonal": diagonal_share(plan), "diagonal_by_chance": diagonal_share(np.ones_like(plan))}
-    return Findings(values, figure_png(figure))
+    return ProbeResult(values, figure_png(figure))
 
 
-def reward(config: RewardProbe, lens: Lens) -> Findings:
-    footage = Footage(config, lens)
-    shown, *rollouts = footage.episodes[: config.demos or 1 + _MOST_ROLLOUTS]
+def reward(config: RewardProbe, extractor: FeatureExtractor) -> ProbeResult:
+    data = EpisodeFeatures(config, extractor)
+    shown, *rollouts = data.episodes[: config.demos or 1 + _MOST_ROLLOUTS]
     if any(episode.reward is None for episode in rollouts):
         raise NotApplicable("The episodes hold no reward.")
-    judge = TransportReward([footage.features(moments([shown], _MOST_ROWS))])
+    visual_reward = TransportReward([data.features(sample_timesteps([shown], _MOST_ROWS))])
     earned, visual = [], []
     for episode in rollouts:
-        chosen = moments([episode], _MOST_ROWS)
+        chosen = sample_timesteps([episode], _MOST_ROWS)
         # A frame shows the outcome of the action before it.
         earned += list(np.take(np.asarray(episode.reward), [row - 1 for _, row in chosen[1:]]))
-        visual += list(judge(footage.features(chosen))[1:])
+        visual += list(visual_reward(data.features(chosen))[1:])
     if (fit := correlation(earned, visual)) is None:
         raise NotApplicable("One of the two rewards never changes.")
     figure = new_figure(3.6, 3.2)
     axes = figure.subplots()
     axes.scatter(earned, visual, s=6)
     axes.set(xlabel="the task's reward", ylabel="the visual reward")
-    return Findings({"pearson": fit.pearson, "spearman": fit.spearman}, figure_png(figure))
+    return ProbeResult({"pearson": fit.pearson, "spearman": fit.spearman}, figure_png(figure))

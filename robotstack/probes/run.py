@@ -17,7 +17,7 @@ class NotApplicable(Exception):
 
 
 @dataclass(frozen=True)
-class Findings:
+class ProbeResult:
     values: dict[str, float] = field(default_factory=dict)
     """Shares and accuracies are from 0 to 1."""
     picture: bytes | None = None
@@ -25,23 +25,25 @@ class Findings:
     not_applicable: str | None = None
 
 
-def probe(config: ProbeConfig, out: str | Path | None = None) -> Findings:
-    """With `out`, the findings are also written to that folder."""
+def probe(config: ProbeConfig, out: str | Path | None = None) -> ProbeResult:
+    """With `out`, the result is also written to that folder."""
     config.require_data()
     folder = Path(out).expanduser() if out else None
     identity = {"function": config.function, "settings": to_plain(config) | {"device": None}}
     if folder:
         check_output(folder, PROBE_FILE, "probe", FORMAT_VERSION, identity)
-    from robotstack.probes.lens import Lens
+    from robotstack.probes.features import FeatureExtractor
 
     try:
-        findings = pkgutil.resolve_name(f"robotstack.probes.{config.function}")(config, Lens.of(config))
+        result = pkgutil.resolve_name(f"robotstack.probes.{config.function}")(
+            config, FeatureExtractor.of(config)
+        )
     except NotApplicable as reason:
-        findings = Findings(not_applicable=str(reason))
+        result = ProbeResult(not_applicable=str(reason))
     if folder:
         with exclusive_folder(folder):
-            content = {"values": findings.values, "not_applicable": findings.not_applicable}
+            content = {"values": result.values, "not_applicable": result.not_applicable}
             write_json(folder / PROBE_FILE, "probe", FORMAT_VERSION, identity | content)
-            if findings.picture:
-                write_bytes(folder / PICTURE_FILE, findings.picture)
-    return findings
+            if result.picture:
+                write_bytes(folder / PICTURE_FILE, result.picture)
+    return result

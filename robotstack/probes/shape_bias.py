@@ -9,10 +9,10 @@ from torch import Tensor
 
 from robotstack.core.errors import RobotstackError
 from robotstack.probes.config import ShapeBiasProbe
+from robotstack.probes.features import FeatureExtractor
 from robotstack.probes.heads import official_classifier
-from robotstack.probes.lens import Lens
-from robotstack.probes.pictures import squashed
-from robotstack.probes.run import Findings, NotApplicable
+from robotstack.probes.images import load_resized
+from robotstack.probes.run import NotApplicable, ProbeResult
 
 _INDICES = {
     "airplane": "404",
@@ -50,9 +50,9 @@ def decide(logits: Tensor) -> Tensor:
     return torch.stack([chances[:, own].mean(1) for own in CATEGORIES.values()], 1).argmax(1)
 
 
-def count(answers: Sequence[str], shapes: Sequence[str], textures: Sequence[str]) -> dict[str, float]:
+def count(predictions: Sequence[str], shapes: Sequence[str], textures: Sequence[str]) -> dict[str, float]:
     """The standard count drops images whose shape and texture agree. Burns's counts them on both sides."""
-    by_shape, by_texture = np.equal(answers, shapes), np.equal(answers, textures)
+    by_shape, by_texture = np.equal(predictions, shapes), np.equal(predictions, textures)
     conflicting = np.not_equal(shapes, textures)
     if not (decided := np.sum((by_shape | by_texture) & conflicting)):
         raise NotApplicable("It named neither the shape nor the texture of any image.")
@@ -62,12 +62,12 @@ def count(answers: Sequence[str], shapes: Sequence[str], textures: Sequence[str]
     }
 
 
-def shape_bias(config: ShapeBiasProbe, lens: Lens) -> Findings:
+def shape_bias(config: ShapeBiasProbe, extractor: FeatureExtractor) -> ProbeResult:
     folder = config.folder()
     named = {path: match for path in sorted(folder.glob("*/*.png")) if (match := _FILE.fullmatch(path.name))}
     if not named:
         raise RobotstackError(f"{folder} holds no cue-conflict images. This probe needs {config.layout}.")
-    classify = official_classifier(lens.encoder, config.weights, config.head)
-    numbers = lens.map(list(named), squashed, lambda frames: decide(classify(frames)))
+    classify = official_classifier(extractor.encoder, config.weights, config.head)
+    numbers = extractor.map(list(named), load_resized, lambda frames: decide(classify(frames)))
     shapes, textures = zip(*(match.groups() for match in named.values()), strict=True)
-    return Findings(count([list(CATEGORIES)[number] for number in numbers], shapes, textures))
+    return ProbeResult(count([list(CATEGORIES)[number] for number in numbers], shapes, textures))

@@ -9,22 +9,22 @@ from torch.nn import functional
 
 from robotstack.data.episode import Episode
 from robotstack.probes.config import StateProbe
-from robotstack.probes.episodes import Footage, moments, values_at
-from robotstack.probes.lens import Lens
-from robotstack.probes.run import Findings, NotApplicable
+from robotstack.probes.episodes import EpisodeFeatures, sample_timesteps, values_at
+from robotstack.probes.features import FeatureExtractor
+from robotstack.probes.run import NotApplicable, ProbeResult
 
 _KITCHEN_GOAL = slice(24, 39)  # constant; without it the state has Hu's 57 numbers
 _RATE, _BATCH, _WARM_UP = 0.02, 16, 0.1
 
 
-def state(config: StateProbe, lens: Lens) -> Findings:
-    footage = Footage(config, lens)
-    split = len(footage.episodes) * 4 // 5
-    parts = moments(footage.episodes[:split]), moments(footage.episodes[split:])
+def state(config: StateProbe, extractor: FeatureExtractor) -> ProbeResult:
+    data = EpisodeFeatures(config, extractor)
+    split = len(data.episodes) * 4 // 5
+    parts = sample_timesteps(data.episodes[:split]), sample_timesteps(data.episodes[split:])
     targets, held_out = (torch.tensor(values_at(part, _target), dtype=torch.float32) for part in parts)
-    features, queries = (torch.from_numpy(footage.features(part)) for part in parts)
+    features, queries = (torch.from_numpy(data.features(part)) for part in parts)
     loss = functional.mse_loss(regress(features, targets, config.epochs)(queries), held_out)
-    return Findings(
+    return ProbeResult(
         {"loss": loss.item(), "loss_of_the_mean": (held_out - targets.mean(0)).square().mean().item()}
     )
 

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.config import EncoderConfig, Preprocessing
-from robotstack.probes.lens import Lens
+from robotstack.probes.features import FeatureExtractor
 
 
 class Pixels(Encoder):
@@ -23,8 +23,8 @@ class Pixels(Encoder):
         return maps / maps.sum((2, 3), keepdim=True)
 
 
-def lens(function=lambda pixels: pixels.mean((2, 3)), **options):
-    return Lens(Pixels(function, **options), "cpu")
+def extractor(function=lambda pixels: pixels.mean((2, 3)), **options):
+    return FeatureExtractor(Pixels(function, **options), "cpu")
 
 
 def blind(pixels):

@@ -16,7 +16,7 @@ from robotstack.probes.run import NotApplicable
 from tests.commands import call, refusal
 from tests.data.recordings import SPEC, save, write_dataset
 from tests.policies.tiny import RESNET
-from tests.probes.encoders import blind, lens
+from tests.probes.encoders import blind, extractor
 
 ROWS = 20
 
@@ -60,7 +60,7 @@ def strip(pixels):
 
 
 def test_state_is_read_from_features_that_hold_it(data):
-    seeing, unseeing = (state.state(StateProbe(data=data), lens(read)).values for read in (bar, blind))
+    seeing, unseeing = (state.state(StateProbe(data=data), extractor(read)).values for read in (bar, blind))
     variance = np.var(np.arange(ROWS) / ROWS)
     assert seeing["loss"] < 1e-4 and seeing["loss_of_the_mean"] == pytest.approx(variance)
     assert unseeing["loss"] == pytest.approx(variance, rel=0.02)
@@ -68,7 +68,7 @@ def test_state_is_read_from_features_that_hold_it(data):
 
 def test_transport_is_diagonal_for_features_that_tell_progress(data):
     seeing, unseeing = (
-        progress.transport(TransportProbe(data=data), lens(read)).values for read in (bar, blind)
+        progress.transport(TransportProbe(data=data), extractor(read)).values for read in (bar, blind)
     )
     assert seeing["diagonal"] == pytest.approx(1)
     assert unseeing["diagonal"] == pytest.approx((5 * ROWS - 6) / ROWS**2) == unseeing["diagonal_by_chance"]
@@ -80,14 +80,14 @@ def test_the_visual_reward_follows_the_task_s_own(tmp_path):
         return torch.stack([angles.cos(), angles.sin()], 1)
 
     data = write(tmp_path, [range(ROWS), range(ROWS), [0] * ROWS, [min(row, 9) for row in range(ROWS)]])
-    assert progress.reward(RewardProbe(data=data), lens(arc)).values["pearson"] > 0.5
+    assert progress.reward(RewardProbe(data=data), extractor(arc)).values["pearson"] > 0.5
     with pytest.raises(NotApplicable):
-        progress.reward(RewardProbe(data=data, demos=2), lens(arc))
+        progress.reward(RewardProbe(data=data, demos=2), extractor(arc))
 
 
 def test_drift_is_nil_for_invariant_features_and_large_for_raw_pixels(data):
     config = DriftProbe(data=data, ahead=0)
-    invariant, raw, unseeing = (drift.drift(config, lens(read)).values for read in (bar, strip, blind))
+    invariant, raw, unseeing = (drift.drift(config, extractor(read)).values for read in (bar, strip, blind))
     assert invariant["r2"] == pytest.approx(1, abs=1e-3) and raw["r2"] == pytest.approx(1, abs=1e-3)
     assert invariant["r2_light"] == invariant["r2_colour"] == invariant["r2"]
     assert raw["drift"] > invariant["drift"] + 0.02 and raw["r2_light"] < 0.99
@@ -100,7 +100,7 @@ def test_drift_scores_episodes_that_it_did_not_learn_from(tmp_path):
         dataclasses.replace(row, step=Step(0.95 - row.action, 0.0)) for row in episode(list(range(ROWS)))
     ]
     save(episode_path(tmp_path, 3), mirrored, lossless=True)
-    assert drift.drift(DriftProbe(data=tmp_path, ahead=0), lens(bar)).values["r2"] == pytest.approx(
+    assert drift.drift(DriftProbe(data=tmp_path, ahead=0), extractor(bar)).values["r2"] == pytest.approx(
         -3, abs=0.01
     )
 

@@ -15,7 +15,7 @@ from robotstack.probes.config import ImagenetProbe, JaccardProbe, KnnProbe, Line
 from robotstack.probes.run import NotApplicable
 from tests.commands import call, refusal
 from tests.policies.tiny import RESNET, VIT
-from tests.probes.encoders import blind, lens
+from tests.probes.encoders import blind, extractor
 
 COLOURS = [(200, 30, 30), (30, 200, 30), (30, 30, 200)]
 
@@ -42,7 +42,7 @@ def voc(tmp_path_factory):
 
 
 def test_jaccard_in_the_paper_s_form_and_its_code_s(voc):
-    found = attention.jaccard(JaccardProbe(data=voc, mass=0.99), lens(patch=(16, 16))).values
+    found = attention.jaccard(JaccardProbe(data=voc, mass=0.99), extractor(patch=(16, 16))).values
     assert found == pytest.approx(
         {"best_head": 1, "heads_averaged": (4 / 12 + 8 / 12) / 2, "whole_image": 6 / 196}
     )
@@ -104,8 +104,8 @@ def labelled(tmp_path_factory):
     ("probe", "config"), [(classification.knn, KnnProbe), (classification.linear, LinearProbe)]
 )
 def test_accuracy_follows_the_features(probe, config, labelled):
-    assert probe(config(data=labelled), lens()).values == {"accuracy": pytest.approx(5 / 6)}
-    assert probe(config(data=labelled), lens(blind)).values == {"accuracy": pytest.approx(1 / 3)}
+    assert probe(config(data=labelled), extractor()).values == {"accuracy": pytest.approx(5 / 6)}
+    assert probe(config(data=labelled), extractor(blind)).values == {"accuracy": pytest.approx(1 / 3)}
 
 
 def test_one_near_neighbour_outvotes_two_far_ones():
@@ -125,9 +125,9 @@ def head(path, rows):
 
 def test_imagenet_accuracy_uses_the_head_s_own_class_numbers(labelled, tmp_path):
     config = ImagenetProbe(data=labelled, head=head(tmp_path / "head.pth", [5, 6, 7]))
-    assert classification.imagenet(config, lens()).values == {"accuracy": pytest.approx(5 / 6)}
+    assert classification.imagenet(config, extractor()).values == {"accuracy": pytest.approx(5 / 6)}
     with pytest.raises(NotApplicable):
-        classification.imagenet(ImagenetProbe(data=labelled), lens())
+        classification.imagenet(ImagenetProbe(data=labelled), extractor())
 
 
 def test_shape_bias_in_both_counts(tmp_path):
@@ -135,7 +135,9 @@ def test_shape_bias_in_both_counts(tmp_path):
     for name, colour in answers.items():
         save(tmp_path / name.split("-")[0][:-1] / f"{name}.png", COLOURS[colour])
     config = ShapeBiasProbe(data=tmp_path, head=head(tmp_path / "head.pth", [283, 499, 766]))
-    assert shape_bias.shape_bias(config, lens()).values == pytest.approx({"standard": 2 / 3, "burns": 3 / 5})
+    assert shape_bias.shape_bias(config, extractor()).values == pytest.approx(
+        {"standard": 2 / 3, "burns": 3 / 5}
+    )
 
 
 def test_a_category_is_judged_by_its_mean_and_not_its_sum():
@@ -177,7 +179,7 @@ def test_clip_is_zero_shot(tmp_path):
     config = CLIPTextConfig(vocab_size=len(tokens), projection_dim=32, **sizes, **ends)
     CLIPTextModelWithProjection(config).save_pretrained(tmp_path)
     goldfish = heads._text_features(str(tmp_path))[1]
-    encoder = lens(lambda pixels: 7 * goldfish[None]).encoder
+    encoder = extractor(lambda pixels: 7 * goldfish[None]).encoder
     encoder.config = type(encoder.config)("clip_vitb16", "pixels")
     logits = heads.official_classifier(encoder, None, str(tmp_path))(
         torch.zeros(1, 8, 8, 3, dtype=torch.uint8)

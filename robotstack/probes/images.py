@@ -20,7 +20,7 @@ def image_files(folder: Path) -> list[Path]:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Image.Image]:
+def open_image(path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as image:
             yield image
@@ -28,14 +28,14 @@ def opened(path: Path) -> Iterator[Image.Image]:
         raise RobotstackError(f"Cannot read the image {path} ({error}). Restore or remove it.") from error
 
 
-def squashed(path: Path) -> np.ndarray:
-    with opened(path) as image:
+def load_resized(path: Path) -> np.ndarray:
+    with open_image(path) as image:
         return np.array(image.convert("RGB").resize((SIDE, SIDE), Image.Resampling.BILINEAR))
 
 
-def centre(path: Path) -> np.ndarray:
+def load_centre_crop(path: Path) -> np.ndarray:
     """ImageNet's usual view: the shorter side at 256 pixels, and the middle 224."""
-    with opened(path) as image:
+    with open_image(path) as image:
         half, (x, y) = min(image.size) * SIDE / _BEFORE_CROP / 2, np.divide(image.size, 2)
         box = (x - half, y - half, x + half, y + half)
         return np.array(image.convert("RGB").resize((SIDE, SIDE), Image.Resampling.BICUBIC, box))

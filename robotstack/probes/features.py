@@ -18,7 +18,7 @@ from robotstack.probes.config import ProbeConfig
 Item = TypeVar("Item")
 
 
-class Lens:
+class FeatureExtractor:
     def __init__(self, encoder: Encoder, device: str = "auto") -> None:
         self.accelerator = Accelerator(device, eager=True)
         self.encoder = self.accelerator.place(encoder)
@@ -49,7 +49,8 @@ class Lens:
                     raise RobotstackError(
                         f"{self.encoder.config.name} gave NaN or infinity. Check its weights."
                     )
-                results = results if start else torch.empty(len(items), *rows.shape[1:], dtype=rows.dtype)
+                if start == 0:
+                    results = torch.empty(len(items), *rows.shape[1:], dtype=rows.dtype)
                 results[start : start + size] = rows
                 advance(len(rows))
         return results

@@ -1,4 +1,4 @@
-"""Changes to a recorded frame that stand in for those of a scene. Frames are uint8 RGB."""
+"""Perturbations of a recorded frame, which stand in for shifts of a scene. Frames are uint8 RGB."""
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -33,4 +33,4 @@ def clutter(frame: np.ndarray, random: np.random.Generator) -> np.ndarray:
     return np.array(image)
 
 
-CHANGES = {"light": light, "colour": colour, "clutter": clutter}
+PERTURBATIONS = {"light": light, "colour": colour, "clutter": clutter}
