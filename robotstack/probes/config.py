@@ -34,7 +34,7 @@ class ProbeConfig:
         """The data's folder, which must hold these entries."""
         if self.data is None:
             raise RobotstackError(f"This probe needs --data: {self.layout}.")
-        folder = self.data.expanduser()
+        folder = Path(self.data).expanduser()
         for path in (folder / name for name in ("", *needed)):
             if not path.exists():
                 raise RobotstackError(f"{path} does not exist. This probe needs {self.layout}.")
@@ -69,8 +69,15 @@ class JaccardProbe(ProbeConfig):
             raise RobotstackError("Give either data or a robot to the probe, not both.")
 
     def require_data(self) -> None:
-        if not self.robot:
-            self.folder()
+        from robotstack.data.dataset import episode_files
+
+        if self.robot:
+            return
+        folder = self.folder()
+        if self.protocol:
+            raise RobotstackError("A protocol applies only to --robot. Leave out --protocol.")
+        if self.cameras and not (isinstance(self, AttentionProbe) and episode_files(folder)):
+            raise RobotstackError(f"The images in {folder} come from no camera. Leave out --cameras.")
 
 
 @dataclass(frozen=True, kw_only=True)

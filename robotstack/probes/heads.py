@@ -37,7 +37,7 @@ _PROMPTS = ("a photo of a {}.", "a close view of a {}.", "a {} in a picture.", "
 def official_classifier(encoder: Encoder, weights: str | None, head: str | None) -> Classifier:
     name, device = encoder.config.name, encoder.scale.device
     if name == _CLIP:
-        prompts = _text_features(head or _CLIP_REPOSITORY).to(device)
+        prompts = _text_features(str(Path(head).expanduser()) if head else _CLIP_REPOSITORY).to(device)
         return lambda frames: functional.normalize(encoder.pooled(frames)) @ prompts.T / _CLIP_TEMPERATURE
     if head or name in _URLS:
         path = Path(head).expanduser() if head else fetch(f"{name}_head", Source(url=_URLS[name]))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from robotstack.core.config import to_plain
-from robotstack.core.files import check_output, exclusive_folder, write_bytes, write_json
+from robotstack.core.files import claim_output, write_bytes, write_json
 from robotstack.probes.config import ProbeConfig
 
 FORMAT_VERSION = 1
@@ -28,22 +28,24 @@ class ProbeResult:
 def probe(config: ProbeConfig, out: str | Path | None = None) -> ProbeResult:
     """With `out`, the result is also written to that folder."""
     config.require_data()
-    folder = Path(out).expanduser() if out else None
+    if not out:
+        return _measure(config)
+    folder = Path(out).expanduser()
     identity = {"function": config.function, "settings": to_plain(config) | {"device": None}}
-    if folder:
-        check_output(folder, PROBE_FILE, "probe", FORMAT_VERSION, identity)
+    with claim_output(folder, PROBE_FILE, "probe", FORMAT_VERSION, identity):
+        result = _measure(config)
+        content = {"values": result.values, "not_applicable": result.not_applicable}
+        write_json(folder / PROBE_FILE, "probe", FORMAT_VERSION, identity | content)
+        if result.picture:
+            write_bytes(folder / PICTURE_FILE, result.picture)
+    return result
+
+
+def _measure(config: ProbeConfig) -> ProbeResult:
     from robotstack.probes.features import FeatureExtractor
 
+    function = pkgutil.resolve_name(f"robotstack.probes.{config.function}")
     try:
-        result = pkgutil.resolve_name(f"robotstack.probes.{config.function}")(
-            config, FeatureExtractor.of(config)
-        )
+        return function(config, FeatureExtractor.of(config))
     except NotApplicable as reason:
-        result = ProbeResult(not_applicable=str(reason))
-    if folder:
-        with exclusive_folder(folder):
-            content = {"values": result.values, "not_applicable": result.not_applicable}
-            write_json(folder / PROBE_FILE, "probe", FORMAT_VERSION, identity | content)
-            if result.picture:
-                write_bytes(folder / PICTURE_FILE, result.picture)
-    return result
+        return ProbeResult(not_applicable=str(reason))

@@ -7,12 +7,13 @@ import pytest
 import torch
 from torch.nn import functional
 
+from robotstack.core.files import exclusive_folder
 from robotstack.core.loop import Transition
 from robotstack.core.robot import Observation, Step
 from robotstack.data.dataset import episode_path
 from robotstack.probes import drift, progress, state
 from robotstack.probes.config import DriftProbe, RewardProbe, StateProbe, TransportProbe
-from robotstack.probes.run import NotApplicable
+from robotstack.probes.run import NotApplicable, probe
 from tests.commands import call, refusal
 from tests.data.recordings import SPEC, save, write_dataset
 from tests.policies.tiny import RESNET
@@ -110,3 +111,24 @@ def test_commands_say_what_the_data_lacks(tmp_path, capsys):
     assert "3 episodes, not 4" in refusal(capsys, "probe", "drift", "--encoder", RESNET, "--data", tmp_path)
     assert call("probe", "state", "--encoder", RESNET, "--data", tmp_path) == 0
     assert "Only a simulator's" in capsys.readouterr().out
+
+
+def test_a_folder_in_use_is_refused_before_the_encoder_is_loaded(data, tmp_path, capsys):
+    flags = ["--data", data, "--weights", tmp_path / "absent.pth", "--out", tmp_path]
+    with exclusive_folder(tmp_path):
+        assert "Another robotstack process" in refusal(capsys, "probe", "drift", *flags)
+
+
+@pytest.mark.parametrize(
+    ("kind", "flag"), [("jaccard", "--protocol"), ("attention", "--protocol"), ("jaccard", "--cameras")]
+)
+def test_a_flag_that_would_be_ignored_is_refused(kind, flag, data, tmp_path, capsys):
+    flags = ["--data", data, flag, "hu", "--out", tmp_path]
+    assert f"Leave out {flag}" in refusal(capsys, "probe", kind, *flags)
+
+
+def test_paths_may_be_text_and_start_at_home(data, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "episodes").symlink_to(data)
+    result = probe(TransportProbe(encoder=RESNET, data="~/episodes"), "~/out")
+    assert "diagonal" in result.values and (tmp_path / "out/probe.json").is_file()
