@@ -3,7 +3,7 @@ BIN := .venv/bin
 # OpenGL, and what OpenCV and pyrealsense2 link to.
 GL_PACKAGES := libegl1 libgl1 libopengl0 libgl1-mesa-dri libegl-mesa0 libosmesa6 libglib2.0-0 libusb-1.0-0
 
-.PHONY: demo test install opengl browser
+.PHONY: demo test docs install compiler opengl browser
 
 demo: .venv/.sim opengl
 	$(BIN)/robotstack demo
@@ -13,15 +13,25 @@ test: install browser
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/mkdocs build
 	$(BIN)/pytest --numprocesses 2 --dist loadscope
+
+docs: install
+	$(BIN)/mkdocs build
 
 install: .venv/.all,dev opengl
 
 # The stamp's name is the list of extras that it stands for.
-.venv/.%: pyproject.toml constraints.txt
+.venv/.%: pyproject.toml constraints.txt | compiler
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --constraint constraints.txt --editable ".[$*]"
 	touch $@
+
+# robosuite depends on evdev, which pip builds from source.
+compiler:
+	@sh scripts/install_packages.sh gcc libc6-dev
+	@$(PYTHON) -c 'import os, sysconfig; exit(not os.path.exists(sysconfig.get_path("include") + "/Python.h"))' \
+		|| sh scripts/install_packages.sh python3-dev
 
 opengl:
 	@sh scripts/install_packages.sh $(GL_PACKAGES)

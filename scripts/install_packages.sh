@@ -3,7 +3,7 @@
 set -eu
 
 if ! command -v dpkg-query >/dev/null; then
-    [ "$(uname)" != Linux ] || echo "Rendering needs EGL or OSMesa. If it fails, install your system's Mesa packages."
+    [ "$(uname)" != Linux ] || echo "If a later step fails, install what your system has for Debian's $*."
     exit 0
 fi
 
