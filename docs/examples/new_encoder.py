@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from robotstack.encoders.catalogue import register_encoder
+import robotstack as rs
 
 
 class TwoLayers(nn.Module):
@@ -15,4 +15,6 @@ class TwoLayers(nn.Module):
         return self.layers(pixels)
 
 
-register_encoder("two_layers", TwoLayers, title="Two convolutions", mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5))
+rs.register_encoder(
+    "two_layers", TwoLayers, title="Two convolutions", mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5)
+)

@@ -22,8 +22,8 @@ def main(json: bool = False) -> None:
         else:
             plugin = ENCODERS.plugin_of(name)
             title = entry.title or f"From {plugin or 'this program'}"
-            unknown = {"size": None if json else "-", "papers": [], "checked": "plug-in", "licence": "-"}
-            rows.append({"name": name, "title": title, "plugin": plugin, **unknown})
+            row = {"name": name, "title": title, "plugin": plugin, "checked": "plug-in"}
+            rows.append({**row, "size": None if json else "-", "papers": [], "licence": "-"})
     print_listing(rows, ["name", "title", "size", "papers", "checked", "licence"], json)
     if not json:
         print(

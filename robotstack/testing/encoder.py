@@ -64,7 +64,7 @@ class EncoderContract:
         if not list(encoder.parameters()):
             pytest.skip("It has no parameters.")
         # The trainers use this memory format.
-        tuned = copy.deepcopy(encoder).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        tuned = copy.deepcopy(encoder).to(memory_format=torch.channels_last)
         tuned.set_trainable(True, "pooled").pooled(_images(1)).square().sum().backward()
         gradients = [parameter.grad for parameter in tuned.parameters() if parameter.requires_grad]
         assert gradients and all(gradient is not None and gradient.isfinite().all() for gradient in gradients)

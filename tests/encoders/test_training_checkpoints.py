@@ -23,6 +23,7 @@ from torch import nn
 from robotstack import RobotstackError, make_encoder
 from robotstack.encoders.layouts import find_backbone
 from tests.encoders.authors import normalised, pictures
+from tests.marks import cases
 
 IMAGES = pictures(1, (64, 64))
 
@@ -86,7 +87,9 @@ RESNET_FILES = {
 }
 
 
-@pytest.mark.parametrize("layout", RESNET_FILES)
+@pytest.mark.parametrize(
+    "layout", cases(RESNET_FILES, {"lightly", "compiled layer by layer", "under two names"})
+)
 def test_a_resnet_is_found_however_it_was_saved(layout, file):
     torch.save(RESNET_FILES[layout](resnet()), file)
     assert_features(make_encoder("resnet18", weights=file), resnet()(normalised(IMAGES)))
@@ -134,6 +137,23 @@ def test_transformers_vit_as_a_timm_model_and_from_a_training_checkpoint(tmp_pat
     for name, weights in ("timm:test_vit", tmp_path / "model.safetensors"), (f"hf:{tmp_path}", file):
         encoder = make_encoder(name, weights=weights)
         assert_features(encoder, model(encoder.preprocess(IMAGES)).last_hidden_state[:, 0])
+
+
+def test_convnext_in_its_authors_layout(file):
+    model = randomised(timm.create_model("test_convnext", num_classes=0))
+    state = model.state_dict()
+    for ours, theirs in {
+        r"^stem": "downsample_layers.0",
+        r"^stages\.(\d)\.downsample": r"downsample_layers.\1",
+        r"\.blocks": "",
+        r"conv_dw": "dwconv",
+        r"mlp\.fc": "pwconv",
+        r"^head\.norm": "norm",
+    }.items():
+        state = {re.sub(ours, theirs, name): tensor for name, tensor in state.items()}
+    torch.save({"model": state}, file)
+    encoder = make_encoder("timm:test_convnext", weights=file)
+    assert_features(encoder, model(encoder.preprocess(IMAGES)))
 
 
 @cache

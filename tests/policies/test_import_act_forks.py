@@ -15,6 +15,7 @@ import torch
 import robotstack as rs
 from robotstack.core.files import exclusive_folder
 from tests.commands import call, refusal
+from tests.marks import cases
 from tests.policies.original_act import SIZE, OriginalAct
 
 CAMERAS = ("top", "wrist")
@@ -110,6 +111,7 @@ def test_a_base_that_never_moved_is_left_out_and_so_is_a_cvae_that_was_never_bui
     assert re.search("always 0.*no CVAE", capsys.readouterr().err, re.DOTALL)
 
 
+@pytest.mark.slow
 def test_backbones_that_were_never_called_are_not_used(source):
     model, cameras = original(), (*CAMERAS, "side")
     unused = {name: t for name, t in original(seed=1).state_dict().items() if name.startswith("backbones")}
@@ -142,7 +144,9 @@ def test_a_moving_average_beside_the_model_must_be_chosen(source, capsys):
     source.assert_predicts(average.predict(observation()), path=re.search(r"'([^']*#ema.*?)'", message)[1])
 
 
-@pytest.mark.parametrize("place", ["norm_stats.json", "dataset_stats.pt", "inside"])
+@pytest.mark.parametrize(
+    "place", cases(["norm_stats.json", "dataset_stats.pt", "inside"], {"norm_stats.json"})
+)
 def test_one_arm_with_its_statistics_elsewhere(source, place):
     model = original(joints=7, actions=7)
     nested = {
@@ -161,6 +165,7 @@ def test_one_arm_with_its_statistics_elsewhere(source, place):
     assert policy.info.rate_hz == 30
 
 
+@pytest.mark.slow
 def test_of_two_statistics_files_the_user_chooses(source, capsys, monkeypatch):
     source.write(named(original()), None)
     assert "--stats" in refusal(capsys, *source.command())
@@ -228,6 +233,7 @@ def test_a_network_that_would_compute_something_else_is_refused(source, capsys, 
     assert message in refusal(capsys, *source.command()) and not source.run.exists()
 
 
+@pytest.mark.slow
 def test_an_extra_head_is_left_out_only_on_request(source, capsys):
     source.write(named(original()) | {"model.phase_head.weight": torch.ones(2, 32)}, original().stats)
     assert "--ignore phase_head" in refusal(capsys, *source.command())
@@ -247,6 +253,7 @@ def test_a_folder_in_use_is_refused_before_the_weights_are_read(source, capsys):
         assert "Another robotstack process" in refusal(capsys, *source.command())
 
 
+@pytest.mark.slow
 def test_an_import_that_filled_the_disk_can_be_repeated(source, capsys, monkeypatch):
     def full(tensors):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -122,7 +122,7 @@ def _arrays(entries: Entries, pattern: str, size: int, path: Path) -> dict[str, 
         try:
             values = np.asarray(entries[key]).astype(np.float32).ravel()
         except (TypeError, ValueError):
-            values = np.empty(0)
+            values = np.empty(0, np.float32)
         if (
             values.size != size
             or not np.isfinite(values).all()

@@ -42,7 +42,7 @@ def find_network(tensors: State, chosen: str | None, path: Path) -> State:
             f"{path} holds no ACT: it has no query_embed.weight, but {describe_tensors(tensors)}. "
             "Give a checkpoint of an ACT policy; other policies, such as Diffusion, cannot be imported."
         )
-    prefixes = [chosen] if chosen in networks else [p for p in networks if p.startswith(chosen or "")]
+    prefixes = [p for p in networks if p == chosen] or [p for p in networks if p.startswith(chosen or "")]
     if not prefixes or not all(same_tensors(networks[prefixes[0]], networks[p]) for p in prefixes[1:]):
         problem = "holds several policies" if prefixes else f"has no policy under {chosen!r}"
         choices = " or ".join(repr(f"{path}#{prefix}") for prefix in networks)

@@ -153,4 +153,4 @@ def _attended_zeros(original: State, layer: str) -> Tensor:
         [original.pop(f"{layer}.{part}.{kind}") for kind in ("weight", "bias")]
         for part in ("self_attn.out_proj", "norm1")
     )
-    return functional.layer_norm(functional.linear(value, *output), value.shape, *norm)
+    return functional.layer_norm(functional.linear(value, *output), value.shape, norm[0], norm[1])

@@ -68,15 +68,11 @@ def import_act(
     stats_path = Path(stats).expanduser() if stats else import_files.statistics_file(path)
     heads = _choose_heads(heads, import_files.stored_heads(path, cameras), path)
 
-    options = {"prefix": prefix, "rate": rate, "decoder_output": decoder_output, "drop_base": drop_base}
-    imported = {
-        "content": _digest(path, stats_path),
-        "cameras": list(cameras),
-        "image_size": list(image_size),
-    }
-    imported |= {"heads": heads} | {
-        key: value for key, value in (options | {"ignore": list(ignore)}).items() if value
-    }
+    imported: dict[str, Any] = {"content": _digest(path, stats_path), "heads": heads}
+    imported |= {"cameras": list(cameras), "image_size": list(image_size)}
+    options = {"prefix": prefix, "rate": rate, "decoder_output": decoder_output}
+    options |= {"drop_base": drop_base, "ignore": " ".join(ignore)}
+    imported |= {key: value for key, value in options.items() if value}  # older imports stored none of them
     identity = {"method": "act", "imported": imported}
     with claim_output(folder, runs.RUN_FILE, "run", runs.FORMAT_VERSION, identity):
         if runs.checkpoint_steps(folder):
