@@ -4,6 +4,7 @@ from json import dumps
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from robotstack.cli.data_mapping import NO_FLAGS, MappingFlags
 from robotstack.cli.parsing import command
 from robotstack.core.errors import RobotstackError
 
@@ -12,30 +13,35 @@ if TYPE_CHECKING:
 
 
 @command
-def main(folder: Path, /, json: bool = False, frames: bool = True) -> None:
-    """Audit a folder of episodes, ours or ALOHA's. The status is 2 for errors, and 0 for warnings alone.
+def main(folder: Path, /, json: bool = False, frames: bool = True, reading: MappingFlags = NO_FLAGS) -> None:
+    """Audit a dataset, ours or another tool's. The status is 2 for errors, and 0 for warnings alone.
 
     Args:
-        folder: The folder of episode_<n>.hdf5 files.
+        folder: A folder of episodes, or a file of them.
         json: Print each episode's figures, and the findings, as JSON.
         frames: Decode every frame, which takes most of the time.
     """
     from robotstack.core.config import to_plain
     from robotstack.datatools.audit import audit
 
-    result = audit(folder, frames=frames)
+    result = audit(folder, frames=frames, mapping=reading.for_source(folder))
     errors = result.errors
     if json:
         print(dumps(to_plain(result), indent=2))
     else:
         if result.episodes:
             _describe(result.episodes)
+        for note in result.notes:
+            print(f"[note] {note}")
         for finding in result.findings:
-            print(f"[{finding.severity}] {finding.message}")
+            # The list of a file's arrays follows once, in the error, and not for each of its episodes.
+            print(f"[{finding.severity}] {finding.message.splitlines()[0].removesuffix(' It holds:')}")
         print(f"Errors: {len(errors)}. Warnings: {len(result.findings) - len(errors)}.")
     if errors:
-        others = ", ".join(error.file for error in errors[1:])
-        raise RobotstackError(errors[0].message + (f" Also unusable: {others}." if others else ""))
+        first, newline, rest = errors[0].message.partition("\n")
+        if errors[1:] and not newline:
+            first += f" Also unusable: {', '.join(error.file for error in errors[1:])}."
+        raise RobotstackError(first + newline + rest)
 
 
 def _describe(episodes: "list[EpisodeSummary]") -> None:

@@ -7,10 +7,10 @@ from robotstack.cli.parsing import command
 
 @command
 def main(folders: tuple[Path, ...], /, out: Path) -> None:
-    """Copy several folders' episodes into a new one, in order. They must agree on task, joints and cameras.
+    """Copy several datasets' episodes into a new folder. They must agree on cameras, joints and rate.
 
     Args:
-        folders: Folders of episode_<n>.hdf5 files. They are not changed.
+        folders: Datasets, ours or other tools'. They are not changed.
         out: A new or empty folder.
     """
     from robotstack.datatools.selection import merge_datasets

@@ -1,43 +1,36 @@
-"""A dataset is a folder of `episode_<n>.hdf5`, ours or ALOHA's."""
+"""A dataset is episodes that agree: a folder of ours, or another tool's files, read in place."""
 
+import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, overload
 
-from robotstack.core.config import differences
 from robotstack.core.errors import RobotstackError
-from robotstack.core.files import visible_entries
-from robotstack.core.progress import warn
+from robotstack.core.progress import notify, warn
 from robotstack.core.robot import ImageSize, RobotSpec
-from robotstack.data.episode import UNKNOWN_ROBOT, Episode
-from robotstack.data.formats.aloha import AlohaEpisode
-from robotstack.data.hdf5 import open_hdf5
-from robotstack.data.native import FORMAT, NativeEpisode
+from robotstack.data.agreement import Agreement, Layout
+from robotstack.data.discovery import numbered_files
+from robotstack.data.episode import UNKNOWN_ROBOT, Episode, UnreadableEpisode
+from robotstack.data.formats.mapping import MappingLike
+from robotstack.data.source import open_file, open_source
 from robotstack.data.staging import require_whole
 
 BASE_NOTICE = "a mobile base is driven; `base_action` is no part of `action`, so no policy learns it."
-_EPISODE_NAME = re.compile(r"episode_([0-9]+)\.(?:hdf5|h5)", re.IGNORECASE)
 
 
 def episode_path(folder: Path | str, number: int) -> Path:
-    return Path(folder) / f"episode_{number}.hdf5"
+    return Path(folder).expanduser() / f"episode_{number}.hdf5"
 
 
 def episode_files(folder: Path | str) -> dict[int, Path]:
     """The episodes' files by number, in order; nothing if the folder does not exist yet."""
-    files: dict[int, Path] = {}
-    require_whole(Path(folder))
-    for entry in visible_entries(Path(folder)):
-        if match := _EPISODE_NAME.fullmatch(entry.name):
-            number = int(match[1])
-            if number in files:
-                raise RobotstackError(f"{files[number]} and {entry} are both episode {number}. Rename one.")
-            files[number] = entry
-    return dict(sorted(files.items()))
+    require_whole(folder := Path(folder).expanduser())
+    return numbered_files(folder)
 
 
-def chosen_numbers(words: Sequence[str], files: dict[int, Path]) -> list[int]:
+def chosen_numbers(words: Sequence[str], files: Mapping[int, object]) -> list[int]:
     """The episodes that words such as `3`, `5-9` or `1,4` name. A range passes over gaps."""
     chosen: list[int] = []
     for word in " ".join(words).replace(",", " ").split():
@@ -67,53 +60,38 @@ def require_episode_files(folder: Path) -> dict[int, Path]:
 
 def open_episode(path: Path | str) -> Episode:
     """Open one file, and check everything in it but the frames, which are checked as they are read."""
-    path = Path(path)
-    with open_hdf5(path) as file:
-        ours = str(file.attrs.get("format")) == FORMAT
-        return NativeEpisode(path, file) if ours else AlohaEpisode(path, file)
-
-
-def layout(episode: Episode) -> dict[str, Any]:
-    """What all the episodes of a dataset must have in common."""
-    spec = episode.info.spec
-    return {
-        "the list of cameras": sorted(episode.cameras),
-        "the image size": dict(sorted(episode.image_sizes.items())),
-        "the number of joints": len(episode.joint_names),
-        "the name of joint": {str(number): name for number, name in enumerate(episode.joint_names)},
-        "the number of actions": len(episode.action_names),
-        "the name of action": {str(number): name for number, name in enumerate(episode.action_names)},
-        "the rate in Hz": episode.rate_hz,
-        "the task": spec.name if spec else UNKNOWN_ROBOT,
-        "the protocol": spec.protocol if spec else None,
-    }
-
-
-def require_alike(episode: Episode, reference: Episode) -> None:
-    if difference := next(differences(layout(reference), layout(episode)), None):
-        raise RobotstackError(
-            f"{episode.path} does not match {reference.path.name}: {difference}. "
-            "Keep the two kinds of episode in separate folders."
-        )
+    return open_file(Path(path).expanduser())
 
 
 class Dataset(Sequence[Episode]):
     """Episodes that agree on task, rate, joints and cameras. An index is a position, not a file number."""
 
     def __init__(self, path: Path, episodes: Sequence[Episode]) -> None:
-        first = episodes[0]
-        for episode in episodes[1:]:
-            require_alike(episode, first)
+        agreement = Agreement()
+        for episode in episodes:
+            agreement.add(Layout.of(episode))
         self._episodes = tuple(episodes)
         self.path = path
+        # Other tools' files say less than ours, so the episode that says most speaks for all.
+        first = min(
+            episodes, key=lambda e: (not e.info.spec or e.info.spec.name == UNKNOWN_ROBOT, not e.info.spec)
+        )
         self.cameras: dict[str, ImageSize] = dict(first.image_sizes)
         self.joint_names = first.joint_names
         self.action_names = first.action_names
         self.rate_hz = first.rate_hz
-        self.spec: RobotSpec | None = first.info.spec
-        """The first episode's; None for ALOHA's own files."""
+        self.spec: RobotSpec | None = first.info.spec and dataclasses.replace(
+            first.info.spec, gripper_action=agreement.gripper_action
+        )
+        """The first episode's that names a robot; None for ALOHA's own files."""
         self.scene: dict[str, Any] | None = first.info.scene
-        """The first episode's."""
+        """That same episode's."""
+        if agreement.gripper_action not in (None, "horn") and any(map(_from_aloha_recorder, episodes)):
+            warn(
+                f"Some episodes have gripper_action = {agreement.gripper_action!r}, and those of ALOHA's own "
+                "recorder use 'horn', so one action opens the grippers differently in each. Set "
+                'gripper_action = "horn" in the rig file to record more like the old ones.'
+            )
 
     def __len__(self) -> int:
         return len(self._episodes)
@@ -137,9 +115,43 @@ def drives_base(episode: Episode) -> bool:
     return speeds is not None and bool(speeds.any())
 
 
-def open_dataset(path: Path | str) -> Dataset:
-    folder = Path(path).expanduser()
-    dataset = Dataset(folder, [open_episode(file) for file in require_episode_files(folder).values()])
+def _from_aloha_recorder(episode: Episode) -> bool:
+    spec = episode.info.spec
+    return episode.info.notes.get("sim") is False and not (spec and spec.gripper_action)
+
+
+def open_dataset(
+    path: Path | str,
+    *,
+    mapping: MappingLike = None,
+    rate: float | None = None,
+    skip_unreadable: bool = False,
+) -> Dataset:
+    """Open a folder or a file in any format that `data convert` reads, and say what is assumed or left out.
+
+    `mapping` is a TOML file, a preset's name or a dict of a mapping's keys. `rate` is in Hz.
+    """
+    source = open_source(path, mapping, rate=rate)
+    source.first()  # which explains a layout that is not known
+    episodes, errors = [], []
+    for entry in source.entries:
+        try:
+            episodes.append(entry.open())
+        except UnreadableEpisode as error:
+            errors.append((entry.name, error))
+    if errors and not skip_unreadable:
+        also = f" Also unreadable: {', '.join(name for name, _ in errors[1:])}." if errors[1:] else ""
+        raise UnreadableEpisode(
+            f"{errors[0][1]}{also} `robotstack data convert {shlex.quote(str(source.path))} NEW_FOLDER` "
+            f"copies the {len(episodes)} that can be read."
+        ) from errors[0][1]
+    source.require_settled("rate")
+    source.require_mapping_used(episodes[0].rate_hz)
+    dataset = Dataset(source.path, episodes)
+    for _, skipped in errors:
+        warn(f"Left out: {skipped}")
+    if remarks := source.remarks():
+        notify(f"Reading {source.path} ({source.format}). {' '.join(remarks)}")
     if any(map(drives_base, dataset)):
-        warn(f"{folder}: {BASE_NOTICE}")
+        warn(f"{source.path}: {BASE_NOTICE}")
     return dataset

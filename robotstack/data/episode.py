@@ -32,6 +32,10 @@ UNKNOWN_ROBOT = "unknown"
 """The name in the spec of imported episodes whose source does not say."""
 
 
+class UnreadableEpisode(RobotstackError):
+    """The fault lies in one episode, so the others of its dataset may be sound."""
+
+
 @dataclass(frozen=True)
 class EpisodeInfo:
     """What is known about an episode as a whole. None stands for unknown."""
@@ -99,6 +103,20 @@ class Episode(ABC):
         """For each row, when its frame was captured (NaN if it has none); None if that was not measured."""
         self.image_size(camera)
         return None
+
+    @property
+    def name(self) -> str:
+        """Tells it from the other episodes of its dataset."""
+        return self.path.name
+
+    @property
+    def source(self) -> Path:
+        """The folder or file that `open_dataset` takes to find it."""
+        return self.path.parent
+
+    @property
+    def absolute_actions(self) -> bool:
+        return self.info.spec is None or self.info.spec.absolute_actions
 
     @property
     def final(self) -> Observation | None:
@@ -208,6 +226,12 @@ class Episode(ABC):
     def image(self, camera: str, row: int) -> np.ndarray:
         """Upright uint8 RGB, height x width x 3. A negative row counts from the end."""
         return self.frame(camera, self._frame_number(camera, row))
+
+    def observations(self, period: int = 1) -> Iterator[Observation]:
+        """Each row's joints, time and frames. Only every `period`th row has its frames read."""
+        times = self.times
+        for row, (qpos, frames) in enumerate(zip(self.qpos, self.images_by_row(period), strict=True)):
+            yield Observation(qpos, frames, np.nan if times is None else times[row])
 
     def images_by_row(self, period: int = 1) -> Iterator[dict[str, np.ndarray]]:
         """For each row, the frames that it has. All but every `period`th row are left empty."""

@@ -5,16 +5,18 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
 import h5py
 import numpy as np
 
-from robotstack.core.errors import RobotstackError
+from robotstack.data.episode import UnreadableEpisode
 
 MAX_READ_BYTES = 512_000_000
 """The most that one array of numbers, one frame or one compressed chunk may take in memory."""
+_MAX_CACHED_BYTES = 32_000_000
 
 
 @contextmanager
@@ -24,9 +26,9 @@ def damage_reported(path: Path, part: str = "") -> Iterator[None]:
         yield
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         reason = os.strerror(error.errno or 0)
-        raise RobotstackError(f"Cannot read {path}: {reason}. Check the path.") from error
+        raise UnreadableEpisode(f"Cannot read {path}: {reason}. Check the path.") from error
     except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:  # h5py raises each of these
-        raise RobotstackError(
+        raise UnreadableEpisode(
             f"{path} is damaged or incomplete: {part}{error}. "
             "Restore it from a copy, or move it out of the folder."
         ) from error
@@ -80,20 +82,20 @@ def write_hdf5(path: Path, mode: Literal["w", "r+"] = "w") -> Iterator[h5py.File
                 raise stream.error
 
 
-def _outside(path: Path, name: str) -> RobotstackError:
-    return RobotstackError(
+def _outside(path: Path, name: str) -> UnreadableEpisode:
+    return UnreadableEpisode(
         f"{path} keeps {name} in another file, which robotstack does not follow. Save the data in this file."
     )
 
 
 class StoredArray:
-    """Where a numeric dataset lies in its file. It keeps nothing open, so it pickles and survives a fork.
+    """Where a dataset lies in its file. It keeps nothing open, so it pickles and survives a fork.
 
     Uncompressed data that is contiguous, or chunked by whole rows, is read straight from its offset.
     Anything else goes through h5py.
     """
 
-    def __init__(self, file: h5py.File, name: str) -> None:
+    def __init__(self, file: h5py.File, name: str, *, numeric: bool = True) -> None:
         dataset = file.get(name)
         if not isinstance(dataset, h5py.Dataset):
             raise ValueError(f"it has no /{name}")
@@ -102,7 +104,7 @@ class StoredArray:
         self.dtype: np.dtype = dataset.dtype
         self._path = Path(file.filename).absolute()
         self._file_size = self._path.stat().st_size
-        if not self.shape or self.dtype.kind not in "biuf":
+        if not self.shape or (numeric and self.dtype.kind not in "biuf"):
             raise ValueError(f"/{name} is not an array of numbers")
         self._row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         self._block_rows, self._offsets = self._locate(dataset, plain=not file.userblock_size)
@@ -122,8 +124,8 @@ class StoredArray:
             whole = total <= min(dataset.id.get_storage_size(), self._file_size)
         if not whole:
             raise ValueError(f"/{self.name} claims the shape {self.shape}, but does not hold that much data")
-        if not total or not plain or layout.get_nfilters():
-            return 0, None
+        if not total or not plain or layout.get_nfilters() or self.dtype.hasobject:
+            return chunks[0] if chunks else 0, None
         if not chunks:
             offset = dataset.id.get_offset()  # None for a compact dataset, which lies in its header
             return len(self), None if offset is None else np.array([offset])
@@ -143,6 +145,11 @@ class StoredArray:
     def __len__(self) -> int:
         return self.shape[0]
 
+    def __getitem__(self, rows: int | slice) -> Any:
+        if isinstance(rows, slice):
+            return self.read(*rows.indices(len(self))[:2])
+        return self.read(rows, rows + 1)[0]
+
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """A new array of these rows; by default, all."""
         stop = len(self) if stop is None else stop
@@ -154,10 +161,20 @@ class StoredArray:
             if not rows.size:
                 return rows
             if self._offsets is None:
-                with open_hdf5(self._path) as file:
-                    return file[self.name][start:stop]
+                return self._read_with_h5py(start, stop)
             self._fill(rows, start, self._offsets)
             return rows
+
+    def _read_with_h5py(self, start: int, stop: int) -> np.ndarray:
+        status = self._path.stat()
+        if status.st_size != self._file_size:
+            raise ValueError("it has changed since it was opened")
+        if stop - start == 1 and 0 < self._block_rows * self._row_bytes <= _MAX_CACHED_BYTES:
+            # A compressed chunk is inflated whole, so the rows after this one come free.
+            first = start - start % self._block_rows
+            block = _cached_rows(self._path, self.name, first, first + self._block_rows, status.st_mtime_ns)
+            return block[start - first : stop - first].copy()
+        return _cached_rows.__wrapped__(self._path, self.name, start, stop, status.st_mtime_ns)
 
     def _fill(self, rows: np.ndarray, start: int, offsets: np.ndarray) -> None:
         descriptor = os.open(self._path, os.O_RDONLY)
@@ -173,3 +190,9 @@ class StoredArray:
                 start += len(piece)
         finally:
             os.close(descriptor)
+
+
+@lru_cache(8)
+def _cached_rows(path: Path, name: str, start: int, stop: int, modified: int) -> np.ndarray:
+    with h5py.File(path, "r", locking=False) as file:
+        return file[name][start:stop]

@@ -1,12 +1,11 @@
-"""What our episode files share with ALOHA's: the arrays of rows, under the same names."""
+"""The arrays of rows in our episode files, which have the same names as in ALOHA's."""
 
 from pathlib import Path
 
 import h5py
 import numpy as np
 
-from robotstack.core.errors import RobotstackError
-from robotstack.data.episode import COLUMNS, Episode
+from robotstack.data.episode import COLUMNS, Episode, UnreadableEpisode
 from robotstack.data.hdf5 import StoredArray
 
 MAX_ROWS = 1_000_000
@@ -22,11 +21,11 @@ def column_path(name: str) -> str:
 
 
 class Hdf5Episode(Episode):
-    def __init__(self, path: Path, file: h5py.File, columns: tuple[str, ...] = COLUMNS) -> None:
+    def __init__(self, path: Path, file: h5py.File) -> None:
         self.path = path
         self._columns = {
             name: StoredArray(file, column_path(name))
-            for name in columns
+            for name in COLUMNS
             if name in ("action", "qpos") or column_path(name) in file
         }
         if not 1 <= len(self) <= MAX_ROWS:
@@ -52,7 +51,7 @@ class Hdf5Episode(Episode):
     def _require_finite(self, array: StoredArray) -> None:
         finite = np.isfinite(array.read()).reshape(len(array), -1).all(axis=1)
         if not finite.all():
-            raise RobotstackError(
+            raise UnreadableEpisode(
                 f"{self.path} has NaN or infinity in /{array.name}, first at row {finite.argmin()}. "
                 "Move it out of the folder, or record it again."
             )

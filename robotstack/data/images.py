@@ -10,6 +10,7 @@ from robotstack.core.robot import ImageSize
 
 MAX_SIDE = 8192
 STORED_QUALITY = 90
+_JPEG_START, _PNG_START = b"\xff\xd8\xff", b"\x89PNG"
 
 
 def check_size(size: ImageSize) -> ImageSize:
@@ -52,6 +53,26 @@ def decode_png(data: bytes, size: ImageSize) -> np.ndarray:
             return np.array(image.convert("RGB"))
     except (OSError, SyntaxError) as error:  # Pillow's two words for a damaged file
         raise ValueError(error) from error
+
+
+def is_colour_image(data: bytes) -> bool:
+    """Whether it starts as a JPEG does, or as a PNG in colour. Depth is stored as PNG in grey."""
+    return data.startswith(_JPEG_START) or (data.startswith(_PNG_START) and data[25:26] not in b"\0\4")
+
+
+def encoded_size(data: bytes) -> ImageSize:
+    """Of a JPEG or a PNG."""
+    if data.startswith(_PNG_START):
+        return check_size((int.from_bytes(data[20:24]), int.from_bytes(data[16:20])))
+    return jpeg_size(data)
+
+
+def decode(data: bytes, size: ImageSize, *, swapped: bool = False) -> np.ndarray:
+    """A JPEG or a PNG."""
+    if data.startswith(_PNG_START):
+        image = decode_png(data, size)
+        return image[..., ::-1] if swapped else image
+    return decode_jpeg(data, size, swapped=swapped)
 
 
 def require_size(found: ImageSize, size: ImageSize) -> None:

@@ -32,13 +32,11 @@ def write_dataset(
                 f"{folder} would change its source, {source}. Choose a folder outside that."
             )
     stage, identity = folder / _STAGE, {"source": _listing(sources), **settings}
-    files.check_output(folder, ORIGIN_FILE, "dataset", FORMAT_VERSION, identity)
-    if (folder / ORIGIN_FILE).exists() and not stage.exists():
-        notify(f"{folder} has been written already.")
-        return
-    with files.exclusive_folder(folder):
+    with files.claim_output(folder, ORIGIN_FILE, "dataset", FORMAT_VERSION, identity):
         if not (folder / ORIGIN_FILE).exists():
             _fill_stage(stage, identity, fill)
+        elif not stage.exists():
+            notify(f"{folder} has been written already.")
         # The origin leads, so that a crash in these few renames is continued. LeRobot's meta goes last.
         for entry in sorted(
             files.visible_entries(stage), key=lambda e: (e.name != ORIGIN_FILE, e.name == "meta")
@@ -58,7 +56,11 @@ def _fill_stage(stage: Path, identity: Mapping[str, Any], fill: Callable[[Path],
     try:
         files.write_json(stage / ORIGIN_FILE, "dataset", FORMAT_VERSION, identity)
         fill(stage)
-    except OSError as error:
+    except (RobotstackError, OSError) as error:
+        if not any(path.is_file() and path.parent / ORIGIN_FILE != path for path in stage.rglob("[!.]*")):
+            shutil.rmtree(stage, ignore_errors=True)  # there is nothing to continue from
+        if isinstance(error, RobotstackError):
+            raise
         raise RobotstackError(
             f"Cannot write {stage.parent}: {error.strerror or error}. Free some disk space, and the same "
             "command continues."

@@ -1,9 +1,13 @@
 """Frames to and from MP4 files, with the codecs that PyAV's wheel carries."""
 
 import io
+import os
+import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -46,27 +50,59 @@ def encode_video(frames: Iterable[np.ndarray], rate_hz: float) -> bytes:
     return buffer.getvalue()
 
 
-class VideoReader:
-    """One episode's frames, from `start` to `end` seconds of a file. With no `end` they are all of it."""
+@dataclass(frozen=True)
+class VideoArray:
+    """One episode's frames, from `start` to `end` seconds of a file. With no `end` they are all of it.
 
-    def __init__(self, path: Path, rate_hz: float, rows: int, start: float, end: float | None) -> None:
+    It keeps nothing open, so it pickles. Rows in order are the quickest.
+    """
+
+    path: Path
+    rate_hz: float
+    shape: tuple[int, ...]
+    """As the dataset's metadata claims, until it is `measured`."""
+    start: float
+    end: float | None
+    dtype = np.dtype(np.uint8)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        with damage_reported(self.path):
+            version = self.path.stat().st_mtime_ns
+        return _reader(self, version, os.getpid(), threading.get_ident()).frame(row)
+
+    def measured(self) -> "VideoArray":
+        with _opened(self.path) as (_, stream):
+            rows = stream.frames or len(self)
+            if self.end is not None:
+                rows = round((self.end - self.start) * self.rate_hz)
+            return replace(self, shape=(rows, stream.height, stream.width, 3))
+
+
+@lru_cache(16)
+def _reader(video: VideoArray, version: int, process: int, thread: int) -> "VideoReader":
+    """A decoder keeps its place in the file, so no two threads or processes may share one."""
+    return VideoReader(video.path, video.rate_hz, video.start)
+
+
+class VideoReader:
+    def __init__(self, path: Path, rate_hz: float, start: float) -> None:
         self._path, self._rate, self._start = path, rate_hz, start
         self._decoding: Generator[np.ndarray, None, None] | None = None
         self._next_row = -1
-        with self._opened() as (_, stream):
-            self.size = (stream.height, stream.width)
-            held = stream.frames or rows if end is None else round((end - start) * rate_hz)
-            if held != rows:
-                raise ValueError(f"it has {held} frames for an episode of {rows} rows")
 
     def frame(self, row: int) -> np.ndarray:
         if self._decoding is None or row != self._next_row:
             self._decoding = self._frames_from(row)
+        self._next_row = -1  # a decoder that fails is spent
+        image = next(self._decoding)
         self._next_row = row + 1
-        return next(self._decoding)
+        return image
 
     def _frames_from(self, row: int) -> Generator[np.ndarray, None, None]:
-        with self._opened() as (container, stream):
+        with _opened(self._path) as (container, stream):
             container.seek(int((self._start + row / self._rate) / stream.time_base), stream=stream)
             for frame in container.decode(stream):
                 late = (frame.time - self._start) * self._rate - row  # in frames
@@ -77,14 +113,15 @@ class VideoReader:
                     row += 1
             raise ValueError(f"it has no frame at {self._start + row / self._rate:.3f} s, for row {row}")
 
-    @contextmanager
-    def _opened(self) -> Iterator[tuple[Any, Any]]:
-        import av
 
-        with damage_reported(self._path), self._path.open("rb") as file:
-            try:
-                # Naming the format keeps out playlists, which would open other files.
-                with av.open(file, "r", format="mp4") as container:
-                    yield container, container.streams.video[0]
-            except (av.FFmpegError, IndexError) as error:
-                raise ValueError(f"it is not a whole video ({getattr(error, 'strerror', error)})") from error
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
+    import av
+
+    with damage_reported(path), path.open("rb") as file:
+        try:
+            # Naming the format keeps out playlists, which would open other files.
+            with av.open(file, "r", format="mp4") as container:
+                yield container, container.streams.video[0]
+        except (av.FFmpegError, IndexError) as error:
+            raise ValueError(f"it is not a whole video ({getattr(error, 'strerror', error)})") from error

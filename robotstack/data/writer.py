@@ -63,9 +63,8 @@ class EpisodeWriter:
     def add_episode(self, episode: Episode) -> None:
         """Store every row of another episode, and its frames encoded anew."""
         columns = episode.all_columns()
-        for row, frames in enumerate(episode.images_by_row()):
-            values = {name: column[row] for name, column in columns.items()}
-            self._add_row(values, Observation(values["qpos"], frames, values.get("time", np.nan)))
+        for row, seen in enumerate(episode.observations()):
+            self._add_row({name: column[row] for name, column in columns.items()}, seen)
         self._final = episode.final
 
     def _add_row(self, values: dict[str, Any], seen: Observation) -> None:
@@ -226,10 +225,14 @@ class EpisodeWriter:
         file.attrs.update(
             format=FORMAT,
             format_version=FORMAT_VERSION,
-            info=json.dumps(dataclasses.asdict(info), default=_plain),
+            info=encode_info(info),
             cameras=json.dumps(cameras),
             fingerprint="",
         )
+
+
+def encode_info(info: EpisodeInfo) -> str:
+    return json.dumps(dataclasses.asdict(info), default=_plain)
 
 
 def _observed(observation: Observation) -> dict[str, Any]:

@@ -1,9 +1,9 @@
-"""Audits a folder of episodes. It changes nothing, and goes on past a file that it cannot read."""
+"""Audits a dataset. It changes nothing, and goes on past a file that it cannot read."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -11,10 +11,12 @@ from typing import Literal
 import numpy as np
 
 from robotstack.core.errors import RobotstackError
-from robotstack.core.files import visible_entries
 from robotstack.core.progress import progress
 from robotstack.data import dataset
-from robotstack.data.episode import Episode
+from robotstack.data.agreement import Layout, outvoted
+from robotstack.data.episode import Episode, UnreadableEpisode
+from robotstack.data.formats.mapping import MappingLike
+from robotstack.data.source import Entry, Source, open_source
 from robotstack.datatools import quality
 
 OUTLIER_EPISODES = 8  # fewer do not show what is usual
@@ -50,37 +52,55 @@ class Audit:
     episodes: list[EpisodeSummary]
     """Those that could be read."""
     findings: list[Finding]
+    notes: tuple[str, ...] = ()
+    """What reading another tool's files leaves out or assumes."""
 
     @property
     def errors(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == "error"]
 
 
-def audit(folder: Path | str, *, frames: bool = True) -> Audit:
-    """Check every episode; without `frames`, skip what needs all the frames to be read."""
-    folder = Path(folder).expanduser()
-    files = list(dataset.require_episode_files(folder).values())
-    episodes, findings = [], []
-    with progress("Checking", len(files)) as advance, ThreadPoolExecutor(_THREADS) as pool:
-        for episode, found in pool.map(lambda path: _examine(path, frames), files):
+def audit(
+    folder: Path | str,
+    *,
+    frames: bool = True,
+    mapping: MappingLike = None,
+) -> Audit:
+    """Check every episode; without `frames`, skip what needs all the frames to be read.
+
+    `mapping` is that of `open_dataset`.
+    """
+    source = open_source(folder, mapping)
+    with suppress(UnreadableEpisode):  # the first decides what is inferred, whichever thread is quickest
+        source.first()
+    episodes, findings = {}, []
+    with progress("Checking", source.count) as advance, ThreadPoolExecutor(_THREADS) as pool:
+        examined = pool.map(lambda entry: _examine(entry, frames), source.entries)
+        for entry, (episode, found) in zip(source.entries, examined, strict=True):
             if episode is not None:
-                episodes.append(episode)
+                episodes[entry.name] = episode
             findings += found
             advance()
-    alike, mismatches = _majority(episodes)
-    findings += [*mismatches, *_duplicates(alike), *_outliers(alike), *_strays(folder, files)]
-    if driving := next(filter(dataset.drives_base, alike), None):
-        findings.append(_warning("base_action", driving.path, dataset.BASE_NOTICE.rstrip(".")))
-    return Audit(list(map(_summary, episodes)), sorted(findings, key=lambda finding: finding.severity))
+    names, summaries = list(episodes), [_summary(name, episode) for name, episode in episodes.items()]
+    if summaries:
+        source.require_mapping_used(summaries[0].rate_hz)
+    for position, reason in outvoted(list(map(Layout.of, episodes.values()))).items():
+        findings.append(Finding("error", "mismatch", names[position], reason))
+        del episodes[names[position]]
+    findings += [*_duplicates(episodes), *_outliers(episodes), *_strays(source)]
+    findings += [_warning("mapping", source.path.name, text.rstrip(".")) for text in source.warnings]
+    if driving := next((name for name, episode in episodes.items() if dataset.drives_base(episode)), None):
+        findings.append(_warning("base_action", driving, dataset.BASE_NOTICE.rstrip(".")))
+    return Audit(summaries, sorted(findings, key=lambda finding: finding.severity), tuple(source.notes))
 
 
-def _warning(kind: str, path: Path, message: str) -> Finding:
-    return Finding("warning", kind, path.name, f"{path.name}: {message}.")
+def _warning(kind: str, name: str, message: str) -> Finding:
+    return Finding("warning", kind, name, f"{name}: {message}.")
 
 
-def _examine(path: Path, frames: bool) -> tuple[Episode | None, list[Finding]]:
+def _examine(entry: Entry, frames: bool) -> tuple[Episode | None, list[Finding]]:
     try:
-        episode = dataset.open_episode(path)
+        episode = entry.open()
         found = list(quality.check_rows(episode))
         if frames:
             for camera in episode.cameras:
@@ -88,22 +108,8 @@ def _examine(path: Path, frames: bool) -> tuple[Episode | None, list[Finding]]:
             _ = episode.final  # which decodes the last frames
             episode.verify()
     except RobotstackError as error:
-        return None, [Finding("error", "unreadable", path.name, str(error))]
-    return episode, [_warning(kind, path, message) for kind, message in found]
-
-
-def _majority(episodes: list[Episode]) -> tuple[list[Episode], list[Finding]]:
-    """The episodes of the commonest layout, and an error for each of the others."""
-    layouts = [repr(dataset.layout(episode)) for episode in episodes]
-    alike, findings = [], []
-    commonest = [layouts.index(layout) for layout, _ in Counter(layouts).most_common(1)]
-    for episode in episodes:
-        try:
-            dataset.require_alike(episode, episodes[commonest[0]])
-            alike.append(episode)
-        except RobotstackError as error:
-            findings.append(Finding("error", "mismatch", episode.path.name, str(error)))
-    return alike, findings
+        return None, [Finding("error", "unreadable", entry.name, str(error))]
+    return episode, [_warning(kind, entry.name, message) for kind, message in found]
 
 
 def motion_digest(episode: Episode) -> bytes:
@@ -111,39 +117,40 @@ def motion_digest(episode: Episode) -> bytes:
     return hashlib.sha256(episode.action.tobytes() + episode.qpos.tobytes()).digest()
 
 
-def _duplicates(episodes: list[Episode]) -> Iterator[Finding]:
-    seen: dict[bytes, Episode] = {}
-    for episode in episodes:
-        first = seen.setdefault(motion_digest(episode), episode)
-        if first is not episode:
-            yield _warning("duplicate", episode.path, f"its joints and actions repeat {first.path.name}'s")
+def _duplicates(episodes: dict[str, Episode]) -> Iterator[Finding]:
+    seen: dict[bytes, str] = {}
+    for name, episode in episodes.items():
+        if (first := seen.setdefault(motion_digest(episode), name)) != name:
+            yield _warning("duplicate", name, f"its joints and actions repeat {first}'s")
 
 
-def _outliers(episodes: list[Episode]) -> Iterator[Finding]:
+def _outliers(episodes: dict[str, Episode]) -> Iterator[Finding]:
     if len(episodes) < OUTLIER_EPISODES:
         return
-    names = ["length in rows", *(f"mean {joint}" for joint in episodes[0].joint_names)]
-    values = np.array([[len(episode), *episode.qpos.mean(axis=0)] for episode in episodes])
+    names = ["length in rows", *(f"mean {joint}" for joint in next(iter(episodes.values())).joint_names)]
+    values = np.array([[len(episode), *episode.qpos.mean(axis=0)] for episode in episodes.values()])
     usual = np.median(values, axis=0)
     # The floor keeps a fixed length or a parked arm, whose spread is nil, from making outliers of noise.
     floor = np.array([0.1 * usual[0]] + [0.1] * (len(names) - 1))
     spread = np.maximum(1.4826 * np.median(np.abs(values - usual), axis=0), floor)  # a robust deviation
-    for episode, row in zip(episodes, values, strict=True):
+    for name, row in zip(episodes, values, strict=True):
         distances = np.abs(row - usual) / spread
         if distances[worst := distances.argmax()] > OUTLIER_SPREADS:
             message = f"its {names[worst]} is {row[worst]:.4g}, where {usual[worst]:.4g} is usual"
-            yield _warning("outlier", episode.path, message)
+            yield _warning("outlier", name, message)
 
 
-def _strays(folder: Path, files: list[Path]) -> Iterator[Finding]:
-    for entry in sorted(set(visible_entries(folder)) - set(files)):
-        if entry.suffix.lower() in (".hdf5", ".h5"):
-            yield _warning("ignored", entry, "it is left out, as its name is not episode_<n>.hdf5")
+def _strays(source: Source) -> Iterator[Finding]:
+    for path in source.strays:
+        name = str(path.relative_to(source.path))
+        yield _warning(
+            "ignored", name, "it is left out, as its name is unlike the episodes'. --files takes it"
+        )
 
 
-def _summary(episode: Episode) -> EpisodeSummary:
+def _summary(name: str, episode: Episode) -> EpisodeSummary:
     return EpisodeSummary(
-        file=episode.path.name,
+        file=name,
         rows=len(episode),
         frame_rows=len(episode.frame_rows),
         cameras=episode.image_sizes,

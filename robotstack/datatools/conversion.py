@@ -1,35 +1,34 @@
 """Converts a dataset from any format that we read to any that we write, an episode at a time."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol, get_args
 
-import numpy as np
-
 from robotstack.core.config import to_plain
 from robotstack.core.errors import RobotstackError, require_extra, unknown_name
-from robotstack.core.files import write_bytes
-from robotstack.core.progress import progress
-from robotstack.data.dataset import episode_path, require_alike
-from robotstack.data.episode import Episode
+from robotstack.core.files import read_json, write_json
+from robotstack.core.progress import notify, progress
+from robotstack.core.robot import ImageSize
+from robotstack.data.agreement import Layout, outvoted
+from robotstack.data.dataset import BASE_NOTICE, drives_base
+from robotstack.data.episode import UNKNOWN_ROBOT, Episode, UnreadableEpisode
 from robotstack.data.formats.aloha_writer import AlohaWriter
-from robotstack.data.formats.answers import Answers, Colours, Units
-from robotstack.data.formats.foreign import TASK_NOTE, ForeignEpisode, Source, described
-from robotstack.data.formats.recognition import open_source
-from robotstack.data.images import encode_png
-from robotstack.data.native import NativeEpisode
+from robotstack.data.formats.mapping import Colours, MappingLike, Units
+from robotstack.data.source import Source, open_source
 from robotstack.data.staging import write_dataset
-from robotstack.data.writer import EpisodeWriter
 from robotstack.datatools.rendering import RenderConfig, rerendered
-from robotstack.datatools.selection import copy_file
+from robotstack.datatools.selection import NativeWriter
+from robotstack.datatools.transforms import Transform
 from robotstack.runtime.jobs import ReadSpec
 from robotstack.runtime.pool import Pool
 from robotstack.runtime.scenes import Robots, Scene
 
 Format = Literal["robotstack", "lerobot", "aloha"]
+SKIPPED_FILE = "skipped.json"
+_SKIPPED_VERSION = 1
 
 
 class Writer(Protocol):
@@ -40,36 +39,6 @@ class Writer(Protocol):
         """What the format cannot hold of it, in sentences."""
 
     def finish(self) -> None: ...
-
-
-@dataclass(frozen=True)
-class _NativeWriter:
-    folder: Path
-    lossless: bool
-    task: str | None
-
-    def write(self, number: int, episode: Episode) -> None:
-        if (path := episode_path(self.folder, number)).exists():
-            return
-        if isinstance(episode, NativeEpisode):
-            copy_file(episode, path)
-            return
-        info = described(episode)
-        assert info.spec
-        with EpisodeWriter(path, info.spec, lossless=self.lossless) as writer:
-            writer.add_episode(episode)
-            writer.save(
-                dataclasses.replace(info, notes=info.notes | ({TASK_NOTE: self.task} if self.task else {}))
-            )
-
-    def losses(self, episode: Episode) -> Iterator[str]:
-        if isinstance(episode, NativeEpisode):
-            yield "robotstack's own episodes are copied as they are."
-        elif episode.cameras and not self.lossless:
-            yield "Frames become JPEG. --lossless keeps them exactly."
-
-    def finish(self) -> None:
-        """Our folders have no index."""
 
 
 @dataclass(frozen=True)
@@ -94,93 +63,146 @@ def convert(
     task: str | None = None,
     jpeg: bool = False,
     lossless: bool = False,
+    mapping: MappingLike = None,
+    keep_cameras: Sequence[str] | None = None,
+    image_size: ImageSize | None = None,
+    resample: float | None = None,
 ) -> Conversion:
-    """The arguments are those of `robotstack data convert`. A second call continues the first."""
+    """The arguments are those of `robotstack data convert`. A second call continues the first.
+
+    If some episodes cannot be converted, the others are, and then an error names them.
+    """
     if to not in get_args(Format):
         raise unknown_name("format", to, get_args(Format))
-    if (jpeg and to != "aloha") or (lossless and to != "robotstack") or (protocol and not robot):
+    known_robot = robot if robot != UNKNOWN_ROBOT else None
+    if (jpeg and to != "aloha") or (lossless and to != "robotstack") or (protocol and not known_robot):
         raise RobotstackError(
             "--jpeg is for --to aloha, --lossless for --to robotstack, and --protocol for --robot."
         )
     if to == "lerobot":
         require_extra("pyarrow", "lerobot")
-    path = Path(source).expanduser()
-    found = open_source(path)
+    found = open_source(source, mapping, colours=colours, units=units, rate=rate, task=task)
+    if found.given.keep_units is not None and found.given.units != "degrees":
+        raise RobotstackError("--keep-units is for --units degrees. Add that, or leave it out.")
+    found.first()
+    found.require_settled("colours", "units", *([] if known_robot else ["rate"]))
     with Pool(1) as pool:
-        spec = pool.call(ReadSpec(Scene.of(robot, protocol=protocol))) if robot else None
-    answers = Answers(colours, units, rate, spec, camera)
-    answers.require_complete(found, path)
-    first, notes = _episode(found, 0, answers), dict.fromkeys(found.notes)
-    robots = Robots()
+        spec = pool.call(ReadSpec(Scene.of(known_robot, protocol=protocol))) if known_robot else None
+    names = (found.given.joint_names, found.given.action_names)
+    kept = None if keep_cameras is None else tuple(keep_cameras)
+    transform = Transform(spec, robot == UNKNOWN_ROBOT, camera, kept, image_size, resample, *names)
+    job = _Job(found, transform, to, jpeg, lossless)
 
-    def with_every_frame(episode: Episode, stack: ExitStack) -> Episode:
-        if to == "robotstack" or len(episode.frame_rows) == len(episode):
-            return episode
-        return rerendered(episode, RenderConfig(frame_every=1), robots, stack)
+    # `answers` and `task` stand apart from the rest, as in the folders that earlier releases began.
+    options = {
+        "colours": found.given.colours,
+        "units": found.given.units,
+        "rate": found.given.rate,
+        "robot": spec and to_plain(spec),
+        "camera": camera,
+    }
+    others = to_plain(found.given) | to_plain(transform) | {"forget_robot": transform.forget_robot or None}
+    others = {
+        key: value for key, value in others.items() if value is not None and value != options.get(key, task)
+    }
+    identity = {"to": to, "answers": options, "task": task, "jpeg": jpeg, "lossless": lossless}
+    folder = Path(out).expanduser()
+    with closing(job.robots):
+        write_dataset(folder, [found.path], identity | {"mapping": others or None}, job.fill)
 
-    def fill(stage: Path) -> None:
-        writer = _writer(to, stage, task, jpeg, lossless)
-        with progress("Converting", found.count) as advance:
-            for index in range(found.count):
-                require_alike(episode := _episode(found, index, answers), first)
-                with ExitStack() as stack:
-                    writer.write(index, whole := with_every_frame(episode, stack))
-                if whole is not episode:
-                    notes["Only some rows had frames, so all were rendered again."] = None
-                notes.update(dict.fromkeys(writer.losses(whole)))
+    notes = (*found.remarks(), *job.notes)
+    skipped = _read_skipped(folder)
+    if skipped:
+        notify("\n".join(notes))
+        raise UnreadableEpisode(
+            f"{folder} holds {found.count - len(skipped)} of the {found.count} episodes, ready for use. "
+            f"Left out: {', '.join(skipped)}. {next(iter(skipped.values()))} {folder / SKIPPED_FILE} gives "
+            "every reason."
+        )
+    return Conversion(found.format, found.count, notes)
+
+
+def _read_skipped(folder: Path) -> dict[str, str]:
+    """Why each episode was left out, by its name."""
+    path = folder / SKIPPED_FILE
+    return read_json(path, "skipped", _SKIPPED_VERSION)["episodes"] if path.exists() else {}
+
+
+class _Job:
+    def __init__(self, source: Source, transform: Transform, to: Format, jpeg: bool, lossless: bool) -> None:
+        self._source, self._transform, self._to, self._jpeg, self._lossless = (
+            source,
+            transform,
+            to,
+            jpeg,
+            lossless,
+        )
+        self.robots = Robots()
+        self.notes: dict[str, None] = {}
+
+    def fill(self, stage: Path) -> None:
+        # A frame proves unreadable only as it is written. An earlier attempt's findings keep the numbering.
+        skipped = _read_skipped(stage) | self._survey()
+        writer, written = self._writer(stage), 0
+        with progress("Converting", self._source.count) as advance:
+            for index, entry in enumerate(self._source.entries):
+                try:
+                    if entry.name not in skipped:
+                        self._write(writer, written, self._episode(index))
+                        written += 1
+                except UnreadableEpisode as error:
+                    skipped[entry.name] = str(error)
+                    if written or index + 1 < self._source.count:
+                        write_json(stage / SKIPPED_FILE, "skipped", _SKIPPED_VERSION, {"episodes": skipped})
                 advance()
+        if not written:
+            (stage / SKIPPED_FILE).unlink(missing_ok=True)
+            raise UnreadableEpisode(next(iter(skipped.values())))
+        if skipped:
+            write_json(stage / SKIPPED_FILE, "skipped", _SKIPPED_VERSION, {"episodes": skipped})
         writer.finish()
 
-    settings = {"to": to, "answers": to_plain(answers), "task": task, "jpeg": jpeg, "lossless": lossless}
-    with closing(robots):
-        with ExitStack() as stack:  # a rig's episode is refused before anything is written
-            with_every_frame(first, stack)
-        write_dataset(Path(out).expanduser(), [path], settings, fill)
-    return Conversion(found.format, found.count, tuple(notes))
+    def _episode(self, index: int) -> Episode:
+        return self._transform.apply(self._source.episode(index), "rate" not in self._source.unsettled)
 
+    def _survey(self) -> dict[str, str]:
+        """Opens every episode. Returns why each of those that are unreadable, or unlike most, is left out."""
+        skipped, layouts, columns = {}, {}, set()
+        for index, entry in enumerate(self._source.entries):
+            try:
+                episode = self._episode(index)
+            except UnreadableEpisode as error:
+                skipped[entry.name] = str(error)
+                continue
+            layouts[entry.name] = Layout.of(episode)
+            columns.add(frozenset(episode.all_columns()))
+            if drives_base(episode):
+                self.notes[f"In some episodes {BASE_NOTICE}"] = None
+        if self._source.resolved is None:
+            self._source.require_mapping_used(self._source.first().rate_hz, "joint_names", "action_names")
+        if self._to == "lerobot" and len(columns) > 1:  # it needs the same features in every episode
+            every, some = frozenset.intersection(*columns), frozenset.union(*columns)
+            every |= some & {"applied_action"}
+            self._transform = dataclasses.replace(self._transform, columns=every)
+            self.notes[f"Left out, as not every episode has them: {', '.join(sorted(some - every))}."] = None
+        reasons = outvoted(list(layouts.values()))
+        return skipped | {
+            name: reasons[position] for position, name in enumerate(layouts) if position in reasons
+        }
 
-def _writer(to: Format, stage: Path, task: str | None, jpeg: bool, lossless: bool) -> Writer:
-    if to == "lerobot":
-        from robotstack.data.formats.lerobot_writer import LeRobotWriter
+    def _write(self, writer: Writer, number: int, episode: Episode) -> None:
+        with ExitStack() as stack:
+            if self._to != "robotstack" and len(episode.frame_rows) < len(episode):
+                episode = rerendered(episode, RenderConfig(frame_every=1), self.robots, stack)
+                self.notes["Only some rows had frames, so all were rendered again."] = None
+            if task := self._source.given.task:
+                episode.info = dataclasses.replace(episode.info, task=task)
+            writer.write(number, episode)
+        self.notes.update(dict.fromkeys(writer.losses(episode)))
 
-        return LeRobotWriter(stage, task)
-    return AlohaWriter(stage, jpeg) if to == "aloha" else _NativeWriter(stage, lossless, task)
+    def _writer(self, stage: Path) -> Writer:
+        if self._to == "lerobot":
+            from robotstack.data.formats.lerobot_writer import LeRobotWriter
 
-
-def _episode(source: Source, index: int, answers: Answers) -> Episode:
-    episode = source.episode(index)
-    if answers == Answers():
-        return episode
-    if not isinstance(episode, ForeignEpisode):
-        raise RobotstackError(
-            f"{source.format}'s files settle their colours, units, rate and cameras. Leave those options out."
-        )
-    return answers.apply(episode, rate_is_known="rate" not in source.unsettled)
-
-
-def preview_source(source: str | Path, picture: str | Path) -> list[str]:
-    """Draws each camera as RGB on the left and as BGR on the right. Returns lines on the numbers."""
-    path, target = Path(source).expanduser(), Path(picture).expanduser()
-    if target.suffix.lower() != ".png" or target.resolve().is_relative_to(path.resolve()):
-        raise RobotstackError(f"--preview is {picture}. Give a .png file outside the source.")
-    found = open_source(path)
-    episode = found.episode(0)
-    rate = "an unknown rate" if "rate" in found.unsettled else f"{episode.rate_hz:g} Hz"
-    lines = [f"{found.format}, {found.count} episodes. The first has {len(episode)} rows at {rate}."]
-    for kind, names, values in (
-        ("joint", episode.joint_names, episode.qpos),
-        ("action", episode.action_names, episode.action),
-    ):
-        lines += [
-            f"{kind} {name}: {own.min():.3g} to {own.max():.3g}"
-            for name, own in zip(names, values.T, strict=True)
-        ]
-    if episode.cameras:
-        frames = [episode.image(name, int(episode.frame_rows[0])) for name in episode.cameras]
-        width = max(frame.shape[1] for frame in frames)
-        column = np.vstack([np.pad(frame, ((0, 0), (0, width - frame.shape[1]), (0, 0))) for frame in frames])
-        write_bytes(target, encode_png(np.hstack([column, column[..., ::-1]])))
-        lines.append(
-            f"{target}: if the left half has the true colours, give --colours rgb; if the right, bgr."
-        )
-    return lines
+            return LeRobotWriter(stage)
+        return AlohaWriter(stage, self._jpeg) if self._to == "aloha" else NativeWriter(stage, self._lossless)

@@ -23,7 +23,7 @@ BLACK_LEVEL = 8  # mean, of 255
 def check_rows(episode: Episode) -> Iterator[Problem]:
     yield from _timing(episode)
     yield from _jumps(episode.qpos, episode.joint_names, "qpos")
-    if episode.info.spec is None or episode.info.spec.absolute_actions:
+    if episode.absolute_actions:
         yield from _jumps(episode.action, episode.action_names, "action")
     if episode.joint_names and not _moves(episode.qpos):
         yield "idle", f"no joint moves by more than {MOTION}"
@@ -78,10 +78,10 @@ def check_camera(episode: Episode, camera: str) -> Iterator[Problem]:
         yield "black_camera", f"{camera} is black on {len(black)} of {len(rows)} rows, from row {black[0]}"
         return
     spec, qpos = episode.info.spec, episode.qpos
-    simulated = spec.simulated if spec else episode.info.notes.get("sim")
+    rendered = episode.info.notes.get("sim") or (spec and not spec.real_time)
     for run in np.split(rows, np.flatnonzero(np.diff(checksums)) + 1):
         # A renderer has no sensor noise, and rightly repeats itself while the motion is out of view.
-        if len(run) < 2 or (simulated and len(run) < len(rows)):
+        if len(run) < 2 or (rendered and len(run) < len(rows)):
             continue
         seconds = (run[-1] - run[0]) / episode.rate_hz
         if seconds >= FROZEN_SECONDS and _moves(qpos[run]):

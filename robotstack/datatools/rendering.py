@@ -13,15 +13,15 @@ import numpy as np
 from robotstack.core.config import from_plain, to_plain
 from robotstack.core.errors import RobotstackError, require_at_least, require_extra
 from robotstack.core.files import versions
-from robotstack.core.progress import progress
+from robotstack.core.progress import notify, progress
 from robotstack.core.robot import ImageSize, Observation, Quality
 from robotstack.core.seeds import check_seed
+from robotstack.data.array_episode import ArrayEpisode, FrameReader, task_text
 from robotstack.data.dataset import episode_path
 from robotstack.data.episode import Episode
-from robotstack.data.formats.benchmarks import MODEL_NOTE
-from robotstack.data.formats.foreign import TASK_NOTE, Camera, ForeignEpisode
-from robotstack.data.formats.recognition import open_source
+from robotstack.data.formats.presets import MODEL_NOTE
 from robotstack.data.hdf5 import damage_reported
+from robotstack.data.source import open_source
 from robotstack.data.staging import write_dataset
 from robotstack.data.writer import EpisodeWriter
 from robotstack.runtime.pool import Pool, Request
@@ -45,7 +45,7 @@ class RenderConfig:
         return np.arange(0, len(episode), self.frame_every) if self.frame_every else episode.frame_rows
 
 
-def rerendered(episode: Episode, config: RenderConfig, robots: Robots, stack: ExitStack) -> ForeignEpisode:
+def rerendered(episode: Episode, config: RenderConfig, robots: Robots, stack: ExitStack) -> ArrayEpisode:
     """The same rows, with frames that are rendered as they are read."""
     if episode.info.notes.get(MODEL_NOTE) and episode.state is not None:
         return _robomimic(episode, config, stack)
@@ -74,11 +74,11 @@ def rerendered(episode: Episode, config: RenderConfig, robots: Robots, stack: Ex
 
     today = versions("mujoco", find_task(spec.name).package)
     info = dataclasses.replace(episode.info, spec=robot.spec, scene=scene.stored_options(), versions=today)
-    views = {name: Camera(robot.spec.cameras[name], partial(read, name)) for name in cameras}
-    return ForeignEpisode(episode.path, info, episode.all_columns(), views, config.rows(episode), last)
+    views = {name: FrameReader(robot.spec.cameras[name], partial(read, name)) for name in cameras}
+    return ArrayEpisode(episode.path, info, episode.all_columns(), views, config.rows(episode), last)
 
 
-def _robomimic(episode: Episode, config: RenderConfig, stack: ExitStack) -> ForeignEpisode:
+def _robomimic(episode: Episode, config: RenderConfig, stack: ExitStack) -> ArrayEpisode:
     require_extra("robosuite", "sim")
     load_mujoco()
     from robotstack.sim.robosuite.stored_scene import DEFAULT_CAMERA, StoredScene
@@ -87,16 +87,16 @@ def _robomimic(episode: Episode, config: RenderConfig, stack: ExitStack) -> Fore
     own = {"image_size": next(iter(episode.image_sizes.values()), None)}
     options = from_plain(SimOptions, own | config.options, episode.path)
     with damage_reported(episode.path):
-        scene = stack.enter_context(closing(StoredScene(notes[MODEL_NOTE], notes[TASK_NOTE], options)))
+        scene = stack.enter_context(closing(StoredScene(notes[MODEL_NOTE], task_text(episode), options)))
 
     def reader(camera: str) -> Callable[[int], np.ndarray]:
         return lambda row: scene.render(states[row], camera)
 
     views = {
-        name: Camera(scene.size, reader(name))
+        name: FrameReader(scene.size, reader(name))
         for name in config.cameras or episode.cameras or [DEFAULT_CAMERA]
     }
-    return ForeignEpisode(episode.path, episode.info, episode.all_columns(), views, config.rows(episode))
+    return ArrayEpisode(episode.path, episode.info, episode.all_columns(), views, config.rows(episode))
 
 
 _source = lru_cache(1)(open_source)
@@ -144,7 +144,14 @@ def render_again(
     given = {"image_size": image_size, "quality": quality, "shifts": shifts, "distractors": distractors}
     options = {name: value for name, value in given.items() if value is not None}
     config = RenderConfig(tuple(dict.fromkeys(cameras)) if cameras else None, frame_every, options)
-    count, first = open_source(path).count, check_seed(seed)
+    if seed and VARIED not in (shifts or ()):
+        raise RobotstackError(
+            f"--seed only numbers the shift `{VARIED}`. Add --shifts {VARIED}, or leave it out."
+        )
+    found, first = open_source(path), check_seed(seed)
+    found.first()
+    found.require_settled("rate")
+    count = found.count
 
     def job(index: int, target: Path | None) -> _Render:
         own = (
@@ -153,13 +160,15 @@ def render_again(
         return _Render(path, index, dataclasses.replace(config, options=options | own), lossless, target)
 
     def fill(stage: Path) -> None:
+        pool.call(job(0, None))
         missing = [index for index in range(count) if not episode_path(stage, index).exists()]
         with progress("Rendering", count, count - len(missing)) as advance:
             for _ in pool.run(job(index, episode_path(stage, index)) for index in missing):
                 advance()
 
     with Pool(workers) as pool:
-        pool.call(job(0, None))
         settings = {"rendered": to_plain(config), "seed": seed, "lossless": lossless}
         write_dataset(Path(out).expanduser(), [path], settings, fill)
+    for remark in found.remarks():
+        notify(remark)
     return count

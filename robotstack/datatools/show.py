@@ -1,19 +1,26 @@
 """Shows a folder of episodes: as one page of videos and plots, or in Rerun."""
 
-from collections.abc import Sequence
-from contextlib import closing
+import io
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image
 
 from robotstack.core.errors import RobotstackError
-from robotstack.core.progress import progress
-from robotstack.core.robot import Observation
-from robotstack.data.dataset import chosen_numbers, open_episode, require_episode_files
-from robotstack.data.episode import Episode
-from robotstack.data.formats.foreign import described, task_text
+from robotstack.core.files import atomic_path
+from robotstack.core.progress import notify, progress, warn
+from robotstack.data.array_episode import spec_of, task_text
+from robotstack.data.dataset import chosen_numbers
+from robotstack.data.episode import Episode, UnreadableEpisode
+from robotstack.data.formats.mapping import MappingLike
+from robotstack.data.source import Entry, Source, open_source
 from robotstack.data.video import encode_video
 from robotstack.datatools import quality
 from robotstack.reporting.pages import data_uri, figure_uri, new_figure, write_page
@@ -21,12 +28,25 @@ from robotstack.runtime.live_view import LiveView
 
 MAX_SHOWN = 200
 _VIDEO_RATE, _VIDEO_HEIGHT = 10, 180  # Hz and pixels, at most
+_COLOURS = [f"tab:{name}" for name in ("blue", "orange", "green", "red", "purple", "brown", "pink")]
+_MAX_LEGEND = 21  # lines that can be told apart
+_LEGEND: dict[str, Any] = {"ncols": 2, "fontsize": 7, "frameon": False, "labelspacing": 0.2}
 _PAGE_MARK = b'<meta name="generator" content="robotstack">'
 
 
-def show_page(folder: str | Path, out: str | Path, episodes: Sequence[str] = ()) -> Path:
-    """An unreadable episode is shown with its error. Returns the page's path."""
-    files, page = _chosen(folder, episodes), Path(out).expanduser()
+def show_page(
+    folder: str | Path,
+    out: str | Path,
+    episodes: Sequence[str] = (),
+    *,
+    mapping: MappingLike = None,
+) -> Path:
+    """An unreadable episode is shown with its error. Returns the page's path.
+
+    `mapping` is that of `open_dataset`.
+    """
+    source, page = open_source(folder, mapping), Path(out).expanduser()
+    files = _chosen(source, episodes)
     if len(files) > MAX_SHOWN:
         raise RobotstackError(
             f"That is {len(files)} episodes, and a page shows {MAX_SHOWN}. Choose some with --episodes."
@@ -37,31 +57,95 @@ def show_page(folder: str | Path, out: str | Path, episodes: Sequence[str] = ())
                 raise RobotstackError(f"{page} exists, and is not one of our pages. Choose another --out.")
     shown = []
     with progress("Drawing", len(files)) as advance:
-        for path in files:
+        for entry in files:
             try:
-                shown.append({"name": path.name, "error": None} | _section(open_episode(path)))
+                shown.append({"name": entry.name, "error": None} | _section(entry.open()))
             except RobotstackError as error:
-                shown.append({"name": path.name, "error": str(error)})
+                shown.append({"name": entry.name, "error": str(error)})
             advance()
-    write_page(page, "episodes.html", folder=files[0].resolve().parent.name, episodes=shown)
+    _report(source)
+    for section in shown:
+        if section["error"]:
+            warn(section["error"])
+    with _writing(page):
+        write_page(
+            page, "episodes.html", folder=source.path.resolve().name, episodes=shown, notes=source.remarks()
+        )
     return page
 
 
-def show_in_rerun(folder: str | Path, target: str, episodes: Sequence[str] = ()) -> None:
+def show_in_rerun(
+    folder: str | Path,
+    target: str,
+    episodes: Sequence[str] = (),
+    *,
+    mapping: MappingLike = None,
+) -> None:
     """One after another on one timeline. `target` is `window`, or an .rrd file to write."""
-    opened = [open_episode(path) for path in _chosen(folder, episodes)]
-    spec = described(opened[0]).spec
-    assert spec
-    with closing(LiveView(target, spec)) as view:
+    source, opened = open_source(folder, mapping), []
+    entries = _chosen(source, episodes)
+    for entry in entries:
+        try:
+            opened.append(entry.open())
+        except UnreadableEpisode as error:
+            if entry is entries[-1] and not opened:
+                raise
+            warn(f"Left out: {error}")
+    _report(source)
+    with ExitStack() as stack:
+        if target.endswith(".rrd"):
+            target = str(stack.enter_context(_piped_to(Path(target).expanduser())))
+        view = stack.enter_context(closing(LiveView(target, spec_of(opened[0]))))
         for episode in opened:
-            rows = zip(episode.qpos, episode.images_by_row(view.period), episode.applied_action, strict=True)
-            for row, (qpos, frames, action) in enumerate(rows):
-                view.show(row, Observation(qpos, frames), action)
+            for row, seen in enumerate(
+                zip(episode.observations(view.period), episode.applied_action, strict=True)
+            ):
+                view.show(row, *seen)
 
 
-def _chosen(folder: str | Path, episodes: Sequence[str]) -> list[Path]:
-    files = require_episode_files(Path(folder).expanduser())
-    return [files[number] for number in (chosen_numbers(episodes, files) if episodes else files)]
+@contextmanager
+def _piped_to(path: Path) -> Iterator[Path]:
+    """Rerun hangs when a write fails. So it writes into a pipe, and we write the file."""
+
+    def copy(reader: BinaryIO) -> None:
+        try:
+            with partial.open("wb") as file:
+                shutil.copyfileobj(reader, file)
+        finally:
+            while reader.read(io.DEFAULT_BUFFER_SIZE):
+                pass
+
+    with _writing(path), tempfile.TemporaryDirectory() as scratch:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        os.mkfifo(pipe := Path(scratch, "view.rrd"))
+        # While we hold the pipe open too, opening it does not wait, and the reader sees no end.
+        held = pipe.open("r+b", buffering=0)
+        with pipe.open("rb") as reader, atomic_path(path) as partial, ThreadPoolExecutor(1) as pool:
+            copied = pool.submit(copy, reader)
+            with held:
+                yield pipe
+            copied.result()
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RobotstackError(
+            f"Cannot write {path}: {error.strerror}. Free some disk space, or choose another file."
+        ) from error
+
+
+def _chosen(source: Source, episodes: Sequence[str]) -> list[Entry]:
+    entries = source.numbered()
+    source.require_mapping_used(source.first().rate_hz)
+    return [entries[number] for number in (chosen_numbers(episodes, entries) if episodes else entries)]
+
+
+def _report(source: Source) -> None:
+    for remark in source.remarks():
+        notify(remark)
 
 
 def _section(episode: Episode) -> dict[str, Any]:
@@ -91,18 +175,25 @@ def _video(episode: Episode) -> str | None:
 
 
 def _plot(episode: Episode) -> str:
-    times, figure = episode.times, new_figure(9.5, 2.1)
+    times, figure = episode.times, new_figure(9.5, 3.2)
     seconds = np.arange(len(episode)) / episode.rate_hz if times is None else times - times[0]
-    panels = {"joints": episode.qpos, "actions": episode.applied_action}
+    panels = {"joints": (episode.qpos, episode.joint_names)}
+    panels["actions"] = (episode.applied_action, episode.action_names)
     if times is not None:
-        panels["ms between rows"] = np.diff(times, prepend=np.nan)[:, None] * 1e3
-    panels = {title: values for title, values in panels.items() if values.size}
-    for axes, (title, values) in zip(
+        panels["ms between rows"] = (np.diff(times, prepend=np.nan)[:, None] * 1e3, ())
+    panels = {title: panel for title, panel in panels.items() if panel[0].size}
+    for axes, (title, (values, names)) in zip(
         figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
     ):
-        axes.plot(seconds, values, linewidth=0.9)
+        # With seven colours, the same joint of a second arm has the same colour, dashed.
+        axes.set_prop_cycle(color=_COLOURS * 3, linestyle=np.repeat(["-", "--", ":"], 7))
+        lines = axes.plot(seconds, values, linewidth=0.9)
         axes.set_title(title, fontsize=10)
         axes.set_xlabel("seconds")
+        if 0 < len(names) <= _MAX_LEGEND:
+            legend = axes.legend(lines, names, loc="upper center", bbox_to_anchor=(0.5, -0.35), **_LEGEND)
+            for text in legend.get_texts():
+                text.set_parse_math(False)
     if times is not None:
         axes.set_ylim(0, 1e3 * max(2 / episode.rate_hz, 1.1 * (episode.worst_gap or 0)))
     return figure_uri(figure)

@@ -100,7 +100,7 @@ def test_folders_without_episodes(tmp_path):
     refused(tmp_path, "holds no episode")
     write_folder(tmp_path / "cube", "act_sim", 1)
     refused(tmp_path, f"Did you mean {tmp_path / 'cube'}")
-    refused(tmp_path / "cube/episode_0.hdf5", "is a file")
+    assert len(open_dataset(tmp_path / "cube/episode_0.hdf5")) == 1
 
 
 def test_two_files_with_one_number(folder):
@@ -129,7 +129,7 @@ def test_nan_is_named(folder, name):
         ({"shape": (10**11, 14), "dtype": "f4", "compression": "gzip"}, "does not hold that much"),
         ({"shape": (12, 14), "dtype": "f4"}, "does not hold that much"),  # a recorder died before filling it
         ({"data": np.zeros((11, 14))}, "has 11 rows"),
-        ({"data": np.zeros(12)}, "cannot have the shape"),
+        ({"data": np.zeros((12, 200, 600))}, "(12, 200, 600)"),
         ({"data": "text"}, "not an array of numbers"),
     ],
 )

@@ -124,16 +124,19 @@ DAMAGE = {
 }
 
 
+# The episodes that each of these spares.
+SPARED = {"a video cut late": [0, 1], "too few frames": [0]}
+
+
 @pytest.mark.parametrize("name", DAMAGE)
-def test_damage_is_named_and_leaves_no_dataset(name, lerobot, tmp_path, capsys):
+def test_damage_is_named_and_only_sound_episodes_are_kept(name, lerobot, tmp_path, capsys):
     damage, message = DAMAGE[name]
     damage(lerobot)
     assert message in refusal(capsys, "data", "convert", lerobot, tmp_path / "out", *LEROBOT)
-    with pytest.raises(rs.RobotstackError, match=r"unfinished|does not exist"):
-        rs.open_dataset(tmp_path / "out")
-    shutil.rmtree(lerobot)
-    assert call("data", "convert", sources.lerobot(lerobot), tmp_path / "out", *LEROBOT) == 0
-    assert len(rs.open_dataset(tmp_path / "out")) == 3
+    if name in SPARED:
+        assert list(map(len, rs.open_dataset(tmp_path / "out"))) == [sources.LENGTHS[n] for n in SPARED[name]]
+    else:
+        assert not (tmp_path / "out").exists()
 
 
 def test_frames_must_match_rows(tmp_path, capsys):
@@ -141,13 +144,15 @@ def test_frames_must_match_rows(tmp_path, capsys):
     sources.write_video(
         source / "videos/chunk-000/observation.images.top/episode_000001.mp4", sources.frames(0)
     )
-    assert "7 frames for an episode of 5 rows" in refusal(
-        capsys, "data", "convert", source, tmp_path / "a", *LEROBOT
-    )
+    message = refusal(capsys, "data", "convert", source, tmp_path / "a", *LEROBOT)
+    assert "/action has 5 rows" in message and "top has 7 rows" in message and "--trim" in message
+    assert call("data", "convert", source, tmp_path / "trimmed", *LEROBOT, "--trim") == 0
+    assert tuple(map(len, rs.open_dataset(tmp_path / "trimmed"))) == sources.LENGTHS
     with h5py.File(source := sources.robomimic(tmp_path / "demo.hdf5"), "r+") as file:
         del file["data/demo_2/obs/top_image"]
         file["data/demo_2/obs/top_image"] = sources.frames(0)
-    assert "7 frames for 5 rows" in refusal(capsys, "data", "convert", source, tmp_path / "b")
+    message = refusal(capsys, "data", "convert", source, tmp_path / "b")
+    assert "data/demo_2" in message and "top_image has 7 rows" in message and "damaged" not in message
 
 
 def test_a_pickle_that_names_code_is_not_run(tmp_path, capsys):

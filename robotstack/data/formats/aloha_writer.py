@@ -9,8 +9,7 @@ import numpy as np
 from robotstack.core.files import atomic_path
 from robotstack.data.dataset import episode_path
 from robotstack.data.episode import Episode
-from robotstack.data.formats.aloha import RATE_HZ
-from robotstack.data.formats.foreign import TASK_NOTE
+from robotstack.data.formats.presets import ALOHA_RATE_HZ
 from robotstack.data.hdf5 import write_hdf5
 from robotstack.data.hdf5_episode import column_path
 from robotstack.data.images import STORED_QUALITY, encode_jpeg
@@ -25,12 +24,12 @@ class AlohaWriter:
 
     def losses(self, episode: Episode) -> Iterator[str]:
         lost = [words for name, words in _NO_PLACE.items() if episode.column(name) is not None]
-        lost += ["the task's text"] * (TASK_NOTE in episode.info.notes)
-        lost += ["actions as they were before clamping"] * (episode.column("applied_action") is not None)
+        if episode.column("applied_action") is not None:
+            lost.append("actions as they were before clamping")
         if episode.info.spec:
             yield f"ALOHA's files hold float32, and have no place for {', '.join(['the robot', *lost])}."
-        if episode.rate_hz != RATE_HZ:
-            yield f"ALOHA's files hold no rate, so readers will take {episode.rate_hz:g} Hz for {RATE_HZ:g}."
+        if episode.rate_hz != ALOHA_RATE_HZ:
+            yield f"The files state {episode.rate_hz:g} Hz, but ALOHA's own code takes {ALOHA_RATE_HZ:g}."
         if episode.qvel is None:
             yield "The source has no qvel, which ALOHA's loaders read. It is worked out from qpos."
         if len(self._lengths) > 1:
@@ -45,7 +44,11 @@ class AlohaWriter:
             columns["qvel"] = np.diff(episode.qpos, axis=0, prepend=episode.qpos[:1]) * episode.rate_hz
         spec = episode.info.spec
         with atomic_path(path) as partial, write_hdf5(partial) as file:
-            file.attrs["sim"] = bool(episode.info.notes.get("sim") or (spec and spec.simulated))
+            file.attrs["sim"] = bool(episode.info.notes.get("sim") or (spec and not spec.real_time))
+            # ALOHA's loaders pass over these, and ours reads them back.
+            extras = {"rate_hz": episode.rate_hz, "task": episode.info.task}
+            extras["gripper_action"] = spec.gripper_action if spec else None
+            file.attrs.update({name: value for name, value in extras.items() if value})
             for name, values in (columns | {"action": episode.applied_action}).items():
                 if values is not None:
                     file[column_path(name)] = values.astype(np.float32)

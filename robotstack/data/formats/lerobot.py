@@ -6,6 +6,8 @@ INFO_FILE = "meta/info.json"
 TASKS_FILE = "meta/tasks.parquet"
 CAMERA_PREFIX = "observation.images."
 EXTRAS_VERSION = 1
+EXPORT_MARK = "robotstack_export"
+"""The attribute that the reader gives the episodes of our own export."""
 
 FEATURES = {
     "action": "action",

@@ -12,9 +12,9 @@ from pyarrow import parquet
 from robotstack.core.config import to_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import atomic_path, read_json, write_json, write_text
+from robotstack.data.array_episode import described, task_text
 from robotstack.data.episode import UNKNOWN_ROBOT, Episode
 from robotstack.data.formats import lerobot
-from robotstack.data.formats.foreign import described, task_text
 from robotstack.data.video import write_video
 
 _CHUNK = 1000  # files in a folder
@@ -36,8 +36,8 @@ _PANDAS = {
 class LeRobotWriter:
     """Call `write` for every episode in order, even those of an earlier attempt, and then `finish`."""
 
-    def __init__(self, folder: Path, task: str | None = None) -> None:
-        self._folder, self._task = folder, task
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._rows: list[dict[str, Any]] = []
         self._tasks: dict[str, int] = {}
         self._features: dict[str, Any] = {}
@@ -52,7 +52,7 @@ class LeRobotWriter:
             yield f"LeRobot's rate is whole, so it will take {episode.rate_hz:g} Hz for {_fps(episode)}."
 
     def write(self, number: int, episode: Episode) -> None:
-        text, length = self._task or task_text(episode), len(episode)
+        text, length = task_text(episode), len(episode)
         first = self._rows[-1]["dataset_to_index"] if self._rows else 0
         self._fps, self._robot = _fps(episode), episode.info.spec.name if episode.info.spec else UNKNOWN_ROBOT
         columns: dict[str, Any] = _columns(episode) | {
@@ -60,18 +60,18 @@ class LeRobotWriter:
             "frame_index": np.arange(length),
             "episode_index": np.full(length, number),
             "index": np.arange(first, first + length),
-            "task_index": np.full(length, self._tasks.setdefault(text, len(self._tasks))),
+            "task_index": np.full(length, self._tasks.get(text, len(self._tasks))),
         }
         self._require_features(episode, columns)
         place = dict(zip(("chunk_index", "file_index"), divmod(number, _CHUNK), strict=True))
         if not (extras := lerobot.extras_path(self._folder, number)).exists():
-            self._table(
-                _DATA_PATH.format(**place), pa.table({key: _array(value) for key, value in columns.items()})
-            )
             stats = {key: _statistics(values.reshape(length, -1)) for key, values in columns.items()}
             for camera in episode.cameras:
                 key = lerobot.CAMERA_PREFIX + camera
                 stats[key] = self._video(_VIDEO_PATH.format(video_key=key, **place), episode, camera)
+            # After the videos: a frame may prove unreadable, and LeRobot loads every table that it finds.
+            table = pa.table({key: _array(value) for key, value in columns.items()})
+            self._table(_DATA_PATH.format(**place), table)
             write_json(
                 extras,
                 "export",
@@ -86,6 +86,7 @@ class LeRobotWriter:
             span = {**place, "from_timestamp": 0.0, "to_timestamp": length / self._fps}
             row |= {f"videos/{lerobot.CAMERA_PREFIX}{camera}/{name}": value for name, value in span.items()}
         self._rows.append(row)
+        self._tasks.setdefault(text, len(self._tasks))
 
     def finish(self) -> None:
         count = len(self._rows)

@@ -14,7 +14,7 @@ from robotstack.core.errors import RobotstackError, require_between
 from robotstack.core.files import claim_output, versions, write_json
 from robotstack.core.progress import notify, warn
 from robotstack.core.robot import ImageSize
-from robotstack.data.formats.aloha import RATE_HZ
+from robotstack.data.formats.presets import ALOHA_RATE_HZ
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.config import Colour, Preprocessing, split_prefix
 from robotstack.encoders.factory import build_encoder, named_config
@@ -175,7 +175,7 @@ def _policy_info(
         cameras,
         joint_names=vector_names(joints, "joint"),
         action_names=names,
-        rate_hz=rate or RATE_HZ,
+        rate_hz=rate or ALOHA_RATE_HZ,
         versions=versions("torch", "timm"),
     )
 

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
 from robotstack.core.errors import RobotstackError, require_between
@@ -70,10 +69,9 @@ def choose_preset(settings: Mapping[str, Any]) -> str:
     """That of the paper whose protocol the settings name or, failing that, the data."""
     task, protocol = settings.get("robot"), settings.get("protocol")
     if isinstance(data := settings.get("data"), Sequence) and data:
-        from robotstack.data.dataset import open_episode, require_episode_files
+        from robotstack.data.source import open_source
 
-        files = require_episode_files(Path(str(data[0])).expanduser())
-        if spec := open_episode(next(iter(files.values()))).info.spec:
+        if spec := open_source(str(data[0])).first().info.spec:
             task, protocol = task or spec.name, protocol or spec.protocol
     if protocol == "burns":
         return "burns"

@@ -1,10 +1,10 @@
-"""An episode that is read from another tool's dataset or rendered anew, on its way into a file."""
+"""An episode made of arrays in memory: one that was changed or rendered anew, on its way into a file."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -15,40 +15,23 @@ from robotstack.data.episode import NO_FRAME, UNKNOWN_ROBOT, Episode, EpisodeInf
 from robotstack.data.hdf5_episode import MAX_ROWS, MAX_WIDTH, SCALARS, require_few_cameras
 from robotstack.data.images import check_size
 
-Question = Literal["colours", "units", "rate"]
-TASK_NOTE = "task"
-"""The key, in an episode's notes, of its task in words."""
-
 
 @dataclass(frozen=True)
-class Camera:
+class FrameReader:
     size: ImageSize
     read: Callable[[int], np.ndarray]
     """A row's frame. Rows in order are the quickest."""
 
 
-@dataclass(frozen=True)
-class Source:
-    """A dataset, in any format."""
-
-    format: str
-    count: int
-    episode: Callable[[int], Episode]
-    unsettled: tuple[Question, ...] = ()
-    """What its files do not say, and the user must."""
-    notes: tuple[str, ...] = ()
-    """What reading it leaves out or assumes."""
-
-
 @dataclass(eq=False, repr=False)
-class ForeignEpisode(Episode):
+class ArrayEpisode(Episode):
     """Making one raises ValueError if the arrays do not fit together."""
 
     path: Path
     info: EpisodeInfo
     """It must have a spec."""
     columns: Mapping[str, Any]
-    views: Mapping[str, Camera] = field(default_factory=dict)
+    views: Mapping[str, FrameReader] = field(default_factory=dict)
     rows: np.ndarray | None = None
     """Those that have frames. By default, all."""
     last: Callable[[], Observation | None] = lambda: None
@@ -100,51 +83,38 @@ class ForeignEpisode(Episode):
         return self.last()
 
 
-def plain_spec(
-    columns: Mapping[str, Any],
-    cameras: Sequence[str],
-    rate_hz: float,
-    *,
-    absolute: bool = False,
-    name: str = UNKNOWN_ROBOT,
-    joint_names: Sequence[str] | None = None,
-    action_names: Sequence[str] | None = None,
-) -> RobotSpec:
+def default_names(width: int, kind: str, absolute: bool) -> tuple[str, ...]:
+    """For columns that a file leaves unnamed. `kind` is `joint` or `action`."""
+    return vector_names(width, kind) if absolute else tuple(f"{kind}_{number}" for number in range(width))
+
+
+def inferred_spec(episode: Episode, name: str, absolute: bool) -> RobotSpec:
     """For a robot that only its data describes. The bounds are those of the actions that were seen."""
-    actions, qpos = (np.asarray(columns.get(key, np.empty((0, 0))), np.float64) for key in ("action", "qpos"))
-    if actions.ndim != 2 or qpos.ndim != 2 or not actions.size:
-        raise ValueError(f"its actions have the shape {actions.shape}, and its joints {qpos.shape}")
-
-    def names(given: Sequence[str] | None, width: int, kind: str) -> tuple[str, ...]:
-        if given is not None and len(set(given)) == len(given) == width:
-            return tuple(given)
-        return vector_names(width, kind) if absolute else tuple(f"{kind}_{number}" for number in range(width))
-
+    actions = episode.action
     return RobotSpec(
         name=name,
-        rate_hz=rate_hz,
-        joint_names=names(joint_names, qpos.shape[1], "joint"),
-        action_names=names(action_names, actions.shape[1], "action"),
+        rate_hz=episode.rate_hz,
+        joint_names=episode.joint_names,
+        action_names=episode.action_names,
         action_low=tuple(actions.min(0).tolist()),
         action_high=tuple(actions.max(0).tolist()),
         absolute_actions=absolute,
-        cameras={},
-        default_cameras=tuple(cameras),
+        cameras=dict(episode.image_sizes),
+        default_cameras=episode.cameras,
         episode_steps=len(actions),
-        has_reward="reward" in columns,
+        has_reward=episode.reward is not None,
     )
+
+
+def spec_of(episode: Episode) -> RobotSpec:
+    """Its spec, or one from its rows if it is another tool's file that names no robot."""
+    return episode.info.spec or inferred_spec(episode, UNKNOWN_ROBOT, True)
 
 
 def described(episode: Episode) -> EpisodeInfo:
-    """Its info, with a spec even if it is one of ALOHA's files."""
-    if episode.info.spec:
-        return episode.info
-    columns = {"action": episode.action, "qpos": episode.qpos}
-    spec = plain_spec(columns, episode.cameras, episode.rate_hz, absolute=True)
-    return dataclasses.replace(episode.info, spec=dataclasses.replace(spec, cameras=episode.image_sizes))
+    """Its info, with a spec in any case."""
+    return dataclasses.replace(episode.info, spec=spec_of(episode))
 
 
 def task_text(episode: Episode) -> str:
-    return str(
-        episode.info.notes.get(TASK_NOTE) or (episode.info.spec.name if episode.info.spec else UNKNOWN_ROBOT)
-    )
+    return episode.info.task or (episode.info.spec.name if episode.info.spec else UNKNOWN_ROBOT)

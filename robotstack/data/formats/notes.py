@@ -1,0 +1,128 @@
+"""Says what reading another tool's episode leaves out and assumes, and where the data speaks against that."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from robotstack.core.aloha import joint_names
+from robotstack.data.formats import presets, units
+from robotstack.data.formats.frames import is_encoded
+from robotstack.data.formats.mapped_episode import MappedEpisode
+from robotstack.data.formats.raw import RawEpisode
+from robotstack.data.formats.resolving import follows
+
+_LISTED = 30
+_MAX_RADIANS = 2.5 * np.pi  # a little over a whole turn
+_RATE_TOLERANCE = 0.2
+
+
+def listing(names: Iterable[str]) -> str:
+    """Every name or, of very many, each pattern with its count."""
+    names = list(names)
+    if len(names) > _LISTED:
+        patterns = Counter(re.sub(r"\d+", "<n>", name) for name in names)
+        names = [f"{pattern} ({count})" for pattern, count in patterns.items()]
+    return ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED} more" if len(names) > _LISTED else "")
+
+
+def left_out(raw: RawEpisode, episode: MappedEpisode) -> Iterator[str]:
+    mapping, preset = episode.resolved.mapping, episode.resolved.preset
+    texts = [key for key in (mapping.task_key or "").split("|") if raw.value(key) == episode.info.task]
+    used = {*episode.read_keys, *preset.ignored, *(mapping.episode_ends or ()), *texts}
+    if unread := [key for key in raw.arrays if key not in used]:
+        yield f"These arrays are left out: {listing(unread)}."
+    yield from episode.unusable
+    if mapping.action_offset:
+        yield f"Row t takes the action of row t + {mapping.action_offset}, so the last is left out."
+    if mapping.trim:
+        yield "Arrays are cut to the length of the shortest, so their last rows may be left out."
+    if preset.note:
+        yield preset.note
+
+
+def assumptions(raw: RawEpisode, episode: MappedEpisode) -> Iterator[str]:
+    resolved = episode.resolved
+    mapping, inferred, doubtful = resolved.mapping, resolved.inferred, {*resolved.assumed, *episode.unsettled}
+    if "rate" in doubtful:
+        yield f"The files store no rate, so it is taken as {mapping.rate:g} Hz. If it is not, give --rate."
+    if inferred.rate:
+        yield f"The first episode's times give a rate of {mapping.rate:g} Hz. If it is another, give --rate."
+    if inferred.qpos:
+        yield f"The joints are taken from {' and '.join(inferred.qpos)}. If they are others, give --qpos."
+    if not episode.joint_names and resolved.given.qpos is None:
+        yield "No array is read as the joints. If there is one, give --qpos."
+    if "units" in doubtful:
+        yield "Angles are taken as radians, and left as they are. If they are degrees, give --units degrees."
+    if mapping.units == "degrees":
+        names = {*_not_angles(episode, episode.joint_names), *_not_angles(episode, episode.action_names)}
+        yield f"Degrees become radians. These columns stay as they are: {listing(sorted(names)) or 'none'}."
+    if ("actions" in doubtful or inferred.actions) and "actions" not in resolved.preset.stated:
+        kind, other = ("positions", "relative") if episode.absolute_actions else ("displacements", "absolute")
+        yield f"Actions are read as {kind}, and grippers keep their range. Otherwise give --actions {other}."
+    yield from _arm_order(raw, episode)
+    if episode.cameras and "colours" in doubtful:
+        swapped = resolved.opencv and any(is_encoded(raw.arrays[key]) for key in episode.camera_keys.values())
+        order, other = ("BGR, as OpenCV leaves JPEG", "rgb") if swapped else ("RGB", "bgr")
+        yield f"Frames are taken as {order}. If red and blue look swapped, give --colours {other}."
+    if "orientation" in doubtful and mapping.orientation != "upright" and episode.cameras:
+        yield f"Frames are stored {mapping.orientation}, and are set upright. Otherwise give --orientation."
+
+
+def _not_angles(episode: MappedEpisode, names: tuple[str, ...]) -> list[str]:
+    angles = units.angles(names, episode.resolved.mapping.keep_units or ())
+    return [name for name, angle in zip(names, angles, strict=True) if not angle]
+
+
+def _arm_order(raw: RawEpisode, episode: MappedEpisode) -> Iterator[str]:
+    names = episode.joint_names
+    if episode.resolved.given.joint_names or raw.info or not names:
+        return
+    if names == joint_names(("right", "left")):
+        yield (
+            "The files name the right arm first, and those names are kept. openpi's converter writes "
+            "them over ALOHA's data, whose left arm comes first. See --joint-names and --action-names."
+        )
+    elif names[-1].endswith("_gripper") and not any(names[-1] in own for own in raw.column_names.values()):
+        order = "the left arm first, then the right, each" if names == joint_names() else "each arm"
+        yield f"The joints are named as ALOHA's: {order} with 6 and a gripper (--joint-names)."
+
+
+def contradictions(raw: RawEpisode, episode: MappedEpisode) -> Iterator[str]:
+    resolved, qpos = episode.resolved, episode.qpos
+    mapping = resolved.mapping
+    angles = np.abs(qpos[:, units.angles(episode.joint_names, mapping.keep_units or ())])
+    if angles.size and mapping.units == "degrees" and angles.max() < np.radians(_MAX_RADIANS):
+        yield f"No joint passes {np.degrees(angles.max()):.3g} degrees. Are they radians (--units)?"
+    if (
+        angles.size
+        and angles.max() > _MAX_RADIANS
+        and resolved.given.units in (None, "radians")
+        and not raw.info
+    ):
+        yield f"Joints reach {angles.max():.4g}, too much for radians. Give --units degrees, or other."
+    if "actions" in resolved.assumed and qpos.size and not raw.info:
+        if episode.absolute_actions and not follows(episode.action, qpos):
+            yield "The actions are far from the joints, so they may be displacements (--actions relative)."
+        if not episode.absolute_actions and follows(episode.action, qpos):
+            yield "The actions follow the joints, so they may be positions (--actions absolute)."
+    stated = raw.value(presets.RATE_KEYS)
+    if resolved.given.rate and isinstance(stated, int | float) and stated != mapping.rate:
+        yield f"The files state {stated:g} Hz. They are labelled {mapping.rate:g} Hz, with the same rows."
+    implied = _rate_from_velocities(episode)
+    if implied and abs(implied / episode.rate_hz - 1) > _RATE_TOLERANCE:
+        yield f"The joints' velocities suggest {implied:.0f} Hz, not {episode.rate_hz:g} Hz. Check --rate."
+
+
+def _rate_from_velocities(episode: MappedEpisode) -> float | None:
+    """A velocity is the change in a row, times the rate. None unless the two clearly go together."""
+    qpos, qvel = episode.qpos, episode.qvel
+    if qvel is None or qvel.shape != qpos.shape or len(qpos) < 3:
+        return None
+    arm = units.angles(episode.joint_names)
+    changes, speeds = np.diff(qpos, axis=0)[:, arm].ravel(), (qvel[1:] + qvel[:-1])[:, arm].ravel() / 2
+    product = float(changes @ speeds)
+    if product <= 0.9 * np.linalg.norm(changes) * np.linalg.norm(speeds):
+        return None
+    return product / float(changes @ changes)

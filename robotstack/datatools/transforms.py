@@ -1,0 +1,162 @@
+"""Changes to an episode on its way through `data convert`: its cameras, image size, rate and robot."""
+
+import dataclasses
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from PIL import Image
+
+from robotstack.core.errors import RobotstackError, require_between
+from robotstack.core.robot import ImageSize, Observation, RobotSpec
+from robotstack.data.array_episode import ArrayEpisode, FrameReader, spec_of
+from robotstack.data.episode import UNKNOWN_ROBOT, Episode
+from robotstack.data.images import MAX_SIDE
+
+_CONTINUOUS = ("action", "applied_action", "base_action", "qpos", "qvel", "effort", "time")
+
+
+@dataclass(frozen=True)
+class Transform:
+    """None keeps what the episode has."""
+
+    robot: RobotSpec | None = None
+    """The simulated task that the episodes are of."""
+    forget_robot: bool = False
+    camera: str | None = None
+    """A name for the only camera."""
+    keep_cameras: tuple[str, ...] | None = None
+    """Each is a camera's name, or `NEW=OLD`."""
+    image_size: ImageSize | None = None
+    resample: float | None = None
+    joint_names: tuple[str, ...] | None = None
+    action_names: tuple[str, ...] | None = None
+    columns: Collection[str] | None = None
+
+    def __post_init__(self) -> None:
+        require_between(0.01, 10_000, resample=self.resample)
+        for side in self.image_size or ():
+            require_between(1, MAX_SIDE, image_size=side)
+
+    def apply(self, episode: Episode, rate_is_known: bool = True) -> Episode:
+        if self == Transform():
+            return episode
+        spec, columns = self._renamed(spec_of(episode)), episode.all_columns()
+        if self.columns is not None:
+            columns = {name: values for name, values in columns.items() if name in self.columns}
+            if "applied_action" in self.columns:
+                columns["applied_action"] = episode.applied_action
+        rows = np.arange(len(episode))
+        if self.resample:
+            rows, columns = _resampled(episode, columns, self.resample)
+            spec = dataclasses.replace(spec, rate_hz=self.resample, episode_steps=self._steps(spec))
+        cameras = self._cameras(episode)
+        views = {
+            new: FrameReader(
+                size := self.image_size or episode.image_size(old), partial(_frame, episode, old, rows, size)
+            )
+            for new, old in cameras.items()
+        }
+        spec = dataclasses.replace(spec, default_cameras=tuple(views))
+        info = episode.info
+        if self.robot:
+            _require_fit(spec, self.robot, rate_is_known)
+            self.robot.check_cameras(views)
+            columns.pop("state", None)  # it is laid out otherwise than ours
+            columns["qpos"] = columns["qpos"][:, : len(self.robot.joint_names)]
+            spec = dataclasses.replace(self.robot, quality="full")  # as other tools render
+        if self.forget_robot:
+            spec = dataclasses.replace(spec, name=UNKNOWN_ROBOT, protocol=None)
+            info = dataclasses.replace(info, scene=None)
+
+        def last() -> Observation | None:
+            if self.resample or (final := episode.final) is None:
+                return None
+            seen = {new: final.images[old] for new, old in cameras.items() if old in final.images}
+            images = {name: _resized(image, views[name].size) for name, image in seen.items()}
+            return dataclasses.replace(final, images=images, image_times={})
+
+        framed = np.flatnonzero(np.isin(rows, episode.frame_rows))
+        return ArrayEpisode(episode.path, dataclasses.replace(info, spec=spec), columns, views, framed, last)
+
+    def _steps(self, spec: RobotSpec) -> int:
+        return max(1, round(spec.episode_steps * (self.resample or spec.rate_hz) / spec.rate_hz))
+
+    def _renamed(self, spec: RobotSpec) -> RobotSpec:
+        names = {}
+        for kind in "joint_names", "action_names":
+            given, width = getattr(self, kind), len(getattr(spec, kind))
+            if given and not len(set(given)) == len(given) == width:
+                raise RobotstackError(f"--{kind.replace('_', '-')} must give {width} different names.")
+            names[kind] = given or getattr(spec, kind)
+        return dataclasses.replace(spec, **names)
+
+    def _cameras(self, episode: Episode) -> dict[str, str]:
+        """The old name of each camera that is kept, by its new one."""
+        cameras = {name: name for name in episode.cameras}
+        if self.keep_cameras is not None:
+            pairs = (entry.partition("=") for entry in self.keep_cameras)
+            cameras = {new: old or new for new, _, old in pairs}
+        if len(cameras) != 1:
+            if self.camera:
+                raise RobotstackError(
+                    f"--camera names a source's only camera, and this one has {len(cameras)}."
+                )
+            return cameras
+        ((name, old),) = cameras.items()
+        if self.robot and not self.camera and name not in self.robot.cameras:
+            if self.robot.protocol == "burns":  # which uses two
+                raise RobotstackError(
+                    "Say which camera the frames are from: --camera left_cap2 or right_cap2."
+                )
+            name = self.robot.default_cameras[0]
+        return {self.camera or name: old}
+
+
+def _frame(episode: Episode, camera: str, rows: np.ndarray, size: ImageSize, row: int) -> np.ndarray:
+    return _resized(episode.image(camera, int(rows[row])), size)
+
+
+def _resized(image: np.ndarray, size: ImageSize) -> np.ndarray:
+    if image.shape[:2] == tuple(size):
+        return image
+    return np.array(Image.fromarray(image).resize(size[::-1], Image.Resampling.BILINEAR))
+
+
+def _resampled(
+    episode: Episode, columns: dict[str, np.ndarray], rate_hz: float
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """For each new row the nearest old one, and the columns at the new rows' times."""
+    if not episode.absolute_actions:
+        raise RobotstackError(
+            f"The actions of {episode.path} are displacements, which mean something else at another rate. "
+            "Leave out --resample."
+        )
+    step = episode.rate_hz / rate_hz
+    positions = np.arange(int((len(episode) - 1) / step + 1e-9) + 1) * step
+    nearest, old = np.rint(positions).astype(int), np.arange(len(episode))
+
+    def interpolated(values: np.ndarray) -> np.ndarray:
+        return np.apply_along_axis(lambda column: np.interp(positions, old, column), 0, values)
+
+    return nearest, {
+        name: interpolated(values) if name in _CONTINUOUS and values.size else values[nearest]
+        for name, values in columns.items()
+    }
+
+
+def _require_fit(found: RobotSpec, robot: RobotSpec, compare_rates: bool) -> None:
+    if found.name.startswith("d4rl/"):
+        problem = "D4RL's actions have a scale of their own"
+    elif len(found.action_names) != len(robot.action_names):
+        problem = f"it has {len(found.action_names)} actions, not {len(robot.action_names)}"
+    elif len(found.joint_names) < len(robot.joint_names):
+        problem = f"it lacks the protocol's {len(robot.joint_names)} joints"
+    elif compare_rates and abs(found.rate_hz - robot.rate_hz) > 1e-3:
+        problem = f"it runs at {found.rate_hz:g} Hz, not {robot.rate_hz:g}"
+    else:
+        return
+    raise RobotstackError(
+        f"The data does not fit {robot.name}: {problem}. Check --protocol, or leave out --robot."
+    )
