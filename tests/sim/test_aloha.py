@@ -4,10 +4,10 @@ import pytest
 import robotstack as rs
 from robotstack.core.loop import judge
 from robotstack.core.process import Child
+from robotstack.testing.traces import frame, open_small
 from tests.commands import run
 from tests.shared_files import shared
 from tests.sim import peers
-from tests.sim.traces import frame, open_small
 
 
 @pytest.mark.parametrize("task", ["transfer_cube", "insertion"])

@@ -10,10 +10,10 @@ from robotstack.core.loop import judge
 from robotstack.core.process import Child
 from robotstack.sim.catalogue import all_tasks
 from robotstack.sim.metaworld.tasks import BURNS_TASKS, HU_TASKS
+from robotstack.testing.traces import random_actions
 from tests.commands import refusal
 from tests.marks import cases
 from tests.sim import peers
-from tests.sim.traces import random_actions
 
 PAPERS = [f"metaworld/{name}" for name in dict.fromkeys([*HU_TASKS, *BURNS_TASKS])]
 PAPERS += [name for name in all_tasks() if name.startswith(("kitchen/", "robosuite/"))]

@@ -4,19 +4,23 @@ import logging
 import os
 import pickle
 import random
+from multiprocessing.connection import Connection
+from typing import Any, cast
 
 import numpy as np
 
 from robotstack.robots import make_robot
+from robotstack.sim.robot import SimRobot
 
 SMALL = (48, 64)
+Trace = dict[str, Any]
 
 
-def open_small(name, **options):
-    return make_robot(name, image_size=SMALL, state=True, **options)
+def open_small(name: str, **options: Any) -> SimRobot:
+    return cast(SimRobot, make_robot(name, image_size=SMALL, state=True, **options))
 
 
-def random_actions(robot, count, seed=0):
+def random_actions(robot: SimRobot, count: int, seed: int = 0) -> np.ndarray:
     """Within bounds, and near the present pose where an action is a target."""
     spec, generator = robot.spec, np.random.default_rng(seed)
     if spec.absolute_actions:
@@ -24,12 +28,12 @@ def random_actions(robot, count, seed=0):
     return generator.uniform(spec.action_low, spec.action_high, (count, len(spec.action_names)))
 
 
-def frame(robot, camera=None):
+def frame(robot: SimRobot, camera: str | None = None) -> np.ndarray:
     camera = camera or robot.spec.default_cameras[0]
     return robot.observe([camera]).images[camera]
 
 
-def trace(robot, actions):
+def trace(robot: SimRobot, actions: np.ndarray) -> Trace:
     """All that can be seen of the robot now and after each action, with the last frame."""
     seen, steps = [robot.observe()], []
     for action in actions:
@@ -45,7 +49,7 @@ def trace(robot, actions):
     }
 
 
-def global_state():
+def global_state() -> dict[str, Any]:
     """What a library has no business changing."""
     return {
         "numpy": pickle.dumps(np.random.get_state()),  # noqa: NPY002
@@ -55,7 +59,7 @@ def global_state():
     }
 
 
-def serve_traces(connection):
+def serve_traces(connection: Connection) -> None:
     """In a process of its own: for each request, a new robot restores a snapshot, then plays a seed."""
     while True:
         name, snapshot, seed, actions = connection.recv()

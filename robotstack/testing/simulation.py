@@ -1,0 +1,184 @@
+"""What every simulated task promises. To check yours, list its file in ROBOTSTACK_PLUGINS, and write:
+
+class TestMyTask(SimulationContract):
+    task_name = "lab/lift_cube"
+"""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import mujoco
+import numpy as np
+import pytest
+from numpy.testing import assert_equal
+
+from robotstack.core.errors import RobotstackError
+from robotstack.core.process import Child
+from robotstack.sim.catalogue import available_shifts, find_task
+from robotstack.sim.robot import SimRobot
+from robotstack.testing.robot import RobotContract
+from robotstack.testing.traces import (
+    Trace,
+    frame,
+    global_state,
+    open_small,
+    random_actions,
+    serve_traces,
+    trace,
+)
+
+SEED = 7
+Episode = tuple[np.ndarray, Trace, Trace]
+
+
+def check_shifts(task: str, protocol: str | None = None, cameras: tuple[str, ...] = ()) -> None:
+    """Each shift changes what the default camera, and each of `cameras`, sees. None changes the physics."""
+    with open_small(task, protocol=protocol) as robot:
+        robot.reset(SEED)
+        actions = random_actions(robot, 3)
+        plain = trace(robot, actions)
+        other_views = {camera: frame(robot, camera) for camera in cameras}
+    frames = [plain.pop("frame")]
+    for name, shift in available_shifts(task).items():
+        with open_small(task, protocol=protocol, shifts=name) as robot:
+            robot.reset(SEED)
+            shifted = trace(robot, actions)
+            frames.append(shifted.pop("frame"))
+            assert not any(np.array_equal(frames[-1], other) for other in frames[:-1]), name
+            for camera, image in other_views.items():
+                assert not np.array_equal(frame(robot, camera), image), (name, camera)
+            if shift.kind == "distractor":  # these collide, so only the start is promised
+                np.testing.assert_allclose(shifted["state"][0], plain["state"][0], atol=1e-6)
+            elif shift.kind != "placement":  # which moves the start on purpose
+                assert_equal(shifted, plain, name)
+                robot.restore(plain["snapshot"][-1])
+                assert_equal(frame(robot), frames[-1], name)
+
+
+class SimulationContract(RobotContract):
+    task_name: ClassVar[str]
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def robot(cls) -> Iterator[SimRobot]:
+        with open_small(cls.task_name) as robot:
+            yield robot
+
+    @pytest.fixture(scope="module")
+    @classmethod
+    def other_process(cls) -> Iterator[Child]:
+        with Child("fresh", serve_traces) as child:
+            yield child
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def episode(cls, robot: SimRobot) -> Episode:
+        """Some actions from a seed's start, and the same actions again from where they led."""
+        robot.reset(SEED)
+        actions = random_actions(robot, 3)
+        seeded = trace(robot, actions)
+        return actions, seeded, {"first_frame": seeded["frame"], **trace(robot, actions)}
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def elsewhere(cls, robot: SimRobot, episode: Episode, other_process: Child) -> Trace:
+        actions, seeded, _ = episode
+        other_process.send((robot.spec.name, seeded["snapshot"][-1], SEED, actions))
+        return other_process.receive()
+
+    def test_spec_matches_the_catalogue(self, robot: SimRobot) -> None:
+        task = find_task(robot.spec.name)
+        assert robot.spec.simulated and robot.spec.protocol == task.protocols[0]
+        if task.has_expert:
+            robot.reset(SEED)
+            before = robot.save()
+            expert = robot.expert()
+            expert.reset()
+            action = expert.act(robot.observe(), 0)
+            assert action is not None and action.shape == (len(robot.spec.action_names),)
+            assert_equal(robot.save(), before)
+        else:
+            with pytest.raises(RobotstackError, match="no scripted expert"):
+                robot.expert()
+
+    def test_a_seed_is_the_same_episode_in_a_fresh_process(self, episode: Episode, elsewhere: Trace) -> None:
+        assert_equal(elsewhere["seeded"], episode[1])
+
+    def test_a_snapshot_restores_exactly_in_a_fresh_process(self, episode: Episode, elsewhere: Trace) -> None:
+        assert_equal(elsewhere["restored"], episode[2])
+
+    def test_another_seed_differs_and_a_snapshot_leads_back(self, robot: SimRobot, episode: Episode) -> None:
+        actions, seeded, continued = episode
+        robot.reset(SEED + 1)
+        assert not np.array_equal(np.asarray(robot.observe().state), seeded["state"][0])
+        robot.act(actions[-1])
+        robot.restore(seeded["snapshot"][-1])
+        assert_equal({"first_frame": frame(robot), **trace(robot, actions)}, continued)
+        robot.restore(seeded["snapshot"][0])
+        assert_equal(trace(robot, actions), seeded)
+
+    def test_vectors_are_finite_and_keep_their_length(self, episode: Episode) -> None:
+        for name in ("qpos", "state", "snapshot"):
+            assert np.isfinite(np.stack(episode[1][name] + episode[2][name])).all()
+
+    def test_observations_are_copies(self, robot: SimRobot, episode: Episode) -> None:
+        robot.restore(episode[1]["snapshot"][1])
+        seen = robot.observe()
+        for vector in (seen.qpos, seen.state, seen.snapshot):
+            assert vector is not None
+            vector[:] = np.nan
+        assert_equal(robot.observe().state, episode[1]["state"][1])
+        assert_equal(robot.observe().qpos, episode[1]["qpos"][1])
+
+    def test_refuses_a_snapshot_of_another_length(self, robot: SimRobot, episode: Episode) -> None:
+        with pytest.raises(RobotstackError, match="snapshot"):
+            robot.restore(episode[1]["snapshot"][0][:-1])
+
+    def test_a_higher_landmark_is_higher_in_the_image(
+        self, robot: SimRobot, monkeypatch: pytest.MonkeyPatch
+    ) -> None:
+        def with_landmarks(*arguments: Any) -> None:
+            update(*arguments)
+            model, data, _, _, camera, _, scene = arguments
+            eye, distance = data.cam_xpos[camera.fixedcamid], 3 * scene.camera[0].frustum_near
+            forward = -data.cam_xmat[camera.fixedcamid][2::3]
+            up = np.eye(3)[1 if abs(forward[2]) > 0.99 else 2]  # from straight above, the far side is up
+            reach = distance * min(1, model.cam_fovy[camera.fixedcamid] / 45)  # some lenses are long
+            for side, colour in (1, (1, 0, 1, 1)), (-1, (0, 1, 0, 1)):
+                place, ball = eye + distance * forward + side * 0.15 * reach * up, scene.geoms[scene.ngeom]
+                size = np.full(3, 0.06 * reach)
+                mujoco.mjv_initGeom(
+                    ball, mujoco.mjtGeom.mjGEOM_SPHERE, size, place, np.eye(3).ravel(), colour
+                )
+                ball.emission = 1
+                scene.ngeom += 1
+
+        robot.reset(SEED)
+        update = mujoco.mjv_updateScene
+        monkeypatch.setattr(mujoco, "mjv_updateScene", with_landmarks)
+        for camera in {
+            robot.spec.default_cameras[0],
+            *(set(robot.spec.cameras) & {"left_cap2", "right_cap2"}),
+        }:
+            red, green, blue = frame(robot, camera).transpose(2, 0, 1) > 240
+            high, low = (
+                np.argwhere(found)[:, 0].mean() for found in (red & blue & ~green, green & ~red & ~blue)
+            )
+            assert high < low, camera
+
+    def test_leaves_global_state_alone(self, robot: SimRobot, elsewhere: Trace) -> None:
+        assert elsewhere["changed"] == []
+        before = global_state()
+        robot.reset()
+        assert global_state() == before
+
+    def test_a_step_whose_physics_blows_up_is_marked(self, robot: SimRobot, episode: Episode) -> None:
+        robot.reset(SEED)
+        assert not robot.act(episode[0][0]).unstable
+        robot.data.qvel[:] = 1e12
+        assert robot.act(episode[0][0]).unstable
+        robot.reset(SEED)
+        assert_equal(trace(robot, episode[0]), episode[1])
+
+    def test_every_shift_changes_the_image_and_not_the_physics(self, robot: SimRobot) -> None:
+        check_shifts(robot.spec.name)
