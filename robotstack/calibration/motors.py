@@ -7,13 +7,15 @@ from robotstack.hardware.config import ArmConfig, Limits
 from robotstack.hardware.dynamixel import registers as reg
 from robotstack.hardware.dynamixel import settings
 from robotstack.hardware.dynamixel.bus import Bus
+from robotstack.hardware.dynamixel.scan import tables_or_diagnosis
 from robotstack.hardware.models import GRIPPER_ID
 
 _MAX_GAP = 200  # ticks; more than this is a horn on the wrong tooth, which an offset should not hide
+_BACKLASH = 6  # ticks by which two motors that are in line can differ, at about 3 each
 
 
 def require_limp(bus: Bus, arm: ArmConfig) -> None:
-    tables = bus.tables()
+    tables = tables_or_diagnosis(bus)
     settings.check_models(bus, arm, tables)
     if any(table[reg.TORQUE] for motor, table in tables.items() if motor != GRIPPER_ID):
         raise RobotstackError(f"{bus.name} has torque, and would fall without it. Run `robotstack rig park`.")
@@ -28,7 +30,7 @@ def set_up(bus: Bus, arm: ArmConfig, limits: Limits) -> Iterator[str]:
             bus.store(register, {motor.id: value})
             yield f"{bus.describe(motor.id)}: {register.name} was {table[register]}, and is now {value}."
     for shadow, gap in settings.shadow_gaps(bus, bus.tables()).items():
-        if gap:
+        if abs(gap) > _BACKLASH:
             _align(bus, shadow)
             yield f"{bus.describe(shadow)}: aligned, by {gap} ticks."
 
@@ -43,9 +45,13 @@ def _align(bus: Bus, shadow: int) -> None:
         return settings.shadow_gaps(bus, bus.tables())[shadow]
 
     before, gap = bus.tables([shadow])[shadow][reg.HOMING_OFFSET], gap_with(0)
-    # Which way an offset moves a reversed motor's reading is not documented, so both are tried.
-    for offset in (gap, -gap) if abs(gap) <= _MAX_GAP else ():
-        if abs(gap_with(offset)) <= abs(gap) / 2:
+    if abs(gap) <= _BACKLASH:
+        return
+    if abs(gap) <= _MAX_GAP:
+        # Which way an offset moves a reversed motor's reading is not documented, so both are tried.
+        left_over, offset = min((abs(gap_with(offset)), offset) for offset in (gap, -gap))
+        if left_over <= max(_BACKLASH, abs(gap) / 2):
+            gap_with(offset)
             return
     gap_with(before)
     raise RobotstackError(

@@ -19,7 +19,7 @@ from robotstack.hardware.arm import GRIPPER, Arm, at_rest, open_arm
 from robotstack.hardware.cameras.capture import Cameras
 from robotstack.hardware.clock import rig_clock
 from robotstack.hardware.config import RigConfig, check_gripper_range, read_rig
-from robotstack.hardware.virtual.client import ask_scene
+from robotstack.hardware.opening import have_gripper_pushed
 
 Wait = Callable[[str], object]
 """Shows an instruction, and returns once it has been carried out."""
@@ -27,6 +27,7 @@ Wait = Callable[[str], object]
 
 def calibrate(path: Path, wait: Wait) -> Calibration:
     """The rig file changes only once everything has been measured."""
+    path = Path(path).expanduser()
     config = read_rig(path)
     clock = rig_clock(config)
     with ExitStack() as stack:
@@ -87,10 +88,7 @@ def _behind_nodes(
 def _travel(name: str, horn: Callable[[], float], config: RigConfig, wait: Wait) -> GripperRange:
     ends = {}
     for end in ("closed", "open"):
-        if config.scene:
-            ask_scene(config.scene, command="push_gripper", arm=name, to=end)
-        else:
-            wait(f"Push {name}'s gripper fully {end} by hand, and press Enter.")
+        have_gripper_pushed(config, name, end, wait)
         ends[end] = round(float(np.median([horn() for _ in range(5)])), 4)
     check_gripper_range(name, config.arms[name], GripperRange(**ends))
     return GripperRange(**ends)

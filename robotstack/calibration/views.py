@@ -33,7 +33,7 @@ def view_warnings(now: Views, before: Views, source: str) -> Iterator[str]:
 
 
 def views_folder(rig_file: Path) -> Path:
-    return rig_file.with_suffix(".views")
+    return rig_file.expanduser().with_suffix(".views")
 
 
 def write_views(folder: Path, views: Views) -> None:

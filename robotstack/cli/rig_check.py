@@ -21,11 +21,12 @@ def main(robot: Path) -> None:
     rig, failures = read_rig(robot), []
     for finding in check_rig(rig):
         print(f"{'ok  ' if finding.ok else 'FAIL'}  {finding.message}", flush=True)
-        failures += [finding.message] * (not finding.ok)
+        if not finding.ok:
+            failures.append(finding.message)
+    if len(failures) > 1:
+        raise RobotstackError(f"{failures[0]} ({len(failures) - 1} more failures are above.)")
     if failures:
-        raise RobotstackError(
-            failures[0] + f" ({len(failures) - 1} more failures are above.)" * (len(failures) > 1)
-        )
+        raise RobotstackError(failures[0])
     for warning in changed_views(robot, rig):
         warn(warning)
     print("The rig is ready.")

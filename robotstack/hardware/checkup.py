@@ -26,6 +26,7 @@ _BUS_SHARE = 0.5  # of a tick
 _HEADROOM = 10  # degrees Celsius below a motor's limit
 _STREAM_SECONDS = 2.0
 _RATE_SHARE = 0.9
+_DARKEST, _BRIGHTEST = 15, 230
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def check_rig(rig: RigConfig) -> Iterator[Finding]:
 
 def _behind_a_node(name: str, rig: RigConfig, clock: SystemClock) -> Iterator[Finding]:
     with closing(open_arm(name, rig, clock)) as arm:
-        Gripper(name, rig).check(arm.collect().position[GRIPPER])
+        Gripper(name, rig).check(arm.read().position[GRIPPER])
     yield Finding(True, f"{name}: its node publishes a joint state. The node sets the motors up itself.")
 
 
@@ -56,10 +57,11 @@ def _dynamixel(name: str, rig: RigConfig, clock: SystemClock) -> Iterator[Findin
     from robotstack.hardware.dynamixel import registers as reg
     from robotstack.hardware.dynamixel import settings
     from robotstack.hardware.dynamixel.bus import Bus
+    from robotstack.hardware.dynamixel.scan import tables_or_diagnosis
 
     arm = rig.arms[name]
     with closing(Bus(name, arm.port, arm.hardware.motors, clock)) as bus:
-        tables = bus.tables()
+        tables = tables_or_diagnosis(bus)
         settings.check_models(bus, arm, tables)
         problems = list(settings.misaligned_shadows(bus, tables))
         for motor in arm.hardware.motors:
@@ -84,8 +86,12 @@ def _latency(name: str, port: str) -> Iterator[Finding]:
     timer = USB_SERIAL / Path(port).resolve().name / "latency_timer"
     if timer.exists():  # only FTDI's adapters have one
         milliseconds = int(timer.read_text())
-        fix = f" Install hardware/99-aloha.rules, or run: echo 1 | sudo tee {timer}" * (milliseconds > 1)
-        yield Finding(not fix, f"{name}: its USB adapter waits {milliseconds} ms.{fix}")
+        fix = f"Install hardware/99-aloha.rules, or run: echo 1 | sudo tee {timer}"
+        yield _finding(milliseconds <= 1, f"{name}: its USB adapter waits {milliseconds} ms.", fix)
+
+
+def _finding(ok: bool, measured: str, fix: str) -> Finding:
+    return Finding(ok, measured if ok else f"{measured} {fix}")
 
 
 def _bus_time(bus: "Bus", rig: RigConfig, clock: SystemClock) -> Finding:
@@ -98,11 +104,12 @@ def _bus_time(bus: "Bus", rig: RigConfig, clock: SystemClock) -> Finding:
         bus.request(PRESENT_CURRENT.address, STATE.size, list(bus.motors))
         bus.collect()
         times.append(clock.now() - started)
-    typical, retries = float(np.median(times)), bus.retries - retries
-    fix = " That is over half a tick: connect the arm without a hub, and set its USB latency to 1 ms."
-    ok = typical < _BUS_SHARE / rig.rate_hz
-    return Finding(
-        ok, f"{bus.name}: a read takes {typical * 1e3:.1f} ms, with {retries} retries.{fix * (not ok)}"
+    # The quicker reads show the bus itself, whatever else the machine is doing.
+    typical, retries = float(np.quantile(times, 0.1)), bus.retries - retries
+    return _finding(
+        typical < _BUS_SHARE / rig.rate_hz,
+        f"{bus.name}: a read takes {typical * 1e3:.1f} ms, with {retries} retries.",
+        "That is over half a tick: connect the arm without a hub, and set its USB latency to 1 ms.",
     )
 
 
@@ -116,11 +123,21 @@ def _cameras(rig: RigConfig, clock: SystemClock) -> Iterator[Finding]:
             except RobotstackError as error:
                 opened.remove(camera)
                 yield Finding(False, str(error))
+        if not opened:
+            return
         counts, started = [camera.ring.count for camera in opened], clock.now()
-        clock.sleep(_STREAM_SECONDS * bool(opened))
+        clock.sleep(_STREAM_SECONDS)
         rates = [(c.ring.count - n) / (clock.now() - started) for c, n in zip(opened, counts, strict=True)]
-    for camera, rate in zip(opened, rates, strict=True):
-        ok = rate >= _RATE_SHARE * camera.config.fps
-        fix = " Plug it straight into a USB 3 port, or lower its size or fps." * (not ok)
-        message = f"Camera {camera.name} ({camera.description}): {rate:.1f} of {camera.config.fps} fps.{fix}"
-        yield Finding(ok, message)
+        brightnesses = [camera.ring.latest().image.mean() for camera in opened]
+    for camera, rate, brightness in zip(opened, rates, brightnesses, strict=True):
+        yield _finding(
+            rate >= _RATE_SHARE * camera.config.fps,
+            f"Camera {camera.name} ({camera.description}): {rate:.1f} of {camera.config.fps} fps.",
+            "Plug it straight into a USB 3 port, or lower its size or fps.",
+        )
+        if camera.config.exposure_ms:
+            yield _finding(
+                _DARKEST <= brightness <= _BRIGHTEST,
+                f"Camera {camera.name}: a mean brightness of {brightness:.0f} of 255.",
+                "Change its exposure_ms in the rig file, or the room's light.",
+            )

@@ -1,6 +1,7 @@
 """The rig file: its settings as frozen dataclasses, and reading and writing it."""
 
 import math
+import os
 import re
 import tomllib
 from collections import Counter
@@ -16,19 +17,25 @@ from robotstack.core.calibration import Calibration, GripperRange
 from robotstack.core.config import from_plain, read_toml, to_plain
 from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.core.files import check_version, write_text
+from robotstack.core.progress import warn
 from robotstack.core.robot import ImageSize
 from robotstack.hardware.models import MODELS, START_POSE, ArmModel, Pose, Role
 
 FORMAT_VERSION = 1
-SIDES = ("left", "right")
+Side = Literal["left", "right"]
+SIDES: tuple[Side, ...] = ("left", "right")
 MIN_GRIPPER_TRAVEL = 0.3
 """Radians of the horn. The stock grippers travel 0.8 to 2.1."""
+MAX_GRIPPER_CURRENT = 900.0
+"""Milliamperes. Interbotix gives this as the most with which a gripper can hold on without an overload."""
+_SHORT_OF_REST = (0.0, 0.06, 0.06, 0.0, 0.3, 0.0)
+"""Radians by which a narrowed joint may stop short of its rest pose, and still be released there."""
 
 
 @dataclass(frozen=True)
 class ArmConfig:
     role: Role
-    side: Literal["left", "right"]
+    side: Side
     model: str
     """vx300s or aloha_vx300s for a follower; wx250s or aloha_wx250s for a leader."""
     port: str
@@ -39,6 +46,10 @@ class ArmConfig:
     """Where a follower points with its waist at zero: radians from x towards y."""
     rest: Pose | None = None
     """Where `rig park` releases the arm, if not in the model's own rest pose."""
+    rest_via: Pose | None = None
+    """A pose that `rig park` passes through on its way there."""
+    gravity_compensation: float = 0.0
+    """The share of its own weight, from 0 to 1, that an aloha_wx250s leader carries while it is released."""
 
     @property
     def hardware(self) -> ArmModel:
@@ -58,6 +69,12 @@ class CameraConfig:
     """A webcam's device, or a RealSense recording to play. A virtual camera uses it as it likes."""
     size: ImageSize = (480, 640)
     fps: int = 30
+    exposure_ms: float | None = None
+    """Locks the exposure. By default the camera keeps its own setting, which is automatic at first."""
+    white_balance: int | None = None
+    """Locks the white balance, in kelvin."""
+    focus: int | None = None
+    """A webcam's focus, in its own units. Its autofocus is off in any case."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +82,7 @@ class Limits:
     """What the guard allows."""
 
     speed: float = 3.0
-    """Of every joint and of the gripper's horn, in rad/s."""
+    """Of every joint and of the gripper's horn, in rad/s. The motors' own profiles enforce it too."""
     slow_speed: float = 1.0
     """The peak speed of resets and parking, in rad/s."""
     lead: float = 0.5
@@ -86,6 +103,12 @@ class Limits:
         _within("limits.table_clearance", self.table_clearance, 0, 0.2)
         _within("limits.arm_clearance", self.arm_clearance, 0, 0.2)
         _within("limits.gripper_current", self.gripper_current, 50, 1500)
+        if self.gripper_current > MAX_GRIPPER_CURRENT:  # not refused, since older rig files may have it
+            warn(
+                f"limits.gripper_current is {self.gripper_current:g} mA, which would overload a gripper, so "
+                f"{MAX_GRIPPER_CURRENT:g} is used. Lower it in the rig file."
+            )
+            object.__setattr__(self, "gripper_current", MAX_GRIPPER_CURRENT)
 
 
 @dataclass(frozen=True)
@@ -101,9 +124,10 @@ class RigConfig:
     table_height: float = 0.0
     """Of the table's top, in the frame of the followers' bases."""
     start: Pose = START_POSE
-    gripper_action: Literal["opening", "horn"] = "opening"
+    gripper_action: Literal["opening", "horn", "trossen"] = "opening"
     """What a gripper's action is a fraction of: the fingers' opening, as in `qpos` and in simulation,
-    or the horn's travel, as in data from the original ALOHA code."""
+    or the horn's travel, as in data from the original ALOHA code. `trossen` is `horn`, with the `qpos`
+    of Trossen's recorder too, which runs from -0.08 to 1.33."""
     limits: Limits = field(default_factory=Limits)
     clock_speed: float = 1.0
     """Seconds on the rig's clock for each real second. Only a virtual rig's may be under 1."""
@@ -142,10 +166,11 @@ class RigConfig:
 
 def read_rig(path: str | Path) -> RigConfig:
     """Paths in the file are relative to its folder."""
-    path = Path(path)
+    path = Path(path).expanduser()
     values = _read_versioned(path)
     if isinstance(values.get("calibration"), str):
-        values["calibration"] = to_plain(read_calibration(path.parent / values["calibration"]))
+        file = path.parent / Path(values["calibration"]).expanduser()
+        values["calibration"] = to_plain(read_calibration(file))
     cameras = values.get("cameras")
     for camera in cameras.values() if isinstance(cameras, dict) else ():
         if isinstance(camera, dict):
@@ -154,12 +179,13 @@ def read_rig(path: str | Path) -> RigConfig:
 
 
 def read_calibration(path: Path) -> Calibration:
+    path = Path(path).expanduser()
     return from_plain(Calibration, _read_versioned(path), path)
 
 
 def write_rig(path: str | Path, config: RigConfig) -> None:
     values = {"format_version": FORMAT_VERSION, **_without_unset(to_plain(config))}
-    write_text(Path(path), tomlkit.dumps(values))
+    write_text(Path(path).expanduser(), tomlkit.dumps(values))
 
 
 def _read_versioned(path: Path) -> dict[str, Any]:
@@ -182,7 +208,7 @@ def _tidy_camera(camera: dict[str, Any], folder: Path) -> None:
     if type(camera.get("device")) is int:
         camera["device"] = f"/dev/video{camera['device']}"
     if isinstance(camera.get("device"), str) and camera.get("kind") != "virtual":
-        camera["device"] = str(folder.absolute() / camera["device"])
+        camera["device"] = str(folder.absolute() / Path(camera["device"]).expanduser())
 
 
 def _without_unset(values: Any) -> Any:
@@ -211,7 +237,22 @@ def _check_arm(name: str, arm: ArmConfig, rig: RigConfig) -> None:
     for coordinate in arm.base or ():
         _within(f"arms.{name}.base (metres)", coordinate, -5, 5)
     _within(f"arms.{name}.yaw (radians)", arm.yaw, -6.3, 6.3)
-    for key, pose in (("start", rig.start), (f"arms.{name}.rest", arm.rest_pose)):
+    _within(f"arms.{name}.gravity_compensation", arm.gravity_compensation, 0, 1)
+    if arm.gravity_compensation and (arm.model, rig.driver) != ("aloha_wx250s", "dynamixel"):
+        raise RobotstackError(
+            f"arms.{name}.gravity_compensation needs an aloha_wx250s leader and the dynamixel driver. "
+            "Remove that line."
+        )
+    if rig.gripper_action == "trossen" and arm.model == "vx300s":
+        raise RobotstackError(
+            f'gripper_action = "trossen" is for aloha_vx300s followers, and {name} is not one.'
+        )
+    poses = {
+        "start": rig.start,
+        f"arms.{name}.rest": arm.rest_pose,
+        f"arms.{name}.rest_via": arm.rest_via or (),
+    }
+    for key, pose in poses.items():
         for joint, *bounded in zip(ARM_JOINTS, pose, arm.hardware.low, arm.hardware.high, strict=False):
             _within(f"The {joint} in {key}", *bounded)
     if name not in rig.calibration.grippers:
@@ -242,13 +283,24 @@ def _check_camera(name: str, camera: CameraConfig) -> None:
         raise RobotstackError(f"Give cameras.{name} either a serial, or a recording as its device.")
     if camera.kind == "webcam" and (camera.serial or not camera.device):
         raise RobotstackError(f"Give cameras.{name} a device, such as /dev/CAM_HIGH, and no serial.")
+    if camera.exposure_ms is not None:
+        _within(f"cameras.{name}.exposure_ms (at most a frame)", camera.exposure_ms, 0.1, 1000 / camera.fps)
+    if camera.white_balance is not None:
+        _within(f"cameras.{name}.white_balance (kelvin)", camera.white_balance, 2000, 10_000)
+    if camera.focus is not None and camera.kind != "webcam":
+        raise RobotstackError(f"Remove cameras.{name}.focus: only a webcam's can be changed.")
+    live = camera.kind == "webcam" or (camera.kind == "realsense" and camera.serial)
+    if not live and (camera.exposure_ms or camera.white_balance):
+        raise RobotstackError(
+            f"Remove exposure_ms and white_balance from cameras.{name}, which has no sensor."
+        )
 
 
 def _check_layout(rig: RigConfig) -> None:
     _refuse_repeats("arms are the", (f"{arm.side} {arm.role}" for arm in rig.arms.values()))
     _refuse_repeats("arms have the port", (arm.port for arm in rig.arms.values()))
     live = [camera for camera in rig.cameras.values() if camera.kind != "virtual"]
-    _refuse_repeats("cameras are", (str(camera.serial or camera.device) for camera in live))
+    _refuse_repeats("cameras are", (camera.serial or os.path.realpath(str(camera.device)) for camera in live))
     if not rig.sides:
         raise RobotstackError("The rig has no follower. Add an arm whose role is follower.")
     if tuple(arm.side for arm in rig.named("leader").values()) not in ((), rig.sides):
@@ -266,9 +318,11 @@ def _refuse_repeats(what: str, values: Iterable[str]) -> None:
 
 def _check_joint_ranges(rig: RigConfig) -> None:
     needed = {
-        f"{arm.side}_{joint}": sorted(poses)
+        f"{arm.side}_{joint}": sorted([start, rest + min(max(start - rest, -slack), slack)])
         for arm in rig.named("follower").values()
-        for joint, *poses in zip(ARM_JOINTS, rig.start, arm.rest_pose, strict=False)
+        for joint, start, rest, slack in zip(
+            ARM_JOINTS, rig.start, arm.rest_pose, _SHORT_OF_REST, strict=False
+        )
     }
     for joint, (low, high) in rig.limits.joints.items():
         if joint not in needed:
@@ -276,5 +330,5 @@ def _check_joint_ranges(rig: RigConfig) -> None:
         if not low <= needed[joint][0] <= needed[joint][1] <= high:
             raise RobotstackError(
                 f"limits.joints.{joint} must include the start and rest poses. "
-                f"Give [low, high] around {needed[joint]}."
+                f"Give [low, high] around {[round(angle, 3) for angle in needed[joint]]}."
             )

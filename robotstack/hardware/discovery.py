@@ -1,31 +1,18 @@
 """`rig init`: finds arms and cameras, and describes them as a rig. It only reads."""
 
-import math
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
-from robotstack.core.calibration import Calibration, GripperRange
+from robotstack.core.calibration import Calibration
 from robotstack.core.clock import SystemClock
 from robotstack.core.errors import RobotstackError, require_extra
 from robotstack.core.progress import warn
 from robotstack.hardware.cameras import realsense, webcam
-from robotstack.hardware.config import SIDES, ArmConfig, CameraConfig, RigConfig
+from robotstack.hardware.config import SIDES, CameraConfig, RigConfig
+from robotstack.hardware.kits import KITS, Kit
 from robotstack.hardware.models import MODELS, Role
-
-Kit = Literal["aloha1", "mobile", "trossen"]
-
-_ALOHA_1_FOLLOWER = GripperRange(-0.6213, 1.491)
-KIT_GRIPPERS: dict[Kit, dict[Role, GripperRange]] = {
-    "aloha1": {"follower": _ALOHA_1_FOLLOWER, "leader": GripperRange(-0.6842, 0.3083)},
-    "mobile": {"follower": _ALOHA_1_FOLLOWER, "leader": GripperRange(-1.65, -0.8)},
-    "trossen": {"follower": GripperRange(0.6197, 1.6214), "leader": GripperRange(-0.0552, 0.8298)},
-}
-"""Starting values, until `rig calibrate` measures a rig's own."""
-
-_FACING = {"left": ((-0.469, 0.0, 0.0), 0.0), "right": ((0.469, 0.0, 0.0), round(math.pi, 4))}
-_SIDE_BY_SIDE = {"left": ((0.0, 0.3, 0.0), 0.0), "right": ((0.0, -0.3, 0.0), 0.0)}
 
 
 def adapters(devices: Path = Path("/dev")) -> list[Path]:
@@ -60,21 +47,32 @@ def describe_rig(kit: Kit, ports: Sequence[Path], cameras: dict[str, CameraConfi
         side = next((side for side in free if side in port.name), free[0])
         if side not in port.name:
             warn(f"{port} is taken for the {side} {role}. If it is the other, exchange them in the rig file.")
-        model = "aloha_" * (kit == "trossen") + {"follower": "vx300s", "leader": "wx250s"}[role]
-        place = (_SIDE_BY_SIDE if kit == "mobile" else _FACING)[side] if role == "follower" else ()
-        arms[f"{role}_{side}"] = ArmConfig(role, side, model, str(port), *place)  # type: ignore[arg-type]
-    grippers = {name: KIT_GRIPPERS[kit][arm.role] for name, arm in arms.items()}
-    return RigConfig(arms, Calibration(grippers), cameras)
+        arms[f"{role}_{side}"] = KITS[kit].arm(role, side, str(port))
+    grippers = {name: KITS[kit].grippers[arm.role] for name, arm in arms.items()}
+    return RigConfig(
+        arms, Calibration(grippers), {name: KITS[kit].camera(each) for name, each in cameras.items()}
+    )
+
+
+def describe_like(kit: Kit, earlier: RigConfig) -> RigConfig:
+    """The arms on an earlier rig file's ports, as this kit. Its cameras and other settings stay."""
+    if earlier.driver != "dynamixel":
+        raise RobotstackError(
+            "--like needs a rig file with serial ports. Copy hardware/interbotix.toml instead."
+        )
+    found = describe_rig(kit, [Path(arm.port) for arm in earlier.arms.values()], {})
+    return replace(earlier, arms=found.arms, calibration=found.calibration)
 
 
 def _role_on(port: Path) -> Role | None:
     require_extra("dynamixel_sdk", "hardware")
     from robotstack.hardware.dynamixel.bus import Bus
+    from robotstack.hardware.dynamixel.scan import tables_or_diagnosis
     from robotstack.hardware.dynamixel.settings import role_of
 
     try:
         with closing(Bus("the arm", str(port), MODELS["vx300s"].motors, SystemClock())) as bus:
-            role = role_of(bus.tables())
+            role = role_of(tables_or_diagnosis(bus))
     except RobotstackError as error:
         warn(f"{port} is left out: {error}")
         return None

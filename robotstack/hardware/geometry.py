@@ -4,6 +4,7 @@ Boxes around the links are tested against the table, since they fit closely wher
 finger tips. Capsules are tested against the other arm, since their distances are cheap.
 """
 
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -16,8 +17,8 @@ BASE, SHOULDER, UPPER_ARM, UPPER_FOREARM, LOWER_FOREARM, WRIST, HAND = range(7)
 _OFFSETS = np.array(
     [(0, 0, 0.079), (0, 0, 0.04805), (0.05955, 0, 0.3), (0.2, 0, 0), (0.1, 0, 0), (0.069744, 0, 0)]
 )
-_AXES = np.eye(3)[[2, 1, 1, 0, 1, 0]]
-_CROSS = np.cross(np.eye(3), _AXES[:, None])  # the matrices of the cross product with each axis
+AXES = np.eye(3)[[2, 1, 1, 0, 1, 0]]
+_CROSS = np.cross(np.eye(3), AXES[:, None])  # the matrices of the cross product with each axis
 _CROSS_SQUARED = _CROSS @ _CROSS
 
 
@@ -49,27 +50,40 @@ _CAPSULES = [
     _Part(HAND, (0.045, -0.06, 0), (0.045, 0.06, 0), 0.047),
     *(_Part(HAND, (0.075, -0.01, 0), (0.13, -0.016, 0), 0.036, finger=side) for side in (1, -1)),
 ]
+# ALOHA 2's D405 and its mount, from MuJoCo Menagerie's model. The lens is 8.2 cm from the wrist's axis.
+_CAMERA_BOX = _Part(HAND, (-0.015, -0.024, 0.02), (0.036, 0.024, 0.114))
+_CAMERA_CAPSULE = _Part(HAND, (0.012, 0, 0.05), (0.014, 0, 0.088), 0.034)
+_ALL_CAPSULES = [*_CAPSULES, _CAMERA_CAPSULE]
+_RADII = np.array([capsule.radius for capsule in _ALL_CAPSULES])
 
-_POINTS = [
-    *((box, corner) for box in _BOXES for corner in product(*zip(box.first, box.second, strict=True))),
-    *((capsule, end) for capsule in _CAPSULES for end in (capsule.first, capsule.second)),
-]
-_CORNERS = 8 * len(_BOXES)
-# A column for each point: its homogeneous coordinates, in its own link's four rows. One product places all.
-_PLACING = np.array(
-    [np.kron(np.eye(7)[part.link], (x, y * (part.finger or 1), z, 1)) for part, (x, y, z) in _POINTS]
-).T
-_SLIDE = np.array([part.finger for part, _ in _POINTS], dtype=float)  # along the hand's y
 
-# Fingers may touch the other gripper, as in a handover. Everything else keeps its distance.
-_OURS, _THEIRS = np.array(
-    [
-        (i, j)
-        for (i, ours), (j, theirs) in product(enumerate(_CAPSULES), repeat=2)
-        if not (ours.link == theirs.link == HAND and (ours.finger or theirs.finger))
+@cache
+def _points(wrist_camera: bool) -> tuple[np.ndarray, np.ndarray, int]:
+    """The boxes' corners and then the capsules' ends: how to place them, slide them, and tell them apart."""
+    boxes, capsules = ([*_BOXES, _CAMERA_BOX], _ALL_CAPSULES) if wrist_camera else (_BOXES, _CAPSULES)
+    points = [
+        *((box, corner) for box in boxes for corner in product(*zip(box.first, box.second, strict=True))),
+        *((capsule, end) for capsule in capsules for end in (capsule.first, capsule.second)),
     ]
-).T
-_RADII = np.array([capsule.radius for capsule in _CAPSULES])
+    # A column for each point: its homogeneous coordinates, in its own link's four rows.
+    placing = np.array(
+        [np.kron(np.eye(7)[part.link], (x, y * (part.finger or 1), z, 1)) for part, (x, y, z) in points]
+    ).T
+    slide = np.array([part.finger for part, _ in points], dtype=float)  # along the hand's y
+    return placing, slide, 8 * len(boxes)
+
+
+@cache
+def _pairs(our_count: int, their_count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Fingers may touch the other gripper, as in a handover. Everything else keeps its distance."""
+    pairs = []
+    for i, j in product(range(our_count), range(their_count)):
+        ours, theirs = _ALL_CAPSULES[i], _ALL_CAPSULES[j]
+        grippers = ours.link == theirs.link == HAND and _CAMERA_CAPSULE not in (ours, theirs)
+        if not (grippers and (ours.finger or theirs.finger)):
+            pairs.append((i, j))
+    first, second = np.array(pairs).T
+    return first, second
 
 
 class Shape(NamedTuple):
@@ -79,7 +93,9 @@ class Shape(NamedTuple):
     """Poses x capsules x 2 ends x 3."""
 
 
-def link_frames(joints: np.ndarray, base: Point, yaw: float) -> tuple[np.ndarray, np.ndarray]:
+def link_frames(
+    joints: np.ndarray, base: Point, yaw: float, offsets: np.ndarray = _OFFSETS
+) -> tuple[np.ndarray, np.ndarray]:
     """Rotations (poses x 7 x 3 x 3) and origins (poses x 7 x 3), from the base to the hand."""
     sines, cosines = np.sin(joints)[..., None, None], np.cos(joints)[..., None, None]
     turns = np.eye(3) + sines * _CROSS + (1 - cosines) * _CROSS_SQUARED
@@ -87,25 +103,29 @@ def link_frames(joints: np.ndarray, base: Point, yaw: float) -> tuple[np.ndarray
     rotations[:, BASE] = np.eye(3) + np.sin(yaw) * _CROSS[0] + (1 - np.cos(yaw)) * _CROSS_SQUARED[0]
     origins[:, BASE] = base
     for joint in range(6):
-        origins[:, joint + 1] = origins[:, joint] + rotations[:, joint] @ _OFFSETS[joint]
+        origins[:, joint + 1] = origins[:, joint] + rotations[:, joint] @ offsets[joint]
         rotations[:, joint + 1] = rotations[:, joint] @ turns[:, joint]
     return rotations, origins
 
 
-def shape(joints: np.ndarray, fingers: np.ndarray, base: Point, yaw: float) -> Shape:
+def shape(
+    joints: np.ndarray, fingers: np.ndarray, base: Point, yaw: float, wrist_camera: bool = False
+) -> Shape:
     """`joints` is poses x 6, and `fingers` each pose's distance of a finger from the centre."""
+    placing, slide, corners = _points(wrist_camera)
     rotations, origins = link_frames(joints, base, yaw)
     frames = np.concatenate([rotations, origins[..., None]], -1).swapaxes(1, 2)  # poses x 3 x links x 4
-    placed = frames.reshape(-1, len(_PLACING)) @ _PLACING
-    slides = fingers[:, None, None] * rotations[:, HAND, :, 1, None] * _SLIDE
+    placed = frames.reshape(-1, len(placing)) @ placing
+    slides = fingers[:, None, None] * rotations[:, HAND, :, 1, None] * slide
     points = (placed.reshape(len(joints), 3, -1) + slides).swapaxes(1, 2)
-    return Shape(points[:, :_CORNERS, 2].min(axis=1), points[:, _CORNERS:].reshape(len(joints), -1, 2, 3))
+    return Shape(points[:, :corners, 2].min(axis=1), points[:, corners:].reshape(len(joints), -1, 2, 3))
 
 
 def gap(ours: Shape, theirs: Shape) -> np.ndarray:
     """For each pose, the least distance between two arms; negative if they overlap."""
-    distances = segment_distances(ours.capsules[:, _OURS], theirs.capsules[:, _THEIRS])
-    return (distances - _RADII[_OURS] - _RADII[_THEIRS]).min(axis=1)
+    first, second = _pairs(ours.capsules.shape[1], theirs.capsules.shape[1])
+    distances = segment_distances(ours.capsules[:, first], theirs.capsules[:, second])
+    return (distances - _RADII[first] - _RADII[second]).min(axis=1)
 
 
 def segment_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -8,6 +8,10 @@ from robotstack.hardware.config import RigConfig
 
 _RANGE_TOLERANCE = 0.3
 """Radians by which a horn may lie outside its calibrated range."""
+_FINGER_CLOSED = 0.01844
+"""Metres from the centre at which the fingers of the guard's model touch."""
+_TROSSEN_CLOSED, _TROSSEN_OPEN = 0.044, 0.0579
+"""The finger positions that Trossen's recorder stores as 0 and 1. They fit only the stock linkage."""
 
 
 class Gripper:
@@ -18,17 +22,25 @@ class Gripper:
         self._name = name
         self.range: GripperRange = rig.calibration.grippers[name]
         self._horn, self._rod = arm.hardware.horn, arm.hardware.rod
-        self._linear = arm.role == "leader" or rig.gripper_action == "horn"
+        self._linear = arm.role == "leader" or rig.gripper_action != "opening"
         self._closed = self.finger(max(self.range.closed, -math.pi / 2))
         self._stroke = self.finger(min(self.range.open, math.pi / 2)) - self._closed
+        self._travel = arm.hardware.finger_travel
+        self._qpos_zero, self._qpos_unit = self._closed, self._stroke
+        if rig.gripper_action == "trossen":
+            self._qpos_zero, self._qpos_unit = _TROSSEN_CLOSED, _TROSSEN_OPEN - _TROSSEN_CLOSED
 
     def finger(self, angle: float) -> float:
-        """Each finger's distance from the centre, in metres."""
+        """Each finger's distance from the centre by the vendor's formula for the linkage, in metres."""
         return self._horn * math.sin(angle) + math.sqrt(self._rod**2 - (self._horn * math.cos(angle)) ** 2)
 
     def opening(self, angle: float) -> float:
         """The gripper's `qpos`. It is not clipped."""
-        return (self.finger(angle) - self._closed) / self._stroke
+        return (self.finger(angle) - self._qpos_zero) / self._qpos_unit
+
+    def slide(self, angle: float) -> float:
+        """Where a follower's finger is for the guard: metres from the centre, by the calibrated travel."""
+        return _FINGER_CLOSED + self._travel * (self.finger(angle) - self._closed) / self._stroke
 
     def opening_speed(self, angle: float, speed: float) -> float:
         step = 1e-4

@@ -67,12 +67,13 @@ class ArmGroup:
 
     def way_to_rest(self, standing: np.ndarray) -> list[np.ndarray]:
         """By way of the start pose, which lifts an arm clear of the scene, unless it is folded already."""
-        lifted, rest = standing.copy(), standing.copy()
+        lifted, via, rest = standing.copy(), standing.copy(), standing.copy()
         for index, arm in enumerate(self.arms):
             rest[index, :GRIPPER] = arm.config.rest_pose
             if not at_rest(arm.config, standing[index]):
                 lifted[index, :GRIPPER] = self._rig.start
-        return [lifted, rest]
+                via[index, :GRIPPER] = arm.config.rest_via or self._rig.start
+        return [lifted, rest] if np.array_equal(lifted, via) else [lifted, via, rest]
 
     def release_at_rest(self) -> None:
         for arm, position in zip(self.arms, self.read().position, strict=True):

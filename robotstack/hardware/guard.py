@@ -9,6 +9,7 @@ from robotstack.hardware.arm import GRIPPER, ArmState
 from robotstack.hardware.config import RigConfig
 from robotstack.hardware.geometry import Shape, gap, shape
 from robotstack.hardware.gripper import Gripper
+from robotstack.hardware.planner import plan
 
 BLOCKED_AFTER = 0.5
 """Seconds for which a joint may stand still, far from its target, before it pushes less hard."""
@@ -59,6 +60,18 @@ class Guard:
         self.goal = self._kept_clear(goal)
         return self.goal
 
+    def waypoints(self, target: np.ndarray) -> list[np.ndarray]:
+        """A way from the last goal to this target that the guard will let through, if one is found."""
+        return plan(self.goal, target, self.low, self.high, self._clearances)
+
+    def _clearances(self, poses: np.ndarray) -> np.ndarray:
+        """For each pose of all followers, the metres to spare: under each arm, and between the two."""
+        shapes = [self._shape(arm, poses[:, arm]) for arm in range(len(self._arms))]
+        spare = [each.lowest - self._floor for each in shapes]
+        if len(shapes) == 2:
+            spare.append(gap(*shapes) - self._limits.arm_clearance)
+        return np.array(spare).T
+
     def _ranges(self) -> np.ndarray:
         ranges = np.empty((2, len(self._arms), 7))
         for index, (arm, gripper) in enumerate(zip(self._arms, self._grippers, strict=True)):
@@ -84,11 +97,10 @@ class Guard:
         return lead
 
     def _kept_clear(self, goal: np.ndarray) -> np.ndarray:
-        shapes = [self._shape(arm, pose[None]) for arm, pose in enumerate(goal)]
-        too_low = any(each.lowest[0] < self._floor for each in shapes)
-        too_near = len(shapes) == 2 and gap(*shapes)[0] < self._limits.arm_clearance
-        if not too_low and not too_near:
+        (spare,) = self._clearances(goal[None])
+        if spare.min() >= 0 or (spare >= np.minimum(self._clearances(self.goal[None])[0], 0)).all():
             return goal
+        too_low = spare[: len(goal)].min() < 0
         allowed = self.goal.copy()
         for arm in range(len(goal)):
             allowed[arm] = self._nearest_clear(arm, allowed, goal[arm])
@@ -117,5 +129,5 @@ class Guard:
     def _shape(self, arm: int, poses: np.ndarray) -> Shape:
         config = self._arms[arm]
         assert config.base is not None
-        fingers = np.array([self._grippers[arm].finger(angle) for angle in poses[:, GRIPPER].tolist()])
-        return shape(poses[:, :GRIPPER], fingers, config.base, config.yaw)
+        fingers = np.array([self._grippers[arm].slide(angle) for angle in poses[:, GRIPPER].tolist()])
+        return shape(poses[:, :GRIPPER], fingers, config.base, config.yaw, config.hardware.wrist_camera)

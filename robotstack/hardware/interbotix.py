@@ -87,6 +87,11 @@ class InterbotixArm(Arm):
             time_based = target == _JOINTS and self._joints_are_time_based()
             self._core.robot_set_motor_registers(*target, "Profile_Acceleration", 0)
             self._core.robot_set_motor_registers(*target, "Profile_Velocity", self._profile(time_based))
+        if self.config.role == "follower":
+            for motor in ("wrist_rotate", "gripper"):
+                self._core.robot_set_motor_registers(
+                    "single", motor, "Goal_PWM", reg.hand_pwm(self._rig.limits.speed)
+                )
         holding = self._powered & (np.abs(self._goal - position) < [*[_MAX_SAG] * GRIPPER, np.inf])
         goal = np.where(holding, self._goal, position)
         goal[:GRIPPER] = goal[:GRIPPER].clip(self.config.hardware.low, self.config.hardware.high)

@@ -65,9 +65,12 @@ class Leaders:
 
     def release(self, part: Part = "all") -> None:
         """Turn torque off, for the operator who holds them."""
-        self._in_hand |= part != "gripper"
+        if part != "gripper":
+            self._in_hand = True
         for arm in self._group.arms:
             arm.release(part)
+            if part != "gripper" and arm.config.gravity_compensation:
+                arm.compensate_gravity()
 
     def park(self) -> None:
         standing = self._engage()
@@ -89,7 +92,8 @@ class Leaders:
 
     def _engage(self, part: Part = "all") -> np.ndarray:
         goal = self._group.engage(part)
-        self._in_hand &= part == "gripper"
+        if part != "gripper":
+            self._in_hand = False
         self._unread = None
         return goal
 

@@ -24,7 +24,7 @@ class Motor:
     ticks: tuple[int, int] = (0, 4095)
     """The firmware's position limits."""
     shadows: int | None = None
-    """The ID of the motor with which this one shares a joint, and whose goals it obeys."""
+    """The ID of the motor with which this one shares a joint, and whose goals it takes."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,10 @@ class ArmModel:
     """The radius of the gripper's horn, in metres."""
     rod: float
     """The length of the rod from the horn to a finger, in metres."""
+    finger_travel: float = 0.0395
+    """How far each of a follower's fingers moves, in metres."""
+    wrist_camera: bool = False
+    """Whether a D405 stands on a follower's gripper."""
 
 
 _PI = 3.14
@@ -85,11 +89,16 @@ _WIDOWX = ArmModel(
     rod=0.024,
 )
 
-_WRIST_UP: Pose = (0.0, -1.8, 1.55, 0.0, -1.57, 0.0)
+# Trossen's sleep pose for the follower, (0, -2.05, 1.7, 0, -2, 0), is beyond the firmware's limits, so no
+# goal reaches it. This is the nearest that is allowed. Once released, the arm settles the rest of the way.
+_ALOHA_2_FOLLOWER_REST: Pose = (0.0, -1.85, 1.6, 0.0, -1.86, 0.0)
+_ALOHA_2_LEADER_REST: Pose = (0.0, -1.88, 1.6, 0.0, -1.6, 0.0)
 
 MODELS = {
     "vx300s": _VIPERX,
     "wx250s": _WIDOWX,
-    "aloha_vx300s": replace(_VIPERX, rest=_WRIST_UP, horn=0.0275, rod=0.035),
-    "aloha_wx250s": replace(_WIDOWX, rest=_WRIST_UP, horn=0.02, rod=0.02),
+    "aloha_vx300s": replace(
+        _VIPERX, rest=_ALOHA_2_FOLLOWER_REST, horn=0.0275, rod=0.035, finger_travel=0.035, wrist_camera=True
+    ),
+    "aloha_wx250s": replace(_WIDOWX, rest=_ALOHA_2_LEADER_REST, horn=0.02, rod=0.02),
 }

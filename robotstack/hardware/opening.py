@@ -1,11 +1,12 @@
-"""A rig file becomes a connected rig."""
+"""A rig file becomes a connected rig. Only here does it matter whether a person or an emulator is at it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from robotstack.hardware.config import read_rig
+from robotstack.hardware.config import RigConfig, read_rig
 from robotstack.hardware.rig import Rig
-from robotstack.hardware.virtual.rig import EmulatedRig
+from robotstack.hardware.virtual.rig import EmulatedRig, push_emulated_gripper
 
 
 def open_rig(path: str | Path, *, cameras: bool = True) -> Rig:
@@ -14,3 +15,11 @@ def open_rig(path: str | Path, *, cameras: bool = True) -> Rig:
     if not cameras:
         config = replace(config, cameras={})
     return EmulatedRig(config) if config.scene else Rig(config)
+
+
+def have_gripper_pushed(config: RigConfig, arm: str, end: str, wait: Callable[[str], object]) -> None:
+    """Returns once the limp gripper is at this end, `closed` or `open`. `wait` instructs a person."""
+    if config.scene:
+        push_emulated_gripper(config.scene, arm, end)
+    else:
+        wait(f"Push {arm}'s gripper fully {end} by hand, and press Enter.")

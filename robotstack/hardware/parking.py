@@ -1,5 +1,6 @@
 """`rig park`: the only ways in which torque goes off."""
 
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 
@@ -10,8 +11,11 @@ from robotstack.hardware.interbotix import InterbotixArm
 from robotstack.hardware.rig import Rig
 
 
-def park(config: RigConfig) -> None:
+def park(config: RigConfig, check: Callable[[float], None] | None = None) -> None:
+    """`check` is a supervisor's, which can stop the move: see `Guarded.supervise`."""
     with Rig(replace(config, cameras={})) as rig:
+        if check:
+            rig.supervise(check)
         if config.named("leader"):
             rig.leaders()
         rig.park()

@@ -69,10 +69,11 @@ class Rig(Robot):
         start = self._followers.to_angles(self.start_action)
         gripping = self._measure().position[:, GRIPPER] > self._guard.goal[:, GRIPPER] + _GRIPPING
         # A gripper lets go of what it holds only at the start pose, and then closes again.
-        for horns in (self._guard.goal, self._guard.high) if gripping.any() else ():
-            waypoint = start.copy()
-            waypoint[gripping, GRIPPER] = horns[gripping, GRIPPER]
-            self._travel(waypoint)
+        if gripping.any():
+            for horns in (self._guard.goal, self._guard.high):
+                waypoint = start.copy()
+                waypoint[gripping, GRIPPER] = horns[gripping, GRIPPER]
+                self._travel(waypoint)
         self._travel(start)
         self._set_scene(seed)
         self.cameras.wait_for_frames_after(self.clock.now())
@@ -103,7 +104,8 @@ class Rig(Robot):
         # What passed unchanged is returned exactly, rather than through the linkage and back.
         in_range = requested.clip(self.spec.action_low, self.spec.action_high)
         applied = np.where((goal == target).ravel(), in_range, self._followers.to_action(goal))
-        self.clamps += bool((applied != requested).any())
+        if (applied != requested).any():
+            self.clamps += 1
         return Step(applied)
 
     def leaders(self) -> Leaders:
@@ -215,7 +217,10 @@ class Rig(Robot):
         return self._within_slow_step(target) if self._rejoining else target
 
     def _travel(self, target: np.ndarray) -> None:
-        target = target.clip(self._guard.low, self._guard.high)
+        for waypoint in self._guard.waypoints(target.clip(self._guard.low, self._guard.high)):
+            self._travel_straight(waypoint)
+
+    def _travel_straight(self, target: np.ndarray) -> None:
         self._supervision.begin_motion()
         self._ticker.restart()
         detour_ticks = None  # counted, not timed, since the supervisor may pause the move

@@ -8,6 +8,8 @@ import time
 import numpy as np
 
 from robotstack.data.writer import EpisodeWriter
+from robotstack.hardware.clock import rig_clock
+from robotstack.hardware.virtual.client import ask_scene
 
 WAIST = 0.2
 
@@ -15,17 +17,24 @@ WAIST = 0.2
 class Writer(EpisodeWriter):
     """Its disk fails in the second episode."""
 
-    def __init__(self, path, spec, fault):
+    def __init__(self, path, spec, fault, config):
         super().__init__(path, spec)
-        self.fault = fault
+        self.fault, self.config = fault, config
 
     def add(self, transition):
         if self.path.name == "episode_1.hdf5" and transition.index == 10:
             with self._writing():
                 if self.fault == "full":
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-                time.sleep(3)
+                self.stall_until_the_goals_stop()
         super().add(transition)
+
+    def stall_until_the_goals_stop(self):
+        counts = []
+        while len(counts) < 3 or counts[-1] != counts[-3]:
+            report = ask_scene(self.config.scene, command="report", goals=True)
+            counts.append(len(report["follower_right"]["goals"]))
+            rig_clock(self.config).sleep(0.15)
 
 
 def policy(fault):

@@ -1,17 +1,27 @@
 """rig init, check, calibrate and park, and the rig files that they refuse."""
 
+import fcntl
+import os
+import shutil
 import subprocess
+import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tomlkit
 
 import robotstack as rs
+from robotstack.calibration.motors import set_up
 from robotstack.calibration.views import view_warnings
 from robotstack.hardware import checkup
+from robotstack.hardware.clock import rig_clock
 from robotstack.hardware.config import read_calibration, read_rig
-from robotstack.hardware.discovery import KIT_GRIPPERS
+from robotstack.hardware.dynamixel.bus import Bus
+from robotstack.hardware.dynamixel.settings import shadow_gaps
+from robotstack.hardware.kits import KIT_GRIPPERS, KITS
 from tests.commands import call, command_line, refusal, run
 from tests.hardware.rigs import assert_at_rest_and_untouched, quick_rig
 
@@ -34,7 +44,7 @@ def edited(rig, folder, old, new, encoding="utf-8"):
 def test_the_virtual_rig_as_it_comes_passes_the_check_and_cleans_up(tmp_path):
     file = tmp_path / "rig.toml"
     with subprocess.Popen(
-        command_line("rig", "virtual", "--out", file, "--cameras", "top", "--speed", 0.25)
+        command_line("rig", "virtual", "--out", file, "--cameras", "top", "--speed", 0.25, "--lockstep")
     ) as rig:
         try:
             while not file.exists():
@@ -86,6 +96,67 @@ def test_swapped_arms_and_a_port_in_use_are_refused(rig, tmp_path, capsys):
     assert_at_rest_and_untouched(rig)
 
 
+def test_a_port_is_neither_taken_from_nor_left_open_to_a_program_that_takes_no_lock(rig):
+    def exclusive():
+        return any(fcntl.ioctl(descriptor, 0x80045440, bytes(4)))  # TIOCGEXCL, since root may open it anyway
+
+    descriptor = os.open(rig.config.arms["follower_right"].port, os.O_RDWR | os.O_NOCTTY)
+    with rs.make_robot(rig.path):
+        assert exclusive()
+    assert not exclusive()
+    waiting = [sys.executable, "-c", "import sys; sys.stdin.read()"]
+    with (
+        subprocess.Popen(waiting, stdin=subprocess.PIPE, pass_fds=[descriptor]) as other,
+        pytest.raises(rs.RobotstackError, match=f"in use by .*process {other.pid}"),
+    ):
+        rs.make_robot(rig.path)
+    os.close(descriptor)
+
+
+@pytest.mark.parametrize(
+    ("number", "baud_rate", "found"),
+    [
+        (1, 1, "has the factory's settings, ID 1 at 57,600 baud"),
+        (44, 3, "answers as ID 44 at 1,000,000 baud"),
+    ],
+)
+def test_the_check_finds_a_motor_at_another_id_or_baud_rate(rig, number, baud_rate, found):
+    def set_elbow(**registers):
+        for register, value in registers.items():
+            rig.ask("set", arm="follower_right", motor=4, register=register, value=value)
+
+    set_elbow(id=number, baud_rate=baud_rate)
+    finding = next(checkup.check_rig(rig.config))
+    set_elbow(id=4, baud_rate=3)
+    assert not finding.ok and f"an XM540-W270 {found}" in finding.message
+    assert "ID 4 for the elbow, and 1,000,000 baud" in finding.message
+    assert_at_rest_and_untouched(rig)
+
+
+def test_backlash_does_not_fail_the_shadows_alignment(rig):
+    arm = rig.config.arms["leader_right"]
+    rig.ask("backlash", arm="leader_right", motor=3, ticks=3)
+    with closing(Bus("leader_right", arm.port, arm.hardware.motors, rig_clock(rig.config))) as bus:
+        assert not list(set_up(bus, arm, rig.config.limits))
+        for ticks in (5, -8, 12, 0):
+            rig.ask("misalign", arm="leader_right", motor=3, ticks=ticks)
+            list(set_up(bus, arm, rig.config.limits))
+            assert abs(shadow_gaps(bus, bus.tables())[3]) <= 12
+    rig.ask("backlash", arm="leader_right", motor=3, ticks=0)
+
+
+def test_the_home_folder_works_in_every_path(rig, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    shutil.copy(ROOT / "calibration/aloha1.toml", tmp_path)
+    (tmp_path / "follower").symlink_to(rig.config.arms["follower_right"].port)
+    settings = tomlkit.parse(rig.path.read_text()).unwrap() | {"calibration": "~/aloha1.toml", "cameras": {}}
+    settings["arms"]["follower_right"]["port"] = "~/follower"
+    (tmp_path / "rig.toml").write_text(tomlkit.dumps(settings))
+    assert call("rig", "check", "--robot=~/rig.toml") == call("rig", "calibrate", "--robot=~/rig.toml") == 0
+    assert call("rig", "init", "--ports=~/follower", "--no-cameras", "--out=~/new.toml") == 0
+    assert read_rig("~/new.toml").sides == ("left",)
+
+
 def test_a_file_as_windows_saves_it_opens_or_says_why(rig, tmp_path):
     assert read_rig(edited(rig, tmp_path, "\n", "\r\n", "utf-8-sig")) == read_rig(rig.path)
     with pytest.raises(rs.RobotstackError, match="UTF-8"):
@@ -130,7 +201,7 @@ def test_park_releases_the_arms_only_at_rest(tmp_path, capsys):
         assert (tmp_path / "view.rrd").stat().st_size > 3 * 48 * 64
         assert "rig park" in refusal(capsys, "rig", "calibrate", "--robot", rig.path)
         assert call("rig", "park", "--robot", rig.path) == 0
-        time.sleep(0.5)
+        rig_clock(rig.config).sleep(0.5)
         for arm in rig.ask("report").values():
             assert not any(arm["torque"]) and max(arm["fall"][:6]) < 0.1 and arm["angles"][1] < -1.7
 
@@ -152,8 +223,14 @@ def test_a_moved_or_swapped_camera_is_noticed_and_a_new_placement_or_light_is_no
 
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("hardware/*.toml")), ids=lambda file: file.name)
-def test_the_example_rigs_load(file):
-    assert read_rig(file).sides == ("left", "right")
+def test_the_example_rigs_load_wherever_they_are_copied(file, tmp_path):
+    rig = read_rig(shutil.copy(file, tmp_path))
+    kit = KITS["aloha1" if file.stem == "aloha1" else "aloha2"]
+    for name, arm in rig.arms.items():
+        assert arm == kit.arm(arm.role, arm.side, arm.port)
+        assert rig.calibration.grippers[name] == kit.grippers[arm.role]
+    assert all(camera == kit.camera(camera) for camera in rig.cameras.values())
+    assert rig.sides == ("left", "right")
 
 
 @pytest.mark.parametrize("kit", KIT_GRIPPERS)

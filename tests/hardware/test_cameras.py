@@ -1,6 +1,8 @@
 """The camera code against the real pyrealsense2 pipeline and OpenCV, which play recordings."""
 
+import dataclasses
 import time
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -8,11 +10,11 @@ import pyrealsense2 as sdk
 import pytest
 
 from robotstack import RobotstackError
-from robotstack.core.clock import SystemClock
+from robotstack.core.clock import ManualClock, SystemClock
 from robotstack.hardware.cameras.realsense import RealSense
 from robotstack.hardware.cameras.ring import FrameReader, FrameRing
 from robotstack.hardware.cameras.source import Frame
-from robotstack.hardware.cameras.webcam import Webcam
+from robotstack.hardware.cameras.webcam import Webcam, connected
 from robotstack.hardware.config import CameraConfig
 
 HEIGHT, WIDTH = SIZE = 48, 64
@@ -86,6 +88,77 @@ def test_a_webcams_frames_are_rgb_and_its_end_is_an_error(tmp_path):
     np.testing.assert_allclose(camera.read().image[[5, -5], 5], [(200, 0, 0), (0, 0, 0)], atol=10)
     with pytest.raises(RobotstackError, match="stopped sending"):
         camera.read()
+
+
+class Sensor:
+    def __init__(self, colour):
+        self.colour, self.options = colour, {}
+
+    def is_color_sensor(self):
+        return self.colour
+
+    def set_option(self, option, value):
+        self.options[option.name] = value
+
+
+@pytest.mark.parametrize(("colour_sensor", "exposure"), [(False, 8000), (True, 80)], ids=["D405", "D435"])
+def test_a_realsense_is_reset_before_it_starts_and_then_locked(monkeypatch, colour_sensor, exposure):
+    events, sensors = [], [Sensor(False), Sensor(True)] if colour_sensor else [Sensor(False)]
+    device = SimpleNamespace(
+        get_info=lambda key: "42",
+        supports=lambda key: True,
+        hardware_reset=lambda: events.append("reset"),
+        query_sensors=lambda: sensors,
+    )
+
+    def start(request):
+        events.append("start")
+        return SimpleNamespace(get_device=lambda: device)
+
+    monkeypatch.setattr(sdk, "context", lambda: SimpleNamespace(query_devices=lambda: [device]))
+    monkeypatch.setattr(sdk, "pipeline", lambda: SimpleNamespace(start=start))
+    RealSense(CameraConfig("realsense", serial="42", exposure_ms=8, white_balance=4600), ManualClock())
+    assert events == ["reset", "start"]
+    assert sensors[-1].options == {
+        "enable_auto_exposure": 0,
+        "exposure": exposure,
+        "enable_auto_white_balance": 0,
+        "white_balance": 4600,
+    }
+
+
+def test_a_webcam_is_opened_through_v4l2_and_locked_or_refused(monkeypatch):
+    controls, opened = {}, []
+
+    def set_control(control, value):
+        controls[control] = min(value, 250) if control == cv2.CAP_PROP_FOCUS else value
+        return True
+
+    def capture(device, backend):
+        opened.append(backend)
+        return SimpleNamespace(isOpened=lambda: True, set=set_control, get=controls.get, release=list)
+
+    monkeypatch.setattr(cv2, "VideoCapture", capture)
+    config = CameraConfig("webcam", device="/dev/null", fps=60, exposure_ms=8, white_balance=4600, focus=35)
+    Webcam(config, ManualClock())
+    names = ["FPS", "AUTOFOCUS", "FOCUS", "AUTO_EXPOSURE", "EXPOSURE", "AUTO_WB", "WB_TEMPERATURE"]
+    assert [controls[getattr(cv2, f"CAP_PROP_{name}")] for name in names] == [60, 0, 35, 1, 80, 0, 4600]
+    assert opened == [cv2.CAP_V4L2]
+    with pytest.raises(RobotstackError, match="does not take this focus"):
+        Webcam(dataclasses.replace(config, focus=900), ManualClock())
+
+
+def test_identical_webcams_are_named_by_their_ports_and_realsenses_left_out(tmp_path):
+    links = {f"by-path/pci-0-usb-0:{port}:1.0-video-index0": 2 * port for port in range(3)}
+    links |= {"by-id/usb-C270-video-index0": 2, "by-path/pci-0-usbv2-0:0:1.0-video-index0": 0}
+    for name, node in links.items():
+        (link := tmp_path / "dev/v4l" / name).parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(f"../../video{node}")
+    (label := tmp_path / "sys/class/video4linux/video4/name").parent.mkdir(parents=True)
+    label.write_text("Intel(R) RealSense(TM) Depth Ca")
+    assert [link.name for link in connected(tmp_path / "dev")] == [
+        f"pci-0-usb-0:{port}:1.0-video-index0" for port in range(2)
+    ]
 
 
 def test_a_reader_that_falls_behind_counts_what_it_missed():

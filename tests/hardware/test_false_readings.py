@@ -46,7 +46,7 @@ def test_a_limp_joint_that_lies_from_the_start_is_found_out_as_its_torque_comes_
 
 
 @pytest.mark.parametrize(
-    ("motor", "offset", "reads"), [(1, 0.3, None), (2, -2.2, None), (3, 0.5, 1), (7, -0.2, 3), (9, 1.0, 1)]
+    ("motor", "offset", "reads"), [(1, 0.3, None), (2, -2.2, None), (3, 0.5, 1), (7, -0.3, 3), (9, 1.0, 1)]
 )
 def test_a_followers_lie_stops_the_run_and_moves_nothing(rig, motor, offset, reads):
     with rs.make_robot(rig.path) as robot:

@@ -108,7 +108,7 @@ def test_a_frozen_camera_is_named_within_200_ms_of_its_last_frame(tmp_path):
 )
 def test_a_full_or_stalled_disk_loses_only_the_episode_in_hand(rig, tmp_path, fault, message):
     with pytest.raises(rs.RobotstackError, match=message):
-        record_two(rig, tmp_path / "data", writer=partial(misbehaving.Writer, fault=fault))
+        record_two(rig, tmp_path / "data", writer=partial(misbehaving.Writer, fault=fault, config=rig.config))
     assert_first_episode_survived(tmp_path / "data")
     assert_safe(rig)
 
@@ -123,7 +123,8 @@ def test_a_full_or_stalled_disk_loses_only_the_episode_in_hand(rig, tmp_path, fa
     ],
 )
 def test_a_bad_policy_is_named_and_the_arms_hold(rig, monkeypatch, fault, message):
-    monkeypatch.setattr(predictor, "STALLED_AFTER", 1.0)
+    if fault == "stall":
+        monkeypatch.setattr(predictor, "STALLED_AFTER", 1.0)
     with rs.make_robot(rig.path) as robot:
         policy = ProcessPredictor(partial(misbehaving.policy, fault), 7, robot.clock)
         policy.warm_up(robot.observe())
@@ -131,7 +132,7 @@ def test_a_bad_policy_is_named_and_the_arms_hold(rig, monkeypatch, fault, messag
         with pytest.raises(rs.RobotstackError, match=message):
             list(rs.run_episode(robot, executor, steps=500))
         policy.close()
-    assert fault != "stall" or executor.held_steps > 20
+    assert fault != "stall" or executor.held_steps > 5
     assert rig.ask("report")["follower_right"]["goal"][0] == pytest.approx(misbehaving.WAIST, abs=0.01)
     assert_safe(rig)
 

@@ -68,6 +68,7 @@ def test_the_motors_get_the_speed_and_current_limits_and_the_leaders_their_modes
             assert node.registers[part, "Profile_Velocity"] * 0.023981 == pytest.approx(1.2, abs=0.024)
             assert node.registers[part, "Profile_Acceleration"] == 0
     assert nodes["follower_left"].registers["gripper", "Current_Limit"] == 149
+    assert nodes["follower_left"].registers["wrist_rotate", "Goal_PWM"] == 350
     assert nodes["leader_left"].modes == {"arm": "position", "gripper": "position"}
 
 

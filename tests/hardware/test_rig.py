@@ -1,5 +1,7 @@
 """The rig as a robot, and its guard, judged on the bus."""
 
+import itertools
+
 import mujoco
 import numpy as np
 import pytest
@@ -7,9 +9,11 @@ import pytest
 import robotstack as rs
 from robotstack.hardware.arm import ArmState
 from robotstack.hardware.guard import Guard
+from robotstack.hardware.models import START_POSE
 from robotstack.hardware.virtual.kits import KITS
 from robotstack.hardware.virtual.scene import open_scene
 from robotstack.testing.robot import RobotContract
+from tests.commands import call
 from tests.hardware.rigs import SPEED_LIMIT, TICK, assert_safe, quick_rig
 from tests.marks import cases
 
@@ -90,6 +94,48 @@ def test_whatever_a_controller_returns_the_goals_on_the_bus_are_safe(rig):
     with open_scene(()) as scene:
         assert not set(forbidden_contacts(scene, goals))
     assert_safe(rig)
+
+
+def crossed_poses(guard, random):
+    """Pairs of poses that are clear of the table, and from which the straight way to the start is barred."""
+    start = np.tile([*START_POSE, 0.0], (2, 1))
+    while True:
+        pose = random.normal([0, 0.3, -0.4, 0, 0.1, 0, 0], [0.3, 0.3, 0.4, 0.5, 0.5, 0.5, 0], (2, 7))
+        spare = guard._clearances(np.linspace(pose.clip(guard.low, guard.high), start, 100))
+        if spare[0, :2].min() > 0 and spare[0, 2] > -0.04 and spare[:, 2].min() < min(spare[0, 2], 0) - 0.03:
+            yield pose.clip(guard.low, guard.high)
+
+
+def test_from_any_crossed_pose_a_way_home_is_found_that_the_guard_lets_through(rig):
+    guard, home = Guard(rig.config), np.tile([*START_POSE, 0.0], (2, 1))
+    with open_scene(()) as scene:
+        for pose in itertools.islice(crossed_poses(guard, np.random.default_rng(0)), 12):
+            guard.start(pose)
+            goals, in_contact = [], set(forbidden_contacts(scene, [pose]))
+            for waypoint in guard.waypoints(home):
+                for goal in np.linspace(guard.goal, waypoint, 80):
+                    goals.append(
+                        guard.step(goal, ArmState(guard.goal, np.ones((2, 7)), np.zeros((2, 7))), 0.02)
+                    )
+            np.testing.assert_allclose(guard.goal, home, atol=1e-6)
+            assert in_contact or not set(forbidden_contacts(scene, goals))
+
+
+def test_crossed_arms_are_parked(rig):
+    guard, home = Guard(rig.config), np.tile([*START_POSE, 0.0], (2, 1))
+    crossed = next(
+        pose
+        for pose in crossed_poses(guard, np.random.default_rng(1))
+        if guard._clearances(pose[None]).min() > 0.01
+    )
+    guard.start(crossed)
+    way_out = guard.waypoints(home)
+    assert len(way_out) > 1
+    with rs.make_robot(rig.path) as robot:
+        for pose in [*way_out[::-1], crossed]:
+            robot.move_to(pose.ravel())
+    assert call("rig", "park", "--robot", rig.path) == 0
+    assert all(arm["angles"][1] < -1.7 and not any(arm["torque"]) for arm in rig.ask("report").values())
 
 
 @pytest.mark.parametrize("quirks", ["harsh", "lenient"])

@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection
 from robotstack.core.clock import Clock
 from robotstack.core.errors import RobotstackError
 from robotstack.core.process import Child
-from robotstack.hardware.cameras.ring import FrameRing, RingHandle
+from robotstack.hardware.cameras.ring import SLOTS, FrameRing, RingHandle
 from robotstack.hardware.cameras.source import Frame, open_source
 from robotstack.hardware.clock import LockstepClock
 from robotstack.hardware.config import CameraConfig
@@ -30,7 +30,7 @@ class Camera:
     def __init__(self, name: str, config: CameraConfig, clock: Clock) -> None:
         self.name, self.config, self._clock = name, config, clock
         self.description = ""
-        self.ring = FrameRing.create(config.size)
+        self.ring = FrameRing.create(config.size, max(SLOTS, SLOTS * config.fps // 30))
         self._failure: str | None = None
         self._child = Child("capture", _capture, config, clock, self.ring.handle, plugins=False)
 

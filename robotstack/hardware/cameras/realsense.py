@@ -13,6 +13,7 @@ from robotstack.hardware.cameras.source import Frame
 from robotstack.hardware.config import CameraConfig
 
 _WAIT_MS = 500
+_RESET_SECONDS, _BACK_WITHIN = 2.0, 20.0  # for a camera to leave the USB after a reset, and to return
 _MAX_LATENCY = 0.1
 """Seconds from exposure to arrival beyond which a camera's idea of the host's time is not believed."""
 _DRIFT = 1e-4
@@ -22,8 +23,12 @@ _DRIFT = 1e-4
 def connected() -> dict[str, str]:
     """A description of each RealSense that is plugged in, by serial number."""
     rs = _sdk()
-    devices = rs.context().query_devices()
-    return {device.get_info(rs.camera_info.serial_number): _describe(device) for device in devices}
+    devices, found = rs.context().query_devices(), {}
+    for index in range(len(devices)):
+        with suppress(RuntimeError):  # it is leaving the USB, perhaps for a reset
+            device = devices[index]
+            found[device.get_info(rs.camera_info.serial_number)] = _describe(device)
+    return found
 
 
 class RealSense:
@@ -40,6 +45,7 @@ class RealSense:
                     f"No RealSense has the serial number {config.serial}. Present: "
                     f"{', '.join(present) or 'none'}. Plug it in, or correct the serial in the rig file."
                 )
+            _reset(str(config.serial), clock)
             request.enable_device(config.serial)
         elif Path(str(config.device)).is_file():
             request.enable_device_from_file(config.device, False)
@@ -49,12 +55,15 @@ class RealSense:
         request.enable_stream(rs.stream.color, width, height, rs.format.rgb8, config.fps)
         self._pipeline = rs.pipeline()
         try:
-            self.description = _describe(self._pipeline.start(request).get_device())
+            device = self._pipeline.start(request).get_device()
         except RuntimeError as error:
             raise RobotstackError(
                 f"It cannot give colour {width} wide and {height} high at {config.fps} fps ({error}). "
                 "Choose a size and a rate that it has, use a USB 3 port, and close programs that use it."
             ) from error
+        self.description = _describe(device)
+        if config.exposure_ms is not None or config.white_balance is not None:
+            self._lock(device, config)
 
     def read(self) -> Frame | None:
         try:
@@ -74,6 +83,25 @@ class RealSense:
         with suppress(RuntimeError):  # it has stopped by itself if it was unplugged
             self._pipeline.stop()
 
+    def _lock(self, device: Any, config: CameraConfig) -> None:
+        option, sensors = self._rs.option, list(device.query_sensors())
+        # A D405's colour comes from its stereo module, whose exposure is in microseconds. The colour sensor
+        # that other models have counts in hundreds of them.
+        colour_sensors = [sensor for sensor in sensors if sensor.is_color_sensor()]
+        sensor, units_per_ms = (colour_sensors[0], 10) if colour_sensors else (sensors[0], 1000)
+        try:
+            if config.exposure_ms is not None:
+                sensor.set_option(option.enable_auto_exposure, 0)
+                sensor.set_option(option.exposure, round(config.exposure_ms * units_per_ms))
+            if config.white_balance is not None:
+                sensor.set_option(option.enable_auto_white_balance, 0)
+                sensor.set_option(option.white_balance, config.white_balance)
+        except RuntimeError as error:
+            self.close()
+            raise RobotstackError(
+                f"It does not take this exposure_ms or white_balance ({error}). Correct them in the rig file."
+            ) from error
+
     def _capture_time(self, stamp: float, on_host_clock: bool) -> float:
         now, age = self._clock.now(), time.time() - stamp
         interval, self._last_stamp = stamp - self._last_stamp, stamp
@@ -86,6 +114,25 @@ class RealSense:
         else:  # a recording keeps its own intervals, so a frame that comes early waits
             self._clock.sleep(stamp + self._offset - now)
         return stamp + self._offset
+
+
+def _reset(serial: str, clock: Clock) -> None:
+    """As Trossen's launch file does, since a D405 that was not closed properly often sends no frames."""
+    _find(serial, clock).hardware_reset()
+    clock.sleep(_RESET_SECONDS)
+    _find(serial, clock)
+
+
+def _find(serial: str, clock: Clock) -> Any:
+    """Waits for it. The rig's other cameras are being reset meanwhile, and vanish in the midst of a query."""
+    rs, give_up = _sdk(), clock.now() + _BACK_WITHIN
+    while clock.now() < give_up:
+        with suppress(RuntimeError):
+            for device in rs.context().query_devices():
+                if device.get_info(rs.camera_info.serial_number) == serial:
+                    return device
+        clock.sleep(0.25)
+    raise RobotstackError("It did not come back after a reset. Unplug it, and plug it in again.")
 
 
 def _describe(device: Any) -> str:

@@ -108,9 +108,10 @@ class FrameReader:
         while self._next < self._ring.count:
             number = max(self._next, self._ring.oldest)
             frame = self._ring.read(number)
-            self.missed += number - self._next + (frame is None)
+            self.missed += number - self._next
             self._next = number + 1
             if frame is not None:
                 self.last_time = frame.time
                 return frame
+            self.missed += 1
         return None

@@ -1,5 +1,6 @@
 """A webcam, through OpenCV."""
 
+import math
 from pathlib import Path
 
 from robotstack.core.clock import Clock
@@ -8,13 +9,23 @@ from robotstack.hardware.cameras.source import Frame
 from robotstack.hardware.config import CameraConfig
 
 _MAX_LATENCY = 0.5  # seconds
+_MANUAL_EXPOSURE = 1  # in Video4Linux's menu
 
 
 def connected(devices: Path = Path("/dev")) -> list[Path]:
-    """Webcams by names that outlast a reboot: ALOHA's udev links, or else the system's own."""
+    """Webcams by names that outlast a reboot: ALOHA's udev links, or else their USB ports.
+
+    A name in by-id is the last resort, since cameras of one model often claim the same one.
+    """
+    by_id = sorted(devices.glob("v4l/by-id/*-video-index0"))
+    by_port = sorted(devices.glob("v4l/by-path/*-usb*-video-index0"))
+    realsenses = {link.resolve().name for link in by_id if "RealSense" in link.name}
+    for label in devices.parent.glob("sys/class/video4linux/*/name"):
+        if "RealSense" in label.read_text():
+            realsenses.add(label.parent.name)
     found: dict[Path, Path] = {}
-    for link in [*sorted(devices.glob("CAM_*")), *sorted(devices.glob("v4l/by-id/*-video-index0"))]:
-        if "RealSense" not in link.name:
+    for link in [*sorted(devices.glob("CAM_*")), *by_port, *by_id]:
+        if link.resolve().name not in realsenses:
             found.setdefault(link.resolve(), link)
     return list(found.values())
 
@@ -32,7 +43,10 @@ class Webcam:
                 "Plug it in, or correct the device in the rig file."
             )
         cv2.setNumThreads(1)
-        self._capture = cv2.VideoCapture(device)
+        # Any other backend would open a camera too, and ignore its settings.
+        self._capture = cv2.VideoCapture(
+            device, cv2.CAP_V4L2 if Path(device).is_char_device() else cv2.CAP_ANY
+        )
         if not self._capture.isOpened():
             raise RobotstackError(
                 f"{device} does not open as a camera. Close programs that use it, and join the group video."
@@ -40,7 +54,15 @@ class Webcam:
         self._capture.set(cv2.CAP_PROP_FRAME_WIDTH, config.size[1])
         self._capture.set(cv2.CAP_PROP_FRAME_HEIGHT, config.size[0])
         self._capture.set(cv2.CAP_PROP_FPS, config.fps)
-        self._capture.set(cv2.CAP_PROP_AUTOFOCUS, 0)
+        self._capture.set(cv2.CAP_PROP_AUTOFOCUS, 0)  # a camera with a fixed focus refuses this
+        if config.exposure_ms is not None:
+            self._set("exposure_ms", cv2.CAP_PROP_AUTO_EXPOSURE, _MANUAL_EXPOSURE)
+            self._set("exposure_ms", cv2.CAP_PROP_EXPOSURE, round(config.exposure_ms * 10))  # in 100 us
+        if config.white_balance is not None:
+            self._set("white_balance", cv2.CAP_PROP_AUTO_WB, 0)
+            self._set("white_balance", cv2.CAP_PROP_WB_TEMPERATURE, config.white_balance)
+        if config.focus is not None:
+            self._set("focus", cv2.CAP_PROP_FOCUS, config.focus)
 
     def read(self) -> Frame | None:
         arrived, image = self._capture.read()
@@ -55,3 +77,14 @@ class Webcam:
 
     def close(self) -> None:
         self._capture.release()
+
+    def _set(self, key: str, control: int, value: int) -> None:
+        """Video4Linux clamps a value without saying so, hence it is read back."""
+        if not self._capture.set(control, value) or not math.isclose(
+            self._capture.get(control), value, rel_tol=0.1
+        ):
+            self.close()
+            raise RobotstackError(
+                f"It does not take this {key}. Correct or remove that line in the rig file; "
+                f"`v4l2-ctl -d {self.description} --list-ctrls` shows what it takes."
+            )

@@ -3,17 +3,18 @@
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 
 import numpy as np
 
 from robotstack.core.clock import SystemClock
 from robotstack.core.errors import RobotstackError
-from robotstack.hardware.arm import Arm, Part
+from robotstack.hardware.arm import GRIPPER, Arm, Part
 from robotstack.hardware.config import RigConfig
 from robotstack.hardware.dynamixel import registers as reg
 from robotstack.hardware.dynamixel import settings
 from robotstack.hardware.dynamixel.bus import Bus
+from robotstack.hardware.dynamixel.compensation import GravityCompensation
 from robotstack.hardware.dynamixel.registers import Register, Table
 from robotstack.hardware.models import GRIPPER_ID
 from robotstack.hardware.readings import ArmState, FalseReading, Reading
@@ -30,6 +31,7 @@ _MAX_SHADOW_GAP = 100
 """Ticks, or 0.15 rad, between the two motors of a joint in motion."""
 _UNEXPLAINED_ERROR = 52
 """Ticks, or 0.08 rad, by which a joint may read further from its setpoint than its PWM accounts for."""
+_WRIST_ROTATE_ID = 8
 _P_GAIN_SCALE = 128  # PWM = P gain x error in ticks / 128
 
 
@@ -41,6 +43,7 @@ class DynamixelArm(Arm):
         self._motors = self.config.hardware.motors
         self._mains = [motor for motor in self._motors if not motor.shadows]
         self._shadows = [(motor.id, motor.shadows) for motor in self._motors if motor.shadows]
+        self._compensation: GravityCompensation | None = None
         self._bus = Bus(name, self.config.port, self._motors, clock)
         with ExitStack() as on_failure:
             on_failure.callback(self._bus.close)
@@ -59,8 +62,19 @@ class DynamixelArm(Arm):
         self._asked_at = self._clock.now()
         self._bus.request(reg.PRESENT_CURRENT.address, STATE.size, list(self._bus.motors))
 
+    def collect(self) -> ArmState:
+        state = super().collect()
+        if self._compensation:
+            self._compensation.update(state.position[:GRIPPER])
+        return state
+
+    def compensate_gravity(self) -> None:
+        self._compensation = GravityCompensation(self._bus, self.config.gravity_compensation)
+        self.read()
+
     def close(self) -> None:
-        self._bus.close()
+        with closing(self._bus), suppress(RobotstackError):  # if it is unplugged, its watchdog stops it
+            self._stop_compensating("all")
 
     def _receive(self) -> Reading:
         states = {}
@@ -79,6 +93,10 @@ class DynamixelArm(Arm):
         return Reading(state, self._asked_at, self._clock.now())
 
     def _prepare(self, part: Part) -> None:
+        if self._compensation and part == "gripper":
+            self._tables |= self._bus.tables([GRIPPER_ID])
+            return
+        self._stop_compensating(part)
         self._tables = self._bus.tables()
         self._refuse_unfit()
 
@@ -91,6 +109,11 @@ class DynamixelArm(Arm):
             self._ease_on({motor: goals[motor] for motor in limp})
         self._store_changes(reg.PROFILE_VELOCITY, self._profile_velocities(chosen, self._rig.limits.speed))
         self._bus.send(reg.GOAL_POSITION, holding)
+        if self.config.role == "follower":
+            pwm, hand = reg.hand_pwm(self._rig.limits.speed), set(chosen) & {_WRIST_ROTATE_ID, GRIPPER_ID}
+            self._store_changes(
+                reg.GOAL_PWM, {motor: min(pwm, self._tables[motor][reg.PWM_LIMIT]) for motor in hand}
+            )
         if self.config.role == "follower" and GRIPPER_ID in chosen:
             self._store_changes(reg.GOAL_CURRENT, {GRIPPER_ID: self._tables[GRIPPER_ID][reg.CURRENT_LIMIT]})
         return np.array([reg.to_radians(goals[motor.id]) for motor in self._mains])
@@ -103,7 +126,13 @@ class DynamixelArm(Arm):
         self._bus.send(reg.GOAL_POSITION, ticks)
 
     def _power_off(self, part: Part) -> None:
+        self._stop_compensating(part)
         self._bus.store(reg.TORQUE, dict.fromkeys(self._chosen(part), 0))
+
+    def _stop_compensating(self, part: Part) -> None:
+        if self._compensation and part != "gripper":
+            compensation, self._compensation = self._compensation, None
+            compensation.stop()
 
     def _chosen(self, part: Part) -> list[int]:
         return [m.id for m in self._motors if part == "all" or (m.id == GRIPPER_ID) == (part == "gripper")]

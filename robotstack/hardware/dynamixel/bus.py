@@ -7,11 +7,11 @@ read a failure as zero, and fail a whole group for one bad reply.
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from dynamixel_sdk import COMM_SUCCESS, PacketHandler
+from dynamixel_sdk import BROADCAST_ID, COMM_RX_TIMEOUT, COMM_SUCCESS, INST_PING, PacketHandler
 
 from robotstack.core.clock import SystemClock
 from robotstack.core.errors import RobotstackError
-from robotstack.hardware.dynamixel.port import Port
+from robotstack.hardware.dynamixel.port import BAUD_RATE, Port
 from robotstack.hardware.dynamixel.registers import TABLE_BYTES, Register, Table
 from robotstack.hardware.models import Motor
 
@@ -19,6 +19,7 @@ PATIENCE = 0.4
 """Seconds of retries before a motor counts as silent. The arms hold meanwhile."""
 MIN_ATTEMPTS = 3
 BOOT_SECONDS = 1.0
+_PING_SECONDS = 0.8  # motors answer a broadcast ping in the order of their IDs, 3 ms apart
 _ALERT = 0x80
 _ID, _LENGTH, _ERROR, _DATA = 4, 5, 8, 9  # offsets in a status packet
 _FRAMING = 4  # the bytes that the length field counts besides the data: instruction, error and CRC
@@ -28,6 +29,12 @@ class Reply(NamedTuple):
     data: bytes
     alert: bool
     """The motor has a hardware error."""
+
+
+class SilentMotors(RobotstackError):
+    def __init__(self, message: str, motors: Sequence[int] = ()) -> None:
+        super().__init__(message)
+        self.motors = motors
 
 
 class Bus:
@@ -102,6 +109,25 @@ class Bus:
             self._packets.reboot(self._port, motor)
         self.clock.sleep(BOOT_SECONDS if motors else 0)
 
+    def ping_all(self, baud: int) -> list[tuple[int, int]]:
+        """The ID and model number of every motor that answers at this baud rate."""
+        self._port.drain()
+        self._port.set_baud_rate(baud)
+        try:
+            self._port.is_using = False
+            self._packets.txPacket(self._port, [0, 0, 0, 0, BROADCAST_ID, 3, 0, INST_PING, 0, 0])
+            self._port.listen_for(_PING_SECONDS)
+            found, give_up = [], self.clock.now() + 2 * _PING_SECONDS  # noise never times out
+            while self.clock.now() < give_up:
+                packet, result = self._packets.rxPacket(self._port, False)
+                if result == COMM_RX_TIMEOUT:
+                    break
+                if result == COMM_SUCCESS:
+                    found.append((packet[_ID], int.from_bytes(packet[_DATA : _DATA + 2], "little")))
+            return found
+        finally:
+            self._port.set_baud_rate(BAUD_RATE)
+
     def close(self) -> None:
         self._port.close()
 
@@ -121,13 +147,15 @@ class Bus:
                 replies[packet[_ID]] = Reply(bytes(packet[_DATA : _DATA + size]), bool(packet[_ERROR]))
         return replies
 
-    def _silence(self, motors: Sequence[int]) -> RobotstackError:
+    def _silence(self, motors: Sequence[int]) -> SilentMotors:
         if len(motors) == len(self.motors):
-            return RobotstackError(
+            return SilentMotors(
                 f"No motor of {self.name} answers on {self.path}. Switch the arm's 12 V supply on, and check "
-                "that this is its port and that its motors are set to 1 Mbit/s."
+                "that this is its port and that its motors are set to 1 Mbit/s.",
+                motors,
             )
-        return RobotstackError(
+        return SilentMotors(
             f"No answer from {', '.join(map(self.describe, motors))}. Joints that have power hold their "
-            "pose. Check the cable from the motor before it, and its ID in Dynamixel Wizard."
+            "pose. Check the cable from the motor before it; `robotstack rig check` tries other settings.",
+            motors,
         )

@@ -4,9 +4,13 @@ The SDK's port spins while it waits, times out by the wall clock, and lets a sec
 """
 
 import errno
+import fcntl
 import os
 import select
+import sys
 import termios
+from contextlib import suppress
+from pathlib import Path
 
 import serial
 
@@ -36,12 +40,20 @@ class Port:
         self.is_using = False
         self._buffer = bytearray()
         self._deadline, self._awaited = 0.0, 0
+        device = Path(path).expanduser()
+        if user := _other_user(device):
+            raise RobotstackError(
+                f"{owner}'s port {path} is in use by {user}. Stop that program. If it is an Interbotix node, "
+                "park the arm first."
+            )
         try:
             # pyserial takes its lock before it changes or flushes anything, so the other user is unharmed.
-            self._serial = serial.Serial(path, BAUD_RATE, timeout=0, exclusive=True)
+            self._serial = serial.Serial(str(device), BAUD_RATE, timeout=0, exclusive=True)
         except (serial.SerialException, termios.error) as error:
             fix = _OPEN_FIXES.get(getattr(error, "errno", 0), "is not a serial port. Correct the port")
             raise RobotstackError(f"{owner}'s port {path} {fix}.") from error
+        # The vendor's SDK ignores the lock, so have the kernel refuse whoever comes next.
+        fcntl.ioctl(self._serial, termios.TIOCEXCL)
 
     def clearPort(self) -> None:
         self._buffer.clear()
@@ -74,6 +86,13 @@ class Port:
         """Waits for the next bytes. What has arrived counts, even if this process comes to it late."""
         return not self._buffer and not self._receive()
 
+    def set_baud_rate(self, baud: int) -> None:
+        self._serial.baudrate = baud
+
+    def listen_for(self, seconds: float) -> None:
+        """For replies whose number is not known."""
+        self._awaited, self._deadline = sys.maxsize, self._clock.now() + seconds
+
     def drain(self) -> None:
         """Discard replies that are still on their way."""
         self.setPacketTimeout(1500)
@@ -81,6 +100,9 @@ class Port:
             self._buffer.clear()
 
     def close(self) -> None:
+        if self._serial.is_open:
+            with suppress(OSError):  # it may have been unplugged
+                fcntl.ioctl(self._serial, termios.TIOCNXCL)
         self._serial.close()
 
     def _receive(self) -> bool:
@@ -108,3 +130,19 @@ class Port:
             f"{self._owner} was unplugged from {self._path}. Arms that have power hold their pose. "
             "Plug its USB cable in again, and repeat the command."
         )
+
+
+def _other_user(device: Path) -> str | None:
+    """A process that has the port open already, perhaps with no lock, as the vendor's SDK does."""
+    target = os.path.realpath(device)
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # it has ended, or is another user's
+            files = set()
+            for descriptor in (process / "fd").iterdir():
+                with suppress(FileNotFoundError):
+                    files.add(str(descriptor.readlink()))
+            # Whoever makes a pseudo-terminal, as a serial bridge does, keeps it open without using it.
+            makes_terminals = any(file.endswith("/ptmx") for file in files)
+            if target in files and not makes_terminals and process.name != str(os.getpid()):
+                return f"{(process / 'comm').read_text().strip()} (process {process.name})"
+    return None

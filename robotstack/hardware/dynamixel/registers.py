@@ -8,6 +8,9 @@ CENTRE_TICK = 2048
 RADIANS_PER_TICK = math.tau / TICKS_PER_TURN
 VELOCITY_UNIT = 0.229 * math.tau / 60  # rad/s
 CURRENT_UNIT = 2.69  # mA
+FULL_PWM = 885
+_XM430_FREE_SPEED = 4.8  # rad/s, at full PWM
+_LEAST_HAND_PWM = 350  # which still gives the largest grip that is allowed
 
 CURRENT_MODE, POSITION_MODE, CURRENT_BASED_POSITION_MODE = 0, 3, 5
 REVERSE_BIT, TIME_BASED_PROFILE_BIT = 0x01, 0x04
@@ -36,6 +39,7 @@ OPERATING_MODE = Register("Operating Mode", 11, 1)
 SECONDARY_ID = Register("Secondary ID", 12, 1)
 HOMING_OFFSET = Register("Homing Offset", 20, 4, signed=True)
 TEMPERATURE_LIMIT = Register("Temperature Limit", 31, 1)
+PWM_LIMIT = Register("PWM Limit", 36, 2)
 CURRENT_LIMIT = Register("Current Limit", 38, 2)
 VELOCITY_LIMIT = Register("Velocity Limit", 44, 4)
 MAX_POSITION = Register("Max Position Limit", 48, 4)
@@ -85,6 +89,14 @@ def profile_velocity(speed: float, rate_hz: float, time_based: bool) -> int:
     if time_based:
         return round(1000 / rate_hz)
     return math.ceil(speed / VELOCITY_UNIT)
+
+
+def hand_pwm(speed: float) -> int:
+    """The Goal PWM that keeps a follower's wrist rotation and gripper under this many rad/s.
+
+    A profile does not slow a joint that slips free of an obstacle, and these two motors are the fast ones.
+    """
+    return min(max(round(FULL_PWM * speed / _XM430_FREE_SPEED), _LEAST_HAND_PWM), FULL_PWM)
 
 
 def shortest_turn(ticks: int) -> int:

@@ -7,6 +7,9 @@ from robotstack.core.calibration import GripperRange
 
 FINGER_CLOSED = 0.01844
 """Metres from the centre at which the fingers of gym-aloha's model touch."""
+FOLLOWER_GRIPPER = GripperRange(closed=-0.6213, open=1.4910)
+LEADER_GRIPPER = GripperRange(closed=-0.6842, open=0.3083)
+"""These two are ALOHA 1's."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,8 @@ KITS = {
     "aloha1": VirtualKit(
         follower_model="vx300s",
         leader_model="wx250s",
-        follower_gripper=GripperRange(closed=-0.6213, open=1.4910),
-        leader_gripper=GripperRange(closed=-0.6842, open=0.3083),
+        follower_gripper=FOLLOWER_GRIPPER,
+        leader_gripper=LEADER_GRIPPER,
         follower_rest=(0.0, -1.85, 1.55, 0.0, 0.8, 0.0),
         leader_rest=(0.0, -1.80, 1.55, 0.0, 0.8, 0.0),
         leader_hand_motors=("XL430-W250", "XL430-W250"),

@@ -34,7 +34,8 @@ class ArmMonitor:
             if motor.written_goal:
                 angle, accepted = motor.written_goal
                 goals[joint] = angle if math.isnan(goals[joint]) else goals[joint]
-                refused += not accepted
+                if not accepted:
+                    refused += 1
                 motor.written_goal = None
         if not all(map(math.isnan, goals)):
             self.goals.append((now, refused, *goals))

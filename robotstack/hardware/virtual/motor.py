@@ -98,9 +98,14 @@ class Motor:
         return self.table["position_p_gain"] / 800 if holding and self.powered else 0.0
 
     @property
+    def max_duty(self) -> float:
+        """The share of the supply's voltage that Goal PWM leaves, which bounds both speed and torque."""
+        return abs(self.table["goal_pwm"]) / FULL_PWM
+
+    @property
     def strength(self) -> float:
         """The share of the stall torque that the PWM and current settings leave."""
-        share = abs(self.table["goal_pwm"]) / FULL_PWM
+        share = self.max_duty
         if self.table["operating_mode"] == _CURRENT_BASED_POSITION and self.model.max_current:
             return min(share, abs(self.table["goal_current"]) / self.model.max_current)
         return share

@@ -11,3 +11,7 @@ class EmulatedRig(Rig):
 
     def _set_scene(self, seed: int | None) -> None:
         ask_scene(str(self.config.scene), command="reset", seed=seed)
+
+
+def push_emulated_gripper(scene: str, arm: str, end: str) -> None:
+    ask_scene(scene, command="push_gripper", arm=arm, to=end)

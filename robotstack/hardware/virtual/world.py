@@ -19,6 +19,7 @@ _LIMP_FRICTION, _LIMP_DAMPING = 0.8, 1.5  # of the gears alone, in N m and N m s
 # Between a horn and each finger, as MuJoCo Menagerie has them for ALOHA 2: N/m, N s/m, and the gears' kg.
 _LINKAGE_STIFFNESS, _LINKAGE_DAMPING, _LINKAGE_INERTIA = 2000.0, 40.0, 0.243
 _LINKAGE_FLEX = 0.004  # metres, at which the gripper's motor stalls
+_FLOOR = -0.75  # metres: where a screwdriver that falls off the table ends up
 _CATCH_UP = 0.1  # seconds of physics in one call at most, so that a slow machine still answers the bus
 
 
@@ -103,6 +104,8 @@ class World:
             ctrl[:] = controls[step]
             mujoco.mj_step(self.model, self.data)
             speeds[step] = qvel
+        if self.data.qpos[18] < _FLOOR:  # the scene has none, and an endless tumbling fall ends in a blow-up
+            self.data.qpos[18], self.data.qvel[16:] = _FLOOR, 0
         angles, peaks = self.data.qpos.tolist(), np.abs(speeds).max(axis=0).tolist()
         for first, arm in self._arms.items():
             for index, shaft in enumerate(arm.shafts[:GRIPPER], first):
@@ -137,9 +140,9 @@ class World:
         stalled = finger < (left - right) / 2 - _LINKAGE_FLEX
         least = shaft.angle if stalled else travel.closed
         rate, free_speed = motor.stiffness / FULL_POWER_ERROR, motor.model.free_speed
-        fingers, shaft.peak_speed = [], 0.0
+        duty, fingers, shaft.peak_speed = motor.max_duty, [], 0.0
         for setpoint in trajectory:
-            speed = min(max((setpoint - shaft.angle) * rate, -1.0), 1.0) * free_speed
+            speed = min(max((setpoint - shaft.angle) * rate, -duty), duty) * free_speed
             angle = min(max(shaft.angle + speed * timestep, least), travel.open)
             shaft.angle, shaft.velocity = angle, (angle - shaft.angle) / timestep
             shaft.peak_speed = max(shaft.peak_speed, abs(shaft.velocity))
