@@ -73,7 +73,7 @@ def compare(runs: Sequence[str | Path], out: str | Path, **options: Any) -> Comp
     with claim_output(folder, COMPARISON_FILE, "comparison", results.FORMAT_VERSION, {"runs": names}):
         if not stored.exists():
             write_json(stored, "comparison", results.FORMAT_VERSION, {"runs": names})
-        summaries = []
+        summaries: list[Summary] = []
         try:
             for run, own in zip(runs, folders, strict=True):
                 notify(f"Run {len(summaries) + 1} of {len(runs)}: {run}")

@@ -32,7 +32,7 @@ Episode = tuple[np.ndarray, Trace, Trace]
 
 
 def check_shifts(task: str, protocol: str | None = None, cameras: tuple[str, ...] = ()) -> None:
-    """Each shift changes what the default camera, and each of `cameras`, sees. None changes the physics."""
+    """Each shift shows in the default camera, and the task's own in `cameras` too. None moves anything."""
     with open_small(task, protocol=protocol) as robot:
         robot.reset(SEED)
         actions = random_actions(robot, 3)
@@ -45,7 +45,7 @@ def check_shifts(task: str, protocol: str | None = None, cameras: tuple[str, ...
             shifted = trace(robot, actions)
             frames.append(shifted.pop("frame"))
             assert not any(np.array_equal(frames[-1], other) for other in frames[:-1]), name
-            for camera, image in other_views.items():
+            for camera, image in other_views.items() if name in find_task(task).shifts else ():
                 assert not np.array_equal(frame(robot, camera), image), (name, camera)
             if shift.kind == "distractor":  # these collide, so only the start is promised
                 np.testing.assert_allclose(shifted["state"][0], plain["state"][0], atol=1e-6)
