@@ -52,7 +52,8 @@ class Flags:
     def for_source(self, source: Path) -> "DatasetMapping":
         from robotstack.data.source import given_mapping
 
-        return given_mapping(source.expanduser(), **vars(self) | {"trim": self.trim or None})
+        settings = vars(self) | {"trim": self.trim or None}
+        return given_mapping(source.expanduser(), settings.pop("mapping"), **settings)
 
 
 MappingFlags = Annotated[Flags, tyro.conf.arg(name="")]

@@ -13,7 +13,7 @@ from robotstack.core.robot import ImageSize, RobotSpec
 from robotstack.data.agreement import Agreement, Layout
 from robotstack.data.discovery import numbered_files
 from robotstack.data.episode import UNKNOWN_ROBOT, Episode, UnreadableEpisode
-from robotstack.data.formats.mapping import MappingLike
+from robotstack.data.formats.mapping import MappingLike, mapping_path
 from robotstack.data.source import open_file, open_source
 from robotstack.data.staging import require_whole
 
@@ -151,7 +151,8 @@ def open_dataset(
     for _, skipped in errors:
         warn(f"Left out: {skipped}")
     if remarks := source.remarks():
-        notify(f"Reading {source.path} ({source.format}). {' '.join(remarks)}")
+        hint = f"A command without these flags takes them from {mapping_path(source.path)}, as in rate = 30."
+        notify("\n  ".join([f"Reading {source.path} ({source.format}):", *remarks, hint]))
     if any(map(drives_base, dataset)):
         warn(f"{source.path}: {BASE_NOTICE}")
     return dataset

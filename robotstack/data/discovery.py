@@ -11,8 +11,10 @@ import h5py
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import visible_entries
 from robotstack.data.formats import pickle_reader
+from robotstack.data.formats.mapping import MAPPING_FILE
 from robotstack.data.formats.notes import listing
 from robotstack.data.formats.raw import natural_order
+from robotstack.data.staging import ORIGIN_FILE, SKIPPED_FILE
 
 EPISODE_NAME = re.compile(r"episode_([0-9]+)\.(?:hdf5|h5)", re.IGNORECASE)
 KNOWN = (
@@ -40,10 +42,21 @@ def find_files(path: Path, pattern: str | None) -> tuple[list[Path], list[Path]]
     if not path.is_dir():
         if path.suffix.lower() not in (*_HDF5_SUFFIXES, *pickle_reader.SUFFIXES) and not h5py.is_hdf5(path):
             raise RobotstackError(f"{path} is in no known format. Give {KNOWN}.")
+        if pattern:
+            raise RobotstackError(
+                f"--files chooses among a folder's files, and {path} is a file. Leave it out."
+            )
         return [path], []
     every = _hdf5_files(path, _DEPTH)
     files = _matching(path, pattern) if pattern else _usual(path, every)
     return files, sorted(set(every) - set(files), key=natural_order)
+
+
+def other_files(path: Path, known: list[Path]) -> list[str]:
+    """The names in a folder that are none of these files, nor lead to one, nor are our own records."""
+    taken = {file.relative_to(path).parts[0] for file in known if file != path}
+    taken |= {MAPPING_FILE, ORIGIN_FILE, SKIPPED_FILE}
+    return [entry.name for entry in visible_entries(path) if entry.name not in taken] if path.is_dir() else []
 
 
 def _matching(folder: Path, pattern: str) -> list[Path]:

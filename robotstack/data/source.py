@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from robotstack.core.errors import RobotstackError, require_extra
-from robotstack.data.discovery import EPISODE_NAME, find_files
+from robotstack.data.discovery import EPISODE_NAME, find_files, other_files
 from robotstack.data.episode import Episode, UnreadableEpisode
 from robotstack.data.formats import hdf5_reader, notes, pickle_reader
 from robotstack.data.formats.columns import Table
@@ -54,6 +54,8 @@ class Source:
     entries: list[Entry] = field(default_factory=list)
     strays: list[Path] = field(default_factory=list)
     """Files that may be episodes, and are left out."""
+    other_files: list[str] = field(default_factory=list)
+    """What else its folder holds, such as videos."""
     notes: dict[str, None] = field(default_factory=dict)
     """What reading it leaves out or assumes, in order."""
     warnings: dict[str, None] = field(default_factory=dict)
@@ -137,6 +139,8 @@ class Source:
         if self.resolved is None:
             self.resolved, self.unsettled = resolved, episode.unsettled
             self.notes.update(dict.fromkeys(notes.assumptions(raw, episode)))
+            if self.other_files:
+                self.notes[f"These are not read as episodes: {notes.listing(self.other_files)}."] = None
             self.warnings.update(dict.fromkeys(notes.contradictions(raw, episode)))
         self.notes.update(dict.fromkeys(notes.left_out(raw, episode)))
         return episode
@@ -206,6 +210,11 @@ def open_source(path: Path | str, mapping: MappingLike = None, **settings: Any) 
     require_whole(path)
     source = Source(path, given_mapping(path, mapping, **settings))
     if (path / "meta/info.json").exists() or any(path.glob("data/chunk-*")):
+        if source.given.files or source.given.episode_groups or source.given.episode_ends:
+            raise RobotstackError(
+                f"{path} is LeRobot's, and lists its episodes itself. "
+                "Leave out --files, --episode-groups and --episode-ends."
+            )
         require_extra("pyarrow", "lerobot")
         from robotstack.data.formats.lerobot_reader import LeRobotReader
 
@@ -214,6 +223,7 @@ def open_source(path: Path | str, mapping: MappingLike = None, **settings: Any) 
         source.notes.update(dict.fromkeys(reader.notes))
     else:
         files, source.strays = find_files(path, source.given.files)
+        source.other_files = other_files(path, [*files, *source.strays])
         for file in files:
             if file.suffix.lower() in pickle_reader.SUFFIXES:
                 source.add_parts(file, file.name, pickle_reader.list_pickled(file))

@@ -11,6 +11,7 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import notify
 
 ORIGIN_FILE = "origin.json"
+SKIPPED_FILE = "skipped.json"
 FORMAT_VERSION = 1
 _STAGE = ".unfinished"
 

@@ -18,7 +18,7 @@ from robotstack.data.episode import UNKNOWN_ROBOT, Episode, UnreadableEpisode
 from robotstack.data.formats.aloha_writer import AlohaWriter
 from robotstack.data.formats.mapping import Colours, MappingLike, Units
 from robotstack.data.source import Source, open_source
-from robotstack.data.staging import write_dataset
+from robotstack.data.staging import SKIPPED_FILE, write_dataset
 from robotstack.datatools.rendering import RenderConfig, rerendered
 from robotstack.datatools.selection import NativeWriter
 from robotstack.datatools.transforms import Transform
@@ -27,7 +27,6 @@ from robotstack.runtime.pool import Pool
 from robotstack.runtime.scenes import Robots, Scene
 
 Format = Literal["robotstack", "lerobot", "aloha"]
-SKIPPED_FILE = "skipped.json"
 _SKIPPED_VERSION = 1
 
 

@@ -30,7 +30,7 @@ MAX_SHOWN = 200
 _VIDEO_RATE, _VIDEO_HEIGHT = 10, 180  # Hz and pixels, at most
 _COLOURS = [f"tab:{name}" for name in ("blue", "orange", "green", "red", "purple", "brown", "pink")]
 _MAX_LEGEND = 21  # lines that can be told apart
-_LEGEND: dict[str, Any] = {"ncols": 2, "fontsize": 7, "frameon": False, "labelspacing": 0.2}
+_LEGEND: dict[str, Any] = {"ncols": 4, "fontsize": 7, "frameon": False, "labelspacing": 0.2}
 _PAGE_MARK = b'<meta name="generator" content="robotstack">'
 
 
@@ -175,7 +175,7 @@ def _video(episode: Episode) -> str | None:
 
 
 def _plot(episode: Episode) -> str:
-    times, figure = episode.times, new_figure(9.5, 3.2)
+    times, figure = episode.times, new_figure(9.5, 2.9)
     seconds = np.arange(len(episode)) / episode.rate_hz if times is None else times - times[0]
     panels = {"joints": (episode.qpos, episode.joint_names)}
     panels["actions"] = (episode.applied_action, episode.action_names)
@@ -190,8 +190,10 @@ def _plot(episode: Episode) -> str:
         lines = axes.plot(seconds, values, linewidth=0.9)
         axes.set_title(title, fontsize=10)
         axes.set_xlabel("seconds")
-        if 0 < len(names) <= _MAX_LEGEND:
-            legend = axes.legend(lines, names, loc="upper center", bbox_to_anchor=(0.5, -0.35), **_LEGEND)
+        repeated = title == "actions" and names == episode.joint_names
+        if 0 < len(names) <= _MAX_LEGEND and not repeated:
+            corner = "outside lower left" if title == "joints" else "outside lower right"
+            legend = figure.legend(lines, names, loc=corner, **_LEGEND)
             for text in legend.get_texts():
                 text.set_parse_math(False)
     if times is not None:

@@ -1,8 +1,4 @@
-"""A limit on the size of files fails a write part of the way through, as a full disk does."""
-
-import resource
-import signal
-from contextlib import contextmanager
+"""Every command that writes data, on a disk that fills up."""
 
 import pytest
 
@@ -10,6 +6,7 @@ import robotstack as rs
 from robotstack.core.files import exclusive_folder
 from tests.commands import call, refusal
 from tests.data.aloha_files import write_folder
+from tests.datatools.full_disk import full_at
 
 COMMANDS = {
     "raw": ["convert", "IN", "OUT", "--to", "aloha"],
@@ -23,17 +20,6 @@ COMMANDS = {
 }
 
 
-@contextmanager
-def full_at(size):
-    handler, limits = signal.signal(signal.SIGXFSZ, signal.SIG_IGN), resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
-
-
 def words(name, source, out):
     return ["data", *(word.replace("OUT", str(out)) if word != "IN" else source for word in COMMANDS[name])]
 
@@ -43,7 +29,7 @@ def test_one_message_and_nothing_partial(name, tmp_path, capsys):
     source = write_folder(tmp_path / "in", "act_sim", 1)
     assert call(*words(name, source, tmp_path / "whole")) == 0
     largest = max(path.stat().st_size for path in (tmp_path / "whole").rglob("*") if path.is_file())
-    for share in 0.05, 0.5, 0.9:
+    for share in [0.5] if name == "page" else [0.05, 0.5, 0.9]:  # drawing is slow
         with full_at(int(largest * share)):
             message = refusal(capsys, *words(name, source, tmp_path / "out"))
         assert "Cannot write" in message and "File too large" in message

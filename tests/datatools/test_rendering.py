@@ -9,6 +9,7 @@ import robotstack as rs
 from robotstack.runtime.record import record
 from tests.commands import call, refusal
 from tests.data.aloha_files import write_folder
+from tests.datatools.full_disk import full_at
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +57,12 @@ def test_an_export_renders_the_rows_that_lack_frames(recorded, tmp_path):
         frames = file["observations/images/corner"][()].astype(int)
     assert len(frames) == 63 and (frames[1] != frames[0]).any()
     assert np.abs(frames[30] - recorded[1].image("corner", 30)).mean() < 6
+
+
+def test_a_full_disk_gives_one_message_and_no_episode(recorded, tmp_path, capsys):
+    with full_at(recorded[0].path.stat().st_size // 2):
+        message = refusal(capsys, "data", "render", recorded.path, tmp_path / "out", "--workers", 1)
+    assert "File too large" in message and not list(tmp_path.rglob("*.hdf5*"))
 
 
 def test_episodes_without_states_are_refused(tmp_path, capsys):

@@ -191,8 +191,10 @@ def test_videos_open_in_place_in_any_order(tmp_path):
 def test_mirrored_episodes_are_named_or_taken(tmp_path, capsys):
     for prefix in "", "mirror_":
         hdf5(tmp_path / f"in/{prefix}episode_0.hdf5", aloha(len(prefix)))
+    (tmp_path / "in/episode_0_side.mp4").touch()
     assert len(rs.open_dataset(tmp_path / "in")) == 1
-    assert "left out: mirror_episode_0.hdf5" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "left out: mirror_episode_0.hdf5" in said and "episodes: episode_0_side.mp4" in said
     assert call("data", "convert", tmp_path / "in", tmp_path / "out", "--files", "*.hdf5") == 0
     assert np.array_equal(rs.open_dataset(tmp_path / "out")[1].qpos, motion(14, 7))
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -53,7 +53,7 @@ def _open_group(path: Path, group: str) -> Iterator[RawEpisode]:
 
 
 def raw_episode(path: Path, file: h5py.File, group: str = "") -> RawEpisode:
-    arrays = {}
+    arrays: dict[str, h5py.Dataset] = {}
 
     def collect(name: bytes) -> None:
         item = top.get(name)
@@ -70,7 +70,7 @@ def raw_episode(path: Path, file: h5py.File, group: str = "") -> RawEpisode:
         for key in (own := file[str(name)].attrs):
             with suppress(OSError, TypeError):  # of a type that h5py cannot read
                 attributes[key] = own[key]
-    return RawEpisode(path, group, arrays, flattened(attributes), detach=_detached)
+    return RawEpisode(path, group, arrays, flattened(attributes), detach=cache(_detached))
 
 
 def _detached(dataset: h5py.Dataset) -> StoredArray:

@@ -104,7 +104,8 @@ class MappedEpisode(Episode):
         return self._fingerprint
 
     def _find_cameras(self, raw: RawEpisode) -> tuple[dict[str, Frames], dict[str, str]]:
-        mapping, frames, keys = self.resolved.mapping, {}, {}
+        mapping, frames = self.resolved.mapping, {}
+        keys: dict[str, str] = {}
         for entry in mapping.cameras or ():
             given, _, pattern = ("", "", entry) if raw.find(entry) else entry.rpartition("=")
             found, channels = select(raw, pattern)
@@ -208,10 +209,17 @@ class MappedEpisode(Episode):
         return dataclasses.replace(info, spec=spec)
 
     def _exported_spec(self, spec: RobotSpec) -> RobotSpec:
-        """The spec that was stored, unless the mapping reads other columns or units than were written."""
+        """The spec that was stored, but for what the user's mapping changes."""
+        given = self.resolved.given
+        self.rate_hz = given.rate or spec.rate_hz  # LeRobot's own is rounded
+        absolute = self._absolute if given.actions else spec.absolute_actions
+        gripper_action = given.gripper_action or spec.gripper_action
         if self._scales or (self.joint_names, self.action_names) != (spec.joint_names, spec.action_names):
-            inferred = inferred_spec(self, spec.name, spec.absolute_actions)
-            return dataclasses.replace(inferred, gripper_action=spec.gripper_action)
-        rate = self.resolved.given.rate or spec.rate_hz  # LeRobot's own is rounded
-        self.rate_hz = rate
-        return dataclasses.replace(spec, rate_hz=rate, cameras=spec.cameras | self.image_sizes)
+            spec = inferred_spec(self, spec.name, absolute)
+        return dataclasses.replace(
+            spec,
+            rate_hz=self.rate_hz,
+            absolute_actions=absolute,
+            gripper_action=gripper_action,
+            cameras=spec.cameras | self.image_sizes,
+        )

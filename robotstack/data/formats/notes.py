@@ -61,6 +61,9 @@ def assumptions(raw: RawEpisode, episode: MappedEpisode) -> Iterator[str]:
     if ("actions" in doubtful or inferred.actions) and "actions" not in resolved.preset.stated:
         kind, other = ("positions", "relative") if episode.absolute_actions else ("displacements", "absolute")
         yield f"Actions are read as {kind}, and grippers keep their range. Otherwise give --actions {other}."
+    for key in sorted(episode.read_keys - set(episode.camera_keys.values())):
+        if len(shape := raw.arrays[key].shape) > 2:
+            yield f"Each row of {key} has the shape {shape[1:]}, and is read as one vector."
     yield from _arm_order(raw, episode)
     if episode.cameras and "colours" in doubtful:
         swapped = resolved.opencv and any(is_encoded(raw.arrays[key]) for key in episode.camera_keys.values())

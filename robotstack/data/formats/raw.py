@@ -70,7 +70,7 @@ def matching(pattern: str, names: Iterable[str]) -> dict[str, str]:
 
 def flattened(values: Mapping[Any, Any], separator: str = ".") -> dict[str, Any]:
     """Nested tables, and those written as JSON text, under names such as `env_args.env_name`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in values.items():
         if isinstance(value, str | bytes):
             with suppress(ValueError, RecursionError):
