@@ -30,7 +30,7 @@ MAX_SHOWN = 200
 _VIDEO_RATE, _VIDEO_HEIGHT = 10, 180  # Hz and pixels, at most
 _COLOURS = [f"tab:{name}" for name in ("blue", "orange", "green", "red", "purple", "brown", "pink")]
 _MAX_LEGEND = 21  # lines that can be told apart
-_LEGEND: dict[str, Any] = {"ncols": 4, "fontsize": 7, "frameon": False, "labelspacing": 0.2}
+_LEGEND: dict[str, Any] = {"ncols": 3, "fontsize": 7, "frameon": False, "labelspacing": 0.2}
 _PAGE_MARK = b'<meta name="generator" content="robotstack">'
 
 
