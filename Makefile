@@ -14,6 +14,7 @@ test: install browser
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/mkdocs build
+	$(BIN)/python -m compileall -q robotstack # once, rather than in every process that a test starts
 	$(BIN)/pytest --numprocesses 2 --dist loadscope
 
 docs: install

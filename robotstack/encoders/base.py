@@ -37,13 +37,14 @@ class Encoder(nn.Module):
 
     def __init__(
         self,
-        config: EncoderConfig | None = None,
-        backbone: nn.Module | None = None,
-        patch: tuple[int, int] | None = None,
-        class_token: bool = False,
+        config: EncoderConfig | None,
+        backbone: nn.Module,
+        patch: tuple[int, int] | None,
+        class_token: bool,
     ) -> None:
+        """A plug-in's subclass passes no config, since its registration supplies one."""
         super().__init__()
-        self.backbone = nn.Identity() if backbone is None else backbone
+        self.backbone = backbone
         self.patch = patch
         """A ViT's patch, in pixels. None for other networks, which have no `attention`."""
         self.has_class_token = class_token

@@ -26,7 +26,7 @@ class PerCameraEncoder(Encoder):
         if len(architectures) > MAX_BACKBONES:
             raise RobotstackError(f"{config.name} has over {MAX_BACKBONES} backbones, which is the limit.")
         members = [TimmEncoder(replace(config, architecture=name)) for name in architectures]
-        super().__init__(config, nn.ModuleList(members))
+        super().__init__(config, nn.ModuleList(members), patch=None, class_token=False)
         self.token_dim = self.pooled_dim = members[0].token_dim
 
     def grid(self, image_size: tuple[int, int]) -> tuple[int, int]:

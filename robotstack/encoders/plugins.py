@@ -102,7 +102,9 @@ def _from_factory(name: str, pretrained: bool) -> Encoder:
         if not isinstance(made, nn.Module):
             raise TypeError(f"its factory returns a {type(made).__name__}, not an Encoder or a torch module")
         if not isinstance(made, Encoder):
-            made = ModuleEncoder(backbone=made, patch=(entry.patch, entry.patch) if entry.patch else None)
+            made = ModuleEncoder(
+                None, made, (entry.patch, entry.patch) if entry.patch else None, class_token=False
+            )
         made.code_digest = _source_digest(entry.factory, made)
         made.register_state_dict_post_hook(_copy_tied_weights)
         return made.cpu()

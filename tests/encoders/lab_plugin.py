@@ -23,7 +23,7 @@ class Flattening(nn.Module):
 
 class Subclass(Encoder):
     def __init__(self):
-        super().__init__()
+        super().__init__(None, nn.Identity(), patch=None, class_token=False)
         self.conv = nn.Conv2d(3, 5, 8, stride=8)
 
     def _tokens(self, pixels):
