@@ -69,7 +69,7 @@ def test_a_gripper_whose_object_is_taken_away_closes_within_the_limit(tmp_path):
         for pose in (above, grasp, [*grasp[:6], 0]):
             robot.move_to(pose)
         assert robot.observe().qpos[6] > 0.2
-        rig.ask("reset", seed=1)  # which puts the screwdriver elsewhere
+        rig.ask("reset", seed=2)  # which puts the screwdriver elsewhere
         robot.clock.sleep(0.3)
         assert robot.observe().qpos[6] < 0.1
         assert 0.9 * 3 < rig.ask("report")["follower_right"]["speed"][6] < 1.15 * 3
