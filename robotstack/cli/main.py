@@ -19,6 +19,7 @@ _SUMMARIES = {
     "record": "Record demonstrations, or fill a folder up to a number of them",
     "train": "",  # stands for a command for each registered method
     "eval": "Evaluate a run in simulation, under visual shifts",
+    "harden": "Make a run survive another table, clutter, other light and a nudged camera",
     "study": "Run a grid of encoders, tasks, methods and seeds, and write a report",
     "report": "Write a study's report again",
     "probe drift": "Rank an encoder on your own episodes, with no robot time",

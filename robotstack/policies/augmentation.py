@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 
 def random_shift(frames: Tensor, pixels: int) -> Tensor:
@@ -22,3 +23,47 @@ def colour_jitter(frames: Tensor, strength: float) -> Tensor:
     pixels = torch.lerp(pixels.mean((1, 2, 3), keepdim=True), pixels, contrast)
     pixels = torch.lerp(pixels.mean(3, keepdim=True), pixels, saturation)
     return pixels.round().clamp(0, 255).to(torch.uint8)
+
+
+def random_crop(frames: Tensor, share: float) -> Tensor:
+    """Cut up to this share off each frame's height and width, and enlarge the rest again."""
+    images = frames.movedim(3, 1).float()
+    return _as_frames(_windows(images, frames.shape[1:3], 1 - share))
+
+
+def overlay(frames: Tensor, pictures: Tensor, strength: float) -> Tensor:
+    """Blend each frame with a random picture, which has a weight of up to `strength`.
+
+    Pictures are floats from 0 to 1, count x 3 x height x width, of any size.
+    """
+    weights = strength * torch.rand(len(frames), 1, 1, 1, device=frames.device)
+    return _as_frames(torch.lerp(frames.movedim(3, 1).float(), _backdrops(pictures, frames), weights))
+
+
+def replace_background(frames: Tensor, foreground: Tensor, pictures: Tensor, chance: float) -> Tensor:
+    """With this chance, show a random picture wherever `foreground`, batch x 1 x height x width, is 0."""
+    chosen = torch.rand(len(frames), 1, 1, 1, device=frames.device) < chance
+    kept = torch.where(chosen, foreground, 1.0)
+    return _as_frames(torch.lerp(_backdrops(pictures, frames), frames.movedim(3, 1).float(), kept))
+
+
+def _backdrops(pictures: Tensor, frames: Tensor) -> Tensor:
+    """A part of a random picture for each frame, at the frames' size and scale of brightness."""
+    chosen = pictures[torch.randint(len(pictures), (len(frames),), device=frames.device)]
+    return 255 * _windows(chosen, frames.shape[1:3], 0.5)
+
+
+def _windows(images: Tensor, size: torch.Size, smallest: float) -> Tensor:
+    """A random window of each image, at this size. Its sides are at least `smallest` of the image's."""
+    count = len(images)
+    side = smallest + (1 - smallest) * torch.rand(count, device=images.device)
+    x, y = (1 - side) * (2 * torch.rand(2, count, device=images.device) - 1)
+    rows, columns = ((2 * torch.arange(length, device=images.device) + 1) / length - 1 for length in size)
+    across = side[:, None, None] * columns + x[:, None, None]
+    down = side[:, None, None] * rows[:, None] + y[:, None, None]
+    grid = torch.stack(torch.broadcast_tensors(across, down), 3)
+    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+def _as_frames(images: Tensor) -> Tensor:
+    return images.round().clamp(0, 255).to(torch.uint8).movedim(1, 3).contiguous()

@@ -15,6 +15,8 @@ from robotstack.encoders.base import Encoder
 from robotstack.policies.acceleration import Accelerator, Batch, memory_advice
 from robotstack.policies.errors import broken_method
 from robotstack.policies.info import PolicyInfo
+from robotstack.policies.runs import Hardening
+from robotstack.policies.scene_filter.filter import SceneFilter
 
 GPU_BATCH = 8
 """Batches are padded to this on a GPU. Rounding depends on a batch's size, and results must not."""
@@ -52,6 +54,9 @@ class Policy(nn.Module, ABC):
         """Actions in one prediction."""
         self.reference_frames: dict[str, np.ndarray] = {}
         """What each camera showed at the start of a demonstration, where that is known."""
+        self.hardening: Hardening | None = None
+        self.scene_filter: SceneFilter | None = None
+        """What a hardened policy's fixed cameras are seen through."""
         sizes = {"qpos": len(info.joint_names), "state": info.state_size, "action": len(info.action_names)}
         for name, size in sizes.items():
             self.register_buffer(f"{name}_mean", torch.zeros(size))
@@ -182,7 +187,11 @@ class Policy(nn.Module, ABC):
                     f"The image from {camera} is {image.dtype} {image.shape}. "
                     f"The policy takes uint8 RGB of shape {(*size, 3)}."
                 )
-            inputs[f"frames.{index}"] = as_stored(image) if live and self.info.through_jpeg else image
+            if live and self.info.through_jpeg:
+                image = as_stored(image)
+            if self.scene_filter:
+                image = self.scene_filter(camera, image, inputs["qpos"])
+            inputs[f"frames.{index}"] = image
         return inputs
 
 

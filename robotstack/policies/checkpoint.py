@@ -21,6 +21,7 @@ from robotstack.policies.base import Policy
 from robotstack.policies.runs import (
     DESCRIPTION_FILE,
     ENCODER_FILE,
+    FILTER_FILE,
     FORMAT_VERSION,
     TRAINING_FILE,
     WEIGHTS_FILE,
@@ -29,6 +30,7 @@ from robotstack.policies.runs import (
     Which,
     find_checkpoint,
 )
+from robotstack.policies.scene_filter.filter import SceneFilter
 from robotstack.policies.tensors import read_tensors, require_same_layout, write_tensors
 
 
@@ -45,6 +47,8 @@ def load_policy(
     accelerator = Accelerator(device, eager)
     with torch.random.fork_rng(devices=[]):  # building a network draws weights, which are then replaced
         policy = _read_policy(found.folder, found.description)
+        policy.scene_filter = _read_scene_filter(found.folder, found.description)
+    policy.hardening = found.description.hardening
     policy.reference_frames = found.reference_frames()
     with memory_advice("Free it of other work, or choose another --device."):
         return policy.eval().run_on(accelerator)
@@ -70,6 +74,7 @@ def save_checkpoint(
         reference_frames=bool(policy.reference_frames),
         method_plugin=METHODS.plugin_of(policy.method),
         encoder_plugin=ENCODERS.plugin_of(encoder.config.name) if encoder else None,
+        hardening=policy.hardening,
     )
     partial = partial_path(folder)
     partial.mkdir(parents=True)
@@ -80,6 +85,8 @@ def save_checkpoint(
             write_tensors(partial / ENCODER_FILE, encoder.state_dict())
         elif encoder:
             _store_frozen(encoder, partial / ENCODER_FILE, frozen_encoder)
+        if policy.scene_filter:
+            policy.scene_filter.save(partial / FILTER_FILE)
         if training:
             write_tensors(partial / TRAINING_FILE, training)
         for index, camera in enumerate(policy.info.cameras if policy.reference_frames else ()):
@@ -134,3 +141,18 @@ def _read_policy(folder: Path, description: Description) -> Policy:
             f"{folder / WEIGHTS_FILE} has a spread of zero or less. Restore it from a copy."
         )
     return policy
+
+
+def _read_scene_filter(folder: Path, description: Description) -> SceneFilter | None:
+    if not (description.hardening and description.hardening.filtered):
+        return None
+    filtered, sizes = description.hardening.filtered, description.info.cameras
+    if not set(filtered) <= set(sizes):
+        raise RobotstackError(
+            f"{folder / DESCRIPTION_FILE} filters a camera that it lacks. Restore it from a copy."
+        )
+    return SceneFilter.load(
+        folder / FILTER_FILE,
+        {camera: sizes[camera] for camera in filtered},
+        len(description.info.joint_names),
+    )

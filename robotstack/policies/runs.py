@@ -23,6 +23,8 @@ DESCRIPTION_FILE = "policy.json"
 WEIGHTS_FILE = "policy.safetensors"
 ENCODER_FILE = "encoder.safetensors"
 TRAINING_FILE = "training.safetensors"
+FILTER_FILE = "scene_filter.safetensors"
+HARDENING_PAGE = "hardening.html"
 
 Which = Literal["auto", "final", "best"]
 """`auto` is the best checkpoint of a run that selected one by rollouts, and otherwise the last."""
@@ -40,6 +42,18 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class Hardening:
+    """What `harden` did."""
+
+    source: str
+    """The plain run's folder, as it was then."""
+    filtered: tuple[str, ...]
+    """The fixed cameras, whose frames pass through the scene filter."""
+    augmented: tuple[str, ...]
+    """The moving cameras, on whose augmented frames the policy was tuned."""
+
+
+@dataclass(frozen=True)
 class Description:
     """The content of policy.json."""
 
@@ -53,6 +67,7 @@ class Description:
     method_plugin: str | None = None
     """The plug-in that the method came from. It is only ever shown, to a user who lacks it, and never run."""
     encoder_plugin: str | None = None
+    hardening: Hardening | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +85,8 @@ class Checkpoint:
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
         names = [WEIGHTS_FILE, ENCODER_FILE] if self.description.encoder else [WEIGHTS_FILE]
+        if self.description.hardening and self.description.hardening.filtered:
+            names.append(FILTER_FILE)
         for name in names:
             with (self.folder / name).open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())

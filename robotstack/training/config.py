@@ -1,6 +1,6 @@
 """The settings that all methods share, and those of the imitation loop. This module needs no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -115,6 +115,21 @@ class RunConfig:
         return 12e6
 
 
+@dataclass(frozen=True)
+class Augmentation:
+    """The strength of each random change to the frames. `ImitationConfig` says what each means."""
+
+    shift_pixels: int = 0
+    colour_jitter: float = 0.0
+    crop: float = 0.0
+    overlay: float = 0.0
+    replace_background: float = 0.0
+
+
+RECOMMENDED_AUGMENTATION = Augmentation(colour_jitter=0.3, crop=0.05, overlay=0.3, replace_background=0.7)
+_CACHED_VIEWS = 3
+
+
 @dataclass(frozen=True, kw_only=True)
 class ImitationConfig(RunConfig):
     FREE = RunConfig.FREE | {"data", "cache_gb", "validate_every"}
@@ -141,6 +156,20 @@ class ImitationConfig(RunConfig):
     """Augment: move each frame by up to this many pixels."""
     colour_jitter: float = 0.0
     """Augment: scale brightness, contrast and saturation by up to this share."""
+    # These are None unless given, which is also how a run from before them reads.
+    augment: bool | None = None
+    """True turns on crop, colour, overlay and background replacement, at strengths that suit most tasks."""
+    crop: float | None = None
+    """Augment: cut up to this share off each frame's sides, and enlarge the rest."""
+    overlay: float | None = None
+    """Augment: blend each frame with a random picture, which has up to this weight."""
+    replace_background: float | None = None
+    """Augment: with this chance, show a random picture behind the robot and the objects."""
+    backgrounds: Path | None = None
+    """A folder of photographs, to use for those pictures beside the generated textures."""
+    cached_views: int | None = None
+    """Augmented copies of each frame that a frozen encoder encodes once. 0 encodes new ones in every update.
+    By default 3, or 0 if the frames are only shifted and jittered."""
     start_share: float = 0.0
     """Draw this share of the samples from episodes' first rows, where only the image shows what to do."""
     validation: float = 0.0
@@ -159,6 +188,9 @@ class ImitationConfig(RunConfig):
         require_between(1, MAX_BATCH, batch_size=self.batch_size)
         require_between(0, 0.9, validation=self.validation, colour_jitter=self.colour_jitter)
         require_between(0, 0.9, start_share=self.start_share)
+        require_between(0, 0.9, crop=self.crop, overlay=self.overlay)
+        require_between(0, 1, replace_background=self.replace_background)
+        require_between(0, 64, cached_views=self.cached_views)
         require_between(0, 1024, shift_pixels=self.shift_pixels)
         require_between(0, 100_000, select_episodes=self.select_episodes)
         require_at_least(
@@ -170,7 +202,15 @@ class ImitationConfig(RunConfig):
     def unused_settings(self) -> dict[str, str]:
         unused = super().unused_settings()
         if not self.caches:
-            unused["cache_gb"] = "with a frozen vision encoder and no augmentation"
+            unused["cache_gb"] = "with a frozen vision encoder, and either no augmentation or --cached-views"
+        if self.encoder == STATE:
+            unused |= dict.fromkeys(
+                ("augment", "crop", "overlay", "replace_background"), "with a vision encoder"
+            )
+        if not (self.augmentation.overlay or self.augmentation.replace_background):
+            unused["backgrounds"] = "with --augment, --overlay or --replace-background"
+        if self.finetune or not (self.augments and self.cache_gb):
+            unused["cached_views"] = "with augmentation, a frozen encoder and a cache"
         if not self.validation:
             unused["validate_every"] = "with --validation"
         if not self.select_episodes:
@@ -178,12 +218,38 @@ class ImitationConfig(RunConfig):
         return unused
 
     @property
+    def augmentation(self) -> Augmentation:
+        """A strength that is given overrides that of `augment`."""
+        if self.encoder == STATE:
+            return Augmentation()
+        base = RECOMMENDED_AUGMENTATION if self.augment else Augmentation()
+        given = {"crop": self.crop, "overlay": self.overlay, "replace_background": self.replace_background}
+        return replace(
+            base,
+            shift_pixels=self.shift_pixels,
+            colour_jitter=self.colour_jitter or base.colour_jitter,
+            **{name: strength for name, strength in given.items() if strength is not None},
+        )
+
+    @property
     def augments(self) -> bool:
-        return bool(self.shift_pixels or self.colour_jitter)
+        return self.augmentation != Augmentation()
+
+    @property
+    def augmented_views(self) -> int:
+        """How many augmented copies of each frame are cached, if any frames are."""
+        if not self.augments:
+            return 0
+        if self.cached_views is not None:
+            return self.cached_views
+        strengths = self.augmentation
+        return _CACHED_VIEWS if strengths.crop or strengths.overlay or strengths.replace_background else 0
 
     @property
     def caches(self) -> bool:
-        return self.encoder != STATE and bool(self.cache_gb) and not (self.finetune or self.augments)
+        if self.encoder == STATE or self.finetune or not self.cache_gb:
+            return False
+        return not self.augments or self.augmented_views > 0
 
     @property
     def stackable(self) -> bool:

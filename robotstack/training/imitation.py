@@ -60,7 +60,7 @@ def _learner(runs: Sequence[ImitationRun], group: ProcessGroup, stacked: bool) -
         return StackedLearner([run.policy for run in runs], config, group)
     repays = first.encodes and config.steps - _step(first) >= _STEPS_THAT_REPAY_COMPILING
     compiled = config.compile == "always" or (config.compile == "auto" and repays)
-    return Learner(first.policy, config, group, compiled)
+    return Learner(first.policy, config, group, compiled, augmenter=first.augmenter)
 
 
 def _train(runs: Sequence[ImitationRun], learner: Learner, group: ProcessGroup) -> None:

@@ -10,12 +10,13 @@ from torch import Tensor
 
 from robotstack.core.progress import notify, warn
 from robotstack.data.dataset import Dataset
-from robotstack.encoders.cache import CachedFeatures, cached_features
+from robotstack.encoders.cache import CachedFeatures
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import ImitationPolicy, Policy
 from robotstack.policies.info import PolicyInfo
 from robotstack.runtime.pool import Pool, core_count
 from robotstack.training import demonstrations
+from robotstack.training.augmentation import Augmenter, feature_views
 from robotstack.training.config import STATE, ImitationConfig
 from robotstack.training.distributed import ProcessGroup
 from robotstack.training.run_folder import RunFolder, claim_run
@@ -50,12 +51,9 @@ def open_run(config: ImitationConfig, group: ProcessGroup) -> Iterator[tuple[Dat
 def cache_features(
     config: ImitationConfig, policy: Policy, dataset: Dataset
 ) -> list[list[CachedFeatures]] | None:
-    if policy.encoder is None or not config.caches:
-        return None
-    cameras, arithmetic = tuple(policy.info.cameras), policy.accelerator.arithmetic
-    return cached_features(
-        policy.encoder, policy.feature, dataset, cameras, policy.encode, arithmetic, config.cache_gb
-    )
+    """Fill the cache, augmented views included, and return the recorded frames' features."""
+    views = feature_views(config, policy, dataset, Augmenter(config, dataset, policy))
+    return views[0] if views else None
 
 
 class ImitationRun:
@@ -85,22 +83,18 @@ class ImitationRun:
         self._threads = config.workers or (
             min(12, max(1, core_count() - 2)) if group.accelerator.on_gpu else 1
         )
-        features = cache_features(config, policy, dataset)
-        self.encodes = bool(policy.encoder and not features)
+        self.augmenter = Augmenter(config, dataset, policy)
+        views = feature_views(config, policy, dataset, self.augmenter)
+        self.encodes = bool(policy.encoder and not views)
         """Whether each update runs the encoder."""
         split = len(dataset) - demonstrations.held_out(dataset, config.validation)
 
-        def samples(part: slice) -> Samples:
-            return Samples(
-                dataset[part],
-                policy.info,
-                policy.chunk,
-                features and features[part],
-                group.accelerator,
-            )
+        def samples(part: slice, view_count: int | None = None) -> Samples:
+            features = [view[part] for view in views[:view_count]] if views else None
+            return Samples.of_views(dataset[part], policy.info, policy.chunk, features, group.accelerator)
 
         self._samples = samples(slice(split))
-        self._held_out = samples(slice(split, None)) if split < len(dataset) else None
+        self._held_out = samples(slice(split, None), view_count=1) if split < len(dataset) else None
         self._samples.hold_if_small(self._threads)
         if not folder.last:
             policy.reference_frames = demonstrations.reference_frames(dataset, info)

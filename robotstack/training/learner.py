@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from robotstack.policies.acceleration import Batch, LossMeter
-from robotstack.policies.augmentation import colour_jitter, random_shift
 from robotstack.policies.base import ImitationPolicy
 from robotstack.policies.errors import broken_method
 from robotstack.training.config import MAX_STEPS, ImitationConfig
@@ -37,9 +36,12 @@ class Learner:
         group: ProcessGroup,
         compiled: bool = False,
         others: Sequence[ImitationPolicy] = (),
+        *,
+        augmenter: Callable[[Batch], Batch] | None = None,
     ) -> None:
         """`others` share the optimiser, for a subclass that gives them gradients."""
         self._policy, self._config, self._group = policy, config, group
+        self._augmenter = augmenter
         accelerator = group.accelerator
         accelerator.tune_for_training()
         self._heads = [
@@ -92,10 +94,8 @@ class Learner:
 
     def _learn(self, batch: Batch) -> Batch:
         self._optimiser.zero_grad()
-        batch = {
-            name: self._augment(value) if name.startswith("frames.") else value
-            for name, value in batch.items()
-        }
+        if self._augmenter:
+            batch = self._augmenter(batch)
         with self._group.accelerator.autocast():
             losses = self._losses(batch)
         losses["loss"].backward()
@@ -104,11 +104,6 @@ class Learner:
         self._optimiser.step()
         self._meter.add(losses)
         return {}
-
-    def _augment(self, frames: Tensor) -> Tensor:
-        if self._config.shift_pixels:
-            frames = random_shift(frames, self._config.shift_pixels)
-        return colour_jitter(frames, self._config.colour_jitter) if self._config.colour_jitter else frames
 
 
 class StackedLearner(Learner):

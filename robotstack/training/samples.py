@@ -59,6 +59,21 @@ class Samples:
             )
         self._resident: Batch | None = None
 
+    @classmethod
+    def of_views(
+        cls,
+        episodes: Sequence[Episode],
+        info: PolicyInfo,
+        chunk: int,
+        views: Sequence[Sequence[Sequence[CachedFeatures]]] | None,
+        accelerator: Accelerator,
+    ) -> "Samples":
+        """Each episode once for each view of its frames' features. With no views, once with its frames."""
+        if views is None:
+            return cls(episodes, info, chunk, None, accelerator)
+        features = [episode for view in views for episode in view]
+        return cls([*episodes] * len(views), info, chunk, features, accelerator)
+
     def __len__(self) -> int:
         return len(self._row)
 

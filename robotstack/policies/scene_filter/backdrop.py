@@ -1,0 +1,64 @@
+"""A scene that the policy knows, over which a frame's foreground is laid."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from robotstack.core.robot import ImageSize
+from robotstack.policies.scene_filter.images import enlarge, shrink, to_frame, to_image, working_size
+from robotstack.policies.scene_filter.registration import moved, pixel_centres, sample
+from robotstack.policies.scene_filter.segmenter import Segmentation
+
+
+class Backdrop(nn.Module):
+    scene: Tensor
+    occupancy: Tensor
+    beyond_rest: Tensor
+    """1 wherever the robot is not when an episode starts."""
+    least_foreground: Tensor
+    """In pixels beyond the robot at rest. With less, the object counts as lost."""
+    tolerance: Tensor
+    """The largest difference from the scene that the camera's own noise explains."""
+    familiar_change: Tensor
+    """How many pixels of the background may differ in a scene that is as it was."""
+
+    def __init__(self, size: ImageSize) -> None:
+        super().__init__()
+        self.size = size
+        self.register_buffer("scene", torch.zeros(3, *size))
+        for name in ("occupancy", "beyond_rest"):
+            self.register_buffer(name, torch.zeros(1, *working_size(size)))
+        for name in ("least_foreground", "tolerance", "familiar_change"):
+            self.register_buffer(name, torch.zeros(()))
+
+    @cached_property
+    def small_scene(self) -> Tensor:
+        return shrink(self.scene)
+
+    @cached_property
+    def frame(self) -> np.ndarray:
+        return to_frame(self.scene).numpy()
+
+    def foreground(self, found: Segmentation) -> Tensor:
+        """For each image, the pixels kept beyond the robot at rest: at first, those of the objects alone."""
+        return torch.where(found.logits > 0, self.beyond_rest, 0).sum((1, 2, 3))
+
+    def change(self, images: Tensor, found: Segmentation) -> Tensor:
+        """For each image of the working size, the pixels that are not kept and yet differ from the scene."""
+        differs = (images - self.small_scene).abs().amax(1, keepdim=True) > self.tolerance
+        return (differs & (found.logits < 0)).sum((1, 2, 3))
+
+    def behind(self, image: Tensor, motion: Tensor | None, mask: Tensor, colours: Tensor) -> np.ndarray:
+        """The frame with this scene as its background. `colours` are the segmenter's gain and offset.
+
+        Only the foreground, a small share of the pixels, is computed at the image's own size.
+        """
+        kept = np.flatnonzero(enlarge(mask[None], self.size).numpy() > 0)
+        points = pixel_centres(self.size).flatten(0, 1).index_select(0, torch.from_numpy(kept))[None]
+        gain, offset = sample(mask * colours, points).split([1, 3])
+        seen = sample(image, points if motion is None else moved(points, motion))
+        pixels = self.frame.reshape(-1, 3).copy()
+        pixels[kept] = to_frame(torch.lerp(to_image(pixels[kept][None]), seen, gain) + offset)[0].numpy()
+        return pixels.reshape(*self.size, 3)

@@ -1,0 +1,56 @@
+"""The filter's images are floats from 0 to 1, channels x height x width, with or without a batch."""
+
+import functools
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from robotstack.core.robot import ImageSize
+
+WORKING_PIXELS = 120 * 160
+"""About the size at which frames are registered and segmented, whatever the camera's own."""
+
+
+def to_image(frames: np.ndarray | Tensor) -> Tensor:
+    """From uint8 RGB with the channels last."""
+    pixels = frames if isinstance(frames, Tensor) else torch.from_numpy(frames.copy())
+    return pixels.movedim(-1, -3).contiguous().float().div_(255)
+
+
+def to_frame(images: Tensor) -> Tensor:
+    return (images * 255).round_().clamp_(0, 255).to(torch.uint8).movedim(-3, -1).contiguous()
+
+
+def reduction(size: ImageSize) -> int:
+    """How many of a frame's pixels, each way, make one of the working size."""
+    return max(1, round((size[0] * size[1] / WORKING_PIXELS) ** 0.5))
+
+
+def working_size(size: ImageSize) -> ImageSize:
+    return size[0] // reduction(size), size[1] // reduction(size)
+
+
+def shrink(images: Tensor) -> Tensor:
+    """To the working size."""
+    size = (images.shape[-2], images.shape[-1])
+    step = reduction(size)
+    if size[0] % step or size[1] % step:
+        return functional.adaptive_avg_pool2d(images, working_size(size))
+    # The same mean, in a third of the time.
+    rows = functools.reduce(torch.add, (images[..., first::step, :] for first in range(step)))
+    return functools.reduce(torch.add, (rows[..., first::step] for first in range(step))) / step**2
+
+
+def enlarge(images: Tensor, size: ImageSize) -> Tensor:
+    """A batch, from the working size."""
+    return functional.interpolate(images, size, mode="bilinear")
+
+
+def box_blur(images: Tensor, radius: int) -> Tensor:
+    return functional.avg_pool2d(images, 2 * radius + 1, 1, radius, count_include_pad=False)
+
+
+def dilate(masks: Tensor, radius: int) -> Tensor:
+    return functional.max_pool2d(masks, 2 * radius + 1, 1, radius)

@@ -1,0 +1,73 @@
+"""Random surfaces and clutter for augmentation, drawn with torch's generator. No simulator uses them.
+
+Images are floats from 0 to 1, count x 3 x height x width.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from robotstack.core.robot import ImageSize
+
+
+def uniform(low: float, high: float, *shape: int, device: torch.device | None = None) -> Tensor:
+    return low + (high - low) * torch.rand(shape, device=device)
+
+
+def random_colours(count: int) -> Tensor:
+    """Count x 3 x 1 x 1, from grey to saturated and from dark to light."""
+    hues = torch.rand(count, 3, 1, 1)
+    vivid = (hues.mean(1, keepdim=True) + uniform(0, 2.5, count, 1, 1, 1) * (hues - 0.5)).clamp(0, 1)
+    paleness = uniform(-2, 1, count, 1, 1, 1).clamp(min=0)
+    return torch.lerp((vivid * uniform(0.2, 1.5, count, 1, 1, 1)).clamp(0, 1), torch.ones(()), paleness)
+
+
+def random_textures(count: int, size: ImageSize) -> Tensor:
+    """Clouds, grain, stripes, checks and blots, at any scale, angle and contrast."""
+    along, across = _turned_axes(count, size)
+    scale = 2 ** uniform(-5, -0.5, count, 1, 1)  # features a pixel
+    stretch = 2 ** uniform(-5, 2, count, 1, 1).clamp(max=0)
+    along, across = along * scale * stretch, across * scale
+    clouds = _noise(along, across) + uniform(0, 0.7, count, 1, 1, 1) * _noise(3 * along, 3 * across)
+    bend = clouds[:, 0] * uniform(-1, 2, count, 1, 1).clamp(min=0)
+    stripes = torch.sin(2 * across + bend)
+    patterns = torch.stack([clouds[:, 0], stripes, stripes * torch.sin(2 * along), clouds[:, 0] - 0.6], 1)
+    pattern = patterns[torch.arange(count), torch.randint(4, (count,))][:, None]
+    sharpness = 2 ** uniform(0, 4, count, 1, 1, 1)
+    base = random_colours(count)
+    shade = base * uniform(0.3, 1.7, count, 1, 1, 1)
+    other = torch.where(torch.rand(count, 1, 1, 1) < 0.5, shade, random_colours(count))
+    images = torch.lerp(
+        base, other, (pattern * sharpness).sigmoid() * uniform(0, 1.5, count, 1, 1, 1).clamp(max=1)
+    )
+    blots = (clouds[:, 1:2] > uniform(0.4, 3, count, 1, 1, 1)).float()
+    images = torch.lerp(images, random_colours(count), blots)
+    return (images * (1 + uniform(0, 0.2, count, 1, 1, 1) * clouds[:, 2:])).clamp(0, 1)
+
+
+def random_shapes(count: int, size: ImageSize, smallest: float, largest: float) -> Tensor:
+    """Count x 1 x height x width: the mask of one box or ellipse each. Half-lengths are in pixels."""
+    along, across = _turned_axes(count, size)
+    length = smallest * (largest / smallest) ** torch.rand(count, 1, 1)
+    breadth = (length * uniform(0.3, 1, count, 1, 1)).clamp(min=smallest)
+    along, across = along.abs() / length, across.abs() / breadth
+    reach = torch.where(torch.rand(count, 1, 1) < 0.6, along.maximum(across), along.hypot(across))
+    return ((1 - reach) * breadth + 0.5).clamp(0, 1)[:, None]
+
+
+def _turned_axes(count: int, size: ImageSize) -> tuple[Tensor, Tensor]:
+    """Each pixel's coordinates, from a random point and at a random angle. Some lie square to the image."""
+    rows = torch.arange(size[0])[:, None] - uniform(0, size[0], count, 1, 1)
+    columns = torch.arange(size[1]) - uniform(0, size[1], count, 1, 1)
+    turns = uniform(0, 4, count, 1, 1)
+    angle = torch.where(torch.rand(count, 1, 1) < 0.3, turns.round(), turns) * math.pi / 2
+    return columns * angle.cos() + rows * angle.sin(), rows * angle.cos() - columns * angle.sin()
+
+
+def _noise(x: Tensor, y: Tensor) -> Tensor:
+    """Three channels of smooth noise, with about one feature a unit."""
+    lattice = torch.randn(len(x), 3, 32, 32)
+    grid = torch.stack([x, y], -1) / 16
+    return functional.grid_sample(lattice, grid, padding_mode="reflection", align_corners=False)

@@ -1,0 +1,91 @@
+"""A sample of one camera's frames, and whether the camera stayed in one place for them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robotstack.data.episode import Episode
+from robotstack.policies.scene_filter.camera import MIN_MATCH
+from robotstack.policies.scene_filter.images import shrink, to_image
+from robotstack.policies.scene_filter.registration import Registration, edge_field
+from robotstack.training.backgrounds.empty_scene import exposure, noise_tolerance
+from robotstack.training.demonstrations import seen_rows
+
+_EPISODES = 100
+_FRAMES = 500
+_STEADY_SHARE = 0.6  # of a fixed camera's pixels keep their colour through an episode, at least
+_COMMON_VIEW = 0.4  # of the episodes; after one bump, about half of them or more still share a view
+_SAME_VIEW = 0.005  # of the image's longer side
+
+
+@dataclass(frozen=True)
+class Footage:
+    frames: Tensor
+    """uint8, count x height x width x 3, in recorded order."""
+    episodes: Tensor
+    """For each frame, its episode's position in the dataset."""
+    qpos: Tensor
+    """Count x joints."""
+
+    @classmethod
+    def read(cls, dataset: Sequence[Episode], camera: str) -> "Footage":
+        """Each episode's first frame, and others at random."""
+        random = np.random.default_rng(0)
+        chosen = np.linspace(0, len(dataset) - 1, min(len(dataset), _EPISODES)).round().astype(int).tolist()
+        frames, episodes, qpos = [], [], []
+        for position in chosen:
+            rows, joints = seen_rows(dataset[position], [camera]), dataset[position].qpos
+            for row in [*rows[:1], *sorted(random.permutation(rows[1:])[: _FRAMES // len(chosen) - 1])]:
+                frames.append(dataset[position].image(camera, int(row)))
+                episodes.append(position)
+                qpos.append(joints[row])
+        return cls(
+            torch.from_numpy(np.stack(frames)), torch.tensor(episodes), torch.tensor(np.stack(qpos)).float()
+        )
+
+    @property
+    def starts(self) -> Tensor:
+        """Marks the frames that begin an episode."""
+        return self.episodes.diff(prepend=torch.tensor([-1])) != 0
+
+    def of_episodes(self, positions: Sequence[int]) -> "Footage":
+        chosen = torch.isin(self.episodes, torch.tensor(positions))
+        return Footage(self.frames[chosen], self.episodes[chosen], self.qpos[chosen])
+
+    def fixed_view(self) -> list[int]:
+        """The episodes that share the commonest view, or none if the camera has no view to call its own."""
+        positions = self.episodes.unique().tolist()
+        clips = [shrink(to_image(self.frames[self.episodes == position])) for position in positions]
+        if steady_share(clips) < _STEADY_SHARE:
+            return []
+        edges = [edge_field(clip[::2]).mean(0) for clip in clips]
+        shared: list[int] = []
+        # In the mean of many episodes the objects fade out, and one third at least has no bump in it.
+        for third in reversed(np.array_split(np.arange(len(clips)), min(3, len(clips)))):
+            registration = Registration(torch.stack([edges[index] for index in third]).mean(0))
+            found = [registration.align(clip[0]) for clip in clips]
+            same = [
+                position
+                for position, alignment in zip(positions, found, strict=True)
+                if alignment.match >= MIN_MATCH and alignment.distance < _SAME_VIEW
+            ]
+            shared = max(shared, same, key=len)
+            if len(shared) > len(positions) / 2:
+                break
+        return shared if len(shared) >= _COMMON_VIEW * len(positions) else []
+
+
+def steady_share(clips: Sequence[Tensor]) -> float:
+    """The share of the pixels that keep their colour through a typical episode."""
+    shares = []
+    for clip in clips[:: max(1, len(clips) // 10)]:
+        images = torch.stack([image / exposure(image, clip[0]) for image in clip])
+        median = images.median(0).values
+        # Capped, since a moving view would pass for heavy noise.
+        tolerance = min(noise_tolerance(images, median), 0.1)
+        alike = (images - median).abs().amax(1) < tolerance
+        shares.append((alike.float().mean(0) > 0.85).float().mean())
+    return float(torch.stack(shares).median())

@@ -1,0 +1,123 @@
+"""Learns a fixed camera's filter from its frames. The labels are free: what differs from the empty scene."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from robotstack.core.progress import progress
+from robotstack.policies.scene_filter.backdrop import Backdrop
+from robotstack.policies.scene_filter.camera import CameraFilter
+from robotstack.policies.scene_filter.images import dilate, shrink, to_image
+from robotstack.policies.scene_filter.registration import edge_field
+from robotstack.policies.scene_filter.segmenter import Segmenter
+from robotstack.training.backgrounds.empty_scene import (
+    add_resting_robot,
+    exposure,
+    foreground_masks,
+    noise_tolerance,
+    occupancy,
+)
+from robotstack.training.backgrounds.footage import Footage
+from robotstack.training.hardening.changed_scenes import ChangedScenes, Examples, Labelled
+
+_BATCH = 16
+_RATE = 1e-2
+_STARTS = 5  # episodes
+_POSE_MARGIN = 0.015  # of the widest range that any joint covers
+_SMALLEST_OBJECT = 4  # pixels of the working size
+
+
+def fit_filter(camera: str, footage: Footage, scene: Tensor, photographs: Tensor, steps: int) -> CameraFilter:
+    """`scene` is the empty one, at the frames' size."""
+    frames, starts = footage.frames, footage.starts
+    fitted = CameraFilter((frames.shape[1], frames.shape[2]), footage.qpos.shape[1])
+    fitted.start_pose.copy_(_start_pose(footage))
+    everything = _describe(fitted.empty, scene, frames, starts)
+    edges = torch.stack([edge_field(part).sum(0) for part in everything.images.split(32)])
+    fitted.edges.copy_(edges.sum(0) / len(frames))
+    first = replace(everything, images=everything.images[starts], masks=everything.masks[starts])
+    groups, backdrops = [(everything, 0.6), (first, 0.15)], [(fitted.empty, everything)]
+    if (resting := fitted.in_start_pose(footage.qpos)).any():
+        at_start = _describe(
+            fitted.at_start, add_resting_robot(scene, frames[starts]), frames[resting], starts[resting]
+        )
+        groups.append((at_start, 0.3))
+        backdrops.append((fitted.at_start, at_start))
+    _train(fitted.segmenter, ChangedScenes(groups, photographs), steps, f"Learning what to keep in {camera}")
+    for backdrop, labelled in backdrops:
+        _set_limits(fitted, backdrop, labelled.images)
+    return fitted
+
+
+def _start_pose(footage: Footage) -> Tensor:
+    """The range of each joint. With too few episodes to tell the robot from the objects, an empty one."""
+    poses = footage.qpos[footage.starts]
+    if len(poses) < _STARTS or not poses.numel():
+        return torch.tensor([[1.0], [-1.0]]).expand(-1, poses.shape[1])
+    margin = _POSE_MARGIN * (footage.qpos.amax(0) - footage.qpos.amin(0)).max()
+    return torch.stack([poses.amin(0) - margin, poses.amax(0) + margin])
+
+
+def _describe(backdrop: Backdrop, scene: Tensor, frames: Tensor, starts: Tensor) -> Labelled:
+    """Fill in what the frames say about a backdrop, and label them against it."""
+    images, masks = _labelled(frames, scene)
+    backdrop.scene.copy_(scene)
+    backdrop.occupancy.copy_(occupancy(masks))
+    backdrop.beyond_rest.copy_(1 - dilate((masks[starts].mean(0) > 0.6).float(), 3))
+    backdrop.tolerance.fill_(noise_tolerance(images, backdrop.small_scene))
+    return Labelled(images, masks, backdrop.small_scene, backdrop.occupancy)
+
+
+def _labelled(frames: Tensor, scene: Tensor) -> tuple[Tensor, Tensor]:
+    """The frames at the scene's exposure, and their foreground, both at the working size."""
+
+    def evenly_exposed(part: Tensor) -> Tensor:
+        return torch.stack([image / exposure(image, scene) for image in to_image(part)])
+
+    tolerance = noise_tolerance(evenly_exposed(frames[:: max(1, len(frames) // 16)]), scene)
+    images, masks = [], []
+    for part in map(evenly_exposed, frames.split(4)):
+        images.append(shrink(part))
+        masks.append(shrink(foreground_masks(part, scene, tolerance)))
+    return torch.cat(images), torch.cat(masks)
+
+
+def _train(segmenter: Segmenter, scenes: ChangedScenes, steps: int, title: str) -> None:
+    segmenter.train()
+    optimiser = torch.optim.AdamW(segmenter.parameters(), _RATE, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _RATE, steps + 1, pct_start=0.15)
+    with progress(title, steps) as advance:
+        for _ in range(steps):
+            loss = _loss(segmenter, scenes.draw(_BATCH))
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            schedule.step()
+            advance(status=f"loss {loss.item():.3f}")
+    segmenter.eval()
+
+
+def _loss(segmenter: Segmenter, examples: Examples) -> Tensor:
+    found = segmenter(examples.images, examples.empty_scene, examples.occupancy)
+    wanted = (2 * examples.masks).clamp(max=1)
+    mask_loss = functional.binary_cross_entropy_with_logits(found.logits, wanted, examples.weights)
+    # The colours count wherever they should be shown, and wherever they would be.
+    shown = wanted.maximum(found.mask.detach())
+    errors = (found.restored(examples.images, examples.empty_scene) - examples.originals).abs()
+    return mask_loss + 10 * (errors * (shown * examples.weights)).mean()
+
+
+@torch.no_grad()
+def _set_limits(fitted: CameraFilter, backdrop: Backdrop, images: Tensor) -> None:
+    """From what the demonstrations themselves give, so that they raise no doubt and pass unchanged."""
+    kept, changed = [], []
+    for part in images.split(8):
+        found = fitted.segment(part, backdrop)
+        kept.append(backdrop.foreground(found))
+        changed.append(backdrop.change(part, found))
+    least = torch.cat(kept).quantile(0.005)
+    # Where episodes all start alike, no object can be told from the scene, and none can be missed.
+    backdrop.least_foreground.fill_(0.3 * least if least >= _SMALLEST_OBJECT else 0)
+    backdrop.familiar_change.fill_(1.5 * torch.cat(changed).float().quantile(0.98) + _SMALLEST_OBJECT)

@@ -1,0 +1,182 @@
+"""A trained run and its demonstrations become a second run, which survives a changed scene."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from robotstack.core.config import override, to_plain
+from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.files import claim_output, write_json
+from robotstack.core.progress import notify, warn
+from robotstack.data.dataset import Dataset
+from robotstack.policies import runs
+from robotstack.policies.acceleration import Accelerator
+from robotstack.policies.base import ImitationPolicy, Policy
+from robotstack.policies.checkpoint import load_policy, save_checkpoint
+from robotstack.policies.scene_filter.camera import Doubt
+from robotstack.policies.scene_filter.filter import SceneFilter
+from robotstack.policies.scene_filter.images import shrink, to_frame, to_image
+from robotstack.reporting.hardening_page import CameraSection, write_hardening_page
+from robotstack.training.backgrounds.empty_scene import estimate_empty_scene, exposure
+from robotstack.training.backgrounds.footage import Footage
+from robotstack.training.demonstrations import data_identity, open_demonstrations
+from robotstack.training.hardening import inputs, preview
+from robotstack.training.hardening.config import HardenConfig
+from robotstack.training.hardening.fitting import fit_filter
+from robotstack.training.hardening.tuning import tune
+from robotstack.training.photographs import read_photographs
+
+_FEW_EPISODES = 10
+
+
+def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path:
+    """Write the hardened run, and return its folder. `run` is only read.
+
+    `data` is the folder of the run's demonstrations, or several. `settings` are `HardenConfig`'s fields.
+    """
+    config = override(HardenConfig(), settings, "The settings")
+    folder = Path(out).expanduser()
+    source = runs.find_checkpoint(run, config.checkpoint)
+    if folder.resolve().is_relative_to(source.run.resolve()):
+        raise RobotstackError(
+            f"{folder} is, or lies in, the run to harden, which never changes. Choose another."
+        )
+    inputs.require_hardenable(source)
+    cameras = source.description.info.cameras
+    for camera in (*config.fixed, *config.moving):
+        if camera not in cameras:
+            raise unknown_name("camera", camera, cameras)
+    folders = [data] if isinstance(data, str | Path) else data
+    dataset = open_demonstrations([Path(each).expanduser() for each in folders], None)
+    inputs.require_own_data(source, dataset)
+    scenes, photographs = (
+        inputs.read_empty_scenes(config.empty_scene, cameras),
+        read_photographs(config.backgrounds),
+    )
+    Accelerator(config.device)  # a GPU that is not there should show before minutes are spent
+    identity = {
+        "method": source.description.method,
+        "hardened": source.fingerprint(),
+        "data": data_identity(dataset),
+        "settings": to_plain(
+            replace(config, device="auto", checkpoint="auto", backgrounds=None, empty_scene=())
+        ),
+        "pictures": _digest(photographs, *scenes.values()),
+    }
+    with claim_output(folder, runs.RUN_FILE, "run", runs.FORMAT_VERSION, identity):
+        if runs.checkpoint_steps(folder):
+            notify(f"{folder} is hardened already.")
+            return folder
+        policy = load_policy(source.folder, device="cpu")
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(config.seed)
+            sections = _harden_policy(policy, source, dataset, config, scenes, photographs)
+        write_json(folder / runs.RUN_FILE, "run", runs.FORMAT_VERSION, identity)
+        write_hardening_page(folder / runs.HARDENING_PAGE, str(source.run), sections)
+        _save(policy, source, folder)
+    return folder
+
+
+def _harden_policy(
+    policy: Policy,
+    source: runs.Checkpoint,
+    dataset: Dataset,
+    config: HardenConfig,
+    scenes: dict[str, Tensor],
+    photographs: Tensor,
+) -> list[CameraSection]:
+    fixed: dict[str, Footage] = {}
+    for camera in policy.info.cameras:
+        footage = _fixed_footage(dataset, camera, config)
+        if camera in scenes:
+            scenes[camera] = _checked_scene(scenes[camera], footage, camera)
+        if footage:  # the filter is given the policy's joints, and some policies have none
+            fixed[camera] = replace(footage, qpos=footage.qpos[:, : len(policy.info.joint_names)])
+    moving = tuple(camera for camera in policy.info.cameras if camera not in fixed)
+    tunes = bool(moving and config.tune_steps) and isinstance(policy, ImitationPolicy)
+    if moving and not tunes:
+        reason = "it did not learn by imitation" if config.tune_steps else "--tune-steps is 0"
+        problem = f"{', '.join(moving)} moves, and the policy is not tuned for that, since {reason}"
+        if not fixed:
+            raise RobotstackError(
+                f"Nothing can be hardened: {problem}. If the camera is fixed, give --fixed."
+            )
+        warn(f"Not every camera is covered: {problem}.")
+    if fixed and len(dataset) < _FEW_EPISODES:
+        warn(f"With only {len(dataset)} episodes, the filter may hide an object that lies somewhere new.")
+
+    filters, sections = {}, []
+    for camera, footage in fixed.items():
+        scene = scenes[camera] if camera in scenes else estimate_empty_scene(footage.frames)
+        filters[camera] = fitted = fit_filter(camera, footage, scene, photographs, config.steps)
+        reference = policy.reference_frames.get(camera)
+        if reference is not None and fitted(reference, footage.qpos[0].numpy()).doubt is Doubt.MOVED:
+            warn(f"{camera} shows another view in {dataset.path} than where the run began. Is this its data?")
+        shown = preview.comparisons(fitted, footage)
+        sections.append(CameraSection(camera, "filtered", shown, to_frame(scene).numpy()))
+    if tunes:
+        assert isinstance(policy, ImitationPolicy)
+        augmenter = tune(policy, source.run, dataset, moving, config)
+        sections += [
+            CameraSection(name, "augmented", preview.augmented(augmenter, dataset, name)) for name in moving
+        ]
+    else:
+        sections += [CameraSection(camera, "uncovered", []) for camera in moving]
+    policy.scene_filter = SceneFilter(filters) if filters else None
+    policy.hardening = runs.Hardening(str(source.run.resolve()), tuple(filters), moving if tunes else ())
+    return sections
+
+
+def _fixed_footage(dataset: Dataset, camera: str, config: HardenConfig) -> Footage | None:
+    """The frames of the camera's commonest view, or None if it moves."""
+    if camera in config.moving:
+        return None
+    footage = Footage.read(dataset, camera)
+    view = footage.fixed_view()
+    if not view and camera in config.fixed:
+        return footage
+    notify(f"The camera {camera} {'is fixed' if view else 'moves'}.")
+    if not view:
+        return None
+    if others := sorted(set(footage.episodes.tolist()) - set(view)):
+        names = [dataset[position].path.name for position in others]
+        warn(
+            f"The camera {camera} was bumped during the recording: {len(names)} episodes, from {names[0]} to "
+            f"{names[-1]}, show another view than {dataset[view[0]].path.name}. The filter learns from the "
+            f"{len(view)} with that one's view, and lines every frame up with it."
+        )
+    return footage.of_episodes(view)
+
+
+def _checked_scene(scene: Tensor, footage: Footage | None, camera: str) -> Tensor:
+    """The user's picture, at the frames' exposure."""
+    if footage is None:
+        raise RobotstackError(
+            f"{camera} moves, so it has no empty scene. Leave its picture out, or give --fixed."
+        )
+    typical = to_image(footage.frames[:: max(1, len(footage.frames) // 15)].median(0).values)
+    scene = (scene / exposure(scene, typical)).clamp(0, 1)
+    differing = ((shrink(scene) - shrink(typical)).abs().amax(0) > 0.08).float().mean()
+    if differing > 0.25:
+        raise RobotstackError(
+            f"The picture of {camera}'s empty scene differs from the demonstrations in {differing:.0%} of "
+            "its pixels. Take it with that camera, in the same place and light, or leave it out."
+        )
+    return scene
+
+
+def _save(policy: Policy, source: runs.Checkpoint, folder: Path) -> None:
+    assert policy.encoder
+    # A checkpoint tells from this whether the encoder was fine-tuned.
+    policy.encoder.set_trainable(source.description.finetuned, policy.feature)
+    progress = runs.Progress(source.description.progress.step)
+    checkpoint = runs.checkpoint_folder(folder, progress.step)
+    save_checkpoint(checkpoint, policy, progress, frozen_encoder=source.folder / runs.ENCODER_FILE)
+
+
+def _digest(*images: Tensor) -> str:
+    return hashlib.sha256(b"".join(image.numpy().tobytes() for image in images)).hexdigest()[:16]

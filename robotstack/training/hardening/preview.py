@@ -1,0 +1,67 @@
+"""Recorded frames under made-up changes, beside what the policy will see of them."""
+
+import torch
+from torch import Tensor
+
+from robotstack.data.dataset import Dataset
+from robotstack.policies.scene_filter.camera import CameraFilter
+from robotstack.policies.scene_filter.images import to_frame, to_image
+from robotstack.policies.scene_filter.registration import warp
+from robotstack.policies.textures import random_shapes, random_textures
+from robotstack.reporting.hardening_page import Comparison
+from robotstack.training.augmentation import Augmenter
+from robotstack.training.backgrounds.footage import Footage
+from robotstack.training.backgrounds.masks import KnownScene
+
+_NUDGE = torch.tensor([0.05, -0.04, 0, -0.03, 0.03, 0, 0, 0])  # a slide, and a roll of 2 degrees
+
+
+def comparisons(camera_filter: CameraFilter, footage: Footage) -> list[Comparison]:
+    scene = camera_filter.empty.scene
+    moments = _two_moments(footage)
+    images, poses = to_image(footage.frames[moments]), footage.qpos[moments].numpy()
+    masks = KnownScene(scene, footage.frames)(images)
+    table = torch.lerp(scene, random_textures(2, camera_filter.empty.size), _largest_surface(scene))
+    on_table = torch.lerp(table, images, masks)
+    cluttered = torch.lerp(_cluttered(scene), images, masks)
+    moved = torch.stack([warp(image, _NUDGE)[0] for image in on_table])
+    changes = {
+        "Another table": on_table,
+        "Clutter": cluttered,
+        "Another table, a moved camera, less light and noise": 0.75 * moved + 0.02 * torch.randn_like(moved),
+    }
+    shown = []
+    for change, changed in changes.items():
+        for frame, qpos in zip(to_frame(changed).numpy(), poses, strict=True):
+            filtered = camera_filter(frame, qpos)
+            doubt = filtered.doubt.value if filtered.doubt else None
+            shown.append(Comparison(change, frame, filtered.frame, doubt))
+    return shown
+
+
+def augmented(augmenter: Augmenter, dataset: Dataset, camera: str) -> list[Comparison]:
+    footage = Footage.read(dataset[:3], camera)
+    frames = footage.frames[_two_moments(footage) * 3]
+    changed = augmenter.change(frames.to(augmenter.device), camera).cpu()
+    return [Comparison("Augmented", *pair) for pair in zip(frames.numpy(), changed.numpy(), strict=True)]
+
+
+def _two_moments(footage: Footage) -> list[int]:
+    """The first episode's start, and the middle of the last."""
+    last_start = int(footage.starts.nonzero()[-1])
+    return [0, (last_start + len(footage.frames)) // 2]
+
+
+def _largest_surface(scene: Tensor) -> Tensor:
+    """1 on whatever has the commonest colour of the middle of the view, which is mostly the table."""
+    _, height, width = scene.shape
+    colour = scene[:, height // 4 : -height // 4, width // 4 : -width // 4].flatten(1).median(1).values
+    return ((scene - colour[:, None, None]).abs().amax(0) < 0.15).float()
+
+
+def _cluttered(scene: Tensor) -> Tensor:
+    size = (scene.shape[1], scene.shape[2])
+    shapes = random_shapes(8, size, max(size) / 50, max(size) / 14)
+    for shape, paint in zip(shapes, random_textures(8, size), strict=True):
+        scene = torch.lerp(scene, paint, shape)
+    return scene

@@ -1,0 +1,90 @@
+"""A hardened run, as `load_policy` gives it."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import robotstack as rs
+from robotstack.core.errors import RobotstackError
+from robotstack.policies.runs import find_checkpoint
+from robotstack.policies.scene_filter import filter as filter_module
+from robotstack.policies.scene_filter.camera import Doubt
+from tests.hardening import scenes
+from tests.training.runs import weights
+
+
+def seen(image, row=0):
+    return rs.Observation(qpos=scenes.pose(row), images={"top": image})
+
+
+def changed(seed, row=0):
+    image = scenes.frame(seed, row, table=scenes.stripes())
+    image[8:16, 12:22] = (40, 200, 60)
+    return scenes.slid(image, 2, -3)
+
+
+def distance(one, other):
+    return np.abs(one.astype(float) - other).mean()
+
+
+@pytest.mark.parametrize(("seed", "row"), [(100, 0), (101, 0), (102, 2), (103, 5)])
+def test_another_table_clutter_and_a_nudge_become_the_known_scene(hardened, seed, row):
+    shown, wanted = (
+        rs.load_policy(hardened).scene_filter("top", changed(seed, row), scenes.pose(row)),
+        scenes.frame(seed, row),
+    )
+    assert distance(shown, wanted) < distance(changed(seed, row), wanted) / 10
+    assert distance(shown[scenes.block_place(seed)], scenes.RED) < 30
+
+
+def test_predict_takes_raw_frames(hardened, plain):
+    robust, original = rs.load_policy(hardened), rs.load_policy(plain)
+    wanted = original.predict(seen(scenes.frame(100)))
+    assert (
+        distance(robust.predict(seen(changed(100))), wanted)
+        < distance(original.predict(seen(changed(100))), wanted) / 3
+    )
+
+
+def test_in_the_known_scene_it_acts_exactly_as_the_plain_run(hardened, plain):
+    observation = seen(scenes.frame(100, 2), 2)
+    assert np.array_equal(
+        rs.load_policy(hardened).predict(observation), rs.load_policy(plain).predict(observation)
+    )
+    assert all(tensor.equal(weights(plain)[name]) for name, tensor in weights(hardened).items())
+    assert find_checkpoint(hardened).fingerprint() != find_checkpoint(plain).fingerprint()
+
+
+@pytest.mark.parametrize(
+    ("image", "doubt", "words"),
+    [
+        (scenes.slid(scenes.frame(100), 3, 14), Doubt.MOVED, "top has moved too far"),
+        (np.zeros((*scenes.SIZE, 3), np.uint8), Doubt.MOVED, "or is covered"),
+        (scenes.frame(100, block=False), Doubt.LOST, "top shows no object"),
+    ],
+)
+def test_out_of_its_depth_it_warns_once_and_invents_nothing(hardened, plain, capsys, image, doubt, words):
+    policy = rs.load_policy(hardened)
+    chunks = [policy.predict(seen(image)) for _ in range(3)]
+    assert capsys.readouterr().err.count(words) == 1
+    assert policy.scene_filter.doubts == {"top": doubt}
+    assert np.array_equal(chunks[2], rs.load_policy(plain).predict(seen(image)))
+    policy.predict(seen(scenes.frame(100)))
+    assert policy.scene_filter.doubts == {}
+
+
+def test_a_warning_is_repeated_after_its_period(hardened, capsys, monkeypatch):
+    monkeypatch.setattr(filter_module, "WARNING_PERIOD", 0.0)
+    policy = rs.load_policy(hardened)
+    for _ in range(2):
+        policy.predict(seen(scenes.frame(100, block=False)))
+    assert capsys.readouterr().err.count("warning:") == 2
+
+
+def test_a_checkpoint_without_its_filter_is_refused(hardened, tmp_path):
+    copy = shutil.copytree(find_checkpoint(hardened).folder, tmp_path / "copy")
+    assert rs.load_policy(copy).hardening.filtered == ("top",)
+    (copy / "scene_filter.safetensors").unlink()
+    with pytest.raises(RobotstackError, match=r"scene_filter\.safetensors is missing"):
+        rs.load_policy(copy)

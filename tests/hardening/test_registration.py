@@ -1,0 +1,71 @@
+"""Against motions that SciPy applies."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import ndimage
+
+from robotstack.policies.scene_filter.camera import MIN_MATCH
+from robotstack.policies.scene_filter.images import shrink, to_image
+from robotstack.policies.scene_filter.registration import Registration, edge_field, moved
+from tests.hardening import scenes
+
+SIZE = (120, 160)
+
+
+def room(table, wall=15):
+    image = np.full((*SIZE, 3), wall, np.uint8)
+    image[25:95, 25:135] = table
+    return image
+
+
+def registration():
+    return Registration(edge_field(to_image(room(90))[None])[0])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_slide_and_a_roll_are_found_on_another_table_in_noise(seed):
+    random = np.random.default_rng(seed)
+    grain = ndimage.gaussian_filter(random.normal(0, 90, (70, 110, 1)), (1, 3, 0))
+    image = room((random.uniform(70, 160, 3) + grain).clip(0, 255), wall=240 if seed % 2 else 15)
+    angle, slide = np.radians(random.uniform(-4, 4)), random.uniform(-10, 10, 2)
+    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])  # of rows and columns
+    centre = (np.array(SIZE) - 1) / 2
+    offset = centre - turn.T @ (centre + slide)
+    channels = [
+        ndimage.affine_transform(image[..., n], turn.T, offset, order=1, mode="nearest") for n in range(3)
+    ]
+    noisy = (np.stack(channels, 2) + random.normal(0, 3, image.shape)).clip(0, 255).astype(np.uint8)
+
+    found = registration().align(to_image(noisy))
+
+    places = np.array([[-20, -30], [20, -30], [20, 30], [0, 0]])  # rows and columns from the centre
+    ours = moved(torch.tensor(places[:, ::-1] / 80.0), found.motion).numpy()[:, ::-1] * 80
+    assert np.abs(ours - (places @ turn.T + slide)).max() < 0.6
+    assert found.match > MIN_MATCH
+
+
+def test_another_table_alone_is_no_motion():
+    image = room(0)
+    image[25:95, 25:135] = np.where(np.arange(70)[:, None, None] // 3 % 2, (200, 120, 40), (120, 60, 20))
+    assert registration().align(to_image(image)).motion is None
+
+
+def test_a_covered_lens_matches_nothing():
+    noise = np.random.default_rng(0).integers(0, 30, (*SIZE, 3), np.uint8)
+    assert registration().align(to_image(noise)).match < MIN_MATCH
+
+
+def test_a_view_without_edges_is_left_where_it_is():
+    found = Registration(torch.zeros(2, *scenes.SIZE)).align(to_image(scenes.frame(0)))
+    assert (found.motion, found.match) == (None, 1)
+
+
+@pytest.mark.parametrize(
+    ("size", "small"), [((240, 320), (120, 160)), ((480, 640), (120, 160)), ((225, 301), (112, 150))]
+)
+def test_shrinking_takes_the_mean(size, small):
+    image = torch.rand(3, *size, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(
+        shrink(image), torch.nn.functional.interpolate(image[None], small, mode="area")[0]
+    )
