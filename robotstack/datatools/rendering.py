@@ -57,6 +57,7 @@ def rerendered(episode: Episode, config: RenderConfig, robots: Robots, stack: Ex
         )
     scene = Scene.of(spec.name, **episode.info.scene | config.options)
     robot = robots[scene]
+    robot.reset(episode.info.seed or 0)  # some shifts draw from the seed, which a snapshot does not hold
     robot.spec.check_cameras(cameras := config.cameras or episode.cameras or spec.default_cameras)
 
     def see(snapshot: np.ndarray, names: Sequence[str]) -> Observation:

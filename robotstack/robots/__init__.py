@@ -56,16 +56,23 @@ def make_robot(
             )
         path = Path(robot).expanduser()
         return open_registered(_driver(path), SimOptions(), path)
-    # Mesa exports its LLVM to the whole process. Triton, which torchvision imports, has one of its
-    # own, and crashes if it is loaded after the first frame.
-    if find_spec("triton"):
-        import_module("triton")
+    load_triton_first()
     return open_named(str(robot), from_plain(SimOptions, given, robot))
 
 
 def open_named(name: str, options: SimOptions) -> Robot:
     check_name(name)
     return open_registered(name, options) if name in ROBOTS else make_simulated(name, options)
+
+
+def load_triton_first() -> None:
+    """Call before rendering in a process that may import torch later.
+
+    Mesa exports its LLVM to the whole process. Triton, which torchvision imports, has one of its own, and
+    crashes if it is loaded after the first frame.
+    """
+    if find_spec("triton"):
+        import_module("triton")
 
 
 def check_name(name: str) -> None:

@@ -19,7 +19,7 @@ from robotstack.core.signals import interrupt_on_signals, signals_deferred
 from robotstack.core.terminal import Terminal
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import Checkpoint, find_checkpoint
-from robotstack.robots import is_rig_file, make_robot
+from robotstack.robots import is_rig_file, load_triton_first, make_robot
 from robotstack.runtime.actors import EXPERT
 from robotstack.runtime.deployment import PolicyController
 from robotstack.runtime.keyboard import Keyboard
@@ -90,6 +90,7 @@ class Session:
             else:
                 scene = scene_for(like, str(robot), **options) if like else Scene.of(str(robot), **options)
                 scene = scene.replace(state=True)
+                load_triton_first()
                 self.robot = stack.enter_context(scene.open())
                 self.scene = None if self.robot.spec.real_time else scene
             self._view = stack.enter_context(closing(LiveView(view, self.robot.spec))) if view else None
