@@ -88,6 +88,7 @@ RENAMED = {
     "evaluation.jobs:Look": "runtime.jobs:FirstFrames",
     "evaluation.jobs:Pilot": "runtime.jobs:PolicyInterface",
     "evaluation.pool:Ask": "runtime.pool:Request",
+    "hardware.virtual.camera:LOOK_FILE": "hardware.virtual.camera:RENDERING_FILE",
     "hardware.virtual.hands:Hands": "hardware.virtual.teleoperator:ScriptedTeleoperator",
     "hardware.virtual.leader:Gesture": "hardware.virtual.leader:HandMotion",
     "hardware.virtual.witness:Witness": "hardware.virtual.monitor:ArmMonitor",

@@ -10,10 +10,11 @@ from robotstack.old_names import MOVED
 
 # Parts of the readers and the emulator that were never in the manual, and have no counterpart today.
 WITHOUT_COUNTERPART = """
-    data.dataset:layout data.dataset:require_alike data.formats.aloha:AlohaEpisode data.formats.answers:Answers
+    data.dataset:layout data.dataset:require_alike data.formats.aloha:AlohaEpisode
+    data.formats.answers:Answers
     data.formats.benchmarks:read_robomimic data.formats.benchmarks:read_d4rl data.formats.foreign:Question
     data.formats.foreign:TASK_NOTE data.formats.foreign:plain_spec data.formats.papers:read_paper_pickle
-    encoders.renaming:FOREIGN_MARKS hardware.virtual.camera:LOOK_FILE hardware.virtual.world:finger_at
+    encoders.renaming:FOREIGN_MARKS hardware.virtual.world:finger_at
     hardware.virtual.world:horn_at operation.operators:Attended policies.configs:METHOD_TITLES
 """
 LIST_MISSING = """
@@ -39,6 +40,7 @@ def test_every_released_module_imports_and_has_its_names():
 def test_an_old_name_is_todays_object_and_no_file_stands_behind_its_module():
     from robotstack.operation import record
     from robotstack.operation.session import Played
+
     from robotstack.runtime import record as todays
     from robotstack.runtime.session import EpisodeReport
 

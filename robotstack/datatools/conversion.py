@@ -22,6 +22,7 @@ from robotstack.data.staging import SKIPPED_FILE, write_dataset
 from robotstack.datatools.rendering import RenderConfig, rerendered
 from robotstack.datatools.selection import NativeWriter
 from robotstack.datatools.transforms import Transform
+from robotstack.robots import load_triton_first
 from robotstack.runtime.jobs import ReadSpec
 from robotstack.runtime.pool import Pool
 from robotstack.runtime.scenes import Robots, Scene
@@ -192,6 +193,7 @@ class _Job:
     def _write(self, writer: Writer, number: int, episode: Episode) -> None:
         with ExitStack() as stack:
             if self._to != "robotstack" and len(episode.frame_rows) < len(episode):
+                load_triton_first()
                 episode = rerendered(episode, RenderConfig(frame_every=1), self.robots, stack)
                 self.notes["Only some rows had frames, so all were rendered again."] = None
             if task := self._source.given.task:

@@ -1,19 +1,21 @@
 """The clock that a rig file asks for."""
 
 import mmap
+import os
 import time
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from robotstack.core.clock import SystemClock
+from robotstack.core.clock import Clock, SystemClock
 from robotstack.core.errors import RobotstackError
 from robotstack.hardware.config import RigConfig
 
 _HORIZON, _STOPPED_FOR = range(2)
 FILE_BYTES = 16
 _ABANDONED_AFTER = 20.0  # real seconds past the horizon; time then runs on, so that every timeout ends
+_NICENESS = 10
 _POLL = 0.001  # real seconds
 
 
@@ -67,3 +69,9 @@ def rig_clock(rig: RigConfig) -> SystemClock:
     if rig.clock_file:
         return LockstepClock(rig.clock_speed, rig.clock_file)
     return SystemClock(rig.clock_speed)
+
+
+def yield_to_control_loop(clock: Clock | None) -> None:
+    """Lower this process's priority, but not on a lockstep clock, which is meant for a busy machine."""
+    if not isinstance(clock, LockstepClock):
+        os.nice(_NICENESS)

@@ -241,7 +241,9 @@ class Rig(Robot):
                 )
         settled_by = self.clock.now() + _SETTLE_SECONDS
         while np.abs(self._measure().velocity).max() > _SETTLED and self.clock.now() < settled_by:
+            self._supervision.before_goal()  # so that a stall is noticed here too
             self._ticker.wait()
+        self._supervision.before_goal()
         self._rejoining = False
         self._supervision.begin_motion()
 

@@ -1,6 +1,5 @@
 """A policy in a process of its own, so that the control tick never waits for it, nor loads torch."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
@@ -14,12 +13,12 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.process import Child, Outbox
 from robotstack.core.robot import Observation
 from robotstack.hardware.cameras.ring import FrameRing, RingHandle
+from robotstack.hardware.clock import yield_to_control_loop
 from robotstack.runtime.pool import core_count
 
 STALLED_AFTER = 5.0
 """Seconds. The arms hold from the moment when their actions run out."""
 _WARM_UP_CALLS = 5  # enough for a GPU to capture its graph
-_NICENESS = 10
 
 Predict = Callable[[Observation], np.ndarray]
 
@@ -56,7 +55,7 @@ class ProcessPredictor:
     def __init__(self, load: Callable[[], Predict], actions: int, clock: Clock | None) -> None:
         self._actions, self._clock = actions, clock
         threads = {"OMP_NUM_THREADS": str(max(1, core_count() - 1))}  # the tick keeps a core
-        self._child = Child("policy", _serve, load, env=threads)
+        self._child = Child("policy", _serve, load, clock, env=threads)
         self._outbox = Outbox(self._child)
         self._asked: tuple[int, float] | None = None
         self._stale = 0
@@ -105,8 +104,8 @@ class ProcessPredictor:
         raise RobotstackError(f"The policy gave {problem}. None of it was sent to the robot. Train it again.")
 
 
-def _serve(parent: Connection, load: Callable[[], Predict]) -> None:
-    os.nice(_NICENESS)
+def _serve(parent: Connection, load: Callable[[], Predict], clock: Clock | None) -> None:
+    yield_to_control_loop(clock)
     predict = load()
     while True:
         parent.send(predict(parent.recv()))

@@ -1,14 +1,14 @@
 """Writes an episode as it happens. For a real-time robot, that is done in a process of its own."""
 
 import dataclasses
-import os
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from robotstack.core.capabilities import SharesFrames, offered
+from robotstack.core.capabilities import Guarded, SharesFrames, offered, require
+from robotstack.core.clock import Clock
 from robotstack.core.errors import RobotstackError
 from robotstack.core.loop import Transition
 from robotstack.core.process import Child, Outbox
@@ -16,12 +16,12 @@ from robotstack.core.robot import Observation, Robot, RobotSpec
 from robotstack.data.episode import EpisodeInfo
 from robotstack.data.writer import EpisodeWriter
 from robotstack.hardware.cameras.ring import FrameReader, RingHandle
+from robotstack.hardware.clock import yield_to_control_loop
 
 MAX_BACKLOG = 1.5
 """Seconds by which the writer may fall behind. A camera's ring holds little more."""
 _MIN_BACKLOG_ROWS = 30
 _SAVE_WITHIN = 600.0  # real seconds
-_NICENESS = 10
 
 OpenWriter = Callable[[Path, RobotSpec], EpisodeWriter]
 
@@ -39,7 +39,14 @@ class ProcessRecorder:
         sharing = offered(robot, SharesFrames)
         self._rings = sharing.shared_frames(robot.spec.cameras) if sharing else {}
         self._child = Child(
-            "recording", _write, robot.spec, self._rings, open_writer, every_frame, plugins=False
+            "recording",
+            _write,
+            robot.spec,
+            self._rings,
+            open_writer,
+            every_frame,
+            require(robot, Guarded).clock,
+            plugins=False,
         )
         self._child.receive()
         self._outbox = Outbox(self._child)
@@ -142,8 +149,9 @@ def _write(
     rings: Mapping[str, RingHandle],
     open_writer: OpenWriter,
     every_frame: bool,
+    clock: Clock,
 ) -> None:
-    os.nice(_NICENESS)
+    yield_to_control_loop(clock)
     recorder, readers = InlineRecorder(spec, open_writer), dict[str, FrameReader]()
     lost: _FramesLost | None = None
 

@@ -1,6 +1,5 @@
 """A rig's cameras, as the control process sees them: it never waits for one once they have started."""
 
-import os
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack, closing
 from multiprocessing.connection import Connection
@@ -10,7 +9,7 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.process import Child
 from robotstack.hardware.cameras.ring import SLOTS, FrameRing, RingHandle
 from robotstack.hardware.cameras.source import Frame, open_source
-from robotstack.hardware.clock import LockstepClock
+from robotstack.hardware.clock import yield_to_control_loop
 from robotstack.hardware.config import CameraConfig
 
 STALE_AFTER = 0.15
@@ -114,8 +113,7 @@ class Cameras:
 
 
 def _capture(parent: Connection, config: CameraConfig, clock: Clock, handle: RingHandle) -> None:
-    if not isinstance(clock, LockstepClock):  # which would wait for a camera that yields to other work
-        os.nice(NICENESS)
+    yield_to_control_loop(clock)
     ring = FrameRing(handle)
     with closing(open_source(config, clock)) as source:
         opened, last = clock.now(), -float("inf")
