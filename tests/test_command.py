@@ -124,6 +124,8 @@ def test_the_demo_ends_with_a_report_and_redoes_nothing(tmp_path, capsys):
         1,
         "--shift-episodes",
         1,
+        "--harden-steps",
+        10,
     ]
     assert call("demo", "--out", tmp_path, *flags) == 0
     assert str(tmp_path / "eval/report.html") in capsys.readouterr().out

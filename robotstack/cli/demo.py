@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from robotstack.cli.parsing import command
-from robotstack.cli.printing import print_evaluation
+from robotstack.cli.printing import print_evaluation, print_table
+from robotstack.training.hardening.config import HardenConfig
 
 
 @command
@@ -15,21 +16,25 @@ def main(
     episodes: int = 50,
     shift_episodes: int = 10,
     device: str = "auto",
+    harden_steps: int = HardenConfig.steps,
 ) -> None:
-    """Record cube transfers on the simulated ALOHA, train ACT, and evaluate it under every visual shift.
+    """Record cube transfers on the simulated ALOHA, train ACT, harden it, and evaluate it under shifts.
 
     The same command continues where it was interrupted.
 
     Args:
-        out: Receives the folders data, run and eval.
+        out: Receives data, the hardened run and its eval, and the plain run with its eval_plain.
         encoder: The frozen vision encoder.
         demos: Demonstrations to record.
         steps: Updates.
         episodes: Rollouts in the unshifted scene.
         shift_episodes: Rollouts under each shift.
         device: auto (a GPU where there is one), cpu, cuda or cuda:N.
+        harden_steps: Updates of the scene filter.
     """
-    from robotstack.studies.demo import EVALUATION, run_demo
+    from robotstack.evaluation.results import read_summary
+    from robotstack.reporting.pages import REPORT_FILE
+    from robotstack.studies.demo import EVALUATION, PLAIN_EVALUATION, run_demo
 
     summary = run_demo(
         out,
@@ -39,5 +44,14 @@ def main(
         episodes=episodes,
         shift_episodes=shift_episodes,
         device=device,
+        harden_steps=harden_steps,
     )
     print_evaluation(summary, out / EVALUATION)
+    folder = out.expanduser()
+    if (folder / PLAIN_EVALUATION).exists():
+        plain = read_summary(folder / PLAIN_EVALUATION).by_kind
+        print("\nOn the same starts:")
+        print_table(
+            [["", "plain", "hardened"], *([kind, plain[kind], summary.by_kind[kind]] for kind in plain)]
+        )
+        print(f"The gain: {(folder / REPORT_FILE).resolve()}")

@@ -15,7 +15,7 @@ from robotstack.core.signals import stop_on_sigterm
 
 # `rig check` lives in cli/rig_check.py, and so on. Only the chosen module is imported, so help is quick.
 _SUMMARIES = {
-    "demo": "Record, train and evaluate on the simulated ALOHA, and write a report",
+    "demo": "Record, train, harden and evaluate on the simulated ALOHA, and write a report",
     "record": "Record demonstrations, or fill a folder up to a number of them",
     "train": "",  # stands for a command for each registered method
     "eval": "Evaluate a run in simulation, under visual shifts",

@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from robotstack.core.progress import notify
 from robotstack.data.dataset import Dataset
+from robotstack.data.episode import Episode
 from robotstack.encoders.cache import CachedFeatures, cached_features
 from robotstack.policies import augmentation
 from robotstack.policies.acceleration import Batch
@@ -34,7 +35,7 @@ class Augmenter:
     def __init__(
         self,
         config: ImitationConfig,
-        dataset: Dataset,
+        dataset: Sequence[Episode],
         policy: Policy,
         cameras: Collection[str] | None = None,
     ) -> None:

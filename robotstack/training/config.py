@@ -253,7 +253,9 @@ class ImitationConfig(RunConfig):
 
     @property
     def stackable(self) -> bool:
-        same_features = self.encoder == STATE or (self.caches and is_pretrained(self.encoder))
+        same_features = self.encoder == STATE or (
+            self.caches and is_pretrained(self.encoder) and not self.augments
+        )
         return METHODS[self.method].stackable_heads and same_features and not self.clip_norm
 
     @property

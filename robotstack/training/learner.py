@@ -10,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 from robotstack.policies.acceleration import Batch, LossMeter
 from robotstack.policies.base import ImitationPolicy
 from robotstack.policies.errors import broken_method
+from robotstack.training.augmentation import Augmenter
 from robotstack.training.config import MAX_STEPS, ImitationConfig
 from robotstack.training.distributed import ProcessGroup
 from robotstack.training.optimiser_state import load_optimiser, optimiser_tensors
@@ -37,11 +38,14 @@ class Learner:
         compiled: bool = False,
         others: Sequence[ImitationPolicy] = (),
         *,
-        augmenter: Callable[[Batch], Batch] | None = None,
+        augmenter: Augmenter | None = None,
     ) -> None:
-        """`others` share the optimiser, for a subclass that gives them gradients."""
+        """`others` share the optimiser, for a subclass that gives them gradients.
+
+        To replace backgrounds it needs an `augmenter` that has seen the data.
+        """
         self._policy, self._config, self._group = policy, config, group
-        self._augmenter = augmenter
+        self._augmenter = augmenter or Augmenter(config, (), policy)
         accelerator = group.accelerator
         accelerator.tune_for_training()
         self._heads = [
@@ -94,8 +98,7 @@ class Learner:
 
     def _learn(self, batch: Batch) -> Batch:
         self._optimiser.zero_grad()
-        if self._augmenter:
-            batch = self._augmenter(batch)
+        batch = self._augmenter(batch)
         with self._group.accelerator.autocast():
             losses = self._losses(batch)
         losses["loss"].backward()

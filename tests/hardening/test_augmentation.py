@@ -18,8 +18,9 @@ from tests.training.runs import train_act, weights
 
 
 @pytest.fixture(autouse=True)
-def seeded():
+def seeded_and_quick(monkeypatch):
     torch.manual_seed(0)
+    monkeypatch.setattr("robotstack.training.augmentation._TEXTURES", 8)
 
 
 @pytest.fixture(scope="module")

@@ -17,6 +17,7 @@ from tests.training.runs import train_act, weights
 @pytest.fixture
 def quick(monkeypatch):
     monkeypatch.setattr(changed_scenes, "_BANK", 12)
+    monkeypatch.setattr("robotstack.training.augmentation._TEXTURES", 8)
     return ("--steps", 10)
 
 

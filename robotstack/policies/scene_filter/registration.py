@@ -115,6 +115,8 @@ class Registration:
             return Alignment(None, 1.0)
         edges = edge_field(image[None])[0]
         unmoved = self._fit(edges, torch.zeros(8)) / self._best_fit
+        if _CLEAR_GAIN * unmoved > 1:  # no motion could fit clearly better
+            return Alignment(None, unmoved)
         motion = self._refine(edges, self._search(edges))
         match = self._fit(edges, motion) / self._best_fit
         if match < _CLEAR_GAIN * unmoved:

@@ -16,7 +16,7 @@ from robotstack.training.demonstrations import seen_rows
 
 _EPISODES = 100
 _FRAMES = 500
-_STEADY_SHARE = 0.6  # of a fixed camera's pixels keep their colour through an episode, at least
+_STEADY_SHARE = 0.65  # of a fixed camera's pixels keep their colour through an episode, at least
 _COMMON_VIEW = 0.4  # of the episodes; after one bump, about half of them or more still share a view
 _SAME_VIEW = 0.005  # of the image's longer side
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from robotstack.core.config import override, to_plain
 from robotstack.core.errors import RobotstackError, unknown_name
-from robotstack.core.files import claim_output, write_json
+from robotstack.core.files import claim_output, read_jsonl, write_json, write_jsonl
 from robotstack.core.progress import notify, warn
 from robotstack.data.dataset import Dataset
 from robotstack.policies import runs
@@ -77,6 +77,7 @@ def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path
             sections = _harden_policy(policy, source, dataset, config, scenes, photographs)
         write_json(folder / runs.RUN_FILE, "run", runs.FORMAT_VERSION, identity)
         write_hardening_page(folder / runs.HARDENING_PAGE, str(source.run), sections)
+        write_jsonl(folder / runs.METRICS_FILE, read_jsonl(source.run / runs.METRICS_FILE))  # for reports
         _save(policy, source, folder)
     return folder
 
