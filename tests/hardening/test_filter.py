@@ -38,6 +38,15 @@ def test_another_table_clutter_and_a_nudge_become_the_known_scene(hardened, seed
     assert distance(shown[scenes.block_place(seed)], scenes.RED) < 30
 
 
+def test_clutter_alone_is_painted_over_and_the_rest_keeps_its_pixels(hardened):
+    wanted = scenes.frame(100, 2)
+    cluttered = wanted.copy()
+    cluttered[8:16, 12:22] = (40, 200, 60)
+    shown = rs.load_policy(hardened).scene_filter("top", cluttered, scenes.pose(2))
+    assert distance(shown[8:16, 12:22], wanted[8:16, 12:22]) < 3
+    assert np.array_equal(shown[:, 28:], wanted[:, 28:])
+
+
 def test_predict_takes_raw_frames(hardened, plain):
     robust, original = rs.load_policy(hardened), rs.load_policy(plain)
     wanted = original.predict(seen(scenes.frame(100)))

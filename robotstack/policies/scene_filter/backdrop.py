@@ -4,12 +4,16 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor, nn
 
 from robotstack.core.robot import ImageSize
 from robotstack.policies.scene_filter.images import enlarge, shrink, to_frame, to_image, working_size
 from robotstack.policies.scene_filter.registration import moved, pixel_centres, sample
 from robotstack.policies.scene_filter.segmenter import Segmentation
+
+_MOSTLY = 0.8  # of the background must be as it was, for the rest to count as clutter
+_FAINT = 0.1  # of the tolerance; a larger mean difference there is other light, or noise
 
 
 class Backdrop(nn.Module):
@@ -49,6 +53,22 @@ class Backdrop(nn.Module):
         """For each image of the working size, the pixels that are not kept and yet differ from the scene."""
         differs = (images - self.small_scene).abs().amax(1, keepdim=True) > self.tolerance
         return (differs & (found.logits < 0)).sum((1, 2, 3))
+
+    def without_clutter(self, frame: np.ndarray, small: Tensor, found: Segmentation) -> np.ndarray | None:
+        """The frame with only its strange things painted over; None if more than that has changed.
+
+        The camera's own pixels are truer than a composite, and some policies notice the difference.
+        """
+        difference = (small - self.small_scene).abs().amax(0).numpy()
+        background, differs = (found.logits[0, 0] < 0).numpy(), difference > float(self.tolerance)
+        rest = difference[background & ~differs]
+        if rest.size < _MOSTLY * background.sum() or rest.sum() >= _FAINT * float(self.tolerance) * rest.size:
+            return None
+        things = ndimage.maximum_filter(ndimage.minimum_filter(differs & background, 2), 7) & background
+        painted = enlarge(torch.from_numpy(things).float()[None, None], self.size)[0, 0].numpy() > 0.5
+        cleaned = frame.copy()
+        cleaned[painted] = self.frame[painted]
+        return cleaned
 
     def behind(self, image: Tensor, motion: Tensor | None, mask: Tensor, colours: Tensor) -> np.ndarray:
         """The frame with this scene as its background. `colours` are the segmenter's gain and offset.

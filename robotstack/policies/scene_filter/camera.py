@@ -16,7 +16,7 @@ from robotstack.policies.scene_filter.segmenter import Segmentation, Segmenter
 
 MAX_DISTANCE = 0.15
 """The farthest that a view is moved back, as a share of its longer side. Past it, parallax misleads."""
-MIN_MATCH = 0.4
+MIN_MATCH = 0.33
 """The share of the reference view's edges that must be found again."""
 
 
@@ -85,6 +85,8 @@ class CameraFilter(nn.Module):
             return Filtered(frame if motion is None else to_frame(warp(image, motion)[0]).numpy(), Doubt.LOST)
         if motion is None and backdrop.change(small[None], found) <= backdrop.familiar_change:
             return Filtered(frame)
+        if motion is None and (cleaned := backdrop.without_clutter(frame, small, found)) is not None:
+            return Filtered(cleaned)
         mask = found.mask[0] if motion is None else torch.where(covered, found.mask[0], 0)
         return Filtered(backdrop.behind(image, motion, mask, torch.cat([found.gain, found.offset], 1)[0]))
 
