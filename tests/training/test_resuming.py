@@ -63,17 +63,17 @@ def test_a_run_continues_with_a_flag_that_a_new_one_would_refuse(data, tmp_path)
 
 
 def test_the_folder_is_locked_before_frames_are_encoded(data, tmp_path, monkeypatch):
-    cache_features = imitation_run.cache_features
+    feature_views = imitation_run.feature_views
 
     def start_another(*arguments):
         monkeypatch.undo()
         with pytest.raises(rs.RobotstackError, match="Another robotstack process"):
             train_act(data, tmp_path, seed=2, steps=6)
-        return cache_features(*arguments)
+        return feature_views(*arguments)
 
-    monkeypatch.setattr(imitation_run, "cache_features", start_another)
+    monkeypatch.setattr(imitation_run, "feature_views", start_another)
     assert checkpoint_steps(train_act(data, tmp_path)) == [4]
-    assert imitation_run.cache_features is cache_features
+    assert imitation_run.feature_views is feature_views
 
 
 def test_each_rank_draws_its_own_noise():
