@@ -48,4 +48,4 @@ def read_photographs(folder: Path | None) -> Tensor:
     if len(files) > MAX_PHOTOGRAPHS:
         notify(f"Using {MAX_PHOTOGRAPHS} of the {len(files)} photographs in {folder}.")
         files = [files[index * len(files) // MAX_PHOTOGRAPHS] for index in range(MAX_PHOTOGRAPHS)]
-    return to_image(np.stack([ImageOps.fit(open_picture(path), (SIDE, SIDE)) for path in files]))
+    return to_image(np.stack([np.asarray(ImageOps.fit(open_picture(path), (SIDE, SIDE))) for path in files]))

@@ -34,7 +34,7 @@ class Segmenter(nn.Module):
         )
         # Each position predicts its 2 x 2 pixels.
         self.head = nn.Sequential(_layer(16, 24), nn.Conv2d(24, 5 * 4, 1), nn.PixelShuffle(2))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor, empty_scene: Tensor, occupancy: Tensor) -> Segmentation:
         """`occupancy` says how often the demonstrations had foreground near each pixel, from 0 to 1."""
