@@ -189,6 +189,8 @@ class Rig(Robot):
         except RobotstackError:
             self._engaged = False  # so that a program which goes on has the motors checked again first
             raise
+        if self.clock.now() == self._measured_at:  # a lockstep clock stands still at times
+            self.clock.sleep(1e-6)
         self._measured_at = self.clock.now()
         if self._leaders:
             self._leaders.collect()
