@@ -23,8 +23,10 @@ def help_of(command):
 
 
 @pytest.mark.parametrize("page", PAGES + sorted(SETTINGS), ids=str)
-def test_commands_flags_and_links_exist(page):
+def test_commands_flags_and_links_exist(page, use_plugins):
     text = page.read_text()
+    for listed in re.findall(r"^export ROBOTSTACK_PLUGINS=(docs/\S+)", text, re.MULTILINE):
+        use_plugins(*listed.split(":"))
     for line in re.findall(r"^(?:#)? *robotstack ([a-z].*)", text.replace("\\\n", ""), re.MULTILINE):
         (command,) = (name for name in COMMANDS if f"{line} ".startswith(f"{name} "))
         assert {word for word in shlex.split(line, comments=True) if word.startswith("--")} <= help_of(
