@@ -25,6 +25,8 @@ class Execution:
     """Average overlapping chunks with weights exp(-ensemble * i), i = 0 the oldest. ACT uses 0.01."""
     latency: int = 0
     """Steps by which every prediction is made to arrive late, to simulate a slow policy."""
+    rtc: bool | None = None
+    """False turns real-time chunking off. Otherwise a policy is told what plays while it predicts."""
 
     def __post_init__(self) -> None:
         require_at_least(1, horizon=self.horizon)
@@ -36,6 +38,27 @@ class Execution:
                 f"The policy predicts {chunk} steps at a time. "
                 "Give a horizon of at most that, and a latency below it."
             )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommittedObservation(Observation):
+    """An observation, with what the robot will do while the policy works out its answer."""
+
+    committed: np.ndarray
+    """Steps x actions, in robot units, from the observation's own step on."""
+
+
+def committed_actions(observation: Observation, actions: int) -> np.ndarray:
+    """Steps x actions, checked. An ordinary observation has no steps."""
+    if not isinstance(observation, CommittedObservation):
+        return np.zeros((0, actions), np.float32)
+    committed = np.asarray(observation.committed, np.float32)
+    if committed.shape[1:] != (actions,) or not np.isfinite(committed).all():
+        raise RobotstackError(
+            f"The committed actions have the shape {committed.shape}, or hold NaN or infinity. "
+            f"Give finite numbers, steps x {actions}."
+        )
+    return committed
 
 
 @dataclass(frozen=True)
@@ -81,6 +104,9 @@ class ChunkExecutor(Controller):
 
     In real time an answer comes a step or more after its observation, which is too late for every action of
     a short chunk. So there a short chunk's last action stands until `FRESH_FOR` has passed.
+
+    The actions that will play before an answer comes go with its observation. A policy that continues them,
+    which is real-time chunking, leaves no jump where one chunk follows another. Other policies ignore them.
     """
 
     def __init__(
@@ -98,24 +124,34 @@ class ChunkExecutor(Controller):
         self._delayed: Chunk | None = None
         self._next_query: int | None = 0  # None while a prediction is on its way
         self._last_action: np.ndarray | None = None
+        self._expected_delay = 0  # steps
+        self._paused = False
         self.held_steps = 0
 
     def reset(self) -> None:
         self._predictor.reset()
         self._forget()
 
+    def start_afresh(self) -> None:
+        """After a pause: hold until a new chunk comes, and play all of it, as nothing has moved."""
+        self._predictor.reset()
+        self._playing, self._delayed, self._next_query, self._paused = [], None, 0, True
+
     def cameras(self, step: int) -> Collection[str]:
         return self._cameras if self._query_due(step) else ()
 
     def act(self, observation: Observation, step: int) -> np.ndarray:
         if self._query_due(step):
-            self._predictor.submit(step, observation)
+            self._predictor.submit(step, self._with_committed(observation, step))
             self._next_query = None
         self._collect(step)
         self._playing = [chunk for chunk in self._playing if step < chunk.step + len(chunk.actions)]
         if self._playing:
             self._last_action = self._blend(step)
             return self._last_action
+        return self._hold(observation)
+
+    def _hold(self, observation: Observation) -> np.ndarray:
         self.held_steps += 1
         if not self._spec.absolute_actions:
             return np.zeros(len(self._spec.action_names))
@@ -126,19 +162,31 @@ class ChunkExecutor(Controller):
     def _query_due(self, step: int) -> bool:
         return self._next_query is not None and step >= self._next_query
 
+    def _with_committed(self, observation: Observation, step: int) -> Observation:
+        if self._execution.rtc is False or self._execution.ensemble is not None or not self._playing:
+            return observation
+        (chunk,) = self._playing
+        committed = chunk.actions[step - chunk.step :][: self._expected_delay]
+        if not len(committed):
+            return observation
+        return CommittedObservation(**vars(observation), committed=committed)
+
     def _collect(self, step: int) -> None:
         chunk = self._delayed or self._predictor.poll()
         if chunk is None or step < chunk.step + self._execution.latency:
             self._delayed = chunk
             return
-        self._delayed = None
+        self._delayed, delay = None, step - chunk.step
+        if self._paused:
+            chunk, self._paused = Chunk(step, chunk.actions), False
         ensembling = self._execution.ensemble is not None
-        missing = max(0, self._min_length - len(chunk.actions)) if step > chunk.step else 0
+        missing = max(0, self._min_length - len(chunk.actions)) if delay else 0
         extended = Chunk(chunk.step, np.pad(chunk.actions, [(0, missing), (0, 0)], mode="edge"))
         self._playing = [*self._playing, extended] if ensembling else [extended]
         horizon = self._execution.horizon or (1 if ensembling else len(chunk.actions))
         # Ask early enough that the next chunk is here before this one ends, even if it takes twice as long.
-        lead = 2 * (step - chunk.step)
+        lead = 2 * delay
+        self._expected_delay = lead if self._spec.real_time else delay
         self._next_query = chunk.step + min(horizon, len(chunk.actions) - lead)
 
     def _blend(self, step: int) -> np.ndarray:

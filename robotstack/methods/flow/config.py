@@ -1,0 +1,109 @@
+"""The flow policy's settings and presets. This module needs no torch, so that help is quick."""
+
+from dataclasses import dataclass, field
+
+from robotstack.core.errors import require_between
+from robotstack.methods.act.config import ActConfig
+from robotstack.training.config import MAX_CHUNK, MAX_LAYERS, ImitationConfig
+
+
+@dataclass(frozen=True)
+class FlowConfig:
+    """The flow policy's network, loss and sampler."""
+
+    chunk: int = 100
+    """Actions in one prediction."""
+    steps_per_token: int = 1
+    """The decoder predicts one action in so many, and straight lines join them: quicker, and smoother."""
+    width: int = 512
+    """The transformer's width: a multiple of 4, and of the number of heads."""
+    heads: int = 8
+    """Attention heads."""
+    feed_forward: int = 2048
+    """The width inside each layer's MLP."""
+    encoder_layers: int = 4
+    """Layers that mix the image tokens with the joints, once for each chunk."""
+    decoder_layers: int = 6
+    """Layers that denoise the chunk, once for each Euler step."""
+    dropout: float = 0.1
+    """The share of activations dropped in training."""
+    noise_draws: int = 4
+    """Noisy copies of each training sample. They share the work on the observation."""
+    euler_steps: int = 10
+    """Steps from noise to a chunk."""
+    max_committed: int = 25
+    """The most committed actions that it learns to continue, up to half a chunk. 0 learns none."""
+    ema_decay: float = 0.999
+    """The most that the moving average of the weights keeps of itself in an update. 0 averages nothing."""
+
+    def __post_init__(self) -> None:
+        require_between(1, MAX_CHUNK, chunk=self.chunk, steps_per_token=self.steps_per_token)
+        require_between(0, MAX_CHUNK, max_committed=self.max_committed)
+        require_between(1, MAX_LAYERS, decoder_layers=self.decoder_layers)
+        require_between(1, 100, noise_draws=self.noise_draws, euler_steps=self.euler_steps)
+        require_between(0, 0.99999, ema_decay=self.ema_decay)
+        _ = self.layers  # checks their sizes
+
+    @property
+    def layers(self) -> ActConfig:
+        """The network is built of ACT's layers, so the two methods differ only in how they model actions."""
+        return ActConfig(
+            width=self.width,
+            heads=self.heads,
+            feed_forward=self.feed_forward,
+            encoder_layers=self.encoder_layers,
+            dropout=self.dropout,
+            centre_tokens=True,
+            place_tokens=True,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FlowTraining(ImitationConfig):
+    """Train a flow-matching transformer on demonstrations."""
+
+    method = "flow"
+    model: FlowConfig = field(default_factory=FlowConfig)
+
+    @property
+    def checkpoint_bytes(self) -> float:
+        model = self.model
+        attentions = model.encoder_layers + 2 * model.decoder_layers
+        mlps = model.encoder_layers + model.decoder_layers
+        parameters = model.width * (4 * attentions * model.width + 2 * mlps * model.feed_forward)
+        return max(super().checkpoint_bytes, 4 * 4 * parameters)  # float32, its average and Adam's moments
+
+
+FLOW_PRESETS = {
+    "small": FlowTraining(
+        steps=2600,
+        blur=2.5,
+        start_share=0.1,
+        schedule="cosine",
+        weight_decay=1e-4,
+        clip_norm=1.0,
+        validation=0.04,
+        model=FlowConfig(
+            steps_per_token=5,
+            width=128,
+            heads=4,
+            feed_forward=256,
+            encoder_layers=2,
+            decoder_layers=2,
+            dropout=0.0,
+            ema_decay=0.99,
+        ),
+    ),
+    "full": FlowTraining(
+        finetune=True,
+        steps=50_000,
+        batch_size=32,
+        lr=1e-4,
+        start_share=0.05,
+        schedule="cosine",
+        weight_decay=1e-4,
+        clip_norm=1.0,
+        validation=0.04,
+        validate_every=2500,
+    ),
+}
