@@ -8,7 +8,7 @@ from robotstack.core.seeds import EVALUATION_SEED
 
 @command
 def main(
-    run: Path,
+    run: str,
     /,
     robot: str,
     episodes: int = 1,
@@ -20,11 +20,12 @@ def main(
     protocol: str | None = None,
     view: str | None = None,
     device: str = "auto",
+    rtc: bool = True,
 ) -> None:
     """Run a trained policy on a robot. It is checked against the robot, and warmed up, before anything moves.
 
     Args:
-        run: A run's folder.
+        run: A run's folder, or a server's ws://HOST:PORT.
         robot: A rig file, a simulated task or a plug-in's robot.
         episodes: Rollouts.
         steps: In each. By default, the robot's episode length.
@@ -35,6 +36,7 @@ def main(
         protocol: A simulated task's. By default, the run's.
         view: Show the cameras and the joints in Rerun: `window`, or an .rrd file to write.
         device: auto (a GPU where there is one), cpu, cuda or cuda:N.
+        rtc: Real-time chunking: a flow policy continues the actions that play while it predicts.
     """
     from robotstack.core.chunks import Execution
     from robotstack.runtime.commands import deploy
@@ -45,7 +47,7 @@ def main(
         episodes=episodes,
         steps=steps,
         seed=seed,
-        execution=Execution(horizon, ensemble),
+        execution=Execution(horizon, ensemble, rtc=None if rtc else False),
         out=out,
         device=device,
         report=lambda played: print(played, flush=True),

@@ -33,14 +33,15 @@ def main(
     workers: int | None = None,
     device: str = "auto",
     eager: bool = False,
+    rtc: bool = True,
 ) -> None:
     """Roll a policy out in simulation, on the same seeds in every condition, and write a report.
 
     The same command continues where it was interrupted, and more episodes or shifts add to the folder.
 
     Args:
-        runs: A run's folder, or `expert` for the task's scripted expert. Several are compared on the same
-            starts, each against the first.
+        runs: A run's folder, a server's ws://HOST:PORT, or `expert` for the task's scripted expert. Several
+            are compared on the same starts, each against the first.
         out: Receives report.html, summary.json, episodes.jsonl and the videos.
         episodes: In each condition.
         shifts: `all` (the papers' kinds), `field` (those, and what labs meet), names from `robotstack list
@@ -60,6 +61,7 @@ def main(
         workers: Simulator processes. By default, one for each core. Results do not depend on it.
         device: auto (a GPU where there is one), cpu, cuda or cuda:N.
         eager: On a GPU, run plain float32 PyTorch.
+        rtc: Real-time chunking: a flow policy continues the actions that play during --latency.
     """
     from robotstack.core.chunks import Execution
     from robotstack.evaluation.evaluate import evaluate
@@ -75,7 +77,7 @@ def main(
         "quality": quality,
         "image_size": image_size,
         "distractors": distractors,
-        "execution": Execution(horizon, ensemble, latency),
+        "execution": Execution(horizon, ensemble, latency, rtc=None if rtc else False),
         "checkpoint": checkpoint,
         "seed": seed,
         "videos": videos,
@@ -87,5 +89,8 @@ def main(
         print_evaluation(evaluate(runs[0], out, **options), out)
         return
     from robotstack.evaluation.comparison import compare
+    from robotstack.policies.remote import is_address
 
+    if any(map(is_address, runs)):
+        raise RobotstackError("A server is evaluated alone. Give it its own `eval`, or compare with `trial`.")
     print_comparison(compare(runs, out, **options), out)

@@ -34,7 +34,7 @@ def main(
         robot: A rig file, or a name from `robotstack list tasks` or `list robots`.
         episodes: How many the folder should hold in the end.
         out: The folder of episodes.
-        operator: expert (a simulator's default), leader (a rig's), keyboard, or the folder of a trained run.
+        operator: expert (a simulator's default), leader (a rig's), keyboard, a run's folder or ws://HOST:PORT.
         seed: Of the first attempt's scene.
         protocol: By default, the task's first.
         cameras: By default, the task's own. Give none for state alone.

@@ -9,7 +9,7 @@ from robotstack.cli.printing import print_table
 
 @command
 def main(
-    runs: tuple[Path, ...],
+    runs: tuple[str, ...],
     /,
     robot: str,
     out: Path,
@@ -24,11 +24,12 @@ def main(
     ensemble: float | None = None,
     protocol: str | None = None,
     device: str = "auto",
+    rtc: bool = True,
 ) -> None:
     """Compare runs on a robot, blind and paired. The same command continues where it was stopped.
 
     Args:
-        runs: The runs' folders.
+        runs: The runs' folders, or servers' ws://HOST:PORT.
         robot: A rig file, a simulated task or a plug-in's robot.
         out: Receives every rollout's outcome and, at the end, report.html.
         preset: burns is ten placements of a screwdriver, scored on the pick-up and then the handover.
@@ -42,6 +43,7 @@ def main(
         ensemble: Predict as often as possible, and average the chunks with this decay.
         protocol: A simulated task's. By default, the first run's.
         device: auto (a GPU where there is one), cpu, cuda or cuda:N.
+        rtc: Real-time chunking: a flow policy continues the actions that play while it predicts.
     """
     import dataclasses
 
@@ -52,7 +54,7 @@ def main(
     given = {"placements": placements, "stages": stages, "spread": spread, "steps": steps, "seed": seed}
     changes: dict = {name: value for name, value in given.items() if value is not None}
     design = dataclasses.replace(PRESETS[preset], **changes)
-    execution = Execution(horizon, ensemble)
+    execution = Execution(horizon, ensemble, rtc=None if rtc else False)
     summary = run_trial(
         runs, robot, out, design, judge=judge, execution=execution, device=device, protocol=protocol
     )

@@ -1,10 +1,11 @@
 """Rolls a policy out in each condition, on the same seeds, and writes what happened."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -20,11 +21,12 @@ from robotstack.evaluation import results
 from robotstack.evaluation.advice import advise
 from robotstack.evaluation.drift import scene_warnings
 from robotstack.evaluation.episodes import PlayEpisode
-from robotstack.evaluation.results import Outcomes, Summary
+from robotstack.evaluation.results import Outcomes, PolicyRecord, Summary
 from robotstack.evaluation.summary import choose_videos, summarise
+from robotstack.policies.remote import RemotePolicy
 from robotstack.policies.runs import Which
 from robotstack.reporting.evaluation_page import frame_path, write_report
-from robotstack.runtime.actors import EXPERT, Actor, load_actor
+from robotstack.runtime.actors import EXPERT, Actor, RemoteActor, describe_latency, load_actor
 from robotstack.runtime.jobs import FirstFrames, ReadSpec, Rollout, RolloutVideo
 from robotstack.runtime.pool import Pool
 from robotstack.runtime.scenes import Scene
@@ -39,6 +41,9 @@ from robotstack.sim.shifts import (
     absolute_name,
     find_shift,
 )
+
+if TYPE_CHECKING:
+    from robotstack.policies.base import Policy
 
 MAX_EPISODES = 100_000
 
@@ -64,7 +69,7 @@ def evaluate(
     eager: bool = False,
     skip_seeds: Collection[int] = (),
 ) -> Summary:
-    """Evaluate a run, or `expert`, into the folder `out`. The arguments are those of `robotstack eval`.
+    """Evaluate a run, a server or `expert` into the folder `out`, with the arguments of `robotstack eval`.
 
     A second call continues the first, and may add episodes and conditions to it.
     `skip_seeds` are passed over, as those of the run's own demonstrations are.
@@ -80,7 +85,7 @@ def evaluate(
     )
     names = conditions(base.task, shifts)
     counts = {name: episodes if name == UNSHIFTED else shift_episodes or episodes for name in names}
-    evaluation = Evaluation(actor, base, counts, seed, skip_seeds)
+    evaluation = Evaluation(actor.on(base), base, counts, seed, skip_seeds)
     plan = evaluation.rollouts
     with claim_output(folder, results.PLAN_FILE, "evaluation", results.FORMAT_VERSION, evaluation.identity):
         if not (folder / results.PLAN_FILE).exists():  # one that has begun keeps its flags
@@ -146,7 +151,7 @@ class Evaluation:
     def identity(self) -> dict[str, Any]:
         """What must be the same for two calls to share a folder."""
         return {
-            "policy": self.actor.checkpoint.fingerprint() if self.actor.checkpoint else EXPERT,
+            "policy": self.actor.fingerprint(),
             "scene": to_plain(self.scene),
             "execution": to_plain(self.actor.execution),
             "seed": self.first_seed,
@@ -158,7 +163,7 @@ class Evaluation:
 
     @cached_property
     def seeds(self) -> list[int]:
-        trained_on = self.actor.policy.info.training_seeds if self.actor.policy else ()
+        trained_on = self.actor.info.training_seeds if self.actor.info else ()
         return unseen_seeds(self.first_seed, max(self.episodes.values()), {*trained_on, *self.skip_seeds})
 
     @cached_property
@@ -177,7 +182,9 @@ class Evaluation:
         spec = pool.call(ReadSpec(self.scene))
         actor.require_fit(spec)
         cameras = (actor.interface.cameras if actor.interface else ()) or spec.default_cameras
-        warnings = scene_warnings(actor.policy, self.scene, pool) if actor.policy else []
+        remote = actor.remote if isinstance(actor, RemoteActor) else None
+        policy = cast("Policy | None", remote or actor.policy)  # a remote one has what is looked at
+        warnings = scene_warnings(policy, self.scene, pool) if policy else []
         # Looking at every scene first also finds a missing OpenGL or mesh before anything is written.
         frames = list(pool.run(FirstFrames(plan[name, seed].scene, seed, cameras) for name in self.episodes))
         for warning in warnings:
@@ -193,6 +200,8 @@ class Evaluation:
         jobs = (RolloutVideo(plan[video.condition, video.seed], cameras[0]) for video in missing)
         for encoded, video in zip(actor.run(pool, jobs), missing, strict=True):
             write_bytes(video.path(folder), encoded)
+        if remote:
+            summary = _with_server(summary, remote, spec.rate_hz)
         for warning in summary.warnings:
             warn(warning)
         summary = replace(
@@ -219,6 +228,22 @@ def roll_out(folder: Path, plan: dict[tuple[str, int], Rollout], actor: Actor, p
     planned = {key: outcomes[key] for key in plan}
     results.write_outcomes(folder, planned | outcomes)  # in the plan's order
     return planned
+
+
+def _with_server(summary: Summary, remote: RemotePolicy, rate_hz: float) -> Summary:
+    address, card = remote.server.address, remote.server.card
+    if card:
+        record = PolicyRecord(address, card.method, card.encoder, card.finetuned, card.checkpoint, card.step)
+    else:
+        record = PolicyRecord(address, "openpi", "(unknown encoder)", False, "served", 0)
+    if not remote.latencies:  # every episode had been played before
+        return replace(summary, policy=record)
+    steps = math.ceil(np.median(remote.latencies) * rate_hz)
+    waited = (
+        f"The simulator waited for the server, with a {describe_latency(remote.latencies)}. "
+        f"A robot would not wait: --latency {steps} simulates that."
+    )
+    return replace(summary, policy=record, warnings=(*summary.warnings, waited))
 
 
 def _refuse_unused(kinds: Mapping[str, str], shift_episodes: int | None, distractors: str) -> None:

@@ -15,9 +15,11 @@ from robotstack.core.progress import notify, warn
 from robotstack.data.images import encode_jpeg
 from robotstack.evaluation.trial_plan import Design, draw_order
 from robotstack.evaluation.trial_report import FORMAT_VERSION, TrialSummary, summarise, write_trial_report
+from robotstack.policies.remote import Server, find_server
 from robotstack.policies.runs import find_checkpoint
 from robotstack.robots import is_rig_file
-from robotstack.runtime.deployment import PolicyController
+from robotstack.runtime.actors import require_local
+from robotstack.runtime.deployment import PolicyController, policy_info
 from robotstack.runtime.session import EpisodeReport, Session
 from robotstack.runtime.supervisor import Quit, Verdict
 
@@ -40,8 +42,12 @@ def run_trial(
     **options: Any,
 ) -> TrialSummary | None:
     """A second call continues the first. None while rollouts are left, so that the trial stays blind."""
-    folder, found = Path(out).expanduser(), [find_checkpoint(run) for run in runs]
-    if not found or len({checkpoint.folder.resolve() for checkpoint in found}) < len(found):
+    require_local(runs, device)
+    folder, found = Path(out).expanduser(), [find_server(run) or find_checkpoint(run) for run in runs]
+    places = {
+        (one.address, one.fingerprint()) if isinstance(one, Server) else one.folder.resolve() for one in found
+    }
+    if not found or len(places) < len(found):
         raise RobotstackError("Give the runs to compare, each once.")
     identity = {
         "policies": [checkpoint.fingerprint() for checkpoint in found],
@@ -53,7 +59,9 @@ def run_trial(
         finished = len(files.read_jsonl(folder / ROLLOUTS_FILE)) >= total
         # A finished trial gives its report again without the rig, but a name must still be the trial's own.
         if not (finished and is_rig_file(robot)):
-            session = stack.enter_context(Session(robot, like=found[0].description.info, **options))
+            infos = [policy_info(one) for one in found]
+            like = next((info for info in infos if info.cameras), infos[0])  # openpi takes frames of any size
+            session = stack.enter_context(Session(robot, like=like, **options))
             spec = session.robot.spec
             by_scene = judge == "auto" and bool(spec.success_rule or offered(session.robot, JudgesOutcome))
             if by_scene and len(design.stages) > 2:
@@ -135,6 +143,7 @@ class _Rollouts:
                     "steps": outcome.steps,
                     "held_steps": played.held_steps,
                     "scored": outcome.fair,
+                    "latencies": [round(seconds, 4) for seconds in played.latencies],
                 }
             )
             files.write_jsonl(log, rows)

@@ -12,6 +12,7 @@ from robotstack.core.loop import Outcome
 from robotstack.evaluation.results import SUMMARY_FILE
 from robotstack.evaluation.statistics import Score, score
 from robotstack.reporting.pages import REPORT_FILE, write_page
+from robotstack.runtime.actors import describe_latency
 
 FORMAT_VERSION = 1
 
@@ -44,9 +45,13 @@ class HeldSteps:
     steps: int
     unscored_rollouts: int
     """Those that were mostly held, or whose physics blew up. They are in no score and no comparison."""
+    latency: str | None = None
+    """How long its predictions took to arrive, in words."""
 
     def __str__(self) -> str:
         text = f"{self.held_steps} of {self.steps} steps held"
+        if self.latency:
+            text += f", {self.latency}"
         if self.unscored_rollouts:
             text += f"; {self.unscored_rollouts} rollouts were mostly held or unstable, and are not scored"
         return text
@@ -90,12 +95,18 @@ def summarise(
             sum(row.get("held_steps", 0) for row in rows),
             sum(row.get("steps", 0) for row in rows),
             len(rows) - len(reached[name]),
+            _latency(rows),
         )
         for name, rows in by_run.items()
         if any("steps" in row for row in rows)
     }
     judges = sorted({row["judge"] for row in rollouts})
     return TrialSummary(robot, scores, comparisons, judges, sum(row["late"] for row in rollouts), held)
+
+
+def _latency(rollouts: Sequence[Mapping[str, Any]]) -> str | None:
+    seconds = [value for row in rollouts for value in row.get("latencies", ())]
+    return describe_latency(seconds) if seconds else None
 
 
 def write_trial_report(folder: Path, summary: TrialSummary) -> None:

@@ -1,8 +1,8 @@
-"""Who acts in a pool's rollouts: the task's scripted expert, or a policy that runs in this process."""
+"""Who acts in a pool's rollouts: the task's scripted expert, a policy in this process, or one on a server."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +12,12 @@ from robotstack.core.capabilities import HasExpert, lacks
 from robotstack.core.chunks import Execution
 from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import Observation, RobotSpec
+from robotstack.policies.info import PolicyInfo
+from robotstack.policies.remote import RemotePolicy, find_server, is_address
 from robotstack.policies.runs import Checkpoint, Which, find_checkpoint
-from robotstack.runtime.jobs import PolicyInterface
+from robotstack.runtime.jobs import PolicyInterface, ReadSpec
 from robotstack.runtime.pool import Job, Pool, Result, core_count
+from robotstack.runtime.predictor import blank_observation
 from robotstack.runtime.scenes import Scene, scene_for
 
 if TYPE_CHECKING:
@@ -38,13 +41,24 @@ class Actor:
             raise RobotstackError("The expert plays no chunks. Leave out horizon, ensemble and latency.")
 
     @property
+    def info(self) -> PolicyInfo | None:
+        return self.policy.info if self.policy else None
+
+    @property
     def interface(self) -> PolicyInterface | None:
-        return PolicyInterface(tuple(self.policy.info.cameras), self.execution) if self.policy else None
+        return PolicyInterface(tuple(self.info.cameras), self.execution) if self.info else None
+
+    def fingerprint(self) -> str:
+        return self.checkpoint.fingerprint() if self.checkpoint else EXPERT
+
+    def on(self, scene: Scene) -> "Actor":
+        """The same actor, ready to act in this scene."""
+        return self
 
     def scene(self, task: str | None, **options: Any) -> Scene:
         """Where it acts. A policy supplies the task and the options that are not given."""
-        if self.policy:
-            return scene_for(self.policy.info, task, **options)
+        if self.info:
+            return scene_for(self.info, task, **options)
         if task is None:
             raise RobotstackError("The expert needs a task. Give one, such as --robot aloha/transfer_cube.")
         scene = Scene.of(task, **options)
@@ -53,8 +67,8 @@ class Actor:
         return scene
 
     def require_fit(self, spec: RobotSpec) -> None:
-        if self.policy:
-            self.policy.info.require_fit(spec)
+        if self.info:
+            self.info.require_fit(spec)
 
     def run(self, pool: Pool, jobs: Iterable[Job[Result]]) -> Iterator[Result]:
         """The jobs' results in order, with this actor answering their observations."""
@@ -70,6 +84,51 @@ class Actor:
         return self.policy.predict_batch(observations, seeds=seeds)
 
 
+@dataclass(frozen=True, kw_only=True)
+class RemoteActor(Actor):
+    """A simulator waits for each of its answers, so the network's timing changes no result."""
+
+    remote: RemotePolicy
+
+    def __post_init__(self) -> None:
+        """Only an answer tells how long a server's chunks are, so `on` checks the execution."""
+
+    @property
+    def info(self) -> PolicyInfo:
+        return self.remote.info
+
+    def fingerprint(self) -> str:
+        return self.remote.server.fingerprint()
+
+    def on(self, scene: Scene) -> "RemoteActor":
+        with Pool(1) as pool:
+            remote = RemotePolicy(self.remote.server.on(pool.call(ReadSpec(scene))))
+        with closing(remote):
+            self.execution.require_within(len(remote.predict(blank_observation(remote.info))))
+        return replace(self, remote=remote)
+
+    def run(self, pool: Pool, jobs: Iterable[Job[Result]]) -> Iterator[Result]:
+        with closing(self.remote):
+            yield from pool.run(jobs, self._predict)
+
+    def _predict(self, requests: Sequence[tuple[Observation, int]]) -> list[np.ndarray]:
+        return [self.remote.predict(observation, seed=seed) for observation, seed in requests]
+
+
+def require_local(
+    runs: Sequence[str | Path], device: str, checkpoint: Which = "auto", eager: bool = False
+) -> None:
+    """Refuse the flags that say how to load a run, where every run is on a server."""
+    if runs and all(map(is_address, runs)) and (device != "auto" or checkpoint != "auto" or eager):
+        raise RobotstackError(
+            "The server loads the policy. Give --device, --checkpoint or --eager to it instead."
+        )
+
+
+def describe_latency(seconds: Sequence[float]) -> str:
+    return f"latency {np.median(seconds) * 1e3:.0f} ms at the median and {max(seconds) * 1e3:.0f} ms at worst"
+
+
 def load_actor(
     name: str | Path,
     execution: Execution | None = None,
@@ -78,9 +137,12 @@ def load_actor(
     device: str = "auto",
     eager: bool = False,
 ) -> Actor:
-    """`name` is `expert`, or the folder of a run."""
+    """`name` is `expert`, the folder of a run, or the address of a server, whose actor needs `on` next."""
     if name == EXPERT:
         return Actor(None, execution or Execution())
+    require_local([name], device, checkpoint, eager)
+    if server := find_server(name):
+        return RemoteActor(execution=execution or Execution(), remote=RemotePolicy(server))
     found = find_checkpoint(name, checkpoint)
     from robotstack.policies.checkpoint import load_policy
 

@@ -15,9 +15,11 @@ from robotstack.core.progress import notify
 from robotstack.core.seeds import EVALUATION_SEED, unseen_seeds
 from robotstack.data.dataset import open_dataset, open_episode
 from robotstack.policies.info import PolicyInfo
+from robotstack.policies.remote import find_server
 from robotstack.policies.runs import find_checkpoint
+from robotstack.runtime.actors import require_local
 from robotstack.runtime.demonstrations import MAX_EPISODES, FrameOptions, Recording
-from robotstack.runtime.deployment import accept_warnings, calibration_warnings
+from robotstack.runtime.deployment import accept_warnings, calibration_warnings, policy_info
 from robotstack.runtime.live_recording import LiveRecording
 from robotstack.runtime.record import record
 from robotstack.runtime.session import EpisodeReport, Session
@@ -87,11 +89,13 @@ def deploy(
     """`out` is a folder that receives the rollouts, but those discarded. `report` is called after each."""
     require_between(1, MAX_EPISODES, episodes=episodes)
     require_at_least(1, steps=steps)
-    found = find_checkpoint(run)
+    require_local([run], device)
+    found = find_server(run) or find_checkpoint(run)
     results: list[EpisodeReport] = []
-    seeds = unseen_seeds(seed, episodes, found.description.info.training_seeds)
-    with Session(robot, like=found.description.info, **options) as session:
+    seeds = unseen_seeds(seed, episodes, policy_info(found).training_seeds)
+    with Session(robot, like=policy_info(found), **options) as session:
         recording = LiveRecording(session, Path(out).expanduser(), FrameOptions()) if out else None
+        session.resumes_after_outage = out is None  # a recording must have no gap
         policy = session.policy(found, execution, device)
         while len(results) < episodes:
             scene_seed = seeds[len(results)]

@@ -1,13 +1,17 @@
-"""A trained run as a controller of any robot, once it is known to fit."""
+"""A trained run or a server as a controller of any robot, once it is known to fit."""
 
 from collections.abc import Callable, Iterator
+
+import numpy as np
 
 from robotstack.calibration.views import view_warnings
 from robotstack.core.capabilities import Guarded, SharesFrames, offered
 from robotstack.core.chunks import ChunkExecutor, Execution
 from robotstack.core.progress import warn
-from robotstack.core.robot import Robot, RobotSpec
+from robotstack.core.robot import Observation, Robot, RobotSpec
+from robotstack.policies.connection import ServerError
 from robotstack.policies.info import PolicyInfo
+from robotstack.policies.remote import Server
 from robotstack.policies.runs import Checkpoint
 from robotstack.runtime.predictor import Predict, ProcessPredictor, WithLatestFrames
 from robotstack.runtime.supervisor import Quit, Supervisor
@@ -15,24 +19,30 @@ from robotstack.runtime.supervisor import Quit, Supervisor
 _GRIPPER_TOLERANCE = 0.1  # radians of the horn
 
 
+def policy_info(found: Checkpoint | Server) -> PolicyInfo:
+    return found.info if isinstance(found, Server) else found.description.info
+
+
 class PolicyController(ChunkExecutor):
     """Making one checks the policy against the robot and warms it up, and moves nothing."""
 
     def __init__(
         self,
-        checkpoint: Checkpoint,
+        checkpoint: Checkpoint | Server,
         load: Callable[[], Predict],
         robot: Robot,
         execution: Execution,
         supervisor: Supervisor,
     ) -> None:
-        info, spec = checkpoint.description.info, robot.spec
+        info, spec = policy_info(checkpoint), robot.spec
         info.require_fit(spec)
         self._robot, self._supervisor, self._policy_cameras = robot, supervisor, tuple(info.cameras)
         self._references = checkpoint.reference_frames() if spec.real_time else {}
         if not spec.real_time:
             robot.reset(0)
-        seen = robot.observe(self._policy_cameras)
+        self._warm_up_observation = robot.observe(self._policy_cameras)
+        self.outage: ServerError | None = None
+        """Why a real-time robot's server has failed, until `reconnect` succeeds. The robot then holds."""
         accept_warnings(list(calibration_warnings(info, spec)), supervisor)
         self._sharing = offered(robot, SharesFrames)
         if self._sharing:
@@ -40,7 +50,7 @@ class PolicyController(ChunkExecutor):
         guarded = offered(robot, Guarded)
         self._process = ProcessPredictor(load, len(info.action_names), guarded.clock if guarded else None)
         try:
-            execution.require_within(self._process.warm_up(seen))
+            execution.require_within(self._process.warm_up(self._warm_up_observation))
         except BaseException:
             self.close()
             raise
@@ -49,8 +59,32 @@ class PolicyController(ChunkExecutor):
     def reset(self) -> None:
         self.check_views()
         super().reset()
+        self.latencies.clear()
         if self._sharing:  # the policy's process would not notice a stale frame
             self._sharing.watch_cameras(self._policy_cameras)
+
+    @property
+    def latencies(self) -> list[float]:
+        """Seconds that each of this episode's predictions took to arrive."""
+        return self._process.latencies
+
+    def act(self, observation: Observation, step: int) -> np.ndarray:
+        try:
+            return super().act(observation, step)
+        except ServerError as error:
+            if not self._spec.real_time:
+                raise
+            self.outage = error
+            self.start_afresh()
+            return self._hold(observation)
+
+    def reconnect(self) -> None:
+        """Wait for the server to answer again, which ends the outage, or to fail again."""
+        try:
+            self._process.warm_up(self._warm_up_observation)
+            self.outage = None
+        except ServerError as error:
+            self.outage = error
 
     def close(self) -> None:
         self._process.close()

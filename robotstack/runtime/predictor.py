@@ -1,5 +1,6 @@
 """A policy in a process of its own, so that the control tick never waits for it, nor loads torch."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
@@ -14,11 +15,16 @@ from robotstack.core.process import Child, Outbox
 from robotstack.core.robot import Observation
 from robotstack.hardware.cameras.ring import FrameRing, RingHandle
 from robotstack.hardware.clock import yield_to_control_loop
+from robotstack.policies.connection import ServerError
+from robotstack.policies.info import PolicyInfo
+from robotstack.policies.remote import RemotePolicy, Server
 from robotstack.runtime.pool import core_count
 
 STALLED_AFTER = 5.0
 """Seconds. The arms hold from the moment when their actions run out."""
-_WARM_UP_CALLS = 5  # enough for a GPU to capture its graph
+WARM_UP_CALLS = 5
+"""Enough for a GPU to capture its graph."""
+_SERVER_TIMEOUT = 3.0  # seconds, in real time: below STALLED_AFTER, so that the message names the server
 
 Predict = Callable[[Observation], np.ndarray]
 
@@ -33,6 +39,22 @@ class LoadCheckpoint:
         from robotstack.policies.checkpoint import load_policy
 
         return load_policy(self.folder, device=self.device, eager=self.eager).predict
+
+
+@dataclass(frozen=True)
+class ConnectToServer:
+    server: Server
+    real_time: bool
+
+    def __call__(self) -> Predict:
+        policy = RemotePolicy(self.server, _SERVER_TIMEOUT) if self.real_time else RemotePolicy(self.server)
+        return policy.predict
+
+
+def blank_observation(info: PolicyInfo) -> Observation:
+    """To warm a policy up with, and never to act on."""
+    images = {camera: np.zeros((*size, 3), np.uint8) for camera, size in info.cameras.items()}
+    return Observation(np.zeros(len(info.joint_names)), images, state=np.zeros(info.state_size))
 
 
 @dataclass(frozen=True)
@@ -59,12 +81,15 @@ class ProcessPredictor:
         self._outbox = Outbox(self._child)
         self._asked: tuple[int, float] | None = None
         self._stale = 0
+        self._now = clock.now if clock else time.perf_counter
+        self.latencies: list[float] = []
+        """Seconds from each submission to the poll that returned its chunk."""
 
     def warm_up(self, observation: Observation) -> int:
         """Wait until the policy is loaded and has its speed. Returns the length of its chunks."""
-        for _ in range(_WARM_UP_CALLS):
+        for _ in range(WARM_UP_CALLS):
             self._outbox.post(observation)
-            actions = self._receive()
+            actions = self._checked(self._child.receive())
         return len(actions)
 
     def reset(self) -> None:
@@ -73,15 +98,17 @@ class ProcessPredictor:
         self._asked = None
 
     def submit(self, step: int, observation: Observation) -> None:
-        self._asked = (step, self._clock.now() if self._clock else 0.0)
+        self._asked = (step, self._now())
         self._outbox.post(observation)
 
     def poll(self) -> Chunk | None:
         while self._asked and (self._clock is None or self._child.ready()):
-            actions = self._receive()
+            answer = self._child.receive()
             if not self._stale:
-                (step, _), self._asked = self._asked, None
-                return Chunk(step, actions)
+                (step, asked_at), self._asked = self._asked, None
+                chunk = Chunk(step, self._checked(answer))
+                self.latencies.append(self._now() - asked_at)
+                return chunk
             self._stale -= 1
         if self._asked and self._clock and self._clock.now() - self._asked[1] > STALLED_AFTER:
             raise RobotstackError(
@@ -93,8 +120,10 @@ class ProcessPredictor:
     def close(self) -> None:
         self._outbox.close(grace=0.5)
 
-    def _receive(self) -> np.ndarray:
-        actions = np.asarray(self._child.receive(), np.float64)
+    def _checked(self, answer: object) -> np.ndarray:
+        if isinstance(answer, ServerError):
+            raise answer
+        actions = np.asarray(answer, np.float64)
         if actions.ndim != 2 or actions.shape[1] != self._actions or not len(actions):
             problem = f"the shape {actions.shape}, not steps x {self._actions}"
         elif not np.isfinite(actions).all():
@@ -108,4 +137,7 @@ def _serve(parent: Connection, load: Callable[[], Predict], clock: Clock | None)
     yield_to_control_loop(clock)
     predict = load()
     while True:
-        parent.send(predict(parent.recv()))
+        try:
+            parent.send(predict(parent.recv()))
+        except ServerError as error:  # this process goes on, since the server may come back
+            parent.send(error)

@@ -14,8 +14,9 @@ from robotstack.core.robot import ImageSize, Observation, Quality, Robot
 from robotstack.core.seeds import DEMONSTRATION_SEED, check_seed
 from robotstack.data.dataset import episode_files
 from robotstack.data.writer import EpisodeWriter
+from robotstack.policies.remote import find_server
 from robotstack.policies.runs import find_checkpoint
-from robotstack.runtime.actors import EXPERT, load_actor
+from robotstack.runtime.actors import EXPERT, load_actor, require_local
 from robotstack.runtime.demonstrations import (
     MAX_EPISODES,
     MAX_FAILURES,
@@ -25,6 +26,7 @@ from robotstack.runtime.demonstrations import (
     describe_episode,
     failed,
 )
+from robotstack.runtime.deployment import policy_info
 from robotstack.runtime.jobs import FirstFrames, ReadSpec, Rollout
 from robotstack.runtime.live_recording import LiveRecording
 from robotstack.runtime.pool import Pool, Request
@@ -61,16 +63,17 @@ def record(
     require_between(1, MAX_EPISODES, episodes=episodes)
     require_at_least(1, max_failures=max_failures, steps=steps)
     check_seed(seed)
+    require_local([operator or EXPERT], device)
     folder, frames = Path(out).expanduser(), FrameOptions(cameras, frame_every, lossless)
     options: dict[str, Any] = {"protocol": protocol, "image_size": image_size, "quality": quality}
     options |= {"distractors": distractors, "shifts": [shifts] if isinstance(shifts, str) else shifts}
     watched = operator in (LEADER, KEYBOARD) or view
     # Only its spec tells whether a robot that is no task runs in real time, so it is opened here first.
     if watched or robot not in TASKS:
-        policy = None if operator in (None, EXPERT, LEADER, KEYBOARD) else find_checkpoint(str(operator))
-        with Session(
-            robot, like=policy.description.info if policy else None, view=view, **options
-        ) as session:
+        like = None
+        if operator and operator not in (EXPERT, LEADER, KEYBOARD):
+            like = policy_info(find_server(operator) or find_checkpoint(operator))
+        with Session(robot, like=like, view=view, **options) as session:
             spec = session.robot.spec
             if watched or spec.real_time:
                 if workers is not None:
@@ -92,6 +95,7 @@ def record(
     operator = str(operator or EXPERT)
     actor = load_actor(operator, device=device)
     scene = actor.scene(str(robot), **options).replace(state=True)
+    actor = actor.on(scene)
     with Pool(workers) as pool:
         spec = pool.call(ReadSpec(scene))
         actor.require_fit(spec)

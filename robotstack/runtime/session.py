@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,13 +19,14 @@ from robotstack.core.robot import Observation
 from robotstack.core.signals import interrupt_on_signals, signals_deferred
 from robotstack.core.terminal import Terminal
 from robotstack.policies.info import PolicyInfo
+from robotstack.policies.remote import Server, find_server
 from robotstack.policies.runs import Checkpoint, find_checkpoint
 from robotstack.robots import is_rig_file, load_triton_first, make_robot
-from robotstack.runtime.actors import EXPERT
+from robotstack.runtime.actors import EXPERT, describe_latency
 from robotstack.runtime.deployment import PolicyController
 from robotstack.runtime.keyboard import Keyboard
 from robotstack.runtime.live_view import LiveView
-from robotstack.runtime.predictor import LoadCheckpoint
+from robotstack.runtime.predictor import ConnectToServer, LoadCheckpoint, Predict
 from robotstack.runtime.scenes import Scene, scene_for
 from robotstack.runtime.supervisor import MARKS, EndEpisode, Quit, Supervisor, Verdict
 
@@ -47,6 +49,10 @@ class EpisodeReport:
     """Steps at which a policy had no action ready."""
     stalled: bool = False
     """Whether a stall of the control process ended it."""
+    latencies: tuple[float, ...] = ()
+    """Seconds that each of a policy's predictions took to arrive."""
+    outages: int = 0
+    """How often it was paused because a server failed. The rate and the worst gap leave those pauses out."""
 
     @property
     def marked(self) -> bool | None:
@@ -55,7 +61,7 @@ class EpisodeReport:
 
     @property
     def flagged(self) -> bool:
-        return self.late or self.stalled or not self.outcome.fair
+        return self.late or self.stalled or self.outages > 0 or not self.outcome.fair
 
     def __str__(self) -> str:
         outcome = self.outcome
@@ -63,6 +69,10 @@ class EpisodeReport:
         if self.late:
             text += " (LATE)"
         text += f", {self.clamps} clamped, {self.held_steps} held"
+        if self.latencies:
+            text += f", {describe_latency(self.latencies)}"
+        if self.outages:
+            text += f", pauses for the server: {self.outages} (INTERRUPTED)"
         if self.stalled:
             return f"{text}, ended by a stall of the control process (STALLED)"
         if outcome.mostly_held:
@@ -103,6 +113,8 @@ class Session:
             self._guarded.supervise(self.supervisor.check)
         self._people: list[Controller] = []
         self._has_moved = False
+        self.resumes_after_outage = False
+        """Whether an episode goes on once its server is back. Otherwise it is dropped, and played again."""
 
     def default_operator(self) -> str:
         if offered(self.robot, HasLeaders):
@@ -110,12 +122,12 @@ class Session:
         return EXPERT if offered(self.robot, HasExpert) else KEYBOARD
 
     def controller(self, operator: str | Path, device: str = "auto") -> Controller:
-        """`operator` is expert, leader, keyboard or a run's folder."""
+        """`operator` is expert, leader, keyboard, a run's folder or a server's address."""
         if operator == EXPERT:
             return require(self.robot, HasExpert).expert()
         if operator in (LEADER, KEYBOARD):
             return self.person(str(operator))
-        return self.policy(find_checkpoint(operator), device=device)
+        return self.policy(find_server(operator) or find_checkpoint(operator), device=device)
 
     def person(self, operator: str | None) -> Controller:
         """By default the robot's leaders if it has any, and otherwise the keyboard."""
@@ -129,9 +141,14 @@ class Session:
         return person
 
     def policy(
-        self, checkpoint: Checkpoint, execution: Execution | None = None, device: str = "auto"
+        self, checkpoint: Checkpoint | Server, execution: Execution | None = None, device: str = "auto"
     ) -> PolicyController:
-        load = LoadCheckpoint(checkpoint.folder, device)
+        load: Callable[[], Predict]
+        if isinstance(checkpoint, Server):
+            checkpoint = checkpoint.on(self.robot.spec)
+            load = ConnectToServer(checkpoint, self.robot.spec.real_time)
+        else:
+            load = LoadCheckpoint(checkpoint.folder, device)
         policy = PolicyController(checkpoint, load, self.robot, execution or Execution(), self.supervisor)
         return self.stack.enter_context(closing(policy))
 
@@ -161,7 +178,12 @@ class Session:
         supervised = _Supervised(controller, self.supervisor, prepare, poll=not self._guarded)
         if self._guarded and resume:
             self._guarded.supervise(self._check_and_resume)
-        applied, times, clamps = [], [], 0
+        applied, clamps = [], 0
+        times: list[float] = []
+        pauses: list[int] = []  # the steps at which the server failed
+        policy = controller if isinstance(controller, PolicyController) else None
+        if self._guarded and policy:
+            self._guarded.supervise(partial(self._check_server, policy, lambda: pauses.append(len(times))))
         try:
             with suppress(EndEpisode):
                 for transition in run_episode(
@@ -180,7 +202,8 @@ class Session:
                 self._guarded.supervise(self.supervisor.check)
         controller.finish()
         held = min(controller.held_steps, len(applied))  # the action that a key cut off does not count
-        return self._report(judge(self.robot.spec, applied, held), times, clamps)
+        report = self._report(judge(self.robot.spec, applied, held), times, clamps, pauses)
+        return replace(report, latencies=tuple(policy.latencies)) if policy else report
 
     def _ask_to_move(self, starts_episode: bool) -> None:
         if not self.robot.spec.real_time:
@@ -203,13 +226,39 @@ class Session:
                 raise
             self.supervisor.require_consent()
 
-    def _report(self, outcome: Outcome, times: Sequence[float], clamps: int) -> EpisodeReport:
+    def _check_server(self, policy: PolicyController, note_pause: Callable[[], None], overdue: float) -> None:
+        """Once a server has failed, no goal is sent until the operator asks and it answers again."""
+        self.supervisor.check(overdue)
+        if policy.outage is None:
+            return
+        if not self.terminal.interactive:
+            raise RobotstackError(f"{policy.outage} The robot holds.")
+        if self.supervisor.in_episode:
+            note_pause()
+        restarts = self.supervisor.in_episode and not self.resumes_after_outage
+        while policy.outage:
+            warn(str(policy.outage))
+            then = "play this episode again" if restarts else "go on"
+            self.supervisor.confirm(f"The robot holds. Press Enter to connect and {then}; q quits.")
+            policy.reconnect()
+        if restarts:
+            self.supervisor.verdict = Verdict.REDO
+            raise EndEpisode
+        self.supervisor.check()  # for a key that was typed while it connected
+
+    def _report(
+        self, outcome: Outcome, times: Sequence[float], clamps: int, pauses: Sequence[int]
+    ) -> EpisodeReport:
         nominal = self.robot.spec.rate_hz
-        gaps = np.diff(times) if len(times) > 1 and times[-1] > times[0] else np.array([1 / nominal])
+        gaps = np.array([gap for step, gap in enumerate(np.diff(times)) if step not in pauses])
+        if gaps.sum() <= 0:
+            gaps = np.array([1 / nominal])
         rate, worst = float(1 / gaps.mean()), float(gaps.max())
         late = rate < _LATE_RATE * nominal or worst > _LATE_GAP / nominal
         verdict, stalled = self.supervisor.verdict, self.supervisor.stalled
-        return EpisodeReport(outcome, verdict, rate, worst, late, clamps, outcome.held_steps, stalled)
+        return EpisodeReport(
+            outcome, verdict, rate, worst, late, clamps, outcome.held_steps, stalled, outages=len(pauses)
+        )
 
     def __enter__(self) -> Self:
         return self

@@ -1,0 +1,181 @@
+"""A policy on a server, ours or one of openpi's for the ALOHA, named by ws://HOST:PORT. Needs no torch."""
+
+import hashlib
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import parse_qsl, urlsplit
+
+import numpy as np
+
+from robotstack.core.chunks import CommittedObservation
+from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.progress import notify, warn
+from robotstack.core.robot import Observation, RobotSpec
+from robotstack.data.images import decode_png
+from robotstack.policies import openpi_aloha
+from robotstack.policies.connection import ServerConnection, ServerError
+from robotstack.policies.info import PolicyInfo
+from robotstack.policies.protocol import DEFAULT_PORT, FORMAT, PolicyCard, pack, read_card
+
+FIRST_ANSWER_TIMEOUT = 120.0
+"""Seconds. A server may compile its model at the first request."""
+
+
+@dataclass(frozen=True)
+class Server:
+    """What a server said about itself. It stands where a run's checkpoint would."""
+
+    address: str
+    """ws://HOST:PORT, without the options."""
+    options: dict[str, str]
+    metadata: dict[Any, Any]
+    info: PolicyInfo
+    card: PolicyCard | None
+    """None for openpi's servers, which say nothing about their policy."""
+    cameras: dict[str, str] = field(default_factory=dict)
+    """For each of openpi's cameras, the robot's."""
+
+    def on(self, spec: RobotSpec) -> Self:
+        """Checked against this robot, from which one of openpi's servers also takes its cameras."""
+        if self.card:
+            self.info.require_fit(spec, f"The policy at {self.address}")
+            return self
+        openpi_aloha.require_aloha(spec, self.address)
+        chosen = {name: value for name, value in self.options.items() if name in openpi_aloha.CAMERAS}
+        cameras = openpi_aloha.choose_cameras(spec, chosen)
+        notify(f"openpi gets {', '.join(f'{ours} as {theirs}' for theirs, ours in cameras.items())}.")
+        if spec.real_time and "reset_pose" in self.metadata:
+            warn(
+                f"The server's policy starts each arm at {self.metadata['reset_pose']!r:.80}. "
+                "Check that the rig file has that start pose."
+            )
+        sizes = {name: spec.cameras[name] for name in cameras.values()}
+        return replace(self, info=replace(self.info, cameras=sizes), cameras=cameras)
+
+    def fingerprint(self) -> str:
+        """That of the checkpoint on our server. Of openpi's, only the address and the metadata are known."""
+        if self.card:
+            return self.card.fingerprint
+        known = {"address": self.address, "options": sorted(self.options.items()), "metadata": self.metadata}
+        return hashlib.sha256(pack(known)).hexdigest()[:16]
+
+    def reference_frames(self) -> dict[str, np.ndarray]:
+        try:
+            frames = self.metadata.get("reference_frames", {}) if self.card else {}
+            return {camera: decode_png(png, self.info.cameras[camera]) for camera, png in frames.items()}
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise ServerError(f"{self.address} sent damaged reference frames. Start it again.") from error
+
+
+def is_address(run: str | Path) -> bool:
+    return isinstance(run, str) and "://" in run
+
+
+def find_server(run: str | Path) -> Server | None:
+    """Ask a server what it serves. None if `run` is no address."""
+    if not is_address(run):
+        return None
+    address, options = _parse(str(run))
+    with closing(ServerConnection(address)) as connection:
+        metadata = connection.metadata
+    if metadata.get("format") != FORMAT:
+        return Server(address, options, metadata, openpi_aloha.INFO, None)
+    if options:
+        raise RobotstackError(
+            f"{address} serves a run of robotstack, which takes its own cameras and no prompt. "
+            "Leave out the ? and what follows it."
+        )
+    card, info = read_card(metadata, address)
+    return Server(address, options, metadata, info, card)
+
+
+class RemotePolicy:
+    """Predicts as a `Policy` does. After a ServerError, the next prediction connects again."""
+
+    def __init__(self, server: Server, timeout: float = 30.0) -> None:
+        """`timeout` is in seconds, for every answer but a connection's first."""
+        self.server, self.info, self._timeout = server, server.info, timeout
+        self.reference_frames = server.reference_frames()
+        self.latencies: list[float] = []
+        """Seconds that each answer took, but a connection's first."""
+        self._connection: ServerConnection | None = None
+
+    def predict(self, observation: Observation, *, seed: int | None = None) -> np.ndarray:
+        """Steps x actions, in robot units. Only our own server takes the seed."""
+        request = self._our_request(observation, seed) if self.server.card else self._openpi(observation)
+        try:
+            if self._connection is None:
+                return self._actions(self._connect().ask(request, FIRST_ANSWER_TIMEOUT))
+            started = time.perf_counter()
+            reply = self._connection.ask(request, self._timeout)
+            self.latencies.append(time.perf_counter() - started)
+            return self._actions(reply)
+        except BaseException:
+            self.close()  # replies carry no id, so a late one would be taken for the next
+            raise
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+    def _connect(self) -> ServerConnection:
+        self._connection = ServerConnection(self.server.address)
+        if pack(self._connection.metadata) != pack(self.server.metadata):
+            raise ServerError(
+                f"{self.server.address} now serves another policy than it did. "
+                "Serve the first one again, or start this command anew."
+            )
+        return self._connection
+
+    def _our_request(self, observation: Observation, seed: int | None) -> dict[str, Any]:
+        images = {name: image for name, image in observation.images.items() if name in self.info.cameras}
+        request: dict[str, Any] = {"state": np.asarray(observation.qpos), "images": images}
+        if self.info.state_size:
+            request["privileged_state"] = observation.state
+        if isinstance(observation, CommittedObservation):
+            request["committed"] = observation.committed
+        return request if seed is None else request | {"seed": seed}
+
+    def _openpi(self, observation: Observation) -> dict[str, Any]:
+        cameras, options = self.server.cameras, self.server.options
+        images = {
+            theirs: openpi_aloha.letterbox(observation.images[ours]) for theirs, ours in cameras.items()
+        }
+        request: dict[str, Any] = {"state": np.asarray(observation.qpos), "images": images}
+        return request | {"prompt": options["prompt"]} if "prompt" in options else request
+
+    def _actions(self, reply: Mapping[Any, Any]) -> np.ndarray:
+        actions, width = reply.get("actions"), len(self.info.action_names)
+        if not isinstance(actions, np.ndarray):
+            problem = "no array called actions"
+        elif actions.shape[1:] != (width,) or not len(actions):
+            problem = f"actions of the shape {actions.shape}, not steps x {width}"
+        elif not np.isfinite(actions).all():
+            problem = "NaN or infinity"
+        else:
+            return actions
+        raise ServerError(
+            f"{self.server.address} sent {problem}. None of it reached the robot. Check its policy."
+        )
+
+
+def _parse(text: str) -> tuple[str, dict[str, str]]:
+    try:
+        parts = urlsplit(text.strip(), allow_fragments=False)
+        port = DEFAULT_PORT if parts.port is None else parts.port
+        options = dict(parse_qsl(parts.query, keep_blank_values=True, strict_parsing=bool(parts.query)))
+        if parts.scheme != "ws" or not parts.hostname or parts.username or parts.path.strip("/"):
+            raise ValueError(text)
+    except ValueError as error:
+        raise RobotstackError(
+            f"{text} is no server's address. Give ws://HOST:PORT, or 'ws://HOST:PORT?prompt=TEXT' for openpi."
+        ) from error
+    for name in options.keys() - {"prompt", *openpi_aloha.CAMERAS}:
+        raise unknown_name("option in an address", name, ["prompt", *openpi_aloha.CAMERAS])
+    host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
+    return f"ws://{host}:{port}", options
