@@ -54,6 +54,8 @@ _SUMMARIES = {
     "replay": "Play an episode's actions on a robot",
     "deploy": "Run a trained policy on a robot",
     "trial": "Compare runs on a robot, blind and paired",
+    "serve": "Serve a run to other programs and computers, in openpi's protocol",
+    "export": "Write a run as one ONNX file",
 }
 
 

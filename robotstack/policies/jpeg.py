@@ -1,0 +1,96 @@
+"""`as_stored` in tensor operations, so that an exported policy sees the very pixels that it does here.
+
+JPEG loses detail only in integer arithmetic, which float64 repeats exactly. simplejpeg encodes with
+libjpeg's fast transform, whatever it is asked for, and decodes with the accurate one. The coefficients are
+libjpeg's, since rounding the cosines afresh would change a few of them by one.
+"""
+
+import io
+
+import numpy as np
+import torch
+from PIL import JpegImagePlugin
+from torch import Tensor, nn
+from torch.nn import functional
+
+from robotstack.data.images import STORED_QUALITY, encode_jpeg
+
+# In units of 2^-13. Each row is a frequency at the first four pixels; the other four mirror them.
+_HALF_COSINES = (
+    (8192, 8192, 8192, 8192),
+    (11363, 9633, 6437, 2260),
+    (10703, 4433, -4433, -10703),
+    (9633, -2259, -11362, -6436),
+    (8192, -8192, -8192, 8192),
+    (6437, -11362, 2261, 9633),
+    (4433, -10704, 10704, -4433),
+    (2260, -6436, 9633, -11363),
+)
+# In units of 2^-16.
+_TO_YCBCR = ((19595, 38470, 7471), (-11059, -21709, 32768), (32768, -27439, -5329))
+_TO_RGB = ((65536, 0, 91881), (65536, -22554, -46802), (65536, 116130, 0))
+
+
+class JpegRoundTrip(nn.Module):
+    cosines: Tensor
+    steps: Tensor
+    divisors: Tensor
+    to_ycbcr: Tensor
+    offsets: Tensor
+    to_rgb: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        half = np.array(_HALF_COSINES)
+        sample = encode_jpeg(np.zeros((8, 8, 3), np.uint8), STORED_QUALITY)
+        tables = JpegImagePlugin.JpegImageFile(io.BytesIO(sample)).quantization
+        steps = np.reshape([tables[0], tables[1], tables[1]], (3, 1, 1, 8, 8))
+        gains = np.append(1, 2**0.5 * np.cos(np.arange(1, 8) * np.pi / 16))  # of the fast transform
+        constants = {
+            "cosines": np.hstack([half, half[:, ::-1] * (-1) ** np.arange(8)[:, None]]),
+            "steps": steps,
+            "divisors": np.floor(steps * np.round(2**14 * np.outer(gains, gains)) / 2**11 + 0.5),
+            "to_ycbcr": np.transpose(_TO_YCBCR),
+            "offsets": np.array(
+                [-128 * 2**16, -1, -1]
+            ),  # centres brightness, and rounds colour's halves down
+            "to_rgb": np.transpose(_TO_RGB),
+        }
+        for name, values in constants.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float64))
+
+    def forward(self, frame: Tensor) -> Tensor:
+        """One uint8 frame, height x width x 3."""
+        height, width, _ = frame.shape
+        planes = _rounded(frame.double() @ self.to_ycbcr + self.offsets, 16).permute(2, 0, 1)
+        planes = functional.pad(planes[None], (0, -width % 8, 0, -height % 8), mode="replicate")[0]
+        blocks = planes.unflatten(2, (-1, 8)).unflatten(1, (-1, 8)).transpose(2, 3)
+        spectrum = _fast_transform(_fast_transform(blocks, -1), -2)
+        spectrum = spectrum.sign() * (spectrum.abs() / self.divisors + 0.5).floor() * self.steps
+        blocks = _rounded(_rounded(self.cosines.T @ spectrum, 11) @ self.cosines, 18).clamp(-128, 127)
+        pixels = blocks.transpose(2, 3).reshape(planes.shape)[:, :height, :width].permute(1, 2, 0)
+        return (_rounded(pixels @ self.to_rgb, 16) + 128).clamp(0, 255).to(torch.uint8)
+
+
+def _fast_transform(values: Tensor, axis: int) -> Tensor:
+    """The scaled cosine transform of Arai, Agui and Nakajima along an axis of 8, with products cut short."""
+
+    def times(part: Tensor, factor: float) -> Tensor:
+        return (part * (round(256 * factor) / 256)).floor()
+
+    x = values.unbind(axis)
+    sums, gaps = [x[i] + x[7 - i] for i in range(4)], [x[i] - x[7 - i] for i in range(4)]
+    outer, inner, slope = sums[0] + sums[3], sums[1] + sums[2], sums[0] - sums[3]
+    even = times(slope + sums[1] - sums[2], 0.7071)
+    early, late = gaps[0] + gaps[1], gaps[2] + gaps[3]
+    turn, middle = times(late - early, 0.3827), times(gaps[1] + gaps[2], 0.7071)
+    early, late = times(early, 1.3066) + turn, times(late, 0.5412) + turn
+    above, below = gaps[0] + middle, gaps[0] - middle
+    low = [outer + inner, above + early, slope + even, below - late]
+    high = [outer - inner, below + late, slope - even, above - early]
+    return torch.stack(low + high, axis)
+
+
+def _rounded(values: Tensor, bits: int) -> Tensor:
+    """Divided by 2^bits, with halves rounded up."""
+    return (values / 2**bits + 0.5).floor()
