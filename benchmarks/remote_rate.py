@@ -63,7 +63,7 @@ def deploy(proxy, steps):
 
 
 def main(run: Path, /, seconds: int = 20, delay: float = 0.1, jitter: float = 0.03):
-    command = ["nice", sys.executable, "-m", "robotstack", "serve", str(run), "--port", "0"]
+    command = [sys.executable, "-m", "robotstack", "serve", str(run), "--port", "0"]
     one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=one_thread) as server:
         try:
@@ -75,9 +75,10 @@ def main(run: Path, /, seconds: int = 20, delay: float = 0.1, jitter: float = 0.
     applied = np.array([transition.step.action[ARM_JOINTS] for transition in transitions])
     steps = 1e3 * np.abs(np.diff(applied, axis=0)).max(1)
     print(f"{report}\nThe rate was {report.rate_hz:.2f} Hz.")
+    moving = paused - 1 + np.flatnonzero(steps[paused - 1 :] > 1)[0]
     print(
-        f"The largest step of a joint's target: {steps[paused - 1 : paused + 25].max():.1f} mrad from the "
-        f"outage to half a second after it, and {steps.max():.1f} mrad in all. The guard allows 60."
+        f"The largest step of a joint's target: {steps[moving : moving + 10].max():.1f} mrad in the first "
+        f"ten steps of motion after the outage, and {steps.max():.1f} mrad in all. The guard allows 60."
     )
 
 

@@ -163,7 +163,11 @@ class ChunkExecutor(Controller):
         return self._next_query is not None and step >= self._next_query
 
     def _with_committed(self, observation: Observation, step: int) -> Observation:
-        if self._execution.rtc is False or self._execution.ensemble is not None or not self._playing:
+        if self._execution.rtc is False or self._execution.ensemble is not None:
+            return observation
+        if self._paused and self._spec.absolute_actions and self._last_action is not None:
+            return CommittedObservation(**vars(observation), committed=self._last_action[None])
+        if not self._playing:
             return observation
         (chunk,) = self._playing
         committed = chunk.actions[step - chunk.step :][: self._expected_delay]

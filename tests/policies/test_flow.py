@@ -82,6 +82,15 @@ def test_the_executor_commits_to_what_plays_until_the_answer_comes(execution, re
         assert list(committed[:3, 0]) == played[step : step + len(committed[:3])]
 
 
+def test_after_a_pause_the_new_chunk_starts_from_the_action_that_is_held():
+    policy, seen = make_flow(POINT), rs.Observation(np.zeros(1))
+    executor = ChunkExecutor(InlinePredictor(policy.predict), (), SPEC, Execution())
+    held = executor.act(seen, 0)
+    executor.start_afresh()
+    np.testing.assert_allclose(executor.act(seen, 1), held, atol=1e-6)
+    assert executor.held_steps == 0
+
+
 def test_training_resumes_exactly_with_its_average(tmp_path):
     data = write_dataset(tmp_path / "data", 2)
     settings = {"encoder": RESNET, "batch_size": 2, "model": TINY, "schedule": "constant", "validation": 0}
