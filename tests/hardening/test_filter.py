@@ -47,6 +47,15 @@ def test_clutter_alone_is_painted_over_and_the_rest_keeps_its_pixels(hardened):
     assert np.array_equal(shown[:, 28:], wanted[:, 28:])
 
 
+def test_at_the_start_no_more_objects_are_shown_than_the_demonstrations_had(hardened):
+    image = scenes.frame(0, table=scenes.stripes(), block=False)
+    places = np.s_[12:17, 32:37], np.s_[28:33, 42:47]
+    for place in places:
+        image[place] = scenes.RED
+    shown = rs.load_policy(hardened).scene_filter("top", image, scenes.pose(0))
+    assert sorted(distance(shown[place], scenes.RED) < 30 for place in places) == [False, True]
+
+
 def test_predict_takes_raw_frames(hardened, plain):
     robust, original = rs.load_policy(hardened), rs.load_policy(plain)
     wanted = original.predict(seen(scenes.frame(100)))

@@ -16,6 +16,11 @@ _MOSTLY = 0.8  # of the background must be as it was, for the rest to count as c
 _FAINT = 0.1  # of the tolerance; a larger mean difference there is other light, or noise
 
 
+def separate_things(logits: Tensor) -> tuple[np.ndarray, int]:
+    """A number from 1 for each patch of foreground with its rim, and how many there are."""
+    return ndimage.label(ndimage.maximum_filter((logits > 0).numpy(), 3), np.ones((3, 3)))
+
+
 class Backdrop(nn.Module):
     scene: Tensor
     occupancy: Tensor
@@ -27,6 +32,8 @@ class Backdrop(nn.Module):
     """The largest difference from the scene that the camera's own noise explains."""
     familiar_change: Tensor
     """How many pixels of the background may differ in a scene that is as it was."""
+    most_objects: Tensor
+    """How many separate things the demonstrations showed in front of it, at most; 0 for any number."""
 
     def __init__(self, size: ImageSize) -> None:
         super().__init__()
@@ -34,7 +41,7 @@ class Backdrop(nn.Module):
         self.register_buffer("scene", torch.zeros(3, *size))
         for name in ("occupancy", "beyond_rest"):
             self.register_buffer(name, torch.zeros(1, *working_size(size)))
-        for name in ("least_foreground", "tolerance", "familiar_change"):
+        for name in ("least_foreground", "tolerance", "familiar_change", "most_objects"):
             self.register_buffer(name, torch.zeros(()))
 
     @cached_property
@@ -44,6 +51,16 @@ class Backdrop(nn.Module):
     @cached_property
     def frame(self) -> np.ndarray:
         return to_frame(self.scene).numpy()
+
+    def likeliest_objects(self, found: Segmentation) -> Segmentation:
+        """For one image: without any surplus things, which are clutter that looks like an object."""
+        limit = int(self.most_objects)
+        if not limit:
+            return found
+        labels, count = separate_things(found.logits[0, 0])
+        peaks = [found.logits[0, 0].numpy()[labels == label].max() for label in range(1, count + 1)]
+        kept = torch.from_numpy(np.isin(labels, 1 + np.argsort(peaks)[-limit:]))
+        return found._replace(logits=torch.where(kept, found.logits, -10))
 
     def foreground(self, found: Segmentation) -> Tensor:
         """For each image, the pixels kept beyond the robot at rest: at first, those of the objects alone."""

@@ -80,7 +80,7 @@ class CameraFilter(nn.Module):
         if motion is not None:
             warped, covered = warp(small, motion)
             small = torch.where(covered, warped, backdrop.small_scene)
-        found = self.segment(small[None], backdrop)
+        found = backdrop.likeliest_objects(self.segment(small[None], backdrop))
         if backdrop.foreground(found) < backdrop.least_foreground:
             return Filtered(frame if motion is None else to_frame(warp(image, motion)[0]).numpy(), Doubt.LOST)
         if motion is None and backdrop.change(small[None], found) <= backdrop.familiar_change:

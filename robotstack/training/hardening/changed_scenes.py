@@ -14,6 +14,7 @@ from robotstack.policies.textures import random_colours, random_shapes, random_t
 CROP = 48
 _BANK = 768  # textures and shapes that are drawn once, and then recoloured and combined
 _CLUTTER = 4  # things in a crop, at most
+_CLUTTER_WEIGHT = 6  # against plain background, where the foreground often is
 _PARALLAX = 2  # pixels by which registration may leave the foreground off its place
 
 
@@ -84,6 +85,7 @@ class ChangedScenes:
         shadow = (ratio.amax(1, keepdim=True) < 0.95) & (ratio.amin(1, keepdim=True) > 0.3)
         shadow &= ratio.amax(1, keepdim=True) - ratio.amin(1, keepdim=True) < 0.12
         images = torch.lerp(images, background * ratio, shadow * _sometimes(0.5, count))
+        weights = weights.maximum(_CLUTTER_WEIGHT * hidden * occupancy)
         return Examples(_photographed(images), scene, occupancy, masks, originals, weights)
 
     def _corners(self, centres: Tensor) -> Tensor:
@@ -113,10 +115,19 @@ class ChangedScenes:
         for _ in range(_CLUTTER):
             # Some things have the foreground's own colours, so that colour alone cannot decide.
             borrowed = self._colours[torch.randint(len(self._colours), (count,))][..., None, None]
-            borrowed = borrowed + uniform(-0.2, 0.2, count, 3, 1, 1)
-            plain = torch.lerp(random_colours(count), borrowed, _sometimes(0.15, count))
-            paint = torch.lerp(self._texture(count), plain, uniform(-1, 2, count, 1, 1, 1).clamp(0, 1))
-            shapes = random_shapes(count, self._size, 1.5, 16) * _sometimes(0.6, count)
+            borrowed = (borrowed + uniform(-0.2, 0.2, count, 3, 1, 1)).clamp(0, 1)
+            alike = _sometimes(0.4, count)
+            plain = torch.lerp(random_colours(count), borrowed, alike)
+            paint = torch.lerp(
+                self._texture(count), plain, uniform(-1, 2, count, 1, 1, 1).clamp(0, 1).maximum(alike)
+            )
+            grain = functional.interpolate(torch.randn(count, 1, 24, 24), self._size, mode="bilinear")
+            printed = (3 * (grain - uniform(0, 2, count, 1, 1, 1))).clamp(0, 1)
+            paint = torch.lerp(paint, self._texture(count), printed)
+            shapes = torch.lerp(
+                random_shapes(count, self._size, 1.5, 16), random_shapes(count, self._size, 3, 9), alike
+            )
+            shapes = shapes * _sometimes(0.6, count)
             layer = torch.lerp(layer, torch.cat([paint, torch.ones_like(shapes)], 1), shapes)
         return layer
 

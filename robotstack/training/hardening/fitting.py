@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from robotstack.core.progress import progress
-from robotstack.policies.scene_filter.backdrop import Backdrop
+from robotstack.policies.scene_filter.backdrop import Backdrop, separate_things
 from robotstack.policies.scene_filter.camera import CameraFilter
 from robotstack.policies.scene_filter.images import dilate, shrink, to_image
 from robotstack.policies.scene_filter.registration import edge_field
@@ -43,6 +43,7 @@ def fit_filter(camera: str, footage: Footage, scene: Tensor, photographs: Tensor
         at_start = _describe(
             fitted.at_start, add_resting_robot(scene, frames[starts]), frames[resting], starts[resting]
         )
+        _count_objects(fitted.at_start, at_start.masks)
         groups.append((at_start, 0.3))
         backdrops.append((fitted.at_start, at_start))
     _train(fitted.segmenter, ChangedScenes(groups, photographs), steps, f"Learning what to keep in {camera}")
@@ -58,6 +59,13 @@ def _start_pose(footage: Footage) -> Tensor:
         return torch.tensor([[1.0], [-1.0]]).expand(-1, poses.shape[1])
     margin = _POSE_MARGIN * (footage.qpos.amax(0) - footage.qpos.amin(0)).max()
     return torch.stack([poses.amin(0) - margin, poses.amax(0) + margin])
+
+
+def _count_objects(backdrop: Backdrop, masks: Tensor) -> None:
+    """Only small objects are counted, since a large one may be found in pieces."""
+    if masks.mean() < 0.01:
+        counts = [separate_things(mask[0] - 0.5)[1] for mask in masks]
+        backdrop.most_objects.fill_(torch.tensor(counts).float().quantile(0.9).ceil())
 
 
 def _describe(backdrop: Backdrop, scene: Tensor, frames: Tensor, starts: Tensor) -> Labelled:
