@@ -3,6 +3,7 @@
 import mmap
 import os
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -71,7 +72,10 @@ def rig_clock(rig: RigConfig) -> SystemClock:
     return SystemClock(rig.clock_speed)
 
 
-def yield_to_control_loop(clock: Clock | None) -> None:
+def yield_to_control_loop(clock: Clock) -> None:
     """Lower this process's priority, but not on a lockstep clock, which is meant for a busy machine."""
     if not isinstance(clock, LockstepClock):
-        os.nice(_NICENESS)
+        niceness = os.nice(0) + _NICENESS
+        for thread in Path("/proc/self/task").iterdir():  # on Linux each thread has a priority of its own
+            with suppress(ProcessLookupError):  # it has ended meanwhile
+                os.setpriority(os.PRIO_PROCESS, int(thread.name), niceness)

@@ -134,8 +134,9 @@ class ProcessPredictor:
 
 
 def _serve(parent: Connection, load: Callable[[], Predict], clock: Clock | None) -> None:
-    yield_to_control_loop(clock)
-    predict = load()
+    predict = load()  # at full priority, since nothing moves yet
+    if clock:  # a simulator waits for the policy, and gains nothing from its yielding
+        yield_to_control_loop(clock)
     while True:
         try:
             parent.send(predict(parent.recv()))

@@ -159,7 +159,7 @@ def arguments_of(command, lessons, out):
     }[command]
 
 
-@pytest.mark.parametrize("seed", cases(range(len(COMMANDS) * len(STOPS)), quick={0, 1, 3, 4, 6}))
+@pytest.mark.parametrize("seed", cases(range(len(COMMANDS) * len(STOPS)), quick={0, 4, 6}))
 def test_no_joint_falls_or_races_and_nothing_moves_after_a_stop(seed, lessons, tmp_path):
     """The seeds pair every command with every way of stopping it."""
     draw, command, stop = random.Random(seed), COMMANDS[seed % len(COMMANDS)], STOPS[seed % len(STOPS)]
