@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import tyro
 
@@ -52,7 +52,7 @@ class Flags:
     def for_source(self, source: Path) -> "DatasetMapping":
         from robotstack.data.source import given_mapping
 
-        settings = vars(self) | {"trim": self.trim or None}
+        settings: dict[str, Any] = vars(self) | {"trim": self.trim or None}
         return given_mapping(source.expanduser(), settings.pop("mapping"), **settings)
 
 

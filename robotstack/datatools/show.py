@@ -192,7 +192,7 @@ def _plot(episode: Episode) -> str:
         axes.set_xlabel("seconds")
         repeated = title == "actions" and names == episode.joint_names
         if 0 < len(names) <= _MAX_LEGEND and not repeated:
-            corner = "outside lower left" if title == "joints" else "outside lower right"
+            corner: Any = "outside lower left" if title == "joints" else "outside lower right"
             legend = figure.legend(lines, names, loc=corner, **_LEGEND)
             for text in legend.get_texts():
                 text.set_parse_math(False)
