@@ -55,7 +55,8 @@ class PandaDoor(Expert):
         yield from self.reach(partial(on_handle, 0), aslant, CLOSED, steps=grasp.closing)
         while True:
             angle = float(turned[0])
-            pull = 0.06 * ((angle > grasp.unlatched or hinge[0] > 0.03) and hinge[0] < _OPEN_ENOUGH)
+            pulling = (angle > grasp.unlatched or hinge[0] > 0.03) and hinge[0] < _OPEN_ENOUGH
+            pull = 0.06 if pulling else 0.0
             rolled = Rotation.from_euler("y", -grasp.follow * angle) * aslant
             yield from self.reach(
                 partial(on_handle, min(angle + grasp.lead, 1.5), pull), rolled, CLOSED, steps=1
