@@ -14,7 +14,9 @@ _MOSTLY_HELD = 0.5
 _DATA = "DIR is the folder of the run's demonstrations."
 
 
-def advise(summary: Summary, info: PolicyInfo, scene: Scene, folder: Path) -> Advice | None:
+def advise(
+    summary: Summary, info: PolicyInfo, scene: Scene, folder: Path, hardened: bool = False
+) -> Advice | None:
     """None for a task with no success rule. `folder` is the evaluation's."""
     if summary.policy is None or summary.success_rule is None:
         return None
@@ -33,8 +35,8 @@ def advise(summary: Summary, info: PolicyInfo, scene: Scene, folder: Path) -> Ad
     worst = min(rates, key=rates.__getitem__, default=None)
     if worst and rates[worst] < (1.0 if home is None else home) - _LOSS:
         reason = f"It loses most under {worst} shifts, where it succeeds in {rates[worst]:.0%} of episodes."
-        if worst == "placement" or not info.cameras:
-            return Advice(f"{reason} Record demonstrations from such starts, and train on them too.")
+        if worst == "placement" or hardened or not info.cameras:
+            return Advice(f"{reason} Record demonstrations in such scenes, and train on them too.")
         return Advice(
             f"{reason} Hardening needs no new demonstrations. {_DATA}",
             _command("harden", run, "--data", "DIR", "--out", f"{run}_hardened"),

@@ -83,7 +83,7 @@ def compare(runs: Sequence[str | Path], out: str | Path, **options: Any) -> Comp
             if not (folder / folders[0]).exists():  # it was refused, and the folder is free again
                 stored.unlink()
         outcomes = [results.read_outcomes(folder / own) for own in folders]
-        comparison = _compared(names, folders, summaries, outcomes)
+        comparison = paired_comparison(names, folders, summaries, outcomes)
         write_json(stored, "comparison", results.FORMAT_VERSION, to_plain(comparison))
         write_page(folder / REPORT_FILE, "comparison.html", comparison=comparison)
     return comparison
@@ -111,7 +111,7 @@ def paired_test(ours: Outcomes, theirs: Outcomes, conditions: Collection[str]) -
     return PairedTest(float(differences.mean()), len(differences), p_value)
 
 
-def _compared(
+def paired_comparison(
     runs: list[str], folders: list[str], summaries: Sequence[Summary], outcomes: Sequence[Outcomes]
 ) -> Comparison:
     first, scores, tests = summaries[0], {}, {}

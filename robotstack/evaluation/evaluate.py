@@ -204,11 +204,14 @@ class Evaluation:
             summary = _with_server(summary, remote, spec.rate_hz)
         for warning in summary.warnings:
             warn(warning)
+        hardened = bool(actor.checkpoint and actor.checkpoint.description.hardening)
         summary = replace(
             summary,
             videos=tuple(chosen),
             warnings=(*warnings, *summary.warnings),
-            advice=advise(summary, actor.policy.info, self.scene, folder.resolve()) if actor.policy else None,
+            advice=advise(summary, actor.policy.info, self.scene, folder.resolve(), hardened)
+            if actor.policy
+            else None,
         )
         results.write_summary(folder, summary)
         return summary

@@ -7,7 +7,7 @@ from robotstack.core.errors import RobotstackError, require_at_least
 from robotstack.core.files import exclusive_folder, read_json, visible_entries
 from robotstack.core.progress import notify
 from robotstack.encoders.catalogue import check_encoder_name
-from robotstack.evaluation.comparison import _compared
+from robotstack.evaluation.comparison import paired_comparison
 from robotstack.evaluation.evaluate import evaluate
 from robotstack.evaluation.results import Summary, read_outcomes
 from robotstack.policies.runs import FORMAT_VERSION, RUN_FILE, checkpoint_steps
@@ -78,7 +78,7 @@ def run_demo(
         runs, evaluations = [plain, folder / RUN], [PLAIN_EVALUATION, EVALUATION]
         summaries = [score(run, folder / name) for run, name in zip(runs, evaluations, strict=True)]
         outcomes = [read_outcomes(folder / name) for name in evaluations]
-        comparison = _compared([str(run.resolve()) for run in runs], evaluations, summaries, outcomes)
+        comparison = paired_comparison([str(run.resolve()) for run in runs], evaluations, summaries, outcomes)
         write_page(folder / REPORT_FILE, "comparison.html", comparison=comparison)
         return summaries[1]
 

@@ -53,6 +53,13 @@ def test_the_command_fits_what_went_wrong(wins, words):
     assert shlex.split(advice.command or "")[:4] == words
 
 
+def test_a_hardened_run_is_not_sent_to_be_hardened_again():
+    advice = advise(
+        summary_of(played(none=10, camera_moved=3)), INFO, Scene.of(TASK), Path("out"), hardened=True
+    )
+    assert advice.command is None
+
+
 def test_kinds_pool_their_conditions_and_the_first_video_is_a_failure_in_the_worst():
     outcomes = played(none=10, darker=8, brighter=3, camera_moved=5)
     summary = summary_of(outcomes)

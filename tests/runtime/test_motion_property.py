@@ -46,6 +46,13 @@ def lessons(tmp_path_factory):
     return folder / "data", train_act(folder / "data", folder / "run", lr=0.1)
 
 
+def as_from_a_shell():
+    """The terminal's keys send signals, which are heard even if the tests run in the background."""
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 class Operator:
     """Runs a command on a terminal of its own, beside a rig."""
 
@@ -56,7 +63,7 @@ class Operator:
             command_line(*arguments, "--robot", rig.path),
             **dict.fromkeys(("stdin", "stdout", "stderr"), far),
             start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            preexec_fn=as_from_a_shell,
         )
         os.close(far)
 
