@@ -187,7 +187,10 @@ def test_no_joint_falls_or_races_and_nothing_moves_after_a_stop(seed, lessons, t
             operator.process.kill()
             status = operator.process.wait()
         report = rig.ask("report")
-    assert "Traceback" not in operator.screen and status in (0, 2, 130, -signal.SIGKILL), operator.screen
+    # A second Ctrl-C can arrive while Python itself is exiting, after the command has stopped in order.
+    exiting = status == -signal.SIGINT and "Stopped." in operator.screen
+    assert "Traceback" not in operator.screen, operator.screen
+    assert status in (0, 2, 130, -signal.SIGKILL) or exiting, operator.screen
     assert max(report[FOLLOWER]["speed"]) > 0
     for name, arm in report.items():
         assert max(arm["speed"]) <= 1.15 * SPEED_LIMIT, (name, operator.screen)
