@@ -10,6 +10,7 @@ from robotstack.core.clock import Clock
 from robotstack.core.controller import Controller
 from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import Robot
+from robotstack.core.takeover import Operator
 
 Capability = TypeVar("Capability")
 
@@ -22,6 +23,11 @@ class HasExpert(Protocol):
 class HasLeaders(Protocol):
     def teleoperator(self) -> Controller:
         """A controller that passes on what a person does with leader arms or a like device."""
+
+
+class HasOperator(Protocol):
+    def operator(self) -> Operator:
+        """Who takes over from a policy: a person at the leaders, or an expert that can recover."""
 
 
 class HasStartPose(Protocol):
@@ -71,6 +77,7 @@ class SharesFrames(Protocol):
 _ABSENT: dict[object, str] = {
     HasExpert: "has no scripted expert. Use a trained run, or another --operator.",
     HasLeaders: "has no leader arms. Give a rig file, or use --operator keyboard.",
+    HasOperator: "has neither leader arms nor an expert that can take over from a policy.",
     SavesState: "cannot save and restore its state, which this needs. Use a simulated task.",
     JudgesOutcome: "cannot tell how an episode went. Use --judge operator.",
 }

@@ -11,6 +11,10 @@ from robotstack.core.robot import Observation
 class Controller(ABC):
     held_steps = 0
     """Steps of this episode at which it had no new action, and held the robot where it was."""
+    intervening: bool | None = None
+    """Whether its last action was an operator's in a policy's place. None where nobody can take over."""
+    awaiting_operator = False
+    """Whether its last action only holds the robot until a person is ready, and is no step of the episode."""
 
     def reset(self) -> None:  # noqa: B027 (a stateless controller needs none)
         """Get ready for an episode. The robot has just been reset."""
@@ -22,6 +26,13 @@ class Controller(ABC):
     @abstractmethod
     def act(self, observation: Observation, step: int) -> np.ndarray | None:
         """The action for this step, counted from 0, or None to end the episode."""
+
+    def take_control(self, action: np.ndarray | None) -> None:
+        """Control comes to it in the midst of an episode, so whatever it had planned is void.
+
+        `action` is the one that was last asked for, if any.
+        """
+        self.reset()
 
     def finish(self) -> None:  # noqa: B027 (most have nothing to put away)
         """The episode has ended, without an error."""

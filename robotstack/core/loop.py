@@ -22,6 +22,8 @@ class Transition:
     step: Step
     next_observation: Observation
     """Taken after the action. The last transition's is the episode's final observation."""
+    intervention: bool | None = None
+    """Whether an operator acted in a policy's place. None in an episode in which nobody could."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,8 @@ def run_episode(
     """Reset both, then yield a transition a step, until the controller ends or `steps` have passed.
 
     `steps` defaults to the robot's episode length. A camera is read only at the steps where the
-    controller or one of the consumers' `cameras` schedules wants it.
+    controller or one of the consumers' `cameras` schedules wants it. While the controller awaits an
+    operator, the robot is sent its actions, but they are neither counted nor yielded.
     """
     limit = robot.spec.episode_steps if steps is None else steps
 
@@ -74,14 +77,18 @@ def run_episode(
     robot.reset(seed)
     controller.reset()
     observation = observe(0)
-    for index in range(limit):
+    index = 0
+    while index < limit:
         action = controller.act(observation, index)
         if action is None:
             break
         step = robot.act(action)
-        following = observe(index + 1)
-        yield Transition(index, observation, np.array(action, dtype=np.float64), step, following)
-        observation = following
+        if controller.awaiting_operator:
+            observation = observe(index)
+            continue
+        following, requested = observe(index + 1), np.array(action, dtype=np.float64)
+        yield Transition(index, observation, requested, step, following, controller.intervening)
+        observation, index = following, index + 1
     controller.finish()
 
 
