@@ -141,10 +141,12 @@ class ChunkExecutor(Controller):
         return self._cameras if self._query_due(step) else ()
 
     def act(self, observation: Observation, step: int) -> np.ndarray:
-        if self._query_due(step):
-            self._predictor.submit(step, self._with_committed(observation, step))
-            self._next_query = None
+        self._ask_if_due(observation, step)
         self._collect(step)
+        if (
+            self._spec.real_time and not self._cameras
+        ):  # no frame is lacking, so the policy need not idle a tick
+            self._ask_if_due(observation, step)
         self._playing = [chunk for chunk in self._playing if step < chunk.step + len(chunk.actions)]
         if self._playing:
             self._last_action = self._blend(step)
@@ -158,6 +160,11 @@ class ChunkExecutor(Controller):
         if self._last_action is None:
             self._last_action = observation.qpos
         return self._last_action
+
+    def _ask_if_due(self, observation: Observation, step: int) -> None:
+        if self._query_due(step):
+            self._predictor.submit(step, self._with_committed(observation, step))
+            self._next_query = None
 
     def _query_due(self, step: int) -> bool:
         return self._next_query is not None and step >= self._next_query

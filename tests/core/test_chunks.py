@@ -34,11 +34,15 @@ class SlowPredictor(InlinePredictor):
 
     def submit(self, step, observation):
         super().submit(step, observation)
-        self.waiting = self.delay
+        self.ready_at = step + self.delay
+
+    def reset(self):
+        super().reset()
+        self.step, self.ready_at = -1, 0
 
     def poll(self):
-        self.waiting -= 1
-        return None if self.waiting >= 0 else super().poll()
+        self.step += 1  # the executor polls once a step
+        return super().poll() if self.step >= self.ready_at else None
 
 
 def play(executor, robot=None, steps=STEPS):
@@ -123,6 +127,16 @@ def test_in_real_time_a_short_chunk_that_is_late_still_drives_the_robot(length, 
     for step, action in enumerate(actions[delay:], delay):
         predicted_at, row = divmod(action, 1000)
         assert row == min(step - predicted_at, length - 1) and step - predicted_at < 12
+
+
+@pytest.mark.parametrize("delay", [1, 4, 6])
+def test_a_policy_that_fetches_its_own_frames_is_asked_again_as_soon_as_it_answers(delay):
+    spec = dataclasses.replace(SPEC, rate_hz=50.0)
+    predictor = SlowPredictor(lambda seen: np.full((1, 1), seen.time), delay)
+    player = ChunkExecutor(predictor, (), spec, Execution())
+    actions = play(player)
+    assert player.held_steps == delay
+    assert sorted(set(actions[delay:]))[:3] == [0, delay, 2 * delay]
 
 
 def test_a_prediction_older_than_a_quarter_of_a_second_is_held_not_played():
