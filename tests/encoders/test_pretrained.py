@@ -35,9 +35,7 @@ REFERENCES = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", cases(REFERENCES, REFERENCES.keys() - {"insup_rn50", "dino_vits16", "dino_vitb16"})
-)
+@pytest.mark.parametrize("name", cases(REFERENCES, {"resnet18", "dinov2_vits14"}))
 @torch.no_grad()
 def test_features_match_the_publishers_library(name):
     cosine = torch.cosine_similarity(make_encoder(name).pooled(pictures()), REFERENCES[name]())
