@@ -24,6 +24,7 @@ COLUMNS = (
     "snapshot",
     "reward",
     "success",
+    "intervention",
 )
 """Every array that an episode can have, with one entry a row."""
 
@@ -182,6 +183,12 @@ class Episode(ABC):
     @property
     def step_success(self) -> np.ndarray | None:
         flags = self.column("success")
+        return None if flags is None else flags.astype(bool)
+
+    @property
+    def intervention(self) -> np.ndarray | None:
+        """True at the rows where an operator acted, and False where a policy did. None in a demonstration."""
+        flags = self.column("intervention")
         return None if flags is None else flags.astype(bool)
 
     @property

@@ -13,7 +13,8 @@ MAX_WIDTH = 100_000
 MAX_CAMERAS = 64
 OBSERVED = ("qpos", "qvel", "effort", "time", "state", "snapshot")
 """The columns that are fields of an Observation."""
-SCALARS = ("time", "reward", "success")
+FLAGS = ("success", "intervention")
+SCALARS = ("time", "reward", *FLAGS)
 
 
 def column_path(name: str) -> str:

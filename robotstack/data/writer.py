@@ -20,7 +20,7 @@ from robotstack.data import images
 from robotstack.data.dataset import open_episode
 from robotstack.data.episode import NO_FRAME, Episode, EpisodeInfo
 from robotstack.data.hdf5 import write_hdf5
-from robotstack.data.hdf5_episode import MAX_ROWS, OBSERVED, column_path
+from robotstack.data.hdf5_episode import FLAGS, MAX_ROWS, OBSERVED, column_path
 from robotstack.data.native import FORMAT, FORMAT_VERSION
 from robotstack.data.spool import FrameSpool
 
@@ -57,7 +57,8 @@ class EpisodeWriter:
         """Store a row. A camera with a time but no image refers to `add_frame`'s frame of that time."""
         step, seen = transition.step, transition.observation
         outcome = {"applied_action": step.action, "reward": step.reward, "success": step.success}
-        self._add_row(_observed(seen) | {"action": transition.action, **outcome}, seen)
+        decision = {"action": transition.action, "intervention": transition.intervention}
+        self._add_row(_observed(seen) | decision | outcome, seen)
         self._final = transition.next_observation
 
     def add_episode(self, episode: Episode) -> None:
@@ -208,7 +209,7 @@ class EpisodeWriter:
     def _store(self, file: h5py.File, info: EpisodeInfo) -> None:
         for name, shape in self._shapes.items():
             values = np.array(self._numbers[name]).reshape(len(self), *shape)
-            file[column_path(name)] = values.astype(np.uint8) if name == "success" else values
+            file[column_path(name)] = values.astype(np.uint8) if name in FLAGS else values
         last = {}
         if self._final is not None:
             last = self._refer(self._final)

@@ -137,6 +137,7 @@ class _Job:
             jpeg,
             lossless,
         )
+        self._interventions = False  # whether any episode says who acted
         self.robots = Robots()
         self.notes: dict[str, None] = {}
 
@@ -176,15 +177,17 @@ class _Job:
                 continue
             layouts[entry.name] = Layout.of(episode)
             columns.add(frozenset(episode.all_columns()))
+            self._interventions |= episode.intervention is not None
             if drives_base(episode):
                 self.notes[f"In some episodes {BASE_NOTICE}"] = None
         if self._source.resolved is None:
             self._source.require_mapping_used(self._source.first().rate_hz, "joint_names", "action_names")
         if self._to == "lerobot" and len(columns) > 1:  # it needs the same features in every episode
             every, some = frozenset.intersection(*columns), frozenset.union(*columns)
-            every |= some & {"applied_action"}
+            every |= some & {"applied_action", "intervention"}
             self._transform = dataclasses.replace(self._transform, columns=every)
-            self.notes[f"Left out, as not every episode has them: {', '.join(sorted(some - every))}."] = None
+            if lost := ", ".join(sorted(some - every)):
+                self.notes[f"Left out, as not every episode has them: {lost}."] = None
         reasons = outvoted(list(layouts.values()))
         return skipped | {
             name: reasons[position] for position, name in enumerate(layouts) if position in reasons
@@ -205,5 +208,5 @@ class _Job:
         if self._to == "lerobot":
             from robotstack.data.formats.lerobot_writer import LeRobotWriter
 
-            return LeRobotWriter(stage)
+            return LeRobotWriter(stage, interventions=self._interventions)
         return AlohaWriter(stage, self._jpeg) if self._to == "aloha" else NativeWriter(stage, self._lossless)

@@ -52,6 +52,8 @@ class AlohaWriter:
             for name, values in (columns | {"action": episode.applied_action}).items():
                 if values is not None:
                     file[column_path(name)] = values.astype(np.float32)
+            if episode.intervention is not None:
+                file["intervention"] = episode.intervention.astype(np.uint8)
             images = file.create_group("observations/images")
             (_store_jpeg if self._jpeg and episode.cameras else _store_raw)(images, episode)
 

@@ -14,6 +14,7 @@ FEATURES = {
     "qpos": "observation.state",
     "reward": "next.reward",
     "success": "next.success",
+    "intervention": "intervention",
     # A name that starts with `observation` or `action` would become a policy's input or output.
     **{name: f"extra.{name}" for name in ("qvel", "effort", "base_action", "time", "state")},
 }

@@ -77,10 +77,9 @@ class LeRobotReader:
                 lerobot.EXPORT_MARK: self._ours or None,
             }
             names = {key: _flat_names(feature.get("names")) for key, feature in self._features.items()}
-            arrays = self._arrays(path, entry)
-            yield RawEpisode(
-                path, f"episode {number}", arrays, attributes, names, self._exported(number), _vetted
-            )
+            info, padded = self._exported(number)
+            arrays = {key: array for key, array in self._arrays(path, entry).items() if key not in padded}
+            yield RawEpisode(path, f"episode {number}", arrays, attributes, names, info, _vetted)
 
     def _arrays(self, path: Path, entry: dict[str, Any]) -> dict[str, Array]:
         with path.open("rb") as file:
@@ -112,11 +111,13 @@ class LeRobotReader:
         path = self._path("video_path", entry, table, key).absolute()
         return VideoArray(path, self._fps, (entry["length"], *shape), start or 0.0, end)
 
-    def _exported(self, number: int) -> EpisodeInfo | None:
+    def _exported(self, number: int) -> tuple[EpisodeInfo | None, list[str]]:
+        """What our export kept of the episode, and the columns that it was given only to match the others."""
         if not self._ours:
-            return None
+            return None, []
         path = lerobot.extras_path(self._folder, number)
-        return from_plain(EpisodeInfo, read_json(path, "export", lerobot.EXTRAS_VERSION)["info"], path)
+        extras = read_json(path, "export", lerobot.EXTRAS_VERSION)
+        return from_plain(EpisodeInfo, extras["info"], path), extras.get("padded", [])
 
     def _episode_table(self) -> list[dict[str, Any]]:
         rows = []

@@ -36,8 +36,9 @@ _PANDAS = {
 class LeRobotWriter:
     """Call `write` for every episode in order, even those of an earlier attempt, and then `finish`."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, *, interventions: bool = False) -> None:
+        """With `interventions`, demonstrations get that column too, since all episodes need the same."""
+        self._folder, self._interventions = folder, interventions
         self._rows: list[dict[str, Any]] = []
         self._tasks: dict[str, int] = {}
         self._features: dict[str, Any] = {}
@@ -48,6 +49,8 @@ class LeRobotWriter:
             yield "Frames become H.264 video, which is lossy, and lose their capture times."
         if episode.info.spec:
             yield "Numbers become float32. The simulator's snapshots and the final observation are left out."
+        if self._padding(episode):
+            yield "Every row of a demonstration is marked as an intervention, since an operator made it."
         if _fps(episode) != episode.rate_hz:
             yield f"LeRobot's rate is whole, so it will take {episode.rate_hz:g} Hz for {_fps(episode)}."
 
@@ -55,7 +58,10 @@ class LeRobotWriter:
         text, length = task_text(episode), len(episode)
         first = self._rows[-1]["dataset_to_index"] if self._rows else 0
         self._fps, self._robot = _fps(episode), episode.info.spec.name if episode.info.spec else UNKNOWN_ROBOT
-        columns: dict[str, Any] = _columns(episode) | {
+        padding = self._padding(episode)
+        columns: dict[str, Any] = {
+            **_columns(episode),
+            **padding,
             "timestamp": (np.arange(length) / self._fps).astype(np.float32),
             "frame_index": np.arange(length),
             "episode_index": np.full(length, number),
@@ -76,7 +82,7 @@ class LeRobotWriter:
                 extras,
                 "export",
                 lerobot.EXTRAS_VERSION,
-                {"info": to_plain(described(episode)), "stats": stats},
+                {"info": to_plain(described(episode)), "stats": stats, "padded": list(padding)},
             )
         row = {"episode_index": number, "tasks": [text], "length": length}
         row |= {"dataset_from_index": first, "dataset_to_index": first + length}
@@ -120,6 +126,11 @@ class LeRobotWriter:
         }
         for name, content in ("meta/stats.json", pooled), (lerobot.INFO_FILE, info):
             write_text(self._folder / name, json.dumps(content, indent=2) + "\n")
+
+    def _padding(self, episode: Episode) -> dict[str, np.ndarray]:
+        """The columns that it lacks and others have. Our reader leaves them out again."""
+        lacking = self._interventions and episode.intervention is None
+        return {"intervention": np.ones(len(episode), bool)} if lacking else {}
 
     def _require_features(self, episode: Episode, columns: dict[str, np.ndarray]) -> None:
         names = {"action": episode.action_names, "observation.state": episode.joint_names}
@@ -185,7 +196,7 @@ def _columns(episode: Episode) -> dict[str, np.ndarray]:
     found = {theirs: episode.column(ours) for ours, theirs in lerobot.FEATURES.items()}
     if episode.column("applied_action") is not None:
         found |= {"action": episode.applied_action, lerobot.REQUESTED_ACTION: episode.action}
-    dtypes = {"next.success": bool, "extra.time": np.float64}
+    dtypes = {"next.success": bool, "intervention": bool, "extra.time": np.float64}
     return {
         key: values.astype(dtypes.get(key, np.float32))
         for key, values in found.items()

@@ -19,6 +19,7 @@ from robotstack.data.formats.resolving import Resolved
 from robotstack.data.hdf5_episode import MAX_ROWS, SCALARS, require_few_cameras
 
 _REQUIRED = ("action", "qpos")
+_WITH_THE_ACTION = ("action", "applied_action", "intervention")
 
 
 class MappedEpisode(Episode):
@@ -81,7 +82,7 @@ class MappedEpisode(Episode):
     def column(self, name: str) -> np.ndarray | None:
         if name not in self._tables:
             return None
-        offset = (self.resolved.mapping.action_offset or 0) if name in ("action", "applied_action") else 0
+        offset = (self.resolved.mapping.action_offset or 0) if name in _WITH_THE_ACTION else 0
         values = self._tables[name].read(self._rows.start + offset, self._rows.stop + offset)
         return values[:, 0] if name in SCALARS else values * self._scales.get(name, 1.0)
 
@@ -159,6 +160,8 @@ class MappedEpisode(Episode):
                     raise ValueError(f"{table} has another shape than the actions call for")
                 self._tables[name] = table
                 self._require_finite((name,))
+                if name == "intervention" and not np.isin(np.asarray(self.column(name)), (0, 1)).all():
+                    raise ValueError(f"{table} holds other values than 0 and 1")
             except ValueError as error:
                 self._tables.pop(name, None)
                 problems.append(f"Its {name} is left out: {error}.")

@@ -30,6 +30,7 @@ COLUMN_FIELDS = (
     "reward",
     "success",
     "time",
+    "intervention",
 )
 """The fields that name the arrays of the episode's column of the same name."""
 _LIST_FIELDS = (*COLUMN_FIELDS, "cameras", "episode_ends", "joint_names", "action_names", "keep_units")
@@ -69,6 +70,7 @@ class DatasetMapping:
     gripper_action: str | None = None
     task: str | None = None
     task_key: str | None = None
+    intervention: Keys | None = None
 
     def __post_init__(self) -> None:
         require_between(0.01, 10_000, rate=self.rate)

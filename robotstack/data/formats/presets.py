@@ -72,6 +72,7 @@ _ALOHA = Preset(
         qvel=("observations/qvel",),
         effort=("observations/effort",),
         base_action=("base_action",),
+        intervention=("intervention",),
         rate=ALOHA_RATE_HZ,
         actions="absolute",
     ),
