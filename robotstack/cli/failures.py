@@ -2,23 +2,19 @@
 
 import re
 
-from robotstack.core.errors import RobotstackError, require_extra
-from robotstack.policies.errors import is_out_of_memory
-
-_EXTRAS = {
-    "sim": ("mujoco", "dm_control", "gym_aloha", "gymnasium", "gymnasium_robotics", "metaworld", "robosuite"),
-    "hardware": ("dynamixel_sdk", "cv2", "pyrealsense2"),
-    "hf": ("transformers",),
-    "view": ("rerun",),
-    "lerobot": ("pyarrow",),
-    "cluster": ("ray",),
-}
+from robotstack.core.errors import EXTRAS, RobotstackError, require_extra
+from robotstack.policies.errors import is_gpu_out_of_memory, is_out_of_memory
 
 
 def explain(error: Exception) -> str | None:
     """None for an error that deserves its traceback."""
     if isinstance(error, RobotstackError):
         return str(error)
+    if is_gpu_out_of_memory(error):
+        return (
+            "The GPU ran out of memory. Free it of other work, choose a smaller encoder or batch, "
+            "or choose another --device."
+        )
     if is_out_of_memory(error):
         return (
             "The machine ran out of memory. Close other programs, or ask for less at once: "
@@ -32,7 +28,7 @@ def explain(error: Exception) -> str | None:
 def _missing_extra(error: Exception) -> str | None:
     # By its text, since a worker's error arrives as that of its traceback.
     missing = re.search(r"No module named '(\w+)[\w.]*'\s*$", str(error))
-    for extra, modules in _EXTRAS.items():
+    for extra, modules in EXTRAS.items():
         if missing and missing[1] in modules:
             try:
                 require_extra(missing[1], extra)

@@ -4,6 +4,18 @@ import difflib
 from collections.abc import Iterable
 from importlib.util import find_spec
 
+EXTRAS = {
+    "sim": ("mujoco", "dm_control", "gym_aloha", "gymnasium", "gymnasium_robotics", "metaworld", "robosuite"),
+    "hardware": ("dynamixel_sdk", "cv2", "pyrealsense2"),
+    "hf": ("transformers",),
+    "view": ("rerun",),
+    "lerobot": ("pyarrow",),
+    "cluster": ("ray",),
+    "serve": ("msgpack", "websockets"),
+    "onnx": ("onnx", "onnxruntime", "onnxscript"),
+}
+"""The modules that each optional part of the install brings."""
+
 
 class RobotstackError(Exception):
     """Something is wrong with the input or the set-up; the message names the cause and the fix."""

@@ -10,6 +10,7 @@ from torch import Tensor
 from robotstack.core.errors import RobotstackError, require_extra
 from robotstack.encoders.base import SMALL_FRAME, Encoder
 from robotstack.encoders.config import EncoderConfig
+from robotstack.encoders.positions import keep_tables_on_device
 
 # Settings that make transformers fetch or import something: remote code, kernels or a second model.
 _UNSAFE_KEYS = {"auto_map", "attn_implementation", "experts_implementation", "quantization_config"}
@@ -69,6 +70,7 @@ class HfEncoder(Encoder):
     def __init__(self, config: EncoderConfig, model: Any) -> None:
         names = [name for name, _ in model.named_parameters()]
         class_token = any(name.endswith(("cls_token", "class_embedding")) for name in names)
+        keep_tables_on_device(model)
         super().__init__(config, model, plain_vit_patch(model.config), class_token)
         accepted = inspect.signature(model.forward).parameters
         self._options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in accepted else {}

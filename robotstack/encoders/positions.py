@@ -1,9 +1,41 @@
-"""Fits a ViT's learned grid of positions to another image size."""
+"""A ViT's positions: fitted to another image size, and kept on the device."""
+
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from einops import rearrange
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
+
+# The methods with which timm's DINOv3 and transformers' BEiT work out a table on the host, in every pass.
+_HOST_TABLES = {
+    "RotaryEmbeddingDinoV3": "get_embed",
+    "BeitRelativePositionBias": "generate_relative_position_index",
+    "Data2VecVisionRelativePositionBias": "generate_relative_position_index",
+}
+
+
+def keep_tables_on_device(backbone: nn.Module) -> None:
+    """A CUDA graph cannot hold a copy from the host, so each table is copied once for each image size."""
+    for module in backbone.modules():
+        if name := _HOST_TABLES.get(type(module).__name__):
+            setattr(module, name, _KeptTables(module, getattr(module, name)))
+
+
+class _KeptTables:
+    def __init__(self, module: nn.Module, make: Callable[..., Tensor]) -> None:
+        self._module, self._make = module, make
+        self._tables: dict[tuple[Any, ...], Tensor] = {}
+
+    def __call__(self, *arguments: Any, **named: Any) -> Tensor:
+        device = [*self._module.parameters(), *self._module.buffers()][0].device
+        if device.type == "cpu":  # where an export traces it too, with tensors that must not be kept
+            return self._make(*arguments, **named)
+        key = (device, *arguments, *named.items())
+        if key not in self._tables:
+            self._tables[key] = self._make(*arguments, **named).to(device)
+        return self._tables[key]
 
 
 def resample_positions(

@@ -3,23 +3,30 @@
 These models wait on kernel launches rather than arithmetic, so a whole call becomes one CUDA graph.
 """
 
+import inspect
 import re
+import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from robotstack.core.errors import RobotstackError
-from robotstack.policies.errors import is_out_of_memory
+from robotstack.core.progress import warn
+from robotstack.policies.errors import first_line, is_gpu_out_of_memory, is_out_of_memory
+from robotstack.policies.graphs import Batch, Function, Graph, Stage, compiled_or_plain
 
-Batch = dict[str, Tensor]
-Function = Callable[[Batch], Batch]
 Module = TypeVar("Module", bound=nn.Module)
+Precision = Literal["bf16", "float32"]
 
-_WARM_UP_CALLS = 3  # for cuDNN's search, compilation and the optimiser's state, which a graph cannot hold
+_CONSEQUENCES: dict[Stage, str] = {
+    "capture": "A CUDA graph could not be captured ({}), so this work goes on eagerly, which is slower.",
+    "compile": "torch.compile failed ({}), so training goes on without it, which is slower.",
+}
+_said: set[str] = set()
 
 
 class Accelerator:
@@ -29,9 +36,13 @@ class Accelerator:
         self.device = _find_device(device)
         self.on_gpu = self.device.type == "cuda"
         self.fast = self.on_gpu and not eager
-        has_bf16 = self.fast and torch.cuda.get_device_capability(self.device)[0] >= 8
-        self.arithmetic = "bf16" if has_bf16 else f"{self.device.type}32"
-        """Names the rounding that results have here."""
+        self.precision = _training_precision(self.device, eager)
+        """Of an update. Predictions and cached features are always in float32."""
+        self.arithmetic = f"{self.device.type}32"
+        """Names the rounding that predictions and cached features have here."""
+        self.failures: dict[Stage, str] = {}
+        """Why the work went on without graphs, or without compilation."""
+        self._tuned = self._in_float32 = False
         if self.on_gpu:
             torch.cuda.set_device(self.device)
             self._copies = torch.cuda.Stream()
@@ -46,15 +57,23 @@ class Accelerator:
         return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def tune_for_training(self) -> None:
-        """TF32, and cuDNN's timed choice of kernels, which may differ between runs. Both are process-wide."""
-        if self.fast:
-            torch.backends.cudnn.benchmark = True
-            torch.set_float32_matmul_precision("high")
+        """Give `graphed` functions TF32, and cuDNN's timed choice of kernels, which differs between runs."""
+        self._tuned = self.fast
 
     def autocast(self) -> AbstractContextManager[Any]:
-        """bf16, on GPUs that have it."""
-        enabled = self.arithmetic == "bf16"
+        """The `precision` of an update. Within `float32`, it does nothing."""
+        enabled = self.precision == "bf16" and not self._in_float32
         return torch.autocast(self.device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
+
+    @contextmanager
+    def float32(self) -> Iterator[None]:
+        """Neither bf16 nor TF32, whatever the process has set. Their rounding moves a predicted joint."""
+        before, self._in_float32 = self._in_float32, True
+        try:
+            with _kernels(tuned=False), torch.autocast(self.device.type, enabled=False):
+                yield
+        finally:
+            self._in_float32 = before
 
     def adam(
         self, groups: Iterable[tuple[Iterable[Tensor], float]], weight_decay: float = 0.0
@@ -69,23 +88,26 @@ class Accelerator:
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Fuses kernels further, at a cost of about a minute at the first call."""
-        return torch.compile(function, dynamic=False) if self.fast else function
+        return compiled_or_plain(function, self._fall_back) if self.fast else function
 
-    def graphed(self, function: Function) -> Function:
-        """The same function, which must not read a tensor's value on the host, nor branch on one.
+    def graphed(self, function: Function, capture: bool = True) -> Function:
+        """The same function, which should not read a tensor's value on the host, nor branch on one.
 
-        It runs exactly once a call. Its results are overwritten by the next call, so use them before that.
-        Python's own side effects stop after the first few calls. Inputs may be on any device.
+        Its kernels run exactly once a call. Its results are overwritten by the next call, so use them before
+        that. Python's own side effects stop after the first few calls. Inputs may be on any device.
+        A function that cannot be captured runs eagerly, as does any without `capture`.
         """
-        if not self.fast:
-            return lambda batch: function({name: value.to(self.device) for name, value in batch.items()})
-        graphs: dict[tuple[Any, ...], _Graph] = {}
+        function = _without_owner(function)
+        graphs: dict[tuple[Any, ...], Graph] = {}
 
         def call(batch: Batch) -> Batch:
-            shapes = tuple((name, value.shape, value.dtype) for name, value in batch.items())
-            if shapes not in graphs:
-                graphs[shapes] = _Graph(function, batch, self.device)
-            return graphs[shapes](batch)
+            with _kernels(self._tuned):
+                if not (self.fast and capture):
+                    return function({name: value.to(self.device) for name, value in batch.items()})
+                shapes = tuple((name, value.shape, value.dtype) for name, value in batch.items())
+                if shapes not in graphs:
+                    graphs[shapes] = Graph(function, batch, self.device, self._fall_back)
+                return graphs[shapes](batch)
 
         return call
 
@@ -122,35 +144,9 @@ class Accelerator:
                 self.seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
             yield
 
-
-class _Graph:
-    def __init__(self, function: Function, example: Batch, device: torch.device) -> None:
-        self._function = function
-        self._inputs = {name: torch.empty_like(value, device=device) for name, value in example.items()}
-        self._outputs: Batch = {}
-        self._stream = torch.cuda.Stream()
-        self._graph = torch.cuda.CUDAGraph()
-        self._calls = 0
-
-    def __call__(self, batch: Batch) -> Batch:
-        for name, value in batch.items():
-            self._inputs[name].copy_(value, non_blocking=True)
-        self._calls += 1
-        if self._calls <= _WARM_UP_CALLS:
-            return self._warm_up()
-        if self._calls == _WARM_UP_CALLS + 1:
-            # Threads that load data go on pinning memory meanwhile, which the default mode forbids.
-            with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
-                self._outputs = self._function(self._inputs)
-        self._graph.replay()
-        return self._outputs
-
-    def _warm_up(self) -> Batch:
-        torch.cuda.synchronize()
-        with torch.cuda.stream(self._stream):
-            outputs = self._function(self._inputs)
-        torch.cuda.synchronize()
-        return outputs
+    def _fall_back(self, stage: Stage, error: Exception) -> None:
+        self.failures[stage] = first_line(error)
+        _warn_once(stage, _CONSEQUENCES[stage].format(self.failures[stage]))
 
 
 class LossMeter:
@@ -187,20 +183,83 @@ def memory_advice(advice: str) -> Iterator[None]:
     """Turn a lack of memory into a message that names the settings that lower the need."""
     try:
         yield
-    except torch.OutOfMemoryError as error:
-        raise RobotstackError(f"The GPU ran out of memory. {advice}") from error
     except Exception as error:
         if not is_out_of_memory(error):
             raise
-        raise RobotstackError(f"The machine ran out of memory. {advice}") from error
+        what = "GPU" if is_gpu_out_of_memory(error) else "machine"
+        raise RobotstackError(f"The {what} ran out of memory. {advice}") from error
+
+
+def _training_precision(device: torch.device, eager: bool) -> Precision:
+    """Cards before Ampere have neither bf16 nor TF32."""
+    has_bf16 = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+    return "bf16" if has_bf16 and not eager else "float32"
+
+
+@contextmanager
+def _kernels(tuned: bool) -> Iterator[None]:
+    """Turn TF32 and cuDNN's search on or off, and then give the process its own settings back.
+
+    torch has older and newer switches for TF32. Its compiler reads the older, which also set the newer, and
+    which cannot be read in a process that has set only the newer.
+    """
+    cudnn: Any = torch.backends.cudnn
+    newer: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul, cudnn.conv, cudnn.rnn]  # type: ignore[attr-defined]
+    precisions, benchmark = [switch.fp32_precision for switch in newer], cudnn.benchmark
+    products, convolutions = "highest", True
+    with suppress(RuntimeError):
+        products = torch.get_float32_matmul_precision()
+    with suppress(RuntimeError):
+        convolutions = cudnn.allow_tf32
+    torch.set_float32_matmul_precision("high" if tuned else "highest")
+    cudnn.allow_tf32 = cudnn.benchmark = tuned
+    if not tuned:  # or convolutions would follow torch.backends.fp32_precision
+        cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(products)
+        cudnn.allow_tf32, cudnn.benchmark = convolutions, benchmark
+        for switch, precision in zip(newer, precisions, strict=True):
+            switch.fp32_precision = precision
+
+
+def _without_owner(function: Function) -> Function:
+    """An object that keeps its own graphed method would otherwise be a cycle, and keep its device memory."""
+    if not inspect.ismethod(function):
+        return function
+    unbound, owner = function.__func__, weakref.ref(function.__self__)
+    return lambda batch: unbound(owner(), batch)
+
+
+def _warn_once(topic: str, message: str) -> None:
+    if topic not in _said:
+        _said.add(topic)
+        warn(f"{message} `robotstack doctor` says more.")
 
 
 def _find_device(name: str) -> torch.device:
     if not re.fullmatch(r"auto|cpu|cuda(:\d{1,3})?", name):
         raise RobotstackError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N.")
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+    if name == "cpu":
         return torch.device("cpu")
     index, count = int(name.partition(":")[2] or 0), torch.cuda.device_count()
+    if name == "auto" and not count:
+        return torch.device("cpu")
     if index >= count:
         raise RobotstackError(f"There is no device {name}: PyTorch sees {count} GPUs. Try --device cpu.")
-    return torch.device("cuda", index if ":" in name else torch.cuda.current_device())
+    try:
+        with memory_advice("Free it of other work, or choose another --device."):
+            device = torch.device("cuda", index if ":" in name else torch.cuda.current_device())
+            # A card is counted even if its driver is too old, or this build has no kernels for it.
+            torch.ones(1, device=device).add(1).item()
+    except RuntimeError as error:
+        problem = f"PyTorch {torch.__version__} cannot run on the GPU ({first_line(error)})."
+        if name != "auto":
+            raise RobotstackError(
+                f"{problem} Update NVIDIA's driver, or install a PyTorch that is built for this card and "
+                "driver. Until then, use --device cpu."
+            ) from error
+        _warn_once("device", f"{problem} The CPU is used instead.")
+        return torch.device("cpu")
+    return device

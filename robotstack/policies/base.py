@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -126,28 +127,36 @@ class Policy(nn.Module, ABC):
         if self.encoder is None or "features.0" in batch:
             return [batch[f"features.{index}"].float() for index in range(len(sizes))]
         features: dict[int, Tensor] = {}
+        frozen = not any(parameter.requires_grad for parameter in self.encoder.parameters())
         for size in dict.fromkeys(sizes):
             alike = [index for index, other in enumerate(sizes) if other == size]
             frames = torch.cat([batch[f"frames.{index}"] for index in alike])
-            encoded = getattr(self.encoder, self.feature)(frames)
+            # A frozen encoder stays out of bf16, so that training sees the features that predictions will.
+            with torch.autocast(frames.device.type, enabled=False) if frozen else nullcontext():
+                encoded = getattr(self.encoder, self.feature)(frames)
             features.update(zip(alike, encoded.chunk(len(alike)), strict=True))
         return [features[index] for index in range(len(sizes))]
 
     @torch.no_grad()
     def encode(self, frames: np.ndarray) -> np.ndarray:
         """The features that this policy takes, for a batch of uint8 frames."""
-        with self.accelerator.autocast():
+        with self.accelerator.float32():
             features = getattr(self.encoder, self.feature)(
                 torch.from_numpy(frames).to(self.accelerator.device)
             )
         return features.float().cpu().numpy()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy predicts with its own weights."""
+        super().__setstate__(state)
+        self._use(self.accelerator)
 
     def _use(self, accelerator: Accelerator) -> None:
         self.accelerator = accelerator
         self._act = accelerator.graphed(self._actions)
 
     def _actions(self, batch: Batch) -> Batch:
-        with self.accelerator.autocast():
+        with self.accelerator.float32():
             return {"actions": self.checked_forward(batch).float() * self.action_std + self.action_mean}
 
     def collate(self, observations: Sequence[Observation], live: bool = True) -> Batch:

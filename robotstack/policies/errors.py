@@ -6,6 +6,11 @@ import re
 from robotstack.core.errors import RobotstackError
 from robotstack.core.registry import METHODS
 
+_GPU_IS_FULL = re.compile(
+    r"CUDA( driver)?( error:)? out of memory|\[CUDA\]: out of memory|Cuda failure.*out of memory"
+    r"|CU(BLAS|DNN|SOLVER)_STATUS_\w*(ALLOC|DEVICE_ALLOCATION)_FAILED"
+)
+
 
 def broken_method(name: str, problem: str) -> RobotstackError:
     plugin = METHODS.plugin_of(name)
@@ -17,9 +22,26 @@ def broken_method(name: str, problem: str) -> RobotstackError:
 
 def is_out_of_memory(error: Exception) -> bool:
     """PyTorch reports it as a RuntimeError, and so does a worker process, in its traceback's last line."""
+    if is_gpu_out_of_memory(error):
+        return True
     if isinstance(error, RuntimeError):
         last_line = str(error).strip().rpartition("\n")[2]
         return bool(
             re.search(r"MemoryError|(can't|[Cc]annot) allocate memory|bad_alloc|out of memory", last_line)
         )
     return isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
+
+
+def is_gpu_out_of_memory(error: Exception) -> bool:
+    """Only PyTorch's own allocator has a class for it. The driver and each library have their own words."""
+    if not isinstance(error, RuntimeError):
+        return False
+    return type(error).__name__ == "OutOfMemoryError" or bool(_GPU_IS_FULL.search(str(error)))
+
+
+def first_line(error: BaseException) -> str:
+    """Of the earliest of a chain of errors, since a GPU's later ones only say that there was an earlier."""
+    while error.__context__ and not error.__suppress_context__:
+        error = error.__context__
+    lines = [line for line in str(error).splitlines() if line.strip() and not line.endswith("raised:")]
+    return lines[0].strip().rstrip(".")[:300] if lines else type(error).__name__

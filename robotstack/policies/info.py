@@ -29,6 +29,8 @@ class PolicyInfo:
     through_jpeg: bool = False
     """Whether frames are compressed before it sees them, as those of its demonstrations were."""
     versions: dict[str, str] = field(default_factory=dict)
+    precision: dict[str, str] = field(default_factory=dict)
+    """That of its `updates`, and of its `predictions`, where it was last trained."""
 
     def __post_init__(self) -> None:
         require_at_least(0, state_size=self.state_size)

@@ -41,6 +41,7 @@ class FeatureExtractor:
         with (
             progress("Encoding", len(items), silent=len(items) < 200) as advance,
             ThreadPoolExecutor() as pool,
+            self.accelerator.float32(),
         ):
             for start in range(0, len(items), size):
                 frames = torch.from_numpy(np.stack(list(pool.map(read, items[start : start + size]))))

@@ -1,6 +1,7 @@
 """One offscreen OpenGL context for the process, with no display and no GPU needed."""
 
 import atexit
+import ctypes
 import os
 import sys
 import warnings
@@ -14,6 +15,7 @@ from robotstack.core.errors import RobotstackError, require_extra, unknown_name
 
 _BACKENDS = {"egl": "egl", "osmesa": "osmesa", "glfw": "glfw", "glx": "glfw", "cgl": "cgl"}
 _INSTALL = "sudo apt-get install libegl1 libgl1 libgl1-mesa-dri libosmesa6"
+_EGL_CUDA_DEVICE = 0x323A  # from the extension EGL_NV_device_cuda
 
 
 def load_mujoco() -> None:
@@ -58,6 +60,8 @@ def _context() -> Any:
             if backend == "glfw" and not import_module("glfw").init():
                 raise OSError("there is no display")
         stock: Any = import_module(f"mujoco.{backend}").GLContext
+        if backend == "egl":
+            _choose_egl_device()
 
         class Context(stock):
             def __del__(self) -> None:
@@ -70,6 +74,32 @@ def _context() -> Any:
         raise _unavailable(error) from error
     atexit.register(context.free)  # before EGL shuts down, which was registered earlier
     return context
+
+
+def _choose_egl_device() -> None:
+    """Render on the first GPU of CUDA_VISIBLE_DEVICES. EGL ignores that variable, and has its own order."""
+    egl: Any = import_module("mujoco.egl")
+    if egl.EGL_DISPLAY or "MUJOCO_EGL_DEVICE_ID" in os.environ or not os.environ.get("CUDA_VISIBLE_DEVICES"):
+        return
+    numbers = [_cuda_number(egl.EGL, device) for device in egl.EGL.eglQueryDevicesEXT()]
+    if 0 in numbers:
+        # Only for this call: robosuite takes the variable for CUDA's number, and refuses one that differs.
+        os.environ["MUJOCO_EGL_DEVICE_ID"] = str(numbers.index(0))
+        try:
+            egl.EGL_DISPLAY = egl.create_initialized_egl_device_display() or None
+        finally:
+            del os.environ["MUJOCO_EGL_DEVICE_ID"]
+
+
+def _cuda_number(egl: Any, device: Any) -> int | None:
+    """As this process's CUDA counts. None for a device that it cannot see, such as Mesa's."""
+    if not (address := egl.eglGetProcAddress("eglQueryDeviceAttribEXT")):
+        return None
+    number = ctypes.c_ssize_t()
+    query = ctypes.CFUNCTYPE(ctypes.c_uint, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(address)
+    found = query(device, _EGL_CUDA_DEVICE, ctypes.addressof(number))
+    egl.eglGetError()  # which clears a refusal
+    return number.value if found else None
 
 
 def _unavailable(error: Exception) -> RobotstackError:

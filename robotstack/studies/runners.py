@@ -11,6 +11,7 @@ from typing import Protocol
 from robotstack.core.errors import RobotstackError, require_between, require_extra
 from robotstack.core.plugins import load_plugins, plugin_environment
 from robotstack.core.process import Child
+from robotstack.core.progress import notify
 from robotstack.runtime.pool import MAX_WORKERS, core_count
 from robotstack.studies.config import Resources
 from robotstack.studies.local_ray import start_local_ray
@@ -37,6 +38,25 @@ def _share(wanted: Resources, cores: int, devices: int) -> tuple[int, float]:
     if gpus and not devices:
         raise RobotstackError("Each job is to have a GPU, and none was found. Give --gpus 0.")
     return wanted.cpus or (max(1, int(cores * gpus / devices)) if gpus else 1), gpus
+
+
+def _cluster_share(wanted: Resources, nodes: list[dict[str, float]], may_grow: bool) -> tuple[int, float]:
+    """An autoscaling cluster starts the nodes that its waiting jobs ask for, and may have none until then."""
+    best = max(nodes, key=lambda node: (node.get("GPU", 0), node.get("CPU", 0)))
+    if may_grow and not best.get("GPU"):
+        if wanted.gpus:
+            notify("No node has a GPU yet. The jobs that need one wait until the cluster starts such a node.")
+            return wanted.cpus or 1, wanted.gpus
+        if wanted.gpus is None:
+            notify(
+                "No node has a GPU, so jobs use CPUs. If the cluster starts GPUs on demand, give --gpus 1."
+            )
+    cpus, gpus = _share(wanted, int(best.get("CPU", 0)), int(best.get("GPU", 0)))
+    if cpus > max(node.get("CPU", 0) for node in nodes):
+        if not may_grow:
+            raise RobotstackError(f"No node has the {cpus} cores that a job is to have. Lower --cpus.")
+        notify(f"No node has {cpus} cores yet. Jobs wait for one. If none will come, lower --cpus.")
+    return cpus, gpus
 
 
 def _threads(cpus: int) -> dict[str, str]:
@@ -99,7 +119,7 @@ def _devices() -> list[str]:
     import torch
 
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    count = torch.cuda.device_count()
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0  # not with too old a driver
     return visible.split(",")[:count] if visible else list(map(str, range(count)))
 
 
@@ -130,13 +150,8 @@ class RayRunner:
         import ray
 
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        best = max(nodes, key=lambda node: (node.get("GPU", 0), node.get("CPU", 0)))
         try:
-            self.cpus, self.gpus = _share(resources, int(best.get("CPU", 0)), int(best.get("GPU", 0)))
-            if self.cpus > max(node.get("CPU", 0) for node in nodes):
-                raise RobotstackError(
-                    f"No node has the {self.cpus} cores that a job is to have. Lower --cpus."
-                )
+            self.cpus, self.gpus = _cluster_share(resources, nodes, may_grow=address != LOCAL)
         except RobotstackError:
             ray.shutdown()
             raise

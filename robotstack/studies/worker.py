@@ -15,6 +15,8 @@ from robotstack.core.config import from_plain, to_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import versions, write_bytes
 from robotstack.evaluation.evaluate import Evaluation
+from robotstack.policies.device_memory import release_device_memory
+from robotstack.policies.errors import is_gpu_out_of_memory
 from robotstack.probes.config import PROBES
 from robotstack.probes.run import probe
 from robotstack.runtime.actors import load_actor
@@ -56,6 +58,7 @@ class JobBatch:
             caches_in(folder.path),  # on the shared disk, so that any machine finds them
         ):
             self._attempt(self.jobs)
+        release_device_memory()
 
     def _attempt(self, jobs: Sequence[Job]) -> None:
         jobs = [job for job in jobs if not self.folder.done(job.id)]
@@ -75,6 +78,8 @@ class JobBatch:
             if len(jobs) > 1:  # so that one job's failure is not the others'
                 for job in jobs:
                     self._attempt([job])
+            elif is_gpu_out_of_memory(error):
+                self.folder.fail(jobs[0], "The GPU ran out of memory. Give each job more of it, with --gpus.")
             else:
                 expected = isinstance(error, RobotstackError | OSError)
                 self.folder.fail(

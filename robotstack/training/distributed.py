@@ -4,11 +4,16 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 
 import torch
 from torch import Tensor, distributed
 
 from robotstack.policies.acceleration import Accelerator
+
+# The others wait while the first process runs rollouts or fills the cache, and NCCL would give up after ten
+# minutes. A process that dies is not waited for, since torchrun then stops them all.
+_PATIENCE = timedelta(days=7)
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ def init_process_group(device: str, eager: bool) -> Iterator[ProcessGroup]:
     if device == "cuda" or (device == "auto" and torch.cuda.is_available()):
         device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     accelerator = Accelerator(device, eager)
-    distributed.init_process_group("nccl" if accelerator.on_gpu else "gloo")
+    distributed.init_process_group("nccl" if accelerator.on_gpu else "gloo", timeout=_PATIENCE)
     try:
         yield ProcessGroup(accelerator, distributed.get_rank(), distributed.get_world_size())
     finally:

@@ -65,7 +65,7 @@ class Learner:
             objective = DistributedDataParallel(objective, broadcast_buffers=False)
         self._losses: Callable[[Batch], Batch] = accelerator.compiled(objective) if compiled else objective
         # DistributedDataParallel talks to the other processes from Python, which a graph cannot replay.
-        self._step = self._learn if group.size > 1 else accelerator.graphed(self._learn)
+        self._step = accelerator.graphed(self._learn, capture=group.size == 1)
         self._meter = LossMeter()
 
     def update(self, batches: Sequence[Batch], step: int) -> None:

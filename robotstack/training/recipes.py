@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.core.registry import METHODS
+from robotstack.policies.device_memory import release_device_memory
 from robotstack.training.method import ChoosePreset, Method
 
 if TYPE_CHECKING:
@@ -107,6 +108,7 @@ def train(config: "RunConfig") -> Path:
     if config.out is None:
         raise RobotstackError("The run needs a folder. Give one with --out.")
     pkgutil.resolve_name(config.LOOP)(config)
+    release_device_memory()
     return config.out.expanduser()
 
 

@@ -24,6 +24,7 @@ def starting_policy(
         policy = policy_class(config.method)(config.model, info, encoder)  # type: ignore[attr-defined]
     if policy.encoder:
         policy.encoder.set_trainable(config.finetune, policy.feature)
+    policy.info = replace(policy.info, precision={"updates": accelerator.precision, "predictions": "float32"})
     return policy.run_on(accelerator)
 
 
