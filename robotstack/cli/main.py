@@ -16,12 +16,13 @@ from robotstack.core.signals import stop_on_sigterm
 # `rig check` lives in cli/rig_check.py, and so on. Only the chosen module is imported, so help is quick.
 _SUMMARIES = {
     "demo": "Record, train, harden and evaluate on the simulated ALOHA, and write a report",
+    "doctor": "Report what this machine will use, and what to fix",
     "record": "Record demonstrations, or fill a folder up to a number of them",
     "train": "",  # stands for a command for each registered method
     "eval": "Evaluate a run in simulation, under visual shifts",
     "harden": "Make a run survive another table, clutter, other light and a nudged camera",
     "study": "Run a grid of encoders, tasks, methods and seeds, and write a report",
-    "report": "Write a study's report again",
+    "report": "Write the page of a run, a study or an evaluation again, or compare runs",
     "probe drift": "Rank an encoder on your own episodes, with no robot time",
     "probe jaccard": "Measure how well a ViT's attention covers objects",
     "probe attention": "Draw where a ViT looks",

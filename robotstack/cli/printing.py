@@ -1,13 +1,16 @@
 """Results as the commands print them."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from robotstack.core.errors import RobotstackError
 
 if TYPE_CHECKING:
     from robotstack.evaluation.comparison import Comparison
     from robotstack.evaluation.results import Summary
+    from robotstack.hardware.checkup import Finding
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:
@@ -25,6 +28,19 @@ def print_listing(items: Sequence[Mapping[str, Any]], columns: Sequence[str], as
         print_table(
             [[name.upper() for name in columns], *([_cell(item[name]) for name in columns] for item in items)]
         )
+
+
+def print_findings(findings: "Iterable[Finding]") -> None:
+    """Each as it is found. If any is a failure, the first is then raised."""
+    failures = []
+    for finding in findings:
+        print(f"{'ok  ' if finding.ok else 'FAIL'}  {finding.message}", flush=True)
+        if not finding.ok:
+            failures.append(finding.message)
+    if len(failures) > 1:
+        raise RobotstackError(f"{failures[0]} ({len(failures) - 1} more failures are above.)")
+    if failures:
+        raise RobotstackError(failures[0])
 
 
 def print_evaluation(summary: "Summary", folder: Path) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from robotstack.cli.parsing import command
-from robotstack.core.errors import RobotstackError
+from robotstack.cli.printing import print_findings
 
 
 @command
@@ -18,15 +18,8 @@ def main(robot: Path) -> None:
     from robotstack.hardware.checkup import check_rig
     from robotstack.hardware.config import read_rig
 
-    rig, failures = read_rig(robot), []
-    for finding in check_rig(rig):
-        print(f"{'ok  ' if finding.ok else 'FAIL'}  {finding.message}", flush=True)
-        if not finding.ok:
-            failures.append(finding.message)
-    if len(failures) > 1:
-        raise RobotstackError(f"{failures[0]} ({len(failures) - 1} more failures are above.)")
-    if failures:
-        raise RobotstackError(failures[0])
+    rig = read_rig(robot)
+    print_findings(check_rig(rig))
     for warning in changed_views(robot, rig):
         warn(warning)
     print("The rig is ready.")

@@ -23,7 +23,7 @@ from robotstack.data.formats.mapping import MappingLike
 from robotstack.data.source import Entry, Source, open_source
 from robotstack.data.video import encode_video
 from robotstack.datatools import quality
-from robotstack.reporting.pages import data_uri, figure_uri, new_figure, write_page
+from robotstack.reporting.pages import data_uri, figure_uri, new_figure, require_own_page, write_page
 from robotstack.runtime.live_view import LiveView
 
 MAX_SHOWN = 200
@@ -31,7 +31,6 @@ _VIDEO_RATE, _VIDEO_HEIGHT = 10, 180  # Hz and pixels, at most
 _COLOURS = [f"tab:{name}" for name in ("blue", "orange", "green", "red", "purple", "brown", "pink")]
 _MAX_LEGEND = 21  # lines that can be told apart
 _LEGEND: dict[str, Any] = {"ncols": 3, "fontsize": 7, "frameon": False, "labelspacing": 0.2}
-_PAGE_MARK = b'<meta name="generator" content="robotstack">'
 
 
 def show_page(
@@ -51,10 +50,7 @@ def show_page(
         raise RobotstackError(
             f"That is {len(files)} episodes, and a page shows {MAX_SHOWN}. Choose some with --episodes."
         )
-    if page.exists():
-        with page.open("rb") as file:
-            if _PAGE_MARK not in file.read(1000):
-                raise RobotstackError(f"{page} exists, and is not one of our pages. Choose another --out.")
+    require_own_page(page)
     shown = []
     with progress("Drawing", len(files)) as advance:
         for entry in files:

@@ -2,19 +2,38 @@
 
 import base64
 import io
+from functools import cache
 from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from robotstack.core.errors import RobotstackError
 from robotstack.core.files import write_text
 
 if TYPE_CHECKING:
+    import jinja2
     from matplotlib.figure import Figure
 
 REPORT_FILE = "report.html"
+_PAGE_MARK = b'<meta name="generator" content="robotstack">'
 
 
 def write_page(path: Path, template: str, **content: Any) -> None:
+    write_text(path, _templates().get_template(template).render(**content))
+
+
+def require_own_page(path: Path) -> None:
+    """Refuse to overwrite any file but a page that we wrote."""
+    if path.is_dir():
+        raise RobotstackError(f"{path} is a folder. Give --out the name of an .html file.")
+    if path.exists():
+        with path.open("rb") as file:
+            if _PAGE_MARK not in file.read(1000):
+                raise RobotstackError(f"{path} exists, and is not one of our pages. Choose another --out.")
+
+
+@cache
+def _templates() -> "jinja2.Environment":
     import jinja2
 
     pages = jinja2.Environment(
@@ -25,7 +44,7 @@ def write_page(path: Path, template: str, **content: Any) -> None:
         lstrip_blocks=True,
     )
     pages.filters["percent"] = "{:.0%}".format
-    write_text(path, pages.get_template(template).render(**content))
+    return pages
 
 
 def data_uri(content: bytes, media_type: str) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
+from multiprocessing.connection import Connection
 from typing import Any
 
 from robotstack.core.errors import RobotstackError, require_extra, unknown_name
@@ -31,6 +32,14 @@ def load_mujoco() -> None:
 def make_current() -> None:
     """Send this thread's OpenGL calls to our context, whatever another library has done since."""
     _context().make_current()
+
+
+def describe_renderer(parent: Connection) -> None:
+    """For a child process: sends the backend, and the name of whatever draws."""
+    load_mujoco()
+    make_current()
+    gl = import_module("OpenGL.GL")
+    parent.send((_backend(), gl.glGetString(gl.GL_RENDERER).decode()))
 
 
 @contextmanager
