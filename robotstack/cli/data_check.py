@@ -9,7 +9,7 @@ from robotstack.cli.parsing import command
 from robotstack.core.errors import RobotstackError
 
 if TYPE_CHECKING:
-    from robotstack.datatools.audit import EpisodeSummary
+    from robotstack.datatools.audit import Audit, EpisodeSummary
 
 
 @command
@@ -19,7 +19,7 @@ def main(folder: Path, /, json: bool = False, frames: bool = True, reading: Mapp
     Args:
         folder: A folder of episodes, or a file of them.
         json: Print each episode's figures, and the findings, as JSON.
-        frames: Decode every frame, which takes most of the time.
+        frames: Decode every frame, which takes most of the time, and look for cameras that have moved.
     """
     from robotstack.core.config import to_plain
     from robotstack.datatools.audit import audit
@@ -33,15 +33,29 @@ def main(folder: Path, /, json: bool = False, frames: bool = True, reading: Mapp
             _describe(result.episodes)
         for note in result.notes:
             print(f"[note] {note}")
-        for finding in result.findings:
+        for finding in (finding for finding in result.findings if finding.kind != "outlier"):
             # The list of a file's arrays follows once, in the error, and not for each of its episodes.
             print(f"[{finding.severity}] {finding.message.splitlines()[0].removesuffix(' It holds:')}")
+        _rank(result)
         print(f"Errors: {len(errors)}. Warnings: {len(result.findings) - len(errors)}.")
     if errors:
         first, newline, rest = errors[0].message.partition("\n")
         if errors[1:] and not newline:
             first += f" Also unusable: {', '.join(error.file for error in errors[1:])}."
         raise RobotstackError(first + newline + rest)
+
+
+def _rank(result: "Audit") -> None:
+    from robotstack.datatools.ranking import OUTLIER_SPREADS, unusual
+
+    if not (odd := unusual(result.ranking)):
+        if result.ranking:
+            print("No episode stands out from the rest.")
+        return
+    print("Least like the rest, which `data show` puts first:")
+    for each in odd:
+        severity = "warning" if each.spreads > OUTLIER_SPREADS else "note"
+        print(f"[{severity}] {each.file}, by {each.spreads:.0f} spreads: {each.reason}.")
 
 
 def _describe(episodes: "list[EpisodeSummary]") -> None:

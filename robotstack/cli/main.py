@@ -38,6 +38,7 @@ _SUMMARIES = {
     "data show": "Write a page of a folder's videos, joints and timing",
     "data convert": "Import another tool's dataset, or export ours",
     "data render": "Render simulated episodes again, with another camera, size or shift",
+    "data trim": "Copy a folder's episodes without their idle starts and ends",
     "data select": "Copy some of a folder's episodes into a new one",
     "data merge": "Copy several folders' episodes into a new one",
     "list tasks": "List the simulated tasks",

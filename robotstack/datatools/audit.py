@@ -4,11 +4,9 @@ import hashlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
-
-import numpy as np
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import progress
@@ -18,9 +16,9 @@ from robotstack.data.episode import Episode, UnreadableEpisode
 from robotstack.data.formats.mapping import MappingLike
 from robotstack.data.source import Entry, Source, open_source
 from robotstack.datatools import quality
+from robotstack.datatools.ranking import MIN_EPISODES, OUTLIER_SPREADS, Oddity, rank_episodes
 
-OUTLIER_EPISODES = 8  # fewer do not show what is usual
-OUTLIER_SPREADS = 5.0
+OUTLIER_EPISODES = MIN_EPISODES
 _THREADS = 4  # decoding releases the interpreter's lock
 
 
@@ -54,6 +52,8 @@ class Audit:
     findings: list[Finding]
     notes: tuple[str, ...] = ()
     """What reading another tool's files leaves out or assumes."""
+    ranking: list[Oddity] = field(default_factory=list)
+    """Every sound episode, from the most unlike the rest to the least. Empty if they are too few."""
 
     @property
     def errors(self) -> list[Finding]:
@@ -87,11 +87,15 @@ def audit(
     for position, reason in outvoted(list(map(Layout.of, episodes.values()))).items():
         findings.append(Finding("error", "mismatch", names[position], reason))
         del episodes[names[position]]
-    findings += [*_duplicates(episodes), *_outliers(episodes), *_strays(source)]
+    ranking = rank_episodes(episodes, cameras=frames)
+    outliers = [_warning("outlier", odd.file, odd.reason) for odd in ranking if odd.spreads > OUTLIER_SPREADS]
+    findings += [*_duplicates(episodes), *outliers, *_strays(source)]
     findings += [_warning("mapping", source.path.name, text.rstrip(".")) for text in source.warnings]
     if driving := next((name for name, episode in episodes.items() if dataset.drives_base(episode)), None):
         findings.append(_warning("base_action", driving, dataset.BASE_NOTICE.rstrip(".")))
-    return Audit(summaries, sorted(findings, key=lambda finding: finding.severity), tuple(source.notes))
+    return Audit(
+        summaries, sorted(findings, key=lambda finding: finding.severity), tuple(source.notes), ranking
+    )
 
 
 def _warning(kind: str, name: str, message: str) -> Finding:
@@ -122,22 +126,6 @@ def _duplicates(episodes: dict[str, Episode]) -> Iterator[Finding]:
     for name, episode in episodes.items():
         if (first := seen.setdefault(motion_digest(episode), name)) != name:
             yield _warning("duplicate", name, f"its joints and actions repeat {first}'s")
-
-
-def _outliers(episodes: dict[str, Episode]) -> Iterator[Finding]:
-    if len(episodes) < OUTLIER_EPISODES:
-        return
-    names = ["length in rows", *(f"mean {joint}" for joint in next(iter(episodes.values())).joint_names)]
-    values = np.array([[len(episode), *episode.qpos.mean(axis=0)] for episode in episodes.values()])
-    usual = np.median(values, axis=0)
-    # The floor keeps a fixed length or a parked arm, whose spread is nil, from making outliers of noise.
-    floor = np.array([0.1 * usual[0]] + [0.1] * (len(names) - 1))
-    spread = np.maximum(1.4826 * np.median(np.abs(values - usual), axis=0), floor)  # a robust deviation
-    for name, row in zip(episodes, values, strict=True):
-        distances = np.abs(row - usual) / spread
-        if distances[worst := distances.argmax()] > OUTLIER_SPREADS:
-            message = f"its {names[worst]} is {row[worst]:.4g}, where {usual[worst]:.4g} is usual"
-            yield _warning("outlier", name, message)
 
 
 def _strays(source: Source) -> Iterator[Finding]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from robotstack.data.episode import NO_FRAME, Episode
+from robotstack.datatools.motion import is_gripper
 
 Problem = tuple[str, str]
 
@@ -34,10 +35,12 @@ def check_rows(episode: Episode) -> Iterator[Problem]:
 def _timing(episode: Episode) -> Iterator[Problem]:
     if (times := episode.times) is None:
         return
-    rate = episode.measured_rate_hz
+    gaps = np.diff(times)
+    if (operator := episode.intervention) is not None:  # no row is stored while the operator takes hold
+        gaps = np.where(operator[1:] & ~operator[:-1], np.minimum(gaps, 1 / episode.rate_hz), gaps)
+    rate = len(gaps) / gaps.sum() if gaps.sum() > 0 else None
     if rate and abs(rate / episode.rate_hz - 1) > RATE_TOLERANCE:
         yield "rate", f"it ran at {rate:.1f} Hz, not {episode.rate_hz:g} Hz"
-    gaps = np.diff(times)
     if late := np.count_nonzero(gaps > LATE_PERIODS / episode.rate_hz):
         worst = f"{gaps.max() * 1e3:.0f} ms, before row {gaps.argmax() + 1}"
         yield "late_ticks", f"{late} of {len(times)} ticks were late; the worst gap is {worst}"
@@ -52,7 +55,7 @@ def _timing(episode: Episode) -> Iterator[Problem]:
 
 def _jumps(values: np.ndarray, names: tuple[str, ...], column: str) -> Iterator[Problem]:
     changes = np.abs(np.diff(values, axis=0))
-    changes[:, ["gripper" in name for name in names]] = 0  # they may rightly snap shut
+    changes[:, is_gripper(names)] = 0  # they may rightly snap shut
     if not (changes > JUMP).any():
         return
     usual = np.median(sliding_window_view(np.pad(changes, ((3, 3), (0, 0)), "reflect"), 7, axis=0), axis=-1)

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,6 +16,7 @@ from PIL import Image
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import atomic_path
 from robotstack.core.progress import notify, progress, warn
+from robotstack.data.agreement import Layout, outvoted
 from robotstack.data.array_episode import spec_of, task_text
 from robotstack.data.dataset import chosen_numbers
 from robotstack.data.episode import Episode, UnreadableEpisode
@@ -23,6 +24,7 @@ from robotstack.data.formats.mapping import MappingLike
 from robotstack.data.source import Entry, Source, open_source
 from robotstack.data.video import encode_video
 from robotstack.datatools import quality
+from robotstack.datatools.ranking import Oddity, rank_episodes, unusual
 from robotstack.reporting.pages import data_uri, figure_uri, new_figure, require_own_page, write_page
 from robotstack.runtime.live_view import LiveView
 
@@ -42,6 +44,7 @@ def show_page(
 ) -> Path:
     """An unreadable episode is shown with its error. Returns the page's path.
 
+    Unless `episodes` chooses some, those that are unlike the rest come first.
     `mapping` is that of `open_dataset`.
     """
     source, page = open_source(folder, mapping), Path(out).expanduser()
@@ -51,18 +54,21 @@ def show_page(
             f"That is {len(files)} episodes, and a page shows {MAX_SHOWN}. Choose some with --episodes."
         )
     require_own_page(page)
+    oddities = {} if episodes else _oddities(files)
+    places = {name: place for place, name in enumerate(oddities)}
     shown = []
     with progress("Drawing", len(files)) as advance:
-        for entry in files:
+        for entry in sorted(files, key=lambda entry: places.get(entry.name, len(places))):
+            section = {"name": entry.name, "error": None, "oddity": oddities.get(entry.name)}
             try:
-                shown.append({"name": entry.name, "error": None} | _section(entry.open()))
+                shown.append(section | _section(entry.open(), oddities.get(entry.name)))
             except RobotstackError as error:
-                shown.append({"name": entry.name, "error": str(error)})
+                shown.append(section | {"error": str(error)})
             advance()
     _report(source)
     for section in shown:
         if section["error"]:
-            warn(section["error"])
+            warn(str(section["error"]))
     with _writing(page):
         write_page(
             page, "episodes.html", folder=source.path.resolve().name, episodes=shown, notes=source.remarks()
@@ -144,13 +150,24 @@ def _report(source: Source) -> None:
         notify(remark)
 
 
-def _section(episode: Episode) -> dict[str, Any]:
+def _oddities(entries: Sequence[Entry]) -> dict[str, Oddity]:
+    """Those of the unusual episodes, in the order of `data check`."""
+    opened = {}
+    for entry in entries:
+        with suppress(RobotstackError):  # its section says why
+            opened[entry.name] = entry.open()
+    misfits = outvoted(list(map(Layout.of, opened.values())))
+    alike = {name: episode for place, (name, episode) in enumerate(opened.items()) if place not in misfits}
+    return {oddity.file: oddity for oddity in unusual(rank_episodes(alike))}
+
+
+def _section(episode: Episode, oddity: Oddity | None) -> dict[str, Any]:
     return {
         "episode": episode,
         "task": task_text(episode),
         "warnings": [message for _, message in quality.check_rows(episode)],
         "video": _video(episode),
-        "plot": _plot(episode),
+        "plot": _plot(episode, oddity.row if oddity else None),
     }
 
 
@@ -170,7 +187,7 @@ def _video(episode: Episode) -> str | None:
     return data_uri(encode_video(frames, episode.rate_hz / gap / stride), "video/mp4")
 
 
-def _plot(episode: Episode) -> str:
+def _plot(episode: Episode, marked_row: int | None) -> str:
     times, figure = episode.times, new_figure(9.5, 2.9)
     seconds = np.arange(len(episode)) / episode.rate_hz if times is None else times - times[0]
     panels = {"joints": (episode.qpos, episode.joint_names)}
@@ -184,6 +201,13 @@ def _plot(episode: Episode) -> str:
         # With seven colours, the same joint of a second arm has the same colour, dashed.
         axes.set_prop_cycle(color=_COLOURS * 3, linestyle=np.repeat(["-", "--", ":"], 7))
         lines = axes.plot(seconds, values, linewidth=0.9)
+        marks: dict[str, Any] = {}
+        if (operator := episode.intervention) is not None:
+            marks["operator acts"] = axes.fill_between(
+                seconds, 0, 1, where=operator, transform=axes.get_xaxis_transform(), color="0.88", zorder=0
+            )
+        if marked_row is not None:
+            marks["unlike the rest"] = axes.axvline(seconds[marked_row], color="black", linestyle="-.")
         axes.set_title(title, fontsize=10)
         axes.set_xlabel("seconds")
         repeated = title == "actions" and names == episode.joint_names
@@ -192,6 +216,8 @@ def _plot(episode: Episode) -> str:
             legend = figure.legend(lines, names, loc=corner, **_LEGEND)
             for text in legend.get_texts():
                 text.set_parse_math(False)
+    if marks:
+        axes.legend(marks.values(), marks, fontsize=7, loc="upper right")
     if times is not None:
         axes.set_ylim(0, 1e3 * max(2 / episode.rate_hz, 1.1 * (episode.worst_gap or 0)))
     return figure_uri(figure)

@@ -176,7 +176,7 @@ def _exercise(accelerator: Accelerator) -> _Outcome:
         Observation(random.normal(size=joints), {"top": random.integers(0, 256, (*_FRAME, 3), np.uint8)})
         for _ in range(_CALLS)
     ]
-    actions = np.array([policy.predict(each) for each in seen])
+    actions = np.array([policy.predict(each).tolist() for each in seen])
     batch = policy.collate(seen[:_BATCH]) | {
         "actions": torch.from_numpy(random.normal(size=(_BATCH, policy.chunk, joints))).float(),
         "padded": torch.zeros(_BATCH, policy.chunk, dtype=torch.bool),

@@ -1,0 +1,110 @@
+"""Ranks episodes by how unlike the rest they are: in pauses, jerks, length, pose and a camera's view."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from robotstack.data.episode import Episode
+from robotstack.datatools.motion import is_gripper, moving_rows, poses, still_rows
+
+MIN_EPISODES = 8  # fewer do not show what is usual
+UNUSUAL_SPREADS = 3.0
+OUTLIER_SPREADS = 5.0
+_NEGLIGIBLE_JERK = 1e-3  # radians or metres a row, less than one tick of a motor
+
+
+@dataclass(frozen=True)
+class Oddity:
+    """The way in which one episode differs most from the rest."""
+
+    file: str
+    kind: str
+    spreads: float
+    """How far it lies from the median of the episodes, in robust standard deviations."""
+    reason: str
+    row: int | None = None
+    """Where to look."""
+
+
+@dataclass(frozen=True)
+class _Measure:
+    kind: str
+    value: float
+    least_spread: float
+    """Keeps a measure on which a scripted expert never varies from making outliers of noise."""
+    wording: str
+    """With places for `value`, `usual` and their `ratio`."""
+    row: int | None = None
+    logarithmic: bool = False
+    either_way: bool = False
+    """Whether less than usual is odd too."""
+
+
+def rank_episodes(episodes: Mapping[str, Episode], cameras: bool = True) -> list[Oddity]:
+    """One for each episode, the oddest first; none if they are too few. They must agree in their layout."""
+    if len(episodes) < MIN_EPISODES:
+        return []
+    measured = [list(_motion(episode)) for episode in episodes.values()]
+    if cameras and next(iter(episodes.values())).cameras:
+        from robotstack.datatools.camera_moves import camera_moves  # which needs torch
+
+        for camera, moves in camera_moves(list(episodes.values())).items():
+            for own, (distance, row, words) in zip(measured, moves, strict=True):
+                wording = _literal(f"its camera {camera} {words}")
+                own.append(_Measure("camera", distance, 0.002, wording, row))
+    kinds, values = measured[0], np.array([[each.value for each in own] for own in measured])
+    usual = np.median(values, axis=0)
+    logarithmic = np.array([kind.logarithmic for kind in kinds])
+    offsets = values - usual
+    offsets[:, logarithmic] = np.log(values[:, logarithmic] / usual[logarithmic])
+    spread = np.maximum(1.4826 * np.median(np.abs(offsets), axis=0), [kind.least_spread for kind in kinds])
+    distances = np.where([kind.either_way for kind in kinds], np.abs(offsets), offsets) / spread
+    oddities = []
+    for name, own, distance in zip(episodes, measured, distances, strict=True):
+        worst, typical = own[distance.argmax()], usual[distance.argmax()]
+        reason = worst.wording.format(value=worst.value, usual=typical, ratio=worst.value / (typical or 1))
+        oddities.append(Oddity(name, worst.kind, round(float(distance.max()), 2), reason, worst.row))
+    return sorted(oddities, key=lambda oddity: -oddity.spreads)
+
+
+def unusual(ranking: list[Oddity]) -> list[Oddity]:
+    return [oddity for oddity in ranking if oddity.spreads >= UNUSUAL_SPREADS]
+
+
+def _motion(episode: Episode) -> Iterator[_Measure]:
+    (pose, names), rate = poses(episode), episode.rate_hz
+    wording = "its length in rows is {value:.0f}, where {usual:.0f} is usual"
+    yield _Measure("length", len(episode), 0.08, wording, logarithmic=True, either_way=True)
+    for joint, mean in zip(episode.joint_names, episode.qpos.mean(0), strict=True):
+        wording = f"its mean {_literal(joint)} is {{value:.4g}}, where {{usual:.4g}} is usual"
+        yield _Measure("pose", mean, 0.1, wording, either_way=True)
+    moving = moving_rows(pose)
+    wording = "it is idle for {value:.1f} s at its ends, where {usual:.1f} s is usual. `data trim` cuts that"
+    yield _Measure("idle", (len(episode) - len(moving)) / rate, 0.3, wording)
+    still = moving.start + np.flatnonzero(still_rows(pose, rate)[moving.start : moving.stop])
+    longest = max(np.split(still, np.flatnonzero(np.diff(still) > 1) + 1), key=len)
+    row = int(longest[0]) if len(longest) else None
+    wording = (
+        f"it pauses for {{value:.1f}} s, longest at {(row or 0) / rate:.1f} s, where {{usual:.1f}} s is usual"
+    )
+    yield _Measure("pause", len(still) / rate, 0.15, wording, row)
+    yield from _jerks(pose, names, moving, rate)
+
+
+def _jerks(pose: np.ndarray, names: list[str], moving: range, rate: float) -> Iterator[_Measure]:
+    """Changes of speed from one row to the next. A gripper may rightly snap shut."""
+    changes = np.zeros_like(pose)
+    changes[1:-1] = np.abs(np.diff(pose, 2, axis=0)) * ~is_gripper(names)
+    row, column = map(int, np.unravel_index(changes.argmax(), changes.shape))
+    wording = (
+        f"its {_literal(names[column])} jerks at {row / rate:.1f} s, {{ratio:.1f}} times as hard as is usual"
+    )
+    yield _Measure("jerk", changes.max() + _NEGLIGIBLE_JERK, 0.2, wording, row, logarithmic=True)
+    typical = np.median(changes[moving or slice(None)].max(1)) + _NEGLIGIBLE_JERK
+    wording = "it shakes {ratio:.1f} times as much as is usual"
+    yield _Measure("shaking", float(typical), 0.15, wording, logarithmic=True)
+
+
+def _literal(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")
