@@ -28,7 +28,7 @@ def main(
         destination: A new or empty folder.
         cameras: Any of the scene's.
         image_size: Height and width.
-        quality: fast leaves out shadows, reflections and multisampling.
+        quality: fast leaves out shadows, reflections and multisampling. draft also simplifies the meshes.
         shifts: Visual shifts, all together. `varied` gives each episode lights and a surface of its own.
         distractors: `generated` shapes, `ycb` to download the real meshes, or a folder that holds them.
         frame_every: Store frames on only every so many rows.

@@ -34,6 +34,7 @@ def main(
     device: str = "auto",
     eager: bool = False,
     rtc: bool = True,
+    end_early: bool = False,
 ) -> None:
     """Roll a policy out in simulation, on the same seeds in every condition, and write a report.
 
@@ -62,6 +63,8 @@ def main(
         device: auto (a GPU where there is one), cpu, cuda or cuda:N.
         eager: On a GPU, run plain float32 PyTorch.
         rtc: Real-time chunking: a flow policy continues the actions that play during --latency.
+        end_early: End an episode once its success or failure is settled. That is quicker, and gives no
+            return and no strict success.
     """
     from robotstack.core.chunks import Execution
     from robotstack.evaluation.evaluate import evaluate
@@ -84,6 +87,7 @@ def main(
         "workers": workers,
         "device": device,
         "eager": eager,
+        "end_early": end_early,
     }
     if len(runs) == 1:
         print_evaluation(evaluate(runs[0], out, **options), out)

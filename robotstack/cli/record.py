@@ -39,7 +39,8 @@ def main(
         protocol: By default, the task's first.
         cameras: By default, the task's own. Give none for state alone.
         image_size: Height and width. By default, the protocol's.
-        quality: fast (the default) leaves out shadows, reflections and multisampling.
+        quality: fast (the default) leaves out shadows, reflections and multisampling. draft also
+            simplifies the meshes.
         shifts: Visual shifts to record under, all together.
         distractors: `generated` shapes, `ycb` to download the real meshes, or a folder that holds them.
         frame_every: Store frames on only every so many rows.

@@ -14,8 +14,9 @@ from robotstack.core.errors import RobotstackError, unknown_name
 ImageSize = tuple[int, int]
 """Height, then width, in pixels."""
 
-Quality = Literal["fast", "full"]
-"""`full` renders a scene as shipped; `fast` leaves out shadows, reflections and multisampling."""
+Quality = Literal["draft", "fast", "full"]
+"""`full` renders a scene as shipped; `fast` leaves out shadows, reflections and multisampling; and
+`draft` simplifies the meshes too."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class SuccessRule:
 
     def judge(self, flags: Sequence[bool]) -> bool:
         return sum(flags[-1:] if self.steps == "last" else flags) > self.more_than
+
+    def settled(self, flags: Sequence[bool], steps_left: int) -> bool:
+        """Whether no flags that may follow these can change the episode's success."""
+        return self.judge([*flags, *[False] * steps_left]) == self.judge([*flags, *[True] * steps_left])
 
     def __str__(self) -> str:
         if self.steps == "last":

@@ -68,6 +68,7 @@ def evaluate(
     device: str = "auto",
     eager: bool = False,
     skip_seeds: Collection[int] = (),
+    end_early: bool = False,
 ) -> Summary:
     """Evaluate a run, a server or `expert` into the folder `out`, with the arguments of `robotstack eval`.
 
@@ -85,7 +86,7 @@ def evaluate(
     )
     names = conditions(base.task, shifts)
     counts = {name: episodes if name == UNSHIFTED else shift_episodes or episodes for name in names}
-    evaluation = Evaluation(actor.on(base), base, counts, seed, skip_seeds)
+    evaluation = Evaluation(actor.on(base), base, counts, seed, skip_seeds, end_early)
     plan = evaluation.rollouts
     with claim_output(folder, results.PLAN_FILE, "evaluation", results.FORMAT_VERSION, evaluation.identity):
         if not (folder / results.PLAN_FILE).exists():  # one that has begun keeps its flags
@@ -146,6 +147,9 @@ class Evaluation:
     """How many to play, by condition."""
     first_seed: int = EVALUATION_SEED
     skip_seeds: Collection[int] = ()
+    end_early: bool = False
+    only: Sequence[int] | None = None
+    """Play only these of each condition's episodes, counted from 0."""
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -155,6 +159,7 @@ class Evaluation:
             "scene": to_plain(self.scene),
             "execution": to_plain(self.actor.execution),
             "seed": self.first_seed,
+            "end_early": self.end_early or None,
         }
 
     @cached_property
@@ -171,10 +176,13 @@ class Evaluation:
         """By condition and seed."""
         scenes = {name: self.scene.replace(shifts=(name,)) for name in self.kinds}
         return {
-            (name, seed): Rollout(scenes.get(name, self.scene), seed, self.actor.interface)
+            (name, seed): Rollout(scenes.get(name, self.scene), seed, self.actor.interface, self.end_early)
             for name, count in self.episodes.items()
-            for seed in self.seeds[:count]
+            for seed in (self.seeds[index] for index in self.only or range(count))
         }
+
+    def write_plan(self, folder: Path) -> None:
+        results.write_plan(folder, self.identity, shift_fingerprints(self.scene.task, self.kinds))
 
     def run(self, folder: Path, pool: Pool, videos: int = 0) -> Summary:
         """Play the episodes that the folder lacks, and store the results. The caller holds the folder."""
@@ -189,7 +197,7 @@ class Evaluation:
         frames = list(pool.run(FirstFrames(plan[name, seed].scene, seed, cameras) for name in self.episodes))
         for warning in warnings:
             warn(warning)
-        results.write_plan(folder, self.identity, shift_fingerprints(self.scene.task, self.kinds))
+        self.write_plan(folder)
         for name, images in zip(self.episodes, frames, strict=True):
             if images:
                 write_bytes(frame_path(folder, name), encode_jpeg(_side_by_side(list(images.values())), 85))
@@ -218,19 +226,26 @@ class Evaluation:
 
 
 def roll_out(folder: Path, plan: dict[tuple[str, int], Rollout], actor: Actor, pool: Pool) -> Outcomes:
+    play_missing({folder: plan}, actor, pool)
     outcomes = results.read_outcomes(folder)
-    results.write_outcomes(folder, outcomes)  # drops a line that a crash cut short
-    missing = [key for key in plan if key not in outcomes]
-    with progress("Evaluating", len(plan), len(outcomes)) as advance:
-        for outcome, key in zip(
-            actor.run(pool, (PlayEpisode(plan[key]) for key in missing)), missing, strict=True
-        ):
-            results.append_outcome(folder, *key, outcome)
-            outcomes[key] = outcome
-            advance(status=key[0])
     planned = {key: outcomes[key] for key in plan}
     results.write_outcomes(folder, planned | outcomes)  # in the plan's order
     return planned
+
+
+def play_missing(plans: Mapping[Path, Mapping[tuple[str, int], Rollout]], actor: Actor, pool: Pool) -> None:
+    """Play what these folders lack as one queue, so that the workers and a GPU's batches stay full."""
+    missing = []
+    for folder, plan in plans.items():
+        outcomes = results.read_outcomes(folder)
+        results.write_outcomes(folder, outcomes)  # drops a line that a crash cut short
+        missing += [(folder, key) for key in plan if key not in outcomes]
+    total = sum(map(len, plans.values()))
+    jobs = (PlayEpisode(plans[folder][key]) for folder, key in missing)
+    with progress("Evaluating", total, total - len(missing)) as advance:
+        for outcome, (folder, key) in zip(actor.run(pool, jobs), missing, strict=True):
+            results.append_outcome(folder, *key, outcome)
+            advance(status=key[0])
 
 
 def _with_server(summary: Summary, remote: RemotePolicy, rate_hz: float) -> Summary:

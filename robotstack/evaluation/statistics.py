@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import fmean, stdev
+from dataclasses import dataclass, replace
+from statistics import NormalDist, fmean, stdev
 
 from robotstack.core.loop import Outcome
 
 Interval = tuple[float, float]
+_Z = NormalDist().inv_cdf(0.975)
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,7 @@ class Score:
 
 
 def wilson_interval(successes: int, episodes: int) -> Interval:
-    from scipy.stats import binomtest
-
-    low, high = binomtest(successes, episodes).proportion_ci(method="wilson")
-    return float(low), float(high)
+    return _wilson(successes / episodes, episodes)
 
 
 def mean_interval(values: Sequence[float]) -> Interval | None:
@@ -83,6 +81,8 @@ def score(outcomes: Sequence[Outcome]) -> Score:
     successes = _total([outcome.success for outcome in outcomes])
     strict = _total([outcome.strict_success for outcome in outcomes])
     returns = [outcome.total_reward for outcome in outcomes if outcome.total_reward is not None]
+    if len(returns) < count:  # some were ended early
+        returns = []
     return Score(
         episodes=count,
         successes=successes,
@@ -95,6 +95,39 @@ def score(outcomes: Sequence[Outcome]) -> Score:
         unstable=len(unstable),
         held_share=sum(outcome.held_steps for outcome in outcomes) / steps if steps else 0.0,
     )
+
+
+def pooled_score(by_start: Sequence[Sequence[Outcome]]) -> Score:
+    """Of several conditions that play the same starts. A hard start is hard in all of them, so the
+    intervals count its episodes as one to as many as there are, by how much they agree."""
+    found = score([outcome for own in by_start for outcome in own])
+    groups = [stable for own in by_start if (stable := [one for one in own if not one.unstable])]
+    if found.episodes == len(groups):
+        return found
+    interval = returns = None
+    if found.rate is not None:
+        half = _clustered_half_width([[float(bool(one.success)) for one in own] for own in groups])
+        # As many independent episodes as would give that width (Korn and Graubard 1998).
+        effective = found.rate * (1 - found.rate) * (_Z / half) ** 2 if half else 0
+        interval = _wilson(found.rate, min(max(effective, len(groups)), found.episodes))
+    if found.mean_return is not None and len(groups) > 1:
+        half = _clustered_half_width([[one.total_reward or 0.0 for one in own] for own in groups])
+        returns = found.mean_return - half, found.mean_return + half
+    return replace(found, ci95=interval, return_ci95=returns)
+
+
+def _clustered_half_width(groups: Sequence[Sequence[float]]) -> float:
+    values = [value for own in groups for value in own]
+    mean = fmean(values)
+    interval = mean_interval([(sum(own) - mean * len(own)) * len(groups) / len(values) for own in groups])
+    return (interval[1] - interval[0]) / 2 if interval else 0.0
+
+
+def _wilson(rate: float, count: float) -> Interval:
+    pull = _Z**2 / count
+    half = math.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
+    low, high = ((rate + pull / 2 + side) / (1 + pull) for side in (-half, half))
+    return low if rate > 0 else 0.0, high if rate < 1 else 1.0
 
 
 def _total(flags: Sequence[bool | None]) -> int | None:

@@ -7,7 +7,7 @@ from robotstack.core.files import versions
 from robotstack.core.robot import RobotSpec
 from robotstack.evaluation.episodes import EpisodeResult
 from robotstack.evaluation.results import Outcomes, PolicyRecord, Summary, Video
-from robotstack.evaluation.statistics import score
+from robotstack.evaluation.statistics import pooled_score, score
 from robotstack.policies.runs import Checkpoint
 from robotstack.runtime.actors import Actor
 from robotstack.runtime.scenes import Scene
@@ -19,12 +19,12 @@ def summarise(
 ) -> Summary:
     """With no videos and no advice yet. `kinds` gives that of each shifted condition."""
     by_condition: dict[str, list[EpisodeResult]] = defaultdict(list)
-    by_kind: dict[str, list[EpisodeResult]] = defaultdict(list)
+    by_kind: dict[str, dict[int, list[EpisodeResult]]] = defaultdict(lambda: defaultdict(list))
     stages: dict[str, Counter[str]] = defaultdict(Counter)
-    for (condition, _), outcome in outcomes.items():
+    for (condition, seed), outcome in outcomes.items():
         kind = kinds.get(condition, UNSHIFTED)
         by_condition[condition].append(outcome)
-        by_kind[kind].append(outcome)
+        by_kind[kind][seed].append(outcome)
         if outcome.failed_stage:
             stages[kind][outcome.failed_stage] += 1
     scores = {name: score(own) for name, own in by_condition.items()}
@@ -49,7 +49,7 @@ def summarise(
         videos=(),
         warnings=tuple(warnings),
         versions=versions(*scene.packages, "torch") if actor.policy else versions(*scene.packages),
-        by_kind={kind: score(own) for kind, own in by_kind.items()},
+        by_kind={kind: pooled_score(list(own.values())) for kind, own in by_kind.items()},
         failed_stages={kind: dict(counts.most_common()) for kind, counts in stages.items()},
         worst_condition=min(values, key=values.__getitem__) if len(set(values.values())) > 1 else None,
     )

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -35,12 +35,22 @@ class Rollout:
     seed: int
     interface: PolicyInterface | None
     """None for the task's scripted expert."""
+    end_early: bool = False
+    """Stop once success or failure is settled. The outcome then has no return and no strict success."""
 
     def __call__(self, robots: Robots, request: Request) -> Outcome:
         robot = robots[self.scene]
         controller = self.controller(robot, request)
-        steps = [transition.step for transition in run_episode(robot, controller, seed=self.seed)]
-        return judge(robot.spec, steps, controller.held_steps)
+        rule = robot.spec.success_rule if self.end_early else None
+        steps, flags = [], []
+        for transition in run_episode(robot, controller, seed=self.seed):
+            steps.append(transition.step)
+            flags.append(bool(transition.step.success))
+            if rule and rule.settled(flags, robot.spec.episode_steps - len(flags)):
+                controller.finish()
+                break
+        outcome = judge(robot.spec, steps, controller.held_steps)
+        return replace(outcome, strict_success=None, total_reward=None) if rule else outcome
 
     def controller(self, robot: Robot, request: Request) -> Controller:
         if self.interface is None:

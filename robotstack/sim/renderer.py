@@ -8,6 +8,7 @@ import numpy as np
 
 from robotstack.core.robot import ImageSize, Quality
 from robotstack.sim import opengl
+from robotstack.sim.meshes import simplified
 
 _MAX_GEOMS = 5000
 
@@ -64,7 +65,7 @@ class Renderer:
         )
 
     def geoms(self, data: mujoco.MjData, view: View) -> np.ndarray:
-        """The model's geom that each pixel shows, or -1. It needs `fast` quality, which blends no edges."""
+        """The model's geom that each pixel shows, or -1. It fails at `full` quality, which blends edges."""
         flags = [int(mujoco.mjtRndFlag.mjRND_SEGMENT), int(mujoco.mjtRndFlag.mjRND_IDCOLOR)]
         self._scene.flags[flags] = True
         try:
@@ -86,11 +87,13 @@ class Renderer:
     def _open(self) -> mujoco.MjrContext:
         visual = self._model.vis
         visual.global_.offheight, visual.global_.offwidth = self._size
-        if self._quality == "fast":
+        if self._quality != "full":
             visual.quality.offsamples = visual.quality.shadowsize = 0
             self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
             self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
-        return mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        # The context holds the shapes that are drawn, so the physics keeps the model's own.
+        drawn = simplified(self._model) if self._quality == "draft" else self._model
+        return mujoco.MjrContext(drawn, mujoco.mjtFontScale.mjFONTSCALE_50)
 
     def _compose(self, data: mujoco.MjData, view: View) -> None:
         model, posed = self._model, self._posed

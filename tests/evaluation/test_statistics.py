@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from robotstack.core.loop import Outcome
-from robotstack.evaluation.statistics import mean_interval, score, wilson_interval
+from robotstack.evaluation.statistics import mean_interval, pooled_score, score, wilson_interval
 
 
 @given(st.integers(0, 500), st.integers(0, 500))
@@ -26,3 +26,16 @@ def test_a_task_without_success_is_scored_by_return():
     result = score([Outcome(5, total_reward=1.0), Outcome(5, total_reward=3.0)])
     assert (result.rate, result.ci95, result.value) == (None, None, 2.0)
     assert score([Outcome(5, False, False, 9.0)]).value == 0
+
+
+def test_conditions_that_agree_on_every_start_count_as_one():
+    def pooled(flags):
+        return pooled_score([[Outcome(5, bool(flag), total_reward=flag) for flag in own] for own in flags])
+
+    alike = pooled([[1] * 4] * 7 + [[0] * 4] * 3)
+    assert (alike.successes, alike.episodes) == (28, 40) and alike.ci95 == pytest.approx(
+        wilson_interval(7, 10)
+    )
+    assert alike.return_ci95 == pytest.approx(mean_interval([1] * 7 + [0] * 3))
+    assert pooled([[1, 1, 1, 0]] * 9 + [[1, 1, 0, 0]]).ci95 == pytest.approx(wilson_interval(29, 40))
+    assert pooled([[1] * 4] * 10).ci95 == pytest.approx(wilson_interval(10, 10))

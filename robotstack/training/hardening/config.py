@@ -16,6 +16,8 @@ class HardenConfig:
     the way. By default, it is worked out from the frames."""
     backgrounds: Path | None = None
     """A folder of photographs, to learn from beside the generated textures."""
+    demos: int | None = None
+    """Use only the first so many episodes."""
     fixed: tuple[str, ...] = ()
     """Cameras to treat as fixed, whatever the frames suggest."""
     moving: tuple[str, ...] = ()
@@ -34,6 +36,7 @@ class HardenConfig:
     def __post_init__(self) -> None:
         require_between(10, MAX_STEPS, steps=self.steps)
         require_between(0, MAX_STEPS, tune_steps=self.tune_steps)
+        require_between(1, MAX_STEPS, demos=self.demos)
         check_seed(self.seed)
         if both := set(self.fixed) & set(self.moving):
             raise RobotstackError(f"{min(both)} is given to both --fixed and --moving. Choose one.")

@@ -51,7 +51,7 @@ def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path
         if camera not in cameras:
             raise unknown_name("camera", camera, cameras)
     folders = [data] if isinstance(data, str | Path) else data
-    dataset = open_demonstrations([Path(each).expanduser() for each in folders], None)
+    dataset = open_demonstrations([Path(each).expanduser() for each in folders], config.demos)
     inputs.require_own_data(source, dataset)
     scenes, photographs = (
         inputs.read_empty_scenes(config.empty_scene, cameras),
