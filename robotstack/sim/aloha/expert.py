@@ -39,6 +39,25 @@ Script = Mapping[str, Sequence[Waypoint]]
 """Waypoints for the `left` and the `right` arm, in order of their steps."""
 
 
+class Arm:
+    """The kinematics of the `left` or the `right` arm."""
+
+    def __init__(self, model: mujoco.MjModel, side: str) -> None:
+        joints = [f"vx300s_{side}/{joint}" for joint in ARM_JOINTS[:6]]
+        self.kinematics = InverseKinematics(model, f"cali_{side}_site1", joints)
+        self._heading = 180 if side == "right" else 0
+
+    def reach(self, point: Waypoint, twist: float = 0.0) -> np.ndarray:
+        """Its six joints and its gripper there. `twist` is about how far the wrist turns, in degrees."""
+        rotation = Rotation.from_euler(
+            "ZYX", [self._heading + point.yaw, point.pitch, point.roll], degrees=True
+        )
+        # Starting with the forearm unrolled and the wrist bent the way that it will end keeps the
+        # solver from reaching the same pose with the forearm turned over.
+        guess = np.array([0, -0.3, 0.6, 0, np.radians(point.pitch) - 0.4, np.radians(point.roll + twist)])
+        return np.append(self.kinematics.solve(guess, np.asarray(point.position), rotation), point.grip)
+
+
 def plan_actions(model: mujoco.MjModel, start: np.ndarray, script: Script, steps: int) -> np.ndarray:
     """Actions (steps x 14) that lead from the pose `start` through the waypoints, and stay at the last."""
     arms = zip(("left", "right"), start.reshape(2, 7), strict=True)
@@ -48,16 +67,7 @@ def plan_actions(model: mujoco.MjModel, start: np.ndarray, script: Script, steps
 def _plan_arm(
     model: mujoco.MjModel, side: str, start: np.ndarray, waypoints: Sequence[Waypoint], steps: int
 ) -> np.ndarray:
-    joints = [f"vx300s_{side}/{joint}" for joint in ARM_JOINTS[:6]]
-    kinematics = InverseKinematics(model, f"cali_{side}_site1", joints)
-    heading = 180 if side == "right" else 0
-    poses = [start]
-    for point in waypoints:
-        rotation = Rotation.from_euler("ZYX", [heading + point.yaw, point.pitch, point.roll], degrees=True)
-        # Starting with the forearm unrolled and the wrist bent the way that it will end keeps the
-        # solver from reaching the same pose with the forearm turned over.
-        guess = np.array([0, -0.3, 0.6, 0, np.radians(point.pitch) - 0.4, np.radians(point.roll)])
-        poses.append(np.append(kinematics.solve(guess, np.asarray(point.position), rotation), point.grip))
+    poses = [start, *map(Arm(model, side).reach, waypoints)]
     progress = np.interp(np.arange(steps), [0, *(point.step for point in waypoints)], np.arange(len(poses)))
     return np.column_stack(
         [np.interp(progress, np.arange(len(poses)), joint) for joint in np.transpose(poses)]

@@ -4,7 +4,10 @@ import mujoco
 import numpy as np
 
 from robotstack.core.controller import Controller
+from robotstack.core.takeover import Operator
 from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP, Script, ScriptedExpert, Waypoint
+from robotstack.sim.aloha.hands import Item
+from robotstack.sim.aloha.operator import InsertionOperator
 from robotstack.sim.aloha.robot import AlohaRobot, Touching, load_scene
 
 _PEG, _SOCKET = "red_peg", "socket-"
@@ -30,6 +33,10 @@ class Insertion(AlohaRobot):
 
     def expert(self) -> Controller:
         return ScriptedExpert(self.model, self._script, self.episode_steps)
+
+    def operator(self) -> Operator:
+        peg = Item("red_peg_joint", _PEG, "right", grasp_height=0.012)
+        return InsertionOperator(self, peg, Item("blue_socket_joint", _SOCKET, "left", grasp_height=0.024))
 
     def _script(self) -> Script:
         # The socket's axis lies 12 mm higher on the table than the peg's, and a held peg droops.

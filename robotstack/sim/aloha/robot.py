@@ -117,15 +117,16 @@ class AlohaRobot(SimRobot):
 
     def score(self) -> tuple[float, bool, bool]:
         """The reward, the published success flag and the strict one, as things now lie."""
+        return self._score(self.contacts())
+
+    def contacts(self) -> Touching:
         mujoco.mj_kinematics(self.model, self.data)  # a step leaves contacts one substep behind
         mujoco.mj_collision(self.model, self.data)
         names = self._geom_names
         pairs = {
             (names[a], names[b]) for pair in self.data.contact.geom.tolist() for a, b in (pair, pair[::-1])
         }
-        return self._score(
-            lambda one, other: any(a.startswith(one) and b.startswith(other) for a, b in pairs)
-        )
+        return lambda one, other: any(a.startswith(one) and b.startswith(other) for a, b in pairs)
 
     def _qpos(self) -> np.ndarray:
         return from_model(self.data.qpos)

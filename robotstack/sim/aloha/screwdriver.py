@@ -4,7 +4,10 @@ import mujoco
 import numpy as np
 
 from robotstack.core.controller import Controller
+from robotstack.core.takeover import Operator
 from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP, Script, ScriptedExpert, Waypoint
+from robotstack.sim.aloha.hands import Item
+from robotstack.sim.aloha.operator import Handover, HandoverOperator
 from robotstack.sim.aloha.robot import AlohaRobot, Touching
 from robotstack.sim.aloha.screwdriver_scene import HANDLE_RADIUS, SCREWDRIVER, SPREAD, screwdriver_scene
 
@@ -44,6 +47,13 @@ class Screwdriver(AlohaRobot):
 
     def expert(self) -> Controller:
         return ScriptedExpert(self.model, self._script, self.episode_steps)
+
+    def operator(self) -> Operator:
+        tool = Item(SCREWDRIVER, SCREWDRIVER, "right", grasp_height=0.018, grasp_offset=0.015, symmetry=360)
+        places = Handover(
+            tool, meeting=(0.03, 0.5, 0.2), waiting=(-0.13, 0.5, 0.2), taking=(-0.045, 0, 0.003)
+        )
+        return HandoverOperator(self, places)
 
     def _script(self) -> Script:
         # The right gripper takes the handle near the shaft, which leaves its butt end for the left.

@@ -5,9 +5,11 @@ import numpy as np
 
 from robotstack.core.controller import Controller
 from robotstack.core.robot import Step
+from robotstack.core.takeover import Operator
 from robotstack.sim.metaworld import cameras
 from robotstack.sim.metaworld.environment import SeededReset, make_environment
 from robotstack.sim.metaworld.experts import make_expert
+from robotstack.sim.metaworld.operator import MetaWorldOperator
 from robotstack.sim.metaworld.tasks import protocols
 from robotstack.sim.options import SimOptions
 from robotstack.sim.robot import SimRobot
@@ -36,7 +38,14 @@ class MetaWorldRobot(SimRobot):
     def expert(self) -> Controller:
         return make_expert(self._task, self._state)
 
+    def operator(self) -> Operator:
+        return MetaWorldOperator(self)
+
+    def hand_position(self) -> np.ndarray:
+        return self._observation[:3].copy()
+
     def _reset(self, seed: int) -> None:
+        self.last_step: Step | None = None
         self._seed = seed
         self._observation = self._start(seed)
 
@@ -45,7 +54,8 @@ class MetaWorldRobot(SimRobot):
         for _ in range(self.spec.action_repeat):
             self._observation, reward, _, _, info = self._environment.step(action)
             total += float(reward)
-        return Step(action, total, bool(info["success"]))
+        self.last_step = Step(action, total, bool(info["success"]))
+        return self.last_step
 
     def _qpos(self) -> np.ndarray:
         return self._observation[: len(self.spec.joint_names)].copy()

@@ -1,0 +1,201 @@
+"""Takes over from a policy on the ALOHA's tasks, and plans anew from wherever the arms and objects are."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from robotstack.core.robot import Observation
+from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP
+from robotstack.sim.aloha.hands import Actions, Hands, Item
+from robotstack.sim.aloha.robot import AlohaRobot
+from robotstack.sim.operator import SimulatedOperator
+
+Point = tuple[float, float, float]
+
+_REACTION = 0.2  # seconds for which a fault must last
+
+
+class StagedOperator(SimulatedOperator):
+    """Steps in after a drop, a grasp at nothing, or too long at one stage of the task.
+
+    It hands back once it has passed the stage at which the policy failed. It ends the rollout if that was the
+    last stage, or if an object is out of reach.
+    """
+
+    patience: tuple[float, ...]
+    """Seconds that the policy has for each stage, which is about 1.4 times what the expert takes."""
+
+    def __init__(self, robot: AlohaRobot, *items: Item) -> None:
+        super().__init__(robot.spec.rate_hz)
+        self._robot, self._hands, self._items = robot, Hands(robot), items
+        self.reset()
+
+    def reset(self) -> None:
+        super().reset()
+        self._passed = self._furthest = self._steps_at_stage = self._steps_at_fault = 0
+        self._moves: Actions = iter(())
+        self._handing_back = False
+
+    def take_control(self, action: np.ndarray | None) -> None:
+        self._hands.begin(action)
+        self._moves = self._recover(min(self._furthest + 1, len(self.patience)))
+        self._handing_back = False
+
+    def hand_back(self) -> None:
+        self._furthest, self._steps_at_stage, self._steps_at_fault = self._passed, 0, 0
+
+    @abstractmethod
+    def _stages_passed(self) -> int:
+        """As things now lie."""
+
+    @abstractmethod
+    def _pass_stage(self, stage: int) -> Actions:
+        """One attempt."""
+
+    def _look(self, step: int) -> None:
+        self._hands.look(step)
+        self._passed = self._stages_passed()
+
+    def _solved(self) -> bool:
+        return self._passed == len(self.patience)
+
+    def _gone_wrong(self, step: int) -> bool:
+        if self._passed > self._furthest:
+            self._furthest, self._steps_at_stage = self._passed, 0
+        self._steps_at_stage += 1
+        fault = self._passed < self._furthest or any(map(self._hands.missed, self._items))
+        self._steps_at_fault = self._steps_at_fault + 1 if fault else 0
+        if self._solved():
+            return False
+        allowed = self._steps(self.patience[min(self._furthest, len(self.patience) - 1)])
+        return self._steps_at_fault >= self._steps(_REACTION) or self._steps_at_stage > allowed
+
+    def _recovered(self, step: int) -> bool:
+        return self._handing_back
+
+    def _correct(self, observation: Observation, step: int) -> np.ndarray | None:
+        return next(self._moves, None)
+
+    def _recover(self, goal: int) -> Actions:
+        while self._passed < goal:
+            if not self._passed and not all(map(self._hands.can_reach, self._items)):
+                return
+            yield from self._pass_stage(self._passed)
+        for _ in range(self._steps(_REACTION)):  # strict success is judged at the last step, and flickers too
+            if self._solved() and not self._robot.score()[2]:
+                yield from self._hands.move(1)
+        while not self._solved():
+            self._handing_back = True
+            yield from self._hands.move(1)
+
+
+@dataclass(frozen=True)
+class Handover:
+    """Where the demonstrations have things, in the world."""
+
+    item: Item
+    meeting: Point
+    """The right gripper, as it offers the object."""
+    waiting: Point
+    """The left gripper, before it takes it."""
+    taking: Point
+    """The left gripper as it takes it, measured from the object's middle."""
+
+
+class HandoverOperator(StagedOperator):
+    """The stages are: the right arm holds the object, the left does too, and the right has let go."""
+
+    patience = (5.2, 3.4, 1.6)
+
+    def __init__(self, robot: AlohaRobot, handover: Handover) -> None:
+        super().__init__(robot, handover.item)
+        self._handover = handover
+
+    def _stages_passed(self) -> int:
+        hands, item = self._hands, self._handover.item
+        if hands.pinches("left", item):
+            return 2 if hands.touching(item.geoms, "vx300s_right") else 3
+        return int(hands.holds(item))
+
+    def _pass_stage(self, stage: int) -> Actions:
+        hands, places, item = self._hands, self._handover, self._handover.item
+        waiting = hands.pose("left", places.waiting, OPEN, roll=90)
+        meeting = hands.pose("right", places.meeting, CLOSED, pitch=STEEP)
+        if stage == 0:
+            yield from hands.let_go("left", "right")
+            yield from hands.pick_up(item, left=waiting)
+            yield from hands.move(60, right=meeting)
+            return
+        if stage == 1:
+            yield from hands.let_go("left")
+            yield from hands.move(10, left=waiting, right=hands.gripping("right", CLOSED))
+            yield from hands.move(10, right=meeting)
+            yield from hands.move(10, right=hands.placing(item, hands.position(item)))
+            if not self._passed:
+                return
+            taking = hands.pose("left", hands.position(item) + places.taking, OPEN, roll=90)
+            yield from hands.move(50, left=taking)
+        yield from hands.move(35 if stage == 1 else 10, left=hands.gripping("left", CLOSED))
+        if self._passed > 1:
+            yield from hands.move(25, right=hands.gripping("right", OPEN))
+            apart = {
+                "left": hands.shifted("left", (-0.1, 0, 0)),
+                "right": hands.shifted("right", (0.08, 0, 0.05)),
+            }
+            yield from hands.move(40, **apart)
+
+
+class InsertionOperator(StagedOperator):
+    """The stages are: the arms hold the peg and the socket, and the peg is in."""
+
+    patience = (6.0, 3.6)
+    _APART, _JOINED = 0.09, 0.045  # metres from the middle of the table to each object's
+    _Y, _HEIGHT = 0.5, 0.15
+
+    def __init__(self, robot: AlohaRobot, peg: Item, socket: Item) -> None:
+        super().__init__(robot, peg, socket)
+
+    def _stages_passed(self) -> int:
+        hands, (peg, socket) = self._hands, self._items
+        if not (hands.holds(peg) and hands.holds(socket)):
+            return 0
+        return 2 if hands.touching(peg.geoms, "pin") else 1
+
+    def _pass_stage(self, stage: int) -> Actions:
+        hands = self._hands
+        held = [item for item in self._items if hands.holds(item)]
+        lying = [item for item in self._items if item not in held]
+        if held:
+            yield from hands.move(5, **{item.side: hands.gripping(item.side, CLOSED) for item in held})
+        if stage == 0:
+            yield from hands.let_go(*(item.side for item in lying))
+            yield from hands.pick_up(*lying, **{item.side: self._carrying(item, 0.2) for item in held})
+            yield from hands.move(
+                70, **{item.side: self._carrying(item, self._APART) for item in self._items}
+            )
+            return
+        peg, socket = self._items
+        if (overlap := 2 * self._APART - hands.position(peg)[0] + hands.position(socket)[0]) > 0.02:
+            yield from hands.move(
+                20,
+                **{item.side: hands.shifted(item.side, (_sign(item) * overlap / 2, 0, 0)) for item in held},
+            )
+        # Twice apart, as a grip gives a little when the wrist turns.
+        for steps, distance in (25, self._APART), (10, self._APART), (65, self._JOINED):
+            if self._passed:
+                places = {item: (_sign(item) * distance, self._Y, self._HEIGHT) for item in held}
+                yield from hands.move(
+                    steps, **{item.side: hands.placing(item, places[item]) for item in held}
+                )
+                yield from hands.move(5)
+
+    def _carrying(self, item: Item, distance: float) -> np.ndarray:
+        return self._hands.pose(
+            item.side, (_sign(item) * distance, self._Y, self._HEIGHT), CLOSED, pitch=STEEP
+        )
+
+
+def _sign(item: Item) -> int:
+    """Of x, on its arm's side of the table."""
+    return 1 if item.side == "right" else -1
