@@ -2,9 +2,9 @@
 
 python benchmarks/recovery.py 'aloha/*' metaworld/hammer --episodes 20
 
-The policy is the task's expert until a random step. It then swerves, with its grippers thrown open or shut, and
-does nothing useful again. An ALOHA's joints swerve by up to 0.25 rad each, and half of the objects on its table
-are moved by up to 6 cm and turned to any heading. Meta-World's hand moves at random for 0.1 to 0.4 s.
+The policy is the task's expert until a random step. It then swerves, with its grippers thrown open or shut,
+and does nothing useful again. An ALOHA's joints swerve by up to 0.25 rad each, and half of the objects on its
+table are moved by up to 6 cm and turned to any heading. Meta-World's hand moves at random for 0.1 to 0.4 s.
 """
 
 import fnmatch

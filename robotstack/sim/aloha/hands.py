@@ -21,7 +21,7 @@ _LIFTED = 0.05  # metres from the table to an object's middle
 _HOVER = 0.11  # metres; fingers at this height clear whatever lies on the table
 _IN_GRASP = 0.045  # metres from between the finger tips to the middle of an object that is held well
 _MAX_SKEW = np.radians(35)  # of a bar in a gripper
-_EMPTY = 0.15  # a gripper's opening that no object allows
+_SHUT = 0.3  # a gripper's opening, below which it would be touching an object between its fingers
 _REACH = 0.15, 0.72  # metres from an arm's base, along the table, at which it can pick something up
 
 
@@ -90,7 +90,8 @@ class Hands:
     def missed(self, item: Item) -> bool:
         """Whether its arm has closed on nothing, down at the table."""
         opening = from_model(self._robot.data.qpos)[6 if item.side == "left" else 13]
-        return bool(opening < _EMPTY and self._tips(item.side).xpos[2] < _LIFTED)
+        empty = opening < _SHUT and not self.touching(item.geoms, f"vx300s_{item.side}")
+        return bool(empty and self._tips(item.side).xpos[2] < _LIFTED)
 
     def can_reach(self, item: Item) -> bool:
         offset = self.position(item) - self._robot.data.body(f"vx300s_{item.side}").xpos
