@@ -12,6 +12,7 @@ from robotstack.data.episode import NO_FRAME, Episode
 from robotstack.policies.scene_filter.camera import MAX_DISTANCE, MIN_MATCH
 from robotstack.policies.scene_filter.images import shrink, to_image
 from robotstack.policies.scene_filter.registration import Registration, edge_field
+from robotstack.training.backgrounds.footage import _SAME_VIEW as SAME_VIEW
 from robotstack.training.backgrounds.footage import _STEADY_SHARE as STEADY_SHARE
 from robotstack.training.backgrounds.footage import steady_share
 
@@ -34,7 +35,10 @@ def camera_moves(episodes: Sequence[Episode]) -> dict[str, list[Move]]:
         if images and steady_share(images) >= STEADY_SHARE:
             # A median has neither the objects, which move, nor the view of a minority of the episodes.
             registration = Registration(edge_field(torch.cat(images)).median(0).values)
-            moves[camera] = [_move(registration, episode, camera) for episode in episodes]
+            found = [_move(registration, episode, camera) for episode in episodes]
+            # Where the furniture stands elsewhere in each episode, no view is the usual one.
+            if np.median([distance for distance, _, _ in found]) < SAME_VIEW:
+                moves[camera] = found
     return moves
 
 

@@ -85,9 +85,8 @@ def _motion(episode: Episode) -> Iterator[_Measure]:
     still = moving.start + np.flatnonzero(still_rows(pose, rate)[moving.start : moving.stop])
     longest = max(np.split(still, np.flatnonzero(np.diff(still) > 1) + 1), key=len)
     row = int(longest[0]) if len(longest) else None
-    wording = (
-        f"it pauses for {{value:.1f}} s, longest at {(row or 0) / rate:.1f} s, where {{usual:.1f}} s is usual"
-    )
+    wording = "it pauses for {value:.1f} s in all, where {usual:.1f} s is usual"
+    wording += f". The longest pause starts at {row / rate:.1f} s" if row is not None else ""
     yield _Measure("pause", len(still) / rate, 0.15, wording, row)
     yield from _jerks(pose, names, moving, rate)
 

@@ -17,6 +17,7 @@ from robotstack.data.dataset import episode_path
 from robotstack.data.episode import EpisodeInfo
 from robotstack.datatools import quality, show
 from robotstack.datatools.audit import audit
+from robotstack.datatools.camera_moves import camera_moves
 from robotstack.datatools.motion import moving_rows, poses
 from robotstack.datatools.ranking import rank_episodes, unusual
 from robotstack.datatools.trimming import trim_dataset
@@ -166,6 +167,12 @@ def test_a_bumped_or_covered_camera_is_found_and_a_wrist_camera_is_not_blamed():
     assert "covered" in odd.pop("2") and set(odd) == {"5", "12", "13", "14"}
     assert set(odd.values()) == {"its camera top is 3 pixels from where it is in most episodes"}
     assert not unusual(rank_episodes(episodes, cameras=False))
+
+
+def test_a_scene_that_stands_elsewhere_in_each_episode_has_no_usual_view():
+    places = np.random.default_rng(0).integers(-2, 3, (9, 2))
+    frames = [scenes.slid(scenes.empty(), *place) for place in places] + [np.zeros_like(scenes.empty())]
+    assert not camera_moves([episode_of(sweep(0, 4), {"top": lambda _, f=frame: f}) for frame in frames])
 
 
 def test_check_lists_the_odd_episode_and_show_puts_it_first(tmp_path, capsys, monkeypatch):
