@@ -21,6 +21,9 @@ def main(
     view: str | None = None,
     device: str = "auto",
     rtc: bool = True,
+    takeover: bool = False,
+    task: str | None = None,
+    sound: bool = True,
 ) -> None:
     """Run a trained policy on a robot. It is checked against the robot, and warmed up, before anything moves.
 
@@ -37,6 +40,10 @@ def main(
         view: Show the cameras and the joints in Rerun: `window`, or an .rrd file to write.
         device: auto (a GPU where there is one), cpu, cuda or cuda:N.
         rtc: Real-time chunking: a flow policy continues the actions that play while it predicts.
+        takeover: The leaders follow, and the space bar passes control to you and back. In a simulator, the
+            expert takes over. A rollout may then be twice as long.
+        task: The task in words, which each recorded episode stores.
+        sound: Sound each cue, as well as showing it.
     """
     from robotstack.core.chunks import Execution
     from robotstack.runtime.commands import deploy
@@ -51,6 +58,9 @@ def main(
         out=out,
         device=device,
         report=lambda played: print(played, flush=True),
+        takeover=takeover,
+        task=task,
+        sound=sound,
         protocol=protocol,
         view=view,
     )

@@ -27,6 +27,8 @@ def main(
     steps: int | None = None,
     view: str | None = None,
     device: str = "auto",
+    task: str | None = None,
+    sound: bool = True,
 ) -> None:
     """Record demonstrations. Failed attempts are left out and counted; running it again fills the folder.
 
@@ -51,6 +53,8 @@ def main(
         steps: The most in an episode. By default, the robot's.
         view: Record one episode at a time, and show it in Rerun: `window`, or an .rrd file to write.
         device: Where a trained operator runs: auto, cpu, cuda or cuda:N.
+        task: The task in words, which each episode stores.
+        sound: Sound the cues that a person at the robot gets, as well as showing them.
     """
     from robotstack.runtime.record import record
 
@@ -74,5 +78,7 @@ def main(
         device=device,
         steps=steps,
         view=view,
+        task=task,
+        sound=sound,
     )
     print(recording)

@@ -137,6 +137,10 @@ class ChunkExecutor(Controller):
         self._predictor.reset()
         self._playing, self._delayed, self._next_query, self._paused = [], None, 0, True
 
+    def take_control(self, action: np.ndarray | None) -> None:
+        self.start_afresh()
+        self._last_action = action
+
     def cameras(self, step: int) -> Collection[str]:
         return self._cameras if self._query_due(step) else ()
 

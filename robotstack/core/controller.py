@@ -37,6 +37,9 @@ class Controller(ABC):
     def finish(self) -> None:  # noqa: B027 (most have nothing to put away)
         """The episode has ended, without an error."""
 
+    def abort(self) -> None:  # noqa: B027 (most move nothing themselves)
+        """An error or a signal has cut the episode short. Make safe what it moves, and raise nothing."""
+
 
 class Replay(Controller):
     """Plays fixed actions (steps x actions), then ends the episode."""

@@ -144,6 +144,8 @@ class Step:
     """A harder test than the published one, where the task has one. It is judged at the last step."""
     unstable: bool = False
     """Whether the simulator's physics blew up in this step, which makes the episode meaningless."""
+    clamped_by: dict[str, str] = field(default_factory=dict)
+    """For each action that a guard changed, by its name: the limit that did, such as `speed`."""
 
 
 class Robot(ABC):

@@ -11,6 +11,9 @@ from robotstack.core.robot import Observation
 class Operator(Controller):
     """Stands by while a policy acts. `act` is called only between `take_control` and `hand_back`."""
 
+    needs_key = False
+    """Whether only a key can give it control."""
+
     def watch(self, observation: Observation, step: int) -> None:
         """Called in the place of `act` while the policy has control."""
 
@@ -25,17 +28,21 @@ class Operator(Controller):
 class TakeOver(Controller):
     """Plays the policy or the operator. Each episode begins with the policy."""
 
+    intervening: bool | None = False
+
     def __init__(
         self, policy: Controller, operator: Operator, key_pressed: Callable[[], bool] = lambda: False
     ) -> None:
         """`key_pressed` is asked once a step, and passes control to whoever does not have it."""
         self.policy, self.operator, self._key_pressed = policy, operator, key_pressed
-        self._begin()
+        self._handed_back = False
+        self._last_action: np.ndarray | None = None
 
     def reset(self) -> None:
         self.policy.reset()
         self.operator.reset()
-        self._begin()
+        self.intervening, self.awaiting_operator, self.held_steps = False, False, 0
+        self._handed_back, self._last_action = False, None
 
     def cameras(self, step: int) -> Collection[str]:
         operator_acts = self.intervening and not self._handed_back
@@ -70,7 +77,6 @@ class TakeOver(Controller):
         self.operator.finish()
         self.policy.finish()
 
-    def _begin(self) -> None:
-        self.intervening, self.awaiting_operator, self.held_steps = False, False, 0
-        self._handed_back = False
-        self._last_action: np.ndarray | None = None
+    def abort(self) -> None:
+        self.operator.abort()
+        self.policy.abort()

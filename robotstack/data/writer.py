@@ -2,8 +2,6 @@
 
 import dataclasses
 import json
-from array import array
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,7 +20,7 @@ from robotstack.data.episode import NO_FRAME, Episode, EpisodeInfo
 from robotstack.data.hdf5 import write_hdf5
 from robotstack.data.hdf5_episode import FLAGS, MAX_ROWS, OBSERVED, column_path
 from robotstack.data.native import FORMAT, FORMAT_VERSION
-from robotstack.data.spool import FrameSpool
+from robotstack.data.spool import ArraySpool, FrameSpool
 
 _Reference = int | float
 """How a row points at a frame: an int is the frame's number, a float the time of one that may yet come."""
@@ -31,7 +29,7 @@ _Reference = int | float
 class EpisodeWriter:
     """Call `add` for each transition, then `save`. As a context manager, it discards an unfinished episode.
 
-    Frames go to disk as they come. Use a writer from one thread.
+    Rows and frames go to disk as they come. Use a writer from one thread.
     """
 
     def __init__(self, path: Path | str, spec: RobotSpec, *, lossless: bool = False) -> None:
@@ -39,9 +37,9 @@ class EpisodeWriter:
         self._spec = spec
         self._lossless = lossless
         self._partial = files.partial_path(self.path)
-        self._shapes: dict[str, tuple[int, ...]] = {}
-        self._numbers: dict[str, array[float]] = defaultdict(lambda: array("d"))  # by column, end to end
-        self._references: list[dict[str, _Reference]] = []
+        self._rows = 0
+        self._columns: dict[str, ArraySpool] = {}
+        self._references: dict[str, ArraySpool] = {}  # by camera: a row, its reference, and if that is a time
         self._spools: dict[str, FrameSpool] = {}
         self._final: Observation | None = None
         self._open = True
@@ -51,7 +49,7 @@ class EpisodeWriter:
             self._partial.touch()
 
     def __len__(self) -> int:
-        return len(self._references)
+        return self._rows
 
     def add(self, transition: Transition) -> None:
         """Store a row. A camera with a time but no image refers to `add_frame`'s frame of that time."""
@@ -72,18 +70,28 @@ class EpisodeWriter:
         self._require_open()
         row = self._checked(values)
         shapes = {name: value.shape for name, value in row.items()}
-        self._shapes = self._shapes if len(self) else shapes
-        if changed := shapes.items() ^ self._shapes.items():
+        if not len(self):
+            self._columns = {name: self._spool(shape) for name, shape in shapes.items()}
+        if changed := shapes.items() ^ {(name, column.shape) for name, column in self._columns.items()}:
             raise self._refusal(f"{min(changed)[0]} is missing or has another shape than in the first row")
         if len(self) == MAX_ROWS:
             raise self._refusal(f"an episode holds at most {MAX_ROWS:,} rows")
-        self._references.append(self._refer(seen))
-        for name, value in row.items():
-            self._numbers[name].frombytes(value.tobytes())
+        references = self._refer(seen)
+        with self._writing():
+            for name, value in row.items():
+                self._columns[name].extend(value[np.newaxis])
+            for camera, reference in references.items():
+                if camera not in self._references:
+                    self._references[camera] = self._spool((3,))
+                self._references[camera].extend([(self._rows, reference, isinstance(reference, float))])
+        self._rows += 1
+
+    def _spool(self, shape: tuple[int, ...]) -> ArraySpool:
+        return ArraySpool(self.path.parent, np.float64, shape)
 
     def add_frame(self, camera: str, image: np.ndarray, time: float) -> None:
         """Store a frame, before or after the rows that refer to it. One that is here already is skipped."""
-        if self._resolve(camera, float(time)) is None:
+        if camera not in self._spools or not self._spools[camera].has(float(time)):
             self._append(camera, image, float(time))
 
     def finish(self, info: EpisodeInfo) -> Path:
@@ -125,8 +133,9 @@ class EpisodeWriter:
 
     def _close(self) -> None:
         self._open = False
-        for spool in self._spools.values():
-            spool.close()
+        for spools in (self._spools, self._columns, self._references):
+            for spool in spools.values():
+                spool.close()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -179,7 +188,7 @@ class EpisodeWriter:
     def _resolve(self, camera: str, reference: _Reference) -> int | None:
         if isinstance(reference, int):
             return reference
-        return self._spools[camera].numbers.get(reference) if camera in self._spools else None
+        return self._spools[camera].numbers_at(np.array([reference])).tolist()[0]
 
     def _append(self, camera: str, image: np.ndarray, time: float) -> int:
         self._spec.check_cameras([camera])
@@ -196,27 +205,31 @@ class EpisodeWriter:
                 self._spools[camera] = FrameSpool(self.path.parent, "png" if self._lossless else "jpeg", size)
             return self._spools[camera].append(data, time)
 
-    def _index(self, camera: str) -> list[int]:
-        numbers = [self._resolve(camera, row.get(camera, NO_FRAME)) for row in self._references]
-        if None in numbers:
+    def _index(self, camera: str) -> np.ndarray:
+        rows, references, by_time = self._references[camera].read().T
+        numbers = np.ma.masked_array(references, by_time, copy=True)
+        if camera in self._spools:
+            numbers[by_time > 0] = self._spools[camera].numbers_at(references[by_time > 0])
+        if len(missing := rows[np.ma.getmaskarray(numbers)]):
             raise RobotstackError(
-                f"{self.path} was not saved: {numbers.count(None)} rows, from row {numbers.index(None)}, "
+                f"{self.path} was not saved: {len(missing)} rows, from row {missing[0]:.0f}, "
                 f"refer to frames of {camera} that never arrived. "
                 "Lower the cameras' size or rate, and record it again."
             )
-        return [number for number in numbers if number is not None]
+        index = np.full(len(self), NO_FRAME)
+        index[rows.astype(int)] = numbers.data
+        return index
 
     def _store(self, file: h5py.File, info: EpisodeInfo) -> None:
-        for name, shape in self._shapes.items():
-            values = np.array(self._numbers[name]).reshape(len(self), *shape)
-            file[column_path(name)] = values.astype(np.uint8) if name in FLAGS else values
+        for name, column in self._columns.items():
+            column.store(file, column_path(name), np.uint8 if name in FLAGS else None)
         last = {}
         if self._final is not None:
             last = self._refer(self._final)
             for name, value in self._checked(_observed(self._final)).items():
-                if name in self._shapes:
+                if name in self._columns:
                     file[f"final/{name}"] = value[np.newaxis]
-        cameras = list(dict.fromkeys(camera for row in self._references for camera in row))
+        cameras = list(self._references)
         for camera in cameras:
             index, final = self._index(camera), self._resolve(camera, last.get(camera, NO_FRAME))
             if final is None:  # no row depends on it, so the episode is still whole

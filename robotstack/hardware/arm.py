@@ -16,7 +16,7 @@ GRIPPER = 6
 PARTS: dict[Part, slice] = {"all": slice(None), "joints": slice(GRIPPER), "gripper": slice(GRIPPER, None)}
 REST_TOLERANCE = 0.25
 """Radians. The kits' rest poses differ by 0.2."""
-_RECENT = 2.0  # seconds for which a leader's last true reading is a better goal than none
+_RECENT = 3.0  # seconds for which a leader's last true reading is a better goal than none
 
 _DRIVERS = {
     "dynamixel": "robotstack.hardware.dynamixel.arm:DynamixelArm",
@@ -66,18 +66,15 @@ class Arm(ABC):
         try:
             position = self.read().position
         except FalseReading:
-            # A leader may be in the air, in a hand that is about to let go of it.
-            last = self._readings.trusted
-            recent = last is not None and self._clock.now() - last.latest < _RECENT
-            if (
-                last
-                and recent
-                and self.config.role == "leader"
-                and not at_rest(self.config, last.state.position)
-            ):
-                self._hold(part, last.state.position)
+            if (last := self._last_in_the_air()) is not None:
+                self._hold(part, last)
             raise
         return self._hold(part, position)
+
+    def hold_unchecked(self) -> None:
+        """For a released leader that cannot be engaged: have the motors that still listen hold it."""
+        if (last := self._last_in_the_air()) is not None:
+            self._power_on_unchecked(last)
 
     def command(self, goal: np.ndarray) -> None:
         self._send_goal(goal)
@@ -112,6 +109,17 @@ class Arm(ABC):
 
     @abstractmethod
     def _power_off(self, part: Part) -> None: ...
+
+    def _power_on_unchecked(self, position: np.ndarray) -> None:
+        """A driver whose `_power_on` needs an answer from every motor does without one here."""
+        self._power_on("joints", position)
+
+    def _last_in_the_air(self) -> np.ndarray | None:
+        """Where a leader was just now, if that is in a hand that may be about to let go of it."""
+        last = self._readings.trusted
+        if last is None or self._clock.now() - last.latest > _RECENT or self.config.role != "leader":
+            return None
+        return None if at_rest(self.config, last.state.position) else last.state.position
 
     def _hold(self, part: Part, position: np.ndarray) -> np.ndarray:
         goal = self._power_on(part, position)

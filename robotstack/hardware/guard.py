@@ -37,6 +37,8 @@ class Guard:
         self._blocked_for = np.zeros_like(self.low)
         self.reasons: Counter[str] = Counter()
         """How many steps each rule has changed: `position`, `lead`, `speed`, `table` and `other arm`."""
+        self.limited_by = np.full(self.low.shape, "", object)
+        """For each joint, the last of these rules to change its latest goal."""
 
     def start(self, goal: np.ndarray) -> None:
         """Ramp from here: the goal that the arms are holding."""
@@ -46,6 +48,7 @@ class Guard:
     def step(self, target: np.ndarray, measured: ArmState, elapsed: float) -> np.ndarray:
         """The next goal on the way to a finite target, `elapsed` seconds after the last one."""
         elapsed = min(elapsed, self._period)  # a late tick earns no longer step
+        self.limited_by[:] = ""
         goal = self._clipped("position", target, self.low, self.high)
         lead = self._lead(goal, measured, elapsed)
         # A measurement can hold a goal back along the way that it came, but never take it anywhere new.
@@ -84,9 +87,13 @@ class Guard:
 
     def _clipped(self, reason: str, goal: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         clipped = goal.clip(low, high)
-        if (clipped != goal).any():
-            self.reasons[reason] += 1
+        self._note(reason, clipped != goal)
         return clipped
+
+    def _note(self, reason: str, changed: np.ndarray) -> None:
+        if changed.any():
+            self.reasons[reason] += 1
+            self.limited_by[changed] = reason
 
     def _lead(self, target: np.ndarray, measured: ArmState, elapsed: float) -> np.ndarray:
         """A goal far ahead of a blocked joint would overload it, and make it snap once it is freed."""
@@ -104,8 +111,7 @@ class Guard:
         allowed = self.goal.copy()
         for arm in range(len(goal)):
             allowed[arm] = self._nearest_clear(arm, allowed, goal[arm])
-        if (allowed != goal).any():
-            self.reasons["table" if too_low else "other arm"] += 1
+        self._note("table" if too_low else "other arm", allowed != goal)
         return allowed
 
     def _nearest_clear(self, arm: int, standing: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from robotstack.core.controller import Controller
 from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import Observation, Robot, RobotSpec, Step
 from robotstack.core.signals import signals_deferred
+from robotstack.core.takeover import Operator
 from robotstack.hardware.arm import GRIPPER, ArmState
 from robotstack.hardware.cameras.capture import Cameras
 from robotstack.hardware.cameras.ring import RingHandle
@@ -20,8 +21,8 @@ from robotstack.hardware.config import RigConfig
 from robotstack.hardware.group import ArmGroup
 from robotstack.hardware.guard import Guard
 from robotstack.hardware.leaders import Leaders
-from robotstack.hardware.supervision import Supervision
-from robotstack.hardware.teleoperation import LeaderArms
+from robotstack.hardware.supervision import Rejoin, Supervision
+from robotstack.hardware.teleoperation import LeaderArms, LeaderOperator
 from robotstack.hardware.ticker import Ticker
 
 _GRIPPING = 0.1
@@ -50,7 +51,8 @@ class Rig(Robot):
         self._ticker = Ticker(config.rate_hz, self.clock)
         self._leaders: Leaders | None = None
         self._supervision = Supervision(config.rate_hz, self.clock)
-        self._engaged = self._closed = self._rejoining = False
+        self._rejoin = Rejoin.of_arms(config)
+        self._engaged = self._closed = False
         self._measured_at = self._commanded_at = -np.inf
         with ExitStack() as stack:
             self._followers = stack.enter_context(closing(ArmGroup("follower", config, self.clock)))
@@ -104,9 +106,11 @@ class Rig(Robot):
         # What passed unchanged is returned exactly, rather than through the linkage and back.
         in_range = requested.clip(self.spec.action_low, self.spec.action_high)
         applied = np.where((goal == target).ravel(), in_range, self._followers.to_action(goal))
-        if (applied != requested).any():
-            self.clamps += 1
-        return Step(applied)
+        clamped = np.flatnonzero(applied != requested)
+        self.clamps += bool(len(clamped))
+        # Where the guard changed nothing, the target was changed before it got there.
+        rules, before = self._guard.limited_by.ravel(), "slow speed" if self._rejoin.active else "position"
+        return Step(applied, clamped_by={self.spec.action_names[i]: rules[i] or before for i in clamped})
 
     def leaders(self) -> Leaders:
         """Connect to the leaders, once. Call it before `reset`, so that a fault shows before any motion."""
@@ -119,6 +123,9 @@ class Rig(Robot):
 
     def teleoperator(self) -> Controller:
         return LeaderArms(self, self.leaders(), self.start_action, self._stand_by)
+
+    def operator(self) -> Operator:
+        return LeaderOperator(self, self._leaders_to_take_over(), self.hold)
 
     def supervise(self, check: Callable[[float], None]) -> None:
         self._supervision.check = check
@@ -158,6 +165,14 @@ class Rig(Robot):
 
     def _set_scene(self, seed: int | None) -> None:
         """At the start pose, before the first frames. A person does this, so there is nothing to do."""
+
+    def _leaders_to_take_over(self) -> Leaders:
+        if not self.config.named("leader"):
+            raise RobotstackError(
+                "This rig has no leader arms, so nobody can take over. Add them to its file, or leave out "
+                "--takeover."
+            )
+        return self.leaders()
 
     def _stand_by(self) -> None:
         """A tick in which nothing moves, and which the supervisor can still stop."""
@@ -199,10 +214,11 @@ class Rig(Robot):
     def _tick(self, target: np.ndarray) -> np.ndarray:
         """One guarded goal. No goal is sent unless every arm has answered since the last one."""
         if self._supervision.before_goal():
-            self._engaged, self._rejoining = False, True
+            self._engaged = False
             self._engage()
-        if self._rejoining:
-            target = self._rejoin(target)
+            self._rejoin.begin()
+        if self._rejoin.active:
+            target = self._rejoin.limit(self._guard.goal, target.clip(self._guard.low, self._guard.high))
         if self._measured_at <= max(self._commanded_at, self.clock.now() - 2 * self._ticker.period):
             self._measure()
         now = self.clock.now()
@@ -211,12 +227,6 @@ class Rig(Robot):
         self._followers.command(goal)
         self._ticker.wait()
         return goal
-
-    def _rejoin(self, target: np.ndarray) -> np.ndarray:
-        """After an interruption the target may be anywhere, so the arms go slowly until they reach it."""
-        distance = np.abs(target.clip(self._guard.low, self._guard.high) - self._guard.goal)[:, :GRIPPER]
-        self._rejoining = distance.max() > self.config.limits.speed * self._ticker.period
-        return self._within_slow_step(target) if self._rejoining else target
 
     def _travel(self, target: np.ndarray) -> None:
         for waypoint in self._guard.waypoints(target.clip(self._guard.low, self._guard.high)):
@@ -231,7 +241,8 @@ class Rig(Robot):
             before = self._guard.goal
             path = list(self._followers.slow_path(before, target))
             for goal in path:
-                self._tick(self._within_slow_step(goal))
+                # A joint that has fallen behind its path catches up no faster than the path's own speed.
+                self._tick(self._rejoin.slowly(self._guard.goal, goal))
             detour_ticks = 0 if detour_ticks is None else detour_ticks + len(path)
             too_long = detour_ticks * self._ticker.period > _DETOUR_SECONDS
             if np.abs(before - self._guard.goal).max() < 1e-3 or too_long:
@@ -246,13 +257,8 @@ class Rig(Robot):
             self._supervision.before_goal()  # so that a stall is noticed here too
             self._ticker.wait()
         self._supervision.before_goal()
-        self._rejoining = False
+        self._rejoin.end()
         self._supervision.begin_motion()
-
-    def _within_slow_step(self, goal: np.ndarray) -> np.ndarray:
-        """A joint that has fallen behind its path catches up no faster than the path's own speed."""
-        reach = np.array([self.config.limits.slow_speed * self._ticker.period] * GRIPPER + [np.inf])
-        return goal.clip(self._guard.goal - reach, self._guard.goal + reach)
 
 
 def _spec(config: RigConfig, guard: Guard) -> RobotSpec:

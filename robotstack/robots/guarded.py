@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robotstack.core.capabilities import HasStartPose, offered
+from robotstack.core.capabilities import HasLeaders, HasOperator, HasStartPose, offered
 from robotstack.core.clock import Clock, SystemClock
 from robotstack.core.controller import Controller
 from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import Observation, Robot, Step
 from robotstack.core.signals import signals_deferred
-from robotstack.hardware.supervision import Supervision
+from robotstack.core.takeover import Operator
+from robotstack.hardware.clutch import Clutch
+from robotstack.hardware.supervision import Rejoin, Supervision
 from robotstack.hardware.ticker import Ticker
 
 DEFAULT_SPEED = 3.0
@@ -38,11 +40,15 @@ class GuardedRobot(Robot):
         self._ticker = Ticker(self.spec.rate_hz, self.clock)
         self._supervision = Supervision(self.spec.rate_hz, self.clock)
         self._reading: tuple[float, np.ndarray] | None
+        self._rejoin = Rejoin(self._max_step, self._max_step * _SLOW_SHARE)
         self._stand_still()
+        if leaders := offered(robot, HasLeaders):
+            self.teleoperator = lambda: _JoinLeaders(leaders.teleoperator(), self)
+            if self.spec.absolute_actions and not offered(robot, HasOperator):
+                self.operator = lambda: _PassiveLeaders(leaders.teleoperator(), self)
 
     def __getattr__(self, name: str) -> Any:
-        member = getattr(self.unguarded, name)
-        return (lambda: _JoinLeaders(member(), self)) if name == "teleoperator" else member
+        return getattr(self.unguarded, name)
 
     def supervise(self, check: Callable[[float], None]) -> None:
         self._supervision.check = check
@@ -80,8 +86,13 @@ class GuardedRobot(Robot):
         target = self.spec.checked_action(action).clip(self._low, self._high)
         while self._goal is None or (self._goal != target).any():
             self._send(target, slowly=True)
+        self._rejoin.end()
         self._supervision.before_goal()  # notices a stall during the last step
         self._supervision.begin_motion()
+
+    def standing_action(self) -> np.ndarray:
+        """The absolute action that keeps the robot where it is."""
+        return self.observe().qpos if self._goal is None else self._goal.copy()
 
     def close(self) -> None:
         with signals_deferred():
@@ -91,16 +102,17 @@ class GuardedRobot(Robot):
         self._goal: np.ndarray | None = None
         self._reading = None
         self._first_acted_at: float | None = None
-        self._rejoining = False
+        self._rejoin.end()
         self._supervision.begin_motion()
 
     def _send(self, action: np.ndarray, slowly: bool) -> Step:
         if self._supervision.before_goal():
-            self._goal, self._rejoining = None, True
+            self._goal = None
+            self._rejoin.begin()
         if self._first_acted_at is None:
             self._first_acted_at = self.clock.now()
             self._ticker.restart()
-        target = action.clip(self._low, self._high)
+        target = in_range = action.clip(self._low, self._high)
         if self.spec.absolute_actions:
             target = self._goal = self._towards(target, slowly)
         else:
@@ -109,15 +121,18 @@ class GuardedRobot(Robot):
         if not isinstance(step, Step):
             raise RobotstackError(f"{self.spec.name}'s act must return a robotstack.Step, not {step!r:.60}.")
         self._ticker.wait()  # no time at all, if the robot has waited itself
-        return step
+        speed = "slow speed" if self._rejoin.active else "speed"
+        clamped_by = {
+            self.spec.action_names[i]: "position" if target[i] == in_range[i] else speed
+            for i in np.flatnonzero(target != action)
+        }
+        return replace(step, clamped_by=clamped_by | step.clamped_by)
 
     def _towards(self, target: np.ndarray, slowly: bool) -> np.ndarray:
         """One step from the last goal, or from the measured pose where a motion begins."""
         start = self.observe().qpos if self._goal is None else self._goal
-        if (np.abs(target - start) <= self._max_step).all():
-            self._rejoining = False
-        reach = self._max_step * _SLOW_SHARE if slowly or self._rejoining else self._max_step
-        return target.clip(start - reach, start + reach)
+        target = (self._rejoin.slowly if slowly else self._rejoin.limit)(start, target)
+        return target.clip(start - self._max_step, start + self._max_step)
 
     def _require_possible(self, qpos: np.ndarray, now: float) -> None:
         """A false reading would otherwise become the start of a ramp, or reach a policy."""
@@ -150,3 +165,35 @@ class _JoinLeaders(Controller):
 
     def finish(self) -> None:
         self._leaders.finish()
+
+    def abort(self) -> None:
+        self._leaders.abort()
+
+
+class _PassiveLeaders(Operator):
+    """Leaders that cannot be driven stay where they are, and move the robot from wherever it is."""
+
+    needs_key = True
+
+    def __init__(self, leaders: Controller, robot: GuardedRobot) -> None:
+        self._leaders, self._robot = leaders, robot
+        self._clutch: Clutch | None = None
+
+    def reset(self) -> None:
+        self._leaders.reset()
+
+    def take_control(self, action: np.ndarray | None) -> None:
+        self._clutch = None
+
+    def act(self, observation: Observation, step: int) -> np.ndarray | None:
+        if (pose := self._leaders.act(observation, step)) is None:
+            return None
+        pose = self._robot.spec.checked_action(pose)
+        self._clutch = self._clutch or Clutch(self._robot.standing_action(), pose)
+        return self._clutch.action(pose)
+
+    def finish(self) -> None:
+        self._leaders.finish()
+
+    def abort(self) -> None:
+        self._leaders.abort()

@@ -2,28 +2,34 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from robotstack.core.capabilities import Guarded, offered
+from robotstack.core.capabilities import Guarded, JudgesOutcome, offered
 from robotstack.core.chunks import Execution
-from robotstack.core.controller import Replay
+from robotstack.core.controller import Controller, Replay
+from robotstack.core.cues import Cue
 from robotstack.core.errors import RobotstackError, require_at_least, require_between
 from robotstack.core.progress import notify
 from robotstack.core.seeds import EVALUATION_SEED, unseen_seeds
+from robotstack.core.takeover import TakeOver
 from robotstack.data.dataset import open_dataset, open_episode
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.remote import find_server
 from robotstack.policies.runs import find_checkpoint
 from robotstack.runtime.actors import require_local
-from robotstack.runtime.demonstrations import MAX_EPISODES, FrameOptions, Recording
+from robotstack.runtime.demonstrations import MAX_EPISODES, FrameOptions, Recording, checked_task
 from robotstack.runtime.deployment import accept_warnings, calibration_warnings, policy_info
 from robotstack.runtime.live_recording import LiveRecording
 from robotstack.runtime.record import record
 from robotstack.runtime.session import EpisodeReport, Session
 from robotstack.runtime.supervisor import Verdict
+
+TAKEOVER_LENGTH = 2
+"""How many times longer than the robot's episode a rollout may be by default, to leave room to correct it."""
 
 
 def teleop(
@@ -84,29 +90,56 @@ def deploy(
     out: str | Path | None = None,
     device: str = "auto",
     report: Callable[[EpisodeReport], None] = lambda played: None,
+    takeover: bool = False,
+    task: str | None = None,
+    frames: FrameOptions | None = None,
     **options: Any,
 ) -> list[EpisodeReport]:
-    """`out` is a folder that receives the rollouts, but those discarded. `report` is called after each."""
+    """`out` is a folder that receives the rollouts, but those discarded. `report` is called after each.
+
+    By default the robot's own cameras are recorded, and the policy's.
+    """
     require_between(1, MAX_EPISODES, episodes=episodes)
     require_at_least(1, steps=steps)
     require_local([run], device)
+    if (task := checked_task(task)) and not out:
+        raise RobotstackError("--task is stored with the episodes, and none are recorded. Give --out too.")
     found = find_server(run) or find_checkpoint(run)
     results: list[EpisodeReport] = []
     seeds = unseen_seeds(seed, episodes, policy_info(found).training_seeds)
     with Session(robot, like=policy_info(found), **options) as session:
-        recording = LiveRecording(session, Path(out).expanduser(), FrameOptions()) if out else None
+        operator = session.operator() if takeover else None
+        spec = session.robot.spec
+        seen = [camera for camera in policy_info(found).cameras if camera in spec.cameras]
+        frames = frames or FrameOptions([*spec.default_cameras, *seen])
+        recording = LiveRecording(session, Path(out).expanduser(), frames, task=task) if out else None
         session.resumes_after_outage = out is None  # a recording must have no gap
-        policy = session.policy(found, execution, device)
+        controller: Controller = session.policy(found, execution, device)
+        if operator:
+            controller = TakeOver(controller, operator, session.supervisor.switch_pressed)
+            steps = steps or TAKEOVER_LENGTH * spec.episode_steps
+            session.supervisor.explain_keys()
         while len(results) < episodes:
             scene_seed = seeds[len(results)]
-            played = (recording or session).play(policy, scene_seed, steps)
-            report(played)
-            if played.verdict is Verdict.REDO:
-                continue
-            if recording and played.outcome.steps and played.verdict is not Verdict.DISCARD:
-                recording.keep(played, scene_seed, str(run), played.marked)
-            results.append(played)
+            with recording.keeping_incomplete(scene_seed, str(run)) if recording else nullcontext():
+                played = (recording or session).play(controller, scene_seed, steps)
+                report(played)
+            if recording and played.outcome.steps and played.verdict not in (Verdict.DISCARD, Verdict.REDO):
+                recording.keep(played, scene_seed, str(run), _success(session, played))
+                session.cue(Cue.SAVED, f"{len(results) + 1}/{episodes}")
+            elif recording:
+                session.cue(Cue.DISCARDED)
+            if played.verdict is not Verdict.REDO:
+                results.append(played)
     return results
+
+
+def _success(session: Session, played: EpisodeReport) -> bool | None:
+    """The operator's word, or else that of a robot that judges whole episodes."""
+    judging = offered(session.robot, JudgesOutcome)
+    if played.marked is None and judging and played.outcome.fair and not played.cut_short:
+        return judging.outcome()[0]
+    return played.marked
 
 
 class _ApproachAndReplay(Replay):

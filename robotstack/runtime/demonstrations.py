@@ -20,6 +20,8 @@ from robotstack.runtime.supervisor import Quit
 
 MAX_EPISODES = 100_000
 MAX_FAILURES = 100
+MAX_TASK_LENGTH = 1000
+INCOMPLETE_FOLDER = "incomplete"
 _OTHER_OUTPUTS = ("run.json", "evaluation.json", "trial.json", "study.json")
 
 Attempts = Callable[[range], Iterator[Path | None]]
@@ -34,11 +36,21 @@ class Recording:
     new_episodes: int
     failed_attempts: int
     """Left out by this call."""
+    discarded: int = 0
+    """How many of those the operator discarded."""
+    redone: int = 0
+    """Attempts that the operator dropped in this call, to play the same start again."""
 
     def __str__(self) -> str:
+        left_out = {
+            "failed": self.failed_attempts - self.discarded,
+            "discarded": self.discarded,
+            "redone": self.redone,
+        }
+        counts = ", ".join(f"{count} {reason}" for reason, count in left_out.items() if count)
         return (
             f"{self.folder} holds {self.episodes} episodes, {self.new_episodes} of them new. "
-            f"Failed attempts left out: {self.failed_attempts}."
+            f"Attempts left out this time: {counts or 'none'}."
         )
 
 
@@ -81,7 +93,19 @@ def only_cameras(observation: Observation, cameras: Sequence[str]) -> Observatio
     )
 
 
-def describe_episode(scene: Scene | None, operator: str, seed: int, outcome: Outcome) -> EpisodeInfo:
+def checked_task(text: str | None) -> str | None:
+    """The task in words, without the spaces around it."""
+    if text is not None and not 0 < len(text.strip()) <= MAX_TASK_LENGTH:
+        raise RobotstackError(
+            f"--task has {len(text.strip())} characters. Say what the robot does in 1 to {MAX_TASK_LENGTH}, "
+            'as in --task "Close the drawer".'
+        )
+    return text and text.strip()
+
+
+def describe_episode(
+    scene: Scene | None, operator: str, seed: int, outcome: Outcome, task: str | None = None
+) -> EpisodeInfo:
     """An episode that was no fair test is stored with neither success nor failure."""
     notes: dict[str, Any] = {"unstable": True} if outcome.unstable else {}
     return EpisodeInfo(
@@ -92,6 +116,7 @@ def describe_episode(scene: Scene | None, operator: str, seed: int, outcome: Out
         strict_success=outcome.strict_success if outcome.fair else None,
         versions=versions(*scene.packages) if scene else versions(),
         notes=notes,
+        task=task,
     )
 
 
@@ -112,18 +137,32 @@ class EpisodeFolder(AbstractContextManager["EpisodeFolder"]):
             self._stack = stack.pop_all()
         self.count = self._count_at_first = len(saved)
         self._unused_seed = max((e.info.seed + 1 for e in saved if e.info.seed is not None), default=0)
-        self.next_path = next_path(path)
-        self._number = int(self.next_path.stem.removeprefix("episode_"))
+        self._number = _next_number(path)
+
+    @property
+    def next_path(self) -> Path:
+        return episode_path(self.path, self._number)
+
+    def set_aside(self, partial: Path) -> Path:
+        """Keep a finished file where it neither counts nor is trained on."""
+        (folder := self.path / INCOMPLETE_FOLDER).mkdir(exist_ok=True)
+        publish(partial, path := next_path(folder))
+        return path
 
     def add(self, partial: Path, seed: int) -> None:
         """Give a finished file the next number."""
         publish(partial, self.next_path)
         self.count, self._number = self.count + 1, self._number + 1
-        self.next_path = episode_path(self.path, self._number)
         self._unused_seed = max(self._unused_seed, seed + 1)
 
     def fill(
-        self, episodes: int, first_seed: int, attempts: Attempts, max_failures: int, silent: bool = False
+        self,
+        episodes: int,
+        first_seed: int,
+        attempts: Attempts,
+        max_failures: int,
+        silent: bool = False,
+        on_saved: Callable[[], None] = lambda: None,
     ) -> Recording:
         """Try seed after seed until the folder holds this many episodes, or the operator quits."""
         next_seed, failures, in_a_row = max(first_seed, self._unused_seed), 0, 0
@@ -139,6 +178,7 @@ class EpisodeFolder(AbstractContextManager["EpisodeFolder"]):
                     if partial:
                         self.add(partial, seed)
                         in_a_row = 0
+                        on_saved()
                     else:
                         failures, in_a_row = failures + 1, in_a_row + 1
                     if in_a_row == max_failures:
@@ -174,7 +214,11 @@ def saved_episodes(
 
 
 def next_path(folder: Path) -> Path:
-    return episode_path(folder, max(episode_files(folder), default=-1) + 1)
+    return episode_path(folder, _next_number(folder))
+
+
+def _next_number(folder: Path) -> int:
+    return max(episode_files(folder), default=-1) + 1
 
 
 def _kind(spec: RobotSpec | None, cameras: dict[str, Any], scene: dict[str, Any] | None) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from robotstack.runtime.demonstrations import (
     EpisodeFolder,
     FrameOptions,
     Recording,
+    checked_task,
     describe_episode,
     failed,
 )
@@ -55,6 +56,8 @@ def record(
     device: str = "auto",
     steps: int | None = None,
     view: str | None = None,
+    task: str | None = None,
+    sound: bool = True,
 ) -> Recording:
     """Fill the folder `out` up to this many episodes. The arguments are those of `robotstack record`.
 
@@ -63,6 +66,7 @@ def record(
     require_between(1, MAX_EPISODES, episodes=episodes)
     require_at_least(1, max_failures=max_failures, steps=steps)
     check_seed(seed)
+    task = checked_task(task)
     require_local([operator or EXPERT], device)
     folder, frames = Path(out).expanduser(), FrameOptions(cameras, frame_every, lossless)
     options: dict[str, Any] = {"protocol": protocol, "image_size": image_size, "quality": quality}
@@ -73,7 +77,7 @@ def record(
         like = None
         if operator and operator not in (EXPERT, LEADER, KEYBOARD):
             like = policy_info(find_server(operator) or find_checkpoint(operator))
-        with Session(robot, like=like, view=view, **options) as session:
+        with Session(robot, like=like, view=view, sound=sound, **options) as session:
             spec = session.robot.spec
             if watched or spec.real_time:
                 if workers is not None:
@@ -83,7 +87,7 @@ def record(
                         f"{spec.name} cannot tell failure, so your keys decide what is kept. "
                         "Leave out --keep-failed."
                     )
-                recording = LiveRecording(session, folder, frames)
+                recording = LiveRecording(session, folder, frames, task=task)
                 operator = str(operator or session.default_operator())
                 rules: dict[str, Any] = {"keep_failed": keep_failed, "max_failures": max_failures}
                 return recording.fill(
@@ -106,7 +110,8 @@ def record(
             def attempts(seeds: range) -> Iterator[Path | None]:
                 rollouts = (Rollout(scene, check_seed(seed), actor.interface) for seed in seeds)
                 jobs = (
-                    _Attempt(rollout, steps, folder, frames, operator, keep_failed) for rollout in rollouts
+                    _Attempt(rollout, steps, folder, frames, operator, keep_failed, task)
+                    for rollout in rollouts
                 )
                 return actor.run(pool, jobs)
 
@@ -126,6 +131,7 @@ class _Attempt:
     frames: FrameOptions
     operator: str
     keep_failed: bool
+    task: str | None = None
 
     def __call__(self, robots: Robots, request: Request) -> Path | None:
         scene, seed = self.rollout.scene, self.rollout.seed
@@ -143,7 +149,7 @@ class _Attempt:
         ) as writer:
             for transition in self._rendered(transitions, robot, restorable) if restorable else transitions:
                 writer.add(transition)
-            return writer.finish(describe_episode(scene, self.operator, seed, outcome))
+            return writer.finish(describe_episode(scene, self.operator, seed, outcome, self.task))
 
     def _rendered(
         self, transitions: list[Transition], robot: Robot, state: SavesState

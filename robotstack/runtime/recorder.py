@@ -51,17 +51,20 @@ class ProcessRecorder:
         self._child.receive()
         self._outbox = Outbox(self._child)
         self._unwritten, self._path = 0, Path()
+        self.whole = False
+        """Whether the episode has rows, and has lost none."""
 
     def begin(self, path: Path) -> None:
         """Drops an episode that was not saved."""
-        self._catch_up()
-        self._path = path
+        self.catch_up()
+        self._path, self.whole = path, False
         self._outbox.post(path)
 
     def add(self, transition: Transition) -> None:
         if self._rings:  # the writer fetches those frames itself
             before, after = map(_without_images, (transition.observation, transition.next_observation))
             transition = dataclasses.replace(transition, observation=before, next_observation=after)
+        self.whole = False
         self._outbox.post(transition)
         self._unwritten += 1
         while self._child.ready():
@@ -70,21 +73,23 @@ class ProcessRecorder:
                 raise lost
         if self._unwritten > self._max_rows:
             raise self._stalled()
+        self.whole = True
 
     def finish(self, info: EpisodeInfo) -> Path:
         """The whole file, under a temporary name."""
+        self.whole = False
         self._outbox.post(info)
-        lost = self._catch_up()
+        lost = self.catch_up()
         partial = self._receive()
         # A stall of the control process can cost the last row its frames. The rows before it are whole.
-        if lost and not info.notes.get("stalled"):
+        if lost and not (info.notes.get("stalled") or info.notes.get("incomplete")):
             raise lost
         return partial
 
     def close(self) -> None:
         self._outbox.close()
 
-    def _catch_up(self) -> RobotstackError | None:
+    def catch_up(self) -> RobotstackError | None:
         """Wait until every row has been dealt with. Returns the error of one that could not be written."""
         answers = [self._receive() for _ in range(self._unwritten)]
         self._unwritten = 0
@@ -108,14 +113,18 @@ class InlineRecorder:
     def __init__(self, spec: RobotSpec, open_writer: OpenWriter) -> None:
         self._spec, self._open_writer = spec, open_writer
         self._writer: EpisodeWriter | None = None
+        self.whole = False
 
     def begin(self, path: Path) -> None:
         self.close()
+        self.whole = False
         self._writer = self._open_writer(path, self._spec)
 
     def add(self, transition: Transition) -> None:
         assert self._writer is not None
+        self.whole = False
         self._writer.add(transition)
+        self.whole = True
 
     def add_frames(self, camera: str, reader: FrameReader, until: float, every_frame: bool) -> None:
         assert self._writer is not None
@@ -131,7 +140,7 @@ class InlineRecorder:
     def finish(self, info: EpisodeInfo) -> Path:
         """The whole file, under a temporary name, which is now the caller's."""
         assert self._writer is not None
-        writer, self._writer = self._writer, None
+        writer, self._writer, self.whole = self._writer, None, False
         return writer.finish(info)
 
     def close(self) -> None:
@@ -154,6 +163,7 @@ def _write(
     yield_to_control_loop(clock)
     recorder, readers = InlineRecorder(spec, open_writer), dict[str, FrameReader]()
     lost: _FramesLost | None = None
+    ended_at: float | None = None  # when the last row did
 
     def fetch_frames(observation: Observation) -> None:
         for camera, time in observation.image_times.items():
@@ -172,6 +182,9 @@ def _write(
             elif isinstance(message, EpisodeInfo):
                 parent.send(recorder.finish(message))
             else:
+                if message.observation.time != ended_at:  # the frames of a hand-over belong to no row
+                    readers.clear()
+                ended_at = message.next_observation.time
                 try:
                     if rings and not lost:
                         fetch_frames(message.observation)

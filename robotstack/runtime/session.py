@@ -2,93 +2,51 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from robotstack.core.capabilities import Guarded, HasExpert, HasLeaders, offered, require
+from robotstack.core.capabilities import Guarded, HasExpert, HasLeaders, HasOperator, offered, require
 from robotstack.core.chunks import Execution
 from robotstack.core.controller import Controller
+from robotstack.core.cues import Cue, Cues, finish_notices
 from robotstack.core.errors import RobotstackError
-from robotstack.core.loop import CameraSchedule, Outcome, Transition, every, judge, run_episode
+from robotstack.core.loop import CameraSchedule, Transition, every, run_episode
 from robotstack.core.progress import warn
 from robotstack.core.robot import Observation
 from robotstack.core.signals import interrupt_on_signals, signals_deferred
+from robotstack.core.takeover import Operator, TakeOver
 from robotstack.core.terminal import Terminal
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.remote import Server, find_server
 from robotstack.policies.runs import Checkpoint, find_checkpoint
 from robotstack.robots import is_rig_file, load_triton_first, make_robot
-from robotstack.runtime.actors import EXPERT, describe_latency
+from robotstack.runtime.actors import EXPERT
 from robotstack.runtime.deployment import PolicyController
+from robotstack.runtime.episode_report import EpisodeReport, Tally
 from robotstack.runtime.keyboard import Keyboard
 from robotstack.runtime.live_view import LiveView
 from robotstack.runtime.predictor import ConnectToServer, LoadCheckpoint, Predict
 from robotstack.runtime.scenes import Scene, scene_for
-from robotstack.runtime.supervisor import MARKS, EndEpisode, Quit, Supervisor, Verdict
+from robotstack.runtime.supervisor import EndEpisode, Quit, Supervisor, Verdict
 
 LEADER, KEYBOARD = "leader", "keyboard"
-_LATE_RATE, _LATE_GAP = 0.98, 2.5  # of the nominal rate, and of its period
-
-
-@dataclass(frozen=True)
-class EpisodeReport:
-    outcome: Outcome
-    verdict: Verdict | None
-    """What the operator ended it with, if anything."""
-    rate_hz: float
-    worst_gap: float
-    """Seconds."""
-    late: bool
-    clamps: int
-    """Actions that were changed before they were applied."""
-    held_steps: int
-    """Steps at which a policy had no action ready."""
-    stalled: bool = False
-    """Whether a stall of the control process ended it."""
-    latencies: tuple[float, ...] = ()
-    """Seconds that each of a policy's predictions took to arrive."""
-    outages: int = 0
-    """How often it was paused because a server failed. The rate and the worst gap leave those pauses out."""
-
-    @property
-    def marked(self) -> bool | None:
-        """The success that the operator ended it with, if any."""
-        return MARKS.get(self.verdict)
-
-    @property
-    def flagged(self) -> bool:
-        return self.late or self.stalled or self.outages > 0 or not self.outcome.fair
-
-    def __str__(self) -> str:
-        outcome = self.outcome
-        text = f"{outcome.steps} steps at {self.rate_hz:.1f} Hz, worst gap {self.worst_gap * 1e3:.0f} ms"
-        if self.late:
-            text += " (LATE)"
-        text += f", {self.clamps} clamped, {self.held_steps} held"
-        if self.latencies:
-            text += f", {describe_latency(self.latencies)}"
-        if self.outages:
-            text += f", pauses for the server: {self.outages} (INTERRUPTED)"
-        if self.stalled:
-            return f"{text}, ended by a stall of the control process (STALLED)"
-        if outcome.mostly_held:
-            return f"{text} (MOSTLY HELD: the policy is too slow on this machine, so this is no test of it)"
-        if outcome.unstable:
-            return f"{text} (UNSTABLE: the simulator's physics blew up, so this is not scored)"
-        if outcome.success is not None:
-            text += ", success" if outcome.success else ", failure"
-        return text
 
 
 class Session:
     """A context manager. However it ends, the robot holds; the operator's quitting is no error."""
 
     def __init__(
-        self, robot: str | Path, *, like: PolicyInfo | None = None, view: str | None = None, **options: Any
+        self,
+        robot: str | Path,
+        *,
+        like: PolicyInfo | None = None,
+        view: str | None = None,
+        sound: bool = True,
+        **options: Any,
     ) -> None:
         """`options` are those of `make_robot`. `like` is a policy, which supplies any that are not given."""
         with ExitStack() as signals, ExitStack() as stack:
@@ -107,7 +65,7 @@ class Session:
             self._signals, self.stack = signals.pop_all(), stack.pop_all()
         self.quit = False
         """Whether the operator's q is what closed it."""
-        self.supervisor = Supervisor(self.terminal)
+        self.supervisor, self.cues = Supervisor(self.terminal), Cues(sound)
         self._guarded = offered(self.robot, Guarded)
         if self._guarded:
             self._guarded.supervise(self.supervisor.check)
@@ -139,6 +97,14 @@ class Session:
             raise RobotstackError("The keyboard operator needs a terminal. Run this in one.")
         self._people.append(person)
         return person
+
+    def operator(self) -> Operator:
+        """Who takes over from a policy. From now on the space bar passes control, and ends no episode."""
+        operator = require(self.robot, HasOperator).operator()
+        if operator.needs_key and not self.terminal.interactive:
+            raise RobotstackError("Taking over needs a key or a pedal, and so a terminal. Run this in one.")
+        self.supervisor.listen_for_switch(self.robot.spec.rate_hz)
+        return operator
 
     def policy(
         self, checkpoint: Checkpoint | Server, execution: Execution | None = None, device: str = "auto"
@@ -175,15 +141,14 @@ class Session:
         schedules = list(cameras)
         if self._view:
             schedules.append(every(self._view.period, self.robot.spec.default_cameras))
-        supervised = _Supervised(controller, self.supervisor, prepare, poll=not self._guarded)
+        supervised = _Supervised(controller, self.supervisor, self.cues, prepare, poll=not self._guarded)
         if self._guarded and resume:
             self._guarded.supervise(self._check_and_resume)
-        applied, clamps = [], 0
-        times: list[float] = []
-        pauses: list[int] = []  # the steps at which the server failed
-        policy = controller if isinstance(controller, PolicyController) else None
+        tally = Tally(self.robot.spec)
+        first = controller.policy if isinstance(controller, TakeOver) else controller
+        policy = first if isinstance(first, PolicyController) else None
         if self._guarded and policy:
-            self._guarded.supervise(partial(self._check_server, policy, lambda: pauses.append(len(times))))
+            self._guarded.supervise(partial(self._check_server, policy, tally.note_outage))
         try:
             with suppress(EndEpisode):
                 for transition in run_episode(
@@ -192,18 +157,26 @@ class Session:
                     consume(transition)
                     if self._view:
                         self._view.show(transition.index, transition.observation, transition.step.action)
-                    applied.append(transition.step)
-                    times.append(transition.observation.time)
-                    if not np.array_equal(transition.action, transition.step.action):
-                        clamps += 1
+                    tally.add(transition)
+            controller.finish()
+        except BaseException:
+            with signals_deferred():
+                controller.abort()
+            raise
         finally:
             self.supervisor.in_episode = False
             if self._guarded:
                 self._guarded.supervise(self.supervisor.check)
-        controller.finish()
-        held = min(controller.held_steps, len(applied))  # the action that a key cut off does not count
-        report = self._report(judge(self.robot.spec, applied, held), times, clamps, pauses)
+            finish_notices()
+        report = tally.report(controller.held_steps, self.supervisor.verdict, self.supervisor.stalled)
+        if report.stalled:
+            self.cue(Cue.FAULT)
         return replace(report, latencies=tuple(policy.latencies)) if policy else report
+
+    def cue(self, cue: Cue, detail: str = "") -> None:
+        """Between episodes, where it has to keep its place among the other lines."""
+        self.cues.give(cue, detail)
+        finish_notices()
 
     def _ask_to_move(self, starts_episode: bool) -> None:
         if not self.robot.spec.real_time:
@@ -235,6 +208,7 @@ class Session:
             raise RobotstackError(f"{policy.outage} The robot holds.")
         if self.supervisor.in_episode:
             note_pause()
+        self.cue(Cue.FAULT)
         restarts = self.supervisor.in_episode and not self.resumes_after_outage
         while policy.outage:
             warn(str(policy.outage))
@@ -246,25 +220,13 @@ class Session:
             raise EndEpisode
         self.supervisor.check()  # for a key that was typed while it connected
 
-    def _report(
-        self, outcome: Outcome, times: Sequence[float], clamps: int, pauses: Sequence[int]
-    ) -> EpisodeReport:
-        nominal = self.robot.spec.rate_hz
-        gaps = np.array([gap for step, gap in enumerate(np.diff(times)) if step not in pauses])
-        if gaps.sum() <= 0:
-            gaps = np.array([1 / nominal])
-        rate, worst = float(1 / gaps.mean()), float(gaps.max())
-        late = rate < _LATE_RATE * nominal or worst > _LATE_GAP / nominal
-        verdict, stalled = self.supervisor.verdict, self.supervisor.stalled
-        return EpisodeReport(
-            outcome, verdict, rate, worst, late, clamps, outcome.held_steps, stalled, outages=len(pauses)
-        )
-
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type | None, *exception: object) -> bool:
         with self._signals, signals_deferred():
+            if kind and kind is not Quit and issubclass(kind, Exception) and self._has_moved:
+                self.cue(Cue.FAULT)
             self.stack.close()
         self.quit = kind is Quit
         return self.quit
@@ -274,10 +236,16 @@ class _Supervised(Controller):
     """Tells the supervisor when the episode begins. The session finishes the controller, however it ends."""
 
     def __init__(
-        self, controller: Controller, supervisor: Supervisor, prepare: Callable[[], None] | None, poll: bool
+        self,
+        controller: Controller,
+        supervisor: Supervisor,
+        cues: Cues,
+        prepare: Callable[[], None] | None,
+        poll: bool,
     ) -> None:
         """`poll` is for a simulator, which does not call the supervisor as a guarded robot does."""
         self._controller, self._supervisor, self._prepare, self._poll = controller, supervisor, prepare, poll
+        self._cues, self._in_control = cues, Cue.POLICY
 
     def reset(self) -> None:
         self._check()
@@ -286,6 +254,7 @@ class _Supervised(Controller):
         self._controller.reset()
         self._check()
         self._supervisor.in_episode = True
+        self._cues.give(Cue.START)
 
     def cameras(self, step: int) -> Collection[str]:
         return self._controller.cameras(step)
@@ -293,7 +262,14 @@ class _Supervised(Controller):
     def act(self, observation: Observation, step: int) -> np.ndarray | None:
         if self._poll:
             self._check()
-        return self._controller.act(observation, step)
+        action = self._controller.act(observation, step)
+        self.intervening = self._controller.intervening
+        self.awaiting_operator = self._controller.awaiting_operator
+        in_control = Cue.SQUEEZE if self.awaiting_operator else Cue.YOURS if self.intervening else Cue.POLICY
+        if action is not None and in_control is not self._in_control:
+            self._in_control = in_control
+            self._cues.give(in_control)
+        return action
 
     def _check(self) -> None:
         if self._poll:  # a simulator's time stands still with the process

@@ -1,6 +1,7 @@
 """The person at the terminal, who consents to motion, and whose keys stop it."""
 
 import enum
+import math
 from collections.abc import Mapping
 from typing import TypeVar
 
@@ -34,6 +35,10 @@ VERDICT_KEYS = {
 }
 MARKS: dict[Verdict | None, bool] = {Verdict.SUCCESS: True, Verdict.FAILURE: False}
 VERDICT_HELP = "Enter keeps it, s keeps it as a success, f as a failure; r redoes it, d discards it, q quits."
+SWITCH_KEYS = " b"
+"""Where an operator can take over, these pass control during an episode, and do not end it."""
+SWITCH_HELP = "Space or the middle pedal takes control, and hands it back."
+_REPEATS_WITHIN = 0.7  # seconds, after which a key or a pedal that is held down types again
 
 
 class Quit(Exception):
@@ -57,10 +62,25 @@ class Supervisor:
         """Set by a stall of the control process, until the operator asks to go on."""
         self._quit = False
         self._other_keys = ""
+        self._switch_typed = False
+        self._repeat_steps: float | None = None  # None where nobody can take over
+        self._steps_since_switch = math.inf
+
+    def listen_for_switch(self, rate_hz: float) -> None:
+        self._repeat_steps = _REPEATS_WITHIN * rate_hz
+
+    def switch_pressed(self) -> bool:
+        """Call once a step. A key that is held down counts once."""
+        typed, self._switch_typed = self._switch_typed, False
+        pressed = typed and self._steps_since_switch >= (self._repeat_steps or 0)
+        self._steps_since_switch = 0 if typed else self._steps_since_switch + 1
+        return pressed
 
     def check(self, overdue: float = 0.0) -> None:
         """Call before each goal, with the seconds by which it is late. Returns only if it may be sent."""
         keys = self._read_keys()
+        if self.in_episode and self._repeat_steps and any(key in SWITCH_KEYS for key in keys):
+            self._switch_typed, keys = True, "".join(key for key in keys if key not in SWITCH_KEYS)
         self._other_keys += keys
         if overdue > STALLED_AFTER or self.terminal.was_suspended:
             self.stalled = True
@@ -76,6 +96,7 @@ class Supervisor:
         """Before anything moves. Of the keys that were typed while the robot stood still, only q counts."""
         self._read_keys()
         self.verdict, self._other_keys = None, ""
+        self._switch_typed, self._steps_since_switch = False, math.inf
         self.require_consent()
 
     def require_consent(self) -> None:
@@ -106,7 +127,7 @@ class Supervisor:
 
     def explain_keys(self) -> None:
         if self.terminal.interactive:
-            notify(VERDICT_HELP)
+            notify(f"{SWITCH_HELP} {VERDICT_HELP}" if self._repeat_steps else VERDICT_HELP)
 
     def take_keys(self) -> str:
         """What has been typed since the last call, for the keyboard operator."""

@@ -176,6 +176,21 @@ def test_memory_does_not_grow_with_frames(path):
     assert peak < path.stat().st_size / 4
 
 
+def test_rows_find_their_frames_however_long_before_or_after_those_came(path):
+    spec, rows = dataclasses.replace(SPEC, cameras={"top": (8, 8)}), 700  # more than are remembered
+    shade, (step,) = np.random.default_rng(0).permutation(rows), transitions(1)
+    with EpisodeWriter(path, spec, lossless=True) as writer:
+        for row in range(rows):
+            writer.add(observing(step, images={}, image_times={"top": float(shade[row])} if row % 9 else {}))
+            for time in (row, row // 3):
+                writer.add_frame("top", np.full((8, 8, 3), time % 256, np.uint8), time)
+        writer.add(observing(dataclasses.replace(step, next_observation=None), images={}, image_times={}))
+        writer.save(EpisodeInfo())
+    (episode,) = open_dataset(path.parent)
+    assert episode.frame_index("top").tolist() == [*np.where(np.arange(rows) % 9, shade, -1), -1]
+    assert episode.image("top", 698)[0, 0, 0] == shade[698] % 256
+
+
 def run_script(script, *arguments):
     command = [sys.executable, "-c", "from tests.data.recordings import *\n" + script, *map(str, arguments)]
     return subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True)

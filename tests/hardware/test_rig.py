@@ -77,8 +77,13 @@ def test_whatever_a_controller_returns_the_goals_on_the_bus_are_safe(rig):
     with rs.make_robot(rig.path) as robot:
         robot.reset()
         rig.ask("report", clear=True)
+        limits = set()
         for target in wild_targets(np.random.default_rng(1), 16):
-            robot.act(target.ravel())
+            step = robot.act(target.ravel())
+            changed = np.array(robot.spec.action_names)[step.action != target.ravel()]
+            assert list(step.clamped_by) == changed.tolist()
+            limits |= set(step.clamped_by.values())
+        assert limits >= {"speed", "table", "other arm"}
         assert robot.clamp_reasons.keys() >= {"position", "speed", "table", "other arm"}
         low, high = (
             np.reshape(bound, (2, 7))[:, :6] for bound in (robot.spec.action_low, robot.spec.action_high)

@@ -1,5 +1,6 @@
 """record, replay, deploy and trial, on a simulator and on the rig, with only --robot changed."""
 
+import dataclasses
 import json
 import os
 import pty
@@ -11,6 +12,7 @@ import pytest
 
 import robotstack as rs
 from robotstack.evaluation.trial_report import summarise
+from robotstack.hardware.config import read_rig, write_rig
 from robotstack.runtime.deployment import PolicyController
 from tests.commands import call, command_line, refusal, run
 from tests.hardware.rigs import assert_at_rest_and_untouched, assert_safe, quick_rig
@@ -44,6 +46,10 @@ def test_a_policy_that_does_not_fit_is_refused_before_anything_moves(rig, runs, 
     assert "acts at 50 Hz" in refusal(capsys, "deploy", runs[0], "--robot", tmp_path / "rig.toml")
     (tmp_path / "rig.toml").write_text(rig.path.read_text().replace("cameras.top", "cameras.high"))
     assert "needs the camera top" in refusal(capsys, "deploy", runs[0], "--robot", tmp_path / "rig.toml")
+    config = read_rig(rig.path)
+    write_rig(tmp_path / "rig.toml", dataclasses.replace(config, arms=config.named("follower")))
+    flags = ["--robot", tmp_path / "rig.toml", "--takeover", "--out", tmp_path / "out"]
+    assert "no leader arms" in refusal(capsys, "deploy", runs[0], *flags) and not (tmp_path / "out").exists()
     assert_at_rest_and_untouched(rig)
 
 

@@ -29,6 +29,8 @@ FOLLOWER, LEADER = "follower_right", "leader_right"
 COMMANDS = ("teleop", "record", "record a policy", "replay", "deploy", "trial", "park")
 UPSETS = ("stall", "stall", "key", "small lie", "corrupt replies")
 STOPS = ("q", "ctrl-c", "ctrl-c twice", "sigterm", "closed terminal", "kill -9", "lie", "silent motor")
+PLAIN_SEEDS = len(COMMANDS) * len(STOPS)
+"""Those after them are take-overs, two for each way of stopping."""
 ANSWERS = {"y or n": "y", "ress Enter": "\n", r"steps at.*\s+Enter keeps": "\n"}
 TICKS_TO_STOP = 4
 """Goals that may follow a stop: the one on its way, and those of the moment in which it is delivered."""
@@ -103,6 +105,19 @@ class Operator:
         enough = sum(map(len, self.goals().values())) + packets
         return self.until(lambda: sum(map(len, self.goals().values())) >= enough, agreeing=True)
 
+    def hand_over(self, draw):
+        """Press the pedal until the leader has been released once more, and perhaps again after that."""
+        releases = self.releases()
+        while self.releases() == releases and self.let_it_move(40):
+            self.type("b")
+            self.let_it_move(80)
+        for _ in range(draw.randint(0, 2)):
+            self.let_it_move(draw.randint(40, 90))
+            self.type("b")
+
+    def releases(self):
+        return self.rig.ask("report")[LEADER]["torque_cuts"][0]
+
     def assert_still_since(self, before, ticks):
         for name, goals in self.goals().items():
             # A leader that is made to hold again is sent the pose that it is in, which is no motion.
@@ -161,15 +176,17 @@ def arguments_of(command, lessons, out):
         "record a policy": ["record", "--episodes", 9, "--operator", run, *policy],
         "replay": ["replay", data],
         "deploy": ["deploy", run, "--episodes", 9, *policy],
+        "take over": ["deploy", run, "--takeover", "--episodes", 9, "--steps", 400, *policy[2:]],
         "trial": ["trial", run, *policy],
         "park": ["rig", "park"],
     }[command]
 
 
-@pytest.mark.parametrize("seed", cases(range(len(COMMANDS) * len(STOPS)), quick={0, 4, 6}))
+@pytest.mark.parametrize("seed", cases(range(PLAIN_SEEDS + 2 * len(STOPS)), quick={0, 4, 6}))
 def test_no_joint_falls_or_races_and_nothing_moves_after_a_stop(seed, lessons, tmp_path):
     """The seeds pair every command with every way of stopping it."""
     draw, command, stop = random.Random(seed), COMMANDS[seed % len(COMMANDS)], STOPS[seed % len(STOPS)]
+    command = command if seed < PLAIN_SEEDS else "take over"
     with quick_rig(tmp_path, sides=("right",)) as rig:
         rest = {name: arm["angles"][1] for name, arm in rig.ask("report").items()}
         if command == "park":
@@ -179,8 +196,12 @@ def test_no_joint_falls_or_races_and_nothing_moves_after_a_stop(seed, lessons, t
         try:
             longest = 12 if command == "park" else 90  # so that the command is still running at the stop
             for _ in range(draw.randint(1, 3)):
+                if command == "take over":
+                    operator.hand_over(draw)
                 if operator.let_it_move(draw.randint(3, longest)):
                     operator.upset(draw.choice(UPSETS), draw)
+            if command == "take over":
+                operator.hand_over(draw)
             if operator.let_it_move(draw.randint(3, longest)):
                 operator.stop(stop, draw)
         finally:
@@ -199,5 +220,7 @@ def test_no_joint_falls_or_races_and_nothing_moves_after_a_stop(seed, lessons, t
             name == LEADER and stop == "kill -9",
         )
         assert all(arm["torque"][:6]) or at_rest or unable_to_hold, (name, operator.screen)
+    assert not report[LEADER]["unsupported"], operator.screen
+    assert command != "take over" or report[LEADER]["torque_cuts"][0], operator.screen
     assert command == "park" or not any(report[FOLLOWER]["torque_cuts"][:6])
     assert max(report[FOLLOWER]["fall"][:6]) < 0.05

@@ -15,6 +15,7 @@ import pytest
 import robotstack as rs
 from robotstack.core.clock import ManualClock
 from robotstack.core.controller import Replay
+from robotstack.core.cues import Cues
 from robotstack.core.signals import interrupt_on_signals, signals_deferred
 from robotstack.core.terminal import Terminal
 from robotstack.evaluation.trial import run_trial
@@ -157,6 +158,76 @@ def test_deploy_saves_neither_a_discarded_rollout_nor_one_that_is_redone(arm, fi
     expert.act, arm.expert, arm.answers = act_and_press, lambda: expert, ["\n"] * 3
     commands.deploy("0", "bench", episodes=2, seed=5, out=tmp_path / "out")
     assert [(e.info.seed, e.info.success) for e in rs.open_dataset(tmp_path / "out")] == [(6, True)]
+
+
+def test_the_pedal_passes_control_to_leaders_that_cannot_follow_without_a_jump(arm, fixed_policy, tmp_path):
+    arm.expert = lambda: Replay(np.full((200, 1), 0.2))
+    arm.teleoperator = lambda: Replay(-0.5 - 0.001 * np.arange(200)[:, None])
+    held_down = dict.fromkeys(range(10, 16), "b")
+    arm.answers, arm.events = ["\n"], held_down | {25: " ", 30: "s"}
+    (played,) = commands.deploy("0", "bench", takeover=True, steps=99, out=tmp_path / "out", task=" Lift. ")
+    (episode,) = rs.open_dataset(tmp_path / "out")
+    assert np.flatnonzero(episode.intervention).tolist() == list(range(7, 23))
+    np.testing.assert_allclose(episode.action[7:23, 0], 0.2 - 0.001 * np.arange(16))
+    assert (episode.info.task, episode.info.success, played.takeovers) == ("Lift.", True, 1)
+
+
+def test_a_take_over_that_nobody_could_make_is_refused_before_anything_moves(arm, fixed_policy, monkeypatch):
+    reading, writing = os.pipe()
+    monkeypatch.setattr(session, "Terminal", partial(Terminal, reading))
+    with pytest.raises(rs.RobotstackError, match="needs a key or a pedal"):
+        commands.deploy("0", "bench", takeover=True)
+    monkeypatch.delattr(Bench, "teleoperator")
+    with pytest.raises(rs.RobotstackError, match="neither leader arms nor"):
+        commands.deploy("0", "bench", takeover=True)
+    os.close(reading), os.close(writing)
+    assert arm.commands == []
+
+
+@pytest.mark.parametrize("command", ["deploy", "record"])
+def test_ctrl_c_keeps_the_rows_so_far_as_incomplete(arm, fixed_policy, tmp_path, command):
+    def act(observation, step):
+        if step == 4:
+            raise KeyboardInterrupt
+        return np.array([0.2])
+
+    expert, out = arm.expert(), tmp_path / "out"
+    expert.act, arm.expert, arm.answers = act, lambda: expert, ["\n"]
+    with pytest.raises(KeyboardInterrupt):
+        commands.deploy("0", "bench", out=out) if command == "deploy" else record("bench", out, 1, cameras=[])
+    (episode,) = rs.open_dataset(out if command == "deploy" else out / "incomplete")
+    assert (len(episode), episode.info.notes, episode.info.success) == (4, {"incomplete": True}, None)
+    assert len(list(out.rglob("*.hdf5"))) == 1
+
+
+def test_a_sitting_has_its_own_summary_and_a_cue_for_each_event(arm, tmp_path, monkeypatch, capsys):
+    arm.answers = ["\n", "d", "\n", "\n", "q"]
+    assert str(record("bench", tmp_path, 3, cameras=[])).endswith("this time: 1 discarded.")
+    cues = []
+    monkeypatch.setattr(Cues, "give", lambda self, cue, detail="": cues.append(f"{cue.name}{detail}"))
+    arm.answers = ["\n", "r", "\n", "\n", "\n", "d"]
+    with pytest.raises(rs.RobotstackError, match="failed attempts"):
+        record("bench", tmp_path, 3, cameras=[], max_failures=1)
+    assert cues == ["START", "DISCARDED", "START", "SAVED2/3", "START", "DISCARDED", "FAULT"]
+    arm.answers = ["\n", "r", "\n", "\n"]
+    summary = str(record("bench", tmp_path, 3, cameras=[], task="Fünf <b>"))
+    assert summary.endswith("holds 3 episodes, 1 of them new. Attempts left out this time: 1 redone.")
+    assert [episode.info.task for episode in rs.open_dataset(tmp_path)] == [None, None, "Fünf <b>"]
+
+
+def test_a_clamped_command_names_its_joint_and_its_limit(arm, capsys):
+    top = ARM.action_high[0]
+    arm.start_action, arm.answers = (top - 0.01,), ["\n"]
+    arm.expert = lambda: Replay(np.array([[top + 1], [top], [0], [0]]))
+    (report,) = play_expert()
+    assert "3 clamped (2 with x at the speed limit, 1 with x at the position limit)" in str(report)
+    assert "Clamped: x at the position limit." in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("task", ["", "  ", "x" * 1001])
+def test_a_task_without_words_or_without_end_is_refused(arm, tmp_path, task):
+    with pytest.raises(rs.RobotstackError, match="--task has"):
+        record("bench", tmp_path, 1, task=task)
 
 
 def test_a_trial_reports_held_steps_and_does_not_score_a_mostly_held_rollout(arm, fixed_policy, tmp_path):

@@ -118,6 +118,21 @@ class DynamixelArm(Arm):
             self._store_changes(reg.GOAL_CURRENT, {GRIPPER_ID: self._tables[GRIPPER_ID][reg.CURRENT_LIMIT]})
         return np.array([reg.to_radians(goals[motor.id]) for motor in self._mains])
 
+    def _power_on_unchecked(self, position: np.ndarray) -> None:
+        bus, joints = self._bus, self._chosen("joints")
+        angles = dict(zip((motor.id for motor in self._mains), position.tolist(), strict=True))
+        goals = {
+            motor.id: _clip(reg.to_ticks(angles[motor.shadows or motor.id]) % reg.TICKS_PER_TURN, motor.ticks)
+            for motor in self._motors
+            if motor.id in joints
+        }
+        if self.config.gravity_compensation:  # a motor that is holding refuses this, and goes on holding
+            bus.send(reg.OPERATING_MODE, dict.fromkeys(joints, reg.POSITION_MODE))
+            bus.send(reg.WATCHDOG, dict.fromkeys(joints, 0))
+        bus.send(reg.PROFILE_VELOCITY, self._profile_velocities(joints, _EASING_SPEED))
+        bus.send(reg.GOAL_POSITION, goals)  # for firmware that heads for its last goal at torque-on
+        bus.send(reg.TORQUE, dict.fromkeys(joints, 1))
+
     def _send_goal(self, goal: np.ndarray) -> None:
         ticks = {
             motor.id: _clip(reg.to_ticks(angle), motor.ticks)

@@ -49,7 +49,7 @@ class Emulator:
         (folder / camera.RENDERING_FILE).write_text(
             json.dumps({"rendered": options.rendered, "shifts": options.shifts, "kit": options.kit})
         )
-        self._teleoperator = ScriptedTeleoperator(list(self.leaders.values()), self.world.plan)
+        self.teleoperator = ScriptedTeleoperator(list(self.leaders.values()), self.world.plan)
         self._moved_at = self._bodies_due = self._watch_due = now
 
     def run_until(self, others: list[Any]) -> list[Any]:
@@ -80,7 +80,12 @@ class Emulator:
         for name in names or self.arms:
             self.leaders.get(name, self.world).apply_settings()
             self.monitors[name].record_motors(self.clock.now())
-        self._teleoperator.react(self.clock.now())
+        self.teleoperator.react(self.clock.now())
+        self._record_support()
+
+    def _record_support(self) -> None:
+        for name, leader in self.leaders.items():
+            self.monitors[name].record_support(leader.unsupported(self.clock.now()))
 
     def _longest_wait(self, ports: list[Port]) -> float:
         """Real seconds until a reply, or else the bodies, are due. It delivers the replies that are."""
@@ -107,8 +112,10 @@ class Emulator:
         self.world.advance(now)
         for leader in self.leaders.values():
             leader.advance(now)
+        self.teleoperator.advance(now)
         for monitor in self.monitors.values():
             monitor.record_motion()
+        self._record_support()
         self.shared["qpos"] = self.world.data.qpos
         if now >= self._watch_due:
             self._watch_due = now + _WATCH_PERIOD

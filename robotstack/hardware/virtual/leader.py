@@ -8,6 +8,8 @@ import numpy as np
 from robotstack.hardware.virtual.arm import GRIPPER, Arm
 
 _HAND_SPEED = 10.0  # rad/s: a brisk flick
+_CARRYING = (1, 2)  # the shoulder and the elbow
+_FOLDED = 0.3  # radians from the rest pose
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,21 @@ class Leader:
     def __init__(self, arm: Arm, now: float) -> None:
         self.arm = arm
         self.hand_motion: HandMotion | None = None
-        self._time = now
+        self.in_hand_from = self.in_hand_until = math.inf
+        """When a hand takes its weight, and when that hand lets go."""
+        self._time, self._rest = now, arm.angles
         self.apply_settings()
 
     def apply_settings(self) -> None:
         """Call whenever a motor's settings may have changed."""
         self.drivers = self.arm.drivers()
+
+    def unsupported(self, now: float) -> bool:
+        """Whether a real leader would be falling: it is in the air, and no motor or hand carries it."""
+        forced = self.hand_motion and self.hand_motion.overpowers
+        if forced or self.in_hand_from <= now < self.in_hand_until or all(self.drivers[:GRIPPER]):
+            return False
+        return any(abs(self.arm.shafts[joint].angle - self._rest[joint]) > _FOLDED for joint in _CARRYING)
 
     def reach(self, pose: np.ndarray, start: float, seconds: float, overpowers: bool = False) -> None:
         here = np.where(np.isnan(pose), np.nan, self.arm.angles)

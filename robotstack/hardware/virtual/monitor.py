@@ -25,6 +25,7 @@ class ArmMonitor:
         self._origin, self._dropped_at = self._arm.angles, self._arm.angles
         self._fall, self._jump, self._drift, self._top_speed = ([0.0] * joints for _ in range(4))
         self._torque_cuts = [0] * joints
+        self._unsupported = False
         self.goals.clear()
 
     def record_motors(self, now: float) -> None:
@@ -60,6 +61,10 @@ class ArmMonitor:
             elif self._arm.follower:
                 self._fall[joint] = max(self._fall[joint], abs(shaft.angle - self._dropped_at[joint]))
 
+    def record_support(self, unsupported: bool) -> None:
+        """For a leader, which has no physics to fall with."""
+        self._unsupported |= unsupported
+
     def report(self) -> dict[str, Any]:
         """For each joint. `speed` is its peak under power, in rad/s; `top_speed` is the same."""
         return {
@@ -67,6 +72,7 @@ class ArmMonitor:
             "torque": [goal is not None for goal in self._held],
             "goal": [math.nan if goal is None else goal for goal in self._held],
             "fall": self._fall,
+            "unsupported": self._unsupported,
             "jump": self._jump,
             "drift": self._drift,
             "speed": self._top_speed,

@@ -9,6 +9,7 @@ import numpy as np
 from robotstack.hardware.virtual.arm import GRIPPER
 from robotstack.hardware.virtual.camera import CONDITIONS, VIEWS
 from robotstack.hardware.virtual.control_table import HARDWARE_ERRORS
+from robotstack.hardware.virtual.corrections import Corrections
 from robotstack.hardware.virtual.emulator import Emulator
 from robotstack.hardware.virtual.motor import Motor
 
@@ -27,11 +28,23 @@ class Requests:
             return {"error": f"{type(error).__name__}: {error}"}
 
     def do_reset(self, seed: int | None) -> None:
+        self._rig.teleoperator.standing_by, self._rig.teleoperator.corrections = False, None
         self._rig.world.place(seed)
         self._rig.shared["qpos"] = self._rig.world.data.qpos
 
     def do_outcome(self) -> dict[str, Any]:
         return dict(zip(("success", "strict_success"), self._rig.world.best, strict=True))
+
+    def do_stand_by(self, corrects: bool = True) -> None:
+        """A policy acts until the next reset. Given the leaders, the script corrects it, or keeps still."""
+        self._rig.teleoperator.standing_by = True
+        self._rig.teleoperator.corrections = Corrections(self._rig.world) if corrects else None
+
+    def do_wish(self, has_control: bool) -> dict[str, Any]:
+        """Who should have control, in the view of a teleoperator that corrects."""
+        corrections = self._rig.teleoperator.corrections
+        assert corrections, "it does not stand by"
+        return {"wish": corrections.wish(has_control, self._rig.clock.now())}
 
     def do_push_gripper(self, arm: str, to: str) -> None:
         """`to` is closed or open."""
@@ -45,6 +58,11 @@ class Requests:
     def do_force_leader(self, arm: str, angles: list[float | None]) -> None:
         """Hold joints at these angles against their motors. None leaves a joint alone."""
         self._rig.leaders[arm].reach(np.array(angles, float), self._rig.clock.now(), 0.1, overpowers=True)
+
+    def do_let_go(self, after: float) -> None:
+        """The teleoperator's hands leave the leaders in so many seconds, whether or not those hold."""
+        for leader in self._rig.leaders.values():
+            leader.in_hand_until = self._rig.clock.now() + after
 
     def do_corrupt(self, share: float) -> None:
         for seed, arm in enumerate(self._rig.arms.values()):

@@ -1,7 +1,19 @@
 """The real driver on an emulator, which also does what a person does at a real rig."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from robotstack.core.robot import Observation
+from robotstack.core.takeover import Operator
+from robotstack.hardware.leaders import Leaders
 from robotstack.hardware.rig import Rig
+from robotstack.hardware.teleoperation import LeaderOperator
 from robotstack.hardware.virtual.client import ask_scene
+
+_ASK_EVERY = 5  # ticks
 
 
 class EmulatedRig(Rig):
@@ -9,8 +21,37 @@ class EmulatedRig(Rig):
         told = ask_scene(str(self.config.scene), command="outcome")
         return told["success"], told["strict_success"]
 
+    def operator(self) -> Operator:
+        return _ScriptedOperator(
+            self, self._leaders_to_take_over(), partial(ask_scene, str(self.config.scene))
+        )
+
     def _set_scene(self, seed: int | None) -> None:
         ask_scene(str(self.config.scene), command="reset", seed=seed)
+
+
+class _ScriptedOperator(LeaderOperator):
+    """The emulator's teleoperator has the pedal. Its actions arrive through the leaders, as a person's do."""
+
+    needs_key = False
+
+    def __init__(self, rig: Rig, leaders: Leaders, ask: Callable[..., dict[str, Any]]) -> None:
+        super().__init__(rig, leaders, rig.hold)
+        self._ask = ask
+
+    def reset(self) -> None:
+        super().reset()
+        self._ask(command="stand_by")
+        self._ticks, self._had_control, self._wish = 0, False, "policy"
+
+    def wants_control(self, observation: Observation, step: int, has_control: bool) -> bool:
+        if self._ticks % _ASK_EVERY == 0 or has_control != self._had_control:
+            self._wish = self._ask(command="wish", has_control=has_control)["wish"]
+        self._ticks, self._had_control = self._ticks + 1, has_control
+        return self._wish != "policy"
+
+    def act(self, observation: Observation, step: int) -> np.ndarray | None:
+        return None if self._wish == "stop" else super().act(observation, step)
 
 
 def push_emulated_gripper(scene: str, arm: str, end: str) -> None:

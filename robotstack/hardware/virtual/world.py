@@ -5,8 +5,9 @@ import math
 import mujoco
 import numpy as np
 
+from robotstack.core.robot import Observation
 from robotstack.hardware.virtual.arm import GRIPPER, Arm
-from robotstack.hardware.virtual.kits import KITS
+from robotstack.hardware.virtual.kits import FINGER_CLOSED, KITS
 from robotstack.hardware.virtual.motor import FULL_POWER_ERROR, Motor
 from robotstack.hardware.virtual.scene import open_scene
 
@@ -29,7 +30,7 @@ class World:
     def __init__(
         self, followers: list[Arm], shifts: tuple[str, ...], now: float, kit: str = "aloha1"
     ) -> None:
-        self.scene, self._twin = open_scene(shifts, kit=kit), open_scene(shifts, kit=kit)
+        self.scene, self.twin = open_scene(shifts, kit=kit), open_scene(shifts, kit=kit)
         self.model, self.data = model, data = self.scene.model, self.scene.data
         self._kit, self._time = KITS[kit], now
         self._arms = {8 * ("left", "right").index(arm.side): arm for arm in followers}  # by first joint
@@ -53,16 +54,33 @@ class World:
 
     def place(self, seed: int | None) -> None:
         """Put the screwdriver where the twin has it under this seed."""
-        self._twin.reset(seed)
-        self.data.qpos[16:], self.data.qvel[16:] = self._twin.data.qpos[16:], 0
+        self.twin.reset(seed)
+        self.data.qpos[16:], self.data.qvel[16:] = self.twin.data.qpos[16:], 0
         self.best = (False, False)
         # Planned now, while the client waits. Later, the buses would fall silent for as long as it takes.
-        expert, seen = self._twin.expert(), self._twin.observe()
-        self._plan = np.array([expert.act(seen, step) for step in range(self._twin.episode_steps)])
+        expert, seen = self.twin.expert(), self.twin.observe()
+        self._plan = np.array([expert.act(seen, step) for step in range(self.twin.episode_steps)])
 
     def plan(self) -> np.ndarray:
         """The twin's expert's actions for the screwdriver as it was placed: steps x 14."""
         return self._plan.copy()
+
+    def show_twin(self) -> Observation:
+        """Put the twin's bodies where these are, for its operator to look at."""
+        self.twin.data.qpos[:], self.twin.data.qvel[:] = self.data.qpos, self.data.qvel
+        return self.twin.observe()
+
+    def goal_action(self) -> np.ndarray:
+        """The twin's action that asks for what the motors are holding."""
+        action = self.show_twin().qpos.reshape(2, 7).copy()
+        for first, arm in self._arms.items():
+            pairs = zip(self._drivers[first], arm.angles, strict=True)
+            *joints, horn = (driver.goal if driver else angle for driver, angle in pairs)
+            action[first // 8] = (
+                *joints,
+                (self._kit.finger_at(horn) - FINGER_CLOSED) / self._kit.finger_travel,
+            )
+        return action.ravel()
 
     def push_gripper(self, arm: Arm, horn: float) -> None:
         """A hand puts it there."""

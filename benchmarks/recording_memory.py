@@ -1,0 +1,87 @@
+"""The memory that one episode of an hour takes, with an ALOHA's rows and four cameras, faster than real time.
+
+python benchmarks/recording_memory.py
+"""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import psutil
+import tyro
+
+import robotstack as rs
+from robotstack.core.aloha import joint_names
+from robotstack.core.clock import ManualClock
+from robotstack.robots.guarded import GuardedRobot
+from robotstack.runtime.live_recording import FrameOptions, LiveRecording
+from robotstack.runtime.session import Session
+
+CAMERAS = ("top", "front", "left_wrist", "right_wrist")
+RATE_HZ, FPS = 50, 30
+
+
+class Still(rs.Robot):
+    """Its frames are tiny, since they go to the disk at once. What could grow is their index."""
+
+    spec = rs.RobotSpec(
+        name="still",
+        rate_hz=RATE_HZ,
+        joint_names=joint_names(),
+        action_names=joint_names(),
+        action_low=(-1.0,) * 14,
+        action_high=(1.0,) * 14,
+        absolute_actions=True,
+        cameras=dict.fromkeys(CAMERAS, (8, 8)),
+        default_cameras=CAMERAS,
+        episode_steps=1,
+    )
+
+    def __init__(self, clock):
+        self.clock = clock
+
+    def reset(self, seed=None):
+        pass
+
+    def observe(self, cameras=()):
+        now, zeros = self.clock.now(), np.zeros(14)
+        images = dict.fromkeys(cameras, np.zeros((8, 8, 3), np.uint8))
+        return rs.Observation(zeros, images, now, dict.fromkeys(cameras, now * FPS // 1 / FPS), zeros, zeros)
+
+    def act(self, action):
+        return rs.Step(np.array(action))
+
+    def close(self):
+        pass
+
+
+class Measuring(rs.Controller):
+    def __init__(self, recording):
+        self.recording, self.megabytes = recording, {}
+
+    def act(self, observation, step):
+        if step % 10 == 0:  # the writer is not made for a robot this fast
+            self.recording._recorder.catch_up()
+        if step % (60 * RATE_HZ) == 0:
+            processes = [psutil.Process(), *psutil.Process().children()]
+            self.megabytes[step // (60 * RATE_HZ)] = sum(each.memory_info().rss for each in processes) / 1e6
+        return np.zeros(14)
+
+
+def main(minutes: int = 60):
+    clock = ManualClock()
+    rs.register_robot("still", lambda: GuardedRobot(Still(clock), clock))
+    with tempfile.TemporaryDirectory() as folder, Session("still") as session:
+        recording = LiveRecording(session, Path(folder), FrameOptions())
+        controller = Measuring(recording)
+        recording.keep(recording.play(controller, 0, minutes * 60 * RATE_HZ + 1), 0, "still")
+        (episode,) = rs.open_dataset(folder)
+        print(f"{len(episode)} rows, with {episode.frame_index('top').max() + 1} frames of each camera")
+    for minute in sorted({1, max(minutes // 6, 1), max(minutes // 2, 1), minutes}):
+        print(
+            f"After {minute} min: {controller.megabytes[minute]:.1f} MB in the control process and the writer"
+        )
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
