@@ -34,9 +34,11 @@ class ActConfig:
     """Take the training frames' mean off each image token, which leaves what varies in the scene."""
     place_tokens: bool = False
     """Add its place and its camera to each image token. The original gives places to attention alone."""
+    steps_per_token: int | None = None
+    """Predict only every so many steps, and join those by straight lines. By default, each has a token."""
 
     def __post_init__(self) -> None:
-        require_between(1, MAX_CHUNK, chunk=self.chunk)
+        require_between(1, MAX_CHUNK, chunk=self.chunk, steps_per_token=self.steps_per_token)
         require_between(
             1,
             MAX_WIDTH,

@@ -1,5 +1,6 @@
 """Action Chunking with Transformers (Zhao et al. 2023), on any encoder's tokens."""
 
+import math
 from collections.abc import Iterable
 
 import torch
@@ -32,8 +33,10 @@ class Act(ImitationPolicy):
         leading = len([token for token in (self.latent_token, self.vector_token) if token is not None])
         self.leading_positions = nn.Parameter(torch.randn(leading, width), requires_grad=leading > 0)
         self.encoder_layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
-        self.step_tokens = nn.Parameter(torch.zeros(config.chunk, width))
-        self.step_positions = nn.Parameter(torch.randn(config.chunk, width))
+        self._steps_per_token = config.steps_per_token or 1
+        predicted_steps = math.ceil((config.chunk - 1) / self._steps_per_token) + 1
+        self.step_tokens = nn.Parameter(torch.zeros(predicted_steps, width))
+        self.step_positions = nn.Parameter(torch.randn(predicted_steps, width))
         self.decoder_layers = nn.ModuleList(
             DecoderLayer(config, first=depth == 0) for depth in range(config.decoder_layers)
         )
@@ -50,7 +53,7 @@ class Act(ImitationPolicy):
         for layer in self.decoder_layers:
             steps = layer(steps, self.step_positions, memory, placed_memory)
         with torch.autocast(steps.device.type, enabled=False):  # bf16 would round a joint to milliradians
-            return self.head(self.norm(steps.float()))
+            return interpolate_steps(self.head(self.norm(steps.float())), self._steps_per_token, self.chunk)
 
     def losses(self, batch: Batch) -> Batch:
         targets, valid = self.targets(batch), ~batch["padded"]
@@ -140,6 +143,15 @@ class LatentEncoder(nn.Module):
         for layer in self.layers:
             tokens = layer(tokens, self.positions, visible)
         return self.head(tokens[:, 0]).float().chunk(2, 1)
+
+
+def interpolate_steps(actions: Tensor, period: int, chunk: int) -> Tensor:
+    """From batch x tokens x actions, at steps 0, `period` and so on, to batch x chunk x actions."""
+    if period == 1:
+        return actions
+    shares = torch.arange(period, device=actions.device)[:, None] / period
+    between = actions[:, :-1, None] + shares * (actions[:, 1:, None] - actions[:, :-1, None])
+    return torch.cat([between.flatten(1, 2), actions[:, -1:]], 1)[:, :chunk]
 
 
 def _token_sequence(grids: list[Tensor]) -> Tensor:
