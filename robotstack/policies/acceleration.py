@@ -42,7 +42,7 @@ class Accelerator:
         """Names the rounding that predictions and cached features have here."""
         self.failures: dict[Stage, str] = {}
         """Why the work went on without graphs, or without compilation."""
-        self._tuned = self._in_float32 = False
+        self._tuned = self._onednn_products = self._in_float32 = False
         if self.on_gpu:
             torch.cuda.set_device(self.device)
             self._copies = torch.cuda.Stream()
@@ -57,8 +57,12 @@ class Accelerator:
         return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def tune_for_training(self) -> None:
-        """Give `graphed` functions TF32, and cuDNN's timed choice of kernels, which differs between runs."""
+        """Give `graphed` functions TF32, and cuDNN's timed choice of kernels, which differs between runs.
+
+        On a CPU, they get the faster of torch's two libraries for float32 products.
+        """
         self._tuned = self.fast
+        self._onednn_products = not self.on_gpu and _onednn_is_faster()
 
     def autocast(self) -> AbstractContextManager[Any]:
         """The `precision` of an update. Within `float32`, it does nothing."""
@@ -101,7 +105,7 @@ class Accelerator:
         graphs: dict[tuple[Any, ...], Graph] = {}
 
         def call(batch: Batch) -> Batch:
-            with _kernels(self._tuned):
+            with _kernels(self._tuned, self._onednn_products):
                 if not (self.fast and capture):
                     return function({name: value.to(self.device) for name, value in batch.items()})
                 shapes = tuple((name, value.shape, value.dtype) for name, value in batch.items())
@@ -196,8 +200,18 @@ def _training_precision(device: torch.device, eager: bool) -> Precision:
     return "bf16" if has_bf16 and not eager else "float32"
 
 
+def _onednn_is_faster() -> bool:
+    """On AMD's CPUs with AVX-512, MKL multiplies matrices at under half of oneDNN's speed.
+
+    torch hands float32 products to oneDNN only when it is allowed to use bf16. It takes that up only with
+    AMX, so these CPUs still multiply in float32, and those with AMX keep MKL.
+    """
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16")) and not capabilities.get("amx_bf16")
+
+
 @contextmanager
-def _kernels(tuned: bool) -> Iterator[None]:
+def _kernels(tuned: bool, onednn_products: bool = False) -> Iterator[None]:
     """Turn TF32 and cuDNN's search on or off, and then give the process its own settings back.
 
     torch has older and newer switches for TF32. Its compiler reads the older, which also set the newer, and
@@ -212,6 +226,8 @@ def _kernels(tuned: bool) -> Iterator[None]:
     with suppress(RuntimeError):
         convolutions = cudnn.allow_tf32
     torch.set_float32_matmul_precision("high" if tuned else "highest")
+    if onednn_products:
+        torch.backends.mkldnn.matmul.fp32_precision = "bf16"  # type: ignore[attr-defined]
     cudnn.allow_tf32 = cudnn.benchmark = tuned
     if not tuned:  # or convolutions would follow torch.backends.fp32_precision
         cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
