@@ -25,6 +25,8 @@ def main(
     protocol: str | None = None,
     device: str = "auto",
     rtc: bool = True,
+    sequential: bool = False,
+    videos: bool = True,
 ) -> None:
     """Compare runs on a robot, blind and paired. The same command continues where it was stopped.
 
@@ -44,19 +46,32 @@ def main(
         protocol: A simulated task's. By default, the first run's.
         device: auto (a GPU where there is one), cpu, cuda or cuda:N.
         rtc: Real-time chunking: a flow policy continues the actions that play while it predicts.
+        sequential: Stop as soon as one run has beaten the others, and let a beaten run leave. --placements
+            is then the limit, by default 50.
+        videos: Keep a video of each rollout, from the robot's first camera.
     """
     import dataclasses
 
     from robotstack.core.chunks import Execution
     from robotstack.evaluation.trial import run_trial
-    from robotstack.evaluation.trial_plan import PRESETS
+    from robotstack.evaluation.trial_plan import PRESETS, SEQUENTIAL_PLACEMENTS
 
     given = {"placements": placements, "stages": stages, "spread": spread, "steps": steps, "seed": seed}
     changes: dict = {name: value for name, value in given.items() if value is not None}
+    if sequential:
+        changes = {"placements": SEQUENTIAL_PLACEMENTS, "sequential": True} | changes
     design = dataclasses.replace(PRESETS[preset], **changes)
     execution = Execution(horizon, ensemble, rtc=None if rtc else False)
     summary = run_trial(
-        runs, robot, out, design, judge=judge, execution=execution, device=device, protocol=protocol
+        runs,
+        robot,
+        out,
+        design,
+        judge=judge,
+        execution=execution,
+        device=device,
+        videos=videos,
+        protocol=protocol,
     )
     if summary is None:
         print("Rollouts are left, so no result is shown yet. The same command continues the trial.")
@@ -67,4 +82,6 @@ def main(
         print(f"{run}: {held}.")
     for comparison in summary.comparisons:
         print(comparison)
+    if summary.verdict:
+        print(summary.verdict)
     print(f"Report: {(out.expanduser() / 'report.html').resolve()}")

@@ -5,8 +5,8 @@ import select
 import signal
 import termios
 import tty
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Self, TypeVar
 
 from robotstack.core.errors import RobotstackError
@@ -14,6 +14,7 @@ from robotstack.core.progress import notify
 from robotstack.core.signals import handling
 
 Meaning = TypeVar("Meaning")
+_PAUSE = 0.2  # seconds between calls of what is done while waiting
 
 
 class Terminal:
@@ -25,6 +26,7 @@ class Terminal:
         self.was_suspended = False
         """Set when this process goes on after Ctrl-Z or SIGSTOP, until a question is answered."""
         self._stack = ExitStack()
+        self._meanwhile: Callable[[], None] | None = None
 
     def __enter__(self) -> Self:
         if self.interactive:
@@ -50,7 +52,7 @@ class Terminal:
         notify(question)
         # In a pipe, a line break only parts the answers, unless it is the answer that is waited for.
         spaces_count = self.interactive or set(meanings) <= {"q", *" \nb"}
-        while key := self._read(1):
+        while key := self._next_key():
             if key in meanings and (spaces_count or not key.isspace()):
                 self.was_suspended = False
                 return meanings[key]
@@ -60,6 +62,20 @@ class Terminal:
 
     def wait(self, instruction: str) -> None:
         self.choose(instruction, {"\n": True})
+
+    @contextmanager
+    def while_waiting(self, work: Callable[[], None]) -> Iterator[None]:
+        """Call `work` a few times a second, for as long as a question has no answer."""
+        self._meanwhile = work
+        try:
+            yield
+        finally:
+            self._meanwhile = None
+
+    def _next_key(self) -> str:
+        while self._meanwhile and not select.select([self._descriptor], [], [], _PAUSE)[0]:
+            self._meanwhile()
+        return self._read(1)
 
     def _read(self, size: int) -> str:
         keys = b""

@@ -12,9 +12,15 @@ from robotstack.core.chunks import Execution
 from robotstack.core.config import differences, to_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import notify, warn
-from robotstack.data.images import encode_jpeg
-from robotstack.evaluation.trial_plan import Design, draw_order
-from robotstack.evaluation.trial_report import FORMAT_VERSION, TrialSummary, summarise, write_trial_report
+from robotstack.evaluation.trial_evidence import Filming, Overlay, photo_path, video_path
+from robotstack.evaluation.trial_plan import Design, beaten_runs, draw_order, next_turn, require_decidable
+from robotstack.evaluation.trial_report import (
+    FORMAT_VERSION,
+    TrialSummary,
+    summarise,
+    with_verdict,
+    write_trial_report,
+)
 from robotstack.policies.remote import Server, find_server
 from robotstack.policies.runs import find_checkpoint
 from robotstack.robots import is_rig_file
@@ -39,6 +45,7 @@ def run_trial(
     judge: Judge = "auto",
     execution: Execution | None = None,
     device: str = "auto",
+    videos: bool = True,
     **options: Any,
 ) -> TrialSummary | None:
     """A second call continues the first. None while rollouts are left, so that the trial stays blind."""
@@ -49,14 +56,15 @@ def run_trial(
     }
     if not found or len(places) < len(found):
         raise RobotstackError("Give the runs to compare, each once.")
+    require_decidable(design, len(found))
     identity = {
         "policies": [checkpoint.fingerprint() for checkpoint in found],
         "design": to_plain(design),
         "execution": to_plain(execution or Execution()),
     }
     with files.claim_output(folder, PLAN_FILE, "trial", FORMAT_VERSION, identity), ExitStack() as stack:
-        total = design.placements * len(found)
-        finished = len(files.read_jsonl(folder / ROLLOUTS_FILE)) >= total
+        rollouts = files.read_jsonl(folder / ROLLOUTS_FILE)
+        finished = bool(rollouts) and next_turn(design, _read_plan(folder)["order"], rollouts) is None
         # A finished trial gives its report again without the rig, but a name must still be the trial's own.
         if not (finished and is_rig_file(robot)):
             infos = [policy_info(one) for one in found]
@@ -73,14 +81,14 @@ def run_trial(
             if not (folder / PLAN_FILE).exists():
                 plan = identity | conditions | {"order": draw_order(design.placements, len(found))}
                 files.write_json(folder / PLAN_FILE, "trial", FORMAT_VERSION, plan)
-            _Rollouts(session, policies, design, folder, by_scene).complete()
-        summary = summarise(
-            _read_plan(folder)["robot"],
-            [str(run) for run in runs],
-            design.stages,
-            files.read_jsonl(folder / ROLLOUTS_FILE),
-        )
-        write_trial_report(folder, summary)
+            _Rollouts(session, policies, design, folder, by_scene, videos).complete()
+        rollouts, names = files.read_jsonl(folder / ROLLOUTS_FILE), [str(run) for run in runs]
+        summary = summarise(_read_plan(folder)["robot"], names, design.stages, rollouts)
+        if design.sequential:
+            summary = with_verdict(
+                summary, design.placements, beaten_runs(design, len(names), rollouts), rollouts
+            )
+        write_trial_report(folder, summary, rollouts)
         return summary
     return None  # the operator has quit
 
@@ -108,21 +116,29 @@ def _require_same_conditions(folder: Path, conditions: Mapping[str, Any]) -> Non
 
 class _Rollouts:
     def __init__(
-        self, session: Session, policies: list[PolicyController], design: Design, folder: Path, by_scene: bool
+        self,
+        session: Session,
+        policies: list[PolicyController],
+        design: Design,
+        folder: Path,
+        by_scene: bool,
+        videos: bool,
     ) -> None:
         self._session, self._policies, self._design = session, policies, design
         self._folder, self._by_scene = folder, by_scene
+        self._camera = next(iter(session.robot.spec.default_cameras), None)
+        self._overlay = Overlay(folder, session.robot, self._camera) if self._camera else None
+        self._films = videos
 
     def complete(self) -> None:
         log = self._folder / ROLLOUTS_FILE
         order = _read_plan(self._folder)["order"]
-        turns = [(placement, run) for placement, runs in enumerate(order) for run in runs]
+        total = f"{'at most ' if self._design.sequential else ''}{sum(map(len, order))}"
         rows = files.read_jsonl(log)
-        while len(rows) < len(turns):
-            placement, run = turns[len(rows)]
-            notify(f"Rollout {len(rows) + 1} of {len(turns)}.")
-            seed, set_up = self._design.seed + placement, partial(self._set_up, placement)
-            played = self._session.play(self._policies[run], seed, self._design.steps, prepare=set_up)
+        while turn := next_turn(self._design, order, rows):
+            placement, run = turn
+            notify(f"Rollout {len(rows) + 1} of {total}.")
+            played, filming = self._play(placement, run)
             outcome = played.outcome
             notify(f"{outcome.steps} steps, {played.held_steps} held.")
             if played.verdict is Verdict.QUIT:
@@ -147,20 +163,43 @@ class _Rollouts:
                 }
             )
             files.write_jsonl(log, rows)
+            if filming:
+                filming.save(video_path(self._folder, len(rows) - 1))
+        if rows[-1]["placement"] + 1 < len(order):
+            notify(f"Enough: {len(rows)} rollouts have decided the trial.")
+
+    def _play(self, placement: int, run: int) -> tuple[EpisodeReport, Filming | None]:
+        spec, design = self._session.robot.spec, self._design
+        play = partial(
+            self._session.play,
+            self._policies[run],
+            design.seed + placement,
+            design.steps,
+            prepare=partial(self._set_up, placement),
+        )
+        if not (self._films and self._camera):
+            return play(), None
+        filming = Filming(self._camera, spec.rate_hz, design.steps or spec.episode_steps)
+        return play([filming.schedule], filming.add), filming
 
     def _set_up(self, placement: int) -> None:
         """The arms are in the start pose. Every policy is checked now, so that no warning tells on one."""
-        robot, photo = self._session.robot, self._folder / "placements" / f"{placement + 1}.jpg"
+        session, overlay = self._session, self._overlay
         for policy in self._policies:
             policy.check_views()
-        again = f" It looked like {photo} before." if photo.exists() else ""
-        notify(f"Placement {placement + 1}: {self._design.describe(placement)}.{again}")
-        if not self._by_scene or (robot.spec.real_time and self._session.terminal.interactive):
-            self._session.supervisor.confirm(
-                "Set it up, and press Enter. Enter again ends the rollout; r redoes it."
-            )
-        if (cameras := robot.spec.default_cameras[:1]) and not photo.exists():
-            files.write_bytes(photo, encode_jpeg(robot.observe(cameras).images[cameras[0]], 90))
+        notify(f"Placement {placement + 1}: {self._design.describe(placement)}.")
+        if not self._by_scene or (session.robot.spec.real_time and session.terminal.interactive):
+            with ExitStack() as stack:
+                if overlay:
+                    overlay.show(placement)
+                    stack.enter_context(session.terminal.while_waiting(partial(overlay.show, placement)))
+                    if photo_path(self._folder, placement).exists():
+                        notify(f"Match it to its first set-up in {overlay.page.resolve()}.")
+                session.supervisor.confirm(
+                    "Set it up, and press Enter. Enter again ends the rollout; r redoes it."
+                )
+        if overlay:
+            overlay.keep(placement)
 
     def _stages(self, played: EpisodeReport) -> dict[str, bool]:
         stages, outcome = self._design.stages, played.outcome

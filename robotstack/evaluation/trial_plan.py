@@ -1,11 +1,14 @@
 """A trial's design: who acts when, on which placement, and what is asked."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from robotstack.core.errors import RobotstackError, require_at_least, require_between
 from robotstack.core.seeds import EVALUATION_SEED, check_seed
+from robotstack.evaluation.sequential import Defeat, defeats, exact_log_threshold, log_evidence
 from robotstack.sim.aloha.screwdriver_scene import SPREAD
 
 
@@ -21,6 +24,9 @@ class Design:
     """Of the first placement."""
     steps: int | None = None
     """The length of a rollout. By default, the robot's."""
+    sequential: bool | None = None
+    """True lets a run leave once another has beaten it, and ends the trial when one is left. `placements`
+    is then the most that are used."""
 
     def __post_init__(self) -> None:
         require_between(1, 1000, placements=self.placements)
@@ -40,11 +46,55 @@ class Design:
         )
 
 
+SEQUENTIAL_PLACEMENTS = 50
+"""The command's default limit. Ten would seldom reach a verdict."""
 PRESETS = {
     "plain": Design(),
     # Ten rollouts for each encoder, scored on the pick-up. The paper gives no spread: this is the twin's.
     "burns": Design(stages=("pick-up", "handover"), spread=SPREAD),
 }
+
+
+def beaten_runs(design: Design, runs: int, rollouts: Sequence[Mapping[str, Any]]) -> dict[int, Defeat]:
+    """By the sequential test, on these rollouts of whole placements."""
+    if not (design.sequential and rollouts):
+        return {}
+    scores = np.full((runs, rollouts[-1]["placement"] + 1, 1), np.nan)
+    for row in rollouts:
+        if row.get("scored", True):
+            scores[row["run"], row["placement"]] = row["stages"][design.stages[0]]
+    return defeats(scores, exact_log_threshold(runs, design.placements))
+
+
+def require_decidable(design: Design, runs: int) -> None:
+    """Refuse a sequential trial that could not end early even if one run won on every placement."""
+    if not design.sequential:
+        return
+    if runs < 2:
+        raise RobotstackError(
+            "A sequential trial compares runs. Give at least two, or leave out --sequential."
+        )
+    if log_evidence(np.ones((design.placements, 1)))[-1] < exact_log_threshold(runs, design.placements):
+        raise RobotstackError(
+            f"{design.placements} placements can give no verdict among {runs} runs. Allow more with "
+            "--placements: a sequential trial uses only as many as it needs."
+        )
+
+
+def next_turn(
+    design: Design, order: Sequence[Sequence[int]], rollouts: Sequence[Mapping[str, Any]]
+) -> tuple[int, int] | None:
+    """The placement and the run. None once enough rollouts have been run."""
+    runs, last = len(order[0]), rollouts[-1]["placement"] if rollouts else 0
+    for placement in range(last, min(last + 2, len(order))):
+        beaten = beaten_runs(design, runs, [row for row in rollouts if row["placement"] < placement])
+        if beaten and len(beaten) == runs - 1:
+            break
+        played = {row["run"] for row in rollouts if row["placement"] == placement}
+        for run in order[placement]:
+            if run not in beaten and run not in played:
+                return placement, run
+    return None
 
 
 def draw_order(placements: int, runs: int) -> list[list[int]]:

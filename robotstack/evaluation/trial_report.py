@@ -1,7 +1,7 @@
 """What a finished trial shows: each run's rate at each stage, and paired tests between runs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,14 @@ from robotstack.core.config import to_plain
 from robotstack.core.files import write_json
 from robotstack.core.loop import Outcome
 from robotstack.evaluation.results import SUMMARY_FILE
+from robotstack.evaluation.sequential import ERROR_RATE, Defeat
 from robotstack.evaluation.statistics import Score, score
-from robotstack.reporting.pages import REPORT_FILE, write_page
+from robotstack.evaluation.trial_evidence import video_path
+from robotstack.reporting.pages import REPORT_FILE, data_uri, write_page
 from robotstack.runtime.actors import describe_latency
 
 FORMAT_VERSION = 1
+_EMBEDDED_BYTES = 40e6  # of video in the page. Further ones are played from the folder
 
 
 @dataclass(frozen=True)
@@ -26,14 +29,40 @@ class Comparison:
     only_first: int
     """Placements on which the first succeeded and the second did not."""
     only_second: int
-    p_value: float
-    """McNemar's exact test, two-sided, and not corrected for the number of pairs."""
+    p_value: float | None
+    """McNemar's exact test, two-sided, and not corrected for the number of pairs. None in a sequential
+    trial, whose stopping would flatter it."""
 
     def __str__(self) -> str:
-        return (
+        text = (
             f"Only {self.first} succeeded on {self.only_first} placements, and only {self.second} on "
-            f"{self.only_second}: p = {self.p_value:.3f}"
-            + (", so this trial cannot tell them apart." if self.p_value >= 0.05 else ".")
+            f"{self.only_second}"
+        )
+        if self.p_value is None:
+            return f"{text}."
+        unclear = ", so this trial cannot tell them apart" if self.p_value >= 0.05 else ""
+        return f"{text}: p = {self.p_value:.3f}{unclear}."
+
+
+@dataclass(frozen=True)
+class SequentialVerdict:
+    left: list[str]
+    """The runs that no other has beaten."""
+    beaten: dict[str, tuple[str, int]]
+    """For each of the rest, by which run, and after how many placements."""
+    rollouts: int
+    most_rollouts: int
+
+    def __str__(self) -> str:
+        used = f"{self.rollouts} of at most {self.most_rollouts} rollouts"
+        if len(self.left) == 1:
+            text = f"{self.left[0]} is the best run, decided in {used}."
+        else:
+            text = f"After {used}, this trial cannot tell {' from '.join(self.left)}."
+        for run, (by, placements) in self.beaten.items():
+            text += f" {by} beat {run} after {placements} placements."
+        return text + (
+            f" Such verdicts are false in at most {ERROR_RATE:.0%} of trials." if self.beaten else ""
         )
 
 
@@ -67,6 +96,7 @@ class TrialSummary:
     late_rollouts: int
     held: dict[str, HeldSteps] = field(default_factory=dict)
     """By run."""
+    verdict: SequentialVerdict | None = None
 
 
 def summarise(
@@ -104,11 +134,42 @@ def summarise(
     return TrialSummary(robot, scores, comparisons, judges, sum(row["late"] for row in rollouts), held)
 
 
+def with_verdict(
+    summary: TrialSummary,
+    placements: int,
+    beaten: Mapping[int, Defeat],
+    rollouts: Sequence[Mapping[str, Any]],
+) -> TrialSummary:
+    """The summary of a sequential trial, of at most so many placements."""
+    names = list(summary.runs)
+    verdict = SequentialVerdict(
+        [name for run, name in enumerate(names) if run not in beaten],
+        {names[run]: (names[defeat.by], defeat.looks) for run, defeat in beaten.items()},
+        len(rollouts),
+        placements * len(names),
+    )
+    comparisons = [replace(comparison, p_value=None) for comparison in summary.comparisons]
+    return replace(summary, comparisons=comparisons, verdict=verdict)
+
+
 def _latency(rollouts: Sequence[Mapping[str, Any]]) -> str | None:
     seconds = [value for row in rollouts for value in row.get("latencies", ())]
     return describe_latency(seconds) if seconds else None
 
 
-def write_trial_report(folder: Path, summary: TrialSummary) -> None:
+def write_trial_report(
+    folder: Path, summary: TrialSummary, rollouts: Sequence[Mapping[str, Any]] = ()
+) -> None:
     write_json(folder / SUMMARY_FILE, "trial", FORMAT_VERSION, to_plain(summary))
-    write_page(folder / REPORT_FILE, "trial.html", summary=summary)
+    videos: dict[int, list[tuple[Mapping[str, Any], str]]] = {}  # by placement
+    size = 0
+    for number, row in enumerate(rollouts):
+        if (path := video_path(folder, number)).exists():
+            size += path.stat().st_size
+            source = (
+                data_uri(path.read_bytes(), "video/mp4")
+                if size <= _EMBEDDED_BYTES
+                else str(path.relative_to(folder))
+            )
+            videos.setdefault(row["placement"], []).append((row, source))
+    write_page(folder / REPORT_FILE, "trial.html", summary=summary, names=list(summary.runs), videos=videos)
