@@ -170,9 +170,12 @@ def test_a_bumped_or_covered_camera_is_found_and_a_wrist_camera_is_not_blamed():
 
 
 def test_a_scene_that_stands_elsewhere_in_each_episode_has_no_usual_view():
-    places = np.random.default_rng(0).integers(-2, 3, (9, 2))
-    frames = [scenes.slid(scenes.empty(), *place) for place in places] + [np.zeros_like(scenes.empty())]
-    assert not camera_moves([episode_of(sweep(0, 4), {"top": lambda _, f=frame: f}) for frame in frames])
+    def moves(places):
+        frames = [scenes.slid(scenes.wrist_frame(0, 0), *place) for place in places]
+        return camera_moves([episode_of(sweep(0, 4), {"top": lambda _, f=frame: f}) for frame in frames])
+
+    around = [(1.5, 0), (-1.5, 0), (0, 1.5), (0, -1.5)]
+    assert "top" in moves([(0, 0)] * 5 + around) and not moves([(0, 0)] * 3 + around * 2)
 
 
 def test_check_lists_the_odd_episode_and_show_puts_it_first(tmp_path, capsys, monkeypatch):
