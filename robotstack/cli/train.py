@@ -19,8 +19,11 @@ def main(arguments: list[str], name: str) -> None:
         protocol: str | None = None,
         encoder: str | None = None,
         robot: str | None = None,
+        init_from: Path | None = None,
+        out: Path | None = None,
     ) -> RunConfig:
-        hints = {"data": data, "protocol": protocol, "encoder": encoder, "robot": robot}
+        hints: dict[str, object] = {"data": data, "protocol": protocol, "encoder": encoder, "robot": robot}
+        hints |= {"init_from": init_from, "out": out}
         return base_config(method.name, preset, config, {key: value for key, value in hints.items() if value})
 
     def run(settings: RunConfig, preset: str | None = None, config: Path | None = None) -> None:

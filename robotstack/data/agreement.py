@@ -44,8 +44,8 @@ class Layout:
             "sizes": dict(sorted(episode.image_sizes.items())),
             "joints": len(episode.joint_names),
             "actions": len(episode.action_names),
-            "joint_names": _by_number(episode.joint_names),
-            "action_names": _by_number(episode.action_names),
+            "joint_names": names_by_number(episode.joint_names),
+            "action_names": names_by_number(episode.action_names),
             "rate": episode.rate_hz,
             "kind": "absolute" if episode.absolute_actions else "relative",
             "gripper_action": spec.gripper_action if spec else None,
@@ -55,7 +55,8 @@ class Layout:
         return cls(str(episode.path.parent / episode.name), episode.source, values)
 
 
-def _by_number(names: Sequence[str]) -> dict[str, str] | None:
+def names_by_number(names: Sequence[str]) -> dict[str, str] | None:
+    """None for placeholders, which agree with any names."""
     if all(map(_PLACEHOLDER.fullmatch, names)):
         return None
     return {str(number): name for number, name in enumerate(names)}

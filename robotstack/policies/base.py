@@ -221,6 +221,10 @@ class ImitationPolicy(Policy):
     def fit_features(self, batches: Iterable[Batch]) -> None:
         """Take statistics of the encoder's output, if the policy uses any."""
 
+    def output_layer(self) -> nn.Linear | None:
+        """The layer, with a bias, whose output is the normalised actions. None if they pass through more."""
+        return None
+
 
 def _checked_vector(name: str, values: np.ndarray | None, size: int) -> np.ndarray:
     vector = np.asarray(values if size and values is not None else (), np.float32)

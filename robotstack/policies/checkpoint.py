@@ -42,7 +42,7 @@ def policy_class(method: str, plugin: str | None = None) -> type[Policy]:
 def load_policy(
     path: str | Path, *, checkpoint: Which = "auto", device: str = "auto", eager: bool = False
 ) -> Policy:
-    """The policy of a run, or of one checkpoint's folder, on a GPU where there is one."""
+    """The policy of a run, of `RUN@best` or `RUN@STEP`, or of a checkpoint's folder. It prefers a GPU."""
     found = find_checkpoint(path, checkpoint)
     accelerator = Accelerator(device, eager)
     with torch.random.fork_rng(devices=[]):  # building a network draws weights, which are then replaced

@@ -27,7 +27,9 @@ FILTER_FILE = "scene_filter.safetensors"
 HARDENING_PAGE = "hardening.html"
 
 Which = Literal["auto", "final", "best"]
-"""`auto` is the best checkpoint of a run that selected one by rollouts, and otherwise the last."""
+"""`auto` is the best checkpoint of a run that selected one by rollouts, and otherwise the last.
+
+`best` is that one too or, in a run without rollouts, the one with the lowest held-out error."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,15 @@ class Progress:
     best_step: int | None = None
     """The step whose checkpoint had done best in the selection rollouts, if there were any."""
     best_score: float | None = None
+    lowest_error_step: int | None = None
+    """The step whose checkpoint had the lowest held-out error, in a run without such rollouts."""
+    lowest_error: float | None = None
+    kept_steps: tuple[int, ...] = ()
+    """Those whose checkpoints stay because of `--keep-every`."""
+
+    @property
+    def best(self) -> int | None:
+        return self.lowest_error_step if self.best_step is None else self.best_step
 
 
 @dataclass(frozen=True)
@@ -75,7 +86,7 @@ class Checkpoint:
     folder: Path
     description: Description
     label: Literal["final", "best", "intermediate"]
-    """`best` was picked by rollouts, on other seeds than an evaluation's. `final` ended the training."""
+    """`best` was picked on other seeds or episodes than an evaluation's. `final` ended the training."""
 
     @property
     def run(self) -> Path:
@@ -119,23 +130,62 @@ def read_description(folder: Path) -> Description:
     return from_plain(Description, read_json(path, "checkpoint", FORMAT_VERSION), path)
 
 
+def read_run(run: Path) -> dict[str, Any]:
+    """The content of run.json. Empty where there is none, as beside a checkpoint that was copied out."""
+    return read_json(run / RUN_FILE, "run", FORMAT_VERSION) if (run / RUN_FILE).is_file() else {}
+
+
+def split_address(address: str | Path) -> tuple[Path, str | None]:
+    """`RUN@NAME` as the folder and the checkpoint's name. A folder's own name may hold an @ too."""
+    whole = Path(address).expanduser()
+    folder, mark, name = whole.name.rpartition("@")
+    if not mark or whole.exists() or not (whole.parent / folder).exists():
+        return whole, None
+    return whole.parent / folder, name
+
+
 def find_checkpoint(path: str | Path, which: Which = "auto") -> Checkpoint:
-    """`path` is a run, or the folder of one checkpoint."""
-    folder = run = Path(path).expanduser()
-    if not (run / DESCRIPTION_FILE).is_file():
-        if not run.is_dir() or not (steps := checkpoint_steps(run)):
-            raise _no_checkpoint(run)
-        folder = checkpoint_folder(run, steps[-1])
-    description = read_description(folder)
-    best = description.progress.best_step
-    if which != "final" and best is not None and folder != run:
-        folder = checkpoint_folder(run, best)
-        return Checkpoint(folder, read_description(folder), "best")
-    if which == "best":
-        raise RobotstackError(
-            f"{run} has no best checkpoint: only a run trained with --select-episodes has. Use the final one."
+    """`path` is a run, `RUN@best`, `RUN@last`, `RUN@STEP`, or the folder of one checkpoint."""
+    run, name = split_address(path)
+    if (run / DESCRIPTION_FILE).is_file():
+        progress = read_description(run).progress
+        folders = {progress.step: run}
+    elif run.is_dir() and (steps := checkpoint_steps(run)):
+        folders = {step: checkpoint_folder(run, step) for step in steps}
+        progress = read_description(folders[steps[-1]]).progress
+    else:
+        raise _no_checkpoint(run)
+    last, best = max(folders), progress.best
+    named = {"best": best, "last": last, "final": last}
+    named |= {f"{prefix}{step}": step for step in folders for prefix in ("", "step_")}
+    if name is None and which == "auto":
+        name = "best" if progress.best_step is not None and folders[last] != run else "last"
+    name = which if name is None else name.lower()
+    if (step := named.get(name)) not in folders:
+        raise _absent(run, name, list(folders), best)
+    if which != "auto" and named[which] != step:
+        raise RobotstackError(f"{path} and --checkpoint {which} name different checkpoints. Give only one.")
+    description = read_description(folders[step])
+    if name == "best":
+        return Checkpoint(folders[step], description, "best")
+    ended = description.progress.finished and step == last
+    return Checkpoint(folders[step], description, "final" if ended else "intermediate")
+
+
+def _absent(run: Path, name: str, steps: list[int], best: int | None) -> RobotstackError:
+    listed = []
+    for step in steps:
+        marks = [mark for mark, own in (("@best", best), ("@last", steps[-1])) if own == step]
+        listed.append(f"@{step} ({', '.join(marks)})" if marks else f"@{step}")
+    present = f"It has {', '.join(listed)}."
+    if name == "best" and best is None:
+        return RobotstackError(
+            f"{run} has no best checkpoint: training picks one with --validation or --select-episodes. "
+            f"{present}"
         )
-    return Checkpoint(folder, description, "final" if description.progress.finished else "intermediate")
+    return RobotstackError(
+        f"{run} has no checkpoint @{name}. {present} Training keeps more with --keep-every."
+    )
 
 
 def _no_checkpoint(run: Path) -> RobotstackError:

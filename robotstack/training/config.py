@@ -22,7 +22,17 @@ class RunConfig:
 
     method: ClassVar[str]
     FREE: ClassVar[frozenset[str]] = frozenset(
-        {"out", "steps", "device", "eager", "compile", "workers", "log_every", "checkpoint_every"}
+        {
+            "out",
+            "steps",
+            "device",
+            "eager",
+            "compile",
+            "workers",
+            "log_every",
+            "checkpoint_every",
+            "keep_every",
+        }
     )
     """Settings that may change when a run is continued."""
     LOOP: ClassVar[str]
@@ -64,6 +74,8 @@ class RunConfig:
     """Steps between rows of metrics.jsonl."""
     checkpoint_every: int | None = None
     """Steps between checkpoints. By default, as often as costs 2% of the time."""
+    keep_every: int | None = None
+    """Keep a checkpoint at every so many steps, as RUN@STEP, beside the last and the best."""
 
     def __post_init__(self) -> None:
         if self.encoder != STATE:
@@ -77,6 +89,7 @@ class RunConfig:
         require_between(1, MAX_STEPS, steps=self.steps)
         require_between(1, 256, workers=self.workers)
         require_at_least(1, log_every=self.log_every, checkpoint_every=self.checkpoint_every)
+        require_at_least(1, keep_every=self.keep_every)
 
     def unused_settings(self) -> dict[str, str]:
         """The settings that the others leave with no effect, and when each has one."""
@@ -128,16 +141,26 @@ class Augmentation:
 
 RECOMMENDED_AUGMENTATION = Augmentation(colour_jitter=0.3, crop=0.05, overlay=0.3, replace_background=0.7)
 _CACHED_VIEWS = 3
+OPERATOR_SHARE = 0.5  # as in Sirius (Liu et al. 2023)
+LEAD_IN = 2.0  # seconds: one of ACT's chunks on an ALOHA, which is decided on before it plays
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImitationConfig(RunConfig):
-    FREE = RunConfig.FREE | {"data", "cache_gb", "validate_every"}
+    FREE = RunConfig.FREE | {"data", "init_from", "cache_gb", "validate_every"}
     LOOP = "robotstack.training.imitation:imitate"
     NEEDS = frozenset({"demonstrations"})
 
     data: tuple[Path, ...] = ()
     """Folders of episodes, ours or ALOHA's."""
+    data_weights: tuple[float, ...] | None = None
+    """A number for each folder, in proportion to its share of the samples. By default, its frames' share."""
+    init_from: Path | None = None
+    """Start from this run, or RUN@best or RUN@STEP. Its network and settings become the defaults."""
+    operator_share: float | None = None
+    """Draw this share of the samples from an operator's corrections. By default, at least half."""
+    lead_in: float | None = None
+    """Leave out the policy's rows for so many seconds before each take-over. By default, 2."""
     demos: int | None = None
     """Use only the first so many episodes."""
     batch_size: int = 16
@@ -152,6 +175,8 @@ class ImitationConfig(RunConfig):
     """AdamW's."""
     clip_norm: float | None = None
     """Scale the gradients down to this norm, where theirs is larger."""
+    ema_decay: float | None = None
+    """Validate and save a moving average of the weights, with this decay an update, such as 0.99."""
     shift_pixels: int = 0
     """Augment: move each frame by up to this many pixels."""
     colour_jitter: float = 0.0
@@ -173,11 +198,11 @@ class ImitationConfig(RunConfig):
     start_share: float = 0.0
     """Draw this share of the samples from episodes' first rows, where only the image shows what to do."""
     validation: float = 0.0
-    """The share of the episodes, taken from the end, that is held out of training."""
+    """The share of each folder's episodes that is held out of training, drawn by the seed."""
     validate_every: int = 250
     """Steps between measurements of the error on the held-out episodes."""
     select_episodes: int = 0
-    """Simulated episodes that score a checkpoint, so as to keep the best one. 0 keeps only the last."""
+    """Simulated episodes that score a checkpoint, to choose the best. With 0, the held-out error chooses."""
     select_every: int = 1000
     """Steps between those rollouts."""
     cache_gb: float = 20.0
@@ -198,6 +223,11 @@ class ImitationConfig(RunConfig):
         )
         require_at_least(0, lr=self.lr, encoder_lr=self.encoder_lr, weight_decay=self.weight_decay)
         require_at_least(0, clip_norm=self.clip_norm, cache_gb=self.cache_gb)
+        require_between(0.001, 0.999, operator_share=self.operator_share)
+        require_between(0, 3600, lead_in=self.lead_in)
+        require_between(0, 0.99999, ema_decay=self.ema_decay)
+        for weight in self.data_weights or ():
+            require_between(1e-6, 1_000_000, data_weights=weight)
 
     def unused_settings(self) -> dict[str, str]:
         unused = super().unused_settings()
@@ -211,6 +241,8 @@ class ImitationConfig(RunConfig):
             unused["backgrounds"] = "with --augment, --overlay or --replace-background"
         if self.finetune or not (self.augments and self.cache_gb):
             unused["cached_views"] = "with augmentation, a frozen encoder and a cache"
+        if self.init_from:
+            unused["weights"] = "without --init-from"
         if not self.validation:
             unused["validate_every"] = "with --validation"
         if not self.select_episodes:

@@ -1,7 +1,7 @@
 """The episodes that a training learns from, and what they tell about the policy to build."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from pathlib import Path
 
 import numpy as np
@@ -15,18 +15,28 @@ from robotstack.policies.info import PolicyInfo
 from robotstack.training.config import STATE, RunConfig
 
 
-def open_demonstrations(folders: Sequence[Path], count: int | None) -> Dataset:
+class Demonstrations(Dataset):
+    """The episodes of one or more folders."""
+
+    def __init__(self, episodes: Sequence[Episode], folders: Sequence[Path]) -> None:
+        super().__init__(folders[0], episodes)
+        self.folders = tuple(folders)
+        """The one that each episode came from, as the user gave it."""
+
+
+def open_demonstrations(folders: Sequence[Path], count: int | None) -> Demonstrations:
     """The first `count` episodes of the folders, in order; by default, all."""
     if not folders:
         raise RobotstackError("This training needs demonstrations. Give their folder with --data.")
-    episodes = [episode for folder in dict.fromkeys(folders) for episode in open_dataset(folder)]
+    opened = {folder: open_dataset(folder) for folder in dict.fromkeys(folders)}
+    episodes = [episode for own in opened.values() for episode in own]
     if count and count > len(episodes):
         raise RobotstackError(
             f"--demos asks for {count} episodes, and {', '.join(map(str, folders))} holds {len(episodes)}. "
             f"Give 1 to {len(episodes)}, or record more."
         )
-    dataset = Dataset(folders[0], episodes[:count])
-    if failed := len([episode for episode in dataset if episode.info.success is False]):
+    dataset = Demonstrations(episodes[:count], [folder for folder in opened for _ in opened[folder]][:count])
+    if failed := len([each for each in dataset if each.info.success is False and each.intervention is None]):
         warn(f"{failed} of the {len(dataset)} episodes are marked as failures, and are learned from too.")
     return dataset
 
@@ -88,13 +98,15 @@ def data_identity(dataset: Sequence[Episode]) -> dict[str, object]:
     digest = hashlib.sha256()
     for episode in dataset:
         digest.update(episode.applied_action.tobytes() + episode.qpos.tobytes())
+        if (operator := episode.intervention) is not None:
+            digest.update(operator.tobytes())
         for camera in episode.cameras:
             index = episode.frame_index(camera)
             digest.update(index.tobytes() + episode.stored_frame(camera, int(max(index.max(), 0))))
     return {"episodes": len(dataset), "content": digest.hexdigest()[:16]}
 
 
-def held_out(dataset: Dataset, share: float) -> int:
+def held_out(dataset: Sized, share: float) -> int:
     """How many episodes to validate on. From three on, any share above 0 takes at least one."""
     least = 1 if share > 0 and len(dataset) >= 3 else 0
     return min(max(round(len(dataset) * share), least), len(dataset) - 1)

@@ -41,7 +41,7 @@ def imitate(*configs: ImitationConfig) -> None:
         group.barrier()  # every process has read the folder before one writes to it
         if group.is_main:
             for run in runs:
-                run.folder.start_writing()
+                run.start_writing()
         # A crash between two of their checkpoints leaves runs at different steps.
         for _, at_one_step in groupby(sorted(runs, key=_step), _step):
             together = list(at_one_step)
@@ -66,7 +66,10 @@ def _learner(runs: Sequence[ImitationRun], group: ProcessGroup, stacked: bool) -
 def _train(runs: Sequence[ImitationRun], learner: Learner, group: ProcessGroup) -> None:
     config, first = runs[0].config, _step(runs[0])
     if runs[0].folder.last:
-        learner.load_states([run.folder.training_state() for run in runs])
+        states = [run.folder.training_state() for run in runs]
+        learner.load_states(states)
+        for run, state in zip(runs, states, strict=True):
+            run.average.resume(state)
     with ExitStack() as stack:
         streams = [stack.enter_context(closing(run.batches())) for run in runs]
         advance = stack.enter_context(progress("Training", config.steps, first, silent=not group.is_main))
@@ -76,6 +79,8 @@ def _train(runs: Sequence[ImitationRun], learner: Learner, group: ProcessGroup) 
             batches = [next(stream) for stream in streams]
             waited += time.perf_counter() - asked
             learner.update(batches, step - 1)
+            for run in runs:
+                run.average.update(step)
             if not any(run.pause_due(step) for run in runs):
                 advance()
                 continue

@@ -85,8 +85,12 @@ def make_config(
 def base_config(
     method: str, preset: str | None, file: str | Path | None, hints: Mapping[str, Any]
 ) -> "RunConfig":
-    """The preset with the file's settings over it. `hints` are settings that bear on the default preset."""
+    """The preset with the file's settings over it. `hints` are settings that bear on the defaults.
+
+    The settings of a run to start from come between the two. A preset that is named yields only its network.
+    """
     from robotstack.core.config import override, read_toml
+    from robotstack.training.config import ImitationConfig
 
     entry = find_method(method)
     values = read_toml(Path(file).expanduser()) if file else {}
@@ -96,7 +100,13 @@ def base_config(
     name = preset or in_file or entry.default_preset(_listed({**values, **hints}))
     if not isinstance(name, str) or name not in entry.presets:
         raise unknown_name(f"{entry.name} preset", str(name), entry.presets)
-    return override(entry.presets[name], _listed(values), file)
+    base, given = entry.presets[name], {**values, **hints}
+    if given.get("init_from") and isinstance(base, ImitationConfig):
+        from robotstack.training.origin import inherited_settings
+
+        inherited = inherited_settings(base, given["init_from"], given.get("out"), not (preset or in_file))
+        base = override(base, inherited, given["init_from"])
+    return override(base, _listed(values), file)
 
 
 def default_preset(method: str, settings: Mapping[str, Any]) -> str:

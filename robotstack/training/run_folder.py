@@ -1,4 +1,4 @@
-"""A run's folder while it is trained: its identity, its log, and its last and best checkpoints."""
+"""A run's folder while it is trained: its identity, its log, and the checkpoints that it keeps."""
 
 import dataclasses
 import math
@@ -19,6 +19,7 @@ from robotstack.policies.base import Policy
 from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.tensors import first_non_finite, read_tensors
 from robotstack.training.config import RunConfig
+from robotstack.training.origin import Origin
 
 _MIN_PERIOD = 5.0  # seconds between checkpoints
 _TIME_SHARE = 0.02
@@ -26,29 +27,40 @@ _TIME_SHARE = 0.02
 
 @contextmanager
 def claim_run(
-    config: RunConfig, data: Mapping[str, object] | None, processes: int = 1
+    config: RunConfig, data: Mapping[str, object] | None, processes: int = 1, origin: Origin | None = None
 ) -> Iterator["RunFolder"]:
     """Lock the run's folder, and only then read it, so that no other training changes what was read."""
     assert config.out is not None
-    identity = _identity(config, data, processes)
+    identity = _identity(config, data, processes, origin)
     with files.claim_output(config.out.expanduser(), runs.RUN_FILE, "run", runs.FORMAT_VERSION, identity):
-        yield RunFolder(config, data, processes)
+        yield RunFolder(config, data, processes, origin)
 
 
-def _identity(config: RunConfig, data: Mapping[str, object] | None, processes: int) -> dict[str, Any]:
+def _identity(
+    config: RunConfig, data: Mapping[str, object] | None, processes: int, origin: Origin | None
+) -> dict[str, Any]:
     settings = {name: value for name, value in to_plain(config).items() if name not in config.FREE}
     if "batch_size" in settings:
         settings["batch_size"] *= processes
+    if hasattr(config, "init_from"):  # told by its weights, wherever they lie
+        settings["init_from"] = origin and origin.record["fingerprint"]
     return {"method": config.method, "settings": settings, "data": data}
 
 
 class RunFolder:
     """Making one only reads. The process that writes gets its own from `claim_run`."""
 
-    def __init__(self, config: RunConfig, data: Mapping[str, object] | None, processes: int = 1) -> None:
+    def __init__(
+        self,
+        config: RunConfig,
+        data: Mapping[str, object] | None,
+        processes: int = 1,
+        origin: Origin | None = None,
+    ) -> None:
         assert config.out is not None
         self.path, self._config = config.out.expanduser(), config
-        self._identity = _identity(config, data, processes)
+        self._identity = _identity(config, data, processes, origin)
+        self.origin = origin
         steps = runs.checkpoint_steps(self.path)
         self.last = runs.checkpoint_folder(self.path, steps[-1]) if steps else None
         """The latest checkpoint's folder."""
@@ -68,9 +80,11 @@ class RunFolder:
         assert self.last is not None
         return read_tensors(self.last / runs.TRAINING_FILE)
 
-    def start_writing(self) -> None:
-        """Store the config, and forget what was logged after the last checkpoint."""
-        content = self._identity | {"config": to_plain(self._config)}
+    def start_writing(self, **records: Any) -> None:
+        """Store the config and these records, and forget what was logged after the last checkpoint."""
+        content = self._identity | {"config": to_plain(self._config)} | records
+        if self.origin:
+            content["origin"] = self.origin.record
         files.write_json(self.path / runs.RUN_FILE, "run", runs.FORMAT_VERSION, content)
         log = self.path / runs.METRICS_FILE
         files.write_jsonl(log, [row for row in files.read_jsonl(log) if row["step"] <= self.progress.step])
@@ -86,29 +100,46 @@ class RunFolder:
 
     def save_due(self, step: int) -> bool:
         period = self._config.checkpoint_every
-        return step == self._config.steps or (
-            step // period > self.progress.step // period if period else time.monotonic() >= self._next_save
-        )
+        if step == self._config.steps or self._passed(step, self._config.keep_every):
+            return True
+        return self._passed(step, period) if period else time.monotonic() >= self._next_save
+
+    def lowers_error(self, error: float | None) -> bool:
+        lowest = self.progress.lowest_error
+        return error is not None and (lowest is None or error <= lowest)
 
     def save(
-        self, step: int, policy: Policy, training: Mapping[str, Tensor], score: float | None = None
+        self,
+        step: int,
+        policy: Policy,
+        training: Mapping[str, Tensor],
+        score: float | None = None,
+        error: float | None = None,
     ) -> None:
-        """A `score` enters the checkpoint into the choice of the best, where the later one wins a tie."""
+        """A `score` of rollouts or a held-out `error` lets it compete for best. The later wins a tie."""
         started = time.monotonic()
         if first_non_finite(policy.state_dict()):
             raise self._diverged(step, "A weight")
         progress = dataclasses.replace(self.progress, step=step, finished=step == self._config.steps)
         if score is not None and (progress.best_score is None or score >= progress.best_score):
             progress = dataclasses.replace(progress, best_step=step, best_score=score)
+        if self.lowers_error(error):
+            progress = dataclasses.replace(progress, lowest_error_step=step, lowest_error=error)
+        if self._passed(step, self._config.keep_every):
+            progress = dataclasses.replace(progress, kept_steps=(*progress.kept_steps, step))
         folder = runs.checkpoint_folder(self.path, step)
         save_checkpoint(folder, policy, progress, training, self.last and self.last / runs.ENCODER_FILE)
         self.last, self.progress = folder, progress
-        for old in set(runs.checkpoint_steps(self.path)) - {step, progress.best_step}:
+        for old in set(runs.checkpoint_steps(self.path)) - {step, progress.best, *progress.kept_steps}:
             # Hidden first, so that a crash never leaves half a checkpoint under a checkpoint's name.
             stale = runs.checkpoint_folder(self.path, old)
             shutil.rmtree(stale.rename(files.partial_path(stale)))
         now = time.monotonic()
         self._next_save = now + max(_MIN_PERIOD, (now - started) / _TIME_SHARE)
+
+    def _passed(self, step: int, period: int | None) -> bool:
+        """Whether a multiple of `period` has come since the last checkpoint."""
+        return period is not None and step // period > self.progress.step // period
 
     def _diverged(self, step: int, what: str) -> RobotstackError:
         kept = (

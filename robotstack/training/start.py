@@ -1,23 +1,39 @@
-"""The policy from which a training starts: its last checkpoint's, or a new one."""
+"""The policy from which a training starts: its last checkpoint's, another run's, or a new one."""
 
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import torch
+
+from robotstack.core.config import differences, to_plain
+from robotstack.core.errors import RobotstackError
+from robotstack.core.progress import warn
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.factory import make_encoder
 from robotstack.encoders.protocols import SEEN_SIDE
 from robotstack.policies.acceleration import Accelerator
-from robotstack.policies.base import Policy
+from robotstack.policies.base import ImitationPolicy, Policy
 from robotstack.policies.checkpoint import load_policy, policy_class
 from robotstack.policies.info import PolicyInfo
+from robotstack.runtime.predictor import blank_observation
 from robotstack.training.config import RunConfig
+from robotstack.training.origin import Origin
+
+_WIDER = 3.0  # times an action's spread: data within this is learned as well on the scale that the policy has
 
 
 def starting_policy(
-    config: RunConfig, info: PolicyInfo, last: Path | None, accelerator: Accelerator
+    config: RunConfig,
+    info: PolicyInfo,
+    last: Path | None,
+    accelerator: Accelerator,
+    origin: Origin | None = None,
 ) -> Policy:
     if last:
         policy = load_policy(last, device="cpu")
+    elif origin:
+        policy = _inherited_policy(config, info, origin)
     else:
         accelerator.seed(config.seed)
         encoder = _encoder(config, info) if info.cameras else None
@@ -26,6 +42,57 @@ def starting_policy(
         policy.encoder.set_trainable(config.finetune, policy.feature)
     policy.info = replace(policy.info, precision={"updates": accelerator.precision, "predictions": "float32"})
     return policy.run_on(accelerator)
+
+
+@torch.no_grad()
+def widen_action_scale(policy: ImitationPolicy, actions: np.ndarray) -> None:
+    """Fit a trained policy's scale to actions that go much further, and leave its predictions as they are.
+
+    A joint that hardly moved before would otherwise have targets in the hundreds. As in PopArt (van Hasselt
+    et al. 2016), the last layer shrinks by the factor by which the scale grows.
+    """
+    normalised = (actions - policy.action_mean.cpu().numpy()) / policy.action_std.cpu().numpy()
+    spreads = np.sqrt(np.square(normalised).mean(0))
+    if (layer := policy.output_layer()) is not None:
+        factors = torch.from_numpy(np.where(spreads > _WIDER, spreads, 1)).to(layer.weight)
+        policy.action_std *= factors
+        layer.weight.div_(factors[:, None])
+        layer.bias.div_(factors)
+    elif spreads.max() > _WIDER:
+        warn(
+            f"{policy.info.action_names[spreads.argmax()]} ranges {spreads.max():.0f} times as far in this "
+            f"data as the run was scaled for, and this {policy.method} cannot be rescaled without changing "
+            "what it predicts. It may not learn that range: compare with a run without --init-from."
+        )
+
+
+def _inherited_policy(config: RunConfig, info: PolicyInfo, origin: Origin) -> Policy:
+    """The origin's weights, statistics and hardening, described by the new data."""
+    source = load_policy(origin.checkpoint.folder, device="cpu")
+    known = source.info
+    info = replace(info, training_seeds=tuple(sorted({*info.training_seeds, *known.training_seeds})))
+    if info.spec is None:  # ALOHA's own files do not name their robot
+        info = replace(info, spec=known.spec, scene=known.scene)
+    policy = type(source)(config.model, info, source.encoder)  # type: ignore[attr-defined]
+    changes = list(differences(to_plain(source.config), to_plain(policy.config)))
+    shapes = [{name: value.shape for name, value in each.state_dict().items()} for each in (source, policy)]
+    if shapes[0] == shapes[1]:
+        policy.load_state_dict(source.state_dict())
+    # A setting of the loss or of dropout may change, whichever those are for this method.
+    if shapes[0] != shapes[1] or (changes and not _predict_alike(source, policy)):
+        raise RobotstackError(
+            f"{origin.checkpoint.run} has another network: {'; '.join(changes[:3])}. "
+            "Leave out those --model settings, or --init-from."
+        )
+    policy.hardening, policy.scene_filter = source.hardening, source.scene_filter
+    return policy
+
+
+def _predict_alike(one: Policy, other: Policy) -> bool:
+    one.scene_filter, scene_filter = None, one.scene_filter  # it would warn of the blank frames
+    chunks = [policy.predict(blank_observation(one.info), seed=0) for policy in (one, other)]
+    one.scene_filter = scene_filter
+    return np.array_equal(chunks[0], chunks[1])
 
 
 def _encoder(config: RunConfig, info: PolicyInfo) -> Encoder:

@@ -66,6 +66,9 @@ class Act(ImitationPolicy):
         l1 = torch.where(valid[..., None], (self(batch, latent) - targets).abs(), 0).mean()
         return {"loss": l1 + self.config.kl_weight * kl, "l1": l1, "kl": kl}
 
+    def output_layer(self) -> nn.Linear:
+        return self.head
+
     @torch.no_grad()
     def fit_features(self, batches: Iterable[Batch]) -> None:
         if self.images is not None and self.config.centre_tokens:

@@ -1,6 +1,7 @@
 """Behaviour cloning with an MLP on pooled features, in Hu's recipe or Burns's."""
 
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 import torch
@@ -51,6 +52,9 @@ class Bc(ImitationPolicy):
             self.set_scale("action", (high + low) / 2, ((high - low) / 2 / _TANH_RANGE).clip(min=0.01))
         else:
             self.set_scale("action", np.zeros_like(low), np.ones_like(low))
+
+    def output_layer(self) -> nn.Linear | None:
+        return None if self.config.squash else cast(nn.Linear, self.layers[-1])
 
     @torch.no_grad()
     def _initialise(self) -> None:

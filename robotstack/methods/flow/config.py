@@ -65,6 +65,10 @@ class FlowTraining(ImitationConfig):
     method = "flow"
     model: FlowConfig = field(default_factory=FlowConfig)
 
+    def unused_settings(self) -> dict[str, str]:
+        own = "for other methods, since this one has --model.ema-decay"
+        return super().unused_settings() | {"ema_decay": own}
+
     @property
     def checkpoint_bytes(self) -> float:
         model = self.model

@@ -1,0 +1,142 @@
+"""The checkpoint that `--init-from` names, and the settings that a training takes from it. Needs no torch."""
+
+import shlex
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from robotstack.core.errors import RobotstackError
+from robotstack.data.agreement import names_by_number
+from robotstack.policies import runs
+from robotstack.policies.info import PolicyInfo
+from robotstack.training.config import STATE, ImitationConfig
+
+_NOT_INHERITED = frozenset(
+    {"weights", "robot", "protocol", "seed", "demos", "data_weights", "operator_share", "lead_in"}
+)
+_CAUTIOUS_SETTINGS = {"lr": 1e-5, "batch_size": 8}  # the original ACT's, for a run that stores none
+
+
+@dataclass(frozen=True)
+class Origin:
+    checkpoint: runs.Checkpoint
+    """Once the new run has a checkpoint, its own: by then the other run may have changed, or be gone."""
+    record: dict[str, Any]
+    """`run`, `step` and `fingerprint`, as the new run stores them."""
+
+
+def find_origin(config: ImitationConfig) -> Origin | None:
+    if config.init_from is None:
+        return None
+    checkpoint = _checkpoint(config.method, config.init_from, config.out)
+    _require_same_encoder(config, checkpoint)
+    if _continues(config.init_from, config.out):
+        return Origin(checkpoint, runs.read_run(checkpoint.run)["origin"])
+    record = {"run": str(checkpoint.run.resolve()), "step": checkpoint.description.progress.step}
+    return Origin(checkpoint, record | {"fingerprint": checkpoint.fingerprint()})
+
+
+def inherited_settings(
+    preset: ImitationConfig, init_from: str | Path, out: str | Path | None, training: bool
+) -> dict[str, Any]:
+    """The run's network and encoder and, if `training`, the settings with which it was trained."""
+    checkpoint = _checkpoint(preset.method, init_from, out)
+    about, settings = checkpoint.description, {}
+    if training:
+        names = {field.name for field in fields(preset)} - preset.FREE - _NOT_INHERITED
+        if stored := runs.read_run(trained_run(checkpoint)).get("config"):
+            settings = {name: stored[name] for name in names if name in stored}
+        else:
+            imported = about.progress.step == 0  # the original always trains its backbone
+            settings = _CAUTIOUS_SETTINGS | {"finetune": about.finetuned or imported}
+    if about.hardening and about.hardening.augmented:
+        settings["augment"] = True  # or the policy would forget what hardening taught it
+    if not about.encoder:
+        settings["finetune"] = False
+    return settings | _encoder_settings(about) | {"model": about.model}
+
+
+def trained_run(checkpoint: runs.Checkpoint) -> Path:
+    """The folder that says how the checkpoint was trained. For one that `harden` wrote, the plain run."""
+    hardening = checkpoint.description.hardening
+    if hardening and "config" not in runs.read_run(checkpoint.run):
+        return Path(hardening.source)
+    return checkpoint.run
+
+
+def require_data_fits(checkpoint: runs.Checkpoint, data: PolicyInfo, folder: Path) -> None:
+    """`data` describes the policy that a new run would build on the data in `folder`."""
+    if not (misfit := _misfit(checkpoint.description.info, data)):
+        return
+    problem, flags = misfit
+    matched = folder.resolve().with_name(f"{folder.resolve().stem}_matched")
+    command = shlex.join(["robotstack", "data", "convert", str(folder), str(matched), *flags])
+    fix = f"To reconcile them, run `{command}`, and use the result" if flags else "Train without --init-from"
+    raise RobotstackError(f"{folder} does not fit {checkpoint.run}: {problem}. {fix}.")
+
+
+def _misfit(run: PolicyInfo, data: PolicyInfo) -> tuple[str, list[str]] | None:
+    """What differs, and the flags of `data convert` that mend it. Pixels and rows are never made up."""
+    for camera, size in run.cameras.items():
+        if size != (found := data.cameras[camera]):
+            flags = ["--image-size", *map(str, size)] if size[0] <= found[0] and size[1] <= found[1] else []
+            return f"the run sees {camera} at {size}, and the data has it at {found}", flags
+    for kind, ours, theirs in (
+        ("joint", run.joint_names, data.joint_names),
+        ("action", run.action_names, data.action_names),
+    ):
+        if len(ours) != len(theirs):
+            return f"the run has {len(ours)} {kind}s, and the data {len(theirs)}", []
+        if ours != theirs and names_by_number(ours) and names_by_number(theirs):
+            one, other = next(pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1])
+            return f"the run has the {kind} {one} where the data has {other}", [f"--{kind}-names", *ours]
+    if run.state_size != data.state_size:
+        return f"the run's state has {run.state_size} numbers, and the data's {data.state_size}", []
+    absolute = [info.spec is None or info.spec.absolute_actions for info in (run, data)]
+    if absolute[0] != absolute[1]:
+        return "one of them has actions as positions, and the other as displacements", []
+    if run.rate_hz and data.rate_hz and abs(run.rate_hz - data.rate_hz) > 1e-3:
+        flags = ["--resample", f"{run.rate_hz:g}"] if absolute[0] and run.rate_hz < data.rate_hz else []
+        return f"the run acts at {run.rate_hz:g} Hz, and the data at {data.rate_hz:g} Hz", flags
+    return None
+
+
+def _continues(init_from: str | Path, out: str | Path | None) -> bool:
+    """Whether `out` began from this same `init_from`, and has a checkpoint of its own."""
+    if out is None or not runs.checkpoint_steps(folder := Path(out).expanduser()):
+        return False
+    return runs.read_run(folder).get("config", {}).get("init_from") == str(Path(init_from))
+
+
+def _checkpoint(method: str, init_from: str | Path, out: str | Path | None) -> runs.Checkpoint:
+    if out and _continues(init_from, out):
+        checkpoint = runs.find_checkpoint(out, "final")
+    else:
+        checkpoint = runs.find_checkpoint(init_from)
+        if out and Path(out).expanduser().resolve().is_relative_to(checkpoint.run.resolve()):
+            raise RobotstackError(
+                f"{out} is, or lies in, the run to start from, which never changes. Choose another --out, "
+                "or leave out --init-from to continue that run."
+            )
+    if (found := checkpoint.description.method) != method:
+        raise RobotstackError(
+            f"{init_from} is a run of {found}, and {method} cannot start from its network. "
+            f"Give a run of {method}, or leave out --init-from."
+        )
+    return checkpoint
+
+
+def _encoder_settings(about: runs.Description) -> dict[str, Any]:
+    if not about.encoder:
+        return {"encoder": STATE, "cameras": None}
+    cameras, blur = tuple(about.info.cameras), about.encoder.preprocessing.blur
+    return {"encoder": about.encoder.name, "cameras": cameras, "blur": blur}
+
+
+def _require_same_encoder(config: ImitationConfig, checkpoint: runs.Checkpoint) -> None:
+    for name, stored in _encoder_settings(checkpoint.description).items():
+        if stored != (given := getattr(config, name)):
+            raise RobotstackError(
+                f"{name} is {stored} in {config.init_from}, and {given} here. "
+                f"A run starts with the other's encoder and cameras, so leave out --{name}."
+            )
