@@ -42,7 +42,7 @@ class Accelerator:
         """Names the rounding that predictions and cached features have here."""
         self.failures: dict[Stage, str] = {}
         """Why the work went on without graphs, or without compilation."""
-        self._tuned = self._onednn_products = self._in_float32 = False
+        self._tuned = self._in_float32 = False
         if self.on_gpu:
             torch.cuda.set_device(self.device)
             self._copies = torch.cuda.Stream()
@@ -57,12 +57,8 @@ class Accelerator:
         return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def tune_for_training(self) -> None:
-        """Give `graphed` functions TF32, and cuDNN's timed choice of kernels, which differs between runs.
-
-        On a CPU, they get the faster of torch's two libraries for float32 products.
-        """
+        """Give `graphed` functions TF32, and cuDNN's timed choice of kernels, which differs between runs."""
         self._tuned = self.fast
-        self._onednn_products = not self.on_gpu and _onednn_is_faster()
 
     def autocast(self) -> AbstractContextManager[Any]:
         """The `precision` of an update. Within `float32`, it does nothing."""
@@ -105,7 +101,7 @@ class Accelerator:
         graphs: dict[tuple[Any, ...], Graph] = {}
 
         def call(batch: Batch) -> Batch:
-            with _kernels(self._tuned, self._onednn_products):
+            with _kernels(self._tuned):
                 if not (self.fast and capture):
                     return function({name: value.to(self.device) for name, value in batch.items()})
                 shapes = tuple((name, value.shape, value.dtype) for name, value in batch.items())
@@ -211,7 +207,7 @@ def _onednn_is_faster() -> bool:
 
 
 @contextmanager
-def _kernels(tuned: bool, onednn_products: bool = False) -> Iterator[None]:
+def _kernels(tuned: bool) -> Iterator[None]:
     """Turn TF32 and cuDNN's search on or off, and then give the process its own settings back.
 
     torch has older and newer switches for TF32. Its compiler reads the older, which also set the newer, and
@@ -226,7 +222,7 @@ def _kernels(tuned: bool, onednn_products: bool = False) -> Iterator[None]:
     with suppress(RuntimeError):
         convolutions = cudnn.allow_tf32
     torch.set_float32_matmul_precision("high" if tuned else "highest")
-    if onednn_products:
+    if _onednn_is_faster():
         torch.backends.mkldnn.matmul.fp32_precision = "bf16"  # type: ignore[attr-defined]
     cudnn.allow_tf32 = cudnn.benchmark = tuned
     if not tuned:  # or convolutions would follow torch.backends.fp32_precision

@@ -46,6 +46,16 @@ def test_the_loss_is_l1_plus_the_weighted_divergence_from_the_prior():
     assert policy.losses(samples)["l1"] != losses["l1"]  # the latent is drawn anew
 
 
+@pytest.mark.parametrize(("chunk", "tokens"), [(1, 1), (9, 3), (10, 4)])
+def test_steps_between_tokens_lie_on_straight_lines(chunk, tokens):
+    policy, predicted = make_policy("act", chunk=chunk, steps_per_token=4), []
+    policy.head.register_forward_hook(lambda _, __, output: predicted.append(output[0].detach()))
+    actions = policy(random_batch(policy))[0].detach()
+    assert len(predicted[0]) == tokens
+    lines = [np.interp(range(chunk), 4 * np.arange(tokens), joint) for joint in predicted[0].T]
+    np.testing.assert_allclose(actions.T, lines, atol=1e-6)
+
+
 def test_a_shift_is_a_crop_of_the_frame_with_its_edge_repeated():
     torch.manual_seed(0)
     frames = torch.randint(0, 256, (20, 9, 12, 3), dtype=torch.uint8)
