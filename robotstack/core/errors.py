@@ -13,6 +13,7 @@ EXTRAS = {
     "cluster": ("ray",),
     "serve": ("msgpack", "websockets"),
     "onnx": ("onnx", "onnxruntime", "onnxscript"),
+    **{tracker: (tracker,) for tracker in ("tensorboard", "wandb", "trackio")},
 }
 """The modules that each optional part of the install brings."""
 

@@ -15,6 +15,9 @@ from robotstack.data.native import NativeEpisode
 from robotstack.data.spool import FrameSpool
 from robotstack.data.writer import encode_info
 
+FIRST_ROW_NOTE = "trimmed_from_row"
+"""The row of the recording at which a trimmed episode begins, if that is not its first."""
+
 
 def copy_rows(episode: NativeEpisode, rows: range, path: Path, info: EpisodeInfo) -> None:
     """The row that follows them becomes the final observation."""

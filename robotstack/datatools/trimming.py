@@ -16,14 +16,11 @@ from robotstack.data.episode import Episode, EpisodeInfo
 from robotstack.data.formats.mapping import MappingLike
 from robotstack.data.hdf5_episode import OBSERVED
 from robotstack.data.native import NativeEpisode
-from robotstack.data.native_rows import copy_rows
+from robotstack.data.native_rows import FIRST_ROW_NOTE, copy_rows
 from robotstack.data.source import open_source
 from robotstack.data.staging import write_dataset
 from robotstack.datatools.motion import IDLE_TOLERANCE, moving_rows, poses
 from robotstack.datatools.selection import NativeWriter
-
-FIRST_ROW_NOTE = "trimmed_from_row"
-"""The row of the recording at which a trimmed episode begins."""
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ class RunConfig:
             "compile",
             "workers",
             "log_every",
+            "track",
             "checkpoint_every",
             "keep_every",
         }
@@ -72,6 +73,8 @@ class RunConfig:
     """Threads that load data, and processes that simulate. By default, set by the number of cores."""
     log_every: int = 20
     """Steps between rows of metrics.jsonl."""
+    track: Literal["tensorboard", "wandb", "trackio"] | None = None
+    """Send those rows to this tracker too. wandb uploads them, unless WANDB_MODE is offline."""
     checkpoint_every: int | None = None
     """Steps between checkpoints. By default, as often as costs 2% of the time."""
     keep_every: int | None = None

@@ -11,6 +11,7 @@ from robotstack.core.files import versions
 from robotstack.core.progress import warn
 from robotstack.data.dataset import Dataset, open_dataset
 from robotstack.data.episode import NO_FRAME, UNKNOWN_ROBOT, Episode
+from robotstack.data.native_rows import FIRST_ROW_NOTE
 from robotstack.policies.info import PolicyInfo
 from robotstack.training.config import STATE, RunConfig
 
@@ -75,7 +76,7 @@ def describe_policy(dataset: Dataset, config: RunConfig, proprioception: bool) -
         state_size=_state_size(dataset) if config.encoder == STATE else 0,
         spec=spec,
         scene=dataset.scene,
-        reference_seed=first.info.seed if row == 0 else None,
+        reference_seed=first.info.seed if row == 0 and FIRST_ROW_NOTE not in first.info.notes else None,
         training_seeds=tuple(sorted({e.info.seed for e in dataset if e.info.seed is not None})),
         through_jpeg=compressed and config.match_jpeg and not config.finetune,
         versions=first.info.versions | versions("torch", "timm"),

@@ -158,6 +158,8 @@ class ImitationRun:
             if self._held_out and (step % config.validate_every == 0 or step == config.steps):
                 validation = self._validate(self._held_out)
                 metrics |= self._report(step, validation)
+                if self.folder.monitor:
+                    self.folder.monitor.show(step, validation.held_out)
             if self._selection and (step % config.select_every == 0 or step == config.steps):
                 result = self._selection.score()
                 metrics |= selection_metrics(result)

@@ -12,13 +12,14 @@ from torch import Tensor
 
 from robotstack.core import files
 from robotstack.core.config import to_plain
-from robotstack.core.errors import RobotstackError
+from robotstack.core.errors import RobotstackError, require_extra
 from robotstack.core.progress import notify
 from robotstack.policies import runs
 from robotstack.policies.base import Policy
 from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.tensors import first_non_finite, read_tensors
 from robotstack.training.config import RunConfig
+from robotstack.training.monitor import RunMonitor
 from robotstack.training.origin import Origin
 
 _MIN_PERIOD = 5.0  # seconds between checkpoints
@@ -31,9 +32,16 @@ def claim_run(
 ) -> Iterator["RunFolder"]:
     """Lock the run's folder, and only then read it, so that no other training changes what was read."""
     assert config.out is not None
+    if config.track:
+        require_extra(config.track, config.track)
     identity = _identity(config, data, processes, origin)
     with files.claim_output(config.out.expanduser(), runs.RUN_FILE, "run", runs.FORMAT_VERSION, identity):
-        yield RunFolder(config, data, processes, origin)
+        folder = RunFolder(config, data, processes, origin)
+        try:
+            yield folder
+        finally:
+            if folder.monitor:
+                folder.monitor.close(folder.complete)
 
 
 def _identity(
@@ -61,6 +69,8 @@ class RunFolder:
         self.path, self._config = config.out.expanduser(), config
         self._identity = _identity(config, data, processes, origin)
         self.origin = origin
+        self.monitor: RunMonitor | None = None
+        """Its page and its tracker, once it is being written."""
         steps = runs.checkpoint_steps(self.path)
         self.last = runs.checkpoint_folder(self.path, steps[-1]) if steps else None
         """The latest checkpoint's folder."""
@@ -90,13 +100,16 @@ class RunFolder:
         files.write_jsonl(log, [row for row in files.read_jsonl(log) if row["step"] <= self.progress.step])
         if self.last:
             notify(f"Continuing {self.path} from step {self.progress.step}.")
+        self.monitor = RunMonitor(self.path, self._config.track)
 
     def require_finite(self, step: int, losses: Mapping[str, float]) -> None:
         if not all(map(math.isfinite, losses.values())):
             raise self._diverged(step, "The loss")
 
     def log(self, step: int, metrics: Mapping[str, Any]) -> None:
-        files.append_jsonl(self.path / runs.METRICS_FILE, {"step": step, **metrics})
+        files.append_jsonl(self.path / runs.METRICS_FILE, row := {"step": step, **metrics})
+        if self.monitor:
+            self.monitor.logged(row)
 
     def save_due(self, step: int) -> bool:
         period = self._config.checkpoint_every

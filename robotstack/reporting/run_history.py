@@ -1,0 +1,137 @@
+"""What a run's folder says about its training: the settings, the log and the latest predictions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from robotstack.core.config import from_plain
+from robotstack.core.errors import RobotstackError
+from robotstack.core.files import read_json, read_jsonl
+from robotstack.policies import runs
+
+PREDICTIONS_FILE = "predictions.json"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Stretch:
+    rows: list[int]
+    actions: list[list[float]]
+    """Rows x actions, in robot units."""
+
+
+@dataclass(frozen=True)
+class HeldOutActions:
+    """The content of predictions.json. Rows count on through the held-out episodes that it covers."""
+
+    step: int
+    names: list[str]
+    demonstrated: list[Stretch]
+    """One for each episode."""
+    predicted: list[Stretch]
+    """Whole chunks, which do not overlap."""
+
+    def __post_init__(self) -> None:
+        for stretch in (*self.demonstrated, *self.predicted):
+            if [len(row) for row in stretch.actions] != [len(self.names)] * len(stretch.rows):
+                raise RobotstackError("its actions do not match their rows and names. Delete it.")
+
+
+@dataclass(frozen=True)
+class RunHistory:
+    folder: Path
+    settings: dict[str, Any]
+    """By dotted name, such as `model.width`."""
+    rows: list[dict[str, Any]]
+    progress: runs.Progress | None
+    """The last checkpoint's, if there is one."""
+    held_out: object
+    """Equal for runs that hold out the same episodes."""
+    actions: HeldOutActions | None = None
+    checkpoint: str | None = None
+    """What followed the `@` in its address. The log then ends at that checkpoint."""
+
+    @property
+    def step(self) -> int:
+        return self.rows[-1]["step"] if self.rows else 0
+
+    def series(self, name: str) -> tuple[list[int], list[float]]:
+        """The steps at which this measure was logged, and its values."""
+        rows = [row for row in self.rows if _is_number(row.get(name))]
+        return [row["step"] for row in rows], [row[name] for row in rows]
+
+    def latest(self, name: str) -> Any:
+        return next((row[name] for row in reversed(self.rows) if row.get(name) is not None), None)
+
+    def measures(self) -> list[str]:
+        found = (name for row in self.rows for name, value in row.items() if _is_number(value))
+        return [name for name in dict.fromkeys(found) if name != "step"]
+
+
+def is_run(address: str | Path) -> bool:
+    return (runs.split_address(address)[0] / runs.RUN_FILE).is_file()
+
+
+def read_history(address: str | Path) -> RunHistory:
+    """`address` is a run's folder, or `RUN@best` and the like. The run may be training meanwhile."""
+    folder, checkpoint = runs.split_address(address)
+    if not is_run(address):
+        raise RobotstackError(f"{folder} is not a run. Give the folder that `robotstack train` wrote.")
+    stored = read_json(folder / runs.RUN_FILE, "run", runs.FORMAT_VERSION)
+    rows = read_jsonl(log := folder / runs.METRICS_FILE)
+    if not all(isinstance(row, dict) and _is_number(row.get("step")) for row in rows):
+        raise RobotstackError(f"{log} has a row with no step. Restore it, or delete it.")
+    description, actions = None, _read_actions(folder / PREDICTIONS_FILE)
+    if checkpoint:
+        description = runs.find_checkpoint(address).description
+        rows = [row for row in rows if row["step"] <= description.progress.step]
+        actions = actions if actions and actions.step == description.progress.step else None
+    elif steps := runs.checkpoint_steps(folder):
+        description = runs.read_description(runs.checkpoint_folder(folder, steps[-1]))
+    settings = _settings(stored, description)
+    keys = sorted(episode["key"] for episode in (stored.get("split") or {}).get("held_out", ()))
+    held_out = keys or [stored.get("data"), settings.get("validation")]
+    return RunHistory(
+        folder, settings, rows, description and description.progress, held_out, actions, checkpoint
+    )
+
+
+def differing_settings(histories: Sequence[RunHistory]) -> dict[str, list[Any]]:
+    """Each run's value. A setting that an older run lacks equals one that is unset, zero or off."""
+    names = dict.fromkeys(name for history in histories for name in history.settings)
+    values = {name: [history.settings.get(name) for history in histories] for name in names}
+    return {name: own for name, own in values.items() if any(own) and own.count(own[0]) < len(own)}
+
+
+def flattened(values: Mapping[str, Any], separator: str = ".") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from ((f"{name}{separator}{key}", inner) for key, inner in flattened(value, separator))
+        else:
+            yield name, value
+
+
+def _settings(stored: dict[str, Any], description: runs.Description | None) -> dict[str, Any]:
+    """An imported or a hardened run has no config, and is described by what it was made from."""
+    settings = {"method": description.method} if description else {}
+    if "config" in stored:
+        settings |= {
+            "method": stored.get("method"),
+            **stored["config"],
+            "data_used": stored.get("data") or {},
+        }
+        settings.pop("out", None)
+    else:
+        settings |= stored | ({"model": description.model} if description else {})
+    return dict(flattened(settings | {"precision": description.info.precision if description else {}}))
+
+
+def _read_actions(path: Path) -> HeldOutActions | None:
+    if not path.exists():
+        return None
+    return from_plain(HeldOutActions, read_json(path, "predictions", FORMAT_VERSION), path)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)

@@ -1,0 +1,165 @@
+"""The page of one run's curves, or of several runs' side by side."""
+
+import os
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from robotstack.core.errors import RobotstackError
+from robotstack.reporting.charts import COLOURS, Chart, Line, line_chart
+from robotstack.reporting.pages import REPORT_FILE, require_own_page, write_page
+from robotstack.reporting.run_history import HeldOutActions, RunHistory, differing_settings, read_history
+
+COMPARISON_FILE = "comparison.html"
+MAX_RUNS = len(COLOURS)
+MAX_ACTIONS = 32
+"""Of which a page draws the predictions."""
+
+_SUCCESS = {
+    "selection_rate": "Success in rollouts",
+    "selection_return": "Return in rollouts",
+    "exploring_rate": "Success while exploring",
+    "exploring_return": "Return while exploring",
+}
+_SPEED = {
+    "update_seconds": "Seconds an update",
+    "data_wait_seconds": "Seconds an update waits for data",
+    "steps_a_second": "Steps a second",
+    "updating_share": "Share of the time in updates",
+    "encoding_share": "Share of the time in the encoder",
+}
+_ERRORS = {"validation_l1": "Held-out error", "training_l1": "Training error"}
+_HEADLINES = {"loss": "Loss"} | _ERRORS | _SUCCESS
+_DEMONSTRATED = "#9aa3b2"
+
+
+def report_runs(
+    addresses: Sequence[str | Path], out: str | Path | None = None
+) -> tuple[Path, list[RunHistory]]:
+    """Write the page of one run, or of several. Returns its path, and what was read."""
+    if not 1 <= len(addresses) <= MAX_RUNS:
+        raise RobotstackError(f"That is {len(addresses)} runs. A page compares up to {MAX_RUNS}.")
+    histories = list(map(read_history, addresses))
+    first = histories[0].folder.resolve()
+    page = (
+        Path(out).expanduser()
+        if out
+        else first.parent / COMPARISON_FILE
+        if addresses[1:]
+        else first / REPORT_FILE
+    )
+    require_own_page(page)
+    write_run_page(page, histories)
+    return page, histories
+
+
+def write_run_page(path: Path, histories: Sequence[RunHistory], *, live: bool = False) -> None:
+    """A `live` page loads itself again every few seconds."""
+    alone, names = len(histories) == 1, run_names(histories)
+    measures = dict.fromkeys(name for history in histories for name in history.measures())
+    losses = {name: name for name in measures if name not in {*_SUCCESS, *_SPEED, *_ERRORS, "updates"}}
+    validated = [history.held_out for history in histories if history.latest("validation_l1") is not None]
+    write_page(
+        path,
+        "run.html",
+        runs=list(zip(names, COLOURS, histories, strict=False)),
+        live=live,
+        written=f"{datetime.now():%Y-%m-%d %H:%M:%S}",
+        figures=headline_figures(histories),
+        settings=setting_rows(histories),
+        losses=_charts(histories, losses, may_be_logarithmic=True),
+        error=_error_chart(histories),
+        unlike_held_out=any(each != validated[0] for each in validated),
+        joints=_joint_errors(histories),
+        actions=_action_charts(histories[0].actions) if alone and histories[0].actions else [],
+        success=_charts(histories, _SUCCESS),
+        speed=_charts(histories, _SPEED),
+    )
+
+
+def run_names(histories: Sequence[RunHistory]) -> list[str]:
+    """Their paths, from where they part."""
+    folders = [history.folder.resolve() for history in histories]
+    shared = os.path.commonpath([folder.parent for folder in folders])
+    return [
+        f"{folder.relative_to(shared)}{f'@{history.checkpoint}' if history.checkpoint else ''}"
+        for folder, history in zip(folders, histories, strict=True)
+    ]
+
+
+def headline_figures(histories: Sequence[RunHistory]) -> dict[str, list[str]]:
+    """Each run's step, and the latest value of each main measure that any of them has."""
+    figures = {"Step": [f"{history.step:,}" for history in histories]}
+    for name, title in _HEADLINES.items():
+        latest = [history.series(name)[1][-1:] for history in histories]
+        if any(latest):
+            figures[title] = [
+                format(own[0], ".0%" if _is_share(name) else ".3g") if own else "-" for own in latest
+            ]
+    return figures
+
+
+def setting_rows(histories: Sequence[RunHistory]) -> dict[str, list[str]]:
+    """All that are set of one run, or those in which several differ."""
+    own = {name: [value] for name, value in histories[0].settings.items() if value not in (None, [])}
+    rows = differing_settings(histories) if histories[1:] else own
+    return {name: list(map(_in_words, values)) for name, values in rows.items()}
+
+
+def _in_words(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(str, value)) or "-"
+    return "-" if value is None else str(value)
+
+
+def _is_share(name: str) -> bool:
+    return name.endswith(("_rate", "_share")) and name in _SUCCESS | _SPEED
+
+
+def _charts(histories: Sequence[RunHistory], titles: dict[str, str], **options: Any) -> list[Chart]:
+    charts = (
+        line_chart(title, _lines(histories, name), share=_is_share(name), **options)
+        for name, title in titles.items()
+    )
+    return [chart for chart in charts if chart]
+
+
+def _lines(histories: Sequence[RunHistory], name: str, dashed: bool = False) -> list[Line]:
+    return [
+        Line(label, *history.series(name), colour, dashed)
+        for label, history, colour in zip(run_names(histories), histories, COLOURS, strict=False)
+    ]
+
+
+def _error_chart(histories: Sequence[RunHistory]) -> Chart | None:
+    lines = _lines(histories, "validation_l1") + _lines(histories, "training_l1", dashed=True)
+    title = "Mean error of a prediction, in spreads of an action"
+    return line_chart(title, lines, size=(500, 300), may_be_logarithmic=True)
+
+
+def _joint_errors(histories: Sequence[RunHistory]) -> dict[str, list[tuple[float | None, float | None]]]:
+    """By action, each run's latest error on held-out and on training episodes."""
+    latest = [
+        (history.latest("validation_by_joint") or {}, history.latest("training_by_joint") or {})
+        for history in histories
+    ]
+    names = dict.fromkeys(name for held_out, _ in latest for name in held_out)
+    return {name: [(held_out.get(name), trained.get(name)) for held_out, trained in latest] for name in names}
+
+
+def _action_charts(actions: HeldOutActions) -> list[Chart]:
+    stretches = [("demonstrated", each, _DEMONSTRATED) for each in actions.demonstrated]
+    stretches += [("predicted", each, COLOURS[0]) for each in actions.predicted]
+    charts = (
+        line_chart(
+            name,
+            [
+                Line(label, each.rows, [row[index] for row in each.actions], colour)
+                for label, each, colour in stretches
+            ],
+            size=(330, 130),
+        )
+        for index, name in enumerate(actions.names[:MAX_ACTIONS])
+    )
+    return [chart for chart in charts if chart]
