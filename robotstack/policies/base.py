@@ -221,6 +221,9 @@ class ImitationPolicy(Policy):
     def fit_features(self, batches: Iterable[Batch]) -> None:
         """Take statistics of the encoder's output, if the policy uses any."""
 
+    def restart_training(self) -> None:
+        """Get a trained policy ready for a new run, without changing what it predicts."""
+
     def output_layer(self) -> nn.Linear | None:
         """The layer, with a bias, whose output is the normalised actions. None if they pass through more."""
         return None

@@ -46,6 +46,9 @@ def draw_split(dataset: Demonstrations, share: float, seed: int, origin: Mapping
     for folder in dict.fromkeys(dataset.folders):
         positions = _positions(dataset, folder)
         chosen |= {positions[own] for own in draw_held_out([keys[at] for at in positions], share, seed)}
+    # A copy in another folder, such as the same episode rendered again, would give it away.
+    drawn_in = {keys[position]: dataset.folders[position] for position in sorted(chosen)}
+    chosen |= {at for at, folder in enumerate(dataset.folders) if drawn_in.get(keys[at], folder) != folder}
     chosen = {position for position in chosen if keys[position] not in was_trained}
     for folder in dict.fromkeys(dataset.folders):
         if chosen.issuperset(positions := _positions(dataset, folder)):  # a folder is given to be learned

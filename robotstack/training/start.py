@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -84,6 +85,7 @@ def _inherited_policy(config: RunConfig, info: PolicyInfo, origin: Origin) -> Po
             f"{origin.checkpoint.run} has another network: {'; '.join(changes[:3])}. "
             "Leave out those --model settings, or --init-from."
         )
+    cast(ImitationPolicy, policy).restart_training()
     policy.hardening, policy.scene_filter = source.hardening, source.scene_filter
     return policy
 

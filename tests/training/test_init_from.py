@@ -53,12 +53,7 @@ def test_changed_statistics_do_not_change_what_it_predicts(data, wider, tmp_path
     first = train(make_config(method, data=data, out=tmp_path / "first", **settings))
     before = contents(first)
     second = train(make_config(method, data=wider, out=tmp_path / "second", init_from=first, lr=0, steps=1))
-    if method == "flow":  # its own average moves towards the network even when that stands still
-        torch.testing.assert_close(
-            *({k: v for k, v in weights(r).items() if k.startswith("network")} for r in (first, second))
-        )
-    else:
-        np.testing.assert_allclose(prediction(second, wider), prediction(first, wider), atol=1e-6)
+    np.testing.assert_allclose(prediction(second, wider), prediction(first, wider), atol=1e-6)
     growth = weights(second)["action_std"] / weights(first)["action_std"]
     assert (growth[0] > 20) == (method == "act") and growth[1] == 1
     assert ("cannot be rescaled" in capsys.readouterr().err) == (method != "act")
@@ -79,6 +74,12 @@ def test_it_takes_the_runs_settings_and_continues_once_that_run_is_gone(run, dat
     stored = json.loads((tmp_path / "broken/run.json").read_text())
     assert (stored["config"]["lr"], stored["config"]["model"]["width"]) == (0.002, 32)
     assert (stored["origin"]["run"], stored["origin"]["step"]) == (str(moved), 4)
+
+
+def test_an_imported_run_gets_the_originals_settings(run, data, tmp_path):
+    save_checkpoint(tmp_path / "checkpoints/step_0", rs.load_policy(run, device="cpu"), Progress())
+    config = make_config("act", data=data, init_from=tmp_path)
+    assert (config.lr, config.batch_size, config.finetune, config.model.width) == (1e-5, 8, True, 32)
 
 
 def test_another_origin_is_another_run(run, data, tmp_path):

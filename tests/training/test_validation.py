@@ -6,8 +6,9 @@ import pytest
 import torch
 
 import robotstack as rs
+from robotstack.training.demonstrations import open_demonstrations
 from robotstack.training.recipes import make_config, train
-from robotstack.training.split import draw_held_out
+from robotstack.training.split import draw_held_out, draw_split
 from robotstack.training.validation import overfits_since
 from tests.data.recordings import write_dataset
 from tests.training.runs import metrics, train_act, weights
@@ -52,6 +53,12 @@ def test_episodes_stay_held_out_as_a_folder_grows(share):
 def test_every_episode_can_be_drawn():
     keys = list(map(str, range(48)))
     assert {position for seed in range(60) for position in draw_held_out(keys, 0.2, seed)} == set(range(48))
+
+
+def test_a_copy_in_another_folder_is_held_out_too(files, tmp_path):
+    dataset = open_demonstrations([link(tmp_path / "a", files), link(tmp_path / "b", files[::-1])], None)
+    chosen = draw_split(dataset, 0.1, 0, {}).held_out
+    assert len(chosen) == 4 and {17 - position for position in chosen} == set(chosen)
 
 
 def test_each_folder_has_episodes_that_are_measured_and_never_learned_from(files, tmp_path, capsys):

@@ -77,6 +77,10 @@ class Flow(ImitationPolicy):
         # This is the velocity's squared error, weighted by (1 - t)^2.
         return {"loss": torch.where(batch["padded"][:, None, :, None], 0, errors.square()).mean()}
 
+    def restart_training(self) -> None:
+        """It is the average that was validated and deployed, so training goes on from there."""
+        self.network.load_state_dict(self.average.state_dict())
+
     def optional_inputs(self) -> Batch:
         """For one observation: a draw of the noise, and no committed action."""
         noise = torch.randn(1, self.chunk, len(self.info.action_names))
