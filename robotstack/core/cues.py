@@ -17,6 +17,7 @@ from robotstack.core.progress import notify
 
 _SAMPLE_RATE = 22_050
 _NOTE_SECONDS = 0.12
+_LETTER_SIZE = 11  # which makes capitals 8 lines high
 _PATIENCE = 1.0  # seconds, for a terminal or a loudspeaker that is stuck
 
 # A terminal blocks its writer after Ctrl-S, and so does SSH on a bad line.
@@ -60,8 +61,8 @@ class Cues:
 
 def large_letters(words: str, width: int) -> list[str]:
     """Lines of text that draw these words, or the words themselves where that would not fit."""
-    font = ImageFont.load_default_imagefont()
-    image = Image.new("1", font.getbbox(words)[2:])
+    font = ImageFont.load_default(_LETTER_SIZE)
+    image = Image.new("1", (_LETTER_SIZE * len(words), 2 * _LETTER_SIZE))
     ImageDraw.Draw(image).text((0, 0), words, 1, font)
     pixels = np.array(image.crop(image.getbbox()))
     if pixels.shape[1] > width:

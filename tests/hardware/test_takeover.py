@@ -180,10 +180,10 @@ def test_the_scripted_teleoperator_does_the_task_for_a_policy_that_stands_still(
             return self.action
 
     with quick_rig(tmp_path, cameras=()) as rig, Session(rig.path) as session:
-        played = session.play(TakeOver(Still(session.robot.start_action), session.operator()), 0, 1500)
+        played = session.play(TakeOver(Still(session.robot.start_action), session.operator()), 0, 1100)
         print(played)
         assert (
-            played.takeovers >= 2 and played.outcome.steps < 1500 and session.robot.outcome() == (True, True)
+            played.takeovers >= 2 and played.outcome.steps < 1100 and session.robot.outcome() == (True, True)
         )
         assert_all_hold(rig)
 

@@ -50,7 +50,7 @@ class Emulator:
             json.dumps({"rendered": options.rendered, "shifts": options.shifts, "kit": options.kit})
         )
         self.teleoperator = ScriptedTeleoperator(list(self.leaders.values()), self.world.plan)
-        self._moved_at = self._bodies_due = self._watch_due = now
+        self._moved_at = self._bodies_due = self._watch_due = self._ticked_at = now
 
     def run_until(self, others: list[Any]) -> list[Any]:
         """Until one of these can be read."""
@@ -112,7 +112,10 @@ class Emulator:
         self.world.advance(now)
         for leader in self.leaders.values():
             leader.advance(now)
-        self.teleoperator.advance(now)
+        goals = next(iter(self.monitors.values())).goals  # a follower's
+        if goals and goals[-1][0] > self._ticked_at:
+            self._ticked_at = goals[-1][0]
+            self.teleoperator.tick(now)
         for monitor in self.monitors.values():
             monitor.record_motion()
         self._record_support()

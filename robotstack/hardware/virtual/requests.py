@@ -44,7 +44,7 @@ class Requests:
         """Who should have control, in the view of a teleoperator that corrects."""
         corrections = self._rig.teleoperator.corrections
         assert corrections, "it does not stand by"
-        return {"wish": corrections.wish(has_control, self._rig.clock.now())}
+        return {"wish": corrections.wish(has_control)}
 
     def do_push_gripper(self, arm: str, to: str) -> None:
         """`to` is closed or open."""

@@ -24,8 +24,9 @@ class ScriptedTeleoperator:
         self.standing_by = False
         self.corrections: Corrections | None = None
 
-    def advance(self, now: float) -> None:
-        if self.corrections and (action := self.corrections.advance(now)) is not None:
+    def tick(self, now: float) -> None:
+        """Call once for each of the followers' goals."""
+        if self.corrections and (action := self.corrections.step(now)) is not None:
             self._reach(action, now, _STEP)
 
     def react(self, now: float) -> None:
