@@ -3,6 +3,8 @@
 import hashlib
 import json
 import math
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Literal, Self
 
 import torch
@@ -15,6 +17,7 @@ from robotstack.core.config import to_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.encoders.attention import last_attention
 from robotstack.encoders.config import PLUGIN_PREFIX, EncoderConfig
+from robotstack.encoders.cpu_kernels import large_products
 
 SMALL_FRAME = (96, 96)  # enough for every stage of a network, where only its structure is of interest
 
@@ -61,11 +64,11 @@ class Encoder(nn.Module):
 
     def pooled(self, images: Tensor) -> Tensor:
         """One vector an image: batch x pooled_dim."""
-        return self._pooled(self.preprocess(images))
+        return self._apply_network(self._pooled, images)
 
     def tokens(self, images: Tensor) -> Tensor:
         """The last layer's features by place: batch x rows x columns x token_dim."""
-        return self._tokens(self.preprocess(images))
+        return self._apply_network(self._tokens, images)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.tokens(images)
@@ -159,6 +162,11 @@ class Encoder(nn.Module):
                 digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
                 digest.update(tensor.cpu().flatten().contiguous().view(torch.uint8).numpy().data)
         return digest.hexdigest()
+
+    def _apply_network(self, network: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+        pixels = self.preprocess(images)
+        with large_products() if self.patch and pixels.is_cpu else nullcontext():
+            return network(pixels)
 
     def _pooled(self, pixels: Tensor) -> Tensor:
         return self._tokens(pixels).mean((1, 2))

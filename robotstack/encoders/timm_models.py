@@ -14,7 +14,7 @@ from torch import Tensor
 from robotstack.core.errors import RobotstackError
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.config import EncoderConfig
-from robotstack.encoders.packed_convolution import pack_convolutions
+from robotstack.encoders.cpu_kernels import pack_convolutions
 from robotstack.encoders.positions import keep_tables_on_device, resample_positions
 
 _VIT_MODULES = {f"timm.models.{name}" for name in ("vision_transformer", "deit", "eva")}

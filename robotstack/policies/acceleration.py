@@ -196,16 +196,6 @@ def _training_precision(device: torch.device, eager: bool) -> Precision:
     return "bf16" if has_bf16 and not eager else "float32"
 
 
-def _onednn_is_faster() -> bool:
-    """On AMD's CPUs with AVX-512, MKL multiplies matrices at under half of oneDNN's speed.
-
-    torch hands float32 products to oneDNN only when it is allowed to use bf16. It takes that up only with
-    AMX, so these CPUs still multiply in float32, and those with AMX keep MKL.
-    """
-    capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_bf16")) and not capabilities.get("amx_bf16")
-
-
 @contextmanager
 def _kernels(tuned: bool) -> Iterator[None]:
     """Turn TF32 and cuDNN's search on or off, and then give the process its own settings back.
@@ -222,8 +212,6 @@ def _kernels(tuned: bool) -> Iterator[None]:
     with suppress(RuntimeError):
         convolutions = cudnn.allow_tf32
     torch.set_float32_matmul_precision("high" if tuned else "highest")
-    if _onednn_is_faster():
-        torch.backends.mkldnn.matmul.fp32_precision = "bf16"  # type: ignore[attr-defined]
     cudnn.allow_tf32 = cudnn.benchmark = tuned
     if not tuned:  # or convolutions would follow torch.backends.fp32_precision
         cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"

@@ -5,19 +5,16 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from robotstack.encoders.packed_convolution import pack_convolutions
-from robotstack.policies.acceleration import Accelerator
+from robotstack.encoders.cpu_kernels import large_products, pack_convolutions
 
 
-def test_an_update_on_the_cpu_multiplies_in_float32_and_leaves_the_process_as_it_was():
-    generator = torch.Generator().manual_seed(0)
-    left, right = torch.randn(2, 256, 256, generator=generator)
-    accelerator = Accelerator("cpu")
-    accelerator.tune_for_training()
-    multiply = accelerator.graphed(lambda batch: {"product": batch["left"] @ right})
-    error = multiply({"left": left})["product"] - left.double() @ right.double()
+def test_large_products_stay_in_float32_and_leave_the_process_as_it_was():
+    left, right = torch.randn(2, 256, 256, generator=torch.Generator().manual_seed(0))
+    before = torch.backends.mkldnn.matmul.fp32_precision
+    with large_products():
+        error = left @ right - left.double() @ right.double()
     assert error.abs().max() < 1e-3  # bf16 would be off by 0.1
-    assert torch.get_float32_matmul_precision() == "highest"
+    assert torch.backends.mkldnn.matmul.fp32_precision == before
 
 
 @pytest.mark.parametrize("groups", [1, 8])

@@ -149,12 +149,12 @@ class LatentEncoder(nn.Module):
 
 
 def interpolate_steps(actions: Tensor, period: int, chunk: int) -> Tensor:
-    """From batch x tokens x actions, at steps 0, `period` and so on, to batch x chunk x actions."""
-    if period == 1:
-        return actions
-    shares = torch.arange(period, device=actions.device)[:, None] / period
-    between = actions[:, :-1, None] + shares * (actions[:, 1:, None] - actions[:, :-1, None])
-    return torch.cat([between.flatten(1, 2), actions[:, -1:]], 1)[:, :chunk]
+    """From ... x tokens x actions, at the steps 0, `period` and so on, to ... x chunk x actions."""
+    if period > 1:
+        shares = torch.arange(period, device=actions.device)[:, None] / period
+        starts, ends = actions[..., :-1, None, :], actions[..., 1:, None, :]
+        actions = torch.cat([(starts + shares * (ends - starts)).flatten(-3, -2), actions[..., -1:, :]], -2)
+    return actions[..., :chunk, :]
 
 
 def _token_sequence(grids: list[Tensor]) -> Tensor:

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from robotstack.encoders.base import Encoder
 from robotstack.methods.act.config import ActConfig
-from robotstack.methods.act.policy import ImageTokens
+from robotstack.methods.act.policy import ImageTokens, interpolate_steps
 from robotstack.methods.act.transformer import Attention, EncoderLayer, FeedForward, sine_positions
 from robotstack.methods.flow.config import FlowConfig
 from robotstack.policies.info import PolicyInfo
@@ -65,11 +65,8 @@ class Denoiser(nn.Module):
         for layer in self.decoder_layers:
             tokens = layer(tokens, self.step_positions, *seen)
         with torch.autocast(tokens.device.type, enabled=False):  # bf16 would round a joint to milliradians
-            knots = self.head(tokens.float())[:, :, :, None]
             # Straight lines join the tokens' actions. A head for each step of a token would leave a ripple.
-            shares = torch.arange(span, device=knots.device)[:, None] / span
-            clean = knots[:, :, :-1] + shares * (knots[:, :, 1:] - knots[:, :, :-1])
-        return clean.flatten(2, 3)[:, :, :chunk]
+            return interpolate_steps(self.head(tokens.float()), span, chunk)
 
 
 class DecoderLayer(nn.Module):

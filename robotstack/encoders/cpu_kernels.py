@@ -1,8 +1,8 @@
-"""Frozen convolutions on a CPU, for one observation at a time.
+"""Faster float32 kernels on a CPU, from oneDNN. They change only the order of a result's sums."""
 
-oneDNN copies a convolution's weights into its own layout in every call. For a single frame that takes about
-as long as the arithmetic, so a frozen convolution keeps the copy.
-"""
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +14,29 @@ _MAX_BATCH = 4  # past this, the copy is a small share of the call
 _packed = WeakIdKeyDictionary()
 
 
+@contextmanager
+def large_products() -> Iterator[None]:
+    """For work that is mostly large matrix products, which on AMD's AVX-512 CPUs oneDNN does twice as fast.
+
+    Small products, and attention over few tokens, are several times slower there than in torch's usual MKL.
+    torch hands oneDNN float32 products only if it may use bf16. It takes that up only with AMX, so
+    CPUs with AMX keep MKL, and the arithmetic is float32 everywhere.
+    """
+    capabilities = torch.cpu.get_capabilities()
+    products: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before = products.fp32_precision
+    if capabilities.get("avx512_bf16") and not capabilities.get("amx_bf16"):
+        products.fp32_precision = "bf16"
+    try:
+        yield
+    finally:
+        products.fp32_precision = before
+
+
 class PackedConv2d(nn.Conv2d):
-    """Gives what nn.Conv2d does, up to the order of its sums."""
+    """oneDNN copies weights into its own layout in every call, which for one frame takes about as long as
+    the arithmetic. This convolution keeps the copy while it is frozen.
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         if not self._packs(input):
@@ -50,7 +71,7 @@ class PackedConv2d(nn.Conv2d):
 
 
 def pack_convolutions(network: nn.Module) -> None:
-    """Have the network's plain convolutions keep their packed weights. Its tensors and names stay the same."""
+    """Have the network's plain convolutions keep their packed weights. Its state_dict stays the same."""
     if torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx2"):
         for module in network.modules():
             if (
