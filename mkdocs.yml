@@ -19,7 +19,7 @@ nav:
   - tutorial.md
   - On the robot: [rig.md, safety.md, deploying.md, serving.md, lerobot.md]
   - Data: [data.md, exchange.md]
-  - Learning: [training.md, curves.md, gpu.md, flow.md, encoders.md, importing_act.md, hardening.md, drqv2.md, rot.md]
+  - Learning: [training.md, curves.md, gpu.md, flow.md, encoders.md, importing_act.md, hardening.md, corrections.md, drqv2.md, rot.md]
   - Benchmarks: [tasks.md, protocols.md, evaluation.md, studies.md, probes.md]
   - Your own parts: [extending.md, architecture.md]
   - Look-up: [glossary.md, commands.md, reference.md, formats.md, results.md]

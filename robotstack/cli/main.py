@@ -21,6 +21,7 @@ _SUMMARIES = {
     "train": "",  # stands for a command for each registered method
     "eval": "Evaluate a run in simulation, under visual shifts",
     "harden": "Make a run survive another table, clutter, other light and a nudged camera",
+    "improve": "Correct a run as it plays, learn from that, and compare the new run with it",
     "study": "Run a grid of encoders, tasks, methods and seeds, and write a report",
     "report": "Write the page of a run, a study or an evaluation again, or compare runs",
     "probe drift": "Rank an encoder on your own episodes, with no robot time",

@@ -89,6 +89,15 @@ class Agreement:
         return self.value("gripper_action")
 
 
+def conflict(first: Layout, second: Layout) -> str | None:
+    """The first thing that keeps them from being one dataset, in words."""
+    stated = (key for key in _TITLES if first.values[key] is not None and second.values[key] is not None)
+    found = (
+        text for key in stated for text in differences(first.values[key], second.values[key], _TITLES[key])
+    )
+    return next(found, None)
+
+
 def outvoted(layouts: Sequence[Layout]) -> dict[int, str]:
     """By position, why each of those that differ from the commonest layout does."""
     counts = Counter(repr(layout.values) for layout in layouts)

@@ -110,7 +110,7 @@ def record(
             def attempts(seeds: range) -> Iterator[Path | None]:
                 rollouts = (Rollout(scene, check_seed(seed), actor.interface) for seed in seeds)
                 jobs = (
-                    _Attempt(rollout, steps, folder, frames, operator, keep_failed, task)
+                    Attempt(rollout, steps, folder, frames, operator, keep_failed, task)
                     for rollout in rollouts
                 )
                 return actor.run(pool, jobs)
@@ -122,7 +122,7 @@ def record(
 
 
 @dataclass(frozen=True)
-class _Attempt:
+class Attempt:
     """One episode in a worker. Where the robot can go back in time, only one that is kept is rendered."""
 
     rollout: Rollout

@@ -1,0 +1,132 @@
+"""`robotstack improve`, on a plug-in whose demonstrations show only half of its task."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import robotstack as rs
+from robotstack.data.dataset import episode_path
+from robotstack.data.episode import EpisodeInfo
+from robotstack.hardware.virtual.launch import virtual_rig
+from robotstack.hardware.virtual.options import VirtualOptions
+from robotstack.policies.runs import FILTER_FILE, find_checkpoint
+from robotstack.training.hardening.harden import harden
+from robotstack.training.improvement import rounds
+from robotstack.training.improvement.results import Effort
+from robotstack.training.recipes import make_config, train
+from tests.commands import call, contents, refusal
+from tests.data.recordings import save, write_dataset
+from tests.data.test_intervention import flagged
+from tests.training.runs import train_act
+
+SMALL = {"encoder": "state", "lr": 1e-2, "batch_size": 32, "model": {"hidden": [32], "norm": "batch"}}
+QUICK = ["--episodes", 4, "--eval-episodes", 12, "--videos", 0, "--workers", 1]
+
+
+@pytest.fixture
+def demos(use_plugins, tmp_path):
+    use_plugins(Path(__file__).with_name("slider.py"))
+    with rs.make_robot("test/slider") as robot:
+        for seed in range(3):
+            played = rs.run_episode(robot, robot.expert(), seed=seed, cameras=[lambda step: ["top"]])
+            save(episode_path(tmp_path / "demos", seed), played, spec=robot.spec, info=EpisodeInfo(seed=seed))
+    return tmp_path / "demos"
+
+
+@pytest.fixture
+def run(demos, tmp_path):
+    return train(make_config("bc", data=demos, out=tmp_path / "run", steps=150, **SMALL))
+
+
+def test_a_round_teaches_what_the_demonstrations_lack_and_survives_an_interruption(run, monkeypatch, capsys):
+    out, untouched = run.with_name("run_improved"), contents(run)
+
+    def interrupt(config):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(rounds, "train", interrupt)
+        assert call("improve", run, *QUICK) == 130
+    corrections = contents(out / "round_1/corrections")
+    assert call("improve", run, *QUICK) == 0
+    assert contents(out / "round_1/corrections") == corrections and contents(run) == untouched
+
+    (finished,) = json.loads((out / "improvement.json").read_text())["rounds"]
+    before, after = (finished["comparison"][side]["successes"] for side in ("before", "after"))
+    assert before <= 6 and after >= 11  # half of the goals lie to the left
+    assert finished["comparison"]["p_value"] < 0.07 and finished["updates"] == 150
+    recorded = rs.open_dataset(out / "round_1/corrections")
+    assert [episode.info.seed for episode in recorded] == [3, 4, 5, 6] and recorded.cameras == {
+        "top": (48, 64)
+    }
+    steps = sum(int(episode.intervention.sum()) for episode in recorded)
+    assert finished["effort"]["operator_steps"] == steps
+    assert f"with {steps / 600:.2f} minutes" in (out / "report.html").read_text()
+
+    done = contents(out)
+    assert call("improve", run, *QUICK) == 0 and contents(out) == done
+    assert "--rounds 2" in capsys.readouterr().err
+    assert "eval_episodes" in refusal(capsys, "improve", run, "--eval-episodes", 5)
+
+
+def test_mistakes_are_refused_before_any_rollout(run, demos, tmp_path, capsys):
+    def refused(*flags):
+        message = refusal(capsys, "improve", run, *flags)
+        assert not run.with_name("run_improved").exists()
+        return message
+
+    assert "never changed" in refused("--out", run / "better")
+    assert "never changed" in refused("--out", demos / "better")
+    assert "take over" in refused("--robot", "test/unattended")
+    assert "only on a real robot" in refused("--rollout-steps", 5)
+    assert "rounds" in refused("--rounds", 0)
+    (recipe := tmp_path / "recipe.toml").write_text("operator_shar = 0.5")
+    assert "operator_share" in refused("--config", recipe)
+    assert "could not be learned together" in refused("--data", write_dataset(tmp_path / "other", 1))
+    shutil.copy(episode_path(demos, 0), episode_path(demos, 3))
+    assert "learned from 3 episodes" in refused()
+    shutil.rmtree(demos)
+    assert "no longer in" in refused()
+
+
+def test_a_run_that_learned_from_rewards_is_refused(tmp_path, capsys):
+    run = Path(__file__).parents[1] / "compatibility/version_1/drqv2"
+    assert "learns from rewards" in refusal(capsys, "improve", run, "--out", tmp_path)
+
+
+def test_effort_counts_each_take_over_and_each_of_the_operator_s_rows(tmp_path):
+    for number, flags in enumerate(["0110011", "000", "11"]):
+        save(episode_path(tmp_path, number), flagged([flag == "1" for flag in flags]))
+    assert Effort.of(rs.open_dataset(tmp_path)) == Effort(3, 1, takeovers=3, operator_steps=6, steps=12)
+
+
+@pytest.mark.slow
+def test_a_hardened_run_stays_hardened_over_two_rounds(demos, tmp_path):
+    hardened = harden(train_act(demos, tmp_path / "plain"), demos, tmp_path / "hard", steps=10, fixed=["top"])
+    for count in 1, 2:
+        assert call("improve", hardened, "--rounds", count, *QUICK) == 0
+    last = find_checkpoint(tmp_path / "hard_improved/round_2/run")
+    assert (last.folder / FILTER_FILE).read_bytes() == (
+        find_checkpoint(hardened).folder / FILTER_FILE
+    ).read_bytes()
+    assert last.description.info.training_seeds == tuple(range(11))
+    assert json.loads((last.run / "run.json").read_text())["data"]["episodes"] == 11
+
+
+@pytest.mark.slow
+def test_a_whole_round_through_the_virtual_rig_s_leaders(tmp_path):
+    options = VirtualOptions(("top",), (48, 64), fps=5, speed=1.0, lockstep=True)
+    with virtual_rig(tmp_path / "rig.toml", options) as rig:
+        assert (
+            call("record", "--robot", rig.path, "--episodes", 1, "--steps", 30, "--out", tmp_path / "data")
+            == 0
+        )
+        run = train_act(tmp_path / "data", tmp_path / "run")
+        done = rounds.improve(run, robot=str(rig.path), episodes=1, eval_episodes=1, rollout_steps=200)
+    (episode,) = rs.open_dataset(tmp_path / "run_improved/round_1/corrections")
+    assert done.rounds[0].effort.operator_steps == episode.intervention.sum() > 20
+    assert np.ptp(episode.qpos[episode.intervention], axis=0).max() > 0.1
+    assert (tmp_path / "run_improved" / done.rounds[0].comparison.report).exists()
