@@ -1,6 +1,9 @@
-"""The share of a training's time that goes into keeping its page current.
+"""What it costs a training to keep its page current.
 
 python benchmarks/page_cost.py DATA OUT
+
+The policy takes the simulator's state, which makes the run quick. Its page has as many joints, predictions
+and rows of log as the demo's.
 """
 
 import time
@@ -12,18 +15,19 @@ from robotstack.training.monitor import RunMonitor
 from robotstack.training.recipes import make_config, train
 
 
-def main(data: Path, out: Path, /, steps: int = 600):
-    pages, write_page = [], RunMonitor._write_page
+def main(data: Path, out: Path, /):
+    seconds, write_page = [], RunMonitor._write_page
 
     def timed(monitor, live):
-        started = time.perf_counter()
+        started = time.thread_time()
         write_page(monitor, live)
-        pages.append((started, time.perf_counter()))
+        seconds.append(time.thread_time() - started)
 
     RunMonitor._write_page = timed
-    train(make_config("act", data=data, out=out, steps=steps))
-    spent, training = sum(end - start for start, end in pages), pages[-1][1] - pages[0][0]
-    print(f"{len(pages)} pages took {spent:.2f} s of the {training:.0f} s of updates: {spent / training:.2%}")
+    train(make_config("act", data=data, out=out, encoder="state", steps=200, log_every=2, validate_every=25))
+    print(
+        f"Of {len(seconds)} pages, the first took {seconds[0]:.3f} s of CPU time, and the last {seconds[-1]:.3f} s."
+    )
     print(f"The last has {(out / 'report.html').stat().st_size / 1e3:.0f} kB.")
 
 

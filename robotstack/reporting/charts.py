@@ -51,7 +51,7 @@ def line_chart(
     logarithmic = bool(may_be_logarithmic and y.min() > 0 and y.max() > _LOG_RATIO * y.min())
     scale = np.log10 if logarithmic else np.asarray
     if share:
-        y_ticks = np.linspace(0, 1, 5)
+        y_ticks: np.ndarray = np.linspace(0, 1, 5)
     elif logarithmic:
         low, high = math.floor(math.log10(y.min())), math.ceil(math.log10(y.max()))
         stride = math.ceil((high - low) / 5)
@@ -63,7 +63,7 @@ def line_chart(
     width, height = size
 
     def across(values: Sequence[float] | np.ndarray) -> list[float]:
-        return np.interp(values, (0, last), (_LEFT, width - _RIGHT)).round(1).tolist()
+        return np.interp(np.asarray(values), (0, last), (_LEFT, width - _RIGHT)).round(1).tolist()
 
     def down(values: np.ndarray) -> list[float]:
         return np.interp(scale(values), scale(y_ticks[[0, -1]]), (height - _BOTTOM, _TOP)).round(1).tolist()

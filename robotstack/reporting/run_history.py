@@ -89,12 +89,10 @@ def read_history(address: str | Path) -> RunHistory:
         actions = actions if actions and actions.step == description.progress.step else None
     elif steps := runs.checkpoint_steps(folder):
         description = runs.read_description(runs.checkpoint_folder(folder, steps[-1]))
-    settings = _settings(stored, description)
+    settings, progress = _settings(stored, description), description.progress if description else None
     keys = sorted(episode["key"] for episode in (stored.get("split") or {}).get("held_out", ()))
     held_out = keys or [stored.get("data"), settings.get("validation")]
-    return RunHistory(
-        folder, settings, rows, description and description.progress, held_out, actions, checkpoint
-    )
+    return RunHistory(folder, settings, rows, progress, held_out, actions, checkpoint)
 
 
 def differing_settings(histories: Sequence[RunHistory]) -> dict[str, list[Any]]:
@@ -114,7 +112,7 @@ def flattened(values: Mapping[str, Any], separator: str = ".") -> Iterator[tuple
 
 def _settings(stored: dict[str, Any], description: runs.Description | None) -> dict[str, Any]:
     """An imported or a hardened run has no config, and is described by what it was made from."""
-    settings = {"method": description.method} if description else {}
+    settings: dict[str, Any] = {"method": description.method} if description else {}
     if "config" in stored:
         settings |= {
             "method": stored.get("method"),
