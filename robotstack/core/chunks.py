@@ -147,9 +147,8 @@ class ChunkExecutor(Controller):
     def act(self, observation: Observation, step: int) -> np.ndarray:
         self._ask_if_due(observation, step)
         self._collect(step)
-        if (
-            self._spec.real_time and not self._cameras
-        ):  # no frame is lacking, so the policy need not idle a tick
+        # A policy that fetches its own frames can be asked again at once, and need not idle for a tick.
+        if self._spec.real_time and not self._cameras:
             self._ask_if_due(observation, step)
         self._playing = [chunk for chunk in self._playing if step < chunk.step + len(chunk.actions)]
         if self._playing:
