@@ -138,6 +138,7 @@ def test_it_trains_and_its_checkpoint_names_the_absent_plugin(name, flag, data, 
         rs.load_policy(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_model_registered_with_timm_trains_too(data, tmp_path):
     flags = [
         "--data",

@@ -24,6 +24,7 @@ from robotstack.hardware.dynamixel.settings import shadow_gaps
 from robotstack.hardware.kits import KIT_GRIPPERS, KITS
 from tests.commands import call, command_line, refusal, run
 from tests.hardware.rigs import assert_at_rest_and_untouched, quick_rig
+from tests.marks import cases
 
 ROOT = Path(__file__).parents[2]
 
@@ -171,7 +172,7 @@ def test_the_check_gives_the_fix_for_a_slow_adapter(rig, tmp_path, monkeypatch):
     assert any(not found.ok and f"tee {timer}" in found.message for found in checkup.check_rig(rig.config))
 
 
-@pytest.mark.parametrize("quirks", ["harsh", "lenient"])
+@pytest.mark.parametrize("quirks", cases(["harsh", "lenient"], {"harsh"}))
 def test_calibrate_puts_right_what_the_check_finds(tmp_path, capsys, quirks):
     with quick_rig(tmp_path, sides=("left",), quirks=quirks) as rig:
         rig.path.write_text("# Bench 2\n" + rig.path.read_text().replace("open = 0.3083", "open = 0.5"))

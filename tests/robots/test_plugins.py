@@ -46,6 +46,7 @@ def test_an_arm_and_a_policy_work_from_recording_to_a_trial(use_plugins, tmp_pat
     )
 
 
+@pytest.mark.slow
 def test_a_simulator_is_recorded_and_evaluated_and_a_sampling_policy_repeats(use_plugins, tmp_path):
     use_plugins(DOT, POLICY)
     data, run = tmp_path / "data", tmp_path / "run"

@@ -106,6 +106,7 @@ def test_a_gpu_out_of_memory_names_the_settings_that_help(data, tmp_path, monkey
         train_act(data, tmp_path)
 
 
+@pytest.mark.slow
 def test_two_torchrun_processes_match_one_at_twice_the_batch(data, tmp_path):
     arguments = ["train", "act", "--data", data, "--steps", 6, "--log-every", 1, "--finetune", *ACT_FLAGS]
     arguments += ["--model.cvae-layers", 0]  # each process draws its own noise for the latent
