@@ -59,7 +59,9 @@ def share_above(threshold: float) -> Statistic:
     return lambda scores: mean(scores > threshold)
 
 
-def estimate(statistic: Statistic, *scores: np.ndarray, draws: int = DRAWS, seed: int = 0) -> Estimate:
+def estimate(
+    statistic: Statistic, *scores: np.ndarray, draws: int = DRAWS, seed: int = 0, level: float = 0.95
+) -> Estimate:
     """With a percentile interval, from resampling the runs of each task apart.
 
     There is none for too few runs, or for runs so alike that it would have no width.
@@ -79,6 +81,7 @@ def estimate(statistic: Statistic, *scores: np.ndarray, draws: int = DRAWS, seed
         n_resamples=draws,
         batch=1000,
         vectorized=True,
+        confidence_level=level,
         method="percentile",
         rng=seed,
     ).confidence_interval

@@ -186,7 +186,8 @@ class Evaluation:
 
     def run(self, folder: Path, pool: Pool, videos: int = 0) -> Summary:
         """Play the episodes that the folder lacks, and store the results. The caller holds the folder."""
-        actor, plan, seed = self.actor, self.rollouts, self.seeds[0]
+        actor, plan = self.actor, self.rollouts
+        seed = min(seed for _, seed in plan)
         spec = pool.call(ReadSpec(self.scene))
         actor.require_fit(spec)
         cameras = (actor.interface.cameras if actor.interface else ()) or spec.default_cameras

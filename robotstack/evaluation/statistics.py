@@ -107,7 +107,7 @@ def pooled_score(by_start: Sequence[Sequence[Outcome]]) -> Score:
     interval = returns = None
     if found.rate is not None:
         half = _clustered_half_width([[float(bool(one.success)) for one in own] for own in groups])
-        # As many independent episodes as would give that width (Korn and Graubard 1998).
+        # As many independent episodes as would give that width.
         effective = found.rate * (1 - found.rate) * (_Z / half) ** 2 if half else 0
         interval = _wilson(found.rate, min(max(effective, len(groups)), found.episodes))
     if found.mean_return is not None and len(groups) > 1:

@@ -12,6 +12,8 @@ ALL = "all"
 """The scope of a figure over every task."""
 IN_DOMAIN, SHIFTED = "unshifted", "shifted"
 """The measures of success in the training scene, and of its mean over the shifted ones."""
+UNTREATED = "plain"
+"""The statistic of a policy that is neither augmented nor hardened, beside those that are."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """The pictures of a study's report, drawn from its numbers."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -10,13 +10,35 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from robotstack.reporting.measurements import ALL, IN_DOMAIN, SHIFTED, Measurement, group_by, select
+from robotstack.reporting.measurements import (
+    ALL,
+    IN_DOMAIN,
+    SHIFTED,
+    UNTREATED,
+    Measurement,
+    group_by,
+    select,
+)
 from robotstack.reporting.pages import figure_uri, new_figure
 
 Rows = Sequence[Measurement]
 _COLUMNS = 3
 _SHARE = (-0.03, 1.03)
 _DETAILS = ("r2_light", "r2_colour", "r2_clutter", "spearman")  # these are left to the tables
+_BARS = "Bars are 95% intervals, given three seeds or more."
+_MARKERS = "oDs^"  # of the plain policies, and then of each treatment
+
+
+class Plot(NamedTuple):
+    question: str
+    caption: str
+    source: str
+    """A data URI."""
+
+
+def _drawn(*plots: tuple[str, str, Rows, Callable[[Rows], str]]) -> Iterator[Plot]:
+    """Those that have any numbers."""
+    return (Plot(question, caption, draw(own)) for question, caption, own, draw in plots if own)
 
 
 class Figures:
@@ -24,56 +46,98 @@ class Figures:
         palette = colormaps["tab10" if len(encoders) <= 10 else "tab20"]
         self._colours = {name: palette(index % palette.N) for index, name in enumerate(encoders)}
 
-    def of_variant(self, numbers: Rows) -> Iterator[tuple[str, str]]:
-        """A caption and a data URI for each picture that these numbers allow."""
-        for scope, own in group_by(select(numbers, "ranks"), "scope").items():
-            for measure, ranks in group_by(own, "measure").items():
-                yield f"Scores, {measure}, on {scope} tasks.", self._ranks(group_by(ranks, "statistic"))
-        by_shift = select(numbers, "shifts", statistic="Burns")
-        pictures: list[tuple[Rows, str, Callable[[Rows], str]]] = [
+    def questions(self, numbers: Rows) -> Iterator[Plot]:
+        """One plot for each question that a variant's numbers answer."""
+        means = select(numbers, "ranks", scope=ALL, statistic="mean")
+        kinds = select(numbers, "shifts", scope=ALL, statistic="Student")
+        yield from _drawn(
             (
-                select(numbers, "demos"),
-                "IQM against the number of demonstrations.",
-                lambda own: self._curves(group_by(own, "scope"), "demonstrations", "IQM"),
-            ),
-            (by_shift, "Shifted against unshifted. Below the line, a shift costs success.", self._against),
-            (
-                select(by_shift, "shifts", scope=ALL),
-                "Means by kind of shift, with Burns's bars of 1.96 standard errors over seeds.",
+                "Which encoder is best?",
+                f"Each encoder's mean score. {_BARS} Further right is better.",
+                sorted(means, key=lambda row: row.measure != SHIFTED),
                 lambda own: self._ranks(group_by(own, "measure")),
             ),
             (
+                "Could the lead be chance?",
+                f"The leader's score minus each other's, on the same starts. {_BARS} Further right is a "
+                "larger lead, and a bar that crosses zero may be none.",
+                select(numbers, "leads"),
+                self._leads,
+            ),
+            (
+                "A better encoder, or a treatment?",
+                f"Each encoder's mean score, plain and treated. {_BARS} Further right is better.",
+                select(numbers, "treatments"),
+                self._treatments,
+            ),
+            (
+                "Which kind of shift costs most?",
+                f"The mean score under each kind. {_BARS} Further right is better.",
+                [row for row in kinds if row.measure != SHIFTED],
+                lambda own: self._ranks(group_by(own, "measure")),
+            ),
+            (
+                "Do more demonstrations help?",
+                "The unshifted IQM, or mean of the middle half of the scores. Higher is better.",
+                select(numbers, "demos"),
+                lambda own: self._curves(group_by(own, "scope"), "demonstrations", "IQM"),
+            ),
+            (
+                "Does a probe predict success?",
+                "Each encoder's score against each probe. Higher is better, and points on a line mean that "
+                "the probe predicts. Squares are ViTs.",
+                [row for row in select(numbers, "points") if not row.scope.endswith(_DETAILS)],
+                self._points,
+            ),
+        )
+
+    def further(self, numbers: Rows) -> Iterator[Plot]:
+        """The views of rliable and of Burns et al."""
+        for scope, own in group_by(select(numbers, "ranks"), "scope").items():
+            for measure, ranks in group_by(own, "measure").items():
+                yield Plot(
+                    f"Does the {measure} order on {scope} tasks depend on the kind of average?",
+                    f"{_BARS} Further right is better.",
+                    self._ranks(group_by(ranks, "statistic")),
+                )
+        yield from _drawn(
+            (
+                "How much of its score does each encoder keep under shifts?",
+                "Higher is better. Below the line, shifts cost success.",
+                select(numbers, "shifts", statistic="Burns"),
+                self._against,
+            ),
+            (
+                "How much do more distractors cost?",
+                "Means, with Burns's bands of 1.96 standard errors over seeds. Higher is better.",
                 select(numbers, "distractors", statistic="Burns"),
-                "Means by the number of distractors, with Burns's bars.",
                 lambda own: self._curves(group_by(own, "scope"), "distractors", "score"),
             ),
             (
+                "How often does a run of one encoder beat a run of another?",
+                "The probability of improvement. Right of the line is better for the encoder in the title.",
                 select(numbers, "improvement"),
-                "Probability of improvement: the chance that a run of the first beats one of the second.",
                 self._improvement,
             ),
             (
+                "How many runs reach a given score?",
+                "Performance profiles: the share of runs above each threshold. Higher is better.",
                 select(numbers, "profiles"),
-                "Performance profiles: the share of runs that score above each threshold.",
                 lambda own: self._curves(group_by(own, "measure"), "threshold", "share of runs"),
             ),
             (
+                "Do other seeds give the same order?",
+                "The IQM of two sets of seeds. Further right is better. A change of order is noise.",
                 select(numbers, "seed_sets"),
-                "The IQM of two sets of seeds. A ranking that differs between them is noise.",
                 lambda own: self._ranks(group_by(own, "statistic")),
             ),
             (
+                "Would more seeds help?",
+                "The leader's intervals against the number of runs. Narrower is better.",
                 select(numbers, "runs"),
-                "The leader's intervals against the number of runs.",
                 lambda own: self._curves(group_by(own, "statistic"), "runs on each task", ""),
             ),
-            (
-                [row for row in select(numbers, "points") if not row.scope.endswith(_DETAILS)],
-                "Success against each probe. Squares are ViTs.",
-                self._points,
-            ),
-        ]
-        yield from ((caption, draw(own)) for own, caption, draw in pictures if own)
+        )
 
     def _panels(self, titles: Iterable[str], height: float = 2.9, **shared: Any) -> tuple[Figure, list[Axes]]:
         names = list(titles)
@@ -101,6 +165,33 @@ class Figures:
             for row in own:
                 _mark(axes, row, order.index(row.encoder), self._colours[row.encoder])
             _label_rows(axes, order)
+        return figure_uri(figure)
+
+    def _leads(self, numbers: Rows) -> str:
+        figure, (axes,) = self._panels([f"{numbers[0].encoder} leads by"], 1.2 + 0.27 * len(numbers))
+        axes.axvline(0, color="0.5", linewidth=1)
+        for place, row in enumerate(reversed(numbers)):
+            _mark(axes, row, place, self._colours[row.at])
+        reach = axes.get_xlim()
+        _label_rows(axes, [row.at for row in reversed(numbers)])
+        axes.set(
+            xlim=(max(-1, reach[0]) - 0.03, min(1, reach[1]) + 0.03), xlabel=f"points, {numbers[0].measure}"
+        )
+        axes.xaxis.set_major_formatter(PercentFormatter(1, 0, ""))
+        return figure_uri(figure)
+
+    def _treatments(self, numbers: Rows) -> str:
+        panels, treatments = group_by(numbers, "measure"), list(group_by(numbers, "statistic"))
+        rows = [(name, row.statistic) for name, own in group_by(numbers, "encoder").items() for row in own]
+        order = list(dict.fromkeys(rows))[::-1]
+        figure, grid = self._panels(panels, 0.9 + 0.27 * len(order), sharey=True)
+        for axes, own in zip(grid, panels.values(), strict=True):
+            for row in own:
+                marker = _MARKERS[treatments.index(row.statistic)]
+                _mark(
+                    axes, row, order.index((row.encoder, row.statistic)), self._colours[row.encoder], marker
+                )
+            _label_rows(axes, [name if how == UNTREATED else f"{name}, {how}" for name, how in order])
         return figure_uri(figure)
 
     def _improvement(self, numbers: Rows) -> str:
@@ -166,10 +257,10 @@ class Figures:
         return figure_uri(figure)
 
 
-def _mark(axes: Axes, row: Measurement, place: int, colour: Any) -> None:
+def _mark(axes: Axes, row: Measurement, place: int, colour: Any, marker: str = "o") -> None:
     if row.low is not None and row.high is not None:
         axes.barh(place, row.high - row.low, 0.6, row.low, color=colour, alpha=0.35)
-    axes.plot(row.value or 0, place, "o", color=colour)
+    axes.plot(row.value or 0, place, marker, color=colour)
 
 
 def _label_rows(axes: Axes, names: Sequence[str]) -> None:

@@ -26,6 +26,14 @@ _PUBLISHED = {
     "imagenet_knn": "ImageNet k-NN",
     "imagenet_linear": "ImageNet linear",
 }
+_DIRECTIONS = {
+    **dict.fromkeys(
+        ("r2", "r2_changed", "r2_light", "r2_colour", "r2_clutter", "accuracy", "diagonal"), " ↑"
+    ),
+    **dict.fromkeys(("heads_averaged", "best_head", "pearson", "spearman"), " ↑"),
+    **dict.fromkeys(("drift", "loss"), " ↓"),
+}
+"""Whether more of a probe's measure is better. Baselines and shape bias have no better side."""
 
 
 def write_study_page(
@@ -35,8 +43,14 @@ def write_study_page(
     manifest = results.manifest
     figures, variants = Figures(manifest.encoders), group_by(numbers, "variant")
     with matplotlib.rc_context({"text.parse_math": False}):  # a name may hold dollar signs
-        sections = [
-            (name, list(figures.of_variant(variants[name])), list(_tables(variants[name])))
+        treated = {entry.variant for entry in manifest.policies if entry.treatment}
+        sections = [  # a treated variant's plot is the one beside its plain policies
+            (
+                name,
+                [] if name in treated else list(figures.questions(variants[name])),
+                [] if name in treated else list(figures.further(variants[name])),
+                list(_tables(variants[name])),
+            )
             for name in group_by(select(numbers, "cells"), "variant")
         ]
     write_page(
@@ -47,6 +61,8 @@ def write_study_page(
         seeds=len({entry.seed for entry in manifest.policies}),
         fewest_seeds=fewest_seeds,
         finished=len(results.by_job),
+        jobs=len(manifest.labels) - len(results.spared),
+        raced=any(entry.rounds for entry in manifest.policies),
         failures=results.failures(),
         sections=sections,
         probes=[
@@ -79,6 +95,14 @@ def _with_interval(found: list[Measurement]) -> str:
     return f"{row.value:.0%} ({max(row.low, 0):.0%} to {min(row.high, 1):.0%})"
 
 
+def _points_gained(found: list[Measurement]) -> str:
+    row = found[0]
+    text = f"{100 * (row.value or 0):+.0f}"
+    if row.low is None or row.high is None:
+        return text
+    return f"{text} ({100 * row.low:+.0f} to {100 * row.high:+.0f})"
+
+
 def _over_seeds(found: list[Measurement]) -> str:
     values = [row.value for row in found if row.value is not None]
     return (
@@ -89,12 +113,22 @@ def _over_seeds(found: list[Measurement]) -> str:
 def _tables(numbers: Sequence[Measurement]) -> Iterator[tuple[str, Table, bool]]:
     """Each one's caption and content, and whether it starts folded."""
     for measure, own in group_by(select(numbers, "ranks", scope=ALL), "measure").items():
-        yield f"Scores, {measure}", _pivot(own, "encoder", "statistic", _with_interval), False
+        yield f"Scores, {measure}", _pivot(own, "encoder", "statistic", _with_interval), True
+    gains = [row for row in select(numbers, "gains") if row.at == row.encoder]
+    for measure, own in group_by(gains, "measure").items():
+        yield (
+            f"Points gained by each treatment, {measure}",
+            _pivot(own, "encoder", "statistic", _points_gained),
+            False,
+        )
+    exits = [[row.encoder, row.at, f"{row.count} ({row.value:.0%})"] for row in select(numbers, "race")]
+    header = ["", "Beaten by", "Episodes played in each condition"]
+    yield "Encoders that left the race", [header, *exits] if exits else [], False
     by_shift = select(numbers, "shifts", scope=ALL, statistic="Student")
     yield (
         "Means by kind of shift, with Student's intervals",
         _pivot(by_shift, "encoder", "measure", _with_interval),
-        False,
+        True,
     )
     unstable = _pivot(
         select(numbers, "unstable"),
@@ -103,7 +137,7 @@ def _tables(numbers: Sequence[Measurement]) -> Iterator[tuple[str, Table, bool]]
         lambda own: f"{sum(row.value or 0 for row in own):.0f}",
     )
     yield "Episodes whose physics went unstable, which no score counts", unstable, False
-    yield "Correlations with success", _fits(select(numbers, "correlations")), False
+    yield "Correlations with success", _fits(select(numbers, "correlations")), True
     for task, own in group_by(select(numbers, "cells"), "scope").items():
         incomplete = any(row.value is None for row in own)
         yield f"{task}: the mean of the seeds", _pivot(own, "measure", "encoder", _over_seeds), not incomplete
@@ -121,7 +155,7 @@ def _fits(numbers: Sequence[Measurement]) -> Table:
 
 def _probe_table(numbers: Sequence[Measurement]) -> Table:
     measures = [name for name in group_by(numbers, "measure") if name]
-    table = [["", *measures, ""]]
+    table = [["", *(f"{name}{_DIRECTIONS.get(name, '')}" for name in measures), ""]]
     for encoder, own in group_by(numbers, "encoder").items():
         found, notes = group_by(own, "measure"), " ".join(dict.fromkeys(row.note for row in own if row.note))
         means = (

@@ -30,7 +30,7 @@ def simplified(model: mujoco.MjModel) -> mujoco.MjModel:
 def cluster(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each vertex's new place, and the indices of the faces that still have an area.
 
-    The vertices in each cell of a grid meet at the point nearest to their faces' planes (Lindstrom 2000).
+    The vertices in each cell of a grid meet at the point nearest to their faces' planes.
     """
     size = min(_CELL, np.ptp(vertices, axis=0).max() / _CELLS_ALONG)
     grid = ((vertices - vertices.min(0)) // size).astype(np.int64)

@@ -11,10 +11,10 @@ import numpy as np
 
 from robotstack.encoders.catalogue import catalogue
 from robotstack.evaluation import aggregates
-from robotstack.evaluation.aggregates import AGGREGATES, Estimate, estimate
-from robotstack.evaluation.statistics import mean_interval
-from robotstack.reporting.measurements import ALL, IN_DOMAIN, SHIFTED, Measurement, group_by
-from robotstack.studies.results import PolicyScores, StudyScores, matrices, with_most_demos
+from robotstack.evaluation.aggregates import AGGREGATES, Estimate
+from robotstack.evaluation.shared_starts import Sample, estimate, mean_estimate, p_value
+from robotstack.reporting.measurements import ALL, IN_DOMAIN, SHIFTED, UNTREATED, Measurement, group_by
+from robotstack.studies.results import PolicyScores, StudyScores, samples, with_most_demos
 
 _DRAWS = 2000  # for curves and pairs, which have many points
 _THRESHOLDS = np.linspace(0, 0.95, 20).round(2).tolist()
@@ -25,7 +25,7 @@ _BASELINES = ("whole_image", "loss_of_the_mean", "diagonal_by_chance")  # the sa
 
 def analyse(results: StudyScores) -> list[Measurement]:
     probes = list(_probes(results))
-    numbers = [*_cells(results), *probes, *_published(results)]
+    numbers = [*_cells(results), *_exits(results), *probes, *_published(results)]
     for variant, policies in group_by(results.policies, "entry.variant").items():
         final = with_most_demos(policies)
         suites = group_by(final, "entry.suite")
@@ -35,15 +35,18 @@ def analyse(results: StudyScores) -> list[Measurement]:
             numbers += _by_shift(own, variant=variant, scope=scope)
         for suite, own in group_by(policies, "entry.suite").items():
             numbers += _by_demos(own, variant=variant, scope=suite)
-        scores = matrices(final, headline)
-        numbers += _comparisons(scores, variant=variant, scope=ALL, measure=headline)
+        scores = samples(final, headline)
+        gone = {encoder for name, encoder in results.exits if name == variant}
+        numbers += _comparisons(scores, gone, variant=variant, scope=ALL, measure=headline)
         predictors = _predictors(probes)
         if headline == SHIFTED:
             predictors["unshifted success"] = {
-                name: float(own.mean()) for name, own in matrices(final, IN_DOMAIN).items()
+                name: own.value for name, own in samples(final, IN_DOMAIN).items()
             }
-        outcomes = {name: float(own.mean()) for name, own in scores.items()}
+        outcomes = {name: own.value for name, own in scores.items()}
         numbers += _correlations(predictors, outcomes, results.families, variant=variant, measure=headline)
+    for variant, policies in group_by(with_most_demos(results.policies), "entry.plain_variant").items():
+        numbers += _treatments(policies, variant=variant)
     return numbers
 
 
@@ -51,15 +54,17 @@ def _bounds(interval: Sequence[float] | None) -> dict[str, Any]:
     return dict(zip(("low", "high"), interval or (None, None), strict=True))
 
 
-def _row(table: str, found: Estimate, scores: np.ndarray, **keys: Any) -> Measurement:
-    return Measurement(table=table, value=found.value, **_bounds(found.interval), count=len(scores), **keys)
+def _row(table: str, found: Estimate, scores: Sample, **keys: Any) -> Measurement:
+    lowest = -1.0 if table in ("leads", "gains") else 0.0  # those are differences of scores
+    interval = found.interval and (max(found.interval[0], lowest), min(found.interval[1], 1.0))
+    return Measurement(table=table, value=found.value, **_bounds(interval), count=len(scores), **keys)
 
 
 def _cells(results: StudyScores) -> Iterator[Measurement]:
     for policy in results.policies:
         entry = policy.entry
-        for name, job in entry.evaluations.items():
-            result = results.by_job.get(job)
+        for name in entry.evaluations:
+            result = policy.results.get(name)
             cell = Measurement(
                 table="cells",
                 variant=entry.variant,
@@ -78,9 +83,40 @@ def _cells(results: StudyScores) -> Iterator[Measurement]:
                 yield dataclasses.replace(cell, table="unstable", value=count, low=None, high=None)
 
 
+def _exits(results: StudyScores) -> Iterator[Measurement]:
+    for (variant, encoder), left in results.exits.items():
+        keys: dict[str, Any] = {"variant": variant, "encoder": encoder, "at": left.by, "count": left.played}
+        yield Measurement(table="race", value=left.played / left.planned, **keys)
+
+
+def _treatments(policies: Sequence[PolicyScores], **keys: Any) -> Iterator[Measurement]:
+    """Each treatment beside the plain policies, on the tasks that it was given."""
+    arms = group_by(policies, "entry.treatment")
+    tasks = set.intersection(*({policy.entry.task for policy in own} for own in arms.values()))
+    arms = {name: [policy for policy in own if policy.entry.task in tasks] for name, own in arms.items()}
+    if len(arms) < 2 or not tasks:
+        return
+    shifted = any(policy.entry.kinds for policy in arms[""])
+    for measure in (SHIFTED, IN_DOMAIN) if shifted else (IN_DOMAIN,):
+        plain = samples(arms[""], measure)
+        for name, own in arms.items():
+            place = {
+                "scope": own[0].entry.variant,
+                "measure": measure,
+                "statistic": name or UNTREATED,
+                **keys,
+            }
+            for encoder, scores in samples(own, measure).items():
+                yield _row("treatments", mean_estimate(scores), scores, encoder=encoder, **place)
+                for other, theirs in plain.items() if name else ():
+                    pair = {"encoder": encoder, "at": other, **place}
+                    yield _row("gains", mean_estimate(scores - theirs), scores, **pair)
+                    yield _row("gain_tests", Estimate(p_value(scores, theirs)), scores, **pair)
+
+
 def _ranks(policies: Sequence[PolicyScores], **keys: Any) -> Iterator[Measurement]:
     for measure, (name, statistic) in itertools.product((IN_DOMAIN, SHIFTED), AGGREGATES.items()):
-        for encoder, scores in matrices(policies, measure).items():
+        for encoder, scores in samples(policies, measure).items():
             found = estimate(statistic, scores)
             yield _row("ranks", found, scores, measure=measure, encoder=encoder, statistic=name, **keys)
 
@@ -91,50 +127,44 @@ def _by_shift(policies: Sequence[PolicyScores], **keys: Any) -> Iterator[Measure
     levels = list(_DISTRACTORS) if "distractor" in kinds else []
     for table, measures in ("shifts", [IN_DOMAIN, SHIFTED, *kinds] if kinds else []), ("distractors", levels):
         for measure in measures:
-            for encoder, scores in matrices(policies, measure).items():
-                means = scores.mean(1).tolist()
-                burns = aggregates.burns_interval(means)
+            for encoder, scores in samples(policies, measure).items():
+                student = mean_estimate(scores)
+                burns = Estimate(student.value, aggregates.burns_interval(scores.scores.mean(1).tolist()))
                 place = {
                     "measure": measure,
                     "encoder": encoder,
                     "at": _DISTRACTORS[measure] if table == "distractors" else None,
                 }
-                for name, interval in ("Student", burns and mean_interval(means)), ("Burns", burns):
-                    yield _row(
-                        table, Estimate(fmean(means), interval), scores, statistic=name, **place, **keys
-                    )
+                for name, found in ("Student", student), ("Burns", burns):
+                    yield _row(table, found, scores, statistic=name, **place, **keys)
 
 
 def _by_demos(policies: Sequence[PolicyScores], **keys: Any) -> Iterator[Measurement]:
     counts = group_by(policies, "entry.demos")
     for demos in sorted(filter(None, counts)) if len(counts) > 1 else ():
-        for encoder, scores in matrices(counts[demos], IN_DOMAIN).items():
+        for encoder, scores in samples(counts[demos], IN_DOMAIN).items():
             found = estimate(aggregates.iqm, scores, draws=_DRAWS)
             yield _row(
                 "demos", found, scores, measure=IN_DOMAIN, encoder=encoder, statistic="IQM", at=demos, **keys
             )
 
 
-def _comparisons(by_encoder: Mapping[str, np.ndarray], **keys: Any) -> Iterator[Measurement]:
-    order = sorted(by_encoder, key=lambda name: -by_encoder[name].mean())
+def _comparisons(by_encoder: Mapping[str, Sample], gone: set[str], **keys: Any) -> Iterator[Measurement]:
+    """Those that are `gone` left a race, and cannot lead."""
+    order = sorted(by_encoder, key=lambda name: (name in gone, -by_encoder[name].value))
     for one, other in itertools.combinations(order, 2):
         ours, theirs = by_encoder[one], by_encoder[other]
         found = estimate(aggregates.improvement, ours, theirs, draws=_DRAWS)
         yield _row("improvement", found, ours, encoder=one, at=other, **keys)
         if one == order[0]:
-            yield _row(
-                "tests",
-                Estimate(aggregates.paired_p_value(ours, theirs)),
-                ours,
-                encoder=one,
-                at=other,
-                **keys,
-            )
+            yield _row("leads", mean_estimate(ours - theirs), ours, encoder=one, at=other, **keys)
+            yield _row("tests", Estimate(p_value(ours, theirs)), ours, encoder=one, at=other, **keys)
     for encoder, scores in by_encoder.items():
         for threshold in _THRESHOLDS:
             found = estimate(aggregates.share_above(threshold), scores, draws=_DRAWS)
             yield _row("profiles", found, scores, encoder=encoder, at=threshold, **keys)
-        halves = np.array_split(scores, 2) if len(scores) > 1 else []
+        middle = (len(scores) + 1) // 2
+        halves = [scores[:middle], scores[middle:]] if len(scores) > 1 else []
         for name, half in zip(("first seeds", "other seeds"), halves, strict=False):
             found = estimate(aggregates.iqm, half, draws=_DRAWS)
             yield _row("seed_sets", found, half, encoder=encoder, statistic=name, **keys)

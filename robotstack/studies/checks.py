@@ -79,7 +79,10 @@ def disk_needs(plan: Plan, specs: Mapping[Scene, RobotSpec], jobs: Collection[Jo
         elif job.kind == "encode":
             tokens = find_method(recipe["method"]).feature == "tokens"
             values = pixels / _PIXELS_A_TOKEN * 2 if tokens else cameras * 4
-            needs["features"] += int((recipe["demos"] or held) * rows * values * width)
+            views = make_config(**recipe).augmented_views or 1  # type: ignore[attr-defined]
+            needs["features"] += int((recipe["demos"] or held) * rows * values * width * views)
+        elif job.kind == "harden":
+            needs["runs"] += int(make_config(**plan.jobs[job.needs[0]].settings["recipe"]).checkpoint_bytes)
         elif job.kind == "train":
             config = make_config(**recipe)
             head = config.checkpoint_bytes

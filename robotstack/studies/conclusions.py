@@ -3,14 +3,29 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from robotstack.reporting.measurements import ALL, IN_DOMAIN, SHIFTED, Measurement, group_by, select
+from robotstack.reporting.measurements import (
+    ALL,
+    IN_DOMAIN,
+    SHIFTED,
+    UNTREATED,
+    Measurement,
+    group_by,
+    select,
+)
+from robotstack.training.config import STATE
 
 _SIGNIFICANCE = 0.05
 
 
 def conclusions(numbers: Sequence[Measurement], encoders: Sequence[str]) -> list[str]:
-    variants = dict.fromkeys(row.variant for row in select(numbers, "cells"))
-    found = [_by_success(numbers, variant, encoders) for variant in variants] or _by_drift(numbers)
+    treated = {row.scope for row in select(numbers, "treatments") if row.statistic != UNTREATED}
+    found = []
+    for variant, cells in group_by(select(numbers, "cells"), "variant").items():
+        if variant not in treated:
+            entered = group_by(cells, "encoder")
+            found.append(_by_success(numbers, variant, [name for name in encoders if name in entered]))
+            found += _by_treatment(numbers, variant)
+    found = found or _by_drift(numbers)
     for variant, own in group_by(select(numbers, "unstable"), "variant").items():
         found.append(
             f"{variant}: the physics went unstable in {sum(row.value or 0 for row in own):.0f} episodes, of "
@@ -31,10 +46,13 @@ def _by_success(numbers: Sequence[Measurement], variant: str, encoders: Sequence
     )
     if not means:
         return f"{variant}: no encoder has all its results yet."
-    first, *others = sorted(means, key=lambda row: -(row.value or 0))
+    gone = group_by(select(numbers, "race", variant=variant), "encoder")
+    first, *others = sorted(means, key=lambda row: (row.encoder in gone, -(row.value or 0)))
     what = f"a mean score of {first.value:.0%}{' under shifts' if shifted else ''}"
     missing = [name for name in encoders if name not in {row.encoder for row in means}]
     left_out = f" Incomplete, and so not ranked: {', '.join(missing)}." if missing else ""
+    if gone:
+        left_out += f" Left the race early, with fewer episodes: {', '.join(gone)}."
     if not others:
         return f"{variant}: {first.encoder} has {what}, and there is no other to compare it with.{left_out}"
     if abs((first.value or 0) - (others[0].value or 0)) < 1e-9:
@@ -47,8 +65,46 @@ def _by_success(numbers: Sequence[Measurement], variant: str, encoders: Sequence
         if close
         else f"The data can tell: it beats every other encoder here (p = {p:.2g})."
     )
+    if close and len(close) < len(tests):
+        verdict = f"It beats {', '.join(row.at for row in tests if row not in close)}. {verdict}"
     lead = f"{first.encoder} leads with {what}, against {others[0].value:.0%} for {others[0].encoder}"
     return f"{variant}: {lead}. {verdict}{left_out}"
+
+
+def _by_treatment(numbers: Sequence[Measurement], variant: str) -> list[str]:
+    """From the first encoder that was treated: is it better to treat it, or to take another?"""
+    rows = select(numbers, "treatments", variant=variant)
+    rows = [row for row in rows if row.measure == rows[0].measure]
+    plain = {row.encoder: row.value or 0 for row in rows if row.statistic == UNTREATED}
+    candidates = [row for row in rows if row.statistic != UNTREATED and row.encoder in plain]
+    if not candidates:
+        return []
+    encoder, measure = candidates[0].encoder, rows[0].measure
+    treated = {row.statistic: row.value or 0 for row in candidates if row.encoder == encoder}
+    tests = select(numbers, "gain_tests", variant=variant, measure=measure, encoder=encoder)
+    p = {(row.statistic, row.at): row.value or 0 for row in tests}
+    scores = ", ".join(f"{value:.0%} {name}" for name, value in treated.items())
+    where = " under shifts" if measure == SHIFTED else ""
+    text = f"{encoder} scores {plain[encoder]:.0%}{where} as it is, and {scores}."
+    best = max(treated, key=treated.__getitem__)
+    rivals = [name for name in plain if name not in (encoder, STATE)]
+    if rivals:
+        rival = max(rivals, key=plain.__getitem__)
+        text += f" The best other encoder, {rival}, scores {plain[rival]:.0%}."
+    leader = max([encoder, *rivals], key=plain.__getitem__)
+    # Whichever side is ahead has to beat every entry of the other.
+    if treated[best] > plain[leader]:
+        chance = max(p[best, name] for name in [encoder, *rivals])
+        answer = f"{best.capitalize()} {encoder} beats every plain encoder here"
+    else:
+        chance = max(p[name, leader] for name in treated)
+        answer = f"Plain {leader} beats every treatment of {encoder}"
+    if chance >= _SIGNIFICANCE:
+        answer = (
+            "The data cannot tell which helps more" if rivals else "The data cannot tell whether that helps"
+        )
+    question = "a better encoder, or a treatment?" if rivals else "does a treatment help?"
+    return [f"{variant}: {question} {answer} (p = {chance:.2g}). {text}"]
 
 
 def _by_drift(numbers: Sequence[Measurement]) -> list[str]:

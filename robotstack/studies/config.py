@@ -13,7 +13,8 @@ from robotstack.core.seeds import check_seed
 from robotstack.encoders.catalogue import check_encoder_name
 from robotstack.evaluation.evaluate import MAX_EPISODES
 from robotstack.sim.shifts import UNSHIFTED
-from robotstack.training.config import STATE
+from robotstack.training.config import STATE, ImitationConfig
+from robotstack.training.hardening.config import HardenConfig
 from robotstack.training.recipes import find_method
 
 # Settings of `train` that the grid or the runner sets, and where to give each instead.
@@ -25,6 +26,10 @@ _RESERVED = {
     **dict.fromkeys(("out", "device", "workers"), "the study command's flags"),
     **{key: f"the grid's {key}" for key in ("data", "demos", "cameras", "protocol", "image_size", "quality")},
 }
+_RESERVED_IN_HARDENING = {"seed", "demos", "device"}
+
+Treatment = Literal["augmented", "hardened", "augmented+hardened"]
+AUGMENTED, HARDENED = "augmented", "hardened"
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,12 @@ class Grid:
     distractors: str = "generated"
     episodes: int = 20
     """In each condition."""
+    treatments: tuple[Treatment, ...] = ()
+    """Each gives a further policy beside every plain one."""
+    treated_encoders: tuple[str, ...] | None = None
+    """Those that get the treatments. By default, all that see images."""
+    hardening: dict[str, Any] = field(default_factory=dict)
+    """Settings of `robotstack harden`."""
 
     def __post_init__(self) -> None:
         method = find_method(self.method)
@@ -77,6 +88,32 @@ class Grid:
             raise RobotstackError(f"{method.title} needs a frame on every row. Leave out frame_every.")
         for key in sorted(self.train.keys() & _RESERVED.keys()):
             raise RobotstackError(f"A study sets train.{key} itself. Use {_RESERVED[key]}.")
+        self._check_treatments()
+
+    def treatments_of(self, encoder: str) -> tuple[Treatment, ...]:
+        return self.treatments if encoder != STATE and encoder in (self.treated_encoders or [encoder]) else ()
+
+    def _check_treatments(self) -> None:
+        method = find_method(self.method)
+        _require_choices(treatments=self.treatments or None, treated_encoders=self.treated_encoders)
+        steps = {step for treatment in self.treatments for step in treatment.split("+")}
+        if self.treated_encoders and not steps:
+            raise RobotstackError('treated_encoders needs treatments, such as treatments = ["hardened"].')
+        if self.hardening and HARDENED not in steps:
+            raise RobotstackError(
+                'No policy is hardened. Leave out hardening, or add treatments = ["hardened"].'
+            )
+        if HARDENED in steps and not method.needs_demonstrations:
+            raise RobotstackError(f"Hardening learns from demonstrations, and {method.title} takes none.")
+        if AUGMENTED in steps and not isinstance(next(iter(method.presets.values())), ImitationConfig):
+            raise RobotstackError(f"Augmentation is for imitation, and {method.title} learns from rewards.")
+        if AUGMENTED in steps and "augment" in self.train:
+            raise RobotstackError(
+                "The treatment sets train.augment, which the plain policies must lack. Leave it out."
+            )
+        for key in sorted(self.hardening.keys() & _RESERVED_IN_HARDENING):
+            raise RobotstackError(f"A study sets hardening.{key} itself. Leave it out.")
+        from_plain(HardenConfig, self.hardening, "A grid's hardening")
 
 
 @dataclass(frozen=True)
@@ -106,6 +143,8 @@ class Study:
     probe: tuple[dict[str, Any], ...] = ()
     """Each has a `kind`, that probe's settings, and optionally `tasks`."""
     resources: Resources = Resources()
+    race: bool = False
+    """Evaluate in rounds, and only those encoders that may still come first."""
 
     def __post_init__(self) -> None:
         _require_choices(encoders=self.encoders, seeds=self.seeds)
@@ -115,6 +154,12 @@ class Study:
             check_seed(seed)
         for name in sorted(self.weights.keys() - set(self.encoders)):
             raise unknown_name("encoder in [weights]", name, self.encoders)
+        seeing = [name for name in self.encoders if name != STATE]
+        for grid in self.grid:
+            if grid.treatments and not seeing:
+                raise RobotstackError("The encoder `state` sees no images. Leave out the treatments.")
+            for name in sorted(set(grid.treated_encoders or ()) - set(seeing)):
+                raise unknown_name("vision encoder in treated_encoders", name, seeing)
         if not (self.grid or self.probe):
             raise RobotstackError("It has nothing to run. Add a [[grid]] or a [[probe]].")
 

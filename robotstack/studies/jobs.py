@@ -5,7 +5,7 @@ import json
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,7 +18,7 @@ from robotstack.core.files import exclusive_folder, read_json, visible_entries, 
 FORMAT_VERSION = 1
 STUDY_FILE = "study.json"
 _MANIFEST_LOCK, _RUNNER_LOCK = ".study.lock", ".runner-{}.lock"
-Kind = Literal["record", "encode", "train", "evaluate", "probe"]
+Kind = Literal["record", "encode", "train", "harden", "evaluate", "probe"]
 
 
 def digest(*inputs: Any) -> str:
@@ -52,6 +52,16 @@ class PolicyEntry:
     """Each condition's job."""
     kinds: dict[str, str]
     """Each shifted condition's kind."""
+    treatment: str = ""
+    """Such as `hardened`, with which `variant` then ends. A plain policy has none."""
+    episodes: int | None = None
+    """In each condition of a race."""
+    rounds: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """In a race, each condition's jobs that play a part of its episodes."""
+
+    @property
+    def plain_variant(self) -> str:
+        return self.variant.removesuffix(f", {self.treatment}") if self.treatment else self.variant
 
 
 @dataclass(frozen=True)

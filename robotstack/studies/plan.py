@@ -1,7 +1,9 @@
 """Turns a study into jobs. It loads no simulator and no encoder."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,8 +16,9 @@ from robotstack.encoders.config import split_prefix
 from robotstack.evaluation.evaluate import conditions, shift_fingerprints, shift_kinds
 from robotstack.probes.config import PROBES, EpisodeProbe, JaccardProbe, ProbeConfig
 from robotstack.sim.shifts import KINDS_WITH_DISTRACTORS, UNSHIFTED
-from robotstack.studies.config import Grid, Study
+from robotstack.studies.config import AUGMENTED, HARDENED, Grid, Study
 from robotstack.studies.jobs import Job, Kind, Manifest, PolicyEntry, ProbeEntry, digest
+from robotstack.studies.race import playing_order, round_ends
 from robotstack.studies.sources import DataSource, grid_sources
 from robotstack.training.config import STATE, ImitationConfig, RunConfig
 from robotstack.training.demonstrations import data_identity
@@ -28,7 +31,10 @@ _STACKED = 32  # heads in one batched model, at most
 class Plan:
     def __init__(self, study: Study) -> None:
         sizes = (
-            len(grid.data or grid.tasks or ()) * len(grid.cameras or [0]) * len(grid.demos or [0])
+            len(grid.data or grid.tasks or ())
+            * len(grid.cameras or [0])
+            * len(grid.demos or [0])
+            * (1 + len(grid.treatments))
             for grid in study.grid
         )
         if (count := sum(sizes) * len(study.encoders) * len(study.seeds)) > MAX_POLICIES:
@@ -36,6 +42,10 @@ class Plan:
         self.study = study
         self.jobs: dict[str, Job] = {}
         """By id. A job comes after those that it needs."""
+        self.rounds: dict[str, Job] = {}
+        """A race's further jobs, by id, each of which plays a part of an evaluation."""
+        self.source_of: dict[str, DataSource] = {}
+        """What each job works on, but for probes that have data of their own."""
         self.sources = [(grid, source) for grid in study.grid for source in grid_sources(grid)]
         self.probe_configs: list[ProbeConfig] = []
         """Those that read a dataset which the user provides."""
@@ -44,7 +54,13 @@ class Plan:
         self._methods: dict[str, None] = {}
         self._weights, self._shifts = cache(self._weights_of), cache(_shifts_of)
         for (grid, source), encoder in itertools.product(self.sources, study.encoders):
-            self._add_policies(grid, source, encoder)
+            before = len(self.jobs)
+            for treatment in ("", *grid.treatments_of(encoder)):
+                self._add_policies(grid, source, encoder, treatment)
+            added = itertools.islice(reversed(self.jobs), len(self.jobs) - before)
+            self.source_of |= dict.fromkeys(added, source)
+        if study.race:
+            self._add_rounds()
         for table in study.probe:
             self._add_probes(dict(table))
 
@@ -84,8 +100,8 @@ class Plan:
         label = f"{episodes} episodes of {source.label}"
         return (self._add("record", label, source.identity(episodes), settings, (), source.key),)
 
-    def _add_policies(self, grid: Grid, source: DataSource, encoder: str) -> None:
-        method = find_method(grid.method)
+    def _add_policies(self, grid: Grid, source: DataSource, encoder: str, treatment: str) -> None:
+        method, steps = find_method(grid.method), treatment.split("+")
         weights, stamp = self._weights(encoder)
         settings = {**grid.train, "encoder": encoder, **weights}
         if source.scene:
@@ -96,11 +112,15 @@ class Plan:
             settings.pop("finetune", None)
         elif source.cameras:
             settings["cameras"] = source.cameras
+        if AUGMENTED in steps:
+            settings["augment"] = True
         preset = grid.preset or method.default_preset(settings)
         config = override(base_config(grid.method, preset, None, {}), settings, "A grid's train")
         finetunes = make_config(grid.method, preset=preset, **grid.train).finetune
         variant = grid.name or f"{method.title}, {'fine-tuned' if finetunes else 'frozen'}"
         self._methods[_described(variant, grid, source, config, preset)] = None
+        trained = f"{variant}, {AUGMENTED}" if AUGMENTED in steps else variant
+        variant += f", {treatment}" if treatment else ""
 
         most = max(grid.demos) if grid.demos else None
         recipe = {"method": method.name, "preset": preset, **settings}
@@ -108,18 +128,32 @@ class Plan:
         needs = self._record(source, most)
         if isinstance(config, ImitationConfig) and config.caches and is_pretrained(encoder):
             inputs = source.identity(most), encoder, stamp, method.name, config.blur, config.protocol
-            work = {"recipe": recipe | {"demos": most}, **data}
-            needs = (self._add("encode", f"{source.label} by {encoder}", inputs, work, needs),)
+            work, label = {"recipe": recipe | {"demos": most}, **data}, f"{source.label} by {encoder}"
+            if AUGMENTED in steps:  # after the plain frames, which it would otherwise encode too
+                inputs_of_views = *inputs, to_plain(config.augmentation), config.augmented_views
+                plain = [key for key in [digest("encode", inputs)] if key in self.jobs]
+                needs = (
+                    self._add("encode", f"{label}, {AUGMENTED}", inputs_of_views, work, (*needs, *plain)),
+                )
+            else:
+                needs = (self._add("encode", label, inputs, work, needs),)
         for index, (demos, seed) in enumerate(itertools.product(grid.demos or [None], self.study.seeds)):
             own = recipe | {"seed": seed} | ({"demos": demos} if data else {})
-            label = f"{variant}, {encoder}, {source.label}, {f'{demos} demos, ' if demos else ''}seed {seed}"
+            which = f"{encoder}, {source.label}, {f'{demos} demos, ' if demos else ''}seed {seed}"
+            label = f"{variant}, {which}"
             batch = digest(recipe, source.key, needs, index // _STACKED) if config.stackable else ""
             inputs_of_run = own, stamp, source.identity(demos)
-            job = self._add("train", label, inputs_of_run, {"recipe": own, **data}, needs, batch)
+            job = self._add(
+                "train", f"{trained}, {which}", inputs_of_run, {"recipe": own, **data}, needs, batch
+            )
+            if HARDENED in steps:
+                hardening = {"run": job, "hardening": grid.hardening | {"seed": seed, "demos": demos}}
+                job = self._add("harden", label, hardening, hardening | data, (job,))
             entry = (variant, encoder, source.suite, source.label, demos, seed)
             if entry in self._policies:
                 raise RobotstackError(f"Two grids give the policy {label}. Give one of them another name.")
-            self._policies[entry] = PolicyEntry(*entry, job, *self._add_evaluations(grid, source, job, label))
+            evaluations = self._add_evaluations(grid, source, job, label)
+            self._policies[entry] = PolicyEntry(*entry, job, *evaluations, treatment)
 
     def _add_evaluations(
         self, grid: Grid, source: DataSource, run: str, label: str
@@ -138,6 +172,31 @@ class Plan:
             )
         return jobs, kinds
 
+    def _add_rounds(self) -> None:
+        planned: dict[str, int] = {}
+        orders = cache(playing_order)
+        entrants = Counter(variant for variant, _ in {key[:2] for key in self._policies})
+        for key, entry in self._policies.items():
+            if entrants[entry.variant] == 1:
+                continue
+            rounds = {}
+            for name, job in ((name, self.jobs[job]) for name, job in entry.evaluations.items()):
+                episodes = job.settings["episodes"]
+                if planned.setdefault(entry.variant, episodes) != episodes:
+                    raise RobotstackError(f"A race needs the same episodes in every grid of {entry.variant}.")
+                order, parts = orders(episodes, entry.task, entry.demos, entry.seed, name), []
+                for end in round_ends(episodes):
+                    settings = job.settings | {"only": order[:end]}
+                    label = f"{job.label}, {end} of {episodes} episodes"
+                    parts.append(replace(job, id=digest(job.kind, settings), label=label, settings=settings))
+                self.rounds |= {part.id: part for part in parts}
+                rounds[name] = tuple(part.id for part in parts)
+            self._policies[key] = replace(entry, episodes=planned.get(entry.variant), rounds=rounds)
+        if not planned:
+            raise RobotstackError(
+                "It evaluates no two encoders, so there is nothing to race. Leave out race."
+            )
+
     def _add_probes(self, table: dict[str, Any]) -> None:
         kind, tasks = str(table.pop("kind", "")), table.pop("tasks", None)
         if kind not in PROBES:
@@ -151,6 +210,7 @@ class Plan:
         targets = list(self._probe_targets(config, table, tasks))
         if not targets:
             raise RobotstackError(f"The probe {name} has nothing to run on. Give it data: {config.layout}.")
+        sources = {} if config in self.probe_configs else {source.label: source for _, source in self.sources}
         for (label, work, inputs, needs), encoder in itertools.product(targets, self.study.encoders):
             if encoder != STATE:
                 weights, stamp = self._weights(encoder)
@@ -159,6 +219,8 @@ class Plan:
                     "probe", f"{name} of {encoder} on {label}", (settings, inputs, stamp), settings, needs
                 )
                 self._probes.append(ProbeEntry(name, encoder, label, job))
+                if label in sources:
+                    self.source_of[job] = sources[label]
 
     def _probe_targets(
         self, config: ProbeConfig, table: Mapping[str, Any], tasks: Any
@@ -203,6 +265,10 @@ def _described(variant: str, grid: Grid, source: DataSource, config: RunConfig, 
     if source.scene and source.scene.options.protocol and not source.folder:
         size = "{} x {} pixels".format(*grid.image_size) if grid.image_size else "the protocol's image size"
         parts += [f"the protocol {source.scene.options.protocol}", size, f"{grid.quality} render quality"]
+    if grid.hardening:
+        parts.append(
+            "hardening with " + ", ".join(f"{key} = {value}" for key, value in grid.hardening.items())
+        )
     if grid.frame_every > 1:
         parts.append(f"a frame on one row in {grid.frame_every}")
     if source.scene:

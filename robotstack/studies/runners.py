@@ -75,6 +75,7 @@ class LocalRunner:
         count = workers or max(1, core_count() // self.cpus)
         if self.gpus and not workers:
             count = min(count, len(devices) * int(1 / self.gpus))
+        self.workers = count
         self._environments = [
             _threads(self.cpus)
             | ({"CUDA_VISIBLE_DEVICES": devices[slot % len(devices)]} if self.gpus else {})

@@ -1,23 +1,28 @@
 """Runs a study file: each job once, as soon as what it needs is there."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from queue import SimpleQueue
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.errors import RobotstackError, require_between
 from robotstack.core.progress import notify, progress, warn
 from robotstack.reporting.measurements import group_by
+from robotstack.runtime.pool import MAX_WORKERS
 from robotstack.studies.checks import check_plan, disk_needs
-from robotstack.studies.config import read_study
+from robotstack.studies.config import Resources, read_study
 from robotstack.studies.jobs import Job, StudyFolder
 from robotstack.studies.plan import Plan
+from robotstack.studies.power import Design, designs
+from robotstack.studies.race import exits
 from robotstack.studies.report import write_study_report
 from robotstack.studies.runners import LocalRunner, RayRunner, Runner
+from robotstack.studies.timing import ExpectedTime, expected_time
 from robotstack.studies.worker import JobBatch
 
 
@@ -28,20 +33,21 @@ class DryRun:
     encoders: int
     disk: Counter[str]
     """Bytes that are still to be written, by what they hold."""
+    time: ExpectedTime | None = None
+    designs: list[Design] = field(default_factory=list)
 
     def __str__(self) -> str:
         counts = Counter(job.kind for job in self.jobs)
         kinds = ", ".join(f"{count} {kind}" for kind, count in counts.items())
         lines = [f"{len(self.jobs)} jobs, {len(self.done)} done: {kinds}."]
-        if policies := counts["train"]:
+        if policies := counts["train"] + counts["harden"]:
             lines.append(
                 f"Policies an encoder: {policies / self.encoders:g}. "
                 f"Evaluations a policy: {counts['evaluate'] / policies:g}."
             )
         parts = ", ".join(f"{name} {size / 1e9:.2f}" for name, size in self.disk.items())
-        return "\n".join(
-            [*lines, f"Disk: about {self.disk.total() / 1e9:.1f} GB more ({parts or 'nothing'})."]
-        )
+        lines.append(f"Disk: about {self.disk.total() / 1e9:.1f} GB more ({parts or 'nothing'}).")
+        return "\n".join(map(str, [*lines, *filter(None, [self.time]), *self.designs]))
 
 
 @dataclass(frozen=True)
@@ -52,13 +58,28 @@ class StudyResult:
     """Each failed job, and why."""
 
 
-def preview_study(file: str | Path, out: str | Path | None = None, *, shard: str | None = None) -> DryRun:
-    """Check the whole file, and write nothing."""
-    plan = _plan(file)
+def preview_study(
+    file: str | Path,
+    out: str | Path | None = None,
+    *,
+    shard: str | None = None,
+    workers: int | None = None,
+    cpus: int | None = None,
+    gpus: float | None = None,
+    race: bool = False,
+) -> DryRun:
+    """Check the whole file, time a few steps of each kind of work, and write nothing."""
+    plan = _plan(file, race)
     jobs = _shard(plan, shard)
     done = {job.id for job in jobs if out and StudyFolder(Path(out).expanduser()).done(job.id)}
-    disk = disk_needs(plan, check_plan(plan), [job for job in jobs if job.id not in done])
-    return DryRun(jobs, done, len(plan.study.encoders), disk)
+    left = [job for job in jobs if job.id not in done]
+    require_between(1, MAX_WORKERS, workers=workers)
+    resources, specs, time = _resources(plan, cpus, gpus), check_plan(plan), None
+    try:
+        time = expected_time(plan, specs, left, resources, workers) if left else None
+    except RobotstackError as error:  # a cluster's login node may lack the GPU, OpenGL or a download
+        warn(f"The time is unknown, since the study cannot run on this machine. {error}")
+    return DryRun(jobs, done, len(plan.study.encoders), disk_needs(plan, specs, left), time, designs(plan))
 
 
 def run_study(
@@ -70,32 +91,72 @@ def run_study(
     workers: int | None = None,
     cpus: int | None = None,
     gpus: float | None = None,
+    race: bool = False,
 ) -> StudyResult:
     """Run the jobs that have no result yet, and write the report. The arguments are `robotstack study`'s."""
-    plan, folder = _plan(file), StudyFolder(Path(out).expanduser().absolute())
-    given = {name: value for name, value in {"cpus": cpus, "gpus": gpus}.items() if value is not None}
-    resources = replace(plan.study.resources, **given)  # type: ignore[arg-type]
-    jobs, failures = _shard(plan, shard), []
+    plan, folder = _plan(file, race), StudyFolder(Path(out).expanduser().absolute())
+    resources, failures = _resources(plan, cpus, gpus), []
+    jobs = _shard(plan, shard)
     with ExitStack() as stack:
         runner: Runner | None = None
-        if not all(folder.done(job.id) for job in jobs):  # a mistake is refused before the folder is made
+        if _left(plan, jobs, folder):  # a mistake is refused before the folder is made
             folder.require_free()
             check_plan(plan)
+            for design in designs(plan):
+                (warn if design.too_small else notify)(str(design))
             runner = RayRunner(resources, ray, workers) if ray else LocalRunner(resources, workers)
             stack.enter_context(closing(runner))
         stack.enter_context(folder.claim(plan.manifest()))
         if runner:
-            jobs = [job for job in jobs if not folder.done(job.id)]
-            logs = folder.path / "logs"
-            notify(f"{len(jobs)} of {len(plan.jobs)} jobs are to be run. Their logs are in {logs}.")
-            failures = _run(jobs, folder, runner)
+            left, logs = _left(plan, jobs, folder), folder.path / "logs"
+            notify(f"{len(left)} of {len(plan.jobs)} jobs are to be run. Their logs are in {logs}.")
+            failures = _race(plan, folder, runner) if plan.study.race else _run(left, folder, runner)
         return StudyResult(write_study_report(folder.path), failures)
 
 
-def _plan(file: str | Path) -> Plan:
+def _resources(plan: Plan, cpus: int | None, gpus: float | None) -> Resources:
+    given = {name: value for name, value in {"cpus": cpus, "gpus": gpus}.items() if value is not None}
+    return replace(plan.study.resources, **given)  # type: ignore[arg-type]
+
+
+def _left(plan: Plan, jobs: Iterable[Job], folder: StudyFolder) -> list[Job]:
+    """Those with no result, but for the evaluations of encoders that have left a race."""
+    policies = plan.manifest().policies
+    out = exits(policies, {job: result for job in plan.rounds if (result := folder.result(job))})
+    gone = [entry for entry in policies if (entry.variant, entry.encoder) in out]
+    still_in = {
+        entry.job for entry in policies if (entry.variant, entry.encoder) not in out
+    }  # under any name
+    spared = {entry.job for entry in gone} - still_in
+    return [
+        job
+        for job in jobs
+        if not (folder.done(job.id) or (job.kind == "evaluate" and job.needs[0] in spared))
+    ]
+
+
+def _race(plan: Plan, folder: StudyFolder, runner: Runner) -> list[tuple[str, str]]:
+    """The first round comes with the training. What has failed is tried once, as in any study."""
+    parts = [jobs for entry in plan.manifest().policies for jobs in entry.rounds.values()]
+    rounds = [
+        [plan.rounds[key] for key in dict.fromkeys(keys) if key] for keys in itertools.zip_longest(*parts)
+    ]
+    rounds.append([job for job in plan.jobs.values() if job.kind == "evaluate"])
+    rounds[0] = [*(job for job in plan.jobs.values() if job.kind != "evaluate"), *rounds[0]]
+    failures: list[tuple[str, str]] = []
+    broken: set[str] = set()  # runs
+    for number, jobs in enumerate(rounds, 1):
+        if jobs := [job for job in _left(plan, jobs, folder) if not broken.intersection(job.needs)]:
+            notify(f"Round {number} of {len(rounds)}.")
+            failures += _run(jobs, folder, runner)
+            broken |= {job.needs[0] for job in jobs if job.kind == "evaluate" and not folder.done(job.id)}
+    return failures
+
+
+def _plan(file: str | Path, race: bool = False) -> Plan:
     study = read_study(file)
     try:
-        return Plan(study)
+        return Plan(replace(study, race=race or study.race))
     except RobotstackError as error:
         raise RobotstackError(f"{file}: {error}") from error
 
@@ -105,13 +166,18 @@ def _shard(plan: Plan, shard: str | None) -> list[Job]:
     jobs = list(plan.jobs.values())
     if shard is None:
         return jobs
+    if plan.study.race:
+        raise RobotstackError(
+            "Each round of a race needs every encoder's results. Use --ray in place of --shard."
+        )
     match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", shard)
     if not match or int(match[1]) >= int(match[2]):
         raise RobotstackError(f"--shard is {shard!r}. Give I/N with I from 0 to N - 1, such as 0/4.")
     batches = list(dict.fromkeys(job.batch for job in jobs if job.kind in ("train", "probe")))
     ours = set(batches[int(match[1]) :: int(match[2])])
     chosen = {job.id for job in jobs if job.batch in ours}
-    chosen |= {job.id for job in jobs if job.kind == "evaluate" and job.needs[0] in chosen}
+    for kind in "harden", "evaluate":
+        chosen |= {job.id for job in jobs if job.kind == kind and job.needs[0] in chosen}
     for job in reversed(jobs):
         chosen.update(job.needs if job.id in chosen else ())
     return [job for job in jobs if job.id in chosen]

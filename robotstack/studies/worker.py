@@ -14,7 +14,8 @@ import filelock
 from robotstack.core.config import from_plain, to_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import versions, write_bytes
-from robotstack.evaluation.evaluate import Evaluation
+from robotstack.evaluation.evaluate import Evaluation, play_missing
+from robotstack.evaluation.results import read_outcomes
 from robotstack.policies.device_memory import release_device_memory
 from robotstack.policies.errors import is_gpu_out_of_memory
 from robotstack.probes.config import PROBES
@@ -25,6 +26,7 @@ from robotstack.runtime.record import record
 from robotstack.runtime.scenes import Scene
 from robotstack.sim.options import SimOptions
 from robotstack.studies.jobs import STUDY_FILE, Job, StudyFolder, digest
+from robotstack.studies.results import episode_score
 from robotstack.training.config import RunConfig
 from robotstack.training.recipes import make_config
 from robotstack.training.stages import caches_in, discard_replay, encode_frames, train_together
@@ -121,6 +123,15 @@ def _train(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
         yield {}
 
 
+def _harden(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
+    from robotstack.training.hardening.harden import harden
+
+    for job in jobs:
+        plain, out = (batch.folder.place("runs", key) for key in (job.settings["run"], job.id))
+        harden(plain, batch.data(job), out, **job.settings["hardening"], device=batch.device)
+        yield {}
+
+
 def _evaluate(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
     actor = load_actor(batch.folder.place("runs", jobs[0].settings["run"]), device=batch.device)
     assert actor.policy and actor.checkpoint
@@ -128,15 +139,30 @@ def _evaluate(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
     family = encoder and (
         "ViT" if encoder.patch else "ResNet" if "resnet" in encoder.config.architecture else None
     )
+    evaluations = []
+    for settings in (job.settings for job in jobs):
+        scene = actor.scene(settings["task"], distractors=settings["distractors"])
+        # Whichever episodes are asked for, so that asking for more plays only the new ones.
+        whole = {key: value for key, value in settings.items() if key != "only"}
+        log = batch.folder.place("evaluations", digest(whole | {"episodes": None}))
+        counts = {settings["condition"]: settings["episodes"]}
+        evaluations.append((log, Evaluation(actor, scene, counts, end_early=True, only=settings.get("only"))))
     with Pool(batch.cpus) as pool:
-        for job in jobs:
-            settings, name = job.settings, job.settings["condition"]
-            scene = actor.scene(settings["task"], distractors=settings["distractors"])
-            # Whatever the number of episodes, so that asking for more plays only the new ones.
-            log = batch.folder.place("evaluations", digest(settings | {"episodes": None}))
-            summary = Evaluation(actor, scene, {name: settings["episodes"]}).run(log, pool)
-            result = to_plain(summary.conditions[name])
-            yield {"score": result, "checkpoint": actor.checkpoint.label, "family": family, "log": log.name}
+        if pool.size > 1:  # one worker gains nothing from a longer queue, and would open each scene twice
+            for log, evaluation in evaluations:
+                evaluation.write_plan(log)
+            play_missing({log: evaluation.rollouts for log, evaluation in evaluations}, actor, pool)
+        for log, evaluation in evaluations:
+            (score,) = evaluation.run(log, pool).conditions.values()
+            outcomes = read_outcomes(log)
+            yield {
+                "score": to_plain(score),
+                "scores": [episode_score(outcomes[key]) for key in evaluation.rollouts],
+                "only": evaluation.only,
+                "checkpoint": actor.checkpoint.label,
+                "family": family,
+                "log": log.name,
+            }
 
 
 def _probe(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
@@ -153,6 +179,7 @@ _WORK: dict[str, Callable[[JobBatch, Sequence[Job]], JobResults]] = {
     "record": _record,
     "encode": _encode,
     "train": _train,
+    "harden": _harden,
     "evaluate": _evaluate,
     "probe": _probe,
 }

@@ -36,15 +36,18 @@ PAPERS = {
     "burns_finetune": (15, 30, 11),
     "screwdriver": (2, 3, 2),
     "burns_small": (4, 1, 11),
+    "burns_kitchen": (5, 9, 4),
     "quick": (2, 4, 3),
 }
+TREATED = SMALL + 'treatments = ["augmented", "hardened", "augmented+hardened"]\ntreated_encoders = ["r3m"]\n'
 
 
 @pytest.mark.parametrize("path", sorted(Path("sim").glob("*.toml")), ids=str)
 def test_a_study_file_has_its_paper_s_counts(path):
     encoders, policies, evaluations = PAPERS[path.stem]
     counts = Counter(job.kind for job in Plan(read_study(path)).jobs.values())
-    assert (counts["train"], counts["evaluate"]) == (encoders * policies, encoders * policies * evaluations)
+    assert counts["train"] == encoders * policies
+    assert counts["evaluate"] == (encoders * policies + counts["harden"]) * evaluations
 
 
 def test_shared_work_is_planned_once_and_heads_are_batched(tmp_path):
@@ -63,6 +66,9 @@ def test_shared_work_is_planned_once_and_heads_are_batched(tmp_path):
         ('"darker"', '"darker", "brighter"', {"evaluate": 8}),
         ("[5, 10]", "[5, 10, 20]", {"record": 1, "encode": 2, "train": 4, "evaluate": 8}),
         ("seeds", 'name = "Another"\nseeds', {}),
+        ("seeds", "race = true\nseeds", {}),
+        ("shifts", 'treatments = ["hardened"]\nshifts', {"harden": 8, "evaluate": 16}),
+        (SMALL, TREATED, {"encode": 1, "train": 4, "harden": 8, "evaluate": 24}),
         ("shifts", "train = { lr = 0.1 }\nshifts", {"train": 8, "evaluate": 16}),
     ],
 )
@@ -72,7 +78,7 @@ def test_a_job_s_identity_comes_from_its_inputs(tmp_path, old, new, added):
 
 
 def test_shards_cover_the_plan_and_share_only_preparation(tmp_path):
-    whole = plan(tmp_path, SMALL + '[[probe]]\nkind = "drift"')
+    whole = plan(tmp_path, SMALL + 'treatments = ["hardened"]\n[[probe]]\nkind = "drift"')
     shards = [_shard(whole, f"{index}/3") for index in range(3)]
     counts = Counter(job.id for shard in shards for job in shard)
     assert counts.keys() == whole.jobs.keys()
@@ -93,6 +99,13 @@ def test_shards_cover_the_plan_and_share_only_preparation(tmp_path):
         ("demos", 'cameras = ["corner9"]\ndemos', "camera 'corner9'"),
         ("demos", "train = { stepz = 1 }\ndemos", "Did you mean 'steps'"),
         ("demos", "train = { seed = 1 }\ndemos", "Use seeds"),
+        ("demos", 'treatments = ["harden"]\ndemos', "hardened"),
+        ("demos", 'treated_encoders = ["r3m"]\ndemos', "needs treatments"),
+        ("demos", 'treatments = ["hardened"]\ntreated_encoders = ["vip"]\ndemos', "treated_encoders 'vip'"),
+        ("demos", "hardening = { steps = 20 }\ndemos", "No policy is hardened"),
+        ("demos", 'treatments = ["hardened"]\nhardening = { stepz = 20 }\ndemos', "Did you mean 'steps'"),
+        ("demos", 'treatments = ["augmented"]\ntrain = { augment = true }\ndemos', "sets train.augment"),
+        ("demos = [5, 10]", 'method = "drqv2"\ntreatments = ["hardened"]', "takes none"),
         ("demos = [5, 10]", "", "numbers of demonstrations"),
         ("shifts", "shift", "Did you mean 'grid.shifts'"),
         ('"darker"]', '"darker"]\n[[probe]]\nkind = "knn"', "image-net.org"),
@@ -108,12 +121,18 @@ def test_the_whole_file_is_checked_before_anything_is_written(tmp_path, capsys, 
 
 
 def test_a_dry_run_lists_jobs_and_disk(tmp_path, capsys):
-    (tmp_path / "study.toml").write_text(SMALL + '[[probe]]\nkind = "knn"\ndata = "nowhere"')
+    (tmp_path / "study.toml").write_text(
+        SMALL + 'image_size = [32, 32]\n[[probe]]\nkind = "knn"\ndata = "nowhere"'
+    )
     assert call("study", tmp_path / "study.toml", "--dry-run", "--out", tmp_path / "out") == 0
     printed = capsys.readouterr()
     assert printed.out.count("to do") == 29 and "encoder: 4. Evaluations a policy: 2." in printed.out
     assert "Disk: about 0.3 GB" in printed.out and "image-net.org" in printed.err
-    assert not (tmp_path / "out").exists()
+    assert "Time: about" in printed.out and "Not counted: probes" in printed.out
+    assert "too small to decide: no difference" in printed.out and not (tmp_path / "out").exists()
+    assert "--ray" in refusal(
+        capsys, "study", tmp_path / "study.toml", "--dry-run", "--race", "--shard", "0/2"
+    )
     assert "0/4" in refusal(capsys, "study", tmp_path / "study.toml", "--dry-run", "--shard", "4/4")
 
 

@@ -116,8 +116,8 @@ def test_the_csv_holds_every_number_and_no_formula(study, numbers):
 def test_a_browser_shows_the_page(study, tmp_path):
     seen = look_at(study / "report.html", tmp_path)
     assert seen["text"].startswith(NAME) and ODD in seen["text"] and not seen["scripts"]
-    assert len(seen["images"]) == 11 and all(seen["images"]) and not seen["outside"] and not seen["overflows"]
-    for words in "incomplete (3 of 4)", "not applicable", "(published)", "R² 0.86":
+    assert len(seen["images"]) == 13 and all(seen["images"]) and not seen["outside"] and not seen["overflows"]
+    for words in "incomplete (3 of 4)", "not applicable", "(published)", "R² 0.86", "right is better", "↑":
         assert words in seen["text"]
 
 

@@ -1,0 +1,80 @@
+"""The smallest difference between two encoders that a study's design can detect, before it runs."""
+
+import math
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from scipy import stats
+
+from robotstack.reporting.measurements import group_by
+from robotstack.studies.plan import Plan
+
+POWER = 0.8
+# What is assumed of the scores. A rate near one half is the noisiest.
+_SEED_SPREAD = 0.10  # the standard deviation of a policy's true rate, between training seeds
+_AGREEMENT = 0.3  # the correlation of one policy's outcomes on one start, between conditions
+_SHARED = 0.05  # the same between two seeds of one encoder, beyond what every encoder shares
+_FEWEST_POLICIES = 6  # with fewer, no permutation test reaches p < 0.05: 2 / 2**5 is above it
+_USEFUL = 0.4  # a study that can tell no smaller difference is too small
+_ENOUGH_SEEDS = 30
+
+
+@dataclass(frozen=True)
+class Design:
+    name: str
+    seeds: int
+    tasks: int
+    conditions: float
+    """Those in the score that ranks."""
+    episodes: float
+
+    def detectable(self) -> float:
+        """The difference of mean scores that is found four times in five. Infinite if none is."""
+        policies = self.seeds * self.tasks
+        if policies < _FEWEST_POLICIES:
+            return math.inf
+        by_episode = 0.25 / self.episodes
+        own = 2 * (_SEED_SPREAD**2 + by_episode * (_AGREEMENT + (1 - _AGREEMENT) / self.conditions))
+        error = math.sqrt(own / policies + 2 * by_episode * _SHARED / self.tasks)
+        freedom = self.tasks * max(1, self.seeds - 1)
+        found = (stats.t.ppf(0.975, freedom) + stats.t.ppf(POWER, freedom)) * error
+        if policies == _FEWEST_POLICIES:  # every one of the pairs must then go the same way
+            found = max(found, stats.norm.ppf(POWER ** (1 / policies)) * math.sqrt(own))
+        return float(found)
+
+    @property
+    def too_small(self) -> bool:
+        return self.detectable() > _USEFUL
+
+    def __str__(self) -> str:
+        size = f"seeds {self.seeds}, tasks {self.tasks}, episodes {self.episodes:g}"
+        found = self.detectable()
+        if found > 1:
+            text = f"no difference between two encoders, however large, can be told from chance ({size})"
+        else:
+            text = f"the smallest difference that it can detect is about {found * 100:.0f} points ({size})"
+        if not self.too_small:
+            return f"{self.name}: {text}."
+        larger = (replace(self, seeds=seeds) for seeds in range(self.seeds, _ENOUGH_SEEDS))
+        enough = next((design for design in larger if not design.too_small), None)
+        fix = (
+            f"{enough.seeds} seeds would detect {enough.detectable() * 100:.0f} points."
+            if enough
+            else "Add seeds and episodes."
+        )
+        return f"{self.name} is too small to decide: {text}. {fix}"
+
+
+def designs(plan: Plan) -> list[Design]:
+    """Of each ranking that has something to compare."""
+    entries, found = [entry for entry in plan.manifest().policies if entry.evaluations], []
+    for variant, own in group_by(entries, "plain_variant").items():
+        if len({(entry.encoder, entry.treatment) for entry in own}) > 1:
+            shifted = [entry for entry in own if entry.kinds] or own
+            episodes = (
+                plan.jobs[job].settings["episodes"] for entry in shifted for job in entry.evaluations.values()
+            )
+            conditions = fmean(len(entry.kinds) or 1 for entry in shifted)
+            tasks = len(group_by(shifted, "task"))
+            found.append(Design(variant, len(plan.study.seeds), tasks, conditions, round(fmean(episodes))))
+    return found
