@@ -47,7 +47,7 @@ class VirtualCamera:
             from robotstack.hardware.virtual.scene import open_scene
 
             self._scene = open_scene(tuple(rendering["shifts"]), config.size, rendering["kit"])
-            self._image = self._scene.observe([self._view]).images[self._view]
+            self._image = self._scene.draw(self._view)
 
     def read(self) -> Frame | None:
         index = VIEWS.index(self._view)
@@ -63,10 +63,11 @@ class VirtualCamera:
             return None
         if self._scene is None:
             self._image[:8] = np.roll(self._image[:8], 1, axis=1)  # so that no two frames are the same
-        elif np.abs(self._scene.data.qpos - self._shared["qpos"]).max() > _UNSEEN:
+            return Frame(self._image, now)
+        if np.abs(self._scene.data.qpos - self._shared["qpos"]).max() > _UNSEEN:
             self._scene.data.qpos = self._shared["qpos"]
-            self._image = self._scene.observe([self._view]).images[self._view]
-        return Frame(self._image, now)
+            self._image = self._scene.draw(self._view)
+        return Frame(self._scene.develop(self._image, self._view, now), now)
 
     def close(self) -> None:
         self._shared["seen_at"][VIEWS.index(self._view)] = 0

@@ -21,7 +21,7 @@ class VirtualOptions:
     speed: float | None = None
     """Seconds on the rig's clock for each real one. By default, as many as this machine can render."""
     shifts: tuple[str, ...] = ()
-    """Those of aloha/screwdriver, such as burns_test."""
+    """Those of aloha/screwdriver, such as sensor_noise or blue-woodtable. All apply together."""
     sides: tuple[Literal["left", "right"], ...] = ("left", "right")
     """The pairs of arms that are connected."""
     leaders: bool = True

@@ -4,12 +4,13 @@ import dataclasses
 import math
 
 import mujoco
+import numpy as np
 
 from robotstack.hardware.virtual.kits import KITS, VirtualKit
-from robotstack.sim.aloha.robot import AlohaRobot
 from robotstack.sim.aloha.screwdriver import Screwdriver
 from robotstack.sim.catalogue import available_shifts, find_task, resolve_options
 from robotstack.sim.options import SimOptions
+from robotstack.sim.shifts import find_shift
 
 TASK = "aloha/screwdriver"
 
@@ -18,18 +19,35 @@ _D405_FRONT, _D405_TILT = (0.0254, 0.0, 0.0825), math.radians(25)
 _D405_HALF_SIZE = (0.0115, 0.021, 0.021)
 
 
-def open_scene(
-    shifts: tuple[str, ...], size: tuple[int, int] | None = None, kit: str = "aloha1"
-) -> AlohaRobot:
-    class KitScene(Screwdriver):
-        def _scene(self) -> mujoco.MjSpec:
-            scene = super()._scene()
-            for side in ("left", "right"):
-                _build_arm(scene, side, KITS[kit])
-            return scene
+class RigScene(Screwdriver):
+    """Its cameras draw only when something has moved, and yet give each frame its own noise."""
 
-    task = dataclasses.replace(find_task(TASK), shifts=available_shifts(TASK))
-    robot = KitScene(task, resolve_options(task, SimOptions(shifts=shifts, image_size=size)))
+    def __init__(self, options: SimOptions, kit: VirtualKit) -> None:
+        self._kit, available = kit, available_shifts(TASK)
+        task = dataclasses.replace(find_task(TASK), shifts=available)
+        super().__init__(task, resolve_options(task, options))
+        self.shifts = [
+            part for name in options.shifts for part in find_shift(available, name).parts(available)
+        ]
+
+    def draw(self, camera: str) -> np.ndarray:
+        return self.renderer.render(self.data, self._views[camera])
+
+    def develop(self, image: np.ndarray, camera: str, seconds: float) -> np.ndarray:
+        """A drawn image, as the sensor gives it at this time."""
+        for effect in self._effects:
+            image = effect.develop(image, camera, seconds) if effect.develop else image
+        return image
+
+    def _scene(self) -> mujoco.MjSpec:
+        scene = super()._scene()
+        for side in ("left", "right"):
+            _build_arm(scene, side, self._kit)
+        return scene
+
+
+def open_scene(shifts: tuple[str, ...], size: tuple[int, int] | None = None, kit: str = "aloha1") -> RigScene:
+    robot = RigScene(SimOptions(shifts=shifts, image_size=size), KITS[kit])
     robot.reset(0)
     return robot
 
