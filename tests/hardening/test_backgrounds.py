@@ -62,6 +62,17 @@ def test_a_camera_that_is_set_up_anew_for_each_episode_has_none():
     assert footage(draw).fixed_view() == []
 
 
+def test_a_camera_whose_scene_is_rearranged_for_each_episode_has_none():
+    def draw(seed, row):
+        image = scenes.frame(seed, row)
+        tiles = np.random.default_rng(seed).integers(40, 250, (4, 5, 3), np.uint8)
+        image[8:40, 12:52] = tiles.repeat(8, 0).repeat(8, 1)
+        image[:4], image[-4:] = tiles[0, 0], tiles[0, 1]
+        return image
+
+    assert footage(draw).fixed_view() == []
+
+
 @pytest.mark.parametrize(("bump", "view"), [(3, range(3, 12)), (6, range(6, 12)), (8, range(8))])
 def test_a_bumped_camera_has_the_view_of_most_episodes_or_of_the_later_ones(bump, view):
     def draw(seed, row):

@@ -17,6 +17,7 @@ from robotstack.training.demonstrations import seen_rows
 _EPISODES = 100
 _FRAMES = 500
 _STEADY_SHARE = 0.65  # of a fixed camera's pixels keep their colour through an episode, at least
+_LASTING_SHARE = 0.5  # of them keep it from one episode to the next
 _COMMON_VIEW = 0.4  # of the episodes; after one bump, about half of them or more still share a view
 _SAME_VIEW = 0.005  # of the image's longer side
 
@@ -75,7 +76,12 @@ class Footage:
             shared = max(shared, same, key=len)
             if len(shared) > len(positions) / 2:
                 break
-        return shared if len(shared) >= _COMMON_VIEW * len(positions) else []
+        if len(shared) < _COMMON_VIEW * len(positions):
+            return []
+        # Furniture that stands elsewhere in each episode leaves no empty scene either. Where it stands is
+        # what the policy has to see, and lining the frames up would hide that.
+        across = torch.stack([clips[positions.index(position)][-1] for position in shared])
+        return shared if steady_share([across]) >= _LASTING_SHARE else []
 
 
 def steady_share(clips: Sequence[Tensor]) -> float:
