@@ -71,6 +71,8 @@ class Policy(nn.Module, ABC):
 
     def run_on(self, accelerator: Accelerator) -> Self:
         self._use(accelerator)
+        if self.scene_filter:
+            accelerator.place(self.scene_filter.correctors)
         return accelerator.place(self)
 
     def predict(self, observation: Observation, *, seed: int | None = None) -> np.ndarray:
@@ -135,7 +137,8 @@ class Policy(nn.Module, ABC):
             with torch.autocast(frames.device.type, enabled=False) if frozen else nullcontext():
                 encoded = getattr(self.encoder, self.feature)(frames)
             features.update(zip(alike, encoded.chunk(len(alike)), strict=True))
-        return [features[index] for index in range(len(sizes))]
+        seen = [features[index] for index in range(len(sizes))]
+        return self.scene_filter.corrected(seen, batch) if self.scene_filter else seen
 
     @torch.no_grad()
     def encode(self, frames: np.ndarray) -> np.ndarray:
@@ -199,7 +202,8 @@ class Policy(nn.Module, ABC):
             if live and self.info.through_jpeg:
                 image = as_stored(image)
             if self.scene_filter:
-                image = self.scene_filter(camera, image, inputs["qpos"])
+                raw, image = image, self.scene_filter(camera, image, inputs["qpos"])
+                inputs[f"changed.{index}"] = np.array(image is not raw, np.float32)
             inputs[f"frames.{index}"] = image
         return inputs
 

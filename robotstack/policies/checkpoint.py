@@ -15,6 +15,7 @@ from robotstack.core.files import atomic_path, cache_folder, partial_path, publi
 from robotstack.core.registry import ENCODERS, METHODS
 from robotstack.data.images import encode_png
 from robotstack.encoders.base import Encoder
+from robotstack.encoders.cache import feature_shape
 from robotstack.encoders.factory import build_encoder
 from robotstack.policies.acceleration import Accelerator, memory_advice
 from robotstack.policies.base import Policy
@@ -47,7 +48,7 @@ def load_policy(
     accelerator = Accelerator(device, eager)
     with torch.random.fork_rng(devices=[]):  # building a network draws weights, which are then replaced
         policy = _read_policy(found.folder, found.description)
-        policy.scene_filter = _read_scene_filter(found.folder, found.description)
+        policy.scene_filter = _read_scene_filter(found.folder, found.description, policy)
     policy.hardening = found.description.hardening
     policy.reference_frames = found.reference_frames()
     with memory_advice("Free it of other work, or choose another --device."):
@@ -143,7 +144,7 @@ def _read_policy(folder: Path, description: Description) -> Policy:
     return policy
 
 
-def _read_scene_filter(folder: Path, description: Description) -> SceneFilter | None:
+def _read_scene_filter(folder: Path, description: Description, policy: Policy) -> SceneFilter | None:
     if not (description.hardening and description.hardening.filtered):
         return None
     filtered, sizes = description.hardening.filtered, description.info.cameras
@@ -151,8 +152,14 @@ def _read_scene_filter(folder: Path, description: Description) -> SceneFilter | 
         raise RobotstackError(
             f"{folder / DESCRIPTION_FILE} filters a camera that it lacks. Restore it from a copy."
         )
+    corrected = {
+        index: feature_shape(policy.encoder, policy.feature, size)
+        for index, (camera, size) in enumerate(sizes.items())
+        if policy.encoder and description.hardening.corrected and camera in filtered
+    }
     return SceneFilter.load(
         folder / FILTER_FILE,
         {camera: sizes[camera] for camera in filtered},
         len(description.info.joint_names),
+        corrected,
     )

@@ -62,6 +62,8 @@ class Hardening:
     """The fixed cameras, whose frames pass through the scene filter."""
     augmented: tuple[str, ...]
     """The moving cameras, on whose augmented frames the policy was tuned."""
+    corrected: bool = False
+    """Whether the features of the frames that the filter changes are corrected."""
 
 
 @dataclass(frozen=True)

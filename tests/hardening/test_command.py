@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -5,8 +7,9 @@ from PIL import Image
 import robotstack as rs
 from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.info import PolicyInfo
-from robotstack.policies.runs import Progress
-from robotstack.training.hardening import changed_scenes
+from robotstack.policies.runs import Progress, find_checkpoint
+from robotstack.training.hardening import scenery
+from robotstack.training.hardening.harden import harden
 from tests.commands import call, contents, refusal
 from tests.data.recordings import SPEC
 from tests.hardening import scenes
@@ -16,9 +19,9 @@ from tests.training.runs import train_act, weights
 
 @pytest.fixture
 def quick(monkeypatch):
-    monkeypatch.setattr(changed_scenes, "_BANK", 12)
+    monkeypatch.setattr(scenery, "_BANK", 12)
     monkeypatch.setattr("robotstack.training.augmentation._TEXTURES", 8)
-    return ("--steps", 10)
+    return ("--steps", 10, "--correct-steps", 2)
 
 
 @pytest.fixture
@@ -78,7 +81,7 @@ def test_a_bumped_camera_is_named_and_its_commoner_view_is_learned(plain, tmp_pa
 
 
 def test_a_wrist_camera_is_found_and_the_policy_is_tuned_for_it(tmp_path, quick):
-    data = scenes.write(tmp_path / "data", 3, top=scenes.frame, wrist=scenes.wrist_frame)
+    data = scenes.write(tmp_path / "data", 3, wrist=scenes.wrist_frame, top=scenes.frame)
     run = train_act(data, tmp_path / "run")
     assert call("harden", run, "--data", data, "--out", tmp_path / "out", "--tune-steps", 3, *quick) == 0
     hardening = rs.load_policy(tmp_path / "out").hardening
@@ -87,6 +90,17 @@ def test_a_wrist_camera_is_found_and_the_policy_is_tuned_for_it(tmp_path, quick)
     changed = {name for name in before if not before[name].equal(after[name])}
     assert "head.weight" in changed
     assert not any(name.startswith("backbone") for name in changed)
+
+
+def test_a_run_from_before_correctors_loads_and_counts_as_done(plain, tabletop, tmp_path, quick):
+    out = harden(plain, tabletop, tmp_path / "out", steps=10, correct_steps=0)
+    description = find_checkpoint(out).folder / "policy.json"
+    stored, run = json.loads(description.read_text()), json.loads((out / "run.json").read_text())
+    del stored["hardening"]["corrected"], run["settings"]["demos"], run["settings"]["correct_steps"]
+    description.write_text(json.dumps(stored))
+    (out / "run.json").write_text(json.dumps(run))
+    assert harden(plain, tabletop, out, steps=10) == out
+    assert not rs.load_policy(out).scene_filter.correctors
 
 
 def test_a_checkpoint_that_knows_no_robot_and_no_frames_is_hardened(tabletop, tmp_path, quick):

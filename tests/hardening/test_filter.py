@@ -106,3 +106,11 @@ def test_a_checkpoint_without_its_filter_is_refused(hardened, tmp_path):
     (copy / "scene_filter.safetensors").unlink()
     with pytest.raises(RobotstackError, match=r"scene_filter\.safetensors is missing"):
         rs.load_policy(copy)
+
+
+def test_the_features_of_a_filtered_frame_are_corrected(hardened, plain):
+    policy = rs.load_policy(hardened)
+    uncorrected = rs.load_policy(plain).predict(
+        seen(policy.scene_filter("top", changed(100), scenes.pose(0)))
+    )
+    assert not np.array_equal(policy.predict(seen(changed(100))), uncorrected)

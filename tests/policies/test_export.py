@@ -22,7 +22,7 @@ from robotstack.policies.remote import RemotePolicy, find_server
 from robotstack.policies.runs import Progress
 from robotstack.runtime.server import serving
 from robotstack.testing.policy import INFO, random_observation
-from robotstack.training.hardening import changed_scenes
+from robotstack.training.hardening import scenery
 from robotstack.training.recipes import make_config, train
 from tests.commands import call, refusal
 from tests.hardening import scenes
@@ -101,15 +101,32 @@ def test_what_cannot_be_written_is_refused_before_the_work(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_a_flow_run_is_hardened_and_served_and_its_filter_is_refused_by_name(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(changed_scenes, "_BANK", 12)
+    monkeypatch.setattr(scenery, "_BANK", 12)
     data, hard = (
         scenes.write(tmp_path / "data", 3, top=scenes.frame, wrist=scenes.wrist_frame),
         tmp_path / "hard",
     )
     run = train(make_config("flow", data=data, out=tmp_path / "run", encoder=RESNET, model=TINY, steps=2))
-    assert call("harden", run, "--data", data, "--out", hard, "--steps", 10, "--tune-steps", 3) == 0
+    assert (
+        call(
+            "harden",
+            run,
+            "--data",
+            data,
+            "--out",
+            hard,
+            "--steps",
+            10,
+            "--tune-steps",
+            3,
+            "--correct-steps",
+            2,
+        )
+        == 0
+    )
     assert not weights(hard)["average.head.weight"].equal(weights(run)["average.head.weight"])
     policy = rs.load_policy(hard)
+    assert policy.scene_filter.correctors["0"].change.weight.any()
     seen = rs.Observation(scenes.pose(0), {"top": scenes.frame(0, 0), "wrist": scenes.wrist_frame(0, 0)})
     with serving(hard, port=0) as address:
         served = RemotePolicy(find_server(address)).predict(seen, seed=0)

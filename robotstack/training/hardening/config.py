@@ -26,16 +26,19 @@ class HardenConfig:
     """Updates of each fixed camera's filter."""
     tune_steps: int = 1500
     """Updates of the policy on augmented frames, if a camera moves. 0 leaves the policy as it is."""
+    correct_steps: int | None = None
+    """Updates of the networks that correct a filtered frame's features. 0 leaves them out. By default 1500,
+    or 250 for a method that takes a grid of tokens, as ACT does."""
     checkpoint: Which = "auto"
     """Which of the run's checkpoints to harden."""
     seed: int = 0
     """For the filter's initial weights, and for the changes that are made to the frames."""
     device: str = "auto"
-    """Where the policy is tuned: auto (a GPU where there is one), cpu, cuda or cuda:N."""
+    """Where the encoder and the policy run: auto (a GPU where there is one), cpu, cuda or cuda:N."""
 
     def __post_init__(self) -> None:
         require_between(10, MAX_STEPS, steps=self.steps)
-        require_between(0, MAX_STEPS, tune_steps=self.tune_steps)
+        require_between(0, MAX_STEPS, tune_steps=self.tune_steps, correct_steps=self.correct_steps)
         require_between(1, MAX_STEPS, demos=self.demos)
         check_seed(self.seed)
         if both := set(self.fixed) & set(self.moving):

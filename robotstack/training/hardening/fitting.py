@@ -22,7 +22,7 @@ from robotstack.training.backgrounds.empty_scene import (
 from robotstack.training.backgrounds.footage import Footage
 from robotstack.training.hardening.changed_scenes import ChangedScenes, Examples, Labelled
 
-_BATCH = 16
+_BATCH = 14
 _RATE = 1e-2
 _STARTS = 5  # episodes
 _POSE_MARGIN = 0.015  # of the widest range that any joint covers

@@ -23,9 +23,12 @@ from robotstack.policies.scene_filter.images import shrink, to_frame, to_image
 from robotstack.reporting.hardening_page import CameraSection, write_hardening_page
 from robotstack.training.backgrounds.empty_scene import estimate_empty_scene, exposure
 from robotstack.training.backgrounds.footage import Footage
+from robotstack.training.backgrounds.masks import KnownScene
 from robotstack.training.demonstrations import data_identity, open_demonstrations
 from robotstack.training.hardening import inputs, preview
+from robotstack.training.hardening.changed_frames import ChangedFrames
 from robotstack.training.hardening.config import HardenConfig
+from robotstack.training.hardening.correcting import learn_correctors
 from robotstack.training.hardening.fitting import fit_filter
 from robotstack.training.hardening.tuning import tune
 from robotstack.training.photographs import read_photographs
@@ -110,13 +113,14 @@ def _harden_policy(
     if fixed and len(dataset) < _FEW_EPISODES:
         warn(f"With only {len(dataset)} episodes, the filter may hide an object that lies somewhere new.")
 
-    filters, sections = {}, []
+    filters, changers, sections = {}, {}, []
     for camera, footage in fixed.items():
         scene = scenes[camera] if camera in scenes else estimate_empty_scene(footage.frames)
         filters[camera] = fitted = fit_filter(camera, footage, scene, photographs, config.steps)
         reference = policy.reference_frames.get(camera)
         if reference is not None and fitted(reference, footage.qpos[0].numpy()).doubt is Doubt.MOVED:
             warn(f"{camera} shows another view in {dataset.path} than where the run began. Is this its data?")
+        changers[camera] = ChangedFrames(KnownScene(scene, footage.frames), photographs)
         shown = preview.comparisons(fitted, footage)
         sections.append(CameraSection(camera, "filtered", shown, to_frame(scene).numpy()))
     if tunes:
@@ -128,7 +132,12 @@ def _harden_policy(
     else:
         sections += [CameraSection(camera, "uncovered", []) for camera in moving]
     policy.scene_filter = SceneFilter(filters) if filters else None
-    policy.hardening = runs.Hardening(str(source.run.resolve()), tuple(filters), moving if tunes else ())
+    if policy.scene_filter and config.correct_steps != 0:
+        policy.scene_filter.correctors = learn_correctors(policy, dataset, changers, config)
+    corrected = bool(policy.scene_filter and policy.scene_filter.correctors)
+    policy.hardening = runs.Hardening(
+        str(source.run.resolve()), tuple(filters), moving if tunes else (), corrected
+    )
     return sections
 
 
@@ -140,7 +149,7 @@ def _fixed_footage(dataset: Dataset, camera: str, config: HardenConfig) -> Foota
     view = footage.fixed_view()
     if not view and camera in config.fixed:
         return footage
-    notify(f"The camera {camera} {'is fixed' if view else 'moves'}.")
+    notify(f"The camera {camera} {'is fixed' if view else 'moves, or most of what it sees does'}.")
     if not view:
         return None
     if others := sorted(set(footage.episodes.tolist()) - set(view)):

@@ -1,0 +1,113 @@
+"""What made-up scenes are built from: surfaces, clutter, other light and another sensor."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from robotstack.core.robot import ImageSize
+from robotstack.policies.textures import random_colours, random_shapes, random_textures, uniform
+
+CROP = 48
+"""The side of a training example, in pixels of the working size."""
+_BANK = 768  # textures that are drawn once, and then recoloured and combined
+_CLUTTER = 4  # things in a crop, at most
+
+
+class Scenery:
+    """Surfaces and clutter of one size."""
+
+    def __init__(self, size: ImageSize, photographs: Tensor, colours: Tensor | None = None) -> None:
+        """Given the foreground's `colours`, count x 3, some clutter has them, so colour cannot decide."""
+        self._size, self._colours = size, colours
+        area = max(1, size[0] * size[1] / CROP**2)
+        count = max(4, int(_BANK / area))
+        self._textures = torch.cat([random_textures(count, size), *_patches(photographs, size, count)])
+        self._clutter = torch.cat([self._draw_clutter(count // 4) for _ in range(8)])
+
+    def textures(self, count: int) -> Tensor:
+        recoloured = _any_of(self._textures, count).index_select(1, torch.randperm(3))
+        return recoloured * uniform(0.6, 1.2, count, 1, 1, 1)
+
+    def clutter(self, count: int) -> tuple[Tensor, Tensor]:
+        """Things on black, and their mask."""
+        layers = _any_of(self._clutter, count)
+        return layers[:, :3], layers[:, 3:]
+
+    def _draw_clutter(self, count: int) -> Tensor:
+        layer = torch.zeros(count, 4, *self._size)
+        grains = [max(1, side // 2) for side in self._size]
+        for _ in range(_CLUTTER if max(self._size) <= CROP else 2 * _CLUTTER):
+            plain, alike = random_colours(count), torch.zeros(count, 1, 1, 1)
+            if self._colours is not None:
+                borrowed = _any_of(self._colours, count)[..., None, None] + uniform(-0.2, 0.2, count, 3, 1, 1)
+                alike = sometimes(0.4, count)
+                plain = torch.lerp(plain, borrowed.clamp(0, 1), alike)
+            paint = torch.lerp(
+                self.textures(count), plain, uniform(-1, 2, count, 1, 1, 1).clamp(0, 1).maximum(alike)
+            )
+            grain = functional.interpolate(torch.randn(count, 1, *grains), self._size, mode="bilinear")
+            printed = (3 * (grain - uniform(0, 2, count, 1, 1, 1))).clamp(0, 1)
+            paint = torch.lerp(paint, self.textures(count), printed)
+            shapes = torch.lerp(
+                random_shapes(count, self._size, 1.5, 16), random_shapes(count, self._size, 3, 9), alike
+            )
+            shapes = shapes * sometimes(0.6, count)
+            layer = torch.lerp(layer, torch.cat([paint, torch.ones_like(shapes)], 1), shapes)
+        return layer
+
+
+def sometimes(chance: float, count: int) -> Tensor:
+    """For each image, a blending weight of 1 with this chance, and otherwise 0."""
+    return torch.bernoulli(torch.full((count, 1, 1, 1), chance))
+
+
+def relit(images: Tensor) -> Tensor:
+    count = len(images)
+    gain = 2 ** (uniform(-0.7, 0.5, count, 1, 1, 1) + uniform(-0.15, 0.15, count, 3, 1, 1))
+    return images * gain ** sometimes(0.6, count)
+
+
+def reshaded(images: Tensor) -> Tensor:
+    """As light from another side leaves them: faces that differ in brightness change by different shares."""
+    count = len(images)
+    phases = images.mean(1, keepdim=True) * uniform(3, 14, count, 1, 1, 1) + uniform(0, 7, count, 1, 1, 1)
+    return images * (1 + uniform(0, 0.25, count, 1, 1, 1) * phases.sin())
+
+
+def photographed(images: Tensor, chance: float = 0.5) -> Tensor:
+    """With this chance each, another exposure, a little blur, and a sensor's noise."""
+    count = len(images)
+    changed = sometimes(chance, count)
+    gain = 2 ** (changed * (uniform(-0.6, 0.5, count, 1, 1, 1) + uniform(-0.1, 0.1, count, 3, 1, 1)))
+    images = images.clamp(0, 1)
+    images = torch.lerp(images, images * images, changed * uniform(-0.5, 0.5, count, 1, 1, 1)) * gain
+    blur = uniform(0, 0.3, count, 1, 1, 1) * sometimes(chance, count)
+    for axis in (2, 3):
+        images = torch.lerp(images, images.roll(1, axis) + images.roll(-1, axis) - images, blur / 2)
+    noise = (torch.rand_like(images) - 0.5) * uniform(0, 0.12, count, 1, 1, 1) * sometimes(chance, count)
+    return (images + noise).clamp(0, 1)
+
+
+def crops(images: Tensor, which: Tensor, corners: Tensor, size: ImageSize) -> Tensor:
+    """A window from each of the chosen images. One that would reach past the edge is moved inside."""
+    corners = corners.clamp(min=0).minimum(torch.tensor(images.shape[2:]) - torch.tensor(size))
+    places = zip(which.tolist(), corners.tolist(), strict=True)
+    return torch.stack(
+        [images[n, :, top : top + size[0], left : left + size[1]] for n, (top, left) in places]
+    )
+
+
+def _any_of(items: Tensor, count: int) -> Tensor:
+    return items.index_select(0, torch.randint(len(items), (count,)))
+
+
+def _patches(photographs: Tensor, size: ImageSize, count: int) -> list[Tensor]:
+    """About so many pieces of the photographs, at three scales."""
+    patches = []
+    for scale in (1, 2, 4) if len(photographs) else ():
+        for photograph in _any_of(photographs, max(1, count // 3)):
+            height, width = (side // scale for side in photograph.shape[1:])
+            top, left = (int(torch.randint(side - side // scale + 1, ())) for side in photograph.shape[1:])
+            piece = photograph[None, :, top : top + height, left : left + width]
+            patches.append(functional.interpolate(piece, size, mode="bilinear", antialias=True))
+    return patches
