@@ -12,6 +12,7 @@ from robotstack.encoders.config import MAX_BLUR
 
 STATE = "state"
 """In place of an encoder's name: the simulator's privileged state, and no images."""
+REPLAYED_DEMONSTRATIONS = 3
 MAX_STEPS, MAX_BATCH = 1_000_000_000, 65_536
 MAX_WIDTH, MAX_LAYERS, MAX_CHUNK = 16_384, 64, 10_000
 
@@ -150,7 +151,7 @@ LEAD_IN = 2.0  # seconds: one of ACT's chunks on an ALOHA, which is decided on b
 
 @dataclass(frozen=True, kw_only=True)
 class ImitationConfig(RunConfig):
-    FREE = RunConfig.FREE | {"data", "init_from", "cache_gb", "validate_every"}
+    FREE = RunConfig.FREE | {"data", "init_from", "cache_gb", "validate_every", "replay_demos"}
     LOOP = "robotstack.training.imitation:imitate"
     NEEDS = frozenset({"demonstrations"})
 
@@ -166,6 +167,8 @@ class ImitationConfig(RunConfig):
     """Leave out the policy's rows for so many seconds before each take-over. By default, 2."""
     demos: int | None = None
     """Use only the first so many episodes."""
+    replay_demos: int | None = None
+    """First replay so many simulated episodes, and warn if they fail. By default 3, from 1,000 steps up."""
     batch_size: int = 16
     """Samples in an update, for each process under torchrun."""
     lr: float = 1e-3
@@ -218,6 +221,7 @@ class ImitationConfig(RunConfig):
         require_between(0, 0.9, start_share=self.start_share)
         require_between(0, 0.9, crop=self.crop, overlay=self.overlay)
         require_between(0, 1, replace_background=self.replace_background)
+        require_at_least(0, replay_demos=self.replay_demos)
         require_between(0, 64, cached_views=self.cached_views)
         require_between(0, 1024, shift_pixels=self.shift_pixels)
         require_between(0, 100_000, select_episodes=self.select_episodes)

@@ -8,14 +8,17 @@ from itertools import groupby
 import torch
 
 from robotstack.core.progress import notify, progress, warn
+from robotstack.data.dataset import Dataset
 from robotstack.policies.acceleration import memory_advice
 from robotstack.runtime.pool import Pool
-from robotstack.training.config import ImitationConfig
+from robotstack.training.config import REPLAYED_DEMONSTRATIONS, ImitationConfig
+from robotstack.training.demonstration_replay import warn_if_replay_fails
 from robotstack.training.distributed import ProcessGroup, init_process_group
 from robotstack.training.imitation_run import ImitationRun, open_run
 from robotstack.training.learner import Learner, StackedLearner
 
 _STEPS_THAT_REPAY_COMPILING = 8000
+_STEPS_THAT_REPAY_REPLAYING = 1000  # starting a simulator takes seconds
 _MEMORY_ADVICE = "Lower --batch-size, see fewer --cameras, freeze the encoder, or choose a smaller one."
 
 
@@ -36,6 +39,8 @@ def imitate(*configs: ImitationConfig) -> None:
             if folder.complete:
                 notify(f"{folder.path} has finished its {config.steps} steps already.")
                 continue
+            if group.is_main and not folder.last and not runs:
+                _check_replay(config, dataset)
             runs.append(ImitationRun(config, dataset, info, folder, group, pool))
             runs[-1].policy.encoder = runs[0].policy.encoder  # one copy in memory
         group.barrier()  # every process has read the folder before one writes to it
@@ -46,6 +51,12 @@ def imitate(*configs: ImitationConfig) -> None:
         for _, at_one_step in groupby(sorted(runs, key=_step), _step):
             together = list(at_one_step)
             _train(together, _learner(together, group, stacked=len(configs) > 1), group)
+
+
+def _check_replay(config: ImitationConfig, dataset: Dataset) -> None:
+    usual = REPLAYED_DEMONSTRATIONS if config.steps >= _STEPS_THAT_REPAY_REPLAYING else 0
+    with Pool(1) as pool:  # of its own, so that the simulator's memory is freed before the training
+        warn_if_replay_fails(dataset, usual if config.replay_demos is None else config.replay_demos, pool)
 
 
 def _step(run: ImitationRun) -> int:

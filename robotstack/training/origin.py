@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from robotstack.core.config import from_plain, to_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.data.agreement import names_by_number
 from robotstack.policies import runs
@@ -53,7 +54,9 @@ def inherited_settings(
         settings["augment"] = True  # or the policy would forget what hardening taught it
     if not about.encoder:
         settings["finetune"] = False
-    return settings | _encoder_settings(about) | {"model": about.model}
+    # An older run lacks the newer settings of its network, and must not take the preset's in their place.
+    model = to_plain(from_plain(type(preset.model), about.model, checkpoint.folder))  # type: ignore[attr-defined]
+    return settings | _encoder_settings(about) | {"model": model}
 
 
 def trained_run(checkpoint: runs.Checkpoint) -> Path:

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from robotstack.training.config import RunConfig
     from robotstack.training.rl.learner import RlLearner
 
+RECOMMENDED = "recommended"
+"""The preset that learns best for the compute. In a method without one of this name, it is the default."""
+
 
 def register_method(
     policy: "type[Policy] | str",
@@ -98,6 +101,8 @@ def base_config(
         raise RobotstackError(f"{file} is a recipe for {named}. Run `robotstack train {named}` with it.")
     in_file = values.pop("preset", None)
     name = preset or in_file or entry.default_preset(_listed({**values, **hints}))
+    if name == RECOMMENDED and name not in entry.presets:
+        name = entry.default_preset(_listed({**values, **hints}))
     if not isinstance(name, str) or name not in entry.presets:
         raise unknown_name(f"{entry.name} preset", str(name), entry.presets)
     base, given = entry.presets[name], {**values, **hints}

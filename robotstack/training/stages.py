@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
@@ -31,6 +32,11 @@ def train_together(configs: Sequence[RunConfig]) -> None:
     """One config of any kind, or several `stackable` ones that differ only in `seed`, `demos` and `out`."""
     from robotstack.training.imitation import imitate
 
+    # Many jobs share one recording, and each would start a simulator only to replay it again.
+    configs = [
+        replace(each, replay_demos=each.replay_demos or 0) if isinstance(each, ImitationConfig) else each
+        for each in configs
+    ]
     if len(configs) == 1:
         train(configs[0])
     else:

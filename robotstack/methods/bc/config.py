@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from robotstack.core.errors import RobotstackError, require_between
-from robotstack.training.config import MAX_LAYERS, MAX_WIDTH, STATE, ImitationConfig
+from robotstack.training.config import MAX_CHUNK, MAX_LAYERS, MAX_WIDTH, STATE, ImitationConfig
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,18 @@ class BcConfig:
     """Whether the joint state is an input beside the image features."""
     squash: bool = True
     """End in tanh, and start orthogonal, as Hu does. Otherwise end linear and start small, as Burns does."""
+    # These are None unless given, which is also how a run from before them reads.
+    token_width: int | None = None
+    """Take the encoder's grid of tokens, each projected to this width. None takes its pooled vector."""
+    chunk: int | None = None
+    """Actions in one prediction. None is one."""
+    absolute_error: bool | None = None
+    """True minimises the absolute error, in place of the squared."""
 
     def __post_init__(self) -> None:
         require_between(0, MAX_LAYERS, **{"the number of hidden layers": len(self.hidden)})
+        require_between(1, MAX_WIDTH, token_width=self.token_width)
+        require_between(1, MAX_CHUNK, chunk=self.chunk)
         for width in self.hidden:
             require_between(1, MAX_WIDTH, hidden=width)
 
@@ -45,7 +54,7 @@ class BcTraining(ImitationConfig):
     def unused_settings(self) -> dict[str, str]:
         unused = super().unused_settings()
         if self.encoder == STATE:
-            unused["model.proprioception"] = "with a vision encoder"
+            unused |= dict.fromkeys(("model.proprioception", "model.token_width"), "with a vision encoder")
         return unused
 
 
@@ -61,6 +70,16 @@ BC_PRESETS = {
         select_episodes=50,
         log_every=100,
         model=BcConfig((256, 256), norm="batch", activation="tanh", proprioception=True, squash=False),
+    ),
+    "recommended": BcTraining(
+        steps=1500,
+        batch_size=64,
+        schedule="cosine",
+        weight_decay=0.01,
+        log_every=100,
+        model=BcConfig(
+            (256, 256), norm="batch", proprioception=True, token_width=16, chunk=4, absolute_error=True
+        ),
     ),
 }
 

@@ -1,5 +1,6 @@
 """Behaviour cloning with an MLP on pooled features, in Hu's recipe or Burns's."""
 
+import math
 from itertools import pairwise
 from typing import cast
 
@@ -24,24 +25,38 @@ class Bc(ImitationPolicy):
 
     def __init__(self, config: BcConfig, info: PolicyInfo, encoder: Encoder | None) -> None:
         super().__init__(config, info, encoder)
-        inputs = self.vector_size + (len(info.cameras) * encoder.pooled_dim if encoder else 0)
+        self.chunk = config.chunk or 1
+        self.projection: nn.Linear | None = None
+        inputs = self.vector_size
+        if encoder and config.token_width:
+            self.feature = "tokens"  # type: ignore[misc]
+            self.projection = nn.Linear(encoder.token_dim, config.token_width, bias=False)
+            inputs += config.token_width * sum(
+                math.prod(encoder.grid(size)) for size in info.cameras.values()
+            )
+        elif encoder:
+            inputs += len(info.cameras) * encoder.pooled_dim
         self.norm = nn.LayerNorm(inputs) if config.norm == "layer" else nn.BatchNorm1d(inputs)
-        widths = (inputs, *config.hidden, len(info.action_names))
+        widths = (inputs, *config.hidden, self.chunk * len(info.action_names))
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
         self._initialise()
 
     def forward(self, batch: Batch) -> Tensor:
-        values = torch.cat([*self.see(batch), self.vector(batch)], 1)
-        with torch.autocast(values.device.type, enabled=False):  # too small a network to gain from bf16
-            values = self.norm(values.float())
+        features, vector = self.see(batch), self.vector(batch)
+        with torch.autocast(vector.device.type, enabled=False):  # too small a network to gain from bf16
+            if self.projection:
+                features = [self.projection(grid.float()).flatten(1) for grid in features]
+            values = self.norm(torch.cat([*features, vector], 1).float())
             for layer in self.layers[:-1]:
                 values = layer(values).relu() if self.config.activation == "relu" else layer(values).tanh()
-            actions = self.layers[-1](values)[:, None]
+            actions = self.layers[-1](values).unflatten(1, (self.chunk, -1))
         return actions.tanh() if self.config.squash else actions
 
     def losses(self, batch: Batch) -> Batch:
-        # Hu's Gaussian likelihood is a constant multiple of this, which Adam does not notice.
-        return {"loss": (self(batch) - self.targets(batch)).square().mean()}
+        """Past an episode's end, a chunk's target is the last action."""
+        errors = self(batch) - self.targets(batch)
+        # Hu's Gaussian likelihood is a constant multiple of the squared error, which Adam does not notice.
+        return {"loss": (errors.abs() if self.config.absolute_error else errors.square()).mean()}
 
     def fit_scales(self, qpos: np.ndarray, state: np.ndarray, actions: np.ndarray) -> None:
         """Actions in -1..1 stay as they are, as in both papers. Others are mapped into that range."""
@@ -54,7 +69,7 @@ class Bc(ImitationPolicy):
             self.set_scale("action", np.zeros_like(low), np.ones_like(low))
 
     def output_layer(self) -> nn.Linear | None:
-        return None if self.config.squash else cast(nn.Linear, self.layers[-1])
+        return None if self.config.squash or self.chunk > 1 else cast(nn.Linear, self.layers[-1])
 
     @torch.no_grad()
     def _initialise(self) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from robotstack.core.errors import require_at_least, require_between
+from robotstack.core.errors import RobotstackError, require_at_least, require_between
 from robotstack.encoders.catalogue import CONVNET
 from robotstack.training.config import MAX_WIDTH, STATE
 from robotstack.training.rl.config import TaskRewardConfig
@@ -18,6 +18,11 @@ class AgentConfig:
     """The width to which each network first projects the features."""
     hidden: int = 1024
     """The width of the two hidden layers that follow."""
+    # These are None unless given, which is also how a run from before them reads.
+    standardise: bool | None = None
+    """True gives each input zero mean and unit spread, over the observations so far."""
+    critic_norm: bool | None = None
+    """True puts layer normalisation in the critic's hidden layers."""
 
     def __post_init__(self) -> None:
         require_between(1, MAX_WIDTH, trunk=self.trunk, hidden=self.hidden)
@@ -39,6 +44,11 @@ class DrqTraining(TaskRewardConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.finetune and self.model.standardise:
+            raise RobotstackError(
+                "A trained encoder's features keep changing, so they cannot be standardised. "
+                "Leave out finetune, or give --model.standardise False."
+            )
         require_between(-1000, 1000, reward_bonus=self.reward_bonus)
         require_between(0, 1024, shift_pixels=self.shift_pixels)
         require_at_least(0, encoder_lr=self.encoder_lr)
@@ -72,6 +82,22 @@ DRQ_PRESETS = {
         batch_size=256,
         noise_decisions=500_000,
         reward_bonus=0.0,
+    ),
+    "recommended": DrqTraining(
+        steps=100_000,
+        eval_every=10_000,
+        select_episodes=10,
+        seed_steps=1000,
+        uniform_decisions=0,
+        batch_size=128,
+        discount=0.95,
+        lr=1e-3,
+        tau=0.02,
+        noise=(0.8, 0.2),
+        noise_decisions=40_000,
+        noise_correlation=0.7,
+        reward_bonus=0.0,
+        model=AgentConfig(hidden=128, standardise=True, critic_norm=True),
     ),
 }
 

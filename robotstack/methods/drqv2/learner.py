@@ -104,6 +104,11 @@ class DrqLearner(RlLearner):
             load_optimiser(self._actor_optimiser, self._actor_weights, tensors)
             load_optimiser(self._critic_optimiser, self._critic_weights, tensors)
 
+    def observe(self, episodes: Batch) -> None:
+        if self.agent.standardiser:
+            rows = {name: column.flatten(0, 1) for name, column in episodes.items()}
+            self.agent.standardiser.include(self.agent.joined(rows))
+
     def rewards(self, episodes: Batch, earned: Tensor) -> Tensor:
         """The task's reward, with Hu's bonus for each simulator step."""
         assert isinstance(self.config, DrqTraining) and self.agent.info.spec

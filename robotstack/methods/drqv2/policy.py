@@ -8,6 +8,7 @@ from robotstack.methods.drqv2.config import AgentConfig
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import Policy
 from robotstack.policies.info import PolicyInfo
+from robotstack.policies.standardiser import Standardiser
 
 
 class Agent(Policy):
@@ -21,12 +22,18 @@ class Agent(Policy):
     def __init__(self, config: AgentConfig, info: PolicyInfo, encoder: Encoder | None) -> None:
         super().__init__(config, info, encoder)
         self.inputs = self.vector_size + (len(info.cameras) * encoder.pooled_dim if encoder else 0)
+        self.standardiser = Standardiser(self.inputs) if config.standardise else None
         self.actor = nn.Sequential(
             _trunk(self.inputs, config), _head(config.trunk, config, len(info.action_names)), nn.Tanh()
         )
 
     def embed(self, batch: Batch) -> Tensor:
         """What actor and critic take: float32, batch x inputs."""
+        values = self.joined(batch)
+        return self.standardiser(values) if self.standardiser else values
+
+    def joined(self, batch: Batch) -> Tensor:
+        """The cameras' features, the joints and the state, before any standardising."""
         with self.accelerator.autocast():
             return torch.cat([*self.see(batch), self.vector(batch)], 1).float()
 
@@ -44,7 +51,8 @@ class Critic(nn.Module):
         config = agent.config
         self.trunk = _trunk(agent.inputs, config)
         self.heads = nn.ModuleList(
-            _head(config.trunk + len(agent.info.action_names), config, 1) for _ in range(2)
+            _head(config.trunk + len(agent.info.action_names), config, 1, bool(config.critic_norm))
+            for _ in range(2)
         )
 
     def forward(self, features: Tensor, actions: Tensor) -> Tensor:
@@ -57,15 +65,14 @@ def _trunk(inputs: int, config: AgentConfig) -> nn.Module:
     return nn.Sequential(_linear(inputs, config.trunk), nn.LayerNorm(config.trunk), nn.Tanh())
 
 
-def _head(inputs: int, config: AgentConfig, outputs: int) -> nn.Module:
-    hidden = config.hidden
-    return nn.Sequential(
-        _linear(inputs, hidden),
-        nn.ReLU(inplace=True),
-        _linear(hidden, hidden),
-        nn.ReLU(inplace=True),
-        _linear(hidden, outputs),
-    )
+def _head(inputs: int, config: AgentConfig, outputs: int, norm: bool = False) -> nn.Module:
+    layers: list[nn.Module] = []
+    for width in (inputs, config.hidden):
+        layers.append(_linear(width, config.hidden))
+        if norm:
+            layers.append(nn.LayerNorm(config.hidden))
+        layers.append(nn.ReLU(inplace=True))
+    return nn.Sequential(*layers, _linear(config.hidden, outputs))
 
 
 def _linear(inputs: int, outputs: int) -> nn.Linear:

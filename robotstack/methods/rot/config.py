@@ -22,6 +22,8 @@ class RotTraining(DemonstrationRewardConfig):
     """Demonstrated samples in an update."""
     bc_weight: float = 0.03
     """The weight of imitation in the actor's loss, where the Q-filter is fully open."""
+    critic_warm_up: int | None = None
+    """In the first so many updates the actor only imitates, since an untrained critic would mislead it."""
     reward: Literal["transport", "goal"] = "transport"
     """Optimal transport to a demonstration, or the distance to its last frame."""
     epsilon: float = 0.01
@@ -36,6 +38,7 @@ class RotTraining(DemonstrationRewardConfig):
             raise RobotstackError("ROT's rewards compare frozen features. Leave out finetune.")
         require_between(1, MAX_BATCH, demo_batch_size=self.demo_batch_size)
         require_at_least(0, bc_updates=self.bc_updates, bc_weight=self.bc_weight)
+        require_at_least(0, critic_warm_up=self.critic_warm_up)
         require_at_least(1e-6, epsilon=self.epsilon, first_return=self.first_return, noise=min(self.noise))
 
     def unused_settings(self) -> dict[str, str]:
@@ -49,14 +52,13 @@ class RotTraining(DemonstrationRewardConfig):
 _HU_ROT = RotTraining(
     steps=1_080_000, buffer=150_000, seed_steps=12_000, uniform_decisions=0, batch_size=256, noise=(0.1, 0.1)
 )
+_SMALL_ROT = dataclasses.replace(
+    _HU_ROT, steps=40_000, seed_steps=4000, eval_every=10_000, update_every=1, model=AgentConfig(hidden=256)
+)
 ROT_PRESETS = {
     "hu": _HU_ROT,
-    "small": dataclasses.replace(
-        _HU_ROT,
-        steps=40_000,
-        seed_steps=4000,
-        eval_every=10_000,
-        update_every=1,
-        model=AgentConfig(hidden=256),
+    "small": _SMALL_ROT,
+    "recommended": dataclasses.replace(
+        _SMALL_ROT, select_episodes=20, critic_warm_up=1000, model=AgentConfig(hidden=256, critic_norm=True)
     ),
 }

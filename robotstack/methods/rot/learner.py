@@ -35,6 +35,8 @@ class RotLearner(DrqLearner):
         super().__init__(agent, config, buffer, demonstrations)
         device = agent.accelerator.device
         encoded = [_encode_episode(agent, episode) for episode in demonstrations]
+        if agent.standardiser and not agent.standardiser.count:
+            agent.standardiser.include(torch.cat([agent.joined(rows) for rows in encoded]))
         pairs = zip(encoded, demonstrations, strict=True)
         self._demo_features = torch.cat([agent.embed(rows)[: len(episode)] for rows, episode in pairs])
         actions = np.concatenate([episode.applied_action for episode in demonstrations], dtype=np.float32)
@@ -49,6 +51,8 @@ class RotLearner(DrqLearner):
         """The actor as behaviour cloning left it."""
         # 0 until the first episode sets it.
         self._checkpointed.register_buffer("reward_scale", torch.zeros((), dtype=torch.float64))
+        if config.critic_warm_up:  # a tensor, so that a CUDA graph counts it down
+            self._checkpointed.register_buffer("warm_up", torch.tensor(config.critic_warm_up, device=device))
 
     def pretrain(self, run: Path) -> None:
         """The cloned actor is saved too, so that it can be evaluated against the final one."""
@@ -78,8 +82,15 @@ class RotLearner(DrqLearner):
         with torch.no_grad():
             # The soft Q-filter: the share of the batch on which the cloned actor would do better.
             share = (self.critic(features, self.cloned(features)).amin(1) > values).float().mean()
+            if self.config.critic_warm_up:
+                left = self._checkpointed.get_buffer("warm_up")
+                share = share.masked_fill(left > 0, 1.0)
+                left -= 1
         loss = -(1 - share) * values.mean() + self.config.bc_weight * share * self._imitation_loss()
         return {"actor_loss": loss, "q_filter": share}
+
+    def observe(self, episodes: Batch) -> None:
+        """The inputs' statistics stay the demonstrations', on which the cloned actor depends."""
 
     def rewards(self, episodes: Batch, earned: Tensor) -> Tensor:
         """An action earns the reward of the observation that it led to. `earned` is never read."""

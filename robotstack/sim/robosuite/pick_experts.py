@@ -2,10 +2,46 @@
 
 import numpy as np
 
-from robotstack.sim.robosuite.scripting import CLOSED, OPEN, Actions, Expert, facing_down, yaw_of
+from robotstack.sim.robosuite.scripting import (
+    CLOSED,
+    OPEN,
+    Actions,
+    Expert,
+    facing_down,
+    rotation_of,
+    steer,
+    yaw_of,
+)
 
 
 class PandaLift(Expert):
+    """Each action follows from the present scene alone, so that a policy without memory can clone it.
+
+    The hand does not turn to the cube, whose heading is hard to see. The closing fingers square it.
+    """
+
+    _HOLDING = 0.1  # the grip at which the fingers have reached the cube
+    _LIFTED = 0.95
+
+    def script(self) -> Actions:
+        arm, cube = self.robot.arms[0], self.data.body("cube_main")
+        while True:
+            x, y, z = cube.xpos - arm.hand.xpos
+            aside = np.hypot(x, y)
+            around_it = aside < 0.025 and z > -0.02
+            if not around_it:  # come down inside a funnel, which keeps the fingers off the cube
+                z += np.clip(2 * (aside - 0.01), 0, 0.06)
+            elif arm.grip > self._HOLDING:
+                x, y, z = 0, 0, self._LIFTED - arm.hand.xpos[2]
+            turn = facing_down(0) * rotation_of(arm.hand).inv()
+            yield np.append(steer(arm, np.array([x, y, z]), turn), CLOSED if around_it else OPEN)
+
+
+class JacoLift(Expert):
+    """The Panda's rule loses the cube in this hand, so it follows a timed script, and rehearses."""
+
+    variants = ({"closing": 5}, {"closing": 5, "depth": -0.01}, {"closing": 6, "depth": 0.01})
+
     def script(self, depth: float = 0.0, closing: int = 3) -> Actions:
         cube = self.data.body("cube_main")
         down = facing_down(yaw_of(cube, np.pi / 2))
@@ -14,10 +50,6 @@ class PandaLift(Expert):
         grasp = cube.xpos - [0, 0, depth]
         yield from self.reach(lambda: grasp, down, CLOSED, steps=closing)
         yield from self.reach(lambda: grasp + [0, 0, 0.12], down, CLOSED)
-
-
-class JacoLift(PandaLift):
-    variants = ({"closing": 5}, {"closing": 5, "depth": -0.01}, {"closing": 6, "depth": 0.01})
 
 
 class PlaceCan(Expert):

@@ -1,7 +1,8 @@
 """Collects episodes: each worker runs one, in step with the others, and their frames are one batch."""
 
+import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -91,6 +92,8 @@ class Collector:
         jobs = [
             ExplorationEpisode(self._scene, int(own.integers(SELECTION_SEED)), cameras) for own in generators
         ]
+        size, correlation = len(self._spec.action_names), self._config.noise_correlation or 0.0
+        noises = [correlated_noise(own, size, correlation) for own in generators]
         rows: list[Batch] = []
 
         def answer(observations: Sequence[Observation]) -> list[np.ndarray]:
@@ -100,7 +103,7 @@ class Collector:
             rows.append(encoded)
             if len(rows) > self._spec.episode_steps:  # the final observation, whose answer is not used
                 return list(means)
-            return [self._explore(mean, own) for mean, own in zip(means, generators, strict=True)]
+            return [self._explore(*own) for own in zip(means, generators, noises, strict=True)]
 
         trajectories = list(self._pool.run(jobs, answer, batched=True, meanwhile=meanwhile))
         actions = (
@@ -111,11 +114,21 @@ class Collector:
         episodes[REWARDS] = torch.tensor([[step.reward or 0.0 for step in steps] for steps in trajectories])
         return EpisodeBatch(episodes, [judge(self._spec, steps) for steps in trajectories])
 
-    def _explore(self, mean: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    def _explore(
+        self, mean: np.ndarray, random: np.random.Generator, noise: Iterator[np.ndarray]
+    ) -> np.ndarray:
         if self.decisions < self._config.uniform_decisions:
             action = random.uniform(-1, 1, len(mean))
         else:
             # A diverged actor is reported by its loss, once these episodes end.
-            action = random.normal(np.nan_to_num(mean), self.noise).clip(-ACTION_LIMIT, ACTION_LIMIT)
+            action = (np.nan_to_num(mean) + self.noise * next(noise)).clip(-ACTION_LIMIT, ACTION_LIMIT)
         self.decisions += 1
         return self._action_mean + self._action_std * action
+
+
+def correlated_noise(random: np.random.Generator, size: int, correlation: float) -> Iterator[np.ndarray]:
+    """An Ornstein-Uhlenbeck process, each of whose values is standard normal."""
+    noise = random.standard_normal(size)
+    while True:
+        yield noise
+        noise = correlation * noise + math.sqrt(1 - correlation**2) * random.standard_normal(size)

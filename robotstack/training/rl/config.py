@@ -5,7 +5,7 @@ from pathlib import Path
 
 from robotstack.core.errors import require_at_least, require_between
 from robotstack.core.robot import ImageSize, Quality
-from robotstack.training.config import MAX_BATCH, RunConfig
+from robotstack.training.config import MAX_BATCH, REPLAYED_DEMONSTRATIONS, RunConfig
 
 _LOOP = "robotstack.training.rl.loop:reinforce"
 ACTION_LIMIT = 1 - 1e-6
@@ -29,6 +29,8 @@ class RlConfig(RunConfig):
     """Simulator steps between the rollouts of the learning curve."""
     eval_episodes: int = 10
     """Episodes in each of those. They choose nothing: the run's policy is its last."""
+    select_episodes: int | None = None
+    """Run so many in their place, and make the checkpoint that does best on them the run's policy."""
     buffer: int = 500_000
     """Decisions in the replay buffer."""
     seed_steps: int = 4000
@@ -53,12 +55,15 @@ class RlConfig(RunConfig):
     """The length of that schedule. None is half the run."""
     noise_clip: float = 0.3
     """The limit of the noise in updates."""
+    noise_correlation: float | None = None
+    """Between the exploration noise of one decision and the next. None draws each afresh."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_between(1, MAX_BATCH, batch_size=self.batch_size)
         require_between(0, 1, discount=self.discount, tau=self.tau)
-        require_between(0, 100_000, eval_episodes=self.eval_episodes)
+        require_between(0, 1, noise_correlation=self.noise_correlation)
+        require_between(0, 100_000, eval_episodes=self.eval_episodes, select_episodes=self.select_episodes)
         require_at_least(1, buffer=self.buffer, update_every=self.update_every, n_step=self.n_step)
         require_at_least(1, eval_every=self.eval_every, noise_decisions=self.noise_decisions)
         require_at_least(0, seed_steps=self.seed_steps, uniform_decisions=self.uniform_decisions, lr=self.lr)
@@ -69,13 +74,19 @@ class RlConfig(RunConfig):
         unused = super().unused_settings()
         if self.compile == "always":
             unused["compile"] = "in imitation learning"
-        if not self.eval_episodes:
-            unused["eval_every"] = "with --eval-episodes"
+        if self.select_episodes:
+            unused["eval_episodes"] = "with --select-episodes 0"
+        elif not self.eval_episodes:
+            unused["eval_every"] = "with --eval-episodes or --select-episodes"
         return unused
 
     def noise_at(self, decisions: int, action_repeat: int) -> float:
         share = min(1.0, decisions / (self.noise_decisions or self.steps / action_repeat / 2))
         return self.noise[0] + share * (self.noise[1] - self.noise[0])
+
+    @property
+    def selects_best(self) -> bool:
+        return bool(self.select_episodes)
 
     @property
     def replay_size(self) -> int:
@@ -99,7 +110,7 @@ class TaskRewardConfig(RlConfig):
 class DemonstrationRewardConfig(RlConfig):
     """For a method that works out its rewards from demonstrations, in the scene that they show."""
 
-    FREE = RlConfig.FREE | {"data"}
+    FREE = RlConfig.FREE | {"data", "replay_demos"}
     LOOP = _LOOP
     NEEDS = RlConfig.NEEDS | {"demonstrations", "every frame"}
 
@@ -107,7 +118,10 @@ class DemonstrationRewardConfig(RlConfig):
     """Folders of simulated episodes, with a frame on every row."""
     demos: int | None = 1
     """Use the first so many. None uses all."""
+    replay_demos: int = REPLAYED_DEMONSTRATIONS
+    """Replay so many of them in the simulator first, and warn if they fail."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(1, demos=self.demos)
+        require_at_least(0, replay_demos=self.replay_demos)

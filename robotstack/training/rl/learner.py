@@ -24,6 +24,9 @@ class RlLearner(ABC):
     def pretrain(self, run: Path) -> None:  # noqa: B027
         """Called once, before a new run takes its first step. `run` is the run's folder."""
 
+    def observe(self, episodes: Batch) -> None:  # noqa: B027
+        """Called once with each batch of new episodes, before they enter the buffer."""
+
     def rewards(self, episodes: Batch, earned: Tensor) -> Tensor:
         """What to learn from, episodes x decisions. `earned` is what the task gave."""
         return earned

@@ -14,17 +14,19 @@ from robotstack.core.loop import Outcome
 from robotstack.core.progress import notify, progress
 from robotstack.core.registry import METHODS
 from robotstack.data.dataset import Dataset
-from robotstack.evaluation.statistics import score
+from robotstack.evaluation.statistics import Score, score
 from robotstack.policies.acceleration import Accelerator, memory_advice
 from robotstack.policies.base import Policy
 from robotstack.policies.runs import REPLAY_FOLDER
 from robotstack.runtime.actors import sharing_cores
 from robotstack.runtime.pool import Pool
 from robotstack.runtime.scenes import Scene
+from robotstack.training.demonstration_replay import warn_if_replay_fails
 from robotstack.training.demonstrations import data_identity, open_demonstrations
 from robotstack.training.rl import environment
 from robotstack.training.rl.collector import Collector
 from robotstack.training.rl.config import DemonstrationRewardConfig, RlConfig, TaskRewardConfig
+from robotstack.training.rl.diagnostics import Diagnostics
 from robotstack.training.rl.replay import REWARDS, ReplayBuffer, ReplayFiles, require_room
 from robotstack.training.run_folder import RunFolder, claim_run
 from robotstack.training.selection import Selection, selection_metrics
@@ -52,6 +54,7 @@ def reinforce(config: TaskRewardConfig | DemonstrationRewardConfig) -> None:
             return
         if isinstance(config, DemonstrationRewardConfig):
             scene, info = environment.from_demonstrations(config, cast(Dataset, dataset), pool)
+            warn_if_replay_fails(cast(Dataset, dataset), config.replay_demos, pool)
         else:
             scene, info = environment.from_task(config, pool)
         agent = starting_policy(config, info, run.last, accelerator)
@@ -89,11 +92,11 @@ class _Training:
         size = require_room(layout, capacity, device, run.path / REPLAY_FOLDER)
         notify(f"Training {config.method} on {agent.accelerator}, with a replay buffer of {size:.2f} GB.")
         self._buffer = ReplayBuffer(layout, capacity, device)
+        self._diagnostics = Diagnostics(config, self._buffer, self._length)
         self._files = ReplayFiles(run.path / REPLAY_FOLDER)
         self._learner = METHODS[config.method].learner_class(agent, config, self._buffer, dataset or ())
-        self._evaluation = (
-            Selection(agent, config, config.eval_episodes, pool) if config.eval_episodes else None
-        )
+        rollouts = config.select_episodes or config.eval_episodes
+        self._evaluation = Selection(agent, config, rollouts, pool) if rollouts else None
         self._updates, self._updating_seconds = 0, 0.0
 
     def start(self) -> None:
@@ -106,9 +109,10 @@ class _Training:
             return
         self._files.restore(self._buffer, 0)
         self._learner.pretrain(self._run.path)
-        if self._evaluation:
-            self._run.log(0, selection_metrics(self._evaluation.score()))
-        self._save()
+        result = self._evaluation.score() if self._evaluation else None
+        if result:
+            self._run.log(0, selection_metrics(result))
+        self._save(result)  # so a policy that was pretrained competes for best too
 
     def run(self) -> None:
         config, outcomes, status = self._config, list[Outcome](), ""
@@ -122,11 +126,10 @@ class _Training:
                 if evaluates or saves or self._passed(before, config.log_every):
                     metrics = self._metrics(outcomes, self._step - logged, time.perf_counter() - started)
                     status = f"exploring: {score(outcomes)}"
-                    if self._evaluation and evaluates:
-                        metrics |= selection_metrics(self._evaluation.score())
-                    self._run.log(self._step, metrics)
-                    if saves:
-                        self._save()
+                    result = self._evaluation.score() if self._evaluation and evaluates else None
+                    self._run.log(self._step, metrics | (selection_metrics(result) if result else {}))
+                    if saves or (result and config.selects_best):
+                        self._save(result)
                     outcomes, logged, started = [], self._step, time.perf_counter()
                 advance(self._step - before, status)
         if not self._run.complete:  # more steps were asked for, but the last episode had covered them
@@ -146,6 +149,7 @@ class _Training:
         collected = self._collector.collect(
             range(first, min(first + self._workers, self._episodes)), self._run_due_updates
         )
+        self._learner.observe(collected.episodes)
         episodes = collected.episodes | {
             REWARDS: self._learner.rewards(collected.episodes, collected.episodes[REWARDS])
         }
@@ -166,6 +170,7 @@ class _Training:
     def _metrics(self, outcomes: list[Outcome], steps: int, seconds: float) -> dict[str, Any]:
         losses = self._learner.losses.take()
         self._run.require_finite(self._step, losses)
+        self._diagnostics.check(self._step, losses)
         metrics = losses | {
             "updates": self._updates,
             "noise": self._collector.noise,
@@ -178,7 +183,8 @@ class _Training:
         self._updating_seconds = self._collector.encoding_seconds = 0.0
         return metrics
 
-    def _save(self) -> None:
+    def _save(self, result: Score | None = None) -> None:
         counts = torch.tensor([self._buffer.episodes, self._updates])
-        self._run.save(self._step, self._agent, self._learner.state() | {"counts": counts})
+        merit = result.value if result and self._config.selects_best else None
+        self._run.save(self._step, self._agent, self._learner.state() | {"counts": counts}, merit)
         self._files.prune(self._buffer)

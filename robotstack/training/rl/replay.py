@@ -53,6 +53,11 @@ class ReplayBuffer:
             self.episodes += 1
         self._held.fill_(min(self.episodes, self.capacity))
 
+    def reward_range(self) -> tuple[float, float]:
+        """The least and the greatest reward that it holds."""
+        low, high = self._columns[REWARDS][: self.episodes].aminmax()
+        return low.item(), high.item()
+
     def sample(self, count: int, n_step: int, discount: float) -> Sample:
         """Windows of n decisions, each inside one episode."""
         rewards, device = self._columns[REWARDS], self._held.device

@@ -7,9 +7,13 @@ import torch
 import robotstack as rs
 from robotstack.core.controller import Replay
 from robotstack.core.loop import every
+from robotstack.core.seeds import SELECTION_SEED
+from robotstack.evaluation.statistics import Score
 from robotstack.methods.drqv2.learner import DrqLearner
 from robotstack.policies.rewards import TransportReward
+from robotstack.policies.runs import find_checkpoint
 from robotstack.runtime.record import record
+from robotstack.training.selection import Selection
 from tests.commands import call, contents, kill_when, refusal, run
 from tests.policies.tiny import RESNET
 from tests.training.runs import checkpoint_steps, metrics, weights
@@ -144,3 +148,20 @@ def test_an_expert_earns_more_transport_reward_than_an_idle_or_a_random_robot(ta
         expert, idle, random = (reward(features(controller, 1)).sum() for controller in others)
     print(f"{task}: expert {expert:.4f}, idle {idle:.4f}, random {random:.4f}")
     assert expert > max(idle, random)
+
+
+@pytest.mark.parametrize(("rates", "best"), [([0.6, 0.2, 0.4], 0), ([0.2, 0.6, 0.4], 126)])
+def test_rot_keeps_its_best_policy_which_may_be_the_clone(demonstration, tmp_path, monkeypatch, rates, best):
+    scripted, seeds = iter(rates), set()
+
+    def score(self):
+        seeds.update(rollout.seed for rollout in self._rollouts)
+        return Score(5, 0, next(scripted), None, None, None, 0.0, None)
+
+    monkeypatch.setattr(Selection, "score", score)
+    flags = ["--encoder", "state", "--steps", 252, "--eval-every", 126, "--bc-updates", 2, "--workers", 1]
+    flags += ["--preset", "recommended", "--data", demonstration, "--out", tmp_path]
+    assert call("train", "rot", *flags, *QUICK) == 0
+    assert find_checkpoint(tmp_path).description.progress.step == best
+    assert checkpoint_steps(tmp_path) == [best, 252]
+    assert seeds == set(range(SELECTION_SEED, SELECTION_SEED + 20))

@@ -42,10 +42,14 @@ def buffer_of(capacity, episodes, device="cpu"):
     return buffer
 
 
-def agent():
+def agent(**changes):
     torch.manual_seed(0)
     spec = dataclasses.replace(recordings.SPEC, action_repeat=2)
-    return Agent(SMALL, PolicyInfo({}, (), spec.action_names, state_size=2, spec=spec), None)
+    return Agent(
+        dataclasses.replace(SMALL, **changes),
+        PolicyInfo({}, (), spec.action_names, state_size=2, spec=spec),
+        None,
+    )
 
 
 @given(st.integers(1, 4), st.integers(1, 9), st.integers(1, ROWS))

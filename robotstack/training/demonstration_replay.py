@@ -1,0 +1,74 @@
+"""Plays demonstrations' actions again in the simulator. No policy can do better than they do there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from robotstack.core.controller import Replay
+from robotstack.core.errors import RobotstackError
+from robotstack.core.files import versions
+from robotstack.core.loop import judge, run_episode
+from robotstack.core.progress import notify, warn
+from robotstack.core.registry import TASKS
+from robotstack.data.episode import Episode
+from robotstack.runtime.pool import Pool, Request
+from robotstack.runtime.scenes import Robots, Scene
+
+
+@dataclass(frozen=True)
+class _ReplayFails:
+    scene: Scene
+    seed: int | None
+    actions: np.ndarray
+
+    def __call__(self, robots: Robots, request: Request) -> bool:
+        robot = robots[self.scene]
+        played = run_episode(robot, Replay(self.actions), seed=self.seed, steps=len(self.actions))
+        return judge(robot.spec, [transition.step for transition in played]).success is False
+
+
+def warn_if_replay_fails(episodes: Sequence[Episode], count: int, pool: Pool) -> None:
+    """Tries `count` of the simulated successes, evenly spaced."""
+    successes = [episode for episode in episodes if _is_simulated_success(episode)]
+    places = np.linspace(0, len(successes) - 1, min(count, len(successes))).round().astype(int)
+    chosen = [successes[place] for place in places]
+    try:
+        jobs = [
+            _ReplayFails(_scene(episode), episode.info.seed, episode.applied_action) for episode in chosen
+        ]
+        failed = [episode for episode, fails in zip(chosen, list(pool.run(jobs)), strict=True) if fails]
+    except RobotstackError as error:  # a machine that only trains need not have the simulator
+        notify(f"The demonstrations were not replayed: {error}")
+        return
+    if failed:
+        warn(
+            f"{len(failed)} of the {len(chosen)} demonstrations that were replayed fail, such as "
+            f"{failed[0].path}, so a perfect clone would fail too. {_likely_cause(failed[0])}"
+        )
+
+
+def _is_simulated_success(episode: Episode) -> bool:
+    info = episode.info
+    return bool(
+        info.success and info.scene and info.seed is not None and info.spec and info.spec.name in TASKS
+    )
+
+
+def _scene(episode: Episode) -> Scene:
+    assert episode.info.spec and episode.info.scene
+    return Scene.of(episode.info.spec.name, **episode.info.scene)
+
+
+def _likely_cause(episode: Episode) -> str:
+    for package, installed in versions(*_scene(episode).packages).items():
+        recorded = episode.info.versions.get(package, installed)
+        if package != "robotstack" and recorded != installed:
+            return (
+                f"It was recorded with {package} {recorded}, and this is {installed}. "
+                "Install that version, or record again."
+            )
+    return (
+        "Most likely its actions were edited, cut or resampled after recording, or the task has changed. "
+        "Watch it with `robotstack replay --view window`."
+    )

@@ -1,0 +1,92 @@
+"""What the recommended presets add to DrQ-v2 and ROT, and the warnings of a run that cannot learn."""
+
+import dataclasses
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from robotstack.methods.drqv2.config import DRQ_PRESETS
+from robotstack.methods.drqv2.learner import DrqLearner
+from robotstack.methods.rot.config import ROT_PRESETS
+from robotstack.methods.rot.learner import RotLearner
+from robotstack.policies.standardiser import Standardiser
+from robotstack.training.rl.collector import correlated_noise
+from robotstack.training.rl.diagnostics import Diagnostics
+from tests.training.rl.test_rules import ROWS, agent, buffer_of, numbered, rot  # noqa: F401
+
+
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=5))
+def test_statistics_taken_in_parts_are_those_of_the_whole(sizes):
+    rows = np.random.default_rng(0).normal([5, -1], [0.1, 3], (sum(sizes), 2))
+    standardiser = Standardiser(2)
+    for part in torch.tensor(rows).split(sizes):
+        standardiser.include(part)
+    wanted = (rows - rows.mean(0)) / np.hypot(rows.std(0), 0.01)
+    np.testing.assert_allclose(standardiser(torch.tensor(rows)), wanted, atol=1e-3)
+
+
+def test_drqv2_standardises_by_every_observation_so_far():
+    learner = DrqLearner(agent(standardise=True), DRQ_PRESETS["state"], buffer_of(1, 1))
+    for first in (0, 2):
+        learner.observe(numbered(first, 2))
+    seen = learner.agent.embed({name: rows.flatten(0, 1) for name, rows in numbered(0, 4).items()})
+    torch.testing.assert_close(seen.mean(0), torch.zeros(2))
+    torch.testing.assert_close(seen.std(0, correction=0), torch.ones(2), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("correlation", [0.0, 0.7])
+def test_noise_keeps_its_spread_whatever_its_correlation(correlation):
+    noise = np.array(list(itertools.islice(correlated_noise(np.random.default_rng(0), 400, correlation), 50)))
+    assert noise[0].std() == pytest.approx(1, abs=0.1) and noise.std() == pytest.approx(1, abs=0.03)
+    assert (noise[1:] * noise[:-1]).mean() == pytest.approx(correlation, abs=0.04)
+
+
+def test_uncorrelated_noise_is_what_earlier_runs_drew():
+    noise, random = correlated_noise(np.random.default_rng(0), 3, 0.0), np.random.default_rng(0)
+    for _ in range(3):
+        np.testing.assert_array_equal(0.5 + 0.2 * next(noise), random.normal(np.full(3, 0.5), 0.2))
+
+
+def test_rots_actor_only_imitates_until_the_critic_is_warm_even_across_a_restart(rot):  # noqa: F811
+    config = dataclasses.replace(ROT_PRESETS["hu"], critic_warm_up=2)
+    shares, state = [], None
+    for _ in range(3):
+        learner = RotLearner(agent(), config, buffer_of(1, 1), rot.demonstrations)
+        if state:
+            learner.load_state(state, updated=False)
+        shares.append(learner.actor_losses(torch.zeros(4, 2), torch.full((4,), 1e3))["q_filter"].item())
+        state = learner.state()
+    assert shares == [1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [(DRQ_PRESETS["state"], "shaped reward"), (ROT_PRESETS["hu"], "same for every frame")],
+)
+def test_a_reward_that_never_varies_is_reported_once(config, cause, capsys):
+    buffer = buffer_of(20, 0)
+    diagnostics, warned = Diagnostics(config, buffer, ROWS), []
+    for _ in range(3):
+        buffer.add(numbered(0, 5) | {"rewards": torch.full((5, ROWS), 2.0)})
+        diagnostics.check(1, {})
+        warned.append(cause in capsys.readouterr().err)
+    assert warned == [False, True, False]
+
+
+@pytest.mark.parametrize(("discount", "cause"), [(0.5, None), (1.0, "--discount below 1")])
+def test_a_critic_that_outgrows_the_rewards_is_reported(discount, cause, capsys):
+    """Every state here leads to itself, so without a discount its value has no bound."""
+    torch.manual_seed(0)
+    config = dataclasses.replace(DRQ_PRESETS["state"], discount=discount, tau=1.0, lr=0.01, batch_size=16)
+    buffer = buffer_of(10, 0)
+    buffer.add(numbered(0, 10) | {"state": torch.ones(10, ROWS + 1, 2), "rewards": torch.rand(10, ROWS)})
+    learner, diagnostics = DrqLearner(agent(), config, buffer), Diagnostics(config, buffer, ROWS)
+    for step in range(60):
+        learner.update(noise=0.1)
+        diagnostics.check(step, learner.losses.take())
+    said = capsys.readouterr().err
+    assert (said.count("The critic is diverging") == 1 and cause in said) if cause else not said

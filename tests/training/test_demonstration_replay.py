@@ -1,0 +1,41 @@
+import dataclasses
+
+import pytest
+
+import robotstack as rs
+from robotstack.data.array_episode import ArrayEpisode
+from robotstack.runtime.pool import Pool
+from robotstack.runtime.record import record
+from robotstack.training.demonstration_replay import warn_if_replay_fails
+
+
+@pytest.fixture(scope="module")
+def pool():
+    with Pool(1) as pool:
+        yield pool
+
+
+@pytest.fixture(scope="module")
+def episode(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("drawer")
+    record("metaworld/drawer-close", folder, 1, cameras=[], workers=1)
+    return rs.open_dataset(folder)[0]
+
+
+def reversed_actions(episode, **changes):
+    columns = {"qpos": episode.qpos, "action": -episode.action}
+    return ArrayEpisode(episode.path, dataclasses.replace(episode.info, **changes), columns)
+
+
+def test_sound_demonstrations_and_known_failures_pass_in_silence(episode, pool, capsys):
+    warn_if_replay_fails([episode, reversed_actions(episode, success=False)], 3, pool)
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"), [({}, "actions were edited"), ({"versions": {"mujoco": "2.1"}}, "with mujoco 2.1")]
+)
+def test_a_success_whose_replay_fails_is_reported_with_its_cause(episode, pool, capsys, changes, cause):
+    warn_if_replay_fails([episode, reversed_actions(episode, **changes)], 3, pool)
+    said = capsys.readouterr().err
+    assert "1 of the 2 demonstrations" in said and cause in said
