@@ -1,35 +1,30 @@
-"""What it costs a training to keep its page current.
+"""The CPU time that a training spends on its page each time that it writes it, with new predictions.
 
-python benchmarks/page_cost.py DATA OUT
-
-The policy takes the simulator's state, which makes the run quick. Its page has as many joints, predictions
-and rows of log as the demo's.
+python benchmarks/page_cost.py RUN
 """
 
+import sys
+import tempfile
 import time
 from pathlib import Path
 
-import tyro
+from robotstack.reporting.run_history import read_history, write_actions
+from robotstack.reporting.run_page import write_run_page
 
-from robotstack.training.monitor import RunMonitor
-from robotstack.training.recipes import make_config, train
+PAGES = 20
 
 
-def main(data: Path, out: Path, /):
-    seconds, write_page = [], RunMonitor._write_page
-
-    def timed(monitor, live):
-        started = time.thread_time()
-        write_page(monitor, live)
-        seconds.append(time.thread_time() - started)
-
-    RunMonitor._write_page = timed
-    train(make_config("act", data=data, out=out, encoder="state", steps=200, log_every=2, validate_every=25))
-    print(
-        f"Of {len(seconds)} pages, the first took {seconds[0]:.3f} s of CPU time, and the last {seconds[-1]:.3f} s."
-    )
-    print(f"The last has {(out / 'report.html').stat().st_size / 1e3:.0f} kB.")
+def main(run: str) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        page, started = Path(scratch, "report.html"), time.thread_time()
+        for _ in range(PAGES):
+            history = read_history(run)
+            if history.actions:
+                write_actions(page.parent, history.actions)
+            write_run_page(page, [history], live=True)
+        milliseconds = 1e3 * (time.thread_time() - started) / PAGES
+        print(f"{milliseconds:.0f} ms for {page.stat().st_size / 1e3:.0f} kB, from {len(history.rows)} rows")
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    main(*sys.argv[1:])

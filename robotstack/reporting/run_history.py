@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from robotstack.core.config import from_plain
 from robotstack.core.errors import RobotstackError
-from robotstack.core.files import read_json, read_jsonl
+from robotstack.core.files import read_json, read_jsonl, write_json
 from robotstack.policies import runs
 
 PREDICTIONS_FILE = "predictions.json"
@@ -17,8 +19,8 @@ FORMAT_VERSION = 1
 @dataclass(frozen=True)
 class Stretch:
     rows: list[int]
-    actions: list[list[float]]
-    """Rows x actions, in robot units."""
+    actions: list[Any]
+    """For each action, its value on each row, in robot units."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ class HeldOutActions:
 
     def __post_init__(self) -> None:
         for stretch in (*self.demonstrated, *self.predicted):
-            if [len(row) for row in stretch.actions] != [len(self.names)] * len(stretch.rows):
+            values = np.array(stretch.actions)
+            if values.shape != (len(self.names), len(stretch.rows)) or values.dtype.kind not in "fi":
                 raise RobotstackError("its actions do not match their rows and names. Delete it.")
 
 
@@ -93,6 +96,11 @@ def read_history(address: str | Path) -> RunHistory:
     keys = sorted(episode["key"] for episode in (stored.get("split") or {}).get("held_out", ()))
     held_out = keys or [stored.get("data"), settings.get("validation")]
     return RunHistory(folder, settings, rows, progress, held_out, actions, checkpoint)
+
+
+def write_actions(folder: Path, actions: HeldOutActions) -> None:
+    stretches = {name: list(map(vars, getattr(actions, name))) for name in ("demonstrated", "predicted")}
+    write_json(folder / PREDICTIONS_FILE, "predictions", FORMAT_VERSION, vars(actions) | stretches)
 
 
 def differing_settings(histories: Sequence[RunHistory]) -> dict[str, list[Any]]:

@@ -22,6 +22,7 @@ _SUCCESS = {
     "exploring_rate": "Success while exploring",
     "exploring_return": "Return while exploring",
 }
+_NOISE = {"noise": "Noise while exploring"}
 _SPEED = {
     "update_seconds": "Seconds an update",
     "data_wait_seconds": "Seconds an update waits for data",
@@ -58,7 +59,9 @@ def write_run_page(path: Path, histories: Sequence[RunHistory], *, live: bool = 
     """A `live` page loads itself again every few seconds."""
     alone, names = len(histories) == 1, run_names(histories)
     measures = dict.fromkeys(name for history in histories for name in history.measures())
-    losses = {name: name for name in measures if name not in {*_SUCCESS, *_SPEED, *_ERRORS, "updates"}}
+    losses = {
+        name: name for name in measures if name not in {*_SUCCESS, *_SPEED, *_ERRORS, *_NOISE, "updates"}
+    }
     validated = [history.held_out for history in histories if history.latest("validation_l1") is not None]
     write_page(
         path,
@@ -73,7 +76,7 @@ def write_run_page(path: Path, histories: Sequence[RunHistory], *, live: bool = 
         unlike_held_out=any(each != validated[0] for each in validated),
         joints=_joint_errors(histories),
         actions=_action_charts(histories[0].actions) if alone and histories[0].actions else [],
-        success=_charts(histories, _SUCCESS),
+        success=_charts(histories, _SUCCESS | _NOISE),
         speed=_charts(histories, _SPEED),
     )
 
@@ -154,10 +157,7 @@ def _action_charts(actions: HeldOutActions) -> list[Chart]:
     charts = (
         line_chart(
             name,
-            [
-                Line(label, each.rows, [row[index] for row in each.actions], colour)
-                for label, each, colour in stretches
-            ],
+            [Line(label, each.rows, each.actions[index], colour) for label, each, colour in stretches],
             size=(330, 130),
         )
         for index, name in enumerate(actions.names[:MAX_ACTIONS])

@@ -1,6 +1,5 @@
 """Keeps a run's page, and its tracker, current while it trains. Neither can stop the training."""
 
-import dataclasses
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,16 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from robotstack.core.files import write_json
 from robotstack.core.progress import notify, warn
 from robotstack.reporting.pages import REPORT_FILE
-from robotstack.reporting.run_history import (
-    FORMAT_VERSION,
-    PREDICTIONS_FILE,
-    HeldOutActions,
-    Stretch,
-    read_history,
-)
+from robotstack.reporting.run_history import HeldOutActions, Stretch, read_history, write_actions
 from robotstack.reporting.run_page import write_run_page
 from robotstack.training.trackers import Tracker
 
@@ -25,7 +17,7 @@ if TYPE_CHECKING:
     from robotstack.training.validation import Predictions
 
 _MIN_PERIOD = 5.0  # seconds between pages
-_TIME_SHARE = 0.005
+_TIME_SHARE = 0.01
 _SHOWN_SAMPLES = 16  # held-out episodes are drawn until they have this many predictions between them
 _SHOWN_ROWS = 200  # of a stretch
 
@@ -67,8 +59,7 @@ class RunMonitor:
         started = time.monotonic()
         try:
             if self._predictions:
-                content = dataclasses.asdict(held_out_actions(*self._predictions))
-                write_json(self._folder / PREDICTIONS_FILE, "predictions", FORMAT_VERSION, content)
+                write_actions(self._folder, held_out_actions(*self._predictions))
                 self._predictions = None
             write_run_page(self._folder / REPORT_FILE, [read_history(self._folder)], live=live)
         except Exception as error:  # no picture is worth hours of training
@@ -100,4 +91,4 @@ def held_out_actions(step: int, held_out: "Predictions") -> HeldOutActions:
 
 def _stretch(rows: np.ndarray, actions: np.ndarray) -> Stretch:
     kept = np.linspace(0, len(rows) - 1, min(len(rows), _SHOWN_ROWS)).round().astype(int)
-    return Stretch(rows[kept].tolist(), actions[kept].astype(float).round(6).tolist())
+    return Stretch(rows[kept].tolist(), actions[kept].astype(float).round(6).T.tolist())

@@ -24,6 +24,7 @@ from tests.browser import look_at
 from tests.commands import call, command_line, contents, refusal
 from tests.policies.tiny import ACT_FLAGS
 from tests.studies.test_running import on_loopback_only
+from tests.training.rl.test_loop import FROM_STATE
 from tests.training.runs import metrics, train_act
 
 RELEASED = Path("tests/compatibility/version_1")
@@ -58,14 +59,14 @@ def test_the_page_shows_the_log_and_keeps_text_as_text(run, tmp_path):
 def test_the_drawn_actions_are_the_policy_s_on_a_held_out_episode(run, data):
     (held_out,) = json.loads((run / "run.json").read_text())["split"]["held_out"]
     episode, drawn = rs.open_dataset(data)[held_out["position"]], read_history(run).actions
-    np.testing.assert_allclose(drawn.demonstrated[0].actions, episode.applied_action, atol=1e-5)
+    np.testing.assert_allclose(drawn.demonstrated[0].actions, episode.applied_action.T, atol=1e-5)
     assert [stretch.rows for stretch in drawn.predicted] == [[0, 1, 2, 3, 4], [5, 6, 7, 8, 9], [10, 11]]
     page = (run / "report.html").read_text()
     assert "Finished after 4" in page and "refresh" not in page and page.count("<title>demonstrated") == 14
     policy = rs.load_policy(run)
     batch = policy.collate([list(episode.observations())[5]], live=False)
     chunk = policy(batch)[0].detach() * policy.action_std + policy.action_mean
-    np.testing.assert_allclose(drawn.predicted[1].actions, chunk, atol=1e-3)
+    np.testing.assert_allclose(drawn.predicted[1].actions, chunk.T, atol=1e-3)
 
 
 def test_the_page_is_current_during_training_and_after_a_stop(data, tmp_path, monkeypatch):
@@ -86,6 +87,14 @@ def test_the_page_is_current_during_training_and_after_a_stop(data, tmp_path, mo
     assert ["Predicted against" in page for page in pages] == [False, False, True, True]
     last = (tmp_path / "report.html").read_text()
     assert "refresh" in pages[-1] and "refresh" not in last and "Not finished: step 3" in last
+
+
+@pytest.mark.slow
+def test_a_reinforcement_run_has_a_page_too(tmp_path):
+    flags = ["--steps", 250, "--workers", 1, "--eval-episodes", 1]
+    assert call(*FROM_STATE, *flags, "--out", tmp_path) == 0
+    page = (tmp_path / "report.html").read_text()
+    assert all(words in page for words in ("Finished after 250", "critic_loss", "Success in rollouts"))
 
 
 def test_a_page_that_cannot_be_written_stops_nothing(data, tmp_path, monkeypatch, capsys):

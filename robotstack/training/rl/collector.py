@@ -55,7 +55,7 @@ class ObservationEncoder:
 
     def _encode(self, batch: Batch) -> Batch:
         if not self._keeps_frames:
-            with self._agent.accelerator.autocast():
+            with self._agent.accelerator.float32():
                 features = {f"features.{n}": value.half() for n, value in enumerate(self._agent.see(batch))}
             batch = {"qpos": batch["qpos"], "state": batch["state"], **features}
         return batch | {ACTIONS: self._agent(batch)[:, 0]}
