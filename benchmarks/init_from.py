@@ -13,7 +13,7 @@ from robotstack.policies.runs import METRICS_FILE, read_run
 from robotstack.training.config import RunConfig
 from robotstack.training.recipes import make_config, train
 
-FRESH_STEPS, STARTED_STEPS = 2000, 600
+FRESH_STEPS, STARTED_STEPS = 1200, 400
 
 
 def configs(run: str, data: str, out: str) -> tuple[RunConfig, RunConfig]:
