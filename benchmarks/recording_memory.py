@@ -12,8 +12,6 @@ import tyro
 
 import robotstack as rs
 from robotstack.core.aloha import joint_names
-from robotstack.core.clock import ManualClock
-from robotstack.robots.guarded import GuardedRobot
 from robotstack.runtime.live_recording import FrameOptions, LiveRecording
 from robotstack.runtime.session import Session
 
@@ -35,20 +33,19 @@ class Still(rs.Robot):
         cameras=dict.fromkeys(CAMERAS, (8, 8)),
         default_cameras=CAMERAS,
         episode_steps=1,
+        simulated=True,  # so that it waits for the writer, and for no clock
     )
 
-    def __init__(self, clock):
-        self.clock = clock
-
     def reset(self, seed=None):
-        pass
+        self.steps = 0
 
     def observe(self, cameras=()):
-        now, zeros = self.clock.now(), np.zeros(14)
+        now, zeros = self.steps / RATE_HZ, np.zeros(14)
         images = dict.fromkeys(cameras, np.zeros((8, 8, 3), np.uint8))
         return rs.Observation(zeros, images, now, dict.fromkeys(cameras, now * FPS // 1 / FPS), zeros, zeros)
 
     def act(self, action):
+        self.steps += 1
         return rs.Step(np.array(action))
 
     def close(self):
@@ -56,31 +53,25 @@ class Still(rs.Robot):
 
 
 class Measuring(rs.Controller):
-    def __init__(self, recording):
-        self.recording, self.megabytes = recording, {}
+    def reset(self):
+        self.megabytes = {}
 
     def act(self, observation, step):
-        if step % 10 == 0:  # the writer is not made for a robot this fast
-            self.recording._recorder.catch_up()
         if step % (60 * RATE_HZ) == 0:
-            processes = [psutil.Process(), *psutil.Process().children()]
-            self.megabytes[step // (60 * RATE_HZ)] = sum(each.memory_info().rss for each in processes) / 1e6
+            self.megabytes[step // (60 * RATE_HZ)] = psutil.Process().memory_info().rss / 1e6
         return np.zeros(14)
 
 
 def main(minutes: int = 60):
-    clock = ManualClock()
-    rs.register_robot("still", lambda: GuardedRobot(Still(clock), clock))
+    rs.register_robot("still", Still)
     with tempfile.TemporaryDirectory() as folder, Session("still") as session:
         recording = LiveRecording(session, Path(folder), FrameOptions())
-        controller = Measuring(recording)
+        controller = Measuring()
         recording.keep(recording.play(controller, 0, minutes * 60 * RATE_HZ + 1), 0, "still")
         (episode,) = rs.open_dataset(folder)
         print(f"{len(episode)} rows, with {episode.frame_index('top').max() + 1} frames of each camera")
     for minute in sorted({1, max(minutes // 6, 1), max(minutes // 2, 1), minutes}):
-        print(
-            f"After {minute} min: {controller.megabytes[minute]:.1f} MB in the control process and the writer"
-        )
+        print(f"After {minute} min: {controller.megabytes[minute]:.1f} MB")
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ class ProcessRecorder:
 
     def begin(self, path: Path) -> None:
         """Drops an episode that was not saved."""
-        self.catch_up()
+        self._catch_up()
         self._path, self.whole = path, False
         self._outbox.post(path)
 
@@ -79,7 +79,7 @@ class ProcessRecorder:
         """The whole file, under a temporary name."""
         self.whole = False
         self._outbox.post(info)
-        lost = self.catch_up()
+        lost = self._catch_up()
         partial = self._receive()
         # A stall of the control process can cost the last row its frames. The rows before it are whole.
         if lost and not (info.notes.get("stalled") or info.notes.get("incomplete")):
@@ -89,7 +89,7 @@ class ProcessRecorder:
     def close(self) -> None:
         self._outbox.close()
 
-    def catch_up(self) -> RobotstackError | None:
+    def _catch_up(self) -> RobotstackError | None:
         """Wait until every row has been dealt with. Returns the error of one that could not be written."""
         answers = [self._receive() for _ in range(self._unwritten)]
         self._unwritten = 0
