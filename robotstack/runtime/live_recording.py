@@ -83,24 +83,25 @@ class LiveRecording:
         max_failures: int = MAX_FAILURES,
     ) -> Recording:
         """Record until the folder holds this many episodes, or the operator quits."""
-        dropped: Counter[Verdict] = Counter()
+        dropped: Counter[Verdict | None] = Counter()
 
         def attempts(seeds: range) -> Iterator[Path | None]:
             for seed in map(check_seed, seeds):
-                while True:
-                    with self.keeping_incomplete(seed, operator, aside=True):
-                        played, verdict = self._play_and_ask(controller, seed, steps, episodes)
-                    # The operator's word outranks the robot's.
-                    left_out = verdict is None and failed(played.outcome) and not keep_failed
-                    if verdict in (Verdict.DISCARD, Verdict.REDO):
-                        dropped[verdict] += 1
-                    elif played.outcome.steps and not left_out:
-                        yield self._finish(played, seed, operator, MARKS.get(verdict))
-                        break
-                    self._session.cue(Cue.DISCARDED)
-                    if verdict is not Verdict.REDO:
-                        yield None
-                        break
+                played, verdict = self._play_and_ask(controller, operator, seed, steps, episodes)
+                while verdict is Verdict.REDO:
+                    drop(verdict)
+                    played, verdict = self._play_and_ask(controller, operator, seed, steps, episodes)
+                # The operator's word outranks the robot's.
+                left_out = verdict is None and failed(played.outcome) and not keep_failed
+                if left_out or verdict is Verdict.DISCARD or not played.outcome.steps:
+                    drop(verdict)
+                    yield None
+                else:
+                    yield self._finish(played, seed, operator, MARKS.get(verdict))
+
+        def drop(verdict: Verdict | None) -> None:
+            dropped[verdict] += 1
+            self._session.cue(Cue.DISCARDED)
 
         def on_saved() -> None:
             self._session.cue(Cue.SAVED, f"{self._folder.count}/{episodes}")
@@ -111,14 +112,15 @@ class LiveRecording:
         )
 
     def _play_and_ask(
-        self, controller: Controller, seed: int, steps: int | None, episodes: int
+        self, controller: Controller, operator: str, seed: int, steps: int | None, episodes: int
     ) -> tuple[EpisodeReport, Verdict | None]:
         supervisor = self._session.supervisor
         notify(f"Episode {self._folder.count + 1} of {episodes}.")
         supervisor.explain_keys()
-        played = self.play(controller, seed, steps)
-        (warn if played.flagged else notify)(str(played))
-        verdict = played.verdict or supervisor.ask_verdict()
+        with self.keeping_incomplete(seed, operator, aside=True):
+            played = self.play(controller, seed, steps)
+            (warn if played.flagged else notify)(str(played))
+            verdict = played.verdict or supervisor.ask_verdict()
         if verdict is Verdict.QUIT:
             raise Quit
         return played, verdict

@@ -56,8 +56,9 @@ class ProcessRecorder:
 
     def begin(self, path: Path) -> None:
         """Drops an episode that was not saved."""
+        self.whole = False
         self._catch_up()
-        self._path, self.whole = path, False
+        self._path = path
         self._outbox.post(path)
 
     def add(self, transition: Transition) -> None:
@@ -116,8 +117,8 @@ class InlineRecorder:
         self.whole = False
 
     def begin(self, path: Path) -> None:
-        self.close()
         self.whole = False
+        self.close()
         self._writer = self._open_writer(path, self._spec)
 
     def add(self, transition: Transition) -> None:

@@ -71,6 +71,7 @@ class Session:
             self._guarded.supervise(self.supervisor.check)
         self._people: list[Controller] = []
         self._has_moved = False
+        self._cued_fault: Exception | None = None
         self.resumes_after_outage = False
         """Whether an episode goes on once its server is back. Otherwise it is dropped, and played again."""
 
@@ -159,9 +160,10 @@ class Session:
                         self._view.show(transition.index, transition.observation, transition.step.action)
                     tally.add(transition)
             controller.finish()
-        except BaseException:
+        except BaseException as error:
             with signals_deferred():
                 controller.abort()
+            self._cue_fault(error)  # before the episode is saved, which takes a while
             raise
         finally:
             self.supervisor.in_episode = False
@@ -177,6 +179,12 @@ class Session:
         """Between episodes, where it has to keep its place among the other lines."""
         self.cues.give(cue, detail)
         finish_notices()
+
+    def _cue_fault(self, error: object) -> None:
+        """Once, and not for the operator's own ways of stopping."""
+        if isinstance(error, Exception) and not isinstance(error, Quit) and error is not self._cued_fault:
+            self._cued_fault = error
+            self.cue(Cue.FAULT)
 
     def _ask_to_move(self, starts_episode: bool) -> None:
         if not self.robot.spec.real_time:
@@ -223,10 +231,10 @@ class Session:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type | None, *exception: object) -> bool:
+    def __exit__(self, kind: type | None, error: object = None, *traceback: object) -> bool:
         with self._signals, signals_deferred():
-            if kind and kind is not Quit and issubclass(kind, Exception) and self._has_moved:
-                self.cue(Cue.FAULT)
+            if self._has_moved:
+                self._cue_fault(error)
             self.stack.close()
         self.quit = kind is Quit
         return self.quit

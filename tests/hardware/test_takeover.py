@@ -101,6 +101,7 @@ def test_the_leaders_follow_and_control_passes_there_and_back_without_a_jump(rig
     assert_all_hold(rig)
 
 
+@pytest.mark.slow
 def test_a_held_leader_stops_pushing_and_its_distance_does_not_reach_the_follower(rig, tmp_path, capsys):
     seen = {}
 
@@ -185,6 +186,7 @@ def test_the_scripted_teleoperator_picks_the_screwdriver_up_for_a_policy_that_st
         assert_all_hold(rig)
 
 
+@pytest.mark.slow
 def test_the_monitor_notices_a_leader_that_is_released_into_no_hand(tmp_path):
     with quick_rig(tmp_path, sides=("right",), cameras=()) as rig, rs.make_robot(rig.path) as robot:
         robot.leaders().move_to([0, -1.3, 1.3, 0, 0.8, 0, 1])
@@ -223,6 +225,11 @@ def waist_goals(target, measure, ticks):
 def test_a_leader_joins_slowly_and_then_keeps_up_at_full_speed():
     goals = waist_goals(lambda tick: 0.5 if tick < 40 else 2.0, lambda goal: (goal - 0.2, 3.0, 900), 70)
     assert np.diff(goals[:20]) == pytest.approx(0.02) and np.diff(goals[40:60]) == pytest.approx(0.06)
+
+
+def test_a_blocked_leader_pushes_for_a_moment_and_then_not_at_all():
+    goals = waist_goals(lambda tick: 1.0, lambda goal: (min(goal, 0.1), 0.0, 3000 * (goal > 0.1)), 60)
+    assert 0.3 < goals.max() < 0.45 and goals[22:] == pytest.approx(0.1)
 
 
 def test_a_lasting_false_reading_is_not_taken_for_a_hand():

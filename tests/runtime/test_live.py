@@ -79,6 +79,15 @@ def test_a_deployment_is_recorded_with_the_requested_and_the_applied_actions(rob
         assert "Camera top shows something else" in capsys.readouterr().err  # a test pattern
 
 
+@pytest.mark.slow
+def test_in_a_simulator_the_expert_takes_over_from_a_policy_that_gets_nowhere(runs, tmp_path, capsys):
+    flags = ["--takeover", "--steps", 280, "--task", "Hand it over", "--out", tmp_path]
+    assert call("deploy", runs[0], "--robot", SIM, *flags) == 0
+    (episode,) = rs.open_dataset(tmp_path)
+    assert episode.intervention[-1] and not episode.intervention[0] and episode.info.task == "Hand it over"
+    assert f"take-overs: 1 ({episode.intervention.sum()} steps)" in capsys.readouterr().out
+
+
 def test_a_camera_that_freezes_stops_a_deployment(runs, tmp_path, capsys, monkeypatch):
     """The policy's process reads the frames, so the loop has to watch cameras that it never asks for."""
     act = PolicyController.act
