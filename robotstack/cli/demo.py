@@ -11,26 +11,28 @@ from robotstack.training.hardening.config import HardenConfig
 def main(
     out: Path = Path("runs/demo"),
     encoder: str = "resnet18",
-    demos: int = 50,
-    steps: int = 2000,
+    demos: int | None = None,
+    steps: int | None = None,
     episodes: int = 50,
     shift_episodes: int = 10,
     device: str = "auto",
     harden_steps: int = HardenConfig.steps,
+    task: str = "aloha/transfer_cube",
 ) -> None:
-    """Record cube transfers on the simulated ALOHA, train ACT, harden it, and evaluate it under shifts.
+    """Record a simulated task's expert, train ACT, harden it, and evaluate it under shifts.
 
     The same command continues where it was interrupted.
 
     Args:
         out: Receives data, the hardened run and its eval, and the plain run with its eval_plain.
         encoder: The frozen vision encoder.
-        demos: Demonstrations to record.
-        steps: Updates.
+        demos: Demonstrations to record. By default, those of the task's recipe: 50 for the cube.
+        steps: Updates. By default, those of the task's recipe.
         episodes: Rollouts in the unshifted scene.
         shift_episodes: Rollouts under each shift.
         device: auto (a GPU where there is one), cpu, cuda or cuda:N.
         harden_steps: Updates of the scene filter.
+        task: One with an expert, from `robotstack list tasks`, such as aloha/insertion.
     """
     from robotstack.evaluation.results import read_summary
     from robotstack.reporting.pages import REPORT_FILE
@@ -45,6 +47,7 @@ def main(
         shift_episodes=shift_episodes,
         device=device,
         harden_steps=harden_steps,
+        task=task,
     )
     print_evaluation(summary, out / EVALUATION)
     folder = out.expanduser()

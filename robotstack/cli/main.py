@@ -15,7 +15,7 @@ from robotstack.core.signals import stop_on_sigterm
 
 # `rig check` lives in cli/rig_check.py, and so on. Only the chosen module is imported, so help is quick.
 _SUMMARIES = {
-    "demo": "Record, train, harden and evaluate on the simulated ALOHA, and write a report",
+    "demo": "Record, train, harden and evaluate on a simulated task, and write a report",
     "doctor": "Report what this machine will use, and what to fix",
     "record": "Record demonstrations, or fill a folder up to a number of them",
     "train": "",  # stands for a command for each registered method
@@ -87,6 +87,9 @@ COMMANDS = _Commands()
 def main(arguments: list[str] | None = None) -> int:
     if arguments is None:
         stop_on_sigterm()
+        # torch's threads otherwise spin while they wait for one another, and so starve one that shares its
+        # core with another program. It reads this once, as it is imported.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
         load_plugins()
         _dispatch(sys.argv[1:] if arguments is None else arguments)

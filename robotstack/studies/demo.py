@@ -1,7 +1,8 @@
-"""The main job from end to end: record, train, harden and evaluate on the simulated ALOHA."""
+"""The main job from end to end: record, train, harden and evaluate in simulation."""
 
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from robotstack.core.errors import RobotstackError, require_at_least
 from robotstack.core.files import exclusive_folder, read_json, visible_entries
@@ -12,14 +13,15 @@ from robotstack.evaluation.evaluate import evaluate
 from robotstack.evaluation.results import Summary, read_outcomes
 from robotstack.policies.runs import FORMAT_VERSION, RUN_FILE, checkpoint_steps
 from robotstack.reporting.pages import REPORT_FILE, write_page
+from robotstack.runtime.actors import Actor
 from robotstack.runtime.record import record
 from robotstack.sim.shifts import ALL_SHIFTS
+from robotstack.studies.demo_recipes import demo_recipe
 from robotstack.training.hardening.config import HardenConfig
-from robotstack.training.recipes import make_config, train
+from robotstack.training.recipes import find_method, make_config, train
 
 TASK = "aloha/transfer_cube"
-IMAGE_SIZE = (240, 320)
-FRAME_EVERY = 10
+IMAGE_SIZE, FRAME_EVERY = demo_recipe(TASK).image_size, demo_recipe(TASK).frame_every
 DATA, RUN, EVALUATION = "data", "run", "eval"
 PLAIN_RUN, PLAIN_EVALUATION = "plain", "eval_plain"
 
@@ -28,24 +30,30 @@ def run_demo(
     out: str | Path,
     *,
     encoder: str = "resnet18",
-    demos: int = 50,
-    steps: int = 2000,
+    demos: int | None = None,
+    steps: int | None = None,
     episodes: int = 50,
     shift_episodes: int = 10,
     device: str = "auto",
     harden_steps: int = HardenConfig.steps,
+    task: str = TASK,
 ) -> Summary:
     """Each stage continues where it stopped. Returns the hardened run's scores.
 
     Its report is `out`/eval/report.html, and `out`/report.html compares it with the plain run.
+    `demos` and `steps` are by default those of the task's recipe.
     """
     folder = Path(out).expanduser()
     require_at_least(1, episodes=episodes, shift_episodes=shift_episodes)
     check_encoder_name(encoder)
     HardenConfig(steps=harden_steps)
+    scene, recipe = Actor().scene(task), demo_recipe(task)
     plain = folder / (RUN if _began_without_hardening(folder) else PLAIN_RUN)
-    settings = {"encoder": encoder, "demos": demos, "steps": steps, "device": device}
-    config = make_config("act", preset="small", config=None, data=folder / DATA, out=plain, **settings)
+    # A demo that has begun to train keeps its settings, whatever the recipe has become since.
+    settings = _stored_settings(plain) or recipe.train | {"demos": recipe.demos}
+    given = {"encoder": encoder, "demos": demos, "steps": steps, "device": device}
+    settings |= {name: value for name, value in given.items() if value is not None}
+    config = make_config(**settings | {"data": folder / DATA, "out": plain})
     _require_free(folder)  # so that a stranger's folder gets no lock file
     with exclusive_folder(folder):
         _require_free(folder)
@@ -57,30 +65,44 @@ def run_demo(
             Accelerator(device)
             make_encoder(encoder)
 
-        notify(f"1/4 Recording {demos} demonstrations of {TASK}")
-        notify(str(record(TASK, folder / DATA, demos, image_size=IMAGE_SIZE, frame_every=FRAME_EVERY)))
-        notify(f"2/4 Training ACT on a frozen {encoder}")
+        notify(f"1/5 Recording {settings['demos']} demonstrations of {task}")
+        frames: dict[str, Any] = {"image_size": recipe.image_size, "frame_every": recipe.frame_every}
+        notify(str(record(task, folder / DATA, settings["demos"], **frames)))
+        notify(f"2/5 Training {find_method(config.method).title} on a frozen {encoder}")
         train(config)
         score = partial(
-            evaluate, episodes=episodes, shifts=[ALL_SHIFTS], shift_episodes=shift_episodes, device=device
+            evaluate,
+            episodes=episodes,
+            shifts=[ALL_SHIFTS],
+            shift_episodes=shift_episodes if scene.shifts else None,
+            device=device,
         )
         if plain == folder / RUN:
             notify(
-                f"{folder} began as a demo without hardening, and ends so. A new folder gets all four stages."
+                f"{folder} began as a demo without hardening, and ends so. A new folder gets all five stages."
             )
             return score(plain, folder / EVALUATION)
 
         from robotstack.training.hardening.harden import harden
 
-        notify("3/4 Hardening it against a changed scene")
+        notify("3/5 Evaluating it in every condition")
+        summaries = [score(plain, folder / PLAIN_EVALUATION)]
+        notify("4/5 Hardening it against a changed scene")
         harden(plain, folder / DATA, folder / RUN, steps=harden_steps, device=device)
-        notify("4/4 Evaluating the plain run and the hardened one in every condition")
+        notify("5/5 Evaluating the hardened run on the same starts")
+        summaries.append(score(folder / RUN, folder / EVALUATION))
         runs, evaluations = [plain, folder / RUN], [PLAIN_EVALUATION, EVALUATION]
-        summaries = [score(run, folder / name) for run, name in zip(runs, evaluations, strict=True)]
         outcomes = [read_outcomes(folder / name) for name in evaluations]
         comparison = paired_comparison([str(run.resolve()) for run in runs], evaluations, summaries, outcomes)
         write_page(folder / REPORT_FILE, "comparison.html", comparison=comparison)
         return summaries[1]
+
+
+def _stored_settings(run: Path) -> dict[str, Any]:
+    if not (run / RUN_FILE).exists():
+        return {}
+    stored = read_json(run / RUN_FILE, "run", FORMAT_VERSION)
+    return {"method": stored["method"], **stored["config"]}
 
 
 def _began_without_hardening(folder: Path) -> bool:

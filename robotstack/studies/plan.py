@@ -127,7 +127,8 @@ class Plan:
         data = source.data if method.needs_demonstrations else {}
         needs = self._record(source, most)
         if isinstance(config, ImitationConfig) and config.caches and is_pretrained(encoder):
-            inputs = source.identity(most), encoder, stamp, method.name, config.blur, config.protocol
+            view = (config.input_size, config.blur) if config.input_size else config.blur
+            inputs = source.identity(most), encoder, stamp, method.name, view, config.protocol
             work, label = {"recipe": recipe | {"demos": most}, **data}, f"{source.label} by {encoder}"
             if AUGMENTED in steps:  # after the plain frames, which it would otherwise encode too
                 inputs_of_views = *inputs, to_plain(config.augmentation), config.augmented_views

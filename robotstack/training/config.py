@@ -8,12 +8,13 @@ from robotstack.core.errors import RobotstackError, require_at_least, require_be
 from robotstack.core.registry import METHODS
 from robotstack.core.seeds import check_seed
 from robotstack.encoders.catalogue import check_encoder_name, is_pretrained
-from robotstack.encoders.config import MAX_BLUR
+from robotstack.encoders.config import MAX_BLUR, MAX_SIDE
 
 STATE = "state"
 """In place of an encoder's name: the simulator's privileged state, and no images."""
 REPLAYED_DEMONSTRATIONS = 3
 MAX_STEPS, MAX_BATCH = 1_000_000_000, 65_536
+_MIN_INPUT_SIDE = 32  # pixels: one token of a ResNet
 MAX_WIDTH, MAX_LAYERS, MAX_CHUNK = 16_384, 64, 10_000
 
 
@@ -50,6 +51,8 @@ class RunConfig:
     """A local file of the encoder's weights, in place of the download."""
     finetune: bool = False
     """Train the encoder too."""
+    input_size: tuple[int, int] | None = None
+    """Resize whole frames to this height and width for the encoder, and count `blur` in those pixels."""
     blur: float = 0.0
     """Blur frames by this many pixels, so that a frozen encoder's features vary smoothly with position."""
     match_jpeg: bool = True
@@ -90,6 +93,8 @@ class RunConfig:
             )
         check_seed(self.seed)
         require_between(0, MAX_BLUR, blur=self.blur)
+        for side in self.input_size or ():
+            require_between(_MIN_INPUT_SIDE, MAX_SIDE, input_size=side)
         require_between(1, MAX_STEPS, steps=self.steps)
         require_between(1, 256, workers=self.workers)
         require_at_least(1, log_every=self.log_every, checkpoint_every=self.checkpoint_every)
@@ -103,7 +108,9 @@ class RunConfig:
         if not self.finetune:
             unused["encoder_lr"] = "with --finetune"
         if self.encoder == STATE:
-            unused |= dict.fromkeys(("blur", "shift_pixels", "colour_jitter"), "with a vision encoder")
+            unused |= dict.fromkeys(
+                ("input_size", "blur", "shift_pixels", "colour_jitter"), "with a vision encoder"
+            )
         return unused
 
     @property
@@ -249,7 +256,7 @@ class ImitationConfig(RunConfig):
         if self.finetune or not (self.augments and self.cache_gb):
             unused["cached_views"] = "with augmentation, a frozen encoder and a cache"
         if self.init_from:
-            unused["weights"] = "without --init-from"
+            unused |= dict.fromkeys(("weights", "input_size"), "without --init-from")
         if not self.validation:
             unused["validate_every"] = "with --validation"
         if not self.select_episodes:

@@ -100,8 +100,14 @@ def _predict_alike(one: Policy, other: Policy) -> bool:
 def _encoder(config: RunConfig, info: PolicyInfo) -> Encoder:
     """Frames that are smaller than the papers' were made so to save time, and are not enlarged again."""
     small = max(max(size) for size in info.cameras.values()) < SEEN_SIDE
-    protocol = None if small else config.protocol or (info.spec.protocol if info.spec else None)
-    encoder = make_encoder(config.encoder, weights=config.weights, protocol=protocol)
-    preprocessing = replace(encoder.config.preprocessing, blur=config.blur)
+    protocol = config.protocol or (info.spec.protocol if info.spec else None)
+    whole = small or config.input_size
+    encoder = make_encoder(config.encoder, weights=config.weights, protocol=None if whole else protocol)
+    own_size = encoder.config.preprocessing.size
+    if own_size and config.input_size not in (None, own_size):
+        warn(f"{config.encoder} takes only {own_size[0]} x {own_size[1]} pixels, so input_size is not used.")
+    preprocessing = replace(
+        encoder.config.preprocessing, size=own_size or config.input_size, blur=config.blur
+    )
     encoder.config = replace(encoder.config, preprocessing=preprocessing)
     return encoder

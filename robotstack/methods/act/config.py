@@ -1,6 +1,6 @@
 """ACT's settings and presets. This module needs no torch, so that help is quick."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from robotstack.core.errors import RobotstackError, require_at_least, require_between
 from robotstack.training.config import MAX_CHUNK, MAX_LAYERS, MAX_WIDTH, STATE, ImitationConfig
@@ -78,24 +78,31 @@ class ActTraining(ImitationConfig):
         return max(super().checkpoint_bytes, 3 * 4 * parameters)  # float32, with Adam's two moments
 
 
+_SMALL = ActTraining(
+    blur=2.5,
+    start_share=0.1,
+    schedule="cosine",
+    weight_decay=1e-4,
+    clip_norm=10.0,
+    validation=0.04,
+    model=ActConfig(
+        width=128,
+        heads=4,
+        feed_forward=256,
+        encoder_layers=2,
+        cvae_layers=1,
+        dropout=0.0,
+        centre_tokens=True,
+        place_tokens=True,
+    ),
+)
 ACT_PRESETS = {
-    "small": ActTraining(
-        blur=2.5,
-        start_share=0.1,
-        schedule="cosine",
-        weight_decay=1e-4,
-        clip_norm=10.0,
-        validation=0.04,
-        model=ActConfig(
-            width=128,
-            heads=4,
-            feed_forward=256,
-            encoder_layers=2,
-            cvae_layers=1,
-            dropout=0.0,
-            centre_tokens=True,
-            place_tokens=True,
-        ),
+    "small": _SMALL,
+    "fast": replace(
+        _SMALL,
+        steps=1500,
+        start_share=0.2,
+        model=replace(_SMALL.model, encoder_layers=1, cvae_layers=0, steps_per_token=10),
     ),
     # The original's 2,000 "epochs" each take one sample from each of 40 episodes: 5 updates.
     "published": ActTraining(
