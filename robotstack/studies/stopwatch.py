@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from robotstack.encoders.catalogue import catalogue
-from robotstack.encoders.protocols import SEEN_SIDE
 from robotstack.policies.info import PolicyInfo
 from robotstack.runtime.pool import Request
 from robotstack.runtime.predictor import blank_observation
@@ -100,7 +99,7 @@ class TimePolicies:
         row = catalogue().get(config.encoder)
         learning = (config.batch_size, config.caches) if isinstance(config, ImitationConfig) else None
         network = row.architecture if row else config.encoder, config.method, config.model, config.finetune  # type: ignore[attr-defined]
-        key = repr((network, learning, list(info.cameras.values())))
+        key = repr((network, learning, config.input_size, list(info.cameras.values())))
         if key not in self._known:
             threads = torch.get_num_threads()
             torch.set_num_threads(1)
@@ -115,12 +114,13 @@ class TimePolicies:
         import torch
 
         from robotstack.policies.acceleration import Accelerator
+        from robotstack.training.start import fitted_encoder
 
         accelerator = Accelerator("cuda" if self._on_gpu else "cpu", config.eager)
         clock = time.perf_counter if self._on_gpu else time.process_time
         warm_ups = 5 if self._on_gpu else 1  # a GPU first records its graph
         started = clock()
-        encoder = _encoder(config, info) if info.cameras else None
+        encoder = fitted_encoder(config, info, _arbitrary_encoder) if info.cameras else None
         policy: Any = find_method(config.method).policy_class(config.model, info, encoder)  # type: ignore[attr-defined]
         if encoder:
             encoder.set_trainable(config.finetune, policy.feature)
@@ -159,12 +159,10 @@ class TimePolicies:
         return PolicyTimes(load, predict, encode, update * config.batch_size / rows, policy.chunk)
 
 
-def _encoder(config: RunConfig, info: PolicyInfo) -> "Encoder":
-    """With no download, unless only its repository or its plug-in knows the architecture."""
+def _arbitrary_encoder(name: str, weights: str | None, protocol: str | None) -> "Encoder":
+    """With no download, unless only its repository knows the architecture."""
     from robotstack.encoders.factory import build_encoder, make_encoder, named_config
 
-    small = max(max(size) for size in info.cameras.values()) < SEEN_SIDE
-    protocol = None if small or not info.spec else info.spec.protocol
-    if config.encoder.startswith("hf:"):
-        return make_encoder(config.encoder, weights=config.weights, protocol=protocol)
-    return build_encoder(named_config(config.encoder, protocol))
+    if name.startswith("hf:"):
+        return make_encoder(name, weights=weights, protocol=protocol)
+    return build_encoder(named_config(name, protocol))

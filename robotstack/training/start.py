@@ -1,5 +1,6 @@
 """The policy from which a training starts: its last checkpoint's, another run's, or a new one."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
@@ -37,7 +38,7 @@ def starting_policy(
         policy = _inherited_policy(config, info, origin)
     else:
         accelerator.seed(config.seed)
-        encoder = _encoder(config, info) if info.cameras else None
+        encoder = fitted_encoder(config, info) if info.cameras else None
         policy = policy_class(config.method)(config.model, info, encoder)  # type: ignore[attr-defined]
     if policy.encoder:
         policy.encoder.set_trainable(config.finetune, policy.feature)
@@ -97,12 +98,15 @@ def _predict_alike(one: Policy, other: Policy) -> bool:
     return np.array_equal(chunks[0], chunks[1])
 
 
-def _encoder(config: RunConfig, info: PolicyInfo) -> Encoder:
+def fitted_encoder(
+    config: RunConfig, info: PolicyInfo, make: Callable[..., Encoder] | None = None
+) -> Encoder:
     """Frames that are smaller than the papers' were made so to save time, and are not enlarged again."""
     small = max(max(size) for size in info.cameras.values()) < SEEN_SIDE
     protocol = config.protocol or (info.spec.protocol if info.spec else None)
     whole = small or config.input_size
-    encoder = make_encoder(config.encoder, weights=config.weights, protocol=None if whole else protocol)
+    make = make or make_encoder
+    encoder = make(config.encoder, weights=config.weights, protocol=None if whole else protocol)
     own_size = encoder.config.preprocessing.size
     if own_size and config.input_size not in (None, own_size):
         warn(f"{config.encoder} takes only {own_size[0]} x {own_size[1]} pixels, so input_size is not used.")
