@@ -86,7 +86,8 @@ def disk_needs(plan: Plan, specs: Mapping[Scene, RobotSpec], jobs: Collection[Jo
         elif job.kind == "train":
             config = make_config(**recipe)
             head = config.checkpoint_bytes
-            copies = 2 if config.selects_best else 1
+            keeps_best = config.selects_best or bool(getattr(config, "validation", 0))
+            copies = 1 + keeps_best + (config.steps // config.keep_every if config.keep_every else 0)
             trained = head + 3 * weights if config.finetune else head  # with Adam's two moments
             needs["runs"] += int(copies * trained)
             frozen[config.encoder] = weights
