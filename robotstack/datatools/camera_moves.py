@@ -12,9 +12,7 @@ from robotstack.data.episode import NO_FRAME, Episode
 from robotstack.policies.scene_filter.camera import MAX_DISTANCE, MIN_MATCH
 from robotstack.policies.scene_filter.images import shrink, to_image
 from robotstack.policies.scene_filter.registration import Registration, edge_field
-from robotstack.training.backgrounds.footage import _SAME_VIEW as SAME_VIEW
-from robotstack.training.backgrounds.footage import _STEADY_SHARE as STEADY_SHARE
-from robotstack.training.backgrounds.footage import steady_share
+from robotstack.training.backgrounds.footage import SAME_VIEW, STEADY_SHARE, steady_share
 
 Move = tuple[float, int | None, str]
 """The distance as a share of the image's longer side, the row, and words that continue "its camera NAME"."""

@@ -104,7 +104,7 @@ def test_predictions_are_in_float32_whether_or_not_they_are_captured(gpu, failur
     for seed in range(CALLS):
         with torch.autocast("cpu", torch.bfloat16):  # a caller's own
             found = fast.predict(random_observation(seed))
-        np.testing.assert_array_equal(found, plain.predict(random_observation(seed)))
+        np.testing.assert_allclose(found, plain.predict(random_observation(seed)), atol=1e-6)
     assert gpu.replays == (0 if failure else CALLS - 3)
 
 

@@ -16,10 +16,10 @@ from robotstack.training.demonstrations import seen_rows
 
 _EPISODES = 100
 _FRAMES = 500
-_STEADY_SHARE = 0.65  # of a fixed camera's pixels keep their colour through an episode, at least
+STEADY_SHARE = 0.65  # of a fixed camera's pixels keep their colour through an episode, at least
 _LASTING_SHARE = 0.5  # of them keep it from one episode to the next
 _COMMON_VIEW = 0.4  # of the episodes; after one bump, about half of them or more still share a view
-_SAME_VIEW = 0.005  # of the image's longer side
+SAME_VIEW = 0.005  # of the image's longer side
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Footage:
         """The episodes that share the commonest view, or none if the camera has no view to call its own."""
         positions = self.episodes.unique().tolist()
         clips = [shrink(to_image(self.frames[self.episodes == position])) for position in positions]
-        if steady_share(clips) < _STEADY_SHARE:
+        if steady_share(clips) < STEADY_SHARE:
             return []
         edges = [edge_field(clip[::2]).mean(0) for clip in clips]
         shared: list[int] = []
@@ -71,7 +71,7 @@ class Footage:
             same = [
                 position
                 for position, alignment in zip(positions, found, strict=True)
-                if alignment.match >= MIN_MATCH and alignment.distance < _SAME_VIEW
+                if alignment.match >= MIN_MATCH and alignment.distance < SAME_VIEW
             ]
             shared = max(shared, same, key=len)
             if len(shared) > len(positions) / 2:
