@@ -20,7 +20,7 @@ class ArraySpool:
 
     def __init__(self, folder: Path, dtype: DTypeLike, shape: tuple[int, ...] = ()) -> None:
         """`shape` is that of one row."""
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=folder)  # noqa: SIM115 (see `close`)
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(folder))  # noqa: SIM115 (see `close`)
         self._dtype, self.shape, self._rows = np.dtype(dtype), shape, 0
         self._row_bytes = self._dtype.itemsize * int(np.prod(shape))
 

@@ -23,6 +23,8 @@ from robotstack.training.improvement.venues import InSimulation, OnRobot
 from robotstack.training.origin import trained_run
 from robotstack.training.recipes import make_config, train
 
+_UNFINISHED = "The round is unfinished. The same command continues it."
+
 
 def improve(run: str | Path, out: str | Path | None = None, **settings: Any) -> Improvement:
     """Play the rounds that `out` lacks. `run` is only read, and `settings` are `ImproveConfig`'s fields.
@@ -95,7 +97,8 @@ class _Rounds:
         if not (self._run(number) / runs.RUN_FILE).exists():
             notify(f"Round {number}: rolling out, with an operator who can take over.")
             if not venue.correct(before.folder, corrections, self._unused_seed(before)):
-                return self._stopped()
+                notify(_UNFINISHED)
+                return None
         effort = Effort.of(open_dataset(corrections))
         if not effort.takeovers:
             notify(
@@ -108,15 +111,15 @@ class _Rounds:
         train(training)
         notify(f"Round {number}: comparing the new run with the one before.")
         comparison = venue.compare(before.folder, self._checkpoint(number).folder, number)
-        return Round(number, effort, training.steps, comparison) if comparison else self._stopped()
-
-    def _stopped(self) -> None:
-        notify("The round is unfinished. The same command continues it.")
+        if comparison is None:
+            notify(_UNFINISHED)
+            return None
+        return Round(number, effort, training.steps, comparison)
 
     def _training(self, number: int) -> RunConfig:
         """From the run before, on the demonstrations and every round's corrections so far."""
         config, before = self._config, self._checkpoint(number - 1)
-        settings = {
+        settings: dict[str, Any] = {
             "data": [*dict.fromkeys(self._dataset.folders), *map(self._corrections, range(1, number + 1))],
             "init_from": before.folder,
             "out": self._run(number),

@@ -56,7 +56,7 @@ class InSimulation:
         scores = [self._score(run, folder) for run, folder in zip((before, after), folders, strict=True)]
         test = paired_test(read_outcomes(folders[1]), read_outcomes(folders[0]), [UNSHIFTED])
         report = (folders[1] / REPORT_FILE).relative_to(self.folder)
-        return Comparison(scores[0], scores[1], test and test.p_value, report.as_posix())
+        return Comparison(scores[0], scores[1], test.p_value if test else None, report.as_posix())
 
     def _score(self, run: Path, folder: Path) -> Score:
         config = self.config
