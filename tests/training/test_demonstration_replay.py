@@ -22,13 +22,13 @@ def episode(tmp_path_factory):
     return rs.open_dataset(folder)[0]
 
 
-def reversed_actions(episode, **changes):
-    columns = {"qpos": episode.qpos, "action": -episode.action}
+def standing_still(episode, **changes):
+    columns = {"qpos": episode.qpos, "action": 0 * episode.action}
     return ArrayEpisode(episode.path, dataclasses.replace(episode.info, **changes), columns)
 
 
 def test_sound_demonstrations_and_known_failures_pass_in_silence(episode, pool, capsys):
-    warn_if_replay_fails([episode, reversed_actions(episode, success=False)], 3, pool)
+    warn_if_replay_fails([episode, standing_still(episode, success=False)], 3, pool)
     assert not capsys.readouterr().err
 
 
@@ -36,6 +36,6 @@ def test_sound_demonstrations_and_known_failures_pass_in_silence(episode, pool, 
     ("changes", "cause"), [({}, "actions were edited"), ({"versions": {"mujoco": "2.1"}}, "with mujoco 2.1")]
 )
 def test_a_success_whose_replay_fails_is_reported_with_its_cause(episode, pool, capsys, changes, cause):
-    warn_if_replay_fails([episode, reversed_actions(episode, **changes)], 3, pool)
+    warn_if_replay_fails([episode, standing_still(episode, **changes)], 3, pool)
     said = capsys.readouterr().err
     assert "1 of the 2 demonstrations" in said and cause in said

@@ -23,7 +23,7 @@ def test_it_learns_chunks_from_cached_tokens(data, tmp_path):
         )
     )
     episode, policy = rs.open_dataset(data)[0], rs.load_policy(run)
-    assert policy.predict(rs.Observation(episode.qpos[0], {"top": episode.image("top", 0)})).shape == (4, 14)
+    assert policy.predict(rs.Observation(episode.qpos[0], {"top": episode.image("top", 0)})).shape == (2, 14)
     assert metrics(run)[-1]["loss"] < metrics(run)[0]["loss"] / 2
     batch = policy.collate([rs.Observation(episode.qpos[0], {"top": episode.image("top", 0)})])
     with torch.no_grad():

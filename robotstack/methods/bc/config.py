@@ -73,12 +73,14 @@ BC_PRESETS = {
     ),
     "recommended": BcTraining(
         steps=1500,
+        blur=2.5,
+        start_share=0.1,
         batch_size=64,
         schedule="cosine",
         weight_decay=0.01,
         log_every=100,
         model=BcConfig(
-            (256, 256), norm="batch", proprioception=True, token_width=16, chunk=4, absolute_error=True
+            (256, 256), norm="batch", proprioception=True, token_width=16, chunk=2, absolute_error=True
         ),
     ),
 }
