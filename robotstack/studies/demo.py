@@ -53,7 +53,7 @@ def run_demo(
     settings = _stored_settings(plain) or recipe.train | {"demos": recipe.demos}
     given = {"encoder": encoder, "demos": demos, "steps": steps, "device": device}
     settings |= {name: value for name, value in given.items() if value is not None}
-    config = make_config(**settings | {"data": folder / DATA, "out": plain})
+    config = make_config(**settings | {"data": folder / DATA, "out": plain, "replay_demos": 0})
     _require_free(folder)  # so that a stranger's folder gets no lock file
     with exclusive_folder(folder):
         _require_free(folder)

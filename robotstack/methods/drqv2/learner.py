@@ -2,11 +2,13 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 
 from robotstack.data.episode import Episode
+from robotstack.encoders.cpu_kernels import large_products
 from robotstack.methods.drqv2.config import DrqTraining
 from robotstack.methods.drqv2.policy import Agent, Critic
 from robotstack.policies.acceleration import Batch
@@ -16,6 +18,8 @@ from robotstack.training.optimiser_state import load_optimiser, optimiser_tensor
 from robotstack.training.rl.config import ACTION_LIMIT, RlConfig
 from robotstack.training.rl.learner import RlLearner
 from robotstack.training.rl.replay import ReplayBuffer
+
+_LARGE_PRODUCT = 256  # rows and columns
 
 
 class DrqLearner(RlLearner):
@@ -45,7 +49,9 @@ class DrqLearner(RlLearner):
 
     def update(self, noise: float) -> None:
         self.noise.fill_(noise)
-        self._step({})
+        large = min(self.config.batch_size, self.agent.config.hidden) >= _LARGE_PRODUCT
+        with large_products() if large else nullcontext():
+            self._step({})
         self.losses.count()
 
     def _learn(self, _: Batch) -> Batch:
