@@ -90,6 +90,18 @@ def test_a_hand_that_goes_the_wrong_way_is_led_back():
     assert solved and stretches[:3] == [(False, 0), (True, 14), (False, 24)]
 
 
+def test_no_step_is_spent_on_a_goal_that_the_protocol_has_counted_already():
+    with rs.make_robot("metaworld/reach") as robot:
+        rule, flags = robot.spec.success_rule, []
+
+        def leave(action, step):
+            flags.append(bool(robot.last_step and robot.last_step.success))
+            return np.ones(4) if rule.judge(flags) else action
+
+        assert play(robot, Faulty(robot, leave)) == (True, [(False, 0)])
+        assert not flags[-1]
+
+
 def test_a_task_whose_expert_cannot_recover_says_so():
     with rs.make_robot("dmc/cartpole_swingup") as robot, pytest.raises(RobotstackError, match="take over"):
         require(robot, HasOperator)

@@ -31,6 +31,7 @@ class MetaWorldOperator(SimulatedOperator):
 
     def reset(self) -> None:
         super().reset()
+        self._flags: list[bool] = []  # of success, for each step so far
         self._expected: np.ndarray | None = None  # what the expert would have done at the last step
         self._steps_astray = self._steps_corrected = self._steps_backing_off = 0
         self._path: deque[np.ndarray] = deque(maxlen=self._steps(_STUCK_FOR))  # of the hand, under the expert
@@ -41,8 +42,14 @@ class MetaWorldOperator(SimulatedOperator):
     def take_control(self, action: np.ndarray | None) -> None:
         self._expected, self._steps_astray, self._steps_corrected = None, 0, 0
 
+    def _look(self, step: int) -> None:
+        if self._robot.last_step:
+            self._flags.append(bool(self._robot.last_step.success))
+
     def _solved(self) -> bool:
-        return bool(self._robot.last_step and self._robot.last_step.success)
+        """A goal that has been met for as long as the protocol asks need not be met again."""
+        rule = self._robot.spec.success_rule
+        return any(self._flags[-1:]) or bool(rule and rule.judge(self._flags))
 
     def _gone_wrong(self, step: int) -> bool:
         taken = self._robot.last_step
