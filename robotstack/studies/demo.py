@@ -50,10 +50,11 @@ def run_demo(
     scene, recipe = Actor().scene(task), demo_recipe(task)
     plain = folder / (RUN if _began_without_hardening(folder) else PLAIN_RUN)
     # A demo that has begun to train keeps its settings, whatever the recipe has become since.
-    settings = _stored_settings(plain) or recipe.train | {"demos": recipe.demos}
+    settings: dict[str, Any] = _stored_settings(plain) or recipe.train | {"demos": recipe.demos}
     given = {"encoder": encoder, "demos": demos, "steps": steps, "device": device}
     settings |= {name: value for name, value in given.items() if value is not None}
-    config = make_config(**settings | {"data": folder / DATA, "out": plain, "replay_demos": 0})
+    settings |= {"data": folder / DATA, "out": plain, "replay_demos": 0}
+    config = make_config(**settings)
     _require_free(folder)  # so that a stranger's folder gets no lock file
     with exclusive_folder(folder):
         _require_free(folder)

@@ -49,12 +49,16 @@ class DrqLearner(RlLearner):
 
     def update(self, noise: float) -> None:
         self.noise.fill_(noise)
-        large = min(self.config.batch_size, self.agent.config.hidden) >= _LARGE_PRODUCT
-        with large_products() if large else nullcontext():
-            self._step({})
+        self._step({})
         self.losses.count()
 
     def _learn(self, _: Batch) -> Batch:
+        large = min(self.config.batch_size, self.agent.config.hidden) >= _LARGE_PRODUCT
+        with large_products() if large else nullcontext():  # here, since `graphed` resets torch's switches
+            self._update_networks()
+        return {}
+
+    def _update_networks(self) -> None:
         config, actor = self.config, self.agent.actor
         sample = self.buffer.sample(config.batch_size, config.n_step, config.discount)
         features = self.agent.embed(self._shifted(sample.observations))
@@ -78,7 +82,6 @@ class DrqLearner(RlLearner):
         with torch.no_grad():
             torch._foreach_lerp_(list(self.target.parameters()), list(self.critic.parameters()), config.tau)
         self.losses.add({"critic_loss": critic_loss, "q": target_q.mean(), **actor_losses})
-        return {}
 
     def actor_losses(self, features: Tensor, values: Tensor) -> Batch:
         """`values` are the critic's, of the actor's noisy actions."""
