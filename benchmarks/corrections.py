@@ -75,7 +75,7 @@ class Experiment:
 
 
 def curves(robot, experiment, first_seed, demos, rounds, episodes):
-    """The first policy's successes, each side's (steps so far, successes), and the steps that were watched."""
+    """The first policy's successes, each side's (steps so far, successes), and the steps watched."""
     *_, (last_seed, _) = itertools.islice(experiment.demonstrations("demos", first_seed), demos)
     policy = experiment.train("corrected_0", ["demos"])
     start, seeds = experiment.successes(policy), itertools.count(last_seed + 1)

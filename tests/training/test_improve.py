@@ -82,6 +82,7 @@ def test_mistakes_are_refused_before_any_rollout(run, demos, tmp_path, capsys):
     assert "never changed" in refused("--out", demos / "better")
     assert "take over" in refused("--robot", "test/unattended")
     assert "only on a real robot" in refused("--rollout-steps", 5)
+    assert "seed" in refused("--seed", 0)
     assert "rounds" in refused("--rounds", 0)
     (recipe := tmp_path / "recipe.toml").write_text("operator_shar = 0.5")
     assert "operator_share" in refused("--config", recipe)

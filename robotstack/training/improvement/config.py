@@ -5,7 +5,7 @@ from pathlib import Path
 
 from robotstack.core.chunks import Execution
 from robotstack.core.errors import require_at_least, require_between
-from robotstack.core.seeds import EVALUATION_SEED, check_seed
+from robotstack.core.seeds import EVALUATION_SEED, MAX_SEED, SELECTION_SEED
 from robotstack.training.config import MAX_STEPS
 
 MAX_ROUNDS, MAX_ROLLOUTS = 100, 1000
@@ -30,7 +30,7 @@ class ImproveConfig:
     rollout_steps: int | None = None
     """On a real robot, the length of the comparison's rollouts. A corrected one may be twice as long."""
     seed: int = EVALUATION_SEED
-    """Of the comparison's first start."""
+    """Of the comparison's first start. Those below 1,000,000,000 are kept for the corrections."""
     horizon: int | None = None
     """Steps between predictions. By default a whole chunk is played."""
     ensemble: float | None = None
@@ -50,8 +50,7 @@ class ImproveConfig:
         require_between(1, 256, workers=self.workers)
         require_at_least(1, rollout_steps=self.rollout_steps, horizon=self.horizon)
         require_at_least(0, ensemble=self.ensemble)
-        check_seed(self.seed)
-        check_seed(self.seed + MAX_ROLLOUTS)
+        require_between(SELECTION_SEED, MAX_SEED - MAX_ROLLOUTS, seed=self.seed)
 
     @property
     def execution(self) -> Execution:
