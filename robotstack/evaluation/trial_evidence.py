@@ -45,7 +45,8 @@ class Filming:
             self._frames.append(image[::stride, ::stride].copy())
 
     def save(self, path: Path) -> None:
-        write_bytes(path, encode_video(self._frames, self._rate_hz))
+        if min(self._frames[0].shape[:2]) > 1:  # H.264 holds nothing smaller than 2 x 2
+            write_bytes(path, encode_video(self._frames, self._rate_hz))
 
 
 class Overlay:
