@@ -59,19 +59,28 @@ def test_a_dropped_object_is_picked_up_again(task, dropped_at):
     assert solved and dropped_at < taken_at < dropped_at + 40
 
 
-def test_after_a_grasp_at_nothing_it_fetches_the_turned_object_and_hands_back():
+@pytest.mark.parametrize(("turn", "hands_back"), [(20, True), (130, False)])  # the longer turn makes it late
+def test_after_a_grasp_at_nothing_it_fetches_the_turned_object(turn, hands_back):
     with rs.make_robot("aloha/screwdriver") as robot:
 
         def move_it_away(action, step):
             if step == 20:
                 pose = robot.data.joint("screwdriver").qpos
                 pose[1] -= 0.12
-                pose[3:] = Rotation.from_euler("z", 130, degrees=True).as_quat(scalar_first=True)
+                pose[3:] = Rotation.from_euler("z", turn, degrees=True).as_quat(scalar_first=True)
             return action
 
         solved, stretches = play(robot, Faulty(robot, move_it_away))
-    assert solved and [flag for flag, _ in stretches] == [False, True, False, True]
+    assert solved and [flag for flag, _ in stretches] == [False, True] * (1 + hands_back)
     assert 120 < stretches[1][1] < 170  # the gripper shuts at step 130
+
+
+def test_a_policy_that_never_moves_leaves_it_time_to_finish_within_twice_the_usual_length():
+    with rs.make_robot("aloha/transfer_cube") as robot:
+        robot.reset(0)
+        start = robot.observe().qpos
+        assert play(robot, Faulty(robot, lambda action, step: start)) == (True, [(False, 0), (True, 260)])
+        assert robot.observe().time < 2 * robot.spec.episode_steps / robot.spec.rate_hz
 
 
 def test_it_gives_up_on_an_object_that_has_left_the_table():

@@ -14,13 +14,14 @@ from robotstack.sim.operator import SimulatedOperator
 Point = tuple[float, float, float]
 
 _REACTION = 0.2  # seconds for which a fault must last
+_LATE = 1.1  # of the usual length; a policy that failed again after that would leave no time to finish
 
 
 class StagedOperator(SimulatedOperator):
     """Steps in after a drop, a grasp at nothing, or too long at one stage of the task.
 
-    It hands back once it has passed the stage at which the policy failed. It ends the rollout if that was the
-    last stage, or if an object is out of reach.
+    It hands back once it has passed the stage at which the policy failed, unless time is short. It ends the
+    rollout if it has finished the task, or if an object is out of reach.
     """
 
     patience: tuple[float, ...]
@@ -35,7 +36,7 @@ class StagedOperator(SimulatedOperator):
         super().reset()
         self._passed = self._furthest = self._steps_at_stage = self._steps_at_fault = 0
         self._moves: Actions = iter(())
-        self._handing_back = False
+        self._handing_back = self._late = False
 
     def take_control(self, action: np.ndarray | None) -> None:
         self._hands.begin(action)
@@ -55,6 +56,7 @@ class StagedOperator(SimulatedOperator):
 
     def _look(self, step: int) -> None:
         self._hands.look(step)
+        self._late = step > _LATE * self._robot.spec.episode_steps
         self._passed = self._stages_passed()
 
     def _solved(self) -> bool:
@@ -78,7 +80,7 @@ class StagedOperator(SimulatedOperator):
         return next(self._moves, None)
 
     def _recover(self, goal: int) -> Actions:
-        while self._passed < goal:
+        while self._passed < (len(self.patience) if self._late else goal):
             if not self._passed and not all(map(self._hands.can_reach, self._items)):
                 return
             yield from self._pass_stage(self._passed)
