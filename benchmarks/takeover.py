@@ -114,13 +114,13 @@ def main(hand_overs: int = 100, seed: int = 0, lockstep: bool = False):
         arms = rig.ask("report", goals=True)
         (episode,) = rs.open_dataset(Path(folder, "data"))
         changes = np.flatnonzero(np.diff(episode.intervention))
-        asked = np.abs(np.diff(episode.action, axis=0))[changes]
+        asked = np.abs(episode.action[changes + 1] - episode.applied_action[changes])
 
     releases = arms["leader_left"]["torque_cuts"][0]
     print(
         f"{pedal.presses} presses made {len(changes)} hand-overs; the leaders were released {releases} times"
     )
-    print(f"Largest change of the requested action at a hand-over: {asked.max():.4f}")
+    print(f"Largest change that a new controller asked for, before the guard: {asked.max():.4f}")
     limit = rig.config.limits.speed / rig.config.rate_hz
     for name, arm in arms.items():
         text = f"{name}: largest jump of a goal {max(arm['jump']):.4f} rad"
