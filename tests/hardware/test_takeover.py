@@ -161,7 +161,9 @@ def test_a_fault_during_a_hand_over_holds_all_four_arms_and_keeps_the_rows(case,
 @pytest.mark.slow
 def test_leaders_with_gravity_compensation_are_handed_over_and_hold_after_their_own_fault(tmp_path):
     def strike(controller, step):
-        if step == 55:
+        if step == 0:  # an ALOHA 2 settles in its cradle before it has torque, which is no fall
+            assert not any(rig.ask("report", clear=True)[FOLLOWER]["torque_cuts"][:6])
+        elif step == 55:
             assert any(rig.ask("report")[LEADER]["current"])
             rig.ask("silence", arm=LEADER, motor=3)
 

@@ -126,7 +126,9 @@ class DynamixelArm(Arm):
             for motor in self._motors
             if motor.id in joints
         }
-        if self.config.gravity_compensation:  # a motor that is holding refuses this, and goes on holding
+        if self.config.gravity_compensation and not self._powered[0]:
+            self._compensation = None  # or closing would turn the torque off again
+            bus.send(reg.TORQUE, dict.fromkeys(joints, 0))  # a mode changes only without it
             bus.send(reg.OPERATING_MODE, dict.fromkeys(joints, reg.POSITION_MODE))
             bus.send(reg.WATCHDOG, dict.fromkeys(joints, 0))
         bus.send(reg.PROFILE_VELOCITY, self._profile_velocities(joints, _EASING_SPEED))
