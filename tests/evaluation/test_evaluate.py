@@ -144,7 +144,6 @@ def test_warns_when_the_simulator_no_longer_renders_the_reference_frame(run, tmp
         (["--robot", "metaworld/hammer"], "needs the camera top"),
         (["--image-size", 64, 64], "does not fit"),
         (["--horizon", 101], "100 steps at a time"),
-        (["--checkpoint", "best"], "no best checkpoint"),
         (["--shift-episodes", 3], "No shift is played"),
         (["--distractors", "ycb", "--shifts", "darker"], "No shift adds distractors"),
         (["--episodes", 0], "episodes is 0"),

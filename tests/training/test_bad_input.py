@@ -44,7 +44,7 @@ def refused(data, tmp_path, capsys):
         (["--encoder", "resnet19"], "Did you mean 'resnet18'"),
         (["--encoder", "timm:resnet19"], "no architecture"),
         (["--encoder", "state"], "privileged state"),
-        (["--preset", "tiny"], "small, published"),
+        (["--preset", "tiny"], "small, fast, published"),
         (["--demos", 5], "Give 1 to 4"),
         (["--cameras", "wrist"], "Choose from: top"),
         (["--steps", 0], "steps is 0"),

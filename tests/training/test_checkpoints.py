@@ -79,3 +79,9 @@ def test_the_average_follows_its_formula_and_resumes(data, tmp_path):
     train_act(data, tmp_path / "broken", ema_decay=0.6, **settings | {"steps": 3})
     broken = train_act(data, tmp_path / "broken", ema_decay=0.6, **settings)
     torch.testing.assert_close(weights(broken), weights(averaged), rtol=0, atol=0)
+
+
+def test_a_run_that_holds_nothing_out_has_no_best(data, tmp_path):
+    run = train_act(data, tmp_path / "run", steps=1, validation=0)
+    with pytest.raises(rs.RobotstackError, match=r"no best checkpoint.*It has @1 \(@last\)"):
+        find_checkpoint(run, "best")
