@@ -30,7 +30,7 @@ def test_a_task_that_cannot_be_recorded_is_refused_before_any_work(task, message
 def test_a_demo_that_has_begun_keeps_its_settings(tmp_path, monkeypatch):
     (tmp_path / "data").mkdir()
     settings = {"data": write_dataset(tmp_path / "data", 2), "out": tmp_path / "run", "encoder": RESNET}
-    begun = make_config("act", preset="small", demos=2, steps=1, **settings)
+    begun = make_config("act", preset="small", demos=2, steps=1, replay_demos=0, **settings)
     train(begun)
     trained = []
     monkeypatch.setattr(demo, "train", trained.append)
