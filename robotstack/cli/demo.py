@@ -26,7 +26,7 @@ def main(
     Args:
         out: Receives data, the hardened run and its eval, and the plain run with its eval_plain.
         encoder: The frozen vision encoder.
-        demos: Demonstrations to record. By default, those of the task's recipe: 50 for the cube.
+        demos: Demonstrations to record. By default, those of the task's recipe: 100 for the cube.
         steps: Updates. By default, those of the task's recipe.
         episodes: Rollouts in the unshifted scene.
         shift_episodes: Rollouts under each shift.

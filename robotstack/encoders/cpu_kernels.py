@@ -1,4 +1,4 @@
-"""Faster float32 kernels on a CPU, from oneDNN. They change only the order of a result's sums."""
+"""A CPU's float32 kernels and threads. Their choice changes only the order of a result's sums."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +12,17 @@ _MAX_BATCH = 4  # past this, the copy is a small share of the call
 
 # By weight: its address and version, and its copy. A module that held the copy could not itself be copied.
 _packed = WeakIdKeyDictionary()
+
+
+@contextmanager
+def cpu_threads(count: int) -> Iterator[None]:
+    """Let each of torch's operations use so many threads."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @contextmanager

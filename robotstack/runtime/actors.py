@@ -154,9 +154,7 @@ def sharing_cores() -> Iterator[None]:
     """Leave the simulators half the cores, however many workers there are: rounding depends on threads."""
     import torch
 
-    threads = torch.get_num_threads()
-    torch.set_num_threads(max(1, min(threads, core_count() // 2)))
-    try:
+    from robotstack.encoders.cpu_kernels import cpu_threads
+
+    with cpu_threads(max(1, min(torch.get_num_threads(), core_count() // 2))):
         yield
-    finally:
-        torch.set_num_threads(threads)

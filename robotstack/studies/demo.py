@@ -67,7 +67,8 @@ def run_demo(
             make_encoder(encoder)
 
         notify(f"1/5 Recording {settings['demos']} demonstrations of {task}")
-        frames: dict[str, Any] = {"image_size": recipe.image_size, "frame_every": recipe.frame_every}
+        every = recipe.frame_every_for(settings["demos"])
+        frames: dict[str, Any] = {"image_size": recipe.image_size, "frame_every": every}
         notify(str(record(task, folder / DATA, settings["demos"], **frames)))
         notify(f"2/5 Training {find_method(config.method).title} on a frozen {encoder}")
         train(config)

@@ -96,18 +96,15 @@ class TimePolicies:
     def of(self, config: RunConfig, info: PolicyInfo) -> PolicyTimes:
         import torch
 
+        from robotstack.encoders.cpu_kernels import cpu_threads
+
         row = catalogue().get(config.encoder)
         learning = (config.batch_size, config.caches) if isinstance(config, ImitationConfig) else None
         network = row.architecture if row else config.encoder, config.method, config.model, config.finetune  # type: ignore[attr-defined]
         key = repr((network, learning, config.input_size, list(info.cameras.values())))
         if key not in self._known:
-            threads = torch.get_num_threads()
-            torch.set_num_threads(1)
-            try:
-                with torch.random.fork_rng([]):
-                    self._known[key] = self._measure(config, info)
-            finally:
-                torch.set_num_threads(threads)
+            with cpu_threads(1), torch.random.fork_rng([]):
+                self._known[key] = self._measure(config, info)
         return self._known[key]
 
     def _measure(self, config: RunConfig, info: PolicyInfo) -> PolicyTimes:

@@ -15,8 +15,14 @@ def test_every_task_has_a_valid_recipe_and_the_last_matching_table_wins():
         make_config(**demo_recipe(task).train)
     assert {pattern for pattern in read_toml(RECIPES_FILE) if "*" not in pattern} <= set(TASKS)
     cube, insertion = demo_recipe("aloha/transfer_cube"), demo_recipe("aloha/insertion")
-    assert (cube.demos, cube.image_size, cube.frame_every) == (50, (240, 320), 20)
+    assert (cube.demos, cube.image_size, cube.frame_every) == (100, (240, 320), 50)
     assert insertion.image_size == cube.image_size and insertion.demos > cube.demos
+
+
+def test_fewer_demonstrations_keep_more_frames_each():
+    cube = demo_recipe("aloha/transfer_cube")
+    assert [cube.frame_every_for(demos) for demos in (1, 50, 100, 1000)] == [10, 25, 50, 50]
+    assert demo_recipe("metaworld/door-open").frame_every_for(1) == 1
 
 
 @pytest.mark.parametrize(

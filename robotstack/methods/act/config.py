@@ -102,7 +102,7 @@ ACT_PRESETS = {
         _SMALL,
         steps=1500,
         start_share=0.2,
-        model=replace(_SMALL.model, encoder_layers=1, cvae_layers=0, steps_per_token=10),
+        model=replace(_SMALL.model, cvae_layers=0, steps_per_token=10),
     ),
     # The original's 2,000 "epochs" each take one sample from each of 40 episodes: 5 updates.
     "published": ActTraining(

@@ -1,5 +1,6 @@
 """Learns a fixed camera's filter from its frames. The labels are free: what differs from the empty scene."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from robotstack.core.progress import progress
+from robotstack.encoders.cpu_kernels import cpu_threads
 from robotstack.policies.scene_filter.backdrop import Backdrop, separate_things
 from robotstack.policies.scene_filter.camera import CameraFilter
 from robotstack.policies.scene_filter.images import dilate, shrink, to_image
@@ -96,9 +98,12 @@ def _train(segmenter: Segmenter, scenes: ChangedScenes, steps: int, title: str) 
     segmenter.train()
     optimiser = torch.optim.AdamW(segmenter.parameters(), _RATE, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _RATE, steps + 1, pct_start=0.15)
-    with progress(title, steps) as advance:
+    # These operations are too small to share among threads. Only the second thread draws random numbers.
+    with cpu_threads(1), ThreadPoolExecutor(1) as ahead, progress(title, steps) as advance:
+        drawn = ahead.submit(scenes.draw, _BATCH)
         for _ in range(steps):
-            loss = _loss(segmenter, scenes.draw(_BATCH))
+            examples, drawn = drawn.result(), ahead.submit(scenes.draw, _BATCH)
+            loss = _loss(segmenter, examples)
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
