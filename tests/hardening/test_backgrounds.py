@@ -79,3 +79,10 @@ def test_a_bumped_camera_has_the_view_of_most_episodes_or_of_the_later_ones(bump
         return scenes.slid(scenes.frame(seed, row), 2, -3) if seed >= bump else scenes.frame(seed, row)
 
     assert footage(draw).fixed_view() == list(view)
+
+
+def test_a_view_that_keeps_coming_and_going_is_no_bump():
+    def draw(seed, row):
+        return scenes.frame(seed, row) if seed % 3 else scenes.slid(scenes.frame(seed, row), 2, -3)
+
+    assert footage(draw).fixed_view() == []

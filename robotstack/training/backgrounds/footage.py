@@ -19,6 +19,7 @@ _FRAMES = 500
 STEADY_SHARE = 0.65  # of a fixed camera's pixels keep their colour through an episode, at least
 _LASTING_SHARE = 0.5  # of them keep it from one episode to the next
 _COMMON_VIEW = 0.4  # of the episodes; after one bump, about half of them or more still share a view
+_VIEW_CHANGES = 0.2  # of the episodes may enter or leave that view, which allows for a few misjudged ones
 SAME_VIEW = 0.005  # of the image's longer side
 
 
@@ -76,7 +77,9 @@ class Footage:
             shared = max(shared, same, key=len)
             if len(shared) > len(positions) / 2:
                 break
-        if len(shared) < _COMMON_VIEW * len(positions):
+        # A bump lasts. A view that comes and goes from one episode to the next is that of a changing scene.
+        changes = np.count_nonzero(np.diff(np.isin(positions, shared)))
+        if len(shared) < _COMMON_VIEW * len(positions) or changes > max(4, _VIEW_CHANGES * len(positions)):
             return []
         # Furniture that stands elsewhere in each episode leaves no empty scene either. Where it stands is
         # what the policy has to see, and lining the frames up would hide that.
