@@ -53,6 +53,7 @@ def test_a_moving_cameras_foreground_is_what_has_a_rare_colour():
 
 def test_a_wrist_camera_has_no_fixed_view():
     assert footage(scenes.wrist_frame).fixed_view() == []
+    assert not footage(scenes.wrist_frame).stands_still()
 
 
 def test_a_camera_that_is_set_up_anew_for_each_episode_has_none():

@@ -8,6 +8,7 @@ import robotstack as rs
 from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import Progress, find_checkpoint
+from robotstack.policies.scene_filter.images import to_image
 from robotstack.training.hardening import scenery
 from robotstack.training.hardening.harden import harden
 from tests.commands import call, contents, refusal
@@ -78,6 +79,18 @@ def test_a_bumped_camera_is_named_and_its_commoner_view_is_learned(plain, tmp_pa
     assert "top was bumped during the recording: 4 episodes, from episode_8.hdf5" in capsys.readouterr().err
     stored = rs.load_policy(tmp_path / "out").scene_filter.cameras["top"].empty.frame
     assert np.abs(stored.astype(int) - scenes.empty())[:, 12:].mean() < 2
+
+
+def test_a_rearranged_scene_is_filtered_but_never_lined_up(plain, tmp_path, quick, capsys):
+    def draw(seed, row):
+        return scenes.slid(scenes.frame(seed, row), 2 * (seed % 4) - 3, 2 * (seed // 4) - 2)
+
+    data = scenes.write(tmp_path / "data", top=draw)
+    assert call("harden", plain, "--data", data, "--out", tmp_path / "out", *quick) == 0
+    said = capsys.readouterr().err
+    assert "top stands still" in said and "bumped" not in said
+    registration = rs.load_policy(tmp_path / "out").scene_filter.cameras["top"].registration
+    assert all(registration.align(to_image(draw(seed, 0))).motion is None for seed in range(12))
 
 
 def test_a_wrist_camera_is_found_and_the_policy_is_tuned_for_it(tmp_path, quick):

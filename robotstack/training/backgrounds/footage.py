@@ -18,6 +18,7 @@ _EPISODES = 100
 _FRAMES = 500
 STEADY_SHARE = 0.65  # of a fixed camera's pixels keep their colour through an episode, at least
 _LASTING_SHARE = 0.5  # of them keep it from one episode to the next
+_LEAST_LASTING_SHARE = 0.25  # with less, there is no background to tell the rest from
 _COMMON_VIEW = 0.4  # of the episodes; after one bump, about half of them or more still share a view
 _VIEW_CHANGES = 0.2  # of the episodes may enter or leave that view, which allows for a few misjudged ones
 SAME_VIEW = 0.005  # of the image's longer side
@@ -31,6 +32,8 @@ class Footage:
     """For each frame, its episode's position in the dataset."""
     qpos: Tensor
     """Count x joints."""
+    rearranged: bool = False
+    """Much of the scene stands elsewhere in each episode, so its edges say nothing about the camera."""
 
     @classmethod
     def read(cls, dataset: Sequence[Episode], camera: str) -> "Footage":
@@ -59,8 +62,7 @@ class Footage:
 
     def fixed_view(self) -> list[int]:
         """The episodes that share the commonest view, or none if the camera has no view to call its own."""
-        positions = self.episodes.unique().tolist()
-        clips = [shrink(to_image(self.frames[self.episodes == position])) for position in positions]
+        positions, clips = self.episodes.unique().tolist(), self._clips()
         if steady_share(clips) < STEADY_SHARE:
             return []
         edges = [edge_field(clip[::2]).mean(0) for clip in clips]
@@ -85,6 +87,16 @@ class Footage:
         # what the policy has to see, and lining the frames up would hide that.
         across = torch.stack([clips[positions.index(position)][-1] for position in shared])
         return shared if steady_share([across]) >= _LASTING_SHARE else []
+
+    def stands_still(self) -> bool:
+        """Whether the camera does, even if much of what it sees is placed anew for each episode."""
+        clips = self._clips()
+        across = torch.stack([clip[-1] for clip in clips])
+        return steady_share(clips) >= STEADY_SHARE and steady_share([across]) >= _LEAST_LASTING_SHARE
+
+    def _clips(self) -> list[Tensor]:
+        """Each episode's frames, at the working size."""
+        return [shrink(to_image(self.frames[self.episodes == each])) for each in self.episodes.unique()]
 
 
 def steady_share(clips: Sequence[Tensor]) -> float:

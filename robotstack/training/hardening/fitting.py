@@ -37,8 +37,9 @@ def fit_filter(camera: str, footage: Footage, scene: Tensor, photographs: Tensor
     fitted = CameraFilter((frames.shape[1], frames.shape[2]), footage.qpos.shape[1])
     fitted.start_pose.copy_(_start_pose(footage))
     everything = _describe(fitted.empty, scene, frames, starts)
-    edges = torch.stack([edge_field(part).sum(0) for part in everything.images.split(32)])
-    fitted.edges.copy_(edges.sum(0) / len(frames))
+    if not footage.rearranged:  # a filter with no edges lines nothing up
+        edges = torch.stack([edge_field(part).sum(0) for part in everything.images.split(32)])
+        fitted.edges.copy_(edges.sum(0) / len(frames))
     first = replace(everything, images=everything.images[starts], masks=everything.masks[starts])
     groups, backdrops = [(everything, 0.6), (first, 0.15)], [(fitted.empty, everything)]
     if (resting := fitted.in_start_pose(footage.qpos)).any():

@@ -147,6 +147,9 @@ def _fixed_footage(dataset: Dataset, camera: str, config: HardenConfig) -> Foota
         return None
     footage = Footage.read(dataset, camera)
     view = footage.fixed_view()
+    if not view and footage.stands_still():
+        notify(f"The camera {camera} stands still, but its view differs by episode, so it is not lined up.")
+        return replace(footage, rearranged=True)
     if not view and camera in config.fixed:
         return footage
     notify(f"The camera {camera} {'is fixed' if view else 'moves, or most of what it sees does'}.")
