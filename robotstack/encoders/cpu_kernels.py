@@ -1,7 +1,7 @@
 """A CPU's float32 kernels and threads. Their choice changes only the order of a result's sums."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 _MAX_BATCH = 4  # past this, the copy is a small share of the call
+_SMALL_UPDATE = 2_000_000  # numbers in the parameters, and in the batch
 
 # By weight: its address and version, and its copy. A module that held the copy could not itself be copied.
 _packed = WeakIdKeyDictionary()
@@ -23,6 +24,15 @@ def cpu_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def update_threads(parameters: Iterable[Tensor], batch: Iterable[Tensor]) -> AbstractContextManager[None]:
+    """One thread for a small update, whose operations end in about the time that waking a second one takes.
+
+    Sizes decide, and not a timing, since rounding depends on the threads and a resumed run must agree.
+    """
+    sizes = (sum(tensor.numel() for tensor in tensors) for tensors in (parameters, batch))
+    return cpu_threads(1) if max(sizes) < _SMALL_UPDATE else nullcontext()
 
 
 @contextmanager

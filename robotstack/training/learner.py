@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from robotstack.encoders.cpu_kernels import update_threads
 from robotstack.policies.acceleration import Batch, LossMeter
 from robotstack.policies.base import ImitationPolicy
 from robotstack.policies.errors import broken_method
@@ -77,7 +79,9 @@ class Learner:
         if self._config.schedule != "constant":
             for parameters, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
                 parameters["lr"].fill_(rate * rate_factor(self._config, step))
-        self._step(self._joined(batches))
+        batch = self._joined(batches)
+        with self._threads(batch):
+            self._step(batch)
         self._meter.count()
         self._group.accelerator.keep_pace()
 
@@ -92,6 +96,11 @@ class Learner:
     def load_states(self, states: Sequence[dict[str, Tensor]]) -> None:
         for head, state in zip(self._heads, states, strict=True):
             load_optimiser(self._optimiser, head, state)
+
+    def _threads(self, batch: Batch) -> AbstractContextManager[None]:
+        if self._group.accelerator.on_gpu or "frames.0" in batch:  # then an encoder is part of the update
+            return nullcontext()
+        return update_threads(self._heads[0].values(), batch.values())
 
     def _joined(self, batches: Sequence[Batch]) -> Batch:
         return batches[0]

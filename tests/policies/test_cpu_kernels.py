@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from robotstack.encoders.cpu_kernels import large_products, pack_convolutions
+from robotstack.encoders.cpu_kernels import cpu_threads, large_products, pack_convolutions, update_threads
 
 
 def test_large_products_stay_in_float32_and_leave_the_process_as_it_was():
@@ -38,3 +38,11 @@ def test_a_packed_convolution_follows_its_weights_however_they_change(groups):
     layer(torch.randn(1, 8, 9, 12)).sum().backward()
     optimiser.step()
     check(layer.requires_grad_(False))
+
+
+@pytest.mark.parametrize(("parameters", "batch", "threads"), [(10, 10, 1), (10**7, 10, 3), (10, 10**7, 3)])
+def test_only_a_small_update_is_kept_to_one_thread(parameters, batch, threads):
+    with cpu_threads(3):
+        with update_threads([torch.empty(parameters)], [torch.empty(batch)]):
+            assert torch.get_num_threads() == threads
+        assert torch.get_num_threads() == 3

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from robotstack.core.progress import progress, warn
 from robotstack.data.dataset import Dataset
+from robotstack.encoders.cpu_kernels import update_threads
 from robotstack.policies.acceleration import Accelerator, Batch, memory_advice
 from robotstack.policies.base import ImitationPolicy, Policy
 from robotstack.policies.scene_filter.corrector import Corrector
@@ -48,7 +49,11 @@ def fit_correctors(policy: Policy, moments: Moments, steps: int) -> nn.ModuleDic
     parameters, rate = list(correctors.parameters()), _RATE[policy.feature]
     optimiser = torch.optim.AdamW(parameters, rate, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, steps + 20, pct_start=0.1)
-    with progress("Learning to correct the features", steps) as advance:
+    head = [value for name, value in policy.named_parameters() if not name.startswith("encoder.")]
+    with (
+        update_threads(head, [features[: _BATCH[policy.feature]] for features in moments.features]),
+        progress("Learning to correct the features", steps) as advance,
+    ):
         for _ in range(steps):
             loss = _loss(policy, _corrected_batch(moments, correctors, _BATCH[policy.feature]))
             optimiser.zero_grad()
