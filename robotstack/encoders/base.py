@@ -17,7 +17,7 @@ from robotstack.core.config import to_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.encoders.attention import last_attention
 from robotstack.encoders.config import PLUGIN_PREFIX, EncoderConfig
-from robotstack.encoders.cpu_kernels import large_products
+from robotstack.encoders.cpu_kernels import transformer_kernels
 
 SMALL_FRAME = (96, 96)  # enough for every stage of a network, where only its structure is of interest
 
@@ -165,7 +165,7 @@ class Encoder(nn.Module):
 
     def _apply_network(self, network: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
         pixels = self.preprocess(images)
-        with large_products() if self.patch and pixels.is_cpu else nullcontext():
+        with transformer_kernels(self.backbone, pixels) if self.patch else nullcontext():
             return network(pixels)
 
     def _pooled(self, pixels: Tensor) -> Tensor:

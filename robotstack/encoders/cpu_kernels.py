@@ -1,6 +1,6 @@
 """A CPU's float32 kernels and threads. Their choice changes only the order of a result's sums."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -54,26 +54,14 @@ def large_products() -> Iterator[None]:
         products.fp32_precision = before
 
 
-class PackedConv2d(nn.Conv2d):
+class _Packed(nn.Module):
     """oneDNN copies weights into its own layout in every call, which for one frame takes about as long as
-    the arithmetic. This convolution keeps the copy while it is frozen.
+    the arithmetic. Such a layer keeps the copy while it is frozen.
     """
 
-    def forward(self, input: Tensor) -> Tensor:
-        if not self._packs(input):
-            return super().forward(input)
-        weight, geometry = self.weight, (self.padding, self.stride, self.dilation, self.groups)
-        state = weight.data_ptr(), weight._version
-        if weight not in _packed or _packed[weight][0] != state:
-            _packed[weight] = (
-                state,
-                torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, input.shape),
-            )
-        return torch.ops.mkldnn._convolution_pointwise(
-            input, _packed[weight][1], self.bias, *geometry, "none", [], ""
-        )
+    weight: Tensor
 
-    def _packs(self, input: Tensor) -> bool:
+    def packs(self, input: Tensor) -> bool:
         if (
             torch.compiler.is_compiling() or torch.jit.is_tracing()
         ):  # an exported graph needs the plain operator
@@ -90,14 +78,46 @@ class PackedConv2d(nn.Conv2d):
             and not self.weight.is_inference()  # such a tensor has no version
         )
 
+    def _packed_weight(self, pack: Callable[..., Tensor], *arguments: Any) -> Tensor:
+        weight = self.weight
+        state = weight.data_ptr(), weight._version
+        if weight not in _packed or _packed[weight][0] != state:
+            _packed[weight] = state, pack(weight, *arguments)
+        return _packed[weight][1]
 
-def pack_convolutions(network: nn.Module) -> None:
-    """Have the network's plain convolutions keep their packed weights. Its state_dict stays the same."""
+
+class PackedConv2d(_Packed, nn.Conv2d):
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.packs(input):
+            return super().forward(input)
+        geometry = self.padding, self.stride, self.dilation, self.groups
+        weight = self._packed_weight(torch.ops.mkldnn._reorder_convolution_weight, *geometry, input.shape)
+        return torch.ops.mkldnn._convolution_pointwise(input, weight, self.bias, *geometry, "none", [], "")
+
+
+class PackedLinear(_Packed, nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.packs(input):
+            return super().forward(input)
+        weight = self._packed_weight(torch.ops.mkldnn._reorder_linear_weight, input[..., 0].numel())
+        return torch.ops.mkldnn._linear_pointwise(input, weight, self.bias, "none", [], "")
+
+
+def pack_layers(network: nn.Module) -> None:
+    """Have plain convolutions and linear layers keep their packed weights. The state_dict stays the same."""
     if torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx2"):
         for module in network.modules():
-            if (
+            if type(module) is nn.Linear:
+                module.__class__ = PackedLinear
+            elif (
                 type(module) is nn.Conv2d
                 and module.padding_mode == "zeros"
                 and not isinstance(module.padding, str)
             ):
                 module.__class__ = PackedConv2d
+
+
+def transformer_kernels(network: nn.Module, pixels: Tensor) -> AbstractContextManager[None]:
+    """Packed layers reach oneDNN by themselves, and so leave attention to MKL, where it is faster."""
+    packed = any(isinstance(module, PackedLinear) and module.packs(pixels) for module in network.modules())
+    return large_products() if pixels.is_cpu and not packed else nullcontext()

@@ -14,7 +14,7 @@ from torch import Tensor
 from robotstack.core.errors import RobotstackError
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.config import EncoderConfig
-from robotstack.encoders.cpu_kernels import pack_convolutions
+from robotstack.encoders.cpu_kernels import pack_layers
 from robotstack.encoders.positions import keep_tables_on_device, resample_positions
 
 _VIT_MODULES = {f"timm.models.{name}" for name in ("vision_transformer", "deit", "eva")}
@@ -61,7 +61,7 @@ class TimmEncoder(Encoder):
         if patch and config.position_grid:
             model.set_input_size(img_size=tuple(config.position_grid * side for side in patch))
         keep_tables_on_device(model)
-        pack_convolutions(model)
+        pack_layers(model)
         super().__init__(config, model, patch, class_token=getattr(model, "cls_token", None) is not None)
         self.token_dim = model.num_features
         self.pooled_dim = config.projection or model.head_hidden_size

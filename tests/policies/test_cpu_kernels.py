@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from robotstack.encoders.cpu_kernels import cpu_threads, large_products, pack_convolutions, update_threads
+from robotstack.encoders.cpu_kernels import cpu_threads, large_products, pack_layers, update_threads
 
 
 def test_large_products_stay_in_float32_and_leave_the_process_as_it_was():
@@ -21,7 +21,7 @@ def test_large_products_stay_in_float32_and_leave_the_process_as_it_was():
 def test_a_packed_convolution_follows_its_weights_however_they_change(groups):
     torch.manual_seed(0)
     layer = nn.Conv2d(8, 16, 3, stride=2, padding=1, groups=groups).requires_grad_(False)
-    pack_convolutions(layer)
+    pack_layers(layer)
 
     @torch.no_grad()
     def check(layer, side=9):
@@ -38,6 +38,17 @@ def test_a_packed_convolution_follows_its_weights_however_they_change(groups):
     layer(torch.randn(1, 8, 9, 12)).sum().backward()
     optimiser.step()
     check(layer.requires_grad_(False))
+
+
+@torch.no_grad()
+def test_a_packed_linear_layer_follows_its_weights_and_takes_any_shape():
+    torch.manual_seed(0)
+    layer = nn.Linear(32, 48).requires_grad_(False)
+    pack_layers(layer)
+    for shape in [(1, 50, 32), (3, 7, 32), (1, 32)]:
+        tokens = torch.randn(shape)
+        torch.testing.assert_close(layer(tokens), functional.linear(tokens, layer.weight, layer.bias))
+        layer.weight.mul_(2)
 
 
 @pytest.mark.parametrize(("parameters", "batch", "threads"), [(10, 10, 1), (10**7, 10, 3), (10, 10**7, 3)])
