@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
-_MAX_BATCH = 4  # past this, the copy is a small share of the call
+_MAX_BATCH = 8  # past this, the copy is a small share of the call
 _SMALL_UPDATE = 2_000_000  # numbers in the parameters, and in the batch
 
 # By weight: its address and version, and its copy. A module that held the copy could not itself be copied.

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -224,6 +224,10 @@ class ImitationPolicy(Policy):
 
     def fit_features(self, batches: Iterable[Batch]) -> None:
         """Take statistics of the encoder's output, if the policy uses any."""
+
+    def training_kernels(self) -> AbstractContextManager[None]:
+        """Around the forward and backward passes of an update."""
+        return nullcontext()
 
     def restart_training(self) -> None:
         """Get a trained policy ready for a new run, without changing what it predicts."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import warn
@@ -77,9 +78,13 @@ def disk_needs(plan: Plan, specs: Mapping[Scene, RobotSpec], jobs: Collection[Jo
         if job.kind == "record":
             needs["episodes"] += int(job.settings["episodes"] * rows * (pixels * _JPEG_PIXEL + _ROW))
         elif job.kind == "encode":
-            tokens = find_method(recipe["method"]).feature == "tokens"
+            settings: Any = make_config(**recipe)
+            # BC's settings choose its feature, and every other method has its own.
+            tokens = find_method(settings.method).feature == "tokens" or getattr(
+                settings.model, "token_width", None
+            )
             values = pixels / _PIXELS_A_TOKEN * 2 if tokens else cameras * 4
-            views = make_config(**recipe).augmented_views or 1  # type: ignore[attr-defined]
+            views = settings.augmented_views or 1
             needs["features"] += int((recipe["demos"] or held) * rows * values * width * views)
         elif job.kind == "harden":
             needs["runs"] += int(make_config(**plan.jobs[job.needs[0]].settings["recipe"]).checkpoint_bytes)

@@ -144,9 +144,10 @@ class TimePolicies:
 
         def learn(batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
             optimiser.zero_grad()
-            with accelerator.autocast():
-                loss = policy.losses(batch)["loss"]
-            loss.backward()
+            with policy.training_kernels():
+                with accelerator.autocast():
+                    loss = policy.losses(batch)["loss"]
+                loss.backward()
             optimiser.step()
             return {"loss": loss.detach()}
 

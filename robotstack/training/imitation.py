@@ -9,7 +9,7 @@ import torch
 
 from robotstack.core.progress import notify, progress, warn
 from robotstack.data.dataset import Dataset
-from robotstack.policies.acceleration import memory_advice
+from robotstack.policies.acceleration import Accelerator, memory_advice
 from robotstack.runtime.pool import Pool
 from robotstack.training.config import REPLAYED_DEMONSTRATIONS, ImitationConfig
 from robotstack.training.demonstration_replay import warn_if_replay_fails
@@ -47,10 +47,16 @@ def imitate(*configs: ImitationConfig) -> None:
         if group.is_main:
             for run in runs:
                 run.start_writing()
+        stacked = len(configs) > 1 and _stacking_pays(group.accelerator)
         # A crash between two of their checkpoints leaves runs at different steps.
-        for _, at_one_step in groupby(sorted(runs, key=_step), _step):
-            together = list(at_one_step)
-            _train(together, _learner(together, group, stacked=len(configs) > 1), group)
+        for _, alike in groupby(sorted(runs, key=_step), _step if stacked else id):
+            together = list(alike)
+            _train(together, _learner(together, group, stacked), group)
+
+
+def _stacking_pays(accelerator: Accelerator) -> bool:
+    """It saves a GPU kernel launches. A CPU loses more by transposing the stack's gradients."""
+    return accelerator.on_gpu
 
 
 def _check_replay(config: ImitationConfig, dataset: Dataset) -> None:

@@ -108,9 +108,10 @@ class Learner:
     def _learn(self, batch: Batch) -> Batch:
         self._optimiser.zero_grad()
         batch = self._augmenter(batch)
-        with self._group.accelerator.autocast():
-            losses = self._losses(batch)
-        losses["loss"].backward()
+        with self._policy.training_kernels():
+            with self._group.accelerator.autocast():
+                losses = self._losses(batch)
+            losses["loss"].backward()
         if self._config.clip_norm:
             nn.utils.clip_grad_norm_(self._heads[0].values(), self._config.clip_norm, foreach=True)
         self._optimiser.step()

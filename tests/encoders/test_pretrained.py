@@ -30,6 +30,7 @@ REFERENCES = {
     "insup_rn50": lambda: from_timm("resnet50.tv_in1k"),
     "dino_vits16": lambda: from_timm("vit_small_patch16_224.dino"),
     "dino_vitb16": lambda: from_timm("vit_base_patch16_224.dino"),
+    "deit_vits16": lambda: from_timm("deit_small_patch16_224.fb_in1k"),
     "dinov2_vits14": lambda: from_transformers("facebook/dinov2-small", IMAGENET),
     "hf:google/vit-base-patch16-224": lambda: from_transformers("google/vit-base-patch16-224", HALVES),
 }

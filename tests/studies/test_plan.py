@@ -5,6 +5,7 @@ import pytest
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import exclusive_folder
+from robotstack.studies.checks import check_plan, disk_needs
 from robotstack.studies.config import read_study
 from robotstack.studies.jobs import StudyFolder
 from robotstack.studies.plan import Plan
@@ -154,3 +155,11 @@ def test_shards_of_one_study_share_a_folder_and_another_study_waits(tmp_path, ca
         ):
             pass
         assert "is writing to" in refusal(capsys, "demo", "--out", tmp_path / "busy")
+
+
+def test_the_disk_of_a_bc_on_tokens_counts_its_grid(tmp_path):
+    def features(preset):
+        found = plan(tmp_path, SMALL + f'preset = "{preset}"')
+        return disk_needs(found, check_plan(found), found.jobs.values())["features"]
+
+    assert features("recommended") == 98 * features("hu")  # 14 x 14 tokens in half precision, at most

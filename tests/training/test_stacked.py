@@ -1,5 +1,7 @@
 """Heads that train as one batched model learn what each would alone."""
 
+from unittest import mock
+
 import pytest
 import torch
 
@@ -11,8 +13,14 @@ from tests.training.runs import metrics, weights
 HEADS = [(0, 2), (1, 2), (1, 4)]  # seed and demonstrations
 
 
+@pytest.fixture(scope="module", params=[True, False], ids=["as on a GPU", "in turn"])
+def stacking(request):
+    with mock.patch("robotstack.training.imitation._stacking_pays", return_value=request.param):
+        yield
+
+
 @pytest.fixture(scope="module", params=["hu", "burns"])
-def configs(request, data, tmp_path_factory):
+def configs(request, stacking, data, tmp_path_factory):
     settings = {"preset": request.param, "data": data, "select_episodes": 0, "batch_size": 8, "log_every": 3}
     settings |= saved_resnet(tmp_path_factory.mktemp("weights"))
     return lambda folder, steps=6: [

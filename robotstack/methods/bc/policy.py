@@ -1,6 +1,7 @@
 """Behaviour cloning with an MLP on pooled features, in Hu's recipe or Burns's."""
 
 import math
+from contextlib import AbstractContextManager
 from itertools import pairwise
 from typing import cast
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from robotstack.encoders.base import Encoder
+from robotstack.encoders.cpu_kernels import large_products
 from robotstack.methods.bc.config import BcConfig
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import ImitationPolicy
@@ -67,6 +69,9 @@ class Bc(ImitationPolicy):
             self.set_scale("action", (high + low) / 2, ((high - low) / 2 / _TANH_RANGE).clip(min=0.01))
         else:
             self.set_scale("action", np.zeros_like(low), np.ones_like(low))
+
+    def training_kernels(self) -> AbstractContextManager[None]:
+        return large_products()
 
     def output_layer(self) -> nn.Linear | None:
         return None if self.config.squash or self.chunk > 1 else cast(nn.Linear, self.layers[-1])

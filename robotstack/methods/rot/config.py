@@ -6,7 +6,7 @@ from typing import Literal
 
 from robotstack.core.errors import RobotstackError, require_at_least, require_between
 from robotstack.methods.drqv2.config import AgentConfig
-from robotstack.training.config import MAX_BATCH
+from robotstack.training.config import MAX_BATCH, STATE
 from robotstack.training.rl.config import DemonstrationRewardConfig
 
 
@@ -24,8 +24,14 @@ class RotTraining(DemonstrationRewardConfig):
     """The weight of imitation in the actor's loss, where the Q-filter is fully open."""
     critic_warm_up: int | None = None
     """In the first so many updates the actor only imitates, since an untrained critic would mislead it."""
+    imitate_best: int | None = None
+    """Also imitate the attempt that earned most, from each of the latest so many starts."""
+    imitation_noise: float | None = None
+    """Add noise of this spread to the imitated inputs, so that like starts get like actions."""
     reward: Literal["transport", "goal"] = "transport"
     """Optimal transport to a demonstration, or the distance to its last frame."""
+    close_up: bool | None = None
+    """True also compares close-ups of the objects, wherever a start has put them."""
     epsilon: float = 0.01
     """Sinkhorn's regularisation."""
     first_return: float = 10.0
@@ -38,13 +44,21 @@ class RotTraining(DemonstrationRewardConfig):
             raise RobotstackError("ROT's rewards compare frozen features. Leave out finetune.")
         require_between(1, MAX_BATCH, demo_batch_size=self.demo_batch_size)
         require_at_least(0, bc_updates=self.bc_updates, bc_weight=self.bc_weight)
-        require_at_least(0, critic_warm_up=self.critic_warm_up)
+        require_at_least(0, critic_warm_up=self.critic_warm_up, imitate_best=self.imitate_best)
+        require_at_least(0, imitation_noise=self.imitation_noise)
+        if self.imitate_best and (self.attempts or 1) < 2:
+            raise RobotstackError(
+                "imitate_best chooses among the attempts from one start. "
+                "Give --attempts 2 or more, or --imitate-best 0."
+            )
         require_at_least(1e-6, epsilon=self.epsilon, first_return=self.first_return, noise=min(self.noise))
 
     def unused_settings(self) -> dict[str, str]:
         unused = super().unused_settings()
         if self.reward != "transport":
             unused["epsilon"] = "with --reward transport"
+        if self.encoder == STATE:
+            unused["close_up"] = "with a vision encoder"
         return unused
 
 

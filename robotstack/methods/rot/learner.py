@@ -2,12 +2,13 @@
 
 import copy
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from robotstack.core.progress import progress
 from robotstack.core.robot import Observation
@@ -17,6 +18,7 @@ from robotstack.methods.drqv2.policy import Agent
 from robotstack.methods.rot.config import RotTraining
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.checkpoint import save_checkpoint
+from robotstack.policies.close_up import CloseUp
 from robotstack.policies.rewards import GoalReward, TransportReward, VisualReward
 from robotstack.policies.runs import Progress
 from robotstack.training.rl.collector import ObservationEncoder
@@ -24,6 +26,7 @@ from robotstack.training.rl.replay import ReplayBuffer
 
 CLONED_FOLDER = "bc_start"
 _BATCH = 16  # frames
+_STARTS = 16  # scenes, whose differences show where the objects are
 
 
 class RotLearner(DrqLearner):
@@ -34,25 +37,34 @@ class RotLearner(DrqLearner):
     ) -> None:
         super().__init__(agent, config, buffer, demonstrations)
         device = agent.accelerator.device
-        encoded = [_encode_episode(agent, episode) for episode in demonstrations]
+        self.needs_frames = bool(config.close_up and agent.encoder)
+        self._close_ups: dict[str, CloseUp] = {}
+        encoded = self._demo_rows = [
+            _encode_episode(agent, episode, self.needs_frames) for episode in demonstrations
+        ]
         if agent.standardiser and not agent.standardiser.count:
             agent.standardiser.include(torch.cat([agent.joined(rows) for rows in encoded]))
+            # What happens not to vary in a demonstration will in other scenes, and must not be magnified.
+            agent.standardiser.variance.clamp_(min=agent.standardiser.variance.mean())
         pairs = zip(encoded, demonstrations, strict=True)
         self._demo_features = torch.cat([agent.embed(rows)[: len(episode)] for rows, episode in pairs])
         actions = np.concatenate([episode.applied_action for episode in demonstrations], dtype=np.float32)
         self._demo_actions = agent.targets({"actions": torch.from_numpy(actions).to(device)})
-        features = [_reward_features(rows) for rows in encoded]
-        self._reward: VisualReward = (
-            TransportReward(features, config.epsilon)
-            if config.reward == "transport"
-            else GoalReward(features)
-        )
+        self._reward = self._new_reward()
         self.cloned = self._checkpointed["cloned"] = copy.deepcopy(agent.actor).requires_grad_(False)
         """The actor as behaviour cloning left it."""
         # 0 until the first episode sets it.
         self._checkpointed.register_buffer("reward_scale", torch.zeros((), dtype=torch.float64))
         if config.critic_warm_up:  # a tensor, so that a CUDA graph counts it down
             self._checkpointed.register_buffer("warm_up", torch.tensor(config.critic_warm_up, device=device))
+
+    def prepare(self, starts: Callable[[int], Batch]) -> None:
+        if self.needs_frames:
+            self._close_ups = {
+                name: CloseUp(self._demo_rows[0][name][0].numpy(), frames.numpy())
+                for name, frames in starts(_STARTS).items()
+            }
+            self._reward = self._new_reward()
 
     def pretrain(self, run: Path) -> None:
         """The cloned actor is saved too, so that it can be evaluated against the final one."""
@@ -67,7 +79,7 @@ class RotLearner(DrqLearner):
 
         def learn(_: Batch) -> Batch:
             optimiser.zero_grad()
-            self._imitation_loss().backward()
+            self._negative_log_likelihood(*self._demonstrated()).backward()
             optimiser.step()
             return {}
 
@@ -94,28 +106,55 @@ class RotLearner(DrqLearner):
 
     def rewards(self, episodes: Batch, earned: Tensor) -> Tensor:
         """An action earns the reward of the observation that it led to. `earned` is never read."""
-        rewards = torch.from_numpy(
-            np.stack([self._reward(features) for features in _reward_features(episodes)])
-        )
+        each = ({name: rows[index] for name, rows in episodes.items()} for index in range(len(earned)))
+        rewards = torch.from_numpy(np.stack([self._reward(self._compared(episode)) for episode in each]))
         scale = self._checkpointed.get_buffer("reward_scale")
         returns = rewards.sum(1).abs()
         if not scale and returns.any():
             scale.copy_(self.config.first_return / returns[returns > 0][0])
         return (rewards[:, 1:] * scale).float()
 
+    def _new_reward(self) -> VisualReward:
+        features = [self._compared(rows) for rows in self._demo_rows]
+        if self.config.reward == "transport":
+            return TransportReward(features, self.config.epsilon)
+        return GoalReward(features)
+
+    def _compared(self, episode: Batch) -> np.ndarray:
+        """What rewards compare: the features of the frames and of any close-ups, or else the state."""
+        features = [values for name, values in episode.items() if name.startswith("features.")]
+        whole = torch.cat(features or [episode["state"]], -1).float().cpu()
+        if not self._close_ups:
+            return whole.numpy()
+        views = (close_up(episode[name].numpy()) for name, close_up in self._close_ups.items())
+        near = torch.from_numpy(np.concatenate([self.agent.encode(view) for view in views], -1))
+        # Each has unit length, so the cosine of two such rows is the mean of their two cosines.
+        return torch.cat([functional.normalize(whole), functional.normalize(near)], -1).numpy()
+
     def _imitation_loss(self) -> Tensor:
-        """The negative log-likelihood of demonstrated actions under the noisy actor, less its constant."""
+        config, (features, actions) = self.config, self._demonstrated()
+        if config.imitate_best and config.attempts:
+            seen, taken = self.buffer.sample_best(config.batch_size, config.attempts, config.imitate_best)
+            features, actions = torch.cat([features, self.agent.embed(seen)]), torch.cat([actions, taken])
+        return self._negative_log_likelihood(features, actions)
+
+    def _demonstrated(self) -> tuple[Tensor, Tensor]:
         rows = torch.randint(
             len(self._demo_features), (self.config.demo_batch_size,), device=self._demo_features.device
         )
-        errors = self.agent.actor(self._demo_features[rows]) - self._demo_actions[rows]
-        return (errors / self.noise).square().sum(1).mean() / 2
+        return self._demo_features[rows], self._demo_actions[rows]
+
+    def _negative_log_likelihood(self, features: Tensor, actions: Tensor) -> Tensor:
+        """Of these actions under the noisy actor, less its constant."""
+        if spread := self.config.imitation_noise:
+            features = features + spread * torch.randn_like(features)
+        return ((self.agent.actor(features) - actions) / self.noise).square().sum(1).mean() / 2
 
 
-def _encode_episode(agent: Agent, episode: Episode) -> Batch:
+def _encode_episode(agent: Agent, episode: Episode, with_frames: bool) -> Batch:
     """A demonstration as the replay buffer would hold it, with its final observation if it has one."""
     qpos, state, cameras = episode.qpos, episode.state, agent.info.cameras
-    encode, parts = ObservationEncoder(agent), []
+    encode, parts = ObservationEncoder(agent, with_frames), []
     for start in range(0, len(episode), _BATCH):
         observations = [
             Observation(
@@ -129,9 +168,3 @@ def _encode_episode(agent: Agent, episode: Episode) -> Batch:
     if (final := episode.final) and cameras.keys() <= final.images.keys():
         parts.append(encode([final], live=False)[0])
     return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
-
-
-def _reward_features(encoded: Batch) -> np.ndarray:
-    """What rewards compare: the cameras' features or, with none, the state."""
-    features = [values for name, values in encoded.items() if name.startswith("features.")]
-    return torch.cat(features or [encoded["state"]], -1).float().cpu().numpy()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -62,8 +63,8 @@ class Footage:
 
     def fixed_view(self) -> list[int]:
         """The episodes that share the commonest view, or none if the camera has no view to call its own."""
-        positions, clips = self.episodes.unique().tolist(), self._clips()
-        if steady_share(clips) < STEADY_SHARE:
+        positions, clips = self.episodes.unique().tolist(), self._clips
+        if not self._steady:
             return []
         edges = [edge_field(clip[::2]).mean(0) for clip in clips]
         shared: list[int] = []
@@ -90,10 +91,14 @@ class Footage:
 
     def stands_still(self) -> bool:
         """Whether the camera does, even if much of what it sees is placed anew for each episode."""
-        clips = self._clips()
-        across = torch.stack([clip[-1] for clip in clips])
-        return steady_share(clips) >= STEADY_SHARE and steady_share([across]) >= _LEAST_LASTING_SHARE
+        across = torch.stack([clip[-1] for clip in self._clips])
+        return self._steady and steady_share([across]) >= _LEAST_LASTING_SHARE
 
+    @cached_property
+    def _steady(self) -> bool:
+        return steady_share(self._clips) >= STEADY_SHARE
+
+    @cached_property
     def _clips(self) -> list[Tensor]:
         """Each episode's frames, at the working size."""
         return [shrink(to_image(self.frames[self.episodes == each])) for each in self.episodes.unique()]

@@ -13,6 +13,7 @@ from robotstack.core.robot import Observation
 from robotstack.core.seeds import SELECTION_SEED
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import Policy
+from robotstack.runtime.jobs import FirstFrames
 from robotstack.runtime.pool import Pool
 from robotstack.runtime.scenes import Scene
 from robotstack.training.rl.config import ACTION_LIMIT, RlConfig
@@ -23,8 +24,9 @@ from robotstack.training.rl.replay import ACTIONS, REWARDS, Layout
 class ObservationEncoder:
     """From observations to what the replay buffer keeps of them, and to the actor's mean actions."""
 
-    def __init__(self, agent: Policy) -> None:
-        self._agent = agent
+    def __init__(self, agent: Policy, with_frames: bool = False) -> None:
+        """`with_frames` adds the frames, on the host, where the buffer would keep only their features."""
+        self._agent, self._with_frames = agent, with_frames
         self._keeps_frames = (
             any(p.requires_grad for p in agent.encoder.parameters()) if agent.encoder else False
         )
@@ -35,6 +37,8 @@ class ObservationEncoder:
         batch = self._agent.collate(observations, live)
         results = {name: value.clone() for name, value in self._run(batch).items()}
         means = results.pop(ACTIONS).cpu().numpy()
+        if self._with_frames:
+            results = _frames(batch) | results
         return results, means
 
     def layout(self, decisions: int) -> Layout:
@@ -69,9 +73,11 @@ class EpisodeBatch:
 
 
 class Collector:
-    def __init__(self, agent: Policy, config: RlConfig, scene: Scene, pool: Pool) -> None:
+    def __init__(
+        self, agent: Policy, config: RlConfig, scene: Scene, pool: Pool, with_frames: bool = False
+    ) -> None:
         assert agent.info.spec
-        self.encode = ObservationEncoder(agent)
+        self.encode = ObservationEncoder(agent, with_frames)
         self.decisions = 0
         """Taken by all workers together."""
         self.encoding_seconds = 0.0
@@ -85,13 +91,21 @@ class Collector:
     def noise(self) -> float:
         return self._config.noise_at(self.decisions, self._spec.action_repeat)
 
+    def starts(self, count: int) -> Batch:
+        """The first frames of so many scenes, as the agent would see them."""
+        info = self._agent.info
+        seeds = (self._start(number)[0] for number in range(count))
+        views = self._pool.run([FirstFrames(self._scene, seed, tuple(info.cameras)) for seed in seeds])
+        qpos, state = np.zeros(len(info.joint_names)), np.zeros(info.state_size)
+        batch = self._agent.collate([Observation(qpos, images, state=state) for images in views])
+        return _frames(batch)
+
     def collect(self, numbers: range, meanwhile: Callable[[], None]) -> EpisodeBatch:
         """The run's episodes of these numbers, one for each worker at most. `meanwhile` runs as they step."""
-        generators = [np.random.default_rng([self._config.seed, number]) for number in numbers]
-        cameras = tuple(self._agent.info.cameras)
-        jobs = [
-            ExplorationEpisode(self._scene, int(own.integers(SELECTION_SEED)), cameras) for own in generators
-        ]
+        generators = [self._start(number)[1] for number in numbers]
+        cameras, attempts = tuple(self._agent.info.cameras), self._config.attempts or 1
+        seeds = [self._start(number // attempts)[0] for number in numbers]
+        jobs = [ExplorationEpisode(self._scene, seed, cameras) for seed in seeds]
         size, correlation = len(self._spec.action_names), self._config.noise_correlation or 0.0
         noises = [correlated_noise(own, size, correlation) for own in generators]
         rows: list[Batch] = []
@@ -114,6 +128,11 @@ class Collector:
         episodes[REWARDS] = torch.tensor([[step.reward or 0.0 for step in steps] for steps in trajectories])
         return EpisodeBatch(episodes, [judge(self._spec, steps) for steps in trajectories])
 
+    def _start(self, number: int) -> tuple[int, np.random.Generator]:
+        """The seed of the scene of this number, and the generator of that episode's noise."""
+        random = np.random.default_rng([self._config.seed, number])
+        return int(random.integers(SELECTION_SEED)), random
+
     def _explore(
         self, mean: np.ndarray, random: np.random.Generator, noise: Iterator[np.ndarray]
     ) -> np.ndarray:
@@ -124,6 +143,10 @@ class Collector:
             action = (np.nan_to_num(mean) + self.noise * next(noise)).clip(-ACTION_LIMIT, ACTION_LIMIT)
         self.decisions += 1
         return self._action_mean + self._action_std * action
+
+
+def _frames(batch: Batch) -> Batch:
+    return {name: value for name, value in batch.items() if name.startswith("frames.")}
 
 
 def correlated_noise(random: np.random.Generator, size: int, correlation: float) -> Iterator[np.ndarray]:

@@ -8,6 +8,7 @@ from robotstack.core.robot import ImageSize, Quality
 from robotstack.training.config import MAX_BATCH, REPLAYED_DEMONSTRATIONS, RunConfig
 
 _LOOP = "robotstack.training.rl.loop:reinforce"
+_MAX_ATTEMPTS = 256
 ACTION_LIMIT = 1 - 1e-6
 """Normalised actions stay just inside -1 to 1."""
 
@@ -57,6 +58,8 @@ class RlConfig(RunConfig):
     """The limit of the noise in updates."""
     noise_correlation: float | None = None
     """Between the exploration noise of one decision and the next. None draws each afresh."""
+    attempts: int | None = None
+    """Episodes in a row that begin from the same start. None is one."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -65,6 +68,7 @@ class RlConfig(RunConfig):
         require_between(0, 1, noise_correlation=self.noise_correlation)
         require_between(0, 100_000, eval_episodes=self.eval_episodes, select_episodes=self.select_episodes)
         require_at_least(1, buffer=self.buffer, update_every=self.update_every, n_step=self.n_step)
+        require_between(1, _MAX_ATTEMPTS, attempts=self.attempts)
         require_at_least(1, eval_every=self.eval_every, noise_decisions=self.noise_decisions)
         require_at_least(0, seed_steps=self.seed_steps, uniform_decisions=self.uniform_decisions, lr=self.lr)
         for noise in self.noise:

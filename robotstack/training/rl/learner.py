@@ -1,7 +1,7 @@
 """What the reinforcement-learning loop asks of a method's update rule."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from torch import Tensor
@@ -14,12 +14,18 @@ from robotstack.training.rl.replay import ReplayBuffer
 
 
 class RlLearner(ABC):
+    needs_frames = False
+    """Whether `observe` and `rewards` get `frames.N` even where the replay buffer keeps only features."""
+
     def __init__(
         self, agent: Policy, config: RlConfig, buffer: ReplayBuffer, demonstrations: Sequence[Episode] = ()
     ) -> None:
         self.agent, self.config, self.buffer, self.demonstrations = agent, config, buffer, demonstrations
         self.losses = LossMeter()
         """Their means go to metrics.jsonl."""
+
+    def prepare(self, starts: Callable[[int], Batch]) -> None:  # noqa: B027
+        """Called first, in a new run and a resumed one. `starts(n)` gives the `frames.N` of n scenes' starts."""
 
     def pretrain(self, run: Path) -> None:  # noqa: B027
         """Called once, before a new run takes its first step. `run` is the run's folder."""

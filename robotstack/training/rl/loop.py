@@ -24,7 +24,7 @@ from robotstack.runtime.scenes import Scene
 from robotstack.training.demonstration_replay import warn_if_replay_fails
 from robotstack.training.demonstrations import data_identity, open_demonstrations
 from robotstack.training.rl import environment
-from robotstack.training.rl.collector import Collector
+from robotstack.training.rl.collector import Collector, ObservationEncoder
 from robotstack.training.rl.config import DemonstrationRewardConfig, RlConfig, TaskRewardConfig
 from robotstack.training.rl.diagnostics import Diagnostics
 from robotstack.training.rl.replay import REWARDS, ReplayBuffer, ReplayFiles, require_room
@@ -86,15 +86,19 @@ class _Training:
         if config.n_step > self._length:
             raise RobotstackError(f"n_step is {config.n_step}; give at most an episode's {self._length}.")
         self._episodes = math.ceil(config.steps / self._repeat / self._length)
-        self._collector = Collector(agent, config, scene, pool)
-        layout, device = self._collector.encode.layout(self._length), agent.accelerator.device
-        capacity = min(self._episodes, math.ceil(config.buffer / self._length))
+        layout, device = ObservationEncoder(agent).layout(self._length), agent.accelerator.device
+        self._columns = tuple(layout)
+        self._attempts = config.attempts or 1
+        # The buffer always holds all the attempts from one start at least.
+        capacity = min(self._episodes, max(math.ceil(config.buffer / self._length), 2 * self._attempts - 1))
         size = require_room(layout, capacity, device, run.path / REPLAY_FOLDER)
         notify(f"Training {config.method} on {agent.accelerator}, with a replay buffer of {size:.2f} GB.")
         self._buffer = ReplayBuffer(layout, capacity, device)
         self._diagnostics = Diagnostics(config, self._buffer, self._length)
         self._files = ReplayFiles(run.path / REPLAY_FOLDER)
         self._learner = METHODS[config.method].learner_class(agent, config, self._buffer, dataset or ())
+        self._collector = Collector(agent, config, scene, pool, self._learner.needs_frames)
+        self._learner.prepare(self._collector.starts)
         rollouts = config.select_episodes or config.eval_episodes
         self._evaluation = Selection(agent, config, rollouts, pool) if rollouts else None
         self._updates, self._updating_seconds = 0, 0.0
@@ -150,7 +154,7 @@ class _Training:
             range(first, min(first + self._workers, self._episodes)), self._run_due_updates
         )
         self._learner.observe(collected.episodes)
-        episodes = collected.episodes | {
+        episodes = {name: collected.episodes[name] for name in self._columns} | {
             REWARDS: self._learner.rewards(collected.episodes, collected.episodes[REWARDS])
         }
         self._files.write(first, episodes)
@@ -162,7 +166,7 @@ class _Training:
         """The number of updates follows from the number of decisions alone."""
         config, started = self._config, time.perf_counter()
         due = (self._collector.decisions - config.seed_steps // self._repeat) // config.update_every
-        while self._updates < due and self._buffer.episodes:
+        while self._updates < due and self._buffer.episodes >= self._attempts:
             self._learner.update(self._collector.noise)
             self._updates += 1
         self._updating_seconds += time.perf_counter() - started

@@ -42,8 +42,8 @@ class ReplayBuffer:
             name: torch.empty(capacity, *shape, dtype=dtype, device=device)
             for name, (shape, dtype) in layout.items()
         }
-        # A tensor, so that a CUDA graph sees it grow.
-        self._held = torch.zeros((), dtype=torch.int64, device=device)
+        # Tensors, so that a CUDA graph sees them grow.
+        self._held, self._added = torch.zeros(2, dtype=torch.int64, device=device)
 
     def add(self, episodes: Batch) -> None:
         """Each column is episodes x rows x ...; the oldest episodes make room."""
@@ -52,6 +52,7 @@ class ReplayBuffer:
                 column[self.episodes % self.capacity] = episodes[name][index]
             self.episodes += 1
         self._held.fill_(min(self.episodes, self.capacity))
+        self._added.fill_(self.episodes)
 
     def reward_range(self) -> tuple[float, float]:
         """The least and the greatest reward that it holds."""
@@ -64,13 +65,30 @@ class ReplayBuffer:
         episode = torch.randint(2**31, (count,), device=device) % self._held
         start = torch.randint(rewards.shape[1] - n_step + 1, (count,), device=device)
         ahead = torch.arange(n_step, device=device)
-        observed = {name: column for name, column in self._columns.items() if name not in (ACTIONS, REWARDS)}
         return Sample(
-            observations={name: column[episode, start] for name, column in observed.items()},
+            observations=self._observations(episode, start),
             actions=self._columns[ACTIONS][episode, start],
             returns=(rewards[episode[:, None], start[:, None] + ahead] * discount**ahead).sum(1),
-            next_observations={name: column[episode, start + n_step] for name, column in observed.items()},
+            next_observations=self._observations(episode, start + n_step),
         )
+
+    def sample_best(self, count: int, attempts: int, starts: int) -> tuple[Batch, Tensor]:
+        """Observations and actions of the attempt that earned most, from each of the latest so many starts.
+
+        Each start has `attempts` episodes in a row, and counts only while the buffer holds them all.
+        """
+        rewards, device = self._columns[REWARDS], self._held.device
+        end = self._added // attempts
+        first = (self._added - self._held + attempts - 1) // attempts
+        start = end - 1 - torch.randint(2**31, (count, 1), device=device) % (end - first).clamp(max=starts)
+        rivals = (start * attempts + torch.arange(attempts, device=device)) % self.capacity
+        episode = rivals.gather(1, rewards[rivals].sum(2).argmax(1, keepdim=True))[:, 0]
+        row = torch.randint(rewards.shape[1], (count,), device=device)
+        return self._observations(episode, row), self._columns[ACTIONS][episode, row]
+
+    def _observations(self, episode: Tensor, row: Tensor) -> Batch:
+        observed = (name for name in self._columns if name not in (ACTIONS, REWARDS))
+        return {name: self._columns[name][episode, row] for name in observed}
 
 
 class ReplayFiles:
