@@ -12,6 +12,7 @@ from typing import Literal
 import tyro
 
 from robotstack.core.errors import RobotstackError
+from robotstack.core.robot import Quality
 from robotstack.evaluation.evaluate import evaluate
 from robotstack.runtime.record import record
 from robotstack.sim.metaworld.tasks import HU_TASKS
@@ -24,6 +25,7 @@ TASKS = {
     "rot": [f"metaworld/{name}" for name in ("door-open", "window-close", "button-press-topdown", "hammer")],
 }
 DEMONSTRATIONS = {"bc": 25, "rot": 1}
+_SCENES_A_SEED = 100
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,12 @@ class Benchmark:
     preset: str = "recommended"
     side: int = 224
     """Of the frames, in pixels."""
+    quality: Quality = "fast"
+    """Of the rendering."""
     steps: int | None = None
     """By default, the preset's."""
     seed: int = 0
-    """Of the training."""
+    """Of the demonstrations and the training."""
     episodes: int = 50
     """In each evaluation."""
     workers: int | None = None
@@ -64,13 +68,15 @@ class Benchmark:
 
     def trained(self, method, task):
         settings = {"steps": self.steps} if self.steps else {}
+        view = f"{self.side}_{self.quality}"
         if count := DEMONSTRATIONS.get(method):
-            data = self.out / task / f"data_{self.side}"
-            record(task, data, count, image_size=(self.side, self.side), workers=self.workers)
+            first, size = self.seed * _SCENES_A_SEED, (self.side, self.side)
+            data = self.out / task / f"data_{view}_seed{self.seed}"
+            record(task, data, count, seed=first, image_size=size, quality=self.quality, workers=self.workers)
             settings |= {"data": data, "demos": count, "encoder": "resnet18"}
         else:
             settings |= {"robot": task, "encoder": "state"}
-        seen = self.side if count else "state"
+        seen = view if count else "state"
         out = self.out / task / f"{method}_{self.preset}_{seen}_seed{self.seed}" / "run"
         settings |= {"out": out, "seed": self.seed, "workers": self.workers}
         return train(make_config(method, preset=self.preset, **settings))

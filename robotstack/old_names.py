@@ -80,6 +80,7 @@ RENAMED = {
     "data.symptoms:Symptom": "datatools.quality:Problem",
     "data.symptoms:camera_symptoms": "datatools.quality:check_camera",
     "data.symptoms:row_symptoms": "datatools.quality:check_rows",
+    "encoders.cpu_kernels:pack_convolutions": "encoders.cpu_kernels:pack_layers",
     "encoders.untrained:random_pictures": "encoders.untrained:random_images",
     "encoders.untrained:settle_batch_norm": "encoders.untrained:calibrate_batch_norm",
     "evaluation.asking:AskedEpisode": "training.rl.episodes:ExplorationEpisode",

@@ -34,15 +34,13 @@ class CloseUp:
             self._size = np.minimum(_MARGIN * (last - first).max(), self._frame)
 
     def __call__(self, episode: np.ndarray) -> np.ndarray:
-        """Each frame's close-up. The view stays where the objects began, so that it shows them being moved."""
-        corner = (self._centre + self.displacement(episode[0]) - self._size / 2).clip(
-            0, self._frame - self._size
-        )
+        """Each frame's close-up. The view stays where the objects began, so it shows them being moved."""
+        centre = self._centre + self.displacement(episode[0])
+        corner = (centre - self._size / 2).clip(0, self._frame - self._size)
         (top, left), (bottom, right) = corner, np.minimum(corner + self._size, self._frame)
         box = left, top, right, bottom
-        return np.stack(
-            [Image.fromarray(frame).resize((SIDE, SIDE), Image.Resampling.BILINEAR, box) for frame in episode]
-        )
+        images = (Image.fromarray(frame) for frame in episode)
+        return np.array([image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, box) for image in images])
 
     def displacement(self, start: np.ndarray) -> np.ndarray:
         """How many pixels down and right of their demonstrated place the objects are, with fractions."""
@@ -58,7 +56,10 @@ class CloseUp:
         )[..., 0]
         inner = errors[1:-1, 1:-1]
         row, column = np.add(np.unravel_index(inner.argmin(), inner.shape), 1)
-        fractions = _vertex(*errors[row - 1 : row + 2, column]), _vertex(*errors[row, column - 1 : column + 2])
+        fractions = (
+            _vertex(*errors[row - 1 : row + 2, column]),
+            _vertex(*errors[row, column - 1 : column + 2]),
+        )
         return np.array([row, column]) - reach + fractions
 
 

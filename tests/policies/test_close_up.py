@@ -20,7 +20,11 @@ def frame(box, hand=(8, 8), lit=False):
     image = np.full((72, 96, 3), 90.0)
     image[:, 80:] = 200
     lamp = (0, 255, 0) if lit else (0, 0, 0)
-    for mask, colour in [(blob(*box, 7), (250, 200, 0)), (blob(*box, 3), lamp), (blob(*hand, 6), (255, 0, 0))]:
+    for mask, colour in [
+        (blob(*box, 7), (250, 200, 0)),
+        (blob(*box, 3), lamp),
+        (blob(*hand, 6), (255, 0, 0)),
+    ]:
         image += mask * (colour - image)
     return image.round().astype(np.uint8)
 

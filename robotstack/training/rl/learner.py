@@ -25,7 +25,7 @@ class RlLearner(ABC):
         """Their means go to metrics.jsonl."""
 
     def prepare(self, starts: Callable[[int], Batch]) -> None:  # noqa: B027
-        """Called first, in a new run and a resumed one. `starts(n)` gives the `frames.N` of n scenes' starts."""
+        """Called first, in a resumed run too. `starts(n)` gives the first `frames.N` of n scenes."""
 
     def pretrain(self, run: Path) -> None:  # noqa: B027
         """Called once, before a new run takes its first step. `run` is the run's folder."""

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import numpy as np
@@ -12,6 +13,7 @@ from robotstack.evaluation.statistics import Score
 from robotstack.methods.drqv2.learner import DrqLearner
 from robotstack.policies.rewards import TransportReward
 from robotstack.policies.runs import find_checkpoint
+from robotstack.policies.tensors import read_tensors
 from robotstack.runtime.record import record
 from robotstack.training.selection import Selection
 from tests.commands import call, contents, kill_when, refusal, run
@@ -91,6 +93,18 @@ def test_rot_keeps_its_cloned_start_for_comparison(demonstration, tmp_path):
     assert (start.predict(seen) != end.predict(seen)).any()
 
 
+def test_recommended_rot_repeats_each_start_keeps_no_frames_and_resumes_exactly(demonstration, tmp_path):
+    flags = ["--preset", "recommended", "--data", demonstration, "--encoder", RESNET, "--attempts", 2]
+    flags += ["--bc-updates", 20, "--select-episodes", 0, "--workers", 1, *QUICK]
+    for name, steps in [("whole", 504), ("parts", 378), ("parts", 504)]:
+        assert call("train", "rot", *flags, "--steps", steps, "--out", tmp_path / name) == 0
+    torch.testing.assert_close(weights(tmp_path / "parts"), weights(tmp_path / "whole"), rtol=0, atol=0)
+    episodes = [read_tensors(tmp_path / f"whole/replay/{number}.safetensors") for number in range(4)]
+    assert "frames.0" not in episodes[0] and not torch.equal(*(e["actions"] for e in episodes[:2]))
+    starts = [episode["features.0"][0, 0] for episode in episodes]
+    assert [torch.equal(*pair) for pair in itertools.pairwise(starts)] == [True, False, True]
+
+
 def test_what_cannot_work_is_refused_before_any_work(demonstration, tmp_path, capsys):
     (tmp_path / "rig.toml").touch()
     sparse = record(TASK, tmp_path / "sparse", 1, image_size=(32, 32), frame_every=60).folder
@@ -104,6 +118,7 @@ def test_what_cannot_work_is_refused_before_any_work(demonstration, tmp_path, ca
         ([*rot, "--robot", tmp_path / "rig.toml"], "unsafe"),
         (["train", "rot", "--data", sparse], "--frame-every 1"),
         ([*rot, "--reward", "goal", "--epsilon", 0.5], "only with --reward transport"),
+        ([*rot, "--imitate-best", 8], "--attempts 2 or more"),
         ([*rot, "--compile", "always"], "only in imitation learning"),
         (["train", "drqv2", "--robot", TASK, "--shift-pixels", 2], "only with --finetune"),
         (["train", "drqv2"], "--robot"),

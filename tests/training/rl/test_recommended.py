@@ -90,3 +90,40 @@ def test_a_critic_that_outgrows_the_rewards_is_reported(discount, cause, capsys)
         diagnostics.check(step, learner.losses.take())
     said = capsys.readouterr().err
     assert (said.count("The critic is diverging") == 1 and cause in said) if cause else not said
+
+
+@given(st.integers(2, 3), st.integers(0, 5), st.integers(3, 14), st.integers(1, 4))
+def test_the_best_attempts_are_those_of_the_latest_starts_that_are_held_whole(
+    attempts, spare, episodes, starts
+):
+    capacity, earned = 2 * attempts - 1 + spare, np.random.default_rng(episodes).permutation(episodes)
+    buffer = buffer_of(capacity, 0)
+    buffer.add(numbered(0, episodes) | {"rewards": torch.tensor(earned)[:, None].expand(-1, ROWS).float()})
+    firsts = [first for first in range(0, episodes - attempts + 1, attempts) if first >= episodes - capacity]
+    best = {first + earned[first : first + attempts].argmax() for first in firsts[-starts:]}
+    torch.manual_seed(0)
+    seen, actions = buffer.sample_best(300, attempts, starts)
+    assert set(seen["state"][:, 0].tolist()) == best
+    torch.testing.assert_close(actions[:, 0], seen["state"][:, 1] / 10)
+
+
+def test_rot_imitates_the_better_attempt_and_not_the_worse(rot):  # noqa: F811
+    config = dataclasses.replace(
+        ROT_PRESETS["hu"], attempts=2, imitate_best=1, critic_warm_up=1000, lr=0.01, batch_size=16
+    )
+    episodes, buffer = numbered(0, 2), buffer_of(3, 0)
+    episodes["state"] = torch.full_like(episodes["state"], -5)  # far from the demonstration's
+    episodes["actions"] = torch.tensor([-0.5, 0.5])[:, None, None].expand_as(episodes["actions"])
+    buffer.add(episodes)  # the second earned more
+    learner = RotLearner(agent(), config, buffer, rot.demonstrations)
+    for _ in range(150):
+        learner.update(noise=0.1)
+    assert learner.agent.actor(torch.full((1, 2), -5.0)).mean().item() == pytest.approx(0.5, abs=0.1)
+
+
+def test_rot_does_not_magnify_an_input_that_its_demonstration_never_varied(rot):  # noqa: F811
+    learner = RotLearner(agent(standardise=True), ROT_PRESETS["hu"], buffer_of(1, 1), rot.demonstrations)
+    varied = np.arange(ROWS + 1).var()
+    torch.testing.assert_close(
+        learner.agent.standardiser.variance, torch.tensor([varied / 2, varied]).float()
+    )
