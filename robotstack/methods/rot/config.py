@@ -27,7 +27,7 @@ class RotTraining(DemonstrationRewardConfig):
     imitate_best: int | None = None
     """Also imitate the attempt that earned most, from each of the latest so many starts."""
     imitation_noise: float | None = None
-    """Add noise of this spread to the imitated inputs, so that like starts get like actions."""
+    """Add noise of this spread to the imitated inputs, so that similar starts get similar actions."""
     reward: Literal["transport", "goal"] = "transport"
     """Optimal transport to a demonstration, or the distance to its last frame."""
     close_up: bool | None = None

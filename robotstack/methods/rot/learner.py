@@ -44,7 +44,7 @@ class RotLearner(DrqLearner):
         ]
         if agent.standardiser and not agent.standardiser.count:
             agent.standardiser.include(torch.cat([agent.joined(rows) for rows in encoded]))
-            # What happens not to vary in a demonstration will in other scenes, and must not be magnified.
+            # An input that stays still in a demonstration varies in other scenes, so do not magnify it.
             agent.standardiser.variance.clamp_(min=agent.standardiser.variance.mean())
         pairs = zip(encoded, demonstrations, strict=True)
         self._demo_features = torch.cat([agent.embed(rows)[: len(episode)] for rows, episode in pairs])
