@@ -67,7 +67,7 @@ class Encoder(nn.Module):
         return self._apply_network(self._pooled, images)
 
     def tokens(self, images: Tensor) -> Tensor:
-        """The last layer's features by place: batch x rows x columns x token_dim."""
+        """Features by place, by default the last layer's: batch x rows x columns x token_dim."""
         return self._apply_network(self._tokens, images)
 
     def forward(self, images: Tensor) -> Tensor:

@@ -60,8 +60,11 @@ class EncoderConfig:
     """Whether that grid is resampled with antialiasing, as timm does, or without, as DINOv2 does."""
     transformers_config: dict[str, Any] | None = field(default=None, hash=False)
     """The model's config.json, for `hf:REPO`. None means that the architecture is timm's."""
+    token_stride: int | None = None
+    """A timm network's tokens come from its last stage with at most so many pixels between them."""
 
     def __post_init__(self) -> None:
+        require_between(1, MAX_SIDE, token_stride=self.token_stride)
         for name, limit in {"heads": 256, "projection": 65536, "position_grid": 256}.items():
             value = getattr(self, name)
             if value is not None and not 0 <= value <= limit:

@@ -63,13 +63,25 @@ class TimmEncoder(Encoder):
         keep_tables_on_device(model)
         pack_layers(model)
         super().__init__(config, model, patch, class_token=getattr(model, "cls_token", None) is not None)
-        self.token_dim = model.num_features
         self.pooled_dim = config.projection or model.head_hidden_size
+
+    def configure(self, config: EncoderConfig) -> None:
+        super().configure(config)
+        model, stride = self.backbone, config.token_stride
+        stages = model.feature_info if stride and hasattr(model, "forward_intermediates") else []
+        coarse = sum(stage["reduction"] > stride for stage in stages)
+        self._skipped_stages = coarse if coarse < len(stages) else 0
+        self.token_dim = stages[-1 - coarse]["num_chs"] if self._skipped_stages else model.num_features
 
     def _pooled(self, pixels: Tensor) -> Tensor:
         return self.backbone.forward_head(self._features(pixels))
 
     def _tokens(self, pixels: Tensor) -> Tensor:
+        if self._skipped_stages:
+            [features] = self.backbone.forward_intermediates(
+                pixels, indices=[-1 - self._skipped_stages], stop_early=True, intermediates_only=True
+            )
+            return rearrange(features, "b c h w -> b h w c")
         features = self._features(pixels)
         if features.ndim == 3:
             return self._as_grid(features, pixels)

@@ -128,6 +128,7 @@ class Plan:
         needs = self._record(source, most)
         if isinstance(config, ImitationConfig) and config.caches and is_pretrained(encoder):
             view = (config.input_size, config.blur) if config.input_size else config.blur
+            view = (view, config.token_stride) if config.token_stride else view
             inputs = source.identity(most), encoder, stamp, method.name, view, config.protocol
             work, label = {"recipe": recipe | {"demos": most}, **data}, f"{source.label} by {encoder}"
             if AUGMENTED in steps:  # after the plain frames, which it would otherwise encode too

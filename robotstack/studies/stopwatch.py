@@ -101,7 +101,7 @@ class TimePolicies:
         row = catalogue().get(config.encoder)
         learning = (config.batch_size, config.caches) if isinstance(config, ImitationConfig) else None
         network = row.architecture if row else config.encoder, config.method, config.model, config.finetune  # type: ignore[attr-defined]
-        key = repr((network, learning, config.input_size, list(info.cameras.values())))
+        key = repr((network, learning, config.input_size, config.token_stride, list(info.cameras.values())))
         if key not in self._known:
             with cpu_threads(1), torch.random.fork_rng([]):
                 self._known[key] = self._measure(config, info)

@@ -55,6 +55,8 @@ class RunConfig:
     """Resize whole frames to this height and width for the encoder, and count `blur` in those pixels."""
     blur: float = 0.0
     """Blur frames by this many pixels, so that a frozen encoder's features vary smoothly with position."""
+    token_stride: int | None = None
+    """Take tokens from the encoder's last stage with at most so many pixels between them, such as 16."""
     match_jpeg: bool = True
     """If a frozen encoder learns from our JPEG frames, compress those that it later acts on as well."""
     robot: str | None = None
@@ -93,6 +95,7 @@ class RunConfig:
             )
         check_seed(self.seed)
         require_between(0, MAX_BLUR, blur=self.blur)
+        require_between(1, MAX_SIDE, token_stride=self.token_stride)
         for side in self.input_size or ():
             require_between(_MIN_INPUT_SIDE, MAX_SIDE, input_size=side)
         require_between(1, MAX_STEPS, steps=self.steps)
@@ -109,7 +112,8 @@ class RunConfig:
             unused["encoder_lr"] = "with --finetune"
         if self.encoder == STATE:
             unused |= dict.fromkeys(
-                ("input_size", "blur", "shift_pixels", "colour_jitter"), "with a vision encoder"
+                ("input_size", "blur", "token_stride", "shift_pixels", "colour_jitter"),
+                "with a vision encoder",
             )
         return unused
 

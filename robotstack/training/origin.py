@@ -132,8 +132,8 @@ def _checkpoint(method: str, init_from: str | Path, out: str | Path | None) -> r
 def _encoder_settings(about: runs.Description) -> dict[str, Any]:
     if not about.encoder:
         return {"encoder": STATE, "cameras": None}
-    cameras, blur = tuple(about.info.cameras), about.encoder.preprocessing.blur
-    return {"encoder": about.encoder.name, "cameras": cameras, "blur": blur}
+    view = {"blur": about.encoder.preprocessing.blur, "token_stride": about.encoder.token_stride}
+    return {"encoder": about.encoder.name, "cameras": tuple(about.info.cameras), **view}
 
 
 def _require_same_encoder(config: ImitationConfig, checkpoint: runs.Checkpoint) -> None:
@@ -141,5 +141,5 @@ def _require_same_encoder(config: ImitationConfig, checkpoint: runs.Checkpoint) 
         if stored != (given := getattr(config, name)):
             raise RobotstackError(
                 f"{name} is {stored} in {config.init_from}, and {given} here. "
-                f"A run starts with the other's encoder and cameras, so leave out --{name}."
+                f"A run starts with the other's encoder and cameras, so leave out --{name.replace('_', '-')}."
             )

@@ -113,5 +113,12 @@ def fitted_encoder(
     preprocessing = replace(
         encoder.config.preprocessing, size=own_size or config.input_size, blur=config.blur
     )
-    encoder.config = replace(encoder.config, preprocessing=preprocessing)
+    encoder.configure(replace(encoder.config, preprocessing=preprocessing, token_stride=config.token_stride))
+    if stride := config.token_stride:
+        size = next(iter(info.cameras.values()))
+        # Strides double from stage to stage, and an unpadded convolution loses a few rows besides.
+        if encoder.input_size(size)[0] > 1.5 * stride * encoder.grid(size)[0]:
+            warn(
+                f"{config.encoder} has no tokens {stride} pixels apart, so it gives those of its last layer."
+            )
     return encoder

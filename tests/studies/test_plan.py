@@ -37,7 +37,7 @@ PAPERS = {
     "burns_finetune": (15, 30, 11),
     "screwdriver": (2, 3, 2),
     "burns_small": (4, 1, 11),
-    "burns_kitchen": (5, 9, 4),
+    "burns_medium": (5, 9, 4),
     "quick": (2, 4, 3),
 }
 TREATED = SMALL + 'treatments = ["augmented", "hardened", "augmented+hardened"]\ntreated_encoders = ["r3m"]\n'

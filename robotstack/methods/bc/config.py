@@ -55,6 +55,8 @@ class BcTraining(ImitationConfig):
         unused = super().unused_settings()
         if self.encoder == STATE:
             unused |= dict.fromkeys(("model.proprioception", "model.token_width"), "with a vision encoder")
+        elif not self.model.token_width:
+            unused["token_stride"] = "with --model.token-width"
         return unused
 
 
@@ -74,6 +76,7 @@ BC_PRESETS = {
     "recommended": BcTraining(
         steps=1500,
         blur=2.5,
+        token_stride=16,
         start_share=0.1,
         batch_size=64,
         schedule="cosine",

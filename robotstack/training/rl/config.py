@@ -75,7 +75,7 @@ class RlConfig(RunConfig):
             require_at_least(0, noise=noise, noise_clip=self.noise_clip)
 
     def unused_settings(self) -> dict[str, str]:
-        unused = super().unused_settings()
+        unused = super().unused_settings() | {"token_stride": "in a policy that sees tokens"}
         if self.compile == "always":
             unused["compile"] = "in imitation learning"
         if self.select_episodes:
