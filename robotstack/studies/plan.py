@@ -127,7 +127,7 @@ class Plan:
         data = source.data if method.needs_demonstrations else {}
         needs = self._record(source, most)
         if isinstance(config, ImitationConfig) and config.caches and is_pretrained(encoder):
-            view = (config.input_size, config.blur) if config.input_size else config.blur
+            view: object = (config.input_size, config.blur) if config.input_size else config.blur
             view = (view, config.token_stride) if config.token_stride else view
             inputs = source.identity(most), encoder, stamp, method.name, view, config.protocol
             work, label = {"recipe": recipe | {"demos": most}, **data}, f"{source.label} by {encoder}"
