@@ -121,6 +121,13 @@ class RunFolder:
         lowest = self.progress.lowest_error
         return error is not None and (lowest is None or error <= lowest)
 
+    def _is_best(self, score: float) -> bool:
+        """The later wins a tie, but a start that already succeeds, as ROT's clone may, has to be beaten."""
+        best = self.progress.best_score
+        if best and self.progress.best_step == 0:
+            return score > best
+        return best is None or score >= best
+
     def save(
         self,
         step: int,
@@ -129,12 +136,12 @@ class RunFolder:
         score: float | None = None,
         error: float | None = None,
     ) -> None:
-        """A `score` of rollouts or a held-out `error` lets it compete for best. The later wins a tie."""
+        """A `score` of rollouts or a held-out `error` lets it compete for best."""
         started = time.monotonic()
         if first_non_finite(policy.state_dict()):
             raise self._diverged(step, "A weight")
         progress = dataclasses.replace(self.progress, step=step, finished=step == self._config.steps)
-        if score is not None and (progress.best_score is None or score >= progress.best_score):
+        if score is not None and self._is_best(score):
             progress = dataclasses.replace(progress, best_step=step, best_score=score)
         if self.lowers_error(error):
             progress = dataclasses.replace(progress, lowest_error_step=step, lowest_error=error)

@@ -165,7 +165,10 @@ def test_an_expert_earns_more_transport_reward_than_an_idle_or_a_random_robot(ta
     assert expert > max(idle, random)
 
 
-@pytest.mark.parametrize(("rates", "best"), [([0.6, 0.2, 0.4], 0), ([0.2, 0.6, 0.4], 126)])
+@pytest.mark.parametrize(
+    ("rates", "best"),
+    [([0.6, 0.2, 0.4], 0), ([0.2, 0.6, 0.4], 126), ([0.1, 0.1, 0.1], 0), ([0.0, 0.0, 0.0], 252)],
+)
 def test_rot_keeps_its_best_policy_which_may_be_the_clone(demonstration, tmp_path, monkeypatch, rates, best):
     scripted, seeds = iter(rates), set()
 
@@ -178,5 +181,5 @@ def test_rot_keeps_its_best_policy_which_may_be_the_clone(demonstration, tmp_pat
     flags += ["--preset", "recommended", "--data", demonstration, "--out", tmp_path]
     assert call("train", "rot", *flags, *QUICK) == 0
     assert find_checkpoint(tmp_path).description.progress.step == best
-    assert checkpoint_steps(tmp_path) == [best, 252]
+    assert checkpoint_steps(tmp_path) == sorted({best, 252})
     assert seeds == set(range(SELECTION_SEED, SELECTION_SEED + 20))
