@@ -62,6 +62,19 @@ class BcTraining(ImitationConfig):
 
 # Hu counts simulator steps even here, so the paper's 110,000 are half as many updates under action repeat.
 _HU = BcTraining(steps=55_000, batch_size=128, lr=1e-4, log_every=100)
+_RECOMMENDED = BcTraining(
+    steps=1500,
+    blur=2.5,
+    token_stride=16,
+    start_share=0.1,
+    batch_size=64,
+    schedule="cosine",
+    weight_decay=0.01,
+    log_every=100,
+    model=BcConfig(
+        (256, 256), norm="batch", proprioception=True, token_width=16, chunk=2, absolute_error=True
+    ),
+)
 BC_PRESETS = {
     "hu": _HU,
     "hu_kitchen": dataclasses.replace(_HU, steps=110_000),
@@ -73,18 +86,10 @@ BC_PRESETS = {
         log_every=100,
         model=BcConfig((256, 256), norm="batch", activation="tanh", proprioception=True, squash=False),
     ),
-    "recommended": BcTraining(
-        steps=1500,
-        blur=2.5,
-        token_stride=16,
-        start_share=0.1,
-        batch_size=64,
-        schedule="cosine",
-        weight_decay=0.01,
-        log_every=100,
-        model=BcConfig(
-            (256, 256), norm="batch", proprioception=True, token_width=16, chunk=2, absolute_error=True
-        ),
+    "recommended": _RECOMMENDED,
+    # Its policies see no joints, and have to place a grasp from the hand's camera alone.
+    "recommended_robosuite": dataclasses.replace(
+        _RECOMMENDED, steps=3000, input_size=(112, 112), shift_pixels=8, cached_views=6
     ),
 }
 
