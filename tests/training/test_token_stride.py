@@ -60,6 +60,12 @@ def test_a_run_keeps_its_stride_and_so_does_one_that_starts_from_it(data, tmp_pa
         train(make_config("bc", init_from=first, token_stride=32, out=tmp_path / "third", **settings))
 
 
+def test_the_preset_for_robosuite_learns_from_the_finer_grid_of_resized_frames(data, tmp_path):
+    settings = {"data": data, "steps": 1, "encoder": RESNET, "out": tmp_path}
+    policy = rs.load_policy(train(make_config("bc", preset="recommended_robosuite", **settings)))
+    assert policy.encoder.grid((224, 224)) == (7, 7)
+
+
 @pytest.mark.parametrize(("stride", "warns"), [(8, True), (16, False)])
 def test_an_encoder_with_no_such_stage_says_so(capsys, stride, warns):
     config = make_config("act", preset="fast", encoder="scratch:test_vit", token_stride=stride)
