@@ -84,8 +84,8 @@ class Figures:
             ),
             (
                 "Does a probe predict success?",
-                "Each encoder's score against each probe. Higher is better, and points on a sloping line mean "
-                "that the probe predicts. Squares are ViTs.",
+                "Each encoder's score against each probe. Higher is better, and points on a sloping line "
+                "mean that the probe predicts. Squares are ViTs.",
                 [row for row in select(numbers, "points") if not row.scope.endswith(_DETAILS)],
                 self._points,
             ),
