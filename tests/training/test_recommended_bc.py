@@ -17,7 +17,7 @@ def test_it_learns_chunks_from_cached_tokens(data, tmp_path):
             data=data,
             out=tmp_path,
             encoder=RESNET,
-            steps=40,
+            steps=100,
             log_every=10,
             batch_size=16,
         )
