@@ -41,7 +41,7 @@ BLIND = dataclasses.replace(INFO, cameras={})  # which is much quicker to record
 
 @pytest.fixture
 def gpu(monkeypatch):
-    monkeypatch.setattr(gc, "collect", lambda: 0)  # which takes long in a process that has run many tests
+    monkeypatch.setattr(gc, "collect", int)  # which takes long in a process that has run many tests
     return PlayedGpu(monkeypatch)
 
 
@@ -144,8 +144,8 @@ def test_a_failed_compile_is_reported_once_and_changes_no_weight(gpu, monkeypatc
 def test_the_real_compiler_fails_before_the_gradients_are_asked_for(gpu, monkeypatch, tmp_path, broken):
     from torch._inductor import compile_fx, config
 
-    def forward_only(*arguments, is_backward=False, _compile=compile_fx._compile_fx_inner, **named):
-        if is_backward:
+    def forward_only(*arguments, _compile=compile_fx._compile_fx_inner, **named):
+        if named.get("is_backward"):
             raise RuntimeError("Python.h: No such file or directory")
         return _compile(*arguments, **named)
 
