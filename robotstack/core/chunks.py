@@ -67,6 +67,8 @@ class Chunk:
     """The step of the observation that it was predicted from, which `actions[0]` belongs to."""
     actions: np.ndarray
     """Steps x actions, in robot units."""
+    alarms: tuple[str, ...] = ()
+    """Sentences that say why the policy doubts what it saw. A real robot plays no such chunk."""
 
 
 class Predictor(Protocol):

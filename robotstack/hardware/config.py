@@ -124,6 +124,8 @@ class RigConfig:
     table_height: float = 0.0
     """Of the table's top, in the frame of the followers' bases."""
     start: Pose = START_POSE
+    start_gripper: float = 0.0
+    """How far the followers' grippers are open when an episode begins, from 0 to 1."""
     gripper_action: Literal["opening", "horn", "trossen"] = "opening"
     """What a gripper's action is a fraction of: the fingers' opening, as in `qpos` and in simulation,
     or the horn's travel, as in data from the original ALOHA code. `trossen` is `horn`, with the `qpos`
@@ -141,6 +143,7 @@ class RigConfig:
         _within("rate_hz", self.rate_hz, 10, 200)
         _within("episode_steps", self.episode_steps, 1, 1_000_000)
         _within("table_height", self.table_height, -2, 2)
+        _within("start_gripper", self.start_gripper, 0, 1)
         _within("clock_speed", self.clock_speed, 0.01, 1)
         real_cameras = any(camera.kind != "virtual" for camera in self.cameras.values())
         if self.clock_speed != 1 and (self.scene is None or real_cameras):

@@ -41,8 +41,8 @@ class Rig(Robot):
     def __init__(self, config: RigConfig) -> None:
         self.config = config
         self.clock = rig_clock(config)
-        self.start_action = np.tile([*config.start, 0.0], len(config.sides))
-        """Where `reset` ends: the start pose, with the grippers closed."""
+        self.start_action = np.tile([*config.start, config.start_gripper], len(config.sides))
+        """Where `reset` ends."""
         self.clamps = 0
         """Actions that the guard has changed."""
         self._guard = Guard(config)
