@@ -1,6 +1,8 @@
 """Between a gripper's horn, in radians, and the fractions from 0 closed to 1 open that users see."""
 
 import math
+from collections.abc import Sequence
+from typing import Protocol
 
 from robotstack.core.calibration import GripperRange
 from robotstack.core.errors import RobotstackError
@@ -66,6 +68,12 @@ class Gripper:
                 f"{self._name}'s gripper is at {angle:.2f} rad, out of its calibrated range of "
                 f"{self.range.closed:.2f} to {self.range.open:.2f}. Run `robotstack rig calibrate`."
             )
+
+
+class HasGrippers(Protocol):
+    @property
+    def grippers(self) -> Sequence[Gripper]:
+        """The followers', left before right."""
 
 
 def _unit(value: float) -> float:

@@ -14,6 +14,7 @@ from robotstack.core.robot import Observation
 from robotstack.data.images import as_stored
 from robotstack.encoders.base import Encoder
 from robotstack.policies.acceleration import Accelerator, Batch, memory_advice
+from robotstack.policies.alarms import WarmUpObservation
 from robotstack.policies.errors import broken_method
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import Hardening
@@ -69,6 +70,11 @@ class Policy(nn.Module, ABC):
     def forward(self, batch: Batch) -> Tensor:
         """Normalised actions, batch x chunk x actions."""
 
+    @property
+    def alarms(self) -> tuple[str, ...]:
+        """Sentences that say why it doubts the latest observation, whose chunk no real robot should play."""
+        return self.scene_filter.alarms if self.scene_filter else ()
+
     def run_on(self, accelerator: Accelerator) -> Self:
         self._use(accelerator)
         if self.scene_filter:
@@ -90,8 +96,7 @@ class Policy(nn.Module, ABC):
         chunks: list[np.ndarray] = []
         if self.deterministic and self.accelerator.on_gpu:
             for start in range(0, len(observations), GPU_BATCH):
-                group = list(observations[start : start + GPU_BATCH])
-                chunks.extend(self._predict(group + group[:1] * (GPU_BATCH - len(group)))[: len(group)])
+                chunks.extend(self._predict(observations[start : start + GPU_BATCH], GPU_BATCH))
             return chunks
         seeds = [None] * len(observations) if seeds is None else seeds
         for observation, seed in zip(observations, seeds, strict=True):
@@ -175,12 +180,15 @@ class Policy(nn.Module, ABC):
         return batch
 
     @torch.no_grad()
-    def _predict(self, observations: Sequence[Observation]) -> np.ndarray:
+    def _predict(self, observations: Sequence[Observation], rows: int = 1) -> np.ndarray:
+        """The network gets at least `rows`. Padding comes after `collate`, whose work on frames is slow."""
         batch = self.collate(observations)
+        if len(observations) < rows:
+            batch = {name: _padded(values, rows) for name, values in batch.items()}
         if self.training:
             self.eval()
         with memory_advice("Free it of other work, or choose another --device."):
-            return self._act(batch)["actions"].cpu().numpy()
+            return self._act(batch)["actions"][: len(observations)].cpu().numpy()
 
     def _inputs(self, observation: Observation, live: bool) -> dict[str, np.ndarray]:
         inputs = {
@@ -202,7 +210,8 @@ class Policy(nn.Module, ABC):
             if live and self.info.through_jpeg:
                 image = as_stored(image)
             if self.scene_filter:
-                raw, image = image, self.scene_filter(camera, image, inputs["qpos"])
+                quiet = isinstance(observation, WarmUpObservation)
+                raw, image = image, self.scene_filter(camera, image, inputs["qpos"], quiet)
                 inputs[f"changed.{index}"] = np.array(image is not raw, np.float32)
             inputs[f"frames.{index}"] = image
         return inputs
@@ -235,6 +244,13 @@ class ImitationPolicy(Policy):
     def output_layer(self) -> nn.Linear | None:
         """The layer, with a bias, whose output is the normalised actions. None if they pass through more."""
         return None
+
+
+def _padded(values: Tensor, rows: int) -> Tensor:
+    """With copies of the first row."""
+    padded = torch.empty(rows, *values.shape[1:], dtype=values.dtype, pin_memory=values.is_pinned())
+    padded[: len(values)], padded[len(values) :] = values, values[0]
+    return padded
 
 
 def _checked_vector(name: str, values: np.ndarray | None, size: int) -> np.ndarray:

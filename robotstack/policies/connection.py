@@ -54,7 +54,7 @@ class ServerConnection:
                     f"{address} refused the key. Set {KEY_VARIABLE} to the server's."
                 ) from error
             raise ServerError(
-                f"No policy server answers at {address} ({_one_line(error)}). "
+                f"No policy server answers at {address} ({one_line(error)}). "
                 "Start it, and check the port and any SSH tunnel."
             ) from error
 
@@ -87,13 +87,13 @@ class ServerConnection:
                     f"{self._address} has not answered for {timeout:g} s. Check its load and the network."
                 ) from error
             raise ServerError(
-                f"The connection to {self._address} was lost ({_one_line(error)}). "
+                f"The connection to {self._address} was lost ({one_line(error)}). "
                 "Check the server and the network."
             ) from error
         finally:
             deadline.cancel()
         if isinstance(frame, str):
-            raise ServerError(f"{self._address} reported an error: {_one_line(frame)}")
+            raise ServerError(f"{self._address} reported an error: {one_line(frame)}")
         try:
             return unpack(frame)
         except ValueError as error:
@@ -107,7 +107,7 @@ class ServerConnection:
             self._socket.shutdown(socket.SHUT_RDWR)
 
 
-def _one_line(text: object) -> str:
+def one_line(text: object) -> str:
     """The end of a traceback, which names its cause, with nothing that a terminal would act on."""
     last = str(text).strip().rpartition("\n")[2]
     return "".join(filter(str.isprintable, last[:300]))

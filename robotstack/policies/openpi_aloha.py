@@ -14,7 +14,7 @@ CAMERAS = {"cam_high": "top", "cam_left_wrist": "left_wrist", "cam_right_wrist":
 """openpi's names, and ours. Its models ignore a fourth camera, cam_low."""
 INFO = PolicyInfo({}, joint_names(), joint_names(), rate_hz=50.0)
 """Before a robot has supplied the cameras."""
-_SIDE = 224
+SIDE = 224
 
 
 def choose_cameras(spec: RobotSpec, chosen: Mapping[str, str]) -> dict[str, str]:
@@ -47,10 +47,10 @@ def require_aloha(spec: RobotSpec, address: str) -> None:
 
 def letterbox(image: np.ndarray) -> np.ndarray:
     """Height x width x 3 becomes 3 x 224 x 224: scaled to fit, and centred on black."""
-    scale = max(image.shape[:2]) / _SIDE
+    scale = max(image.shape[:2]) / SIDE
     height, width = (max(1, int(side / scale)) for side in image.shape[:2])
     scaled = Image.fromarray(image).resize((width, height), Image.Resampling.BILINEAR)
-    top, left = (_SIDE - height) // 2, (_SIDE - width) // 2
-    square = np.zeros((3, _SIDE, _SIDE), np.uint8)
+    top, left = (SIDE - height) // 2, (SIDE - width) // 2
+    square = np.zeros((3, SIDE, SIDE), np.uint8)
     square[:, top : top + height, left : left + width] = np.moveaxis(np.asarray(scaled), 2, 0)
     return square

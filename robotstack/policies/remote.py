@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,19 +10,23 @@ from typing import Any, Self
 from urllib.parse import parse_qsl, urlsplit
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from robotstack.core.chunks import CommittedObservation
 from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.core.progress import notify, warn
 from robotstack.core.robot import Observation, RobotSpec
 from robotstack.data.images import decode_png
+from robotstack.hardware.gripper import Gripper
 from robotstack.policies import openpi_aloha
-from robotstack.policies.connection import ServerConnection, ServerError
+from robotstack.policies.alarms import AlarmWarnings, WarmUpObservation
+from robotstack.policies.connection import ServerConnection, ServerError, one_line
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.protocol import DEFAULT_PORT, FORMAT, PolicyCard, pack, read_card
 
 FIRST_ANSWER_TIMEOUT = 120.0
 """Seconds. A server may compile its model at the first request."""
+_MAX_ALARMS = 16  # of one answer, so that a server cannot flood the terminal
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,13 @@ class Server:
     cameras: dict[str, str] = field(default_factory=dict)
     """For each of openpi's cameras, the robot's."""
 
-    def on(self, spec: RobotSpec) -> Self:
+    @property
+    def hardened(self) -> bool:
+        return self.card is not None and self.metadata.get("hardened") is True
+
+    def on(
+        self, spec: RobotSpec, start_action: ArrayLike | None = None, grippers: Sequence[Gripper] = ()
+    ) -> Self:
         """Checked against this robot, from which one of openpi's servers also takes its cameras."""
         if self.card:
             self.info.require_fit(spec, f"The policy at {self.address}")
@@ -102,6 +112,9 @@ class RemotePolicy:
         self.reference_frames = server.reference_frames()
         self.latencies: list[float] = []
         """Seconds that each answer took, but a connection's first."""
+        self.alarms: tuple[str, ...] = ()
+        """Sentences that say why the server's policy doubts the latest observation."""
+        self._alarm_warnings = AlarmWarnings()
         self._connection: ServerConnection | None = None
 
     def predict(self, observation: Observation, *, seed: int | None = None) -> np.ndarray:
@@ -109,14 +122,18 @@ class RemotePolicy:
         request = self._our_request(observation, seed) if self.server.card else self._openpi(observation)
         try:
             if self._connection is None:
-                return self._actions(self._connect().ask(request, FIRST_ANSWER_TIMEOUT))
-            started = time.perf_counter()
-            reply = self._connection.ask(request, self._timeout)
-            self.latencies.append(time.perf_counter() - started)
-            return self._actions(reply)
+                reply = self._connect().ask(request, FIRST_ANSWER_TIMEOUT)
+            else:
+                started = time.perf_counter()
+                reply = self._connection.ask(request, self._timeout)
+                self.latencies.append(time.perf_counter() - started)
+            actions, self.alarms = self._actions(reply), self._alarms(reply)
         except BaseException:
             self.close()  # replies carry no id, so a late one would be taken for the next
             raise
+        if not isinstance(observation, WarmUpObservation):
+            self._alarm_warnings.show(self.alarms)
+        return actions
 
     def close(self) -> None:
         if self._connection:
@@ -139,6 +156,8 @@ class RemotePolicy:
             request["privileged_state"] = observation.state
         if isinstance(observation, CommittedObservation):
             request["committed"] = observation.committed
+        if isinstance(observation, WarmUpObservation):
+            request["warm_up"] = True
         return request if seed is None else request | {"seed": seed}
 
     def _openpi(self, observation: Observation) -> dict[str, Any]:
@@ -159,7 +178,16 @@ class RemotePolicy:
             problem = "NaN or infinity"
         else:
             return actions
-        raise ServerError(
+        raise self._bad_answer(problem)
+
+    def _alarms(self, reply: Mapping[Any, Any]) -> tuple[str, ...]:
+        alarms = reply.get("alarms", [])
+        if not (isinstance(alarms, list) and all(isinstance(one, str) and one_line(one) for one in alarms)):
+            raise self._bad_answer("alarms that are no list of sentences")
+        return tuple(map(one_line, alarms[:_MAX_ALARMS]))
+
+    def _bad_answer(self, problem: str) -> ServerError:
+        return ServerError(
             f"{self.server.address} sent {problem}. None of it reached the robot. Check its policy."
         )
 

@@ -95,6 +95,10 @@ class Checkpoint:
         """The run that it belongs to; its own folder, if it was copied out of one."""
         return self.folder.parents[1] if self.folder.parent.name == "checkpoints" else self.folder
 
+    @property
+    def hardened(self) -> bool:
+        return self.description.hardening is not None
+
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
         names = [WEIGHTS_FILE, ENCODER_FILE] if self.description.encoder else [WEIGHTS_FILE]

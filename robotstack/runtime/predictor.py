@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,10 +17,14 @@ from robotstack.core.process import Child, Outbox
 from robotstack.core.robot import Observation
 from robotstack.hardware.cameras.ring import FrameRing, RingHandle
 from robotstack.hardware.clock import yield_to_control_loop
+from robotstack.policies.alarms import WarmUpObservation
 from robotstack.policies.connection import ServerError
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.remote import RemotePolicy, Server
 from robotstack.runtime.pool import core_count
+
+if TYPE_CHECKING:
+    from robotstack.policies.base import Policy
 
 STALLED_AFTER = 5.0
 """Seconds. The arms hold from the moment when their actions run out."""
@@ -26,7 +32,19 @@ WARM_UP_CALLS = 5
 """Enough for a GPU to capture its graph."""
 _SERVER_TIMEOUT = 3.0  # seconds, in real time: below STALLED_AFTER, so that the message names the server
 
-Predict = Callable[[Observation], np.ndarray]
+
+class Prediction(NamedTuple):
+    actions: np.ndarray
+    alarms: tuple[str, ...] = ()
+
+
+Predict = Callable[[Observation], Prediction | np.ndarray]
+"""One that never raises an alarm may return the actions alone."""
+
+
+def _with_alarms(policy: "Policy | RemotePolicy", observation: Observation) -> Prediction:
+    actions = policy.predict(observation)
+    return Prediction(actions, policy.alarms)
 
 
 @dataclass(frozen=True)
@@ -38,7 +56,7 @@ class LoadCheckpoint:
     def __call__(self) -> Predict:
         from robotstack.policies.checkpoint import load_policy
 
-        return load_policy(self.folder, device=self.device, eager=self.eager).predict
+        return partial(_with_alarms, load_policy(self.folder, device=self.device, eager=self.eager))
 
 
 @dataclass(frozen=True)
@@ -48,13 +66,13 @@ class ConnectToServer:
 
     def __call__(self) -> Predict:
         policy = RemotePolicy(self.server, _SERVER_TIMEOUT) if self.real_time else RemotePolicy(self.server)
-        return policy.predict
+        return partial(_with_alarms, policy)
 
 
 def blank_observation(info: PolicyInfo) -> Observation:
     """To warm a policy up with, and never to act on."""
     images = {camera: np.zeros((*size, 3), np.uint8) for camera, size in info.cameras.items()}
-    return Observation(np.zeros(len(info.joint_names)), images, state=np.zeros(info.state_size))
+    return WarmUpObservation(np.zeros(len(info.joint_names)), images, state=np.zeros(info.state_size))
 
 
 @dataclass(frozen=True)
@@ -87,9 +105,10 @@ class ProcessPredictor:
 
     def warm_up(self, observation: Observation) -> int:
         """Wait until the policy is loaded and has its speed. Returns the length of its chunks."""
+        seen = {field.name: getattr(observation, field.name) for field in fields(Observation)}
         for _ in range(WARM_UP_CALLS):
-            self._outbox.post(observation)
-            actions = self._checked(self._child.receive())
+            self._outbox.post(WarmUpObservation(**seen))
+            actions = self._checked(self._child.receive()).actions
         return len(actions)
 
     def reset(self) -> None:
@@ -106,7 +125,7 @@ class ProcessPredictor:
             answer = self._child.receive()
             if not self._stale:
                 (step, asked_at), self._asked = self._asked, None
-                chunk = Chunk(step, self._checked(answer))
+                chunk = Chunk(step, *self._checked(answer))
                 self.latencies.append(self._now() - asked_at)
                 return chunk
             self._stale -= 1
@@ -120,16 +139,17 @@ class ProcessPredictor:
     def close(self) -> None:
         self._outbox.close(grace=0.5)
 
-    def _checked(self, answer: object) -> np.ndarray:
+    def _checked(self, answer: Prediction | np.ndarray | ServerError) -> Prediction:
         if isinstance(answer, ServerError):
             raise answer
-        actions = np.asarray(answer, np.float64)
+        given, alarms = answer if isinstance(answer, Prediction) else Prediction(answer)
+        actions = np.asarray(given, np.float64)
         if actions.ndim != 2 or actions.shape[1] != self._actions or not len(actions):
             problem = f"the shape {actions.shape}, not steps x {self._actions}"
         elif not np.isfinite(actions).all():
             problem = "NaN or infinity"
         else:
-            return actions
+            return Prediction(actions, alarms)
         raise RobotstackError(f"The policy gave {problem}. None of it was sent to the robot. Train it again.")
 
 

@@ -20,10 +20,11 @@ from robotstack.core.errors import RobotstackError, require_between, require_ext
 from robotstack.core.progress import warn
 from robotstack.core.robot import Observation
 from robotstack.data.images import encode_png
-from robotstack.policies import protocol
+from robotstack.policies import openpi_aloha, protocol
+from robotstack.policies.alarms import WarmUpObservation
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import Checkpoint, Which, find_checkpoint
-from robotstack.runtime.predictor import WARM_UP_CALLS, blank_observation
+from robotstack.runtime.predictor import WARM_UP_CALLS, Prediction, blank_observation
 
 if TYPE_CHECKING:
     from websockets.http11 import Request, Response
@@ -87,10 +88,10 @@ class _Service:
             worker,
         )
         frames = {camera: encode_png(frame) for camera, frame in self._policy.reference_frames.items()}
-        metadata = protocol.describe(found, self._policy.chunk) | {"reference_frames": frames}
-        self._metadata = protocol.pack(metadata)
-        for _ in range(WARM_UP_CALLS):
-            self._predict(blank_observation(self._policy.info), None)
+        own = {"reference_frames": frames, "hardened": found.hardened}
+        self._metadata = protocol.pack(protocol.describe(found, self._policy.chunk) | own)
+        for seed in (None, 0) * WARM_UP_CALLS:  # a GPU has a graph for each of the two sizes of batch
+            self._predict(blank_observation(self._policy.info), seed)
 
     def admit(self, client: "ServerConnection", request: "Request") -> "Response | None":
         if request.path == "/healthz":
@@ -115,7 +116,7 @@ class _Service:
             frame, started = client.recv(), time.perf_counter()
             try:
                 observation, seed = _read_request(frame, self._policy.info)
-                actions, own = self._worker.submit(self._predict, observation, seed).result()
+                prediction, own = self._worker.submit(self._predict, observation, seed).result()
             except RobotstackError as error:
                 warn(f"A request was refused. {ascii(str(error))[1:-1]:.300}")
                 return str(error)
@@ -123,15 +124,23 @@ class _Service:
                 warn(f"A prediction failed: {error!r}")
                 return "The prediction failed. The server's terminal shows why."
             timing = {"infer_ms": 1e3 * (time.perf_counter() - started)} | previous
-            reply = {"actions": actions, "policy_timing": {"infer_ms": 1e3 * own}, "server_timing": timing}
+            reply = {"actions": prediction.actions, "alarms": prediction.alarms}
+            reply |= {"policy_timing": {"infer_ms": 1e3 * own}, "server_timing": timing}
             client.send(protocol.pack(reply))
             previous = {"prev_total_ms": 1e3 * (time.perf_counter() - started)}
 
-    def _predict(self, observation: Observation, seed: int | None) -> tuple[np.ndarray, float]:
-        """The chunk, and the seconds that it took. Evaluation makes the same call, and so rounds alike."""
+    def _predict(self, observation: Observation, seed: int | None) -> tuple[Prediction, float]:
+        """And the seconds that it took.
+
+        An evaluation sends seeds, and must round as a local one does, in a batch that a GPU pads. A robot
+        sends none, and gets the faster batch of one, as it would from a local run.
+        """
         started = time.perf_counter()
-        (actions,) = self._policy.predict_batch([observation], seeds=[seed])
-        return actions, time.perf_counter() - started
+        if seed is None:
+            actions = self._policy.predict(observation)
+        else:
+            (actions,) = self._policy.predict_batch([observation], seeds=[seed])
+        return Prediction(actions, self._policy.alarms), time.perf_counter() - started
 
 
 def _read_request(frame: str | bytes, info: PolicyInfo) -> tuple[Observation, int | None]:
@@ -147,6 +156,7 @@ def _read_request(frame: str | bytes, info: PolicyInfo) -> tuple[Observation, in
         raise RobotstackError("The request's seed must be a whole number from 0 up.")
     if info.joint_names and "state" not in request:
         raise RobotstackError(f"The request needs the {len(info.joint_names)} joints, under the key state.")
+    _refuse_letterboxed(images, info)
     for camera, size in info.cameras.items():
         if camera in images and images[camera].shape == (3, *size):  # openpi's clients put the channels first
             images[camera] = np.moveaxis(images[camera], 0, 2)
@@ -154,7 +164,20 @@ def _read_request(frame: str | bytes, info: PolicyInfo) -> tuple[Observation, in
     fields["state"] = _numbers(request, "privileged_state")
     if "committed" in request:
         return CommittedObservation(**fields, committed=_numbers(request, "committed")), seed
-    return Observation(**fields), seed
+    return (WarmUpObservation if request.get("warm_up") is True else Observation)(**fields), seed
+
+
+def _refuse_letterboxed(images: Mapping[Any, np.ndarray], info: PolicyInfo) -> None:
+    """Enlarged again, such frames would be blurred, and the policy would act on them with no complaint."""
+    square = openpi_aloha.SIDE, openpi_aloha.SIDE
+    shrunk = "cam_high" in images and images["cam_high"].shape == (3, *square)
+    if shrunk and any(name not in images or size != square for name, size in info.cameras.items()):
+        wanted = ", ".join(f"{name} at {height} x {width}" for name, (height, width) in info.cameras.items())
+        raise RobotstackError(
+            "These frames are named and shrunk for pi0, as openpi's ALOHA programs send them, and this "
+            f"policy did not learn from such frames. Send {wanted}, with no padding; or use "
+            "`robotstack deploy` or `robotstack eval` as the client."
+        )
 
 
 def _numbers(request: Mapping[Any, Any], key: str) -> np.ndarray:

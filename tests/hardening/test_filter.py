@@ -1,17 +1,24 @@
 """A hardened run, as `load_policy` gives it."""
 
 import shutil
+from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
 
 import robotstack as rs
 from robotstack.core.errors import RobotstackError
+from robotstack.policies import alarms
+from robotstack.policies.remote import RemotePolicy, find_server
 from robotstack.policies.runs import find_checkpoint
-from robotstack.policies.scene_filter import filter as filter_module
 from robotstack.policies.scene_filter.camera import Doubt
+from robotstack.runtime.predictor import ConnectToServer, LoadCheckpoint, ProcessPredictor, blank_observation
+from robotstack.runtime.server import serving
 from tests.hardening import scenes
 from tests.training.runs import weights
+
+COVERED = np.zeros((*scenes.SIZE, 3), np.uint8)
+MOVED = "The camera top has moved too far"
 
 
 def seen(image, row=0):
@@ -78,7 +85,7 @@ def test_in_the_known_scene_it_acts_exactly_as_the_plain_run(hardened, plain):
     ("image", "doubt", "words"),
     [
         (scenes.slid(scenes.frame(100), 3, 14), Doubt.MOVED, "top has moved too far"),
-        (np.zeros((*scenes.SIZE, 3), np.uint8), Doubt.MOVED, "or is covered"),
+        (COVERED, Doubt.MOVED, "or is covered"),
         (scenes.frame(100, block=False), Doubt.LOST, "top shows no object"),
     ],
 )
@@ -93,11 +100,45 @@ def test_out_of_its_depth_it_warns_once_and_invents_nothing(hardened, plain, cap
 
 
 def test_a_warning_is_repeated_after_its_period(hardened, capsys, monkeypatch):
-    monkeypatch.setattr(filter_module, "WARNING_PERIOD", 0.0)
+    monkeypatch.setattr(alarms, "WARNING_PERIOD", 0.0)
     policy = rs.load_policy(hardened)
     for _ in range(2):
         policy.predict(seen(scenes.frame(100, block=False)))
     assert capsys.readouterr().err.count("warning:") == 2
+
+
+@pytest.mark.parametrize("served", [False, True])
+def test_an_alarm_reaches_the_robot_with_its_own_chunk_and_a_warm_up_warns_nobody(hardened, capfd, served):
+    with ExitStack() as stack:
+        load = LoadCheckpoint(find_checkpoint(hardened).folder, "cpu")
+        if served:
+            load = ConnectToServer(find_server(stack.enter_context(serving(hardened, port=0))), True)
+        predictor = stack.enter_context(closing(ProcessPredictor(load, 14, None)))
+        predictor.warm_up(seen(COVERED))
+        assert "warning" not in capfd.readouterr().err
+        raised = []
+        for step, image in enumerate([scenes.frame(100), COVERED, COVERED, scenes.frame(100)]):
+            predictor.submit(step, seen(image))
+            raised.append(predictor.poll().alarms)
+    sentence = f"The camera top {Doubt.MOVED.value}."
+    assert raised == [(), (sentence,), (sentence,), ()]
+    assert capfd.readouterr().err.count(MOVED) == 1 + served  # the server's terminal shows it too
+
+
+def test_a_client_is_warned_though_the_server_has_warned_already(hardened, capsys):
+    with serving(hardened, port=0) as address:
+        for warnings in (2, 1):
+            with closing(RemotePolicy(find_server(address))) as remote:
+                remote.predict(blank_observation(remote.info))
+                assert "warning" not in capsys.readouterr().err
+                assert remote.predict(seen(COVERED)).shape[1] == 14
+            assert capsys.readouterr().err.count(MOVED) == warnings
+
+
+def test_a_run_and_its_server_say_whether_it_is_hardened(hardened, plain):
+    for run, expected in [(hardened, True), (plain, False)]:
+        with serving(run, port=0) as address:
+            assert find_checkpoint(run).hardened is find_server(address).hardened is expected
 
 
 def test_a_checkpoint_without_its_filter_is_refused(hardened, tmp_path):

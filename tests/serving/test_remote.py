@@ -82,6 +82,8 @@ def test_a_robot_that_would_misread_openpis_actions_is_refused(change, message):
             "Traceback:\n  File x\nValueError: Prompt is required\x1b\n",
             "error: ValueError: Prompt is required$",
         ),
+        ({"actions": CHUNK, "alarms": "Covered."}, "alarms that are no list of sentences"),
+        ({"actions": CHUNK, "alarms": ["\x1b"]}, "alarms that are no list of sentences"),
         (b"\xc1", "not in openpi's protocol"),
         (None, "was lost"),
     ],
@@ -93,6 +95,15 @@ def test_a_bad_answer_is_named_and_the_next_prediction_connects_again(reply, mes
         with pytest.raises(ServerError, match=message):
             remote.predict(SEEN)
         np.testing.assert_array_equal(remote.predict(SEEN), CHUNK)
+
+
+def test_a_servers_alarms_are_few_short_and_harmless_to_a_terminal(capsys):
+    reply = {"actions": CHUNK, "alarms": ["Too\x1b[2J dark.\x07", *["a" * 5000] * 100]}
+    with scripted_server(lambda request: reply) as address:
+        remote = RemotePolicy(find_server(address).on(ALOHA))
+        remote.predict(SEEN)
+    assert remote.alarms == ("Too[2J dark.", *["a" * 300] * 15)
+    assert capsys.readouterr().err.endswith(f"warning: Too[2J dark.\nwarning: {'a' * 300}\n")
 
 
 def test_a_silent_server_is_given_up_and_one_that_comes_back_changed_is_refused():

@@ -2,17 +2,19 @@
 
 import dataclasses
 import socket
-from contextlib import closing
+from contextlib import closing, nullcontext
 from http.client import HTTPConnection
 
 import numpy as np
 import pytest
+import torch
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 import robotstack as rs
 from robotstack.core.chunks import CommittedObservation
 from robotstack.methods.flow.policy import Flow
+from robotstack.policies import base
 from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.protocol import KEY_VARIABLE, MAX_MESSAGE_BYTES, pack, unpack
 from robotstack.policies.remote import RemotePolicy, find_server
@@ -23,6 +25,7 @@ from robotstack.testing.policy import INFO, random_observation
 from tests.commands import refusal
 from tests.data.recordings import SPEC
 from tests.policies.test_flow import make_flow
+from tests.policies.tiny import make_policy
 
 SEEN = random_observation()
 REQUEST = {"state": SEEN.qpos, "images": SEEN.images, "seed": 3}
@@ -86,6 +89,36 @@ def test_our_client_gets_the_runs_description_and_its_real_time_chunking(address
         found.on(SPEC)
 
 
+def test_on_a_gpu_a_frame_is_prepared_once_and_only_an_evaluations_batch_is_padded(tmp_path, monkeypatch):
+    policy = make_policy("act", info=dataclasses.replace(INFO, through_jpeg=True))
+    save_checkpoint(tmp_path / "run", policy, Progress())
+    expected, empty, compress, forward = (
+        policy.predict(SEEN),
+        torch.empty,
+        base.as_stored,
+        type(policy).forward,
+    )
+    compressed, rows = [], []
+    monkeypatch.setattr("robotstack.policies.checkpoint.load_policy", lambda *_, **__: policy)
+    with serving(tmp_path / "run", port=0) as address, closing(RemotePolicy(find_server(address))) as remote:
+        # The CPU takes a GPU's path, less the pinned memory and the GPU's random numbers.
+        monkeypatch.setattr(policy.accelerator, "on_gpu", True)
+        monkeypatch.setattr(policy.accelerator, "seeded", nullcontext)
+        monkeypatch.setattr(torch, "empty", lambda *size, pin_memory=False, **rest: empty(*size, **rest))
+        monkeypatch.setattr(base, "as_stored", lambda frame: compressed.append(frame) or compress(frame))
+        monkeypatch.setattr(
+            type(policy),
+            "forward",
+            lambda self, batch: rows.append(len(batch["qpos"])) or forward(self, batch),
+        )
+        for seed in (3, None):
+            np.testing.assert_allclose(remote.predict(SEEN, seed=seed), expected, atol=1e-5)
+    assert rows == [8, 1] and len(compressed) == 2 * len(INFO.cameras)
+    chunks = policy.predict_batch([random_observation(1)] * 9 + [SEEN])
+    assert len(chunks) == 10 and rows[2:] == [8, 8]
+    np.testing.assert_allclose(chunks[9], expected, atol=1e-5)
+
+
 def array(**changes):
     return {b"__ndarray__": True, b"data": bytes(112), b"dtype": "<f8", b"shape": [14]} | {
         name.encode(): value for name, value in changes.items()
@@ -105,6 +138,10 @@ def array(**changes):
         (REQUEST | {"state": np.zeros(7)}, "14 numbers"),
         (REQUEST | {"images": [1]}, "images must map"),
         (REQUEST | {"images": SEEN.images | {"top": np.zeros((3, 224, 224), np.uint8)}}, "(48, 64, 3)"),
+        (
+            REQUEST | {"images": {"cam_high": np.zeros((3, 224, 224), np.uint8)}},
+            "ALOHA programs send them, and this policy did not learn from such frames. Send top at 48",
+        ),
         (REQUEST | {"seed": -1}, "seed"),
         (REQUEST | {"committed": np.zeros(3)}, "steps x 14"),
         ({"images": SEEN.images}, "under the key state"),

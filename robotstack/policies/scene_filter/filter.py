@@ -1,19 +1,16 @@
-"""A policy's scene filter: one for each fixed camera, and the warnings that they give."""
+"""A policy's scene filter: one for each fixed camera, and the alarms that they raise."""
 
-import time
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 from torch import Tensor, nn
 
-from robotstack.core.progress import warn
 from robotstack.core.robot import ImageSize
+from robotstack.policies.alarms import AlarmWarnings
 from robotstack.policies.scene_filter.camera import CameraFilter, Doubt
 from robotstack.policies.scene_filter.corrector import Corrector
 from robotstack.policies.tensors import read_tensors, require_same_layout, write_tensors
-
-WARNING_PERIOD = 60.0  # seconds before the same warning is repeated
 
 
 class SceneFilter:
@@ -25,7 +22,12 @@ class SceneFilter:
         """By a camera's position among the policy's. They lie on the policy's device."""
         self.doubts: dict[str, Doubt] = {}
         """The cameras whose latest frame could not be filtered, and why."""
-        self._warned: dict[tuple[str, Doubt], float] = {}
+        self._warnings = AlarmWarnings()
+
+    @property
+    def alarms(self) -> tuple[str, ...]:
+        """The doubts, as sentences."""
+        return tuple(_alarm(camera, doubt) for camera, doubt in self.doubts.items())
 
     @classmethod
     def load(
@@ -46,7 +48,7 @@ class SceneFilter:
     def save(self, path: Path) -> None:
         write_tensors(path, self._modules().state_dict())
 
-    def __call__(self, camera: str, frame: np.ndarray, qpos: np.ndarray) -> np.ndarray:
+    def __call__(self, camera: str, frame: np.ndarray, qpos: np.ndarray, quiet: bool = False) -> np.ndarray:
         """What the policy is shown for a camera's uint8 RGB frame: the same array, if it needs no change."""
         if camera not in self.cameras:
             return frame
@@ -54,7 +56,8 @@ class SceneFilter:
         self.doubts.pop(camera, None)
         if filtered.doubt:
             self.doubts[camera] = filtered.doubt
-            self._warn(camera, filtered.doubt)
+            if not quiet:
+                self._warnings.show([_alarm(camera, filtered.doubt)])
         return filtered.frame
 
     def corrected(self, features: list[Tensor], batch: Mapping[str, Tensor]) -> list[Tensor]:
@@ -66,11 +69,9 @@ class SceneFilter:
             for index, own in enumerate(features)
         ]
 
-    def _warn(self, camera: str, doubt: Doubt) -> None:
-        now = time.monotonic()
-        if now - self._warned.get((camera, doubt), -WARNING_PERIOD) >= WARNING_PERIOD:
-            self._warned[camera, doubt] = now
-            warn(f"The camera {camera} {doubt.value}. Meanwhile the policy sees its frames unfiltered.")
-
     def _modules(self) -> nn.ModuleList:
         return nn.ModuleList([*self.cameras.values(), *self.correctors.values()])
+
+
+def _alarm(camera: str, doubt: Doubt) -> str:
+    return f"The camera {camera} {doubt.value}."
