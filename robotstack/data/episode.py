@@ -54,6 +54,11 @@ class EpisodeInfo:
     task: str | None = None
     """The task in words, such as "Close the drawer"."""
 
+    @property
+    def incomplete(self) -> bool:
+        """Whether it was cut short as it was recorded, which makes it no demonstration."""
+        return bool(self.notes.get("incomplete"))
+
     def __post_init__(self) -> None:
         # Files and programs from before this field keep the text among the notes, so both places hold it.
         if text := self.task or self.notes.get("task"):

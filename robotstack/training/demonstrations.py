@@ -29,7 +29,7 @@ def open_demonstrations(folders: Sequence[Path], count: int | None) -> Demonstra
     """The first `count` episodes of the folders, in order; by default, all."""
     if not folders:
         raise RobotstackError("This training needs demonstrations. Give their folder with --data.")
-    opened = {folder: open_dataset(folder) for folder in dict.fromkeys(folders)}
+    opened = {folder: _whole_episodes(folder) for folder in dict.fromkeys(folders)}
     episodes = [episode for own in opened.values() for episode in own]
     if count and count > len(episodes):
         raise RobotstackError(
@@ -40,6 +40,18 @@ def open_demonstrations(folders: Sequence[Path], count: int | None) -> Demonstra
     if failed := len([each for each in dataset if each.info.success is False and each.intervention is None]):
         warn(f"{failed} of the {len(dataset)} episodes are marked as failures, and are learned from too.")
     return dataset
+
+
+def _whole_episodes(folder: Path) -> list[Episode]:
+    dataset = open_dataset(folder)
+    whole = [episode for episode in dataset if not episode.info.incomplete]
+    if not whole:
+        raise RobotstackError(
+            f"Every episode in {folder} was cut short, so none is a demonstration. Leave that folder out."
+        )
+    if len(whole) < len(dataset):
+        warn(f"{len(dataset) - len(whole)} of the episodes in {folder} were cut short, and are left out.")
+    return whole
 
 
 def describe_policy(dataset: Dataset, config: RunConfig, proprioception: bool) -> PolicyInfo:
