@@ -3,12 +3,12 @@ BIN := .venv/bin
 # OpenGL, and what OpenCV and pyrealsense2 link to.
 GL_PACKAGES := libegl1 libgl1 libopengl0 libgl1-mesa-dri libegl-mesa0 libosmesa6 libglib2.0-0 libusb-1.0-0
 
-.PHONY: demo test docs install compiler opengl browser
+.PHONY: demo test docs install compiler opengl browser ros
 
 demo: .venv/.sim opengl
 	$(BIN)/robotstack demo
 
-test: install browser
+test: install browser ros
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -40,3 +40,7 @@ opengl:
 # For the tests of the pages, which skip without it. Elsewhere than on Debian it has other names.
 browser:
 	@! grep -qs '^ID=debian' /etc/os-release || sh scripts/install_packages.sh chromium
+
+# For the tests of the Interbotix driver's bridge, which skip without a real ROS 1.
+ros:
+	@! grep -qs '^ID=debian' /etc/os-release || sh scripts/install_packages.sh python3-rospy python3-rosmaster python3-sensor-msgs

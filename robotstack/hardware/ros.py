@@ -1,115 +1,222 @@
-"""This process's connection to Interbotix's nodes, through the vendor's Python modules, in ROS 1 or ROS 2."""
+"""The line to one arm's Interbotix node, through `ros_bridge.py`, which runs in ROS's own Python.
 
-import signal
+Each arm has a bridge of its own, so a node that hangs holds up no other.
+"""
+
+import json
+import os
+import select
+import shutil
+import socket
+import subprocess
 import sys
-import threading
-from dataclasses import dataclass
-from functools import cache
-from importlib import import_module
-from importlib.util import find_spec
-from typing import Any
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from robotstack.core.errors import RobotstackError
-from robotstack.core.signals import STOP_SIGNALS
-from robotstack.hardware.config import ArmConfig, RigConfig
+from robotstack.hardware import ros_bridge
 
-_SERVICE_TIMEOUT = 5.0  # seconds
-_WITHOUT_ROS = 'set driver = "dynamixel" in the rig file, which needs no ROS'
-
-
-@dataclass
-class Connection:
-    bot: Any
-    """The vendor's InterbotixManipulatorXS."""
-    core: Any
-    """Its low-level object."""
-    single_command: Any
-    """The class of a command to one motor."""
-    joint_mode_set: bool = False
-    """Whether this process has put the joints in position mode, which outdates the bot's `group_info`."""
+PYTHON_VARIABLE = "ROBOTSTACK_ROS_PYTHON"
+SYSTEM_PYTHON = "/usr/bin/python3"
+"""The one for which Ubuntu's and Debian's ROS are built."""
+_POLL = 0.001  # seconds
+_EXIT_SECONDS = 2.0
 
 
-def connect(name: str, rig: RigConfig) -> Connection:
-    if find_spec("interbotix_xs_modules") is None:
-        raise RobotstackError(
-            f"interbotix_xs_modules is not on Python's path. Source the ROS workspace, or {_WITHOUT_ROS}."
-        )
-    try:
-        return _session().connect(rig.arms[name], rig)
-    except ImportError as error:
-        raise RobotstackError(
-            f"ROS does not load in Python {sys.version_info.major}.{sys.version_info.minor} ({error}). "
-            "ROS 2 works only in the Python that it was built for, which for Ubuntu's Humble is 3.10. "
-            f"Build it and the Interbotix workspace for this Python, or {_WITHOUT_ROS}."
-        ) from error
+class Deadlines(NamedTuple):
+    """Seconds."""
+
+    state: float
+    """Of silence, after which a node counts as dead."""
+    outage: float = 2.0
+    """Of silence while nobody was reading, after which a node may have been restarted."""
+    load: float = 30.0
+    connect: float = 5.0
+    """For each step. In ROS 2, nodes take a second or two to discover each other."""
+    call: float = 1.0
+    slow_call: float = 10.0
+    """A change of mode is many writes to each motor, and a node waits a second for each that it reboots."""
 
 
-@cache
-def _session() -> "_Ros1 | _Ros2":
-    return _Ros1() if find_spec("interbotix_xs_modules.xs_robot") is None else _Ros2()
+class JointState(NamedTuple):
+    name: list[str]
+    position: list[float]
+    velocity: list[float]
+    effort: list[float]
+    age: float
+    """Seconds since it reached the bridge."""
 
 
-class _Ros1:
-    def __init__(self) -> None:
-        if not import_module("rosgraph").is_master_online():  # init_node would wait for ever
-            raise RobotstackError("No ROS master answers. Park the arms, and start their launch file.")
-        self._rospy = import_module("rospy")
-        self._rospy.init_node("robotstack", anonymous=True, disable_signals=True)
+class Bridge:
+    """Opening and closing it leave the arm as it is. Every failure is a RobotstackError, by its deadline."""
 
-    def connect(self, arm: ArmConfig, rig: RigConfig) -> Connection:
-        try:  # the vendor's constructor waits for ever
-            self._rospy.wait_for_service(f"/{arm.port}/set_operating_modes", timeout=_SERVICE_TIMEOUT)
-        except self._rospy.ROSException as error:
-            raise _no_node(arm) from error
-        bot = import_module("interbotix_xs_modules.arm").InterbotixManipulatorXS(
-            robot_model=arm.model.removeprefix("aloha_"),  # ROS 1 knows only the stock arms, of like links
-            group_name="arm",
-            gripper_name="gripper",
-            robot_name=arm.port,
-            init_node=False,
-        )
-        return Connection(bot, bot.dxl, import_module("interbotix_xs_msgs.msg").JointSingleCommand)
-
-
-class _Ros2:
-    """Building an arm spins the node, so every arm of the rig is built before the spin thread starts."""
-
-    def __init__(self) -> None:
-        self._common = import_module("interbotix_common_modules.common_robot.robot")
-        self._manipulator = import_module("interbotix_xs_modules.xs_robot.arm").InterbotixManipulatorXS
-        self._single_command = import_module("interbotix_xs_msgs.msg").JointSingleCommand
-        handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
-        self._node = self._common.create_interbotix_global_node("robotstack")
-        # rclpy's own handlers would shut ROS down before the leaders could be told to hold.
-        if threading.current_thread() is threading.main_thread():
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
-        self._connections: dict[str, Connection | None] = {}
-
-    def connect(self, arm: ArmConfig, rig: RigConfig) -> Connection:
-        if not self._connections:
-            self._connections = {each.port: self._build(each) for each in rig.arms.values()}
-            self._common.robot_startup(self._node)
-        if arm.port not in self._connections:
-            raise RobotstackError(
-                f"ROS was started for a rig without the arm {arm.port}. Open this rig in another process."
+    def __init__(self, name: str, port: str, deadlines: Deadlines) -> None:
+        self.deadlines = deadlines
+        self._arm, namespace = f"{name} ({port} in ROS)", f"/{port.strip('/')}"
+        self._requests = 0
+        self._start()
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            self._ask(
+                "join",
+                deadlines.connect,
+                "ROS does not answer ({}). Park the arms, and start their launch file.",
             )
-        if (connection := self._connections[arm.port]) is None:
-            raise _no_node(arm)
-        return connection
+            self._ask(
+                "find",
+                deadlines.connect,
+                f"No Interbotix node answers in the namespace {namespace} ({{}}). Correct that port in the "
+                "rig file, or park the arm and start its node.",
+                namespace=namespace,
+            )
+            self._ask(
+                "link",
+                deadlines.connect,
+                f"The node of {self._arm} takes no goals, or publishes no {namespace}/joint_states ({{}}). "
+                "Check that it still runs, and that its motor config has publish_states.",
+                namespace=namespace,
+                outage=deadlines.outage,
+            )
+            on_failure.pop_all()
+        self._answered_at, self._outages_known_until = 0.0, time.monotonic()
 
-    def _build(self, arm: ArmConfig) -> Connection | None:
+    def state(self, fresh: bool = False) -> JointState:
+        """The newest, at once. It waits only for one newer than the last call or, if `fresh`, than now."""
+        after = time.monotonic() if fresh else self._answered_at
+        while True:
+            now = time.monotonic()
+            state = json.loads(self._mailbox.recv(ros_bridge.PACKET_BYTES, socket.MSG_PEEK))
+            received_at, outage_began = state.pop("received_at"), state.pop("outage_began")
+            # A node has one thread, and publishes nothing while it serves a call.
+            silent = now - max(received_at, self._answered_at) > self.deadlines.state
+            if silent or outage_began > self._outages_known_until:
+                self._outages_known_until = now
+                raise self._ended() or RobotstackError(
+                    f"{self._arm} {'has' if silent else 'had for a while'} stopped publishing its joint "
+                    "state. Arms that have power hold their pose. Check its node and its USB cable."
+                )
+            if received_at >= after:
+                return JointState(**state, age=max(now - received_at, 0.0))
+            time.sleep(_POLL)
+
+    def publish(self, topic: str, **fields: Any) -> None:
+        """Does not wait."""
+        self._send("publish", None, self.deadlines.state, topic=topic, fields=fields)
+
+    def call(self, service: str, wanted: Sequence[str] = (), **fields: Any) -> dict[str, Any]:
+        """Returns the `wanted` fields of the response."""
+        slow = service in ("set_operating_modes", "reboot_motors")
+        response = self._ask(
+            "call",
+            self.deadlines.slow_call if slow else self.deadlines.call,
+            f"The node of {self._arm} failed in {service} ({{}}). Arms that have power hold their pose. "
+            "Support this one, and check its node and its USB cable.",
+            service=service,
+            fields=fields,
+            wanted=wanted,
+        )
+        self._answered_at = self._outages_known_until = time.monotonic()
+        return response
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _start(self) -> None:
+        failures = []
+        for python in _pythons():
+            with ExitStack() as stack:
+                try:
+                    self._spawn(python, stack)
+                    self._ask("load", self.deadlines.load, "{}")
+                except (OSError, RobotstackError) as error:
+                    failures.append(f"{python}: {error}")
+                    continue
+                self._stack = stack.pop_all()
+                return
+        raise RobotstackError(
+            f"No Python loads ROS and interbotix_xs_msgs ({'; '.join(failures)}). Source the Interbotix "
+            f"workspace in this terminal, set {PYTHON_VARIABLE} to the Python that ROS was built for, or "
+            'set driver = "dynamixel" in the rig file, which needs no ROS.'
+        )
+
+    def _spawn(self, python: str, stack: ExitStack) -> None:
+        self._log = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 (the stack closes it)
+        self._channel, channel = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        mailbox_in, self._mailbox = socket.socketpair(type=socket.SOCK_DGRAM)
+        stack.enter_context(self._channel).setblocking(False)
+        stack.enter_context(self._mailbox)
+        with channel, mailbox_in:
+            descriptors = [each.fileno() for each in (channel, mailbox_in, self._mailbox)]
+            self._process = subprocess.Popen(
+                [python, ros_bridge.__file__, *map(str, descriptors)],
+                pass_fds=descriptors,
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                start_new_session=True,  # out of reach of the terminal's Ctrl-C, even while it starts
+            )
+        stack.callback(self._stop)
+
+    def _stop(self) -> None:
+        with suppress(OSError):
+            self._channel.shutdown(socket.SHUT_RDWR)
         try:
-            bot = self._manipulator(
-                robot_model=arm.model, robot_name=arm.port, node=self._node, iterative_update_fk=False
-            )
-        except SystemExit:  # the vendor's answer to an absent node, which matters only if this arm is used
+            self._process.wait(_EXIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+    def _send(self, method: str, number: int | None, seconds: float, **arguments: Any) -> None:
+        request = {"method": method, "number": number, "expires": time.monotonic() + seconds, **arguments}
+        try:
+            self._channel.send(json.dumps(request).encode(), socket.MSG_NOSIGNAL)
+        except OSError as error:
+            raise self._ended() or RobotstackError(
+                f"The bridge to {self._arm} takes no more requests. Arms that have power hold their pose. "
+                "Check its node, and repeat the command."
+            ) from error
+
+    def _ask(self, method: str, seconds: float, failure: str, **arguments: Any) -> Any:
+        """`failure` is the error's message, with `{}` for the cause."""
+        self._requests += 1
+        self._send(method, self._requests, seconds, **arguments)
+        expires, cause = time.monotonic() + seconds, f"no answer in {seconds:g} s"
+        poller = select.poll()
+        poller.register(self._channel, select.POLLIN)
+        while poller.poll(max(expires - time.monotonic(), 0) * 1000):
+            try:
+                reply = json.loads(self._channel.recv(ros_bridge.PACKET_BYTES))
+            except (OSError, ValueError) as error:  # the bridge has hung up
+                self._stop()
+                raise self._ended() or RobotstackError(failure.replace("{}", str(error))) from error
+            if reply["number"] == self._requests:  # any other came after its deadline, or after Ctrl-C
+                if "result" in reply:
+                    return reply["result"]
+                cause = reply["error"]
+                break
+        raise RobotstackError(failure.replace("{}", cause))
+
+    def _ended(self) -> RobotstackError | None:
+        if self._process.poll() is None:
             return None
-        return Connection(bot, bot.core, self._single_command)
+        self._log.seek(0)
+        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return RobotstackError(
+            f"The bridge to {self._arm} ended with status {self._process.returncode} "
+            f"({last_words or 'it printed nothing'}). Arms that have power hold their pose."
+        )
 
 
-def _no_node(arm: ArmConfig) -> RobotstackError:
-    return RobotstackError(
-        f"No Interbotix node answers in the namespace /{arm.port}. Correct that port in the rig file, or "
-        "park the arm and start its node."
-    )
+def _pythons() -> list[str]:
+    """Those that may be ROS's. This one comes last, since Noetic loads in 3.11 and then hangs."""
+    if chosen := os.environ.get(PYTHON_VARIABLE):
+        return [chosen]
+    ours = Path(sys.executable).parent
+    on_path = [shutil.which("python3", path=folder) for folder in os.get_exec_path() if Path(folder) != ours]
+    found = [python for python in (SYSTEM_PYTHON, *on_path, sys.executable) if python]
+    # /bin is often /usr/bin, while a virtual environment's Python differs from the one that it links to.
+    return list(dict.fromkeys(str(Path(python).parent.resolve() / Path(python).name) for python in found))

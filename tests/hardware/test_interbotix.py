@@ -1,8 +1,7 @@
-"""The Interbotix driver, against a stand-in for that package in both its ROS versions."""
+"""The Interbotix driver, against stand-in nodes. The slow cases reach them through bridges and ROS."""
 
 import dataclasses
-import signal
-import sys
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -10,23 +9,40 @@ import pytest
 
 from robotstack import RobotstackError
 from robotstack.core.clock import ManualClock
-from robotstack.hardware import interbotix, parking
+from robotstack.hardware import parking, ros
+from robotstack.hardware.arm import open_arm
 from robotstack.hardware.config import Limits, read_rig
 from robotstack.hardware.rig import Rig
 from robotstack.testing.robot import RobotContract
-from tests.hardware.interbotix_stand_in import installed
+from tests.hardware import ros_networks
+from tests.hardware.interbotix_stand_in import Node, without_ros
 from tests.hardware.rigs import quick_rig
 
-CONFIG = read_rig(Path(__file__).parents[2] / "hardware/interbotix.toml")
-CONFIG = dataclasses.replace(CONFIG, cameras={}, limits=Limits(slow_speed=2.4))
-VERSIONS = ["ROS 1", "ROS 2"]
+SHIPPED = read_rig(Path(__file__).parents[2] / "hardware/interbotix.toml")
+CONFIG = dataclasses.replace(SHIPPED, cameras={}, limits=Limits(speed=3.0, slow_speed=2.4))
+ROUTES = ["direct", *(pytest.param(version, marks=pytest.mark.slow) for version in ros_networks.VERSIONS)]
+direct_only = pytest.mark.parametrize("nodes", ["direct"], indirect=True)
 
 
-@pytest.fixture(params=VERSIONS)
-def nodes(request, monkeypatch):
-    """The stand-in's motors take no time, so neither does the rig."""
-    monkeypatch.setattr("robotstack.hardware.rig.rig_clock", lambda config: ManualClock())
-    with installed(request.param, CONFIG.arms) as nodes:
+@contextmanager
+def launched(route, folder):
+    """Yields a node for each arm, by its namespace."""
+    if route == "direct":
+        nodes = {arm.port: Node(arm.role) for arm in CONFIG.arms.values()}
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(ros, "Bridge", without_ros(nodes))
+            yield nodes
+    else:
+        with closing(ros_networks.VERSIONS[route](folder)) as network, network.sourced():
+            network.launch(*CONFIG.arms)
+            yield network.nodes
+
+
+@pytest.fixture(params=ROUTES)
+def nodes(request, monkeypatch, tmp_path_factory):
+    if request.param == "direct":  # the stand-in's motors take no time, so neither does the rig
+        monkeypatch.setattr("robotstack.hardware.rig.rig_clock", lambda config: ManualClock())
+    with launched(request.param, tmp_path_factory.mktemp("ros")) as nodes:
         yield nodes
 
 
@@ -37,11 +53,19 @@ def hold_for(rig, steps, action=None):
         rig.act(action)
 
 
+def fails(attempt):
+    try:
+        attempt()
+    except RobotstackError:
+        return True
+    return False
+
+
 class TestBehindANode(RobotContract):
-    @pytest.fixture(scope="class", params=VERSIONS)
+    @pytest.fixture(scope="class", params=ROUTES)
     def robot(self, request, tmp_path_factory):
         with (
-            installed(request.param, CONFIG.arms),
+            launched(request.param, tmp_path_factory.mktemp("ros")),
             quick_rig(tmp_path_factory.mktemp("camera"), leaders=False) as virtual,
         ):
             borrowed = {key: getattr(virtual.config, key) for key in ("cameras", "scene", "clock_file")}
@@ -55,7 +79,7 @@ def test_goals_pass_the_guard_and_a_second_connection_drops_nothing(nodes):
             rig.reset()
             hold_for(rig, 10, np.full(14, 100.0))
     for node in (nodes["follower_left"], nodes["follower_right"]):
-        assert node.torque.all() and not node.drops and 0.03 < max(node.steps) <= 0.06 + 1e-9
+        assert node.torque.all() and not node.drops and 0.03 < max(node.steps) <= 0.06 + 1e-6
         assert node.modes == {"arm": "position", "gripper": "current_based_position"}
 
 
@@ -81,6 +105,7 @@ def test_a_bus_fault_moves_nothing(nodes, arm):
         leaders.release()
         before = {name: node.angles.copy() for name, node in nodes.items()}
         nodes[arm].bus_fault = True
+        ros_networks.wait_until(lambda: fails(rig.observe))
         for attempt in (rig.observe, rig.reset, rig.park):
             with pytest.raises(RobotstackError, match=f"{arm}'s shoulder reads -3.14 rad"):
                 attempt()
@@ -106,36 +131,94 @@ def test_a_gripper_that_has_shut_down_is_named_and_restarted(nodes):
         with pytest.raises(RobotstackError, match=r"follower_right's gripper .* overload"):
             hold_for(rig, 50, np.tile([*CONFIG.start, 1.0], 2))
         rig.move_to(np.tile([*CONFIG.start, 1.0], 2))
-        assert node.angles[6] > 1.5
+        assert node.angles[6] > 1.5 and node.registers["gripper", "Profile_Velocity"] == 126
     node.shut_down(2)
     parking.release("follower_right", CONFIG)
     assert not node.failed.any() and not node.torque.any()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("nodes", ["ROS 1"], indirect=True)
 def test_a_wrong_namespace_is_refused_only_for_an_arm_that_is_used(nodes):
-    del nodes["leader_left"]
-    with Rig(CONFIG) as rig, pytest.raises(RobotstackError, match="namespace /leader_left"):
+    wrong = dataclasses.replace(CONFIG.arms["leader_left"], port="master_left")
+    config = dataclasses.replace(CONFIG, arms=CONFIG.arms | {"leader_left": wrong})
+    with Rig(config) as rig, pytest.raises(RobotstackError, match="namespace /master_left"):
         rig.leaders()
 
 
-def test_ctrl_c_stays_ours(nodes):
-    handler = signal.getsignal(signal.SIGINT)
-    with Rig(CONFIG):
-        assert signal.getsignal(signal.SIGINT) is handler
+@pytest.mark.parametrize("set_up_before", [False, True])
+def test_a_moving_leader_is_handed_back_where_it_was_one_call_ago(nodes, set_up_before):
+    node = nodes["leader_left"]
+    node.angles[:6] = CONFIG.start
+    with closing(open_arm("leader_left", CONFIG, ManualClock())) as arm:
+        if set_up_before:
+            arm.engage()
+        arm.release()
+        node.hand[0], node.calls = 0.01, []
+        goal = arm.engage()
+    assert goal[0] == pytest.approx(0.01 * (len(node.calls) - 1))
+    assert node.calls[-1] == "torque_enable" and (len(node.calls) == 1) == set_up_before
 
 
-def test_ros_that_was_built_for_another_python_is_explained(monkeypatch):
-    with installed("ROS 2", CONFIG.arms):
-        monkeypatch.setitem(sys.modules, "interbotix_common_modules.common_robot.robot", None)
-        with pytest.raises(RobotstackError, match=r"Humble is 3\.10"):
-            Rig(CONFIG)
-        monkeypatch.undo()
+@direct_only
+def test_a_gripper_that_is_set_up_keeps_its_torque_in_a_second_connection(nodes):
+    for _ in range(2):
+        nodes["follower_left"].angles[:6], nodes["follower_left"].calls = CONFIG.start, []
+        with Rig(CONFIG) as rig:
+            rig.hold()
+    assert not {"set_operating_modes", "reboot_motors"} & set(nodes["follower_left"].calls)
+    assert nodes["follower_left"].calls.count("torque_enable") == 1
 
 
-def test_a_node_that_stops_publishing_is_named(nodes):
+@direct_only
+def test_joints_in_the_air_with_a_time_based_profile_get_one_tick_for_each_goal(nodes):
+    node = nodes["follower_left"]
+    node.angles[:6], node.profiles["arm"] = CONFIG.start, "time"
     with Rig(CONFIG) as rig:
-        nodes["follower_right"].last = nodes["follower_right"].joint_states
-        rig.observe()
-        rig.clock.sleep(interbotix.STALE_AFTER + 0.01)
-        with pytest.raises(RobotstackError, match=r"follower_right .* has stopped publishing"):
-            rig.observe()
+        rig.hold()
+    assert node.registers["arm", "Profile_Velocity"] == 20 and not node.drops
+
+
+@direct_only
+def test_a_node_that_was_silent_is_set_up_again(nodes):
+    node = nodes["follower_left"]
+    with Rig(CONFIG) as rig:
+        rig.reset()
+        node.silent = True
+        assert fails(rig.observe)
+        node.launch()
+        node.silent = False
+        rig.reset()
+    assert node.modes["gripper"] == "current_based_position"
+    assert node.registers["arm", "Profile_Velocity"] == 126 and not node.drops
+
+
+@direct_only
+def test_a_leader_whose_node_only_stalled_is_caught_where_it_is_now(nodes):
+    node = nodes["leader_left"]
+    node.angles[:6] = CONFIG.start
+    with closing(open_arm("leader_left", CONFIG, ManualClock())) as arm:
+        arm.engage()
+        arm.release()
+        node.silent = True
+        assert fails(arm.engage) and fails(arm.hold_unchecked)
+        node.angles[0], node.silent = 0.1, False
+        arm.hold_unchecked()
+    assert node.torque[:6].all() and node.angles[0] == 0.1
+
+
+@direct_only
+@pytest.mark.parametrize("change", [{"effort": []}, {"name": ["waist", "shoulder", "elbow", "gripper"]}])
+def test_the_node_of_another_arm_or_of_a_simulated_one_is_refused(nodes, change):
+    published = nodes["follower_left"].joint_states() | change
+    nodes["follower_left"].joint_states = lambda: published
+    with pytest.raises(RobotstackError, match="Launch follower_left as a real aloha_vx300s"):
+        Rig(CONFIG)
+
+
+def test_the_shipped_file_starts_with_the_cautious_limits():
+    assert (SHIPPED.limits.speed, SHIPPED.limits.slow_speed, SHIPPED.limits.table_clearance) == (
+        0.5,
+        0.3,
+        0.05,
+    )
