@@ -64,7 +64,7 @@ class Measuring(rs.Controller):
 
 def main(minutes: int = 60):
     rs.register_robot("still", Still)
-    with tempfile.TemporaryDirectory() as folder, Session("still") as session:
+    with tempfile.TemporaryDirectory() as folder, Session("still", yes=True) as session:
         recording = LiveRecording(session, Path(folder), FrameOptions())
         controller = Measuring()
         recording.keep(recording.play(controller, 0, minutes * 60 * RATE_HZ + 1), 0, "still")

@@ -36,7 +36,7 @@ def main(out: Path, /, demos: int = 10, rollouts: int = 3, steps: int = 250):
     """With --rollouts 0 it stops after training, which needs no quiet machine."""
     if not (out / "run").exists():
         with rig(out, lockstep=True) as virtual:
-            recording = ["--episodes", demos, "--steps", REACH_STEPS, "--out", out / "data"]
+            recording = ["--episodes", demos, "--steps", REACH_STEPS, "--out", out / "data", "--yes"]
             robotstack("record", "--robot", virtual.path, *recording)
     training = ["--encoder", "resnet18", "--steps", 3000, "--model.proprioception"]
     robotstack("train", "bc", "--data", out / "data", "--out", out / "run", *training)
@@ -46,7 +46,7 @@ def main(out: Path, /, demos: int = 10, rollouts: int = 3, steps: int = 250):
     poses = shown.reshape(-1, len(ARM_JOINTS))
     print(f"The demonstrations turn a joint by up to {np.ptp(shown, axis=1).max():.2f} rad.")
     with TemporaryDirectory() as played, rig(out, lockstep=False) as virtual:
-        deployment = ["--episodes", rollouts, "--steps", steps, "--out", played]
+        deployment = ["--episodes", rollouts, "--steps", steps, "--out", played, "--yes"]
         robotstack("deploy", out / "run", "--robot", virtual.path, *deployment)
         for episode in rs.open_dataset(played):
             apart = cdist(episode.qpos[:, ARM_JOINTS], poses, "chebyshev")  # rollout's rows x shown rows, rad

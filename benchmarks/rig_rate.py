@@ -44,7 +44,7 @@ def timing(times):
 
 def record(rig, folder, steps):
     """Returns the memory of all processes, with the episode still unsaved."""
-    with Session(rig.path) as session:
+    with Session(rig.path, yes=True) as session:
         recording = LiveRecording(session, folder, FrameOptions())
         played = recording.play(session.person("leader"), 0, steps)
         memory = private_megabytes()
@@ -64,7 +64,7 @@ def main(seconds: int = 60):
             stored, times = np.ptp(episode.frame_index(camera)), episode.frame_times(camera)
             print(f"  {camera}: {stored} frames stored, where 30 fps makes {np.ptp(times) * 30:.0f}")
         print(f"  Memory: {short:.0f} MB after {seconds // 6} s, and {long:.0f} MB after {seconds} s")
-        with Session(rig.path) as session:
+        with Session(rig.path, yes=True) as session:
             robot, times = session.robot, []
             session.robot.leaders()
             load = WithLatestFrames(busy_policy, robot.cameras.rings)

@@ -108,7 +108,7 @@ def main(hand_overs: int = 100, seed: int = 0, lockstep: bool = False):
                 predictor.warm_up(robot.observe())
                 policy = ChunkExecutor(predictor, (), robot.spec, Execution())
                 pedal = Pedal(policy, session, rig, keyboard, hand_overs, seed)
-                threading.Timer(1.0, os.write, (keyboard, b"\n")).start()  # the consent to move
+                threading.Timer(2.0, os.write, (keyboard, b"\n")).start()  # the consent to move
                 played = recording.play(pedal, seed, 100_000)
                 recording.keep(played, seed, "benchmark")
         arms = rig.ask("report", goals=True)

@@ -24,6 +24,7 @@ def main(
     takeover: bool = False,
     task: str | None = None,
     sound: bool = True,
+    yes: bool = False,
 ) -> None:
     """Run a trained policy on a robot. It is checked against the robot, and warmed up, before anything moves.
 
@@ -44,6 +45,7 @@ def main(
             expert takes over. A rollout may then be twice as long.
         task: The task in words, which each recorded episode stores.
         sound: Sound each cue, as well as showing it.
+        yes: Let a real robot move though there is no terminal to ask in. It waives no mismatch.
     """
     from robotstack.core.chunks import Execution
     from robotstack.runtime.commands import deploy
@@ -63,4 +65,5 @@ def main(
         sound=sound,
         protocol=protocol,
         view=view,
+        yes=yes,
     )

@@ -12,6 +12,7 @@ from robotstack.core.errors import unknown_name
 from robotstack.core.plugins import load_plugins
 from robotstack.core.registry import METHODS
 from robotstack.core.signals import stop_on_sigterm
+from robotstack.runtime.supervisor import Quit
 
 # `rig check` lives in cli/rig_check.py, and so on. Only the chosen module is imported, so help is quick.
 _SUMMARIES = {
@@ -96,6 +97,8 @@ def main(arguments: list[str] | None = None) -> int:
         print(end="", flush=True)  # output that cannot be written is a failure too
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         return 141
+    except Quit:  # before the robot was connected
+        _tell("Stopped.")
     except KeyboardInterrupt:
         _tell("Stopped.")
         return 130

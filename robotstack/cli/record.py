@@ -29,6 +29,7 @@ def main(
     device: str = "auto",
     task: str | None = None,
     sound: bool = True,
+    yes: bool = False,
 ) -> None:
     """Record demonstrations. Failed attempts are left out and counted; running it again fills the folder.
 
@@ -55,6 +56,7 @@ def main(
         device: Where a trained operator runs: auto, cpu, cuda or cuda:N.
         task: The task in words, which each episode stores.
         sound: Sound the cues that a person at the robot gets, as well as showing them.
+        yes: Let a real robot move though there is no terminal to ask in. It waives no mismatch.
     """
     from robotstack.runtime.record import record
 
@@ -80,5 +82,6 @@ def main(
         view=view,
         task=task,
         sound=sound,
+        yes=yes,
     )
     print(recording)

@@ -13,6 +13,7 @@ def main(
     episode: int = 0,
     protocol: str | None = None,
     view: str | None = None,
+    yes: bool = False,
 ) -> None:
     """Play an episode's actions on a robot.
 
@@ -22,7 +23,8 @@ def main(
         episode: In a folder, the position of the one to play.
         protocol: A simulated task's. By default, the episode's.
         view: Show the cameras and the joints in Rerun: `window`, or an .rrd file to write.
+        yes: Let a real robot move though there is no terminal to ask in. It waives no mismatch.
     """
     from robotstack.runtime.commands import replay
 
-    print(replay(source, robot, episode=episode, protocol=protocol, view=view) or "Stopped.")
+    print(replay(source, robot, episode=episode, protocol=protocol, view=view, yes=yes) or "Stopped.")

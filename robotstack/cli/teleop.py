@@ -12,6 +12,7 @@ def main(
     steps: int | None = None,
     protocol: str | None = None,
     view: str | None = None,
+    yes: bool = False,
 ) -> None:
     """Drive a robot, and record nothing.
 
@@ -21,7 +22,8 @@ def main(
         steps: Stop after this many. By default, q stops.
         protocol: A simulated task's.
         view: Show the cameras and the joints in Rerun: `window`, or an .rrd file to write.
+        yes: Let a real robot move though there is no terminal to ask in. It waives no mismatch.
     """
     from robotstack.runtime.commands import teleop
 
-    print(teleop(robot, operator=operator, steps=steps, protocol=protocol, view=view) or "Stopped.")
+    print(teleop(robot, operator=operator, steps=steps, protocol=protocol, view=view, yes=yes) or "Stopped.")

@@ -27,6 +27,7 @@ def main(
     rtc: bool = True,
     sequential: bool = False,
     videos: bool = True,
+    yes: bool = False,
 ) -> None:
     """Compare runs on a robot, blind and paired. The same command continues where it was stopped.
 
@@ -49,6 +50,7 @@ def main(
         sequential: Stop as soon as one run has beaten the others, and let a beaten run leave. --placements
             is then the limit, by default 50.
         videos: Keep a video of each rollout, from the robot's first camera.
+        yes: Let a real robot move though there is no terminal to ask in. It waives no mismatch.
     """
     import dataclasses
 
@@ -72,6 +74,7 @@ def main(
         device=device,
         videos=videos,
         protocol=protocol,
+        yes=yes,
     )
     if summary is None:
         print("Rollouts are left, so no result is shown yet. The same command continues the trial.")

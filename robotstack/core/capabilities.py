@@ -63,6 +63,9 @@ class Guarded(Protocol):
     def move_to(self, action: ArrayLike) -> None:
         """Go there slowly."""
 
+    def hold(self) -> np.ndarray:
+        """The absolute action that keeps it where it is."""
+
 
 class SharesFrames(Protocol):
     """Other processes can read its cameras, which spares the control loop from copying frames to them."""

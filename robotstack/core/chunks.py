@@ -104,6 +104,9 @@ class InlinePredictor:
 class ChunkExecutor(Controller):
     """Plays chunks, aligned by the step that each was predicted at, and holds if they run out.
 
+    It holds at the action that was last applied. The one that was last asked for may lie far beyond that.
+    On a real robot, a chunk that comes with an alarm ends the episode.
+
     In real time an answer comes a step or more after its observation, which is too late for every action of
     a short chunk. So there a short chunk's last action stands until `FRESH_FOR` has passed.
 
@@ -129,6 +132,8 @@ class ChunkExecutor(Controller):
         self._expected_delay = 0  # steps
         self._paused = False
         self.held_steps = 0
+        self.alarms: tuple[str, ...] = ()
+        """Those that ended this episode."""
 
     def reset(self) -> None:
         self._predictor.reset()
@@ -143,12 +148,17 @@ class ChunkExecutor(Controller):
         self.start_afresh()
         self._last_action = action
 
+    def note_applied(self, action: np.ndarray) -> None:
+        self._last_action = action.copy()
+
     def cameras(self, step: int) -> Collection[str]:
         return self._cameras if self._query_due(step) else ()
 
-    def act(self, observation: Observation, step: int) -> np.ndarray:
+    def act(self, observation: Observation, step: int) -> np.ndarray | None:
         self._ask_if_due(observation, step)
         self._collect(step)
+        if self.alarms:
+            return None
         # A policy that fetches its own frames can be asked again at once, and need not idle for a tick.
         if self._spec.real_time and not self._cameras:
             self._ask_if_due(observation, step)
@@ -193,6 +203,8 @@ class ChunkExecutor(Controller):
             self._delayed = chunk
             return
         self._delayed, delay = None, step - chunk.step
+        if self._spec.real_time:
+            self.alarms = chunk.alarms
         if self._paused:
             chunk, self._paused = Chunk(step, chunk.actions), False
         ensembling = self._execution.ensemble is not None

@@ -27,6 +27,9 @@ class Controller(ABC):
     def act(self, observation: Observation, step: int) -> np.ndarray | None:
         """The action for this step, counted from 0, or None to end the episode."""
 
+    def note_applied(self, action: np.ndarray) -> None:  # noqa: B027 (most do not hold)
+        """The robot has applied this action, which is the last one asked for within the robot's limits."""
+
     def take_control(self, action: np.ndarray | None) -> None:
         """Control comes to it in the midst of an episode, so whatever it had planned is void.
 

@@ -83,6 +83,7 @@ def run_episode(
         if action is None:
             break
         step = robot.act(action)
+        controller.note_applied(step.action)
         if controller.awaiting_operator:
             observation = observe(index)
             continue

@@ -73,6 +73,10 @@ class TakeOver(Controller):
         self._last_action = action
         return action
 
+    def note_applied(self, action: np.ndarray) -> None:
+        self.policy.note_applied(action)
+        self.operator.note_applied(action)
+
     def finish(self) -> None:
         self.operator.finish()
         self.policy.finish()

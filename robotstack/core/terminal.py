@@ -1,11 +1,13 @@
 """Single keys from standard input. It needs no display, so SSH and a foot pedal that types keys both work."""
 
+import math
 import os
 import select
 import signal
 import termios
+import time
 import tty
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Self, TypeVar
 
@@ -14,7 +16,10 @@ from robotstack.core.progress import notify
 from robotstack.core.signals import handling
 
 Meaning = TypeVar("Meaning")
+REPEATS_WITHIN = 0.7
+"""Seconds within which a key or a pedal that is held down types again."""
 _PAUSE = 0.2  # seconds between calls of what is done while waiting
+_HELD_AFTER = 2.0  # seconds of typing, after which the person is told why no question comes
 
 
 class Terminal:
@@ -38,27 +43,34 @@ class Terminal:
     def __exit__(self, *exception: object) -> None:
         self._stack.close()
 
-    def pressed(self) -> str:
-        """The keys typed since the last call. Never waits."""
-        ready = self.interactive and select.select([self._descriptor], [], [], 0)[0]
+    def pressed(self, within: float = 0.0) -> str:
+        """The keys typed since the last call. If there are none, it waits for this many seconds at most."""
+        ready = self.interactive and select.select([self._descriptor], [], [], within)[0]
         return self._read(1024) if ready else ""
 
     def choose(
         self, question: str, meanings: Mapping[str, Meaning], unattended: Meaning | None = None
     ) -> Meaning:
-        """Wait for one of these keys. `unattended` is the answer once the input has ended."""
-        if "q" in self.pressed() and "q" in meanings:  # no other key answers a question before it is asked
-            return meanings["q"]
-        notify(question)
-        # In a pipe, a line break only parts the answers, unless it is the answer that is waited for.
-        spaces_count = self.interactive or set(meanings) <= {"q", *" \nb"}
-        while key := self._next_key():
-            if key in meanings and (spaces_count or not key.isspace()):
-                self.was_suspended = False
+        """Wait for a fresh press of one of these keys. `unattended` is the answer once the input has ended.
+
+        A terminal does not say when a key is let go. So the question comes once the keyboard is silent, and
+        an answer counts once it is silent again. Only q counts whenever it is typed.
+        """
+        quit_key = "q" if "q" in meanings else None
+        key, later = "", self._keys_until_silence(quit_key)
+        while quit_key not in (key, *later):
+            if key and later in ("", key, "\n"):  # a pedal may bounce, and a hand may add Enter from habit
                 return meanings[key]
-        if unattended is None:
-            raise RobotstackError(f"The input ended with no answer to: {question} Run this in a terminal.")
-        return unattended
+            notify(f"Press one key, and let go of it. {question}" if key else question)
+            if not (key := self._answer(meanings)):
+                if unattended is not None:
+                    return unattended
+                raise RobotstackError(
+                    f"The input ended with no answer to: {question} Run this in a terminal."
+                )
+            self.was_suspended = False
+            later = "" if key == quit_key else self._keys_until_silence(quit_key)
+        return meanings["q"]
 
     def wait(self, instruction: str) -> None:
         self.choose(instruction, {"\n": True})
@@ -71,6 +83,24 @@ class Terminal:
             yield
         finally:
             self._meanwhile = None
+
+    def _keys_until_silence(self, quit_key: str | None) -> str:
+        keys, tell_at = "", time.monotonic() + _HELD_AFTER
+        while quit_key not in set(keys) and (more := self.pressed(REPEATS_WITHIN)):
+            keys += more
+            if time.monotonic() > tell_at:
+                notify("A key or a pedal is being held down. Let go of it.")
+                tell_at = math.inf
+        return keys
+
+    def _answer(self, keys: Collection[str]) -> str:
+        """The next of these keys, or nothing once the input has ended."""
+        # In a pipe, a line break only parts the answers, unless it is the answer that is waited for.
+        spaces_count = self.interactive or set(keys) <= {"q", *" \nb"}
+        while key := self._next_key():
+            if key in keys and (spaces_count or not key.isspace()):
+                break
+        return key
 
     def _next_key(self) -> str:
         while self._meanwhile and not select.select([self._descriptor], [], [], _PAUSE)[0]:

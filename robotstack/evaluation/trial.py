@@ -143,10 +143,12 @@ class _Rollouts:
             notify(f"{outcome.steps} steps, {played.held_steps} held.")
             if played.verdict is Verdict.QUIT:
                 raise Quit
-            if played.stalled or played.verdict in (Verdict.REDO, Verdict.DISCARD) or not outcome.steps:
+            dropped = played.verdict in (Verdict.REDO, Verdict.DISCARD)
+            if played.stalled or played.lost_server or dropped or not (outcome.steps or played.alarms):
                 notify("That rollout does not count, and is done again.")
                 continue
-            if not outcome.fair:
+            scored = outcome.fair or bool(played.alarms)  # giving up is the policy's own doing
+            if not scored:
                 cause = "physics blew up" if outcome.unstable else "policy was too slow, and mostly held"
                 warn(f"The {cause}, so that rollout is flagged and not scored.")
             rows.append(
@@ -158,7 +160,7 @@ class _Rollouts:
                     "judge": _judge_name(self._by_scene),
                     "steps": outcome.steps,
                     "held_steps": played.held_steps,
-                    "scored": outcome.fair,
+                    "scored": scored,
                     "latencies": [round(seconds, 4) for seconds in played.latencies],
                 }
             )

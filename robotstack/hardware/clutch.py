@@ -4,16 +4,16 @@ import numpy as np
 
 
 class Clutch:
-    """Each joint moves only as its leader does, and waits while the leader comes towards it.
+    """Each joint moves as its leader does, but waits while the leader comes nearer to it than it has been.
 
-    So the gap between the two never grows, and ordinary motion closes it.
+    The gap between the two never grows, and closes once the leader reaches the pose that the robot was
+    taken over in. Only that nearest approach shortens it. If every approach did, a trembling hand would pass
+    on half of each swing, and pull the robot along like a ratchet.
     """
 
     def __init__(self, action: np.ndarray, leaders: np.ndarray) -> None:
-        self._action, self._gap = action, action - leaders
+        self._taken_at, self._gap = action, action - leaders
 
     def action(self, leaders: np.ndarray) -> np.ndarray:
-        low, high = leaders + np.minimum(self._gap, 0), leaders + np.maximum(self._gap, 0)
-        self._action = self._action.clip(low, high)
-        self._gap = self._action - leaders
-        return self._action
+        self._gap = (self._taken_at - leaders).clip(np.minimum(self._gap, 0), np.maximum(self._gap, 0))
+        return leaders + self._gap

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import numpy as np
@@ -40,7 +41,10 @@ class ArmGroup:
         return self.collect()
 
     def engage(self, part: Part = "all") -> np.ndarray:
-        return np.array([arm.engage(part) for arm in self.arms])
+        """All at once, so that no arm is left limp while another fails or does not answer."""
+        with ThreadPoolExecutor(len(self.arms)) as threads:
+            engaged = [threads.submit(arm.engage, part) for arm in self.arms]
+        return np.array([goal.result() for goal in engaged])
 
     def command(self, goal: np.ndarray) -> None:
         for arm, pose in zip(self.arms, goal, strict=True):

@@ -109,15 +109,18 @@ class Leaders:
         """After a fault: leaders that were released in the air hold again, so the operator can let go."""
         while self._switches:
             self._switches.pop(0).exception()  # waits for it
+        faulty = []
         for arm in self._group.arms if self._in_hand else ():
             try:
                 if not _known_to_rest(arm):
                     arm.engage("joints")
             except FalseReading:
                 pass  # `engage` has fallen back on the last true one
-            except RobotstackError:  # the fault is this arm's, and its other motors may still hold it
-                with suppress(RobotstackError):
-                    arm.hold_unchecked()
+            except RobotstackError:
+                faulty.append(arm)
+        for arm in faulty:  # last, since it may not answer; its other motors may still hold it
+            with suppress(RobotstackError):
+                arm.hold_unchecked()
         self._in_hand = False
 
     def close(self) -> None:

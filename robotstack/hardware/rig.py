@@ -56,6 +56,7 @@ class Rig(Robot):
         self._measured_at = self._commanded_at = -np.inf
         with ExitStack() as stack:
             self._followers = stack.enter_context(closing(ArmGroup("follower", config, self.clock)))
+            self.grippers = self._followers.grippers
             self.cameras = stack.enter_context(closing(Cameras(config.cameras, self.clock)))
             self._stack = stack.pop_all()
 

@@ -11,7 +11,7 @@ from robotstack.core.config import from_plain, read_toml
 from robotstack.core.errors import RobotstackError, require_extra, unknown_name
 from robotstack.core.registry import ROBOTS, TASKS
 from robotstack.core.robot import ImageSize, Quality, Robot
-from robotstack.robots.catalogue import DEFAULT_DRIVER, open_registered
+from robotstack.robots.catalogue import ALOHA_DRIVERS, DEFAULT_DRIVER, declared_real_time, open_registered
 from robotstack.sim.catalogue import find_task, make_simulated
 from robotstack.sim.options import SimOptions
 
@@ -63,6 +63,19 @@ def make_robot(
 def open_named(name: str, options: SimOptions) -> Robot:
     check_name(name)
     return open_registered(name, options) if name in ROBOTS else make_simulated(name, options)
+
+
+def opening_may_move(robot: str | Path, presumed_real: bool = False) -> bool:
+    """Whether it is a real robot whose driver may move or release it as it connects. The ALOHA's do neither.
+
+    A robot that has no spec until it is open is taken to be real if a file names it, or if `presumed_real`.
+    """
+    from_file = is_rig_file(robot)
+    name = _driver(Path(robot).expanduser()) if from_file else str(robot)
+    if name in ALOHA_DRIVERS or name not in ROBOTS:
+        return False
+    declared = declared_real_time(name)
+    return from_file or presumed_real if declared is None else declared
 
 
 def load_triton_first() -> None:

@@ -19,9 +19,9 @@ from robotstack.sim.options import SimOptions
 
 Factory = Callable[..., Robot]
 DEFAULT_DRIVER = "dynamixel"
+ALOHA_DRIVERS = (DEFAULT_DRIVER, "interbotix")
 _BUILT_IN = {
-    DEFAULT_DRIVER: "robotstack.hardware.opening:open_rig",
-    "interbotix": "robotstack.hardware.opening:open_rig",
+    **dict.fromkeys(ALOHA_DRIVERS, "robotstack.hardware.opening:open_rig"),
     "lerobot": "robotstack.robots.lerobot:open_lerobot",
 }
 _FILE = "path"
@@ -66,6 +66,12 @@ def factory_options(name: str, options: SimOptions) -> dict[str, Any]:
     if ignored := [key for key in given if key not in accepted_options(name)]:
         raise RobotstackError(f"The robot {name} does not take {', '.join(ignored)}. Leave that out.")
     return given
+
+
+def declared_real_time(name: str) -> bool | None:
+    """Whether a registered robot's class says that it is real. None if only opening it would tell."""
+    spec = getattr(_factory(name), "spec", None)
+    return spec.real_time if isinstance(spec, RobotSpec) else None
 
 
 def open_registered(name: str, options: SimOptions, path: Path | None = None) -> Robot:

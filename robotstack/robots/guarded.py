@@ -90,8 +90,7 @@ class GuardedRobot(Robot):
         self._supervision.before_goal()  # notices a stall during the last step
         self._supervision.begin_motion()
 
-    def standing_action(self) -> np.ndarray:
-        """The absolute action that keeps the robot where it is."""
+    def hold(self) -> np.ndarray:
         return self.observe().qpos if self._goal is None else self._goal.copy()
 
     def close(self) -> None:
@@ -189,7 +188,7 @@ class _PassiveLeaders(Operator):
         if (pose := self._leaders.act(observation, step)) is None:
             return None
         pose = self._robot.spec.checked_action(pose)
-        self._clutch = self._clutch or Clutch(self._robot.standing_action(), pose)
+        self._clutch = self._clutch or Clutch(self._robot.hold(), pose)
         return self._clutch.action(pose)
 
     def finish(self) -> None:

@@ -22,7 +22,7 @@ from robotstack.policies.remote import find_server
 from robotstack.policies.runs import find_checkpoint
 from robotstack.runtime.actors import require_local
 from robotstack.runtime.demonstrations import MAX_EPISODES, FrameOptions, Recording, checked_task
-from robotstack.runtime.deployment import accept_warnings, calibration_warnings, policy_info
+from robotstack.runtime.deployment import check_calibration, policy_info
 from robotstack.runtime.live_recording import LiveRecording
 from robotstack.runtime.record import record
 from robotstack.runtime.session import EpisodeReport, Session
@@ -73,7 +73,7 @@ def replay(
     with Session(robot, **options) as session:
         recorded = PolicyInfo({}, (), shown.action_names, shown.rate_hz, spec=spec)
         recorded.require_fit(session.robot.spec, str(shown.path))
-        accept_warnings(list(calibration_warnings(recorded, session.robot.spec)), session.supervisor)
+        check_calibration(recorded, session.robot.spec, session.supervisor)
         controller = _ApproachAndReplay(shown.applied_action, offered(session.robot, Guarded))
         return session.play(controller, shown.info.seed, len(shown))
     return None
@@ -93,11 +93,13 @@ def deploy(
     takeover: bool = False,
     task: str | None = None,
     frames: FrameOptions | None = None,
+    on_quit: Callable[[], None] = lambda: None,
     **options: Any,
 ) -> list[EpisodeReport]:
     """`out` is a folder that receives the rollouts, but those discarded. `report` is called after each.
 
-    By default the robot's own cameras are recorded, and the policy's.
+    By default the robot's own cameras are recorded, and the policy's. If the operator has pressed q,
+    `on_quit` is called once the robot is closed.
     """
     require_between(1, MAX_EPISODES, episodes=episodes)
     require_at_least(1, steps=steps)
@@ -119,18 +121,23 @@ def deploy(
             controller = TakeOver(controller, operator, session.supervisor.switch_pressed)
             steps = steps or TAKEOVER_LENGTH * spec.episode_steps
             session.supervisor.explain_keys()
+        if recording:
+            session.stack.callback(lambda: notify(str(recording.summary)))
         while len(results) < episodes:
             scene_seed = seeds[len(results)]
             with recording.keeping_incomplete(scene_seed, str(run)) if recording else nullcontext():
                 played = (recording or session).play(controller, scene_seed, steps)
                 report(played)
-            if recording and played.outcome.steps and played.verdict not in (Verdict.DISCARD, Verdict.REDO):
-                recording.keep(played, scene_seed, str(run), _success(session, played))
-                session.cue(Cue.SAVED, f"{len(results) + 1}/{episodes}")
-            elif recording:
-                session.cue(Cue.DISCARDED)
-            if played.verdict is not Verdict.REDO:
+                if recording and played.verdict in (Verdict.DISCARD, Verdict.REDO):
+                    recording.drop(played.verdict)
+                elif recording and played.outcome.steps:
+                    recording.keep(played, scene_seed, str(run), _success(session, played))
+                    if not played.cut_short:
+                        session.cue(Cue.SAVED, f"{len(results) + 1}/{episodes}")
+            if played.verdict is not Verdict.REDO and not played.lost_server:
                 results.append(played)
+    if session.quit:
+        on_quit()
     return results
 
 

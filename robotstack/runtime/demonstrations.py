@@ -40,12 +40,15 @@ class Recording:
     """How many of those the operator discarded."""
     redone: int = 0
     """Attempts that the operator dropped in this call, to play the same start again."""
+    incomplete: tuple[Path, ...] = ()
+    """The files of the attempts that were cut short in this call."""
 
     def __str__(self) -> str:
         left_out = {
             "failed": self.failed_attempts - self.discarded,
             "discarded": self.discarded,
             "redone": self.redone,
+            f"cut short (kept as {', '.join(map(str, self.incomplete))})": len(self.incomplete),
         }
         counts = ", ".join(f"{count} {reason}" for reason, count in left_out.items() if count)
         return (
@@ -135,7 +138,7 @@ class EpisodeFolder(AbstractContextManager["EpisodeFolder"]):
             stack.enter_context(exclusive_folder(path))
             saved = saved_episodes(path, spec, cameras, options)
             self._stack = stack.pop_all()
-        self.count = self._count_at_first = len(saved)
+        self.count = self.count_at_first = sum(not episode.info.incomplete for episode in saved)
         self._unused_seed = max((e.info.seed + 1 for e in saved if e.info.seed is not None), default=0)
         self._number = _next_number(path)
 
@@ -188,7 +191,7 @@ class EpisodeFolder(AbstractContextManager["EpisodeFolder"]):
                             "Try another --operator or --seed, or raise --max-failures."
                         )
                     advance(1 if partial else 0, f"{failures} failed")
-        return Recording(self.path, self.count, self.count - self._count_at_first, failures)
+        return Recording(self.path, self.count, self.count - self.count_at_first, failures)
 
     def __exit__(self, *exception: object) -> None:
         self._stack.close()

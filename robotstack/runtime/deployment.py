@@ -1,12 +1,13 @@
 """A trained run or a server as a controller of any robot, once it is known to fit."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from robotstack.calibration.views import view_warnings
 from robotstack.core.capabilities import Guarded, SharesFrames, offered
 from robotstack.core.chunks import ChunkExecutor, Execution
+from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import warn
 from robotstack.core.robot import Observation, Robot, RobotSpec
 from robotstack.policies.connection import ServerError
@@ -43,11 +44,12 @@ class PolicyController(ChunkExecutor):
         self._warm_up_observation = robot.observe(self._policy_cameras)
         self.outage: ServerError | None = None
         """Why a real-time robot's server has failed, until `reconnect` succeeds. The robot then holds."""
-        accept_warnings(list(calibration_warnings(info, spec)), supervisor)
+        if not isinstance(checkpoint, Server) or checkpoint.card:  # openpi's grippers are converted
+            check_calibration(info, spec, supervisor)
         self._sharing = offered(robot, SharesFrames)
         if self._sharing:
             load = WithLatestFrames(load, self._sharing.shared_frames(self._policy_cameras))
-        guarded = offered(robot, Guarded)
+        self._guarded = guarded = offered(robot, Guarded)
         self._process = ProcessPredictor(load, len(info.action_names), guarded.clock if guarded else None)
         try:
             execution.require_within(self._process.warm_up(self._warm_up_observation))
@@ -59,6 +61,9 @@ class PolicyController(ChunkExecutor):
     def reset(self) -> None:
         self.check_views()
         super().reset()
+        if self._guarded and self._spec.absolute_actions:
+            # A measured pose has sagged from its goal, and a gripper's is not in its action's units.
+            self.note_applied(self._guarded.hold())
         self.latencies.clear()
         if self._sharing:  # the policy's process would not notice a stale frame
             self._sharing.watch_cameras(self._policy_cameras)
@@ -68,7 +73,7 @@ class PolicyController(ChunkExecutor):
         """Seconds that each of this episode's predictions took to arrive."""
         return self._process.latencies
 
-    def act(self, observation: Observation, step: int) -> np.ndarray:
+    def act(self, observation: Observation, step: int) -> np.ndarray | None:
         try:
             return super().act(observation, step)
         except ServerError as error:
@@ -94,34 +99,48 @@ class PolicyController(ChunkExecutor):
         references, self._references = self._references, {}
         if references:
             views = self._robot.observe(self._policy_cameras).images
-            warnings = view_warnings(views, references, "in the policy's demonstrations")
-            accept_warnings(list(warnings), self._supervisor)
+            mismatches = view_warnings(views, references, "in the policy's demonstrations")
+            _accept(list(mismatches), self._supervisor)
 
 
-def accept_warnings(warnings: list[str], supervisor: Supervisor) -> None:
-    for warning in warnings:
-        warn(warning)
-    asks = warnings and supervisor.terminal.interactive
-    if asks and not supervisor.choose("Go on all the same? y or n.", {"y": True, "n": False}):
-        raise Quit
-
-
-def calibration_warnings(info: PolicyInfo, spec: RobotSpec) -> Iterator[str]:
-    """Where actions that were recorded elsewhere may mean something else on this robot."""
+def check_calibration(info: PolicyInfo, spec: RobotSpec, supervisor: Supervisor) -> None:
+    """Actions that were recorded elsewhere may mean something else on this robot."""
     if spec.calibration is None:
         return
     if info.spec is None or info.spec.calibration is None:
-        yield "The demonstrations have no calibration, so the grippers may open differently on this rig."
+        warn("The demonstrations have no calibration, so the grippers may open differently on this rig.")
+        if supervisor.terminal.interactive:  # nothing is known to differ, so a script may go on
+            _ask_to_go_on(supervisor)
         return
     if spec.gripper_action and not info.spec.gripper_action:
         warn(
             "The demonstrations do not say what a gripper's action means. This rig has gripper_action = "
             f'"{spec.gripper_action}"; check that it had that when they were recorded.'
         )
+    mismatches = []
     for name, then in info.spec.calibration.grippers.items():
         now = spec.calibration.grippers.get(name, then)
         if max(abs(now.closed - then.closed), abs(now.open - then.open)) > _GRIPPER_TOLERANCE:
-            yield (
+            mismatches.append(
                 f"{name}'s gripper is calibrated from {now.closed:.2f} to {now.open:.2f} rad, and was from "
                 f"{then.closed:.2f} to {then.open:.2f} in the demonstrations."
             )
+    _accept(mismatches, supervisor)
+
+
+def _accept(mismatches: list[str], supervisor: Supervisor) -> None:
+    """Only a person who has read them can waive them."""
+    if not mismatches:
+        return
+    if not supervisor.terminal.interactive:
+        raise RobotstackError(
+            f"{' '.join(mismatches)} Put that right, or run this in a terminal to be asked."
+        )
+    for mismatch in mismatches:
+        warn(mismatch)
+    _ask_to_go_on(supervisor)
+
+
+def _ask_to_go_on(supervisor: Supervisor) -> None:
+    if not supervisor.choose("Go on all the same? y or n.", {"y": True, "n": False}):
+        raise Quit

@@ -40,6 +40,10 @@ class EpisodeReport:
     takeovers: int = 0
     operator_steps: int = 0
     """Steps at which an operator acted in a policy's place."""
+    lost_server: bool = False
+    """Whether the failure of the policy's server ended it."""
+    alarms: tuple[str, ...] = ()
+    """The policy's doubts about what it saw, if those ended it."""
 
     @property
     def marked(self) -> bool | None:
@@ -47,13 +51,22 @@ class EpisodeReport:
         return MARKS.get(self.verdict)
 
     @property
+    def fault(self) -> str | None:
+        """What ended it, in words, if that was neither the operator nor its length."""
+        if self.stalled:
+            return "a stall of the control process (STALLED)"
+        if self.lost_server:
+            return "the loss of its server (INTERRUPTED)"
+        return f"an alarm (ALARM: {' '.join(self.alarms)})" if self.alarms else None
+
+    @property
     def cut_short(self) -> bool:
-        """Whether a stall or the operator's quitting ended it, so that its outcome is unknown."""
-        return self.stalled or self.verdict is Verdict.QUIT
+        """Whether a fault or the operator's quitting ended it, so that its outcome is unknown."""
+        return self.fault is not None or self.verdict is Verdict.QUIT
 
     @property
     def flagged(self) -> bool:
-        return self.late or self.stalled or self.outages > 0 or not self.outcome.fair
+        return self.late or self.fault is not None or self.outages > 0 or not self.outcome.fair
 
     def __str__(self) -> str:
         outcome = self.outcome
@@ -70,14 +83,16 @@ class EpisodeReport:
             text += f", {describe_latency(self.latencies)}"
         if self.outages:
             text += f", pauses for the server: {self.outages} (INTERRUPTED)"
-        if self.stalled:
-            return f"{text}, ended by a stall of the control process (STALLED)"
+        if self.fault:
+            return f"{text}, ended by {self.fault}"
         if outcome.mostly_held:
             return f"{text} (MOSTLY HELD: the policy is too slow on this machine, so this is no test of it)"
         if outcome.unstable:
             return f"{text} (UNSTABLE: the simulator's physics blew up, so this is not scored)"
-        if outcome.success is not None:
-            text += ", success" if outcome.success else ", failure"
+        if self.verdict is Verdict.QUIT:
+            return f"{text}, ended by q"
+        if (success := outcome.success if self.marked is None else self.marked) is not None:
+            text += ", success" if success else ", failure"
         return text
 
 

@@ -46,6 +46,11 @@ class Keyboard(Controller):
             self._ticker.wait()
         return self._action if spec.absolute_actions else np.where(step < self._until, self._action, 0.0)
 
+    def note_applied(self, action: np.ndarray) -> None:
+        """Keys repeat faster than a limit may let the robot follow, and it has to stop when they do."""
+        if self._spec.absolute_actions:
+            self._action = self._action.clip(action - _NUDGE, action + _NUDGE)
+
     def _move(self, sign: int, step: int) -> None:
         spec, chosen = self._spec, self._chosen
         self._action[chosen] = self._action[chosen] + sign * _NUDGE if spec.absolute_actions else sign

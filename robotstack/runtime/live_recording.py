@@ -43,7 +43,7 @@ class LiveRecording:
         robot = session.robot
         self._session, self._frames, self._task = session, frames.on(robot.spec), task
         cameras = self._frames.cameras_at(0)
-        self._folder = session.stack.enter_context(EpisodeFolder(folder, robot.spec, cameras, session.scene))
+        self.folder = session.stack.enter_context(EpisodeFolder(folder, robot.spec, cameras, session.scene))
         open_writer = open_writer or partial(EpisodeWriter, lossless=frames.lossless)
         self._recorder: ProcessRecorder | InlineRecorder = (
             ProcessRecorder(robot, open_writer, frames.frame_every == 1)
@@ -51,24 +51,52 @@ class LiveRecording:
             else InlineRecorder(robot.spec, open_writer)
         )
         session.stack.enter_context(closing(self._recorder))
+        self._dropped: Counter[Verdict | None] = Counter()  # None where the robot said that it failed
+        self._incomplete: list[Path] = []
+        if robot.spec.real_time and frames.frame_every > 1:
+            warn("With --frame-every, a real robot's episodes cannot be exported to other tools' formats.")
+
+    @property
+    def summary(self) -> Recording:
+        folder, dropped = self.folder, self._dropped
+        return Recording(
+            folder.path,
+            episodes=folder.count,
+            new_episodes=folder.count - folder.count_at_first,
+            failed_attempts=dropped[None] + dropped[Verdict.DISCARD],
+            discarded=dropped[Verdict.DISCARD],
+            redone=dropped[Verdict.REDO],
+            incomplete=tuple(self._incomplete),
+        )
 
     def play(self, controller: Controller, seed: int, steps: int | None) -> EpisodeReport:
         """Unless `keep` follows, the episode is dropped."""
-        self._recorder.begin(self._folder.next_path)
+        self._recorder.begin(self.folder.next_path)
         return self._session.play(controller, seed, steps, [self._frames.cameras_at], self._add)
 
     def keep(self, played: EpisodeReport, seed: int, operator: str, success: bool | None = None) -> None:
+        """An episode that was cut short is set aside, where it does not count."""
         with signals_deferred():
-            self._folder.add(self._finish(played, seed, operator, success), seed)
+            partial = self._finish(played, seed, operator, success)
+            if played.cut_short:
+                self._set_aside(partial)
+            else:
+                self.folder.add(partial, seed)
+
+    def drop(self, verdict: Verdict | None) -> None:
+        self._recorder.begin(self.folder.next_path)  # so that its rows are not rescued
+        self._dropped[verdict] += 1
+        self._session.cue(Cue.DISCARDED)
 
     @contextmanager
-    def keeping_incomplete(self, seed: int, operator: str, *, aside: bool = False) -> Iterator[None]:
-        """If a fault or a signal comes within, the rows so far are saved: `aside`, or among the others."""
+    def keeping_incomplete(self, seed: int, operator: str) -> Iterator[None]:
+        """However the block is left early, rows that are neither kept nor dropped yet are set aside."""
         try:
             yield
-        except (RobotstackError, KeyboardInterrupt):
-            if self._recorder.whole:
-                self._keep_incomplete(seed, operator, aside)
+        except BaseException:
+            with signals_deferred():
+                if self._recorder.has_rows:
+                    self._rescue(seed, operator)
             raise
 
     def fill(
@@ -83,68 +111,70 @@ class LiveRecording:
         max_failures: int = MAX_FAILURES,
     ) -> Recording:
         """Record until the folder holds this many episodes, or the operator quits."""
-        dropped: Counter[Verdict | None] = Counter()
 
         def attempts(seeds: range) -> Iterator[Path | None]:
             for seed in map(check_seed, seeds):
-                played, verdict = self._play_and_ask(controller, operator, seed, steps, episodes)
-                while verdict is Verdict.REDO:
-                    drop(verdict)
-                    played, verdict = self._play_and_ask(controller, operator, seed, steps, episodes)
-                # The operator's word outranks the robot's.
-                left_out = verdict is None and failed(played.outcome) and not keep_failed
-                if left_out or verdict is Verdict.DISCARD or not played.outcome.steps:
-                    drop(verdict)
-                    yield None
-                else:
-                    yield self._finish(played, seed, operator, MARKS.get(verdict))
-
-        def drop(verdict: Verdict | None) -> None:
-            dropped[verdict] += 1
-            self._session.cue(Cue.DISCARDED)
+                with self.keeping_incomplete(seed, operator):
+                    played = self._play_to_the_end(controller, operator, seed, steps, episodes)
+                    verdict = played.verdict
+                    # The operator's word outranks the robot's.
+                    left_out = verdict is None and failed(played.outcome) and not keep_failed
+                    if left_out or verdict is Verdict.DISCARD or not played.outcome.steps:
+                        self.drop(verdict if verdict is Verdict.DISCARD else None)
+                        yield None
+                        continue
+                    with signals_deferred():  # until the folder has given the file its name
+                        yield self._finish(played, seed, operator, MARKS.get(verdict))
 
         def on_saved() -> None:
-            self._session.cue(Cue.SAVED, f"{self._folder.count}/{episodes}")
+            self._session.cue(Cue.SAVED, f"{self.folder.count}/{episodes}")
 
-        recording = self._folder.fill(episodes, seed, attempts, max_failures, silent=True, on_saved=on_saved)
-        return dataclasses.replace(
-            recording, discarded=dropped[Verdict.DISCARD], redone=dropped[Verdict.REDO]
-        )
+        try:
+            self.folder.fill(episodes, seed, attempts, max_failures, silent=True, on_saved=on_saved)
+        except BaseException:
+            notify(str(self.summary))
+            raise
+        return self.summary
 
-    def _play_and_ask(
+    def _play_to_the_end(
         self, controller: Controller, operator: str, seed: int, steps: int | None, episodes: int
-    ) -> tuple[EpisodeReport, Verdict | None]:
+    ) -> EpisodeReport:
+        """Plays this start again for as long as it is redone or cut short."""
         supervisor = self._session.supervisor
-        notify(f"Episode {self._folder.count + 1} of {episodes}.")
-        supervisor.explain_keys()
-        with self.keeping_incomplete(seed, operator, aside=True):
+        while True:
+            notify(f"Episode {self.folder.count + 1} of {episodes}.")
+            supervisor.explain_keys()
             played = self.play(controller, seed, steps)
             (warn if played.flagged else notify)(str(played))
-            verdict = played.verdict or supervisor.ask_verdict()
-        if verdict is Verdict.QUIT:
-            raise Quit
-        return played, verdict
+            if not played.verdict and not played.cut_short:
+                played = dataclasses.replace(played, verdict=supervisor.ask_verdict())
+            if played.verdict is Verdict.REDO:
+                self.drop(played.verdict)
+            elif played.verdict is Verdict.DISCARD or not played.cut_short:
+                return played
+            elif played.outcome.steps:
+                self.keep(played, seed, operator)
+            if played.verdict is Verdict.QUIT:
+                raise Quit
 
     def _add(self, transition: Transition) -> None:
         with signals_deferred():  # so that Ctrl-C leaves no half of a row
             self._recorder.add(self._frames.stored(transition))
 
-    def _keep_incomplete(self, seed: int, operator: str, aside: bool) -> None:
+    def _rescue(self, seed: int, operator: str) -> None:
         info = describe_episode(self._session.scene, operator, seed, Outcome(0), self._task)
         try:
-            partial = self._recorder.finish(dataclasses.replace(info, notes={"incomplete": True}))
+            self._set_aside(self._recorder.finish(dataclasses.replace(info, notes={"incomplete": True})))
         except RobotstackError as error:  # the first fault is the one to report
             warn(str(error))
-            return
-        if aside:
-            path = self._folder.set_aside(partial)
-        else:
-            path = self._folder.next_path
-            self._folder.add(partial, seed)
+
+    def _set_aside(self, partial: Path) -> None:
+        self._incomplete.append(path := self.folder.set_aside(partial))
         notify(f"The episode so far is kept as {path}, marked as incomplete.")
 
     def _finish(self, played: EpisodeReport, seed: int, operator: str, success: bool | None) -> Path:
-        info = describe_episode(self._session.scene, operator, seed, played.outcome, self._task)
+        outcome = Outcome(played.outcome.steps) if played.cut_short else played.outcome
+        info = describe_episode(self._session.scene, operator, seed, outcome, self._task)
         notes = info.notes | {
             "clamps": played.clamps,
             "clamped_by": dict(played.clamped_by),
@@ -152,6 +182,8 @@ class LiveRecording:
             "late": played.late,
             "stalled": played.stalled,
         }
+        if played.alarms:
+            notes["alarms"] = list(played.alarms)
         if played.cut_short:
             notes["incomplete"] = True
         elif success is None:

@@ -58,6 +58,7 @@ def record(
     view: str | None = None,
     task: str | None = None,
     sound: bool = True,
+    yes: bool = False,
 ) -> Recording:
     """Fill the folder `out` up to this many episodes. The arguments are those of `robotstack record`.
 
@@ -77,7 +78,7 @@ def record(
         like = None
         if operator and operator not in (EXPERT, LEADER, KEYBOARD):
             like = policy_info(find_server(operator) or find_checkpoint(operator))
-        with Session(robot, like=like, view=view, sound=sound, **options) as session:
+        with Session(robot, like=like, view=view, sound=sound, yes=yes, **options) as session:
             spec = session.robot.spec
             if watched or spec.real_time:
                 if workers is not None:

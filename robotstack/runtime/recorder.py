@@ -21,7 +21,7 @@ from robotstack.hardware.clock import yield_to_control_loop
 MAX_BACKLOG = 1.5
 """Seconds by which the writer may fall behind. A camera's ring holds little more."""
 _MIN_BACKLOG_ROWS = 30
-_SAVE_WITHIN = 600.0  # real seconds
+_ROW_WITHIN, _SAVE_WITHIN = 30.0, 600.0  # real seconds
 
 OpenWriter = Callable[[Path, RobotSpec], EpisodeWriter]
 
@@ -31,7 +31,7 @@ class _FramesLost(RobotstackError):
 
 
 class ProcessRecorder:
-    """`add` never waits. It raises if the writer has failed or stalled, and the episode is then lost."""
+    """`add` never waits. It raises if the writer has failed or fallen behind, which ends the episode."""
 
     def __init__(self, robot: Robot, open_writer: OpenWriter, every_frame: bool) -> None:
         """Without `every_frame`, frames that no row refers to are left out."""
@@ -51,12 +51,12 @@ class ProcessRecorder:
         self._child.receive()
         self._outbox = Outbox(self._child)
         self._unwritten, self._path = 0, Path()
-        self.whole = False
-        """Whether the episode has rows, and has lost none."""
+        self.has_rows = False
+        """Whether the episode has rows that `finish` can still save."""
 
     def begin(self, path: Path) -> None:
         """Drops an episode that was not saved."""
-        self.whole = False
+        self.has_rows = False
         self._catch_up()
         self._path = path
         self._outbox.post(path)
@@ -65,45 +65,45 @@ class ProcessRecorder:
         if self._rings:  # the writer fetches those frames itself
             before, after = map(_without_images, (transition.observation, transition.next_observation))
             transition = dataclasses.replace(transition, observation=before, next_observation=after)
-        self.whole = False
+        self.has_rows = False  # if the writer has failed, its error comes out of `receive`
         self._outbox.post(transition)
         self._unwritten += 1
+        lost = None
         while self._child.ready():
             self._unwritten -= 1
-            if lost := self._child.receive():
-                raise lost
+            lost = self._child.receive()
+        self.has_rows = True
+        if lost:
+            raise lost
         if self._unwritten > self._max_rows:
             raise self._stalled()
-        self.whole = True
 
     def finish(self, info: EpisodeInfo) -> Path:
         """The whole file, under a temporary name."""
-        self.whole = False
-        self._outbox.post(info)
-        lost = self._catch_up()
-        partial = self._receive()
-        # A stall of the control process can cost the last row its frames. The rows before it are whole.
-        if lost and not (info.notes.get("stalled") or info.notes.get("incomplete")):
+        self.has_rows = False
+        if (lost := self._catch_up()) and not info.incomplete:
+            self.has_rows = True  # those before the loss
             raise lost
-        return partial
+        self._outbox.post(info)
+        return self._receive(_SAVE_WITHIN)
 
     def close(self) -> None:
         self._outbox.close()
 
     def _catch_up(self) -> RobotstackError | None:
         """Wait until every row has been dealt with. Returns the error of one that could not be written."""
-        answers = [self._receive() for _ in range(self._unwritten)]
+        answers = [self._receive(_ROW_WITHIN) for _ in range(self._unwritten)]
         self._unwritten = 0
         return next(filter(None, answers), None)
 
-    def _receive(self) -> Any:
-        if not self._child.ready(_SAVE_WITHIN):
+    def _receive(self, seconds: float) -> Any:
+        if not self._child.ready(seconds):
             raise self._stalled()
         return self._child.receive()
 
     def _stalled(self) -> RobotstackError:
         return RobotstackError(
-            f"The disk has stalled or cannot keep up, so {self._path} is not saved. Earlier episodes are "
+            f"The disk has stalled or cannot keep up, so {self._path} is cut short. Earlier episodes are "
             "intact, and the arms hold. Record to a local disk, or lower the cameras' size or rate."
         )
 
@@ -114,26 +114,26 @@ class InlineRecorder:
     def __init__(self, spec: RobotSpec, open_writer: OpenWriter) -> None:
         self._spec, self._open_writer = spec, open_writer
         self._writer: EpisodeWriter | None = None
-        self.whole = False
+        self.has_rows = False
 
     def begin(self, path: Path) -> None:
-        self.whole = False
+        self.has_rows = False
         self.close()
         self._writer = self._open_writer(path, self._spec)
 
     def add(self, transition: Transition) -> None:
         assert self._writer is not None
-        self.whole = False
+        self.has_rows = False
         self._writer.add(transition)
-        self.whole = True
+        self.has_rows = True
 
     def add_frames(self, camera: str, reader: FrameReader, until: float, every_frame: bool) -> None:
         assert self._writer is not None
         while reader.last_time < until and (frame := reader.read()):
             if reader.missed or frame.time > until:
                 raise _FramesLost(
-                    f"The disk fell behind, and frames of {camera} were lost, so {self._writer.path} is not "
-                    "saved. Earlier episodes are intact. Lower the cameras' size or rate."
+                    f"The disk fell behind, and frames of {camera} were lost, so {self._writer.path} is cut "
+                    "short. Earlier episodes are intact. Lower the cameras' size or rate."
                 )
             if every_frame or frame.time == until:
                 self._writer.add_frame(camera, *frame)
@@ -141,7 +141,7 @@ class InlineRecorder:
     def finish(self, info: EpisodeInfo) -> Path:
         """The whole file, under a temporary name, which is now the caller's."""
         assert self._writer is not None
-        writer, self._writer, self.whole = self._writer, None, False
+        writer, self._writer, self.has_rows = self._writer, None, False
         return writer.finish(info)
 
     def close(self) -> None:
@@ -166,11 +166,15 @@ def _write(
     lost: _FramesLost | None = None
     ended_at: float | None = None  # when the last row did
 
-    def fetch_frames(observation: Observation) -> None:
-        for camera, time in observation.image_times.items():
+    def fetch_frames(observation: Observation) -> _FramesLost | None:
+        for camera, time in observation.image_times.items() if rings else ():
             if camera not in readers or (not every_frame and readers[camera].last_time < time):
                 readers[camera] = FrameReader(rings[camera], since=time)
-            recorder.add_frames(camera, readers[camera], time, every_frame)
+            try:
+                recorder.add_frames(camera, readers[camera], time, every_frame)
+            except _FramesLost as error:
+                return error
+        return None
 
     with closing(recorder):
         parent.send(None)
@@ -186,12 +190,9 @@ def _write(
                 if message.observation.time != ended_at:  # the frames of a hand-over belong to no row
                     readers.clear()
                 ended_at = message.next_observation.time
-                try:
-                    if rings and not lost:
-                        fetch_frames(message.observation)
-                        fetch_frames(message.next_observation)
-                    if not lost:
-                        recorder.add(message)
-                except _FramesLost as error:
-                    lost = error
-                parent.send(lost)
+                # A row needs only its own frames, so one that a stall has interrupted is still stored.
+                refused = lost = lost or fetch_frames(message.observation)
+                if not refused:
+                    lost = fetch_frames(message.next_observation)
+                    recorder.add(message)
+                parent.send(refused)

@@ -10,7 +10,7 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.registry import TASKS
 from robotstack.core.robot import Robot
 from robotstack.policies.info import PolicyInfo
-from robotstack.robots import check_name, is_rig_file, open_named
+from robotstack.robots import check_name, is_rig_file, open_named, opening_may_move
 from robotstack.robots.catalogue import accepted_options, factory_options
 from robotstack.sim.catalogue import resolve_options
 from robotstack.sim.options import SimOptions
@@ -108,16 +108,22 @@ class Robots:
     def __getitem__(self, scene: Scene) -> Any:
         if scene not in self._open and len(self._open) == _ROBOTS_KEPT:
             self._open.pop(next(iter(self._open))).close()
-        robot = self._open.pop(scene) if scene in self._open else scene.open()
-        if robot.spec.real_time:  # nobody is beside it to consent, and workers would share one device
-            robot.close()
-            raise RobotstackError(
-                f"{scene.task} runs in real time, and this needs a simulator. Use `robotstack trial` or "
-                "`deploy`; or, if it is a simulator, set simulated=True in its spec."
-            )
+        robot = self._open.pop(scene) if scene in self._open else _open_simulator(scene)
         self._open[scene] = robot  # the last used is the last in the dict
         return robot
 
     def close(self) -> None:
         while self._open:
             self._open.popitem()[1].close()
+
+
+def _open_simulator(scene: Scene) -> Robot:
+    """Nobody is beside a worker to consent to a real robot, and workers would share its one device."""
+    if not opening_may_move(scene.task):
+        if not (robot := scene.open()).spec.real_time:
+            return robot
+        robot.close()
+    raise RobotstackError(
+        f"{scene.task} runs in real time, and this needs a simulator. Use `robotstack trial` or "
+        "`deploy`; or, if it is a simulator, set simulated=True in its spec."
+    )

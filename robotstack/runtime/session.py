@@ -9,7 +9,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from robotstack.core.capabilities import Guarded, HasExpert, HasLeaders, HasOperator, offered, require
+from robotstack.core.capabilities import (
+    Guarded,
+    HasExpert,
+    HasLeaders,
+    HasOperator,
+    HasStartPose,
+    offered,
+    require,
+)
 from robotstack.core.chunks import Execution
 from robotstack.core.controller import Controller
 from robotstack.core.cues import Cue, Cues, finish_notices
@@ -20,10 +28,11 @@ from robotstack.core.robot import Observation
 from robotstack.core.signals import interrupt_on_signals, signals_deferred
 from robotstack.core.takeover import Operator, TakeOver
 from robotstack.core.terminal import Terminal
+from robotstack.hardware.gripper import HasGrippers
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.remote import Server, find_server
 from robotstack.policies.runs import Checkpoint, find_checkpoint
-from robotstack.robots import is_rig_file, load_triton_first, make_robot
+from robotstack.robots import is_rig_file, load_triton_first, make_robot, opening_may_move
 from robotstack.runtime.actors import EXPERT
 from robotstack.runtime.deployment import PolicyController
 from robotstack.runtime.episode_report import EpisodeReport, Tally
@@ -31,13 +40,21 @@ from robotstack.runtime.keyboard import Keyboard
 from robotstack.runtime.live_view import LiveView
 from robotstack.runtime.predictor import ConnectToServer, LoadCheckpoint, Predict
 from robotstack.runtime.scenes import Scene, scene_for
-from robotstack.runtime.supervisor import EndEpisode, Quit, Supervisor, Verdict
+from robotstack.runtime.supervisor import EndEpisode, Quit, Supervisor
 
 LEADER, KEYBOARD = "leader", "keyboard"
+_ASK_TO_BEGIN = (
+    "Set the scene up, stand clear, and press Enter: the robot moves. Enter again stops it; q quits."
+)
+_HARDENED = "A hardened policy's scene filter hides people and obstacles, so it reaches through them. "
+_ASK_TO_PREPARE = "Stand clear, and press Enter to move to the start pose; q quits."
 
 
 class Session:
-    """A context manager. However it ends, the robot holds; the operator's quitting is no error."""
+    """A context manager. However it ends, the robot holds; the operator's quitting is no error.
+
+    Making one raises `Quit` if the operator does not let it connect.
+    """
 
     def __init__(
         self,
@@ -46,12 +63,22 @@ class Session:
         like: PolicyInfo | None = None,
         view: str | None = None,
         sound: bool = True,
+        yes: bool = False,
         **options: Any,
     ) -> None:
-        """`options` are those of `make_robot`. `like` is a policy, which supplies any that are not given."""
+        """`options` are those of `make_robot`. `like` is a policy, which supplies any that are not given.
+
+        `yes` is consent to motion where there is no terminal to ask in.
+        """
         with ExitStack() as signals, ExitStack() as stack:
             signals.enter_context(interrupt_on_signals())
             self.terminal = stack.enter_context(Terminal())
+            self.supervisor = Supervisor(self.terminal, yes)
+            if opening_may_move(robot, presumed_real=bool(like and like.spec and like.spec.real_time)):
+                self.supervisor.ask_to_move(
+                    f"Connecting to {robot} may move it, or let it drop for a moment. "
+                    "Support an arm that is in the air, and press Enter; q quits."
+                )
             self.scene: Scene | None = None
             if is_rig_file(robot):
                 self.robot = stack.enter_context(make_robot(robot, **options))
@@ -64,16 +91,16 @@ class Session:
             self._view = stack.enter_context(closing(LiveView(view, self.robot.spec))) if view else None
             self._signals, self.stack = signals.pop_all(), stack.pop_all()
         self.quit = False
-        """Whether the operator's q is what closed it."""
-        self.supervisor, self.cues = Supervisor(self.terminal), Cues(sound)
+        """Once it is closed: whether the operator has pressed q, at any time."""
+        self.cues = Cues(sound)
         self._guarded = offered(self.robot, Guarded)
         if self._guarded:
             self._guarded.supervise(self.supervisor.check)
-        self._people: list[Controller] = []
-        self._has_moved = False
+        self._has_moved = self._hardened = False
+        self._fault: str | None = None  # what ended the last episode
         self._cued_fault: Exception | None = None
         self.resumes_after_outage = False
-        """Whether an episode goes on once its server is back. Otherwise it is dropped, and played again."""
+        """Whether an episode goes on once its server is back. Otherwise it ends, and is played again."""
 
     def default_operator(self) -> str:
         if offered(self.robot, HasLeaders):
@@ -91,13 +118,10 @@ class Session:
     def person(self, operator: str | None) -> Controller:
         """By default the robot's leaders if it has any, and otherwise the keyboard."""
         if (operator or self.default_operator()) == LEADER:
-            person = require(self.robot, HasLeaders).teleoperator()
-        elif self.terminal.interactive:
-            person = Keyboard(self.robot.spec, self.supervisor.take_keys)
-        else:
+            return require(self.robot, HasLeaders).teleoperator()
+        if not self.terminal.interactive:
             raise RobotstackError("The keyboard operator needs a terminal. Run this in one.")
-        self._people.append(person)
-        return person
+        return Keyboard(self.robot.spec, self.supervisor.take_keys)
 
     def operator(self) -> Operator:
         """Who takes over from a policy. From now on the space bar passes control, and ends no episode."""
@@ -112,11 +136,15 @@ class Session:
     ) -> PolicyController:
         load: Callable[[], Predict]
         if isinstance(checkpoint, Server):
-            checkpoint = checkpoint.on(self.robot.spec)
+            posed, geared = offered(self.robot, HasStartPose), offered(self.robot, HasGrippers)
+            checkpoint = checkpoint.on(
+                self.robot.spec, posed.start_action if posed else None, geared.grippers if geared else ()
+            )
             load = ConnectToServer(checkpoint, self.robot.spec.real_time)
         else:
             load = LoadCheckpoint(checkpoint.folder, device)
         policy = PolicyController(checkpoint, load, self.robot, execution or Execution(), self.supervisor)
+        self._hardened |= checkpoint.hardened
         return self.stack.enter_context(closing(policy))
 
     def play(
@@ -130,14 +158,20 @@ class Session:
         prepare: Callable[[], None] | None = None,
         resume: bool = False,
     ) -> EpisodeReport:
-        """One episode. A real robot moves only with consent, unless a person drives it.
+        """One episode. A real robot moves only with consent.
 
         `prepare` runs at the start pose, and takes over asking before the controller acts.
         With `resume`, a stall does not end the episode: it goes on when the operator asks.
         """
+        first = controller.policy if isinstance(controller, TakeOver) else controller
+        policy = first if isinstance(first, PolicyController) else None
         self.supervisor.begin()
-        if controller not in self._people and not (prepare and self._has_moved):
-            self._ask_to_move(starts_episode=prepare is None)
+        self._stop_if_unattended()
+        if policy:
+            self._reconnect(policy)
+        if self.robot.spec.real_time:
+            caution = _HARDENED if self._hardened and not self._has_moved else ""
+            self.supervisor.ask_to_move(caution + (_ASK_TO_PREPARE if prepare else _ASK_TO_BEGIN))
         self._has_moved = True
         schedules = list(cameras)
         if self._view:
@@ -146,8 +180,6 @@ class Session:
         if self._guarded and resume:
             self._guarded.supervise(self._check_and_resume)
         tally = Tally(self.robot.spec)
-        first = controller.policy if isinstance(controller, TakeOver) else controller
-        policy = first if isinstance(first, PolicyController) else None
         if self._guarded and policy:
             self._guarded.supervise(partial(self._check_server, policy, tally.note_outage))
         try:
@@ -171,9 +203,15 @@ class Session:
                 self._guarded.supervise(self.supervisor.check)
             finish_notices()
         report = tally.report(controller.held_steps, self.supervisor.verdict, self.supervisor.stalled)
-        if report.stalled:
+        if policy:
+            lost_server = policy.outage is not None and not self.resumes_after_outage
+            report = replace(
+                report, latencies=tuple(policy.latencies), lost_server=lost_server, alarms=policy.alarms
+            )
+        self._fault = report.fault
+        if report.fault:
             self.cue(Cue.FAULT)
-        return replace(report, latencies=tuple(policy.latencies)) if policy else report
+        return report
 
     def cue(self, cue: Cue, detail: str = "") -> None:
         """Between episodes, where it has to keep its place among the other lines."""
@@ -186,18 +224,10 @@ class Session:
             self._cued_fault = error
             self.cue(Cue.FAULT)
 
-    def _ask_to_move(self, starts_episode: bool) -> None:
-        if not self.robot.spec.real_time:
-            return
-        if not self.terminal.interactive:
-            if not self._has_moved:
-                warn("There is no terminal, so nobody is asked before the robot moves, and no key stops it.")
-        elif starts_episode:
-            self.supervisor.confirm(
-                "Set the scene up, and press Enter. Enter again ends the rollout; q quits."
-            )
-        else:
-            self.supervisor.confirm("Stand clear, and press Enter to move to the start pose; q quits.")
+    def _stop_if_unattended(self) -> None:
+        """After a fault, only a person can say that the robot may go on."""
+        if self._fault and not self.terminal.interactive:
+            raise RobotstackError(f"The robot holds, since its episode was ended by {self._fault}.")
 
     def _check_and_resume(self, overdue: float) -> None:
         try:
@@ -214,19 +244,18 @@ class Session:
             return
         if not self.terminal.interactive:
             raise RobotstackError(f"{policy.outage} The robot holds.")
-        if self.supervisor.in_episode:
-            note_pause()
+        if not self.resumes_after_outage:
+            raise EndEpisode  # so that its rows are saved before anything is asked
+        note_pause()
         self.cue(Cue.FAULT)
-        restarts = self.supervisor.in_episode and not self.resumes_after_outage
+        self._reconnect(policy)
+        self.supervisor.check()  # for a key that was typed while it connected
+
+    def _reconnect(self, policy: PolicyController) -> None:
         while policy.outage:
             warn(str(policy.outage))
-            then = "play this episode again" if restarts else "go on"
-            self.supervisor.confirm(f"The robot holds. Press Enter to connect and {then}; q quits.")
+            self.supervisor.confirm("The robot holds. Press Enter to connect again and go on; q quits.")
             policy.reconnect()
-        if restarts:
-            self.supervisor.verdict = Verdict.REDO
-            raise EndEpisode
-        self.supervisor.check()  # for a key that was typed while it connected
 
     def __enter__(self) -> Self:
         return self
@@ -235,9 +264,11 @@ class Session:
         with self._signals, signals_deferred():
             if self._has_moved:
                 self._cue_fault(error)
-            self.stack.close()
-        self.quit = kind is Quit
-        return self.quit
+            with self.stack:
+                self.quit = kind is Quit or (kind is None and self.supervisor.quit_typed())
+        if kind is None:
+            self._stop_if_unattended()
+        return kind is Quit
 
 
 class _Supervised(Controller):
@@ -278,6 +309,9 @@ class _Supervised(Controller):
             self._in_control = in_control
             self._cues.give(in_control)
         return action
+
+    def note_applied(self, action: np.ndarray) -> None:
+        self._controller.note_applied(action)
 
     def _check(self) -> None:
         if self._poll:  # a simulator's time stands still with the process

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from robotstack.core.errors import RobotstackError
-from robotstack.core.progress import notify
-from robotstack.core.terminal import Terminal
+from robotstack.core.progress import notify, warn
+from robotstack.core.terminal import REPEATS_WITHIN, Terminal
 
 STALLED_AFTER = 0.5
 """Seconds by which a goal is overdue when the control process counts as stalled."""
@@ -38,11 +38,10 @@ VERDICT_HELP = "Enter keeps it, s keeps it as a success, f as a failure; r redoe
 SWITCH_KEYS = " b"
 """Where an operator can take over, these pass control during an episode, and do not end it."""
 SWITCH_HELP = "Space or the middle pedal takes control, and hands it back."
-_REPEATS_WITHIN = 0.7  # seconds, after which a key or a pedal that is held down types again
 
 
 class Quit(Exception):
-    """The operator has had enough, between episodes."""
+    """The operator has pressed q, which ends the whole command."""
 
 
 class EndEpisode(Exception):
@@ -52,8 +51,9 @@ class EndEpisode(Exception):
 class Supervisor:
     """It reads every key, so that none that means stop is lost, whenever it is typed."""
 
-    def __init__(self, terminal: Terminal) -> None:
-        self.terminal = terminal
+    def __init__(self, terminal: Terminal, yes: bool = False) -> None:
+        """`yes` is consent to motion where there is no terminal to ask in."""
+        self.terminal, self._yes, self._warned = terminal, yes, False
         self.in_episode = False
         """While this is false, as during a reset, a key or a stall pauses the motion instead of ending it."""
         self.verdict: Verdict | None = None
@@ -66,8 +66,28 @@ class Supervisor:
         self._repeat_steps: float | None = None  # None where nobody can take over
         self._steps_since_switch = math.inf
 
+    def ask_to_move(self, instruction: str) -> None:
+        """The gate before anything that can move a real robot. It returns only with consent."""
+        self.require_terminal_or_yes()
+        if self.terminal.interactive:
+            self.confirm(instruction)
+        elif not self._warned:
+            self._warned = True
+            warn("There is no terminal, so no key stops the robot. A signal, such as SIGTERM, does.")
+
+    def require_terminal_or_yes(self) -> None:
+        if not (self.terminal.interactive or self._yes):
+            raise RobotstackError(
+                "This can move a real robot, and there is no terminal in which to ask first. Run it in one. "
+                "Or clear the robot's reach and give --yes; no key can stop it then."
+            )
+
+    def quit_typed(self) -> bool:
+        self._read_keys()
+        return self._quit
+
     def listen_for_switch(self, rate_hz: float) -> None:
-        self._repeat_steps = _REPEATS_WITHIN * rate_hz
+        self._repeat_steps = REPEATS_WITHIN * rate_hz
 
     def switch_pressed(self) -> bool:
         """Call once a step. A key that is held down counts once."""
@@ -117,12 +137,14 @@ class Supervisor:
     def choose(self, question: str, meanings: Mapping[str, Meaning]) -> Meaning:
         answer = Quit if self._quit else self.terminal.choose(question, {**meanings, "q": Quit})
         if answer is Quit:
+            self._quit = True
             raise Quit
         return answer  # type: ignore[return-value]
 
     def ask_verdict(self) -> Verdict | None:
         """None if nobody is there to give one."""
         answer = self.terminal.choose(VERDICT_HELP, VERDICT_KEYS, unattended=False)
+        self._quit = self._quit or answer is Verdict.QUIT
         return answer if isinstance(answer, Verdict) else None
 
     def explain_keys(self) -> None:

@@ -8,10 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robotstack.core.chunks import ChunkExecutor, Execution, InlinePredictor
+from robotstack.core.chunks import Chunk, ChunkExecutor, Execution, InlinePredictor
+from robotstack.core.clock import ManualClock
 from robotstack.core.errors import RobotstackError
 from robotstack.core.loop import run_episode
+from robotstack.robots.guarded import GuardedRobot
 from tests.core.robots import SPEC, Slider
+from tests.robots.test_guarded import ARM, STEP, Unguarded
 
 STEPS = 40
 START = -5
@@ -143,3 +146,31 @@ def test_a_prediction_older_than_a_quarter_of_a_second_is_held_not_played():
     spec = dataclasses.replace(SPEC, rate_hz=50.0)
     player = ChunkExecutor(SlowPredictor(tagging(1), 12), ["near"], spec, Execution())
     assert play(player) == [START] * STEPS and player.held_steps == STEPS
+
+
+class OneAnswer(InlinePredictor):
+    def __init__(self, chunk):
+        self._answer = chunk
+
+    def reset(self):
+        pass
+
+    def submit(self, step, observation):
+        pass
+
+
+@given(length=st.integers(1, 8), target=st.sampled_from([-50.0, -2.0, 2.0]))
+def test_a_hold_stays_where_the_speed_limit_had_let_the_robot_get_to(length, target):
+    robot = GuardedRobot(arm := Unguarded(), ManualClock())
+    play(ChunkExecutor(OneAnswer(Chunk(0, np.full((length, 1), target))), (), ARM, Execution()), robot)
+    assert arm.commands[length - 1 :] == pytest.approx(
+        [np.sign(target) * length * STEP] * (STEPS - length + 1)
+    )
+
+
+@pytest.mark.parametrize("simulated", [False, True])
+def test_only_a_simulator_plays_a_chunk_that_comes_with_an_alarm(simulated):
+    spec, doubted = dataclasses.replace(ARM, simulated=simulated), Chunk(0, np.ones((4, 1)), ("It is dark.",))
+    player = ChunkExecutor(OneAnswer(doubted), (), spec, Execution())
+    assert play(player, Unguarded(spec), steps=4) == ([1] * 4 if simulated else [])
+    assert player.alarms == (() if simulated else doubted.alarms)

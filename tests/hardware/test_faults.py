@@ -11,6 +11,7 @@ import pytest
 
 import robotstack as rs
 from robotstack.core.chunks import ChunkExecutor, Execution
+from robotstack.data.dataset import open_episode
 from robotstack.hardware.dynamixel.port import Port
 from robotstack.runtime import predictor
 from robotstack.runtime.live_recording import FrameOptions, LiveRecording
@@ -46,11 +47,12 @@ class Striking(rs.Controller):
 
 
 def record_two(rig, folder, strike=lambda: None, writer=None):
-    with Session(rig.path) as session:
+    with Session(rig.path, yes=True) as session:
         operator = Striking(session.person("leader"), strike)
         recording = LiveRecording(session, folder, FrameOptions(), writer)
         recording.fill(operator, "leader", 1, 0, 25)
-        recording.keep(recording.play(operator, 1, 150), 1, "leader")
+        with recording.keeping_incomplete(1, "leader"):
+            recording.keep(recording.play(operator, 1, 150), 1, "leader")
         return session.robot.retries
 
 
@@ -106,10 +108,12 @@ def test_a_frozen_camera_is_named_within_200_ms_of_its_last_frame(tmp_path):
 @pytest.mark.parametrize(
     ("fault", "message"), [("full", "No space left.*intact"), ("stall", "disk has stalled")]
 )
-def test_a_full_or_stalled_disk_loses_only_the_episode_in_hand(rig, tmp_path, fault, message):
+def test_only_a_full_disk_loses_the_episode_in_hand(rig, tmp_path, fault, message):
     with pytest.raises(rs.RobotstackError, match=message):
         record_two(rig, tmp_path / "data", writer=partial(misbehaving.Writer, fault=fault, config=rig.config))
     assert_first_episode_survived(tmp_path / "data")
+    kept = [len(open_episode(path)) for path in tmp_path.glob("data/incomplete/*.hdf5")]
+    assert kept == [] if fault == "full" else kept[0] > 10
     assert_safe(rig)
 
 
@@ -150,6 +154,7 @@ def test_a_leader_that_is_held_a_radian_away_does_not_pull_the_follower(rig, tmp
 )
 def test_a_signal_leaves_the_arms_holding_and_the_same_command_goes_on(rig, tmp_path, number):
     arguments = ["record", "--robot", rig.path, "--episodes", 2, "--steps", 25, "--out", tmp_path / "data"]
+    arguments += ["--yes"]
     with subprocess.Popen(
         command_line(*arguments), stdin=subprocess.DEVNULL, stderr=subprocess.PIPE
     ) as process:

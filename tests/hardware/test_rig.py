@@ -139,7 +139,7 @@ def test_crossed_arms_are_parked(rig):
     with rs.make_robot(rig.path) as robot:
         for pose in [*way_out[::-1], crossed]:
             robot.move_to(pose.ravel())
-    assert call("rig", "park", "--robot", rig.path) == 0
+    assert call("rig", "park", "--robot", rig.path, "--yes") == 0
     assert all(arm["angles"][1] < -1.7 and not any(arm["torque"]) for arm in rig.ask("report").values())
 
 

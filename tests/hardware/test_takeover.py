@@ -12,6 +12,8 @@ from robotstack.core.takeover import TakeOver
 from robotstack.hardware.arm import ArmState
 from robotstack.hardware.clutch import Clutch
 from robotstack.hardware.config import ArmConfig, Limits, read_rig, write_rig
+from robotstack.hardware.dynamixel import registers
+from robotstack.hardware.dynamixel.bus import Bus
 from robotstack.hardware.following import Following
 from robotstack.hardware.rig import Rig
 from robotstack.runtime.live_recording import FrameOptions, LiveRecording
@@ -42,7 +44,7 @@ class Swing(rs.Controller):
 
 def take_over(rig, folder, steps, presses, on_tick=lambda controller, step: None):
     """One recorded rollout, with the key pressed at these steps."""
-    with Session(rig.path) as session:
+    with Session(rig.path, yes=True) as session:
         presses, at = set(presses), [0]
 
         class Watched(TakeOver):
@@ -153,7 +155,7 @@ def test_a_fault_during_a_hand_over_holds_all_four_arms_and_keeps_the_rows(case,
         with pytest.raises(rs.RobotstackError, match=arguments.get("arm", "Camera top")):
             take_over(rig, tmp_path / "data", 200, {10, 15}, strike)
         assert_all_hold(rig)
-    (episode,) = rs.open_dataset(tmp_path / "data")
+    (episode,) = rs.open_dataset(tmp_path / "data/incomplete")
     episode.verify()
     assert episode.info.notes["incomplete"] and episode.info.success is None and len(episode) >= struck[0]
 
@@ -182,7 +184,7 @@ def test_the_scripted_teleoperator_picks_the_screwdriver_up_for_a_policy_that_st
         def act(self, observation, step):
             return self.action
 
-    with quick_rig(tmp_path, cameras=()) as rig, Session(rig.path) as session:
+    with quick_rig(tmp_path, cameras=()) as rig, Session(rig.path, yes=True) as session:
         played = session.play(TakeOver(Still(session.robot.start_action), session.operator()), 0, 520)
         assert played.takeovers == 1 and played.operator_steps > 200 and session.robot.outcome()[0]
         assert_all_hold(rig)
@@ -207,6 +209,32 @@ def test_the_clutch_moves_no_further_than_the_hand_and_never_widens_the_gap(gap,
         assert abs(after - hand - motion) <= abs(action - hand) + 1e-12
         hand, action = hand + motion, after
     assert clutch.action(action) == action and clutch.action(action + 0.3) == pytest.approx(action + 0.3)
+
+
+@given(st.floats(-1, 1), st.lists(st.floats(-0.05, 0.05), min_size=1, max_size=20))
+def test_a_hand_that_trembles_in_place_takes_the_robot_nowhere(gap, tremor):
+    clutch = Clutch(np.array([gap]), np.zeros(1))
+    actions = [clutch.action(np.array([hand]))[0] for hand in tremor * 50]
+    assert np.abs(np.subtract(actions, gap)).max() <= np.ptp([0, *tremor]) + 1e-12
+
+
+def test_a_leader_that_moves_on_while_it_is_engaged_is_not_pulled_back(rig, monkeypatch):
+    """A busy machine leaves the hand time between the reading and the torque."""
+    store = Bus.store
+
+    def store_late(bus, register, values):
+        if register == registers.TORQUE and 1 in values.values():
+            rig.ask("force_leader", arm=LEADER, angles=[0.19, *[None] * 6])
+            bus.clock.sleep(0.15)
+            rig.ask("force_leader", arm=LEADER, angles=[None] * 7)
+        return store(bus, register, values)
+
+    with rs.make_robot(rig.path) as robot:
+        leaders = robot.leaders()
+        monkeypatch.setattr(Bus, "store", store_late)
+        leaders.hold()
+        robot.clock.sleep(0.3)
+    assert rig.ask("report")[LEADER]["angles"][0] == pytest.approx(0.19, abs=0.03)
 
 
 class OneLeader:

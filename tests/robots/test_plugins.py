@@ -32,7 +32,7 @@ def test_an_arm_and_a_policy_work_from_recording_to_a_trial(use_plugins, tmp_pat
     use_plugins(ARM, POLICY)
     assert call("list", "robots", "--json") == 0
     assert "example/arm" in [row["name"] for row in json.loads(capsys.readouterr().out)]
-    arm, data, run = ["--robot", "example/arm", "--steps", 20], tmp_path / "data", tmp_path / "run"
+    arm, data, run = ["--robot", "example/arm", "--steps", 20, "--yes"], tmp_path / "data", tmp_path / "run"
     assert call("record", *arm, "--episodes", 1, "--out", data) == 0
     (episode,) = rs.open_dataset(data)
     assert len(episode.frame_rows) == 20 and episode.info.operator == "expert"
@@ -148,7 +148,7 @@ def test_a_package_that_pip_installs_is_found_through_its_entry_points(tmp_path)
         return subprocess.run(line, env=environment, cwd=tmp_path, **options).stdout
 
     assert "train gaussian" in robotstack("--help")
-    robotstack("record", "--robot", "example/arm", "--episodes", 1, "--out", "data")
+    robotstack("record", "--robot", "example/arm", "--episodes", 1, "--out", "data", "--yes")
     robotstack("train", "gaussian", "--data", "data", "--steps", 5, *TINY, "--out", "run")
-    trial = ["trial", "run", "--robot", "example/arm", "--placements", 1, "--out", "trial"]
+    trial = ["trial", "run", "--robot", "example/arm", "--placements", 1, "--out", "trial", "--yes"]
     assert "1/1" in robotstack(*trial, typed="\ny")

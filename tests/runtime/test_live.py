@@ -41,6 +41,12 @@ def runs(shown, tmp_path_factory):
     return [train_act(shown, tmp_path_factory.mktemp("run"), seed=seed) for seed in (0, 1)]
 
 
+@pytest.fixture
+def any_view(monkeypatch):
+    """The runs learned from the simulator's frames, and the rig's cameras show a test pattern."""
+    monkeypatch.setattr(PolicyController, "check_views", lambda self: None)
+
+
 def test_a_policy_that_does_not_fit_is_refused_before_anything_moves(rig, runs, tmp_path, capsys):
     (tmp_path / "rig.toml").write_text(rig.path.read_text().replace("rate_hz = 50.0", "rate_hz = 30.0"))
     assert "acts at 50 Hz" in refusal(capsys, "deploy", runs[0], "--robot", tmp_path / "rig.toml")
@@ -59,14 +65,14 @@ def robot(request, rig):
 
 
 def test_a_replay_hands_the_screwdriver_over(robot, rig, shown, capsys):
-    assert call("replay", shown, "--robot", robot) == 0
+    assert call("replay", shown, "--robot", robot, "--yes") == 0
     assert "350 steps" in (output := capsys.readouterr().out)
     assert "success" in output if robot == SIM else rig.ask("outcome")["strict_success"]
 
 
 @pytest.mark.parametrize("robot", cases(["simulator", "rig"], {"rig"}), indirect=True)
-def test_a_deployment_is_recorded_with_the_requested_and_the_applied_actions(robot, runs, tmp_path, capsys):
-    assert call("deploy", runs[0], "--robot", robot, "--steps", 40, "--out", tmp_path) == 0
+def test_a_deployment_is_recorded_with_the_requested_and_the_applied_actions(robot, runs, tmp_path, any_view):
+    assert call("deploy", runs[0], "--robot", robot, "--steps", 40, "--out", tmp_path, "--yes") == 0
     (episode,) = rs.open_dataset(tmp_path)
     assert len(episode) == len(episode.frame_rows) == 40
     if robot != SIM:
@@ -76,7 +82,13 @@ def test_a_deployment_is_recorded_with_the_requested_and_the_applied_actions(rob
             < np.ptp(episode.action, axis=0).max()
         )
         assert episode.info.notes["clamps"] > 0 and episode.info.spec.calibration
-        assert "Camera top shows something else" in capsys.readouterr().err  # a test pattern
+
+
+def test_yes_waives_no_camera_that_shows_something_else(rig, runs, tmp_path, capsys):
+    flags = ["--robot", rig.path, "--out", tmp_path, "--yes"]
+    assert "Camera top shows something else" in refusal(capsys, "deploy", runs[0], *flags)
+    assert not list(tmp_path.rglob("*.hdf5"))
+    np.testing.assert_allclose(rig.ask("report")["follower_left"]["goal"][:6], rig.config.start, atol=0.002)
 
 
 @pytest.mark.slow
@@ -88,7 +100,7 @@ def test_in_a_simulator_the_expert_takes_over_from_a_policy_that_gets_nowhere(ru
     assert f"take-overs: 1 ({episode.intervention.sum()} steps)" in capsys.readouterr().out
 
 
-def test_a_camera_that_freezes_stops_a_deployment(runs, tmp_path, capsys, monkeypatch):
+def test_a_camera_that_freezes_stops_a_deployment(runs, tmp_path, capsys, monkeypatch, any_view):
     """The policy's process reads the frames, so the loop has to watch cameras that it never asks for."""
     act = PolicyController.act
 
@@ -99,7 +111,7 @@ def test_a_camera_that_freezes_stops_a_deployment(runs, tmp_path, capsys, monkey
 
     monkeypatch.setattr(PolicyController, "act", freeze_and_act)
     with quick_rig(tmp_path, leaders=False) as rig:
-        message = refusal(capsys, "deploy", runs[0], "--robot", rig.path, "--steps", 100)
+        message = refusal(capsys, "deploy", runs[0], "--robot", rig.path, "--steps", 100, "--yes")
         assert "Camera top has sent no frame" in message
         assert_safe(rig)
 
@@ -125,12 +137,14 @@ class Typist:
 def test_keys_keep_redo_discard_mark_and_quit(rig, tmp_path):
     typist = Typist("record", "--robot", rig.path, "--episodes", 5, "--steps", 5, "--out", tmp_path)
     for key in "rdcq":
+        typist.on("press Enter", "\n")
         typist.on("5 steps at")
         typist.on("q quits.", key)
     typist.on("holds 1 episodes")
     assert typist.process.wait() == 0
     (episode,) = rs.open_dataset(tmp_path)
     assert (episode.info.seed, episode.info.success, episode.info.operator) == (1, True, "leader")
+    assert [len(cut) for cut in rs.open_dataset(tmp_path / "incomplete")] == [5]
     assert np.all(np.diff(episode.times) > 0) and np.all(
         np.abs(episode.frame_times("top") - episode.times) < 0.2
     )

@@ -8,14 +8,17 @@ import select
 import signal
 import tty
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import robotstack as rs
+from robotstack.core.calibration import Calibration, GripperRange
 from robotstack.core.clock import ManualClock
 from robotstack.core.controller import Replay
 from robotstack.core.cues import Cues
+from robotstack.core.robot import SuccessRule
 from robotstack.core.signals import interrupt_on_signals, signals_deferred
 from robotstack.core.terminal import Terminal
 from robotstack.evaluation.trial import run_trial
@@ -24,7 +27,11 @@ from robotstack.policies.info import PolicyInfo
 from robotstack.robots.guarded import GuardedRobot
 from robotstack.runtime import commands, session
 from robotstack.runtime.record import record
+from robotstack.runtime.recorder import ProcessRecorder
+from robotstack.runtime.scenes import Robots, Scene
 from robotstack.runtime.session import Session
+from robotstack.training.demonstrations import open_demonstrations
+from tests.commands import call, refusal
 from tests.robots.test_guarded import ARM, SLOW_STEP, Unguarded
 
 
@@ -67,6 +74,7 @@ def arm(use_plugins, monkeypatch):
     rs.register_robot("bench", lambda: GuardedRobot(arm, arm.clock))
     monkeypatch.setattr(session, "Terminal", partial(Terminal, arm.terminal))
     monkeypatch.setattr("robotstack.core.terminal.notify", arm.answer)
+    monkeypatch.setattr("robotstack.core.terminal.REPEATS_WITHIN", 0.0)  # its keys never repeat
     yield arm
     os.close(arm.keyboard), os.close(arm.terminal)
 
@@ -108,20 +116,144 @@ def test_a_key_or_a_stall_pauses_a_reset_until_it_is_asked_to_go_on(arm, event):
     assert arm.questions[1][0] == 2 and "holds" in arm.questions[1][1] and report.outcome.steps == 6
 
 
-def test_a_stall_ends_and_flags_an_episode_and_the_next_begins_only_on_request(arm, tmp_path):
-    arm.answers, arm.events = ["\n", "\n", "q"], {7: 2.0}
-    assert record("bench", tmp_path, 2, cameras=[]).new_episodes == 1
-    (episode,) = rs.open_dataset(tmp_path)
+def test_a_stalled_episode_is_set_aside_and_the_next_begins_only_on_request(arm, tmp_path):
+    arm.answers, arm.events = ["\n", "q"], {7: 2.0}
+    recording = record("bench", tmp_path, 2, cameras=[])
+    (episode,) = rs.open_dataset(tmp_path / "incomplete")
     assert len(arm.commands) == 7 and len(episode) == 3 and episode.info.notes["stalled"]
     assert "stalled" in arm.questions[-1][1]
+    assert (recording.episodes, recording.incomplete) == (0, (episode.path,))
 
 
 def test_teleoperation_goes_on_slowly_after_a_stall(arm):
     arm.teleoperator = lambda: Replay(np.array([[0.19], [2], [2], [2]]))
-    arm.answers, arm.events = ["\n"], {6: 2.0}
+    arm.answers, arm.events = ["\n", "\n"], {6: 2.0}
     commands.teleop("bench")
-    ((sent, _),) = arm.questions
-    assert sent == 6 and np.diff(arm.commands[5:]) == pytest.approx([SLOW_STEP] * 3)
+    assert [sent for sent, _ in arm.questions] == [0, 6]
+    assert np.diff(arm.commands[5:]) == pytest.approx([SLOW_STEP] * 3)
+
+
+@pytest.fixture
+def no_terminal(arm, monkeypatch):
+    with Path(os.devnull).open() as nothing:
+        monkeypatch.setattr(session, "Terminal", partial(Terminal, nothing.fileno()))
+        monkeypatch.setattr("robotstack.core.terminal.notify", lambda question: None)
+        yield
+
+
+MOVING_COMMANDS = {
+    "teleop": lambda folder: ["teleop", "--steps", 3],
+    "record": lambda folder: ["record", "--episodes", 2, "--cameras", "--out", folder / "out"],
+    "replay": lambda folder: ["replay", folder / "shown"],
+    "deploy": lambda folder: ["deploy", "0"],
+    "trial": lambda folder: ["trial", "0", "--placements", 1, "--no-videos", "--out", folder / "out"],
+}
+
+
+@pytest.mark.parametrize("command", MOVING_COMMANDS)
+def test_with_no_terminal_only_yes_lets_a_robot_move(
+    arm, fixed_policy, no_terminal, command, tmp_path, capsys
+):
+    arm.spec = dataclasses.replace(arm.spec, success_rule=SuccessRule())
+    if command == "replay":
+        record("bench", tmp_path / "shown", 1, cameras=[], yes=True, keep_failed=True)
+    arm.commands, words = [], [*MOVING_COMMANDS[command](tmp_path), "--robot", "bench"]
+    words += ["--keep-failed"] * (command == "record")
+    assert "--yes" in refusal(capsys, *words) and arm.commands == []
+    assert call(*words, "--yes") == 0 and arm.commands
+
+
+def test_in_a_terminal_yes_answers_nothing(arm):
+    arm.answers = ["q"]
+    assert commands.teleop("bench", yes=True) is None and arm.commands == []
+
+
+@pytest.mark.parametrize("declared_by", ["its class", "a file"])
+def test_a_driver_that_moves_as_it_connects_is_not_opened_without_consent(arm, declared_by, tmp_path, capsys):
+    opened = []
+
+    def connect(path=None):
+        opened.append(len(arm.questions))
+        return GuardedRobot(arm, arm.clock)
+
+    rs.register_robot("homing", connect)
+    if declared_by == "its class":
+        robot, connect.spec = "homing", arm.spec
+        assert "runs in real time" in refusal_of(Robots().__getitem__, Scene.of("homing"))
+    else:
+        (robot := tmp_path / "arm.toml").write_text('driver = "homing"')
+    arm.answers = ["q", "\n", "q"]
+    assert call("teleop", "--robot", robot) == 0 and opened == []
+    assert call("teleop", "--robot", robot) == 0 and opened == [2] and arm.commands == []
+
+
+def refusal_of(function, *arguments, **options):
+    with pytest.raises(rs.RobotstackError) as refused:
+        function(*arguments, **options)
+    return str(refused.value)
+
+
+def test_yes_waives_no_other_calibration(arm, no_terminal, tmp_path):
+    def calibrated(opened):
+        arm.spec = dataclasses.replace(arm.spec, calibration=Calibration({"arm": GripperRange(0, opened)}))
+
+    calibrated(1.0)
+    record("bench", tmp_path, 1, cameras=[], yes=True)
+    calibrated(1.5)
+    arm.commands = []
+    assert "from 0.00 to 1.50" in refusal_of(commands.replay, tmp_path, "bench", yes=True)
+    assert arm.commands == []
+
+
+def test_with_no_terminal_a_stall_keeps_the_rows_and_fails_the_command(arm, no_terminal, tmp_path, capsys):
+    arm.events = {7: 2.0}
+    assert "stalled" in refusal_of(record, "bench", tmp_path, 1, cameras=[], yes=True)
+    assert [len(episode) for episode in rs.open_dataset(tmp_path / "incomplete")] == [3]
+    assert "holds 0 episodes" in capsys.readouterr().err and len(arm.commands) == 7
+
+
+@pytest.mark.parametrize(("answers", "events", "rows"), [(["\n"], {7: "q"}, 3), (["\n", "q"], {}, 6)])
+def test_q_keeps_the_rows_apart_and_the_summary_names_them(arm, tmp_path, answers, events, rows):
+    arm.answers, arm.events = list(answers), dict(events)
+    summary = str(record("bench", tmp_path, 1, cameras=[]))
+    (episode,) = rs.open_dataset(tmp_path / "incomplete")
+    assert len(episode) == rows and episode.info.incomplete and episode.info.success is None
+    assert "holds 0 episodes" in summary and summary.endswith(f"1 cut short (kept as {episode.path}).")
+
+
+def test_an_incomplete_episode_among_the_others_is_neither_counted_nor_learned_from(arm, tmp_path):
+    arm.answers, arm.events = ["\n"], {7: "q"}
+    record("bench", tmp_path, 1, cameras=[])
+    (tmp_path / "incomplete/episode_0.hdf5").rename(tmp_path / "episode_0.hdf5")  # where the release put some
+    assert "cut short" in refusal_of(open_demonstrations, [tmp_path], None)
+    arm.answers = ["\n", "\n"]
+    assert record("bench", tmp_path, 1, cameras=[]).new_episodes == 1
+    assert [len(episode) for episode in open_demonstrations([tmp_path], None)] == [6]
+
+
+def test_ctrl_c_while_an_episode_is_being_saved_does_not_lose_it(arm, tmp_path, monkeypatch):
+    finish = ProcessRecorder.finish
+
+    def interrupted(self, info):
+        partial_file = finish(self, info)
+        signal.raise_signal(signal.SIGINT)
+        return partial_file
+
+    monkeypatch.setattr(ProcessRecorder, "finish", interrupted)
+    monkeypatch.setattr("robotstack.core.signals._interrupted_at", -1e9)
+    arm.answers = ["\n", "s"]
+    with pytest.raises(KeyboardInterrupt):
+        record("bench", tmp_path, 2, cameras=[])
+    assert [(len(each), each.info.success) for each in rs.open_dataset(tmp_path)] == [(6, True)]
+    monkeypatch.setattr("robotstack.core.signals._interrupted_at", -1e9)
+
+
+def test_the_keyboard_stops_the_arm_when_its_keys_stop(arm):
+    arm.spec = dataclasses.replace(arm.spec, max_speed=(0.1,))
+    arm.start_action, arm.answers = (0.0,), ["\n"]
+    arm.events = dict.fromkeys(range(2, 12), "iii")
+    commands.teleop("bench", operator="keyboard", steps=40)
+    assert 0.09 < arm.commands[-1] <= arm.commands[11] + 0.0401
 
 
 @pytest.fixture
@@ -184,20 +316,31 @@ def test_a_take_over_that_nobody_could_make_is_refused_before_anything_moves(arm
     assert arm.commands == []
 
 
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
 @pytest.mark.parametrize("command", ["deploy", "record"])
-def test_ctrl_c_keeps_the_rows_so_far_as_incomplete(arm, fixed_policy, tmp_path, command):
+def test_ctrl_c_or_a_bug_keeps_the_rows_so_far_as_incomplete(
+    arm, fixed_policy, tmp_path, command, error, capsys
+):
     def act(observation, step):
         if step == 4:
-            raise KeyboardInterrupt
+            raise error
         return np.array([0.2])
 
     expert, out = arm.expert(), tmp_path / "out"
     expert.act, arm.expert, arm.answers = act, lambda: expert, ["\n"]
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(error):
         commands.deploy("0", "bench", out=out) if command == "deploy" else record("bench", out, 1, cameras=[])
-    (episode,) = rs.open_dataset(out if command == "deploy" else out / "incomplete")
+    (episode,) = rs.open_dataset(out / "incomplete")
     assert (len(episode), episode.info.notes, episode.info.success) == (4, {"incomplete": True}, None)
     assert len(list(out.rglob("*.hdf5"))) == 1
+    assert f"1 cut short (kept as {episode.path})" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("keys", ["q", "sq"])
+def test_deploy_tells_its_caller_of_a_q_in_the_last_rollout(arm, fixed_policy, keys):
+    arm.answers, arm.events, quits = ["\n"], {7: keys}, []
+    commands.deploy("0", "bench", on_quit=lambda: quits.append(len(arm.commands)))
+    assert quits == [7]
 
 
 def test_a_sitting_has_its_own_summary_and_a_cue_for_each_event(arm, tmp_path, monkeypatch, capsys):
@@ -231,7 +374,7 @@ def test_a_task_without_words_or_without_end_is_refused(arm, tmp_path, task):
 
 
 def test_a_trial_reports_held_steps_and_does_not_score_a_mostly_held_rollout(arm, fixed_policy, tmp_path):
-    arm.answers = ["\n", "\n", "n", "\n", "n"]
+    arm.answers = ["\n", "\n", "n"] * 2
     summary = run_trial(["1", "4"], "bench", tmp_path / "trial", Design(placements=1))
     assert summary.runs["1"]["success"].episodes == 1 and summary.runs["4"] == {}
     assert str(summary.held["1"]) == "1 of 6 steps held" and summary.held["4"].unscored_rollouts == 1

@@ -122,11 +122,24 @@ def test_a_whole_round_through_the_virtual_rig_s_leaders(tmp_path):
     options = VirtualOptions(("top",), (48, 64), fps=5, speed=1.0, lockstep=True)
     with virtual_rig(tmp_path / "rig.toml", options) as rig:
         assert (
-            call("record", "--robot", rig.path, "--episodes", 1, "--steps", 30, "--out", tmp_path / "data")
+            call(
+                "record",
+                "--robot",
+                rig.path,
+                "--episodes",
+                1,
+                "--steps",
+                30,
+                "--out",
+                tmp_path / "data",
+                "--yes",
+            )
             == 0
         )
         run = train_act(tmp_path / "data", tmp_path / "run")
-        done = rounds.improve(run, robot=str(rig.path), episodes=1, eval_episodes=1, rollout_steps=200)
+        done = rounds.improve(
+            run, robot=str(rig.path), episodes=1, eval_episodes=1, rollout_steps=200, yes=True
+        )
     (episode,) = rs.open_dataset(tmp_path / "run_improved/round_1/corrections")
     assert done.rounds[0].effort.operator_steps == episode.intervention.sum() > 20
     assert np.ptp(episode.qpos[episode.intervention], axis=0).max() > 0.1

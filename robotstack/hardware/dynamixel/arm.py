@@ -102,13 +102,12 @@ class DynamixelArm(Arm):
 
     def _power_on(self, part: Part, position: np.ndarray) -> np.ndarray:
         goals, chosen = self._standing_goals(position), self._chosen(part)
-        holding = {motor: goals[motor] for motor in chosen}
         self._store_changes(reg.WATCHDOG, dict.fromkeys(chosen, 0))  # once tripped, it refuses goals
         self._store_changes(reg.PROFILE_ACCELERATION, dict.fromkeys(chosen, 0))  # a ramp would only add lag
         if limp := [motor for motor in chosen if not self._tables[motor][reg.TORQUE]]:
-            self._ease_on({motor: goals[motor] for motor in limp})
+            goals |= self._ease_on({motor: goals[motor] for motor in limp})
         self._store_changes(reg.PROFILE_VELOCITY, self._profile_velocities(chosen, self._rig.limits.speed))
-        self._bus.send(reg.GOAL_POSITION, holding)
+        self._bus.send(reg.GOAL_POSITION, {motor: goals[motor] for motor in chosen})
         if self.config.role == "follower":
             pwm, hand = reg.hand_pwm(self._rig.limits.speed), set(chosen) & {_WRIST_ROTATE_ID, GRIPPER_ID}
             self._store_changes(
@@ -214,9 +213,14 @@ class DynamixelArm(Arm):
                 )
         return {motor.id: goals[motor.shadows or motor.id] for motor in self._motors}
 
-    def _ease_on(self, goals: dict[int, int]) -> None:
-        """Turn limp motors on under a slow profile, and see that they are where they were read to be."""
+    def _ease_on(self, goals: dict[int, int]) -> dict[int, int]:
+        """Turn limp motors on under a slow profile, check their readings, and return their goals.
+
+        A hand goes on moving a leader meanwhile, for longer on a busy machine. A goal from the first reading
+        would pull it back, so a leader's is renewed just before torque comes on, and again just after.
+        """
         bus, speed = self._bus, min(_EASING_SPEED, self._rig.limits.speed)
+        in_hand = self.config.role == "leader"
         slow = self._profile_velocities(goals, speed)
         bus.send(reg.PROFILE_VELOCITY, slow)
         # Some firmware heads for the last goal at torque-on, and some drops it: write it before and after.
@@ -228,18 +232,23 @@ class DynamixelArm(Arm):
             motor for motor in goals if self._distance(motor, reg.GOAL_POSITION) > settings.SHADOW_TOLERANCE
         ]
         self._store_changes(reg.GOAL_POSITION, {motor: goals[motor] for motor in stale})
+        if in_hand:
+            with suppress(FalseReading):  # the earlier goal is better than a leader without torque
+                latest = self._standing_goals(self.read().position)
+                bus.send(reg.GOAL_POSITION, {motor: latest[motor] for motor in goals})
         self._store_changes(reg.TORQUE, dict.fromkeys(goals, 1))
+        setpoints = {
+            motor.id: _clip(self._tables[motor.shadows or motor.id][reg.POSITION_TRAJECTORY], motor.ticks)
+            for motor in self._motors
+            if motor.id in goals
+        }
         # A profile starts where the joint really is, which is a second opinion on the reading.
         for motor in self._mains:
             table = self._tables[motor.id]
             if motor.id in goals and _contradicts(table, reg.POSITION_TRAJECTORY):
-                setpoints = {
-                    main.id: _clip(self._tables[main.id][reg.POSITION_TRAJECTORY], main.ticks)
-                    for main in self._mains
-                    if main.id in goals
-                }
                 bus.send(reg.GOAL_POSITION, setpoints)
                 raise self._contradiction(motor.id, table)
+        goals = setpoints if in_hand else goals
         bus.send(reg.GOAL_POSITION, goals)
         beyond_limits = [
             abs(goal - self._tables[motor][reg.PRESENT_POSITION])
@@ -247,6 +256,7 @@ class DynamixelArm(Arm):
             if goal in bus.motors[motor].ticks
         ]
         self._clock.sleep(min(max(beyond_limits, default=0), _MAX_OVERSHOOT) * reg.RADIANS_PER_TICK / speed)
+        return goals
 
     def _distance(self, motor: int, register: Register) -> int:
         return abs(self._tables[motor][register] - self._tables[motor][reg.PRESENT_POSITION])

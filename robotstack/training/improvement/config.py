@@ -41,6 +41,8 @@ class ImproveConfig:
     """Processes that simulate. By default, one for each core."""
     device: str = "auto"
     """auto (a GPU where there is one), cpu, cuda or cuda:N."""
+    yes: bool = False
+    """Let a real robot move though there is no terminal to ask in. It waives no mismatch."""
 
     def __post_init__(self) -> None:
         require_between(1, MAX_ROUNDS, rounds=self.rounds)

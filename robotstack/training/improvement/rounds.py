@@ -14,6 +14,7 @@ from robotstack.data.dataset import open_dataset
 from robotstack.policies import runs
 from robotstack.runtime.scenes import Scene
 from robotstack.runtime.session import Session
+from robotstack.runtime.supervisor import Quit
 from robotstack.training.config import RunConfig
 from robotstack.training.demonstrations import Demonstrations, data_identity
 from robotstack.training.improvement import inputs, results
@@ -30,6 +31,7 @@ def improve(run: str | Path, out: str | Path | None = None, **settings: Any) -> 
     """Play the rounds that `out` lacks. `run` is only read, and `settings` are `ImproveConfig`'s fields.
 
     It returns with fewer rounds than were asked for if the operator quits, or never has to take over.
+    If they quit before the robot has been checked, it raises `Quit`.
     """
     if isinstance(settings.get("data"), str | Path):
         settings["data"] = [settings["data"]]
@@ -142,9 +144,13 @@ class _Rounds:
     def _checked_robot(self, robot: str) -> tuple[RobotSpec, Scene | None]:
         """Opens it, and moves nothing. A real robot has no scene."""
         info, sizes = self._source.description.info, self._dataset.cameras
-        with Session(robot, like=replace(info, cameras=info.cameras or sizes)) as session:
+        with Session(
+            robot, like=replace(info, cameras=info.cameras or sizes), yes=self._config.yes
+        ) as session:
             spec = session.robot.spec
             session.operator()
+        if session.quit:
+            raise Quit
         info.require_fit(spec)
         inputs.require_same_kind(self._dataset, spec)
         for name in ("rollout_steps",) if spec.simulated else ("videos", "workers"):

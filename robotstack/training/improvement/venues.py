@@ -3,9 +3,11 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
 
 from robotstack.core.progress import notify
 from robotstack.data.dataset import Dataset, episode_files, open_episode
+from robotstack.data.episode import EpisodeInfo
 from robotstack.evaluation.comparison import paired_test
 from robotstack.evaluation.evaluate import evaluate
 from robotstack.evaluation.results import SUMMARY_FILE, read_outcomes, read_summary
@@ -90,9 +92,10 @@ class OnRobot:
 
     def correct(self, run: Path, out: Path, seed: int) -> bool:
         config = self.config
-        while (missing := config.episodes - len(saved := episode_files(out))) > 0:
-            seeds = [open_episode(path).info.seed or 0 for path in saved.values()]
-            played = deploy(
+        quits = Event()
+        while (missing := config.episodes - len(saved := _whole_rollouts(out))) > 0:
+            seeds = [info.seed or 0 for info in saved]
+            deploy(
                 run,
                 self.robot,
                 episodes=missing,
@@ -105,8 +108,10 @@ class OnRobot:
                 takeover=True,
                 task=self.dataset[0].info.task,
                 frames=frames_like(self.dataset),
+                on_quit=quits.set,
+                yes=config.yes,
             )
-            if len(played) < missing or len(episode_files(out)) == len(saved):
+            if quits.is_set() or len(_whole_rollouts(out)) == len(saved):
                 return False
         return True
 
@@ -116,10 +121,21 @@ class OnRobot:
             config.eval_episodes or Design.placements, seed=config.seed, steps=config.rollout_steps
         )
         trial = run_trial(
-            [before, after], self.robot, out, design, execution=config.execution, device=config.device
+            [before, after],
+            self.robot,
+            out,
+            design,
+            execution=config.execution,
+            device=config.device,
+            yes=config.yes,
         )
         if trial is None:
             return None
         scores = [trial.runs[str(run)].get(design.stages[0]) for run in (before, after)]
         report = (out / REPORT_FILE).relative_to(self.folder)
         return Comparison(scores[0], scores[1], trial.comparisons[0].p_value, report.as_posix())
+
+
+def _whole_rollouts(folder: Path) -> list[EpisodeInfo]:
+    infos = [open_episode(path).info for path in episode_files(folder).values()]
+    return [info for info in infos if not info.incomplete]
