@@ -30,10 +30,12 @@ class Flags:
     """The arrays of frames, each as ARRAY or NAME=ARRAY, or `none`."""
     rate: float | None = None
     """Rows a second, where the files do not say. No row is added or dropped."""
-    units: Literal["radians", "degrees", "other"] | None = None
-    """Of the joints. Degrees become radians, except for grippers; `other` stays as it is."""
+    units: Literal["radians", "degrees", "normalised", "other"] | None = None
+    """Of the joints. Degrees become radians, and LeRobot's -100 to 100 becomes 0 to 1; `other` stays."""
+    gripper_range: tuple[float, float] | None = None
+    """The readings that become a gripper's 0 and 1. By default 0 and 100 on an SO-101 and its like."""
     keep_units: tuple[str, ...] | None = None
-    """With --units degrees, the names or numbers of more columns that are not angles, or `none`."""
+    """With --units, the names or numbers of more columns to leave as they are, or `none`."""
     colours: Literal["rgb", "bgr"] | None = None
     """The order of the channels, as the arrays hold them or an ordinary viewer shows them."""
     orientation: Literal["upright", "upside-down", "mirrored", "rotated"] | None = None

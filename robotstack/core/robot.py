@@ -77,6 +77,8 @@ class RobotSpec:
     """What a gripper's action is a fraction of, where a robot offers a choice. None if unknown."""
     max_speed: tuple[float, ...] | None = None
     """For each action of a real-time robot, the most that it may change in a second. By default, 3."""
+    device_units: tuple[tuple[float, float], ...] | None = None
+    """For each action, what LeRobot's driver reads where we read 0 and 1, such as (0, 100) for a gripper."""
 
     @property
     def real_time(self) -> bool:

@@ -23,6 +23,7 @@ _TITLES = {
     "rate": "the rate in Hz",
     "kind": "the kind of action",
     "gripper_action": "gripper_action",
+    "device_units": "what the device reads at our 0 and 1",
     "task": "the task",
     "protocol": "the protocol",
 }
@@ -49,6 +50,7 @@ class Layout:
             "rate": episode.rate_hz,
             "kind": "absolute" if episode.absolute_actions else "relative",
             "gripper_action": spec.gripper_action if spec else None,
+            "device_units": spec.device_units if spec else None,
             "task": named.name if named else None,
             "protocol": (named.protocol or "none") if named else None,
         }

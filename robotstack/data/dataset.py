@@ -13,8 +13,9 @@ from robotstack.core.robot import ImageSize, RobotSpec
 from robotstack.data.agreement import Agreement, Layout
 from robotstack.data.discovery import numbered_files
 from robotstack.data.episode import UNKNOWN_ROBOT, Episode, UnreadableEpisode
+from robotstack.data.formats.mapped_episode import MappedEpisode
 from robotstack.data.formats.mapping import MappingLike, mapping_path
-from robotstack.data.source import open_file, open_source
+from robotstack.data.source import open_file, open_source, unstated
 from robotstack.data.staging import require_whole
 
 BASE_NOTICE = "a mobile base is driven; `base_action` is no part of `action`, so no policy learns it."
@@ -81,17 +82,32 @@ class Dataset(Sequence[Episode]):
         self.action_names = first.action_names
         self.rate_hz = first.rate_hz
         self.spec: RobotSpec | None = first.info.spec and dataclasses.replace(
-            first.info.spec, gripper_action=agreement.gripper_action
+            first.info.spec,
+            gripper_action=agreement.gripper_action,
+            device_units=agreement.value("device_units"),
         )
         """The first episode's that names a robot; None for ALOHA's own files."""
         self.scene: dict[str, Any] | None = first.info.scene
         """That same episode's."""
-        if agreement.gripper_action not in (None, "horn") and any(map(_from_aloha_recorder, episodes)):
-            warn(
-                f"Some episodes have gripper_action = {agreement.gripper_action!r}, and those of ALOHA's own "
-                "recorder use 'horn', so one action opens the grippers differently in each. Set "
-                'gripper_action = "horn" in the rig file to record more like the old ones.'
-            )
+        kinds = {episode.gripper_action for episode in episodes} - {None}
+        self.gripper_action = agreement.gripper_action or min(filter(None, kinds), default=None)
+        self._mixed_grippers = len(kinds) > 1 and (
+            f"Some episodes have gripper_action = {agreement.gripper_action!r}, and those of ALOHA's own "
+            "recorder use 'horn', so one action opens the grippers differently in each. Train on them apart, "
+            'and set gripper_action = "horn" in the rig file to record more like the old ones.'
+        )
+        if self._mixed_grippers:
+            warn(self._mixed_grippers)
+
+    def require_units(self) -> None:
+        """Refuse numbers that no robot here would take as they were meant, before a policy learns them."""
+        if self._mixed_grippers:
+            raise RobotstackError(self._mixed_grippers)
+        for episode in self:
+            if isinstance(episode, MappedEpisode) and episode.from_driver:
+                missing = [name for name in episode.unsettled if name in ("units", "gripper_range")]
+                if missing:
+                    raise unstated(episode.source, episode.resolved.preset.title, missing)
 
     def __len__(self) -> int:
         return len(self._episodes)
@@ -113,11 +129,6 @@ class Dataset(Sequence[Episode]):
 def drives_base(episode: Episode) -> bool:
     speeds = episode.base_action
     return speeds is not None and bool(speeds.any())
-
-
-def _from_aloha_recorder(episode: Episode) -> bool:
-    spec = episode.info.spec
-    return episode.info.notes.get("sim") is False and not (spec and spec.gripper_action)
 
 
 def open_dataset(

@@ -125,6 +125,12 @@ class Episode(ABC):
         return self.info.spec is None or self.info.spec.absolute_actions
 
     @property
+    def gripper_action(self) -> str | None:
+        """As in a spec. ALOHA's own recorder does not store it, and is known by its `sim` attribute."""
+        stated = self.info.spec.gripper_action if self.info.spec else None
+        return stated or ("horn" if self.info.notes.get("sim") is False else None)
+
+    @property
     def final(self) -> Observation | None:
         """The observation after the last action, where it was recorded."""
         return None

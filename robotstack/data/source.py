@@ -30,7 +30,8 @@ from robotstack.data.staging import require_whole
 
 _FLAGS = {
     "colours": "--colours rgb or bgr",
-    "units": "--units radians, degrees or other",
+    "units": "--units radians, degrees, normalised (LeRobot's use_degrees=false) or other",
+    "gripper_range": "--gripper-range with the readings that become the gripper's 0 and 1, such as 0 100",
     "rate": "--rate in Hz, or --robot",
 }
 _TRIES = 20  # episodes in a row that may fail before the whole source is taken to be unreadable
@@ -97,11 +98,7 @@ class Source:
 
     def require_settled(self, *names: str) -> None:
         if missing := [name for name in names if name in self.unsettled]:
-            raise RobotstackError(
-                f"{self.path} ({self.format}) does not state its {' or '.join(missing)}. "
-                f"Give {'; '.join(_FLAGS[name] for name in missing)} to `robotstack data convert`, whose "
-                f"--preview FILE.png helps to choose. Or set that in {mapping_path(self.path)}."
-            )
+            raise unstated(self.path, self.format, missing)
 
     def require_mapping_used(self, rate_hz: float, *honoured: str) -> None:
         """Once the episodes have been opened. Ours need no mapping, and would ignore one."""
@@ -184,6 +181,14 @@ class Source:
                 Entry(path, f"{name} (episode {number})", partial(self._open_file, path, rows))
             )
         return True
+
+
+def unstated(path: Path, title: str, names: list[str]) -> RobotstackError:
+    return RobotstackError(
+        f"{path} ({title}) does not state its {' or '.join(names)}. "
+        f"Give {'; '.join(_FLAGS[name] for name in names)} to `robotstack data convert`, whose "
+        f"--preview FILE.png helps to choose. Or set that in {mapping_path(path)}."
+    )
 
 
 def _spans(ends: list[int]) -> Iterator[range]:

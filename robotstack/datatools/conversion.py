@@ -82,10 +82,10 @@ def convert(
     if to == "lerobot":
         require_extra("pyarrow", "lerobot")
     found = open_source(source, mapping, colours=colours, units=units, rate=rate, task=task)
-    if found.given.keep_units is not None and found.given.units != "degrees":
-        raise RobotstackError("--keep-units is for --units degrees. Add that, or leave it out.")
+    if found.given.keep_units is not None and found.given.units not in ("degrees", "normalised"):
+        raise RobotstackError("--keep-units is for --units degrees or normalised. Add that, or leave it out.")
     found.first()
-    found.require_settled("colours", "units", *([] if known_robot else ["rate"]))
+    found.require_settled("colours", "units", "gripper_range", *([] if known_robot else ["rate"]))
     with Pool(1) as pool:
         spec = pool.call(ReadSpec(Scene.of(known_robot, protocol=protocol))) if known_robot else None
     names = (found.given.joint_names, found.given.action_names)

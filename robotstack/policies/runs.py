@@ -2,11 +2,12 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import safetensors
 
 from robotstack.core.config import from_plain
 from robotstack.core.errors import RobotstackError
@@ -136,6 +137,20 @@ def read_description(folder: Path) -> Description:
     return from_plain(Description, read_json(path, "checkpoint", FORMAT_VERSION), path)
 
 
+def _with_action_span(folder: Path, description: Description) -> Description:
+    """From the statistics among the weights, which every checkpoint has."""
+    try:
+        with safetensors.safe_open(folder / WEIGHTS_FILE, "numpy") as file:
+            mean, std = file.get_tensor("action_mean"), file.get_tensor("action_std")
+    except (OSError, TypeError, safetensors.SafetensorError):  # which loading the policy reports
+        return description
+    unscaled = not mean.any() and (std == 1).all()
+    if unscaled or not mean.shape == std.shape == (len(description.info.action_names),):
+        return description
+    span = tuple(zip((mean - std).tolist(), (mean + std).tolist(), strict=True))
+    return replace(description, info=replace(description.info, action_span=span))
+
+
 def read_run(run: Path) -> dict[str, Any]:
     """The content of run.json. Empty where there is none, as beside a checkpoint that was copied out."""
     return read_json(run / RUN_FILE, "run", FORMAT_VERSION) if (run / RUN_FILE).is_file() else {}
@@ -171,7 +186,7 @@ def find_checkpoint(path: str | Path, which: Which = "auto") -> Checkpoint:
         raise _absent(run, name, list(folders), best)
     if which != "auto" and named[which] != step:
         raise RobotstackError(f"{path} and --checkpoint {which} name different checkpoints. Give only one.")
-    description = read_description(folders[step])
+    description = _with_action_span(folders[step], read_description(folders[step]))
     if name == "best":
         return Checkpoint(folders[step], description, "best")
     ended = description.progress.finished and step == last

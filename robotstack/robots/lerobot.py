@@ -7,14 +7,14 @@ import dataclasses
 import math
 import pkgutil
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, Literal, get_type_hints
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,9 +25,10 @@ from robotstack.core.errors import RobotstackError, require_at_least, require_be
 from robotstack.core.files import check_version
 from robotstack.core.progress import warn
 from robotstack.core.robot import Observation, Robot, RobotSpec, Step
+from robotstack.data.formats.units import DEGREES, NORMALISED, POSITION, UNCHANGED, Readings, zero_and_scale
 
 FORMAT_VERSION = 1
-_POSITION = ".pos"
+_GOES_LIMP = "disable_torque_on_disconnect"
 _DEFAULT_SPEED = {"radians": 3.0, "degrees": 3.0, "metres": 0.25, "range": 1.0}  # in our units, a second
 
 
@@ -36,12 +37,14 @@ class Joint:
     """Every number is in the device's own unit."""
 
     unit: Literal["radians", "degrees", "metres", "range"]
-    """`range` makes the limits 0 and 1. It suits a gripper, and a joint that LeRobot has normalised."""
+    """`range` runs from 0 to 1. It suits a gripper, and a joint that LeRobot has normalised."""
     limits: tuple[float, float]
     start: float
     """Where a reset takes it."""
     speed: float | None = None
     """The most in a second. By default 3 radians, 0.25 metres, or the whole range."""
+    ends: tuple[float, float] | None = None
+    """With `range`, the readings that become 0 and 1. By default, the limits."""
 
     def __post_init__(self) -> None:
         low, high = self.limits
@@ -51,17 +54,21 @@ class Joint:
             raise RobotstackError(f'The limits {list(self.limits)} are not radians. Is the unit "degrees"?')
         require_between(low, high, start=self.start)
         require_at_least(1e-6, speed=self.speed)
+        if self.ends and not (
+            self.unit == "range" and -math.inf < self.ends[0] <= low and high <= self.ends[1] < math.inf
+        ):
+            raise RobotstackError('`ends` is for the unit "range", and must enclose the limits.')
+
+    @property
+    def readings(self) -> Readings:
+        if self.unit == "range":
+            return self.ends or self.limits
+        return DEGREES if self.unit == "degrees" else UNCHANGED
 
     @property
     def scale(self) -> float:
         """Our units in one of the device's."""
-        if self.unit == "range":
-            return 1 / (self.limits[1] - self.limits[0])
-        return math.pi / 180 if self.unit == "degrees" else 1.0
-
-    @property
-    def zero(self) -> float:
-        return self.limits[0] if self.unit == "range" else 0.0
+        return 1 / (self.readings[1] - self.readings[0])
 
 
 @dataclass(frozen=True)
@@ -88,8 +95,11 @@ class LeRobotArm(Robot):
         """`device` is a LeRobot robot that is not connected yet."""
         self._config, self._device, self._stack = config, device, ExitStack()
         joints = list(config.joints.values())
-        self._scale, self._zero = np.array([j.scale for j in joints]), np.array([j.zero for j in joints])
-        self._keys = [name + _POSITION for name in config.joints]
+        readings = {name: joint.readings for name, joint in config.joints.items()}
+        self._zero, self._scale = zero_and_scale(tuple(readings), readings)
+        self._keys = [name + POSITION for name in config.joints]
+        self._frames: dict[str, tuple[np.ndarray, float]] = {}
+        """Each camera's last frame, and when it was first seen."""
         self._require_same_joints(device)
         low, high = (self._converted([joint.limits[end] for joint in joints]) for end in (0, 1))
         shapes = {name: kind for name, kind in device.observation_features.items() if isinstance(kind, tuple)}
@@ -109,7 +119,13 @@ class LeRobotArm(Robot):
             default_cameras=tuple(cameras),
             episode_steps=config.episode_steps,
             max_speed=tuple(j.speed * j.scale if j.speed else _DEFAULT_SPEED[j.unit] for j in joints),
+            device_units=tuple(readings.values()),
         )
+        if not list(_settings(getattr(device, "config", None), _GOES_LIMP)):
+            warn(
+                f"{device.name} has no setting that keeps its torque on, so it may fall when this command "
+                "ends. Before then, bring it to rest or support it."
+            )
         self._connect(device)
 
     def reset(self, seed: int | None = None) -> None:
@@ -117,8 +133,13 @@ class LeRobotArm(Robot):
 
     def observe(self, cameras: Collection[str] = ()) -> Observation:
         values, now = _call(self._device, "get_observation"), time.monotonic()
-        images = {name: np.array(values[name]) for name in cameras}  # copies, since a camera may reuse them
-        return Observation(self.positions(values), images, now, dict.fromkeys(images, now))
+        for name in cameras:
+            # LeRobot gives a camera's latest frame with no time, even if it has given that frame before.
+            if name not in self._frames or not np.array_equal(values[name], self._frames[name][0]):
+                self._frames[name] = np.array(values[name]), now  # a copy, since a camera may reuse its own
+        images = {name: self._frames[name][0].copy() for name in cameras}
+        times = {name: self._frames[name][1] for name in cameras}
+        return Observation(self.positions(values), images, now, times)
 
     def act(self, action: ArrayLike) -> Step:
         requested = self.spec.checked_action(action)
@@ -144,6 +165,16 @@ class LeRobotArm(Robot):
                 f"{device.name} has the actions {', '.join(device.action_features)}, and the file has "
                 f"{', '.join(self._keys)}. Give a [joints.NAME] table for each NAME.pos; no other kind of "
                 "action is supported."
+            )
+        in_degrees = set(_settings(getattr(device, "config", None), "use_degrees"))
+        units = {joint.unit for joint in self._config.joints.values()}
+        normalised = any(joint.readings == NORMALISED for joint in self._config.joints.values())
+        if (in_degrees == {False} and "degrees" in units) or (
+            in_degrees == {True} and "degrees" not in units and ("radians" in units or normalised)
+        ):
+            raise RobotstackError(
+                f"{device.name} has use_degrees = {str(in_degrees.pop()).lower()}, and [joints] gives other "
+                "units. Change the one that is wrong."
             )
 
     def _connect(self, device: Any) -> None:
@@ -194,21 +225,36 @@ def _make_device(kind: Literal["robot", "teleoperator"], settings: dict[str, Any
     base = getattr(package, f"{kind.title()}Config")
     if name not in base.get_known_choices():
         _import_devices(package)
-    if settings.get("cameras"):
+    if any(table.get("cameras") for table in (settings, *settings.values()) if isinstance(table, dict)):
         _import_devices(import_module("lerobot.cameras"))
     if name not in base.get_known_choices():
         raise unknown_name(f"LeRobot {kind} type", name, base.get_known_choices())
-    # LeRobot's arms go limp when they are disconnected. Ours hold, unless the file says otherwise.
-    if "disable_torque_on_disconnect" in (
-        field.name for field in dataclasses.fields(base.get_choice_class(name))
-    ):
-        settings = {"disable_torque_on_disconnect": False, **settings}
+    settings = _holding(base.get_choice_class(name), settings)
     if isinstance(folder := settings.get("calibration_dir"), str):
         settings = {**settings, "calibration_dir": str(Path(folder).expanduser())}
     try:
         return getattr(package, f"make_{kind}_from_config")(draccus.decode(base, settings))
     except Exception as error:
         raise RobotstackError(f"LeRobot refuses the [{kind}] table: {error}") from error
+
+
+def _holding(config_type: type, settings: dict[str, Any]) -> dict[str, Any]:
+    """LeRobot's arms go limp when they are disconnected. Ours hold, unless the file says otherwise."""
+    fields = get_type_hints(config_type)
+    # A robot of two arms has a config for each.
+    arms = {
+        name: _holding(kind, settings.get(name, {}))
+        for name, kind in fields.items()
+        if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(settings.get(name), dict)
+    }
+    return ({_GOES_LIMP: False} if _GOES_LIMP in fields else {}) | settings | arms
+
+
+def _settings(config: Any, name: str) -> Iterator[Any]:
+    """Its value in a device's config, and in those of the device's arms."""
+    if dataclasses.is_dataclass(config):
+        for key, value in vars(config).items():
+            yield from [value] if key == name else _settings(value, name)
 
 
 def _import_devices(package: ModuleType) -> None:

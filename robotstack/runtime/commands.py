@@ -71,7 +71,7 @@ def replay(
     if spec and spec.name == robot:
         options = {"protocol": spec.protocol} | {name: value for name, value in options.items() if value}
     with Session(robot, **options) as session:
-        recorded = PolicyInfo({}, (), shown.action_names, shown.rate_hz, spec=spec)
+        recorded = PolicyInfo.of_episode(shown)
         recorded.require_fit(session.robot.spec, str(shown.path))
         check_calibration(recorded, session.robot.spec, session.supervisor)
         controller = _ApproachAndReplay(shown.applied_action, offered(session.robot, Guarded))

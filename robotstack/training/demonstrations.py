@@ -56,6 +56,7 @@ def _whole_episodes(folder: Path) -> list[Episode]:
 
 def describe_policy(dataset: Dataset, config: RunConfig, proprioception: bool) -> PolicyInfo:
     """What a policy on this data sees and does. Refuses data that lacks any of it."""
+    dataset.require_units()
     spec, first = dataset.spec, dataset[0]
     for name, given, found in (
         ("task", config.robot, spec and spec.name),
@@ -92,6 +93,7 @@ def describe_policy(dataset: Dataset, config: RunConfig, proprioception: bool) -
         training_seeds=tuple(sorted({e.info.seed for e in dataset if e.info.seed is not None})),
         through_jpeg=compressed and config.match_jpeg and not config.finetune,
         versions=first.info.versions | versions("torch", "timm"),
+        gripper_action=None if spec and spec.gripper_action else dataset.gripper_action,
     )
 
 

@@ -52,6 +52,11 @@ class LeRobotReader:
                     f"{self._info_path} has the version {self.version}, and this robotstack reads "
                     f"{', '.join(_VERSIONS)}. Upgrade robotstack, or convert it with LeRobot."
                 )
+            if (storage := self._info.get("storage_format") or "lerobot") != "lerobot":
+                raise RobotstackError(
+                    f"{folder} is stored as {str(storage).title()} (storage_format in {lerobot.INFO_FILE}), "
+                    "and robotstack reads only LeRobot's usual Parquet and video files. Give a copy in those."
+                )
             self._fps, self._features = float(self._info["fps"]), dict(self._info["features"])
             if not 0 < self._fps < np.inf:
                 raise ValueError("it lacks a rate above 0")

@@ -14,7 +14,7 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.files import atomic_path, read_json, write_json, write_text
 from robotstack.data.array_episode import described, task_text
 from robotstack.data.episode import UNKNOWN_ROBOT, Episode
-from robotstack.data.formats import lerobot
+from robotstack.data.formats import lerobot, units
 from robotstack.data.video import write_video
 
 _CHUNK = 1000  # files in a folder
@@ -49,6 +49,10 @@ class LeRobotWriter:
             yield "Frames become H.264 video, which is lossy, and lose their capture times."
         if episode.info.spec:
             yield "Numbers become float32. The simulator's snapshots and the final observation are left out."
+        if _device_units(episode):
+            yield "Joints and actions get back the names and units of LeRobot's driver."
+        elif units.so_arms(episode.joint_names) and episode.joint_names == units.bare(episode.joint_names):
+            yield "The episodes do not say how LeRobot counts on this arm, so they keep our units."
         if self._padding(episode):
             yield "Every row of a demonstration is marked as an intervention, since an operator made it."
         if _fps(episode) != episode.rate_hz:
@@ -57,7 +61,7 @@ class LeRobotWriter:
     def write(self, number: int, episode: Episode) -> None:
         text, length = task_text(episode), len(episode)
         first = self._rows[-1]["dataset_to_index"] if self._rows else 0
-        self._fps, self._robot = _fps(episode), episode.info.spec.name if episode.info.spec else UNKNOWN_ROBOT
+        self._fps, self._robot = _fps(episode), _robot_type(episode)
         padding = self._padding(episode)
         columns: dict[str, Any] = {
             **_columns(episode),
@@ -134,6 +138,11 @@ class LeRobotWriter:
 
     def _require_features(self, episode: Episode, columns: dict[str, np.ndarray]) -> None:
         names = {"action": episode.action_names, "observation.state": episode.joint_names}
+        if _device_units(episode):  # a name with a dot is whole already, as a base's `x.vel` is
+            names = {
+                key: tuple(name if "." in name else name + units.POSITION for name in own)
+                for key, own in names.items()
+            }
         features: dict[str, Any] = {
             key: {"dtype": values.dtype.name, "shape": list(values.shape[1:]) or [1], "names": names.get(key)}
             for key, values in columns.items()
@@ -188,6 +197,17 @@ def _fps(episode: Episode) -> int:
     return max(1, round(episode.rate_hz))
 
 
+def _device_units(episode: Episode) -> tuple[units.Readings, ...] | None:
+    return episode.info.spec.device_units if episode.info.spec else None
+
+
+def _robot_type(episode: Episode) -> str:
+    name = episode.info.spec.name if episode.info.spec else UNKNOWN_ROBOT
+    if _device_units(episode):
+        return str(episode.info.notes.get("robot_type") or name.removeprefix("lerobot/"))
+    return name
+
+
 def _pixel_format(height: int, width: int) -> str:
     return "yuv444p" if height % 2 or width % 2 else "yuv420p"
 
@@ -196,6 +216,12 @@ def _columns(episode: Episode) -> dict[str, np.ndarray]:
     found = {theirs: episode.column(ours) for ours, theirs in lerobot.FEATURES.items()}
     if episode.column("applied_action") is not None:
         found |= {"action": episode.applied_action, lerobot.REQUESTED_ACTION: episode.action}
+    joints, actions = episode.joint_names, episode.action_names
+    vectors = {"observation.state": joints, "action": actions, lerobot.REQUESTED_ACTION: actions}
+    for key, names in (vectors | {lerobot.FEATURES["qvel"]: joints}).items():
+        if (values := found.get(key)) is not None and values.shape[1] == len(names):
+            zero, scale = units.zero_and_scale(names, units.by_name(actions, _device_units(episode), joints))
+            found[key] = values / scale + (zero if key in vectors else 0)
     dtypes = {"next.success": bool, "intervention": bool, "extra.time": np.float64}
     return {
         key: values.astype(dtypes.get(key, np.float32))

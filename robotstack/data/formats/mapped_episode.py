@@ -32,7 +32,8 @@ class MappedEpisode(Episode):
         """Whether a copy of its file, wherever it lay, would be this same episode."""
         self.rate_hz = float(mapping.rate or 0)
         self._absolute = mapping.actions == "absolute"
-        self._scales: dict[str, np.ndarray] = {}
+        self._scales: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        """By column, the zero and the scale that give our units."""
         self._fingerprint: str | None = None
         try:
             self._tables = {name: Table(raw, getattr(mapping, name) or ()) for name in _REQUIRED}
@@ -45,11 +46,15 @@ class MappedEpisode(Episode):
             """Why each array that the mapping names in vain is left out."""
             self.joint_names = self._names("qpos", "joint", mapping.joint_names)
             self.action_names = self._names("action", "action", mapping.action_names)
+            self.from_driver = not raw.info and any(
+                name.endswith(units.POSITION) for name in self._tables["action"].names() or ()
+            )
+            """Whether one of LeRobot's drivers named its columns, and so chose their units."""
+            self.readings = self._convert_units(raw)
+            """Those of each column that is converted."""
         except ValueError as error:
             raise UnreadableEpisode(f"{raw.label} cannot be read: {error}.") from error
         self.image_sizes = {name: frames.size for name, frames in self._frames.items()}
-        if mapping.units == "degrees":
-            self._convert_degrees()
         self.info = self._describe(raw)
 
     def __len__(self) -> int:
@@ -70,6 +75,8 @@ class MappedEpisode(Episode):
         # Rows of unequal length come from a fork with an encoder of its own, which may have either order.
         if self.resolved.opencv and any(frames.array.dtype.kind == "O" for frames in self._frames.values()):
             names.add("colours")
+        if self.from_driver and self._device_units() and self._gripper_is_unscaled():
+            names.add("gripper_range")
         return tuple(sorted(names if self.cameras else names - {"colours"}))
 
     @property
@@ -84,7 +91,8 @@ class MappedEpisode(Episode):
             return None
         offset = (self.resolved.mapping.action_offset or 0) if name in _WITH_THE_ACTION else 0
         values = self._tables[name].read(self._rows.start + offset, self._rows.stop + offset)
-        return values[:, 0] if name in SCALARS else values * self._scales.get(name, 1.0)
+        zero, scale = self._scales.get(name, (0.0, 1.0))
+        return values[:, 0] if name in SCALARS else (values - zero) * scale
 
     def frame_index(self, camera: str) -> np.ndarray:
         self.image_size(camera)
@@ -175,17 +183,47 @@ class MappedEpisode(Episode):
             )
         return given or table.names() or default_names(table.width, kind, self._absolute)
 
-    def _convert_degrees(self) -> None:
-        others = self.resolved.mapping.keep_units
-        units.require_known_angles(self.joint_names, self.action_names, others)
-        for names, columns in (
-            (self.joint_names, ("qpos", "qvel")),
-            (self.action_names, ("action", "applied_action")),
+    def _convert_units(self, raw: RawEpisode) -> dict[str, units.Readings]:
+        """A driver's `.pos` is dropped only with its units, so that no robot takes them for ours."""
+        mapping, given = self.resolved.mapping, self.resolved.given
+        spec = raw.info.spec if raw.info else None
+        exported = spec if spec and spec.device_units and mapping.units != "other" else None
+        if exported or (self.from_driver and mapping.units != "other"):
+            self.joint_names = given.joint_names or units.bare(self.joint_names)
+            self.action_names = given.action_names or units.bare(self.action_names)
+        stored = {name: units.bare(self._tables[name].names() or ()) for name in _REQUIRED}
+        if (given.units or self.resolved.inferred.units) and not exported:
+            names = stored["qpos"] or self.joint_names
+            if problem := units.contradiction(names, self.qpos, mapping.units, mapping.keep_units or ()):
+                raise ValueError(problem)
+            if mapping.units in ("degrees", "normalised"):
+                units.require_known_angles(self.joint_names, self.action_names, mapping.keep_units)
+        readings: dict[str, units.Readings] = {}
+        for names, own, columns in (
+            (self.joint_names, stored["qpos"], ("qpos", "qvel")),
+            (self.action_names, stored["action"], ("action", "applied_action")),
         ):
-            scale = np.where(units.angles(names, others or ()), np.pi / 180, 1.0)
-            for column in columns:
+            if exported:
+                known = units.by_name(exported.action_names, exported.device_units, exported.joint_names)
+                found = {name: known[old] for name, old in zip(names, own, strict=False) if old in known}
+            else:
+                others = mapping.keep_units or ()
+                found = units.device_readings(names, mapping.units, others, mapping.gripper_range, own)
+            readings |= found
+            zero, scale = units.zero_and_scale(names, found)
+            for column in columns if found else ():
                 if column in self._tables and self._tables[column].width == len(names):
-                    self._scales[column] = scale
+                    self._scales[column] = (0 * zero if column == "qvel" else zero), scale
+        return readings
+
+    def _device_units(self) -> tuple[units.Readings, ...] | None:
+        converted = self.resolved.mapping.units != "other"
+        return units.in_order(self.action_names, self.readings) if converted else None
+
+    def _gripper_is_unscaled(self) -> bool:
+        kept = units.named(self.action_names, self.resolved.mapping.keep_units or ())
+        free = [at for at, name in enumerate(self.action_names) if not kept[at] and name not in self.readings]
+        return bool(units.unscaled_gripper([self.action_names[at] for at in free], self.action[:, free]))
 
     def _describe(self, raw: RawEpisode) -> EpisodeInfo:
         mapping = self.resolved.mapping
@@ -206,9 +244,11 @@ class MappedEpisode(Episode):
         gripper_action = mapping.gripper_action or raw.value("gripper_action")
         if not isinstance(gripper_action, str):
             gripper_action = None
-        if self._absolute and robot == UNKNOWN_ROBOT and not gripper_action:
+        device_units = self._device_units() if self.from_driver else None
+        if self._absolute and robot == UNKNOWN_ROBOT and not gripper_action and not device_units:
             return info  # a spec would add nothing to what the rows say
-        spec = dataclasses.replace(inferred_spec(self, robot, self._absolute), gripper_action=gripper_action)
+        spec = inferred_spec(self, robot, self._absolute)
+        spec = dataclasses.replace(spec, gripper_action=gripper_action, device_units=device_units)
         return dataclasses.replace(info, spec=spec)
 
     def _exported_spec(self, spec: RobotSpec) -> RobotSpec:
@@ -217,12 +257,15 @@ class MappedEpisode(Episode):
         self.rate_hz = given.rate or spec.rate_hz  # LeRobot's own is rounded
         absolute = self._absolute if given.actions else spec.absolute_actions
         gripper_action = given.gripper_action or spec.gripper_action
-        if self._scales or (self.joint_names, self.action_names) != (spec.joint_names, spec.action_names):
+        device_units = self._device_units() if spec.device_units else None
+        renamed = (self.joint_names, self.action_names) != (spec.joint_names, spec.action_names)
+        if renamed or (self.readings and not device_units):
             spec = inferred_spec(self, spec.name, absolute)
         return dataclasses.replace(
             spec,
             rate_hz=self.rate_hz,
             absolute_actions=absolute,
             gripper_action=gripper_action,
+            device_units=device_units,
             cameras=spec.cameras | self.image_sizes,
         )

@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 from robotstack.core.config import from_plain, read_toml
 from robotstack.core.errors import require_between
+from robotstack.data.formats.units import Readings, require_gripper_range
 
 Colours = Literal["rgb", "bgr"]
-Units = Literal["radians", "degrees", "other"]
+Units = Literal["radians", "degrees", "normalised", "other"]
 Orientation = Literal["upright", "upside-down", "mirrored", "rotated"]
 Keys = tuple[str, ...]
 """Names of arrays, which are joined side by side. `name[2:5]` takes some columns, `*` stands for any text,
@@ -71,8 +72,10 @@ class DatasetMapping:
     task: str | None = None
     task_key: str | None = None
     intervention: Keys | None = None
+    gripper_range: Readings | None = None
 
     def __post_init__(self) -> None:
+        require_gripper_range(self.gripper_range)
         require_between(0.01, 10_000, rate=self.rate)
         require_between(0, 1000, action_offset=self.action_offset)
 

@@ -14,7 +14,6 @@ from robotstack.data.formats.raw import RawEpisode
 from robotstack.data.formats.resolving import follows
 
 _LISTED = 30
-_MAX_RADIANS = 2.5 * np.pi  # a little over a whole turn
 _RATE_TOLERANCE = 0.2
 
 
@@ -55,12 +54,21 @@ def assumptions(raw: RawEpisode, episode: MappedEpisode) -> Iterator[str]:
         yield "No array is read as the joints. If there is one, give --qpos."
     if "units" in doubtful:
         yield "Angles are taken as radians, and left as they are. If they are degrees, give --units degrees."
-    if mapping.units == "degrees":
-        names = {*_not_angles(episode, episode.joint_names), *_not_angles(episode, episode.action_names)}
-        yield f"Degrees become radians. These columns stay as they are: {listing(sorted(names)) or 'none'}."
+    if inferred.units:
+        yield f"The steps between the first episode's readings show that its units are `{inferred.units}`."
+    if episode.readings:
+        names = {*episode.joint_names, *episode.action_names} - episode.readings.keys()
+        kept = f" These columns stay as they are: {listing(sorted(names))}." if names else ""
+        yield units.describe(episode.readings) + kept
+    if episode.gripper_action and not (episode.info.spec and episode.info.spec.gripper_action):
+        yield (
+            "A gripper's action is taken as ALOHA's own, `horn`. If Trossen's ALOHA 2 code recorded it, "
+            'set gripper_action = "trossen" in the mapping.'
+        )
     if ("actions" in doubtful or inferred.actions) and "actions" not in resolved.preset.stated:
         kind, other = ("positions", "relative") if episode.absolute_actions else ("displacements", "absolute")
-        yield f"Actions are read as {kind}, and grippers keep their range. Otherwise give --actions {other}."
+        grippers = "" if episode.from_driver else ", and grippers keep their range"
+        yield f"Actions are read as {kind}{grippers}. Otherwise give --actions {other}."
     for key in sorted(episode.read_keys - set(episode.camera_keys.values())):
         if len(shape := raw.arrays[key].shape) > 2:
             yield f"Each row of {key} has the shape {shape[1:]}, and is read as one vector."
@@ -73,11 +81,6 @@ def assumptions(raw: RawEpisode, episode: MappedEpisode) -> Iterator[str]:
         yield f"Frames are stored {mapping.orientation}, and are set upright. Otherwise give --orientation."
 
 
-def _not_angles(episode: MappedEpisode, names: tuple[str, ...]) -> list[str]:
-    angles = units.angles(names, episode.resolved.mapping.keep_units or ())
-    return [name for name, angle in zip(names, angles, strict=True) if not angle]
-
-
 def _arm_order(raw: RawEpisode, episode: MappedEpisode) -> Iterator[str]:
     names = episode.joint_names
     if episode.resolved.given.joint_names or raw.info or not names:
@@ -87,7 +90,9 @@ def _arm_order(raw: RawEpisode, episode: MappedEpisode) -> Iterator[str]:
             "The files name the right arm first, and those names are kept. openpi's converter writes "
             "them over ALOHA's data, whose left arm comes first. See --joint-names and --action-names."
         )
-    elif names[-1].endswith("_gripper") and not any(names[-1] in own for own in raw.column_names.values()):
+    elif names[-1].endswith("_gripper") and not any(
+        names[-1] in units.bare(own) for own in raw.column_names.values()
+    ):
         order = "the left arm first, then the right, each" if names == joint_names() else "each arm"
         yield f"The joints are named as ALOHA's: {order} with 6 and a gripper (--joint-names)."
 
@@ -96,15 +101,15 @@ def contradictions(raw: RawEpisode, episode: MappedEpisode) -> Iterator[str]:
     resolved, qpos = episode.resolved, episode.qpos
     mapping = resolved.mapping
     angles = np.abs(qpos[:, units.angles(episode.joint_names, mapping.keep_units or ())])
-    if angles.size and mapping.units == "degrees" and angles.max() < np.radians(_MAX_RADIANS):
+    if angles.size and mapping.units == "degrees" and angles.max() < np.radians(units.MAX_RADIANS):
         yield f"No joint passes {np.degrees(angles.max()):.3g} degrees. Are they radians (--units)?"
     if (
         angles.size
-        and angles.max() > _MAX_RADIANS
+        and angles.max() > units.MAX_RADIANS
         and resolved.given.units in (None, "radians")
         and not raw.info
     ):
-        yield f"Joints reach {angles.max():.4g}, too much for radians. Give --units degrees, or other."
+        yield f"Joints reach {angles.max():.4g}, too much for radians. Give --units degrees, or another."
     if "actions" in resolved.assumed and qpos.size and not raw.info:
         if episode.absolute_actions and not follows(episode.action, qpos):
             yield "The actions are far from the joints, so they may be displacements (--actions relative)."

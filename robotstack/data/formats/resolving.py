@@ -2,6 +2,7 @@
 
 import json
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import numpy as np
 from robotstack.core.errors import unknown_name
 from robotstack.core.files import MAX_JSON_BYTES
 from robotstack.data.episode import UnreadableEpisode
-from robotstack.data.formats import guessing, presets
+from robotstack.data.formats import guessing, presets, units
 from robotstack.data.formats.columns import Table, is_table, select
 from robotstack.data.formats.mapping import COLUMN_FIELDS, DatasetMapping
 from robotstack.data.formats.presets import CUSTOM, PRESETS, Preset
@@ -99,7 +100,12 @@ def _infer(raw: RawEpisode, mapping: DatasetMapping, settled: DatasetMapping) ->
         except ValueError:  # which reading the episode reports in full
             actions = None
     rate = None if settled.rate else _measured_rate(raw)
-    return DatasetMapping(qpos=qpos, actions=actions, rate=rate)  # type: ignore[arg-type]
+    unit = None
+    if mapping.units is None:
+        with suppress(ValueError):
+            joints = Table(raw, qpos or mapping.qpos or ())
+            unit = units.counted_in(joints.names() or (), joints.read(0, min(joints.lengths.values())))
+    return DatasetMapping(qpos=qpos, actions=actions, rate=rate, units=unit)  # type: ignore[arg-type]
 
 
 def follows(actions: np.ndarray, qpos: np.ndarray) -> bool:

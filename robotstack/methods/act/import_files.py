@@ -102,6 +102,12 @@ def vector_statistics(entries: Entries, sizes: Mapping[str, int], path: Path) ->
     return statistics
 
 
+def joint_extremes(entries: Entries, size: int, path: Path) -> np.ndarray:
+    """The least and the greatest readings, as rows. There are none but in LeRobot's newer files."""
+    found = _arrays(entries, r"observation\.state\.(min|max)", size, path)
+    return np.array(list(found.values()), np.float64).reshape(-1, size)
+
+
 def image_statistics(entries: Entries, path: Path) -> tuple[Colour, Colour]:
     """LeRobot stores each camera's mean and standard deviation. The original's code uses ImageNet's."""
     moments: list[Any] = []

@@ -9,11 +9,12 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from robotstack.core.aloha import vector_names
+from robotstack.core.aloha import ARM_JOINTS, vector_names
 from robotstack.core.errors import RobotstackError, require_between
 from robotstack.core.files import claim_output, versions, write_json
 from robotstack.core.progress import notify, warn
 from robotstack.core.robot import ImageSize
+from robotstack.data.formats.mapping import Units
 from robotstack.data.formats.presets import ALOHA_RATE_HZ
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.config import Colour, Preprocessing, split_prefix
@@ -24,6 +25,7 @@ from robotstack.encoders.weights import nested_entries, outline, read_tensors, r
 from robotstack.methods.act import import_files, import_forks
 from robotstack.methods.act.config import ActConfig
 from robotstack.methods.act.import_forks import count_layers
+from robotstack.methods.act.import_units import in_our_units
 from robotstack.methods.act.import_weights import DECODER, has_cvae, load_original
 from robotstack.methods.act.policy import Act
 from robotstack.policies import runs
@@ -31,6 +33,7 @@ from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.info import PolicyInfo
 
 DecoderOutput = Literal["first", "last"]
+GripperAction = Literal["horn", "opening", "trossen"]
 
 _HEADS = 8
 _ARM_ACTIONS, _BASE_ACTIONS = 14, ("base_linear_velocity", "base_angular_velocity")  # Mobile ALOHA's
@@ -55,6 +58,10 @@ def import_act(
     decoder_output: DecoderOutput | None = None,
     drop_base: bool = False,
     ignore: Sequence[str] = (),
+    units: Units | None = None,
+    joint_names: Sequence[str] = (),
+    gripper_range: tuple[float, float] | None = None,
+    gripper_action: GripperAction | None = None,
 ) -> Path:
     """`source` is a checkpoint's folder, its file, or `FILE#PREFIX`. Returns the run's folder.
 
@@ -72,6 +79,8 @@ def import_act(
     imported |= {"cameras": list(cameras), "image_size": list(image_size)}
     options = {"prefix": prefix, "rate": rate, "decoder_output": decoder_output}
     options |= {"drop_base": drop_base, "ignore": " ".join(ignore)}
+    options |= {"units": units, "joint_names": " ".join(joint_names), "gripper_action": gripper_action}
+    imported |= {"gripper_range": list(gripper_range)} if gripper_range else {}
     imported |= {key: value for key, value in options.items() if value}  # older imports stored none of them
     identity = {"method": "act", "imported": imported}
     with claim_output(folder, runs.RUN_FILE, "run", runs.FORMAT_VERSION, identity):
@@ -79,12 +88,16 @@ def import_act(
             return folder
         tensors = read_tensors(path)
         network = import_forks.find_network(tensors, prefix, path)
-        if import_forks.LEROBOT_MARK in network:
+        if lerobot := import_forks.LEROBOT_MARK in network:
             decoder_output = decoder_output or "last"
         original = import_forks.original_names(network)
         try:
-            statistics, colours = _read_statistics(original, tensors, stats_path, path)
+            statistics, extremes, colours = _read_statistics(original, tensors, stats_path, path)
             info = _policy_info(statistics, dict.fromkeys(cameras, image_size), rate, drop_base)
+            info, statistics = in_our_units(
+                info, statistics, extremes, lerobot, units, joint_names, gripper_range, rate
+            )
+            info = _with_gripper_action(info, gripper_action, lerobot)
             config = _network_config(original, heads, decoder_output, path)
             with torch.random.fork_rng(devices=[]):
                 torch.manual_seed(0)  # for a CVAE that the file lacks
@@ -130,8 +143,8 @@ def _choose_heads(given: int | None, stored: int | None, path: Path) -> int:
 
 def _read_statistics(
     original: State, tensors: State, stats_path: Path | None, path: Path
-) -> tuple[dict[str, np.ndarray], tuple[Colour, Colour]]:
-    """Those of the joints and actions, and those of the images."""
+) -> tuple[dict[str, np.ndarray], np.ndarray, tuple[Colour, Colour]]:
+    """Those of the joints and actions, the joints' extremes, and those of the images."""
     entries: dict[str, Any] = tensors
     if stats_path:
         entries = import_files.read_entries(stats_path)
@@ -141,6 +154,7 @@ def _read_statistics(
     source = stats_path or path
     return (
         import_files.vector_statistics(entries, {"qpos": joints, "action": actions}, source),
+        import_files.joint_extremes(entries, joints, source),
         import_files.image_statistics(entries, source),
     )
 
@@ -178,6 +192,17 @@ def _policy_info(
         rate_hz=rate or ALOHA_RATE_HZ,
         versions=versions("torch", "timm"),
     )
+
+
+def _with_gripper_action(info: PolicyInfo, given: GripperAction | None, lerobot: bool) -> PolicyInfo:
+    """The files do not say. Of a real ALOHA it is `horn`, and a simulator takes any."""
+    if given or lerobot or not info.joint_names[0].endswith(f"_{ARM_JOINTS[0]}"):
+        return replace(info, gripper_action=given)
+    notify(
+        "A gripper's action is taken to be that of ALOHA's own recorder, `horn`. If the episodes came from a "
+        "simulator or robotstack, give --gripper-action opening; if from Trossen's ALOHA 2 code, trossen."
+    )
+    return replace(info, gripper_action="horn")
 
 
 def _network_config(original: State, heads: int, output: DecoderOutput | None, path: Path) -> ActConfig:
