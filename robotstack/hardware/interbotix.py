@@ -25,6 +25,7 @@ _TARGETS = {
 }
 _GRIPPER_MODES = {"follower": "current_based_position", "leader": "position"}
 _MAX_SAG = 0.2  # radians
+_MAX_SHIFT = 0.1  # radians between a gripper's published angle and its motor's own
 # The node publishes no hardware errors. A motor has shut down if it is this many radians from its goal,
 # and draws under this many mA, for this many seconds.
 _LIMP_ERROR, _LIMP_CURRENT, _LIMP_SECONDS = 0.2, 15.0, 0.5
@@ -123,7 +124,7 @@ class InterbotixArm(Arm):
 
     def _set_gripper_up(self) -> None:
         """One that is right already keeps its torque, and so its grip."""
-        self.read()  # so that nothing changes during a bus fault
+        self._refuse_shifted_gripper()  # which reads first, so that nothing changes during a bus fault
         mode = _GRIPPER_MODES[self.config.role]
         limit = round(self._rig.limits.gripper_current / reg.CURRENT_UNIT)
         wrong_limit = self.config.role == "follower" and self._gripper_register("Current_Limit") != limit
@@ -134,6 +135,18 @@ class InterbotixArm(Arm):
             self._set_mode("gripper", mode)
         self._limit_speed("gripper", "gripper")
         self._set_up.add("gripper")
+
+    def _refuse_shifted_gripper(self) -> None:
+        """A ROS 2 node that calibrates a gripper shifts the angles that it publishes, but not its goals."""
+        before = self.read().position[GRIPPER]
+        ticks = self._gripper_register("Present_Position")
+        low, high = sorted([before, self.read().position[GRIPPER]])  # a hand may be moving it
+        if ticks is not None and not low - _MAX_SHIFT < reg.to_radians(ticks) < high + _MAX_SHIFT:
+            raise RobotstackError(
+                f"The node of {self.name} publishes {before:.2f} rad for a gripper whose motor is at "
+                f"{reg.to_radians(ticks):.2f}, so goals would miss. Set `calibrate: false` for the gripper "
+                "in the node's motor config, park the arm, and start the node again."
+            )
 
     def _restart_failed_gripper(self) -> None:
         """A motor in error fails its reads too, so a failed read is repeated before it counts."""

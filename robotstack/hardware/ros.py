@@ -86,6 +86,7 @@ class Bridge:
 
     def state(self, fresh: bool = False) -> JointState:
         """The newest, at once. It waits only for one newer than the last call or, if `fresh`, than now."""
+        self._require_open()
         after = time.monotonic() if fresh else self._answered_at
         while True:
             now = time.monotonic()
@@ -124,6 +125,10 @@ class Bridge:
 
     def close(self) -> None:
         self._stack.close()
+
+    def _require_open(self) -> None:
+        if self._log.closed:
+            raise RobotstackError(f"{self._arm} has been closed. Open the rig again.")
 
     def _start(self) -> None:
         failures = []
@@ -171,6 +176,7 @@ class Bridge:
             self._process.wait()
 
     def _send(self, method: str, number: int | None, seconds: float, **arguments: Any) -> None:
+        self._require_open()
         request = {"method": method, "number": number, "expires": time.monotonic() + seconds, **arguments}
         try:
             self._channel.send(json.dumps(request).encode(), socket.MSG_NOSIGNAL)

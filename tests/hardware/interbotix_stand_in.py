@@ -74,6 +74,8 @@ class Node:
         """A motor that is in error fails the read."""
         if self.bus_fault or self.failed[PARTS[name]].any():
             return {"values": []}
+        if reg == "Present_Position":
+            return {"values": [round(2048 + self.angles[6] * 2048 / np.pi)]}
         return {"values": [0 if reg == "Hardware_Error_Status" else self.registers[name, reg]]}
 
     def _reboot_motors(self, name, enable, smart_reboot):

@@ -216,6 +216,16 @@ def test_the_node_of_another_arm_or_of_a_simulated_one_is_refused(nodes, change)
         Rig(CONFIG)
 
 
+@direct_only
+def test_a_gripper_whose_angle_the_node_shifts_gets_no_goal(nodes):
+    node = nodes["follower_left"]
+    published = node.joint_states()
+    node.joint_states, node.angles[6] = lambda: published, 1.62
+    with Rig(CONFIG) as rig, pytest.raises(RobotstackError, match=r"1\.00 rad .* 1\.62.* `calibrate: false`"):
+        rig.reset()
+    assert not node.steps
+
+
 def test_the_shipped_file_starts_with_the_cautious_limits():
     assert (SHIPPED.limits.speed, SHIPPED.limits.slow_speed, SHIPPED.limits.table_clearance) == (
         0.5,

@@ -74,6 +74,9 @@ def test_states_calls_and_goals_cross_and_opening_and_closing_touch_nothing(netw
     wait_until(lambda: np.allclose(node.angles, goal))
     assert node.torque.all() and not node.drops and len(node.calls) == calls and not process.is_running()
     assert node.modes["gripper"] == "current_based_position"
+    for attempt in (arm.read, lambda: arm.command(goal)):
+        with pytest.raises(RobotstackError, match="has been closed"):
+            attempt()
 
 
 @pytest.mark.parametrize(
@@ -131,8 +134,9 @@ def test_a_tick_waits_for_no_bridge_and_one_that_dies_is_named(network):
             for _ in range(100_000):
                 arm.command(goal)
         process.kill()
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
         with pytest.raises(RobotstackError, match=r"bridge to follower_left .* status -9"):
-            wait_until(lambda: arm.command(goal))
+            arm.command(goal)
     assert node.torque.all()
 
 
@@ -216,6 +220,8 @@ def test_the_bridge_outlives_ctrl_c_but_not_its_parent(network):
             bridge.terminate()  # as a service manager does, to every process
             os.killpg(parent.pid, signal.SIGINT)
             assert parent.stdout.readline() == b"\n"
+            if isinstance(network, ros_networks.Ros1):
+                network.stop("master", "frozen")  # so that leaving ROS hangs
         finally:
             parent.kill()
     wait_until(lambda: not bridge.is_running() or bridge.status() == psutil.STATUS_ZOMBIE)
