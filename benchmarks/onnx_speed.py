@@ -19,7 +19,9 @@ import robotstack as rs
 from robotstack.policies.export import export_onnx, onnx_inputs
 
 RUN_FILE = """
-import importlib.util, sys, time, numpy, onnxruntime
+import importlib.util, os, sys, time, numpy
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime
 options = onnxruntime.SessionOptions()
 options.intra_op_num_threads, options.log_severity_level = int(sys.argv[1]), 3
 session, inputs = onnxruntime.InferenceSession("policy.onnx", options), dict(numpy.load("inputs.npz"))

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,6 +38,8 @@ _INNER = "one/"  # leads the names inside the graph, which no camera's name may 
 
 def export_onnx(run: str | Path, out: str | Path, *, checkpoint: Which = "auto") -> float:
     """Write the file only if onnxruntime repeats the policy's actions. Returns the largest difference."""
+    # Otherwise onnxruntime reports to its maker from its first import on, which may be the exporter's.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     for module in ("onnx", "onnxscript", "onnxruntime"):
         require_extra(module, "onnx")
     import onnx

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import subprocess
 import sys
 
@@ -38,6 +39,11 @@ sys.modules.update(torch=None, robotstack=None, onnx=None)
 import numpy, onnxruntime
 (actions,) = onnxruntime.InferenceSession("policy.onnx").run(["actions"], dict(numpy.load("inputs.npz")))
 numpy.save("actions.npy", actions)
+"""
+RECORDS_ITS_IMPORT = """
+import os
+print(os.environ.get("ORT_DISABLE_TELEMETRY"), flush=True)
+os._exit(0)
 """
 
 
@@ -91,6 +97,16 @@ def test_a_step_outside_the_network_is_refused_and_not_left_out(tmp_path, monkey
     run = saved(make_policy("bc", info=STATE), tmp_path)
     message = refusal(capsys, "export", run, "--out", tmp_path / "policy.onnx")
     assert "the method bc" in message and "by 0.01" in message and not (tmp_path / "policy.onnx").exists()
+
+
+@pytest.mark.slow
+def test_onnxruntime_is_told_to_report_nothing_before_anything_imports_it(tmp_path):
+    (tmp_path / "onnxruntime.py").write_text(RECORDS_ITS_IMPORT)  # a stand-in, which is found first
+    run = saved(make_policy("bc", info=STATE), tmp_path)
+    env = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    env["PYTHONPATH"] = str(tmp_path)
+    command = [sys.executable, "-m", "robotstack", "export", run, "--out", "policy.onnx"]
+    assert subprocess.check_output(command, cwd=tmp_path, env=env, text=True) == "1\n"
 
 
 def test_what_cannot_be_written_is_refused_before_the_work(tmp_path, capsys):
