@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from robotstack.core.calibration import GripperRange
@@ -16,14 +17,32 @@ _TROSSEN_CLOSED, _TROSSEN_OPEN = 0.044, 0.0579
 """The finger positions that Trossen's recorder stores as 0 and 1. They fit only the stock linkage."""
 
 
+@dataclass(frozen=True)
+class Linkage:
+    """The horn is a crank, and each finger a slider on a rod. Both lengths are in metres."""
+
+    horn: float
+    rod: float
+
+    def finger(self, angle: float) -> float:
+        """Each finger's distance from the centre by the vendor's formula, in metres."""
+        return self.horn * math.sin(angle) + math.sqrt(self.rod**2 - (self.horn * math.cos(angle)) ** 2)
+
+    def angle(self, finger: float) -> float:
+        """Within a quarter turn of zero. Past that the fingers turn back, so two angles look alike."""
+        finger = min(max(finger, self.rod - self.horn), self.rod + self.horn)
+        sine = (self.horn**2 + finger**2 - self.rod**2) / (2 * self.horn * finger)
+        return math.asin(min(max(sine, -1.0), 1.0))
+
+
 class Gripper:
-    """The horn is a crank, and each finger a slider on a rod."""
+    """One arm's, with its rig's calibration and `gripper_action`."""
 
     def __init__(self, name: str, rig: RigConfig) -> None:
         arm = rig.arms[name]
         self._name = name
         self.range: GripperRange = rig.calibration.grippers[name]
-        self._horn, self._rod = arm.hardware.horn, arm.hardware.rod
+        self._linkage = Linkage(arm.hardware.horn, arm.hardware.rod)
         self._linear = arm.role == "leader" or rig.gripper_action != "opening"
         self._closed = self.finger(max(self.range.closed, -math.pi / 2))
         self._stroke = self.finger(min(self.range.open, math.pi / 2)) - self._closed
@@ -33,12 +52,15 @@ class Gripper:
             self._qpos_zero, self._qpos_unit = _TROSSEN_CLOSED, _TROSSEN_OPEN - _TROSSEN_CLOSED
 
     def finger(self, angle: float) -> float:
-        """Each finger's distance from the centre by the vendor's formula for the linkage, in metres."""
-        return self._horn * math.sin(angle) + math.sqrt(self._rod**2 - (self._horn * math.cos(angle)) ** 2)
+        return self._linkage.finger(angle)
 
     def opening(self, angle: float) -> float:
         """The gripper's `qpos`. It is not clipped."""
         return (self.finger(angle) - self._qpos_zero) / self._qpos_unit
+
+    def measured_angle(self, opening: float) -> float:
+        """The horn's angle that gives this `qpos`."""
+        return self._linkage.angle(self._qpos_zero + opening * self._qpos_unit)
 
     def slide(self, angle: float) -> float:
         """Where a follower's finger is for the guard: metres from the centre, by the calibrated travel."""
@@ -51,15 +73,15 @@ class Gripper:
     def action(self, angle: float) -> float:
         """The action that asks for this angle of the horn, or for the nearest within its range."""
         closed, opened = self.range.closed, self.range.open
-        return _unit((angle - closed) / (opened - closed) if self._linear else self.opening(angle))
+        if self._linear:
+            return _unit((angle - closed) / (opened - closed))
+        return _unit(self.opening(min(max(angle, -math.pi / 2), math.pi / 2)))
 
     def angle(self, action: float) -> float:
         """The horn's angle for an action, which is clipped to 0..1."""
         if self._linear:
             return self.range.closed + _unit(action) * (self.range.open - self.range.closed)
-        finger = self._closed + _unit(action) * self._stroke
-        sine = (self._horn**2 + finger**2 - self._rod**2) / (2 * self._horn * finger)
-        return math.asin(min(max(sine, -1.0), 1.0))
+        return self._linkage.angle(self._closed + _unit(action) * self._stroke)
 
     def check(self, angle: float) -> None:
         """Refuse a calibration that the measured angle contradicts."""

@@ -1,14 +1,23 @@
 """One connection to a policy's server. Every failure names its cause, and no wait is endless."""
 
+import os
 import socket
 import threading
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from robotstack.core.errors import RobotstackError, require_extra
-from robotstack.policies.protocol import KEY_VARIABLE, MAX_MESSAGE_BYTES, authorization, pack, unpack
+from robotstack.policies.protocol import (
+    DEFAULT_PORT,
+    KEY_FOR_VARIABLE,
+    KEY_VARIABLE,
+    MAX_MESSAGE_BYTES,
+    authorization,
+    pack,
+    unpack,
+)
 
 CONNECT_TIMEOUT = 10.0
 """Seconds."""
@@ -16,6 +25,17 @@ CONNECT_TIMEOUT = 10.0
 
 class ServerError(RobotstackError):
     """The server or the network failed, so a new connection may succeed."""
+
+
+def parse_address(text: str) -> tuple[str, dict[str, str]]:
+    """ws://HOST:PORT in one spelling, and the options after it. Raises ValueError for anything else."""
+    parts = urlsplit(text.strip(), allow_fragments=False)
+    port = DEFAULT_PORT if parts.port is None else parts.port
+    options = dict(parse_qsl(parts.query, keep_blank_values=True, strict_parsing=bool(parts.query)))
+    if parts.scheme != "ws" or not parts.hostname or parts.username or parts.path.strip("/"):
+        raise ValueError(text)
+    host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
+    return f"ws://{host}:{port}", options
 
 
 class ServerConnection:
@@ -27,7 +47,7 @@ class ServerConnection:
         from websockets.sync.client import connect
 
         self._address, parts = address, urlsplit(address)
-        headers = {"Authorization": key} if (key := authorization()) else {}
+        headers = {"Authorization": key} if (key := _key_for(address)) else {}
         try:
             with ExitStack() as stack:
                 # With our own socket, no proxy setting or redirect takes the frames and the key elsewhere.
@@ -52,6 +72,9 @@ class ServerConnection:
             if isinstance(error, InvalidStatus) and error.response.status_code in (401, 403):
                 raise ServerError(
                     f"{address} refused the key. Set {KEY_VARIABLE} to the server's."
+                    if key
+                    else f"{address} asks for a key, and none is set for that address. If you trust it, put "
+                    f"its key in {KEY_VARIABLE}, and set {KEY_FOR_VARIABLE}={address}"
                 ) from error
             raise ServerError(
                 f"No policy server answers at {address} ({one_line(error)}). "
@@ -105,6 +128,20 @@ class ServerConnection:
         expired.set()
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
+
+
+def _key_for(address: str) -> str | None:
+    """Hosts are compared as they are written, since what a name stands for can change."""
+    named = os.environ.get(KEY_FOR_VARIABLE, "").replace(",", " ").split()
+    try:
+        bound = [parse_address(text)[0] for text in named]
+    except ValueError:
+        # Its content is not shown, as the key may have been put there by mistake.
+        raise RobotstackError(
+            f"{KEY_FOR_VARIABLE} holds something that is no server's address. Give ws://HOST:PORT, "
+            "or several of those with commas between them."
+        ) from None
+    return authorization() if address in bound else None
 
 
 def one_line(text: object) -> str:

@@ -16,6 +16,8 @@ FORMAT, FORMAT_VERSION = "robotstack.policy", 1
 MAX_MESSAGE_BYTES = 32 * 2**20
 DEFAULT_PORT = 8000
 KEY_VARIABLE = "ROBOTSTACK_API_KEY"
+KEY_FOR_VARIABLE = "ROBOTSTACK_API_KEY_FOR"
+"""The addresses, with commas between them, to which a client may send that key."""
 _NUMERIC_KINDS = "biuf"  # booleans, integers and floats: nothing that could hold a Python object
 
 

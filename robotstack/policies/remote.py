@@ -7,25 +7,25 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import parse_qsl, urlsplit
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from robotstack.core.chunks import CommittedObservation
 from robotstack.core.errors import RobotstackError, unknown_name
-from robotstack.core.progress import notify, warn
+from robotstack.core.progress import notify
 from robotstack.core.robot import Observation, RobotSpec
 from robotstack.data.images import decode_png
 from robotstack.hardware.gripper import Gripper
 from robotstack.policies import openpi_aloha
 from robotstack.policies.alarms import AlarmWarnings, WarmUpObservation
-from robotstack.policies.connection import ServerConnection, ServerError, one_line
+from robotstack.policies.connection import ServerConnection, ServerError, one_line, parse_address
 from robotstack.policies.info import PolicyInfo
-from robotstack.policies.protocol import DEFAULT_PORT, FORMAT, PolicyCard, pack, read_card
+from robotstack.policies.protocol import FORMAT, PolicyCard, pack, read_card
 
 FIRST_ANSWER_TIMEOUT = 120.0
 """Seconds. A server may compile its model at the first request."""
+_OPTIONS = ("prompt", "grippers", *openpi_aloha.CAMERAS)
 _MAX_ALARMS = 16  # of one answer, so that a server cannot flood the terminal
 
 
@@ -42,6 +42,8 @@ class Server:
     """None for openpi's servers, which say nothing about their policy."""
     cameras: dict[str, str] = field(default_factory=dict)
     """For each of openpi's cameras, the robot's."""
+    grippers: tuple[Gripper, ...] = ()
+    """Those whose numbers are converted to openpi's and back. With none, they pass unchanged."""
 
     @property
     def hardened(self) -> bool:
@@ -50,7 +52,10 @@ class Server:
     def on(
         self, spec: RobotSpec, start_action: ArrayLike | None = None, grippers: Sequence[Gripper] = ()
     ) -> Self:
-        """Checked against this robot, from which one of openpi's servers also takes its cameras."""
+        """Checked against this robot, from which one of openpi's servers also takes its cameras.
+
+        `start_action` and `grippers` are the robot's own, where it has them.
+        """
         if self.card:
             self.info.require_fit(spec, f"The policy at {self.address}")
             return self
@@ -58,13 +63,14 @@ class Server:
         chosen = {name: value for name, value in self.options.items() if name in openpi_aloha.CAMERAS}
         cameras = openpi_aloha.choose_cameras(spec, chosen)
         notify(f"openpi gets {', '.join(f'{ours} as {theirs}' for theirs, ours in cameras.items())}.")
-        if spec.real_time and "reset_pose" in self.metadata:
-            warn(
-                f"The server's policy starts each arm at {self.metadata['reset_pose']!r:.80}. "
-                "Check that the rig file has that start pose."
-            )
+        raw = self.options.get("grippers") == "raw"
+        if not (raw or grippers):
+            openpi_aloha.require_openpis_grippers(spec)
+        if spec.real_time:
+            openpi_aloha.require_start(self.metadata.get("reset_pose"), start_action, not raw, self.address)
         sizes = {name: spec.cameras[name] for name in cameras.values()}
-        return replace(self, info=replace(self.info, cameras=sizes), cameras=cameras)
+        info = replace(self.info, cameras=sizes)
+        return replace(self, info=info, cameras=cameras, grippers=() if raw else tuple(grippers))
 
     def fingerprint(self) -> str:
         """That of the checkpoint on our server. Of openpi's, only the address and the metadata are known."""
@@ -133,7 +139,8 @@ class RemotePolicy:
             raise
         if not isinstance(observation, WarmUpObservation):
             self._alarm_warnings.show(self.alarms)
-        return actions
+        grippers = self.server.grippers
+        return openpi_aloha.actions_from_openpi(actions, grippers) if grippers else actions
 
     def close(self) -> None:
         if self._connection:
@@ -165,7 +172,8 @@ class RemotePolicy:
         images = {
             theirs: openpi_aloha.letterbox(observation.images[ours]) for theirs, ours in cameras.items()
         }
-        request: dict[str, Any] = {"state": np.asarray(observation.qpos), "images": images}
+        state = openpi_aloha.state_for_openpi(observation.qpos, self.server.grippers)
+        request: dict[str, Any] = {"state": state, "images": images}
         return request | {"prompt": options["prompt"]} if "prompt" in options else request
 
     def _actions(self, reply: Mapping[Any, Any]) -> np.ndarray:
@@ -194,16 +202,13 @@ class RemotePolicy:
 
 def _parse(text: str) -> tuple[str, dict[str, str]]:
     try:
-        parts = urlsplit(text.strip(), allow_fragments=False)
-        port = DEFAULT_PORT if parts.port is None else parts.port
-        options = dict(parse_qsl(parts.query, keep_blank_values=True, strict_parsing=bool(parts.query)))
-        if parts.scheme != "ws" or not parts.hostname or parts.username or parts.path.strip("/"):
-            raise ValueError(text)
+        address, options = parse_address(text)
     except ValueError as error:
         raise RobotstackError(
             f"{text} is no server's address. Give ws://HOST:PORT, or 'ws://HOST:PORT?prompt=TEXT' for openpi."
         ) from error
-    for name in options.keys() - {"prompt", *openpi_aloha.CAMERAS}:
-        raise unknown_name("option in an address", name, ["prompt", *openpi_aloha.CAMERAS])
-    host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
-    return f"ws://{host}:{port}", options
+    for name in options.keys() - _OPTIONS:
+        raise unknown_name("option in an address", name, _OPTIONS)
+    if options.get("grippers", "openpi") not in ("openpi", "raw"):
+        raise unknown_name("value for grippers", options["grippers"], ["openpi", "raw"])
+    return address, options

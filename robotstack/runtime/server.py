@@ -50,7 +50,8 @@ def serving(
     if key is None and not _is_loopback(host):
         raise RobotstackError(
             f"Other computers can reach {host!r}, so it needs a key. Set {protocol.KEY_VARIABLE} to a long "
-            "random text, here and for the clients; or leave out --host, and use an SSH tunnel."
+            "random text, here and for the clients, which also name this server in "
+            f"{protocol.KEY_FOR_VARIABLE}; or leave out --host, and use an SSH tunnel."
         )
     require_extra("websockets", "serve")
     require_extra("msgpack", "serve")

@@ -59,7 +59,7 @@ def test_openpi_gets_its_own_cameras_layout_and_prompt_and_no_converted_joints()
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"gripper_action": "opening"}, 'Set gripper_action = "horn"'),
+        ({"gripper_action": "opening"}, "add grippers=raw"),
         ({"default_cameras": ("front",)}, "cam_high=NAME"),
         ({"rate_hz": 30.0}, "50 Hz"),
         ({"joint_names": ("x",)}, "14 joints"),
@@ -185,7 +185,7 @@ def test_after_an_outage_nothing_moves_if_the_operator_quits_or_is_absent(arm, f
     assert commands.deploy(flaky, "bench", steps=16) == [] and len(arm.commands) == arm.questions[1][0]
     monkeypatch.setattr("os.isatty", lambda descriptor: False)
     with pytest.raises(rs.RobotstackError, match=r"was lost.*The robot holds"):
-        commands.deploy(flaky, "bench", steps=16)
+        commands.deploy(flaky, "bench", steps=16, yes=True)
 
 
 def test_a_trial_plays_an_interrupted_rollout_again_and_reports_the_latency(arm, flaky, tmp_path):  # noqa: F811

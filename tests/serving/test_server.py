@@ -2,7 +2,8 @@
 
 import dataclasses
 import socket
-from contextlib import closing, nullcontext
+import threading
+from contextlib import closing, contextmanager, nullcontext
 from http.client import HTTPConnection
 
 import numpy as np
@@ -10,13 +11,14 @@ import pytest
 import torch
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
+from websockets.sync.server import serve
 
 import robotstack as rs
 from robotstack.core.chunks import CommittedObservation
 from robotstack.methods.flow.policy import Flow
 from robotstack.policies import base
 from robotstack.policies.checkpoint import save_checkpoint
-from robotstack.policies.protocol import KEY_VARIABLE, MAX_MESSAGE_BYTES, pack, unpack
+from robotstack.policies.protocol import KEY_FOR_VARIABLE, KEY_VARIABLE, MAX_MESSAGE_BYTES, pack, unpack
 from robotstack.policies.remote import RemotePolicy, find_server
 from robotstack.policies.runs import Progress, find_checkpoint
 from robotstack.runtime import server
@@ -177,18 +179,61 @@ def test_a_fault_in_the_policy_tells_the_client_nothing_about_the_server(address
 def test_a_key_is_checked_and_a_web_page_is_refused(run, monkeypatch):
     monkeypatch.setenv(KEY_VARIABLE, "right")
     with serving(run, port=0) as address, closing(HTTPConnection("127.0.0.1", port_of(address))) as http:
+        with pytest.raises(rs.RobotstackError, match=f"set {KEY_FOR_VARIABLE}={address}$"):
+            find_server(address)
+        monkeypatch.setenv(KEY_FOR_VARIABLE, address)
         assert find_server(address)
         headers = {"Authorization": "Api-Key right"}
         with connect(address, additional_headers=headers, proxy=None) as client:
             assert client.recv()
         with pytest.raises(InvalidStatus, match="403"):
             connect(address, additional_headers=headers, origin="http://127.0.0.1", proxy=None).__enter__()
-        for key in ("wrong", ""):
+        for key, message in [("wrong", f"refused the key. Set {KEY_VARIABLE}"), ("", "asks for a key")]:
             monkeypatch.setenv(KEY_VARIABLE, key)
-            with pytest.raises(rs.RobotstackError, match=f"refused the key. Set {KEY_VARIABLE}"):
+            with pytest.raises(rs.RobotstackError, match=message):
                 find_server(address)
         http.request("GET", "/healthz")
         assert http.getresponse().read() == b"OK\n"
+
+
+@contextmanager
+def listening_for_keys(keys, redirect=None):
+    """A server that asks for no key, and notes each one that it gets."""
+
+    def note(client, request):
+        keys.append(request.headers.get("Authorization"))
+        if not redirect:
+            return None
+        response = client.respond(307, "")
+        response.headers["Location"] = redirect
+        return response
+
+    with serve(lambda client: client.send(pack({})), "127.0.0.1", 0, process_request=note) as listener:
+        threading.Thread(target=listener.serve_forever, daemon=True).start()
+        yield f"ws://127.0.0.1:{listener.socket.getsockname()[1]}"
+
+
+def test_a_key_goes_only_to_the_host_and_port_that_it_was_set_for(monkeypatch):
+    monkeypatch.setenv(KEY_VARIABLE, "dummy")
+    with listening_for_keys(keys := []) as own, listening_for_keys(keys, redirect=own) as other:
+        for bound, sent in [
+            ("", None),
+            (other, None),
+            (own[:-1], None),
+            (own.replace("127.0.0.1", "localhost"), None),
+            (f"{own}/", "Api-Key dummy"),
+            (f"{other}, {own}?prompt=Reach", "Api-Key dummy"),
+        ]:
+            monkeypatch.setenv(KEY_FOR_VARIABLE, bound)
+            find_server(f"{own}?prompt=Fold")
+            assert keys.pop() == sent
+        monkeypatch.setenv(KEY_FOR_VARIABLE, other)
+        with pytest.raises(rs.RobotstackError, match="No policy server answers"):
+            find_server(other)
+        monkeypatch.setenv(KEY_FOR_VARIABLE, "dummy")
+        with pytest.raises(rs.RobotstackError, match="Give ws://HOST:PORT") as raised:
+            find_server(own)
+    assert keys == ["Api-Key dummy"] and "dummy" not in str(raised.value)
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "robot.invalid"])
