@@ -118,6 +118,7 @@ DAMAGE = {
     "no info": (lambda folder: (folder / "meta/info.json").unlink(), "info.json: No such file"),
     "no episodes": (lambda folder: shutil.rmtree(folder / "meta/episodes"), "lists 0 episodes"),
     "newer": (lambda folder: edit_info(folder, codebase_version="v4.0"), "v4.0"),
+    "lance": (lambda folder: edit_info(folder, storage_format="lance"), "is stored as Lance"),
     "upwards": (lambda folder: edit_info(folder, data_path=f"../in/{TABLE}"), "outside the dataset"),
     "absolute": (lambda folder: edit_info(folder, video_path=str(folder / VIDEO)), "outside the dataset"),
     "unknown": (lambda folder: [shutil.rmtree(folder / name) for name in ("meta", "data")], "robomimic"),

@@ -11,7 +11,8 @@ import robotstack as rs
 from tests.commands import call
 from tests.data.aloha_files import picture
 from tests.data.recordings import write_dataset
-from tests.formats import sources
+from tests.formats import so_arms, sources
+from tests.robots.test_lerobot import robotstack_in_lerobot
 
 PYTHON = os.environ.get("LEROBOT_PYTHON")
 SIDE = Path(__file__).with_name("lerobot_side.py")
@@ -21,6 +22,18 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not PYTHON, reason="LEROBOT_P
 def in_lerobot(folder, *arguments):
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(folder / "hub"), "PYTHONSAFEPATH": "1"}
     subprocess.run([PYTHON, *map(str, arguments)], check=True, cwd=folder, env=os.environ | offline)
+
+
+def train_act(folder, data):
+    flags = (
+        f"--dataset.repo_id=local/export --dataset.root={data} --dataset.video_backend=pyav "
+        "--policy.type=act --policy.device=cpu --policy.push_to_hub=false "
+        "--policy.pretrained_backbone_weights=null "
+        "--policy.chunk_size=5 --policy.n_action_steps=5 --policy.dim_model=64 --policy.dim_feedforward=64 "
+        "--steps=3 --batch_size=2 --num_workers=0 --output_dir=run"
+    )
+    in_lerobot(folder, "-m", "lerobot.scripts.lerobot_train", *flags.split())
+    return folder / "run/checkpoints/last/pretrained_model"
 
 
 def test_it_loads_our_export_and_trains_act_on_it(tmp_path):
@@ -35,15 +48,7 @@ def test_it_loads_our_export_and_trains_act_on_it(tmp_path):
     )
     frames = seen["observation.images.top"].transpose(0, 2, 3, 1) * 255
     assert np.abs(frames - [picture(row % 12) for row in range(36)]).mean((1, 2, 3)).max() < 3
-    flags = (
-        f"--dataset.repo_id=local/export --dataset.root={export} --dataset.video_backend=pyav "
-        "--policy.type=act --policy.device=cpu --policy.push_to_hub=false "
-        "--policy.pretrained_backbone_weights=null "
-        "--policy.chunk_size=5 --policy.n_action_steps=5 --policy.dim_model=64 --policy.dim_feedforward=64 "
-        "--steps=3 --batch_size=2 --num_workers=0 --output_dir=run"
-    )
-    in_lerobot(tmp_path, "-m", "lerobot.scripts.lerobot_train", *flags.split())
-    assert (tmp_path / "run/checkpoints/last/pretrained_model/model.safetensors").exists()
+    assert (train_act(tmp_path, export) / "model.safetensors").exists()
 
 
 def test_we_read_what_it_wrote_frame_for_frame(tmp_path):
@@ -64,3 +69,37 @@ def test_we_read_what_it_wrote_frame_for_frame(tmp_path):
     theirs = np.load(tmp_path / "seen.npz")["observation.images.top"].transpose(0, 2, 3, 1) * 255
     errors = np.abs(decoded - theirs).mean((1, 2, 3))
     assert errors.max() < 2.5  # its decoder rounds down, and one frame off would be 5
+
+
+@pytest.mark.parametrize("units", ["degrees", "normalised"])
+def test_its_so101_s_recording_and_checkpoint_take_that_arm_to_the_recorded_ticks(units, tmp_path):
+    ticks, data = so_arms.ticks(24), tmp_path / "recording"
+    rig = so_arms.on_motors(tmp_path, units, lambda text: text.replace("koch_", "so101_"))
+    np.savez(tmp_path / "given.npz", ticks=ticks)
+    in_lerobot(tmp_path, SIDE, "record", data, "given.npz")
+
+    assert call("data", "convert", data, tmp_path / "ours", "--colours", "rgb") == 0
+    read = np.concatenate([episode.action for episode in rs.open_dataset(tmp_path / "ours")])
+    np.testing.assert_allclose(read, so_arms.ours(ticks, units), atol=1e-6)
+    assert call("data", "convert", tmp_path / "ours", tmp_path / "export", "--to", "lerobot") == 0
+    in_lerobot(tmp_path, SIDE, "read", tmp_path / "export", "seen.npz")
+    seen = np.load(tmp_path / "seen.npz")
+    assert seen["names"].tolist() == [f"{joint}.pos" for joint in so_arms.JOINTS]
+    np.testing.assert_allclose(seen["observation.state"], so_arms.readings(ticks, units), atol=1e-5)
+
+    checkpoint, run = train_act(tmp_path, data), tmp_path / "imported"
+    assert call("import-act", checkpoint, "--cameras", "front", "--image-size", 48, 64, "--out", run) == 0
+    np.savez(tmp_path / "asked.npz", state=so_arms.readings(ticks, units)[0], image=picture(0))
+    in_lerobot(tmp_path, SIDE, "predict", checkpoint, "asked.npz")
+    theirs = np.load(tmp_path / "asked.npz")["actions"].astype(float)
+    joints = np.radians(theirs[:, :5]) if units == "degrees" else theirs[:, :5] / 200 + 0.5
+    ours = rs.load_policy(run, device="cpu").predict(rs.Observation(read[0], {"front": picture(0)}))
+    np.testing.assert_allclose(ours, np.c_[joints, theirs[:, 5] / 100], atol=1e-6, rtol=0)
+
+    for command, wanted, slack in (
+        (("deploy", run, "--steps", 90), ticks.mean(0), 40),
+        (("replay", data), ticks[11], 1),
+    ):
+        result = robotstack_in_lerobot(*command, "--robot", rig, plugin="lerobot_motors.py")
+        assert result.returncode == 0, result.stderr
+        np.testing.assert_allclose(so_arms.registers(tmp_path, 0, "present_position"), wanted, atol=slack)

@@ -1,5 +1,6 @@
 """Checkpoints as the forks of ACT save them predict what the networks that wrote them do."""
 
+import dataclasses
 import errno
 import json
 import pickle
@@ -15,6 +16,7 @@ import torch
 import robotstack as rs
 from robotstack.core.files import exclusive_folder
 from tests.commands import call, refusal
+from tests.formats import so_arms
 from tests.marks import cases
 from tests.policies.original_act import SIZE, OriginalAct
 
@@ -78,7 +80,7 @@ def test_a_compiled_parallel_policy_in_a_training_checkpoint(source, capsys):
         for name, t in named(model, "module._orig_mod.model.").items()
     }
     source.write({"model_state_dict": state, "optimizer": optimiser, "epoch": 3}, model.stats)
-    source.assert_predicts(model.predict(observation()))
+    assert source.assert_predicts(model.predict(observation())).info.gripper_action == "horn"
     notes = capsys.readouterr().err
     assert all(
         part in notes for part in ("optimizer (2 tensors)", "is_pad_head", "decoder.layers.2", "50 Hz")
@@ -95,7 +97,8 @@ def test_act_plus_plus_has_a_backbone_for_each_camera_a_base_and_a_config(source
     other = rs.Observation(qpos=np.zeros(14), images={name: np.zeros((*SIZE, 3), "u1") for name in CAMERAS})
     batched = policy(policy.collate([other, observation()]))[1] * policy.action_std + policy.action_mean
     np.testing.assert_allclose(batched.detach(), expected, atol=1e-4)
-    source.assert_predicts(expected[:, :14], "--drop-base")
+    policy = source.assert_predicts(expected[:, :14], "--drop-base", "--gripper-action", "opening")
+    assert policy.info.gripper_action == "opening"
     assert "--cameras top wrist" in refusal(capsys, *source.command(cameras=CAMERAS[::-1]))
     assert "says 4 heads" in refusal(capsys, *source.command("--heads", 8))
     (source.folder / "config.pkl").unlink()
@@ -196,14 +199,18 @@ LEROBOT = {
 }
 
 
-def test_lerobots_act_with_its_statistics_as_buffers(source, capsys):
-    model = original()
-    state = {
+def in_lerobots_names(model):
+    return {
         f"model.{theirs}{name.removeprefix(ours)}": tensor
         for name, tensor in model.state_dict().items()
         for ours, theirs in LEROBOT.items()
         if name.startswith(ours)
     }
+
+
+def test_lerobots_act_with_its_statistics_as_buffers(source, capsys):
+    model = original()
+    state = in_lerobots_names(model)
     for moment, colours in ("mean", [0.485, 0.456, 0.406]), ("std", [0.229, 0.224, 0.225]):
         state[f"normalize_inputs.buffer_observation_state.{moment}"] = torch.tensor(
             model.stats[f"qpos_{moment}"]
@@ -216,6 +223,49 @@ def test_lerobots_act_with_its_statistics_as_buffers(source, capsys):
     source.assert_predicts(model.predict(observation(), decoder_layers=3))
     (source.folder / "config.json").write_text('{"normalization_mapping": {"ACTION": "MIN_MAX"}}')
     assert "MIN_MAX" in refusal(capsys, *source.command())
+
+
+def write_so101(source, units, extremes, arms=1):
+    """Returns what it predicts for `observation()` in our units, by converting what goes in and comes out."""
+    model = OriginalAct(joints=6 * arms, actions=6 * arms)
+    rows = np.tile(so_arms.readings(so_arms.ticks(50), units), arms)
+    model.stats = {
+        f"{key}_{name}": getattr(rows, name)(0) for key in ("qpos", "action") for name in ("mean", "std")
+    }
+    stats = {
+        f"{key}.{name}": torch.tensor(getattr(rows, name)(0))
+        for key in ("observation.state", "action")
+        for name in ("mean", "std", *(("min", "max") if extremes else ()))
+    }
+    safetensors.torch.save_file(in_lerobots_names(model), source.folder / "model.safetensors")
+    safetensors.torch.save_file(
+        stats, source.folder / "policy_preprocessor_step_3_normalizer_processor.safetensors"
+    )
+    scale = np.tile([180 / np.pi if units == "degrees" else 200] * 5 + [100], arms)
+    zero = np.tile([0 if units == "degrees" else -100] * 5 + [0], arms)
+    seen = observation(6 * arms)
+    return (
+        model.predict(rs.Observation(seen.qpos * scale + zero, seen.images), decoder_layers=3) - zero
+    ) / scale
+
+
+@pytest.mark.parametrize("kind", cases(so_arms.FILES, {"degrees"}))
+def test_an_so101_s_checkpoint_shows_its_units_and_fits_that_arm(source, kind):
+    arms = 2 if kind == "two arms" else 1
+    expected = write_so101(source, "normalised" if kind == "normalised" else "degrees", True, arms)
+    info = source.assert_predicts(expected, joints=6 * arms).info
+    dataclasses.replace(info, cameras={}).require_fit(so_arms.arm(kind)[0].spec)
+
+
+def test_an_so101_s_checkpoint_that_does_not_show_its_units_must_be_told(source, capsys):
+    expected = write_so101(source, "normalised", extremes=False)
+    assert "--units normalised" in refusal(capsys, *source.command())
+    assert "--gripper-range" in refusal(
+        capsys, *source.command("--units", "degrees", "--joint-names", *"abcde", "jaw")
+    )
+    info = source.assert_predicts(expected, "--units", "normalised", joints=6).info
+    with pytest.raises(rs.RobotstackError, match="shoulder_pan is a share of the range -100 to 100"):
+        dataclasses.replace(info, cameras={}).require_fit(so_arms.arm("degrees")[0].spec)
 
 
 @pytest.mark.parametrize(

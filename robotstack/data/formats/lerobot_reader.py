@@ -82,6 +82,7 @@ class LeRobotReader:
                 lerobot.EXPORT_MARK: self._ours or None,
             }
             names = {key: _flat_names(feature.get("names")) for key, feature in self._features.items()}
+            names[lerobot.REQUESTED_ACTION] = names.get("action", [])
             info, padded = self._exported(number)
             arrays = {key: array for key, array in self._arrays(path, entry).items() if key not in padded}
             yield RawEpisode(path, f"episode {number}", arrays, attributes, names, info, _vetted)
