@@ -16,10 +16,10 @@ def main(robot: Path, release: bool = False, yes: bool = False) -> None:
     """
     from robotstack.core.terminal import Terminal
     from robotstack.hardware import parking
-    from robotstack.hardware.config import read_rig
+    from robotstack.hardware.opening import read_live_rig
     from robotstack.runtime.supervisor import Quit, Supervisor
 
-    rig = read_rig(robot)
+    rig = read_live_rig(robot)
     try:
         with Terminal() as terminal:
             supervisor = Supervisor(terminal, yes)

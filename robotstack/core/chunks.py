@@ -149,7 +149,7 @@ class ChunkExecutor(Controller):
         self._last_action = action
 
     def note_applied(self, action: np.ndarray) -> None:
-        self._last_action = action.copy()
+        self._last_action = action
 
     def cameras(self, step: int) -> Collection[str]:
         return self._cameras if self._query_due(step) else ()

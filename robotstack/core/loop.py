@@ -83,7 +83,7 @@ def run_episode(
         if action is None:
             break
         step = robot.act(action)
-        controller.note_applied(step.action)
+        controller.note_applied(np.array(step.action, dtype=np.float64))
         if controller.awaiting_operator:
             observation = observe(index)
             continue

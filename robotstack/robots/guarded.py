@@ -78,7 +78,12 @@ class GuardedRobot(Robot):
         return replace(seen, qpos=qpos, images=images, time=time, image_times=times)
 
     def act(self, action: ArrayLike) -> Step:
-        return self._send(self.spec.checked_action(action), slowly=False)
+        step = self._send(self.spec.checked_action(action), slowly=False)
+        if self._goal is not None and self._reading:
+            # The driver may have held the goal back, and a hold must stay there. It cannot take it further.
+            ends = self._reading[1], self._goal
+            self._goal = np.clip(step.action, np.minimum(*ends), np.maximum(*ends))
+        return step
 
     def move_to(self, action: ArrayLike) -> None:
         if not self.spec.absolute_actions:

@@ -46,7 +46,7 @@ LEADER, KEYBOARD = "leader", "keyboard"
 _ASK_TO_BEGIN = (
     "Set the scene up, stand clear, and press Enter: the robot moves. Enter again stops it; q quits."
 )
-_HARDENED = "A hardened policy's scene filter hides people and obstacles, so it reaches through them. "
+_HARDENED = "A hardened policy's scene filter can hide people and obstacles from it. "
 _ASK_TO_PREPARE = "Stand clear, and press Enter to move to the start pose; q quits."
 
 

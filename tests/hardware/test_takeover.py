@@ -208,7 +208,8 @@ def test_the_clutch_moves_no_further_than_the_hand_and_never_widens_the_gap(gap,
         assert min(motion, 0) - 1e-12 <= after - action <= max(motion, 0) + 1e-12
         assert abs(after - hand - motion) <= abs(action - hand) + 1e-12
         hand, action = hand + motion, after
-    assert clutch.action(action) == action and clutch.action(action + 0.3) == pytest.approx(action + 0.3)
+    for hand in gap, gap + 0.3, gap - 0.3:  # once the hand has come to where the robot was, they are joined
+        assert clutch.action(np.array([hand])) == pytest.approx(hand)
 
 
 @given(st.floats(-1, 1), st.lists(st.floats(-0.05, 0.05), min_size=1, max_size=20))

@@ -96,3 +96,20 @@ def test_it_goes_slowly_to_leaders_that_are_far_away():
     arm.teleoperator = lambda: Replay(np.full((9, 1), 1.0))
     (first, *_) = rs.run_episode(robot := guarded(arm), robot.teleoperator(), steps=2)
     assert first.observation.qpos == [1] and np.diff(arm.commands).max() <= SLOW_STEP + 1e-12
+
+
+def test_a_hold_stays_where_the_driver_itself_had_limited_the_goal():
+    class Limiting(Unguarded):
+        """As LeRobot's max_relative_target does."""
+
+        def act(self, action):
+            return super().act(np.clip(action, self.qpos - 0.02, self.qpos + 0.02))
+
+    robot = guarded(arm := Limiting())
+    for _ in range(10):
+        robot.observe()
+        applied = robot.act([2]).action
+    for _ in range(10):
+        robot.observe()
+        applied = robot.act(applied).action
+    assert arm.commands[9:] == pytest.approx([0.2] * 11)

@@ -1,226 +1,243 @@
-"""Random keys, signals, stalls, false readings and faults, in every command that moves an arm.
+"""Random keys, signals, stalls, tremor and faults, in every command that moves an ALOHA or a plug-in's arm.
 
-The emulated arms are the judges. Events are timed by the goals that they have received, not by the wall.
+What reached the motors is the judge. Events are timed by the goals that those have received, not by the wall.
 """
 
-import fcntl
 import os
-import pty
 import random
-import re
-import select
 import signal
-import subprocess
-import termios
 import time
-from contextlib import suppress
+from contextlib import ExitStack
+from functools import cache
 
 import numpy as np
 import psutil
 import pytest
 
 import robotstack as rs
-from tests.commands import call, command_line
-from tests.hardware.rigs import SPEED_LIMIT, quick_rig
+from robotstack.data.dataset import open_episode
+from tests.commands import run
 from tests.marks import cases
+from tests.runtime.benches import FOLLOWER, LEADER, Operator, WildPolicy, open_bench, witnessed
 from tests.training.runs import train_act
 
-FOLLOWER, LEADER = "follower_right", "leader_right"
-COMMANDS = ("teleop", "record", "record a policy", "replay", "deploy", "trial", "park")
-UPSETS = ("stall", "stall", "key", "small lie", "corrupt replies")
-STOPS = ("q", "ctrl-c", "ctrl-c twice", "sigterm", "closed terminal", "kill -9", "lie", "silent motor")
-PLAIN_SEEDS = len(COMMANDS) * len(STOPS)
-"""Those after them are take-overs, two for each way of stopping."""
-ANSWERS = {"y or n": "y", "ress Enter": "\n", r"steps at.*\s+Enter keeps": "\n"}
+COMMANDS = {"arm": ("teleop", "record", "record a policy", "replay", "deploy", "trial", "take over")}
+COMMANDS["aloha"] = (*COMMANDS["arm"], "park")
+STOPS = {"arm": ("q", "q at a question", "ctrl-c", "ctrl-c twice", "sigterm", "closed terminal", "kill -9")}
+STOPS["aloha"] = (*STOPS["arm"], "lie", "silent motor")
+CASES = [(robot, command, stop) for robot in STOPS for command in COMMANDS[robot] for stop in STOPS[robot]]
+QUICK = {("aloha", "record", "q"), ("aloha", "park", "ctrl-c"), ("arm", "take over", "q at a question")}
 TICKS_TO_STOP = 4
 """Goals that may follow a stop: the one on its way, and those of the moment in which it is delivered."""
+TICKS_OF_A_CHUNK = 12
+"""For which one of the wild policy's short chunks stands."""
 
 
 @pytest.fixture(scope="module")
 def lessons(tmp_path_factory):
-    """An episode, and a policy so little trained that it throws the arm about."""
-    folder = tmp_path_factory.mktemp("lessons")
-    with quick_rig(folder, sides=("right",)) as rig:
-        assert (
-            call("record", "--robot", rig.path, "--episodes", 1, "--steps", 120, "--out", folder / "data")
-            == 0
-        )
-    return folder / "data", train_act(folder / "data", folder / "run", lr=0.1)
+    """For each robot, an episode, and a run that is so little trained that it throws the arm about."""
+
+    @cache
+    def data(robot):
+        folder = tmp_path_factory.mktemp("lessons")
+        with open_bench(robot, folder) as bench:
+            flags = ["--episodes", 1, "--steps", 120, "--out", folder / "data", "--yes"]
+            run("record", "--robot", bench.robot, *flags, input="", env=witnessed(folder))
+        return folder / "data"
+
+    return data, cache(lambda robot: train_act(data(robot), data(robot).with_name("run"), lr=0.1))
 
 
-def as_from_a_shell():
-    """The terminal's keys send signals, which are heard even if the tests run in the background."""
-    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-    for number in (signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_DFL)
+class Mischief(Operator):
+    def __init__(self, bench, arguments, environment, draw, policy):
+        super().__init__(bench, arguments, environment)
+        self.draw, self.policy, self.keys = draw, policy, ""
 
+    def press(self, key):
+        self.keys += key
+        self.type(key)
 
-class Operator:
-    """Runs a command on a terminal of its own, beside a rig."""
+    def expect_no_motion(self, ticks=TICKS_TO_STOP, meanwhile=lambda: None):
+        """From now until the next question has stood for a moment."""
+        before = self.bench.goals()
+        meanwhile()
+        self.until(self.pending_answer)
+        time.sleep(0.2)
+        self.assert_still_since(before, ticks)
 
-    def __init__(self, rig, arguments):
-        self.rig, self.screen, self.answered = rig, "", 0
-        self.terminal, far = pty.openpty()
-        self.process = subprocess.Popen(
-            command_line(*arguments, "--robot", rig.path),
-            **dict.fromkeys(("stdin", "stdout", "stderr"), far),
-            start_new_session=True,
-            preexec_fn=as_from_a_shell,
-        )
-        os.close(far)
+    def stall(self):
+        self.process.send_signal(signal.SIGSTOP)
+        status = psutil.Process(self.process.pid).status
+        if self.until(lambda: status() == psutil.STATUS_STOPPED):
+            time.sleep(self.draw.choice([0.1, 1.0, 2.5]))
+            self.expect_no_motion(1, lambda: self.process.send_signal(signal.SIGCONT))
 
-    def goals(self):
-        """By arm: the six joints' goals in each packet so far."""
-        report = self.rig.ask("report", goals=True)
-        return {
-            name: np.array([row[2:8] for row in arm["goals"]]).reshape(-1, 6) for name, arm in report.items()
-        }
+    def key(self):
+        self.press(self.draw.choice("\nsfrd"))
+        self.expect_no_motion()
 
-    def type(self, keys):
-        with suppress(OSError):
-            os.write(self.terminal, keys.encode())
+    def held_key(self):
+        def repeat():
+            time.sleep(self.draw.choice([0.25, 0.5, 1.0]))  # keyboards differ in their delay
+            for _ in range(self.draw.randint(10, 45)):
+                self.type("\n")
+                time.sleep(1 / 30)
+            time.sleep(1.5)  # in which an answer would take effect
 
-    def pending_answer(self):
-        with suppress(OSError):
-            while self.terminal >= 0 and select.select([self.terminal], [], [], 0)[0]:
-                self.screen += os.read(self.terminal, 4096).decode(errors="replace")
-        return next(
-            (key for cue, key in ANSWERS.items() if re.search(cue, self.screen[self.answered :])), None
-        )
+        self.press("\n")
+        self.expect_no_motion(meanwhile=repeat)
 
-    def until(self, condition, agreeing):
-        """False if the command ends first."""
-        give_up = time.monotonic() + 300
-        while not condition():
-            if (key := self.pending_answer()) and agreeing:
-                self.answered = len(self.screen)
-                self.type(key)
-            if self.process.poll() is not None:
-                return False
-            assert time.monotonic() < give_up, self.screen
-            time.sleep(0.02)
-        return True
+    def small_lie(self):
+        arm = self.draw.choice([FOLLOWER, LEADER])
+        self.bench.rig.ask("lie", arm=arm, motor=1, offset=self.draw.uniform(-1, 1), reads=1)
 
-    def let_it_move(self, packets):
-        enough = sum(map(len, self.goals().values())) + packets
-        return self.until(lambda: sum(map(len, self.goals().values())) >= enough, agreeing=True)
+    def corrupt_replies(self):
+        self.bench.rig.ask("corrupt", share=0.01)
 
-    def hand_over(self, draw):
-        """Press the pedal until the leader has been released once more, and perhaps again after that."""
-        releases = self.releases()
-        while self.releases() == releases and self.let_it_move(40):
+    def stalled_predictor(self):
+        """For a moment, or until the server is given up on. Its last chunk leads a long way off."""
+        if not self.pass_control("x"):
+            return
+        self.policy.stuck.clear(), self.policy.awake.clear()
+        self.until(lambda: self.policy.stuck.is_set() or self.pending_answer())
+        before = {FOLLOWER: self.bench.goals()[FOLLOWER]}
+        enough = len(self.rows()) + self.draw.choice([50, 10_000])
+        self.until(lambda: len(self.rows()) > enough or self.pending_answer())
+        self.assert_still_since(before, TICKS_OF_A_CHUNK + TICKS_TO_STOP)
+        self.policy.awake.set()
+
+    def play_rows(self, count):
+        enough = len(self.rows()) + count
+        return self.until(lambda: len(self.rows()) >= enough, agreeing=True)
+
+    def pass_control(self, to):
+        """Press the pedal until the policy (x) or the operator (o) acts. False if the command ends first."""
+        while self.play_rows(5):
+            if self.rows().endswith(to):
+                return True
+            self.play_rows(40)  # or the press would count as a repeat of the last one
             self.type("b")
-            self.let_it_move(80)
-        for _ in range(draw.randint(0, 2)):
-            self.let_it_move(draw.randint(40, 90))
-            self.type("b")
+        return False
 
-    def releases(self):
-        return self.rig.ask("report")[LEADER]["torque_cuts"][0]
+    def tremor(self):
+        """In a hand that has taken over, on a leader that is a long way from its follower."""
+        rig, hand = self.bench.rig, None
+        if not (self.pass_control("x") and self.play_rows(40)):
+            return
+        if rig:  # the plug-in's leader always trembles
+            hand = rig.ask("report")[LEADER]["angles"][0] + 0.4
+            rig.ask("force_leader", arm=LEADER, angles=[hand, *[None] * 5, -0.68])  # and squeezes
+        assert self.pass_control("o"), self.screen
+        first = len(self.bench.goals()[FOLLOWER])
+        for swing in range(12):
+            if rig:
+                rig.ask("force_leader", arm=LEADER, angles=[hand + 0.01 * (-1) ** swing, *[None] * 6])
+            self.play_rows(7)
+        assert 0.005 < np.ptp(self.bench.goals()[FOLLOWER][first:, 0]) < 0.025, self.screen
 
-    def assert_still_since(self, before, ticks):
-        for name, goals in self.goals().items():
-            # A leader that is made to hold again is sent the pose that it is in, which is no motion.
-            steps = np.abs(np.diff(goals[max(len(before[name]) - 1, 0) :], axis=0))
-            moves = np.count_nonzero((steps > 0.004).any(axis=1))
-            assert moves <= ticks + (name == LEADER), (name, moves, self.screen)
-
-    def upset(self, kind, draw):
-        if kind == "stall":
-            self.process.send_signal(signal.SIGSTOP)
-            status = psutil.Process(self.process.pid).status
-            if self.until(lambda: status() == psutil.STATUS_STOPPED, agreeing=False):
-                time.sleep(draw.choice([0.1, 1.0, 2.5]))
-                before = self.goals()
-                self.process.send_signal(signal.SIGCONT)
-                self.until(self.pending_answer, agreeing=False)
-                time.sleep(0.2)
-                self.assert_still_since(before, ticks=1)
-        elif kind == "key":
-            self.type(draw.choice("\nsfrd"))
-        elif kind == "small lie":
-            self.rig.ask(
-                "lie", arm=draw.choice([FOLLOWER, LEADER]), motor=1, offset=draw.uniform(-1, 1), reads=1
-            )
-        else:
-            self.rig.ask("corrupt", share=0.01)
-
-    def stop(self, kind, draw):
-        if kind in ("q", "ctrl-c", "ctrl-c twice"):
-            self.type("q" if kind == "q" else "\x03")
+    def stop(self, kind):
+        draw, rig = self.draw, self.bench.rig
+        if kind == "q at a question":
+            self.key()
+        if kind.startswith(("q", "ctrl-c")):
+            self.type("q" if kind.startswith("q") else "\x03")
         elif kind == "closed terminal":
             os.close(self.terminal)
             self.terminal = -1
         elif kind == "lie":
-            self.rig.ask("lie", arm=FOLLOWER, motor=draw.choice([1, 6, 7]), offset=draw.choice([-2.5, 2.5]))
+            rig.ask("lie", arm=FOLLOWER, motor=draw.choice([1, 6, 7]), offset=draw.choice([-2.5, 2.5]))
         elif kind == "silent motor":
-            self.rig.ask("silence", arm=FOLLOWER, motor=draw.randint(1, 9))
+            rig.ask("silence", arm=FOLLOWER, motor=draw.randint(1, 9))
         else:
             self.process.send_signal(signal.SIGTERM if kind == "sigterm" else signal.SIGKILL)
         if kind == "ctrl-c twice":
             time.sleep(draw.uniform(0, 0.05))
             self.type("\x03")
-        before = self.goals()
+        before = self.bench.goals()
         is_fault = kind in ("lie", "silent motor")
         self.until(lambda: False, agreeing=is_fault)  # a fault must stop it even if the operator goes on
-        # The leaders finish a slow move of their own before a follower's fault is noticed.
-        self.assert_still_since(before | ({LEADER: self.goals()[LEADER]} if is_fault else {}), TICKS_TO_STOP)
+        if is_fault:  # the leaders finish a slow move of their own before a follower's fault is noticed
+            del before[LEADER]
+        self.assert_still_since(before, TICKS_TO_STOP)
 
 
-def arguments_of(command, lessons, out):
-    data, run = lessons
-    policy = ["--steps", 80, "--device", "cpu", "--out", out]
+def assert_no_row_is_lost(operator, out, stop, steps, only_keys_end_it):
+    played = [len(rows) for rows in operator.episodes()]
+    kept = [open_episode(path) for path in sorted(out.rglob("episode_*.hdf5"))]
+    for episode in kept:
+        episode.verify()
+        # A signal can fall between a row's last observation and its recording.
+        late = stop.startswith(("ctrl-c", "sigterm", "closed")) and len(episode) not in played
+        assert len(episode) + late in played, (len(episode), played, operator.screen)
+        played.remove(len(episode) + late)
+        assert episode.info.incomplete == (episode.path.parent.name == "incomplete")
+        if episode.info.incomplete and stop not in ("closed terminal", "kill -9"):
+            assert str(episode.path) in operator.screen.rpartition("cut short (")[2], operator.screen
+    dropped = sum(map(operator.keys.count, "rd")) + (stop == "kill -9")
+    assert len(played) <= dropped, (played, operator.screen)
+    short = [episode for episode in kept if len(episode) < steps and not episode.info.incomplete]
+    assert not only_keys_end_it or len(short) <= sum(map(operator.keys.count, "\nsf")), operator.screen
+
+
+def arguments_of(command, data, policy, steps, out):
+    acting = ["--steps", steps, "--out", out]
     return {
         "teleop": ["teleop"],
-        "record": ["record", "--episodes", 9, "--steps", 80, "--out", out],
-        "record a policy": ["record", "--episodes", 9, "--operator", run, *policy],
+        "record": ["record", "--episodes", 9, *acting],
+        "record a policy": ["record", "--episodes", 9, "--operator", policy, *acting],
         "replay": ["replay", data],
-        "deploy": ["deploy", run, "--episodes", 9, *policy],
-        "take over": ["deploy", run, "--takeover", "--episodes", 9, "--steps", 400, *policy[2:]],
-        "trial": ["trial", run, *policy],
+        "deploy": ["deploy", policy, "--episodes", 9, *acting],
+        "take over": ["deploy", policy, "--takeover", "--episodes", 9, *acting],
+        "trial": ["trial", policy, *acting],
         "park": ["rig", "park"],
     }[command]
 
 
-@pytest.mark.parametrize("seed", cases(range(PLAIN_SEEDS + 2 * len(STOPS)), quick={0, 4, 6}))
-def test_no_joint_falls_or_races_and_nothing_moves_after_a_stop(seed, lessons, tmp_path):
-    """The seeds pair every command with every way of stopping it."""
-    draw, command, stop = random.Random(seed), COMMANDS[seed % len(COMMANDS)], STOPS[seed % len(STOPS)]
-    command = command if seed < PLAIN_SEEDS else "take over"
-    with quick_rig(tmp_path, sides=("right",)) as rig:
-        rest = {name: arm["angles"][1] for name, arm in rig.ask("report").items()}
+@pytest.mark.parametrize("case", cases(CASES, QUICK), ids=", ".join)
+def test_nothing_moves_unasked_or_in_a_hold_and_no_row_is_lost(case, lessons, tmp_path):
+    (robot, command, stop), seed = case, CASES.index(case)
+    draw, out, (data, trained) = random.Random(seed), tmp_path / "out", lessons
+    has_policy = command in ("record a policy", "deploy", "take over", "trial")
+    # A run of our own is slow to load, and cannot be stalled. The virtual rig's teleoperator corrects it.
+    local = has_policy and seed % 4 == 3 and case not in QUICK
+    served = has_policy and not local
+    steps = 3000 if served else 400 if command == "take over" else 80
+    upsets = ["stall", "key", "held_key", *(["small_lie", "corrupt_replies"] if robot == "aloha" else [])]
+    upsets = draw.sample(upsets, draw.randint(1, 3)) + ["stalled_predictor"] * served
+    draw.shuffle(upsets)
+    environment = witnessed(tmp_path) | {"WITNESS_STILL_OPERATOR": "1" * served}
+
+    with open_bench(robot, tmp_path) as bench, ExitStack() as stack:
+        wild, policy = WildPolicy(), trained(robot) if local else None
+        if served:
+            policy = stack.enter_context(wild.served(rs.open_dataset(data(robot)).spec))
         if command == "park":
-            with rs.make_robot(rig.path) as robot:
-                robot.reset()
-        operator = Operator(rig, arguments_of(command, lessons, tmp_path / "out"))
+            with rs.make_robot(bench.robot) as opened:
+                opened.reset()
+        arguments = arguments_of(command, command == "replay" and data(robot), policy, steps, out)
+        operator = Mischief(bench, arguments, environment, draw, wild)
         try:
             longest = 12 if command == "park" else 90  # so that the command is still running at the stop
-            for _ in range(draw.randint(1, 3)):
+            for upset in upsets:
                 if command == "take over":
-                    operator.hand_over(draw)
+                    operator.pass_control("o"), operator.pass_control(draw.choice("xo"))
                 if operator.let_it_move(draw.randint(3, longest)):
-                    operator.upset(draw.choice(UPSETS), draw)
+                    getattr(operator, upset)()
             if command == "take over":
-                operator.hand_over(draw)
+                operator.tremor() if served else operator.pass_control("o")
+            if command == "record":
+                operator.play_rows(1)
             if operator.let_it_move(draw.randint(3, longest)):
-                operator.stop(stop, draw)
+                operator.stop(stop)
         finally:
             operator.process.kill()
             status = operator.process.wait()
-        report = rig.ask("report")
+        print(operator.screen)
+        bench.assert_unharmed(command, stop)
     # A second Ctrl-C can arrive while Python itself is exiting, after the command has stopped in order.
     exiting = status == -signal.SIGINT and "Stopped." in operator.screen
-    assert "Traceback" not in operator.screen, operator.screen
-    assert status in (0, 2, 130, -signal.SIGKILL) or exiting, operator.screen
-    assert max(report[FOLLOWER]["speed"]) > 0
-    for name, arm in report.items():
-        assert max(arm["speed"]) <= 1.15 * SPEED_LIMIT, (name, operator.screen)
-        at_rest, unable_to_hold = (
-            abs(arm["angles"][1] - rest[name]) < 0.25,
-            name == LEADER and stop == "kill -9",
-        )
-        assert all(arm["torque"][:6]) or at_rest or unable_to_hold, (name, operator.screen)
-    assert not report[LEADER]["unsupported"], operator.screen
-    assert command != "take over" or report[LEADER]["torque_cuts"][0], operator.screen
-    assert command == "park" or not any(report[FOLLOWER]["torque_cuts"][:6])
-    assert max(report[FOLLOWER]["fall"][:6]) < 0.05
+    assert "Traceback" not in operator.screen
+    faulty = stop in ("lie", "silent motor") or "small_lie" in upsets
+    assert status in (0, 130, -signal.SIGKILL) or exiting or (status == 2 and faulty)
+    if command in ("record", "record a policy", "deploy", "take over"):
+        assert_no_row_is_lost(operator, out, stop, steps, only_keys_end_it=served or command != "take over")

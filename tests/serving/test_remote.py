@@ -11,6 +11,7 @@ import pytest
 
 import robotstack as rs
 from robotstack.core.config import to_plain
+from robotstack.data.dataset import open_episode
 from robotstack.evaluation.trial import run_trial
 from robotstack.evaluation.trial_plan import Design
 from robotstack.policies.connection import ServerError
@@ -141,20 +142,23 @@ def test_an_absent_server_a_wrong_address_and_an_unused_flag_are_named(capsys):
 def flaky(arm, monkeypatch):  # noqa: F811
     """A server for the arm on the bench, which hangs up at each request whose number is in `arm.outages`.
 
+    Its answers to those in `arm.alarms` come with an alarm.
+
     The arm's clock takes no time, so each answer is waited for, and then handed over two ticks late.
     """
     info = PolicyInfo({}, arm.spec.joint_names, arm.spec.action_names)
     card = PolicyCard("act", None, False, "final", 1, "0", 8)
     metadata = {"format": FORMAT, "format_version": 1, "policy": to_plain(card), **to_plain(info)}
     requests, poll, arm.outages = [], ProcessPredictor.poll, set()
+    arm.alarms = set()
 
     def answer(request):
         requests.append(request)
-        return (
-            None
-            if len(requests) in arm.outages
-            else {"actions": request["state"] + 0.01 * np.arange(8)[:, None]}
-        )
+        if len(requests) in arm.alarms:
+            return {"actions": np.full((8, 1), -2.0), "alarms": ["The camera top is covered."]}
+        if len(requests) not in arm.outages:
+            return {"actions": request["state"] + 0.01 * np.arange(8)[:, None]}
+        return None
 
     def poll_late(self):
         if not self._asked or arm.clock.now() - self._asked[1] < 0.15:
@@ -188,10 +192,33 @@ def test_after_an_outage_nothing_moves_if_the_operator_quits_or_is_absent(arm, f
         commands.deploy(flaky, "bench", steps=16, yes=True)
 
 
+@pytest.mark.parametrize(("answers", "whole"), [("\nq", []), ("\n\n\n", [16])])
+def test_the_rows_before_an_outage_are_kept_apart(arm, flaky, tmp_path, answers, whole):  # noqa: F811
+    arm.outages, arm.answers = {3}, list(answers)
+    commands.deploy(flaky, "bench", steps=16, out=tmp_path)
+    (cut,) = rs.open_dataset(tmp_path / "incomplete")
+    assert cut.applied_action[:, 0].tolist() == arm.commands[4 : arm.questions[1][0]]
+    assert [len(open_episode(path)) for path in tmp_path.glob("*.hdf5")] == whole
+
+
+def test_an_alarm_ends_the_rollout_and_nothing_of_its_chunk_is_played(arm, flaky, tmp_path):  # noqa: F811
+    arm.alarms, arm.answers = {3}, ["\n"]
+    (report,) = commands.deploy(flaky, "bench", steps=16, out=tmp_path)
+    assert "ALARM: The camera top is covered." in str(report) and min(np.diff(arm.commands)) >= 0
+    (cut,) = rs.open_dataset(tmp_path / "incomplete")
+    assert len(cut) == report.outcome.steps < 16 and cut.info.notes["alarms"] == list(report.alarms)
+
+
+def test_a_trial_scores_a_rollout_that_an_alarm_ends(arm, flaky, tmp_path):  # noqa: F811
+    arm.alarms, arm.answers = {2}, ["\n", "\n", "n"]
+    score = run_trial([flaky], "bench", tmp_path, Design(placements=1, steps=16)).runs[flaky]["success"]
+    assert (score.successes, score.episodes) == (0, 1)
+
+
 def test_a_trial_plays_an_interrupted_rollout_again_and_reports_the_latency(arm, flaky, tmp_path):  # noqa: F811
-    arm.outages, arm.answers = {3}, ["\n", "\n", "\n", "\n", "y"]
+    arm.outages, arm.answers = {3}, [*"\n" * 5, "y"]
     summary = run_trial([flaky], "bench", tmp_path, Design(placements=1, steps=16))
-    assert "play this episode again" in arm.questions[2][1] and summary.held[flaky].steps == 16
+    assert "connect again" in arm.questions[2][1] and summary.held[flaky].steps == 16
     assert "latency 200 ms at the median" in (tmp_path / "report.html").read_text()
 
 

@@ -1,5 +1,6 @@
 """`robotstack improve`, on a plug-in whose demonstrations show only half of its task."""
 
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -8,11 +9,14 @@ import numpy as np
 import pytest
 
 import robotstack as rs
+from robotstack.core.controller import Replay
+from robotstack.core.takeover import TakeOver
 from robotstack.data.dataset import episode_path
 from robotstack.data.episode import EpisodeInfo
 from robotstack.hardware.virtual.launch import virtual_rig
 from robotstack.hardware.virtual.options import VirtualOptions
 from robotstack.policies.runs import FILTER_FILE, find_checkpoint
+from robotstack.runtime.record import record
 from robotstack.training.hardening.harden import harden
 from robotstack.training.improvement import rounds
 from robotstack.training.improvement.results import Effort
@@ -20,6 +24,7 @@ from robotstack.training.recipes import make_config, train
 from tests.commands import call, contents, refusal
 from tests.data.recordings import save, write_dataset
 from tests.data.test_intervention import flagged
+from tests.runtime.test_supervision import arm  # noqa: F401
 from tests.training.runs import train_act
 
 SMALL = {"encoder": "state", "lr": 1e-2, "batch_size": 32, "model": {"hidden": [32], "norm": "batch"}}
@@ -144,3 +149,22 @@ def test_a_whole_round_through_the_virtual_rig_s_leaders(tmp_path):
     assert done.rounds[0].effort.operator_steps == episode.intervention.sum() > 20
     assert np.ptp(episode.qpos[episode.intervention], axis=0).max() > 0.1
     assert (tmp_path / "run_improved" / done.rounds[0].comparison.report).exists()
+
+
+def test_q_in_the_last_rollout_ends_the_command_before_any_training(arm, tmp_path):  # noqa: F811
+    arm.answers, arm.spec = ["\n", "\n"], dataclasses.replace(arm.spec, default_cameras=("near",))
+    record("bench", tmp_path / "data", 1)
+    run = train_act(tmp_path / "data", tmp_path / "run")
+    arm.teleoperator = lambda: Replay(np.zeros((99, 1)))
+    arm.answers = ["\n"] * 3  # to connect for the check, to connect again, and to begin
+
+    def act_and_type(self, observation, step):
+        arm.type("b" if step == 1 else "sq" if step == 4 else "x")
+        return act(self, observation, step)
+
+    act = TakeOver.act
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(TakeOver, "act", act_and_type)
+        done = rounds.improve(run, tmp_path / "out", robot="bench", episodes=1, rollout_steps=20)
+    (corrected,) = rs.open_dataset(tmp_path / "out/round_1/corrections")
+    assert corrected.intervention.any() and not done.rounds and not (tmp_path / "out/round_1/run").exists()
