@@ -1,35 +1,50 @@
 """Notices a camera that has been nudged, or has changed places with another."""
 
 from collections.abc import Iterator, Mapping
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from robotstack.core.errors import RobotstackError
-from robotstack.core.files import write_bytes
+from robotstack.core.files import read_json, write_bytes, write_json
 from robotstack.data.images import decode_png, encode_png
+from robotstack.hardware.checkup import is_blank
 
 Views = Mapping[str, np.ndarray]
 
 _SMALL = (160, 120)  # width and height, at which views are compared
 _MOVED = 0.015  # of the image's width or height
 _ALIKE = 0.5  # a correlation
+_LIKER = 0.1  # by which one correlation must pass another
+_POSE_FILE = "pose.json"
 
 
 def view_warnings(now: Views, before: Views, source: str) -> Iterator[str]:
     """`source` says in words where the earlier views are from."""
     for name in (name for name in now if name in before):
+        if is_blank(now[name]) and is_blank(before[name]):  # noise alone correlates with nothing
+            continue
         matches = {other: _match(now[name], view) for other, view in before.items()}
         likeness, shift = matches[name]
         best = max(matches, key=lambda other: matches[other][0])
-        if matches[best][0] > max(likeness + 0.1, _ALIKE):
+        if matches[best][0] > max(likeness + _LIKER, _ALIKE):
             yield f"Camera {name} shows what {best} did {source}. Are the two swapped in the rig file?"
         elif likeness < _ALIKE:
             yield f"Camera {name} shows something else than it did {source}. Has it been moved or covered?"
         elif np.abs(shift).max() > _MOVED:
             pixels = np.hypot(*(shift * now[name].shape[:2]))
             yield f"Camera {name} has moved: its image is {pixels:.0f} pixels from where it was {source}."
+
+
+def swapped_pairs(now: Views, before: Views) -> Iterator[tuple[str, str]]:
+    """Cameras that each show more of the other's view than of their own. Arms that stand elsewhere do not."""
+    for pair in combinations((name for name in now if name in before), 2):
+        likeness = np.array([[_match(now[one], before[other])[0] for other in pair] for one in pair])
+        own, crossed = likeness.diagonal(), likeness[:, ::-1].diagonal()
+        if (crossed > own + _LIKER).all() and crossed.max() > _ALIKE:
+            yield pair
 
 
 def views_folder(rig_file: Path) -> Path:
@@ -39,6 +54,20 @@ def views_folder(rig_file: Path) -> Path:
 def write_views(folder: Path, views: Views) -> None:
     for name, image in views.items():
         write_bytes(folder / f"{name}.png", encode_png(image))
+
+
+def write_pose(folder: Path, angles: np.ndarray) -> None:
+    """Where the followers stood for the views: followers x 7, in radians."""
+    write_json(folder / _POSE_FILE, "view_pose", 1, {"angles": angles.tolist()})
+
+
+def read_pose(folder: Path) -> np.ndarray | None:
+    if not (path := folder / _POSE_FILE).exists():
+        return None
+    try:
+        return np.array(read_json(path, "view_pose", 1)["angles"], float)
+    except (KeyError, TypeError, ValueError) as error:
+        raise RobotstackError(f"{path} is damaged. Run `robotstack rig calibrate`.") from error
 
 
 def read_views(folder: Path, sizes: Mapping[str, tuple[int, int]]) -> dict[str, np.ndarray]:

@@ -13,13 +13,23 @@ def main(robot: Path) -> None:
     Args:
         robot: The rig file.
     """
-    from robotstack.calibration.procedure import changed_views
-    from robotstack.core.progress import warn
-    from robotstack.hardware.checkup import check_rig
-    from robotstack.hardware.config import read_rig
+    from robotstack.calibration.procedure import compare_views
+    from robotstack.hardware.checkup import Finding, check_rig
+    from robotstack.hardware.opening import read_live_rig
 
-    rig = read_rig(robot)
+    rig = read_live_rig(robot)
     print_findings(check_rig(rig))
-    for warning in changed_views(robot, rig):
-        warn(warning)
-    print("The rig is ready.")
+    views = compare_views(robot, rig)
+    print_findings(Finding(False, fault) for fault in views.faults)
+    if not views.undecided:
+        print("The rig is ready.")
+        return
+    advice = (
+        "`robotstack deploy` compares them with a policy's own, at the start pose."
+        if views.parked
+        else "Run `robotstack rig park`, and check again."
+    )
+    print(
+        f"No fault was found, but the views of {', '.join(views.undecided)} could not be compared with the "
+        f"calibration's, since the arms stand elsewhere. {advice}"
+    )

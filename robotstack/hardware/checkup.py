@@ -8,25 +8,31 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from robotstack.core.aloha import ARM_JOINTS
 from robotstack.core.clock import SystemClock
 from robotstack.core.errors import RobotstackError, require_extra
 from robotstack.hardware.arm import GRIPPER, open_arm
 from robotstack.hardware.cameras.capture import Camera
 from robotstack.hardware.clock import rig_clock
-from robotstack.hardware.config import RigConfig
+from robotstack.hardware.config import ArmConfig, RigConfig
 from robotstack.hardware.gripper import Gripper
+from robotstack.hardware.guard import Guard
 from robotstack.hardware.models import GRIPPER_ID
 
 if TYPE_CHECKING:
     from robotstack.hardware.dynamixel.bus import Bus
+    from robotstack.hardware.dynamixel.registers import Table
 
 USB_SERIAL = Path("/sys/bus/usb-serial/devices")
 _READS = 30
+_MAX_RETRIES = 3  # in so many reads. A sound bus needs none.
 _BUS_SHARE = 0.5  # of a tick
+_BEYOND_LIMIT = 0.3  # radians, past which the driver gives a joint no torque
 _HEADROOM = 10  # degrees Celsius below a motor's limit
 _STREAM_SECONDS = 2.0
 _RATE_SHARE = 0.9
 _DARKEST, _BRIGHTEST = 15, 230
+_BLANK = 5  # grey levels of spread, which a sensor's noise alone can give
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,47 @@ def check_rig(rig: RigConfig) -> Iterator[Finding]:
             yield from (_dynamixel if rig.driver == "dynamixel" else _behind_a_node)(name, rig, clock)
         except RobotstackError as error:
             yield Finding(False, str(error))
+    yield from _poses(rig)
     yield from _cameras(rig, clock)
+
+
+def follower_angles(rig: RigConfig) -> np.ndarray:
+    """Followers x 7, in radians. Unlike opening the rig, this writes nothing to a motor."""
+    clock, angles = rig_clock(rig), []
+    for name, arm in rig.named("follower").items():
+        if rig.driver == "dynamixel":
+            from robotstack.hardware.dynamixel.bus import Bus
+
+            with closing(Bus(name, arm.port, arm.hardware.motors, clock)) as bus:
+                angles.append(_angles(arm, bus.tables()))
+        else:
+            with closing(open_arm(name, rig, clock)) as driver:
+                angles.append(driver.read().position)
+    return np.array(angles)
+
+
+def is_blank(image: np.ndarray) -> bool:
+    return bool(image.std((0, 1)).max() < _BLANK)
+
+
+def _angles(arm: ArmConfig, tables: "dict[int, Table]") -> np.ndarray:
+    """A limp motor counts whole turns, which it forgets as its torque comes on."""
+    from robotstack.hardware.dynamixel import registers as reg
+
+    ticks = [tables[motor.id][reg.PRESENT_POSITION] for motor in arm.hardware.motors if not motor.shadows]
+    return np.array([reg.to_radians(each % reg.TICKS_PER_TURN) for each in ticks])
+
+
+def _poses(rig: RigConfig) -> Iterator[Finding]:
+    guard = Guard(rig)
+    start = np.array([[*rig.start, horn] for horn in guard.low[:, GRIPPER]])
+    for name, pose in (("start", start), ("rest", guard.rest)):
+        if not guard.allows(pose):
+            yield Finding(
+                False,
+                f"The guard bars the {name} pose, as too near the table or the other arm. Correct "
+                f"table_height, the bases, the clearances in [limits] or `{name}` in the rig file.",
+            )
 
 
 def _behind_a_node(name: str, rig: RigConfig, clock: SystemClock) -> Iterator[Finding]:
@@ -73,6 +119,13 @@ def _dynamixel(name: str, rig: RigConfig, clock: SystemClock) -> Iterator[Findin
                 problems.append(settings.hardware_error(bus, motor.id, table))
             if table[reg.TEMPERATURE] > table[reg.TEMPERATURE_LIMIT] - _HEADROOM:
                 problems.append(f"{bus.describe(motor.id)} is at {table[reg.TEMPERATURE]} C. Let it cool.")
+        ranges = zip(ARM_JOINTS, _angles(arm, tables), arm.hardware.low, arm.hardware.high, strict=False)
+        problems += [
+            f"{name}'s {joint} reads {angle:.2f} rad, well beyond its limit. Move it back by hand; if it is "
+            "not there, its horn is fitted wrongly or its encoder is failing."
+            for joint, angle, low, high in ranges
+            if not low - _BEYOND_LIMIT <= angle <= high + _BEYOND_LIMIT
+        ]
         yield from (Finding(False, problem) for problem in problems)
         if not problems:
             warmest = max(table[reg.TEMPERATURE] for table in tables.values())
@@ -106,9 +159,12 @@ def _bus_time(bus: "Bus", rig: RigConfig, clock: SystemClock) -> Finding:
         times.append(clock.now() - started)
     # The quicker reads show the bus itself, whatever else the machine is doing.
     typical, retries = float(np.quantile(times, 0.1)), bus.retries - retries
+    measured = f"{bus.name}: a read takes {typical * 1e3:.1f} ms, with {retries} retries in {_READS}."
+    if retries > _MAX_RETRIES:
+        return Finding(False, f"{measured} Replies are lost or corrupt: check its cables and its supply.")
     return _finding(
         typical < _BUS_SHARE / rig.rate_hz,
-        f"{bus.name}: a read takes {typical * 1e3:.1f} ms, with {retries} retries.",
+        measured,
         "That is over half a tick: connect the arm without a hub, and set its USB latency to 1 ms.",
     )
 
@@ -128,8 +184,8 @@ def _cameras(rig: RigConfig, clock: SystemClock) -> Iterator[Finding]:
         counts, started = [camera.ring.count for camera in opened], clock.now()
         clock.sleep(_STREAM_SECONDS)
         rates = [(c.ring.count - n) / (clock.now() - started) for c, n in zip(opened, counts, strict=True)]
-        brightnesses = [camera.ring.latest().image.mean() for camera in opened]
-    for camera, rate, brightness in zip(opened, rates, brightnesses, strict=True):
+        images = [camera.ring.latest().image.copy() for camera in opened]
+    for camera, rate, image in zip(opened, rates, images, strict=True):
         yield _finding(
             rate >= _RATE_SHARE * camera.config.fps,
             f"Camera {camera.name} ({camera.description}): {rate:.1f} of {camera.config.fps} fps.",
@@ -137,7 +193,9 @@ def _cameras(rig: RigConfig, clock: SystemClock) -> Iterator[Finding]:
         )
         if camera.config.exposure_ms:
             yield _finding(
-                _DARKEST <= brightness <= _BRIGHTEST,
-                f"Camera {camera.name}: a mean brightness of {brightness:.0f} of 255.",
+                _DARKEST <= image.mean() <= _BRIGHTEST,
+                f"Camera {camera.name}: a mean brightness of {image.mean():.0f} of 255.",
                 "Change its exposure_ms in the rig file, or the room's light.",
             )
+        if is_blank(image):
+            yield Finding(False, f"Camera {camera.name} shows nothing. Uncover it, or turn the light on.")

@@ -6,7 +6,7 @@ import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -49,7 +49,7 @@ class ArmConfig:
     rest_via: Pose | None = None
     """A pose that `rig park` passes through on its way there."""
     gravity_compensation: float = 0.0
-    """The share of its own weight, from 0 to 1, that an aloha_wx250s leader carries while it is released."""
+    """How much a released aloha_wx250s leader carries its own weight: from 0 to 1, which is Trossen's."""
 
     @property
     def hardware(self) -> ArmModel:
@@ -75,6 +75,8 @@ class CameraConfig:
     """Locks the white balance, in kelvin."""
     focus: int | None = None
     """A webcam's focus, in its own units. Its autofocus is off in any case."""
+    on_arm: bool | None = None
+    """Whether it moves with a follower. By default it does if its name has `wrist` in it."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,15 @@ class Limits:
                 f"{MAX_GRIPPER_CURRENT:g} is used. Lower it in the rig file."
             )
             object.__setattr__(self, "gripper_current", MAX_GRIPPER_CURRENT)
+
+    def cautious(self) -> "Limits":
+        """For a first run, when the bases and the table may be wrong. Tighter limits stay."""
+        return replace(
+            self,
+            speed=min(self.speed, 0.5),
+            slow_speed=min(self.slow_speed, 0.3),
+            table_clearance=max(self.table_clearance, 0.05),
+        )
 
 
 @dataclass(frozen=True)

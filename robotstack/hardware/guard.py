@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from robotstack.core.aloha import ARM_JOINTS
-from robotstack.hardware.arm import GRIPPER, ArmState
+from robotstack.hardware.arm import GRIPPER, REST_TOLERANCE, ArmState
 from robotstack.hardware.config import RigConfig
 from robotstack.hardware.geometry import Shape, gap, shape
 from robotstack.hardware.gripper import Gripper
@@ -16,6 +16,8 @@ BLOCKED_AFTER = 0.5
 BLOCKED_LEAD = 0.085
 """Radians. At the factory's gain this is a PWM of 350, the most that Interbotix lets a stalled motor have."""
 _STILL = 0.05  # rad/s
+_FOLDING = slice(1, 5)  # the joints from the shoulder to the wrist's angle, which set the links' heights
+_REST_SLACK = 0.001  # metres, since a goal that was read from the motors is rounded to their ticks
 
 # What to try when a step is unsafe: a share of it, for all joints, all but one, or only one. The last
 # two let an arm slide along the table instead of sticking to it.
@@ -31,6 +33,10 @@ class Guard:
         self._limits, self._period = rig.limits, 1 / rig.rate_hz
         self._floor = rig.table_height + rig.limits.table_clearance
         self.low, self.high = self._ranges()
+        self.rest = np.column_stack([[arm.rest_pose for arm in self._arms], self.high[:, GRIPPER]])
+        """With the grippers open, since they then reach lowest."""
+        heights = np.array([self._shape(arm, pose[None]).lowest[0] for arm, pose in enumerate(self.rest)])
+        self._rest_floors = (heights - _REST_SLACK).clip(rig.table_height, self._floor)
         self.goal = np.zeros_like(self.low)
         """The last goal that was let through."""
         self._followed = self.goal  # each joint's last goal that it was close to
@@ -67,13 +73,22 @@ class Guard:
         """A way from the last goal to this target that the guard will let through, if one is found."""
         return plan(self.goal, target, self.low, self.high, self._clearances)
 
+    def allows(self, pose: np.ndarray) -> bool:
+        """Whether the followers may go to this pose, for all that the table and the other arm care."""
+        return bool(self._clearances(pose.clip(self.low, self.high)[None]).min() >= 0)
+
     def _clearances(self, poses: np.ndarray) -> np.ndarray:
         """For each pose of all followers, the metres to spare: under each arm, and between the two."""
         shapes = [self._shape(arm, poses[:, arm]) for arm in range(len(self._arms))]
-        spare = [each.lowest - self._floor for each in shapes]
+        spare = [each.lowest - self._floors(arm, poses[:, arm]) for arm, each in enumerate(shapes)]
         if len(shapes) == 2:
             spare.append(gap(*shapes) - self._limits.arm_clearance)
         return np.array(spare).T
+
+    def _floors(self, arm: int, poses: np.ndarray) -> np.ndarray:
+        """A folded elbow lies under a cautious clearance, so near rest an arm may be as low as at rest."""
+        folded = np.abs(poses - self.rest[arm])[:, _FOLDING].max(axis=1) < REST_TOLERANCE
+        return np.where(folded, self._rest_floors[arm], self._floor)
 
     def _ranges(self) -> np.ndarray:
         ranges = np.empty((2, len(self._arms), 7))
@@ -118,7 +133,7 @@ class Guard:
         """An arm that is already too low or too near may move in any way that makes it no worse."""
         poses = _SHARES * wanted + (1 - _SHARES) * standing[arm]  # the last one stays put
         shapes = self._shape(arm, poses)
-        clear = shapes.lowest >= min(self._floor, shapes.lowest[-1])
+        clear = shapes.lowest >= np.minimum(self._floors(arm, poses), shapes.lowest[-1])
         ranked = np.square(poses - wanted).sum(axis=1).argsort(kind="stable")
         ranked = ranked[clear[ranked]]
         if len(standing) == 1:

@@ -1,5 +1,6 @@
 """rig init, check, calibrate and park, and the rig files that they refuse."""
 
+import dataclasses
 import fcntl
 import os
 import shutil
@@ -8,25 +9,33 @@ import sys
 import time
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import tomlkit
 
 import robotstack as rs
+from robotstack.calibration import procedure
 from robotstack.calibration.motors import set_up
-from robotstack.calibration.views import view_warnings
+from robotstack.calibration.views import view_warnings, views_folder, write_pose, write_views
 from robotstack.hardware import checkup
+from robotstack.hardware.cameras.ring import FrameRing
+from robotstack.hardware.cameras.source import Frame
 from robotstack.hardware.clock import rig_clock
-from robotstack.hardware.config import read_calibration, read_rig
+from robotstack.hardware.config import Limits, read_calibration, read_rig
+from robotstack.hardware.discovery import describe_rig
 from robotstack.hardware.dynamixel.bus import Bus
 from robotstack.hardware.dynamixel.settings import shadow_gaps
 from robotstack.hardware.kits import KIT_GRIPPERS, KITS
+from robotstack.hardware.opening import open_rig
+from robotstack.hardware.virtual.camera import VIEWS
 from tests.commands import call, command_line, refusal, run
 from tests.hardware.rigs import assert_at_rest_and_untouched, quick_rig
 from tests.marks import cases
 
 ROOT = Path(__file__).parents[2]
+FIRST_RUN = Limits(speed=0.5, slow_speed=0.3, table_clearance=0.05)  # as docs/safety.md asks
 
 
 @pytest.fixture(scope="module")
@@ -57,17 +66,157 @@ def test_the_virtual_rig_as_it_comes_passes_the_check_and_cleans_up(tmp_path):
     assert rig.returncode == 0 and not file.exists()
 
 
-def test_init_tells_leaders_from_followers_by_their_motors(rig, tmp_path, capsys):
-    for number, arm in enumerate(reversed(rig.config.arms.values())):
-        (tmp_path / f"ttyUSB{number}").symlink_to(arm.port)
-    flags = ["--ports", *sorted(tmp_path.iterdir()), "--no-cameras", "--out", tmp_path / "found.toml"]
-    assert call("rig", "init", *flags) == 0
-    found = read_rig(tmp_path / "found.toml")
-    assert {Path(arm.port).name: arm.role for arm in found.arms.values()} == {
-        "ttyUSB0": "leader",
-        "ttyUSB1": "follower",
+@pytest.fixture(scope="module")
+def both_sides(tmp_path_factory):
+    with quick_rig(tmp_path_factory.mktemp("rig"), cameras=()) as rig:
+        yield rig
+
+
+def unnamed_ports(rig, folder):
+    """Links whose names say nothing, by arm. The right arms come first."""
+    links = {name: folder / f"ttyUSB{number}" for number, name in enumerate(reversed(rig.config.arms))}
+    for name, link in links.items():
+        link.symlink_to(rig.config.arms[name].port)
+    return links
+
+
+def ports_in(file):
+    return {name: Path(arm.port) for name, arm in read_rig(file).arms.items()}
+
+
+def test_init_tells_roles_by_the_motors_and_guesses_neither_kit_nor_side(both_sides, tmp_path, capsys):
+    links, file = unnamed_ports(both_sides, tmp_path), tmp_path / "found.toml"
+    init = ["rig", "init", "--ports", *links.values(), "--no-cameras", "--out", file]
+    with pytest.raises(SystemExit, match="2"):
+        call(*init)
+    assert "--kit" in capsys.readouterr().err
+    init += ["--kit", "aloha1"]
+    assert "--left and --right" in refusal(capsys, *init)
+    assert "which side the leader" in refusal(capsys, *init, "--left", links["follower_left"])
+    assert "both said to be the left follower" in refusal(capsys, *init, "--left", *links.values())
+    assert "under both" in refusal(capsys, *init, "--left", *links.values(), "--right", links["leader_left"])
+    assert call(*init, "--left", links["follower_left"], "--right", links["leader_right"]) == 0
+    assert ports_in(file) == links and read_rig(file).limits == FIRST_RUN
+    assert "exists already" in refusal(capsys, *init)
+    assert call("rig", "init", "--kit", "aloha1", "--like", file, "--out", tmp_path / "like.toml") == 0
+    assert ports_in(tmp_path / "like.toml") == links
+
+
+def test_init_learns_a_side_from_the_arm_that_is_moved_by_hand(both_sides, tmp_path):
+    def person(*pushed):
+        def wait(instruction):
+            for arm in pushed:
+                if arm.split("_")[0] in instruction:
+                    both_sides.ask("push_gripper", arm=arm, to="closed")
+
+        for arm in links:
+            both_sides.ask("push_gripper", arm=arm, to="open")
+        return SimpleNamespace(interactive=True, wait=wait, choose=lambda question, meanings: meanings["r"])
+
+    links = unnamed_ports(both_sides, tmp_path)
+    found = describe_rig("aloha1", [*links.values()], {}, terminal=person("follower_left", "leader_left"))
+    assert {name: Path(arm.port) for name, arm in found.arms.items()} == links
+    assert describe_rig("aloha1", [links["follower_right"]], {}, terminal=person()).sides == ("right",)
+    for pushed, message in (((), "Neither arm moved"), (links, "Both arms moved")):
+        with pytest.raises(rs.RobotstackError, match=message):
+            describe_rig("aloha1", [*links.values()], {}, terminal=person(*pushed))
+
+
+def test_calibrate_notices_that_the_sides_are_exchanged(both_sides, tmp_path, capsys):
+    text = both_sides.path.read_text().replace("DXL_follower_left", "@")
+    text = text.replace("DXL_follower_right", "DXL_follower_left").replace("@", "DXL_follower_right")
+    (tmp_path / "rig.toml").write_text(text)
+    assert "exchange the two ports" in refusal(capsys, "rig", "calibrate", "--robot", tmp_path / "rig.toml")
+
+
+def test_the_check_fails_on_a_camera_that_is_swapped_or_moved_but_not_on_one_that_an_arm_moved(
+    tmp_path, capsys, monkeypatch
+):
+    def check(joints, horn, **changed):
+        frames = {name: Frame(image, 0.0) for name, image in (views | changed).items()}
+        cameras = SimpleNamespace(latest=lambda names: frames, close=lambda: None)
+        monkeypatch.setattr(procedure, "Cameras", lambda *_: cameras)
+        monkeypatch.setattr(procedure, "follower_angles", lambda _: np.tile([*joints, horn], (2, 1)))
+        status, said = call("rig", "check", "--robot", file), capsys.readouterr().out
+        assert ("ready" in said) == (not changed)
+        return status, said
+
+    monkeypatch.setattr(checkup, "check_rig", lambda rig: ())  # which other tests cover
+    file = Path(shutil.copy(ROOT / "hardware/aloha1.toml", tmp_path))
+    config, random = read_rig(file), np.random.default_rng(0)
+    rest, start = config.arms["follower_left"].rest_pose, config.start
+    views = {
+        name: random.integers(0, 256, (12, 16, 3), np.uint8).repeat(40, 0).repeat(40, 1)
+        for name in config.cameras
     }
-    assert "exists already" in refusal(capsys, "rig", "init", *flags)
+    write_views(views_folder(file), views)
+    write_pose(views_folder(file), np.tile([*rest, 1.4], (2, 1)))
+    wrist, fixed = ({name: np.roll(views[name], 20, 1)} for name in ("cam_left_wrist", "cam_high"))
+    assert check(rest, 1.4)[0] == check(start, 0)[0] == 0
+    for pose, changed, expected in [
+        ((rest, 1.4), wrist, (2, "cam_left_wrist has moved")),
+        ((rest, 0), wrist, (0, "cam_left_wrist could not be compared")),  # its fingers have closed since
+        ((rest, 0), fixed, (2, "cam_high has moved")),
+        ((start, 0), fixed, (0, "rig park")),
+        ((start, 0), {"cam_high": views["cam_low"], "cam_low": views["cam_high"]}, (2, "are swapped")),
+    ]:
+        status, said = check(*pose, **changed)
+        assert status == expected[0] and expected[1] in said
+    file.write_text(file.read_text().replace("[cameras.cam_high]", "[cameras.cam_high]\non_arm = true"))
+    assert check(rest, 0, **fixed)[0] == 0
+
+
+def test_two_views_of_nothing_but_noise_agree_and_a_covered_camera_does_not():
+    noise, other = np.random.default_rng(0).integers(85, 96, (2, 48, 64, 3), np.uint8)
+    assert not list(view_warnings({"top": noise}, {"top": other}, "then"))
+    other[:24] = 200
+    assert "covered" in next(view_warnings({"top": noise}, {"top": other}, "then"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kit", ["aloha1", "aloha2"])
+def test_rendered_cameras_raise_no_false_alarm_wherever_the_arms_stand(tmp_path, capsys, kit):
+    options = {"rendered": True, "cameras": VIEWS, "image_size": (120, 160), "fps": 10}
+    with quick_rig(tmp_path, kit=kit, **options) as rig:
+        config = read_rig(rig.path)
+        top, front = config.cameras["top"], config.cameras["front"]
+        swapped = dataclasses.replace(config, cameras=config.cameras | {"top": front, "front": top})
+        assert call("rig", "calibrate", "--robot", rig.path) == 0
+        for move in (None, "reset", "park"):
+            if move:
+                with open_rig(rig.path, cameras=False) as robot:
+                    getattr(robot, move)()
+            views = procedure.compare_views(rig.path, config)
+            assert not views.faults and views.parked == (move != "reset") and (move or not views.undecided)
+            assert "top and front are swapped" in procedure.changed_views(rig.path, swapped)[0]
+
+
+def test_the_check_fails_on_a_bad_bus_a_false_angle_a_barred_pose_and_a_covered_camera(rig, monkeypatch):
+    def failures(config):
+        return " ".join(found.message for found in checkup.check_rig(config) if not found.ok)
+
+    blind = dataclasses.replace(rig.config, cameras={})
+    assert not failures(dataclasses.replace(blind, limits=FIRST_RUN))
+    assert "bars the rest pose" in failures(dataclasses.replace(blind, table_height=0.04))
+    assert "bars the start pose" in failures(dataclasses.replace(blind, limits=Limits(table_clearance=0.15)))
+    rig.ask("lie", arm="follower_right", motor=7, offset=2.0)
+    assert "wrist_angle reads" in failures(blind)
+    rig.ask("lie", arm="follower_right", motor=7, offset=0)
+    rig.ask("corrupt", share=0.02)
+    assert "check its cables" in failures(blind)
+    rig.ask("corrupt", share=0)
+    monkeypatch.setattr(checkup, "_STREAM_SECONDS", 0.1)
+    covered = Frame(np.random.default_rng(0).integers(0, 8, (48, 64, 3), np.uint8), 0.0)
+    monkeypatch.setattr(FrameRing, "latest", lambda ring: covered)
+    assert "top shows nothing" in failures(rig.config)
+
+
+def test_a_file_of_a_virtual_rig_that_has_since_been_restarted_says_how_to_make_it_again(
+    rig, tmp_path, capsys
+):
+    file = edited(rig, tmp_path, str(Path(rig.config.scene).parent), str(tmp_path / "gone"))
+    for command in (["rig", "check"], ["rig", "calibrate"], ["teleop", "--yes"]):
+        assert f"--like virtual.toml --out {file}" in refusal(capsys, *command, "--robot", file)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +232,7 @@ def test_init_tells_leaders_from_followers_by_their_motors(rig, tmp_path, capsys
 )
 def test_a_wrong_rig_file_is_refused_before_anything_moves(rig, tmp_path, capsys, old, new, message):
     file = edited(rig, tmp_path, old, new)
-    for command in (["rig", "check"], ["teleop"]):
+    for command in (["rig", "check"], ["teleop", "--yes"]):
         assert message in refusal(capsys, *command, "--robot", file)
     assert_at_rest_and_untouched(rig)
 
@@ -91,9 +240,9 @@ def test_a_wrong_rig_file_is_refused_before_anything_moves(rig, tmp_path, capsys
 def test_swapped_arms_and_a_port_in_use_are_refused(rig, tmp_path, capsys):
     text = rig.path.read_text().replace("DXL_leader", "@").replace("DXL_follower", "DXL_leader")
     (tmp_path / "rig.toml").write_text(text.replace("@", "DXL_follower"))
-    assert "swapped" in refusal(capsys, "teleop", "--robot", tmp_path / "rig.toml")
+    assert "swapped" in refusal(capsys, "teleop", "--yes", "--robot", tmp_path / "rig.toml")
     with rs.make_robot(rig.path):
-        assert "is in use" in refusal(capsys, "teleop", "--robot", rig.path)
+        assert "is in use" in refusal(capsys, "teleop", "--yes", "--robot", rig.path)
     assert_at_rest_and_untouched(rig)
 
 
@@ -154,8 +303,9 @@ def test_the_home_folder_works_in_every_path(rig, tmp_path, monkeypatch):
     settings["arms"]["follower_right"]["port"] = "~/follower"
     (tmp_path / "rig.toml").write_text(tomlkit.dumps(settings))
     assert call("rig", "check", "--robot=~/rig.toml") == call("rig", "calibrate", "--robot=~/rig.toml") == 0
-    assert call("rig", "init", "--ports=~/follower", "--no-cameras", "--out=~/new.toml") == 0
-    assert read_rig("~/new.toml").sides == ("left",)
+    flags = ["--right=~/follower", "--no-cameras", "--out=~/new.toml"]
+    assert call("rig", "init", "--kit=aloha1", "--ports=~/follower", *flags) == 0
+    assert read_rig("~/new.toml").sides == ("right",)
 
 
 def test_a_file_as_windows_saves_it_opens_or_says_why(rig, tmp_path):
@@ -182,7 +332,7 @@ def test_calibrate_puts_right_what_the_check_finds(tmp_path, capsys, quirks):
         rig.ask("set", arm="leader_left", motor=1, register="return_delay_time", value=250)
         assert call("rig", "check", "--robot", rig.path) == 2
         assert capsys.readouterr().out.count("rig calibrate") == 4
-        assert "rig calibrate" in refusal(capsys, "teleop", "--robot", rig.path)
+        assert "rig calibrate" in refusal(capsys, "teleop", "--yes", "--robot", rig.path)
         assert call("rig", "calibrate", "--robot", rig.path) == call("rig", "check", "--robot", rig.path) == 0
         grippers = read_rig(rig.path).calibration.grippers
         assert grippers["leader_left"].open == pytest.approx(0.3083, abs=0.002)
@@ -191,17 +341,19 @@ def test_calibrate_puts_right_what_the_check_finds(tmp_path, capsys, quirks):
         assert_at_rest_and_untouched(rig)
 
         rig.ask("set", arm="leader_left", motor=6, register="model_number", value=1060)
-        assert "wrong motor: XL430" in refusal(capsys, "teleop", "--robot", rig.path)
+        assert "wrong motor: XL430" in refusal(capsys, "teleop", "--yes", "--robot", rig.path)
         rig.ask("silence", arm="follower_left", motor=7)
-        assert "wrist_angle (motor 7" in refusal(capsys, "teleop", "--robot", rig.path)
+        assert "wrist_angle (motor 7" in refusal(capsys, "teleop", "--yes", "--robot", rig.path)
 
 
 def test_park_releases_the_arms_only_at_rest(tmp_path, capsys):
     with quick_rig(tmp_path, sides=("left",)) as rig:
-        assert call("teleop", "--robot", rig.path, "--steps", 30, "--view", tmp_path / "view.rrd") == 0
+        assert (
+            call("teleop", "--yes", "--robot", rig.path, "--steps", 30, "--view", tmp_path / "view.rrd") == 0
+        )
         assert (tmp_path / "view.rrd").stat().st_size > 3 * 48 * 64
         assert "rig park" in refusal(capsys, "rig", "calibrate", "--robot", rig.path)
-        assert call("rig", "park", "--robot", rig.path) == 0
+        assert call("rig", "park", "--yes", "--robot", rig.path) == 0
         rig_clock(rig.config).sleep(0.5)
         for arm in rig.ask("report").values():
             assert not any(arm["torque"]) and max(arm["fall"][:6]) < 0.1 and arm["angles"][1] < -1.7
@@ -231,7 +383,7 @@ def test_the_example_rigs_load_wherever_they_are_copied(file, tmp_path):
         assert arm == kit.arm(arm.role, arm.side, arm.port)
         assert rig.calibration.grippers[name] == kit.grippers[arm.role]
     assert all(camera == kit.camera(camera) for camera in rig.cameras.values())
-    assert rig.sides == ("left", "right")
+    assert rig.sides == ("left", "right") and rig.limits == FIRST_RUN
 
 
 @pytest.mark.parametrize("kit", KIT_GRIPPERS)

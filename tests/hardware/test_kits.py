@@ -9,9 +9,11 @@ import pytest
 
 import robotstack as rs
 from robotstack.hardware import gravity
+from robotstack.hardware.arm import ArmState
 from robotstack.hardware.config import read_rig, write_rig
 from robotstack.hardware.geometry import shape
 from robotstack.hardware.gripper import Gripper
+from robotstack.hardware.guard import Guard
 from robotstack.hardware.kits import KITS
 from robotstack.hardware.virtual.scene import open_scene
 from tests.commands import call
@@ -42,19 +44,60 @@ def with_leader(rig, folder, **changes):
     return folder / "rig.toml"
 
 
-def test_an_aloha_2_goes_from_its_cradle_to_a_recording_and_back(rig, tmp_path):
-    file = tmp_path / "mine.toml"
-    assert call("rig", "init", "--kit", "aloha2", "--like", rig.path, "--out", file) == 0
+def newcomers_path(rig, folder, kit, **faster):
+    """From `rig init` to a recording and back to rest, at the clearance that `rig init` writes."""
+    file = folder / "mine.toml"
+    assert call("rig", "init", "--kit", kit, "--like", rig.path, "--out", file) == 0
+    config = read_rig(file)
+    assert (config.limits.speed, config.limits.slow_speed, config.limits.table_clearance) == (0.5, 0.3, 0.05)
+    write_rig(file, dataclasses.replace(config, limits=dataclasses.replace(config.limits, **faster)))
     assert call("rig", "calibrate", "--robot", file) == 0
-    assert read_rig(file).calibration.grippers["follower_right"].open == pytest.approx(1.6214, abs=0.002)
-    assert rig.ask("report")["follower_right"]["angles"][1] < -2  # beyond the firmware's limit
-    assert call("record", "--robot", file, "--episodes", 1, "--out", tmp_path / "data") == 0
-    (episode,) = rs.open_dataset(tmp_path / "data")
+    assert call("record", "--robot", file, "--episodes", 1, "--out", folder / "data", "--yes") == 0
+    (episode,) = rs.open_dataset(folder / "data")
     assert np.abs(episode.qpos - episode.applied_action).max() < 0.2
-    assert call("rig", "park", "--robot", file) == 0
+    assert call("rig", "park", "--robot", file, "--yes") == 0
     for arm in rig.ask("report", goals=True).values():
-        assert not any(arm["torque"]) and max(arm["fall"][:6]) < 0.25 and max(arm["speed"]) < 3.45
+        assert not any(arm["torque"]) and max(arm["fall"][:6]) < 0.25 and arm["angles"][1] < -1.75
+        assert max(arm["speed"]) < 1.15 * faster.get("speed", 0.5)
         assert not any(refused for _, refused, *_ in arm["goals"])
+    return file
+
+
+def test_an_aloha_2_goes_from_its_cradle_to_a_recording_and_back(rig, tmp_path):
+    assert rig.ask("report")["follower_right"]["angles"][1] < -2  # beyond the firmware's limit
+    file = newcomers_path(rig, tmp_path, "aloha2", speed=3.0, slow_speed=2.4)
+    assert read_rig(file).calibration.grippers["follower_right"].open == pytest.approx(1.6214, abs=0.002)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kit", ["aloha1", "aloha2"])
+def test_both_pairs_of_each_kit_work_under_the_limits_of_a_first_run(tmp_path, capsys, kit):
+    with quick_rig(tmp_path, kit=kit) as rig:
+        file = newcomers_path(rig, tmp_path, kit)
+        assert call("rig", "check", "--robot", file) == 0 and "is ready" in capsys.readouterr().out
+        assert call("teleop", "--robot", file, "--steps", 100, "--yes") == 0  # out of the rest pose again
+        assert call("rig", "park", "--robot", file, "--yes") == 0
+
+
+@pytest.mark.parametrize("kit", ["aloha1", "aloha2"])
+def test_a_cautious_guard_lets_the_arms_fold_and_keeps_them_5_cm_up_anywhere_else(kit):
+    config = read_rig(EXAMPLE.with_stem(kit))
+    guard, arm = Guard(config), config.arms["follower_left"]
+
+    def lowest_after(joints):
+        target = np.tile([*joints, guard.high[0, 6]], (2, 1))
+        for _ in range(250):
+            guard.step(target, ArmState(guard.goal, np.ones((2, 7)), np.zeros((2, 7))), 0.02)
+        pose = guard.goal[:1, :6]
+        return shape(pose, np.array([0.058]), arm.base, arm.yaw, arm.hardware.wrist_camera).lowest[0]
+
+    guard.start(np.tile([*config.start, guard.high[0, 6]], (2, 1)))
+    assert lowest_after(arm.rest_pose) < 0.045 and guard.goal[0, :6] == pytest.approx(arm.rest_pose)
+    assert lowest_after(config.start) > 0.1 and guard.goal[0, :6] == pytest.approx(config.start)
+    assert lowest_after((0, -1.85, 1.55, 0, -0.3, 0)) == pytest.approx(
+        0.05, abs=0.002
+    )  # the hand is not folded
+    assert lowest_after((1.5, 0.6, 0.6, 0, 0.4, 0)) == pytest.approx(0.05, abs=0.002)
 
 
 def mujoco_gravity_torques(joints):
@@ -85,7 +128,8 @@ def test_a_released_leader_carries_its_weight_only_if_asked_and_holds_again_at_t
         leaders.release("joints")
         leaders.read()
         leader = rig.ask("report", clear=True)["leader_right"]
-    torques = np.array(leader["current"][:6]) * 4.1 / 2300
+    # Trossen's mA for a N m, by its constants and current unit. "current" is the sum of a joint's motors.
+    torques = np.array(leader["current"][:6]) / (2 / 1.793 / 0.00269)
     np.testing.assert_allclose(torques, share * mujoco_gravity_torques(leader["angles"][:6]), atol=0.02)
     leader = rig.ask("report")["leader_right"]
     assert all(leader["torque"]) and not any(leader["current"]) and max(leader["drift"]) < 0.01
@@ -95,7 +139,7 @@ def test_mobile_alohas_leaders_park_by_way_of_their_side(rig, tmp_path):
     mobile = KITS["mobile"].arm("leader", "right", "")
     file = with_leader(rig, tmp_path, rest=mobile.rest, rest_via=mobile.rest_via)
     rig.ask("report", clear=True)
-    assert call("rig", "park", "--robot", file) == 0
+    assert call("rig", "park", "--robot", file, "--yes") == 0
     leader = rig.ask("report", goals=True)["leader_right"]
     np.testing.assert_allclose(leader["angles"][:6], (0, 0.66, -0.27, 0, 1.1, 0), atol=0.01)
     assert np.nanmax(np.array(leader["goals"])[:, 2]) == pytest.approx(0.61, abs=0.01)

@@ -9,7 +9,9 @@ from robotstack.hardware.gravity import gravity_torques
 _JOINTS = {2: (1, 2), 4: (2, 2), 6: (3, 1), 7: (4, 1)}
 """By main motor: the joint, and how many motors share it. The others bear next to no weight."""
 _MOTORS = (2, 3, 4, 5, 6, 7)
-_TORQUE_CONSTANT = 4.1 / 2300  # N m for each mA: an XM430-W350's stall torque and current, at 12 V
+_TORQUE_CONSTANT = 0.897e-3 * reg.CURRENT_UNIT
+"""N m for each mA, as Trossen's own compensation has it in effect: its constant is 0.897 N m/A for a motor,
+and its driver divides by the current's unit twice. The motor's stall figures would give 35% more current."""
 _MAX_CURRENT = 900.0  # mA
 _WATCHDOG = 25  # x 20 ms. Should this process stall or die, the motors stop, rather than push on.
 

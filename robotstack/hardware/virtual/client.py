@@ -9,6 +9,13 @@ from robotstack.core.errors import RobotstackError
 _TIMEOUT = 120.0  # real seconds
 
 
+def is_running(path: str) -> bool:
+    """Whether a virtual rig listens on this socket. One that was killed leaves the file behind."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(_TIMEOUT)
+        return connection.connect_ex(path) == 0
+
+
 def ask_scene(path: str, **request: Any) -> dict[str, Any]:
     try:
         with socket.socket(socket.AF_UNIX) as connection:

@@ -11,7 +11,7 @@ from typing import Any
 from robotstack.core.errors import RobotstackError
 from robotstack.core.process import Child
 from robotstack.hardware.config import RigConfig, read_rig, write_rig
-from robotstack.hardware.virtual.client import ask_scene
+from robotstack.hardware.virtual.client import ask_scene, is_running
 from robotstack.hardware.virtual.options import VirtualOptions
 from robotstack.sim.opengl import load_mujoco
 
@@ -31,7 +31,7 @@ class VirtualRig:
 def virtual_rig(path: str | Path, options: VirtualOptions | None = None) -> Iterator[VirtualRig]:
     """The file exists for as long as the rig runs."""
     path = Path(path).expanduser()
-    if path.exists() and ((scene := read_rig(path).scene) is None or _answers(scene)):
+    if path.exists() and ((scene := read_rig(path).scene) is None or is_running(scene)):
         raise RobotstackError(f"{path} is the file of a real rig, or of one that is running. Choose another.")
     path.unlink(missing_ok=True)
     with ExitStack() as stack:
@@ -43,13 +43,6 @@ def virtual_rig(path: str | Path, options: VirtualOptions | None = None) -> Iter
         write_rig(path, config)
         stack.callback(path.unlink, missing_ok=True)
         yield VirtualRig(path, config, child)
-
-
-def _answers(scene: str) -> bool:
-    try:
-        return bool(ask_scene(scene, command="outcome"))
-    except RobotstackError:
-        return False
 
 
 def _serve(parent: Connection, folder: Path, options: VirtualOptions) -> None:
