@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TextIO
 
 from robotstack.cli.failures import explain
+from robotstack.core.environment import no_telemetry
 from robotstack.core.errors import unknown_name
 from robotstack.core.plugins import load_plugins
 from robotstack.core.registry import METHODS
@@ -85,6 +86,7 @@ class _Commands(Mapping[str, str]):
 COMMANDS = _Commands()
 
 
+@no_telemetry()
 def main(arguments: list[str] | None = None) -> int:
     if arguments is None:
         stop_on_sigterm()

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from robotstack.core.environment import no_telemetry
 from robotstack.core.errors import RobotstackError
 from robotstack.encoders.catalogue import Row, catalogue
 from robotstack.encoders.factory import make_encoder
@@ -55,6 +56,7 @@ def check_encoder(name: str, weights: str | Path | None = None) -> Check:
     return Check(name, library, cosine)
 
 
+@no_telemetry()
 def _reference(row: Row, images: Tensor) -> tuple[str, Tensor] | None:
     repo = (row.source and row.source.repo) or ""
     if repo.startswith("facebook/dinov2"):

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import filelock
 
+from robotstack.core.environment import no_telemetry
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import PARTIAL_SUFFIX, atomic_path, cache_folder
 from robotstack.core.progress import notify, progress
@@ -40,6 +41,7 @@ def fetch(name: str, source: Source) -> Path:
     return path
 
 
+@no_telemetry()
 def hub_file(repo: str, files: Sequence[str], fix: str) -> Path:
     """The first of these files that a hub repository has. One in the hub's cache needs no network."""
     import huggingface_hub as hub
@@ -52,7 +54,8 @@ def hub_file(repo: str, files: Sequence[str], fix: str) -> Path:
             try:
                 return Path(hub.hf_hub_download(repo, file))
             except hub.errors.EntryNotFoundError as error:
-                if isinstance(error, hub.errors.LocalEntryNotFoundError):  # the hub did not answer
+                # A mirror's plain 404 is reported in the same way as no answer.
+                if isinstance(error, hub.errors.LocalEntryNotFoundError) and _status(error) != 404:
                     raise
         return Path(hub.hf_hub_download(repo, files[-1]))
     except Exception as error:  # the hub's client passes on the errors of whichever transport it uses
@@ -74,20 +77,30 @@ def hub_error(repo: str, file: str, error: Exception, fix: str) -> RobotstackErr
     other = str(error).partition("\n")[0][:200] or type(error).__name__
     reason = next((text for kind, text in reasons.items() if isinstance(error, kind)), other)
     advice = "Check the name and the network"
-    # The client reports any answer that it did not expect as if there had been none.
-    if isinstance(error, errors.LocalEntryNotFoundError) and isinstance(
-        error.__cause__, errors.HfHubHTTPError
-    ):
-        response = error.__cause__.response
-        reason = f"the hub answered {response.status_code} {response.reason_phrase}"
-        if response.status_code == http.HTTPStatus.FORBIDDEN:
-            advice = "Check that your token, and any proxy or mirror, allows this repository"
-        else:
-            advice = "Try again later"
+    if status := _status(error):
+        reason = f"the hub answered {status} {http.client.responses.get(status, '')}".strip()
+        advice = _advice_for(status)
     return RobotstackError(
         f"Cannot download {constants.ENDPOINT}/{repo}/resolve/main/{file} ({reason}). "
         f"{advice}, or download it elsewhere and {fix}."
     )
+
+
+def _status(error: Exception) -> int | None:
+    """Of an answer that the client did not expect, which it reports as if there had been none."""
+    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+
+    if isinstance(error, LocalEntryNotFoundError) and isinstance(error.__cause__, HfHubHTTPError):
+        return error.__cause__.response.status_code
+    return None
+
+
+def _advice_for(status: int) -> str:
+    if status in (http.HTTPStatus.UNAUTHORIZED, http.HTTPStatus.FORBIDDEN):
+        return "Check that your token, and any proxy or mirror, allows this repository"
+    if status >= 500 or status in (http.HTTPStatus.REQUEST_TIMEOUT, http.HTTPStatus.TOO_MANY_REQUESTS):
+        return "Try again later"
+    return "Check the name, and that any mirror in HF_ENDPOINT has this repository"
 
 
 def _is_full_disk(error: Exception) -> bool:

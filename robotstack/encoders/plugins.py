@@ -14,6 +14,7 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
+from robotstack.core.environment import no_telemetry
 from robotstack.core.errors import RobotstackError
 from robotstack.core.registry import ENCODERS
 from robotstack.encoders.base import SMALL_FRAME, Encoder
@@ -92,6 +93,7 @@ def build_plugin_encoder(config: EncoderConfig) -> Encoder:
     return encoder
 
 
+@no_telemetry()  # a factory may well download from the hub
 def _from_factory(name: str, pretrained: bool) -> Encoder:
     entry = ENCODERS[name]
     with _blaming_plugin(name, "cannot be made", "Correct its factory, which is called with no argument."):

@@ -4,15 +4,19 @@ from pathlib import Path
 
 import numpy as np
 
+from robotstack.core.environment import variables
 from robotstack.core.errors import RobotstackError, require_extra
 from robotstack.core.robot import Observation, RobotSpec
 
 WINDOW = "window"
 _RATE_HZ = 5
 _MAX_WIDTH = 320  # pixels; larger frames are thinned, so that showing them takes little of a tick
+_NO_ANALYTICS = {"CI": "1", "FORCE_RERUN_ANALYTICS": None}
+"""Rerun's only switch outside the user's own settings. Other libraries read CI too, so it is set briefly."""
 
 
 class LiveView:
+    @variables(_NO_ANALYTICS)
     def __init__(self, target: str, spec: RobotSpec) -> None:
         """`target` is `window`, or the name of an .rrd file to write."""
         require_extra("rerun", "view")
@@ -24,7 +28,7 @@ class LiveView:
         self._rerun, self._spec, self._rows = rerun, spec, 0
         self._stream = rerun.RecordingStream("robotstack")
         if target == WINDOW:
-            self._stream.spawn()
+            self._stream.spawn(hide_welcome_screen=True)  # which would fetch examples from its maker
         else:
             self._stream.save(Path(target).expanduser())
         for name, labels in (("qpos", spec.joint_names), ("action", spec.action_names)):

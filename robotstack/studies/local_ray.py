@@ -2,10 +2,13 @@
 
 import os
 
+from robotstack.core.environment import no_telemetry
 
+
+@no_telemetry()
 def start_local_ray(cores: int) -> None:
-    # On any system, the first keeps Ray on loopback, and stops its search for an outside address.
-    os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    # On any system, this keeps Ray on loopback, and stops its search for an outside address.
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     import ray
     from ray._private import node, ray_constants
 

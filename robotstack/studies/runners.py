@@ -8,6 +8,7 @@ from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Protocol
 
+from robotstack.core.environment import no_telemetry
 from robotstack.core.errors import RobotstackError, require_between, require_extra
 from robotstack.core.plugins import load_plugins, plugin_environment
 from robotstack.core.process import Child
@@ -140,6 +141,8 @@ class RayRunner:
     def __init__(self, resources: Resources, address: str, workers: int | None) -> None:
         require_extra("ray", "cluster")
         require_between(1, MAX_WORKERS, workers=workers)
+        if address == "auto":  # Ray would do this itself, and for `local` start without our safeguards
+            address = os.environ.get("RAY_ADDRESS") or address
         if workers and address != LOCAL:
             raise RobotstackError(
                 "--workers is for this machine. A cluster runs as many jobs as it has room for."
@@ -170,8 +173,8 @@ class RayRunner:
         ray.shutdown()
 
 
+@no_telemetry()
 def _join_cluster(address: str) -> None:
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     import ray
 
     try:
@@ -182,5 +185,6 @@ def _join_cluster(address: str) -> None:
 
 def _on_ray(batch: JobBatch, environment: dict[str, str]) -> None:
     os.environ.update(environment)  # before the first batch, or a plug-in, imports torch
-    load_plugins()
-    batch()
+    with no_telemetry():  # a cluster's workers do not inherit this process's variables
+        load_plugins()
+        batch()

@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from robotstack.core.environment import no_telemetry
 from robotstack.core.files import write_text
 from robotstack.core.process import Child, Outbox
 from robotstack.core.progress import warn
@@ -64,6 +65,7 @@ class Tracker:
         warn(f"{self._name} gets no more of this run ({reason}). {METRICS_FILE} and the page have all of it.")
 
 
+@no_telemetry()
 def _serve(parent: Connection) -> None:
     def rows() -> Rows:
         with suppress(EOFError):  # the training was killed, and what has arrived is still worth keeping
@@ -71,10 +73,7 @@ def _serve(parent: Connection) -> None:
 
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # trackers chat, and standard output is for results
     name, history = parent.recv()
-    if name == "tensorboard":
-        _to_tensorboard(history, rows())
-    else:
-        _to_service(name, history, rows())
+    {"tensorboard": _to_tensorboard, "wandb": _to_wandb, "trackio": _to_trackio}[name](history, rows())
     parent.send(None)
 
 
@@ -93,14 +92,26 @@ def _to_tensorboard(history: RunHistory, rows: Rows) -> None:
                 writer.flush()
 
 
-def _to_service(name: str, history: RunHistory, rows: Rows) -> None:
-    """Trackio has the interface of wandb, but finds a run by its name and not by an id."""
-    identity, title = _identity(history.folder), history.folder.resolve().name
-    options = {"project": PROJECT, "name": f"{title}-{identity}"}
-    if name == "wandb":
-        project = os.environ.get("WANDB_PROJECT", PROJECT)
-        options = {"project": project, "name": title, "id": identity, "dir": str(history.folder)}
-    run = import_module(name).init(config=history.settings, resume="allow", **options)
+def _to_wandb(history: RunHistory, rows: Rows) -> None:
+    """wandb drops a row whose own step it has passed, as a continued run's may be. So ours is a metric."""
+    run = import_module("wandb").init(
+        project=os.environ.get("WANDB_PROJECT", PROJECT),
+        name=history.folder.resolve().name,
+        id=_identity(history.folder),
+        dir=str(history.folder),
+        config=history.settings,
+        resume="allow",
+    )
+    run.define_metric("*", step_metric="step")
+    for row in rows:
+        run.log({"step": row["step"], **_scalars(row)})
+    run.finish()
+
+
+def _to_trackio(history: RunHistory, rows: Rows) -> None:
+    """Trackio finds a run by its name, and not by an id."""
+    name = f"{history.folder.resolve().name}-{_identity(history.folder)}"
+    run = import_module("trackio").init(project=PROJECT, name=name, config=history.settings, resume="allow")
     for row in rows:
         run.log(_scalars(row), step=row["step"])
     run.finish()

@@ -83,10 +83,12 @@ def server(monkeypatch, tmp_path):
             self.wfile.write(served.body)
 
         def do_HEAD(self):
-            self.send_error(403)
+            served.asked.append((self.path, self.headers["User-Agent"]))
+            self.send_error(served.status)
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as served:
         served.url = f"http://127.0.0.1:{served.server_port}/model.pth"
+        served.status, served.asked = 403, []
         threading.Thread(target=served.serve_forever, args=(0.01,), daemon=True).start()
         yield served
         served.shutdown()
@@ -110,13 +112,39 @@ def test_a_bad_download_says_where_to_put_the_file_and_leaves_none(server, body,
     assert not list(tmp_path.rglob("*model.pth*"))
 
 
-def test_a_hub_that_refuses_is_not_called_out_of_reach(server, monkeypatch, tmp_path):
+@pytest.fixture
+def hub(server, monkeypatch, tmp_path):
+    """The server as the hub, for a client that was imported with its telemetry on."""
     endpoint = f"http://127.0.0.1:{server.server_port}"
-    ours = partial(huggingface_hub.hf_hub_download, endpoint=endpoint, cache_dir=tmp_path, token=False)
+    ours = partial(huggingface_hub.hf_hub_download, cache_dir=tmp_path, token=False)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", ours)
+    monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", endpoint)
+    template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
-    with pytest.raises(RobotstackError, match=r"the hub answered 403 Forbidden.*allows this repository"):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", False)
+    return server
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "files_tried"),
+    [
+        (403, "403 Forbidden.*allows this repository", 1),
+        (404, "404 Not Found.*mirror.*has this repository", 2),
+    ],
+)
+def test_a_hub_that_refuses_is_not_called_out_of_reach(hub, status, message, files_tried):
+    hub.status = status
+    with pytest.raises(RobotstackError, match=f"the hub answered {message}"):
+        fetch("mine", Source(repo="lab/private", files=("model.safetensors", "pytorch_model.bin")))
+    assert len({path for path, _ in hub.asked}) == files_tried
+
+
+def test_a_download_tells_the_hub_nothing_of_this_machine_and_leaves_the_callers_setting(hub):
+    with pytest.raises(RobotstackError):
         fetch("mine", Source(repo="lab/private"))
+    assert hub.asked and not any("torch/" in agent or "agent/" in agent for _, agent in hub.asked)
+    assert huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY is False
 
 
 def test_a_full_disk_is_not_blamed_on_the_network(server, monkeypatch, tmp_path):

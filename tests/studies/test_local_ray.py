@@ -8,9 +8,12 @@ from unittest import mock
 
 import pytest
 
+from robotstack.studies.config import Resources
 from robotstack.studies.local_ray import start_local_ray
+from robotstack.studies.runners import RayRunner
 
 ray = pytest.importorskip("ray")
+from ray._common.usage import usage_lib  # noqa: E402
 from ray._private import node, ray_constants, services  # noqa: E402
 from ray._private.accelerators import tpu  # noqa: E402
 from ray._private.resource_and_label_spec import ResourceAndLabelSpec  # noqa: E402
@@ -26,6 +29,7 @@ def launcher(monkeypatch):
         return None, None
 
     def init(address, num_cpus, include_dashboard, resources=None):
+        seen.usage_stats = usage_lib.usage_stats_enabled()
         seen.address = services.get_node_ip_address()
         ResourceAndLabelSpec(num_cpus=num_cpus, num_gpus=0, resources=resources).resolve(is_head=True)
         head = mock.MagicMock(_gcs_address=None, _gcs_client=None, all_processes={})
@@ -55,5 +59,12 @@ def test_no_usage_statistics_no_metadata_and_only_loopback(launcher):
     stock = node.Node.start_api_server
     start_local_ray(1)
     assert launcher.api_servers == launcher.metadata == [] and launcher.address in ("127.0.0.1", "::1")
-    assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+    assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0" and not launcher.usage_stats
     assert node.Node.start_api_server is stock
+
+
+def test_auto_has_the_same_safeguards_when_the_environment_says_local(launcher, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+    monkeypatch.setattr(ray, "nodes", lambda: [{"Alive": True, "Resources": {"CPU": 1}}])
+    RayRunner(Resources(), "auto", None)
+    assert launcher.api_servers == launcher.metadata == [] and launcher.address in ("127.0.0.1", "::1")

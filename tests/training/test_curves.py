@@ -200,6 +200,43 @@ def test_tensorboard_reads_each_step_once_after_a_run_is_continued(data, tmp_pat
     assert read("validation_by_joint/left_elbow")[-1] == (4, rows[-1]["validation_by_joint"]["left_elbow"])
 
 
+WANDB = """
+import json, os
+
+class init:
+    '''Drops a row whose step it has passed, as wandb does. The lost attempt had reached step 9.'''
+
+    def __init__(self, dir, **_):
+        self.file = f"{dir}/sent.json"
+        self.kept = {"reports": os.environ.get("WANDB_ERROR_REPORTING"), "rows": []}
+
+    def define_metric(self, name, step_metric):
+        self.kept["axis"] = step_metric
+
+    def log(self, row, step=None):
+        if step is None or step > 9:
+            self.kept["rows"].append(row)
+
+    def finish(self):
+        with open(self.file, "w") as file:
+            json.dump(self.kept, file)
+"""
+
+
+def test_wandb_keeps_the_rows_of_steps_that_a_lost_attempt_had_sent_and_reports_no_errors(
+    data, tmp_path, monkeypatch
+):
+    (tmp_path / "wandb.py").write_text(WANDB)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delenv("WANDB_ERROR_REPORTING", raising=False)
+    run = train_act(data, tmp_path / "run", track="wandb", steps=2, log_every=1)
+    sent = json.loads((run / "sent.json").read_text())
+    assert sent["reports"] == "false"
+    assert [(row[sent["axis"]], row["loss"]) for row in sent["rows"]] == [
+        (row["step"], row["loss"]) for row in metrics(run)
+    ]
+
+
 def tracked(tracker, data, folder, **variables):
     """A run that is continued once, on a network that leads nowhere."""
     if not errors.find_spec(tracker):

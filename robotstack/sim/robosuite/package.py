@@ -8,6 +8,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from robotstack.core.environment import variables
 from robotstack.sim.opengl import keeping_backend
 
 Environment = Any
@@ -34,7 +35,8 @@ def make_environment(
 ) -> Environment:
     """The environment with Hu's settings and no renderer. Its model lasts through every reset."""
     with contained(0):
-        with keeping_backend():
+        # It takes EGL's number of a GPU for CUDA's, and fails an assertion if that one is not visible.
+        with keeping_backend(), variables({"MUJOCO_EGL_DEVICE_ID": None}):
             import robosuite
         from robosuite.utils.binding_utils import MjSim
 
