@@ -256,10 +256,18 @@ def _find_device(name: str) -> torch.device:
     except RuntimeError as error:
         problem = f"PyTorch {torch.__version__} cannot run on the GPU ({first_line(error)})."
         if name != "auto":
-            raise RobotstackError(
-                f"{problem} Update NVIDIA's driver, or install a PyTorch that is built for this card and "
-                "driver. Until then, use --device cpu."
-            ) from error
-        _warn_once("device", f"{problem} The CPU is used instead.")
+            raise RobotstackError(f"{problem} {_driver_advice()} Until then, use --device cpu.") from error
+        _warn_once("device", f"{problem} The CPU is used instead. {_driver_advice()}")
         return torch.device("cpu")
     return device
+
+
+def _driver_advice() -> str:
+    """The versions are from NVIDIA's table of minor version compatibility."""
+    if (torch.version.cuda or "").startswith("13."):
+        return (
+            "Update NVIDIA's driver to 580 or later. For a driver from 525 on, or a card from before 2018, "
+            "install the build for CUDA 12 instead: uv pip install --torch-backend cu126 "
+            "--reinstall-package torch --reinstall-package torchvision -c constraints.txt torch torchvision."
+        )
+    return "Update NVIDIA's driver, or install a PyTorch that is built for this card and driver."

@@ -88,7 +88,8 @@ def compiled_or_plain(function: Callable[..., Any], failed: OnFailure) -> Callab
         try:
             compiled = compiled or torch.compile(function, dynamic=False)
             # The gradients would otherwise be compiled in `backward`, where it is too late to turn back.
-            with config.patch(force_non_lazy_backward_lowering=True):
+            # They would also be traced under the caller's autocast, which our `backward` runs outside.
+            with config.patch(force_non_lazy_backward_lowering=True, backward_pass_autocast="off"):
                 return compiled(*arguments)
         except Exception as error:
             result = function(*arguments)  # a fault of the function's own is raised here

@@ -1,8 +1,10 @@
 """One update of an imitation policy: augmentation, loss, gradients and AdamW."""
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -64,7 +66,7 @@ class Learner:
         self._optimiser = accelerator.adam(groups, config.weight_decay)
         objective: nn.Module = _Objective(policy)
         if group.size > 1:
-            objective = DistributedDataParallel(objective, broadcast_buffers=False)
+            objective = _distributed(objective)
         self._losses: Callable[[Batch], Batch] = accelerator.compiled(objective) if compiled else objective
         # DistributedDataParallel talks to the other processes from Python, which a graph cannot replay.
         self._step = accelerator.graphed(self._learn, capture=group.size == 1)
@@ -174,6 +176,13 @@ class _Objective(nn.Module):
                 self.policy.method, 'losses must return a dict of scalar tensors, with "loss"'
             )
         return losses
+
+
+def _distributed(objective: nn.Module) -> nn.Module:
+    """No update changes a buffer, so none is sent with one. Newer torch has renamed that switch."""
+    renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+    switch: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
+    return DistributedDataParallel(objective, **switch)
 
 
 def _is_scalar(value: object) -> bool:

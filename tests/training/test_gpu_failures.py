@@ -7,6 +7,7 @@ import gc
 import os
 import sys
 import weakref
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -139,6 +140,21 @@ def test_a_failed_compile_is_reported_once_and_changes_no_weight(gpu, monkeypatc
         Accelerator().compiled(lambda: 1 / 0)()
 
 
+def test_a_compiled_float32_layer_keeps_its_exact_gradient_under_autocast(gpu, monkeypatch):
+    def loss(weights, inputs):
+        with torch.autocast("cpu", enabled=False):
+            return (inputs @ weights).square().sum()
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    inputs, weights = torch.randn(16, 16), torch.randn(16, 16, requires_grad=True)
+    accelerator = Accelerator()
+    with torch.autocast("cpu", torch.bfloat16):
+        value = accelerator.compiled(loss)(weights, inputs)
+    value.backward()
+    assert not accelerator.failures
+    torch.testing.assert_close(weights.grad, 2 * inputs.T @ (inputs @ weights.detach()))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("broken", ["compiler", "gradients", None])
 def test_the_real_compiler_fails_before_the_gradients_are_asked_for(gpu, monkeypatch, tmp_path, broken):
@@ -227,9 +243,10 @@ def test_a_gpu_that_is_counted_but_cannot_run_is_found_at_once(monkeypatch, caps
     monkeypatch.setattr(acceleration, "_said", set())
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "current_device", too_old)
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
     assert not Accelerator().on_gpu and not Accelerator().on_gpu
     assert capsys.readouterr().err.count("too old (found version 11040)). The CPU is used") == 1
-    with pytest.raises(rs.RobotstackError, match=r"too old.*Update NVIDIA's driver"):
+    with pytest.raises(rs.RobotstackError, match=r"too old.*Update NVIDIA's driver to 580.*cu126"):
         Accelerator("cuda")
 
 
