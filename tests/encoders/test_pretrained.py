@@ -14,8 +14,8 @@ from tests.marks import cases
 HALVES = (0.5,) * 3, (0.5,) * 3
 
 
-def from_timm(tag):
-    return timm.create_model(tag, pretrained=True, num_classes=0).eval()(normalised(pictures()))
+def from_timm(tag, **options):
+    return timm.create_model(tag, pretrained=True, num_classes=0, **options).eval()(normalised(pictures()))
 
 
 def from_transformers(repo, statistics):
@@ -32,6 +32,7 @@ REFERENCES = {
     "dino_vitb16": lambda: from_timm("vit_base_patch16_224.dino"),
     "deit_vits16": lambda: from_timm("deit_small_patch16_224.fb_in1k"),
     "dinov2_vits14": lambda: from_transformers("facebook/dinov2-small", IMAGENET),
+    "dinov2_reg_vits14": lambda: from_timm("vit_small_patch14_reg4_dinov2.lvd142m", img_size=224),
     "hf:google/vit-base-patch16-224": lambda: from_transformers("google/vit-base-patch16-224", HALVES),
 }
 
