@@ -39,6 +39,7 @@ class GuardedRobot(Robot):
         self._max_step = self._speed / self.spec.rate_hz
         self._ticker = Ticker(self.spec.rate_hz, self.clock)
         self._supervision = Supervision(self.spec.rate_hz, self.clock)
+        self._goal: np.ndarray | None
         self._reading: tuple[float, np.ndarray] | None
         self._rejoin = Rejoin(self._max_step, self._max_step * _SLOW_SHARE)
         self._stand_still()
@@ -103,7 +104,7 @@ class GuardedRobot(Robot):
             self.unguarded.close()
 
     def _stand_still(self) -> None:
-        self._goal: np.ndarray | None = None
+        self._goal = None
         self._reading = None
         self._first_acted_at: float | None = None
         self._rejoin.end()
