@@ -43,7 +43,7 @@ def swapped_pairs(now: Views, before: Views) -> Iterator[tuple[str, str]]:
     for pair in combinations((name for name in now if name in before), 2):
         likeness = np.array([[_match(now[one], before[other])[0] for other in pair] for one in pair])
         own, crossed = likeness.diagonal(), likeness[:, ::-1].diagonal()
-        if (crossed > own + _LIKER).all() and crossed.max() > _ALIKE:
+        if (crossed > own).all() and (crossed - own).mean() > _LIKER and crossed.max() > _ALIKE:
             yield pair
 
 
