@@ -7,8 +7,8 @@ from hypothesis import settings
 
 # Tests run in parallel, and threads on top of that only slow them down.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# onnxruntime reads this as it is imported, and otherwise reports to its maker.
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Tests also call onnxruntime and the hub's client directly. Each reads its switch as it is imported.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

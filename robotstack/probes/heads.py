@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from robotstack.core.environment import no_telemetry
 from robotstack.core.errors import RobotstackError, require_extra
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.catalogue import Source
@@ -85,6 +86,7 @@ def _head_input(encoder: Encoder) -> tuple[Callable[[Tensor], Tensor], int]:
 
 
 @torch.no_grad()
+@no_telemetry()
 def _text_features(repository: str) -> Tensor:
     """Classes x values, each of unit length."""
     require_extra("transformers", "hf")

@@ -52,6 +52,8 @@ class Mischief(Operator):
     def __init__(self, bench, arguments, environment, draw, policy):
         super().__init__(bench, arguments, environment)
         self.draw, self.policy, self.keys = draw, policy, ""
+        self.dropped = []
+        """The lengths of the episodes that a key may have dropped."""
 
     def press(self, key):
         self.keys += key
@@ -73,8 +75,10 @@ class Mischief(Operator):
             self.expect_no_motion(1, lambda: self.process.send_signal(signal.SIGCONT))
 
     def key(self):
-        self.press(self.draw.choice("\nsfrd"))
+        self.press(key := self.draw.choice("\nsfrd"))
         self.expect_no_motion()
+        if key in "rd":
+            self.dropped += map(len, self.episodes()[-1:])
 
     def held_key(self):
         def repeat():
@@ -89,7 +93,7 @@ class Mischief(Operator):
 
     def small_lie(self):
         arm = self.draw.choice([FOLLOWER, LEADER])
-        self.bench.rig.ask("lie", arm=arm, motor=1, offset=self.draw.uniform(-1, 1), reads=1)
+        self.bench.rig.ask("lie", arm=arm, motor=1, offset=self.draw.uniform(-0.04, 0.04), reads=1)
 
     def corrupt_replies(self):
         self.bench.rig.ask("corrupt", share=0.01)
@@ -122,8 +126,7 @@ class Mischief(Operator):
     def tremor(self):
         """In a hand that has taken over, on a leader that is a long way from its follower."""
         rig, hand = self.bench.rig, None
-        if not (self.pass_control("x") and self.play_rows(40)):
-            return
+        assert self.pass_control("x") and self.play_rows(40), self.screen
         if rig:  # the plug-in's leader always trembles
             hand = rig.ask("report")[LEADER]["angles"][0] + 0.4
             rig.ask("force_leader", arm=LEADER, angles=[hand, *[None] * 5, -0.68])  # and squeezes
@@ -173,8 +176,10 @@ def assert_no_row_is_lost(operator, out, stop, steps, only_keys_end_it):
         assert episode.info.incomplete == (episode.path.parent.name == "incomplete")
         if episode.info.incomplete and stop not in ("closed terminal", "kill -9"):
             assert str(episode.path) in operator.screen.rpartition("cut short (")[2], operator.screen
-    dropped = sum(map(operator.keys.count, "rd")) + (stop == "kill -9")
-    assert len(played) <= dropped, (played, operator.screen)
+    for excused in operator.dropped + [len(operator.episodes()[-1])] * (stop == "kill -9"):
+        if excused in played:
+            played.remove(excused)
+    assert not played, operator.screen
     short = [episode for episode in kept if len(episode) < steps and not episode.info.incomplete]
     assert not only_keys_end_it or len(short) <= sum(map(operator.keys.count, "\nsf")), operator.screen
 
@@ -201,6 +206,7 @@ def test_nothing_moves_unasked_or_in_a_hold_and_no_row_is_lost(case, lessons, tm
     # A run of our own is slow to load, and cannot be stalled. The virtual rig's teleoperator corrects it.
     local = has_policy and seed % 4 == 3 and case not in QUICK
     served = has_policy and not local
+    records = command in ("record", "record a policy", "deploy", "take over")
     steps = 3000 if served else 400 if command == "take over" else 80
     upsets = ["stall", "key", "held_key", *(["small_lie", "corrupt_replies"] if robot == "aloha" else [])]
     upsets = draw.sample(upsets, draw.randint(1, 3)) + ["stalled_predictor"] * served
@@ -225,9 +231,9 @@ def test_nothing_moves_unasked_or_in_a_hold_and_no_row_is_lost(case, lessons, tm
                     getattr(operator, upset)()
             if command == "take over":
                 operator.tremor() if served else operator.pass_control("o")
-            if command == "record":
-                operator.play_rows(1)
-            if operator.let_it_move(draw.randint(3, longest)):
+            if records:  # so that there are rows to lose
+                assert operator.play_rows(draw.randint(3, 40)), operator.screen
+            if records or operator.let_it_move(draw.randint(3, longest)):
                 operator.stop(stop)
         finally:
             operator.process.kill()
@@ -237,7 +243,7 @@ def test_nothing_moves_unasked_or_in_a_hold_and_no_row_is_lost(case, lessons, tm
     # A second Ctrl-C can arrive while Python itself is exiting, after the command has stopped in order.
     exiting = status == -signal.SIGINT and "Stopped." in operator.screen
     assert "Traceback" not in operator.screen
-    faulty = stop in ("lie", "silent motor") or "small_lie" in upsets
+    faulty = stop in ("lie", "silent motor")
     assert status in (0, 130, -signal.SIGKILL) or exiting or (status == 2 and faulty)
-    if command in ("record", "record a policy", "deploy", "take over"):
+    if records:
         assert_no_row_is_lost(operator, out, stop, steps, only_keys_end_it=served or command != "take over")
