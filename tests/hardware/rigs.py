@@ -39,5 +39,4 @@ def assert_safe(rig, *, limp=()):
 
 def assert_at_rest_and_untouched(rig):
     for name, arm in rig.ask("report").items():
-        # A limp joint creeps in MuJoCo, whose friction is soft, until its link lies on another.
-        assert not any(arm["torque"]) and max(arm["speed"]) == 0 and max(arm["drift"][:3]) < 0.05, name
+        assert not any(arm["torque"]) and max(arm["speed"]) == 0 and max(arm["drift"][:3]) < 0.01, name

@@ -17,6 +17,7 @@ BASES = {"left": ((-0.469, 0.5, 0.0), 0.0), "right": ((0.469, 0.5, 0.0), math.pi
 _STIFFNESS = (800.0, 1600.0, 800.0, 200.0, 200.0, 50.0)
 """N m/rad. Stiffer than real joints, so that they sag as little as the twin's, whose expert works here."""
 _LIMP_FRICTION, _LIMP_DAMPING = 0.8, 1.5  # of the gears alone, in N m and N m s
+_STICTION = 0.9999  # MuJoCo's hardest impedance. Under its default, a limp joint creeps against its friction.
 # Between a horn and each finger, as MuJoCo Menagerie has them for ALOHA 2: N/m, N s/m, and the gears' kg.
 _LINKAGE_STIFFNESS, _LINKAGE_DAMPING, _LINKAGE_INERTIA = 2000.0, 40.0, 0.243
 _LINKAGE_FLEX = 0.004  # metres, at which the gripper's motor stalls
@@ -42,6 +43,7 @@ class World:
             data.qpos[joints] = rest = arm.angles[:GRIPPER]
             model.jnt_range[joints, 0] = np.minimum(model.jnt_range[joints, 0], rest)
             model.jnt_range[joints, 1] = np.maximum(model.jnt_range[joints, 1], rest)
+            model.dof_solimp[joints, :2] = _STICTION
             model.actuator_forcelimited[joints] = True
             model.actuator_ctrllimited[first : first + 8] = model.jnt_limited[fingers] = False
             model.actuator_gainprm[fingers, 0] = _LINKAGE_STIFFNESS
