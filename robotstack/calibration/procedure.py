@@ -99,11 +99,6 @@ def compare_views(path: Path, config: RigConfig) -> ViewComparison:
     return ViewComparison(faults, undecided, bool(parked))
 
 
-def changed_views(path: Path, config: RigConfig) -> list[str]:
-    """The cameras that have been swapped, moved or covered since the calibration, in words."""
-    return compare_views(path, config).faults
-
-
 def _on_buses(
     config: RigConfig, clock: SystemClock, stack: ExitStack
 ) -> Iterator[tuple[str, Callable[[], float]]]:

@@ -43,7 +43,7 @@ class LiveRecording:
         robot = session.robot
         self._session, self._frames, self._task = session, frames.on(robot.spec), task
         cameras = self._frames.cameras_at(0)
-        self.folder = session.stack.enter_context(EpisodeFolder(folder, robot.spec, cameras, session.scene))
+        self._folder = session.stack.enter_context(EpisodeFolder(folder, robot.spec, cameras, session.scene))
         open_writer = open_writer or partial(EpisodeWriter, lossless=frames.lossless)
         self._recorder: ProcessRecorder | InlineRecorder = (
             ProcessRecorder(robot, open_writer, frames.frame_every == 1)
@@ -58,7 +58,7 @@ class LiveRecording:
 
     @property
     def summary(self) -> Recording:
-        folder, dropped = self.folder, self._dropped
+        folder, dropped = self._folder, self._dropped
         return Recording(
             folder.path,
             episodes=folder.count,
@@ -71,7 +71,7 @@ class LiveRecording:
 
     def play(self, controller: Controller, seed: int, steps: int | None) -> EpisodeReport:
         """Unless `keep` follows, the episode is dropped."""
-        self._recorder.begin(self.folder.next_path)
+        self._recorder.begin(self._folder.next_path)
         return self._session.play(controller, seed, steps, [self._frames.cameras_at], self._add)
 
     def keep(self, played: EpisodeReport, seed: int, operator: str, success: bool | None = None) -> None:
@@ -81,10 +81,10 @@ class LiveRecording:
             if played.cut_short:
                 self._set_aside(partial)
             else:
-                self.folder.add(partial, seed)
+                self._folder.add(partial, seed)
 
     def drop(self, verdict: Verdict | None) -> None:
-        self._recorder.begin(self.folder.next_path)  # so that its rows are not rescued
+        self._recorder.begin(self._folder.next_path)  # so that its rows are not rescued
         self._dropped[verdict] += 1
         self._session.cue(Cue.DISCARDED)
 
@@ -127,10 +127,10 @@ class LiveRecording:
                         yield self._finish(played, seed, operator, MARKS.get(verdict))
 
         def on_saved() -> None:
-            self._session.cue(Cue.SAVED, f"{self.folder.count}/{episodes}")
+            self._session.cue(Cue.SAVED, f"{self._folder.count}/{episodes}")
 
         try:
-            self.folder.fill(episodes, seed, attempts, max_failures, silent=True, on_saved=on_saved)
+            self._folder.fill(episodes, seed, attempts, max_failures, silent=True, on_saved=on_saved)
         except BaseException:
             notify(str(self.summary))
             raise
@@ -142,7 +142,7 @@ class LiveRecording:
         """Plays this start again for as long as it is redone or cut short."""
         supervisor = self._session.supervisor
         while True:
-            notify(f"Episode {self.folder.count + 1} of {episodes}.")
+            notify(f"Episode {self._folder.count + 1} of {episodes}.")
             supervisor.explain_keys()
             played = self.play(controller, seed, steps)
             (warn if played.flagged else notify)(str(played))
@@ -169,7 +169,7 @@ class LiveRecording:
             warn(str(error))
 
     def _set_aside(self, partial: Path) -> None:
-        self._incomplete.append(path := self.folder.set_aside(partial))
+        self._incomplete.append(path := self._folder.set_aside(partial))
         notify(f"The episode so far is kept as {path}, marked as incomplete.")
 
     def _finish(self, played: EpisodeReport, seed: int, operator: str, success: bool | None) -> Path:

@@ -5,13 +5,13 @@ import ctypes
 import os
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import cache
 from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any
 
+from robotstack.core.environment import variables
 from robotstack.core.errors import RobotstackError, require_extra, unknown_name
 
 _BACKENDS = {"egl": "egl", "osmesa": "osmesa", "glfw": "glfw", "glx": "glfw", "cgl": "cgl"}
@@ -42,16 +42,9 @@ def describe_renderer(parent: Connection) -> None:
     parent.send((_backend(), gl.glGetString(gl.GL_RENDERER).decode()))
 
 
-@contextmanager
-def keeping_backend() -> Iterator[None]:
+def keeping_backend() -> AbstractContextManager[None]:
     """Put MUJOCO_GL back afterwards. Other simulators' packages read or overwrite it as they are imported."""
-    chosen = os.environ.get("MUJOCO_GL")
-    try:
-        yield
-    finally:
-        os.environ.pop("MUJOCO_GL", None)
-        if chosen is not None:
-            os.environ["MUJOCO_GL"] = chosen
+    return variables({"MUJOCO_GL": os.environ.get("MUJOCO_GL")})
 
 
 def _backend() -> str:

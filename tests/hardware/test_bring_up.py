@@ -188,7 +188,7 @@ def test_rendered_cameras_raise_no_false_alarm_wherever_the_arms_stand(tmp_path,
                     getattr(robot, move)()
             views = procedure.compare_views(rig.path, config)
             assert not views.faults and views.parked == (move != "reset") and (move or not views.undecided)
-            assert "top and front are swapped" in procedure.changed_views(rig.path, swapped)[0]
+            assert "top and front are swapped" in procedure.compare_views(rig.path, swapped).faults[0]
 
 
 def test_the_check_fails_on_a_bad_bus_a_false_angle_a_barred_pose_and_a_covered_camera(rig, monkeypatch):
