@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from robotstack import old_names
-
 if TYPE_CHECKING:
     from robotstack.core.controller import Controller as Controller
     from robotstack.core.errors import RobotstackError as RobotstackError
@@ -51,7 +49,6 @@ _HOMES = {
     "run_episode": "core.loop",
 }
 __all__ = list(_HOMES)
-old_names.install()
 
 
 def __getattr__(name: str) -> Any:

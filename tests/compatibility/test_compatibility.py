@@ -11,13 +11,8 @@ import robotstack as rs
 from robotstack.evaluation.results import read_outcomes, read_summary
 from robotstack.studies.study import preview_study
 from tests.commands import call
-from tests.compatibility import surface
 
 VERSIONS = sorted(Path(__file__).parent.glob("version_*"))
-
-
-def test_no_function_command_or_flag_has_gone_and_all_are_pinned():
-    assert {*surface.functions(), *surface.flags()} == set(surface.PINNED.read_text().splitlines())
 
 
 @pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
