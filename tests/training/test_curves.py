@@ -27,7 +27,7 @@ from tests.studies.test_running import on_loopback_only
 from tests.training.rl.test_loop import FROM_STATE
 from tests.training.runs import metrics, train_act
 
-RELEASED = Path("tests/compatibility/version_1")
+RELEASED = Path("tests/compatibility/e36f6d5")
 SETTINGS = {"steps": 4, "log_every": 1, "validation": 0.25, "validate_every": 2}
 
 

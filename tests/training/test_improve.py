@@ -99,7 +99,7 @@ def test_mistakes_are_refused_before_any_rollout(run, demos, tmp_path, capsys):
 
 
 def test_a_run_that_learned_from_rewards_is_refused(tmp_path, capsys):
-    run = Path(__file__).parents[1] / "compatibility/version_1/drqv2"
+    run = Path(__file__).parents[1] / "compatibility/e36f6d5/drqv2"
     assert "learns from rewards" in refusal(capsys, "improve", run, "--out", tmp_path)
 
 
