@@ -21,7 +21,7 @@ from robotstack.data.array_episode import ArrayEpisode, FrameReader
 from robotstack.datatools.ranking import OUTLIER_SPREADS, UNUSUAL_SPREADS, rank_episodes
 from robotstack.datatools.rendering import RenderConfig, rerendered
 from robotstack.robots import load_triton_first
-from robotstack.runtime.scenes import Robots
+from robotstack.runtime.environments import EnvCache
 
 FAULTS = {
     "pause": "a pause of 1 to 3 s",
@@ -79,7 +79,7 @@ def changed(episode, fault, varied, random):
 def main(data: Path, /, trials: int = 10, seed: int = 1000):
     load_triton_first()
     dataset, nudge = rs.open_dataset(data), RenderConfig(options={"shifts": ["camera_moved"]})
-    with closing(Robots()) as robots, ExitStack() as stack:
+    with closing(EnvCache()) as robots, ExitStack() as stack:
         for varied in (False, True):
             found, false = defaultdict(list), []
             for trial in range(trials):

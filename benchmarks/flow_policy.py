@@ -15,7 +15,7 @@ from robotstack.core.chunks import ChunkExecutor, Execution, InlinePredictor
 from robotstack.core.loop import judge
 from robotstack.core.seeds import EVALUATION_SEED
 from robotstack.policies.info import PolicyInfo
-from robotstack.runtime.scenes import scene_for
+from robotstack.runtime.environments import env_for
 from robotstack.testing.policy import untrained_policy
 
 STEPS = 20
@@ -86,7 +86,7 @@ def seams(run: Path, /, latency: int = 10, episodes: int = 50, seed: int = EVALU
     """A step is the largest change of an arm joint's target. A jump is the largest change of that change."""
     policy = rs.load_policy(run)
     arms = [index for index, name in enumerate(policy.info.action_names) if "gripper" not in name]
-    with scene_for(policy.info).open() as robot:
+    with env_for(policy.info).open() as robot:
         for name, rtc in [("Without real-time chunking", False), ("With it", None)]:
             successes, at_seams, elsewhere = 0, [], []
             for number in range(episodes):

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 import robotstack as rs
-from robotstack.training.demonstrations import seen_rows
+from robotstack.data.episode import seen_rows
 
 
 def main(run: str, data: str) -> None:

@@ -16,7 +16,7 @@ import torch
 import tyro
 
 import robotstack as rs
-from robotstack.policies.export import export_onnx, onnx_inputs
+from robotstack.serving.export import export_onnx, onnx_inputs
 
 RUN_FILE = """
 import importlib.util, os, sys, time, numpy

@@ -23,8 +23,8 @@ import tyro
 from robotstack.core.terminal import Terminal
 from robotstack.hardware.virtual.launch import virtual_rig
 from robotstack.hardware.virtual.options import VirtualOptions
-from robotstack.policies.remote import find_server
 from robotstack.runtime.session import Session
+from robotstack.serving.client import find_server
 from tests.serving.servers import Proxy
 
 ARM_JOINTS = [*range(6), *range(7, 13)]

@@ -9,8 +9,8 @@ import numpy as np
 import tyro
 
 from robotstack.core.process import Child
-from robotstack.runtime.actors import load_actor
 from robotstack.runtime.jobs import Rollout
+from robotstack.runtime.policy_runner import load_runner
 from robotstack.runtime.pool import Pool
 
 
@@ -42,7 +42,7 @@ def main(run: str, /, episodes: int = 10, peer_steps: int = 100):
     with Child("gym-aloha", gym_aloha, peer_steps, env={"MUJOCO_GL": "egl"}) as peer:
         theirs = peer.receive()
     print(f"gym-aloha, full quality: {theirs:.1f} steps a second")
-    actor = load_actor(run)
+    actor = load_runner(run)
     for quality in ("fast", "full"):
         rate = ours(actor, quality, episodes)
         print(f"robotstack, {quality} quality: {rate:.0f} steps a second, {rate / theirs:.0f} times as many")

@@ -47,10 +47,10 @@ def test_a_command_may_be_typed_in_capitals(capsys):
 
 
 def fail_with(error, monkeypatch):
-    def failing(arguments, name):
+    def failing(line):
         raise error
 
-    monkeypatch.setattr("robotstack.cli.list_tasks.main", failing)
+    monkeypatch.setattr("robotstack.cli.listing.list_tasks_command", failing)
 
 
 def allocate(connection):

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TextIO
 
 from robotstack.cli.failures import explain
+from robotstack.cli.parsing import CommandLine
 from robotstack.core.environment import no_telemetry
 from robotstack.core.errors import unknown_name
 from robotstack.core.plugins import load_plugins
@@ -15,7 +16,21 @@ from robotstack.core.registry import METHODS
 from robotstack.core.signals import stop_on_sigterm
 from robotstack.runtime.supervisor import Quit
 
-# `rig check` lives in cli/rig_check.py, and so on. Only the chosen module is imported, so help is quick.
+# By a command's first word, the module here that has it: `rig check` is `rig_check_command` in rig.py.
+# Only the chosen module is imported, so help is quick.
+_MODULES = {
+    "data": ["data"],
+    "derived_runs": ["improve", "import-act"],
+    "encoders": ["encoder", "probe"],
+    "evaluation": ["eval", "trial"],
+    "first_steps": ["demo", "doctor"],
+    "listing": ["list"],
+    "operation": ["record", "teleop", "replay", "deploy"],
+    "rig": ["rig"],
+    "serving": ["serve", "export"],
+    "studies": ["study", "report"],
+    "training": ["train", "harden"],
+}
 _SUMMARIES = {
     "demo": "Record, train, harden and evaluate on a simulated task, and write a report",
     "doctor": "Report what this machine will use, and what to fix",
@@ -134,9 +149,10 @@ def _dispatch(arguments: list[str]) -> None:
     for name in COMMANDS:
         words = name.split()
         if [word.lower() for word in arguments[: len(words)]] == name.lower().split():
-            file = words[0] if words[0] in ("train", "probe") else "_".join(words).replace("-", "_")
-            module = import_module(f"robotstack.cli.{file}")
-            module.main(arguments[len(words) :], f"robotstack {name}")
+            function = words[0] if words[0] in ("train", "probe") else "_".join(words).replace("-", "_")
+            (module,) = (module for module, commands in _MODULES.items() if words[0] in commands)
+            command = getattr(import_module(f"robotstack.cli.{module}"), f"{function}_command")
+            command(CommandLine(name, arguments[len(words) :]))
             return
     words = [word.lower() for word in arguments if word not in ("-h", "--help")]
     group = [name for name in COMMANDS if words and name.split()[0] == words[0]]

@@ -1,21 +1,77 @@
 """Frozen dataclasses to and from plain data: TOML that users edit, and JSON that we store."""
 
 import dataclasses
+import inspect
 import json
+import math
 import tomllib
 import typing
-from collections.abc import Iterator, Mapping
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, ParamSpec, TypeVar
 
 import pydantic
 
-from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.errors import RobotstackError, require_between, unknown_name
 
 Config = TypeVar("Config")
+Parameters = ParamSpec("Parameters")
 
 MAX_TOML_BYTES = 1_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Between:
+    """These are a number's bounds, as in `steps: Annotated[int, Between(1, 1000)]`. Both are allowed.
+
+    None always passes, infinity never does, and each number of a tuple is checked.
+    """
+
+    low: float
+    high: float = math.inf
+
+
+Count = Annotated[int, Between(1)]
+NonNegative = Annotated[float, Between(0)]
+
+
+class Bounded:
+    """A dataclass with this base refuses values outside the bounds that its fields declare."""
+
+    def __post_init__(self) -> None:
+        _check_bounds(type(self), vars(self))
+
+
+def bounded(function: Callable[Parameters, Config]) -> Callable[Parameters, Config]:
+    """Make a function refuse arguments outside the bounds that its parameters declare."""
+
+    @wraps(function)
+    def checked(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Config:
+        _check_bounds(function, inspect.signature(function).bind(*args, **kwargs).arguments)
+        return function(*args, **kwargs)
+
+    return checked
+
+
+def _check_bounds(owner: Any, values: Mapping[str, Any]) -> None:
+    for name, bounds in _declared_bounds(owner):
+        value = values.get(name)
+        for number in value if isinstance(value, tuple | list) else [value]:
+            require_between(bounds.low, bounds.high, **{name: number})
+
+
+@cache
+def _declared_bounds(owner: Any) -> list[tuple[str, Between]]:
+    def within(hint: Any) -> list[Between]:
+        return (
+            [hint]
+            if isinstance(hint, Between)
+            else [b for part in typing.get_args(hint) for b in within(part)]
+        )
+
+    hints = typing.get_type_hints(owner, include_extras=True)
+    return [(name, bounds) for name, hint in hints.items() for bounds in within(hint)]
 
 
 @cache

@@ -1,6 +1,7 @@
 """Errors that a user can act on. The command prints them as one message and exits with status 2."""
 
 import difflib
+import math
 from collections.abc import Iterable
 from importlib.util import find_spec
 
@@ -40,14 +41,12 @@ def require_extra(module: str, extra: str) -> None:
 
 
 def require_at_least(minimum: float, **settings: float | None) -> None:
-    """Refuse any named setting that is below `minimum` or not finite. None means unset, and passes."""
-    for name, value in settings.items():
-        if value is not None and not minimum <= value < float("inf"):
-            raise RobotstackError(f"{name} is {value}; give a number of at least {minimum}.")
+    require_between(minimum, math.inf, **settings)
 
 
 def require_between(low: float, high: float, **settings: float | None) -> None:
-    """Refuse any named setting outside these limits, which are allowed. None means unset, and passes."""
+    """Refuse any named setting that is outside these limits, or not finite. None means unset, and passes."""
     for name, value in settings.items():
-        if value is not None and not low <= value <= high:
-            raise RobotstackError(f"{name} is {value}; give a number from {low:,} to {high:,}.")
+        if value is not None and not (low <= value <= high and value < math.inf):
+            allowed = f"of at least {low}" if high == math.inf else f"from {low:,} to {high:,}"
+            raise RobotstackError(f"{name} is {value}; give a number {allowed}.")

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from robotstack.core.calibration import Calibration
 from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.features import IMAGES, QPOS, STATE, ActionSpace, Signature, observed_features
 
 ImageSize = tuple[int, int]
 """Height, then width, in pixels."""
@@ -85,6 +86,20 @@ class RobotSpec:
         """Whether the world goes on while a controller thinks. Such a robot is guarded, and asks to move."""
         return not self.simulated
 
+    @property
+    def signature(self) -> Signature:
+        guarded = self.real_time and self.absolute_actions
+        actions = ActionSpace(
+            self.action_names,
+            "absolute" if self.absolute_actions else "relative",
+            self.rate_hz,
+            self.gripper_action,
+            self.device_units,
+            limits=tuple(zip(self.action_low, self.action_high, strict=True)) if guarded else (),
+        )
+        features = observed_features(self.joint_names, self.cameras, None if self.simulated else 0)
+        return Signature("the robot", features, actions, self.name, self.protocol or "none", is_robot=True)
+
     def check_cameras(self, cameras: Collection[str]) -> None:
         for camera in cameras:
             if camera not in self.cameras:
@@ -133,6 +148,11 @@ class Observation:
     """Privileged state, from a simulated robot made with `state=True`."""
     snapshot: np.ndarray | None = None
     """What `restore` takes to return to this moment, from a simulated robot made with `state=True`."""
+
+    def feature(self, name: str) -> np.ndarray | None:
+        """Return the value of `qpos`, `state` or `images.CAMERA`, or None if it was not observed."""
+        vectors = {QPOS: self.qpos, STATE: self.state}
+        return vectors[name] if name in vectors else self.images.get(name.removeprefix(IMAGES))
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,14 @@
 
 import itertools
 from collections.abc import Collection
+from typing import Annotated
 
+from robotstack.core.config import Between
 from robotstack.core.errors import RobotstackError
 
 MAX_SEED = 2**32 - 1
+
+Seed = Annotated[int, Between(0, MAX_SEED)]
 
 DEMONSTRATION_SEED = 0
 """Recording counts up from here, unless it is given a seed."""

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, overload
 
 from robotstack.core.errors import RobotstackError
+from robotstack.core.features import Signature
 from robotstack.core.progress import notify, warn
 from robotstack.core.robot import ImageSize, RobotSpec
-from robotstack.data.agreement import Agreement, Layout
+from robotstack.data.agreement import require_alike
 from robotstack.data.discovery import numbered_files
 from robotstack.data.episode import UNKNOWN_ROBOT, Episode, UnreadableEpisode
 from robotstack.data.formats.mapped_episode import MappedEpisode
@@ -48,17 +49,6 @@ def chosen_numbers(words: Sequence[str], files: Mapping[int, object]) -> list[in
     return sorted(set(chosen))
 
 
-def require_episode_files(folder: Path) -> dict[int, Path]:
-    """As `episode_files`, but there must be some."""
-    if not folder.exists():
-        raise RobotstackError(f"{folder} does not exist. Give a folder of episode_<n>.hdf5 files.")
-    if files := episode_files(folder):
-        return files
-    inner = min((path.parent for path in folder.glob("*/episode_*.hdf5")), default=None)
-    fix = f"Did you mean {inner}?" if inner else "Check the path, or fill it with `robotstack record`."
-    raise RobotstackError(f"{folder} holds no episode_<n>.hdf5 files. {fix}")
-
-
 def open_episode(path: Path | str) -> Episode:
     """Open one file, and check everything in it but the frames, which are checked as they are read."""
     return open_file(Path(path).expanduser())
@@ -68,9 +58,10 @@ class Dataset(Sequence[Episode]):
     """Episodes that agree on task, rate, joints and cameras. An index is a position, not a file number."""
 
     def __init__(self, path: Path, episodes: Sequence[Episode]) -> None:
-        agreement = Agreement()
-        for episode in episodes:
-            agreement.add(Layout.of(episode))
+        signatures = [episode.signature for episode in episodes]
+        require_alike(signatures)
+        stated = next(filter(None, (each.actions.gripper_action for each in signatures)), None)
+        units = next(filter(None, (each.actions.device_units for each in signatures)), None)
         self._episodes = tuple(episodes)
         self.path = path
         # Other tools' files say less than ours, so the episode that says most speaks for all.
@@ -82,17 +73,19 @@ class Dataset(Sequence[Episode]):
         self.action_names = first.action_names
         self.rate_hz = first.rate_hz
         self.spec: RobotSpec | None = first.info.spec and dataclasses.replace(
-            first.info.spec,
-            gripper_action=agreement.gripper_action,
-            device_units=agreement.value("device_units"),
+            first.info.spec, gripper_action=stated, device_units=units
         )
         """The first episode's that names a robot; None for ALOHA's own files."""
         self.scene: dict[str, Any] | None = first.info.scene
         """That same episode's."""
         kinds = {episode.gripper_action for episode in episodes} - {None}
-        self.gripper_action = agreement.gripper_action or min(filter(None, kinds), default=None)
+        self.gripper_action = stated or min(filter(None, kinds), default=None)
+        actions = dataclasses.replace(
+            first.signature.actions, gripper_action=self.gripper_action, device_units=units
+        )
+        self.signature: Signature = dataclasses.replace(first.signature, owner="the data", actions=actions)
         self._mixed_grippers = len(kinds) > 1 and (
-            f"Some episodes have gripper_action = {agreement.gripper_action!r}, and those of ALOHA's own "
+            f"Some episodes have gripper_action = {stated!r}, and those of ALOHA's own "
             "recorder use 'horn', so one action opens the grippers differently in each. Train on them apart, "
             'and set gripper_action = "horn" in the rig file to record more like the old ones.'
         )

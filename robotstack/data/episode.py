@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
@@ -10,6 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.features import ActionSpace, Signature, observed_features
 from robotstack.core.robot import ImageSize, Observation, RobotSpec
 
 COLUMNS = (
@@ -129,6 +130,27 @@ class Episode(ABC):
         """As in a spec. ALOHA's own recorder does not store it, and is known by its `sim` attribute."""
         stated = self.info.spec.gripper_action if self.info.spec else None
         return stated or ("horn" if self.info.notes.get("sim") is False else None)
+
+    @property
+    def signature(self) -> Signature:
+        """Return what the file states. Privileged state is left out, since episodes may differ in it."""
+        spec = self.info.spec
+        named = spec if spec and spec.name != UNKNOWN_ROBOT else None
+        actions = ActionSpace(
+            self.action_names,
+            "absolute" if self.absolute_actions else "relative",
+            self.rate_hz,
+            spec.gripper_action if spec else None,
+            spec.device_units if spec else None,
+        )
+        return Signature(
+            str(self.path.parent / self.name),
+            observed_features(self.joint_names, self.image_sizes),
+            actions,
+            named.name if named else None,
+            (named.protocol or "none") if named else None,
+            source=self.source,
+        )
 
     @property
     def final(self) -> Observation | None:
@@ -271,3 +293,9 @@ class Episode(ABC):
 
     def __repr__(self) -> str:
         return f"<Episode {self.path}: {len(self)} rows, cameras {list(self.cameras)}>"
+
+
+def seen_rows(episode: Episode, cameras: Sequence[str]) -> np.ndarray:
+    """Return the rows at which each of these cameras has a frame."""
+    indices = np.array([episode.frame_index(camera) for camera in cameras]).reshape(-1, len(episode))
+    return np.flatnonzero((indices != NO_FRAME).all(axis=0))

@@ -11,7 +11,7 @@ from typing import Literal
 from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import progress
 from robotstack.data import dataset
-from robotstack.data.agreement import Layout, outvoted
+from robotstack.data.agreement import minority
 from robotstack.data.episode import Episode, UnreadableEpisode
 from robotstack.data.formats.mapping import MappingLike
 from robotstack.data.source import Entry, Source, open_source
@@ -84,7 +84,7 @@ def audit(
     names, summaries = list(episodes), [_summary(name, episode) for name, episode in episodes.items()]
     if summaries:
         source.require_mapping_used(summaries[0].rate_hz)
-    for position, reason in outvoted(list(map(Layout.of, episodes.values()))).items():
+    for position, reason in minority([episode.signature for episode in episodes.values()]).items():
         findings.append(Finding("error", "mismatch", names[position], reason))
         del episodes[names[position]]
     ranking = rank_episodes(episodes, cameras=frames)

@@ -9,10 +9,9 @@ from torch import Tensor
 
 from robotstack.core.errors import RobotstackError
 from robotstack.data.episode import NO_FRAME, Episode
-from robotstack.policies.scene_filter.camera import MAX_DISTANCE, MIN_MATCH
-from robotstack.policies.scene_filter.images import shrink, to_image
-from robotstack.policies.scene_filter.registration import Registration, edge_field
-from robotstack.training.backgrounds.footage import SAME_VIEW, STEADY_SHARE, steady_share
+from robotstack.vision.frame_sample import SAME_VIEW, STEADY_SHARE, steady_share
+from robotstack.vision.images import shrink, to_image
+from robotstack.vision.registration import MAX_DISTANCE, MIN_MATCH, Registration, edge_field
 
 Move = tuple[float, int | None, str]
 """The distance as a share of the image's longer side, the row, and words that continue "its camera NAME"."""

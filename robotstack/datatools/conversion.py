@@ -12,7 +12,7 @@ from robotstack.core.errors import RobotstackError, require_extra, unknown_name
 from robotstack.core.files import read_json, write_json
 from robotstack.core.progress import notify, progress
 from robotstack.core.robot import ImageSize
-from robotstack.data.agreement import Layout, outvoted
+from robotstack.data.agreement import minority
 from robotstack.data.dataset import BASE_NOTICE, drives_base
 from robotstack.data.episode import UNKNOWN_ROBOT, Episode, UnreadableEpisode
 from robotstack.data.formats.aloha_writer import AlohaWriter
@@ -23,9 +23,9 @@ from robotstack.datatools.rendering import RenderConfig, rerendered
 from robotstack.datatools.selection import NativeWriter
 from robotstack.datatools.transforms import Transform
 from robotstack.robots import load_triton_first
+from robotstack.runtime.environments import EnvCache, EnvConfig
 from robotstack.runtime.jobs import ReadSpec
 from robotstack.runtime.pool import Pool
-from robotstack.runtime.scenes import Robots, Scene
 
 Format = Literal["robotstack", "lerobot", "aloha"]
 _SKIPPED_VERSION = 1
@@ -87,7 +87,7 @@ def convert(
     found.first()
     found.require_settled("colours", "units", "gripper_range", *([] if known_robot else ["rate"]))
     with Pool(1) as pool:
-        spec = pool.call(ReadSpec(Scene.of(known_robot, protocol=protocol))) if known_robot else None
+        spec = pool.call(ReadSpec(EnvConfig.of(known_robot, protocol=protocol))) if known_robot else None
     names = (found.given.joint_names, found.given.action_names)
     kept = None if keep_cameras is None else tuple(keep_cameras)
     transform = Transform(spec, robot == UNKNOWN_ROBOT, camera, kept, image_size, resample, *names)
@@ -138,7 +138,7 @@ class _Job:
             lossless,
         )
         self._interventions = False  # whether any episode says who acted
-        self.robots = Robots()
+        self.robots = EnvCache()
         self.notes: dict[str, None] = {}
 
     def fill(self, stage: Path) -> None:
@@ -175,7 +175,7 @@ class _Job:
             except UnreadableEpisode as error:
                 skipped[entry.name] = str(error)
                 continue
-            layouts[entry.name] = Layout.of(episode)
+            layouts[entry.name] = episode.signature
             columns.add(frozenset(episode.all_columns()))
             self._interventions |= episode.intervention is not None
             if drives_base(episode):
@@ -188,7 +188,7 @@ class _Job:
             self._transform = dataclasses.replace(self._transform, columns=every)
             if lost := ", ".join(sorted(some - every)):
                 self.notes[f"Left out, as not every episode has them: {lost}."] = None
-        reasons = outvoted(list(layouts.values()))
+        reasons = minority(list(layouts.values()))
         return skipped | {
             name: reasons[position] for position, name in enumerate(layouts) if position in reasons
         }

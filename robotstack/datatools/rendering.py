@@ -24,8 +24,8 @@ from robotstack.data.hdf5 import damage_reported
 from robotstack.data.source import open_source
 from robotstack.data.staging import write_dataset
 from robotstack.data.writer import EpisodeWriter
+from robotstack.runtime.environments import EnvCache, EnvConfig
 from robotstack.runtime.pool import Pool, Request
-from robotstack.runtime.scenes import Robots, Scene
 from robotstack.sim.catalogue import find_task
 from robotstack.sim.opengl import load_mujoco
 from robotstack.sim.options import SimOptions
@@ -45,7 +45,7 @@ class RenderConfig:
         return np.arange(0, len(episode), self.frame_every) if self.frame_every else episode.frame_rows
 
 
-def rerendered(episode: Episode, config: RenderConfig, robots: Robots, stack: ExitStack) -> ArrayEpisode:
+def rerendered(episode: Episode, config: RenderConfig, robots: EnvCache, stack: ExitStack) -> ArrayEpisode:
     """The same rows, with frames that are rendered as they are read."""
     if episode.info.notes.get(MODEL_NOTE) and episode.state is not None:
         return _robomimic(episode, config, stack)
@@ -55,7 +55,7 @@ def rerendered(episode: Episode, config: RenderConfig, robots: Robots, stack: Ex
             f"{episode.path} holds no simulator's states, so frames cannot be rendered for it. "
             "Only robotstack's simulated episodes and robomimic's have them."
         )
-    scene = Scene.of(spec.name, **episode.info.scene | config.options)
+    scene = EnvConfig.of(spec.name, **episode.info.scene | config.options)
     robot = robots[scene]
     robot.reset(episode.info.seed or 0)  # some shifts draw from the seed, which a snapshot does not hold
     robot.spec.check_cameras(cameras := config.cameras or episode.cameras or spec.default_cameras)
@@ -112,7 +112,7 @@ class _Render:
     path: Path | None
     """None only tries the first frames."""
 
-    def __call__(self, robots: Robots, request: Request) -> None:
+    def __call__(self, robots: EnvCache, request: Request) -> None:
         with ExitStack() as stack:
             episode = rerendered(_source(self.source).episode(self.index), self.config, robots, stack)
             if self.path is None:

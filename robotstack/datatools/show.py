@@ -16,7 +16,7 @@ from PIL import Image
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import atomic_path
 from robotstack.core.progress import notify, progress, warn
-from robotstack.data.agreement import Layout, outvoted
+from robotstack.data.agreement import minority
 from robotstack.data.array_episode import spec_of, task_text
 from robotstack.data.dataset import chosen_numbers
 from robotstack.data.episode import Episode, UnreadableEpisode
@@ -156,7 +156,7 @@ def _oddities(entries: Sequence[Entry]) -> dict[str, Oddity]:
     for entry in entries:
         with suppress(RobotstackError):  # its section says why
             opened[entry.name] = entry.open()
-    misfits = outvoted(list(map(Layout.of, opened.values())))
+    misfits = minority([episode.signature for episode in opened.values()])
     alike = {name: episode for place, (name, episode) in enumerate(opened.items()) if place not in misfits}
     return {oddity.file: oddity for oddity in unusual(rank_episodes(alike))}
 

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from robotstack.core.errors import RobotstackError, require_between
+from robotstack.core.features import ActionSpace, Signature, mismatches, observed_features
 from robotstack.core.robot import ImageSize, Observation, RobotSpec
 from robotstack.data.array_episode import ArrayEpisode, FrameReader, spec_of
 from robotstack.data.episode import UNKNOWN_ROBOT, Episode
@@ -147,16 +148,18 @@ def _resampled(
 
 
 def _require_fit(found: RobotSpec, robot: RobotSpec, compare_rates: bool) -> None:
-    if found.name.startswith("d4rl/"):
-        problem = "D4RL's actions have a scale of their own"
-    elif len(found.action_names) != len(robot.action_names):
-        problem = f"it has {len(found.action_names)} actions, not {len(robot.action_names)}"
-    elif len(found.joint_names) < len(robot.joint_names):
-        problem = f"it lacks the protocol's {len(robot.joint_names)} joints"
-    elif compare_rates and abs(found.rate_hz - robot.rate_hz) > 1e-3:
-        problem = f"it runs at {found.rate_hz:g} Hz, not {robot.rate_hz:g}"
-    else:
-        return
-    raise RobotstackError(
-        f"The data does not fit {robot.name}: {problem}. Check --protocol, or leave out --robot."
+    """The user has named the robot, so its names, task and kind of action replace those of the source."""
+    joints = found.joint_names[: len(robot.joint_names)]  # the spare ones are dropped
+    data = Signature(
+        "the data",
+        observed_features(joints, {}),
+        ActionSpace(found.action_names, rate_hz=found.rate_hz if compare_rates else None),
     )
+    needed = dataclasses.replace(robot.signature, features=observed_features(robot.joint_names, {}))
+    reasons = [each.reason for each in mismatches(needed, data) if not each.aspect.endswith("_names")]
+    if found.name.startswith("d4rl/"):
+        reasons = ["D4RL's actions have a scale of their own"]
+    if reasons:
+        raise RobotstackError(
+            f"The data does not fit {robot.name}: {reasons[0]}. Check --protocol, or leave out --robot."
+        )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from robotstack.evaluation.results import Advice, Summary
 from robotstack.policies.info import PolicyInfo
-from robotstack.runtime.scenes import Scene
+from robotstack.runtime.environments import EnvConfig
 from robotstack.sim.shifts import UNSHIFTED
 
 _COMPETENT = 0.6  # below this success rate at home, robustness is not yet the problem
@@ -15,7 +15,7 @@ _DATA = "DIR is the folder of the run's demonstrations."
 
 
 def advise(
-    summary: Summary, info: PolicyInfo, scene: Scene, folder: Path, hardened: bool = False
+    summary: Summary, info: PolicyInfo, scene: EnvConfig, folder: Path, hardened: bool = False
 ) -> Advice | None:
     """None for a task with no success rule. `folder` is the evaluation's."""
     if summary.policy is None or summary.success_rule is None:
@@ -47,7 +47,7 @@ def advise(
     return Advice(f"No kind of shift that was played costs it more than {_LOSS * 100:.0f} points.")
 
 
-def _more_demonstrations(finding: str, info: PolicyInfo, scene: Scene) -> Advice:
+def _more_demonstrations(finding: str, info: PolicyInfo, scene: EnvConfig) -> Advice:
     if not (info.training_seeds and scene.has_expert):
         return Advice(f"{finding} Train for longer, or on more demonstrations, before you look at shifts.")
     count, options = len(info.training_seeds), scene.options

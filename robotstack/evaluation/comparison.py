@@ -20,8 +20,8 @@ from robotstack.evaluation.results import Outcomes, Summary
 from robotstack.evaluation.statistics import Score
 from robotstack.policies.runs import find_checkpoint
 from robotstack.reporting.pages import REPORT_FILE, write_page
-from robotstack.runtime.actors import EXPERT
-from robotstack.runtime.scenes import scene_for
+from robotstack.runtime.environments import env_for
+from robotstack.runtime.policy_runner import EXPERT
 from robotstack.sim.shifts import UNSHIFTED
 
 COMPARISON_FILE = "comparison.json"
@@ -62,7 +62,7 @@ def compare(runs: Sequence[str | Path], out: str | Path, **options: Any) -> Comp
         raise RobotstackError("A run is listed twice. Remove one.")
     which = options.get("checkpoint", "auto")
     infos = [find_checkpoint(run, which).description.info for run in runs if run != EXPERT]
-    scenes = [scene_for(info, options.get("robot"), protocol=options.get("protocol")) for info in infos]
+    scenes = [env_for(info, options.get("robot"), protocol=options.get("protocol")) for info in infos]
     if len(tasks := {(scene.task, scene.options.protocol) for scene in scenes}) > 1:
         listed = " and ".join(sorted(f"{task} ({protocol})" for task, protocol in tasks))
         raise RobotstackError(f"The runs are of {listed}. Give --robot and --protocol, or runs of one task.")

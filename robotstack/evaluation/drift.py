@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from robotstack.core.errors import RobotstackError
+from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.jobs import FirstFrames, ReadSpec
 from robotstack.runtime.pool import Pool
-from robotstack.runtime.scenes import Scene
 
 if TYPE_CHECKING:
     from robotstack.policies.base import Policy
@@ -26,7 +26,7 @@ def changed_share(one: np.ndarray, other: np.ndarray) -> float:
     return float((np.abs(blocks).max(axis=2) > _CHANGED_LEVEL).mean())
 
 
-def scene_warnings(policy: "Policy", scene: Scene, pool: Pool) -> list[str]:
+def scene_warnings(policy: "Policy", scene: EnvConfig, pool: Pool) -> list[str]:
     info, warnings = policy.info, []
     if info.spec is None or not info.spec.simulated:
         return [f"The policy's data names no simulator, so nothing shows that it looked like {scene.task}."]
@@ -42,7 +42,7 @@ def scene_warnings(policy: "Policy", scene: Scene, pool: Pool) -> list[str]:
         return warnings
     try:
         today = pool.call(
-            FirstFrames(Scene.of(info.spec.name, **info.scene), info.reference_seed, tuple(info.cameras))
+            FirstFrames(EnvConfig.of(info.spec.name, **info.scene), info.reference_seed, tuple(info.cameras))
         )
     except RobotstackError as error:
         return [*warnings, f"The policy's reference frame cannot be rendered again: {error}"]

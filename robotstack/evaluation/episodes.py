@@ -7,9 +7,9 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from robotstack.core.loop import Outcome
+from robotstack.runtime.environments import EnvCache
 from robotstack.runtime.jobs import Rollout
 from robotstack.runtime.pool import Request
-from robotstack.runtime.scenes import Robots
 
 
 @runtime_checkable
@@ -31,7 +31,7 @@ class EpisodeResult(Outcome):
 class PlayEpisode:
     rollout: Rollout
 
-    def __call__(self, robots: Robots, request: Request) -> EpisodeResult:
+    def __call__(self, robots: EnvCache, request: Request) -> EpisodeResult:
         outcome = self.rollout(robots, request)
         robot, start, stage = robots[self.rollout.scene], None, None
         if isinstance(robot, TracksProgress):

@@ -23,13 +23,19 @@ from robotstack.evaluation.drift import scene_warnings
 from robotstack.evaluation.episodes import PlayEpisode
 from robotstack.evaluation.results import Outcomes, PolicyRecord, Summary
 from robotstack.evaluation.summary import choose_videos, summarise
-from robotstack.policies.remote import RemotePolicy
 from robotstack.policies.runs import Which
 from robotstack.reporting.evaluation_page import frame_path, write_report
-from robotstack.runtime.actors import EXPERT, Actor, RemoteActor, describe_latency, load_actor
+from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.jobs import FirstFrames, ReadSpec, Rollout, RolloutVideo
+from robotstack.runtime.policy_runner import (
+    EXPERT,
+    PolicyRunner,
+    RemotePolicyRunner,
+    describe_latency,
+    load_runner,
+)
 from robotstack.runtime.pool import Pool
-from robotstack.runtime.scenes import Scene
+from robotstack.serving.client import RemotePolicy
 from robotstack.sim.catalogue import available_shifts
 from robotstack.sim.field_shifts import FIELD
 from robotstack.sim.options import SimOptions
@@ -80,7 +86,7 @@ def evaluate(
     folder = Path(out).expanduser()
     if run == EXPERT and (checkpoint != "auto" or device not in ("auto", "cpu") or eager):
         raise RobotstackError("The expert is a script. Leave out --checkpoint, --device and --eager.")
-    actor = load_actor(run, execution, checkpoint=checkpoint, device=device, eager=eager)
+    actor = load_runner(run, execution, checkpoint=checkpoint, device=device, eager=eager)
     base = actor.scene(
         robot, protocol=protocol, quality=quality, image_size=image_size, distractors=distractors
     )
@@ -117,7 +123,7 @@ def write_evaluation_report(out: str | Path) -> Summary:
 
 def conditions(task: str, shifts: Sequence[str]) -> list[str]:
     """The names of the conditions to play, with `all` and `field` spelled out."""
-    benchmark = [UNSHIFTED, *Scene.of(task).shifts]
+    benchmark = [UNSHIFTED, *EnvConfig.of(task).shifts]
     field = [name for name in available_shifts(task) if name in FIELD]
     groups = {ALL_SHIFTS: benchmark, FIELD_SHIFTS: [*benchmark, *field]}
     named = [shifts] if isinstance(shifts, str) else shifts or [UNSHIFTED]
@@ -140,8 +146,8 @@ def shift_kinds(task: str, names: Sequence[str]) -> dict[str, str]:
 class Evaluation:
     """What `eval` and a study's jobs both run."""
 
-    actor: Actor
-    scene: Scene
+    actor: PolicyRunner
+    scene: EnvConfig
     """Unshifted."""
     episodes: Mapping[str, int]
     """How many to play, by condition."""
@@ -191,7 +197,7 @@ class Evaluation:
         spec = pool.call(ReadSpec(self.scene))
         actor.require_fit(spec)
         cameras = (actor.interface.cameras if actor.interface else ()) or spec.default_cameras
-        remote = actor.remote if isinstance(actor, RemoteActor) else None
+        remote = actor.remote if isinstance(actor, RemotePolicyRunner) else None
         policy = cast("Policy | None", remote or actor.policy)  # a remote one has what is looked at
         warnings = scene_warnings(policy, self.scene, pool) if policy else []
         # Looking at every scene first also finds a missing OpenGL or mesh before anything is written.
@@ -226,7 +232,7 @@ class Evaluation:
         return summary
 
 
-def roll_out(folder: Path, plan: dict[tuple[str, int], Rollout], actor: Actor, pool: Pool) -> Outcomes:
+def roll_out(folder: Path, plan: dict[tuple[str, int], Rollout], actor: PolicyRunner, pool: Pool) -> Outcomes:
     play_missing({folder: plan}, actor, pool)
     outcomes = results.read_outcomes(folder)
     planned = {key: outcomes[key] for key in plan}
@@ -234,7 +240,9 @@ def roll_out(folder: Path, plan: dict[tuple[str, int], Rollout], actor: Actor, p
     return planned
 
 
-def play_missing(plans: Mapping[Path, Mapping[tuple[str, int], Rollout]], actor: Actor, pool: Pool) -> None:
+def play_missing(
+    plans: Mapping[Path, Mapping[tuple[str, int], Rollout]], actor: PolicyRunner, pool: Pool
+) -> None:
     """Play what these folders lack as one queue, so that the workers and a GPU's batches stay full."""
     missing = []
     for folder, plan in plans.items():

@@ -9,13 +9,13 @@ from robotstack.evaluation.episodes import EpisodeResult
 from robotstack.evaluation.results import Outcomes, PolicyRecord, Summary, Video
 from robotstack.evaluation.statistics import pooled_score, score
 from robotstack.policies.runs import Checkpoint
-from robotstack.runtime.actors import Actor
-from robotstack.runtime.scenes import Scene
+from robotstack.runtime.environments import EnvConfig
+from robotstack.runtime.policy_runner import PolicyRunner
 from robotstack.sim.shifts import UNSHIFTED
 
 
 def summarise(
-    actor: Actor, scene: Scene, spec: RobotSpec, kinds: Mapping[str, str], outcomes: Outcomes
+    actor: PolicyRunner, scene: EnvConfig, spec: RobotSpec, kinds: Mapping[str, str], outcomes: Outcomes
 ) -> Summary:
     """With no videos and no advice yet. `kinds` gives that of each shifted condition."""
     by_condition: dict[str, list[EpisodeResult]] = defaultdict(list)

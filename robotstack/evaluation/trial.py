@@ -21,13 +21,13 @@ from robotstack.evaluation.trial_report import (
     with_verdict,
     write_trial_report,
 )
-from robotstack.policies.remote import Server, find_server
 from robotstack.policies.runs import find_checkpoint
 from robotstack.robots import is_rig_file
-from robotstack.runtime.actors import require_local
 from robotstack.runtime.deployment import PolicyController, policy_info
+from robotstack.runtime.policy_runner import require_local
 from robotstack.runtime.session import EpisodeReport, Session
 from robotstack.runtime.supervisor import Quit, Verdict
+from robotstack.serving.client import Server, find_server
 
 PLAN_FILE, ROLLOUTS_FILE = "trial.json", "rollouts.jsonl"
 Judge = Literal["auto", "operator"]

@@ -14,7 +14,7 @@ from robotstack.evaluation.sequential import ERROR_RATE, Defeat
 from robotstack.evaluation.statistics import Score, score
 from robotstack.evaluation.trial_evidence import video_path
 from robotstack.reporting.pages import REPORT_FILE, data_uri, write_page
-from robotstack.runtime.actors import describe_latency
+from robotstack.runtime.policy_runner import describe_latency
 
 FORMAT_VERSION = 1
 _EMBEDDED_BYTES = 40e6  # of video in the page. Further ones are played from the folder

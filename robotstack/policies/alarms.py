@@ -3,11 +3,21 @@
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
 
 from robotstack.core.progress import warn
 from robotstack.core.robot import Observation
 
 WARNING_PERIOD = 60.0  # seconds before the same warning is repeated
+WARM_UP_CALLS = 5
+"""Enough predictions for a GPU to capture its graph."""
+
+
+class Prediction(NamedTuple):
+    actions: np.ndarray
+    alarms: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,16 @@
 """What a policy sees and does, and the robot that it learned on. None stands for unknown."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from robotstack.core.errors import RobotstackError, require_at_least
-from robotstack.core.robot import ImageSize, RobotSpec
-from robotstack.data.episode import Episode
-from robotstack.data.formats.units import DEGREES, POSITION, Readings, by_name
+from robotstack.core.features import ActionSpace, Feature, Readings, Signature, mismatches, observed_features
+from robotstack.core.robot import ImageSize, Observation, RobotSpec
+from robotstack.data.episode import UNKNOWN_ROBOT, Episode
 from robotstack.data.images import MAX_SIDE
-
-_WHERE = "when the data is converted or the checkpoint imported"
+from robotstack.policies.alarms import WarmUpObservation
 
 
 @dataclass(frozen=True)
@@ -64,65 +63,37 @@ class PolicyInfo:
             action_span=span,
         )
 
-    def require_fit(self, spec: RobotSpec, subject: str = "The policy") -> None:
-        """Refuse a robot that lacks what the policy sees, or that would misread its actions."""
-        if problem := self._misfit(spec):
+    @property
+    def features(self) -> dict[str, Feature]:
+        """Return what the policy takes, under the names that its batches have."""
+        return observed_features(self.joint_names, self.cameras, self.state_size)
+
+    @property
+    def signature(self) -> Signature:
+        spec = self.spec
+        actions = ActionSpace(
+            self.action_names,
+            "absolute" if spec is None or spec.absolute_actions else "relative",  # ALOHA's files have no spec
+            self.rate_hz,
+            self.gripper_action or (spec.gripper_action if spec else None),
+            spec.device_units if spec else self.device_units,
+            self.action_span,
+        )
+        task = spec.name if spec and spec.name != UNKNOWN_ROBOT else None
+        return Signature("the policy", self.features, actions, task)
+
+    def require_fit(self, spec: RobotSpec, subject: str = "The policy", owner: str = "the policy") -> None:
+        """Refuse a robot that lacks what the policy sees, or that would misread its actions.
+
+        A policy may be tried on another task than its own, such as on the rig that a simulated task copies.
+        """
+        if found := mismatches(replace(self.signature, owner=owner, task=None), spec.signature):
             raise RobotstackError(
-                f"{subject} does not fit {spec.name}: {problem}. "
+                f"{subject} does not fit {spec.name}: {found[0].reason}. "
                 "Choose the robot and protocol that it came from, or record on this robot."
             )
 
-    def _misfit(self, spec: RobotSpec) -> str | None:
-        for camera, size in self.cameras.items():
-            if camera not in spec.cameras:
-                return f"it needs the camera {camera}, and the robot has {', '.join(spec.cameras) or 'none'}"
-            if size != spec.cameras[camera]:
-                return f"it needs {camera} at {size}, and the robot gives {spec.cameras[camera]}"
-        if self.joint_names and self.joint_names != spec.joint_names:
-            return _names_differ("joint", self.joint_names, spec.joint_names)
-        if self.action_names != spec.action_names:
-            return _names_differ("action", self.action_names, spec.action_names)
-        if self.rate_hz is not None and abs(self.rate_hz - spec.rate_hz) > 1e-3:
-            return f"it acts at {self.rate_hz:g} Hz, and the robot at {spec.rate_hz:g} Hz"
-        if self.spec and self.spec.absolute_actions != spec.absolute_actions:
-            return "one of them takes actions as positions, and the other as displacements"
-        recorded = self.gripper_action or (self.spec.gripper_action if self.spec else None)
-        if recorded and spec.gripper_action and recorded != spec.gripper_action:
-            return f'its gripper_action is "{recorded}", and the robot\'s is "{spec.gripper_action}"'
-        if self.state_size and not spec.simulated:
-            return "it needs privileged state, which only a simulator has"
-        return self._other_units(spec) if spec.real_time and spec.absolute_actions else None
-
-    def _other_units(self, spec: RobotSpec) -> str | None:
-        """The guard would clamp such actions, and so drive each joint to an end of its travel."""
-        ours = by_name(self.action_names, self.spec.device_units if self.spec else self.device_units)
-        theirs = by_name(spec.action_names, spec.device_units)
-        for number, name in enumerate(spec.action_names):
-            low, high = spec.action_low[number], spec.action_high[number]
-            if name in ours and name in theirs and not np.allclose(ours[name], theirs[name]):
-                return (
-                    f"its {name} is {_unit(ours[name])}, and the robot's is {_unit(theirs[name])} "
-                    "(use_degrees, `unit` and `ends` in the robot's file)"
-                )
-            if name in ours and ((low, high) == (0, 1) if ours[name] == DEGREES else low < 0 or high > 1):
-                return f"its {name} is {_unit(ours[name])}, and the robot's runs from {low:.3g} to {high:.3g}"
-            least, most = self.action_span[number] if number < len(self.action_span) else (low, high)
-            if least < low - (high - low) or most > high + (high - low):
-                return (
-                    f"its {name} ranges from {least:.3g} to {most:.3g}, far outside the robot's {low:.3g} to "
-                    f"{high:.3g}, so it is in other units (--units and --gripper-range, {_WHERE})"
-                )
-        return None
-
-
-def _unit(readings: Readings) -> str:
-    return "an angle" if readings == DEGREES else f"a share of the range {readings[0]:g} to {readings[1]:g}"
-
-
-def _names_differ(kind: str, ours: tuple[str, ...], theirs: tuple[str, ...]) -> str:
-    if len(ours) != len(theirs):
-        return f"it has {len(ours)} {kind}s, and the robot has {len(theirs)}"
-    one, other = next(pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1])
-    unconverted = one == other + POSITION or one.startswith(f"{kind}_")
-    hint = f" ({'--units' if one.endswith(POSITION) else '--joint-names and --units'}, {_WHERE})"
-    return f"it has the {kind} {one} where the robot has {other}{hint if unconverted else ''}"
+    def blank_observation(self) -> Observation:
+        """Return an observation to warm a policy up with, and never to act on."""
+        images = {camera: np.zeros((*size, 3), np.uint8) for camera, size in self.cameras.items()}
+        return WarmUpObservation(np.zeros(len(self.joint_names)), images, state=np.zeros(self.state_size))

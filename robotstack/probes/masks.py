@@ -12,8 +12,8 @@ from robotstack.core.loop import run_episode
 from robotstack.core.seeds import EVALUATION_SEED
 from robotstack.probes.config import JaccardProbe
 from robotstack.probes.images import SIDE, load_resized, open_image
+from robotstack.runtime.environments import EnvCache, EnvConfig
 from robotstack.runtime.pool import Pool, Request
-from robotstack.runtime.scenes import Robots, Scene
 from robotstack.sim.catalogue import find_task
 
 MaskedFrame = tuple[np.ndarray, np.ndarray]
@@ -40,7 +40,7 @@ def _voc(config: JaccardProbe) -> Iterator[MaskedFrame]:
 
 
 def _rendered(config: JaccardProbe, task: str) -> Iterator[MaskedFrame]:
-    scene = Scene.of(task, protocol=config.protocol, image_size=(SIDE, SIDE))
+    scene = EnvConfig.of(task, protocol=config.protocol, image_size=(SIDE, SIDE))
     count = config.images or _SCENE_IMAGES
     with Pool(1) as pool:
         for seed, first in enumerate(range(0, count, _PER_EPISODE), EVALUATION_SEED):
@@ -51,12 +51,12 @@ def _rendered(config: JaccardProbe, task: str) -> Iterator[MaskedFrame]:
 class _RenderMasks:
     """Evenly spaced timesteps of one episode, through the cameras in turn."""
 
-    scene: Scene
+    scene: EnvConfig
     seed: int
     cameras: tuple[str, ...] | None
     count: int
 
-    def __call__(self, robots: Robots, request: Request) -> list[MaskedFrame]:
+    def __call__(self, robots: EnvCache, request: Request) -> list[MaskedFrame]:
         robot = robots[self.scene]
         spec, found = robot.spec, list[MaskedFrame]()
         cameras = self.cameras or spec.default_cameras

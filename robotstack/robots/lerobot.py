@@ -22,10 +22,11 @@ from numpy.typing import ArrayLike
 from robotstack.core.config import from_plain, read_toml
 from robotstack.core.controller import Controller
 from robotstack.core.errors import RobotstackError, require_at_least, require_between, unknown_name
+from robotstack.core.features import DEGREES, UNCHANGED, Readings
 from robotstack.core.files import check_version
 from robotstack.core.progress import warn
 from robotstack.core.robot import Observation, Robot, RobotSpec, Step
-from robotstack.data.formats.units import DEGREES, NORMALISED, POSITION, UNCHANGED, Readings, zero_and_scale
+from robotstack.data.formats.units import NORMALISED, POSITION, zero_and_scale
 
 FORMAT_VERSION = 1
 _GOES_LIMP = "disable_torque_on_disconnect"

@@ -18,15 +18,15 @@ from robotstack.core.seeds import EVALUATION_SEED, unseen_seeds
 from robotstack.core.takeover import TakeOver
 from robotstack.data.dataset import open_dataset, open_episode
 from robotstack.policies.info import PolicyInfo
-from robotstack.policies.remote import find_server
 from robotstack.policies.runs import find_checkpoint
-from robotstack.runtime.actors import require_local
 from robotstack.runtime.demonstrations import MAX_EPISODES, FrameOptions, Recording, checked_task
 from robotstack.runtime.deployment import check_calibration, policy_info
 from robotstack.runtime.live_recording import LiveRecording
+from robotstack.runtime.policy_runner import require_local
 from robotstack.runtime.record import record
 from robotstack.runtime.session import EpisodeReport, Session
 from robotstack.runtime.supervisor import Verdict
+from robotstack.serving.client import find_server
 
 TAKEOVER_LENGTH = 2
 """How many times longer than the robot's episode a rollout may be by default, to leave room to correct it."""
@@ -72,7 +72,7 @@ def replay(
         options = {"protocol": spec.protocol} | {name: value for name, value in options.items() if value}
     with Session(robot, **options) as session:
         recorded = PolicyInfo.of_episode(shown)
-        recorded.require_fit(session.robot.spec, str(shown.path))
+        recorded.require_fit(session.robot.spec, str(shown.path), "the episode")
         check_calibration(recorded, session.robot.spec, session.supervisor)
         controller = _ApproachAndReplay(shown.applied_action, offered(session.robot, Guarded))
         return session.play(controller, shown.info.seed, len(shown))

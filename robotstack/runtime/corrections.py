@@ -10,13 +10,13 @@ from robotstack.core.controller import Controller
 from robotstack.core.robot import Robot
 from robotstack.core.seeds import check_seed
 from robotstack.core.takeover import TakeOver
-from robotstack.runtime.actors import load_actor
 from robotstack.runtime.commands import TAKEOVER_LENGTH
 from robotstack.runtime.demonstrations import MAX_FAILURES, EpisodeFolder, FrameOptions, Recording
+from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.jobs import ReadSpec, Rollout
+from robotstack.runtime.policy_runner import load_runner
 from robotstack.runtime.pool import Pool, Request
 from robotstack.runtime.record import Attempt
-from robotstack.runtime.scenes import Scene
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class CorrectedRollout(Rollout):
 
 def record_corrections(
     run: Path,
-    scene: Scene,
+    scene: EnvConfig,
     out: Path,
     episodes: int,
     *,
@@ -39,7 +39,7 @@ def record_corrections(
     device: str = "auto",
 ) -> Recording:
     """Fill `out` up to this many rollouts. Those that fail are kept, since their corrections are sound."""
-    actor = load_actor(run, execution, device=device)
+    actor = load_runner(run, execution, device=device)
     with Pool(workers) as pool:
         spec = pool.call(ReadSpec(scene))
         actor.require_fit(spec)

@@ -15,7 +15,7 @@ from robotstack.core.progress import progress
 from robotstack.core.robot import Observation, RobotSpec
 from robotstack.data.dataset import episode_files, episode_path, open_episode
 from robotstack.data.episode import Episode, EpisodeInfo
-from robotstack.runtime.scenes import Scene
+from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.supervisor import Quit
 
 MAX_EPISODES = 100_000
@@ -107,7 +107,7 @@ def checked_task(text: str | None) -> str | None:
 
 
 def describe_episode(
-    scene: Scene | None, operator: str, seed: int, outcome: Outcome, task: str | None = None
+    scene: EnvConfig | None, operator: str, seed: int, outcome: Outcome, task: str | None = None
 ) -> EpisodeInfo:
     """An episode that was no fair test is stored with neither success nor failure."""
     notes: dict[str, Any] = {"unstable": True} if outcome.unstable else {}
@@ -131,7 +131,7 @@ def failed(outcome: Outcome) -> bool:
 class EpisodeFolder(AbstractContextManager["EpisodeFolder"]):
     """Its only writer, until it is closed. What it holds already must be of the kind that is to be added."""
 
-    def __init__(self, path: Path, spec: RobotSpec, cameras: Sequence[str], scene: Scene | None) -> None:
+    def __init__(self, path: Path, spec: RobotSpec, cameras: Sequence[str], scene: EnvConfig | None) -> None:
         self.path, options = path, scene.stored_options() if scene else None
         saved_episodes(path, spec, cameras, options)  # so that a stranger's folder gets no lock file
         with ExitStack() as stack:

@@ -10,12 +10,12 @@ from robotstack.core.chunks import ChunkExecutor, Execution
 from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import warn
 from robotstack.core.robot import Observation, Robot, RobotSpec
-from robotstack.policies.connection import ServerError
 from robotstack.policies.info import PolicyInfo
-from robotstack.policies.remote import Server
 from robotstack.policies.runs import Checkpoint
 from robotstack.runtime.predictor import Predict, ProcessPredictor, WithLatestFrames
 from robotstack.runtime.supervisor import Quit, Supervisor
+from robotstack.serving.client import Server
+from robotstack.serving.connection import ServerError
 
 _GRIPPER_TOLERANCE = 0.1  # radians of the horn
 

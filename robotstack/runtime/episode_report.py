@@ -9,7 +9,7 @@ import numpy as np
 from robotstack.core.cues import notify_soon
 from robotstack.core.loop import Outcome, Transition, judge
 from robotstack.core.robot import RobotSpec, Step
-from robotstack.runtime.actors import describe_latency
+from robotstack.runtime.policy_runner import describe_latency
 from robotstack.runtime.supervisor import MARKS, Verdict
 
 _LATE_RATE, _LATE_GAP = 0.98, 2.5  # of the nominal rate, and of its period

@@ -13,8 +13,8 @@ from robotstack.core.controller import Controller, Replay
 from robotstack.core.loop import Outcome, Transition, every, judge, run_episode
 from robotstack.core.robot import Observation, Robot, RobotSpec
 from robotstack.data.video import encode_video
+from robotstack.runtime.environments import EnvCache, EnvConfig
 from robotstack.runtime.pool import Request
-from robotstack.runtime.scenes import Robots, Scene
 from robotstack.sim.options import MIN_IMAGE_SIDE
 
 # A video is played again, small and at fast quality, so that it costs about as much as one episode.
@@ -31,14 +31,14 @@ class PolicyInterface:
 
 @dataclass(frozen=True)
 class Rollout:
-    scene: Scene
+    scene: EnvConfig
     seed: int
     interface: PolicyInterface | None
     """None for the task's scripted expert."""
     end_early: bool = False
     """Stop once success or failure is settled. The outcome then has no return and no strict success."""
 
-    def __call__(self, robots: Robots, request: Request) -> Outcome:
+    def __call__(self, robots: EnvCache, request: Request) -> Outcome:
         robot = robots[self.scene]
         controller = self.controller(robot, request)
         rule = robot.spec.success_rule if self.end_early else None
@@ -65,24 +65,24 @@ class Rollout:
         cameras, execution = self.interface.cameras, self.interface.execution
         return ChunkExecutor(InlinePredictor(predict), cameras, robot.spec, execution)
 
-    def play(self, robots: Robots, request: Request) -> Iterator[Transition]:
+    def play(self, robots: EnvCache, request: Request) -> Iterator[Transition]:
         robot = robots[self.scene]
         return run_episode(robot, self.controller(robot, request), seed=self.seed)
 
 
 @dataclass(frozen=True)
 class ReadSpec:
-    scene: Scene
+    scene: EnvConfig
 
-    def __call__(self, robots: Robots, request: Request) -> RobotSpec:
+    def __call__(self, robots: EnvCache, request: Request) -> RobotSpec:
         return robots[self.scene].spec
 
 
 @dataclass(frozen=True)
 class StateSize:
-    scene: Scene
+    scene: EnvConfig
 
-    def __call__(self, robots: Robots, request: Request) -> int:
+    def __call__(self, robots: EnvCache, request: Request) -> int:
         robot = robots[self.scene]
         robot.reset(0)
         return np.size(robot.observe().state)
@@ -92,11 +92,11 @@ class StateSize:
 class FirstFrames:
     """What these cameras show at the start of an episode."""
 
-    scene: Scene
+    scene: EnvConfig
     seed: int
     cameras: tuple[str, ...]
 
-    def __call__(self, robots: Robots, request: Request) -> dict[str, np.ndarray]:
+    def __call__(self, robots: EnvCache, request: Request) -> dict[str, np.ndarray]:
         robot = robots[self.scene]
         robot.reset(self.seed)
         return robot.observe(self.cameras).images
@@ -109,7 +109,7 @@ class RolloutVideo:
     rollout: Rollout
     camera: str
 
-    def __call__(self, robots: Robots, request: Request) -> bytes:
+    def __call__(self, robots: EnvCache, request: Request) -> bytes:
         actions = np.array([transition.action for transition in self.rollout.play(robots, request)])
         scene = self.rollout.scene
         height, width = robots[scene].spec.cameras[self.camera]

@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 from robotstack.core.errors import require_between
 from robotstack.core.process import Child
-from robotstack.runtime.scenes import Robots
+from robotstack.runtime.environments import EnvCache
 
 Result = TypeVar("Result", covariant=True)
 Request = Callable[[Any], Any]
@@ -24,7 +24,7 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 class Job(Protocol[Result]):
     """Picklable work for a worker. Its module must not import torch."""
 
-    def __call__(self, robots: Robots, request: Request) -> Result: ...
+    def __call__(self, robots: EnvCache, request: Request) -> Result: ...
 
 
 @dataclass(frozen=True)
@@ -119,6 +119,6 @@ def _serve(connection: Connection) -> None:
         connection.send(question)
         return connection.recv()
 
-    robots = Robots()
+    robots = EnvCache()
     while True:
         connection.send(_Done(connection.recv()(robots, request)))

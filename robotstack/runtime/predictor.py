@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,25 +17,17 @@ from robotstack.core.process import Child, Outbox
 from robotstack.core.robot import Observation
 from robotstack.hardware.cameras.ring import FrameRing, RingHandle
 from robotstack.hardware.clock import yield_to_control_loop
-from robotstack.policies.alarms import WarmUpObservation
-from robotstack.policies.connection import ServerError
-from robotstack.policies.info import PolicyInfo
-from robotstack.policies.remote import RemotePolicy, Server
+from robotstack.policies.alarms import WARM_UP_CALLS, Prediction, WarmUpObservation
 from robotstack.runtime.pool import core_count
+from robotstack.serving.client import RemotePolicy, Server
+from robotstack.serving.connection import ServerError
 
 if TYPE_CHECKING:
     from robotstack.policies.base import Policy
 
 STALLED_AFTER = 5.0
 """Seconds. The arms hold from the moment when their actions run out."""
-WARM_UP_CALLS = 5
-"""Enough for a GPU to capture its graph."""
 _SERVER_TIMEOUT = 3.0  # seconds, in real time: below STALLED_AFTER, so that the message names the server
-
-
-class Prediction(NamedTuple):
-    actions: np.ndarray
-    alarms: tuple[str, ...] = ()
 
 
 Predict = Callable[[Observation], Prediction | np.ndarray]
@@ -67,12 +59,6 @@ class ConnectToServer:
     def __call__(self) -> Predict:
         policy = RemotePolicy(self.server, _SERVER_TIMEOUT) if self.real_time else RemotePolicy(self.server)
         return partial(_with_alarms, policy)
-
-
-def blank_observation(info: PolicyInfo) -> Observation:
-    """To warm a policy up with, and never to act on."""
-    images = {camera: np.zeros((*size, 3), np.uint8) for camera, size in info.cameras.items()}
-    return WarmUpObservation(np.zeros(len(info.joint_names)), images, state=np.zeros(info.state_size))
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,7 @@ from robotstack.core.robot import ImageSize, Observation, Quality, Robot
 from robotstack.core.seeds import DEMONSTRATION_SEED, check_seed
 from robotstack.data.dataset import episode_files
 from robotstack.data.writer import EpisodeWriter
-from robotstack.policies.remote import find_server
 from robotstack.policies.runs import find_checkpoint
-from robotstack.runtime.actors import EXPERT, load_actor, require_local
 from robotstack.runtime.demonstrations import (
     MAX_EPISODES,
     MAX_FAILURES,
@@ -28,11 +26,13 @@ from robotstack.runtime.demonstrations import (
     failed,
 )
 from robotstack.runtime.deployment import policy_info
+from robotstack.runtime.environments import EnvCache
 from robotstack.runtime.jobs import FirstFrames, ReadSpec, Rollout
 from robotstack.runtime.live_recording import LiveRecording
+from robotstack.runtime.policy_runner import EXPERT, load_runner, require_local
 from robotstack.runtime.pool import Pool, Request
-from robotstack.runtime.scenes import Robots
 from robotstack.runtime.session import KEYBOARD, LEADER, Session
+from robotstack.serving.client import find_server
 
 
 def record(
@@ -98,7 +98,7 @@ def record(
             return Recording(folder, len(episode_files(folder)), 0, 0)
 
     operator = str(operator or EXPERT)
-    actor = load_actor(operator, device=device)
+    actor = load_runner(operator, device=device)
     scene = actor.scene(str(robot), **options).replace(state=True)
     actor = actor.on(scene)
     with Pool(workers) as pool:
@@ -134,7 +134,7 @@ class Attempt:
     keep_failed: bool
     task: str | None = None
 
-    def __call__(self, robots: Robots, request: Request) -> Path | None:
+    def __call__(self, robots: EnvCache, request: Request) -> Path | None:
         scene, seed = self.rollout.scene, self.rollout.seed
         robot = robots[scene]
         restorable = offered(robot, SavesState) if scene.options.state else None

@@ -30,17 +30,17 @@ from robotstack.core.takeover import Operator, TakeOver
 from robotstack.core.terminal import Terminal
 from robotstack.hardware.gripper import HasGrippers
 from robotstack.policies.info import PolicyInfo
-from robotstack.policies.remote import Server, find_server
 from robotstack.policies.runs import Checkpoint, find_checkpoint
 from robotstack.robots import is_rig_file, load_triton_first, make_robot, opening_may_move
-from robotstack.runtime.actors import EXPERT
 from robotstack.runtime.deployment import PolicyController
+from robotstack.runtime.environments import EnvConfig, env_for
 from robotstack.runtime.episode_report import EpisodeReport, Tally
 from robotstack.runtime.keyboard import Keyboard
 from robotstack.runtime.live_view import LiveView
+from robotstack.runtime.policy_runner import EXPERT
 from robotstack.runtime.predictor import ConnectToServer, LoadCheckpoint, Predict
-from robotstack.runtime.scenes import Scene, scene_for
 from robotstack.runtime.supervisor import EndEpisode, Quit, Supervisor
+from robotstack.serving.client import Server, find_server
 
 LEADER, KEYBOARD = "leader", "keyboard"
 _ASK_TO_BEGIN = (
@@ -79,11 +79,11 @@ class Session:
                     f"Connecting to {robot} may move it, or let it drop for a moment. "
                     "Support an arm that is in the air, and press Enter; q quits."
                 )
-            self.scene: Scene | None = None
+            self.scene: EnvConfig | None = None
             if is_rig_file(robot):
                 self.robot = stack.enter_context(make_robot(robot, **options))
             else:
-                scene = scene_for(like, str(robot), **options) if like else Scene.of(str(robot), **options)
+                scene = env_for(like, str(robot), **options) if like else EnvConfig.of(str(robot), **options)
                 scene = scene.replace(state=True)
                 load_triton_first()
                 self.robot = stack.enter_context(scene.open())

@@ -8,9 +8,9 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import warn
 from robotstack.core.robot import RobotSpec
 from robotstack.encoders.catalogue import catalogue
+from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.jobs import ReadSpec
 from robotstack.runtime.pool import Pool
-from robotstack.runtime.scenes import Scene
 from robotstack.studies.jobs import Job
 from robotstack.studies.plan import Plan
 from robotstack.training.recipes import find_method, make_config
@@ -21,7 +21,7 @@ _ENCODER, _LARGE_ENCODER = 1e8, 3.5e8
 _PIXELS_A_TOKEN = 16 * 16
 
 
-def check_plan(plan: Plan) -> dict[Scene, RobotSpec]:
+def check_plan(plan: Plan) -> dict[EnvConfig, RobotSpec]:
     """Returns the spec of each scene."""
     for name in plan.study.encoders:
         if name.startswith(("timm:", "scratch:")):
@@ -48,7 +48,7 @@ def check_plan(plan: Plan) -> dict[Scene, RobotSpec]:
     return specs
 
 
-def disk_needs(plan: Plan, specs: Mapping[Scene, RobotSpec], jobs: Collection[Job]) -> Counter[str]:
+def disk_needs(plan: Plan, specs: Mapping[EnvConfig, RobotSpec], jobs: Collection[Job]) -> Counter[str]:
     """About how many bytes these jobs add, by what they hold."""
     shapes = {}  # of one episode, by where it lies: its frames' count and their pixels
     for _, source in plan.sources:

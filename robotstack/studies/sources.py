@@ -10,7 +10,7 @@ from robotstack.core.config import to_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.data.dataset import open_dataset
 from robotstack.data.episode import Episode
-from robotstack.runtime.scenes import Scene
+from robotstack.runtime.environments import EnvConfig
 from robotstack.studies.config import Grid
 from robotstack.studies.jobs import digest
 from robotstack.training.demonstrations import data_identity
@@ -21,7 +21,7 @@ OWN = "own data"
 @dataclass(frozen=True)
 class DataSource:
     label: str
-    scene: Scene | None
+    scene: EnvConfig | None
     """None for a real robot's episodes, whose policies are not evaluated."""
     cameras: tuple[str, ...] | None
     frame_every: int = 1
@@ -60,7 +60,7 @@ def grid_sources(grid: Grid) -> list[DataSource]:
         return [_own(grid, folder, cameras) for folder, cameras in itertools.product(grid.data, views)]
     sources = []
     for task, cameras in itertools.product(grid.tasks or (), views):
-        scene = Scene.of(task, protocol=grid.protocol, image_size=grid.image_size, quality=grid.quality)
+        scene = EnvConfig.of(task, protocol=grid.protocol, image_size=grid.image_size, quality=grid.quality)
         if grid.demos and not scene.has_expert:
             raise RobotstackError(
                 f"{task} has no scripted expert. Give the grid your own data, or a method that needs none."
@@ -77,7 +77,7 @@ def _own(grid: Grid, folder: Path, cameras: tuple[str, ...] | None) -> DataSourc
         dataset[0].image_size(camera)
     spec = dataset.spec if dataset.spec and dataset.spec.simulated else None
     task = grid.tasks[0] if grid.tasks else spec and spec.name
-    scene = Scene.of(task, protocol=grid.protocol or (spec and spec.protocol)) if task else None
+    scene = EnvConfig.of(task, protocol=grid.protocol or (spec and spec.protocol)) if task else None
     if scene is None and (grid.protocol or grid.shifts != Grid.shifts or grid.episodes != Grid.episodes):
         raise RobotstackError(
             f"{folder} names no simulated task, so its policies are not evaluated. "

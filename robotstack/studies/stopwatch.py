@@ -12,9 +12,8 @@ import numpy as np
 
 from robotstack.encoders.catalogue import catalogue
 from robotstack.policies.info import PolicyInfo
+from robotstack.runtime.environments import EnvCache, EnvConfig
 from robotstack.runtime.pool import Request
-from robotstack.runtime.predictor import blank_observation
-from robotstack.runtime.scenes import Robots, Scene
 from robotstack.training.config import ImitationConfig, RunConfig
 from robotstack.training.recipes import find_method
 
@@ -64,10 +63,10 @@ def _timed(
 
 @dataclass(frozen=True)
 class TimeScene:
-    scene: Scene
+    scene: EnvConfig
     cameras: tuple[str, ...]
 
-    def __call__(self, robots: Robots, request: Request) -> SceneTimes:
+    def __call__(self, robots: EnvCache, request: Request) -> SceneTimes:
         def open_again() -> None:
             robots.close()
             robots[self.scene].reset(0)
@@ -122,7 +121,7 @@ class TimePolicies:
         if encoder:
             encoder.set_trainable(config.finetune, policy.feature)
         policy.run_on(accelerator)
-        load, seen = clock() - started, blank_observation(info)
+        load, seen = clock() - started, info.blank_observation()
         predict = _timed(lambda: policy.predict(seen), clock, warm_ups)
         frames = [np.zeros((_FRAMES, *size, 3), np.uint8) for size in info.cameras.values()]
         started = clock()

@@ -11,8 +11,8 @@ from robotstack.core.config import from_plain
 from robotstack.core.robot import RobotSpec
 from robotstack.policies.info import PolicyInfo
 from robotstack.probes.config import PROBES, DriftProbe, EpisodeProbe, JaccardProbe
+from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.pool import Pool, core_count
-from robotstack.runtime.scenes import Scene
 from robotstack.studies.config import Resources
 from robotstack.studies.jobs import Job
 from robotstack.studies.plan import Plan
@@ -47,7 +47,7 @@ class ExpectedTime:
 
 def expected_time(
     plan: Plan,
-    specs: Mapping[Scene, RobotSpec],
+    specs: Mapping[EnvConfig, RobotSpec],
     jobs: Collection[Job],
     resources: Resources,
     workers: int | None,
@@ -76,7 +76,7 @@ class _Costs:
     """Seconds, on one core or one GPU."""
 
     plan: Plan
-    specs: Mapping[Scene, RobotSpec]
+    specs: Mapping[EnvConfig, RobotSpec]
     pool: Pool
     policies: TimePolicies
     uncounted: dict[str, None] = field(default_factory=dict)

@@ -20,10 +20,10 @@ from robotstack.policies.device_memory import release_device_memory
 from robotstack.policies.errors import is_gpu_out_of_memory
 from robotstack.probes.config import PROBES
 from robotstack.probes.run import probe
-from robotstack.runtime.actors import load_actor
+from robotstack.runtime.environments import EnvConfig
+from robotstack.runtime.policy_runner import load_runner
 from robotstack.runtime.pool import Pool
 from robotstack.runtime.record import record
-from robotstack.runtime.scenes import Scene
 from robotstack.sim.options import SimOptions
 from robotstack.studies.jobs import STUDY_FILE, Job, StudyFolder, digest
 from robotstack.studies.results import episode_score
@@ -101,7 +101,7 @@ class JobBatch:
 
 def _record(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
     for job in jobs:
-        scene, settings = from_plain(Scene, job.settings["scene"], job.label), job.settings
+        scene, settings = from_plain(EnvConfig, job.settings["scene"], job.label), job.settings
         options = {name: settings[name] for name in ("cameras", "frame_every")}
         for name in ("protocol", "image_size", "quality"):
             if getattr(scene.options, name) != getattr(SimOptions(), name):  # a lab's robot may take none
@@ -133,7 +133,7 @@ def _harden(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
 
 
 def _evaluate(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
-    actor = load_actor(batch.folder.place("runs", jobs[0].settings["run"]), device=batch.device)
+    actor = load_runner(batch.folder.place("runs", jobs[0].settings["run"]), device=batch.device)
     assert actor.policy and actor.checkpoint
     encoder = actor.policy.encoder
     family = encoder and (

@@ -13,15 +13,15 @@ from robotstack.core.progress import notify
 from robotstack.data.dataset import Dataset
 from robotstack.data.episode import Episode
 from robotstack.encoders.cache import CachedFeatures, cached_features
-from robotstack.policies import augmentation
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import Policy
-from robotstack.policies.scene_filter.images import to_image
-from robotstack.policies.textures import random_textures
-from robotstack.training.backgrounds.footage import Footage
-from robotstack.training.backgrounds.masks import foreground_finder
 from robotstack.training.config import ImitationConfig
-from robotstack.training.photographs import SIDE, read_photographs
+from robotstack.vision import augmentation
+from robotstack.vision.foreground import foreground_finder
+from robotstack.vision.frame_sample import FrameSample
+from robotstack.vision.images import to_image
+from robotstack.vision.photographs import SIDE, read_photographs
+from robotstack.vision.textures import random_textures
 
 Features = list[list[CachedFeatures]]
 """By episode and camera."""
@@ -54,7 +54,9 @@ class Augmenter:
             self._pictures = torch.cat([textures, photographs])
         self._finders: dict[str, nn.Module] = {}
         if strengths.replace_background:
-            self._finders = {name: foreground_finder(Footage.read(dataset, name)) for name in self.cameras}
+            self._finders = {
+                name: foreground_finder(FrameSample.read(dataset, name)) for name in self.cameras
+            }
         digest = hashlib.sha256(repr(strengths).encode() + self._pictures.numpy().tobytes())
         self._digests = {camera: digest.copy() for camera in self.cameras}
         for camera, finder in self._finders.items():

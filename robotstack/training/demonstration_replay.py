@@ -12,17 +12,17 @@ from robotstack.core.loop import judge, run_episode
 from robotstack.core.progress import notify, warn
 from robotstack.core.registry import TASKS
 from robotstack.data.episode import Episode
+from robotstack.runtime.environments import EnvCache, EnvConfig
 from robotstack.runtime.pool import Pool, Request
-from robotstack.runtime.scenes import Robots, Scene
 
 
 @dataclass(frozen=True)
 class _ReplayFails:
-    scene: Scene
+    scene: EnvConfig
     seed: int | None
     actions: np.ndarray
 
-    def __call__(self, robots: Robots, request: Request) -> bool:
+    def __call__(self, robots: EnvCache, request: Request) -> bool:
         robot = robots[self.scene]
         played = run_episode(robot, Replay(self.actions), seed=self.seed, steps=len(self.actions))
         return judge(robot.spec, [transition.step for transition in played]).success is False
@@ -55,9 +55,9 @@ def _is_simulated_success(episode: Episode) -> bool:
     )
 
 
-def _scene(episode: Episode) -> Scene:
+def _scene(episode: Episode) -> EnvConfig:
     assert episode.info.spec and episode.info.scene
-    return Scene.of(episode.info.spec.name, **episode.info.scene)
+    return EnvConfig.of(episode.info.spec.name, **episode.info.scene)
 
 
 def _likely_cause(episode: Episode) -> str:

@@ -10,7 +10,7 @@ from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.core.files import versions
 from robotstack.core.progress import warn
 from robotstack.data.dataset import Dataset, open_dataset
-from robotstack.data.episode import NO_FRAME, UNKNOWN_ROBOT, Episode
+from robotstack.data.episode import UNKNOWN_ROBOT, Episode, seen_rows
 from robotstack.data.native_rows import FIRST_ROW_NOTE
 from robotstack.policies.info import PolicyInfo
 from robotstack.training.config import STATE, RunConfig
@@ -100,12 +100,6 @@ def describe_policy(dataset: Dataset, config: RunConfig, proprioception: bool) -
 def reference_frames(dataset: Dataset, info: PolicyInfo) -> dict[str, np.ndarray]:
     row = int(seen_rows(dataset[0], tuple(info.cameras))[0])
     return {camera: dataset[0].image(camera, row) for camera in info.cameras}
-
-
-def seen_rows(episode: Episode, cameras: Sequence[str]) -> np.ndarray:
-    """The rows at which each of these cameras has a frame."""
-    indices = np.array([episode.frame_index(camera) for camera in cameras]).reshape(-1, len(episode))
-    return np.flatnonzero((indices != NO_FRAME).all(axis=0))
 
 
 def data_identity(dataset: Sequence[Episode]) -> dict[str, object]:

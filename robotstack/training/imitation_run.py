@@ -12,6 +12,7 @@ from torch import Tensor
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import read_jsonl
 from robotstack.core.progress import notify, warn
+from robotstack.data.agreement import require_data_fits
 from robotstack.data.dataset import Dataset
 from robotstack.encoders.cache import CachedFeatures
 from robotstack.policies import runs
@@ -26,7 +27,7 @@ from robotstack.training.config import STATE, ImitationConfig
 from robotstack.training.demonstrations import Demonstrations
 from robotstack.training.distributed import ProcessGroup
 from robotstack.training.filtered_episode import as_seen_by
-from robotstack.training.origin import find_origin, require_data_fits, trained_run
+from robotstack.training.origin import find_origin, trained_run
 from robotstack.training.run_folder import RunFolder, claim_run
 from robotstack.training.samples import Samples, learned_rows
 from robotstack.training.sampling import Sampling
@@ -53,7 +54,14 @@ def open_run(
     origin = find_origin(config)
     dataset, info = open_data(config)
     if origin:
-        require_data_fits(origin.checkpoint, info, dataset.path)
+        require_data_fits(
+            origin.checkpoint.description.info.signature,
+            replace(info.signature, owner="the data", source=dataset.path),
+            f"{dataset.path} does not fit {origin.checkpoint.run}",
+            "Train without --init-from.",
+            both_ways=True,
+            ignoring=("task", "gripper_action", "units"),  # training adapts the policy to these
+        )
     data = demonstrations.data_identity(dataset)
     if group.is_main:
         with claim_run(config, data, group.size, origin) as folder:

@@ -1,15 +1,12 @@
 """The checkpoint that `--init-from` names, and the settings that a training takes from it. Needs no torch."""
 
-import shlex
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from robotstack.core.config import from_plain, to_plain
 from robotstack.core.errors import RobotstackError
-from robotstack.data.agreement import names_by_number
 from robotstack.policies import runs
-from robotstack.policies.info import PolicyInfo
 from robotstack.training.config import STATE, ImitationConfig
 
 _NOT_INHERITED = frozenset(
@@ -65,43 +62,6 @@ def trained_run(checkpoint: runs.Checkpoint) -> Path:
     if hardening and "config" not in runs.read_run(checkpoint.run):
         return Path(hardening.source)
     return checkpoint.run
-
-
-def require_data_fits(checkpoint: runs.Checkpoint, data: PolicyInfo, folder: Path) -> None:
-    """`data` describes the policy that a new run would build on the data in `folder`."""
-    if not (misfit := _misfit(checkpoint.description.info, data)):
-        return
-    problem, flags = misfit
-    matched = folder.resolve().with_name(f"{folder.resolve().stem}_matched")
-    command = shlex.join(["robotstack", "data", "convert", str(folder), str(matched), *flags])
-    fix = f"To reconcile them, run `{command}`, and use the result" if flags else "Train without --init-from"
-    raise RobotstackError(f"{folder} does not fit {checkpoint.run}: {problem}. {fix}.")
-
-
-def _misfit(run: PolicyInfo, data: PolicyInfo) -> tuple[str, list[str]] | None:
-    """What differs, and the flags of `data convert` that mend it. Pixels and rows are never made up."""
-    for camera, size in run.cameras.items():
-        if size != (found := data.cameras[camera]):
-            flags = ["--image-size", *map(str, size)] if size[0] <= found[0] and size[1] <= found[1] else []
-            return f"the run sees {camera} at {size}, and the data has it at {found}", flags
-    for kind, ours, theirs in (
-        ("joint", run.joint_names, data.joint_names),
-        ("action", run.action_names, data.action_names),
-    ):
-        if len(ours) != len(theirs):
-            return f"the run has {len(ours)} {kind}s, and the data {len(theirs)}", []
-        if ours != theirs and names_by_number(ours) and names_by_number(theirs):
-            one, other = next(pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1])
-            return f"the run has the {kind} {one} where the data has {other}", [f"--{kind}-names", *ours]
-    if run.state_size != data.state_size:
-        return f"the run's state has {run.state_size} numbers, and the data's {data.state_size}", []
-    absolute = [info.spec is None or info.spec.absolute_actions for info in (run, data)]
-    if absolute[0] != absolute[1]:
-        return "one of them has actions as positions, and the other as displacements", []
-    if run.rate_hz and data.rate_hz and abs(run.rate_hz - data.rate_hz) > 1e-3:
-        flags = ["--resample", f"{run.rate_hz:g}"] if absolute[0] and run.rate_hz < data.rate_hz else []
-        return f"the run acts at {run.rate_hz:g} Hz, and the data at {data.rate_hz:g} Hz", flags
-    return None
 
 
 def _continues(init_from: str | Path, out: str | Path | None) -> bool:

@@ -10,11 +10,10 @@ import numpy as np
 import torch
 
 from robotstack.core.errors import RobotstackError
-from robotstack.data.episode import Episode
+from robotstack.data.episode import Episode, seen_rows
 from robotstack.encoders.cache import CachedFeatures
 from robotstack.policies.acceleration import Accelerator, Batch
 from robotstack.policies.info import PolicyInfo
-from robotstack.training.demonstrations import seen_rows
 from robotstack.training.sampling import Sampling
 
 _RESIDENT_ON_CPU = 128_000_000  # bytes; past this, memory would grow with the dataset

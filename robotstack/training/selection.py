@@ -4,10 +4,10 @@ from robotstack.core.seeds import SELECTION_SEED
 from robotstack.evaluation.evaluate import unseen_seeds
 from robotstack.evaluation.statistics import Score, score
 from robotstack.policies.base import Policy
-from robotstack.runtime.actors import Actor
+from robotstack.runtime.environments import env_for
 from robotstack.runtime.jobs import FirstFrames, ReadSpec, Rollout
+from robotstack.runtime.policy_runner import PolicyRunner
 from robotstack.runtime.pool import Pool
-from robotstack.runtime.scenes import scene_for
 from robotstack.training.config import RunConfig
 
 
@@ -15,8 +15,8 @@ class Selection:
     """Making one checks that the policy can run in the scene, so that no training is spent in vain."""
 
     def __init__(self, policy: Policy, config: RunConfig, episodes: int, pool: Pool) -> None:
-        self._actor, self._pool = Actor(policy), pool
-        scene = scene_for(policy.info, config.robot, protocol=config.protocol)
+        self._actor, self._pool = PolicyRunner(policy), pool
+        scene = env_for(policy.info, config.robot, protocol=config.protocol)
         self._actor.require_fit(pool.call(ReadSpec(scene)))
         pool.call(FirstFrames(scene, SELECTION_SEED, tuple(policy.info.cameras)))
         seeds = unseen_seeds(SELECTION_SEED, episodes, policy.info.training_seeds)

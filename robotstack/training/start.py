@@ -18,7 +18,6 @@ from robotstack.policies.acceleration import Accelerator
 from robotstack.policies.base import ImitationPolicy, Policy
 from robotstack.policies.checkpoint import load_policy, policy_class
 from robotstack.policies.info import PolicyInfo
-from robotstack.runtime.predictor import blank_observation
 from robotstack.training.config import RunConfig
 from robotstack.training.origin import Origin
 
@@ -93,7 +92,7 @@ def _inherited_policy(config: RunConfig, info: PolicyInfo, origin: Origin) -> Po
 
 def _predict_alike(one: Policy, other: Policy) -> bool:
     one.scene_filter, scene_filter = None, one.scene_filter  # it would warn of the blank frames
-    chunks = [policy.predict(blank_observation(one.info), seed=0) for policy in (one, other)]
+    chunks = [policy.predict(one.info.blank_observation(), seed=0) for policy in (one, other)]
     one.scene_filter = scene_filter
     return np.array_equal(chunks[0], chunks[1])
 

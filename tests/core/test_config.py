@@ -1,11 +1,23 @@
 from dataclasses import dataclass, field
+from typing import Annotated
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from robotstack.core.chunks import Execution
-from robotstack.core.config import differences, from_plain, override, read_toml, to_plain
+from robotstack.core.config import (
+    Between,
+    Bounded,
+    Count,
+    NonNegative,
+    bounded,
+    differences,
+    from_plain,
+    override,
+    read_toml,
+    to_plain,
+)
 from robotstack.core.errors import RobotstackError
 
 
@@ -80,3 +92,24 @@ def test_unreadable_toml(tmp_path, content, words):
         (tmp_path / "a.toml").write_bytes(content)
     with pytest.raises(RobotstackError, match=words):
         read_toml(tmp_path / "a.toml")
+
+
+def test_declared_bounds_hold_for_fields_tuples_and_parameters():
+    @dataclass(frozen=True)
+    class Limits(Bounded):
+        steps: Count | None = None
+        size: tuple[Annotated[int, Between(32, 64)], ...] = ()
+
+    @bounded
+    def wait(seconds: NonNegative = 0.0):
+        return seconds
+
+    assert Limits(1, (32, 64)).steps == wait(1) == 1
+    for build, words in [
+        (lambda: Limits(steps=0), "steps is 0; give a number of at least 1"),
+        (lambda: override(Limits(), {"size": [32, 65]}, "file"), "size is 65; give a number from 32 to 64"),
+        (lambda: wait(seconds=float("inf")), "seconds is inf"),
+        (lambda: wait(float("nan")), "seconds is nan"),
+    ]:
+        with pytest.raises(RobotstackError, match=words):
+            build()

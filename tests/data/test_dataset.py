@@ -167,9 +167,9 @@ def test_data_in_another_file_is_refused(folder, way):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"cameras": ["angle"]}, "list of cameras"),
-        ({"size": (32, 32)}, "image size"),
-        ({"arms": 1}, "number of joints is 14 there and 7 here"),
+        ({"cameras": ["angle"]}, "has the camera top"),
+        ({"size": (32, 32)}, "the size of top"),
+        ({"arms": 1}, "has 14 joints"),
     ],
 )
 def test_aloha_episodes_that_disagree(tmp_path, change, words):

@@ -32,18 +32,18 @@ def test_aloha_s_files_merge_with_ours_and_export_together(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("changes", "values"),
     [
-        ({"rate_hz": 25.0}, "50.0 there and 25.0 here"),
-        ({"cameras": ("side",)}, "['top'] there and ['side'] here"),
-        ({"cameras": ("top", "side")}, "['top'] there and ['side', 'top'] here"),
-        ({"joint_names": SPEC.joint_names[:-1] + ("claw",)}, "'right_gripper' there and 'claw' here"),
-        ({"name": "test/push", "rate_hz": 100.0}, "'test/reach' there and 'test/push' here"),
+        ({"rate_hz": 25.0}, "50 Hz for .*/a/.*, and 25 Hz for .*/b/"),
+        ({"cameras": ("side",)}, "/a/.* has the camera top, and .*/b/.* has side"),
+        ({"cameras": ("top", "side")}, "/b/.* has the camera side, and .*/a/.* has top"),
+        ({"joint_names": SPEC.joint_names[:-1] + ("claw",)}, "joint right_gripper where .*/b/.* has claw"),
+        ({"name": "test/push", "rate_hz": 100.0}, "test/reach for .*/a/.*, and test/push for"),
     ],
     ids=str,
 )
 def test_the_command_in_a_refusal_reconciles_the_sets(changes, values, tmp_path, capsys):
     folders = [ours(tmp_path / "a"), ours(tmp_path / "b", **changes)]
     message = refusal(capsys, "data", "merge", *folders, "--out", tmp_path / "all")
-    assert values in message
+    assert re.search(values, message)
     assert len(reconciled(message, folders, tmp_path / "all")) == 2
 
 
@@ -82,7 +82,7 @@ def test_gripper_action_and_the_task_s_text_survive_an_export(to, tmp_path):
 
 def test_sets_that_differ_in_gripper_action_are_kept_apart(tmp_path, capsys):
     folders = [ours(tmp_path / str(kind), gripper_action=kind) for kind in (None, "horn", "opening")]
-    words = "gripper_action is 'horn' there and 'opening' here"
+    words = "gripper_action is horn for"
     assert words in refusal(capsys, "data", "merge", *folders, "--out", tmp_path / "all")
     assert words in refusal(capsys, "train", "bc", "--data", *folders, "--out", tmp_path / "run")
     assert call("data", "merge", *folders[:2], "--out", tmp_path / "all") == 0

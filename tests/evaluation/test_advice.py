@@ -15,8 +15,8 @@ from robotstack.evaluation.evaluate import shift_kinds
 from robotstack.evaluation.results import PolicyRecord, Video
 from robotstack.evaluation.summary import choose_videos, summarise
 from robotstack.policies.info import PolicyInfo
-from robotstack.runtime.actors import Actor
-from robotstack.runtime.scenes import Scene
+from robotstack.runtime.environments import EnvConfig
+from robotstack.runtime.policy_runner import PolicyRunner
 
 TASK = "aloha/screwdriver"
 SPEC = RobotSpec(TASK, 50, (), (), (), (), True, {}, (), 10, SuccessRule())
@@ -34,7 +34,7 @@ def played(**wins):
 
 def summary_of(outcomes):
     kinds = shift_kinds(TASK, [name for name, _ in outcomes])
-    summary = summarise(Actor(), Scene.of(TASK), SPEC, kinds, outcomes)
+    summary = summarise(PolicyRunner(), EnvConfig.of(TASK), SPEC, kinds, outcomes)
     return dataclasses.replace(summary, policy=PolicyRecord("/my runs/a;b", "act", None, False, "final", 1))
 
 
@@ -49,13 +49,13 @@ def summary_of(outcomes):
     ],
 )
 def test_the_command_fits_what_went_wrong(wins, words):
-    advice = advise(summary_of(played(**wins)), INFO, Scene.of(TASK), Path("out"))
+    advice = advise(summary_of(played(**wins)), INFO, EnvConfig.of(TASK), Path("out"))
     assert shlex.split(advice.command or "")[:4] == words
 
 
 def test_a_hardened_run_is_not_sent_to_be_hardened_again():
     advice = advise(
-        summary_of(played(none=10, camera_moved=3)), INFO, Scene.of(TASK), Path("out"), hardened=True
+        summary_of(played(none=10, camera_moved=3)), INFO, EnvConfig.of(TASK), Path("out"), hardened=True
     )
     assert advice.command is None
 

@@ -141,7 +141,7 @@ def test_warns_when_the_simulator_no_longer_renders_the_reference_frame(run, tmp
     ("flags", "named"),
     [
         (["--shifts", "darkr"], "Did you mean 'darker'"),
-        (["--robot", "metaworld/hammer"], "needs the camera top"),
+        (["--robot", "metaworld/hammer"], "policy has the camera top"),
         (["--image-size", 64, 64], "does not fit"),
         (["--horizon", 101], "100 steps at a time"),
         (["--shift-episodes", 3], "No shift is played"),

@@ -98,11 +98,9 @@ def test_degrees_and_normalised_joints_never_meet(units, other, stated, tmp_path
     if not stated:
         own, spec = (dataclasses.replace(each, device_units=None) for each in (own, spec))
     info.require_fit(own)
-    with pytest.raises(rs.RobotstackError, match=r"its shoulder_pan is (an angle|a share)"):
+    with pytest.raises(rs.RobotstackError, match=r"policy's shoulder_pan is (an angle|a fraction)"):
         info.require_fit(spec)
-    assert "what the device reads" in refusal(
-        capsys, *train(folders[0], tmp_path / "run"), "--data", *folders
-    )
+    assert "shoulder_pan is a" in refusal(capsys, *train(folders[0], tmp_path / "run"), "--data", *folders)
 
 
 def test_a_gripper_whose_range_the_file_has_narrowed_is_refused(tmp_path):
@@ -144,7 +142,7 @@ def test_numbers_that_were_only_renamed_are_refused_before_the_arm_moves(
     rs.register_robot("lab/so101", lambda: so_arms.arm(send_action=sent.append)[0])
     for command in ("deploy", run), ("replay", source):
         message = refusal(capsys, *command, "--robot", "lab/so101", "--yes")
-        assert f"its {'gripper' if joints == 'radians' else 'shoulder_pan'} ranges from" in message
+        assert f"'s {'gripper' if joints == 'radians' else 'shoulder_pan'} ranges from" in message
         assert "--units" in message and not sent
 
 
@@ -155,7 +153,7 @@ def test_what_aloha_s_own_recorder_made_needs_grippers_that_follow_the_horn(tmp_
     infos = find_checkpoint(tmp_path / "run").description.info, PolicyInfo.of_episode(rs.open_dataset(old)[0])
     for info in infos:
         info.require_fit(dataclasses.replace(wide, gripper_action="horn"))
-        with pytest.raises(rs.RobotstackError, match='gripper_action is "horn"'):
+        with pytest.raises(rs.RobotstackError, match="gripper_action is horn for"):
             info.require_fit(dataclasses.replace(wide, gripper_action="opening"))
     spec = dataclasses.replace(SPEC, gripper_action="opening")
     new = write_dataset(tmp_path / "new", 1, spec=spec, cameras=("top",))

@@ -6,11 +6,11 @@ import torch
 from PIL import Image
 
 import robotstack as rs
-from robotstack.policies import augmentation
 from robotstack.policies.base import Policy
 from robotstack.training.augmentation import Augmenter, feature_views
 from robotstack.training.config import Augmentation, ImitationConfig
 from robotstack.training.recipes import make_config, train
+from robotstack.vision import augmentation
 from tests.commands import refusal
 from tests.hardening import scenes
 from tests.policies.tiny import RESNET

@@ -2,16 +2,16 @@ import numpy as np
 import pytest
 import torch
 
-from robotstack.policies.scene_filter.images import to_frame, to_image
-from robotstack.training.backgrounds.empty_scene import estimate_empty_scene
-from robotstack.training.backgrounds.footage import Footage
-from robotstack.training.backgrounds.masks import CommonColours, KnownScene, foreground_finder
+from robotstack.vision.empty_scene import estimate_empty_scene
+from robotstack.vision.foreground import CommonColours, KnownScene, foreground_finder
+from robotstack.vision.frame_sample import FrameSample
+from robotstack.vision.images import to_frame, to_image
 from tests.hardening import scenes
 
 
 def footage(draw, episodes=12):
     frames = [draw(seed, row) for seed in range(episodes) for row in range(scenes.ROWS)]
-    return Footage(
+    return FrameSample(
         torch.from_numpy(np.stack(frames)),
         torch.arange(episodes).repeat_interleave(scenes.ROWS),
         torch.zeros(len(frames), 0),

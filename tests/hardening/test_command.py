@@ -8,9 +8,9 @@ import robotstack as rs
 from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import Progress, find_checkpoint
-from robotstack.policies.scene_filter.images import to_image
 from robotstack.training.hardening import scenery
 from robotstack.training.hardening.harden import harden
+from robotstack.vision.images import to_image
 from tests.commands import call, contents, refusal
 from tests.data.recordings import SPEC
 from tests.hardening import scenes
@@ -127,12 +127,12 @@ def test_a_checkpoint_that_knows_no_robot_and_no_frames_is_hardened(tabletop, tm
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"side": scenes.frame}, "the run sees the camera top, and the data has side"),
+        ({"side": scenes.frame}, "the policy has the camera top, and the data has side"),
         (
             {"top": lambda seed, row: scenes.empty(size=(32, 32))},
-            "at (48, 64), and the data has it at (32, 32)",
+            "48 x 64 for the policy, and 32 x 32 for the data",
         ),
-        ({"name": "test/other"}, "the run learned test/reach, and the data shows test/other"),
+        ({"name": "test/other"}, "test/reach for the policy, and test/other for the data"),
         ({}, "too few frames: 10"),
     ],
 )

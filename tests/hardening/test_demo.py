@@ -3,7 +3,7 @@ import json
 import pytest
 
 import robotstack as rs
-from robotstack.studies import demo
+from robotstack import demo
 from robotstack.training.recipes import make_config, train
 from tests.commands import call
 from tests.policies.tiny import RESNET

@@ -9,11 +9,11 @@ import pytest
 import robotstack as rs
 from robotstack.core.errors import RobotstackError
 from robotstack.policies import alarms
-from robotstack.policies.remote import RemotePolicy, find_server
 from robotstack.policies.runs import find_checkpoint
 from robotstack.policies.scene_filter.camera import Doubt
-from robotstack.runtime.predictor import ConnectToServer, LoadCheckpoint, ProcessPredictor, blank_observation
-from robotstack.runtime.server import serving
+from robotstack.runtime.predictor import ConnectToServer, LoadCheckpoint, ProcessPredictor
+from robotstack.serving.client import RemotePolicy, find_server
+from robotstack.serving.server import serving
 from tests.hardening import scenes
 from tests.training.runs import weights
 
@@ -129,7 +129,7 @@ def test_a_client_is_warned_though_the_server_has_warned_already(hardened, capsy
     with serving(hardened, port=0) as address:
         for warnings in (2, 1):
             with closing(RemotePolicy(find_server(address))) as remote:
-                remote.predict(blank_observation(remote.info))
+                remote.predict(remote.info.blank_observation())
                 assert "warning" not in capsys.readouterr().err
                 assert remote.predict(seen(COVERED)).shape[1] == 14
             assert capsys.readouterr().err.count(MOVED) == warnings

@@ -5,9 +5,8 @@ import pytest
 import torch
 from scipy import ndimage
 
-from robotstack.policies.scene_filter.camera import MIN_MATCH
-from robotstack.policies.scene_filter.images import shrink, to_image
-from robotstack.policies.scene_filter.registration import Registration, edge_field, moved
+from robotstack.vision.images import shrink, to_image
+from robotstack.vision.registration import MIN_MATCH, Registration, edge_field, moved
 from tests.hardening import scenes
 
 SIZE = (120, 160)

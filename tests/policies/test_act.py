@@ -3,8 +3,8 @@ import pytest
 import torch
 from torch.distributions import Normal, kl_divergence
 
-from robotstack.policies.augmentation import colour_jitter, random_shift
 from robotstack.testing.policy import random_batch
+from robotstack.vision.augmentation import colour_jitter, random_shift
 from tests.policies.tiny import RESNET, VIT, make_policy
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robotstack.policies.close_up import SIDE, CloseUp
+from robotstack.methods.rot.close_up import SIDE, CloseUp
 from robotstack.policies.rewards import TransportReward
 
 ROWS, COLUMNS = np.mgrid[:72, :96] + 0.5

@@ -105,7 +105,7 @@ def test_names_a_truncated_file(saved, name):
     ("change", "named"),
     [
         ({"cameras": {"top": (48, 64)}}, "camera wrist"),
-        ({"cameras": {"top": (48, 64), "wrist": (64, 64)}}, r"wrist at \(32, 32\)"),
+        ({"cameras": {"top": (48, 64), "wrist": (64, 64)}}, "wrist is 32 x 32 for the policy"),
         ({"joint_names": SPEC.joint_names[:7]}, "14 joints"),
         ({"action_names": SPEC.action_names[::-1]}, "left_waist where"),
         ({"rate_hz": 30.0}, "30 Hz"),

@@ -17,11 +17,11 @@ from robotstack.data.images import as_stored
 from robotstack.methods.bc.policy import Bc
 from robotstack.policies.base import Policy
 from robotstack.policies.checkpoint import save_checkpoint
-from robotstack.policies.export import onnx_inputs
 from robotstack.policies.jpeg import JpegRoundTrip
-from robotstack.policies.remote import RemotePolicy, find_server
 from robotstack.policies.runs import Progress
-from robotstack.runtime.server import serving
+from robotstack.serving.client import RemotePolicy, find_server
+from robotstack.serving.export import onnx_inputs
+from robotstack.serving.server import serving
 from robotstack.testing.policy import INFO, random_observation
 from robotstack.training.hardening import scenery
 from robotstack.training.recipes import make_config, train

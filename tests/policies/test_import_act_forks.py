@@ -264,7 +264,7 @@ def test_an_so101_s_checkpoint_that_does_not_show_its_units_must_be_told(source,
         capsys, *source.command("--units", "degrees", "--joint-names", *"abcde", "jaw")
     )
     info = source.assert_predicts(expected, "--units", "normalised", joints=6).info
-    with pytest.raises(rs.RobotstackError, match="shoulder_pan is a share of the range -100 to 100"):
+    with pytest.raises(rs.RobotstackError, match="shoulder_pan is a fraction of the range -100 to 100"):
         dataclasses.replace(info, cameras={}).require_fit(so_arms.arm("degrees")[0].spec)
 
 

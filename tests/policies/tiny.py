@@ -5,17 +5,17 @@ import dataclasses
 import torch
 
 from robotstack.encoders.factory import make_encoder
-from robotstack.methods.act.config import ActConfig
-from robotstack.methods.bc.config import BcConfig
+from robotstack.methods.act.config import ActModelConfig
+from robotstack.methods.bc.config import BcModelConfig
 from robotstack.methods.drqv2.config import AgentConfig
 from robotstack.testing.policy import INFO, untrained_policy
 
 RESNET, VIT = "scratch:test_resnet", "scratch:test_vit"
-ACT = ActConfig(
+ACT = ActModelConfig(
     chunk=5, width=32, heads=2, feed_forward=32, encoder_layers=1, cvae_layers=1, latent=4, dropout=0
 )
 AGENT = AgentConfig(trunk=8, hidden=16)
-CONFIGS = {"act": ACT, "bc": BcConfig((16,), proprioception=True), "drqv2": AGENT, "rot": AGENT}
+CONFIGS = {"act": ACT, "bc": BcModelConfig((16,), proprioception=True), "drqv2": AGENT, "rot": AGENT}
 ACT_SETTINGS = {"encoder": RESNET, "batch_size": 4, "model": dataclasses.asdict(ACT), "device": "cpu"}
 ACT_FLAGS = (
     *("--encoder", RESNET, "--batch-size", 4, "--device", "cpu", "--model.width", 32),

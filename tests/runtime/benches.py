@@ -17,7 +17,7 @@ import numpy as np
 
 from robotstack.core.config import to_plain
 from robotstack.policies.info import PolicyInfo
-from robotstack.policies.protocol import FORMAT, PolicyCard
+from robotstack.serving.protocol import FORMAT, PolicyCard
 from tests.commands import command_line
 from tests.hardware.rigs import SPEED_LIMIT, quick_rig
 from tests.serving.servers import scripted_server

@@ -26,9 +26,9 @@ from robotstack.evaluation.trial_plan import Design
 from robotstack.policies.info import PolicyInfo
 from robotstack.robots.guarded import GuardedRobot
 from robotstack.runtime import commands, session
+from robotstack.runtime.environments import EnvCache, EnvConfig
 from robotstack.runtime.record import record
 from robotstack.runtime.recorder import ProcessRecorder
-from robotstack.runtime.scenes import Robots, Scene
 from robotstack.runtime.session import Session
 from robotstack.training.demonstrations import open_demonstrations
 from tests.commands import call, refusal
@@ -179,7 +179,7 @@ def test_a_driver_that_moves_as_it_connects_is_not_opened_without_consent(arm, d
     rs.register_robot("homing", connect)
     if declared_by == "its class":
         robot, connect.spec = "homing", arm.spec
-        assert "runs in real time" in refusal_of(Robots().__getitem__, Scene.of("homing"))
+        assert "runs in real time" in refusal_of(EnvCache().__getitem__, EnvConfig.of("homing"))
     else:
         (robot := tmp_path / "arm.toml").write_text('driver = "homing"')
     arm.answers = ["q", "\n", "q"]
@@ -414,7 +414,7 @@ def test_actions_with_another_meaning_are_refused_before_anything_moves(arm, tmp
         partial(commands.replay, tmp_path, "bench"),
         partial(record, "bench", tmp_path, 2, cameras=[]),
     ):
-        with pytest.raises(rs.RobotstackError, match=r"gripper_action is .horn."):
+        with pytest.raises(rs.RobotstackError, match=r"gripper_action is horn for"):
             use()
     assert arm.commands == []
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 
-from robotstack.policies.protocol import pack, unpack
+from robotstack.serving.protocol import pack, unpack
 
 
 @contextmanager

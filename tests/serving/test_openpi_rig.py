@@ -13,8 +13,8 @@ from robotstack.core.calibration import Calibration, GripperRange
 from robotstack.hardware.config import read_rig
 from robotstack.hardware.gripper import Gripper
 from robotstack.hardware.models import START_POSE
-from robotstack.policies.remote import RemotePolicy, find_server
 from robotstack.runtime import commands
+from robotstack.serving.client import RemotePolicy, find_server
 from tests.data.recordings import SPEC
 from tests.hardware.rigs import quick_rig
 from tests.serving.servers import scripted_server

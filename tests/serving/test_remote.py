@@ -14,13 +14,13 @@ from robotstack.core.config import to_plain
 from robotstack.data.dataset import open_episode
 from robotstack.evaluation.trial import run_trial
 from robotstack.evaluation.trial_plan import Design
-from robotstack.policies.connection import ServerError
 from robotstack.policies.info import PolicyInfo
-from robotstack.policies.protocol import FORMAT, PolicyCard
-from robotstack.policies.remote import RemotePolicy, find_server
 from robotstack.runtime import commands, predictor
 from robotstack.runtime.predictor import ProcessPredictor
-from robotstack.runtime.server import serving
+from robotstack.serving.client import RemotePolicy, find_server
+from robotstack.serving.connection import ServerError
+from robotstack.serving.protocol import FORMAT, PolicyCard
+from robotstack.serving.server import serving
 from tests.commands import call, refusal
 from tests.data.recordings import SPEC
 from tests.runtime.test_supervision import arm  # noqa: F401

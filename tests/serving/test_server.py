@@ -18,11 +18,11 @@ from robotstack.core.chunks import CommittedObservation
 from robotstack.methods.flow.policy import Flow
 from robotstack.policies import base
 from robotstack.policies.checkpoint import save_checkpoint
-from robotstack.policies.protocol import KEY_FOR_VARIABLE, KEY_VARIABLE, MAX_MESSAGE_BYTES, pack, unpack
-from robotstack.policies.remote import RemotePolicy, find_server
 from robotstack.policies.runs import Progress, find_checkpoint
-from robotstack.runtime import server
-from robotstack.runtime.server import serving
+from robotstack.serving import server
+from robotstack.serving.client import RemotePolicy, find_server
+from robotstack.serving.protocol import KEY_FOR_VARIABLE, KEY_VARIABLE, MAX_MESSAGE_BYTES, pack, unpack
+from robotstack.serving.server import serving
 from robotstack.testing.policy import INFO, random_observation
 from tests.commands import refusal
 from tests.data.recordings import SPEC
@@ -87,7 +87,7 @@ def test_our_client_gets_the_runs_description_and_its_real_time_chunking(address
         np.testing.assert_array_equal(remote.predict(seen, seed=1), local.predict(seen, seed=1))
     with pytest.raises(rs.RobotstackError, match="no prompt"):
         find_server(f"{address}?prompt=Reach")
-    with pytest.raises(rs.RobotstackError, match=f"at {address} does not fit test/reach: it needs"):
+    with pytest.raises(rs.RobotstackError, match=f"at {address} does not fit test/reach: the policy has"):
         found.on(SPEC)
 
 

@@ -7,8 +7,8 @@ import pytest
 
 import robotstack as rs
 from robotstack.core.robot import SuccessRule
+from robotstack.runtime.environments import EnvCache, EnvConfig
 from robotstack.runtime.jobs import Rollout
-from robotstack.runtime.scenes import Robots, Scene
 from robotstack.sim.meshes import simplified
 
 
@@ -34,7 +34,7 @@ def test_an_outcome_is_settled_just_when_no_ending_changes_it(rule):
 
 
 def test_ending_early_keeps_the_success_and_gives_no_return():
-    robots, scene = Robots(), Scene.of("aloha/transfer_cube")
+    robots, scene = EnvCache(), EnvConfig.of("aloha/transfer_cube")
     whole, early = (Rollout(scene, 0, None, end_early)(robots, None) for end_early in (False, True))
     robots.close()
     assert whole.success and early.success and early.steps < whole.steps == 400

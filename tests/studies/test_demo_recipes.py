@@ -1,9 +1,9 @@
 import pytest
 
+from robotstack import demo
 from robotstack.core.config import read_toml
 from robotstack.core.registry import TASKS
-from robotstack.studies import demo
-from robotstack.studies.demo_recipes import RECIPES_FILE, demo_recipe
+from robotstack.demo_recipes import RECIPES_FILE, demo_recipe
 from robotstack.training.recipes import make_config, train
 from tests.commands import call
 from tests.data.recordings import write_dataset

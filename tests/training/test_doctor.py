@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 import torch
 
+from robotstack import doctor
 from robotstack.core.errors import EXTRAS
 from robotstack.hardware.checkup import Finding
 from robotstack.policies import acceleration
 from robotstack.policies.acceleration import Accelerator
-from robotstack.studies import doctor
 from tests.commands import call, refusal
 from tests.policies import tiny
 from tests.training.played_gpu import PlayedGpu, PlayedGraph

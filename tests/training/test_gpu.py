@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import robotstack as rs
-from robotstack.methods.act.config import ActTraining
+from robotstack.methods.act.config import ActTrainConfig
 from robotstack.methods.drqv2.config import DRQ_PRESETS
 from robotstack.methods.drqv2.learner import DrqLearner
 from robotstack.policies.acceleration import Accelerator
@@ -29,7 +29,7 @@ def updates(eager, compiled=False, lr=1e-4, same_batch=False, **model):
     torch.set_float32_matmul_precision("highest")
     policy = tiny.make_policy("act", **model)
     policy.encoder.set_trainable(True)
-    config = ActTraining(lr=lr, encoder_lr=lr / 10)
+    config = ActTrainConfig(lr=lr, encoder_lr=lr / 10)
     learner = Learner(policy.run_on(accelerator), config, ProcessGroup(accelerator), compiled)
     losses, gradients = [], []
     for step in range(CALLS):

@@ -20,7 +20,7 @@ import robotstack as rs
 from robotstack.cli.failures import explain
 from robotstack.encoders.config import EncoderConfig
 from robotstack.encoders.hf_models import build_hf_encoder
-from robotstack.methods.act.config import ActTraining
+from robotstack.methods.act.config import ActTrainConfig
 from robotstack.methods.drqv2.config import DRQ_PRESETS
 from robotstack.methods.drqv2.learner import DrqLearner
 from robotstack.policies import acceleration
@@ -50,7 +50,7 @@ def trained(eager=False, compiled=False, change=lambda policy: None):
     """The weights and the mean losses after some updates, with dropout and the latent's noise."""
     accelerator = Accelerator(eager=eager)
     change(policy := tiny.make_policy("act", info=BLIND, dropout=0.1).run_on(accelerator))
-    learner = Learner(policy, ActTraining(), ProcessGroup(accelerator), compiled)
+    learner = Learner(policy, ActTrainConfig(), ProcessGroup(accelerator), compiled)
     for step in range(CALLS):
         learner.update([random_batch(policy, 2, seed=step)], step)
     return policy.state_dict(), learner.take_losses()
@@ -183,7 +183,7 @@ def test_a_finished_job_is_freed_without_the_garbage_collector(gpu):
     gc.disable()
     try:
         policy = tiny.make_policy("act").run_on(accelerator := Accelerator())
-        learner = Learner(policy, ActTraining(), ProcessGroup(accelerator))
+        learner = Learner(policy, ActTrainConfig(), ProcessGroup(accelerator))
         learner.update([random_batch(policy)], 0)
         policy.predict(random_observation())
         left = [weakref.ref(each) for each in (policy, learner, policy.head.weight)]
@@ -221,7 +221,7 @@ def test_tf32_is_for_fast_updates_alone_and_does_not_leak(gpu, callers_choice):
             policy.head.register_forward_hook(
                 lambda head, *_, eager=eager: seen.update({(eager, head.training): switches()})
             )
-            Learner(policy, ActTraining(), ProcessGroup(accelerator)).update([random_batch(policy)], 0)
+            Learner(policy, ActTrainConfig(), ProcessGroup(accelerator)).update([random_batch(policy)], 0)
             policy.predict(random_observation())
             assert switches() == before
     assert seen.pop((False, True)) == ("tf32", "tf32", True)

@@ -127,7 +127,7 @@ def test_data_that_does_not_fit_is_refused_with_the_command_that_mends_it(run, t
     flags = ["--init-from", run, "--steps", 1, "--out", tmp_path / "new"]
     assert call("train", "act", "--data", fast, *flags) == 2
     message = capsys.readouterr().err
-    assert "50 Hz, and the data at 100 Hz" in message
+    assert "50 Hz for the policy, and 100 Hz for the data" in message
     assert call(*message.split("`")[1].split()[1:]) == 0
     assert call("train", "act", "--data", tmp_path / "fast_matched", *flags) == 0
 

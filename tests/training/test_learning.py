@@ -8,7 +8,7 @@ import torch
 import robotstack as rs
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.factory import make_encoder
-from robotstack.methods.act.config import ActTraining
+from robotstack.methods.act.config import ActTrainConfig
 from robotstack.policies.acceleration import Accelerator
 from robotstack.training.demonstrations import describe_policy
 from robotstack.training.samples import Samples
@@ -88,7 +88,7 @@ def test_a_sample_is_a_framed_row_and_the_applied_actions_from_there(tmp_path, r
             tmp_path / f"episode_{number}.hdf5", recordings.transitions(rows, seed=number, every=3)
         )
     dataset = rs.open_dataset(tmp_path)
-    samples = Samples(dataset, describe_policy(dataset, ActTraining(), True), 4, None, Accelerator("cpu"))
+    samples = Samples(dataset, describe_policy(dataset, ActTrainConfig(), True), 4, None, Accelerator("cpu"))
     if resident:
         samples.hold_if_small(2)
     expected = [(episode, row) for episode in dataset for row in range(0, len(episode), 3)]

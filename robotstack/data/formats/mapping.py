@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 from robotstack.core.config import from_plain, read_toml
 from robotstack.core.errors import require_between
-from robotstack.data.formats.units import Readings, require_gripper_range
+from robotstack.core.features import Readings
+from robotstack.data.formats.units import require_gripper_range
 
 Colours = Literal["rgb", "bgr"]
 Units = Literal["radians", "degrees", "normalised", "other"]

@@ -8,11 +8,8 @@ from typing import Literal
 import numpy as np
 
 from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.features import DEGREES, UNCHANGED, Readings
 
-Readings = tuple[float, float]
-"""What a device reads where we read 0, and where we read 1."""
-UNCHANGED: Readings = (0.0, 1.0)
-DEGREES: Readings = (0.0, 180 / math.pi)
 NORMALISED: Readings = (-100.0, 100.0)
 """A joint of LeRobot's with use_degrees=false, from one end of its calibrated travel to the other."""
 _PERCENT: Readings = (0.0, 100.0)

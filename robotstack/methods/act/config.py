@@ -7,7 +7,7 @@ from robotstack.training.config import MAX_CHUNK, MAX_LAYERS, MAX_WIDTH, STATE, 
 
 
 @dataclass(frozen=True)
-class ActConfig:
+class ActModelConfig:
     """ACT's network and loss."""
 
     chunk: int = 100
@@ -56,11 +56,11 @@ class ActConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ActTraining(ImitationConfig):
+class ActTrainConfig(ImitationConfig):
     """Train ACT on demonstrations."""
 
     method = "act"
-    model: ActConfig = field(default_factory=ActConfig)
+    model: ActModelConfig = field(default_factory=ActModelConfig)
 
     def unused_settings(self) -> dict[str, str]:
         unused = super().unused_settings()
@@ -78,14 +78,14 @@ class ActTraining(ImitationConfig):
         return max(super().checkpoint_bytes, 3 * 4 * parameters)  # float32, with Adam's two moments
 
 
-_SMALL = ActTraining(
+_SMALL = ActTrainConfig(
     blur=2.5,
     start_share=0.1,
     schedule="cosine",
     weight_decay=1e-4,
     clip_norm=10.0,
     validation=0.04,
-    model=ActConfig(
+    model=ActModelConfig(
         width=128,
         heads=4,
         feed_forward=256,
@@ -105,7 +105,7 @@ ACT_PRESETS = {
         model=replace(_SMALL.model, cvae_layers=0, steps_per_token=10),
     ),
     # The original's 2,000 "epochs" each take one sample from each of 40 episodes: 5 updates.
-    "published": ActTraining(
+    "published": ActTrainConfig(
         finetune=True, steps=10_000, batch_size=8, lr=1e-5, weight_decay=1e-4, validation=0.2
     ),
 }

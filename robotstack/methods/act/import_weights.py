@@ -13,7 +13,7 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import notify
 from robotstack.encoders.renaming import State
 from robotstack.encoders.weights import outline
-from robotstack.methods.act.config import ActConfig
+from robotstack.methods.act.config import ActModelConfig
 from robotstack.methods.act.import_forks import count_layers
 from robotstack.methods.act.policy import Act
 
@@ -96,7 +96,7 @@ def _report_left_over(names: Sequence[str], ignore: Sequence[str], path: Path) -
         notify(f"Left out, as predictions do not use them: {outline(names, DECODER)}.")
 
 
-def _convert(original: State, config: ActConfig, with_cvae: bool) -> State:
+def _convert(original: State, config: ActModelConfig, with_cvae: bool) -> State:
     """The transformers' tensors under our names. They are taken out of `original`."""
     state = {}
 

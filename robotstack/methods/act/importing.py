@@ -23,7 +23,7 @@ from robotstack.encoders.per_camera import SEPARATOR
 from robotstack.encoders.renaming import State
 from robotstack.encoders.weights import nested_entries, outline, read_tensors, read_torch_file
 from robotstack.methods.act import import_files, import_forks
-from robotstack.methods.act.config import ActConfig
+from robotstack.methods.act.config import ActModelConfig
 from robotstack.methods.act.import_forks import count_layers
 from robotstack.methods.act.import_units import in_our_units
 from robotstack.methods.act.import_weights import DECODER, has_cvae, load_original
@@ -205,7 +205,7 @@ def _with_gripper_action(info: PolicyInfo, given: GripperAction | None, lerobot:
     return replace(info, gripper_action="horn")
 
 
-def _network_config(original: State, heads: int, output: DecoderOutput | None, path: Path) -> ActConfig:
+def _network_config(original: State, heads: int, output: DecoderOutput | None, path: Path) -> ActModelConfig:
     chunk, width = original["query_embed.weight"].shape
     latent = original["latent_out_proj.weight"].shape[1]
     if len(original.get("latent_proj.weight", ())) == latent:  # a Gaussian has a mean and a variance
@@ -225,7 +225,7 @@ def _network_config(original: State, heads: int, output: DecoderOutput | None, p
             "first layer's output is used, as in the original (--decoder-output first). If this fork takes "
             "hs[-1], its actions will be wrong: import it again with --decoder-output last."
         )
-    return ActConfig(
+    return ActModelConfig(
         chunk=chunk,
         width=width,
         heads=heads,

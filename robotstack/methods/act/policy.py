@@ -8,7 +8,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from robotstack.encoders.base import Encoder
-from robotstack.methods.act.config import ActConfig
+from robotstack.methods.act.config import ActModelConfig
 from robotstack.methods.act.transformer import DecoderLayer, EncoderLayer, grid_positions, sine_positions
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import ImitationPolicy
@@ -17,12 +17,12 @@ from robotstack.policies.info import PolicyInfo
 
 class Act(ImitationPolicy):
     method = "act"
-    config_type = ActConfig
+    config_type = ActModelConfig
     feature = "tokens"
     deterministic = True
-    config: ActConfig
+    config: ActModelConfig
 
-    def __init__(self, config: ActConfig, info: PolicyInfo, encoder: Encoder | None) -> None:
+    def __init__(self, config: ActModelConfig, info: PolicyInfo, encoder: Encoder | None) -> None:
         super().__init__(config, info, encoder)
         width, actions = config.width, len(info.action_names)
         self.chunk = config.chunk
@@ -100,7 +100,7 @@ class ImageTokens(nn.Module):
     positions: Tensor
     token_mean: Tensor
 
-    def __init__(self, config: ActConfig, info: PolicyInfo, encoder: Encoder) -> None:
+    def __init__(self, config: ActModelConfig, info: PolicyInfo, encoder: Encoder) -> None:
         super().__init__()
         grids = [encoder.grid(size) for size in info.cameras.values()]
         self._counts = [rows * columns for rows, columns in grids]
@@ -126,7 +126,7 @@ class LatentEncoder(nn.Module):
 
     positions: Tensor
 
-    def __init__(self, config: ActConfig, vector_size: int, actions: int) -> None:
+    def __init__(self, config: ActModelConfig, vector_size: int, actions: int) -> None:
         super().__init__()
         self.summary_token = nn.Parameter(torch.randn(config.width))
         self.vector_token = nn.Linear(vector_size, config.width) if vector_size else None

@@ -7,13 +7,13 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robotstack.methods.act.config import ActConfig
+from robotstack.methods.act.config import ActModelConfig
 
 
 class Attention(nn.Module):
     """Attends, adds the result to its input, and normalises. Tensors are batch x tokens x width."""
 
-    def __init__(self, config: ActConfig) -> None:
+    def __init__(self, config: ActModelConfig) -> None:
         super().__init__()
         width = config.width
         self._heads = config.heads
@@ -44,7 +44,7 @@ class Attention(nn.Module):
 
 
 class FeedForward(nn.Module):
-    def __init__(self, config: ActConfig) -> None:
+    def __init__(self, config: ActModelConfig) -> None:
         super().__init__()
         self.expand = nn.Linear(config.width, config.feed_forward)
         self.contract = nn.Linear(config.feed_forward, config.width)
@@ -58,7 +58,7 @@ class FeedForward(nn.Module):
 
 
 class EncoderLayer(nn.Module):
-    def __init__(self, config: ActConfig) -> None:
+    def __init__(self, config: ActModelConfig) -> None:
         super().__init__()
         self.attention = Attention(config)
         self.feed_forward = FeedForward(config)
@@ -71,7 +71,7 @@ class EncoderLayer(nn.Module):
 class DecoderLayer(nn.Module):
     """The first has no self-attention: the original's attends over zeros, which gives a constant."""
 
-    def __init__(self, config: ActConfig, first: bool) -> None:
+    def __init__(self, config: ActModelConfig, first: bool) -> None:
         super().__init__()
         self.attention = None if first else Attention(config)
         self.cross_attention = Attention(config)

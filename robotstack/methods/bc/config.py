@@ -10,7 +10,7 @@ from robotstack.training.config import MAX_CHUNK, MAX_LAYERS, MAX_WIDTH, STATE, 
 
 
 @dataclass(frozen=True)
-class BcConfig:
+class BcModelConfig:
     """The MLP of behaviour cloning."""
 
     hidden: tuple[int, ...] = (512, 256, 128)
@@ -40,11 +40,11 @@ class BcConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class BcTraining(ImitationConfig):
+class BcTrainConfig(ImitationConfig):
     """Train an MLP on demonstrations, by behaviour cloning."""
 
     method = "bc"
-    model: BcConfig = field(default_factory=BcConfig)
+    model: BcModelConfig = field(default_factory=BcModelConfig)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -61,8 +61,8 @@ class BcTraining(ImitationConfig):
 
 
 # Hu counts simulator steps even here, so the paper's 110,000 are half as many updates under action repeat.
-_HU = BcTraining(steps=55_000, batch_size=128, lr=1e-4, log_every=100)
-_RECOMMENDED = BcTraining(
+_HU = BcTrainConfig(steps=55_000, batch_size=128, lr=1e-4, log_every=100)
+_RECOMMENDED = BcTrainConfig(
     steps=1500,
     blur=2.5,
     token_stride=16,
@@ -71,20 +71,20 @@ _RECOMMENDED = BcTraining(
     schedule="cosine",
     weight_decay=0.01,
     log_every=100,
-    model=BcConfig(
+    model=BcModelConfig(
         (256, 256), norm="batch", proprioception=True, token_width=16, chunk=2, absolute_error=True
     ),
 )
 BC_PRESETS = {
     "hu": _HU,
     "hu_kitchen": dataclasses.replace(_HU, steps=110_000),
-    "burns": BcTraining(
+    "burns": BcTrainConfig(
         steps=20_000,
         batch_size=32,
         lr=1e-3,
         select_episodes=50,
         log_every=100,
-        model=BcConfig((256, 256), norm="batch", activation="tanh", proprioception=True, squash=False),
+        model=BcModelConfig((256, 256), norm="batch", activation="tanh", proprioception=True, squash=False),
     ),
     "recommended": _RECOMMENDED,
     # Its policies see no joints, and have to place a grasp from the hand's camera alone.

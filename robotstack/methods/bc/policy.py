@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.cpu_kernels import large_products
-from robotstack.methods.bc.config import BcConfig
+from robotstack.methods.bc.config import BcModelConfig
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import ImitationPolicy
 from robotstack.policies.info import PolicyInfo
@@ -21,11 +21,11 @@ _TANH_RANGE = 0.9  # how far into tanh's range the demonstrations go, where thei
 
 class Bc(ImitationPolicy):
     method = "bc"
-    config_type = BcConfig
+    config_type = BcModelConfig
     deterministic = True
-    config: BcConfig
+    config: BcModelConfig
 
-    def __init__(self, config: BcConfig, info: PolicyInfo, encoder: Encoder | None) -> None:
+    def __init__(self, config: BcModelConfig, info: PolicyInfo, encoder: Encoder | None) -> None:
         super().__init__(config, info, encoder)
         self.chunk = config.chunk or 1
         self.projection: nn.Linear | None = None

@@ -29,7 +29,7 @@ class AgentConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DrqTraining(TaskRewardConfig):
+class DrqTrainConfig(TaskRewardConfig):
     """Train DrQ-v2 on a simulated task's reward."""
 
     method = "drqv2"
@@ -61,9 +61,9 @@ class DrqTraining(TaskRewardConfig):
 
 
 DRQ_PRESETS = {
-    "hu": DrqTraining(),
-    "hu_kitchen": DrqTraining(steps=1_100_000),
-    "state": DrqTraining(
+    "hu": DrqTrainConfig(),
+    "hu_kitchen": DrqTrainConfig(steps=1_100_000),
+    "state": DrqTrainConfig(
         encoder=STATE,
         steps=80_000,
         eval_every=10_000,
@@ -74,7 +74,7 @@ DRQ_PRESETS = {
         model=AgentConfig(hidden=256),
     ),
     # Yarats et al. 2021, on a task of medium difficulty.
-    "original": DrqTraining(
+    "original": DrqTrainConfig(
         encoder=CONVNET,
         finetune=True,
         encoder_lr=1e-4,
@@ -83,7 +83,7 @@ DRQ_PRESETS = {
         noise_decisions=500_000,
         reward_bonus=0.0,
     ),
-    "recommended": DrqTraining(
+    "recommended": DrqTrainConfig(
         steps=100_000,
         eval_every=10_000,
         select_episodes=10,

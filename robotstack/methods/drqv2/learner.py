@@ -9,15 +9,15 @@ from torch import Tensor, nn
 
 from robotstack.data.episode import Episode
 from robotstack.encoders.cpu_kernels import large_products
-from robotstack.methods.drqv2.config import DrqTraining
+from robotstack.methods.drqv2.config import DrqTrainConfig
 from robotstack.methods.drqv2.policy import Agent, Critic
 from robotstack.policies.acceleration import Batch
-from robotstack.policies.augmentation import random_shift
 from robotstack.policies.tensors import require_same_layout
 from robotstack.training.optimiser_state import load_optimiser, optimiser_tensors
 from robotstack.training.rl.config import ACTION_LIMIT, RlConfig
 from robotstack.training.rl.learner import RlLearner
 from robotstack.training.rl.replay import ReplayBuffer
+from robotstack.vision.augmentation import random_shift
 
 _LARGE_PRODUCT = 256  # rows and columns
 
@@ -38,7 +38,7 @@ class DrqLearner(RlLearner):
         self._actor_weights = dict(agent.actor.named_parameters("actor"))
         self._critic_weights = dict(self.critic.named_parameters("critic"))
         groups, self._shift = [(list(self.critic.parameters()), config.lr)], 0
-        if isinstance(config, DrqTraining) and config.finetune and agent.encoder:
+        if isinstance(config, DrqTrainConfig) and config.finetune and agent.encoder:
             encoder = {name: p for name, p in agent.encoder.named_parameters("encoder") if p.requires_grad}
             groups.append((list(encoder.values()), config.encoder_lr))
             self._critic_weights |= encoder  # only the critic's loss trains it
@@ -120,5 +120,5 @@ class DrqLearner(RlLearner):
 
     def rewards(self, episodes: Batch, earned: Tensor) -> Tensor:
         """The task's reward, with Hu's bonus for each simulator step."""
-        assert isinstance(self.config, DrqTraining) and self.agent.info.spec
+        assert isinstance(self.config, DrqTrainConfig) and self.agent.info.spec
         return earned + self.config.reward_bonus * self.agent.info.spec.action_repeat

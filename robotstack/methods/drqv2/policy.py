@@ -5,10 +5,10 @@ from torch import Tensor, nn
 
 from robotstack.encoders.base import Encoder
 from robotstack.methods.drqv2.config import AgentConfig
+from robotstack.methods.drqv2.standardiser import Standardiser
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import Policy
 from robotstack.policies.info import PolicyInfo
-from robotstack.policies.standardiser import Standardiser
 
 
 class Agent(Policy):

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 
 from robotstack.core.errors import require_between
-from robotstack.methods.act.config import ActConfig
+from robotstack.methods.act.config import ActModelConfig
 from robotstack.training.config import MAX_CHUNK, MAX_LAYERS, ImitationConfig
 
 
 @dataclass(frozen=True)
-class FlowConfig:
+class FlowModelConfig:
     """The flow policy's network, loss and sampler."""
 
     chunk: int = 100
@@ -45,9 +45,9 @@ class FlowConfig:
         _ = self.layers  # checks their sizes
 
     @property
-    def layers(self) -> ActConfig:
+    def layers(self) -> ActModelConfig:
         """The network is built of ACT's layers, so the two methods differ only in how they model actions."""
-        return ActConfig(
+        return ActModelConfig(
             width=self.width,
             heads=self.heads,
             feed_forward=self.feed_forward,
@@ -59,11 +59,11 @@ class FlowConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FlowTraining(ImitationConfig):
+class FlowTrainConfig(ImitationConfig):
     """Train a flow-matching transformer on demonstrations."""
 
     method = "flow"
-    model: FlowConfig = field(default_factory=FlowConfig)
+    model: FlowModelConfig = field(default_factory=FlowModelConfig)
 
     def unused_settings(self) -> dict[str, str]:
         own = "for other methods, since this one has --model.ema-decay"
@@ -79,7 +79,7 @@ class FlowTraining(ImitationConfig):
 
 
 FLOW_PRESETS = {
-    "small": FlowTraining(
+    "small": FlowTrainConfig(
         steps=2600,
         blur=2.5,
         start_share=0.1,
@@ -87,7 +87,7 @@ FLOW_PRESETS = {
         weight_decay=1e-4,
         clip_norm=1.0,
         validation=0.04,
-        model=FlowConfig(
+        model=FlowModelConfig(
             steps_per_token=5,
             width=128,
             heads=4,
@@ -98,7 +98,7 @@ FLOW_PRESETS = {
             ema_decay=0.99,
         ),
     ),
-    "full": FlowTraining(
+    "full": FlowTrainConfig(
         finetune=True,
         steps=50_000,
         batch_size=32,

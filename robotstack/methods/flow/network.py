@@ -7,17 +7,19 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from robotstack.encoders.base import Encoder
-from robotstack.methods.act.config import ActConfig
+from robotstack.methods.act.config import ActModelConfig
 from robotstack.methods.act.policy import ImageTokens, interpolate_steps
 from robotstack.methods.act.transformer import Attention, EncoderLayer, FeedForward, sine_positions
-from robotstack.methods.flow.config import FlowConfig
+from robotstack.methods.flow.config import FlowModelConfig
 from robotstack.policies.info import PolicyInfo
 
 _TIME_FREQUENCIES = 8
 
 
 class Denoiser(nn.Module):
-    def __init__(self, config: FlowConfig, info: PolicyInfo, encoder: Encoder | None, vector: int) -> None:
+    def __init__(
+        self, config: FlowModelConfig, info: PolicyInfo, encoder: Encoder | None, vector: int
+    ) -> None:
         super().__init__()
         width, actions, layers = config.width, len(info.action_names), config.layers
         self._steps_per_token = config.steps_per_token
@@ -72,7 +74,7 @@ class Denoiser(nn.Module):
 class DecoderLayer(nn.Module):
     """Each draw attends to itself. All draws then read the observation at once, which shares its keys."""
 
-    def __init__(self, config: ActConfig) -> None:
+    def __init__(self, config: ActModelConfig) -> None:
         super().__init__()
         self.attention = Attention(config)
         self.cross_attention = Attention(config)

@@ -9,7 +9,7 @@ from torch import Tensor
 from robotstack.core.chunks import committed_actions
 from robotstack.core.robot import Observation
 from robotstack.encoders.base import Encoder
-from robotstack.methods.flow.config import FlowConfig
+from robotstack.methods.flow.config import FlowModelConfig
 from robotstack.methods.flow.network import Denoiser
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import ImitationPolicy
@@ -26,12 +26,12 @@ class Flow(ImitationPolicy):
     """
 
     method = "flow"
-    config_type = FlowConfig
+    config_type = FlowModelConfig
     feature = "tokens"
-    config: FlowConfig
+    config: FlowModelConfig
     updates: Tensor
 
-    def __init__(self, config: FlowConfig, info: PolicyInfo, encoder: Encoder | None) -> None:
+    def __init__(self, config: FlowModelConfig, info: PolicyInfo, encoder: Encoder | None) -> None:
         super().__init__(config, info, encoder)
         self.chunk = config.chunk
         self.max_committed = min(config.max_committed, config.chunk // 2)

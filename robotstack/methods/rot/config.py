@@ -11,7 +11,7 @@ from robotstack.training.rl.config import DemonstrationRewardConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class RotTraining(DemonstrationRewardConfig):
+class RotTrainConfig(DemonstrationRewardConfig):
     """Train ROT from one demonstration or a few, without the task's reward."""
 
     method = "rot"
@@ -63,7 +63,7 @@ class RotTraining(DemonstrationRewardConfig):
 
 
 # Table D.2. Hu's 1,100,000 steps include 20,000 for the cloning, in which no step is taken.
-_HU_ROT = RotTraining(
+_HU_ROT = RotTrainConfig(
     steps=1_080_000, buffer=150_000, seed_steps=12_000, uniform_decisions=0, batch_size=256, noise=(0.1, 0.1)
 )
 _SMALL_ROT = dataclasses.replace(

@@ -15,10 +15,10 @@ from robotstack.core.robot import Observation
 from robotstack.data.episode import Episode
 from robotstack.methods.drqv2.learner import DrqLearner
 from robotstack.methods.drqv2.policy import Agent
-from robotstack.methods.rot.config import RotTraining
+from robotstack.methods.rot.close_up import CloseUp
+from robotstack.methods.rot.config import RotTrainConfig
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.checkpoint import save_checkpoint
-from robotstack.policies.close_up import CloseUp
 from robotstack.policies.rewards import GoalReward, TransportReward, VisualReward
 from robotstack.policies.runs import Progress
 from robotstack.training.rl.collector import ObservationEncoder
@@ -30,10 +30,10 @@ _STARTS = 16  # scenes, whose differences show where the objects are
 
 
 class RotLearner(DrqLearner):
-    config: RotTraining
+    config: RotTrainConfig
 
     def __init__(
-        self, agent: Agent, config: RotTraining, buffer: ReplayBuffer, demonstrations: Sequence[Episode]
+        self, agent: Agent, config: RotTrainConfig, buffer: ReplayBuffer, demonstrations: Sequence[Episode]
     ) -> None:
         super().__init__(agent, config, buffer, demonstrations)
         device = agent.accelerator.device

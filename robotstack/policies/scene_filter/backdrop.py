@@ -8,9 +8,9 @@ from scipy import ndimage
 from torch import Tensor, nn
 
 from robotstack.core.robot import ImageSize
-from robotstack.policies.scene_filter.images import enlarge, shrink, to_frame, to_image, working_size
-from robotstack.policies.scene_filter.registration import moved, pixel_centres, sample
 from robotstack.policies.scene_filter.segmenter import Segmentation
+from robotstack.vision.images import enlarge, shrink, to_frame, to_image, working_size
+from robotstack.vision.registration import moved, pixel_centres, sample
 
 _MOSTLY = 0.8  # of the background must be as it was, for the rest to count as clutter
 _FAINT = 0.1  # of the tolerance; a larger mean difference there is other light, or noise

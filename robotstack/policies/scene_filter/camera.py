@@ -10,14 +10,9 @@ from torch import Tensor, nn
 
 from robotstack.core.robot import ImageSize
 from robotstack.policies.scene_filter.backdrop import Backdrop
-from robotstack.policies.scene_filter.images import shrink, to_frame, to_image, working_size
-from robotstack.policies.scene_filter.registration import Registration, warp
 from robotstack.policies.scene_filter.segmenter import Segmentation, Segmenter
-
-MAX_DISTANCE = 0.15
-"""The farthest that a view is moved back, as a share of its longer side. Past it, parallax misleads."""
-MIN_MATCH = 0.33
-"""The share of the reference view's edges that must be found again."""
+from robotstack.vision.images import shrink, to_frame, to_image, working_size
+from robotstack.vision.registration import MAX_DISTANCE, MIN_MATCH, Registration, warp
 
 
 class Doubt(Enum):

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from robotstack.policies.scene_filter.images import box_blur, enlarge, working_size
-from robotstack.policies.scene_filter.registration import warp
-from robotstack.policies.textures import uniform
-from robotstack.training.backgrounds.masks import KnownScene
 from robotstack.training.hardening.scenery import Scenery, photographed, relit, reshaded, sometimes
+from robotstack.vision.foreground import KnownScene
+from robotstack.vision.images import box_blur, enlarge, working_size
+from robotstack.vision.registration import warp
+from robotstack.vision.textures import uniform
 
 _NEARLY_BLACK = 0.08
 _LARGEST_NUDGE = torch.tensor([0.08, 0.08, 0.04, 0.04, 0.02, 0.02])  # slides, zoom, roll, pan and tilt

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from robotstack.policies.scene_filter.images import dilate
-from robotstack.policies.textures import uniform
 from robotstack.training.hardening.scenery import (
     CROP,
     Scenery,
@@ -17,6 +15,8 @@ from robotstack.training.hardening.scenery import (
     reshaded,
     sometimes,
 )
+from robotstack.vision.images import dilate
+from robotstack.vision.textures import uniform
 
 _CLUTTER_WEIGHT = 6  # against plain background, where the foreground often is
 _PARALLAX = 2  # pixels by which registration may leave the foreground off its place

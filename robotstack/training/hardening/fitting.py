@@ -11,18 +11,18 @@ from robotstack.core.progress import progress
 from robotstack.encoders.cpu_kernels import cpu_threads
 from robotstack.policies.scene_filter.backdrop import Backdrop, separate_things
 from robotstack.policies.scene_filter.camera import CameraFilter
-from robotstack.policies.scene_filter.images import dilate, shrink, to_image
-from robotstack.policies.scene_filter.registration import edge_field
 from robotstack.policies.scene_filter.segmenter import Segmenter
-from robotstack.training.backgrounds.empty_scene import (
+from robotstack.training.hardening.changed_scenes import ChangedScenes, Examples, Labelled
+from robotstack.vision.empty_scene import (
     add_resting_robot,
     exposure,
     foreground_masks,
     noise_tolerance,
     occupancy,
 )
-from robotstack.training.backgrounds.footage import Footage
-from robotstack.training.hardening.changed_scenes import ChangedScenes, Examples, Labelled
+from robotstack.vision.frame_sample import FrameSample
+from robotstack.vision.images import dilate, shrink, to_image
+from robotstack.vision.registration import edge_field
 
 _BATCH = 14
 _RATE = 1e-2
@@ -31,7 +31,9 @@ _POSE_MARGIN = 0.015  # of the widest range that any joint covers
 _SMALLEST_OBJECT = 4  # pixels of the working size
 
 
-def fit_filter(camera: str, footage: Footage, scene: Tensor, photographs: Tensor, steps: int) -> CameraFilter:
+def fit_filter(
+    camera: str, footage: FrameSample, scene: Tensor, photographs: Tensor, steps: int
+) -> CameraFilter:
     """`scene` is the empty one, at the frames' size."""
     frames, starts = footage.frames, footage.starts
     fitted = CameraFilter((frames.shape[1], frames.shape[2]), footage.qpos.shape[1])
@@ -55,7 +57,7 @@ def fit_filter(camera: str, footage: Footage, scene: Tensor, photographs: Tensor
     return fitted
 
 
-def _start_pose(footage: Footage) -> Tensor:
+def _start_pose(footage: FrameSample) -> Tensor:
     """The range of each joint. With too few episodes to tell the robot from the objects, an empty one."""
     poses = footage.qpos[footage.starts]
     if len(poses) < _STARTS or not poses.numel():

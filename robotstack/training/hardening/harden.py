@@ -19,11 +19,7 @@ from robotstack.policies.base import ImitationPolicy, Policy
 from robotstack.policies.checkpoint import load_policy, save_checkpoint
 from robotstack.policies.scene_filter.camera import Doubt
 from robotstack.policies.scene_filter.filter import SceneFilter
-from robotstack.policies.scene_filter.images import shrink, to_frame, to_image
 from robotstack.reporting.hardening_page import CameraSection, write_hardening_page
-from robotstack.training.backgrounds.empty_scene import estimate_empty_scene, exposure
-from robotstack.training.backgrounds.footage import Footage
-from robotstack.training.backgrounds.masks import KnownScene
 from robotstack.training.demonstrations import data_identity, open_demonstrations
 from robotstack.training.hardening import inputs, preview
 from robotstack.training.hardening.changed_frames import ChangedFrames
@@ -31,7 +27,11 @@ from robotstack.training.hardening.config import HardenConfig
 from robotstack.training.hardening.correcting import learn_correctors
 from robotstack.training.hardening.fitting import fit_filter
 from robotstack.training.hardening.tuning import tune
-from robotstack.training.photographs import read_photographs
+from robotstack.vision.empty_scene import estimate_empty_scene, exposure
+from robotstack.vision.foreground import KnownScene
+from robotstack.vision.frame_sample import FrameSample
+from robotstack.vision.images import shrink, to_frame, to_image
+from robotstack.vision.photographs import read_photographs
 
 _FEW_EPISODES = 10
 
@@ -93,7 +93,7 @@ def _harden_policy(
     scenes: dict[str, Tensor],
     photographs: Tensor,
 ) -> list[CameraSection]:
-    fixed: dict[str, Footage] = {}
+    fixed: dict[str, FrameSample] = {}
     for camera in policy.info.cameras:
         footage = _fixed_footage(dataset, camera, config)
         if camera in scenes:
@@ -141,11 +141,11 @@ def _harden_policy(
     return sections
 
 
-def _fixed_footage(dataset: Dataset, camera: str, config: HardenConfig) -> Footage | None:
+def _fixed_footage(dataset: Dataset, camera: str, config: HardenConfig) -> FrameSample | None:
     """The frames of the camera's commonest view, or None if it moves."""
     if camera in config.moving:
         return None
-    footage = Footage.read(dataset, camera)
+    footage = FrameSample.read(dataset, camera)
     view = footage.fixed_view()
     if not view and footage.stands_still():
         notify(f"The camera {camera} stands still, but its view differs by episode, so it is not lined up.")
@@ -165,7 +165,7 @@ def _fixed_footage(dataset: Dataset, camera: str, config: HardenConfig) -> Foota
     return footage.of_episodes(view)
 
 
-def _checked_scene(scene: Tensor, footage: Footage | None, camera: str) -> Tensor:
+def _checked_scene(scene: Tensor, footage: FrameSample | None, camera: str) -> Tensor:
     """The user's picture, at the frames' exposure."""
     if footage is None:
         raise RobotstackError(

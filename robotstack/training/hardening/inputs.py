@@ -1,5 +1,6 @@
 """Checks what `harden` is given against the run, before any long work."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,12 +9,12 @@ from torch import Tensor
 
 from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.core.robot import ImageSize
+from robotstack.data.agreement import require_data_fits
 from robotstack.data.dataset import Dataset
-from robotstack.data.episode import UNKNOWN_ROBOT
+from robotstack.data.episode import seen_rows
 from robotstack.policies.runs import Checkpoint
-from robotstack.policies.scene_filter.images import to_image
-from robotstack.training.demonstrations import seen_rows
-from robotstack.training.photographs import open_picture
+from robotstack.vision.images import to_image
+from robotstack.vision.photographs import open_picture
 
 MIN_FRAMES = 20
 MIN_SIDE = 16
@@ -38,11 +39,12 @@ def require_hardenable(source: Checkpoint) -> None:
 
 
 def require_own_data(source: Checkpoint, dataset: Dataset) -> None:
-    if problem := _misfit(source, dataset):
-        raise RobotstackError(
-            f"{dataset.path} is not the data of {source.run}: {problem}. "
-            "Give the demonstrations that it was trained on."
-        )
+    require_data_fits(
+        source.description.info.signature,
+        replace(dataset.signature, source=None),  # a conversion would not make other data the run's
+        f"{dataset.path} is not the data of {source.run}",
+        "Give the demonstrations that it was trained on.",
+    )
     cameras = tuple(source.description.info.cameras)
     counts = [len(seen_rows(episode, cameras)) for episode in dataset]
     if 0 in counts:
@@ -79,23 +81,3 @@ def read_empty_scenes(words: tuple[str, ...], cameras: dict[str, ImageSize]) -> 
             )
         scenes[camera] = to_image(np.asarray(picture.resize((width, height), Image.Resampling.BOX)))
     return scenes
-
-
-def _misfit(source: Checkpoint, dataset: Dataset) -> str | None:
-    info = source.description.info
-    for camera, size in info.cameras.items():
-        if camera not in dataset.cameras:
-            return (
-                f"the run sees the camera {camera}, and the data has {', '.join(dataset.cameras) or 'none'}"
-            )
-        if size != dataset.cameras[camera]:
-            return f"the run sees {camera} at {size}, and the data has it at {dataset.cameras[camera]}"
-    if info.spec and dataset.spec and len({info.spec.name, dataset.spec.name} - {UNKNOWN_ROBOT}) > 1:
-        return f"the run learned {info.spec.name}, and the data shows {dataset.spec.name}"
-    for kind, ours, theirs in (
-        ("joints", info.joint_names, dataset.joint_names),
-        ("actions", info.action_names, dataset.action_names),
-    ):
-        if ours and len(ours) != len(theirs):
-            return f"the run has {len(ours)} {kind}, and the data {len(theirs)}"
-    return None

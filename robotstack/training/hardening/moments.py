@@ -13,9 +13,9 @@ from robotstack.data.dataset import Dataset
 from robotstack.data.images import as_stored
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import Policy
-from robotstack.policies.scene_filter.images import to_frame, to_image
 from robotstack.training.hardening.changed_frames import ChangedFrames
 from robotstack.training.samples import Samples
+from robotstack.vision.images import to_frame, to_image
 
 _PIXELS = 12_000_000  # in the moments' frames, which keeps the time about the same at any size
 _FEWEST, _MOST = 280, 800  # moments

@@ -5,18 +5,18 @@ from torch import Tensor
 
 from robotstack.data.dataset import Dataset
 from robotstack.policies.scene_filter.camera import CameraFilter
-from robotstack.policies.scene_filter.images import to_frame, to_image
-from robotstack.policies.scene_filter.registration import warp
-from robotstack.policies.textures import random_shapes, random_textures
 from robotstack.reporting.hardening_page import Comparison
 from robotstack.training.augmentation import Augmenter
-from robotstack.training.backgrounds.footage import Footage
-from robotstack.training.backgrounds.masks import KnownScene
+from robotstack.vision.foreground import KnownScene
+from robotstack.vision.frame_sample import FrameSample
+from robotstack.vision.images import to_frame, to_image
+from robotstack.vision.registration import warp
+from robotstack.vision.textures import random_shapes, random_textures
 
 _NUDGE = torch.tensor([0.05, -0.04, 0, -0.03, 0.03, 0, 0, 0])  # a slide, and a roll of 2 degrees
 
 
-def comparisons(camera_filter: CameraFilter, footage: Footage) -> list[Comparison]:
+def comparisons(camera_filter: CameraFilter, footage: FrameSample) -> list[Comparison]:
     scene = camera_filter.empty.scene
     moments = _two_moments(footage)
     images, poses = to_image(footage.frames[moments]), footage.qpos[moments].numpy()
@@ -40,13 +40,13 @@ def comparisons(camera_filter: CameraFilter, footage: Footage) -> list[Compariso
 
 
 def augmented(augmenter: Augmenter, dataset: Dataset, camera: str) -> list[Comparison]:
-    footage = Footage.read(dataset[:3], camera)
+    footage = FrameSample.read(dataset[:3], camera)
     frames = footage.frames[_two_moments(footage) * 3]
     changed = augmenter.change(frames.to(augmenter.device), camera).cpu()
     return [Comparison("Augmented", *pair) for pair in zip(frames.numpy(), changed.numpy(), strict=True)]
 
 
-def _two_moments(footage: Footage) -> list[int]:
+def _two_moments(footage: FrameSample) -> list[int]:
     """The first episode's start, and the middle of the last."""
     last_start = int(footage.starts.nonzero()[-1])
     return [0, (last_start + len(footage.frames)) // 2]

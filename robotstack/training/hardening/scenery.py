@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from robotstack.core.robot import ImageSize
-from robotstack.policies.textures import random_colours, random_shapes, random_textures, uniform
+from robotstack.vision.textures import random_colours, random_shapes, random_textures, uniform
 
 CROP = 48
 """The side of a training example, in pixels of the working size."""

@@ -7,11 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from robotstack.core.errors import RobotstackError
+from robotstack.core.features import mismatches
 from robotstack.core.robot import RobotSpec
-from robotstack.data.agreement import Layout, conflict
-from robotstack.data.array_episode import ArrayEpisode, FrameReader
 from robotstack.data.dataset import Dataset
-from robotstack.data.episode import EpisodeInfo
 from robotstack.policies import runs
 from robotstack.runtime.demonstrations import FrameOptions
 from robotstack.training.config import ImitationConfig
@@ -58,15 +56,9 @@ def frames_like(dataset: Dataset) -> FrameOptions:
 
 def require_same_kind(dataset: Dataset, spec: RobotSpec) -> None:
     """Corrections that are recorded on this robot must make one dataset with the demonstrations."""
-    row = {"action": np.zeros((1, len(spec.action_names))), "qpos": np.zeros((1, len(spec.joint_names)))}
-    views = {
-        name: FrameReader(size, np.zeros) for name, size in spec.cameras.items() if name in dataset.cameras
-    }
-    recorded = Layout.of(ArrayEpisode(Path(spec.name), EpisodeInfo(spec), row, views))  # no frame is read
-    for episode in dataset:
-        if difference := conflict(Layout.of(episode), recorded):
-            raise RobotstackError(
-                f"Corrections from this robot could not be learned together with {episode.source}: "
-                f"{difference}. Use the robot that recorded it, or give --data a copy that "
-                "`robotstack data convert` has made to match."
-            )
+    if found := mismatches(dataset.signature, spec.signature):
+        raise RobotstackError(
+            f"Corrections from this robot could not be learned together with {dataset.path}: "
+            f"{found[0].reason}. Use the robot that recorded it, or give --data a copy that "
+            "`robotstack data convert` has made to match."
+        )

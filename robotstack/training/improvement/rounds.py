@@ -12,7 +12,7 @@ from robotstack.core.robot import RobotSpec
 from robotstack.core.seeds import SELECTION_SEED
 from robotstack.data.dataset import open_dataset
 from robotstack.policies import runs
-from robotstack.runtime.scenes import Scene
+from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.session import Session
 from robotstack.runtime.supervisor import Quit
 from robotstack.training.config import RunConfig
@@ -141,7 +141,7 @@ class _Rounds:
             )
         return spec.name
 
-    def _checked_robot(self, robot: str) -> tuple[RobotSpec, Scene | None]:
+    def _checked_robot(self, robot: str) -> tuple[RobotSpec, EnvConfig | None]:
         """Opens it, and moves nothing. A real robot has no scene."""
         info, sizes = self._source.description.info, self._dataset.cameras
         with Session(

@@ -17,7 +17,7 @@ from robotstack.evaluation.trial_plan import Design
 from robotstack.reporting.pages import REPORT_FILE
 from robotstack.runtime.commands import TAKEOVER_LENGTH, deploy
 from robotstack.runtime.corrections import record_corrections
-from robotstack.runtime.scenes import Scene
+from robotstack.runtime.environments import EnvConfig
 from robotstack.sim.shifts import UNSHIFTED
 from robotstack.training.improvement.config import ImproveConfig
 from robotstack.training.improvement.inputs import frames_like
@@ -30,7 +30,7 @@ _SIMULATED_STARTS, _VIDEOS = 50, 2
 class InSimulation:
     """Each run is evaluated once, and its episodes serve the comparisons on both sides of it."""
 
-    scene: Scene
+    scene: EnvConfig
     config: ImproveConfig
     dataset: Dataset
     folder: Path

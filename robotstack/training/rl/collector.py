@@ -13,9 +13,9 @@ from robotstack.core.robot import Observation
 from robotstack.core.seeds import SELECTION_SEED
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import Policy
+from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.jobs import FirstFrames
 from robotstack.runtime.pool import Pool
-from robotstack.runtime.scenes import Scene
 from robotstack.training.rl.config import ACTION_LIMIT, RlConfig
 from robotstack.training.rl.episodes import ExplorationEpisode
 from robotstack.training.rl.replay import ACTIONS, REWARDS, Layout
@@ -74,7 +74,7 @@ class EpisodeBatch:
 
 class Collector:
     def __init__(
-        self, agent: Policy, config: RlConfig, scene: Scene, pool: Pool, with_frames: bool = False
+        self, agent: Policy, config: RlConfig, scene: EnvConfig, pool: Pool, with_frames: bool = False
     ) -> None:
         assert agent.info.spec
         self.encode = ObservationEncoder(agent, with_frames)

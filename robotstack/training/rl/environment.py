@@ -7,14 +7,15 @@ from robotstack.core.files import versions
 from robotstack.core.registry import METHODS
 from robotstack.core.seeds import SELECTION_SEED
 from robotstack.data.dataset import Dataset
+from robotstack.data.episode import seen_rows
 from robotstack.policies.info import PolicyInfo
 from robotstack.robots import is_rig_file
+from robotstack.runtime.environments import EnvConfig, env_for
 from robotstack.runtime.jobs import FirstFrames, ReadSpec, StateSize
 from robotstack.runtime.pool import Pool
-from robotstack.runtime.scenes import Scene, scene_for
 from robotstack.sim.catalogue import find_task
 from robotstack.training.config import STATE
-from robotstack.training.demonstrations import describe_policy, seen_rows
+from robotstack.training.demonstrations import describe_policy
 from robotstack.training.rl.config import DemonstrationRewardConfig, RlConfig, TaskRewardConfig
 
 
@@ -26,7 +27,7 @@ def refuse_rig(config: RlConfig) -> None:
         )
 
 
-def from_task(config: TaskRewardConfig, pool: Pool) -> tuple[Scene, PolicyInfo]:
+def from_task(config: TaskRewardConfig, pool: Pool) -> tuple[EnvConfig, PolicyInfo]:
     if config.robot is None:
         raise RobotstackError(
             f"{METHODS[config.method].title} needs a simulated task. "
@@ -34,7 +35,7 @@ def from_task(config: TaskRewardConfig, pool: Pool) -> tuple[Scene, PolicyInfo]:
         )
     from_state = config.encoder == STATE
     options = {"protocol": config.protocol, "image_size": config.image_size, "quality": config.quality}
-    scene = Scene.of(config.robot, **options, state=from_state)
+    scene = EnvConfig.of(config.robot, **options, state=from_state)
     spec = pool.call(ReadSpec(scene))
     if not spec.has_reward:
         raise RobotstackError(
@@ -57,7 +58,7 @@ def from_task(config: TaskRewardConfig, pool: Pool) -> tuple[Scene, PolicyInfo]:
 
 def from_demonstrations(
     config: DemonstrationRewardConfig, dataset: Dataset, pool: Pool
-) -> tuple[Scene, PolicyInfo]:
+) -> tuple[EnvConfig, PolicyInfo]:
     info = describe_policy(dataset, config, proprioception=config.encoder != STATE)
     for episode in dataset:
         if len(seen_rows(episode, tuple(info.cameras))) < len(episode):
@@ -65,7 +66,7 @@ def from_demonstrations(
                 f"{episode.path} lacks frames on some rows, and {METHODS[config.method].title} "
                 "compares them all. Record with --frame-every 1."
             )
-    scene = scene_for(info, config.robot, protocol=config.protocol)
+    scene = env_for(info, config.robot, protocol=config.protocol)
     spec = pool.call(ReadSpec(scene))
     info.require_fit(spec)
     return scene, dataclasses.replace(
@@ -73,5 +74,5 @@ def from_demonstrations(
     )
 
 
-def reference_frames_job(scene: Scene, info: PolicyInfo) -> FirstFrames:
+def reference_frames_job(scene: EnvConfig, info: PolicyInfo) -> FirstFrames:
     return FirstFrames(scene, SELECTION_SEED, tuple(info.cameras))

@@ -9,19 +9,19 @@ import numpy as np
 from robotstack.core.controller import Controller
 from robotstack.core.loop import every, run_episode
 from robotstack.core.robot import Observation, Step
+from robotstack.runtime.environments import EnvCache, EnvConfig
 from robotstack.runtime.pool import Request
-from robotstack.runtime.scenes import Robots, Scene
 
 
 @dataclass(frozen=True)
 class ExplorationEpisode:
     """It shows the parent every observation, the final one too."""
 
-    scene: Scene
+    scene: EnvConfig
     seed: int
     cameras: Collection[str]
 
-    def __call__(self, robots: Robots, request: Request) -> list[Step]:
+    def __call__(self, robots: EnvCache, request: Request) -> list[Step]:
         controller, steps = _RemoteController(request), []
         for transition in run_episode(
             robots[self.scene], controller, seed=self.seed, cameras=[every(1, self.cameras)]

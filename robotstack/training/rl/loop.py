@@ -18,9 +18,9 @@ from robotstack.evaluation.statistics import Score, score
 from robotstack.policies.acceleration import Accelerator, memory_advice
 from robotstack.policies.base import Policy
 from robotstack.policies.runs import REPLAY_FOLDER
-from robotstack.runtime.actors import sharing_cores
+from robotstack.runtime.environments import EnvConfig
+from robotstack.runtime.policy_runner import sharing_cores
 from robotstack.runtime.pool import Pool
-from robotstack.runtime.scenes import Scene
 from robotstack.training.demonstration_replay import warn_if_replay_fails
 from robotstack.training.demonstrations import data_identity, open_demonstrations
 from robotstack.training.rl import environment
@@ -76,7 +76,7 @@ class _Training:
         config: RlConfig,
         agent: Policy,
         dataset: Dataset | None,
-        scene: Scene,
+        scene: EnvConfig,
         run: RunFolder,
         pool: Pool,
     ) -> None:

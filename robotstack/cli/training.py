@@ -1,0 +1,79 @@
+"""This module holds the commands `train` and `harden`."""
+
+from pathlib import Path
+
+from robotstack.cli.parsing import CommandLine
+from robotstack.core.errors import RobotstackError
+from robotstack.policies.runs import HARDENING_PAGE, RUN_FILE
+from robotstack.training.config import RunConfig
+from robotstack.training.hardening.config import HardenConfig
+from robotstack.training.recipes import base_config, find_method, train
+
+
+def train_command(line: CommandLine) -> None:
+    method = find_method(line.name.split()[-1])
+
+    def choose_defaults(
+        preset: str | None = None,
+        config: Path | None = None,
+        data: list[str] | None = None,
+        protocol: str | None = None,
+        encoder: str | None = None,
+        robot: str | None = None,
+        init_from: Path | None = None,
+        out: Path | None = None,
+    ) -> RunConfig:
+        hints: dict[str, object] = {"data": data, "protocol": protocol, "encoder": encoder, "robot": robot}
+        hints |= {"init_from": init_from, "out": out}
+        return base_config(method.name, preset, config, {key: value for key, value in hints.items() if value})
+
+    def run(settings: RunConfig, preset: str | None = None, config: Path | None = None) -> None:
+        """Train a policy.
+
+        Args:
+            preset: The named settings that give the other flags their defaults.
+            config: A TOML file of settings, which override the preset. Flags override both.
+        """
+        _refuse_unused_flags(settings, defaults)
+        print(f"Run: {train(settings).resolve()}")
+
+    defaults = line.peek(choose_defaults)
+    line.call(run, settings=defaults, description=f"{method.summary}. Presets: {', '.join(method.presets)}.")
+
+
+def _refuse_unused_flags(settings: RunConfig, defaults: RunConfig) -> None:
+    """Presets and recipes may hold spare settings. A run that has begun keeps the flags that it had."""
+    if settings.out and (settings.out.expanduser() / RUN_FILE).exists():
+        return
+    for name, condition in settings.unused_settings().items():
+        value, default = (_setting(config, name) for config in (settings, defaults))
+        if value and value != default:
+            raise RobotstackError(f"--{name.replace('_', '-')} has an effect only {condition}. Leave it out.")
+
+
+def _setting(config: RunConfig, name: str) -> object:
+    """None for a setting that this method lacks."""
+    value: object = config
+    for key in name.split("."):
+        value = getattr(value, key, None)
+    return value
+
+
+def harden_command(line: CommandLine) -> None:
+    line.call(_harden, settings=HardenConfig())
+
+
+def _harden(run: Path, /, data: tuple[Path, ...], out: Path, settings: HardenConfig) -> None:
+    """Make a trained run survive another table, clutter, other light, noise and a nudged camera.
+
+    It learns from the run's own demonstrations, and writes a second run that takes raw frames as any other.
+
+    Args:
+        run: The trained run. It is never changed.
+        data: The folders of its demonstrations.
+        out: The hardened run's folder.
+    """
+    from robotstack.training.hardening.harden import harden
+
+    folder = harden(run, data, out, **vars(settings)).resolve()
+    print(f"Run: {folder}\nWhat it sees: {folder / HARDENING_PAGE}")

@@ -1,0 +1,129 @@
+"""A task or a registered robot, with its options, as plain data, which a worker can be sent and can make."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from robotstack.core.config import from_plain, to_plain
+from robotstack.core.errors import RobotstackError
+from robotstack.core.registry import TASKS
+from robotstack.core.robot import Robot
+from robotstack.policies.info import PolicyInfo
+from robotstack.robots import check_name, is_rig_file, open_named, opening_may_move
+from robotstack.robots.catalogue import accepted_options, factory_options
+from robotstack.sim.catalogue import resolve_options
+from robotstack.sim.options import SimOptions
+from robotstack.sim.shifts import UNSHIFTED, Shift
+
+_ROBOTS_KEPT = 2  # the one that a policy sees, and the small one that a video shows
+
+
+@dataclass(frozen=True)
+class EnvConfig:
+    task: str
+    options: SimOptions
+
+    @classmethod
+    def of(cls, task: str, **options: Any) -> Self:
+        """A scene with its names checked. Options are those of `SimOptions`; None leaves the default."""
+        if is_rig_file(task):
+            raise RobotstackError(
+                f"{task} is a rig file, and this needs a simulated task. On a rig, use `robotstack trial`."
+            )
+        check_name(task)
+        given = {name: value for name, value in options.items() if value is not None}
+        if "state" not in accepted_options(task):  # it is asked for on the robot's behalf, never by a user
+            given.pop("state", None)
+        chosen = from_plain(SimOptions, given, task)
+        if task in TASKS:
+            return cls(task, resolve_options(TASKS[task], chosen))
+        chosen = dataclasses.replace(
+            chosen, shifts=tuple(name for name in chosen.shifts if name != UNSHIFTED)
+        )
+        factory_options(task, chosen)
+        return cls(task, chosen)
+
+    @property
+    def protocols(self) -> tuple[str, ...]:
+        return TASKS[self.task].protocols if self.task in TASKS else ()
+
+    @property
+    def shifts(self) -> Mapping[str, Shift]:
+        return TASKS[self.task].shifts if self.task in TASKS else {}
+
+    @property
+    def has_expert(self) -> bool:
+        """A registered robot tells only once it is open, so until then it is taken to have one."""
+        return self.task not in TASKS or TASKS[self.task].has_expert
+
+    @property
+    def packages(self) -> tuple[str, ...]:
+        """Those whose versions decide what the scene looks like."""
+        return ("mujoco", TASKS[self.task].package) if self.task in TASKS else ()
+
+    def open(self) -> Robot:
+        return open_named(self.task, self.options)
+
+    def replace(self, **changes: Any) -> Self:
+        """With those of these options that the robot takes."""
+        return self.of(self.task, **dataclasses.asdict(self.options) | _accepted(self.task, changes))
+
+    def stored_options(self) -> dict[str, Any]:
+        """As episodes and checkpoints keep them: the keywords with which `make_robot` shows this scene."""
+        return {name: value for name, value in to_plain(self.options).items() if name != "state"}
+
+
+def env_for(info: PolicyInfo, task: str | None = None, **options: Any) -> EnvConfig:
+    """The unshifted scene in which a policy runs: that of its data, but for what is given."""
+    simulated = info.spec if info.spec and info.spec.simulated else None
+    task = task or (simulated.name if simulated else None)
+    if task is None:
+        raise RobotstackError(
+            "The policy's data does not name a simulated task. Give one, such as --robot aloha/transfer_cube."
+        )
+    own: dict[str, Any] = {
+        "image_size": next(iter(info.cameras.values()), None),
+        # Other tools render a scene as it was shipped.
+        "quality": simulated.quality if simulated else "full",
+        "state": bool(info.state_size),
+    }
+    if simulated and simulated.protocol in EnvConfig.of(task).protocols:
+        own["protocol"] = simulated.protocol
+    return EnvConfig.of(
+        task, **_accepted(task, own) | {name: value for name, value in options.items() if value is not None}
+    )
+
+
+def _accepted(task: str, options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name in accepted_options(task)}
+
+
+class EnvCache:
+    """Keeps the robots of the last few scenes, since compiling one takes longer than an episode."""
+
+    def __init__(self) -> None:
+        self._open: dict[EnvConfig, Robot] = {}
+
+    def __getitem__(self, scene: EnvConfig) -> Any:
+        if scene not in self._open and len(self._open) == _ROBOTS_KEPT:
+            self._open.pop(next(iter(self._open))).close()
+        robot = self._open.pop(scene) if scene in self._open else _open_simulator(scene)
+        self._open[scene] = robot  # the last used is the last in the dict
+        return robot
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
+
+
+def _open_simulator(scene: EnvConfig) -> Robot:
+    """Nobody is beside a worker to consent to a real robot, and workers would share its one device."""
+    if not opening_may_move(scene.task):
+        if not (robot := scene.open()).spec.real_time:
+            return robot
+        robot.close()
+    raise RobotstackError(
+        f"{scene.task} runs in real time, and this needs a simulator. Use `robotstack trial` or "
+        "`deploy`; or, if it is a simulator, set simulated=True in its spec."
+    )

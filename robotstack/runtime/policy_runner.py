@@ -1,0 +1,161 @@
+"""Who acts in a pool's rollouts: the task's scripted expert, a policy in this process, or one on a server."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from robotstack.core.capabilities import HasExpert, lacks
+from robotstack.core.chunks import Execution
+from robotstack.core.errors import RobotstackError
+from robotstack.core.robot import Observation, RobotSpec
+from robotstack.policies.info import PolicyInfo
+from robotstack.policies.runs import Checkpoint, Which, find_checkpoint
+from robotstack.runtime.environments import EnvConfig, env_for
+from robotstack.runtime.jobs import PolicyInterface, ReadSpec
+from robotstack.runtime.pool import Job, Pool, Result, core_count
+from robotstack.serving.client import RemotePolicy, find_server, is_address
+
+if TYPE_CHECKING:
+    from robotstack.policies.base import Policy
+
+EXPERT = "expert"
+
+
+@dataclass(frozen=True)
+class PolicyRunner:
+    policy: "Policy | None" = None
+    """None for the scripted expert."""
+    execution: Execution = field(default_factory=Execution)
+    checkpoint: Checkpoint | None = None
+    """Where the policy was loaded from."""
+
+    def __post_init__(self) -> None:
+        if self.policy:
+            self.execution.require_within(self.policy.chunk)
+        elif self.execution != Execution():
+            raise RobotstackError("The expert plays no chunks. Leave out horizon, ensemble and latency.")
+
+    @property
+    def info(self) -> PolicyInfo | None:
+        return self.policy.info if self.policy else None
+
+    @property
+    def interface(self) -> PolicyInterface | None:
+        return PolicyInterface(tuple(self.info.cameras), self.execution) if self.info else None
+
+    def fingerprint(self) -> str:
+        return self.checkpoint.fingerprint() if self.checkpoint else EXPERT
+
+    def on(self, scene: EnvConfig) -> "PolicyRunner":
+        """The same actor, ready to act in this scene."""
+        return self
+
+    def scene(self, task: str | None, **options: Any) -> EnvConfig:
+        """Where it acts. A policy supplies the task and the options that are not given."""
+        if self.info:
+            return env_for(self.info, task, **options)
+        if task is None:
+            raise RobotstackError("The expert needs a task. Give one, such as --robot aloha/transfer_cube.")
+        scene = EnvConfig.of(task, **options)
+        if not scene.has_expert:
+            raise lacks(task, HasExpert)
+        return scene
+
+    def require_fit(self, spec: RobotSpec) -> None:
+        if self.info:
+            self.info.require_fit(spec)
+
+    def run(self, pool: Pool, jobs: Iterable[Job[Result]]) -> Iterator[Result]:
+        """The jobs' results in order, with this actor answering their observations."""
+        if self.policy is None:
+            yield from pool.run(jobs)
+            return
+        with sharing_cores():
+            yield from pool.run(jobs, self._predict, batched=self.policy.accelerator.on_gpu)
+
+    def _predict(self, requests: Sequence[tuple[Observation, int]]) -> list[np.ndarray]:
+        assert self.policy
+        observations, seeds = zip(*requests, strict=True)
+        return self.policy.predict_batch(observations, seeds=seeds)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemotePolicyRunner(PolicyRunner):
+    """A simulator waits for each of its answers, so the network's timing changes no result."""
+
+    remote: RemotePolicy
+
+    def __post_init__(self) -> None:
+        """Only an answer tells how long a server's chunks are, so `on` checks the execution."""
+
+    @property
+    def info(self) -> PolicyInfo:
+        return self.remote.info
+
+    def fingerprint(self) -> str:
+        return self.remote.server.fingerprint()
+
+    def on(self, scene: EnvConfig) -> "RemotePolicyRunner":
+        with Pool(1) as pool:
+            remote = RemotePolicy(self.remote.server.on(pool.call(ReadSpec(scene))))
+        with closing(remote):
+            self.execution.require_within(len(remote.predict(remote.info.blank_observation())))
+        return replace(self, remote=remote)
+
+    def run(self, pool: Pool, jobs: Iterable[Job[Result]]) -> Iterator[Result]:
+        with closing(self.remote):
+            yield from pool.run(jobs, self._predict)
+
+    def _predict(self, requests: Sequence[tuple[Observation, int]]) -> list[np.ndarray]:
+        return [self.remote.predict(observation, seed=seed) for observation, seed in requests]
+
+
+def require_local(
+    runs: Sequence[str | Path], device: str, checkpoint: Which = "auto", eager: bool = False
+) -> None:
+    """Refuse the flags that say how to load a run, where every run is on a server."""
+    if runs and all(map(is_address, runs)) and (device != "auto" or checkpoint != "auto" or eager):
+        raise RobotstackError(
+            "The server loads the policy. Give --device, --checkpoint or --eager to it instead."
+        )
+
+
+def describe_latency(seconds: Sequence[float]) -> str:
+    return f"latency {np.median(seconds) * 1e3:.0f} ms at the median and {max(seconds) * 1e3:.0f} ms at worst"
+
+
+def load_runner(
+    name: str | Path,
+    execution: Execution | None = None,
+    *,
+    checkpoint: Which = "auto",
+    device: str = "auto",
+    eager: bool = False,
+) -> PolicyRunner:
+    """`name` is `expert`, the folder of a run, or the address of a server, whose actor needs `on` next."""
+    if name == EXPERT:
+        return PolicyRunner(None, execution or Execution())
+    require_local([name], device, checkpoint, eager)
+    if server := find_server(name):
+        return RemotePolicyRunner(execution=execution or Execution(), remote=RemotePolicy(server))
+    found = find_checkpoint(name, checkpoint)
+    from robotstack.policies.checkpoint import load_policy
+
+    return PolicyRunner(
+        load_policy(found.folder, device=device, eager=eager), execution or Execution(), found
+    )
+
+
+@contextmanager
+def sharing_cores() -> Iterator[None]:
+    """Leave the simulators half the cores, however many workers there are: rounding depends on threads."""
+    import torch
+
+    from robotstack.encoders.cpu_kernels import cpu_threads
+
+    with cpu_threads(max(1, min(torch.get_num_threads(), core_count() // 2))):
+        yield

@@ -1,0 +1,214 @@
+"""A policy on a server, ours or one of openpi's for the ALOHA, named by ws://HOST:PORT. Needs no torch."""
+
+import hashlib
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from robotstack.core.chunks import CommittedObservation
+from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.progress import notify
+from robotstack.core.robot import Observation, RobotSpec
+from robotstack.data.images import decode_png
+from robotstack.hardware.gripper import Gripper
+from robotstack.policies.alarms import AlarmWarnings, WarmUpObservation
+from robotstack.policies.info import PolicyInfo
+from robotstack.serving import openpi_aloha
+from robotstack.serving.connection import ServerConnection, ServerError, one_line, parse_address
+from robotstack.serving.protocol import FORMAT, PolicyCard, pack, read_card
+
+FIRST_ANSWER_TIMEOUT = 120.0
+"""Seconds. A server may compile its model at the first request."""
+_OPTIONS = ("prompt", "grippers", *openpi_aloha.CAMERAS)
+_MAX_ALARMS = 16  # of one answer, so that a server cannot flood the terminal
+
+
+@dataclass(frozen=True)
+class Server:
+    """What a server said about itself. It stands where a run's checkpoint would."""
+
+    address: str
+    """ws://HOST:PORT, without the options."""
+    options: dict[str, str]
+    metadata: dict[Any, Any]
+    info: PolicyInfo
+    card: PolicyCard | None
+    """None for openpi's servers, which say nothing about their policy."""
+    cameras: dict[str, str] = field(default_factory=dict)
+    """For each of openpi's cameras, the robot's."""
+    grippers: tuple[Gripper, ...] = ()
+    """Those whose numbers are converted to openpi's and back. With none, they pass unchanged."""
+
+    @property
+    def hardened(self) -> bool:
+        return self.card is not None and self.metadata.get("hardened") is True
+
+    def on(
+        self, spec: RobotSpec, start_action: ArrayLike | None = None, grippers: Sequence[Gripper] = ()
+    ) -> Self:
+        """Checked against this robot, from which one of openpi's servers also takes its cameras.
+
+        `start_action` and `grippers` are the robot's own, where it has them.
+        """
+        if self.card:
+            self.info.require_fit(spec, f"The policy at {self.address}")
+            return self
+        openpi_aloha.require_aloha(spec, self.address)
+        chosen = {name: value for name, value in self.options.items() if name in openpi_aloha.CAMERAS}
+        cameras = openpi_aloha.choose_cameras(spec, chosen)
+        notify(f"openpi gets {', '.join(f'{ours} as {theirs}' for theirs, ours in cameras.items())}.")
+        raw = self.options.get("grippers") == "raw"
+        if not (raw or grippers):
+            openpi_aloha.require_openpis_grippers(spec)
+        if spec.real_time:
+            openpi_aloha.require_start(self.metadata.get("reset_pose"), start_action, not raw, self.address)
+        sizes = {name: spec.cameras[name] for name in cameras.values()}
+        info = replace(self.info, cameras=sizes)
+        return replace(self, info=info, cameras=cameras, grippers=() if raw else tuple(grippers))
+
+    def fingerprint(self) -> str:
+        """That of the checkpoint on our server. Of openpi's, only the address and the metadata are known."""
+        if self.card:
+            return self.card.fingerprint
+        known = {"address": self.address, "options": sorted(self.options.items()), "metadata": self.metadata}
+        return hashlib.sha256(pack(known)).hexdigest()[:16]
+
+    def reference_frames(self) -> dict[str, np.ndarray]:
+        try:
+            frames = self.metadata.get("reference_frames", {}) if self.card else {}
+            return {camera: decode_png(png, self.info.cameras[camera]) for camera, png in frames.items()}
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise ServerError(f"{self.address} sent damaged reference frames. Start it again.") from error
+
+
+def is_address(run: str | Path) -> bool:
+    return isinstance(run, str) and "://" in run
+
+
+def find_server(run: str | Path) -> Server | None:
+    """Ask a server what it serves. None if `run` is no address."""
+    if not is_address(run):
+        return None
+    address, options = _parse(str(run))
+    with closing(ServerConnection(address)) as connection:
+        metadata = connection.metadata
+    if metadata.get("format") != FORMAT:
+        return Server(address, options, metadata, openpi_aloha.INFO, None)
+    if options:
+        raise RobotstackError(
+            f"{address} serves a run of robotstack, which takes its own cameras and no prompt. "
+            "Leave out the ? and what follows it."
+        )
+    card, info = read_card(metadata, address)
+    return Server(address, options, metadata, info, card)
+
+
+class RemotePolicy:
+    """Predicts as a `Policy` does. After a ServerError, the next prediction connects again."""
+
+    def __init__(self, server: Server, timeout: float = 30.0) -> None:
+        """`timeout` is in seconds, for every answer but a connection's first."""
+        self.server, self.info, self._timeout = server, server.info, timeout
+        self.reference_frames = server.reference_frames()
+        self.latencies: list[float] = []
+        """Seconds that each answer took, but a connection's first."""
+        self.alarms: tuple[str, ...] = ()
+        """Sentences that say why the server's policy doubts the latest observation."""
+        self._alarm_warnings = AlarmWarnings()
+        self._connection: ServerConnection | None = None
+
+    def predict(self, observation: Observation, *, seed: int | None = None) -> np.ndarray:
+        """Steps x actions, in robot units. Only our own server takes the seed."""
+        request = self._our_request(observation, seed) if self.server.card else self._openpi(observation)
+        try:
+            if self._connection is None:
+                reply = self._connect().ask(request, FIRST_ANSWER_TIMEOUT)
+            else:
+                started = time.perf_counter()
+                reply = self._connection.ask(request, self._timeout)
+                self.latencies.append(time.perf_counter() - started)
+            actions, self.alarms = self._actions(reply), self._alarms(reply)
+        except BaseException:
+            self.close()  # replies carry no id, so a late one would be taken for the next
+            raise
+        if not isinstance(observation, WarmUpObservation):
+            self._alarm_warnings.show(self.alarms)
+        grippers = self.server.grippers
+        return openpi_aloha.actions_from_openpi(actions, grippers) if grippers else actions
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+    def _connect(self) -> ServerConnection:
+        self._connection = ServerConnection(self.server.address)
+        if pack(self._connection.metadata) != pack(self.server.metadata):
+            raise ServerError(
+                f"{self.server.address} now serves another policy than it did. "
+                "Serve the first one again, or start this command anew."
+            )
+        return self._connection
+
+    def _our_request(self, observation: Observation, seed: int | None) -> dict[str, Any]:
+        images = {name: image for name, image in observation.images.items() if name in self.info.cameras}
+        request: dict[str, Any] = {"state": np.asarray(observation.qpos), "images": images}
+        if self.info.state_size:
+            request["privileged_state"] = observation.state
+        if isinstance(observation, CommittedObservation):
+            request["committed"] = observation.committed
+        if isinstance(observation, WarmUpObservation):
+            request["warm_up"] = True
+        return request if seed is None else request | {"seed": seed}
+
+    def _openpi(self, observation: Observation) -> dict[str, Any]:
+        cameras, options = self.server.cameras, self.server.options
+        images = {
+            theirs: openpi_aloha.letterbox(observation.images[ours]) for theirs, ours in cameras.items()
+        }
+        state = openpi_aloha.state_for_openpi(observation.qpos, self.server.grippers)
+        request: dict[str, Any] = {"state": state, "images": images}
+        return request | {"prompt": options["prompt"]} if "prompt" in options else request
+
+    def _actions(self, reply: Mapping[Any, Any]) -> np.ndarray:
+        actions, width = reply.get("actions"), len(self.info.action_names)
+        if not isinstance(actions, np.ndarray):
+            problem = "no array called actions"
+        elif actions.shape[1:] != (width,) or not len(actions):
+            problem = f"actions of the shape {actions.shape}, not steps x {width}"
+        elif not np.isfinite(actions).all():
+            problem = "NaN or infinity"
+        else:
+            return actions
+        raise self._bad_answer(problem)
+
+    def _alarms(self, reply: Mapping[Any, Any]) -> tuple[str, ...]:
+        alarms = reply.get("alarms", [])
+        if not (isinstance(alarms, list) and all(isinstance(one, str) and one_line(one) for one in alarms)):
+            raise self._bad_answer("alarms that are no list of sentences")
+        return tuple(map(one_line, alarms[:_MAX_ALARMS]))
+
+    def _bad_answer(self, problem: str) -> ServerError:
+        return ServerError(
+            f"{self.server.address} sent {problem}. None of it reached the robot. Check its policy."
+        )
+
+
+def _parse(text: str) -> tuple[str, dict[str, str]]:
+    try:
+        address, options = parse_address(text)
+    except ValueError as error:
+        raise RobotstackError(
+            f"{text} is no server's address. Give ws://HOST:PORT, or 'ws://HOST:PORT?prompt=TEXT' for openpi."
+        ) from error
+    for name in options.keys() - _OPTIONS:
+        raise unknown_name("option in an address", name, _OPTIONS)
+    if options.get("grippers", "openpi") not in ("openpi", "raw"):
+        raise unknown_name("value for grippers", options["grippers"], ["openpi", "raw"])
+    return address, options

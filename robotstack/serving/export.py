@@ -1,0 +1,206 @@
+"""A run as one ONNX file, from uint8 frames and joints to actions in robot units."""
+
+import json
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from robotstack.core.errors import RobotstackError, require_extra
+from robotstack.core.files import write_bytes
+from robotstack.core.progress import notify
+from robotstack.core.robot import Observation
+from robotstack.policies.acceleration import Batch
+from robotstack.policies.base import Policy
+from robotstack.policies.checkpoint import load_policy
+from robotstack.policies.jpeg import JpegRoundTrip
+from robotstack.policies.runs import Which, find_checkpoint
+from robotstack.serving.protocol import describe
+
+if TYPE_CHECKING:
+    import onnx
+
+TOLERANCE = 1e-4
+"""In robot units or, where an action's spread is over 1, in spreads."""
+MAX_WEIGHT_BYTES = 2_000_000_000
+"""One ONNX file holds 2 GiB."""
+METADATA_KEY = "robotstack"
+_OPSET = 20
+_INNER = "one/"  # leads the names inside the graph, which no camera's name may then meet
+
+
+def export_onnx(run: str | Path, out: str | Path, *, checkpoint: Which = "auto") -> float:
+    """Write the file only if onnxruntime repeats the policy's actions. Returns the largest difference."""
+    # Otherwise onnxruntime reports to its maker from its first import on, which may be the exporter's.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    for module in ("onnx", "onnxscript", "onnxruntime"):
+        require_extra(module, "onnx")
+    import onnx
+
+    path, found = Path(out).expanduser(), find_checkpoint(run, checkpoint)
+    if path.exists():
+        raise RobotstackError(f"{path} exists already. Remove it, or choose another --out.")
+    policy = load_policy(found.folder, device="cpu")
+    with policy.accelerator.seeded(0):
+        optional: Batch = getattr(policy, "optional_inputs", dict)()
+    _require_exportable(policy, optional)
+    notify(f"Exporting {_parts(policy)}. This can take a few minutes.")
+    model = _batched(_traced(policy, optional), policy, optional)
+    onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(describe(found, policy.chunk))})
+    content = model.SerializeToString()
+    difference = _require_same_actions(content, policy)
+    write_bytes(path, content)
+    return difference
+
+
+def onnx_inputs(policy: Policy, observations: list[Observation]) -> dict[str, np.ndarray]:
+    """What the policy's file takes for these observations."""
+    inputs = {"qpos": np.array([seen.qpos for seen in observations], np.float32)}
+    if policy.info.state_size:
+        inputs["state"] = np.array([seen.state for seen in observations], np.float32)
+    return inputs | {
+        name: np.stack([seen.images[name] for seen in observations]) for name in policy.info.cameras
+    }
+
+
+class _OneObservation(nn.Module):
+    """What `predict` does, in tensors. The observation's have no batch axis."""
+
+    def __init__(self, policy: Policy, names: list[str]) -> None:
+        super().__init__()
+        self.policy, self._names = policy, names
+        self.jpeg = JpegRoundTrip() if policy.info.through_jpeg else nn.Identity()
+
+    def forward(self, *tensors: Tensor) -> Tensor:
+        policy, batch = self.policy, dict(zip(self._names, tensors, strict=True))
+        frames = [self.jpeg(batch.pop(camera))[None] for camera in policy.info.cameras]
+        batch |= {f"frames.{index}": frame for index, frame in enumerate(frames)}
+        for name in ("qpos", "state"):
+            batch[name] = batch[name][None] if name in batch else torch.zeros(1, 0)
+        return (policy(batch).float() * policy.action_std + policy.action_mean)[0]
+
+
+def _required_inputs(policy: Policy) -> Batch:
+    """An example of each that the policy reads, with no batch axis."""
+    sizes = {"qpos": len(policy.info.joint_names), "state": policy.info.state_size}
+    frames = {name: torch.zeros(*size, 3, dtype=torch.uint8) for name, size in policy.info.cameras.items()}
+    return {name: torch.zeros(size) for name, size in sizes.items() if size} | frames
+
+
+def _parts(policy: Policy) -> str:
+    encoder = f" with the encoder {policy.encoder.config.name}" if policy.encoder else ""
+    return f"the method {policy.method}{encoder}"
+
+
+def _require_exportable(policy: Policy, optional: Batch) -> None:
+    if policy.scene_filter:
+        raise _refusal("the scene filter of a hardened run", "part of it runs outside PyTorch's graph")
+    for camera in policy.info.cameras:
+        if camera in ("qpos", "state", "actions", *optional) or camera.startswith(_INNER):
+            raise _refusal(f"the camera {camera}", "the file uses that name for something else")
+    if (size := sum(tensor.nbytes for tensor in policy.state_dict().values())) > MAX_WEIGHT_BYTES:
+        raise _refusal(_parts(policy), f"its weights take {size / 1e9:.1f} GB, and one file holds 2")
+
+
+def _refusal(part: str, reason: object) -> RobotstackError:
+    cause = str(reason).strip().partition("\n")[0][:300].rstrip(".")
+    return RobotstackError(f"Cannot export {part}: {cause}. Run it with `robotstack serve` instead.")
+
+
+def _traced(policy: Policy, optional: Batch) -> "onnx.ModelProto":
+    examples = _required_inputs(policy) | optional
+    try:
+        with _quietly(), torch.no_grad():
+            program = torch.onnx.export(
+                _OneObservation(policy, list(examples)).eval(),
+                tuple(examples.values()),
+                input_names=[f"input_{index}" for index in range(len(examples))],
+                opset_version=_OPSET,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise _refusal(_parts(policy), error.__cause__ or error) from error
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this computer's paths
+    return program.model_proto
+
+
+def _batched(single: "onnx.ModelProto", policy: Policy, optional: Batch) -> "onnx.ModelProto":
+    """A Scan over the batch, so that no method's code need be traceable with an unknown batch size."""
+    from onnx import TensorProto, compose, helper, numpy_helper
+
+    body, required = compose.add_prefix_graph(single.graph, _INNER), _required_inputs(policy)
+    shared = [value.name for value in body.input[len(required) :]]
+    del body.input[len(required) :]
+    nodes = [helper.make_node("Identity", [name], [own]) for name, own in zip(optional, shared, strict=True)]
+    nodes.append(
+        helper.make_node("Scan", list(required), ["actions"], body=body, num_scan_inputs=len(required))
+    )
+    # A policy that uses no joints still takes them, so that one program can run any file.
+    shapes: dict[str, list[int | str]] = {"qpos": ["batch", "joints"]}
+    shapes |= {name: ["batch", *example.shape] for name, example in required.items()}
+    shapes |= {name: list(default.shape) for name, default in optional.items()}
+    inputs = [
+        helper.make_tensor_value_info(
+            name, TensorProto.UINT8 if name in policy.info.cameras else TensorProto.FLOAT, shape
+        )
+        for name, shape in shapes.items()
+    ]
+    chunks: list[int | str] = ["batch", policy.chunk, len(policy.info.action_names)]
+    output = helper.make_tensor_value_info("actions", TensorProto.FLOAT, chunks)
+    defaults = [numpy_helper.from_array(default.numpy(), name) for name, default in optional.items()]
+    return helper.make_model(
+        helper.make_graph(nodes, policy.method, inputs, [output], defaults),
+        opset_imports=single.opset_import,
+        ir_version=single.ir_version,
+        functions=single.functions,
+        producer_name="robotstack",
+    )
+
+
+def _require_same_actions(content: bytes, policy: Policy) -> float:
+    """This is what notices a step of `predict` that the trace has missed, in a plug-in for instance."""
+    import onnxruntime
+
+    info, random = policy.info, np.random.default_rng(0)
+    noise = {name: random.integers(0, 256, (*size, 3), np.uint8) for name, size in info.cameras.items()}
+    observations = [
+        Observation(
+            random.normal(policy.qpos_mean.numpy(), policy.qpos_std.numpy()),
+            images,
+            state=random.normal(policy.state_mean.numpy(), policy.state_std.numpy()),
+        )
+        for images in (noise, noise | policy.reference_frames)
+    ]
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
+    try:
+        session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+        (actions,) = session.run(["actions"], onnx_inputs(policy, observations))
+    except Exception as error:  # onnxruntime's errors share no other base
+        raise _refusal(_parts(policy), f"onnxruntime cannot run it ({error})") from error
+    errors = np.abs(actions - policy.predict_batch(observations, seeds=[0, 0]))
+    if not (errors <= TOLERANCE * policy.action_std.numpy().clip(min=1)).all():
+        raise _refusal(
+            _parts(policy), f"the file's actions would differ from the run's by {errors.max():.2g}"
+        )
+    return float(errors.max())
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter's warnings are about its own workings, and the result is checked."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -1,0 +1,115 @@
+"""A sample of one camera's frames, and whether the camera stayed in one place for them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robotstack.data.episode import Episode, seen_rows
+from robotstack.vision.empty_scene import exposure, noise_tolerance
+from robotstack.vision.images import shrink, to_image
+from robotstack.vision.registration import MIN_MATCH, Registration, edge_field
+
+_EPISODES = 100
+_FRAMES = 500
+STEADY_SHARE = 0.65  # of a fixed camera's pixels keep their colour through an episode, at least
+_LASTING_SHARE = 0.5  # of them keep it from one episode to the next
+_LEAST_LASTING_SHARE = 0.25  # with less, there is no background to tell the rest from
+_COMMON_VIEW = 0.4  # of the episodes; after one bump, about half of them or more still share a view
+_VIEW_CHANGES = 0.2  # of the episodes may enter or leave that view, which allows for a few misjudged ones
+SAME_VIEW = 0.005  # of the image's longer side
+
+
+@dataclass(frozen=True)
+class FrameSample:
+    frames: Tensor
+    """uint8, count x height x width x 3, in recorded order."""
+    episodes: Tensor
+    """For each frame, its episode's position in the dataset."""
+    qpos: Tensor
+    """Count x joints."""
+    rearranged: bool = False
+    """Much of the scene stands elsewhere in each episode, so its edges say nothing about the camera."""
+
+    @classmethod
+    def read(cls, dataset: Sequence[Episode], camera: str) -> "FrameSample":
+        """Each episode's first frame, and others at random."""
+        random = np.random.default_rng(0)
+        chosen = np.linspace(0, len(dataset) - 1, min(len(dataset), _EPISODES)).round().astype(int).tolist()
+        frames, episodes, qpos = [], [], []
+        for position in chosen:
+            rows, joints = seen_rows(dataset[position], [camera]), dataset[position].qpos
+            for row in [*rows[:1], *sorted(random.permutation(rows[1:])[: _FRAMES // len(chosen) - 1])]:
+                frames.append(dataset[position].image(camera, int(row)))
+                episodes.append(position)
+                qpos.append(joints[row])
+        return cls(
+            torch.from_numpy(np.stack(frames)), torch.tensor(episodes), torch.tensor(np.stack(qpos)).float()
+        )
+
+    @property
+    def starts(self) -> Tensor:
+        """Marks the frames that begin an episode."""
+        return self.episodes.diff(prepend=torch.tensor([-1])) != 0
+
+    def of_episodes(self, positions: Sequence[int]) -> "FrameSample":
+        chosen = torch.isin(self.episodes, torch.tensor(positions))
+        return FrameSample(self.frames[chosen], self.episodes[chosen], self.qpos[chosen])
+
+    def fixed_view(self) -> list[int]:
+        """The episodes that share the commonest view, or none if the camera has no view to call its own."""
+        positions, clips = self.episodes.unique().tolist(), self._clips
+        if not self._steady:
+            return []
+        edges = [edge_field(clip[::2]).mean(0) for clip in clips]
+        shared: list[int] = []
+        # In the mean of many episodes the objects fade out, and one third at least has no bump in it.
+        for third in reversed(np.array_split(np.arange(len(clips)), min(3, len(clips)))):
+            registration = Registration(torch.stack([edges[index] for index in third]).mean(0))
+            found = [registration.align(clip[0]) for clip in clips]
+            same = [
+                position
+                for position, alignment in zip(positions, found, strict=True)
+                if alignment.match >= MIN_MATCH and alignment.distance < SAME_VIEW
+            ]
+            shared = max(shared, same, key=len)
+            if len(shared) > len(positions) / 2:
+                break
+        # A bump lasts. A view that comes and goes from one episode to the next is that of a changing scene.
+        changes = np.count_nonzero(np.diff(np.isin(positions, shared)))
+        if len(shared) < _COMMON_VIEW * len(positions) or changes > max(4, _VIEW_CHANGES * len(positions)):
+            return []
+        # Furniture that stands elsewhere in each episode leaves no empty scene either. Where it stands is
+        # what the policy has to see, and lining the frames up would hide that.
+        across = torch.stack([clips[positions.index(position)][-1] for position in shared])
+        return shared if steady_share([across]) >= _LASTING_SHARE else []
+
+    def stands_still(self) -> bool:
+        """Whether the camera does, even if much of what it sees is placed anew for each episode."""
+        across = torch.stack([clip[-1] for clip in self._clips])
+        return self._steady and steady_share([across]) >= _LEAST_LASTING_SHARE
+
+    @cached_property
+    def _steady(self) -> bool:
+        return steady_share(self._clips) >= STEADY_SHARE
+
+    @cached_property
+    def _clips(self) -> list[Tensor]:
+        """Each episode's frames, at the working size."""
+        return [shrink(to_image(self.frames[self.episodes == each])) for each in self.episodes.unique()]
+
+
+def steady_share(clips: Sequence[Tensor]) -> float:
+    """The share of the pixels that keep their colour through a typical episode."""
+    shares = []
+    for clip in clips[:: max(1, len(clips) // 10)]:
+        images = torch.stack([image / exposure(image, clip[0]) for image in clip])
+        median = images.median(0).values
+        # Capped, since a moving view would pass for heavy noise.
+        tolerance = min(noise_tolerance(images, median), 0.1)
+        alike = (images - median).abs().amax(1) < tolerance
+        shares.append((alike.float().mean(0) > 0.85).float().mean())
+    return float(torch.stack(shares).median())
