@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import robotstack as rs
 from tests.commands import call, contents
@@ -17,6 +18,9 @@ FIRST, SECOND = (Path(__file__).with_name(release) for release in ("e36f6d5", "8
 COMMANDS = json.loads((SECOND / "commands.json").read_text())
 PREDICTIONS = json.loads((SECOND / "predictions.json").read_text())
 TOLERANCE = 1e-5
+# A scene filter rounds its frames to whole levels. Other instructions than those that wrote the stored
+# predictions can tip a pixel to the next level, which has moved an action by 4e-5.
+FILTERED_TOLERANCE = TOLERANCE if torch.backends.cpu.get_cpu_capability() == "AVX512" else 1e-3
 
 
 def slow(run):
@@ -50,7 +54,8 @@ def assert_predicts(run, expected, tolerance=TOLERANCE):
     policy = rs.load_policy(run, device="cpu")
     for scene, answer in expected.items():
         chunk = policy.predict(observation(scene), seed=7)
-        np.testing.assert_allclose(chunk, answer["actions"], rtol=0, atol=tolerance, err_msg=scene)
+        allowed = max(tolerance, FILTERED_TOLERANCE) if answer.get("doubts") == {} else tolerance
+        np.testing.assert_allclose(chunk, answer["actions"], rtol=0, atol=allowed, err_msg=scene)
         if "doubts" in answer:
             doubts = {camera: doubt.name for camera, doubt in policy.scene_filter.doubts.items()}
             assert doubts == answer["doubts"], scene
