@@ -30,8 +30,8 @@ def study_command(
     Args:
         file: A study file, such as sim/quick.toml.
         out: Receives the data, runs, results and report.html.
-        dry_run: Only check the file. List the jobs, the disk and time that they need on this machine, and the
-            smallest difference that they can detect.
+        dry_run: Only check the file. List the jobs, their disk, and the smallest difference that they can
+            detect. Once some have finished in --out, estimate the time that is left.
         shard: I/N, from 0/N: run one of N parts, as in a job array.
         ray: `local` starts Ray on this machine. An address, or `auto`, joins a cluster.
         workers: Jobs at once on this machine. By default, as many as its cores and GPUs allow.
@@ -43,7 +43,7 @@ def study_command(
 
     if dry_run:
         if ray:
-            raise RobotstackError("A dry run starts no job, and times this machine alone. Leave out --ray.")
+            raise RobotstackError("A dry run starts no job, and estimates for this machine. Leave out --ray.")
         preview = preview_study(file, out, shard=shard, workers=workers, cpus=cpus, gpus=gpus, race=race)
         print_table(
             [(job.kind, "done" if job.id in preview.done else "to do", job.label) for job in preview.jobs]

@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from queue import SimpleQueue
+from statistics import fmean
 
 from robotstack.core.errors import RobotstackError, require_between
 from robotstack.core.progress import notify, progress, warn
@@ -22,7 +23,6 @@ from robotstack.studies.power import Design, designs
 from robotstack.studies.race import exits
 from robotstack.studies.report import write_study_report
 from robotstack.studies.runners import LocalRunner, RayRunner, Runner
-from robotstack.studies.timing import ExpectedTime, expected_time
 from robotstack.studies.worker import JobBatch
 
 
@@ -33,7 +33,7 @@ class DryRun:
     encoders: int
     disk: Counter[str]
     """Bytes that are still to be written, by what they hold."""
-    time: ExpectedTime | None = None
+    time: str = ""
     designs: list[Design] = field(default_factory=list)
 
     def __str__(self) -> str:
@@ -68,17 +68,16 @@ def preview_study(
     gpus: float | None = None,
     race: bool = False,
 ) -> DryRun:
-    """Check the whole file, time a few steps of each kind of work, and write nothing."""
+    """Check the whole file, estimate what is left of it, and write nothing."""
     plan = _plan(file, race)
     jobs = _shard(plan, shard)
-    done = {job.id for job in jobs if out and StudyFolder(Path(out).expanduser()).done(job.id)}
-    left = [job for job in jobs if job.id not in done]
+    folder = StudyFolder(Path(out).expanduser()) if out else None
+    results = {job.id: result for job in jobs if folder and (result := folder.result(job.id))}
+    done, left = set(results), [job for job in jobs if job.id not in results]
     require_between(1, MAX_WORKERS, workers=workers)
-    resources, specs, time = _resources(plan, cpus, gpus), check_plan(plan), None
-    try:
-        time = expected_time(plan, specs, left, resources, workers) if left else None
-    except RobotstackError as error:  # a cluster's login node may lack the GPU, OpenGL or a download
-        warn(f"The time is unknown, since the study cannot run on this machine. {error}")
+    resources, specs = _resources(plan, cpus, gpus), check_plan(plan)
+    finished = [(plan.jobs[key].kind, result["seconds"]) for key, result in results.items()]
+    time = _time_left(finished, left, resources, workers) if left else ""
     return DryRun(jobs, done, len(plan.study.encoders), disk_needs(plan, specs, left), time, designs(plan))
 
 
@@ -220,3 +219,16 @@ def _run(jobs: Sequence[Job], folder: StudyFolder, runner: Runner) -> list[tuple
             start(follower for follower in followers[key] if not blockers[follower])
             advance(len(waiting[key]), f"{len(failures)} failed")
     return failures
+
+
+def _time_left(
+    finished: Sequence[tuple[str, float]], left: Sequence[Job], resources: Resources, workers: int | None
+) -> str:
+    """Say how long the jobs that are left will take, if each takes the mean time of its finished kind."""
+    means = {kind: fmean(own for of, own in finished if of == kind) for kind, _ in finished}
+    if not (counted := [means[job.kind] for job in left if job.kind in means]):
+        return "Time: unknown until jobs like those that are left have finished in --out."
+    at_once = LocalRunner(resources, workers).workers  # it starts no process until it is given a job
+    text = f"Time: about {sum(counted) / at_once / 60:.0f} minutes more, with {at_once} jobs at once."
+    unknown = dict.fromkeys(job.kind for job in left if job.kind not in means)
+    return text + (f" Not counted, since none has finished: {', '.join(unknown)}." if unknown else "")

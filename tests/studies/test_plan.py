@@ -129,7 +129,7 @@ def test_a_dry_run_lists_jobs_and_disk(tmp_path, capsys):
     printed = capsys.readouterr()
     assert printed.out.count("to do") == 29 and "encoder: 4. Evaluations a policy: 2." in printed.out
     assert "Disk: about 0.3 GB" in printed.out and "image-net.org" in printed.err
-    assert "Time: about" in printed.out and "Not counted: probes" in printed.out
+    assert "Time: unknown until" in printed.out
     assert "too small to decide: no difference" in printed.out and not (tmp_path / "out").exists()
     assert "--ray" in refusal(
         capsys, "study", tmp_path / "study.toml", "--dry-run", "--race", "--shard", "0/2"
