@@ -188,7 +188,7 @@ def deploy_command(
         episodes=episodes,
         steps=steps,
         seed=seed,
-        execution=Execution(horizon, ensemble, rtc=None if rtc else False),
+        execution=Execution(horizon, ensemble, rtc=rtc),
         out=out,
         device=device,
         report=lambda played: print(played, flush=True),

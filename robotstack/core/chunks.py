@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Annotated, Protocol
 
 import numpy as np
 
+from robotstack.core.config import Between, Bounded, Count, NonNegative
 from robotstack.core.controller import Controller
-from robotstack.core.errors import RobotstackError, require_at_least
+from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import Observation, RobotSpec
 
 FRESH_FOR = 0.25
@@ -16,21 +17,21 @@ _MIN_FRESH_STEPS = 3  # one for the prediction's own step, one while it is made,
 
 
 @dataclass(frozen=True)
-class Execution:
-    """How a policy's chunks are played."""
+class Execution(Bounded):
+    """These settings say how a policy's chunks are played."""
 
-    horizon: int | None = None
+    horizon: Count | None = None
     """Steps between predictions. By default a whole chunk is played, or 1 step when ensembling."""
-    ensemble: float | None = None
+    ensemble: NonNegative | None = None
     """Average overlapping chunks with weights exp(-ensemble * i), i = 0 the oldest. ACT uses 0.01."""
-    latency: int = 0
+    latency: Annotated[int, Between(0)] = 0
     """Steps by which every prediction is made to arrive late, to simulate a slow policy."""
-    rtc: bool | None = None
-    """False turns real-time chunking off. Otherwise a policy is told what plays while it predicts."""
+    rtc: bool = True
+    """Real-time chunking: a flow policy continues the actions that play while it predicts."""
 
     def __post_init__(self) -> None:
-        require_at_least(1, horizon=self.horizon)
-        require_at_least(0, ensemble=self.ensemble, latency=self.latency)
+        super().__post_init__()
+        object.__setattr__(self, "rtc", self.rtc is not False)  # until no caller passes None
 
     def require_within(self, chunk: int) -> None:
         if (self.horizon or 0) > chunk or self.latency >= chunk:
@@ -185,7 +186,7 @@ class ChunkExecutor(Controller):
         return self._next_query is not None and step >= self._next_query
 
     def _with_committed(self, observation: Observation, step: int) -> Observation:
-        if self._execution.rtc is False or self._execution.ensemble is not None:
+        if not self._execution.rtc or self._execution.ensemble is not None:
             return observation
         if self._paused and self._spec.absolute_actions and self._last_action is not None:
             return CommittedObservation(**vars(observation), committed=self._last_action[None])

@@ -64,7 +64,7 @@ def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_JSON_BYTES:
             raise RobotstackError(f"{path} is over 64 MB, too large for robotstack's {kind} file.")
-        content = json.loads(path.read_text(encoding="utf-8-sig"))
+        content = json.loads(path.read_text(encoding="utf-8-sig"), object_hook=_migrated)
     except OSError as error:
         raise RobotstackError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except (ValueError, RecursionError) as error:
@@ -73,6 +73,13 @@ def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
         raise RobotstackError(f"{path} is not robotstack's {kind} file. Check the path.")
     check_version(path, content.pop("format_version", None), version)
     return content
+
+
+def _migrated(table: dict[str, Any]) -> dict[str, Any]:
+    """Evaluations, trials and improvements of earlier releases store `rtc` only where it was turned off."""
+    if isinstance(execution := table.get("execution"), dict) and execution.get("rtc") is None:
+        execution["rtc"] = True
+    return table
 
 
 def check_version(path: Path, found: object, supported: int) -> None:

@@ -73,6 +73,17 @@ def test_an_output_folder_is_new_empty_or_the_same_job(tmp_path):
         check(tmp_path, 1)
 
 
+@pytest.mark.parametrize(("stored", "rtc"), [({}, True), ({"rtc": None}, True), ({"rtc": False}, False)])
+def test_a_released_job_continues_only_with_the_real_time_chunking_that_it_had(tmp_path, stored, rtc):
+    def check(rtc):
+        files.check_output(tmp_path, "job.json", "job", 1, {"settings": {"execution": {"rtc": rtc}}})
+
+    files.write_json(tmp_path / "job.json", "job", 1, {"settings": {"execution": stored}})
+    check(rtc)
+    with pytest.raises(RobotstackError, match=f"rtc is {rtc} there"):
+        check(not rtc)
+
+
 def test_one_writer_at_a_time_and_only_it_clears_leftovers(tmp_path):
     partial = files.partial_path(tmp_path / "a")
     with files.exclusive_folder(tmp_path):
