@@ -1,4 +1,4 @@
-"""Finds a foreign checkpoint's files, and reads the statistics and settings that lie beside its weights."""
+"""This module finds a foreign checkpoint's files, and reads the statistics and settings in them."""
 
 import json
 import re
@@ -12,13 +12,14 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.files import visible_entries
 from robotstack.core.pickles import read_pickle
 from robotstack.core.progress import warn
-from robotstack.encoders.config import IMAGENET_MEAN, IMAGENET_STD, Colour
+from robotstack.encoders.config import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from robotstack.encoders.weights import nested_entries, read_tensors
 
 Entries = dict[str, Any]
 """A file's content, with the keys of nested dicts joined by dots."""
 
 _MAX_BYTES = 50_000_000
+_USUAL_HEADS = 8
 _USUAL_WEIGHTS = ("policy_best.ckpt", "model.safetensors", "pretrained_model/model.safetensors")
 _WEIGHTS_FILE = re.compile(r".*\.(ckpt|pt|pth|safetensors)")
 _STATISTICS_FILE = re.compile(
@@ -56,7 +57,7 @@ def checkpoint_file(source: Path) -> Path:
 
 
 def statistics_file(checkpoint: Path) -> Path | None:
-    """The file beside the checkpoint, if there is one. Otherwise the checkpoint may hold them itself."""
+    """Return the file beside the checkpoint, or None, in which case the checkpoint may hold them itself."""
     found = [path for path in visible_entries(checkpoint.parent) if _STATISTICS_FILE.fullmatch(path.name)]
     if (usual := checkpoint.with_name("dataset_stats.pkl")) in found:
         return usual
@@ -82,7 +83,7 @@ def read_entries(path: Path) -> Entries:
 
 
 def vector_statistics(entries: Entries, sizes: Mapping[str, int], path: Path) -> dict[str, np.ndarray]:
-    """`qpos_mean`, `qpos_std`, `action_mean` and `action_std`, under any of their usual names."""
+    """Find `qpos_mean`, `qpos_std`, `action_mean` and `action_std` under any of their usual names."""
     statistics = {}
     for vector, size in sizes.items():
         for moment in ("mean", "std"):
@@ -103,19 +104,19 @@ def vector_statistics(entries: Entries, sizes: Mapping[str, int], path: Path) ->
 
 
 def joint_extremes(entries: Entries, size: int, path: Path) -> np.ndarray:
-    """The least and the greatest readings, as rows. There are none but in LeRobot's newer files."""
+    """Return the least and the greatest readings as rows. Only LeRobot's newer files have any."""
     found = _arrays(entries, r"observation\.state\.(min|max)", size, path)
     return np.array(list(found.values()), np.float64).reshape(-1, size)
 
 
-def image_statistics(entries: Entries, path: Path) -> tuple[Colour, Colour]:
+def image_preprocessing(entries: Entries, path: Path) -> Preprocessing:
     """LeRobot stores each camera's mean and standard deviation. The original's code uses ImageNet's."""
     moments: list[Any] = []
     for moment, usual in ("mean", IMAGENET_MEAN), ("std", IMAGENET_STD):
         found = _arrays(entries, _IMAGE_STATISTIC + moment, 3, path) or {moment: np.array(usual)}
         values = _agreed(found, path, "Only a policy that normalises all cameras alike can be imported.")
         moments.append(tuple(round(float(value), 7) for value in values))
-    return moments[0], moments[1]
+    return Preprocessing(*moments)
 
 
 def _arrays(entries: Entries, pattern: str, size: int, path: Path) -> dict[str, np.ndarray]:
@@ -149,8 +150,8 @@ def _agreed(arrays: Mapping[str, np.ndarray], path: Path, fix: str) -> np.ndarra
     return first
 
 
-def stored_heads(checkpoint: Path, cameras: Sequence[str]) -> int | None:
-    """The heads that a config file beside the checkpoint states. The rest of it is checked on the way."""
+def attention_heads(checkpoint: Path, cameras: Sequence[str], given: int | None) -> int:
+    """Return the number of heads, which no tensor shows. Check any config file beside the checkpoint."""
     heads = None
     for path in filter(Path.is_file, map(checkpoint.with_name, ("config.pkl", "config.json"))):
         try:
@@ -168,7 +169,13 @@ def stored_heads(checkpoint: Path, cameras: Sequence[str]) -> int | None:
         visual = [key for key, value in settings.items() if key.endswith(".type") and value == "VISUAL"]
         _check_cameras(settings.get("camera_names") or [key.split(".")[-2] for key in visual], cameras, path)
         heads = settings.get("nheads") or settings.get("n_heads") or heads
-    return heads if isinstance(heads, int) else None
+    if not isinstance(heads, int):
+        return _USUAL_HEADS if given is None else given
+    if given not in (None, heads):
+        raise RobotstackError(
+            f"The config file beside {checkpoint} says {heads} heads. Leave out --heads {given}."
+        )
+    return heads
 
 
 def _check_cameras(stored: Sequence[str], given: Sequence[str], path: Path) -> None:

@@ -1,7 +1,11 @@
-"""Copies tensors that have the original ACT's names into our network."""
+"""This module finds ACT among a foreign checkpoint's tensors, and builds our network from them.
+
+A fork's tensors first get the names that the original gives them.
+"""
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +14,42 @@ from torch import Tensor
 from torch.nn import functional
 
 from robotstack.core.errors import RobotstackError
-from robotstack.core.progress import notify
-from robotstack.encoders.renaming import State
-from robotstack.encoders.weights import outline
+from robotstack.core.progress import notify, warn
+from robotstack.encoders.base import Encoder
+from robotstack.encoders.config import Preprocessing
+from robotstack.encoders.factory import build_encoder, named_config
+from robotstack.encoders.per_camera import SEPARATOR
+from robotstack.encoders.renaming import State, renamed, without_wrappers
+from robotstack.encoders.weights import describe_tensors, outline, same_tensors
 from robotstack.methods.act.config import ActModelConfig
-from robotstack.methods.act.import_forks import count_layers
 from robotstack.methods.act.policy import Act
 
-DECODER = "transformer.decoder.layers."
+LEROBOT_MARK = "decoder_pos_embed.weight"
+_MARK = re.compile(r"(|.*\.)(query_embed|decoder_pos_embed)\.weight")
+_LEROBOT = {
+    r"^(encoder|decoder)\.": r"transformer.\1.",
+    r"^vae_encoder\.": "encoder.",
+    r"^vae_encoder_cls_embed": "cls_embed",
+    r"^vae_encoder_robot_state_input_proj": "encoder_joint_proj",
+    r"^vae_encoder_action_input_proj": "encoder_action_proj",
+    r"^vae_encoder_latent_output_proj": "latent_proj",
+    r"^vae_encoder_pos_enc": "pos_table",
+    r"^encoder_robot_state_input_proj": "input_proj_robot_state",
+    r"^encoder_latent_input_proj": "latent_out_proj",
+    r"^encoder_img_feat_input_proj": "input_proj",
+    r"^(encoder_1d_feature_pos_embed|encoder_robot_and_latent_pos_embed)": "additional_pos_embed",
+    r"^decoder_pos_embed": "query_embed",
+}
+_BACKBONES = {r"^backbone\.(0\.)?(body\.)?": "backbones.0.", r"^(backbones\.\d+\.)(0\.)?body\.": r"\1"}
+_BUFFERS = re.compile(r".*\.(bn\d|downsample\.1)\..*|pos_table")  # training changes none of these
+_RESNETS = {
+    (2, False): "resnet18",
+    (6, False): "timm:resnet34",
+    (6, True): "resnet50",
+    (23, True): "timm:resnet101",
+}
+"""The ResNets, by the number of blocks in the third stage and whether those are bottlenecks."""
+_DECODER = "transformer.decoder.layers."
 _LINEAR_LAYERS = {
     "latent_token": "latent_out_proj",
     "vector_token": "input_proj_robot_state",
@@ -37,10 +69,113 @@ _UNUSED = re.compile(
 )
 
 
-def has_cvae(original: State) -> bool:
+def find_network(tensors: State, chosen: str | None, path: Path) -> State:
+    """Return the tensors of the file's one ACT, or of the one under `chosen`, without any prefix."""
+    networks = {}
+    for match in filter(None, map(_MARK.fullmatch, tensors)):
+        prefix = match[1]
+        own = {name.removeprefix(prefix): t.float() for name, t in tensors.items() if name.startswith(prefix)}
+        networks[prefix] = without_wrappers(own)
+    if not networks:
+        raise RobotstackError(
+            f"{path} holds no ACT: it has no query_embed.weight, but {describe_tensors(tensors)}. "
+            "Give a checkpoint of an ACT policy; other policies, such as Diffusion, cannot be imported."
+        )
+    prefixes = [p for p in networks if p == chosen] or [p for p in networks if p.startswith(chosen or "")]
+    if not prefixes or not all(same_tensors(networks[prefixes[0]], networks[p]) for p in prefixes[1:]):
+        problem = "holds several policies" if prefixes else f"has no policy under {chosen!r}"
+        choices = " or ".join(repr(f"{path}#{prefix}") for prefix in networks)
+        raise RobotstackError(f"{path} {problem}. Give {choices} in place of its path.")
+    prefix, state = prefixes[0], networks[prefixes[0]]
+    if left_out := [name for name in tensors if not name.startswith(prefix)]:
+        notify(f"The policy is under {prefix!r}. Not part of its network: {outline(left_out, prefix)}.")
+    # A moving average often covers the parameters alone.
+    for other, network in networks.items():
+        if buffers := {n: t for n, t in network.items() if n not in state and _BUFFERS.fullmatch(n)}:
+            notify(f"{prefix!r} lacks {len(buffers)} fixed tensors, which are taken from {other!r}.")
+            state = state | buffers
+    return state
+
+
+def original_names(state: State) -> State:
+    """Name the tensors as the original does, but put camera N's ResNet directly under `backbones.N.`."""
+    if LEROBOT_MARK in state:
+        state = renamed(state, _LEROBOT)
+    state = renamed(state, _BACKBONES)
+    if {"latent_pos.weight", "robot_state_pos.weight"} <= state.keys():  # AgileX's fork keeps the two apart
+        rows = [state.pop("latent_pos.weight"), state.pop("robot_state_pos.weight")]
+        state["additional_pos_embed.weight"] = torch.cat(rows)
+    return state
+
+
+def _count_layers(state: State, prefix: str) -> int:
+    return len({name.removeprefix(prefix).split(".")[0] for name in state if name.startswith(prefix)})
+
+
+def network_config(original: State, heads: int, output: str | None, path: Path) -> ActModelConfig:
+    chunk, width = original["query_embed.weight"].shape
+    latent = original["latent_out_proj.weight"].shape[1]
+    if len(original.get("latent_proj.weight", ())) == latent:  # a Gaussian has a mean and a variance
+        raise RobotstackError(
+            f"{path} has a quantised latent (--use_vq), which a second network must sample. "
+            "It cannot be imported; train on the same episodes instead."
+        )
+    if "transformer.encoder.norm.weight" in original:
+        raise RobotstackError(
+            f"{path} was trained with --pre_norm, which cannot be imported. Train on its episodes instead."
+        )
+    layers = _count_layers(original, _DECODER)
+    # A layer that the head never reads gets no gradient, so its norm's bias is still 0.
+    if output is None and layers > 1 and original[f"{_DECODER}{layers - 1}.norm3.bias"].any():
+        warn(
+            f"The last of the {layers} decoder layers looks trained, which the original's never is. The "
+            "first layer's output is used, as in the original (--decoder-output first). If this fork takes "
+            "hs[-1], its actions will be wrong: import it again with --decoder-output last."
+        )
+    return ActModelConfig(
+        chunk=chunk,
+        width=width,
+        heads=heads,
+        feed_forward=len(original["transformer.encoder.layers.0.linear1.weight"]),
+        encoder_layers=_count_layers(original, "transformer.encoder.layers."),
+        decoder_layers=layers if output == "last" else 1,
+        # The latent's token is there even in a fork with no CVAE, and ours comes with one.
+        cvae_layers=_count_layers(original, "encoder.layers.") if _has_cvae(original) else 1,
+        latent=latent,
+    )
+
+
+def empty_encoder(original: State, cameras: int, preprocessing: Preprocessing, path: Path) -> Encoder:
+    kind = _count_layers(original, "backbones.0.layer3."), "backbones.0.layer1.0.conv3.weight" in original
+    if kind not in _RESNETS:
+        raise RobotstackError(
+            f"{path} has no ResNet-18, 34, 50 or 101 as its backbone; it has "
+            f"{outline(original, 'backbones.0.')}. Train on the same episodes instead."
+        )
+    config = named_config(_RESNETS[kind])
+    architecture = SEPARATOR.join([config.architecture] * _used_backbones(original, cameras, path))
+    return build_encoder(replace(config, architecture=architecture, preprocessing=preprocessing))
+
+
+def _used_backbones(state: State, cameras: int, path: Path) -> int:
+    """Return 1 if all cameras share a backbone, and otherwise the number of cameras."""
+    count = _count_layers(state, "backbones.")
+    if count > 1 and count != cameras:
+        raise RobotstackError(
+            f"{path} has a backbone for each of {count} cameras, not {cameras}. Name them all in --cameras."
+        )
+    # Some forks build one for each camera and call only the first, so the others never leave ImageNet's.
+    stems = [state[f"backbones.{index}.conv1.weight"] for index in range(count)]
+    if count > 2 and not torch.equal(*stems[:2]) and all(torch.equal(stems[1], stem) for stem in stems[2:]):
+        notify(f"Only the first of the {count} backbones was trained, so all cameras use it.")
+        return 1
+    return max(count, 1)
+
+
+def _has_cvae(original: State) -> bool:
     """Forks that train without it leave out its layers, or else its inputs and its output."""
     ends = any(name.startswith(("encoder_action_proj.", "latent_proj.")) for name in original)
-    return ends and count_layers(original, "encoder.layers.") > 0
+    return ends and _count_layers(original, "encoder.layers.") > 0
 
 
 def load_original(
@@ -49,7 +184,7 @@ def load_original(
     """Every tensor of the file is used, or named as left out, or refused."""
     assert policy.encoder is not None
     left, own = dict(original), policy.state_dict()
-    state = _convert(left, policy.config, has_cvae(original))
+    state = _convert(left, policy.config, _has_cvae(original))
     for name in policy.encoder.state_dict():
         theirs = re.sub(r"^backbone\.((\d+)\.backbone\.)?", lambda found: f"backbones.{found[2] or 0}.", name)
         if not name.endswith("num_batches_tracked"):
@@ -58,7 +193,7 @@ def load_original(
     actions = len(policy.info.action_names)  # fewer than the file's, if a base's are left out
     for name in ("head.weight", "head.bias", "action_mean", "action_std"):
         state[name] = state[name][:actions]
-    if has_cvae(original):
+    if _has_cvae(original):
         state["cvae.action_tokens.weight"] = state["cvae.action_tokens.weight"][:, :actions]
     else:
         notify("It was trained with no CVAE. An untrained one is added, which predictions do not use.")
@@ -93,11 +228,11 @@ def _report_left_over(names: Sequence[str], ignore: Sequence[str], path: Path) -
             "the same episodes instead."
         )
     if names:
-        notify(f"Left out, as predictions do not use them: {outline(names, DECODER)}.")
+        notify(f"Left out, as predictions do not use them: {outline(names, _DECODER)}.")
 
 
 def _convert(original: State, config: ActModelConfig, with_cvae: bool) -> State:
-    """The transformers' tensors under our names. They are taken out of `original`."""
+    """Take the transformers' tensors out of `original`, and return them under our names."""
     state = {}
 
     def move(ours: str, theirs: str) -> None:
@@ -128,10 +263,10 @@ def _convert(original: State, config: ActModelConfig, with_cvae: bool) -> State:
     state["images.projection.weight"] = state["images.projection.weight"].flatten(1)  # a 1 x 1 convolution
     state["leading_positions"] = original.pop("additional_pos_embed.weight")
     state["step_positions"] = original.pop("query_embed.weight")
-    state["step_tokens"] = _attended_zeros(original, f"{DECODER}0").expand(config.chunk, -1)
+    state["step_tokens"] = _attended_zeros(original, f"{_DECODER}0").expand(config.chunk, -1)
     encoder("encoder_layers", "transformer.encoder", config.encoder_layers)
     for depth in range(config.decoder_layers):
-        ours, theirs = f"decoder_layers.{depth}", f"{DECODER}{depth}"
+        ours, theirs = f"decoder_layers.{depth}", f"{_DECODER}{depth}"
         if depth > 0:
             attention(f"{ours}.attention", theirs, "self_attn", "norm1")
         attention(f"{ours}.cross_attention", theirs, "multihead_attn", "norm2")
@@ -146,7 +281,7 @@ def _convert(original: State, config: ActModelConfig, with_cvae: bool) -> State:
 
 
 def _attended_zeros(original: State, layer: str) -> Tensor:
-    """What a layer's self-attention makes of zeros: every value is the bias, whatever is attended to."""
+    """Return what a layer's self-attention makes of zeros, for which every value is the bias."""
     del original[f"{layer}.self_attn.in_proj_weight"]
     value = original.pop(f"{layer}.self_attn.in_proj_bias").chunk(3)[2]
     output, norm = (
