@@ -1,19 +1,19 @@
 """This module holds the commands that begin with `robotstack list`."""
 
-from typing import Any
+from typing import Annotated, Any
+
+import tyro
 
 from robotstack.cli.parsing import command
 from robotstack.cli.printing import print_listing
-from robotstack.core.registry import METHODS, ROBOTS
+from robotstack.core.registry import ENCODERS, METHODS, ROBOTS
+
+Json = Annotated[bool, tyro.conf.arg(help="Print a list of objects.")]
 
 
 @command
-def list_tasks_command(json: bool = False) -> None:
-    """List the simulated tasks. A task's first protocol is its default.
-
-    Args:
-        json: Print a list of objects.
-    """
+def list_tasks_command(json: Json = False) -> None:
+    """List the simulated tasks. A task's first protocol is its default."""
     from robotstack.sim.catalogue import all_tasks
 
     tasks = [
@@ -25,12 +25,11 @@ def list_tasks_command(json: bool = False) -> None:
 
 
 @command
-def list_shifts_command(robot: str | None = None, json: bool = False) -> None:
+def list_shifts_command(robot: str | None = None, json: Json = False) -> None:
     """List the visual shifts, and the suites that have each.
 
     Args:
         robot: List only this task's.
-        json: Print a list of objects.
     """
     from robotstack.sim.catalogue import all_tasks, available_shifts, find_task
 
@@ -51,7 +50,6 @@ def list_encoders_command(json: bool = False) -> None:
         json: Print a list of objects, with each encoder's source, preprocessing and published scores.
     """
     from robotstack.core.config import to_plain
-    from robotstack.core.registry import ENCODERS
     from robotstack.encoders.catalogue import catalogue
 
     rows = []
@@ -72,12 +70,8 @@ def list_encoders_command(json: bool = False) -> None:
 
 
 @command
-def list_methods_command(json: bool = False) -> None:
-    """List the methods that `robotstack train` takes, those of plug-ins included.
-
-    Args:
-        json: Print a list of objects.
-    """
+def list_methods_command(json: Json = False) -> None:
+    """List the methods that `robotstack train` takes, those of plug-ins included."""
     methods = [
         {
             "name": name,
@@ -94,12 +88,8 @@ def list_methods_command(json: bool = False) -> None:
 
 
 @command
-def list_robots_command(json: bool = False) -> None:
-    """List the registered robots and drivers, those of plug-ins included.
-
-    Args:
-        json: Print a list of objects.
-    """
+def list_robots_command(json: Json = False) -> None:
+    """List the registered robots and drivers, those of plug-ins included."""
     robots = [{"name": name, "plugin": ROBOTS.plugin_of(name)} for name in ROBOTS]
     shown = [robot | {"plugin": robot["plugin"] or "-"} for robot in robots]
     print_listing(robots if json else shown, ["name", "plugin"], json)

@@ -1,1 +1,1 @@
-"""Simulated robots, their rendering and their visual shifts."""
+"""This package holds the simulated robots, their rendering and their visual shifts."""

@@ -1,4 +1,4 @@
-"""Every simulated task and visual shift, built in or a lab's own, and how a name becomes a robot."""
+"""This module registers simulated tasks and visual shifts, and makes a robot of a task's name."""
 
 import dataclasses
 import inspect
@@ -94,7 +94,7 @@ def find_task(name: str) -> Task:
 
 
 def available_shifts(name: str) -> dict[str, Shift]:
-    """A task's own shifts, and then those registered for it. A robot that is no task has none."""
+    """Return a task's own shifts, and then those registered for it. A robot that is no task has none."""
     if name not in TASKS:
         return {}
     task: Task = TASKS[name]
@@ -108,7 +108,7 @@ def available_shifts(name: str) -> dict[str, Shift]:
 
 
 def resolve_options(task: Task, options: SimOptions) -> SimOptions:
-    """The options with the task's default protocol filled in, once their names are checked."""
+    """Return the options with the task's default protocol filled in, once their names are checked."""
     protocol = options.protocol or task.protocols[0]
     if protocol not in task.protocols:
         raise unknown_name(f"{task.name} protocol", protocol, task.protocols)
@@ -132,9 +132,8 @@ def make_simulated(name: str, options: SimOptions) -> "SimRobot":
     if absent := set(task.objects) - {robot.model.body(index).name for index in range(robot.model.nbody)}:
         raise RobotstackError(f"The scene of {name} has no body {min(absent)!r}. Correct its Task's objects.")
     robot.objects = task.objects
-    robot.shifts = [
-        part for shift in options.shifts for part in find_shift(available, shift).parts(available)
-    ]
+    chosen = [find_shift(available, shift) for shift in options.shifts]
+    robot.shifts = [part for shift in chosen for part in shift.parts(available)]
     return robot
 
 

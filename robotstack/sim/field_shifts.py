@@ -1,4 +1,4 @@
-"""The shifts that labs meet: a nudged camera, a noisy sensor, a recoloured object, clutter, and all at once.
+"""This module holds the shifts that labs meet: a nudged camera, sensor noise, a new colour, and clutter.
 
 Each is drawn anew for every episode, and changes only what the cameras see.
 """
@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from robotstack.sim.distractors import add_distractor
+from robotstack.sim.distractors import OBJECTS, add_distractor
 from robotstack.sim.options import SimOptions
 from robotstack.sim.shifts import FrameEffect, Lighting, Retexture, Shift
-from robotstack.sim.ycb import OBJECTS
 
 if TYPE_CHECKING:
     from mujoco import MjData, MjSpec
@@ -31,7 +30,7 @@ class _OnlyInFrames(Shift):
 
 @dataclass(frozen=True)
 class CameraMove(_OnlyInFrames):
-    """Moves every camera in a random direction, and turns it about a random axis."""
+    """This shift moves every camera in a random direction, and turns it about a random axis."""
 
     kind = "camera"
     metres: float = 0.02
@@ -55,7 +54,7 @@ class CameraMove(_OnlyInFrames):
 
 @dataclass(frozen=True)
 class SensorNoise(_OnlyInFrames):
-    """Gaussian noise on every pixel, and an exposure that is off, and drifts, in each camera."""
+    """This shift adds Gaussian noise, and gives each camera an exposure that is off, and drifts."""
 
     kind = "sensor"
     sigma: float = 6.0
@@ -83,7 +82,7 @@ class SensorNoise(_OnlyInFrames):
 
 @dataclass(frozen=True)
 class Recolour(_OnlyInFrames):
-    """Paints the task's objects in one plain colour, from green through blue to purple."""
+    """This shift paints the task's objects in one plain colour, from green through blue to purple."""
 
     kind = "colour"
 
@@ -97,7 +96,7 @@ class Recolour(_OnlyInFrames):
 
 @dataclass(frozen=True)
 class Clutter(Shift):
-    """YCB objects that stand around the task's object. They are only drawn, so an arm passes through them."""
+    """This shift stands YCB objects around the task's object. An arm passes through them."""
 
     kind = "clutter"
     objects: tuple[str, ...] = ("gelatin_box", "tuna_fish_can", "tomato_soup_can")
@@ -134,7 +133,7 @@ class Clutter(Shift):
 
 
 def _surface_below(robot: "SimRobot", point: np.ndarray) -> float:
-    """Its height. Where there is none within half a metre, the point's own."""
+    """Return the height of the surface below a point, or its own if none is within half a metre."""
     import mujoco
 
     above, down = point + (0, 0, 0.03), np.array([0.0, 0.0, -1.0])
@@ -144,7 +143,7 @@ def _surface_below(robot: "SimRobot", point: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class Everything(_OnlyInFrames):
-    """Another table, clutter, other light, a moved camera and a noisy sensor: those that the task has."""
+    """This shift joins another table, other light, clutter, a moved camera and noise, if a task has them."""
 
     kind = "combined"
 

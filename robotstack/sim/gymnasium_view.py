@@ -1,4 +1,4 @@
-"""Any simulated robot as a Gymnasium environment, for algorithms of your own."""
+"""This module presents any simulated robot as a Gymnasium environment, for algorithms of your own."""
 
 from collections.abc import Sequence
 from typing import Any

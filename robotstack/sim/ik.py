@@ -1,4 +1,4 @@
-"""Inverse kinematics by damped least squares, on a copy of the scene's state."""
+"""This module solves inverse kinematics by damped least squares, on a copy of the scene's state."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ _TOLERANCE = 1e-5
 
 
 class InverseKinematics:
-    """Brings one site to a pose, by moving some hinge or slide joints within their limits."""
+    """This solver brings one site to a pose, by moving some hinge or slide joints within their limits."""
 
     def __init__(self, model: mujoco.MjModel, site: str, joints: Sequence[str]) -> None:
         self._model = model
@@ -23,7 +23,7 @@ class InverseKinematics:
         self._limits = np.where(model.jnt_limited[ids, None], model.jnt_range[ids], [-np.inf, np.inf]).T
 
     def pose(self, angles: np.ndarray) -> tuple[np.ndarray, Rotation]:
-        """Where the site is, in the world, at these joint angles."""
+        """Return where the site is, in the world, at these joint angles."""
         self._data.qpos[self._positions] = angles
         mujoco.mj_kinematics(self._model, self._data)
         site = self._data.site(self._site)
@@ -37,7 +37,7 @@ class InverseKinematics:
         rotation_weight: float = 0.3,
         iterations: int = 100,
     ) -> np.ndarray:
-        """The angles near `start` that come closest. `rotation_weight` is in metres a radian."""
+        """Return the angles near `start` that come closest. `rotation_weight` is in metres a radian."""
         angles = np.array(start, dtype=np.float64)
         jacobian = np.empty((6, self._model.nv))
         weights = np.repeat([1.0, rotation_weight], 3)

@@ -1,11 +1,10 @@
-"""One offscreen OpenGL context for the process, with no display and no GPU needed."""
+"""This module keeps one offscreen OpenGL context for the process, with no display and no GPU needed."""
 
 import atexit
 import ctypes
 import os
 import sys
 import warnings
-from contextlib import AbstractContextManager
 from functools import cache
 from importlib import import_module
 from multiprocessing.connection import Connection
@@ -35,16 +34,11 @@ def make_current() -> None:
 
 
 def describe_renderer(parent: Connection) -> None:
-    """For a child process: sends the backend, and the name of whatever draws."""
+    """Send the backend, and the name of whatever draws, from a child process."""
     load_mujoco()
     make_current()
     gl = import_module("OpenGL.GL")
     parent.send((_backend(), gl.glGetString(gl.GL_RENDERER).decode()))
-
-
-def keeping_backend() -> AbstractContextManager[None]:
-    """Put MUJOCO_GL back afterwards. Other simulators' packages read or overwrite it as they are imported."""
-    return variables({"MUJOCO_GL": os.environ.get("MUJOCO_GL")})
 
 
 def _backend() -> str:
@@ -86,15 +80,12 @@ def _choose_egl_device() -> None:
     numbers = [_cuda_number(egl.EGL, device) for device in egl.EGL.eglQueryDevicesEXT()]
     if 0 in numbers:
         # Only for this call: robosuite takes the variable for CUDA's number, and refuses one that differs.
-        os.environ["MUJOCO_EGL_DEVICE_ID"] = str(numbers.index(0))
-        try:
+        with variables({"MUJOCO_EGL_DEVICE_ID": str(numbers.index(0))}):
             egl.EGL_DISPLAY = egl.create_initialized_egl_device_display() or None
-        finally:
-            del os.environ["MUJOCO_EGL_DEVICE_ID"]
 
 
 def _cuda_number(egl: Any, device: Any) -> int | None:
-    """As this process's CUDA counts. None for a device that it cannot see, such as Mesa's."""
+    """Return the device's number in this process's CUDA, or None for one that it cannot see, as Mesa's."""
     if not (address := egl.eglGetProcAddress("eglQueryDeviceAttribEXT")):
         return None
     number = ctypes.c_ssize_t()

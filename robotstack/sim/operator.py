@@ -1,4 +1,4 @@
-"""What the simulated operators share: an expert that watches a policy, and steps in as a person would."""
+"""This module holds the base of the simulated operators, which step in as a person would."""
 
 from abc import abstractmethod
 
@@ -11,7 +11,7 @@ _SOLVED_FOR = 0.5  # seconds for which the goal must hold before the rollout is 
 
 
 class SimulatedOperator(Operator):
-    """Takes over when the rollout has gone wrong, and hands back once it has recovered.
+    """This operator takes over when the rollout has gone wrong, and hands back once it has recovered.
 
     It ends a rollout whose task is done, since the rest would only teach a policy to stand still.
     """
@@ -45,12 +45,12 @@ class SimulatedOperator(Operator):
 
     @abstractmethod
     def _gone_wrong(self, step: int) -> bool:
-        """Asked at every step at which the policy has control."""
+        """Return whether to take over. It is asked at every step at which the policy has control."""
 
     @abstractmethod
     def _recovered(self, step: int) -> bool:
-        """Asked at every step at which the operator has it."""
+        """Return whether to hand back. It is asked at every step at which the operator has control."""
 
     @abstractmethod
     def _correct(self, observation: Observation, step: int) -> np.ndarray | None:
-        """The operator's action, or None to end the rollout."""
+        """Return the operator's action, or None to end the rollout."""

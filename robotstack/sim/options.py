@@ -1,18 +1,19 @@
-"""The settings with which a simulated robot is made."""
+"""This module holds the settings with which a simulated robot is made."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.config import Between, Bounded
 from robotstack.core.robot import ImageSize, Quality
 
 MIN_IMAGE_SIDE, MAX_IMAGE_SIDE = 16, 2048
 
 
 @dataclass(frozen=True)
-class SimOptions:
+class SimOptions(Bounded):
     protocol: str | None = None
     """Whose cameras, episode length and success rule to follow. By default, the task's first."""
-    image_size: ImageSize | None = None
+    image_size: Annotated[ImageSize, Between(MIN_IMAGE_SIDE, MAX_IMAGE_SIDE)] | None = None
     """Height and width of every camera. By default, the protocol's."""
     quality: Quality = "fast"
     shifts: tuple[str, ...] = ()
@@ -21,10 +22,3 @@ class SimOptions:
     """`generated` shapes, `ycb` for the real meshes (downloaded), or a folder that holds those meshes."""
     state: bool = False
     """Whether observations carry the privileged `state`, and a `snapshot` to restore."""
-
-    def __post_init__(self) -> None:
-        if self.image_size and not all(MIN_IMAGE_SIDE <= side <= MAX_IMAGE_SIDE for side in self.image_size):
-            raise RobotstackError(
-                f"The image size is {self.image_size}; give a height and a width "
-                f"from {MIN_IMAGE_SIDE} to {MAX_IMAGE_SIDE}."
-            )

@@ -1,5 +1,6 @@
-"""Draws a MuJoCo scene. A frame depends on the joint and mocap positions and the model, nothing else."""
+"""This module draws a MuJoCo scene. A frame depends only on the model, and the joint and mocap positions."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,14 +9,20 @@ import numpy as np
 
 from robotstack.core.robot import ImageSize, Quality
 from robotstack.sim import opengl
-from robotstack.sim.meshes import simplified
 
 _MAX_GEOMS = 5000
+
+# The meshes of `draft` quality. Stored data depends on this look, so it must never change.
+_CELL = 0.02  # metres, at most
+_CELLS_ALONG = 12  # a mesh's longest side, at least, so that a finger keeps its shape
+_FEWEST_FACES = 200  # of a mesh that is worth simplifying
+_SLICES, _STACKS = 12, 6  # of spheres, capsules and cylinders
+_PULL = 1e-2  # towards a cell's mean, which places a vertex where the faces' planes leave it free
 
 
 @dataclass(frozen=True)
 class View:
-    """How one of the model's cameras becomes an upright image."""
+    """A view says how one of the model's cameras becomes an upright image."""
 
     camera: str
     flip_rows: bool = False
@@ -32,7 +39,7 @@ def copy_pose(model: mujoco.MjModel, data: mujoco.MjData, posed: mujoco.MjData) 
 
 
 class Renderer:
-    """Takes OpenGL resources at the first frame, so a robot that is never looked at needs none."""
+    """A renderer takes OpenGL resources at the first frame, so a robot that is never looked at needs none."""
 
     def __init__(self, model: mujoco.MjModel, size: ImageSize, quality: Quality) -> None:
         self.visible = mujoco.MjvOption()
@@ -49,7 +56,7 @@ class Renderer:
         self._context: mujoco.MjrContext | None = None
 
     def render(self, data: mujoco.MjData, view: View) -> np.ndarray:
-        """uint8 RGB, height x width x 3."""
+        """Return uint8 RGB, height x width x 3."""
         opengl.make_current()
         self._context = self._context or self._open()
         self._compose(data, view)
@@ -60,12 +67,11 @@ class Renderer:
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         mujoco.mjr_render(viewport, self._scene, self._context)
         mujoco.mjr_readPixels(bottom_up, None, viewport, self._context)
-        return np.ascontiguousarray(
-            bottom_up[:: 1 if view.flip_rows else -1, :: -1 if view.flip_columns else 1]
-        )
+        rows, columns = 1 if view.flip_rows else -1, -1 if view.flip_columns else 1
+        return np.ascontiguousarray(bottom_up[::rows, ::columns])
 
     def geoms(self, data: mujoco.MjData, view: View) -> np.ndarray:
-        """The model's geom that each pixel shows, or -1. It fails at `full` quality, which blends edges."""
+        """Return the geom that each pixel shows, or -1. It fails at `full` quality, which blends edges."""
         flags = [int(mujoco.mjtRndFlag.mjRND_SEGMENT), int(mujoco.mjtRndFlag.mjRND_IDCOLOR)]
         self._scene.flags[flags] = True
         try:
@@ -109,3 +115,48 @@ class Renderer:
         if view.aspect:
             for eye in self._scene.camera:  # frustum_width is half the width
                 eye.frustum_width = view.aspect * (eye.frustum_top - eye.frustum_bottom) / 2
+
+
+def simplified(model: mujoco.MjModel) -> mujoco.MjModel:
+    """Return a copy that is only fit for drawing. Each corner of a face keeps its normal and its texture."""
+    drawn = copy.copy(model)
+    drawn.vis.quality.numslices, drawn.vis.quality.numstacks = _SLICES, _STACKS
+    for mesh in np.flatnonzero(model.mesh_facenum >= _FEWEST_FACES):
+        first_vertex, first = model.mesh_vertadr[mesh], model.mesh_faceadr[mesh]
+        vertices = drawn.mesh_vert[first_vertex : first_vertex + model.mesh_vertnum[mesh]]
+        rows = slice(first, first + model.mesh_facenum[mesh])
+        vertices[:], kept = _cluster(vertices.astype(np.float64), model.mesh_face[rows])
+        for name in ("mesh_face", "mesh_facenormal", "mesh_facetexcoord"):
+            getattr(drawn, name)[first : first + len(kept)] = getattr(model, name)[rows][kept]
+        drawn.mesh_facenum[mesh] = len(kept)
+    return drawn
+
+
+def _cluster(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each vertex's new place, and the indices of the faces that still have an area.
+
+    The vertices in each cell of a grid meet at the point nearest to their faces' planes.
+    """
+    size = min(_CELL, np.ptp(vertices, axis=0).max() / _CELLS_ALONG)
+    grid = ((vertices - vertices.min(0)) // size).astype(np.int64)
+    _, cells, counts = np.unique(
+        np.ravel_multi_index(tuple(grid.T), grid.max(0) + 1), return_inverse=True, return_counts=True
+    )
+    means = np.stack([np.bincount(cells, axis) for axis in vertices.T], 1) / counts[:, None]
+
+    corners, in_cells = vertices[faces], cells[faces]
+    normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+    lengths = np.linalg.norm(normals, axis=1).clip(1e-20)
+    planes = normals[:, :, None] * normals[:, None] / lengths[:, None, None]
+    quadrics, pulls = np.zeros((len(means), 3, 3)), np.zeros((len(means), 3, 1))
+    for corner, own in zip(corners.swapaxes(0, 1), in_cells.T, strict=True):
+        np.add.at(quadrics, own, planes)
+        np.add.at(pulls, own, planes @ (corner - means[own])[..., None])
+    quadrics += np.eye(3) * (_PULL * np.trace(quadrics, axis1=1, axis2=2) + 1e-20)[:, None, None]
+    places = means + np.linalg.solve(quadrics, pulls)[..., 0].clip(-size, size)
+
+    whole = np.flatnonzero((in_cells != np.roll(in_cells, 1, axis=1)).all(1))
+    # Of the faces that now coincide, one is kept for each side from which it is seen.
+    turned = (in_cells[whole].argmin(1)[:, None] + np.arange(3)) % 3
+    _, firsts = np.unique(np.take_along_axis(in_cells[whole], turned, 1), axis=0, return_index=True)
+    return places[cells], whole[np.sort(firsts)]

@@ -1,10 +1,12 @@
-"""What every simulated robot shares: lazy cameras, seeding, clamping, and exact save and restore."""
+"""This module holds what simulated robots share: lazy cameras, seeding, and exact save and restore."""
 
 import dataclasses
 import zlib
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 
 import mujoco
 import numpy as np
@@ -22,13 +24,22 @@ from robotstack.sim.shifts import FrameEffect, Shift
 # Forces on bodies are left out: no task applies any, and distractors change the number of bodies.
 _PHYSICS = int(mujoco.mjtState.mjSTATE_INTEGRATION) & ~int(mujoco.mjtState.mjSTATE_XFRC_APPLIED)
 _ARM_JOINTS = 6
-_BLOW_UPS = [
-    int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC", "CTRL")
-]
+_BLOW_UPS = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{x}")) for x in ("QPOS", "QVEL", "QACC", "CTRL")]
+
+
+def package_folder(name: str) -> Path:
+    """Return where a package of scenes is installed. Importing one can load a renderer, or print a notice."""
+    package = find_spec(name)
+    assert package and package.origin
+    return Path(package.origin).parent
+
+
+def camera_names(model: mujoco.MjModel) -> list[str]:
+    return [model.camera(index).name for index in range(model.ncam)]
 
 
 def _on_warning(message: str) -> None:
-    """In place of MuJoCo's own handler, which writes MUJOCO_LOG.TXT into the working folder."""
+    """Replace MuJoCo's own handler, which writes MUJOCO_LOG.TXT into the working folder."""
     _warn_once("The simulation went unstable." if "unstable" in message else message.partition(" Time =")[0])
 
 
@@ -38,7 +49,7 @@ def _warn_once(message: str) -> None:
 
 
 def _body_classes(model: mujoco.MjModel) -> np.ndarray:
-    """For each body, as uint8: 1 in an arm, 2 if it can move otherwise, and 0 if it is fixed."""
+    """Return each body's class, as uint8: 1 in an arm, 2 if it can move otherwise, and 0 if it is fixed."""
     # An arm is told by its long chain of joints, as some are moved by no actuator.
     depth = np.zeros(model.nbody, int)
     for body in range(1, model.nbody):
@@ -64,25 +75,27 @@ class SimRobot(Robot):
         options: SimOptions,
         model: mujoco.MjModel,
         data: mujoco.MjData,
-        views: Mapping[str, View],
+        views: Mapping[str, View] | None = None,
     ) -> None:
+        """By default, each of the spec's cameras is the model's camera of that name, as it is."""
         mujoco.set_mju_user_warning(_on_warning)
         self.spec = spec
         self.options = options
         self.model = model
         self.data = data
         self.renderer = Renderer(model, next(iter(spec.cameras.values())), options.quality)
-        self._views = views
+        self._views = views or {name: View(name) for name in spec.cameras}
         self._decisions: int | None = None  # None until the first reset
         self.start_pose = mujoco.MjData(model)
         """Where everything was at the last reset."""
         self._effects: list[FrameEffect] = []
         self._best_reward = 0.0
+        self.last_step: Step | None = None
 
     def reset(self, seed: int | None = None) -> None:
         seed = int(np.random.default_rng().integers(MAX_SEED)) if seed is None else check_seed(seed)
         self._reset(seed)
-        self._decisions, self._best_reward = 0, 0.0
+        self._decisions, self._best_reward, self.last_step = 0, 0.0, None
         copy_pose(self.model, self.data, self.start_pose)
         self._effects = [
             shift.start_episode(self, np.random.default_rng([seed, zlib.crc32(shift.kind.encode())]))
@@ -108,7 +121,7 @@ class SimRobot(Robot):
         self._decisions = self._elapsed() + 1
         counts = self.data.warning.number
         counts[_BLOW_UPS] = 0
-        step = self._step(applied)
+        self.last_step = step = self._step(applied)
         self._best_reward = max(self._best_reward, step.reward or 0.0)
         # MuJoCo has then reset the scene, and goes on as if nothing had happened.
         return dataclasses.replace(step, unstable=True) if counts[_BLOW_UPS].any() else step
@@ -117,13 +130,13 @@ class SimRobot(Robot):
         self.renderer.close()
 
     def segment(self, camera: str) -> np.ndarray:
-        """Each pixel's class, as uint8: 1 for an arm, 2 for whatever else can move, and 0 for the rest."""
+        """Return each pixel's class, as uint8: 1 for an arm, 2 for whatever else can move, 0 for the rest."""
         self.spec.check_cameras([camera])
         classes = np.append(_body_classes(self.model)[self.model.geom_bodyid], np.uint8(0))
         return classes[self.renderer.geoms(self.data, self._views[camera])]
 
     def object_geoms(self) -> list[np.ndarray]:
-        """The ids of each object's geoms, with those of the bodies that are fixed to it."""
+        """Return the ids of each object's geoms, with those of the bodies that are fixed to it."""
         model = self.model
         movable = np.flatnonzero((_body_classes(model) == 2) & (model.body_jntnum > 0)).tolist()
         bodies = [model.body(name).id for name in self.objects] or movable
@@ -135,16 +148,16 @@ class SimRobot(Robot):
         return [geoms for geoms in found if geoms.size]
 
     def object_start(self) -> np.ndarray | None:
-        """Where the middle of the chief object was at the last reset. None if the scene has no object."""
+        """Return where the middle of the chief object was at the last reset, or None if there is none."""
         geoms = self.object_geoms()
         return self.start_pose.geom_xpos[geoms[0]].mean(axis=0) if geoms else None
 
     def pending_stage(self) -> str | None:
-        """The first stage that this episode has not passed, in a task that has stages."""
+        """Return the first stage that this episode has not passed, in a task that has stages."""
         return self.stages[min(int(self._best_reward), len(self.stages) - 1)] if self.stages else None
 
     def save(self) -> np.ndarray:
-        """This moment, as a float64 vector. It fits the same task under any shift, size or quality."""
+        """Return this moment, as a float64 vector. It fits the same task under any shift, size or quality."""
         physics = np.empty(mujoco.mj_stateSize(self.model, _PHYSICS))
         mujoco.mj_getState(self.model, self.data, physics, _PHYSICS)
         return np.concatenate([[self._elapsed()], physics, self._save_task()])
@@ -167,7 +180,7 @@ class SimRobot(Robot):
         mujoco.mj_setState(self.model, self.data, physics, _PHYSICS)  # forward overwrote the warm start
 
     def expert(self) -> Controller:
-        """The task's scripted demonstrator. It may read the simulator, but moves it only through `act`."""
+        """Return the task's demonstrator, which may read the simulator, but moves it only through `act`."""
         raise RobotstackError(f"{self.spec.name} has no scripted expert. Use a trained run instead.")
 
     def _image(self, camera: str, time: float) -> np.ndarray:
@@ -192,17 +205,17 @@ class SimRobot(Robot):
 
     @abstractmethod
     def _qpos(self) -> np.ndarray:
-        """A new array with the proprioception that the protocol allows."""
+        """Return a new array with the proprioception that the protocol allows."""
 
     def _qvel(self) -> np.ndarray | None:
         return None
 
     @abstractmethod
     def _state(self) -> np.ndarray:
-        """A new vector with all that a policy needs to solve the task without images."""
+        """Return a new vector with all that a policy needs to solve the task without images."""
 
     def _save_task(self) -> np.ndarray:
-        """What MuJoCo's state leaves out: goals, controller state, and model fields that a reset changes."""
+        """Return what MuJoCo's state leaves out: goals, controller state, and fields that a reset changes."""
         return np.empty(0)
 
     def _restore_task(self, saved: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""Visual shifts: edits to a MuJoCo scene before it is compiled, or to its frames as they are drawn.
+"""A visual shift edits a MuJoCo scene before it is compiled, or its frames as they are drawn.
 
 A shift adds no joint and leaves the scene's random draws alone, so a seed is one episode in every condition.
 MuJoCo is imported only where a shift is applied, so that shifts can be listed without it.
@@ -7,7 +7,7 @@ MuJoCo is imported only where a shift is applied, so that shifts can be listed w
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,10 +17,9 @@ import numpy as np
 
 from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.sim import textures
-from robotstack.sim.distractors import add_distractor
-from robotstack.sim.materials import add_material
+from robotstack.sim.distractors import Vector, add_distractor
 from robotstack.sim.options import SimOptions
-from robotstack.sim.ycb import Vector
+from robotstack.sim.textures import add_material
 
 if TYPE_CHECKING:
     from mujoco import MjData, MjModel, MjsGeom, MjSpec
@@ -40,7 +39,7 @@ PHOTO = "photo:"
 
 @dataclass(frozen=True)
 class FrameEffect:
-    """What a shift does to each frame of one episode."""
+    """This is what a shift does to each frame of one episode."""
 
     pose: Callable[["MjData"], None] | None = None
     """Moves cameras or geoms in the copy of the state that is about to be drawn."""
@@ -57,15 +56,15 @@ class Shift(ABC):
         """Edit the scene in place. Add no joint, and draw from no generator but one of your own."""
 
     def start_episode(self, robot: "SimRobot", random: np.random.Generator) -> FrameEffect:
-        """Called after each reset, with a generator that depends on the seed and is this kind's alone."""
+        """Prepare an episode after its reset. `random` depends on the seed, and is this kind's alone."""
         return FrameEffect()
 
     def parts(self, available: Mapping[str, "Shift"]) -> list["Shift"]:
-        """The shifts that this one stands for, given those that the task has."""
+        """Return the shifts that this one stands for, given those that the task has."""
         return [self]
 
     def fingerprint(self) -> str | None:
-        """What tells it from another shift of the same name, if it depends on a user's file."""
+        """Return what tells it from another shift of the same name, if it depends on a user's file."""
         return None
 
 
@@ -88,8 +87,8 @@ class Lighting(Shift):
 class Retexture(Shift):
     kind = "texture"
     image: Callable[[], np.ndarray]
-    surfaces: Callable[["MjSpec"], Iterable["MjsGeom"]]
-    """Finds the geoms to cover."""
+    surfaces: str | Callable[["MjSpec"], list["MjsGeom"]]
+    """The name of the material to replace, or a function that gives the geoms to cover."""
     cube: bool = True
     """Project the image from six sides, which needs no texture coordinates."""
     repeat: float = 1.0
@@ -102,7 +101,11 @@ class Retexture(Shift):
         material.texrepeat = (self.repeat, self.repeat)
         material.reflectance, material.shininess = self.reflectance, self.shininess
         material.specular = self.specular
-        for geom in self.surfaces(scene):
+        if isinstance(self.surfaces, str):
+            geoms = [geom for geom in scene.geoms if geom.material == self.surfaces]
+        else:
+            geoms = self.surfaces(scene)
+        for geom in geoms:
             geom.material, geom.rgba = material.name, (1, 1, 1, 1)
 
 
@@ -119,7 +122,7 @@ class Distractors(Shift):
 
 @dataclass(frozen=True)
 class Varied(Shift):
-    """`varied_<n>`: lights and a surface that the number picks. It is for training, and no part of `all`."""
+    """`varied_<n>` picks lights and a surface by its number. It is for training, and no part of `all`."""
 
     kind = VARIED
     number: int
@@ -144,7 +147,7 @@ class Varied(Shift):
 
 @dataclass(frozen=True)
 class Photograph(Shift):
-    """`photo:PATH`: the user's own picture, stretched over the table."""
+    """`photo:PATH` stretches the user's own picture over the table."""
 
     kind = "photo"
     path: Path
@@ -160,7 +163,7 @@ class Photograph(Shift):
 
 
 def absolute_name(name: str) -> str:
-    """A shift's name that means the same in any working folder."""
+    """Return a shift's name that means the same in any working folder."""
     if name.startswith(PHOTO):
         return f"{PHOTO}{Path(name.removeprefix(PHOTO)).expanduser().resolve()}"
     return name
@@ -206,7 +209,7 @@ DISTRACTOR_SETS = {
 
 
 def distractor_shifts(places: Mapping[str, Vector]) -> dict[str, Shift]:
-    """Burns's sets of 1, 3 and 9 objects, from a place for each of the ten."""
+    """Return Burns's sets of 1, 3 and 9 objects, from a place for each of the ten."""
     return {
         shift: Distractors({name: places[name] for name in names}) for shift, names in DISTRACTOR_SETS.items()
     }

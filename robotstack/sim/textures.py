@@ -1,24 +1,29 @@
-"""Surfaces, as square uint8 RGB images. A generated one is the same every time, and it tiles."""
+"""This module makes surfaces, as square uint8 RGB images. A generated one never varies, and it tiles."""
 
+from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from robotstack.core.errors import RobotstackError
+
+if TYPE_CHECKING:
+    from mujoco import MjsMaterial, MjSpec
 
 Colour = tuple[int, int, int]
 
 _SIDE, _PHOTO_SIDE = 512, 1024
 
 
+@lru_cache(maxsize=8)
 def wood(colour: Colour, rings: int, seed: int) -> np.ndarray:
-    """Grain that runs along the rows, with this mean colour and this many rings across the image."""
+    """Return grain that runs along the rows, with this mean colour and this many rings across the image."""
     random = np.random.default_rng(seed)
     across = np.linspace(0, rings, _SIDE, endpoint=False)[:, None]
     growth = (across + 0.5 * _noise(random, 40, 110)) % 1  # a ring darkens slowly and ends sharply
-    return _tinted(
-        colour, 1 - 0.4 * growth**2 + 0.09 * _noise(random, 0.7, 30) + 0.06 * _noise(random, 12, 90)
-    )
+    shade = 1 - 0.4 * growth**2 + 0.09 * _noise(random, 0.7, 30) + 0.06 * _noise(random, 12, 90)
+    return _tinted(colour, shade)
 
 
 def metal(colour: Colour, seed: int) -> np.ndarray:
@@ -27,15 +32,16 @@ def metal(colour: Colour, seed: int) -> np.ndarray:
 
 
 def mosaic(colour: Colour, tiles: int, seed: int) -> np.ndarray:
-    """`tiles` x `tiles` squares of varied shade, in pale grout."""
+    """Return `tiles` x `tiles` squares of varied shade, in pale grout."""
     shades = np.random.default_rng(seed).uniform(0.6, 1.3, (tiles, tiles))
     index, within = np.divmod(np.arange(_SIDE) * tiles / _SIDE, 1)
     grout = within < 0.1
     return _tinted(colour, np.where(grout[:, None] | grout, 1.6, shades[np.ix_(*[index.astype(int)] * 2)]))
 
 
+@lru_cache(maxsize=16)
 def packaging(colour: Colour, seed: int) -> np.ndarray:
-    """A printed label: blots of white and of other colours on this one."""
+    """Return a printed label: blots of white and of other colours on this one."""
     random = np.random.default_rng(seed)
     image = np.full((_SIDE, _SIDE, 3), colour, np.uint8)
     image[_noise(random, 40, 40) > 0.9] = random.integers(0, 256, 3)
@@ -44,7 +50,7 @@ def packaging(colour: Colour, seed: int) -> np.ndarray:
 
 
 def photograph(path: Path) -> np.ndarray:
-    """A user's picture, upright as a viewer shows it, and squashed into a square."""
+    """Return a user's picture, upright as a viewer shows it, and squashed into a square."""
     from PIL import Image, ImageOps
 
     try:
@@ -60,7 +66,7 @@ def photograph(path: Path) -> np.ndarray:
 
 
 def _noise(random: np.random.Generator, rows: float, columns: float) -> np.ndarray:
-    """Unit-variance noise, blurred over this many rows and columns."""
+    """Return unit-variance noise, blurred over this many rows and columns."""
     frequency = 2 * np.pi * np.fft.fftfreq(_SIDE)
     blur = np.exp(-((rows * frequency[:, None]) ** 2 + (columns * frequency) ** 2) / 2)
     noise = np.fft.ifft2(np.fft.fft2(random.standard_normal((_SIDE, _SIDE))) * blur).real
@@ -69,3 +75,17 @@ def _noise(random: np.random.Generator, rows: float, columns: float) -> np.ndarr
 
 def _tinted(colour: Colour, shade: np.ndarray) -> np.ndarray:
     return np.clip(shade[..., None] / shade.mean() * colour, 0, 255).round().astype(np.uint8)
+
+
+def add_material(scene: "MjSpec", image: np.ndarray, *, cube: bool) -> "MjsMaterial":
+    """Add a material that shows a square uint8 RGB image, flat or on each of a cube map's six faces."""
+    import mujoco
+
+    name = f"robotstack_{len(scene.materials)}"
+    pixels = np.concatenate([image] * 6) if cube else image
+    kind = mujoco.mjtTexture.mjTEXTURE_CUBE if cube else mujoco.mjtTexture.mjTEXTURE_2D
+    texture = scene.add_texture(name=name, type=kind, height=len(pixels), width=pixels.shape[1], nchannel=3)
+    texture.data = pixels.tobytes()
+    material = scene.add_material(name=name)
+    material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = name
+    return material

@@ -1,4 +1,4 @@
-"""The contract suites: what every robot, simulator, policy and encoder promises. They need pytest.
+"""These contract suites check what every robot, simulator, policy and encoder promises. They need pytest.
 
 Subclass one in a test file of your own, and give it the fixture that its docstring names.
 """

@@ -1,4 +1,4 @@
-"""What every encoder promises. In a pytest file of your own:
+"""This module checks what every encoder promises. In a pytest file of your own, write:
 
 class TestMyEncoder(EncoderContract):
     @pytest.fixture

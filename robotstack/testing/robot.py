@@ -1,4 +1,4 @@
-"""What every Robot promises. A test class inherits this, and gives a `robot` fixture from `make_robot`.
+"""This module checks what every Robot promises. A test class inherits it, and gives a `robot` fixture.
 
 The tests reset the robot and send it a few actions, so a real one moves.
 """

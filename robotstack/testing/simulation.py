@@ -1,11 +1,16 @@
-"""What every simulated task promises. To check yours, list its file in ROBOTSTACK_PLUGINS, and write:
+"""This module checks what every simulated task promises. List yours in ROBOTSTACK_PLUGINS, and write:
 
 class TestMyTask(SimulationContract):
     task_name = "lab/lift_cube"
 """
 
+import logging
+import os
+import pickle
+import random
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from multiprocessing.connection import Connection
+from typing import Any, ClassVar, cast
 
 import mujoco
 import numpy as np
@@ -14,21 +19,73 @@ from numpy.testing import assert_equal
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.process import Child
+from robotstack.robots import make_robot
 from robotstack.sim.catalogue import available_shifts, find_task
 from robotstack.sim.robot import SimRobot
 from robotstack.testing.robot import RobotContract
-from robotstack.testing.traces import (
-    Trace,
-    frame,
-    global_state,
-    open_small,
-    random_actions,
-    serve_traces,
-    trace,
-)
+
+SMALL = (48, 64)
+Trace = dict[str, Any]
 
 SEED = 7
 Episode = tuple[np.ndarray, Trace, Trace]
+
+
+def open_small(name: str, **options: Any) -> SimRobot:
+    return cast(SimRobot, make_robot(name, image_size=SMALL, state=True, **options))
+
+
+def random_actions(robot: SimRobot, count: int) -> np.ndarray:
+    """Return actions within bounds, and near the present pose where an action is a target."""
+    spec, generator = robot.spec, np.random.default_rng(0)
+    if spec.absolute_actions:
+        return robot.observe().qpos + generator.uniform(-0.2, 0.2, (count, len(spec.action_names)))
+    return generator.uniform(spec.action_low, spec.action_high, (count, len(spec.action_names)))
+
+
+def frame(robot: SimRobot, camera: str | None = None) -> np.ndarray:
+    camera = camera or robot.spec.default_cameras[0]
+    return robot.observe([camera]).images[camera]
+
+
+def trace(robot: SimRobot, actions: np.ndarray) -> Trace:
+    """Return all that can be seen of the robot now and after each action, with the last frame."""
+    seen, steps = [robot.observe()], []
+    for action in actions:
+        steps.append(robot.act(action))
+        seen.append(robot.observe())
+    return {
+        "qpos": [observation.qpos for observation in seen],
+        "state": [observation.state for observation in seen],
+        "snapshot": [observation.snapshot for observation in seen],
+        "time": [observation.time for observation in seen],
+        "scores": [(step.reward, step.success, step.strict_success) for step in steps],
+        "frame": frame(robot),
+    }
+
+
+def global_state() -> dict[str, Any]:
+    """Return what a library has no business changing."""
+    return {
+        "numpy": pickle.dumps(np.random.get_state()),  # noqa: NPY002
+        "random": random.getstate(),
+        "MUJOCO_GL": os.environ.get("MUJOCO_GL"),
+        "logging": (logging.root.level, repr(logging.root.handlers)),
+    }
+
+
+def serve_traces(connection: Connection) -> None:
+    """For each request, have a new robot restore a snapshot and then play a seed. It runs as a child."""
+    while True:
+        name, snapshot, seed, actions = connection.recv()
+        before = global_state()
+        with open_small(name) as robot:
+            robot.restore(snapshot)
+            restored = {"first_frame": frame(robot), **trace(robot, actions)}
+            robot.reset(seed)
+            seeded = trace(robot, actions)
+        changed = [key for key, value in global_state().items() if value != before[key]]
+        connection.send({"restored": restored, "seeded": seeded, "changed": changed})
 
 
 def check_shifts(task: str, protocol: str | None = None, cameras: tuple[str, ...] = ()) -> None:
@@ -73,7 +130,7 @@ class SimulationContract(RobotContract):
     @pytest.fixture(scope="class")
     @classmethod
     def episode(cls, robot: SimRobot) -> Episode:
-        """Some actions from a seed's start, and the same actions again from where they led."""
+        """Play some actions from a seed's start, and the same actions again from where they led."""
         robot.reset(SEED)
         actions = random_actions(robot, 3)
         seeded = trace(robot, actions)
@@ -156,15 +213,11 @@ class SimulationContract(RobotContract):
         robot.reset(SEED)
         update = mujoco.mjv_updateScene
         monkeypatch.setattr(mujoco, "mjv_updateScene", with_landmarks)
-        for camera in {
-            robot.spec.default_cameras[0],
-            *(set(robot.spec.cameras) & {"left_cap2", "right_cap2"}),
-        }:
+        papers = set(robot.spec.cameras) & {"left_cap2", "right_cap2"}
+        for camera in {robot.spec.default_cameras[0], *papers}:
             red, green, blue = frame(robot, camera).transpose(2, 0, 1) > 240
-            high, low = (
-                np.argwhere(found)[:, 0].mean() for found in (red & blue & ~green, green & ~red & ~blue)
-            )
-            assert high < low, camera
+            magenta, lime = np.argwhere(red & blue & ~green), np.argwhere(green & ~red & ~blue)
+            assert magenta[:, 0].mean() < lime[:, 0].mean(), camera
 
     def test_leaves_global_state_alone(self, robot: SimRobot, elsewhere: Trace) -> None:
         assert elsewhere["changed"] == []

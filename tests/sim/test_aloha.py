@@ -4,7 +4,7 @@ import pytest
 import robotstack as rs
 from robotstack.core.loop import judge
 from robotstack.core.process import Child
-from robotstack.testing.traces import frame, open_small
+from robotstack.testing.simulation import frame, open_small
 from tests.commands import run
 from tests.shared_files import shared
 from tests.sim import peers

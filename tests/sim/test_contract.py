@@ -9,7 +9,7 @@ import pytest
 
 from robotstack.sim.catalogue import all_tasks
 from robotstack.testing import simulation
-from robotstack.testing.traces import open_small
+from robotstack.testing.simulation import open_small
 from tests.marks import cases
 
 # The default run takes, from each suite, the tasks whose resets keep the most state.

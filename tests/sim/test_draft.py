@@ -9,7 +9,7 @@ import robotstack as rs
 from robotstack.core.robot import SuccessRule
 from robotstack.runtime.environments import EnvCache, EnvConfig
 from robotstack.runtime.jobs import Rollout
-from robotstack.sim.meshes import simplified
+from robotstack.sim.renderer import simplified
 
 
 def test_a_draft_looks_much_the_same_and_leaves_the_physics_alone():

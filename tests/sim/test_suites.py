@@ -10,7 +10,7 @@ from robotstack.core.loop import judge
 from robotstack.core.process import Child
 from robotstack.sim.catalogue import all_tasks
 from robotstack.sim.metaworld.tasks import BURNS_TASKS, HU_TASKS
-from robotstack.testing.traces import random_actions
+from robotstack.testing.simulation import random_actions
 from tests.commands import refusal
 from tests.marks import cases
 from tests.sim import peers

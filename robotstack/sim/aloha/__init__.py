@@ -1,1 +1,1 @@
-"""The simulated ALOHA, on gym-aloha's scenes."""
+"""This package holds the simulated ALOHA, on gym-aloha's scenes."""

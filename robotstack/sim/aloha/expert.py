@@ -1,4 +1,4 @@
-"""Scripted demonstrations: gripper waypoints, solved by IK and joined by straight lines in joint space."""
+"""This module plans demonstrations: gripper waypoints, solved by IK and joined by lines in joint space."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ Script = Mapping[str, Sequence[Waypoint]]
 
 
 class Arm:
-    """The kinematics of the `left` or the `right` arm."""
+    """This class solves the kinematics of the `left` or the `right` arm."""
 
     def __init__(self, model: mujoco.MjModel, side: str) -> None:
         joints = [f"vx300s_{side}/{joint}" for joint in ARM_JOINTS[:6]]
@@ -48,10 +48,9 @@ class Arm:
         self._heading = 180 if side == "right" else 0
 
     def reach(self, point: Waypoint, twist: float = 0.0) -> np.ndarray:
-        """Its six joints and its gripper there. `twist` is about how far the wrist turns, in degrees."""
-        rotation = Rotation.from_euler(
-            "ZYX", [self._heading + point.yaw, point.pitch, point.roll], degrees=True
-        )
+        """Return its six joints and gripper there. `twist` is about how far the wrist turns, in degrees."""
+        angles = [self._heading + point.yaw, point.pitch, point.roll]
+        rotation = Rotation.from_euler("ZYX", angles, degrees=True)
         # Starting with the forearm unrolled and the wrist bent the way that it will end keeps the
         # solver from reaching the same pose with the forearm turned over.
         guess = np.array([0, -0.3, 0.6, 0, np.radians(point.pitch) - 0.4, np.radians(point.roll + twist)])
@@ -59,23 +58,18 @@ class Arm:
 
 
 def plan_actions(model: mujoco.MjModel, start: np.ndarray, script: Script, steps: int) -> np.ndarray:
-    """Actions (steps x 14) that lead from the pose `start` through the waypoints, and stay at the last."""
-    arms = zip(("left", "right"), start.reshape(2, 7), strict=True)
-    return np.hstack([_plan_arm(model, side, pose, script[side], steps) for side, pose in arms])
-
-
-def _plan_arm(
-    model: mujoco.MjModel, side: str, start: np.ndarray, waypoints: Sequence[Waypoint], steps: int
-) -> np.ndarray:
-    poses = [start, *map(Arm(model, side).reach, waypoints)]
-    progress = np.interp(np.arange(steps), [0, *(point.step for point in waypoints)], np.arange(len(poses)))
-    return np.column_stack(
-        [np.interp(progress, np.arange(len(poses)), joint) for joint in np.transpose(poses)]
-    )
+    """Return actions (steps x 14) that lead from the pose `start` through the waypoints, and stay there."""
+    columns = []
+    for side, pose in zip(("left", "right"), start.reshape(2, 7), strict=True):
+        poses = np.array([pose, *map(Arm(model, side).reach, script[side])])
+        numbers = np.arange(len(poses))
+        progress = np.interp(np.arange(steps), [0, *(point.step for point in script[side])], numbers)
+        columns += [np.interp(progress, numbers, joint) for joint in poses.T]
+    return np.column_stack(columns)
 
 
 class ScriptedExpert(Controller):
-    """Plans once, from where the objects start, and plays the plan blind."""
+    """This expert plans once, from where the objects start, and plays the plan blind."""
 
     def __init__(self, model: mujoco.MjModel, script: Callable[[], Script], steps: int) -> None:
         self._model = model

@@ -1,4 +1,4 @@
-"""The two grippers as an operator moves them: a short move at a time, each planned from how things lie."""
+"""This module moves the two grippers for an operator, a short move at a time, planned from how things lie."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ _REACH = 0.15, 0.72  # metres from an arm's base, along the table, at which it c
 
 @dataclass(frozen=True)
 class Item:
-    """An object to pick up, and how."""
+    """This describes an object to pick up, and how."""
 
     joint: str
     geoms: str
@@ -43,6 +43,11 @@ class Item:
     def bar(self) -> bool:
         """A bar is long along its own x, and is gripped across that."""
         return self.symmetry != 90
+
+    @property
+    def sign(self) -> int:
+        """This is the sign of x on its arm's side of the table."""
+        return 1 if self.side == "right" else -1
 
 
 class Hands:
@@ -60,7 +65,7 @@ class Hands:
         self._contacts.append(self._robot.contacts())
 
     def touching(self, one: str, other: str) -> bool:
-        """Now or just before, since the contacts of a firm grip flicker."""
+        """Return whether they touch now or did just before, since the contacts of a firm grip flicker."""
         return any(touching(one, other) for touching in self._contacts)
 
     def begin(self, action: np.ndarray | None) -> None:
@@ -74,21 +79,21 @@ class Hands:
         return self._robot.data.joint(item.joint).qpos[:3].copy()
 
     def pinches(self, side: str, item: Item) -> bool:
-        """Whether it is off the table, between both fingers."""
+        """Return whether it is off the table, between both fingers."""
         fingers = (self.touching(item.geoms, f"vx300s_{side}/10_{finger}") for finger in ("left", "right"))
         return all(fingers) and self.position(item)[2] > _LIFTED and not self.touching(item.geoms, "table")
 
     def holds(self, item: Item) -> bool:
-        """Whether its own arm has it in a grip that the task can go on with."""
+        """Return whether its own arm has it in a grip that the task can go on with."""
         tips = self._tips(item.side)
         if not self.pinches(item.side, item) or np.linalg.norm(self.position(item) - tips.xpos) > _IN_GRASP:
             return False
         along = tips.xmat.reshape(3, 3) @ Rotation.from_euler("Y", -STEEP, degrees=True).apply([1, 0, 0])
-        lined_up = (along if item.side == "left" else -along) @ self._axes(item)[0]
+        lined_up = -item.sign * along @ self._axes(item)[0]
         return not item.bar or (abs(lined_up) if item.symmetry == 180 else lined_up) > np.cos(_MAX_SKEW)
 
     def missed(self, item: Item) -> bool:
-        """Whether its arm has closed on nothing, down at the table."""
+        """Return whether its arm has closed on nothing, down at the table."""
         opening = from_model(self._robot.data.qpos)[6 if item.side == "left" else 13]
         empty = opening < _SHUT and not self.touching(item.geoms, f"vx300s_{item.side}")
         return bool(empty and self._tips(item.side).xpos[2] < _LIFTED)
@@ -98,7 +103,7 @@ class Hands:
         return bool(offset[2] > -_LIFTED and _REACH[0] < np.linalg.norm(offset[:2]) < _REACH[1])
 
     def move(self, steps: int, **poses: np.ndarray) -> Actions:
-        """A straight line in joint space, in at least so many steps. An arm that is not named stays."""
+        """Follow a line in joint space, in at least so many steps. An arm that is not named stays."""
         start, end = (np.concatenate(list(each.values())) for each in (self._poses, self._poses | poses))
         furthest = np.abs(end - start).reshape(2, 7)[:, :6].max()
         for action in np.linspace(start, end, 1 + max(steps, int(furthest / _MAX_SPEED)))[1:]:
@@ -106,7 +111,7 @@ class Hands:
             yield action
 
     def pose(self, side: str, position: ArrayLike, grip: float, **angles: float) -> np.ndarray:
-        """`angles` are those of a Waypoint."""
+        """Return the pose that puts a gripper there. `angles` are those of a Waypoint."""
         return self._arms[side].reach(Waypoint(0, position, grip, **angles), twist=-angles.get("yaw", 0.0))
 
     def gripping(self, side: str, grip: float) -> np.ndarray:
@@ -118,15 +123,13 @@ class Hands:
         return np.append(kinematics.solve(pose[:6], position + np.asarray(offset), rotation), pose[6])
 
     def placing(self, item: Item, target: ArrayLike) -> np.ndarray:
-        """The pose that brings a held object's middle there, and a bar into line with the two arms."""
+        """Return the pose that brings a held object's middle there, and a bar into line with the two arms."""
         kinematics, pose = self._arms[item.side].kinematics, self._poses[item.side]
         position, rotation = kinematics.pose(pose[:6])
         axis = self._axes(item)[0]
-        turn = (
-            Rotation.align_vectors([np.copysign(1, axis[0]), 0, 0], axis)[0]
-            if item.bar
-            else Rotation.identity()
-        )
+        turn = Rotation.identity()
+        if item.bar:
+            turn = Rotation.align_vectors([np.copysign(1, axis[0]), 0, 0], axis)[0]
         position = np.asarray(target) + turn.apply(position - self.position(item))
         return np.append(kinematics.solve(pose[:6], position, turn * rotation), pose[6])
 
@@ -136,9 +139,8 @@ class Hands:
             yield from self.move(15, **{side: self.gripping(side, OPEN) for side in closed})
         heights = {side: self._arms[side].kinematics.pose(self._poses[side][:6])[0][2] for side in sides}
         if low := [side for side in sides if heights[side] < 0.8 * _HOVER]:
-            yield from self.move(
-                20, **{side: self.shifted(side, (0, 0, _HOVER - heights[side])) for side in low}
-            )
+            raised = {side: self.shifted(side, (0, 0, _HOVER - heights[side])) for side in low}
+            yield from self.move(20, **raised)
 
     def pick_up(self, *items: Item, **others: np.ndarray) -> Actions:
         """Close on these objects, wherever they lie. `others` are poses for the arms that have none."""
@@ -157,7 +159,7 @@ class Hands:
         return self.pose(item.side, (x, y, height), OPEN, pitch=STEEP, yaw=yaw)
 
     def _axes(self, item: Item) -> np.ndarray:
-        """Its own x, y and z in the world, one a row."""
+        """Return its own x, y and z in the world, one a row."""
         data = self._robot.data
         return data.xmat[self._robot.model.joint(item.joint).bodyid[0]].reshape(3, 3).T
 

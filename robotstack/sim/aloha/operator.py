@@ -1,7 +1,6 @@
-"""Takes over from a policy on the ALOHA's tasks, and plans anew from wherever the arms and objects are."""
+"""This module takes over from a policy on the ALOHA's tasks, and plans anew from wherever things are."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,7 +17,7 @@ _LATE = 1.1  # of the usual length; a policy that failed again after that would 
 
 
 class StagedOperator(SimulatedOperator):
-    """Steps in after a drop, a grasp at nothing, or too long at one stage of the task.
+    """This operator steps in after a drop, a grasp at nothing, or too long at one stage of the task.
 
     It hands back once it has passed the stage at which the policy failed, unless time is short. It ends the
     rollout if it has finished the task, or if an object is out of reach.
@@ -48,11 +47,11 @@ class StagedOperator(SimulatedOperator):
 
     @abstractmethod
     def _stages_passed(self) -> int:
-        """As things now lie."""
+        """Return how many stages have been passed, as things now lie."""
 
     @abstractmethod
     def _pass_stage(self, stage: int) -> Actions:
-        """One attempt."""
+        """Make one attempt at this stage."""
 
     def _look(self, step: int) -> None:
         self._hands.look(step)
@@ -92,38 +91,29 @@ class StagedOperator(SimulatedOperator):
             yield from self._hands.move(1)
 
 
-@dataclass(frozen=True)
-class Handover:
-    """Where the demonstrations have things, in the world."""
-
-    item: Item
-    meeting: Point
-    """The right gripper, as it offers the object."""
-    waiting: Point
-    """The left gripper, before it takes it."""
-    taking: Point
-    """The left gripper as it takes it, measured from the object's middle."""
-
-
 class HandoverOperator(StagedOperator):
     """The stages are: the right arm holds the object, the left does too, and the right has let go."""
 
     patience = (5.2, 3.4, 1.6)
 
-    def __init__(self, robot: AlohaRobot, handover: Handover) -> None:
-        super().__init__(robot, handover.item)
-        self._handover = handover
+    def __init__(self, robot: AlohaRobot, item: Item, meeting: Point, waiting: Point, taking: Point) -> None:
+        """The right gripper offers the object at `meeting` while the left is at `waiting`, in the world.
+
+        The left then takes it at `taking`, which is measured from the object's middle.
+        """
+        super().__init__(robot, item)
+        self._meeting, self._waiting, self._taking = meeting, waiting, taking
 
     def _stages_passed(self) -> int:
-        hands, item = self._hands, self._handover.item
+        hands, item = self._hands, self._items[0]
         if hands.pinches("left", item):
             return 2 if hands.touching(item.geoms, "vx300s_right") else 3
         return int(hands.holds(item))
 
     def _pass_stage(self, stage: int) -> Actions:
-        hands, places, item = self._hands, self._handover, self._handover.item
-        waiting = hands.pose("left", places.waiting, OPEN, roll=90)
-        meeting = hands.pose("right", places.meeting, CLOSED, pitch=STEEP)
+        hands, item = self._hands, self._items[0]
+        waiting = hands.pose("left", self._waiting, OPEN, roll=90)
+        meeting = hands.pose("right", self._meeting, CLOSED, pitch=STEEP)
         if stage == 0:
             yield from hands.let_go("left", "right")
             yield from hands.pick_up(item, left=waiting)
@@ -136,27 +126,21 @@ class HandoverOperator(StagedOperator):
             yield from hands.move(10, right=hands.placing(item, hands.position(item)))
             if not self._passed:
                 return
-            taking = hands.pose("left", hands.position(item) + places.taking, OPEN, roll=90)
+            taking = hands.pose("left", hands.position(item) + self._taking, OPEN, roll=90)
             yield from hands.move(50, left=taking)
         yield from hands.move(35 if stage == 1 else 10, left=hands.gripping("left", CLOSED))
         if self._passed > 1:
             yield from hands.move(25, right=hands.gripping("right", OPEN))
-            apart = {
-                "left": hands.shifted("left", (-0.1, 0, 0)),
-                "right": hands.shifted("right", (0.08, 0, 0.05)),
-            }
-            yield from hands.move(40, **apart)
+            left, right = hands.shifted("left", (-0.1, 0, 0)), hands.shifted("right", (0.08, 0, 0.05))
+            yield from hands.move(40, left=left, right=right)
 
 
 class InsertionOperator(StagedOperator):
-    """The stages are: the arms hold the peg and the socket, and the peg is in."""
+    """The stages are: the arms hold the peg and the socket, and the peg is in. Its items are those two."""
 
     patience = (6.0, 3.6)
     _APART, _JOINED = 0.09, 0.045  # metres from the middle of the table to each object's
     _Y, _HEIGHT = 0.5, 0.15
-
-    def __init__(self, robot: AlohaRobot, peg: Item, socket: Item) -> None:
-        super().__init__(robot, peg, socket)
 
     def _stages_passed(self) -> int:
         hands, (peg, socket) = self._hands, self._items
@@ -173,31 +157,22 @@ class InsertionOperator(StagedOperator):
         if stage == 0:
             yield from hands.let_go(*(item.side for item in lying))
             yield from hands.pick_up(*lying, **{item.side: self._carrying(item, 0.2) for item in held})
-            yield from hands.move(
-                70, **{item.side: self._carrying(item, self._APART) for item in self._items}
-            )
+            apart = {item.side: self._carrying(item, self._APART) for item in self._items}
+            yield from hands.move(70, **apart)
             return
         peg, socket = self._items
         if (overlap := 2 * self._APART - hands.position(peg)[0] + hands.position(socket)[0]) > 0.02:
-            yield from hands.move(
-                20,
-                **{item.side: hands.shifted(item.side, (_sign(item) * overlap / 2, 0, 0)) for item in held},
-            )
+            back = {item.side: hands.shifted(item.side, (item.sign * overlap / 2, 0, 0)) for item in held}
+            yield from hands.move(20, **back)
         # Twice apart, as a grip gives a little when the wrist turns.
         for steps, distance in (25, self._APART), (10, self._APART), (65, self._JOINED):
             if self._passed:
-                places = {item: (_sign(item) * distance, self._Y, self._HEIGHT) for item in held}
-                yield from hands.move(
-                    steps, **{item.side: hands.placing(item, places[item]) for item in held}
-                )
+                poses = {item.side: hands.placing(item, self._place(item, distance)) for item in held}
+                yield from hands.move(steps, **poses)
                 yield from hands.move(5)
 
     def _carrying(self, item: Item, distance: float) -> np.ndarray:
-        return self._hands.pose(
-            item.side, (_sign(item) * distance, self._Y, self._HEIGHT), CLOSED, pitch=STEEP
-        )
+        return self._hands.pose(item.side, self._place(item, distance), CLOSED, pitch=STEEP)
 
-
-def _sign(item: Item) -> int:
-    """Of x, on its arm's side of the table."""
-    return 1 if item.side == "right" else -1
+    def _place(self, item: Item, distance: float) -> Point:
+        return item.sign * distance, self._Y, self._HEIGHT

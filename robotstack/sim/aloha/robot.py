@@ -1,20 +1,18 @@
-"""Two ViperX arms on gym-aloha's scenes, stepped by MuJoCo itself."""
+"""This module steps two ViperX arms on gym-aloha's scenes, with MuJoCo alone."""
 
+import dataclasses
 from abc import abstractmethod
 from collections.abc import Callable
-from importlib.util import find_spec
-from pathlib import Path
 
 import mujoco
 import numpy as np
 
 from robotstack.core.aloha import joint_names
-from robotstack.core.robot import RobotSpec, Step, SuccessRule
+from robotstack.core.robot import Step, SuccessRule
 from robotstack.sim.options import SimOptions
-from robotstack.sim.renderer import View
-from robotstack.sim.robot import SimRobot
+from robotstack.sim.robot import SimRobot, package_folder
 from robotstack.sim.shifts import compile_scene
-from robotstack.sim.task import Task
+from robotstack.sim.task import Protocol, Task
 
 RATE_HZ = 50.0
 IMAGE_SIZE = (480, 640)
@@ -30,21 +28,19 @@ Touching = Callable[[str, str], bool]
 
 
 def load_scene(file: str) -> mujoco.MjSpec:
-    """One of gym-aloha's scenes. The package is not imported, since that would load dm_control."""
-    package = find_spec("gym_aloha")
-    assert package and package.origin
-    return mujoco.MjSpec.from_file(str(Path(package.origin).with_name("assets") / file))
+    """Load one of gym-aloha's scenes."""
+    return mujoco.MjSpec.from_file(str(package_folder("gym_aloha") / "assets" / file))
 
 
 def to_model(vector: np.ndarray) -> np.ndarray:
-    """14 ALOHA values as the model's 16 joint positions."""
+    """Return 14 ALOHA values as the model's 16 joint positions."""
     arms = vector.reshape(2, 7)
     finger = FINGER_CLOSED + arms[:, 6:] * (FINGER_OPEN - FINGER_CLOSED)
     return np.hstack([arms[:, :6], finger, -finger]).ravel()
 
 
 def from_model(values: np.ndarray, closed: float = FINGER_CLOSED) -> np.ndarray:
-    """The model's joint positions as 14 ALOHA values. For velocities, pass `closed=0`."""
+    """Return the model's joint positions as 14 ALOHA values. For velocities, pass `closed=0`."""
     arms = values[:ARM_POSITIONS].reshape(2, 8)
     return np.hstack([arms[:, :6], (arms[:, 6:7] - closed) / (FINGER_OPEN - FINGER_CLOSED)]).ravel()
 
@@ -60,26 +56,17 @@ class AlohaRobot(SimRobot):
         model = compile_scene(self._scene(), task.shifts, options)
         low, high = (from_model(bound) for bound in model.actuator_ctrlrange.T)
         low[6::7], high[6::7] = 0.0, 1.0
-        spec = RobotSpec(
-            name=task.name,
-            rate_hz=RATE_HZ,
-            joint_names=joint_names(),
-            action_names=joint_names(),
+        names = joint_names()
+        protocol = Protocol(
+            self.default_cameras, IMAGE_SIZE, names, 1, self.episode_steps, SuccessRule("any")
+        )
+        spec = dataclasses.replace(
+            protocol.spec(task.name, options, self.cameras, names, 1 / RATE_HZ),
             action_low=tuple(low.tolist()),
             action_high=tuple(high.tolist()),
             absolute_actions=True,
-            cameras=dict.fromkeys(self.cameras, options.image_size or IMAGE_SIZE),
-            default_cameras=self.default_cameras,
-            episode_steps=self.episode_steps,
-            success_rule=SuccessRule("any"),
-            has_reward=True,
-            simulated=True,
-            protocol=options.protocol,
-            quality=options.quality,
         )
-        super().__init__(
-            spec, options, model, mujoco.MjData(model), {name: View(name) for name in self.cameras}
-        )
+        super().__init__(spec, options, model, mujoco.MjData(model))
         self._substeps = round(1 / RATE_HZ / model.opt.timestep)
         self._geom_names = [model.geom(index).name for index in range(model.ngeom)]
 
@@ -92,7 +79,7 @@ class AlohaRobot(SimRobot):
 
     @abstractmethod
     def _score(self, touching: Touching) -> tuple[float, bool, bool]:
-        """The reward, the published success flag, and the strict one."""
+        """Return the reward, the published success flag, and the strict one."""
 
     def _reset(self, seed: int) -> None:
         mujoco.mj_resetData(self.model, self.data)
@@ -105,7 +92,7 @@ class AlohaRobot(SimRobot):
         self._warm_solver()
 
     def _warm_solver(self) -> None:
-        """With the motors off, and as often as gym-aloha: contacts amplify a difference in the last bit."""
+        """Solve with the motors off, as often as gym-aloha: contacts amplify a difference in the last bit."""
         self.model.opt.disableflags ^= mujoco.mjtDisableBit.mjDSBL_ACTUATION
         mujoco.mj_forward(self.model, self.data)
         self.model.opt.disableflags ^= mujoco.mjtDisableBit.mjDSBL_ACTUATION
@@ -116,16 +103,15 @@ class AlohaRobot(SimRobot):
         return Step(action, *self.score())
 
     def score(self) -> tuple[float, bool, bool]:
-        """The reward, the published success flag and the strict one, as things now lie."""
+        """Return the reward, the published success flag and the strict one, as things now lie."""
         return self._score(self.contacts())
 
     def contacts(self) -> Touching:
         mujoco.mj_kinematics(self.model, self.data)  # a step leaves contacts one substep behind
         mujoco.mj_collision(self.model, self.data)
         names = self._geom_names
-        pairs = {
-            (names[a], names[b]) for pair in self.data.contact.geom.tolist() for a, b in (pair, pair[::-1])
-        }
+        geoms = self.data.contact.geom.tolist()
+        pairs = {(names[a], names[b]) for pair in geoms for a, b in (pair, pair[::-1])}
         return lambda one, other: any(a.startswith(one) and b.startswith(other) for a, b in pairs)
 
     def _qpos(self) -> np.ndarray:

@@ -1,9 +1,18 @@
-"""The simulated ALOHA's tasks, and the shifts of its table."""
+"""This module lists the simulated ALOHA's tasks, and the shifts of its table."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from robotstack.sim.aloha.screwdriver_scene import MovedAndRelit
-from robotstack.sim.shifts import METAWORLD_LIGHTING, TABLE_WOODS, Retexture, Shift, distractor_shifts
+from robotstack.sim.aloha.screwdriver_scene import SCREWDRIVER
+from robotstack.sim.options import SimOptions
+from robotstack.sim.shifts import (
+    METAWORLD_LIGHTING,
+    TABLE_WOODS,
+    Lighting,
+    Retexture,
+    Shift,
+    distractor_shifts,
+)
 from robotstack.sim.task import Task
 
 if TYPE_CHECKING:
@@ -24,15 +33,28 @@ _DISTRACTOR_PLACES = {
 }
 
 
+@dataclass(frozen=True)
+class MovedAndRelit(Shift):
+    """The paper moves the screwdriver and the light for its test, and does not say how far."""
+
+    kind = "placement"
+    offset: tuple[float, float] = (-0.04, 0.06)
+    """Added to every placement, in metres. About half of them then lie where no demonstration's did."""
+
+    def apply(self, scene: "MjSpec", options: SimOptions) -> None:
+        scene.body(SCREWDRIVER).pos[:2] += self.offset
+        # All three lights, which surround the table, now shine from its right, and lower.
+        Lighting({0: (-1, 0.5, -0.5), 1: (-1, 0, -0.5), 2: (-1, -0.5, -0.5)}).apply(scene, options)
+
+
 def _table_top(scene: "MjSpec") -> list["MjsGeom"]:
     """The table's mesh has no texture coordinates, so a box of its size is drawn in its place."""
     import mujoco
 
     scene.geom("table").rgba = (0, 0, 0, 0)
     body = scene.worldbody.add_body(pos=(0, 0.6, -0.015))
-    return [
-        body.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=(0.6096, 0.381, 0.015), contype=0, conaffinity=0)
-    ]
+    size = (0.6096, 0.381, 0.015)
+    return [body.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=size, contype=0, conaffinity=0)]
 
 
 SHIFTS: dict[str, Shift] = {
@@ -42,19 +64,10 @@ SHIFTS: dict[str, Shift] = {
 }
 
 TASKS = [
-    Task(
-        "aloha/transfer_cube",
-        "robotstack.sim.aloha.transfer_cube:TransferCube",
-        "gym_aloha",
-        ("act",),
-        SHIFTS,
-    ),
-    Task("aloha/insertion", "robotstack.sim.aloha.insertion:Insertion", "gym_aloha", ("act",), SHIFTS),
-    Task(
-        "aloha/screwdriver",
-        "robotstack.sim.aloha.screwdriver:Screwdriver",
-        "gym_aloha",
-        ("act",),
-        {**SHIFTS, "burns_test": MovedAndRelit()},
-    ),
+    Task(f"aloha/{name}", f"robotstack.sim.aloha.{name}:{robot}", "gym_aloha", ("act",), shifts)
+    for name, robot, shifts in (
+        ("transfer_cube", "TransferCube", SHIFTS),
+        ("insertion", "Insertion", SHIFTS),
+        ("screwdriver", "Screwdriver", {**SHIFTS, "burns_test": MovedAndRelit()}),
+    )
 ]

@@ -7,7 +7,7 @@ from robotstack.core.controller import Controller
 from robotstack.core.takeover import Operator
 from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP, Script, ScriptedExpert, Waypoint
 from robotstack.sim.aloha.hands import Item
-from robotstack.sim.aloha.operator import Handover, HandoverOperator
+from robotstack.sim.aloha.operator import HandoverOperator
 from robotstack.sim.aloha.robot import AlohaRobot, Touching, load_scene
 
 _CUBE = "red_box"
@@ -41,10 +41,8 @@ class TransferCube(AlohaRobot):
 
     def operator(self) -> Operator:
         cube = Item("red_box_joint", _CUBE, "right", grasp_height=0.012, grasp_offset=-0.01, symmetry=90)
-        places = Handover(
-            cube, meeting=(0.0, 0.5, 0.25), waiting=(-0.12, 0.5, 0.25), taking=(0.003, 0, 0.003)
-        )
-        return HandoverOperator(self, places)
+        meeting, waiting = (0.0, 0.5, 0.25), (-0.12, 0.5, 0.25)
+        return HandoverOperator(self, cube, meeting, waiting, taking=(0.003, 0, 0.003))
 
     def _script(self) -> Script:
         x, y, _ = self.data.joint("red_box_joint").qpos[:3]

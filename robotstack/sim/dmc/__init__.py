@@ -1,1 +1,1 @@
-"""The DeepMind Control Suite, scored by return."""
+"""This package holds the DeepMind Control Suite, which is scored by return."""

@@ -1,17 +1,50 @@
-"""A control-suite task as a robot. The package gives the scene, the start and the reward."""
+"""This module makes a robot of a control-suite task. The package gives the scene, start and reward."""
 
 import dataclasses
+import logging
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import mujoco
 import numpy as np
 
+from robotstack.core.environment import variables
 from robotstack.core.robot import Step
-from robotstack.sim.dmc.environment import make_environment
-from robotstack.sim.dmc.tasks import PACKAGE_NAMES, protocol
+from robotstack.sim.dmc.tasks import ACTION_REPEATS, HORIZON, PACKAGE_NAMES
 from robotstack.sim.options import SimOptions
-from robotstack.sim.renderer import View
-from robotstack.sim.robot import SimRobot
-from robotstack.sim.task import Task
+from robotstack.sim.robot import SimRobot, camera_names
+from robotstack.sim.task import Protocol, Task
+
+
+class _Repairs:
+    """These methods override those of the package's Physics classes."""
+
+    model: Any
+    contexts = None  # quadruped_escape asks for its rendering contexts at every reset, which creates them
+
+    def check_invalid_state(self) -> AbstractContextManager[None]:
+        """The package's raises an error when the physics blows up. The robot marks the step instead."""
+        return nullcontext()
+
+    def _get_sensor_names(self, *types: int) -> list[str]:
+        """The quadruped's own calls `np.in1d`, which NumPy 2.4 removed."""
+        indices = np.flatnonzero(np.isin(self.model.sensor_type, types))
+        return [self.model.sensor(index).name for index in indices]
+
+
+def make_environment(domain: str, task: str) -> Any:
+    """Load an environment without dm_control's renderer, which fights ours over EGL at exit."""
+    # The import picks an OpenGL backend from MUJOCO_GL, and sets up the root logger unless it has a handler.
+    logging.root.addHandler(placeholder := logging.NullHandler())
+    try:
+        with variables({"MUJOCO_GL": "off"}):
+            from dm_control import suite
+    finally:
+        logging.root.removeHandler(placeholder)
+
+    environment = suite.load(domain, task, task_kwargs={"random": 0})
+    environment.physics.__class__ = type("Physics", (_Repairs, type(environment.physics)), {})
+    return environment
 
 
 class ControlSuiteRobot(SimRobot):
@@ -19,16 +52,18 @@ class ControlSuiteRobot(SimRobot):
         domain, name = PACKAGE_NAMES[task.name]
         self._environment = environment = make_environment(domain, name)
         model, data = environment.physics.model.ptr, environment.physics.data.ptr
-        cameras = [model.camera(index).name for index in range(model.ncam)]
+        cameras = camera_names(model)
         camera = cameras[2 if domain == "quadruped" else 0]  # as in DrQ-v2
         actuators = [model.actuator(index).name for index in range(model.nu)]
         period, bounds = environment.control_timestep(), environment.action_spec()
+        repeat = ACTION_REPEATS[str(options.protocol)]
+        protocol = Protocol((camera,), (84, 84), (), repeat, HORIZON // repeat, success_rule=None)
         spec = dataclasses.replace(
-            protocol(str(options.protocol), camera).spec(task.name, options, cameras, actuators, period),
+            protocol.spec(task.name, options, cameras, actuators, period),
             action_low=tuple(bounds.minimum.tolist()),
             action_high=tuple(bounds.maximum.tolist()),
         )
-        super().__init__(spec, options, model, data, {camera: View(camera) for camera in cameras})
+        super().__init__(spec, options, model, data)
         self.renderer.visible.flags[mujoco.mjtVisFlag.mjVIS_RANGEFINDER] = False  # as in the package
         self._substeps = round(period / model.opt.timestep)
         self._observation: np.ndarray | None = None  # worked out when it is asked for
@@ -57,7 +92,7 @@ class ControlSuiteRobot(SimRobot):
         return np.empty(0)
 
     def _state(self) -> np.ndarray:
-        """The package's observations, joined in its own order."""
+        """Return the package's observations, joined in its own order."""
         if self._observation is None:
             parts = self._environment.task.get_observation(self._environment.physics).values()
             self._observation = np.concatenate([np.ravel(part) for part in parts], dtype=np.float64)

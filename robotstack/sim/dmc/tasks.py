@@ -1,6 +1,5 @@
-"""The control suite's tasks and protocols."""
+"""This module lists the control suite's tasks and protocols."""
 
-from robotstack.sim.protocols import Protocol
 from robotstack.sim.task import Task
 
 # The two lqr tasks are left out: they have no time limit, no action bounds, and a model drawn at random.
@@ -31,11 +30,6 @@ HORIZON = 1000
 """Control steps in an episode of any task."""
 
 ACTION_REPEATS = {"drqv2": 2, "dmc": 1}
-
-
-def protocol(name: str, camera: str) -> Protocol:
-    repeat = ACTION_REPEATS[name]
-    return Protocol((camera,), (84, 84), (), repeat, HORIZON // repeat, success_rule=None)
 
 
 TASKS = [

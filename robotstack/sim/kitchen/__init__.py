@@ -1,1 +1,1 @@
-"""The Franka Kitchen tasks of Hu et al. and Burns et al., on gymnasium-robotics' model."""
+"""This package holds the Franka Kitchen tasks of Hu et al. and Burns et al., on gymnasium-robotics' model."""

@@ -1,4 +1,4 @@
-"""The Franka arm in the kitchen, with the papers' resets, rewards and state."""
+"""This module runs the Franka arm in the kitchen, with the papers' resets, rewards and state."""
 
 import mujoco
 import numpy as np
@@ -6,12 +6,18 @@ import numpy as np
 from robotstack.core.controller import Controller
 from robotstack.core.robot import Step
 from robotstack.sim.kitchen.expert import KeyframeExpert
-from robotstack.sim.kitchen.goals import GOALS, KETTLE_REST, is_solved, reward
 from robotstack.sim.kitchen.scene import ARM, START_POSE, STEP_SECONDS, advance, load_scene, object_joints
 from robotstack.sim.kitchen.scripts import SCRIPTS
-from robotstack.sim.kitchen.tasks import CAMERAS, FURNITURE_NOISE, JOINT_NAMES, PROTOCOLS
+from robotstack.sim.kitchen.tasks import (
+    CAMERAS,
+    FURNITURE_NOISE,
+    GOALS,
+    JOINT_NAMES,
+    KETTLE_REST,
+    is_solved,
+    reward,
+)
 from robotstack.sim.options import SimOptions
-from robotstack.sim.renderer import View
 from robotstack.sim.robot import SimRobot
 from robotstack.sim.shifts import compile_scene
 from robotstack.sim.task import Task
@@ -36,9 +42,9 @@ class KitchenRobot(SimRobot):
         model = compile_scene(scene, task.shifts, options)
         self._furniture = model.body("desk").pos  # a view, through which a reset moves it
         self._furniture_rest = self._furniture.copy()
-        protocol = PROTOCOLS[self._name][options.protocol]
+        protocol = self._goal.protocol(options.protocol)
         spec = protocol.spec(task.name, options, CAMERAS, JOINT_NAMES, STEP_SECONDS)
-        super().__init__(spec, options, model, mujoco.MjData(model), {name: View(name) for name in CAMERAS})
+        super().__init__(spec, options, model, mujoco.MjData(model))
 
     def expert(self) -> Controller:
         return KeyframeExpert(self.model, self.data, self._goal, SCRIPTS[self._name])
@@ -57,7 +63,7 @@ class KitchenRobot(SimRobot):
                 return
 
     def _contacts(self) -> int:
-        """Those of distractors are left out, so that a seed is the same scene in every condition."""
+        """Count the contacts but those of distractors, so that a seed is one scene in every condition."""
         return int(np.sum(self.data.contact.geom.max(axis=1) < self._unshifted_geoms))
 
     def _step(self, action: np.ndarray) -> Step:
@@ -70,7 +76,7 @@ class KitchenRobot(SimRobot):
         return self.data.qpos[: len(self.spec.joint_names)].copy()
 
     def _state(self) -> np.ndarray:
-        """The papers' 72 numbers: arm 9, objects 15, goal 15, hand 3, and 10 handles, from the hand."""
+        """Return the papers' 72 numbers: arm 9, objects 15, goal 15, hand 3, and 10 handles from the hand."""
         hand = self.data.site("end_effector").xpos
         offsets = [self.data.site(site).xpos - hand for site in _STATE_SITES]
         parts = [self.data.qpos[ARM], object_joints(self.data), self._goal.targets(), hand, *offsets]

@@ -1,12 +1,10 @@
-"""gymnasium-robotics' kitchen, with the papers' cameras and their way of driving the arm."""
-
-from importlib.util import find_spec
-from pathlib import Path
+"""This module loads gymnasium-robotics' kitchen, with the papers' cameras and their control of the arm."""
 
 import mujoco
 import numpy as np
 
-from robotstack.sim.kitchen.goals import FIXTURE_RANGES
+from robotstack.sim.kitchen.tasks import FIXTURE_RANGES
+from robotstack.sim.robot import package_folder
 
 ARM = slice(0, 9)
 """The 7 joints and 2 fingers, among the model's positions, velocities and actuators alike."""
@@ -24,10 +22,7 @@ _CAMERAS = {"left_cap2": ((-1.4, -1.0, 1.8), "knob 1"), "right_cap2": ((1.3, -0.
 
 
 def load_scene() -> mujoco.MjSpec:
-    """The package is not imported, since that would register its environments and print a notice."""
-    package = find_spec("gymnasium_robotics")
-    assert package and package.origin
-    folder = Path(package.origin).parent / "envs/assets/kitchen_franka/kitchen_assets"
+    folder = package_folder("gymnasium_robotics") / "envs/assets/kitchen_franka/kitchen_assets"
     scene = mujoco.MjSpec.from_file(str(folder / "kitchen_env_model.xml"))
     for name, (position, target) in _CAMERAS.items():
         scene.worldbody.add_camera(
@@ -37,7 +32,7 @@ def load_scene() -> mujoco.MjSpec:
 
 
 def advance(model: mujoco.MjModel, data: mujoco.MjData, action: np.ndarray) -> None:
-    """One decision. An action is a velocity for each joint, as a share of one turn a second."""
+    """Carry out one decision. An action is each joint's velocity, as a fraction of one turn a second."""
     data.ctrl[:] = np.clip(data.qpos[ARM] + action * ACTION_SCALE, *model.actuator_ctrlrange.T)
     mujoco.mj_step(model, data, SUBSTEPS)
     mujoco.mj_kinematics(model, data)  # a step leaves the sites one substep behind
@@ -46,7 +41,7 @@ def advance(model: mujoco.MjModel, data: mujoco.MjData, action: np.ndarray) -> N
 def action_for(
     model: mujoco.MjModel, data: mujoco.MjData, move: np.ndarray, fingers_open: bool
 ) -> np.ndarray:
-    """The action that turns the hinges by `move` in one step, as far as their force allows."""
+    """Return the action that turns the hinges by `move` in one step, as far as their force allows."""
     stiffness = model.actuator_gainprm[HINGES, 0]
     # The share of the way to its target that a joint covers in a step.
     response = 1 - np.exp(-stiffness / model.dof_damping[HINGES] * STEP_SECONDS)
@@ -56,7 +51,7 @@ def action_for(
 
 
 def object_joints(data: mujoco.MjData) -> np.ndarray:
-    """The papers' 15 values. Our kettle has one free joint, from which its slides and hinges are derived."""
+    """Return the papers' 15 values. The kettle's slides and hinges are derived from our one free joint."""
     kettle = data.body("kettle")
     (xx, xy, xz), (_, _, yz), (_, _, zz) = kettle.xmat.reshape(3, 3)
     hinges = np.arctan2([-yz, xz, -xy], [zz, np.hypot(yz, zz), xx])  # about x, then y, then z

@@ -1,9 +1,8 @@
-"""The experts' scripts. Where a task has several, the later ones suit scenes in which the earlier fail."""
+"""This module holds the experts' scripts. A task's later ones suit scenes in which the earlier fail."""
 
 from collections.abc import Sequence
 
-from robotstack.sim.kitchen.keyframes import Keyframe, Script
-from robotstack.sim.kitchen.sweep import Sweep
+from robotstack.sim.kitchen.expert import Keyframe, Script, Sweep
 
 SCRIPTS: dict[str, Sequence[Script | Sweep]] = {
     "sdoor_open": [

@@ -1,51 +1,126 @@
-"""A Meta-World task as a robot. The package gives the scene, the reward and the success flag."""
+"""This module makes a robot of a Meta-World task. The package gives the scene, reward and success flag."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
 
 import mujoco
 import numpy as np
+from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 
 from robotstack.core.controller import Controller
 from robotstack.core.robot import Step
 from robotstack.core.takeover import Operator
-from robotstack.sim.metaworld import cameras
-from robotstack.sim.metaworld.environment import SeededReset, make_environment
-from robotstack.sim.metaworld.experts import make_expert
-from robotstack.sim.metaworld.operator import MetaWorldOperator
+from robotstack.sim.metaworld.experts import MetaWorldOperator, ScriptedExpert
 from robotstack.sim.metaworld.tasks import protocols
 from robotstack.sim.options import SimOptions
+from robotstack.sim.renderer import View
 from robotstack.sim.robot import SimRobot
-from robotstack.sim.shifts import compile_scene
+from robotstack.sim.shifts import Shift, compile_scene
 from robotstack.sim.task import Task
+
+_UPSIDE_DOWN = ("corner", "corner2", "corner3", "corner4")
+_STOCK = ("topview", "behindGripper", "gripperPOV")
+# R3M's three cameras, which Burns's protocol needs.
+_R3M = {"left_cap2": (-0.5, 0, 0.4), "right_cap2": (0.3, 0, 0.5), "top_cap2": (0, 0.9, 0.6)}
+
+_PLACED_BY_RESET = ("body_pos", "site_pos")
 
 _ACTIONS = ("move_x", "move_y", "move_z", "grip")
 _OBSERVATION_SIZE = 39
 
 
+def _views(protocol: str | None) -> dict[str, View]:
+    """Hu squashes a 640 x 480 frame, and rights a corner camera by its rows alone, which mirrors it."""
+    hu = protocol == "hu"
+    aspect = 640 / 480 if hu else None
+    return {
+        **{name: View(name, flip_rows=True, flip_columns=not hu, aspect=aspect) for name in _UPSIDE_DOWN},
+        **{name: View(name, aspect=aspect) for name in (*_R3M, *_STOCK)},
+    }
+
+
+def _make_environment(name: str, shifts: Mapping[str, Shift], options: SimOptions) -> Any:
+    """Return the package's environment, on a scene that we compile."""
+    stock: Any = ALL_V3_ENVIRONMENTS[f"{name}-v3"]
+
+    class Environment(stock):
+        max_path_length = sys.maxsize  # the protocol ends an episode
+        settling = True
+
+        def _initialize_simulation(self) -> tuple[mujoco.MjModel, mujoco.MjData]:
+            scene, aimed = mujoco.MjSpec.from_file(self.fullpath), mujoco.mjtCamLight.mjCAMLIGHT_TARGETBODY
+            for camera, position in _R3M.items():
+                scene.worldbody.add_camera(name=camera, pos=position, mode=aimed, targetbody="tablelink")
+            model = compile_scene(scene, shifts, options)
+            return model, mujoco.MjData(model)
+
+        def _reset_hand(self, steps: int = 50) -> None:
+            super()._reset_hand(steps if self.settling else 0)
+
+    environment = Environment()
+    environment._partially_observable = False
+    del environment.sawyer_observation_space  # cached with the goal's bounds at zero, to hide it
+    environment._set_task_called = environment.seeded_rand_vec = True
+    return environment
+
+
+class SeededReset:
+    """The package's reset ignores its seed, and in some tasks starts from what the last one left."""
+
+    def __init__(self, environment: Any) -> None:
+        self._environment = environment
+        self._attributes = _copied(vars(environment))
+        self._fields = {name: getattr(environment.model, name).copy() for name in _PLACED_BY_RESET}
+
+    def __call__(self, seed: int) -> np.ndarray:
+        """Start an episode, and return its first observation."""
+        environment = self._environment
+        vars(environment).update(_copied(self._attributes))
+        for name, values in self._fields.items():
+            setattr(environment.model, name, values)
+        mujoco.mj_resetData(environment.model, environment.data)
+        mujoco.mj_forward(environment.model, environment.data)
+        environment.np_random = np.random.default_rng(seed)
+
+        # As in the package, one pass moves the furniture and a second starts from there. Only the
+        # second needs the 250 physics steps that bring the hand to its start.
+        environment._freeze_rand_vec = environment.settling = False
+        environment.reset_model()
+        mujoco.mj_resetData(environment.model, environment.data)
+        environment._freeze_rand_vec = environment.settling = True
+        observation = environment.reset_model()
+
+        environment._prev_obs = observation[:18].copy()
+        observation[18:36] = observation[:18]
+        return observation
+
+
+def _copied(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Views stay views: the package's rewards read the simulator through some of them."""
+    return {
+        name: value.copy() if isinstance(value, np.ndarray) and value.flags.owndata else value
+        for name, value in attributes.items()
+    }
+
+
 class MetaWorldRobot(SimRobot):
     def __init__(self, task: Task, options: SimOptions) -> None:
-        def compile_file(path: str) -> mujoco.MjModel:
-            scene = mujoco.MjSpec.from_file(path)
-            cameras.add_r3m_cameras(scene)
-            return compile_scene(scene, task.shifts, options)
-
         self._task = task.name.removeprefix("metaworld/")
-        self._environment = environment = make_environment(self._task, compile_file)
+        self._environment = environment = _make_environment(self._task, task.shifts, options)
         self._start = SeededReset(environment)
-        views = cameras.views(options.protocol)
+        views = _views(options.protocol)
         protocol = protocols(self._task)[str(options.protocol)]
         spec = protocol.spec(task.name, options, list(views), _ACTIONS, environment.dt)
         super().__init__(spec, options, environment.model, environment.data, views)
 
     def expert(self) -> Controller:
-        return make_expert(self._task, self._state)
+        return ScriptedExpert(self._task, self._state)
 
     def operator(self) -> Operator:
-        return MetaWorldOperator(self)
-
-    def hand_position(self) -> np.ndarray:
-        return self._observation[:3].copy()
+        return MetaWorldOperator(self, self._state)
 
     def _reset(self, seed: int) -> None:
-        self.last_step: Step | None = None
         self._seed = seed
         self._observation = self._start(seed)
 
@@ -54,14 +129,13 @@ class MetaWorldRobot(SimRobot):
         for _ in range(self.spec.action_repeat):
             self._observation, reward, _, _, info = self._environment.step(action)
             total += float(reward)
-        self.last_step = Step(action, total, bool(info["success"]))
-        return self.last_step
+        return Step(action, total, bool(info["success"]))
 
     def _qpos(self) -> np.ndarray:
         return self._observation[: len(self.spec.joint_names)].copy()
 
     def _state(self) -> np.ndarray:
-        """The package's observation: hand, gripper and two objects, now and a step ago, then the goal."""
+        """Return the package's 39 numbers: hand, gripper and two objects, now and before, and the goal."""
         return self._observation.copy()
 
     def _save_task(self) -> np.ndarray:

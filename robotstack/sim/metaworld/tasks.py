@@ -1,4 +1,4 @@
-"""Meta-World's tasks, the two papers' protocols for them, and Burns's shifts."""
+"""This module lists Meta-World's tasks, the two papers' protocols for them, and Burns's shifts."""
 
 from dataclasses import dataclass
 from math import ceil
@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from robotstack.core.robot import SuccessRule
 from robotstack.sim.options import SimOptions
-from robotstack.sim.protocols import Protocol
 from robotstack.sim.shifts import (
     METAWORLD_LIGHTING,
     TABLE_WOODS,
@@ -15,10 +14,10 @@ from robotstack.sim.shifts import (
     Shift,
     distractor_shifts,
 )
-from robotstack.sim.task import Task
+from robotstack.sim.task import Protocol, Task
 
 if TYPE_CHECKING:
-    from mujoco import MjsGeom, MjSpec
+    from mujoco import MjSpec
 
 HORIZON = 500
 """Meta-World's own episode length, in simulator steps."""
@@ -49,7 +48,7 @@ OTHER_TASKS = (
 
 
 def protocols(task: str) -> dict[str, Protocol]:
-    """A task's protocols, the default first. A task that Hu did not use keeps Meta-World's horizon."""
+    """Return a task's protocols, the default first. One that Hu did not use keeps Meta-World's horizon."""
     camera, steps = HU_TASKS.get(task, ("corner", HORIZON))
     hu = Protocol((camera,), (224, 224), (), 2, ceil(steps / 2), SuccessRule("any", more_than=10))
     hand = ("hand_x", "hand_y", "hand_z", "gripper")
@@ -94,26 +93,17 @@ class _InBothViews(Shift):
             self.added.apply(scene, options)
 
 
-def _table(scene: "MjSpec") -> list["MjsGeom"]:
-    return [geom for geom in scene.geoms if geom.material == "table_wood"]
-
-
 SHIFTS: dict[str, Shift] = {
     **METAWORLD_LIGHTING,
-    **{name: Retexture(wood, _table, shininess=0.3) for name, wood in TABLE_WOODS.items()},
+    **{name: Retexture(wood, "table_wood", shininess=0.3) for name, wood in TABLE_WOODS.items()},
     **distractor_shifts(_DISTRACTOR_PLACES),
 }
 SHIFTS |= {
     name: _InBothViews(SHIFTS[name], Distractors(places)) for name, places in _FOR_THE_RIGHT_CAMERA.items()
 }
 
+_ROBOT = "robotstack.sim.metaworld.robot:MetaWorldRobot"
 TASKS = [
-    Task(
-        f"metaworld/{name}",
-        "robotstack.sim.metaworld.robot:MetaWorldRobot",
-        "metaworld",
-        tuple(protocols(name)),
-        SHIFTS,
-    )
+    Task(f"metaworld/{name}", _ROBOT, "metaworld", tuple(protocols(name)), SHIFTS)
     for name in dict.fromkeys([*HU_TASKS, *BURNS_TASKS, *OTHER_TASKS])
 ]

@@ -1,1 +1,1 @@
-"""Hu's eight robosuite tasks, with the Panda and the Jaco."""
+"""This package holds Hu's eight robosuite tasks, with the Panda and the Jaco."""

@@ -1,4 +1,4 @@
-"""One arm under robosuite's operational-space controller, without its bookkeeping at every physics step.
+"""This module runs robosuite's operational-space controller, without its bookkeeping at every physics step.
 
 The arithmetic is robosuite's own, in its order, so the torques are the same but for rounding.
 """
@@ -13,7 +13,7 @@ MAX_MOVE, MAX_TURN = 0.05, 0.5
 
 
 class Arm:
-    """Lasts for one episode, as robosuite's controllers do."""
+    """An arm lasts for one episode, as robosuite's controllers do."""
 
     def __init__(self, robot: Any, model: mujoco.MjModel, data: mujoco.MjData, gripper_speed: float) -> None:
         from robosuite.utils import control_utils
@@ -43,7 +43,7 @@ class Arm:
         """The fingers' target, from -1 (open) to 1 (closed)."""
 
     def joint_state(self) -> list[np.ndarray]:
-        """The positions of the arm's and the fingers' joints, then their velocities."""
+        """Return the positions of the arm's and the fingers' joints, then their velocities."""
         return [joint.qpos for joint in self._every_joint] + [joint.qvel for joint in self._every_joint]
 
     def aim(self, action: np.ndarray) -> None:
@@ -61,13 +61,7 @@ class Arm:
 
     def drive(self) -> None:
         """Set the torques of one physics step, once its positions and velocities are computed."""
-        model, data, dofs, laws, controller = (
-            self._model,
-            self._data,
-            self._dofs,
-            self._laws,
-            self._controller,
-        )
+        model, data, dofs, controller = self._model, self._data, self._dofs, self._controller
         linear, angular = self._jacobian[:3], self._jacobian[3:]
         mujoco.mj_jacSite(model, data, linear, angular, self.hand.id)
         mujoco.mj_fullM(model, self._inertia, data.qM)
@@ -75,13 +69,15 @@ class Arm:
         jacobian, velocities = self._jacobian.take(dofs, axis=1), data.qvel
         stiffness, damping = controller.kp[0], controller.kd[0]
 
-        turn = laws.orientation_error(self._goal_rotation, self.hand.xmat.reshape(3, 3))
+        turn = self._laws.orientation_error(self._goal_rotation, self.hand.xmat.reshape(3, 3))
         acceleration = (self._goal - self.hand.xpos) * stiffness - linear.dot(velocities) * damping
         spin = turn * stiffness - angular.dot(velocities) * damping
-        _, mass, moment, nullspace = laws.opspace_matrices(inertia, jacobian, jacobian[:3], jacobian[3:])
+        _, mass, moment, nullspace = self._laws.opspace_matrices(
+            inertia, jacobian, jacobian[:3], jacobian[3:]
+        )
         torques = jacobian.T.dot(np.concatenate([mass.dot(acceleration), moment.dot(spin)]))
         torques += data.qfrc_bias[dofs]
-        torques += laws.nullspace_torques(
+        torques += self._laws.nullspace_torques(
             inertia, nullspace, controller.initial_joint, data.qpos[self._joints], velocities[dofs]
         )
         low, high = self._torque_limits

@@ -1,23 +1,29 @@
-"""robosuite's scenes, resets, rewards and success flags, with our stepping and our frames."""
+"""This module runs robosuite's scenes, resets, rewards and success flags with our stepping and frames."""
 
-import pkgutil
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import mujoco
 import numpy as np
 
 from robotstack.core.controller import Controller
-from robotstack.core.robot import Step
+from robotstack.core.environment import variables
+from robotstack.core.robot import Step, SuccessRule
 from robotstack.sim.options import SimOptions
-from robotstack.sim.renderer import View
+from robotstack.sim.robosuite import experts
 from robotstack.sim.robosuite.arm import Arm
-from robotstack.sim.robosuite.package import CONTROL_HZ, contained, make_environment
-from robotstack.sim.robosuite.sizes import resize
 from robotstack.sim.robosuite.tasks import RobosuiteTask
-from robotstack.sim.robot import SimRobot
+from robotstack.sim.robot import SimRobot, camera_names
 from robotstack.sim.shifts import compile_scene
+from robotstack.sim.task import Protocol
 
 _POSE_ACTIONS = ("x", "y", "z", "rx", "ry", "rz")
 _COLLISION_GROUP = 0
+
+CONTROL_HZ = 20
 
 
 class RobosuiteRobot(SimRobot):
@@ -30,35 +36,36 @@ class RobosuiteRobot(SimRobot):
     def __init__(self, task: RobosuiteTask, options: SimOptions) -> None:
         self._scene = scene = task.scene
         self._expert = task.expert
-        self._environment = make_environment(
-            scene.environment, [task.arm] * scene.arms, lambda spec: compile_scene(spec, task.shifts, options)
-        )
+        self._environment = _make_environment(task, options)
         model, data = self._environment.sim.model._model, self._environment.sim.data._data
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_SENSOR  # nothing reads the wrists' sensors
         actions: tuple[str, ...] = (*_POSE_ACTIONS, "gripper")
         if scene.arms == 2:
             actions = tuple(f"{holder}_{name}" for holder in ("peg", "hole") for name in _POSE_ACTIONS)
-        cameras = [model.camera(index).name for index in range(model.ncam)]
-        spec = scene.protocol.spec(task.name, options, cameras, actions, 1 / CONTROL_HZ)
-        super().__init__(spec, options, model, data, {name: View(name) for name in cameras})
+        protocol = Protocol(
+            ("agentview",), (224, 224), (), 2, scene.decisions, SuccessRule("any", more_than=5)
+        )
+        spec = protocol.spec(task.name, options, camera_names(model), actions, 1 / CONTROL_HZ)
+        super().__init__(spec, options, model, data)
         self.renderer.visible.geomgroup[_COLLISION_GROUP] = False
         self._substeps = round(1 / CONTROL_HZ / model.opt.timestep)
         self.arms: list[Arm] = []
 
     def expert(self) -> Controller:
-        return pkgutil.resolve_name(self._expert)(self)
+        return getattr(experts, self._expert)(self, self.arms)
 
     def _reset(self, seed: int) -> None:
-        """The scene that robosuite's own hard reset gives after `numpy.random.seed(seed)`."""
+        """Draw the scene that robosuite's own hard reset gives after `numpy.random.seed(seed)`."""
         environment = self._environment
-        with contained(seed):
+        with _contained(seed):
             if sized := self._scene.sized:
                 item = getattr(environment, sized.name)
                 item.size = np.random.uniform(sized.low, sized.high)  # noqa: NPY002
-                resize(self.model, item.root_body, item.size, item.density)
+                _resize(self.model, item.root_body, item.size, item.density)
             environment.reset()
         self._seed = seed
-        self.arms = [Arm(robot, self.model, self.data, self.gripper_speed) for robot in environment.robots]
+        # In place, since an expert holds this list.
+        self.arms[:] = [Arm(robot, self.model, self.data, self.gripper_speed) for robot in environment.robots]
 
     def _step(self, action: np.ndarray) -> Step:
         reward = 0.0
@@ -84,7 +91,7 @@ class RobosuiteRobot(SimRobot):
         return np.empty(0)
 
     def _state(self) -> np.ndarray:
-        """Each arm's joints, their velocities, its grip and hand; then the objects, from the first hand."""
+        """Return each arm's joints, velocities, grip and hand; then the objects, from the first hand."""
         parts: list[np.ndarray] = []
         for arm in self.arms:
             parts += [*arm.joint_state(), np.array([arm.grip]), arm.hand.xpos, arm.hand.xmat]
@@ -103,3 +110,71 @@ class RobosuiteRobot(SimRobot):
             self.data.qpos = positions  # the caller poses the scene from these, then sets the rest again
         for arm, grip in zip(self.arms, saved[1:], strict=True):
             arm.grip = grip
+
+
+@contextmanager
+def _contained(seed: int) -> Iterator[None]:
+    """robosuite draws from numpy's global generator: seed that for a while, and hide its log meanwhile."""
+    generator, silenced = np.random.get_state(), logging.root.manager.disable  # noqa: NPY002
+    np.random.seed(seed)  # noqa: NPY002
+    logging.disable(max(silenced, logging.WARNING))
+    try:
+        yield
+    finally:
+        np.random.set_state(generator)  # noqa: NPY002
+        logging.disable(silenced)
+
+
+def _make_environment(task: RobosuiteTask, options: SimOptions) -> Any:
+    """Return the environment with Hu's settings and no renderer. Its model lasts through every reset."""
+    with _contained(0):
+        # The import overwrites MUJOCO_GL. It also takes EGL's number of a GPU for CUDA's, and fails an
+        # assertion if that one is not visible.
+        with variables({"MUJOCO_GL": os.environ.get("MUJOCO_GL"), "MUJOCO_EGL_DEVICE_ID": None}):
+            import robosuite
+        from robosuite.utils.binding_utils import MjSim
+
+        class Recompiled(robosuite.environments.base.REGISTERED_ENVS[task.scene.environment]):
+            def _initialize_sim(self, xml_string: None = None) -> None:
+                scene = mujoco.MjSpec.from_string(self.model.get_xml())
+                self.sim = MjSim(compile_scene(scene, task.shifts, options))
+                self.sim.forward()
+                self.initialize_time(self.control_freq)
+
+        del robosuite.environments.base.REGISTERED_ENVS[Recompiled.__name__]  # defining it listed it
+        return Recompiled(
+            robots=[task.arm] * task.scene.arms,
+            env_configuration="opposed" if task.scene.arms == 2 else "default",
+            control_freq=CONTROL_HZ,
+            reward_shaping=True,
+            hard_reset=False,
+            has_offscreen_renderer=False,
+            use_camera_obs=False,
+            renderer="mujoco",
+        )
+
+
+def _resize(model: mujoco.MjModel, name: str, size: np.ndarray, density: float) -> None:
+    """Make a body's box or cylinder, and its drawn copy, what the compiler would have made at this size.
+
+    robosuite would rebuild the scene, which takes seconds.
+    """
+    body = model.body(name)
+    geoms = slice(body.geomadr[0], body.geomadr[0] + body.geomnum[0])
+    scene = mujoco.MjSpec()
+    scene.worldbody.add_body().add_geom(
+        type=mujoco.mjtGeom(model.geom_type[geoms.start]),
+        size=np.pad(size, (0, 3 - len(size))),
+        density=density,
+    )
+    sample = scene.compile()
+    for field in ("geom_size", "geom_rbound", "geom_aabb"):
+        getattr(model, field)[geoms] = getattr(sample, field)[0]
+    body.mass, body.inertia = sample.body_mass[1], sample.body_inertia[1]
+    first_box = model.body_bvhadr[body.id]
+    model.bvh_aabb[first_box : first_box + model.body_bvhnum[body.id]] = sample.geom_aabb[0]
+
+    # The solver's scales follow the masses. The clipping planes, which this would move too, must not.
+    extent, centre = model.stat.extent, model.stat.center.copy()
+    mujoco.mj_setConst(model, mujoco.MjData(model))
+    model.stat.extent, model.stat.center = extent, centre

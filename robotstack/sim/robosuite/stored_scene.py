@@ -1,8 +1,6 @@
-"""Renders the states in robomimic's files, in the scene that each of its episodes stores."""
+"""This module renders the states in robomimic's files, in the scene that each of its episodes stores."""
 
 import posixpath
-from importlib.util import find_spec
-from pathlib import Path
 from xml.etree import ElementTree
 
 import mujoco
@@ -12,6 +10,7 @@ from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.sim.options import SimOptions
 from robotstack.sim.renderer import Renderer, View
 from robotstack.sim.robosuite.tasks import TASKS
+from robotstack.sim.robot import camera_names, package_folder
 from robotstack.sim.shifts import compile_scene
 
 DEFAULT_CAMERA, DEFAULT_SIZE = "agentview", (224, 224)
@@ -32,9 +31,9 @@ class StoredScene:
         self._renderer.visible.sitegroup[:] = False  # robosuite hides its markers only once it runs
 
     def render(self, state: np.ndarray, camera: str) -> np.ndarray:
-        """`state` is the time, the positions and the velocities, end to end."""
+        """Return the frame of a `state`, which is the time, the positions and the velocities, end to end."""
         model = self._model
-        if camera not in (cameras := [model.camera(index).name for index in range(model.ncam)]):
+        if camera not in (cameras := camera_names(model)):
             raise unknown_name("camera", camera, cameras)
         if len(state) < 1 + model.nq + model.nv:
             raise RobotstackError(f"A state of {len(state)} numbers does not fit its scene. Check the file.")
@@ -47,8 +46,6 @@ class StoredScene:
 
 def _with_our_assets(text: str) -> str:
     """The scene names files on its author's machine. Only robosuite's own, as installed here, are read."""
-    package = find_spec("robosuite")
-    assert package and package.origin
     try:
         root = ElementTree.fromstring(text)
     except ElementTree.ParseError as error:
@@ -63,5 +60,5 @@ def _with_our_assets(text: str) -> str:
                 raise ValueError(
                     f"its scene names {element.attrib[key]}, which is not one of robosuite's assets"
                 )
-            element.set(key, str(Path(package.origin).parents[1] / _ASSETS / name))
+            element.set(key, str(package_folder("robosuite").parent / _ASSETS / name))
     return ElementTree.tostring(root, "unicode")

@@ -1,18 +1,49 @@
-"""Hu's robosuite tasks and protocol."""
+"""This module holds Hu's robosuite tasks. Burns does not use them, so their shifts' values are ours."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from robotstack.core.robot import SuccessRule
-from robotstack.sim.protocols import Protocol
-from robotstack.sim.robosuite import shifts
-from robotstack.sim.shifts import Shift
+from robotstack.sim.shifts import DISTRACTOR_SETS, TABLE_WOODS, Lighting, Retexture, Shift, distractor_shifts
 from robotstack.sim.task import Task
+
+# These scenes have one light, from nearly straight above.
+_LIGHTING = {
+    "cast_left": Lighting({0: (-0.2, -1, -0.7)}),
+    "cast_right": Lighting({0: (-0.2, 1, -0.7)}),
+    "brighter": Lighting({}, gain=1.8),
+    "darker": Lighting({}, gain=0.3),
+}
+
+
+def _shifts(material: str, height: float, places: Sequence[tuple[float, float]]) -> dict[str, Shift]:
+    """The cracker box, which only ever stands alone, takes the first of the nine places."""
+    standing = {
+        name: (*at, height) for name, at in zip(DISTRACTOR_SETS["distractor_hard"], places, strict=True)
+    }
+    return {
+        **_LIGHTING,
+        **{
+            name: Retexture(wood, material, cube=material != "floorplane")
+            for name, wood in TABLE_WOODS.items()
+        },
+        **distractor_shifts(standing | {"cracker_box": (*places[0], height)}),
+    }
+
+
+# In the camera's view and out of the arms' way: on the table where it has room, and otherwise on the floor.
+_AROUND_THE_CUBE = [(-0.15, 0.22), (0.14, -0.15), (-0.22, -0.26), (-0.05, -0.23), (0.15, 0.15)]
+_AROUND_THE_CUBE += [(0.02, 0.21), (0.05, -0.19), (-0.3, 0.28), (-0.35, -0.2)]
+_BESIDE_THE_NUT = [(-0.1, -0.22), (0.08, -0.12), (-0.28, -0.28), (0.02, -0.22), (0.13, -0.2)]
+_BESIDE_THE_NUT += [(-0.02, -0.1), (0.14, -0.05), (-0.2, -0.12), (-0.36, -0.15)]
+
+
+def _floor(x: float, y: float) -> list[tuple[float, float]]:
+    return [(x - 0.3 * row, y + 0.2 * column) for row in range(3) for column in range(3)]
 
 
 @dataclass(frozen=True)
 class Sized:
-    """An object whose half sizes robosuite draws anew for each episode."""
+    """This describes an object whose half sizes robosuite draws anew for each episode."""
 
     name: str
     low: tuple[float, ...]
@@ -32,45 +63,45 @@ class Scene:
     objects: tuple[str, ...] = ()
     """The bodies that the task moves, if they are not all of `bodies`."""
 
-    @property
-    def protocol(self) -> Protocol:
-        return Protocol(
-            default_cameras=("agentview",),
-            image_size=(224, 224),
-            joint_names=(),
-            action_repeat=2,
-            episode_steps=self.decisions,
-            success_rule=SuccessRule("any", more_than=5),
-        )
-
 
 @dataclass(frozen=True, kw_only=True)
 class RobosuiteTask(Task):
     arm: str
     scene: Scene
     expert: str
-    """`module:Class`, a Controller made from the robot."""
+    """The name of its class in experts.py."""
 
 
+_CERAMIC = "table_ceramic"
 _SCENES = {
-    "lift": Scene("Lift", 40, ("cube_main",), shifts.LIFT, sized=Sized("cube", (0.02,) * 3, (0.022,) * 3)),
+    "lift": Scene(
+        "Lift",
+        40,
+        ("cube_main",),
+        _shifts(_CERAMIC, 0.8, _AROUND_THE_CUBE),
+        sized=Sized("cube", (0.02,) * 3, (0.022,) * 3),
+    ),
     "door": Scene(
         "Door",
         40,
         ("Door_frame", "Door_door", "Door_latch"),
-        shifts.DOOR,
+        _shifts(_CERAMIC, 0.0, _floor(-0.75, 0.45)),
         objects=("Door_latch", "Door_door"),
     ),
     "two_arm_peg_in_hole": Scene(
         "TwoArmPegInHole",
         40,
         ("peg_main", "hole_main"),
-        shifts.PEG,
+        _shifts("floorplane", 0.0, _floor(-0.6, -0.2)),
         arms=2,
         sized=Sized("peg", (0.015, 0.13), (0.03, 0.13)),
     ),
-    "pick_place_can": Scene("PickPlaceCan", 75, ("Can_main",), shifts.CAN),
-    "nut_assembly_square": Scene("NutAssemblySquare", 80, ("SquareNut_main",), shifts.SQUARE),
+    "pick_place_can": Scene(
+        "PickPlaceCan", 75, ("Can_main",), _shifts("light-wood", 0.0, _floor(-1.3, 0.35))
+    ),
+    "nut_assembly_square": Scene(
+        "NutAssemblySquare", 80, ("SquareNut_main",), _shifts(_CERAMIC, 0.82, _BESIDE_THE_NUT)
+    ),
 }
 
 TASKS = [
@@ -83,16 +114,16 @@ TASKS = [
         objects=_SCENES[scene].objects or _SCENES[scene].bodies,
         arm=arm,
         scene=_SCENES[scene],
-        expert=f"robotstack.sim.robosuite.{expert}",
+        expert=expert,
     )
     for arm, scene, expert in (
-        ("Panda", "lift", "pick_experts:PandaLift"),
-        ("Panda", "door", "door_experts:PandaDoor"),
-        ("Panda", "two_arm_peg_in_hole", "peg_expert:PegInHole"),
-        ("Panda", "pick_place_can", "pick_experts:PlaceCan"),
-        ("Panda", "nut_assembly_square", "pick_experts:PlaceNut"),
-        ("Jaco", "lift", "pick_experts:JacoLift"),
-        ("Jaco", "door", "door_experts:JacoDoor"),
-        ("Jaco", "two_arm_peg_in_hole", "peg_expert:PegInHole"),
+        ("Panda", "lift", "PandaLift"),
+        ("Panda", "door", "PandaDoor"),
+        ("Panda", "two_arm_peg_in_hole", "PegInHole"),
+        ("Panda", "pick_place_can", "PlaceCan"),
+        ("Panda", "nut_assembly_square", "PlaceNut"),
+        ("Jaco", "lift", "JacoLift"),
+        ("Jaco", "door", "JacoDoor"),
+        ("Jaco", "two_arm_peg_in_hole", "PegInHole"),
     )
 ]
