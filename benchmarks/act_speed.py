@@ -50,7 +50,7 @@ def time_update(work, eager, compiled, profile):
         "state": torch.zeros(work.batch, 0),
         "actions": torch.randn(work.batch, CHUNK, JOINTS),
         "padded": torch.zeros(work.batch, CHUNK, dtype=torch.bool),
-        **{f"frames.{index}": frames for index, frames in enumerate(work.frames(work.batch))},
+        **{f"images.{index}": frames for index, frames in enumerate(work.frames(work.batch))},
     }
     batch = {name: value.to(accelerator.device) for name, value in batch.items()}
     taken = milliseconds(lambda: learner.update([batch], 0), work)

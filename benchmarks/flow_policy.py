@@ -87,7 +87,7 @@ def seams(run: Path, /, latency: int = 10, episodes: int = 50, seed: int = EVALU
     policy = rs.load_policy(run)
     arms = [index for index, name in enumerate(policy.info.action_names) if "gripper" not in name]
     with env_for(policy.info).open() as robot:
-        for name, rtc in [("Without real-time chunking", False), ("With it", None)]:
+        for name, rtc in [("Without real-time chunking", False), ("With it", True)]:
             successes, at_seams, elsewhere = 0, [], []
             for number in range(episodes):
                 success, actions, begun = play(

@@ -16,7 +16,7 @@ from robotstack.data.episode import seen_rows
 def main(run: str, data: str) -> None:
     torch.set_num_threads(1)
     policy, episode = rs.load_policy(run, device="cpu"), rs.open_dataset(data)[0]
-    if policy.scene_filter is None:
+    if not hasattr(policy, "scene_filter"):
         sys.exit(f"{run} has no scene filter. Give a run that `robotstack harden` wrote.")
     poses = episode.qpos[:, : len(policy.info.joint_names)].astype(np.float32)
     changes = {

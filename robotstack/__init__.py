@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from robotstack.encoders.catalogue import register_encoder as register_encoder
     from robotstack.encoders.factory import make_encoder as make_encoder
     from robotstack.policies.checkpoint import load_policy as load_policy
+    from robotstack.policies.transform_catalogue import register_transform as register_transform
+    from robotstack.policies.transforms import Transform as Transform
     from robotstack.robots import make_gym_env as make_gym_env
     from robotstack.robots import make_robot as make_robot
     from robotstack.robots.catalogue import register_robot as register_robot
@@ -36,6 +38,7 @@ _HOMES = {
     "RobotSpec": "core.robot",
     "RobotstackError": "core.errors",
     "Step": "core.robot",
+    "Transform": "policies.transforms",
     "load_policy": "policies.checkpoint",
     "make_encoder": "encoders.factory",
     "make_gym_env": "robots",
@@ -46,6 +49,7 @@ _HOMES = {
     "register_robot": "robots.catalogue",
     "register_shift": "sim.catalogue",
     "register_task": "sim.catalogue",
+    "register_transform": "policies.transform_catalogue",
     "run_episode": "core.loop",
 }
 __all__ = list(_HOMES)

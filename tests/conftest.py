@@ -33,7 +33,7 @@ def use_plugins(monkeypatch):
     """Call it with plug-in files. They, and whatever else the test registers, are forgotten afterwards."""
     from robotstack.core import plugins, registry
 
-    for names in (registry.ROBOTS, registry.TASKS, registry.SHIFTS, registry.ENCODERS, registry.METHODS):
+    for names in (each for each in vars(registry).values() if isinstance(each, registry.Registry)):
         monkeypatch.setattr(names, "_entries", dict(names))
     monkeypatch.setattr(plugins, "_loaded", dict(plugins._loaded))
     files = []

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from robotstack.cli.parsing import CommandLine
 from robotstack.core.errors import RobotstackError
-from robotstack.policies.runs import HARDENING_PAGE, RUN_FILE
+from robotstack.policies.runs import RUN_FILE
 from robotstack.training.config import RunConfig
 from robotstack.training.hardening.config import HardenConfig
 from robotstack.training.recipes import base_config, find_method, train
@@ -73,6 +73,7 @@ def _harden(run: Path, /, data: tuple[Path, ...], out: Path, settings: HardenCon
         data: The folders of its demonstrations.
         out: The hardened run's folder.
     """
+    from robotstack.reporting.hardening_page import HARDENING_PAGE
     from robotstack.training.hardening.harden import harden
 
     folder = harden(run, data, out, **vars(settings)).resolve()

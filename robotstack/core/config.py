@@ -1,4 +1,4 @@
-"""Frozen dataclasses to and from plain data: TOML that users edit, and JSON that we store."""
+"""This module turns frozen dataclasses into plain data and back: users' TOML, and the JSON that we store."""
 
 import dataclasses
 import inspect
@@ -9,6 +9,7 @@ import typing
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, wraps
 from pathlib import Path
+from types import NoneType
 from typing import Annotated, Any, ParamSpec, TypeVar
 
 import pydantic
@@ -93,7 +94,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def to_plain(config: Any) -> Any:
-    """A dataclass as the dicts, lists and scalars that JSON can hold."""
+    """Return a dataclass as the dicts, lists and scalars that JSON can hold."""
     return json.loads(json.dumps(dataclasses.asdict(config), default=str))
 
 
@@ -112,12 +113,31 @@ def from_plain(kind: type[Config], values: Any, source: object) -> Config:
 
 
 def override(base: Config, values: Mapping[str, Any], source: object) -> Config:
-    """A copy of `base` with these settings changed; a table changes only the keys that it names."""
+    """Return a copy of `base` with these settings changed. A table changes only the keys that it names."""
     return from_plain(type(base), _merged(to_plain(base), values), source)
 
 
+def with_defaults(kind: Any, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Migrate stored settings of a dataclass: one that is absent or null gets its default.
+
+    A null stays where the field allows None. So a new field's default must be the earlier behaviour.
+    """
+    result, hints = dict(stored), typing.get_type_hints(kind)
+    for field in dataclasses.fields(kind):
+        value, hint = stored.get(field.name), hints[field.name]
+        if dataclasses.is_dataclass(hint) and isinstance(value, Mapping):
+            result[field.name] = with_defaults(hint, value)
+        elif (
+            value is None
+            and field.default is not dataclasses.MISSING
+            and NoneType not in typing.get_args(hint)
+        ):
+            result[field.name] = json.loads(json.dumps(field.default, default=str))
+    return result
+
+
 def differences(stored: Any, wanted: Any, key: str = "") -> Iterator[str]:
-    """Each setting in which two plain configs differ, in words."""
+    """Yield, in words, each setting in which two plain configs differ."""
     if isinstance(stored, dict) and isinstance(wanted, dict):
         for name in stored | wanted:
             yield from differences(stored.get(name), wanted.get(name), f"{key}.{name}".lstrip("."))

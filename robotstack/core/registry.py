@@ -1,4 +1,4 @@
-"""The names of robots, tasks, shifts, encoders and methods, built in or from plug-ins."""
+"""These registries name the robots, tasks, shifts, encoders, transforms and methods, plug-ins' included."""
 
 import pkgutil
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ Entry = TypeVar("Entry")
 
 
 class Registry(Mapping[str, Entry]):
-    """Fills itself on first use. Entries name their heavy code as text, so a listing imports none of it."""
+    """A registry fills itself on first use. Entries name heavy code as text, so a listing imports none."""
 
     def __init__(self, kind: str, built_ins: str | None = None) -> None:
         """`built_ins` is `module:function`, which registers the package's own entries."""
@@ -36,7 +36,7 @@ class Registry(Mapping[str, Entry]):
         self._plugins[name] = None if self._adding_built_ins else registering_plugin()
 
     def find(self, name: str, plugin: str | None = None) -> Entry:
-        """The entry, or an error for the user. `plugin` is what a stored file says that it came from."""
+        """Return the entry, or raise a clear error. `plugin` is what a stored file says that it came from."""
         if name in self:
             return self[name]
         if plugin:
@@ -47,7 +47,7 @@ class Registry(Mapping[str, Entry]):
         raise unknown_name(self.kind, name, self)
 
     def plugin_of(self, name: str) -> str | None:
-        """The module or file name of the plug-in that added this entry, to store for `find`'s message."""
+        """Return the name of the plug-in that added this entry, to store for `find`'s message."""
         plugin = self._plugins[name] if name in self else None
         return plugin and Path(plugin).name
 
@@ -80,4 +80,7 @@ ROBOTS: Registry[Any] = Registry("robot", "robotstack.robots.catalogue:register_
 TASKS: Registry[Any] = Registry("task", "robotstack.sim.catalogue:register_built_in_tasks")
 SHIFTS: Registry[Any] = Registry("shift", "robotstack.sim.catalogue:register_built_in_shifts")
 ENCODERS: Registry[Any] = Registry("encoder", "robotstack.encoders.catalogue:register_built_in_encoders")
+TRANSFORMS: Registry[Any] = Registry(
+    "transform", "robotstack.policies.transform_catalogue:register_built_in_transforms"
+)
 METHODS: Registry[Any] = Registry("method", "robotstack.methods:register_built_in_methods")

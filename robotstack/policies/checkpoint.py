@@ -9,21 +9,19 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from robotstack.core.config import from_plain, to_plain
+from robotstack.core.config import from_plain, to_plain, with_defaults
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import atomic_path, cache_folder, partial_path, publish, write_bytes, write_json
 from robotstack.core.registry import ENCODERS, METHODS
 from robotstack.data.images import encode_png
 from robotstack.encoders.base import Encoder
-from robotstack.encoders.cache import feature_shape
 from robotstack.encoders.factory import build_encoder
 from robotstack.policies.acceleration import Accelerator, memory_advice
 from robotstack.policies.base import Policy
 from robotstack.policies.runs import (
+    CHECKPOINT_VERSION,
     DESCRIPTION_FILE,
     ENCODER_FILE,
-    FILTER_FILE,
-    FORMAT_VERSION,
     TRAINING_FILE,
     WEIGHTS_FILE,
     Description,
@@ -31,8 +29,9 @@ from robotstack.policies.runs import (
     Which,
     find_checkpoint,
 )
-from robotstack.policies.scene_filter.filter import SceneFilter
 from robotstack.policies.tensors import read_tensors, require_same_layout, write_tensors
+from robotstack.policies.transform_catalogue import StoredTransform
+from robotstack.policies.transforms import Transform, build_transform
 
 
 def policy_class(method: str, plugin: str | None = None) -> type[Policy]:
@@ -43,13 +42,15 @@ def policy_class(method: str, plugin: str | None = None) -> type[Policy]:
 def load_policy(
     path: str | Path, *, checkpoint: Which = "auto", device: str = "auto", eager: bool = False
 ) -> Policy:
-    """The policy of a run, of `RUN@best` or `RUN@STEP`, or of a checkpoint's folder. It prefers a GPU."""
+    """Load a run, `RUN@best`, `RUN@STEP` or a checkpoint's folder, on a GPU where there is one."""
     found = find_checkpoint(path, checkpoint)
     accelerator = Accelerator(device, eager)
     with torch.random.fork_rng(devices=[]):  # building a network draws weights, which are then replaced
         policy = _read_policy(found.folder, found.description)
-        policy.scene_filter = _read_scene_filter(found.folder, found.description, policy)
-    policy.hardening = found.description.hardening
+        policy.set_transforms(
+            [_read_transform(found.folder, each, policy) for each in found.description.transforms]
+        )
+    policy.derivation = found.description.derivation
     policy.reference_frames = found.reference_frames()
     with memory_advice("Free it of other work, or choose another --device."):
         return policy.eval().run_on(accelerator)
@@ -75,19 +76,21 @@ def save_checkpoint(
         reference_frames=bool(policy.reference_frames),
         method_plugin=METHODS.plugin_of(policy.method),
         encoder_plugin=ENCODERS.plugin_of(encoder.config.name) if encoder else None,
-        hardening=policy.hardening,
+        transforms=tuple(transform.stored() for transform in policy.transform_list),
+        derivation=policy.derivation,
     )
     partial = partial_path(folder)
     partial.mkdir(parents=True)
     try:
-        write_json(partial / DESCRIPTION_FILE, "checkpoint", FORMAT_VERSION, to_plain(description))
+        write_json(partial / DESCRIPTION_FILE, "checkpoint", CHECKPOINT_VERSION, to_plain(description))
         write_tensors(partial / WEIGHTS_FILE, _own_tensors(policy))
         if encoder and finetuned:
             write_tensors(partial / ENCODER_FILE, encoder.state_dict())
         elif encoder:
             _store_frozen(encoder, partial / ENCODER_FILE, frozen_encoder)
-        if policy.scene_filter:
-            policy.scene_filter.save(partial / FILTER_FILE)
+        for transform in policy.transform_list:
+            if tensors := transform.state_dict():
+                write_tensors(partial / transform.stored().file, tensors)
         if training:
             write_tensors(partial / TRAINING_FILE, training)
         for index, camera in enumerate(policy.info.cameras if policy.reference_frames else ()):
@@ -120,7 +123,7 @@ def _store_frozen(encoder: Encoder, path: Path, earlier: Path | None) -> None:
 
 def _read_policy(folder: Path, description: Description) -> Policy:
     kind, source = policy_class(description.method, description.method_plugin), folder / DESCRIPTION_FILE
-    config: object = from_plain(kind.config_type, description.model, source)
+    config: object = from_plain(kind.config_type, with_defaults(kind.config_type, description.model), source)
     if bool(description.encoder) != bool(description.info.cameras):
         raise RobotstackError(f"{source} has only one of an encoder and cameras. Restore it from a copy.")
     encoder = None
@@ -139,27 +142,15 @@ def _read_policy(folder: Path, description: Description) -> Policy:
     policy.load_state_dict(tensors, strict=False)
     if any((policy.get_buffer(f"{name}_std") <= 0).any() for name in ("qpos", "state", "action")):
         raise RobotstackError(
-            f"{folder / WEIGHTS_FILE} has a spread of zero or less. Restore it from a copy."
+            f"{folder / WEIGHTS_FILE} has a standard deviation of zero or less. Restore it from a copy."
         )
     return policy
 
 
-def _read_scene_filter(folder: Path, description: Description, policy: Policy) -> SceneFilter | None:
-    if not (description.hardening and description.hardening.filtered):
-        return None
-    filtered, sizes = description.hardening.filtered, description.info.cameras
-    if not set(filtered) <= set(sizes):
-        raise RobotstackError(
-            f"{folder / DESCRIPTION_FILE} filters a camera that it lacks. Restore it from a copy."
-        )
-    corrected = {
-        index: feature_shape(policy.encoder, policy.feature, size)
-        for index, (camera, size) in enumerate(sizes.items())
-        if policy.encoder and description.hardening.corrected and camera in filtered
-    }
-    return SceneFilter.load(
-        folder / FILTER_FILE,
-        {camera: sizes[camera] for camera in filtered},
-        len(description.info.joint_names),
-        corrected,
-    )
+def _read_transform(folder: Path, stored: StoredTransform, policy: Policy) -> Transform:
+    transform = build_transform(stored, policy, folder / DESCRIPTION_FILE)
+    if wanted := transform.state_dict():
+        tensors = read_tensors(folder / stored.file)
+        require_same_layout(tensors, wanted, folder / stored.file)
+        transform.load_state_dict(tensors)
+    return transform

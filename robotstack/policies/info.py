@@ -1,4 +1,4 @@
-"""What a policy sees and does, and the robot that it learned on. None stands for unknown."""
+"""This module says what a policy sees and does, and on which robot it learned. None stands for unknown."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -31,8 +31,6 @@ class PolicyInfo:
     """The seed of the scene that the reference frames show."""
     training_seeds: tuple[int, ...] = ()
     """The seeds of the demonstrations."""
-    through_jpeg: bool = False
-    """Whether frames are compressed before it sees them, as those of its demonstrations were."""
     versions: dict[str, str] = field(default_factory=dict)
     precision: dict[str, str] = field(default_factory=dict)
     """That of its `updates`, and of its `predictions`, where it was last trained."""
@@ -50,7 +48,7 @@ class PolicyInfo:
 
     @classmethod
     def of_episode(cls, episode: Episode) -> Self:
-        """For playing its actions again."""
+        """Describe a replay of the episode's actions."""
         actions = episode.applied_action
         span = tuple(zip(actions.min(0).tolist(), actions.max(0).tolist(), strict=True))
         return cls(

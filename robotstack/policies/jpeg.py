@@ -1,5 +1,6 @@
-"""`as_stored` in tensor operations, so that an exported policy sees the very pixels that it does here.
+"""JPEG matching is the transform that compresses a live frame, as the demonstrations' frames were.
 
+An exported policy has no libjpeg, so it gets the same round trip in tensor operations.
 JPEG loses detail only in integer arithmetic, which float64 repeats exactly. simplejpeg encodes with
 libjpeg's fast transform, whatever it is asked for, and decodes with the accurate one. The coefficients are
 libjpeg's, since rounding the cosines afresh would change a few of them by one.
@@ -13,7 +14,10 @@ from PIL import JpegImagePlugin
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robotstack.data.images import STORED_QUALITY, encode_jpeg
+from robotstack.data.images import STORED_QUALITY, as_stored, encode_jpeg
+from robotstack.policies.base import Policy
+from robotstack.policies.transform_catalogue import JPEG_MATCHING
+from robotstack.policies.transforms import NoSettings, Transform
 
 # In units of 2^-13. Each row is a frequency at the first four pixels; the other four mirror them.
 _HALF_COSINES = (
@@ -29,6 +33,20 @@ _HALF_COSINES = (
 # In units of 2^-16.
 _TO_YCBCR = ((19595, 38470, 7471), (-11059, -21709, 32768), (32768, -27439, -5329))
 _TO_RGB = ((65536, 0, 91881), (65536, -22554, -46802), (65536, 116130, 0))
+
+
+class JpegMatching(Transform):
+    name = JPEG_MATCHING
+    live_only = True
+
+    def __init__(self, config: NoSettings, policy: Policy) -> None:
+        super().__init__(config, policy)
+        self.in_tensors = JpegRoundTrip()
+
+    def frame(self, camera: str, frame: Tensor, qpos: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():
+            return self.in_tensors(frame)
+        return torch.from_numpy(as_stored(frame.numpy()))
 
 
 class JpegRoundTrip(nn.Module):
@@ -57,10 +75,10 @@ class JpegRoundTrip(nn.Module):
             "to_rgb": np.transpose(_TO_RGB),
         }
         for name, values in constants.items():
-            self.register_buffer(name, torch.tensor(values, dtype=torch.float64))
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float64), persistent=False)
 
     def forward(self, frame: Tensor) -> Tensor:
-        """One uint8 frame, height x width x 3."""
+        """Compress and decompress one uint8 frame, height x width x 3."""
         height, width, _ = frame.shape
         planes = _rounded(frame.double() @ self.to_ycbcr + self.offsets, 16).permute(2, 0, 1)
         planes = functional.pad(planes[None], (0, -width % 8, 0, -height % 8), mode="replicate")[0]
@@ -73,7 +91,7 @@ class JpegRoundTrip(nn.Module):
 
 
 def _fast_transform(values: Tensor, axis: int) -> Tensor:
-    """The scaled cosine transform of Arai, Agui and Nakajima along an axis of 8, with products cut short."""
+    """Apply Arai, Agui and Nakajima's scaled cosine transform along an axis of 8, truncating products."""
 
     def times(part: Tensor, factor: float) -> Tensor:
         return (part * (round(256 * factor) / 256)).floor()
@@ -92,5 +110,5 @@ def _fast_transform(values: Tensor, axis: int) -> Tensor:
 
 
 def _rounded(values: Tensor, bits: int) -> Tensor:
-    """Divided by 2^bits, with halves rounded up."""
+    """Divide by 2^bits, and round halves up."""
     return (values / 2**bits + 0.5).floor()

@@ -1,4 +1,4 @@
-"""Finds a run's checkpoints, and reads what they say about themselves. Needs no torch."""
+"""This module finds a run's checkpoints, and reads what they say about themselves. It needs no torch."""
 
 import hashlib
 import re
@@ -15,8 +15,11 @@ from robotstack.core.files import read_json, visible_entries
 from robotstack.data.images import decode_png
 from robotstack.encoders.config import EncoderConfig
 from robotstack.policies.info import PolicyInfo
+from robotstack.policies.transform_catalogue import StoredTransform, list_version_1_transforms
 
 FORMAT_VERSION = 1
+"""That of run.json."""
+CHECKPOINT_VERSION = 2
 RUN_FILE = "run.json"
 METRICS_FILE = "metrics.jsonl"
 REPLAY_FOLDER = "replay"
@@ -24,8 +27,6 @@ DESCRIPTION_FILE = "policy.json"
 WEIGHTS_FILE = "policy.safetensors"
 ENCODER_FILE = "encoder.safetensors"
 TRAINING_FILE = "training.safetensors"
-FILTER_FILE = "scene_filter.safetensors"
-HARDENING_PAGE = "hardening.html"
 
 Which = Literal["auto", "final", "best"]
 """`auto` is the best checkpoint of a run that selected one by rollouts, and otherwise the last.
@@ -35,7 +36,7 @@ Which = Literal["auto", "final", "best"]
 
 @dataclass(frozen=True)
 class Progress:
-    """How far training had come."""
+    """This says how far training had come."""
 
     step: int = 0
     finished: bool = True
@@ -54,22 +55,18 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Hardening:
-    """What `harden` did."""
+class Derivation:
+    """This says that a policy was adapted to changed scenes after its training, and from which run."""
 
     source: str
-    """The plain run's folder, as it was then."""
-    filtered: tuple[str, ...]
-    """The fixed cameras, whose frames pass through the scene filter."""
+    """That run's folder, as it was then."""
     augmented: tuple[str, ...]
-    """The moving cameras, on whose augmented frames the policy was tuned."""
-    corrected: bool = False
-    """Whether the features of the frames that the filter changes are corrected."""
+    """The cameras on whose augmented frames it was tuned. Further training goes on augmenting them."""
 
 
 @dataclass(frozen=True)
 class Description:
-    """The content of policy.json."""
+    """This is the content of policy.json."""
 
     method: str
     model: dict[str, Any]
@@ -81,7 +78,12 @@ class Description:
     method_plugin: str | None = None
     """The plug-in that the method came from. It is only ever shown, to a user who lacks it, and never run."""
     encoder_plugin: str | None = None
-    hardening: Hardening | None = None
+    transforms: tuple[StoredTransform, ...] = ()
+    derivation: Derivation | None = None
+
+    @property
+    def hardening(self) -> Derivation | None:
+        return self.derivation
 
 
 @dataclass(frozen=True)
@@ -93,25 +95,24 @@ class Checkpoint:
 
     @property
     def run(self) -> Path:
-        """The run that it belongs to; its own folder, if it was copied out of one."""
+        """Return the run that it belongs to, or its own folder if it was copied out of one."""
         return self.folder.parents[1] if self.folder.parent.name == "checkpoints" else self.folder
 
     @property
     def hardened(self) -> bool:
-        return self.description.hardening is not None
+        return self.description.derivation is not None
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
         names = [WEIGHTS_FILE, ENCODER_FILE] if self.description.encoder else [WEIGHTS_FILE]
-        if self.description.hardening and self.description.hardening.filtered:
-            names.append(FILTER_FILE)
+        names += [each.file for each in self.description.transforms if (self.folder / each.file).exists()]
         for name in names:
             with (self.folder / name).open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()[:16]
 
     def reference_frames(self) -> dict[str, np.ndarray]:
-        """What each camera showed at the start of a demonstration, where that is known."""
+        """Return what each camera showed at the start of a demonstration, where that is known."""
         frames = {}
         cameras = self.description.info.cameras if self.description.reference_frames else {}
         for index, (camera, size) in enumerate(cameras.items()):
@@ -134,11 +135,17 @@ def checkpoint_steps(run: Path) -> list[int]:
 
 def read_description(folder: Path) -> Description:
     path = folder / DESCRIPTION_FILE
-    return from_plain(Description, read_json(path, "checkpoint", FORMAT_VERSION), path)
+    content = read_json(path, "checkpoint", CHECKPOINT_VERSION)
+    if "transforms" not in content:
+        try:
+            list_version_1_transforms(content)
+        except (AttributeError, KeyError, TypeError) as error:
+            raise RobotstackError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
+    return from_plain(Description, content, path)
 
 
 def _with_action_span(folder: Path, description: Description) -> Description:
-    """From the statistics among the weights, which every checkpoint has."""
+    """Add the actions' usual values, from the statistics that every checkpoint has among its weights."""
     try:
         with safetensors.safe_open(folder / WEIGHTS_FILE, "numpy") as file:
             mean, std = file.get_tensor("action_mean"), file.get_tensor("action_std")
@@ -152,12 +159,12 @@ def _with_action_span(folder: Path, description: Description) -> Description:
 
 
 def read_run(run: Path) -> dict[str, Any]:
-    """The content of run.json. Empty where there is none, as beside a checkpoint that was copied out."""
+    """Return the content of run.json, or nothing for a checkpoint that was copied out of its run."""
     return read_json(run / RUN_FILE, "run", FORMAT_VERSION) if (run / RUN_FILE).is_file() else {}
 
 
 def split_address(address: str | Path) -> tuple[Path, str | None]:
-    """`RUN@NAME` as the folder and the checkpoint's name. A folder's own name may hold an @ too."""
+    """Split `RUN@NAME` into the folder and the checkpoint's name. A folder's own name may hold an @ too."""
     whole = Path(address).expanduser()
     folder, mark, name = whole.name.rpartition("@")
     if not mark or whole.exists() or not (whole.parent / folder).exists():

@@ -1,4 +1,4 @@
-"""Safetensors files: written whole, and checked against a network before they fill it."""
+"""This module writes safetensors files whole, and checks them against a network before they fill it."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -10,6 +10,8 @@ import numpy as np
 from robotstack.data.images import STORED_QUALITY, encode_jpeg
 from robotstack.reporting.pages import data_uri, write_page
 
+HARDENING_PAGE = "hardening.html"
+
 
 @dataclass(frozen=True)
 class Comparison:

@@ -1,4 +1,4 @@
-"""A run as one ONNX file, from uint8 frames and joints to actions in robot units."""
+"""This module writes a run as one ONNX file, from uint8 frames and joints to actions in robot units."""
 
 import json
 import logging
@@ -14,13 +14,13 @@ import torch
 from torch import Tensor, nn
 
 from robotstack.core.errors import RobotstackError, require_extra
+from robotstack.core.features import IMAGES, QPOS, STATE
 from robotstack.core.files import write_bytes
 from robotstack.core.progress import notify
 from robotstack.core.robot import Observation
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import Policy
 from robotstack.policies.checkpoint import load_policy
-from robotstack.policies.jpeg import JpegRoundTrip
 from robotstack.policies.runs import Which, find_checkpoint
 from robotstack.serving.protocol import describe
 
@@ -37,7 +37,7 @@ _INNER = "one/"  # leads the names inside the graph, which no camera's name may 
 
 
 def export_onnx(run: str | Path, out: str | Path, *, checkpoint: Which = "auto") -> float:
-    """Write the file only if onnxruntime repeats the policy's actions. Returns the largest difference."""
+    """Write the file only if onnxruntime repeats the policy's actions. Return the largest difference."""
     # Otherwise onnxruntime reports to its maker from its first import on, which may be the exporter's.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     for module in ("onnx", "onnxscript", "onnxruntime"):
@@ -61,37 +61,35 @@ def export_onnx(run: str | Path, out: str | Path, *, checkpoint: Which = "auto")
 
 
 def onnx_inputs(policy: Policy, observations: list[Observation]) -> dict[str, np.ndarray]:
-    """What the policy's file takes for these observations."""
-    inputs = {"qpos": np.array([seen.qpos for seen in observations], np.float32)}
-    if policy.info.state_size:
-        inputs["state"] = np.array([seen.state for seen in observations], np.float32)
-    return inputs | {
-        name: np.stack([seen.images[name] for seen in observations]) for name in policy.info.cameras
-    }
+    """Return what the policy's file takes for these observations."""
+    inputs = {QPOS: np.array([seen.qpos for seen in observations], np.float32)}
+    for name, feature in policy.info.features.items():
+        values = [seen.feature(name) for seen in observations]
+        inputs[name.removeprefix(IMAGES)] = np.array(values, feature.dtype)
+    return inputs
 
 
 class _OneObservation(nn.Module):
-    """What `predict` does, in tensors. The observation's have no batch axis."""
+    """This does in tensors what `predict` does. The observation's own tensors have no batch axis."""
 
-    def __init__(self, policy: Policy, names: list[str]) -> None:
+    def __init__(self, policy: Policy, optional: list[str]) -> None:
         super().__init__()
-        self.policy, self._names = policy, names
-        self.jpeg = JpegRoundTrip() if policy.info.through_jpeg else nn.Identity()
+        self.policy, self._optional = policy, optional
+        self.transforms = nn.ModuleList(policy.transform_list)  # so that the file gets their tensors
 
     def forward(self, *tensors: Tensor) -> Tensor:
-        policy, batch = self.policy, dict(zip(self._names, tensors, strict=True))
-        frames = [self.jpeg(batch.pop(camera))[None] for camera in policy.info.cameras]
-        batch |= {f"frames.{index}": frame for index, frame in enumerate(frames)}
-        for name in ("qpos", "state"):
-            batch[name] = batch[name][None] if name in batch else torch.zeros(1, 0)
-        return (policy(batch).float() * policy.action_std + policy.action_mean)[0]
+        given = dict(zip([*self.policy.info.features, *self._optional], tensors, strict=True))
+        optional = {name: given.pop(name) for name in self._optional}
+        shown = self.policy.transform_list.frames({QPOS: torch.zeros(0), STATE: torch.zeros(0)} | given)
+        return self.policy.robot_actions({name: value[None] for name, value in shown.items()} | optional)[0]
 
 
 def _required_inputs(policy: Policy) -> Batch:
-    """An example of each that the policy reads, with no batch axis."""
-    sizes = {"qpos": len(policy.info.joint_names), "state": policy.info.state_size}
-    frames = {name: torch.zeros(*size, 3, dtype=torch.uint8) for name, size in policy.info.cameras.items()}
-    return {name: torch.zeros(size) for name, size in sizes.items() if size} | frames
+    """Return an example of each feature, under its name in the file, with no batch axis."""
+    return {
+        name.removeprefix(IMAGES): torch.from_numpy(np.zeros(feature.shape or (), feature.dtype))
+        for name, feature in policy.info.features.items()
+    }
 
 
 def _parts(policy: Policy) -> str:
@@ -100,8 +98,9 @@ def _parts(policy: Policy) -> str:
 
 
 def _require_exportable(policy: Policy, optional: Batch) -> None:
-    if policy.scene_filter:
-        raise _refusal("the scene filter of a hardened run", "part of it runs outside PyTorch's graph")
+    for transform in policy.transform_list:
+        if transform.unexportable:
+            raise _refusal(f"the {transform.name.replace('_', ' ')} of this run", transform.unexportable)
     for camera in policy.info.cameras:
         if camera in ("qpos", "state", "actions", *optional) or camera.startswith(_INNER):
             raise _refusal(f"the camera {camera}", "the file uses that name for something else")
@@ -119,7 +118,7 @@ def _traced(policy: Policy, optional: Batch) -> "onnx.ModelProto":
     try:
         with _quietly(), torch.no_grad():
             program = torch.onnx.export(
-                _OneObservation(policy, list(examples)).eval(),
+                _OneObservation(policy, list(optional)).eval(),
                 tuple(examples.values()),
                 input_names=[f"input_{index}" for index in range(len(examples))],
                 opset_version=_OPSET,
@@ -134,7 +133,7 @@ def _traced(policy: Policy, optional: Batch) -> "onnx.ModelProto":
 
 
 def _batched(single: "onnx.ModelProto", policy: Policy, optional: Batch) -> "onnx.ModelProto":
-    """A Scan over the batch, so that no method's code need be traceable with an unknown batch size."""
+    """Wrap it in a Scan over the batch, so that no code need be traceable with an unknown batch size."""
     from onnx import TensorProto, compose, helper, numpy_helper
 
     body, required = compose.add_prefix_graph(single.graph, _INNER), _required_inputs(policy)

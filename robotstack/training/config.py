@@ -1,29 +1,42 @@
-"""The settings that all methods share, and those of the imitation loop. This module needs no torch."""
+"""This module holds the settings that all methods share, and the imitation trainer's. It needs no torch."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
-from robotstack.core.errors import RobotstackError, require_at_least, require_between
-from robotstack.core.registry import METHODS
-from robotstack.core.seeds import check_seed
+import tyro
+
+from robotstack.core.config import Between, Bounded, Count, NonNegative
+from robotstack.core.errors import RobotstackError
+from robotstack.core.registry import METHODS, TRANSFORMS
+from robotstack.core.seeds import Seed
 from robotstack.encoders.catalogue import check_encoder_name, is_pretrained
 from robotstack.encoders.config import MAX_BLUR, MAX_SIDE
 
 STATE = "state"
 """In place of an encoder's name: the simulator's privileged state, and no images."""
 REPLAYED_DEMONSTRATIONS = 3
-MAX_STEPS, MAX_BATCH = 1_000_000_000, 65_536
-_MIN_INPUT_SIDE = 32  # pixels: one token of a ResNet
-MAX_WIDTH, MAX_LAYERS, MAX_CHUNK = 16_384, 64, 10_000
+MAX_STEPS, MAX_LAYERS, MAX_CHUNK = 1_000_000_000, 64, 10_000
+
+BatchSize = Annotated[int, Between(1, 65_536)]
+Width = Annotated[int, Between(1, 16_384)]
+Layers = Annotated[int, Between(1, MAX_LAYERS)]
+ChunkLength = Annotated[int, Between(1, MAX_CHUNK)]
+Episodes = Annotated[int, Between(0, 100_000)]
+Pixels = Annotated[int, Between(0, 1024)]
+Decay = Annotated[float, Between(0, 0.99999)]
+Switch = Annotated[bool, tyro.conf.FlagConversionOff]
+"""On the command line, a switch is followed by True or False."""
+_Fraction = Annotated[float, Between(0, 0.9)]
+_InputSide = Annotated[int, Between(32, MAX_SIDE)]  # pixels, from one token of a ResNet up
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunConfig:
-    """What every kind of training has. A method's subclass adds `model`, its policy's config."""
+class RunConfig(Bounded):
+    """Every kind of training has these. A method's subclass adds `model`, its policy's config."""
 
     method: ClassVar[str]
-    FREE: ClassVar[frozenset[str]] = frozenset(
+    RESUMABLE: ClassVar[frozenset[str]] = frozenset(
         {
             "out",
             "steps",
@@ -51,11 +64,11 @@ class RunConfig:
     """A local file of the encoder's weights, in place of the download."""
     finetune: bool = False
     """Train the encoder too."""
-    input_size: tuple[int, int] | None = None
+    input_size: tuple[_InputSide, _InputSide] | None = None
     """Resize whole frames to this height and width for the encoder, and count `blur` in those pixels."""
-    blur: float = 0.0
+    blur: Annotated[float, Between(0, MAX_BLUR)] = 0.0
     """Blur frames by this many pixels, so that a frozen encoder's features vary smoothly with position."""
-    token_stride: int | None = None
+    token_stride: Annotated[int, Between(1, MAX_SIDE)] | None = None
     """Take tokens from the encoder's last stage with at most so many pixels between them, such as 16."""
     match_jpeg: bool = True
     """If a frozen encoder learns from our JPEG frames, compress those that it later acts on as well."""
@@ -65,9 +78,9 @@ class RunConfig:
     """Whose preprocessing and rollouts to follow. By default, the data's or the task's."""
     cameras: tuple[str, ...] | None = None
     """The cameras that the policy sees. By default, all of the data's."""
-    seed: int = 0
+    seed: Seed = 0
     """For the initial weights, the batches and the noise."""
-    steps: int = 3000
+    steps: Annotated[int, Between(1, MAX_STEPS)] = 3000
     """Updates. A larger number continues a finished run."""
     device: str = "auto"
     """auto (a GPU where there is one), cpu, cuda or cuda:N."""
@@ -75,36 +88,28 @@ class RunConfig:
     """On a GPU, run plain float32 PyTorch: no bf16, CUDA graph or compilation."""
     compile: Literal["auto", "always", "never"] = "auto"
     """On a GPU, spend about a minute on torch.compile. auto does so where the run repays it."""
-    workers: int | None = None
+    workers: Annotated[int, Between(1, 256)] | None = None
     """Threads that load data, and processes that simulate. By default, set by the number of cores."""
-    log_every: int = 20
+    log_every: Count = 20
     """Steps between rows of metrics.jsonl."""
     track: Literal["tensorboard", "wandb", "trackio"] | None = None
     """Send those rows to this tracker too. wandb uploads them, unless WANDB_MODE is offline."""
-    checkpoint_every: int | None = None
+    checkpoint_every: Count | None = None
     """Steps between checkpoints. By default, as often as costs 2% of the time."""
-    keep_every: int | None = None
+    keep_every: Count | None = None
     """Keep a checkpoint at every so many steps, as RUN@STEP, beside the last and the best."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.encoder != STATE:
             check_encoder_name(self.encoder)
         elif self.finetune or self.weights or self.cameras:
             raise RobotstackError(
                 "The encoder `state` sees no images. Leave out finetune, weights and cameras."
             )
-        check_seed(self.seed)
-        require_between(0, MAX_BLUR, blur=self.blur)
-        require_between(1, MAX_SIDE, token_stride=self.token_stride)
-        for side in self.input_size or ():
-            require_between(_MIN_INPUT_SIDE, MAX_SIDE, input_size=side)
-        require_between(1, MAX_STEPS, steps=self.steps)
-        require_between(1, 256, workers=self.workers)
-        require_at_least(1, log_every=self.log_every, checkpoint_every=self.checkpoint_every)
-        require_at_least(1, keep_every=self.keep_every)
 
     def unused_settings(self) -> dict[str, str]:
-        """The settings that the others leave with no effect, and when each has one."""
+        """Return the settings that the others leave with no effect, and when each has one."""
         unused = {}
         if self.compile == "always" and (self.eager or self.device == "cpu"):
             unused["compile"] = "on a GPU, without --eager"
@@ -119,33 +124,33 @@ class RunConfig:
 
     @property
     def caches(self) -> bool:
-        """Whether frames are encoded once, before training."""
+        """Tell whether frames are encoded once, before training."""
         return False
 
     @property
     def stackable(self) -> bool:
-        """Whether runs that differ only in seed and demos can train as one batched model."""
+        """Tell whether runs that differ only in seed and demos can train as one batched model."""
         return False
 
     @property
     def selects_best(self) -> bool:
-        """Whether rollouts choose a best checkpoint, which is kept beside the last."""
+        """Tell whether rollouts choose a best checkpoint, which is kept beside the last."""
         return False
 
     @property
     def replay_size(self) -> int:
-        """The most transitions that the run keeps in a replay buffer."""
+        """Return the most transitions that the run keeps in a replay buffer."""
         return 0
 
     @property
     def checkpoint_bytes(self) -> float:
-        """A rough size for planning disk space, with the optimiser's state and without the encoder."""
+        """Estimate the size for planning disk space, with the optimiser's state and without the encoder."""
         return 12e6
 
 
 @dataclass(frozen=True)
 class Augmentation:
-    """The strength of each random change to the frames. `ImitationConfig` says what each means."""
+    """These are the strengths of the random changes to frames. `ImitationConfig` says what each means."""
 
     shift_pixels: int = 0
     colour_jitter: float = 0.0
@@ -162,90 +167,74 @@ LEAD_IN = 2.0  # seconds: one of ACT's chunks on an ALOHA, which is decided on b
 
 @dataclass(frozen=True, kw_only=True)
 class ImitationConfig(RunConfig):
-    FREE = RunConfig.FREE | {"data", "init_from", "cache_gb", "validate_every", "replay_demos"}
+    RESUMABLE = RunConfig.RESUMABLE | {"data", "init_from", "cache_gb", "validate_every", "replay_demos"}
     LOOP = "robotstack.training.imitation:imitate"
     NEEDS = frozenset({"demonstrations"})
 
     data: tuple[Path, ...] = ()
     """Folders of episodes, ours or ALOHA's."""
-    data_weights: tuple[float, ...] | None = None
+    data_weights: tuple[Annotated[float, Between(1e-6, 1_000_000)], ...] | None = None
     """A number for each folder, in proportion to its share of the samples. By default, its frames' share."""
     init_from: Path | None = None
     """Start from this run, or RUN@best or RUN@STEP. Its network and settings become the defaults."""
-    operator_share: float | None = None
+    operator_share: Annotated[float, Between(0.001, 0.999)] | None = None
     """Draw this share of the samples from an operator's corrections. By default, at least half."""
-    lead_in: float | None = None
-    """Leave out the policy's rows for so many seconds before each take-over. By default, 2."""
-    demos: int | None = None
+    lead_in: Annotated[float, Between(0, 3600)] = LEAD_IN
+    """Leave out the policy's rows for so many seconds before each take-over."""
+    demos: Count | None = None
     """Use only the first so many episodes."""
-    replay_demos: int | None = None
+    replay_demos: Annotated[int, Between(0)] | None = None
     """First replay so many simulated episodes, and warn if they fail. By default 3, from 1,000 steps up."""
-    batch_size: int = 16
+    batch_size: BatchSize = 16
     """Samples in an update, for each process under torchrun."""
-    lr: float = 1e-3
+    lr: NonNegative = 1e-3
     """The learning rate, or its peak."""
-    encoder_lr: float = 1e-5
+    encoder_lr: NonNegative = 1e-5
     """The encoder's learning rate, when it is fine-tuned."""
     schedule: Literal["constant", "cosine"] = "constant"
     """cosine warms up over the first tenth of the steps, and then falls to nearly zero."""
-    weight_decay: float = 0.0
+    weight_decay: NonNegative = 0.0
     """AdamW's."""
-    clip_norm: float | None = None
+    clip_norm: NonNegative | None = None
     """Scale the gradients down to this norm, where theirs is larger."""
-    ema_decay: float | None = None
+    ema_decay: Decay | None = None
     """Validate and save a moving average of the weights, with this decay an update, such as 0.99."""
-    shift_pixels: int = 0
+    transforms: tuple[str, ...] = ()
+    """Transforms from plug-ins, which stand between the robot and the network in this order."""
+    shift_pixels: Pixels = 0
     """Augment: move each frame by up to this many pixels."""
-    colour_jitter: float = 0.0
+    colour_jitter: _Fraction = 0.0
     """Augment: scale brightness, contrast and saturation by up to this share."""
-    # These are None unless given, which is also how a run from before them reads.
-    augment: bool | None = None
+    augment: Switch = False
     """True turns on crop, colour, overlay and background replacement, at strengths that suit most tasks."""
-    crop: float | None = None
+    crop: _Fraction | None = None
     """Augment: cut up to this share off each frame's sides, and enlarge the rest."""
-    overlay: float | None = None
+    overlay: _Fraction | None = None
     """Augment: blend each frame with a random picture, which has up to this weight."""
-    replace_background: float | None = None
+    replace_background: Annotated[float, Between(0, 1)] | None = None
     """Augment: with this chance, show a random picture behind the robot and the objects."""
     backgrounds: Path | None = None
     """A folder of photographs, to use for those pictures beside the generated textures."""
-    cached_views: int | None = None
+    cached_views: Annotated[int, Between(0, 64)] | None = None
     """Augmented copies of each frame that a frozen encoder encodes once. 0 encodes new ones in every update.
     By default 3, or 0 if the frames are only shifted and jittered."""
-    start_share: float = 0.0
+    start_share: _Fraction = 0.0
     """Draw this share of the samples from episodes' first rows, where only the image shows what to do."""
-    validation: float = 0.0
+    validation: _Fraction = 0.0
     """The share of each folder's episodes that is held out of training, drawn by the seed."""
-    validate_every: int = 250
+    validate_every: Count = 250
     """Steps between measurements of the error on the held-out episodes."""
-    select_episodes: int = 0
+    select_episodes: Episodes = 0
     """Simulated episodes that score a checkpoint, to choose the best. With 0, the held-out error chooses."""
-    select_every: int = 1000
+    select_every: Count = 1000
     """Steps between those rollouts."""
-    cache_gb: float = 20.0
+    cache_gb: NonNegative = 20.0
     """Cache a frozen encoder's features on disk if they take no more than this."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_between(1, MAX_BATCH, batch_size=self.batch_size)
-        require_between(0, 0.9, validation=self.validation, colour_jitter=self.colour_jitter)
-        require_between(0, 0.9, start_share=self.start_share)
-        require_between(0, 0.9, crop=self.crop, overlay=self.overlay)
-        require_between(0, 1, replace_background=self.replace_background)
-        require_at_least(0, replay_demos=self.replay_demos)
-        require_between(0, 64, cached_views=self.cached_views)
-        require_between(0, 1024, shift_pixels=self.shift_pixels)
-        require_between(0, 100_000, select_episodes=self.select_episodes)
-        require_at_least(
-            1, demos=self.demos, validate_every=self.validate_every, select_every=self.select_every
-        )
-        require_at_least(0, lr=self.lr, encoder_lr=self.encoder_lr, weight_decay=self.weight_decay)
-        require_at_least(0, clip_norm=self.clip_norm, cache_gb=self.cache_gb)
-        require_between(0.001, 0.999, operator_share=self.operator_share)
-        require_between(0, 3600, lead_in=self.lead_in)
-        require_between(0, 0.99999, ema_decay=self.ema_decay)
-        for weight in self.data_weights or ():
-            require_between(1e-6, 1_000_000, data_weights=weight)
+        for name in self.transforms:
+            TRANSFORMS.find(name)
 
     def unused_settings(self) -> dict[str, str]:
         unused = super().unused_settings()
@@ -287,7 +276,7 @@ class ImitationConfig(RunConfig):
 
     @property
     def augmented_views(self) -> int:
-        """How many augmented copies of each frame are cached, if any frames are."""
+        """Return how many augmented copies of each frame are cached, if any frames are."""
         if not self.augments:
             return 0
         if self.cached_views is not None:
@@ -306,7 +295,9 @@ class ImitationConfig(RunConfig):
         same_features = self.encoder == STATE or (
             self.caches and is_pretrained(self.encoder) and not self.augments
         )
-        return METHODS[self.method].stackable_heads and same_features and not self.clip_norm
+        return (
+            METHODS[self.method].stackable_heads and same_features and not (self.clip_norm or self.transforms)
+        )
 
     @property
     def selects_best(self) -> bool:

@@ -1,7 +1,7 @@
-"""The episodes that a training learns from, and what they tell about the policy to build."""
+"""This module opens the episodes that a training learns from, and describes the policy that fits them."""
 
 import hashlib
-from collections.abc import Sequence, Sized
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ from robotstack.training.config import STATE, RunConfig
 
 
 class Demonstrations(Dataset):
-    """The episodes of one or more folders."""
+    """These are the episodes of one or more folders."""
 
     def __init__(self, episodes: Sequence[Episode], folders: Sequence[Path]) -> None:
         super().__init__(folders[0], episodes)
@@ -26,7 +26,7 @@ class Demonstrations(Dataset):
 
 
 def open_demonstrations(folders: Sequence[Path], count: int | None) -> Demonstrations:
-    """The first `count` episodes of the folders, in order; by default, all."""
+    """Open the first `count` episodes of the folders, in order, or else all of them."""
     if not folders:
         raise RobotstackError("This training needs demonstrations. Give their folder with --data.")
     opened = {folder: _whole_episodes(folder) for folder in dict.fromkeys(folders)}
@@ -55,7 +55,7 @@ def _whole_episodes(folder: Path) -> list[Episode]:
 
 
 def describe_policy(dataset: Dataset, config: RunConfig, proprioception: bool) -> PolicyInfo:
-    """What a policy on this data sees and does. Refuses data that lacks any of it."""
+    """Say what a policy on this data sees and does. Refuse data that lacks any of it."""
     dataset.require_units()
     spec, first = dataset.spec, dataset[0]
     for name, given, found in (
@@ -80,7 +80,6 @@ def describe_policy(dataset: Dataset, config: RunConfig, proprioception: bool) -
     if len(qualities) > 1:
         warn(f"The episodes differ in render quality. Evaluation follows the first: {spec and spec.quality}.")
     row = int(seen_rows(first, cameras)[0])
-    compressed = any(first.encoded_image(camera, row) for camera in cameras)
     return PolicyInfo(
         cameras={camera: dataset.cameras[camera] for camera in cameras},
         joint_names=dataset.joint_names if proprioception else (),
@@ -91,7 +90,6 @@ def describe_policy(dataset: Dataset, config: RunConfig, proprioception: bool) -
         scene=dataset.scene,
         reference_seed=first.info.seed if row == 0 and FIRST_ROW_NOTE not in first.info.notes else None,
         training_seeds=tuple(sorted({e.info.seed for e in dataset if e.info.seed is not None})),
-        through_jpeg=compressed and config.match_jpeg and not config.finetune,
         versions=first.info.versions | versions("torch", "timm"),
         gripper_action=None if spec and spec.gripper_action else dataset.gripper_action,
     )
@@ -103,7 +101,7 @@ def reference_frames(dataset: Dataset, info: PolicyInfo) -> dict[str, np.ndarray
 
 
 def data_identity(dataset: Sequence[Episode]) -> dict[str, object]:
-    """Tells datasets apart wherever they lie, without reading every frame."""
+    """Return what tells datasets apart wherever they lie, without reading every frame."""
     digest = hashlib.sha256()
     for episode in dataset:
         digest.update(episode.applied_action.tobytes() + episode.qpos.tobytes())
@@ -113,12 +111,6 @@ def data_identity(dataset: Sequence[Episode]) -> dict[str, object]:
             index = episode.frame_index(camera)
             digest.update(index.tobytes() + episode.stored_frame(camera, int(max(index.max(), 0))))
     return {"episodes": len(dataset), "content": digest.hexdigest()[:16]}
-
-
-def held_out(dataset: Sized, share: float) -> int:
-    """How many episodes to validate on. From three on, any share above 0 takes at least one."""
-    least = 1 if share > 0 and len(dataset) >= 3 else 0
-    return min(max(round(len(dataset) * share), least), len(dataset) - 1)
 
 
 def _state_size(dataset: Dataset) -> int:

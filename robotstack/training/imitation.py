@@ -1,61 +1,270 @@
-"""The imitation-learning loop. It trains one policy, or several small ones as one batched model."""
+"""This is the one imitation trainer. It trains one policy, or several small ones as one batched model."""
 
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from itertools import groupby
+from typing import Any, cast
 
+import numpy as np
 import torch
+from torch import Tensor
 
+from robotstack.core.files import read_jsonl
 from robotstack.core.progress import notify, progress, warn
 from robotstack.data.dataset import Dataset
-from robotstack.policies.acceleration import Accelerator, memory_advice
-from robotstack.runtime.pool import Pool
-from robotstack.training.config import REPLAYED_DEMONSTRATIONS, ImitationConfig
+from robotstack.policies import runs
+from robotstack.policies.acceleration import Accelerator, Batch, memory_advice
+from robotstack.policies.base import ImitationPolicy
+from robotstack.policies.info import PolicyInfo
+from robotstack.runtime.pool import Pool, core_count
+from robotstack.training import demonstrations
+from robotstack.training.augmentation import Augmenter
+from robotstack.training.averaging import WeightAverage
+from robotstack.training.config import REPLAYED_DEMONSTRATIONS, STATE, ImitationConfig
 from robotstack.training.demonstration_replay import warn_if_replay_fails
+from robotstack.training.demonstrations import Demonstrations
 from robotstack.training.distributed import ProcessGroup, init_process_group
-from robotstack.training.imitation_run import ImitationRun, open_run
 from robotstack.training.learner import Learner, StackedLearner
+from robotstack.training.pretrained import find_pretrained
+from robotstack.training.run_folder import RunFolder, claim_run
+from robotstack.training.samples import Samples, Sampling, feature_views
+from robotstack.training.selection import Selection, selection_metrics
+from robotstack.training.start import starting_policy, widen_action_scale
+from robotstack.training.validation import Validation, choose_split, overfits_since, predict_samples
 
 _STEPS_THAT_REPAY_COMPILING = 8000
 _STEPS_THAT_REPAY_REPLAYING = 1000  # starting a simulator takes seconds
+_HELD_OUT_SAMPLES, _TRAINING_SAMPLES = 256, 128  # in a validation
+_STATISTICS_SAMPLES = 256
 _MEMORY_ADVICE = "Lower --batch-size, see fewer --cameras, freeze the encoder, or choose a smaller one."
 
 
 def imitate(*configs: ImitationConfig) -> None:
-    """Several configs must be `stackable`, and differ only in `seed`, `demos` and `out`."""
+    """Train each config's run. Several must be `stackable`, and differ only in `seed`, `demos` and `out`."""
     first = configs[0]
     assert len(configs) == 1 or first.stackable
     with (
         init_process_group(first.device, first.eager) as group,
         memory_advice(_MEMORY_ADVICE),
+        torch.random.fork_rng(devices=[]),
+        Pool(first.workers) as pool,
         ExitStack() as stack,
     ):
-        stack.enter_context(torch.random.fork_rng(devices=[]))
-        pool = stack.enter_context(Pool(first.workers))
-        runs: list[ImitationRun] = []
+        trainings: list[ImitationRun] = []
         for config in configs:
-            dataset, info, folder = stack.enter_context(open_run(config, group))
+            dataset, info, folder = stack.enter_context(_open_run(config, group))
             if folder.complete:
                 notify(f"{folder.path} has finished its {config.steps} steps already.")
                 continue
-            if group.is_main and not folder.last and not runs:
+            if group.is_main and not folder.last and not trainings:
                 _check_replay(config, dataset)
-            runs.append(ImitationRun(config, dataset, info, folder, group, pool))
-            runs[-1].policy.encoder = runs[0].policy.encoder  # one copy in memory
+            trainings.append(ImitationRun(config, dataset, info, folder, group, pool))
+            trainings[-1].policy.encoder = trainings[0].policy.encoder  # one copy in memory
         group.barrier()  # every process has read the folder before one writes to it
-        if group.is_main:
-            for run in runs:
-                run.start_writing()
+        for run in trainings if group.is_main else ():
+            run.folder.start_writing(split=run.split_record)
         stacked = len(configs) > 1 and _stacking_pays(group.accelerator)
         # A crash between two of their checkpoints leaves runs at different steps.
-        for _, alike in groupby(sorted(runs, key=_step), _step if stacked else id):
+        for _, alike in groupby(sorted(trainings, key=_step), _step if stacked else id):
             together = list(alike)
             _train(together, _learner(together, group, stacked), group)
 
 
+def cache_features(config: ImitationConfig) -> None:
+    """Fill the feature cache for a config that `caches`, augmented views included, and train nothing."""
+    dataset, info = _open_data(config)
+    accelerator = Accelerator(config.device, config.eager)
+    policy = starting_policy(config, info, None, accelerator, find_pretrained(config), dataset)
+    shown = policy.transform_list.episodes(dataset, len(info.joint_names))
+    feature_views(config, policy, shown, Augmenter(config, shown, policy))
+
+
+def _open_data(config: ImitationConfig) -> tuple[Demonstrations, PolicyInfo]:
+    dataset = demonstrations.open_demonstrations(config.data, config.demos)
+    proprioception = config.encoder != STATE and getattr(config.model, "proprioception", True)  # type: ignore[attr-defined]
+    return dataset, demonstrations.describe_policy(dataset, config, proprioception)
+
+
+@contextmanager
+def _open_run(
+    config: ImitationConfig, group: ProcessGroup
+) -> Iterator[tuple[Demonstrations, PolicyInfo, RunFolder]]:
+    """Check the data. The main process then claims the folder, and the others read it under its lock."""
+    pretrained = find_pretrained(config)
+    dataset, info = _open_data(config)
+    if pretrained:
+        pretrained.require_fit(info, dataset.path)
+    data = demonstrations.data_identity(dataset)
+    if group.is_main:
+        with claim_run(config, data, group.size, pretrained) as folder:
+            group.barrier()
+            yield dataset, info, folder
+    else:
+        group.barrier()
+        yield dataset, info, RunFolder(config, data, group.size, pretrained)
+
+
+class ImitationRun:
+    """This holds one policy in training, with its samples, its validation and its folder."""
+
+    def __init__(
+        self,
+        config: ImitationConfig,
+        dataset: Demonstrations,
+        info: PolicyInfo,
+        folder: RunFolder,
+        group: ProcessGroup,
+        pool: Pool,
+    ) -> None:
+        self.config, self.folder, self._group = config, folder, group
+        accelerator, sampling = group.accelerator, Sampling.of(config, dataset)
+        split = choose_split(config, dataset, folder.path, folder.pretrained)
+        self.split_record = split.to_plain(dataset)
+        trained = sorted(set(range(len(dataset))) - set(split.held_out))
+        episodes = [dataset[at] for at in trained]
+        started = starting_policy(config, info, folder.last, accelerator, folder.pretrained, episodes)
+        self.policy = policy = cast(ImitationPolicy, started)
+        selects = config.select_episodes and group.is_main
+        self._selection = Selection(policy, config, config.select_episodes, pool) if selects else None
+        if config.robot and not config.select_episodes and config.robot != info.signature.task:
+            warn(
+                f"The data names no task, and --robot is not stored. Give `eval` --robot {config.robot} too."
+            )
+        self._threads = config.workers or (min(12, max(1, core_count() - 2)) if accelerator.on_gpu else 1)
+
+        shown = policy.transform_list.episodes(dataset, len(info.joint_names))
+        self.augmenter = Augmenter(config, shown, policy)
+        views = feature_views(config, policy, shown, self.augmenter)
+        self.encodes = bool(policy.encoder and not views)
+        """Whether each update runs the encoder."""
+
+        def samples(positions: list[int], view_count: int | None = None) -> Samples:
+            features = [[view[at] for at in positions] for view in views[:view_count]] if views else None
+            own = replace(sampling, folders=tuple(dataset.folders[at] for at in positions))
+            return Samples([shown[at] for at in positions], info, policy.chunk, features, accelerator, own)
+
+        measured = [at for at in split.held_out if len(sampling.learned_rows(dataset[at], info))]
+        self._samples = samples(trained)
+        self._held_out = samples(measured, view_count=1) if measured else None
+        self._samples.hold_if_small(self._threads)
+        if not folder.last:
+            policy.reference_frames = demonstrations.reference_frames(dataset, info)
+            self._fit_statistics()
+        self.average = WeightAverage(policy, config.ema_decay)
+        self._overfits = False
+        with torch.no_grad(), accelerator.autocast():  # a fault should show before the training, not after
+            (batch,) = self._samples.batches(self._samples.evenly_spaced(2, 2), 1)
+            policy.eval().robot_actions({name: batch[name] for name in batch.keys() - {"actions", "padded"}})
+        if group.is_main:
+            self._announce(dataset, trained)
+
+    def batches(self) -> Generator[Batch, None, None]:
+        """Yield a batch for each step that is left."""
+        return self._samples.batches(self._draws(self.folder.progress.step), self._threads)
+
+    def pause_due(self, step: int) -> bool:
+        config = self.config
+        periods = [
+            config.log_every,
+            config.checkpoint_every,
+            config.keep_every,
+            self._held_out and config.validate_every,
+            config.select_episodes and config.select_every,
+        ]
+        return step == config.steps or any(period and step % period == 0 for period in periods)
+
+    def record(self, step: int, metrics: dict[str, Any], optimiser: dict[str, Tensor]) -> None:
+        """Log a step, and validate, roll out and save where those are due."""
+        config, validation, result = self.config, None, None
+        with self.average.applied() as unaveraged:
+            if self._held_out and (step % config.validate_every == 0 or step == config.steps):
+                validation = self._validate(self._held_out)
+                metrics |= self._report(step, validation)
+                if self.folder.monitor:
+                    self.folder.monitor.show(step, validation.held_out)
+            if self._selection and (step % config.select_every == 0 or step == config.steps):
+                result = self._selection.score()
+                metrics |= selection_metrics(result)
+            self.folder.log(step, metrics)
+            error = validation.held_out.l1 if validation and not self._selection else None
+            if result or self.folder.lowers_error(error) or self.folder.save_due(step):
+                score = result.value if result else None
+                self.folder.save(step, self.policy, optimiser | unaveraged, score, error)
+
+    def _fit_statistics(self) -> None:
+        """A policy from another run keeps its own, on which its weights depend."""
+        policy, samples = self.policy, self._samples
+        qpos, state, actions = samples.learned_vectors(policy.transform_list)
+        if self.folder.pretrained:
+            widen_action_scale(policy, actions)
+            return
+        policy.fit_scales(qpos, state, actions)
+        groups = samples.evenly_spaced(_STATISTICS_SAMPLES, self.config.batch_size)
+        with closing(samples.batches(groups, self._threads)) as batches:
+            policy.fit_features(map(policy.transform_list.inputs, batches))
+
+    def _announce(self, dataset: Demonstrations, trained: list[int]) -> None:
+        config, samples, pretrained = self.config, self._samples, self.folder.pretrained
+        notify(
+            f"Training {config.method} on {self._group.accelerator}: {len(samples)} samples "
+            f"from {len(trained)} episodes, with {len(dataset) - len(trained)} more held out."
+        )
+        if len(folders := dict.fromkeys(dataset.folders)) > 1:
+            episodes = samples.locate(np.arange(len(samples)))[0] % len(trained)  # each view repeats them
+            for folder in folders:
+                own = np.array([dataset.folders[at] == folder for at in trained])
+                notify(
+                    f"  {folder}: {samples.fraction_of_draws(own[episodes]):.0%} of the draws, from "
+                    f"{own.sum()} episodes, with {dataset.folders.count(folder) - own.sum()} more held out."
+                )
+        if samples.corrections.any():
+            notify(
+                f"  The operator's corrections are {samples.corrections.mean():.0%} of the samples, "
+                f"and {samples.fraction_of_draws(samples.corrections):.0%} of the draws."
+            )
+        if pretrained and not self.folder.last:
+            notify(
+                f"Starting from step {pretrained.record['step']} of {pretrained.record['run']}, "
+                f"at a learning rate of {config.lr:g}."
+            )
+
+    def _draws(self, first: int) -> Iterator[np.ndarray]:
+        """Each step's samples depend on the seed and the step alone. Processes share one draw."""
+        config, group = self.config, self._group
+        for step in range(first, config.steps):
+            random = np.random.default_rng([config.seed, step])
+            drawn = self._samples.draw(random, group.size * config.batch_size, config.start_share)
+            yield drawn.reshape(group.size, -1)[group.rank]
+
+    def _validate(self, held_out: Samples) -> Validation:
+        loading = self.config.batch_size, self._threads
+        return Validation(
+            predict_samples(self.policy, held_out, _HELD_OUT_SAMPLES, *loading),
+            predict_samples(self.policy, self._samples, _TRAINING_SAMPLES, *loading),
+        )
+
+    def _report(self, step: int, validation: Validation) -> dict[str, Any]:
+        """Tell the user, and return what to log."""
+        metrics, path = validation.metrics(), self.folder.path
+        notify(
+            f"Step {step}: the error is {validation.held_out.l1:.3g} on held-out episodes, "
+            f"and {validation.training.l1:.3g} on training episodes."
+        )
+        lowest = overfits_since([*read_jsonl(path / runs.METRICS_FILE), metrics])
+        if lowest and (not self._overfits or step == self.config.steps):
+            best = "" if self._selection else f"Try {path}@best beside the last checkpoint. "
+            warn(
+                f"The run overfits: its held-out error was lowest, at {lowest['validation_l1']:.3g}, at step "
+                f"{lowest['step']}, and only its training error has fallen since. {best}More episodes help."
+            )
+        self._overfits = bool(lowest)
+        return metrics | ({"overfits": True} if lowest else {})
+
+
 def _stacking_pays(accelerator: Accelerator) -> bool:
-    """It saves a GPU kernel launches. A CPU loses more by transposing the stack's gradients."""
+    """Stacking saves a GPU kernel launches. A CPU loses more by transposing the stack's gradients."""
     return accelerator.on_gpu
 
 
@@ -69,26 +278,26 @@ def _step(run: ImitationRun) -> int:
     return run.folder.progress.step
 
 
-def _learner(runs: Sequence[ImitationRun], group: ProcessGroup, stacked: bool) -> Learner:
-    first, config = runs[0], runs[0].config
+def _learner(trainings: Sequence[ImitationRun], group: ProcessGroup, stacked: bool) -> Learner:
+    first, config = trainings[0], trainings[0].config
     if config.compile == "always" and (stacked or not group.accelerator.fast):
         warn("Nothing is compiled: that takes a GPU that is not eager, and one policy at a time.")
     if stacked:
-        return StackedLearner([run.policy for run in runs], config, group)
+        return StackedLearner([run.policy for run in trainings], config, group)
     repays = first.encodes and config.steps - _step(first) >= _STEPS_THAT_REPAY_COMPILING
     compiled = config.compile == "always" or (config.compile == "auto" and repays)
     return Learner(first.policy, config, group, compiled, augmenter=first.augmenter)
 
 
-def _train(runs: Sequence[ImitationRun], learner: Learner, group: ProcessGroup) -> None:
-    config, first = runs[0].config, _step(runs[0])
-    if runs[0].folder.last:
-        states = [run.folder.training_state() for run in runs]
+def _train(trainings: Sequence[ImitationRun], learner: Learner, group: ProcessGroup) -> None:
+    config, first = trainings[0].config, _step(trainings[0])
+    if trainings[0].folder.last:
+        states = [run.folder.training_state() for run in trainings]
         learner.load_states(states)
-        for run, state in zip(runs, states, strict=True):
+        for run, state in zip(trainings, states, strict=True):
             run.average.resume(state)
     with ExitStack() as stack:
-        streams = [stack.enter_context(closing(run.batches())) for run in runs]
+        streams = [stack.enter_context(closing(run.batches())) for run in trainings]
         advance = stack.enter_context(progress("Training", config.steps, first, silent=not group.is_main))
         logged, started, waited = first, time.perf_counter(), 0.0
         for step in range(first + 1, config.steps + 1):
@@ -96,14 +305,14 @@ def _train(runs: Sequence[ImitationRun], learner: Learner, group: ProcessGroup) 
             batches = [next(stream) for stream in streams]
             waited += time.perf_counter() - asked
             learner.update(batches, step - 1)
-            for run in runs:
+            for run in trainings:
                 run.average.update(step)
-            if not any(run.pause_due(step) for run in runs):
+            if not any(run.pause_due(step) for run in trainings):
                 advance()
                 continue
             updates, seconds = step - logged, time.perf_counter() - started
             timing = {"update_seconds": seconds / updates, "data_wait_seconds": waited / updates}
-            for run, losses, state in zip(runs, learner.take_losses(), learner.states(), strict=True):
+            for run, losses, state in zip(trainings, learner.take_losses(), learner.states(), strict=True):
                 run.folder.require_finite(step, losses)
                 if group.is_main:
                     run.record(step, losses | timing, state)

@@ -1,8 +1,8 @@
-"""One update of an imitation policy: augmentation, loss, gradients and AdamW."""
+"""A learner makes one update of an imitation policy: augmentation, loss, gradients and AdamW."""
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from robotstack.core.errors import RobotstackError
+from robotstack.core.features import IMAGES
 from robotstack.encoders.cpu_kernels import update_threads
 from robotstack.policies.acceleration import Batch, LossMeter
 from robotstack.policies.base import ImitationPolicy
@@ -17,14 +19,14 @@ from robotstack.policies.errors import broken_method
 from robotstack.training.augmentation import Augmenter
 from robotstack.training.config import MAX_STEPS, ImitationConfig
 from robotstack.training.distributed import ProcessGroup
-from robotstack.training.optimiser_state import load_optimiser, optimiser_tensors
 
 _WARM_UP = 0.1  # of the steps
 _FINAL_SHARE = 1e-3  # of the peak rate
+_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
-def rate_factor(config: ImitationConfig, step: int) -> float:
-    """What the learning rates are multiplied by in the update that follows `step` others."""
+def lr_schedule(config: ImitationConfig, step: int) -> float:
+    """Return the factor on the learning rates in the update that follows `step` others."""
     if config.schedule == "constant":
         return 1.0
     rising = math.ceil(config.steps * _WARM_UP)
@@ -73,14 +75,14 @@ class Learner:
         self._meter = LossMeter()
 
     def update(self, batches: Sequence[Batch], step: int) -> None:
-        """A batch on the device for each policy. The step alone sets the noise, so a resumed run agrees."""
+        """Learn from a batch for each policy. The step alone sets the noise, so a resumed run agrees."""
         if not self._policy.training:
             self._policy.train()
         # Each process has its own noise, dropout and augmentation. Ranks lie more steps apart than a run has.
         self._group.accelerator.seed(self._config.seed * 1_000_003 + self._group.rank * MAX_STEPS + step)
         if self._config.schedule != "constant":
             for parameters, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
-                parameters["lr"].fill_(rate * rate_factor(self._config, step))
+                parameters["lr"].fill_(rate * lr_schedule(self._config, step))
         batch = self._joined(batches)
         with self._threads(batch):
             self._step(batch)
@@ -88,11 +90,11 @@ class Learner:
         self._group.accelerator.keep_pace()
 
     def take_losses(self) -> list[dict[str, float]]:
-        """For each policy, the mean of each loss over all processes, since the last call."""
+        """Return, for each policy, each loss's mean over all processes since the last call."""
         return [self._meter.take(self._group.mean)]
 
     def states(self) -> list[dict[str, Tensor]]:
-        """The optimiser's, for each policy."""
+        """Return the optimiser's state for each policy."""
         return [optimiser_tensors(self._optimiser, head) for head in self._heads]
 
     def load_states(self, states: Sequence[dict[str, Tensor]]) -> None:
@@ -100,7 +102,8 @@ class Learner:
             load_optimiser(self._optimiser, head, state)
 
     def _threads(self, batch: Batch) -> AbstractContextManager[None]:
-        if self._group.accelerator.on_gpu or "frames.0" in batch:  # then an encoder is part of the update
+        encodes = any(name.startswith(IMAGES) for name in batch)
+        if self._group.accelerator.on_gpu or encodes:
             return nullcontext()
         return update_threads(self._heads[0].values(), batch.values())
 
@@ -122,7 +125,7 @@ class Learner:
 
 
 class StackedLearner(Learner):
-    """Updates several policies of one shape in one pass. Each learns as it would alone, up to rounding.
+    """This updates several policies of one shape in one pass. Each learns as if alone, up to rounding.
 
     Their tensors become views of stacks, so each can be rolled out and saved at any time. The optimiser
     works on those views, since its rounding would otherwise depend on a policy's place in the stack.
@@ -170,7 +173,7 @@ class _Objective(nn.Module):
         self.policy = policy
 
     def forward(self, batch: Batch) -> Batch:
-        losses = self.policy.losses(batch)
+        losses = self.policy.losses(self.policy.transform_list.inputs(batch))
         if not (isinstance(losses, dict) and "loss" in losses and all(map(_is_scalar, losses.values()))):
             raise broken_method(
                 self.policy.method, 'losses must return a dict of scalar tensors, with "loss"'
@@ -187,3 +190,30 @@ def _distributed(objective: nn.Module) -> nn.Module:
 
 def _is_scalar(value: object) -> bool:
     return isinstance(value, Tensor) and value.ndim == 0
+
+
+def optimiser_tensors(
+    optimiser: torch.optim.Optimizer, parameters: Mapping[str, nn.Parameter]
+) -> dict[str, Tensor]:
+    """Return Adam's state as named tensors, which safetensors can store."""
+    return {
+        f"{name}.{key}": value
+        for name, parameter in parameters.items()
+        for key, value in optimiser.state.get(parameter, {}).items()
+    }
+
+
+def load_optimiser(
+    optimiser: torch.optim.Optimizer, parameters: Mapping[str, nn.Parameter], tensors: Mapping[str, Tensor]
+) -> None:
+    for name, parameter in parameters.items():
+        try:
+            # The fused kernel walks memory in order, so a moment needs its parameter's strides.
+            state = {key: torch.empty_like(parameter).copy_(tensors[f"{name}.{key}"]) for key in _MOMENTS}
+            optimiser.state[parameter] = state | {
+                "step": tensors[f"{name}.step"].to(parameter.device, copy=True)
+            }
+        except (KeyError, RuntimeError) as error:
+            raise RobotstackError(
+                f"The last checkpoint lacks the optimiser's state for {name}. Restore it, or start a new run."
+            ) from error

@@ -1,4 +1,4 @@
-"""A run's folder while it is trained: its identity, its log, and the checkpoints that it keeps."""
+"""This module keeps a run's folder while it is trained: its identity, its log and its checkpoints."""
 
 import dataclasses
 import math
@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from robotstack.core import files
-from robotstack.core.config import to_plain
+from robotstack.core.config import differences, to_plain, with_defaults
 from robotstack.core.errors import RobotstackError, require_extra
 from robotstack.core.progress import notify
 from robotstack.policies import runs
@@ -20,7 +20,7 @@ from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.tensors import first_non_finite, read_tensors
 from robotstack.training.config import RunConfig
 from robotstack.training.monitor import RunMonitor
-from robotstack.training.origin import Origin
+from robotstack.training.pretrained import Pretrained
 
 _MIN_PERIOD = 5.0  # seconds between checkpoints
 _TIME_SHARE = 0.02
@@ -28,15 +28,22 @@ _TIME_SHARE = 0.02
 
 @contextmanager
 def claim_run(
-    config: RunConfig, data: Mapping[str, object] | None, processes: int = 1, origin: Origin | None = None
+    config: RunConfig,
+    data: Mapping[str, object] | None,
+    processes: int = 1,
+    pretrained: Pretrained | None = None,
 ) -> Iterator["RunFolder"]:
     """Lock the run's folder, and only then read it, so that no other training changes what was read."""
     assert config.out is not None
     if config.track:
         require_extra(config.track, config.track)
-    identity = _identity(config, data, processes, origin)
+    identity = _identity(config, data, processes, pretrained)
+    stored = runs.read_run(config.out.expanduser()).get("settings", {})
+    current = {k: v for k, v in with_defaults(type(config), stored).items() if k in identity["settings"]}
+    if stored and not any(differences(current, identity["settings"])):
+        identity["settings"] = stored
     with files.claim_output(config.out.expanduser(), runs.RUN_FILE, "run", runs.FORMAT_VERSION, identity):
-        folder = RunFolder(config, data, processes, origin)
+        folder = RunFolder(config, data, processes, pretrained)
         try:
             yield folder
         finally:
@@ -45,13 +52,13 @@ def claim_run(
 
 
 def _identity(
-    config: RunConfig, data: Mapping[str, object] | None, processes: int, origin: Origin | None
+    config: RunConfig, data: Mapping[str, object] | None, processes: int, pretrained: Pretrained | None
 ) -> dict[str, Any]:
-    settings = {name: value for name, value in to_plain(config).items() if name not in config.FREE}
+    settings = {name: value for name, value in to_plain(config).items() if name not in config.RESUMABLE}
     if "batch_size" in settings:
         settings["batch_size"] *= processes
     if hasattr(config, "init_from"):  # told by its weights, wherever they lie
-        settings["init_from"] = origin and origin.record["fingerprint"]
+        settings["init_from"] = pretrained and pretrained.record["fingerprint"]
     return {"method": config.method, "settings": settings, "data": data}
 
 
@@ -63,12 +70,12 @@ class RunFolder:
         config: RunConfig,
         data: Mapping[str, object] | None,
         processes: int = 1,
-        origin: Origin | None = None,
+        pretrained: Pretrained | None = None,
     ) -> None:
         assert config.out is not None
         self.path, self._config = config.out.expanduser(), config
-        self._identity = _identity(config, data, processes, origin)
-        self.origin = origin
+        self._identity = _identity(config, data, processes, pretrained)
+        self.pretrained = pretrained
         self.monitor: RunMonitor | None = None
         """Its page and its tracker, once it is being written."""
         steps = runs.checkpoint_steps(self.path)
@@ -93,8 +100,8 @@ class RunFolder:
     def start_writing(self, **records: Any) -> None:
         """Store the config and these records, and forget what was logged after the last checkpoint."""
         content = self._identity | {"config": to_plain(self._config)} | records
-        if self.origin:
-            content["origin"] = self.origin.record
+        if self.pretrained:
+            content["origin"] = self.pretrained.record
         files.write_json(self.path / runs.RUN_FILE, "run", runs.FORMAT_VERSION, content)
         log = self.path / runs.METRICS_FILE
         files.write_jsonl(log, [row for row in files.read_jsonl(log) if row["step"] <= self.progress.step])
@@ -158,7 +165,7 @@ class RunFolder:
         self._next_save = now + max(_MIN_PERIOD, (now - started) / _TIME_SHARE)
 
     def _passed(self, step: int, period: int | None) -> bool:
-        """Whether a multiple of `period` has come since the last checkpoint."""
+        """Tell whether a multiple of `period` has come since the last checkpoint."""
         return period is not None and step // period > self.progress.step // period
 
     def _diverged(self, step: int, what: str) -> RobotstackError:

@@ -1,29 +1,119 @@
-"""Episodes as training samples: an observation, and the chunk of actions that followed it."""
+"""This module turns episodes into samples: an observation, and the chunk of actions that followed it."""
 
+import zlib
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
 
 from robotstack.core.errors import RobotstackError
+from robotstack.core.features import IMAGES, QPOS, STATE
+from robotstack.core.progress import notify
 from robotstack.data.episode import Episode, seen_rows
-from robotstack.encoders.cache import CachedFeatures
+from robotstack.encoders.cache import CachedFeatures, cached_features
 from robotstack.policies.acceleration import Accelerator, Batch
+from robotstack.policies.base import ENCODED, Policy
 from robotstack.policies.info import PolicyInfo
-from robotstack.training.sampling import Sampling
+from robotstack.policies.transforms import TransformList
+from robotstack.training.augmentation import Augmenter
+from robotstack.training.config import LEAD_IN, OPERATOR_SHARE, ImitationConfig
+from robotstack.training.demonstrations import Demonstrations
+
+Features = Sequence[Sequence[CachedFeatures]]
+"""These are one view's features, by episode and then by camera."""
 
 _RESIDENT_ON_CPU = 128_000_000  # bytes; past this, memory would grow with the dataset
 _RESIDENT_SHARE_OF_GPU = 0.25  # of its free memory
 _LOADING_BATCH = 32
+_CHUNKS_FOR_STATISTICS = 4096
 
 
-def learned_rows(episode: Episode, info: PolicyInfo, sampling: Sampling) -> np.ndarray:
-    rows = seen_rows(episode, tuple(info.cameras))
-    return rows[sampling.target_ends(episode)[rows] > 0]
+@dataclass(frozen=True)
+class Sampling:
+    """This says which rows are learned from, how far their targets reach, and how often each is drawn."""
+
+    folders: tuple[Path, ...] = ()
+    """The folder of each episode. Only `weights` need them."""
+    weights: Mapping[Path, float] = field(default_factory=dict)
+    """In proportion to each folder's share of the draws. With none, all folders are one pool of rows."""
+    operator_share: float | None = None
+    lead_in: float = LEAD_IN
+
+    @classmethod
+    def of(cls, config: ImitationConfig, dataset: Demonstrations) -> Self:
+        weights = dict(zip(config.data, config.data_weights or (), strict=False))
+        if config.data_weights is not None and not len(weights) == len(config.data) == len(
+            config.data_weights
+        ):
+            raise RobotstackError(
+                f"--data-weights has {len(config.data_weights)} numbers for {len(set(config.data))} "
+                "different folders. Give each folder once, and one number for each."
+            )
+        if unused := [folder for folder in weights if folder not in dataset.folders]:
+            raise RobotstackError(
+                f"--demos {config.demos} leaves no episode of {unused[0]}, which has a weight. Leave out one."
+            )
+        given = {
+            "--operator-share": config.operator_share is not None,
+            "--lead-in": config.lead_in != LEAD_IN,
+        }
+        if any(given.values()) and all(episode.intervention is None for episode in dataset):
+            raise RobotstackError(
+                f"{next(filter(given.get, given))} has an effect only on episodes that store who acted, as "
+                "those of a take-over do. Leave it out."
+            )
+        return cls(dataset.folders, weights, config.operator_share, config.lead_in)
+
+    def learned_rows(self, episode: Episode, info: PolicyInfo) -> np.ndarray:
+        rows = seen_rows(episode, tuple(info.cameras))
+        return rows[self.target_ends(episode)[rows] > 0]
+
+    def target_ends(self, episode: Episode) -> np.ndarray:
+        """Return, for each row, the row before which its chunk of targets ends, or 0 if it is left out.
+
+        A chunk ends where the controller changes, and before the rows that led to a failure: the policy's
+        last ones before a take-over, and all since it last got control in an episode that failed.
+        """
+        rows, operator = len(episode), episode.intervention
+        if operator is None:
+            return np.full(rows, rows)
+        lead_in = round(self.lead_in * episode.rate_hz)
+        ends = np.zeros(rows, np.int64)
+        for start, end in pairwise([0, *(np.flatnonzero(np.diff(operator)) + 1), rows]):
+            if not operator[start] and end < rows:
+                end = max(start, end - lead_in)
+            elif not operator[start] and episode.info.success is False:
+                end = start
+            ends[start:end] = end
+        return ends
+
+    def chances(self, episodes: np.ndarray, operator: np.ndarray) -> np.ndarray | None:
+        """Return each sample's chance, from its episode and whether it is a correction. None is uniform."""
+        if not self.weights and not operator.any():
+            return None
+        pools = [
+            (np.array([own == folder for own in self.folders])[episodes], weight)
+            for folder, weight in self.weights.items()
+        ]
+        chances = np.zeros(len(episodes))
+        for pool, weight in pools or [(np.ones(len(episodes), bool), 1.0)]:
+            if pool.any():
+                chances[pool] = weight * self._within_pool(operator[pool])
+        return chances / chances.sum()
+
+    def _within_pool(self, operator: np.ndarray) -> np.ndarray:
+        corrections, others = operator.sum(), (~operator).sum()
+        if not (corrections and others):
+            return np.full(len(operator), 1 / len(operator))
+        share = self.operator_share or max(OPERATOR_SHARE, corrections / len(operator))
+        return np.where(operator, share / corrections, (1 - share) / others)
 
 
 class Samples:
@@ -34,10 +124,15 @@ class Samples:
         episodes: Sequence[Episode],
         info: PolicyInfo,
         chunk: int,
-        features: Sequence[Sequence[CachedFeatures]] | None,
+        views: Sequence[Features] | None,
         accelerator: Accelerator,
         sampling: Sampling | None = None,
     ) -> None:
+        """Each episode counts once for each of the `views` of its features. With none, frames are read."""
+        sampling, copies = sampling or Sampling(), len(views) if views else 1
+        episodes, sampling = [*episodes] * copies, replace(sampling, folders=sampling.folders * copies)
+        features = [episode for view in views or () for episode in view]
+
         def joined(column: Callable[[Episode], np.ndarray | None], width: int) -> np.ndarray:
             parts = [column(episode) if width else np.empty((len(episode), 0)) for episode in episodes]
             return np.concatenate(parts, dtype=np.float32)  # type: ignore[arg-type]
@@ -46,9 +141,8 @@ class Samples:
         self.state = joined(lambda episode: episode.state, info.state_size)
         self.actions = joined(lambda episode: episode.applied_action, len(info.action_names))
         self._chunk, self._accelerator = chunk, accelerator
-        sampling = sampling or Sampling()
         ends = [sampling.target_ends(episode) for episode in episodes]
-        rows = [learned_rows(episode, info, sampling) for episode in episodes]
+        rows = [sampling.learned_rows(episode, info) for episode in episodes]
         self._episode = np.repeat(np.arange(len(episodes)), [len(own) for own in rows])
         if not len(self._episode):
             raise RobotstackError(
@@ -68,7 +162,7 @@ class Samples:
         self._readers: dict[str, list[Callable[[int], np.ndarray]]] = {}
         self._frame: dict[str, np.ndarray] = {}
         for index, camera in enumerate(info.cameras):
-            key = f"features.{index}" if features else f"frames.{index}"
+            key = (ENCODED if features else IMAGES) + camera
             self._readers[key] = (
                 [cached[index].read for cached in features]
                 if features
@@ -78,32 +172,13 @@ class Samples:
                 [e.frame_index(camera)[own] for e, own in zip(episodes, rows, strict=True)]
             )
         self._resident: Batch | None = None
-        self._recorded = len(self)
-
-    @classmethod
-    def of_views(
-        cls,
-        episodes: Sequence[Episode],
-        info: PolicyInfo,
-        chunk: int,
-        views: Sequence[Sequence[Sequence[CachedFeatures]]] | None,
-        accelerator: Accelerator,
-        sampling: Sampling | None = None,
-    ) -> "Samples":
-        """Each episode once for each view of its frames' features. With no views, once with its frames."""
-        if views is None:
-            return cls(episodes, info, chunk, None, accelerator, sampling)
-        features = [episode for view in views for episode in view]
-        sampling = sampling and replace(sampling, folders=sampling.folders * len(views))
-        samples = cls([*episodes] * len(views), info, chunk, features, accelerator, sampling)
-        samples._recorded //= len(views)
-        return samples
+        self._recorded = len(self) // copies
 
     def __len__(self) -> int:
         return len(self._row)
 
     def draw(self, random: np.random.Generator, count: int, start_share: float) -> np.ndarray:
-        """Sample numbers. Each is, with the chance `start_share`, the first of the episode that was drawn.
+        """Draw sample numbers. With the chance `start_share`, each becomes the first of its episode.
 
         Where the controller changes, it is the first since that change.
         """
@@ -114,18 +189,18 @@ class Samples:
         firsts = np.searchsorted(self._end, self._end[chosen])
         return np.where(random.random(count) < start_share, firsts, chosen)
 
-    def share(self, chosen: np.ndarray) -> float:
-        """Of the draws, for a mask over the samples."""
+    def fraction_of_draws(self, chosen: np.ndarray) -> float:
+        """Return the fraction of all draws that fall on the samples that `chosen` marks."""
         return float(chosen.mean() if self._chances is None else self._chances[chosen].sum())
 
-    def spread(self, count: int, batch_size: int, *, recorded: bool = False) -> list[np.ndarray]:
-        """At most `count` samples, evenly spaced, in batches. `recorded` leaves out the augmented views."""
+    def evenly_spaced(self, count: int, batch_size: int, *, recorded: bool = False) -> list[np.ndarray]:
+        """Return the numbers of at most `count` samples, in batches. `recorded` skips augmented views."""
         total = self._recorded if recorded else len(self)
         chosen = np.linspace(0, total - 1, min(count, total)).round().astype(np.int64)
         return np.split(chosen, range(batch_size, len(chosen), batch_size))
 
     def locate(self, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The episode of each sample, and its row there."""
+        """Return the episode of each sample, and its row there."""
         episodes = self._episode[samples]
         return episodes, self._row[samples] - self._first_rows[episodes]
 
@@ -140,14 +215,14 @@ class Samples:
             name: value.new_empty(len(self), *value.shape[1:], device=device)
             for name, value in example.items()
         }
-        groups = self.spread(len(self), _LOADING_BATCH)
+        groups = self.evenly_spaced(len(self), _LOADING_BATCH)
         for group, batch in zip(groups, self.batches(groups, threads), strict=True):
             for name, value in batch.items():
                 held[name][group[0] : group[-1] + 1] = value
         self._resident = held
 
     def batches(self, groups: Iterable[np.ndarray], threads: int) -> Generator[Batch, None, None]:
-        """A batch on the device for each group of sample numbers. Threads read ahead, and keep the order."""
+        """Yield a batch on the device for each group of sample numbers. Threads read ahead, in order."""
         if self._resident is not None:
             for group in groups:
                 chosen = torch.from_numpy(group).to(self._accelerator.device, non_blocking=True)
@@ -164,23 +239,35 @@ class Samples:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _read(self, group: np.ndarray) -> Batch:
+    def learned_vectors(self, transforms: TransformList) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return rows of the joints, the state and the actions as the network meets them, to normalise by."""
+        if not any(transform.overrides("inputs") for transform in transforms):
+            return self.qpos[self.learned], self.state[self.learned], self.actions[self.learned]
+        (group,) = self.evenly_spaced(_CHUNKS_FOR_STATISTICS, _CHUNKS_FOR_STATISTICS, recorded=True)
+        batch = transforms.inputs(self._accelerator.upload(self._vectors(group)))
+        qpos, state, actions = batch[QPOS], batch[STATE], batch["actions"][~batch["padded"]]
+        return qpos.cpu().numpy(), state.cpu().numpy(), actions.cpu().numpy()
+
+    def _vectors(self, group: np.ndarray) -> Batch:
         rows, ends = self._row[group], self._end[group, None]
         following = rows[:, None] + np.arange(self._chunk)
         vectors = {
-            "qpos": self.qpos[rows],
-            "state": self.state[rows],
+            QPOS: self.qpos[rows],
+            STATE: self.state[rows],
             "actions": self.actions[np.minimum(following, ends - 1)],
             "padded": following >= ends,
         }
-        batch = {name: self._stack(values, len(group)) for name, values in vectors.items()}
+        return {name: self._stack(values, len(group)) for name, values in vectors.items()}
+
+    def _read(self, group: np.ndarray) -> Batch:
+        batch = self._vectors(group)
         for key, readers in self._readers.items():
             seen = (readers[self._episode[sample]](int(self._frame[key][sample])) for sample in group)
             batch[key] = self._stack(seen, len(group))
         return batch
 
     def _stack(self, rows: Iterable[np.ndarray], count: int) -> torch.Tensor:
-        """Straight into pinned memory, from which a GPU can copy while it computes."""
+        """Stack straight into pinned memory, from which a GPU can copy while it computes."""
         for index, row in enumerate(rows):
             if index == 0:
                 dtype = torch.from_numpy(np.empty(0, row.dtype)).dtype
@@ -188,3 +275,45 @@ class Samples:
                 view = stacked.numpy()
             view[index] = row
         return stacked
+
+
+def feature_views(
+    config: ImitationConfig, policy: Policy, dataset: Sequence[Episode], augmenter: Augmenter
+) -> Sequence[Features] | None:
+    """Return the recorded frames' features, and then each augmented view's, or None if none are cached."""
+    if policy.encoder is None or not config.caches:
+        return None
+    cameras, accelerator = tuple(policy.info.cameras), policy.accelerator
+    cache = partial(cached_features, policy.encoder, policy.feature, dataset)
+
+    def encode_changed(camera: str, view: int, frames: np.ndarray) -> np.ndarray:
+        # The frames themselves set the seed, so a view does not depend on what was cached before.
+        with accelerator.seeded(zlib.crc32(frames.tobytes(), view)):
+            changed = augmenter.change(torch.from_numpy(frames).to(accelerator.device), camera)
+        return policy.encode(changed.cpu().numpy())
+
+    recorded = cache(cameras, policy.encode, accelerator.arithmetic, config.cache_gb)
+    if recorded is None:
+        return None
+    sizes = {
+        name: sum(each[n].frames * each[n].frame_bytes for each in recorded) for n, name in enumerate(cameras)
+    }
+    gigabytes = (
+        sum(sizes.values()) + config.augmented_views * sum(map(sizes.__getitem__, augmenter.cameras))
+    ) / 1e9
+    if gigabytes > config.cache_gb:
+        notify(
+            f"Augmented views would take {gigabytes:.1f} GB, over {config.cache_gb:g}. Encoding on the fly."
+        )
+        return None
+    views = [recorded]
+    for view in range(config.augmented_views):
+        views.append([list(episode) for episode in recorded])
+        for camera in augmenter.cameras:
+            variant = f"{accelerator.arithmetic}-{augmenter.fingerprint(camera)}-{view}"
+            changed = cache([camera], partial(encode_changed, camera, view), variant, config.cache_gb)
+            if changed is None:
+                return None
+            for episode, (features,) in zip(views[-1], changed, strict=True):
+                episode[cameras.index(camera)] = features
+    return views

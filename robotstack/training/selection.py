@@ -1,7 +1,6 @@
-"""Scores a policy while it trains, by rollouts on seeds that no evaluation reports."""
+"""This module scores a policy while it trains, by rollouts on seeds that no evaluation reports."""
 
-from robotstack.core.seeds import SELECTION_SEED
-from robotstack.evaluation.evaluate import unseen_seeds
+from robotstack.core.seeds import SELECTION_SEED, unseen_seeds
 from robotstack.evaluation.statistics import Score, score
 from robotstack.policies.base import Policy
 from robotstack.runtime.environments import env_for

@@ -15,17 +15,10 @@ from robotstack.training.recipes import train
 
 def encode_frames(config: RunConfig) -> None:
     """Fill the feature cache for a config that `caches`, and train nothing."""
-    from robotstack.policies.acceleration import Accelerator
-    from robotstack.training.imitation_run import cache_features, open_data
-    from robotstack.training.origin import find_origin
-    from robotstack.training.start import starting_policy
+    from robotstack.training.imitation import cache_features
 
     assert isinstance(config, ImitationConfig)
-    dataset, info = open_data(config)
-    policy = starting_policy(
-        config, info, None, Accelerator(config.device, config.eager), find_origin(config)
-    )
-    cache_features(config, policy, dataset)
+    cache_features(config)
 
 
 def train_together(configs: Sequence[RunConfig]) -> None:

@@ -1,6 +1,6 @@
-"""The policy from which a training starts: its last checkpoint's, another run's, or a new one."""
+"""This module makes the policy from which a training starts: its last, another run's, or a new one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
@@ -11,6 +11,7 @@ import torch
 from robotstack.core.config import differences, to_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import warn
+from robotstack.data.episode import Episode, seen_rows
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.factory import make_encoder
 from robotstack.encoders.protocols import SEEN_SIDE
@@ -18,10 +19,12 @@ from robotstack.policies.acceleration import Accelerator
 from robotstack.policies.base import ImitationPolicy, Policy
 from robotstack.policies.checkpoint import load_policy, policy_class
 from robotstack.policies.info import PolicyInfo
+from robotstack.policies.transform_catalogue import JPEG_MATCHING, StoredTransform
+from robotstack.policies.transforms import TransformList, build_transform
 from robotstack.training.config import RunConfig
-from robotstack.training.origin import Origin
+from robotstack.training.pretrained import Pretrained
 
-_WIDER = 3.0  # times an action's spread: data within this is learned as well on the scale that the policy has
+_WIDER = 3.0  # standard deviations: actions within this are learned as well on the scale that the policy has
 
 
 def starting_policy(
@@ -29,20 +32,41 @@ def starting_policy(
     info: PolicyInfo,
     last: Path | None,
     accelerator: Accelerator,
-    origin: Origin | None = None,
+    pretrained: Pretrained | None = None,
+    episodes: Sequence[Episode] = (),
 ) -> Policy:
+    """`episodes` are those that it will learn from, to which new transforms are fitted."""
     if last:
         policy = load_policy(last, device="cpu")
-    elif origin:
-        policy = _inherited_policy(config, info, origin)
+    elif pretrained:
+        policy = _inherited_policy(config, info, pretrained)
     else:
         accelerator.seed(config.seed)
         encoder = fitted_encoder(config, info) if info.cameras else None
         policy = policy_class(config.method)(config.model, info, encoder)  # type: ignore[attr-defined]
+    if not last:
+        _set_transforms(policy, config, episodes)
     if policy.encoder:
         policy.encoder.set_trainable(config.finetune, policy.feature)
     policy.info = replace(policy.info, precision={"updates": accelerator.precision, "predictions": "float32"})
     return policy.run_on(accelerator)
+
+
+@torch.no_grad()
+def _set_transforms(policy: Policy, config: RunConfig, episodes: Sequence[Episode]) -> None:
+    """Keep a pretrained policy's own, and fit the new ones. JPEG matching follows the new data."""
+    cameras, joints = tuple(policy.info.cameras), len(policy.info.joint_names)
+    transforms = [transform for transform in policy.transform_list if transform.name != JPEG_MATCHING]
+    if episodes and config.match_jpeg and not config.finetune:
+        row = int(seen_rows(episodes[0], cameras)[0])
+        if any(episodes[0].encoded_image(camera, row) for camera in cameras):
+            transforms.insert(0, build_transform(StoredTransform(JPEG_MATCHING), policy, "--match-jpeg"))
+    for name in getattr(config, "transforms", ()):
+        if name not in (transform.name for transform in transforms):
+            new = build_transform(StoredTransform(name), policy, f"The transform {name}")
+            new.fit(TransformList(transforms).episodes(episodes, joints))
+            transforms.append(new)
+    policy.set_transforms(transforms)
 
 
 @torch.no_grad()
@@ -53,28 +77,34 @@ def widen_action_scale(policy: ImitationPolicy, actions: np.ndarray) -> None:
     et al. 2016), the last layer shrinks by the factor by which the scale grows.
     """
     normalised = (actions - policy.action_mean.cpu().numpy()) / policy.action_std.cpu().numpy()
-    spreads = np.sqrt(np.square(normalised).mean(0))
+    reach = np.sqrt(np.square(normalised).mean(0))
     if (layer := policy.output_layer()) is not None:
-        factors = torch.from_numpy(np.where(spreads > _WIDER, spreads, 1)).to(layer.weight)
+        factors = torch.from_numpy(np.where(reach > _WIDER, reach, 1)).to(layer.weight)
         policy.action_std *= factors
         layer.weight.div_(factors[:, None])
         layer.bias.div_(factors)
-    elif spreads.max() > _WIDER:
+    elif reach.max() > _WIDER:
         warn(
-            f"{policy.info.action_names[spreads.argmax()]} ranges {spreads.max():.0f} times as far in this "
+            f"{policy.info.action_names[reach.argmax()]} ranges {reach.max():.0f} times as far in this "
             f"data as the run was scaled for, and this {policy.method} cannot be rescaled without changing "
             "what it predicts. It may not learn that range: compare with a run without --init-from."
         )
 
 
-def _inherited_policy(config: RunConfig, info: PolicyInfo, origin: Origin) -> Policy:
-    """The origin's weights, statistics and hardening, described by the new data."""
-    source = load_policy(origin.checkpoint.folder, device="cpu")
+def _inherited_policy(config: RunConfig, info: PolicyInfo, pretrained: Pretrained) -> Policy:
+    """Return the other run's weights, statistics and transforms, as a policy of the new data."""
+    source = load_policy(pretrained.checkpoint.folder, device="cpu")
     known = source.info
     info = replace(info, training_seeds=tuple(sorted({*info.training_seeds, *known.training_seeds})))
     if info.spec is None:  # ALOHA's own files do not name their robot
         info = replace(info, spec=known.spec, scene=known.scene)
     policy = type(source)(config.model, info, source.encoder)  # type: ignore[attr-defined]
+    policy.set_transforms(source.transform_list)
+    if added := set(getattr(config, "transforms", ())) - {each.name for each in source.transform_list}:
+        raise RobotstackError(
+            f"{pretrained.checkpoint.run} learned without the transform {min(added)}, and its weights depend "
+            "on that. Leave out --transforms, or --init-from."
+        )
     changes = list(differences(to_plain(source.config), to_plain(policy.config)))
     shapes = [{name: value.shape for name, value in each.state_dict().items()} for each in (source, policy)]
     if shapes[0] == shapes[1]:
@@ -82,18 +112,16 @@ def _inherited_policy(config: RunConfig, info: PolicyInfo, origin: Origin) -> Po
     # A setting of the loss or of dropout may change, whichever those are for this method.
     if shapes[0] != shapes[1] or (changes and not _predict_alike(source, policy)):
         raise RobotstackError(
-            f"{origin.checkpoint.run} has another network: {'; '.join(changes[:3])}. "
+            f"{pretrained.checkpoint.run} has another network: {'; '.join(changes[:3])}. "
             "Leave out those --model settings, or --init-from."
         )
     cast(ImitationPolicy, policy).restart_training()
-    policy.hardening, policy.scene_filter = source.hardening, source.scene_filter
+    policy.derivation = source.derivation
     return policy
 
 
 def _predict_alike(one: Policy, other: Policy) -> bool:
-    one.scene_filter, scene_filter = None, one.scene_filter  # it would warn of the blank frames
     chunks = [policy.predict(one.info.blank_observation(), seed=0) for policy in (one, other)]
-    one.scene_filter = scene_filter
     return np.array_equal(chunks[0], chunks[1])
 
 

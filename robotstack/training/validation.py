@@ -1,13 +1,20 @@
-"""A policy's error on held-out episodes, beside the same measure on those that it learns from."""
+"""This module holds episodes out of training, and measures a policy's error on them and on the rest."""
 
-from collections.abc import Mapping, Sequence
+import hashlib
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from robotstack.data.episode import Episode
 from robotstack.policies.base import ImitationPolicy
+from robotstack.policies.runs import read_run
+from robotstack.training.config import ImitationConfig
+from robotstack.training.demonstrations import Demonstrations, data_identity
+from robotstack.training.pretrained import Pretrained, training_record
 from robotstack.training.samples import Samples
 
 _PATIENCE = 3  # validations without a new lowest error, before a run can be said to overfit
@@ -15,8 +22,109 @@ _WIDER_GAP = 1.25  # by which the held-out error must have grown since then, rel
 
 
 @dataclass(frozen=True)
+class Split:
+    held_out: tuple[int, ...] = ()
+    """Positions in the dataset."""
+    trained: frozenset[str] = frozenset()
+    """The keys of the episodes that the policy learns from, or did in the runs that it started from."""
+
+    def to_plain(self, dataset: Demonstrations) -> dict[str, Any]:
+        episodes = [
+            {
+                "position": position,
+                "folder": str(dataset.folders[position]),
+                "name": dataset[position].name,
+                "key": episode_key(dataset[position]),
+            }
+            for position in self.held_out
+        ]
+        return {"held_out": episodes, "trained": sorted(self.trained)}
+
+
+def episode_key(episode: Episode) -> str:
+    """Hash the motion alone, so that the key survives renaming, merging, converting and rendering again."""
+    rows = np.hstack([episode.applied_action, episode.qpos]).astype("<f4")
+    return hashlib.sha256(rows.tobytes()).hexdigest()[:16]
+
+
+def choose_split(
+    config: ImitationConfig, dataset: Demonstrations, run: Path, pretrained: Pretrained | None
+) -> Split:
+    if stored := read_run(run):
+        return stored_split(dataset, stored)
+    earlier = training_record(pretrained.checkpoint) if pretrained else {}
+    return draw_split(dataset, config.validation, config.seed, earlier)
+
+
+def draw_split(dataset: Demonstrations, share: float, seed: int, origin: Mapping[str, Any]) -> Split:
+    """`origin` is the run.json of the run to start from, or empty. Its episodes keep their side."""
+    keys = [episode_key(episode) for episode in dataset]
+    was_held_out, was_trained = _sides(origin, dataset, keys)
+    chosen = {position for position, key in enumerate(keys) if share and key in was_held_out}
+    for folder in dict.fromkeys(dataset.folders):
+        positions = _positions(dataset, folder)
+        chosen |= {positions[own] for own in draw_held_out([keys[at] for at in positions], share, seed)}
+    # A copy in another folder, such as the same episode rendered again, would give it away.
+    drawn_in = {keys[position]: dataset.folders[position] for position in sorted(chosen)}
+    chosen |= {at for at, folder in enumerate(dataset.folders) if drawn_in.get(keys[at], folder) != folder}
+    chosen = {position for position in chosen if keys[position] not in was_trained}
+    for folder in dict.fromkeys(dataset.folders):
+        if chosen.issuperset(positions := _positions(dataset, folder)):  # a folder is given to be learned
+            chosen.difference_update(positions)
+    trained = {key for position, key in enumerate(keys) if position not in chosen}
+    return Split(tuple(sorted(chosen)), frozenset(trained | was_trained))
+
+
+def _held_out_count(dataset: Sized, share: float) -> int:
+    """From three episodes on, any share above 0 holds out at least one."""
+    least = 1 if share > 0 and len(dataset) >= 3 else 0
+    return min(max(round(len(dataset) * share), least), len(dataset) - 1)
+
+
+def draw_held_out(keys: Sequence[str], share: float, seed: int) -> list[int]:
+    """Return the positions to hold out of one folder.
+
+    Follow the folder as it grew. Whenever the share called for one more, it is drawn from the episodes
+    that had come since the last draw. So the number is exact, and no later episode undoes a draw.
+    """
+    chosen: list[int] = []
+    start = 0
+    for count in range(1, len(keys) + 1):
+        if _held_out_count(keys[:count], share) > len(chosen):
+            lots = {at: hashlib.sha256(f"{seed} {keys[at]}".encode()).digest() for at in range(start, count)}
+            chosen.append(min(lots, key=lots.__getitem__))
+            start = count
+    return chosen
+
+
+def stored_split(dataset: Sequence[Episode], run: Mapping[str, Any]) -> Split:
+    """Read the split of a run on this very data from its run.json. With none there, it was the newest."""
+    if split := run.get("split"):
+        return Split(tuple(each["position"] for each in split["held_out"]), frozenset(split["trained"]))
+    first = len(dataset) - _held_out_count(dataset, run["settings"].get("validation", 0))
+    return Split(tuple(range(first, len(dataset))), frozenset(map(episode_key, dataset[:first])))
+
+
+def _sides(run: Mapping[str, Any], dataset: Demonstrations, keys: list[str]) -> tuple[set[str], set[str]]:
+    """Return the keys that a run held out, and those that it learned from, as far as they can be told."""
+    if split := run.get("split"):
+        return {each["key"] for each in split["held_out"]}, set(split["trained"])
+    if data := run.get("data"):  # an older run, whose episodes may be the first of one of these folders
+        for start in map(dataset.folders.index, dict.fromkeys(dataset.folders)):
+            episodes = dataset[start : start + data["episodes"]]
+            if data_identity(episodes) == data:
+                old = stored_split(episodes, run)
+                return {keys[start + position] for position in old.held_out}, set(old.trained)
+    return set(), set()
+
+
+def _positions(dataset: Demonstrations, folder: Path) -> list[int]:
+    return [position for position, own in enumerate(dataset.folders) if own == folder]
+
+
+@dataclass(frozen=True)
 class Predictions:
-    """For evenly spaced samples. Actions are samples x chunk x actions, in robot units."""
+    """These are for evenly spaced samples. Actions are samples x chunk x actions, in robot units."""
 
     predicted: np.ndarray
     demonstrated: np.ndarray
@@ -26,7 +134,7 @@ class Predictions:
     """Each sample's episode, among those of its side of the split."""
     rows: np.ndarray
     l1: float
-    """The mean absolute error, in units of the actions' spread."""
+    """The mean absolute error, in units of the actions' standard deviation."""
     by_joint: dict[str, float]
     """The mean absolute error of each action, in robot units."""
 
@@ -50,11 +158,11 @@ def predict_samples(
     policy: ImitationPolicy, samples: Samples, count: int, batch_size: int, threads: int
 ) -> Predictions:
     """Predictions never see the actions. A policy that samples gets the same noise each time."""
-    groups, parts = samples.spread(count, batch_size, recorded=True), []
+    groups, parts = samples.evenly_spaced(count, batch_size, recorded=True), []
     with policy.accelerator.seeded(0):
         for batch in samples.batches(groups, threads):
             with policy.accelerator.float32():
-                actions = policy.eval()(batch).float() * policy.action_std + policy.action_mean
+                actions = policy.eval().robot_actions(batch)
             parts.append([each.cpu().numpy() for each in (actions, batch["actions"], ~batch["padded"])])
     predicted, demonstrated, valid = map(np.concatenate, zip(*parts, strict=True))
     errors = np.abs(predicted - demonstrated)[valid].mean(0, dtype=np.float64)
@@ -69,7 +177,7 @@ def predict_samples(
 
 
 def overfits_since(log: Sequence[Mapping[str, Any]]) -> Mapping[str, Any] | None:
-    """The row with the lowest held-out error, if the run has since improved only on its training episodes."""
+    """Return the row of the lowest held-out error, if only the training error has fallen since."""
     rows = [row for row in log if "training_l1" in row]
     if not rows:
         return None

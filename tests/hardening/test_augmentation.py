@@ -7,9 +7,10 @@ from PIL import Image
 
 import robotstack as rs
 from robotstack.policies.base import Policy
-from robotstack.training.augmentation import Augmenter, feature_views
+from robotstack.training.augmentation import Augmenter
 from robotstack.training.config import Augmentation, ImitationConfig
 from robotstack.training.recipes import make_config, train
+from robotstack.training.samples import feature_views
 from robotstack.vision import augmentation
 from tests.commands import refusal
 from tests.hardening import scenes

@@ -1,4 +1,4 @@
-import json
+import shutil
 
 import numpy as np
 import pytest
@@ -7,9 +7,10 @@ from PIL import Image
 import robotstack as rs
 from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.info import PolicyInfo
-from robotstack.policies.runs import Progress, find_checkpoint
+from robotstack.policies.runs import Progress
 from robotstack.training.hardening import scenery
 from robotstack.training.hardening.harden import harden
+from robotstack.training.recipes import make_config
 from robotstack.vision.images import to_image
 from tests.commands import call, contents, refusal
 from tests.data.recordings import SPEC
@@ -97,22 +98,20 @@ def test_a_wrist_camera_is_found_and_the_policy_is_tuned_for_it(tmp_path, quick)
     data = scenes.write(tmp_path / "data", 3, wrist=scenes.wrist_frame, top=scenes.frame)
     run = train_act(data, tmp_path / "run")
     assert call("harden", run, "--data", data, "--out", tmp_path / "out", "--tune-steps", 3, *quick) == 0
-    hardening = rs.load_policy(tmp_path / "out").hardening
-    assert (hardening.filtered, hardening.augmented) == (("top",), ("wrist",))
+    policy = rs.load_policy(tmp_path / "out")
+    assert not (tmp_path / "out/.tuning").exists()
+    assert (policy.scene_filter.config.cameras, policy.derivation.augmented) == (("top",), ("wrist",))
     before, after = weights(run), weights(tmp_path / "out")
     changed = {name for name in before if not before[name].equal(after[name])}
     assert "head.weight" in changed
     assert not any(name.startswith("backbone") for name in changed)
 
 
-def test_a_run_from_before_correctors_loads_and_counts_as_done(plain, tabletop, tmp_path, quick):
-    out = harden(plain, tabletop, tmp_path / "out", steps=10, correct_steps=0)
-    description = find_checkpoint(out).folder / "policy.json"
-    stored, run = json.loads(description.read_text()), json.loads((out / "run.json").read_text())
-    del stored["hardening"]["corrected"], run["settings"]["demos"], run["settings"]["correct_steps"]
-    description.write_text(json.dumps(stored))
-    (out / "run.json").write_text(json.dumps(run))
-    assert harden(plain, tabletop, out, steps=10) == out
+def test_a_run_keeps_its_training_settings_wherever_it_is_copied(tabletop, tmp_path, quick):
+    source = train_act(tabletop, tmp_path / "source", lr=0.003)
+    out = harden(source, tabletop, tmp_path / "out", steps=10, correct_steps=0)
+    shutil.rmtree(source)
+    assert make_config("act", data=tabletop, init_from=out).lr == 0.003
     assert not rs.load_policy(out).scene_filter.correctors
 
 
@@ -121,7 +120,7 @@ def test_a_checkpoint_that_knows_no_robot_and_no_frames_is_hardened(tabletop, tm
     info = PolicyInfo({"top": scenes.SIZE}, SPEC.joint_names, SPEC.action_names)
     save_checkpoint(tmp_path / "imported", make_policy("act", info=info), Progress())
     assert call("harden", tmp_path / "imported", "--data", tabletop, "--out", tmp_path / "out", *quick) == 0
-    assert rs.load_policy(tmp_path / "out").hardening.filtered == ("top",)
+    assert rs.load_policy(tmp_path / "out").scene_filter.config.cameras == ("top",)
 
 
 @pytest.mark.parametrize(

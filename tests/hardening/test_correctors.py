@@ -17,7 +17,7 @@ def policy():
 
 def act(policy, features):
     nothing = torch.zeros(len(features), 0)
-    return policy({"qpos": nothing, "state": nothing, "features.0": features})
+    return policy({"qpos": nothing, "state": nothing, "encoded.top": features})
 
 
 def moments_and_unseen(policy):
@@ -32,12 +32,12 @@ def moments_and_unseen(policy):
         actions = act(policy, features[:150]) * policy.action_std + policy.action_mean
     nothing = torch.zeros(150, 0)
     vectors = {"qpos": nothing, "state": nothing, "actions": actions, "padded": torch.zeros(150, 1).bool()}
-    return Moments(vectors, [features[:150]], {0: errors[:150]}), features[150:], errors[150:, 0]
+    return Moments(vectors, {"top": features[:150]}, {"top": errors[:150]}), features[150:], errors[150:, 0]
 
 
 def test_a_corrector_undoes_a_disturbance_on_unseen_moments_and_only_where_asked(policy):
     moments, features, errors = moments_and_unseen(policy)
-    corrector = fit_correctors(policy, moments, 300)["0"]
+    corrector = fit_correctors(policy, moments, 300)["top"]
     wanted, disturbed = act(policy, features), features + errors
     left = (act(policy, corrector(disturbed, torch.ones(50))) - wanted).abs().mean()
     assert left < (act(policy, disturbed) - wanted).abs().mean() / 2

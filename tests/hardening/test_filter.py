@@ -5,15 +5,18 @@ from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
+import torch
 
 import robotstack as rs
 from robotstack.core.errors import RobotstackError
+from robotstack.data.images import as_stored
 from robotstack.policies import alarms
 from robotstack.policies.runs import find_checkpoint
-from robotstack.policies.scene_filter.camera import Doubt
+from robotstack.policies.tensors import read_tensors
 from robotstack.runtime.predictor import ConnectToServer, LoadCheckpoint, ProcessPredictor
 from robotstack.serving.client import RemotePolicy, find_server
 from robotstack.serving.server import serving
+from robotstack.training.hardening.camera_filter import Doubt
 from tests.hardening import scenes
 from tests.training.runs import weights
 
@@ -23,6 +26,10 @@ MOVED = "The camera top has moved too far"
 
 def seen(image, row=0):
     return rs.Observation(qpos=scenes.pose(row), images={"top": image})
+
+
+def shown_by(run, image, row=0):
+    return rs.load_policy(run).preprocess(seen(image, row)).images["top"]
 
 
 def changed(seed, row=0):
@@ -38,7 +45,7 @@ def distance(one, other):
 @pytest.mark.parametrize(("seed", "row"), [(100, 0), (101, 0), (102, 2), (103, 5)])
 def test_another_table_clutter_and_a_nudge_become_the_known_scene(hardened, seed, row):
     shown, wanted = (
-        rs.load_policy(hardened).scene_filter("top", changed(seed, row), scenes.pose(row)),
+        shown_by(hardened, changed(seed, row), row),
         scenes.frame(seed, row),
     )
     assert distance(shown, wanted) < distance(changed(seed, row), wanted) / 10
@@ -49,7 +56,8 @@ def test_clutter_alone_is_painted_over_and_the_rest_keeps_its_pixels(hardened):
     wanted = scenes.frame(100, 2)
     cluttered = wanted.copy()
     cluttered[8:16, 12:22] = (40, 200, 60)
-    shown = rs.load_policy(hardened).scene_filter("top", cluttered, scenes.pose(2))
+    shown = shown_by(hardened, cluttered, 2)
+    wanted = as_stored(wanted)
     assert distance(shown[8:16, 12:22], wanted[8:16, 12:22]) < 3
     assert np.array_equal(shown[:, 28:], wanted[:, 28:])
 
@@ -59,7 +67,7 @@ def test_at_the_start_no_more_objects_are_shown_than_the_demonstrations_had(hard
     places = np.s_[12:17, 32:37], np.s_[28:33, 42:47]
     for place in places:
         image[place] = scenes.RED
-    shown = rs.load_policy(hardened).scene_filter("top", image, scenes.pose(0))
+    shown = shown_by(hardened, image, 0)
     assert sorted(distance(shown[place], scenes.RED) < 30 for place in places) == [False, True]
 
 
@@ -143,15 +151,25 @@ def test_a_run_and_its_server_say_whether_it_is_hardened(hardened, plain):
 
 def test_a_checkpoint_without_its_filter_is_refused(hardened, tmp_path):
     copy = shutil.copytree(find_checkpoint(hardened).folder, tmp_path / "copy")
-    assert rs.load_policy(copy).hardening.filtered == ("top",)
+    assert rs.load_policy(copy).scene_filter.config.cameras == ("top",)
     (copy / "scene_filter.safetensors").unlink()
     with pytest.raises(RobotstackError, match=r"scene_filter\.safetensors is missing"):
         rs.load_policy(copy)
 
 
-def test_the_features_of_a_filtered_frame_are_corrected(hardened, plain):
-    policy = rs.load_policy(hardened)
-    uncorrected = rs.load_policy(plain).predict(
-        seen(policy.scene_filter("top", changed(100), scenes.pose(0)))
-    )
-    assert not np.array_equal(policy.predict(seen(changed(100))), uncorrected)
+def test_a_filtered_frame_s_features_pass_through_its_corrector(hardened, plain):
+    """The corrector's arithmetic is repeated here, from its stored weights."""
+    robust, original = rs.load_policy(hardened), rs.load_policy(plain)
+    batch = original.collate([seen(shown_by(hardened, changed(100)))], live=False)
+    stored = read_tensors(find_checkpoint(hardened).folder / "scene_filter.safetensors")
+    with torch.no_grad():
+        (features,) = original.see(batch)
+        scaled = (features - stored["1.mean"]) / stored["1.spread"]
+        hidden = torch.nn.functional.gelu(scaled @ stored["1.hidden.0.weight"].T + stored["1.hidden.0.bias"])
+        change = stored["1.spread"] * (hidden @ stored["1.change.weight"].T + stored["1.change.bias"])
+        plain_chunk, expected = (
+            original.robot_actions(batch | {"encoded.top": own})[0].numpy()
+            for own in (features, features + change)
+        )
+    np.testing.assert_allclose(robust.predict(seen(changed(100))), expected, atol=1e-6)
+    assert np.abs(expected - plain_chunk).max() > 1e-4

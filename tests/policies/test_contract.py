@@ -69,7 +69,7 @@ def test_checkpoints_share_a_frozen_encoder(policy, original, tmp_path):
     [
         (lambda tensors: tensors.pop("action_std"), "lacks action_std"),
         (lambda tensors: tensors["qpos_mean"].fill_(np.inf), "infinity in qpos_mean"),
-        (lambda tensors: tensors["qpos_std"].zero_(), "spread of zero"),
+        (lambda tensors: tensors["qpos_std"].zero_(), "deviation of zero"),
     ],
 )
 def test_refuses_broken_statistics(saved, change, named):
@@ -81,7 +81,7 @@ def test_refuses_broken_statistics(saved, change, named):
 @pytest.mark.parametrize(
     ("change", "named"),
     [
-        (lambda content: content.update(format_version=2), "version 2.*Upgrade"),
+        (lambda content: content.update(format_version=3), "version 3.*Upgrade"),
         (lambda content: content.update(method="os:system"), "Unknown method"),
         (lambda content: content["info"]["cameras"].update(top=[10**6, 10**6]), "size of top"),
     ],

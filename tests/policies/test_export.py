@@ -17,8 +17,9 @@ from robotstack.data.images import as_stored
 from robotstack.methods.bc.policy import Bc
 from robotstack.policies.base import Policy
 from robotstack.policies.checkpoint import save_checkpoint
-from robotstack.policies.jpeg import JpegRoundTrip
+from robotstack.policies.jpeg import JpegMatching, JpegRoundTrip
 from robotstack.policies.runs import Progress
+from robotstack.policies.transforms import NoSettings
 from robotstack.serving.client import RemotePolicy, find_server
 from robotstack.serving.export import onnx_inputs
 from robotstack.serving.server import serving
@@ -31,7 +32,6 @@ from tests.policies.test_flow import TINY, make_flow
 from tests.policies.tiny import RESNET, VIT, make_policy
 from tests.training.runs import weights
 
-COMPRESSED = dataclasses.replace(INFO, through_jpeg=True)
 STATE = dataclasses.replace(INFO, cameras={}, joint_names=(), state_size=3)
 WITHOUT_TORCH = """
 import sys
@@ -63,15 +63,18 @@ def test_the_jpeg_arithmetic_gives_libjpegs_pixels_exactly(size):
 @pytest.mark.parametrize(
     ("method", "encoder", "info"),
     [
-        ("act", RESNET, COMPRESSED),
-        ("flow", RESNET, COMPRESSED),
+        ("act", RESNET, INFO),
+        ("flow", RESNET, INFO),
         ("bc", VIT, dataclasses.replace(INFO, joint_names=())),
         ("drqv2", RESNET, INFO),
         ("bc", RESNET, STATE),
     ],
 )
 def test_a_file_gives_the_runs_actions_without_torch(method, encoder, info, tmp_path):
-    run = saved(make_flow(info) if method == "flow" else make_policy(method, encoder, info), tmp_path)
+    policy = make_flow(info) if method == "flow" else make_policy(method, encoder, info)
+    if method in ("act", "flow"):
+        policy.set_transforms([JpegMatching(NoSettings(), policy)])
+    run = saved(policy, tmp_path)
     assert call("export", run, "--to", "onnx", "--out", tmp_path / "policy.onnx") == 0
     policy, observations = rs.load_policy(run), [random_observation(seed, info) for seed in (1, 2, 3)]
     np.savez(tmp_path / "inputs.npz", **onnx_inputs(policy, observations))
@@ -142,7 +145,7 @@ def test_a_flow_run_is_hardened_and_served_and_its_filter_is_refused_by_name(tmp
     )
     assert not weights(hard)["average.head.weight"].equal(weights(run)["average.head.weight"])
     policy = rs.load_policy(hard)
-    assert policy.scene_filter.correctors["0"].change.weight.any()
+    assert policy.scene_filter.correctors["top"].change.weight.any()
     seen = rs.Observation(scenes.pose(0), {"top": scenes.frame(0, 0), "wrist": scenes.wrist_frame(0, 0)})
     with serving(hard, port=0) as address:
         served = RemotePolicy(find_server(address)).predict(seen, seed=0)

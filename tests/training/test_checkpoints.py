@@ -7,7 +7,7 @@ import torch
 
 import robotstack as rs
 from robotstack.policies.runs import find_checkpoint
-from robotstack.training.imitation_run import ImitationRun
+from robotstack.training.imitation import ImitationRun
 from tests.training.runs import checkpoint_steps, metrics, train_act, weights
 
 

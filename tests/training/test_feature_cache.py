@@ -72,5 +72,5 @@ def test_a_frozen_policy_sees_live_frames_as_it_saw_stored_ones(data, tmp_path, 
     seen = random_observation(0, policy.info)
     live = next(iter(seen.images.values()))
     stored = simplejpeg.decode_jpeg(simplejpeg.encode_jpeg(live, 90, colorsubsampling="444", fastdct=False))
-    np.testing.assert_array_equal(policy.collate([seen])["frames.0"][0], stored if compresses else live)
-    np.testing.assert_array_equal(policy.collate([seen], live=False)["frames.0"][0], live)
+    np.testing.assert_array_equal(policy.collate([seen])["images.top"][0], stored if compresses else live)
+    np.testing.assert_array_equal(policy.collate([seen], live=False)["images.top"][0], live)

@@ -116,7 +116,7 @@ def test_in_bf16_only_an_encoder_that_learns_is_rounded(gpu):
     exact = policy.see(batch)
     with policy.accelerator.autocast():
         assert_same(policy.see(batch), exact)
-        np.testing.assert_array_equal(policy.encode(batch["frames.0"].numpy()), exact[0])
+        np.testing.assert_array_equal(policy.encode(batch["images.top"].numpy()), exact[0])
         policy.encoder.set_trainable(True)
         assert policy.see(batch)[0].dtype == torch.bfloat16
 

@@ -9,9 +9,9 @@ import torch
 import robotstack as rs
 from robotstack.data.dataset import episode_path
 from robotstack.policies.checkpoint import save_checkpoint
-from robotstack.policies.runs import Hardening, Progress
-from robotstack.policies.scene_filter.camera import CameraFilter, Filtered
-from robotstack.policies.scene_filter.filter import SceneFilter
+from robotstack.policies.runs import Derivation, Progress
+from robotstack.training.hardening.camera_filter import CameraFilter, Filtered
+from robotstack.training.hardening.scene_filter import SceneFilter, SceneFilterConfig
 from robotstack.training.recipes import make_config, train
 from tests.commands import call, contents
 from tests.data.recordings import SPEC, save, transitions, write_dataset
@@ -91,8 +91,8 @@ def test_another_origin_is_another_run(run, data, tmp_path):
 
 def test_a_hardened_run_stays_hardened_and_learns_from_filtered_frames(run, data, tmp_path, monkeypatch):
     policy = rs.load_policy(run, device="cpu")
-    policy.scene_filter = SceneFilter({"top": CameraFilter(policy.info.cameras["top"], 14)})
-    policy.hardening = Hardening(str(run), ("top",), ())
+    policy.set_transforms([SceneFilter(SceneFilterConfig(("top",)), policy)])
+    policy.derivation = Derivation(str(run), ())
     save_checkpoint(tmp_path / "hard/checkpoints/step_4", policy, Progress(4))
     monkeypatch.setattr(CameraFilter, "forward", lambda self, frame, qpos: Filtered(255 - frame))
     inverted = tmp_path / "inverted"

@@ -98,7 +98,7 @@ def test_a_sample_is_a_framed_row_and_the_applied_actions_from_there(tmp_path, r
         actions = episode.applied_action[row : row + 4]
         np.testing.assert_allclose(batch["actions"][index][~batch["padded"][index]], actions, atol=1e-6)
         np.testing.assert_allclose(batch["qpos"][index], episode.qpos[row], atol=1e-6)
-        np.testing.assert_array_equal(batch["frames.0"][index], episode.image("top", row))
+        np.testing.assert_array_equal(batch["images.top"][index], episode.image("top", row))
 
 
 def test_the_log_has_the_held_out_error_and_the_timing(data, tmp_path):

@@ -9,7 +9,7 @@ import robotstack as rs
 from robotstack.methods.act.policy import Act
 from robotstack.policies.acceleration import Accelerator
 from robotstack.testing.policy import random_batch
-from robotstack.training import imitation_run
+from robotstack.training import imitation
 from robotstack.training.distributed import ProcessGroup
 from robotstack.training.learner import Learner
 from robotstack.training.recipes import make_config, train
@@ -63,7 +63,7 @@ def test_a_run_continues_with_a_flag_that_a_new_one_would_refuse(data, tmp_path)
 
 
 def test_the_folder_is_locked_before_frames_are_encoded(data, tmp_path, monkeypatch):
-    feature_views = imitation_run.feature_views
+    feature_views = imitation.feature_views
 
     def start_another(*arguments):
         monkeypatch.undo()
@@ -71,9 +71,9 @@ def test_the_folder_is_locked_before_frames_are_encoded(data, tmp_path, monkeypa
             train_act(data, tmp_path, seed=2, steps=6)
         return feature_views(*arguments)
 
-    monkeypatch.setattr(imitation_run, "feature_views", start_another)
+    monkeypatch.setattr(imitation, "feature_views", start_another)
     assert checkpoint_steps(train_act(data, tmp_path)) == [4]
-    assert imitation_run.feature_views is feature_views
+    assert imitation.feature_views is feature_views
 
 
 def test_each_rank_draws_its_own_noise():

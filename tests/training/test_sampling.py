@@ -12,8 +12,7 @@ from robotstack.data.episode import EpisodeInfo
 from robotstack.policies.acceleration import Accelerator
 from robotstack.policies.info import PolicyInfo
 from robotstack.training.recipes import make_config, train
-from robotstack.training.samples import Samples
-from robotstack.training.sampling import Sampling
+from robotstack.training.samples import Samples, Sampling
 from tests.data.recordings import SPEC, save, transitions
 from tests.policies.tiny import RESNET
 from tests.training.runs import train_act, weights

@@ -8,8 +8,7 @@ import torch
 import robotstack as rs
 from robotstack.training.demonstrations import open_demonstrations
 from robotstack.training.recipes import make_config, train
-from robotstack.training.split import draw_held_out, draw_split
-from robotstack.training.validation import overfits_since
+from robotstack.training.validation import draw_held_out, draw_split, overfits_since
 from tests.data.recordings import write_dataset
 from tests.training.runs import metrics, train_act, weights
 

@@ -1,56 +1,46 @@
 """ACT's settings and presets. This module needs no torch, so that help is quick."""
 
 from dataclasses import dataclass, field, replace
+from typing import Annotated
 
-from robotstack.core.errors import RobotstackError, require_at_least, require_between
-from robotstack.training.config import MAX_CHUNK, MAX_LAYERS, MAX_WIDTH, STATE, ImitationConfig
+from robotstack.core.config import Between, Bounded, NonNegative
+from robotstack.core.errors import RobotstackError
+from robotstack.training.config import MAX_LAYERS, STATE, ChunkLength, ImitationConfig, Layers, Width
 
 
 @dataclass(frozen=True)
-class ActModelConfig:
+class ActModelConfig(Bounded):
     """ACT's network and loss."""
 
-    chunk: int = 100
+    chunk: ChunkLength = 100
     """Actions in one prediction."""
-    width: int = 512
+    width: Width = 512
     """The transformers' width: a multiple of 4, and of the number of heads."""
-    heads: int = 8
+    heads: Width = 8
     """Attention heads."""
-    feed_forward: int = 3200
+    feed_forward: Width = 3200
     """The width inside each layer's MLP."""
-    encoder_layers: int = 4
+    encoder_layers: Layers = 4
     """Layers that mix the image tokens with the joints and the latent."""
-    decoder_layers: int = 1
+    decoder_layers: Layers = 1
     """The original builds 7, but reads the first one's output, so the other six do nothing."""
-    cvae_layers: int = 4
+    cvae_layers: Annotated[int, Between(0, MAX_LAYERS)] = 4
     """Layers that infer the latent from the demonstrated actions, in training. 0 leaves the CVAE out."""
-    latent: int = 32
+    latent: Width = 32
     """The size of the latent."""
-    dropout: float = 0.1
+    dropout: Annotated[float, Between(0, 0.99)] = 0.1
     """The share of activations dropped in training."""
-    kl_weight: float = 10.0
+    kl_weight: NonNegative = 10.0
     """The weight of the latent's KL divergence beside the actions' L1 error."""
     centre_tokens: bool = False
     """Take the training frames' mean off each image token, which leaves what varies in the scene."""
     place_tokens: bool = False
     """Add its place and its camera to each image token. The original gives places to attention alone."""
-    steps_per_token: int | None = None
-    """Predict only every so many steps, and join those by straight lines. By default, each has a token."""
+    steps_per_token: ChunkLength = 1
+    """Predict only every so many steps, and join those by straight lines."""
 
     def __post_init__(self) -> None:
-        require_between(1, MAX_CHUNK, chunk=self.chunk, steps_per_token=self.steps_per_token)
-        require_between(
-            1,
-            MAX_WIDTH,
-            width=self.width,
-            heads=self.heads,
-            feed_forward=self.feed_forward,
-            latent=self.latent,
-        )
-        require_between(1, MAX_LAYERS, encoder_layers=self.encoder_layers, decoder_layers=self.decoder_layers)
-        require_between(0, MAX_LAYERS, cvae_layers=self.cvae_layers)
-        require_between(0, 0.99, dropout=self.dropout)
-        require_at_least(0, kl_weight=self.kl_weight)
+        super().__post_init__()
         if self.width % 4 or self.width % self.heads:
             raise RobotstackError(f"width is {self.width}; give a multiple of 4 and of heads ({self.heads}).")
 

@@ -33,7 +33,7 @@ class Act(ImitationPolicy):
         leading = len([token for token in (self.latent_token, self.vector_token) if token is not None])
         self.leading_positions = nn.Parameter(torch.randn(leading, width), requires_grad=leading > 0)
         self.encoder_layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
-        self._steps_per_token = config.steps_per_token or 1
+        self._steps_per_token = config.steps_per_token
         predicted_steps = math.ceil((config.chunk - 1) / self._steps_per_token) + 1
         self.step_tokens = nn.Parameter(torch.zeros(predicted_steps, width))
         self.step_positions = nn.Parameter(torch.randn(predicted_steps, width))

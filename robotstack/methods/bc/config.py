@@ -5,15 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from robotstack.core.config import Bounded
 from robotstack.core.errors import RobotstackError, require_between
-from robotstack.training.config import MAX_CHUNK, MAX_LAYERS, MAX_WIDTH, STATE, ImitationConfig
+from robotstack.training.config import MAX_LAYERS, STATE, ChunkLength, ImitationConfig, Switch, Width
 
 
 @dataclass(frozen=True)
-class BcModelConfig:
+class BcModelConfig(Bounded):
     """The MLP of behaviour cloning."""
 
-    hidden: tuple[int, ...] = (512, 256, 128)
+    hidden: tuple[Width, ...] = (512, 256, 128)
     """The widths of the hidden layers."""
     norm: Literal["layer", "batch"] = "layer"
     """How the input is normalised."""
@@ -23,20 +24,16 @@ class BcModelConfig:
     """Whether the joint state is an input beside the image features."""
     squash: bool = True
     """End in tanh, and start orthogonal, as Hu does. Otherwise end linear and start small, as Burns does."""
-    # These are None unless given, which is also how a run from before them reads.
-    token_width: int | None = None
+    token_width: Width | None = None
     """Take the encoder's grid of tokens, each projected to this width. None takes its pooled vector."""
-    chunk: int | None = None
-    """Actions in one prediction. None is one."""
-    absolute_error: bool | None = None
+    chunk: ChunkLength = 1
+    """Actions in one prediction."""
+    absolute_error: Switch = False
     """True minimises the absolute error, in place of the squared."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_between(0, MAX_LAYERS, **{"the number of hidden layers": len(self.hidden)})
-        require_between(1, MAX_WIDTH, token_width=self.token_width)
-        require_between(1, MAX_CHUNK, chunk=self.chunk)
-        for width in self.hidden:
-            require_between(1, MAX_WIDTH, hidden=width)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,7 +27,7 @@ class Bc(ImitationPolicy):
 
     def __init__(self, config: BcModelConfig, info: PolicyInfo, encoder: Encoder | None) -> None:
         super().__init__(config, info, encoder)
-        self.chunk = config.chunk or 1
+        self.chunk = config.chunk
         self.projection: nn.Linear | None = None
         inputs = self.vector_size
         if encoder and config.token_width:
@@ -64,7 +64,7 @@ class Bc(ImitationPolicy):
         """Actions in -1..1 stay as they are, as in both papers. Others are mapped into that range."""
         super().fit_scales(qpos, state, actions)
         low, high = actions.min(0), actions.max(0)
-        absolute = self.info.spec is None or self.info.spec.absolute_actions
+        absolute = self.info.signature.actions.kind == "absolute"
         if absolute or np.abs(actions).max() > 1:
             self.set_scale("action", (high + low) / 2, ((high - low) / 2 / _TANH_RANGE).clip(min=0.01))
         else:

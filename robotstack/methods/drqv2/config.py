@@ -2,30 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
-from robotstack.core.errors import RobotstackError, require_at_least, require_between
+from robotstack.core.config import Between, Bounded, NonNegative
+from robotstack.core.errors import RobotstackError
 from robotstack.encoders.catalogue import CONVNET
-from robotstack.training.config import MAX_WIDTH, STATE
+from robotstack.training.config import STATE, Pixels, Switch, Width
 from robotstack.training.rl.config import TaskRewardConfig
 
 
 @dataclass(frozen=True)
-class AgentConfig:
+class AgentConfig(Bounded):
     """The actor and the critic."""
 
-    trunk: int = 50
+    trunk: Width = 50
     """The width to which each network first projects the features."""
-    hidden: int = 1024
+    hidden: Width = 1024
     """The width of the two hidden layers that follow."""
-    # These are None unless given, which is also how a run from before them reads.
-    standardise: bool | None = None
+    standardise: Switch = False
     """True gives each input zero mean and unit spread, over the observations so far."""
-    critic_norm: bool | None = None
+    critic_norm: Switch = False
     """True puts layer normalisation in the critic's hidden layers."""
-
-    def __post_init__(self) -> None:
-        require_between(1, MAX_WIDTH, trunk=self.trunk, hidden=self.hidden)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,11 +31,11 @@ class DrqTrainConfig(TaskRewardConfig):
 
     method = "drqv2"
 
-    reward_bonus: float = 1.0
+    reward_bonus: Annotated[float, Between(-1000, 1000)] = 1.0
     """Added to each simulator step's reward, in the learner only."""
-    encoder_lr: float = 1e-5
+    encoder_lr: NonNegative = 1e-5
     """The encoder's learning rate, when it is trained."""
-    shift_pixels: int = 4
+    shift_pixels: Pixels = 4
     """When the encoder is trained, move each frame by up to this many pixels."""
     model: AgentConfig = field(default_factory=AgentConfig)
 
@@ -49,9 +46,6 @@ class DrqTrainConfig(TaskRewardConfig):
                 "A trained encoder's features keep changing, so they cannot be standardised. "
                 "Leave out finetune, or give --model.standardise False."
             )
-        require_between(-1000, 1000, reward_bonus=self.reward_bonus)
-        require_between(0, 1024, shift_pixels=self.shift_pixels)
-        require_at_least(0, encoder_lr=self.encoder_lr)
 
     def unused_settings(self) -> dict[str, str]:
         unused = super().unused_settings()

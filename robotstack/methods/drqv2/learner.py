@@ -7,13 +7,14 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
+from robotstack.core.features import IMAGES
 from robotstack.data.episode import Episode
 from robotstack.encoders.cpu_kernels import large_products
 from robotstack.methods.drqv2.config import DrqTrainConfig
 from robotstack.methods.drqv2.policy import Agent, Critic
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.tensors import require_same_layout
-from robotstack.training.optimiser_state import load_optimiser, optimiser_tensors
+from robotstack.training.learner import load_optimiser, optimiser_tensors
 from robotstack.training.rl.config import ACTION_LIMIT, RlConfig
 from robotstack.training.rl.learner import RlLearner
 from robotstack.training.rl.replay import ReplayBuffer
@@ -94,7 +95,7 @@ class DrqLearner(RlLearner):
         return actions + (actions.clamp(-ACTION_LIMIT, ACTION_LIMIT) - actions).detach()
 
     def _shifted(self, observations: Batch) -> Batch:
-        frames = [name for name in observations if name.startswith("frames.") and self._shift]
+        frames = [name for name in observations if name.startswith(IMAGES) and self._shift]
         return observations | {name: random_shift(observations[name], self._shift) for name in frames}
 
     def state(self) -> dict[str, Tensor]:

@@ -51,7 +51,7 @@ class Critic(nn.Module):
         config = agent.config
         self.trunk = _trunk(agent.inputs, config)
         self.heads = nn.ModuleList(
-            _head(config.trunk + len(agent.info.action_names), config, 1, bool(config.critic_norm))
+            _head(config.trunk + len(agent.info.action_names), config, 1, config.critic_norm)
             for _ in range(2)
         )
 

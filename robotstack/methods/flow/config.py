@@ -1,19 +1,20 @@
 """The flow policy's settings and presets. This module needs no torch, so that help is quick."""
 
 from dataclasses import dataclass, field
+from typing import Annotated
 
-from robotstack.core.errors import require_between
+from robotstack.core.config import Between, Bounded
 from robotstack.methods.act.config import ActModelConfig
-from robotstack.training.config import MAX_CHUNK, MAX_LAYERS, ImitationConfig
+from robotstack.training.config import MAX_CHUNK, ChunkLength, Decay, ImitationConfig, Layers
 
 
 @dataclass(frozen=True)
-class FlowModelConfig:
+class FlowModelConfig(Bounded):
     """The flow policy's network, loss and sampler."""
 
-    chunk: int = 100
+    chunk: ChunkLength = 100
     """Actions in one prediction."""
-    steps_per_token: int = 1
+    steps_per_token: ChunkLength = 1
     """The decoder predicts one action in so many, and straight lines join them: quicker, and smoother."""
     width: int = 512
     """The transformer's width: a multiple of 4, and of the number of heads."""
@@ -23,25 +24,21 @@ class FlowModelConfig:
     """The width inside each layer's MLP."""
     encoder_layers: int = 4
     """Layers that mix the image tokens with the joints, once for each chunk."""
-    decoder_layers: int = 6
+    decoder_layers: Layers = 6
     """Layers that denoise the chunk, once for each Euler step."""
     dropout: float = 0.1
     """The share of activations dropped in training."""
-    noise_draws: int = 4
+    noise_draws: Annotated[int, Between(1, 100)] = 4
     """Noisy copies of each training sample. They share the work on the observation."""
-    euler_steps: int = 10
+    euler_steps: Annotated[int, Between(1, 100)] = 10
     """Steps from noise to a chunk."""
-    max_committed: int = 25
+    max_committed: Annotated[int, Between(0, MAX_CHUNK)] = 25
     """The most committed actions that it learns to continue, up to half a chunk. 0 learns none."""
-    ema_decay: float = 0.999
+    ema_decay: Decay = 0.999
     """The most that the moving average of the weights keeps of itself in an update. 0 averages nothing."""
 
     def __post_init__(self) -> None:
-        require_between(1, MAX_CHUNK, chunk=self.chunk, steps_per_token=self.steps_per_token)
-        require_between(0, MAX_CHUNK, max_committed=self.max_committed)
-        require_between(1, MAX_LAYERS, decoder_layers=self.decoder_layers)
-        require_between(1, 100, noise_draws=self.noise_draws, euler_steps=self.euler_steps)
-        require_between(0, 0.99999, ema_decay=self.ema_decay)
+        super().__post_init__()
         _ = self.layers  # checks their sizes
 
     @property

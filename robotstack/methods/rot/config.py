@@ -2,12 +2,13 @@
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
-from robotstack.core.errors import RobotstackError, require_at_least, require_between
+from robotstack.core.config import Between, NonNegative
+from robotstack.core.errors import RobotstackError, require_at_least
 from robotstack.methods.drqv2.config import AgentConfig
-from robotstack.training.config import MAX_BATCH, STATE
-from robotstack.training.rl.config import DemonstrationRewardConfig
+from robotstack.training.config import STATE, BatchSize, Switch
+from robotstack.training.rl.config import CountFromZero, DemonstrationRewardConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,25 +17,25 @@ class RotTrainConfig(DemonstrationRewardConfig):
 
     method = "rot"
 
-    bc_updates: int = 10_000
+    bc_updates: CountFromZero = 10_000
     """Updates of behaviour cloning, before any step is taken."""
-    demo_batch_size: int = 128
+    demo_batch_size: BatchSize = 128
     """Demonstrated samples in an update."""
-    bc_weight: float = 0.03
+    bc_weight: NonNegative = 0.03
     """The weight of imitation in the actor's loss, where the Q-filter is fully open."""
-    critic_warm_up: int | None = None
+    critic_warm_up: CountFromZero = 0
     """In the first so many updates the actor only imitates, since an untrained critic would mislead it."""
-    imitate_best: int | None = None
+    imitate_best: CountFromZero = 0
     """Also imitate the attempt that earned most, from each of the latest so many starts."""
-    imitation_noise: float | None = None
+    imitation_noise: NonNegative = 0.0
     """Add noise of this spread to the imitated inputs, so that similar starts get similar actions."""
     reward: Literal["transport", "goal"] = "transport"
     """Optimal transport to a demonstration, or the distance to its last frame."""
-    close_up: bool | None = None
+    close_up: Switch = False
     """True also compares close-ups of the objects, wherever a start has put them."""
-    epsilon: float = 0.01
+    epsilon: Annotated[float, Between(1e-6)] = 0.01
     """Sinkhorn's regularisation."""
-    first_return: float = 10.0
+    first_return: Annotated[float, Between(1e-6)] = 10.0
     """Rewards are scaled so that the first episode's sum to minus this."""
     model: AgentConfig = field(default_factory=AgentConfig)
 
@@ -42,16 +43,12 @@ class RotTrainConfig(DemonstrationRewardConfig):
         super().__post_init__()
         if self.finetune:
             raise RobotstackError("ROT's rewards compare frozen features. Leave out finetune.")
-        require_between(1, MAX_BATCH, demo_batch_size=self.demo_batch_size)
-        require_at_least(0, bc_updates=self.bc_updates, bc_weight=self.bc_weight)
-        require_at_least(0, critic_warm_up=self.critic_warm_up, imitate_best=self.imitate_best)
-        require_at_least(0, imitation_noise=self.imitation_noise)
-        if self.imitate_best and (self.attempts or 1) < 2:
+        if self.imitate_best and self.attempts < 2:
             raise RobotstackError(
                 "imitate_best chooses among the attempts from one start. "
                 "Give --attempts 2 or more, or --imitate-best 0."
             )
-        require_at_least(1e-6, epsilon=self.epsilon, first_return=self.first_return, noise=min(self.noise))
+        require_at_least(1e-6, noise=min(self.noise))  # the likelihood of an action divides by it
 
     def unused_settings(self) -> dict[str, str]:
         unused = super().unused_settings()

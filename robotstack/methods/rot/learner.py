@@ -18,6 +18,7 @@ from robotstack.methods.drqv2.policy import Agent
 from robotstack.methods.rot.close_up import CloseUp
 from robotstack.methods.rot.config import RotTrainConfig
 from robotstack.policies.acceleration import Batch
+from robotstack.policies.base import ENCODED
 from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.rewards import GoalReward, TransportReward, VisualReward
 from robotstack.policies.runs import Progress
@@ -122,7 +123,7 @@ class RotLearner(DrqLearner):
 
     def _compared(self, episode: Batch) -> np.ndarray:
         """What rewards compare: the features of the frames and of any close-ups, or else the state."""
-        features = [values for name, values in episode.items() if name.startswith("features.")]
+        features = [values for name, values in episode.items() if name.startswith(ENCODED)]
         whole = torch.cat(features or [episode["state"]], -1).float().cpu()
         if not self._close_ups:
             return whole.numpy()
@@ -133,7 +134,7 @@ class RotLearner(DrqLearner):
 
     def _imitation_loss(self) -> Tensor:
         config, (features, actions) = self.config, self._demonstrated()
-        if config.imitate_best and config.attempts:
+        if config.imitate_best:
             seen, taken = self.buffer.sample_best(config.batch_size, config.attempts, config.imitate_best)
             features, actions = torch.cat([features, self.agent.embed(seen)]), torch.cat([actions, taken])
         return self._negative_log_likelihood(features, actions)

@@ -12,12 +12,13 @@ from robotstack.core.progress import progress, warn
 from robotstack.data.dataset import Dataset
 from robotstack.encoders.cpu_kernels import update_threads
 from robotstack.policies.acceleration import Accelerator, Batch, memory_advice
-from robotstack.policies.base import ImitationPolicy, Policy
-from robotstack.policies.scene_filter.corrector import Corrector
+from robotstack.policies.base import ENCODED, ImitationPolicy, Policy
 from robotstack.policies.tensors import first_non_finite
 from robotstack.training.hardening.changed_frames import ChangedFrames
 from robotstack.training.hardening.config import HardenConfig
+from robotstack.training.hardening.corrector import Corrector
 from robotstack.training.hardening.moments import Moments, changed_moments
+from robotstack.training.hardening.scene_filter import SceneFilter
 
 # An update costs far more for a grid of tokens than for one vector.
 _STEPS = {"pooled": 1500, "tokens": 250}
@@ -29,29 +30,34 @@ _UNCHANGED = 0.15  # the chance that the filter leaves one of several cameras' f
 
 
 def learn_correctors(
-    policy: Policy, dataset: Dataset, changers: Mapping[str, ChangedFrames], config: HardenConfig
-) -> nn.ModuleDict:
-    """For a policy that has its scene filter."""
+    policy: Policy,
+    scene_filter: SceneFilter,
+    dataset: Dataset,
+    changers: Mapping[str, ChangedFrames],
+    config: HardenConfig,
+) -> dict[str, Corrector]:
     steps, accelerator = config.correct_steps or _STEPS[policy.feature], Accelerator(config.device)
     with (
         memory_advice("Choose another --device, or leave the features as they are with --correct-steps 0."),
         accelerator.seeded(config.seed),
     ):
         policy.run_on(accelerator)
-        moments = changed_moments(policy, dataset, changers, _MOMENTS_PER_STEP * steps, config.seed)
+        moments = changed_moments(
+            policy, scene_filter, dataset, changers, _MOMENTS_PER_STEP * steps, config.seed
+        )
         return fit_correctors(policy, moments, steps)
 
 
-def fit_correctors(policy: Policy, moments: Moments, steps: int) -> nn.ModuleDict:
+def fit_correctors(policy: Policy, moments: Moments, steps: int) -> dict[str, Corrector]:
     """On the policy's device. There are none, with a warning, if they cannot be learned."""
-    correctors = nn.ModuleDict({str(index): _untrained(moments.features[index]) for index in moments.errors})
-    policy.accelerator.place(correctors)
-    parameters, rate = list(correctors.parameters()), _RATE[policy.feature]
+    correctors = {camera: _untrained(moments.features[camera]) for camera in moments.errors}
+    together = policy.accelerator.place(nn.ModuleList(correctors.values()))
+    parameters, rate = list(together.parameters()), _RATE[policy.feature]
     optimiser = torch.optim.AdamW(parameters, rate, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, steps + 20, pct_start=0.1)
     head = [value for name, value in policy.named_parameters() if not name.startswith("encoder.")]
     with (
-        update_threads(head, [features[: _BATCH[policy.feature]] for features in moments.features]),
+        update_threads(head, [features[: _BATCH[policy.feature]] for features in moments.features.values()]),
         progress("Learning to correct the features", steps) as advance,
     ):
         for _ in range(steps):
@@ -61,13 +67,13 @@ def fit_correctors(policy: Policy, moments: Moments, steps: int) -> nn.ModuleDic
                 loss.backward(inputs=parameters)
             if any(parameter.grad is None for parameter in parameters):
                 warn(f"Features are not corrected, since {policy.method} passes no gradient back to them.")
-                return nn.ModuleDict()
+                return {}
             optimiser.step()
             schedule.step()
             advance()
-    if first_non_finite(correctors.state_dict()):
+    if first_non_finite(together.state_dict()):
         warn("Features are not corrected, since a weight became NaN or infinite. Try another --seed.")
-        return nn.ModuleDict()
+        return {}
     return correctors
 
 
@@ -79,19 +85,19 @@ def _untrained(features: Tensor) -> Corrector:
     return corrector
 
 
-def _corrected_batch(moments: Moments, correctors: nn.ModuleDict, size: int) -> Batch:
+def _corrected_batch(moments: Moments, correctors: Mapping[str, Corrector], size: int) -> Batch:
     """Each error is rescaled, and half come from another moment, so that a few hundred go a long way."""
-    count, device = len(moments.features[0]), moments.features[0].device
+    count, device = len(moments.vectors["actions"]), moments.vectors["actions"].device
     chosen = torch.randint(count, (size,))
     batch = {name: values[chosen] for name, values in moments.vectors.items()}
-    batch |= {f"features.{index}": features[chosen] for index, features in enumerate(moments.features)}
-    for index, errors in moments.errors.items():
-        features = batch[f"features.{index}"]
+    batch |= {ENCODED + camera: features[chosen] for camera, features in moments.features.items()}
+    for camera, errors in moments.errors.items():
+        features = batch[ENCODED + camera]
         sources = torch.where(torch.rand(size) < 0.5, chosen, torch.randint(count, (size,)))
         changed = (torch.rand(size) >= _UNCHANGED * (len(correctors) > 1)).float()
         scales = (_LARGEST_ERROR * torch.rand(size) * changed).reshape(-1, *[1] * (features.ndim - 1))
         error = errors[sources, torch.randint(errors.shape[1], (size,))] * scales.to(device)
-        batch[f"features.{index}"] = correctors[str(index)](features + error, changed.to(device))
+        batch[ENCODED + camera] = correctors[camera](features + error, changed.to(device))
     return batch
 
 

@@ -9,10 +9,10 @@ from torch.nn import functional
 
 from robotstack.core.progress import progress
 from robotstack.encoders.cpu_kernels import cpu_threads
-from robotstack.policies.scene_filter.backdrop import Backdrop, separate_things
-from robotstack.policies.scene_filter.camera import CameraFilter
-from robotstack.policies.scene_filter.segmenter import Segmenter
+from robotstack.training.hardening.backdrop import Backdrop, separate_things
+from robotstack.training.hardening.camera_filter import CameraFilter
 from robotstack.training.hardening.changed_scenes import ChangedScenes, Examples, Labelled
+from robotstack.training.hardening.segmenter import Segmenter
 from robotstack.vision.empty_scene import (
     add_resting_robot,
     exposure,

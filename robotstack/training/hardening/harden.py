@@ -17,16 +17,18 @@ from robotstack.policies import runs
 from robotstack.policies.acceleration import Accelerator
 from robotstack.policies.base import ImitationPolicy, Policy
 from robotstack.policies.checkpoint import load_policy, save_checkpoint
-from robotstack.policies.scene_filter.camera import Doubt
-from robotstack.policies.scene_filter.filter import SceneFilter
-from robotstack.reporting.hardening_page import CameraSection, write_hardening_page
-from robotstack.training.demonstrations import data_identity, open_demonstrations
+from robotstack.reporting.hardening_page import HARDENING_PAGE, CameraSection, write_hardening_page
+from robotstack.training.augmentation import Augmenter
+from robotstack.training.demonstrations import Demonstrations, data_identity, open_demonstrations
 from robotstack.training.hardening import inputs, preview
+from robotstack.training.hardening.camera_filter import CameraFilter, Doubt
 from robotstack.training.hardening.changed_frames import ChangedFrames
 from robotstack.training.hardening.config import HardenConfig
 from robotstack.training.hardening.correcting import learn_correctors
 from robotstack.training.hardening.fitting import fit_filter
+from robotstack.training.hardening.scene_filter import SceneFilter, SceneFilterConfig
 from robotstack.training.hardening.tuning import tune
+from robotstack.training.pretrained import TRAINING_KEYS
 from robotstack.vision.empty_scene import estimate_empty_scene, exposure
 from robotstack.vision.foreground import KnownScene
 from robotstack.vision.frame_sample import FrameSample
@@ -34,6 +36,7 @@ from robotstack.vision.images import shrink, to_frame, to_image
 from robotstack.vision.photographs import read_photographs
 
 _FEW_EPISODES = 10
+_TUNING_FOLDER = ".tuning"
 
 
 def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path:
@@ -77,9 +80,11 @@ def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path
         policy = load_policy(source.folder, device="cpu")
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(config.seed)
-            sections = _harden_policy(policy, source, dataset, config, scenes, photographs)
-        write_json(folder / runs.RUN_FILE, "run", runs.FORMAT_VERSION, identity)
-        write_hardening_page(folder / runs.HARDENING_PAGE, str(source.run), sections)
+            sections = _harden_policy(policy, source, dataset, config, scenes, photographs, folder)
+        # With these, it can be trained further wherever it is copied.
+        trained = {key: value for key, value in runs.read_run(source.run).items() if key in TRAINING_KEYS}
+        write_json(folder / runs.RUN_FILE, "run", runs.FORMAT_VERSION, identity | {"training": trained})
+        write_hardening_page(folder / HARDENING_PAGE, str(source.run), sections)
         write_jsonl(folder / runs.METRICS_FILE, read_jsonl(source.run / runs.METRICS_FILE))  # for reports
         _save(policy, source, folder)
     return folder
@@ -88,10 +93,11 @@ def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path
 def _harden_policy(
     policy: Policy,
     source: runs.Checkpoint,
-    dataset: Dataset,
+    dataset: Demonstrations,
     config: HardenConfig,
     scenes: dict[str, Tensor],
     photographs: Tensor,
+    folder: Path,
 ) -> list[CameraSection]:
     fixed: dict[str, FrameSample] = {}
     for camera in policy.info.cameras:
@@ -123,22 +129,31 @@ def _harden_policy(
         changers[camera] = ChangedFrames(KnownScene(scene, footage.frames), photographs)
         shown = preview.comparisons(fitted, footage)
         sections.append(CameraSection(camera, "filtered", shown, to_frame(scene).numpy()))
+    policy.derivation = runs.Derivation(str(source.run.resolve()), moving if tunes else ())
     if tunes:
-        assert isinstance(policy, ImitationPolicy)
-        augmenter = tune(policy, source.run, dataset, moving, config)
+        augmenter = Augmenter(tune(policy, dataset, config, folder / _TUNING_FOLDER), dataset, policy)
         sections += [
             CameraSection(name, "augmented", preview.augmented(augmenter, dataset, name)) for name in moving
         ]
     else:
         sections += [CameraSection(camera, "uncovered", []) for camera in moving]
-    policy.scene_filter = SceneFilter(filters) if filters else None
-    if policy.scene_filter and config.correct_steps != 0:
-        policy.scene_filter.correctors = learn_correctors(policy, dataset, changers, config)
-    corrected = bool(policy.scene_filter and policy.scene_filter.correctors)
-    policy.hardening = runs.Hardening(
-        str(source.run.resolve()), tuple(filters), moving if tunes else (), corrected
-    )
+    if filters:
+        scene_filter = _add_scene_filter(policy, filters)
+        if config.correct_steps != 0:
+            scene_filter.set_parts(filters, learn_correctors(policy, scene_filter, dataset, changers, config))
     return sections
+
+
+def _add_scene_filter(policy: Policy, filters: dict[str, CameraFilter]) -> SceneFilter:
+    """The filter knows frames as they were recorded, so it goes before the transforms that change those."""
+    with torch.random.fork_rng(devices=[]):  # building it draws weights, which the fitted ones replace
+        scene_filter = SceneFilter(SceneFilterConfig(tuple(filters)), policy)
+    scene_filter.set_parts(filters, {})
+    live = [transform for transform in policy.transform_list if transform.live_only]
+    policy.set_transforms(
+        [*live, scene_filter, *(each for each in policy.transform_list if each not in live)]
+    )
+    return scene_filter
 
 
 def _fixed_footage(dataset: Dataset, camera: str, config: HardenConfig) -> FrameSample | None:

@@ -28,8 +28,8 @@ def require_hardenable(source: Checkpoint) -> None:
             f"{source.run} sees no images, only the simulator's state, so a changed scene cannot mislead it. "
             "Harden a run that has a vision encoder."
         )
-    if hardening := source.description.hardening:
-        raise RobotstackError(f"{source.run} is hardened already. Give its plain run, {hardening.source}.")
+    if derivation := source.description.derivation:
+        raise RobotstackError(f"{source.run} is hardened already. Give its plain run, {derivation.source}.")
     for camera, (height, width) in cameras.items():
         if min(height, width) < MIN_SIDE or height * width > MAX_PIXELS:
             raise RobotstackError(

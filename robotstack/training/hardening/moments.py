@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robotstack.core.features import IMAGES, QPOS
 from robotstack.core.progress import progress
 from robotstack.data.dataset import Dataset
-from robotstack.data.images import as_stored
 from robotstack.policies.acceleration import Batch
-from robotstack.policies.base import Policy
+from robotstack.policies.base import ENCODED, Policy
+from robotstack.policies.transforms import TransformList
 from robotstack.training.hardening.changed_frames import ChangedFrames
+from robotstack.training.hardening.scene_filter import SceneFilter
 from robotstack.training.samples import Samples
 from robotstack.vision.images import to_frame, to_image
 
@@ -28,63 +30,81 @@ _BATCH = 8
 class Moments:
     vectors: Batch
     """As in a training batch, except that the actions are the policy's own."""
-    features: list[Tensor]
+    features: dict[str, Tensor]
     """For each camera, those of the recorded frames."""
-    errors: dict[int, Tensor]
-    """By a fixed camera's position, moments x views x features: what a change adds despite the filter."""
+    errors: dict[str, Tensor]
+    """For each fixed camera, moments x views x features: what a change adds despite the filter."""
 
 
 @torch.no_grad()
 def changed_moments(
-    policy: Policy, dataset: Dataset, changers: Mapping[str, ChangedFrames], most: int, seed: int
+    policy: Policy,
+    scene_filter: SceneFilter,
+    dataset: Dataset,
+    changers: Mapping[str, ChangedFrames],
+    most: int,
+    seed: int,
 ) -> Moments:
-    """The policy must have its scene filter."""
     samples = Samples(dataset, policy.info, policy.chunk, None, policy.accelerator)
     pixels = sum(height * width for height, width in policy.info.cameras.values())
     count = min(most, len(samples), max(_FEWEST, min(_MOST, _PIXELS // pixels)))
     random = np.random.default_rng(seed)
     firsts = samples.draw(random, int(_START_SHARE * count), 1.0)
     chosen = np.concatenate([firsts, random.permutation(len(samples))[: count - len(firsts)]])
+    unfiltered = TransformList(each for each in policy.transform_list if each is not scene_filter)
     vectors, features, errors = [], [], []
     with (
         closing(samples.batches(np.split(chosen, range(_BATCH, count, _BATCH)), 1)) as batches,
         progress("Filtering and encoding changed frames", count) as advance,
     ):
         for batch in batches:
-            recorded = policy.see(batch)
-            views = [policy.see(_changed(policy, batch, changers)) for _ in range(_VIEWS)]
+            shown = batch | {
+                IMAGES + camera: _transformed(unfiltered, camera, batch) for camera in policy.info.cameras
+            }
+            recorded = policy.see(shown)
+            views = [
+                policy.see(_changed(policy, scene_filter, batch, shown, changers)) for _ in range(_VIEWS)
+            ]
             features.append(recorded)
             errors.append(
                 [torch.stack(seen, 1) - own[:, None] for own, *seen in zip(recorded, *views, strict=True)]
             )
-            own_vectors = {name: batch[name] for name in ("qpos", "state", "padded")}
-            actions = policy(own_vectors | {f"features.{n}": own for n, own in enumerate(recorded)})
-            vectors.append(own_vectors | {"actions": actions * policy.action_std + policy.action_mean})
+            given = policy.transform_list.inputs({name: batch[name] for name in ("qpos", "state", "padded")})
+            encoded = {
+                ENCODED + camera: own for camera, own in zip(policy.info.cameras, recorded, strict=True)
+            }
+            actions = policy(given | encoded)
+            vectors.append(given | {"actions": actions * policy.action_std + policy.action_mean})
             advance(len(actions))
+    cameras = list(enumerate(policy.info.cameras))
     return Moments(
         {name: torch.cat([part[name] for part in vectors]) for name in vectors[0]},
-        [torch.cat(parts) for parts in zip(*features, strict=True)],
-        {
-            n: torch.cat([part[n] for part in errors])
-            for n, name in enumerate(policy.info.cameras)
-            if name in changers
-        },
+        {camera: torch.cat([part[n] for part in features]) for n, camera in cameras},
+        {camera: torch.cat([part[n] for part in errors]) for n, camera in cameras if camera in changers},
     )
 
 
-def _changed(policy: Policy, batch: Batch, changers: Mapping[str, ChangedFrames]) -> Batch:
-    """The frames as `predict` would encode them. One that the filter gives up on stays as it was recorded."""
-    assert policy.scene_filter
-    changed, poses = dict(batch), batch["qpos"].cpu().numpy()
-    for index, camera in enumerate(policy.info.cameras):
-        if camera not in changers:
-            continue
-        recorded = batch[f"frames.{index}"].cpu()
-        shown = recorded.numpy().copy()
-        for number, frame in enumerate(to_frame(changers[camera](to_image(recorded))).numpy()):
-            live = as_stored(frame) if policy.info.through_jpeg else frame
-            filtered = policy.scene_filter.cameras[camera](live, poses[number])
-            if not filtered.doubt:
-                shown[number] = filtered.frame
-        changed[f"frames.{index}"] = torch.from_numpy(shown).to(policy.accelerator.device)
+def _transformed(transforms: TransformList, camera: str, batch: Batch) -> Tensor:
+    """Return a camera's recorded frames as the network was shown them in training."""
+    name, pairs = IMAGES + camera, zip(batch[IMAGES + camera].cpu(), batch[QPOS].cpu(), strict=True)
+    shown = [transforms.frames({name: frame, QPOS: qpos}, live=False)[name] for frame, qpos in pairs]
+    return torch.stack(shown).to(batch[name].device)
+
+
+def _changed(
+    policy: Policy,
+    scene_filter: SceneFilter,
+    recorded: Batch,
+    shown: Batch,
+    changers: Mapping[str, ChangedFrames],
+) -> Batch:
+    """Return `shown` with changed frames as `predict` would encode them, unless the filter is in doubt."""
+    changed, poses = dict(shown), recorded[QPOS].cpu()
+    for camera, change in changers.items():
+        name = IMAGES + camera
+        changed[name] = shown[name].clone()
+        for number, frame in enumerate(to_frame(change(to_image(recorded[name].cpu())))):
+            filtered = policy.transform_list.frames({name: frame, QPOS: poses[number]})[name]
+            if camera not in scene_filter.doubts:
+                changed[name][number] = filtered
     return changed

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from robotstack.data.dataset import Dataset
-from robotstack.policies.scene_filter.camera import CameraFilter
 from robotstack.reporting.hardening_page import Comparison
 from robotstack.training.augmentation import Augmenter
+from robotstack.training.hardening.camera_filter import CameraFilter
 from robotstack.vision.foreground import KnownScene
 from robotstack.vision.frame_sample import FrameSample
 from robotstack.vision.images import to_frame, to_image

@@ -1,71 +1,39 @@
-"""Covers moving cameras, which have no empty scene, by training the policy on their augmented frames."""
+"""A moving camera has no empty scene, so the policy is fine-tuned on its augmented frames instead."""
 
-from collections.abc import Collection
-from contextlib import closing
+import shutil
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from robotstack.core.errors import RobotstackError
-from robotstack.core.files import read_json
-from robotstack.core.progress import progress
-from robotstack.data.dataset import Dataset
 from robotstack.policies import runs
-from robotstack.policies.acceleration import Accelerator, memory_advice
-from robotstack.policies.base import ImitationPolicy
-from robotstack.policies.tensors import first_non_finite
-from robotstack.training.augmentation import Augmenter, feature_views
+from robotstack.policies.base import Policy
+from robotstack.policies.checkpoint import load_policy, save_checkpoint
 from robotstack.training.config import ImitationConfig
-from robotstack.training.distributed import ProcessGroup
+from robotstack.training.demonstrations import Demonstrations
 from robotstack.training.hardening.config import HardenConfig
-from robotstack.training.learner import Learner
-from robotstack.training.samples import Samples
-
-_IMPORTED_SETTINGS = {"lr": 1e-5, "batch_size": 8}  # the original ACT's
+from robotstack.training.recipes import make_config, train
 
 
-def tune(
-    policy: ImitationPolicy, run: Path, dataset: Dataset, cameras: Collection[str], settings: HardenConfig
-) -> Augmenter:
-    """The encoder stays frozen, and the other cameras' frames stay as they are."""
-    assert policy.encoder
-    config = ImitationConfig(
-        augment=True,
-        backgrounds=settings.backgrounds,
-        steps=settings.tune_steps,
-        seed=settings.seed,
-        schedule="cosine",
-        **_training_settings(run),
-    )
-    accelerator = Accelerator(settings.device)
-    policy.encoder.set_trainable(False)
-    policy.run_on(accelerator)
-    augmenter = Augmenter(config, dataset, policy, cameras)
-    views = feature_views(config, policy, dataset, augmenter)
-    samples = Samples.of_views(dataset, policy.info, policy.chunk, views, accelerator)
-    samples.hold_if_small(1)
-    learner = Learner(policy, config, ProcessGroup(accelerator), augmenter=augmenter)
-    random = np.random.default_rng(config.seed)
-    draws = (samples.draw(random, config.batch_size, config.start_share) for _ in range(config.steps))
-    with (
-        memory_advice("Choose another --device, or leave the policy as it is with --tune-steps 0."),
-        closing(samples.batches(draws, 1)) as batches,
-        progress(f"Tuning the policy for {', '.join(cameras)}", config.steps) as advance,
-    ):
-        for step, batch in enumerate(batches):
-            learner.update([batch], step)
-            advance()
-    if first_non_finite(policy.state_dict()):
-        raise RobotstackError("A weight became NaN or infinite in tuning. Harden with --tune-steps 0.")
-    policy.eval()
-    return augmenter
+def tune(policy: Policy, dataset: Demonstrations, settings: HardenConfig, scratch: Path) -> ImitationConfig:
+    """Train the policy in place, with its run's settings, on the cameras that its `derivation` names.
 
-
-def _training_settings(run: Path) -> dict[str, Any]:
-    """Those that suited this network when it was trained."""
-    stored = {}
-    if (run / runs.RUN_FILE).is_file():
-        stored = read_json(run / runs.RUN_FILE, "run", runs.FORMAT_VERSION).get("config", {})
-    names = ("lr", "batch_size", "weight_decay", "clip_norm", "start_share")
-    return _IMPORTED_SETTINGS | {name: stored[name] for name in names if name in stored}
+    The encoder stays frozen. `scratch` is a folder that is deleted afterwards.
+    """
+    shutil.rmtree(scratch, ignore_errors=True)
+    try:
+        save_checkpoint(scratch / "start", policy, runs.Progress())
+        config = make_config(
+            policy.method,
+            init_from=scratch / "start",
+            data=list(dict.fromkeys(dataset.folders)),
+            out=scratch / "run",
+            steps=settings.tune_steps,
+            schedule="cosine",
+            finetune=False,
+            select_episodes=0,
+            replay_demos=0,
+            **{name: getattr(settings, name) for name in ("demos", "backgrounds", "seed", "device")},
+        )
+        policy.load_state_dict(load_policy(train(config), device="cpu").state_dict())
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    assert isinstance(config, ImitationConfig)
+    return config

@@ -14,7 +14,7 @@ from robotstack.policies import runs
 from robotstack.runtime.demonstrations import FrameOptions
 from robotstack.training.config import ImitationConfig
 from robotstack.training.demonstrations import Demonstrations, data_identity, open_demonstrations
-from robotstack.training.origin import trained_run
+from robotstack.training.pretrained import trained_run
 from robotstack.training.recipes import find_method
 
 

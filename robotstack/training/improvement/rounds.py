@@ -21,7 +21,7 @@ from robotstack.training.improvement import inputs, results
 from robotstack.training.improvement.config import ImproveConfig
 from robotstack.training.improvement.results import Effort, Improvement, Round, round_folder
 from robotstack.training.improvement.venues import InSimulation, OnRobot
-from robotstack.training.origin import trained_run
+from robotstack.training.pretrained import trained_run
 from robotstack.training.recipes import make_config, train
 
 _UNFINISHED = "The round is unfinished. The same command continues it."

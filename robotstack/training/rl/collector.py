@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from robotstack.core.features import IMAGES
 from robotstack.core.loop import Outcome, judge
 from robotstack.core.robot import Observation
 from robotstack.core.seeds import SELECTION_SEED
 from robotstack.policies.acceleration import Batch
-from robotstack.policies.base import Policy
+from robotstack.policies.base import ENCODED, Policy
 from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.jobs import FirstFrames
 from robotstack.runtime.pool import Pool
@@ -50,17 +51,18 @@ class ObservationEncoder:
             ACTIONS: ((decisions, len(info.action_names)), torch.float32),
             REWARDS: ((decisions,), torch.float32),
         }
-        for index, size in enumerate(info.cameras.values()):
+        for camera, size in info.cameras.items():
             if self._keeps_frames or not encoder:
-                columns[f"frames.{index}"] = (rows, *size, 3), torch.uint8
+                columns[IMAGES + camera] = (rows, *size, 3), torch.uint8
             else:
-                columns[f"features.{index}"] = (rows, encoder.pooled_dim), torch.float16
+                columns[ENCODED + camera] = (rows, encoder.pooled_dim), torch.float16
         return columns
 
     def _encode(self, batch: Batch) -> Batch:
         if not self._keeps_frames:
             with self._agent.accelerator.float32():
-                features = {f"features.{n}": value.half() for n, value in enumerate(self._agent.see(batch))}
+                seen = zip(self._agent.info.cameras, self._agent.see(batch), strict=True)
+            features = {ENCODED + camera: value.half() for camera, value in seen}
             batch = {"qpos": batch["qpos"], "state": batch["state"], **features}
         return batch | {ACTIONS: self._agent(batch)[:, 0]}
 
@@ -103,10 +105,10 @@ class Collector:
     def collect(self, numbers: range, meanwhile: Callable[[], None]) -> EpisodeBatch:
         """The run's episodes of these numbers, one for each worker at most. `meanwhile` runs as they step."""
         generators = [self._start(number)[1] for number in numbers]
-        cameras, attempts = tuple(self._agent.info.cameras), self._config.attempts or 1
+        cameras, attempts = tuple(self._agent.info.cameras), self._config.attempts
         seeds = [self._start(number // attempts)[0] for number in numbers]
         jobs = [ExplorationEpisode(self._scene, seed, cameras) for seed in seeds]
-        size, correlation = len(self._spec.action_names), self._config.noise_correlation or 0.0
+        size, correlation = len(self._spec.action_names), self._config.noise_correlation
         noises = [correlated_noise(own, size, correlation) for own in generators]
         rows: list[Batch] = []
 
@@ -146,7 +148,7 @@ class Collector:
 
 
 def _frames(batch: Batch) -> Batch:
-    return {name: value for name, value in batch.items() if name.startswith("frames.")}
+    return {name: value for name, value in batch.items() if name.startswith(IMAGES)}
 
 
 def correlated_noise(random: np.random.Generator, size: int, correlation: float) -> Iterator[np.ndarray]:

@@ -13,7 +13,6 @@ from robotstack.robots import is_rig_file
 from robotstack.runtime.environments import EnvConfig, env_for
 from robotstack.runtime.jobs import FirstFrames, ReadSpec, StateSize
 from robotstack.runtime.pool import Pool
-from robotstack.sim.catalogue import find_task
 from robotstack.training.config import STATE
 from robotstack.training.demonstrations import describe_policy
 from robotstack.training.rl.config import DemonstrationRewardConfig, RlConfig, TaskRewardConfig
@@ -52,7 +51,7 @@ def from_task(config: TaskRewardConfig, pool: Pool) -> tuple[EnvConfig, PolicyIn
         spec=spec,
         scene=scene.stored_options(),
         reference_seed=SELECTION_SEED,
-        versions=versions("mujoco", find_task(scene.task).package, "torch", "timm"),
+        versions=versions(*scene.packages, "torch", "timm"),
     )
 
 

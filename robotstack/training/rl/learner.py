@@ -15,7 +15,7 @@ from robotstack.training.rl.replay import ReplayBuffer
 
 class RlLearner(ABC):
     needs_frames = False
-    """Whether `observe` and `rewards` get `frames.N` even where the replay buffer keeps only features."""
+    """Whether `observe` and `rewards` get the frames even where the replay buffer keeps only features."""
 
     def __init__(
         self, agent: Policy, config: RlConfig, buffer: ReplayBuffer, demonstrations: Sequence[Episode] = ()
@@ -25,7 +25,7 @@ class RlLearner(ABC):
         """Their means go to metrics.jsonl."""
 
     def prepare(self, starts: Callable[[int], Batch]) -> None:  # noqa: B027
-        """Called first, in a resumed run too. `starts(n)` gives the first `frames.N` of n scenes."""
+        """Called first, in a resumed run too. `starts(n)` gives the first `images.CAMERA` of n scenes."""
 
     def pretrain(self, run: Path) -> None:  # noqa: B027
         """Called once, before a new run takes its first step. `run` is the run's folder."""

@@ -57,7 +57,7 @@ def reinforce(config: TaskRewardConfig | DemonstrationRewardConfig) -> None:
             warn_if_replay_fails(cast(Dataset, dataset), config.replay_demos, pool)
         else:
             scene, info = environment.from_task(config, pool)
-        agent = starting_policy(config, info, run.last, accelerator)
+        agent = starting_policy(config, info, run.last, accelerator, episodes=dataset or ())
         if not run.last:
             assert info.spec
             low, high = np.array(info.spec.action_low), np.array(info.spec.action_high)
@@ -88,7 +88,7 @@ class _Training:
         self._episodes = math.ceil(config.steps / self._repeat / self._length)
         layout, device = ObservationEncoder(agent).layout(self._length), agent.accelerator.device
         self._columns = tuple(layout)
-        self._attempts = config.attempts or 1
+        self._attempts = config.attempts
         # The buffer always holds all the attempts from one start at least.
         capacity = min(self._episodes, max(math.ceil(config.buffer / self._length), 2 * self._attempts - 1))
         size = require_room(layout, capacity, device, run.path / REPLAY_FOLDER)
@@ -108,7 +108,7 @@ class _Training:
             state = self._run.training_state()
             episodes, self._updates = state.pop("counts").tolist()
             self._learner.load_state(state, updated=self._updates > 0)
-            self._files.restore(self._buffer, episodes)
+            self._files.restore(self._buffer, episodes, tuple(self._agent.info.cameras))
             self._collector.decisions = episodes * self._length
             return
         self._files.restore(self._buffer, 0)

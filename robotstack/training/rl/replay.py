@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,8 +10,10 @@ import torch
 from torch import Tensor
 
 from robotstack.core.errors import RobotstackError
+from robotstack.core.features import IMAGES
 from robotstack.core.process import physical_memory
 from robotstack.policies.acceleration import Batch
+from robotstack.policies.base import ENCODED
 from robotstack.policies.tensors import read_tensors, write_tensors
 
 ACTIONS, REWARDS = "actions", "rewards"
@@ -100,7 +103,7 @@ class ReplayFiles:
     def write(self, first: int, episodes: Batch) -> None:
         write_tensors(self._folder / f"{first}.safetensors", episodes)
 
-    def restore(self, buffer: ReplayBuffer, episodes: int) -> None:
+    def restore(self, buffer: ReplayBuffer, episodes: int, cameras: Sequence[str] = ()) -> None:
         """Fill an empty buffer as it was after this many episodes, and forget those that came later."""
         for leftover in self._folder.glob(".*"):
             leftover.unlink()
@@ -108,8 +111,13 @@ class ReplayFiles:
         for first in [first for first in files if first >= episodes]:
             files.pop(first).unlink()
         oldest = buffer.episodes = min(files, default=0)
+        renamed = {  # the files of checkpoint version 1 number their cameras
+            f"{old}.{number}": new + camera
+            for number, camera in enumerate(cameras)
+            for old, new in (("frames", IMAGES), ("features", ENCODED))
+        }
         for path in files.values():
-            buffer.add(read_tensors(path))
+            buffer.add({renamed.get(name, name): values for name, values in read_tensors(path).items()})
         if buffer.episodes != episodes or oldest > max(0, episodes - buffer.capacity):
             raise RobotstackError(
                 f"{self._folder} lacks episodes of the replay buffer. Restore it, or start a new run."

@@ -100,8 +100,10 @@ def test_recommended_rot_repeats_each_start_keeps_no_frames_and_resumes_exactly(
         assert call("train", "rot", *flags, "--steps", steps, "--out", tmp_path / name) == 0
     torch.testing.assert_close(weights(tmp_path / "parts"), weights(tmp_path / "whole"), rtol=0, atol=0)
     episodes = [read_tensors(tmp_path / f"whole/replay/{number}.safetensors") for number in range(4)]
-    assert "frames.0" not in episodes[0] and not torch.equal(*(e["actions"] for e in episodes[:2]))
-    starts = [episode["features.0"][0, 0] for episode in episodes]
+    assert not any(name.startswith("images.") for name in episodes[0]) and not torch.equal(
+        *(e["actions"] for e in episodes[:2])
+    )
+    starts = [episode["encoded.corner"][0, 0] for episode in episodes]
     assert [torch.equal(*pair) for pair in itertools.pairwise(starts)] == [True, False, True]
 
 

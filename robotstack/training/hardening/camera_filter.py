@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from robotstack.core.robot import ImageSize
-from robotstack.policies.scene_filter.backdrop import Backdrop
-from robotstack.policies.scene_filter.segmenter import Segmentation, Segmenter
+from robotstack.training.hardening.backdrop import Backdrop
+from robotstack.training.hardening.segmenter import Segmentation, Segmenter
 from robotstack.vision.images import shrink, to_frame, to_image, working_size
 from robotstack.vision.registration import MAX_DISTANCE, MIN_MATCH, Registration, warp
 

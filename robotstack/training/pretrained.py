@@ -1,14 +1,19 @@
-"""The checkpoint that `--init-from` names, and the settings that a training takes from it. Needs no torch."""
+"""This module finds the checkpoint that `--init-from` names, and the settings that a run takes from it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from robotstack.core.config import from_plain, to_plain
+from robotstack.core.config import from_plain, to_plain, with_defaults
 from robotstack.core.errors import RobotstackError
+from robotstack.core.progress import warn
+from robotstack.data.agreement import require_data_fits
 from robotstack.policies import runs
+from robotstack.policies.info import PolicyInfo
 from robotstack.training.config import STATE, ImitationConfig
 
+TRAINING_KEYS = ("config", "settings", "data", "split")
+"""These keys of run.json say how a run was trained."""
 _NOT_INHERITED = frozenset(
     {"weights", "robot", "protocol", "seed", "demos", "data_weights", "operator_share", "lead_in"}
 )
@@ -16,56 +21,84 @@ _CAUTIOUS_SETTINGS = {"lr": 1e-5, "batch_size": 8}  # the original ACT's, for a 
 
 
 @dataclass(frozen=True)
-class Origin:
+class Pretrained:
     checkpoint: runs.Checkpoint
     """Once the new run has a checkpoint, its own: by then the other run may have changed, or be gone."""
     record: dict[str, Any]
     """`run`, `step` and `fingerprint`, as the new run stores them."""
 
+    def require_fit(self, data: PolicyInfo, folder: Path) -> None:
+        """`data` describes the policy that a new run would build on the episodes in `folder`."""
+        require_data_fits(
+            self.checkpoint.description.info.signature,
+            replace(data.signature, owner="the data", source=folder),
+            f"{folder} does not fit {self.checkpoint.run}",
+            "Train without --init-from.",
+            both_ways=True,
+            ignoring=("task", "gripper_action", "units"),  # training adapts the policy to these
+        )
 
-def find_origin(config: ImitationConfig) -> Origin | None:
+
+def find_pretrained(config: ImitationConfig) -> Pretrained | None:
     if config.init_from is None:
         return None
     checkpoint = _checkpoint(config.method, config.init_from, config.out)
     _require_same_encoder(config, checkpoint)
     if _continues(config.init_from, config.out):
-        return Origin(checkpoint, runs.read_run(checkpoint.run)["origin"])
+        return Pretrained(checkpoint, runs.read_run(checkpoint.run)["origin"])
     record = {"run": str(checkpoint.run.resolve()), "step": checkpoint.description.progress.step}
-    return Origin(checkpoint, record | {"fingerprint": checkpoint.fingerprint()})
+    return Pretrained(checkpoint, record | {"fingerprint": checkpoint.fingerprint()})
 
 
 def inherited_settings(
     preset: ImitationConfig, init_from: str | Path, out: str | Path | None, training: bool
 ) -> dict[str, Any]:
-    """The run's network and encoder and, if `training`, the settings with which it was trained."""
+    """Return the run's network and encoder and, if `training`, the settings with which it was trained."""
     checkpoint = _checkpoint(preset.method, init_from, out)
     about, settings = checkpoint.description, {}
     if training:
-        names = {field.name for field in fields(preset)} - preset.FREE - _NOT_INHERITED
-        if stored := runs.read_run(trained_run(checkpoint)).get("config"):
+        names = {field.name for field in fields(preset)} - preset.RESUMABLE - _NOT_INHERITED
+        if stored := training_record(checkpoint).get("config"):
+            stored = with_defaults(type(preset), stored)
             settings = {name: stored[name] for name in names if name in stored}
         else:
             imported = about.progress.step == 0  # the original always trains its backbone
             settings = _CAUTIOUS_SETTINGS | {"finetune": about.finetuned or imported}
-    if about.hardening and about.hardening.augmented:
-        settings["augment"] = True  # or the policy would forget what hardening taught it
+    if about.derivation and about.derivation.augmented:
+        settings["augment"] = True  # or the policy would forget what it was tuned for
     if not about.encoder:
         settings["finetune"] = False
     # An older run lacks the newer settings of its network, and must not take the preset's in their place.
-    model = to_plain(from_plain(type(preset.model), about.model, checkpoint.folder))  # type: ignore[attr-defined]
+    kind = type(preset.model)  # type: ignore[attr-defined]
+    model = to_plain(from_plain(kind, with_defaults(kind, about.model), checkpoint.folder))
     return settings | _encoder_settings(about) | {"model": model}
 
 
+def training_record(checkpoint: runs.Checkpoint) -> dict[str, Any]:
+    """Return what run.json says of how a checkpoint was trained: `config`, `data` and `split`, if known."""
+    run, derivation = runs.read_run(checkpoint.run), checkpoint.description.derivation
+    if "config" in run or not derivation:
+        return run
+    if "training" in run:
+        return run["training"]
+    if not Path(derivation.source).exists():
+        warn(
+            f"{checkpoint.run} was trained as {derivation.source}, which is gone with its settings."
+        )
+    return runs.read_run(Path(derivation.source))
+
+
 def trained_run(checkpoint: runs.Checkpoint) -> Path:
-    """The folder that says how the checkpoint was trained. For one that `harden` wrote, the plain run."""
-    hardening = checkpoint.description.hardening
-    if hardening and "config" not in runs.read_run(checkpoint.run):
-        return Path(hardening.source)
-    return checkpoint.run
+    derivation = checkpoint.description.derivation
+    return (
+        Path(derivation.source)
+        if derivation and "config" not in runs.read_run(checkpoint.run)
+        else checkpoint.run
+    )
 
 
 def _continues(init_from: str | Path, out: str | Path | None) -> bool:
-    """Whether `out` began from this same `init_from`, and has a checkpoint of its own."""
+    """Tell whether `out` began from this same `init_from`, and has a checkpoint of its own."""
     if out is None or not runs.checkpoint_steps(folder := Path(out).expanduser()):
         return False
     return runs.read_run(folder).get("config", {}).get("init_from") == str(Path(init_from))

@@ -8,7 +8,7 @@ from scipy import ndimage
 from torch import Tensor, nn
 
 from robotstack.core.robot import ImageSize
-from robotstack.policies.scene_filter.segmenter import Segmentation
+from robotstack.training.hardening.segmenter import Segmentation
 from robotstack.vision.images import enlarge, shrink, to_frame, to_image, working_size
 from robotstack.vision.registration import moved, pixel_centres, sample
 
