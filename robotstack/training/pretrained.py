@@ -82,9 +82,7 @@ def training_record(checkpoint: runs.Checkpoint) -> dict[str, Any]:
     if "training" in run:
         return run["training"]
     if not Path(derivation.source).exists():
-        warn(
-            f"{checkpoint.run} was trained as {derivation.source}, which is gone with its settings."
-        )
+        warn(f"{checkpoint.run} was trained as {derivation.source}, which is gone with its settings.")
     return runs.read_run(Path(derivation.source))
 
 

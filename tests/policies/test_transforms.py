@@ -98,7 +98,12 @@ def test_a_transform_of_the_actions_is_undone_in_predictions(tmp_path):
             for each, qpos in zip(transitions(seed=number), random.normal(size=(12, 14)), strict=True)
         ]
         save(episode_path(tmp_path / "data", number), rows)
-    settings = {"encoder": "scratch:test_resnet", "model": {"hidden": [4], "proprioception": True}, "steps": 1, "batch_size": 2}
+    settings = {
+        "encoder": "scratch:test_resnet",
+        "model": {"hidden": [4], "proprioception": True},
+        "steps": 1,
+        "batch_size": 2,
+    }
     settings |= {"transforms": ["relative"], "validation": 0.3}
     run = train(make_config("bc", data=tmp_path / "data", out=tmp_path / "run", **settings))
     seen = replace(observation(tmp_path / "data"), qpos=np.full(14, 5.0))
@@ -139,7 +144,9 @@ def test_mistakes_name_the_transform(data, tmp_path, capsys, monkeypatch):
         "--init-from", plain, "--transforms", "negative"
     )
     monkeypatch.setattr(Negative, "frame", lambda self, camera, frame, qpos: frame / 255)
-    assert "'negative' must return a uint8" in refused("--transforms", "negative", "--cache-gb", 0, "--steps", 1, *ACT_FLAGS)
+    assert "'negative' must return a uint8" in refused(
+        "--transforms", "negative", "--cache-gb", 0, "--steps", 1, *ACT_FLAGS
+    )
     path = find_checkpoint(run).folder / "policy.json"
     text = path.read_text()
     for name, words in [("absent", "plug-in new_transform.py, which is not loaded"), ("../x", "cannot name")]:
