@@ -15,11 +15,9 @@ validation:
   omitted_files: warn
   anchors: warn
 nav:
-  - index.md
-  - tutorial.md
-  - On the robot: [rig.md, safety.md, deploying.md, serving.md, lerobot.md]
-  - Data: [data.md, exchange.md]
-  - Learning: [training.md, curves.md, gpu.md, flow.md, encoders.md, importing_act.md, hardening.md, corrections.md, drqv2.md, rot.md]
-  - Benchmarks: [tasks.md, protocols.md, evaluation.md, studies.md, probes.md]
+  - Start: [index.md, choosing.md]
+  - On a robot: [rig.md, safety.md, deploying.md, serving.md]
+  - Learning: [data.md, training.md, reinforcement.md, encoders.md]
+  - Testing: [evaluation.md, hardening.md, studies.md]
   - Your own parts: [extending.md, architecture.md]
-  - Look-up: [glossary.md, commands.md, reference.md, formats.md, results.md]
+  - Look-up: [reference.md, results.md]

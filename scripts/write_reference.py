@@ -1,4 +1,4 @@
-"""A MkDocs hook that fills docs/reference.md from the code, so that the reference cannot go stale."""
+"""This MkDocs hook fills docs/reference.md from the code, so that the reference cannot go stale."""
 
 import contextlib
 import inspect
@@ -7,20 +7,17 @@ import os
 import pkgutil
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import robotstack as rs
 from robotstack.cli.main import COMMANDS, main
 
-_OVERVIEW = Path(__file__).parents[1] / "docs/commands.md"
-
 
 def on_page_markdown(markdown: str, **context: Any) -> str:
     if "<!-- commands -->" not in markdown:
         return markdown
-    markdown = markdown.replace("<!-- commands -->", "\n\n".join(_commands()))
-    return markdown.replace("<!-- names -->", "\n\n".join(_names()))
+    markdown = markdown.replace("<!-- names -->", "\n\n".join(_names(markdown)))
+    return markdown.replace("<!-- commands -->", "\n\n".join(_commands()))
 
 
 def _commands() -> Iterator[str]:
@@ -31,9 +28,9 @@ def _commands() -> Iterator[str]:
         yield f"### robotstack {command}\n\n```text\n{text.getvalue().strip()}\n```"
 
 
-def _names() -> Iterator[str]:
-    """Those of `robotstack` itself, and those that the overview of the commands gives."""
-    listed = re.findall(r"`robotstack\.(\w+\.[\w.]+)`", _OVERVIEW.read_text(encoding="utf-8"))
+def _names(page: str) -> Iterator[str]:
+    """Describe the names in `robotstack` itself, and the functions in the page's table of commands."""
+    listed = re.findall(r"`robotstack\.(\w+\.[\w.]+)`", page)
     for name in [*sorted(rs.__all__, key=str.lower), *listed]:
         target = pkgutil.resolve_name(f"robotstack.{name}")
         yield f"### robotstack.{name}"

@@ -40,9 +40,14 @@ def test_commands_flags_and_links_exist(page, use_plugins):
 
 
 def test_every_command_is_in_the_list():
-    listed = Path("docs/commands.md").read_text()
+    listed = Path("docs/reference.md").read_text()
     assert [
         name
         for name in COMMANDS
         if not re.search(rf"`{name.split()[0]} ?[^`]*\b{name.split()[-1]}\b|`{name}", listed)
     ] == []
+
+
+def test_every_image_is_shown():
+    manual = "".join(page.read_text() for page in PAGES)
+    assert [image for image in Path("docs/images").iterdir() if f"images/{image.name})" not in manual] == []
