@@ -1,4 +1,4 @@
-"""The `robotstack` command: finds the subcommand, and turns a user's mistake into one message."""
+"""The `robotstack` command finds the subcommand, and turns a user's mistake into one message."""
 
 import os
 import sys
@@ -80,7 +80,7 @@ _SUMMARIES = {
 
 
 class _Commands(Mapping[str, str]):
-    """Each command's summary, by its name. It follows the registry, to which plug-ins add methods."""
+    """This maps each command to its summary. It follows the registry, to which plug-ins add methods."""
 
     def __getitem__(self, name: str) -> str:
         if name.startswith("train "):

@@ -52,7 +52,7 @@ def _refuse_unused_flags(settings: RunConfig, defaults: RunConfig) -> None:
 
 
 def _setting(config: RunConfig, name: str) -> object:
-    """None for a setting that this method lacks."""
+    """Return None for a setting that this method lacks."""
     value: object = config
     for key in name.split("."):
         value = getattr(value, key, None)

@@ -1,4 +1,4 @@
-"""Errors that a user can act on. The command prints them as one message and exits with status 2."""
+"""A user can act on these errors. The command prints one as a single message, and exits with status 2."""
 
 import difflib
 import math
@@ -24,7 +24,7 @@ class RobotstackError(Exception):
 
 
 def unknown_name(kind: str, name: str, choices: Iterable[str]) -> RobotstackError:
-    """The error for a mistyped name, with the nearest valid one and the list of them all."""
+    """Return the error for a mistyped name, with the nearest valid one and the list of them all."""
     valid = list(choices)
     nearest = difflib.get_close_matches(name, valid, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""

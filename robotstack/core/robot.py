@@ -1,4 +1,4 @@
-"""The one interface to every robot, simulated or real. Units are radians, metres and seconds."""
+"""This is the one interface to every robot, simulated or real. Units are radians, metres and seconds."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
@@ -22,7 +22,7 @@ Quality = Literal["draft", "fast", "full"]
 
 @dataclass(frozen=True)
 class SuccessRule:
-    """Turns the success flags of an episode's steps into the episode's success."""
+    """A rule turns the success flags of an episode's steps into the episode's success."""
 
     steps: Literal["any", "last"] = "any"
     """Which steps count."""
@@ -33,7 +33,7 @@ class SuccessRule:
         return sum(flags[-1:] if self.steps == "last" else flags) > self.more_than
 
     def settled(self, flags: Sequence[bool], steps_left: int) -> bool:
-        """Whether no flags that may follow these can change the episode's success."""
+        """Tell whether no flags that may follow these can change the episode's success."""
         return self.judge([*flags, *[False] * steps_left]) == self.judge([*flags, *[True] * steps_left])
 
     def __str__(self) -> str:
@@ -46,7 +46,7 @@ class SuccessRule:
 
 @dataclass(frozen=True)
 class RobotSpec:
-    """What a robot senses and accepts. Datasets and checkpoints keep a copy."""
+    """A spec says what a robot senses and accepts. Datasets and checkpoints keep a copy."""
 
     name: str
     """The task, such as `aloha/transfer_cube`, or the kind of rig."""
@@ -83,7 +83,7 @@ class RobotSpec:
 
     @property
     def real_time(self) -> bool:
-        """Whether the world goes on while a controller thinks. Such a robot is guarded, and asks to move."""
+        """Tell whether the world goes on while a controller thinks. Such a robot is guarded."""
         return not self.simulated
 
     @property
@@ -106,7 +106,7 @@ class RobotSpec:
                 raise unknown_name(f"{self.name} camera", camera, self.cameras)
 
     def check_observation(self, seen: "Observation", cameras: Collection[str]) -> None:
-        """For a robot that is not our own: refuse what does not agree with this spec."""
+        """Refuse an observation that does not agree with this spec, from a robot that is not our own."""
         if not isinstance(seen, Observation):
             raise RobotstackError(f"{self.name}'s observe must return a robotstack.Observation.")
         if np.shape(seen.qpos) != (len(self.joint_names),) or not np.isfinite(seen.qpos).all():
@@ -119,7 +119,7 @@ class RobotSpec:
                 raise RobotstackError(f"{self.name} gave no uint8 image of shape {shape} for {camera}.")
 
     def checked_action(self, action: ArrayLike) -> np.ndarray:
-        """A float64 copy of the action, which must have the right shape and be finite."""
+        """Return A float64 copy of the action, which must have the right shape and be finite."""
         values = np.array(action, dtype=np.float64)
         if values.shape != (len(self.action_names),):
             raise RobotstackError(
@@ -179,7 +179,7 @@ class Robot(ABC):
 
     @abstractmethod
     def observe(self, cameras: Collection[str] = ()) -> Observation:
-        """The joint state, and images from only these cameras."""
+        """Return the joint state, and images from only these cameras."""
 
     @abstractmethod
     def act(self, action: ArrayLike) -> Step:

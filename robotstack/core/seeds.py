@@ -1,4 +1,4 @@
-"""Ranges of scene seeds, kept apart so that no policy is scored on a start that it learned from."""
+"""The ranges of scene seeds are kept apart, so that no policy is scored on a start that it learned from."""
 
 import itertools
 from collections.abc import Collection
@@ -26,7 +26,7 @@ def check_seed(seed: int) -> int:
 
 
 def unseen_seeds(first: int, count: int, seen: Collection[int]) -> list[int]:
-    """Seeds that count up from `first`, and pass over those of the demonstrations."""
+    """Return seeds that count up from `first`, and pass over those of the demonstrations."""
     taken = set(seen)
     fresh = (check_seed(seed) for seed in itertools.count(first) if seed not in taken)
     return list(itertools.islice(fresh, count))

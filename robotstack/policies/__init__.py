@@ -1,1 +1,1 @@
-"""Policies and their checkpoints."""
+"""This package holds what all policies share: their interface, transforms and checkpoints."""

@@ -1,4 +1,4 @@
-"""The GPU path of every update and prediction. Off a GPU, or when eager, each piece does nothing.
+"""This is the GPU path of every update and prediction. Off a GPU, or when eager, it does nothing.
 
 These models wait on kernel launches rather than arithmetic, so a whole call becomes one CUDA graph.
 """
@@ -61,7 +61,7 @@ class Accelerator:
         self._tuned = self.fast
 
     def autocast(self) -> AbstractContextManager[Any]:
-        """The `precision` of an update. Within `float32`, it does nothing."""
+        """Return the context for an update's `precision`. Within `float32`, it does nothing."""
         enabled = self.precision == "bf16" and not self._in_float32
         return torch.autocast(self.device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
 
@@ -78,7 +78,7 @@ class Accelerator:
     def adam(
         self, groups: Iterable[tuple[Iterable[Tensor], float]], weight_decay: float = 0.0
     ) -> torch.optim.AdamW:
-        """A fused AdamW over (parameters, rate) pairs. Rates are tensors, so a graph sees changes."""
+        """Make a fused AdamW over (parameters, rate) pairs. Rates are tensors, so a graph sees changes."""
         return torch.optim.AdamW(
             [{"params": list(group), "lr": torch.tensor(rate, device=self.device)} for group, rate in groups],
             weight_decay=weight_decay,
@@ -87,11 +87,11 @@ class Accelerator:
         )
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Fuses kernels further, at a cost of about a minute at the first call."""
+        """Fuse the function's kernels further, at a cost of about a minute at the first call."""
         return compiled_or_plain(function, self._fall_back) if self.fast else function
 
     def graphed(self, function: Function, capture: bool = True) -> Function:
-        """The same function, which should not read a tensor's value on the host, nor branch on one.
+        """Make a CUDA graph of a function, which should not read or branch on a tensor's value.
 
         Its kernels run exactly once a call. Its results are overwritten by the next call, so use them before
         that. Python's own side effects stop after the first few calls. Inputs may be on any device.
@@ -130,7 +130,7 @@ class Accelerator:
             self._last_update.record()
 
     def seed(self, seed: int) -> None:
-        """As torch.manual_seed, but cheap enough for every update."""
+        """Seed as torch.manual_seed does, but cheaply enough for every update."""
         torch.default_generator.manual_seed(seed)
         if self.on_gpu:
             torch.cuda.default_generators[self.device.index].manual_seed(seed)
@@ -150,7 +150,7 @@ class Accelerator:
 
 
 class LossMeter:
-    """Sums losses on their device, so that the host need not wait for an update."""
+    """A meter sums losses on their device, so that the host need not wait for an update."""
 
     def __init__(self) -> None:
         self._totals: Batch = {}

@@ -1,4 +1,4 @@
-"""Shows a person the alarms that come with predictions, wherever those are made. Needs no torch."""
+"""This module carries a prediction's alarms, and shows them to a person. It needs no torch."""
 
 import time
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Gives a finished job's GPU memory back. This module needs no torch."""
+"""This module gives a finished job's GPU memory back. It needs no torch."""
 
 import gc
 import sys

@@ -1,4 +1,4 @@
-"""Errors that training and prediction share. This module needs no torch."""
+"""Training and prediction share these errors. This module needs no torch."""
 
 import errno
 import re
@@ -40,7 +40,7 @@ def is_gpu_out_of_memory(error: Exception) -> bool:
 
 
 def first_line(error: BaseException) -> str:
-    """Of the earliest of a chain of errors, since a GPU's later ones only say that there was an earlier."""
+    """Return the first line of a chain's earliest error, since a GPU's later ones only point to it."""
     while error.__context__ and not error.__suppress_context__:
         error = error.__context__
     lines = [line for line in str(error).splitlines() if line.strip() and not line.endswith("raised:")]

@@ -1,4 +1,4 @@
-"""CUDA graphs and compilation. Either may fail on a machine, and the same work then goes on without it."""
+"""This module captures CUDA graphs and compiles. If either fails, the same work goes on without it."""
 
 import gc
 from collections.abc import Callable
@@ -18,7 +18,7 @@ WARM_UP_CALLS = 3
 
 
 class Graph:
-    """The calls of one function with inputs of one shape."""
+    """A graph replays the calls of one function with inputs of one shape."""
 
     def __init__(self, function: Function, example: Batch, device: torch.device, failed: OnFailure) -> None:
         self._function, self._device, self._failed = function, device, failed

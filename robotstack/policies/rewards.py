@@ -1,4 +1,4 @@
-"""Rewards from how much an episode looks like a demonstration. Features are observations x values."""
+"""These rewards say how much an episode looks like a demonstration. Features are observations x values."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ class VisualReward(ABC):
         self._demonstrations = demonstrations
 
     def __call__(self, episode: np.ndarray) -> np.ndarray:
-        """A reward of at most 0 for each observation, from the demonstration that gives the most in all."""
+        """Return a reward of at most 0 for each observation, from the demonstration that gives the most."""
         if not np.isfinite(episode).all():
             raise RobotstackError("The encoder gave features that are not finite. Check its weights.")
         return max((self.against(episode, shown) for shown in self._demonstrations), key=np.sum)
@@ -25,7 +25,7 @@ class VisualReward(ABC):
 
 
 class TransportReward(VisualReward):
-    """Minus each observation's part in the cost of carrying the episode onto the demonstration."""
+    """The reward is minus each observation's part in the cost of carrying the episode onto the other."""
 
     def __init__(self, demonstrations: Sequence[np.ndarray], epsilon: float = 0.01, iterations: int = 100):
         super().__init__(demonstrations)
@@ -37,21 +37,21 @@ class TransportReward(VisualReward):
 
 
 class GoalReward(VisualReward):
-    """Minus the distance to the demonstration's last observation."""
+    """The reward is minus the distance to the demonstration's last observation."""
 
     def against(self, episode: np.ndarray, demonstration: np.ndarray) -> np.ndarray:
         return -np.linalg.norm(episode.astype(np.float64) - demonstration[-1], axis=1)
 
 
 def cosine_cost(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """1 minus the cosine of each pair of rows."""
+    """Return 1 minus the cosine of each pair of rows."""
     one, other = (rows.astype(np.float64) for rows in (one, other))
     one, other = (rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-12) for rows in (one, other))
     return (1 - one @ other.T).clip(min=0)
 
 
 def transport_plan(cost: np.ndarray, epsilon: float = 0.01, iterations: int = 100) -> np.ndarray:
-    """Sinkhorn's plan between uniform marginals. The log domain is ten times slower, and cannot underflow."""
+    """Return Sinkhorn's plan between uniform marginals. The log domain is slower, but cannot underflow."""
     import ot
 
     method = "sinkhorn" if cost.max() / epsilon < _SAFE_EXPONENT else "sinkhorn_log"

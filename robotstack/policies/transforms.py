@@ -96,7 +96,7 @@ def build_transform(stored: StoredTransform, policy: "Policy", source: object) -
 
 
 class TransformList:
-    """The transforms of one policy, in the order in which an observation passes through them."""
+    """This holds one policy's transforms, in the order in which an observation passes through them."""
 
     def __init__(self, transforms: Iterable[Transform] = ()) -> None:
         self._transforms = tuple(transforms)

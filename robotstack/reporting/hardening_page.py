@@ -1,4 +1,4 @@
-"""The page that `harden` writes: what each camera sees, beside what the policy is shown."""
+"""The page that `harden` writes shows what each camera sees, beside what the policy is shown."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

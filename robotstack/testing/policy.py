@@ -1,4 +1,4 @@
-"""What every policy, and its checkpoint, promises. In a pytest file of your own:
+"""This suite checks what every policy, and its checkpoint, promises. In a pytest file of your own:
 
 class TestMyPolicy(PolicyContract):
     @pytest.fixture
@@ -32,7 +32,7 @@ INFO = PolicyInfo({"top": (48, 64), "wrist": (32, 32)}, joint_names(), joint_nam
 def untrained_policy(
     method: str, encoder: str = "scratch:test_resnet", info: PolicyInfo = INFO, **model: Any
 ) -> Policy:
-    """A registered method's policy, with random weights and statistics. `model` overrides its config."""
+    """Build a method's policy, with random weights and statistics. `model` overrides its config."""
     config: Any = make_config(method, model=model)
     torch.manual_seed(0)
     policy = policy_class(config.method)(config.model, info, make_encoder(encoder) if info.cameras else None)
@@ -51,7 +51,7 @@ def random_observation(seed: int = 0, info: PolicyInfo = INFO) -> Observation:
 
 
 def random_batch(policy: Policy, size: int = 4, seed: int = 0) -> Batch:
-    """Training samples, as `losses` takes them."""
+    """Return training samples, as `losses` takes them."""
     observations = [random_observation(seed + index, policy.info) for index in range(size)]
     actions = np.random.default_rng(seed).normal(size=(size, policy.chunk, len(policy.info.action_names)))
     padded = torch.zeros(size, policy.chunk, dtype=torch.bool)
@@ -59,7 +59,7 @@ def random_batch(policy: Policy, size: int = 4, seed: int = 0) -> Batch:
 
 
 def _predict(policy: Policy, observation: Observation, seed: int = 0) -> np.ndarray:
-    """As evaluation and deployment ask for a chunk."""
+    """Ask for a chunk as evaluation and deployment do."""
     return policy.predict_batch([observation], seeds=[seed])[0]
 
 

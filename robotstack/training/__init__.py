@@ -1,1 +1,1 @@
-"""Training loops."""
+"""This package holds the imitation and reinforcement-learning loops, and what builds on them."""

@@ -1,4 +1,4 @@
-"""An exponential moving average of a policy's weights, which is what gets validated and saved."""
+"""This module keeps a moving average of a policy's weights, which is what gets validated and saved."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ class WeightAverage:
 
     @torch.no_grad()
     def update(self, step: int) -> None:
-        """After the update `step`, from 1. Diffusion Policy's warm-up forgets the initial weights."""
+        """Call after the update `step`, from 1. Diffusion Policy's warm-up forgets the initial weights."""
         if self._weights:
             torch._foreach_lerp_(
                 self._averages, list(self._weights.values()), max(1 - self._decay, step**-0.75)

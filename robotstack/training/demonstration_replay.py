@@ -1,4 +1,4 @@
-"""Plays demonstrations' actions again in the simulator. No policy can do better than they do there."""
+"""This module replays demonstrations in the simulator. No policy can do better than they do there."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class _ReplayFails:
 
 
 def warn_if_replay_fails(episodes: Sequence[Episode], count: int, pool: Pool) -> None:
-    """Tries `count` of the simulated successes, evenly spaced."""
+    """Try `count` of the simulated successes, evenly spaced."""
     successes = [episode for episode in episodes if _is_simulated_success(episode)]
     places = np.linspace(0, len(successes) - 1, min(count, len(successes))).round().astype(int)
     chosen = [successes[place] for place in places]

@@ -1,4 +1,4 @@
-"""The processes of one training: those that torchrun started, or just this one."""
+"""This module joins the processes of one training: those that torchrun started, or just this one."""
 
 import os
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ class ProcessGroup:
 
     @property
     def is_main(self) -> bool:
-        """Whether this is the one process that writes the run."""
+        """Tell whether this is the one process that writes the run."""
         return self.rank == 0
 
     def mean(self, values: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Keeps a run's page, and its tracker, current while it trains. Neither can stop the training."""
+"""This module keeps a run's page and tracker current while it trains. Neither can stop the training."""
 
 import time
 from collections.abc import Mapping
@@ -38,7 +38,7 @@ class RunMonitor:
         notify(f"Curves: {(folder / REPORT_FILE).resolve()}")
 
     def show(self, step: int, held_out: "Predictions") -> None:
-        """For the next page."""
+        """Keep these predictions for the next page."""
         self._predictions = step, held_out
 
     def logged(self, row: Mapping[str, Any]) -> None:

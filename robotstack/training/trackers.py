@@ -51,7 +51,7 @@ class Tracker:
             self._outbox.close()
 
     def _hear(self, seconds: float) -> bool:
-        """Whether the tracker has ended, well or badly."""
+        """Tell whether the tracker has ended, well or badly."""
         if not self._child.ready(seconds):
             return False
         try:
@@ -118,7 +118,7 @@ def _to_trackio(history: RunHistory, rows: Rows) -> None:
 
 
 def _identity(folder: Path) -> str:
-    """The same when a run is continued, and new for another run that later takes its folder's name."""
+    """Return an id that stays when a run is continued, and is new for a later run in its folder."""
     if not (path := folder / ID_FILE).exists():
         write_text(path, secrets.token_hex(4))
     return path.read_text().strip()

@@ -1,4 +1,4 @@
-"""Random changes to frames, on their device. Frames are uint8, batch x height x width x 3."""
+"""These functions change frames at random, on their device. Frames are uint8, batch x height x width x 3."""
 
 import torch
 from torch import Tensor
@@ -48,13 +48,13 @@ def replace_background(frames: Tensor, foreground: Tensor, pictures: Tensor, cha
 
 
 def _backdrops(pictures: Tensor, frames: Tensor) -> Tensor:
-    """A part of a random picture for each frame, at the frames' size and scale of brightness."""
+    """Return A part of a random picture for each frame, at the frames' size and scale of brightness."""
     chosen = pictures[torch.randint(len(pictures), (len(frames),), device=frames.device)]
     return 255 * _windows(chosen, frames.shape[1:3], 0.5)
 
 
 def _windows(images: Tensor, size: torch.Size, smallest: float) -> Tensor:
-    """A random window of each image, at this size. Its sides are at least `smallest` of the image's."""
+    """Return a random window of each image, at this size. Its sides are at least `smallest` of the whole."""
     count = len(images)
     side = smallest + (1 - smallest) * torch.rand(count, device=images.device)
     x, y = (1 - side) * (2 * torch.rand(2, count, device=images.device) - 1)

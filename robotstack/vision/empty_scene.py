@@ -1,4 +1,4 @@
-"""The scene without the robot and the objects, and what differs from it. Frames are uint8, channels last."""
+"""This module finds the scene without the robot and the objects. Frames are uint8, channels last."""
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ _LEAST_TOLERANCE = 0.06  # above JPEG's ringing
 
 
 def estimate_empty_scene(frames: Tensor) -> Tensor:
-    """The median over time, except where something stood for most of it.
+    """Return the median over time, except where something stood for most of it.
 
     An arm that hovers, or an object that lies in about the same place, covers some pixels in most frames. Of
     the colours seen at such a pixel, the table's is the one that is common among the steady pixels around it.
@@ -48,7 +48,7 @@ def estimate_empty_scene(frames: Tensor) -> Tensor:
 
 
 def add_resting_robot(scene: Tensor, starts: Tensor) -> Tensor:
-    """The scene, with whatever nearly all of these first frames agree on."""
+    """Return the scene, with whatever nearly all of these first frames agree on."""
     images = torch.stack([image / exposure(image, scene) for image in to_image(starts[:_VARIED_FRAMES])])
     median = images.median(0).values
     agreeing = (images - median).abs().amax(1) < 2 * noise_tolerance(images, median)
@@ -56,26 +56,26 @@ def add_resting_robot(scene: Tensor, starts: Tensor) -> Tensor:
 
 
 def colour_numbers(images: Tensor) -> Tensor:
-    """Each pixel's place in a table of LEVELS ** 3 colours. The second axis holds the channels."""
+    """Return each pixel's place in a table of LEVELS ** 3 colours. The second axis holds the channels."""
     red, green, blue = (images * LEVELS).int().clamp(0, LEVELS - 1).split(1, 1)
     return (red * LEVELS + green) * LEVELS + blue
 
 
 def exposure(image: Tensor, scene: Tensor) -> Tensor:
-    """3 x 1 x 1: how much brighter each channel is than the scene's, as automatic exposure leaves it."""
+    """Return 3 x 1 x 1: how much brighter than the scene's automatic exposure has left each channel."""
     ours, theirs = image[:, ::4, ::4].flatten(1), scene[:, ::4, ::4].flatten(1)
     ratios = torch.where((theirs > 0.1) & (theirs < 0.95), ours / theirs, torch.nan)
     return ratios.nanmedian(1).values.nan_to_num(1.0).clamp(0.5, 2)[:, None, None]
 
 
 def noise_tolerance(images: Tensor, scene: Tensor) -> float:
-    """The difference from the scene that noise seldom exceeds, in any channel."""
+    """Return the difference from the scene that noise seldom exceeds, in any channel."""
     differences = (images[:: max(1, len(images) // 16)] - scene).abs().amax(1).median(0).values
     return max(_LEAST_TOLERANCE, 3 * float(differences.flatten()[::3].quantile(0.6)))
 
 
 def foreground_masks(images: Tensor, scene: Tensor, tolerance: float) -> Tensor:
-    """Batch x 1 x height x width: 1 where an image differs from the scene, without specks or pinholes."""
+    """Return batch x 1 x height x width: 1 where an image differs from the scene, less specks and holes."""
     differs = ((images - scene).abs().amax(1, keepdim=True) > tolerance).float()
     padded = functional.pad(differs, (1, 1, 1, 1), mode="replicate")
     rows = padded[..., :-2, :] + padded[..., 1:-1, :] + padded[..., 2:, :]
@@ -84,7 +84,7 @@ def foreground_masks(images: Tensor, scene: Tensor, tolerance: float) -> Tensor:
 
 
 def occupancy(masks: Tensor) -> Tensor:
-    """How often there is foreground near each pixel, on a scale that tells seldom from never."""
+    """Return how often there is foreground near each pixel, on a scale that tells seldom from never."""
     often = box_blur(dilate(masks.mean(0), 3), 3)
     return torch.log1p(200 * often) / np.log(201)
 
@@ -109,12 +109,12 @@ def _without_islands(steady: Tensor) -> Tensor:
 
 
 def _cell(steady: Tensor) -> int:
-    """The side of the squares in which colours are counted, in pixels."""
+    """Return the side of the squares in which colours are counted, in pixels."""
     return max(1, max(steady.shape) // 16)
 
 
 def _colour_density(scene: Tensor, steady: Tensor) -> Tensor:
-    """Rows x columns x colours: how many steady pixels in and around each square have about that colour."""
+    """Return rows x columns x colours: how many steady pixels near each square have about that colour."""
     cell = _cell(steady)
     counts = np.zeros((*(side // cell + 1 for side in steady.shape), LEVELS**3), np.float32)
     rows, columns = steady.nonzero().T.numpy()

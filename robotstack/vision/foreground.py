@@ -1,4 +1,4 @@
-"""Tells a frame's background from its foreground, with no green screen. Images are floats from 0 to 1."""
+"""This module tells background from foreground, with no green screen. Images are floats from 0 to 1."""
 
 import torch
 from torch import Tensor, nn
@@ -27,7 +27,7 @@ class KnownScene(nn.Module):
         self._tolerance = noise_tolerance(to_image(frames[:: max(1, len(frames) // 16)]), scene)
 
     def forward(self, images: Tensor) -> Tensor:
-        """Batch x 1 x height x width: 1 on the foreground."""
+        """Return batch x 1 x height x width: 1 on the foreground."""
         return foreground_masks(images, self.scene, self._tolerance)
 
 
@@ -43,12 +43,12 @@ class CommonColours(nn.Module):
         self.register_buffer("uncommon", (shares.median(0).values < _COMMON).float())
 
     def forward(self, images: Tensor) -> Tensor:
-        """Batch x 1 x height x width: 1 on the foreground, less specks and thin lines."""
+        """Return batch x 1 x height x width: 1 on the foreground, less specks and thin lines."""
         return dilate(-dilate(-self.uncommon[colour_numbers(images)], 1), 1)
 
 
-def foreground_finder(footage: FrameSample) -> nn.Module:
-    view = footage.fixed_view()
-    if len(view) < len(footage.episodes.unique()):
-        return CommonColours(footage.frames)
-    return KnownScene(estimate_empty_scene(footage.frames), footage.frames)
+def foreground_finder(sample: FrameSample) -> nn.Module:
+    view = sample.fixed_view()
+    if len(view) < len(sample.episodes.unique()):
+        return CommonColours(sample.frames)
+    return KnownScene(estimate_empty_scene(sample.frames), sample.frames)

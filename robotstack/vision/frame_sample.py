@@ -1,4 +1,4 @@
-"""A sample of one camera's frames, and whether the camera stayed in one place for them."""
+"""This module samples one camera's frames, and tells whether the camera stayed in one place for them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class FrameSample:
 
     @classmethod
     def read(cls, dataset: Sequence[Episode], camera: str) -> "FrameSample":
-        """Each episode's first frame, and others at random."""
+        """Read each episode's first frame, and others at random."""
         random = np.random.default_rng(0)
         chosen = np.linspace(0, len(dataset) - 1, min(len(dataset), _EPISODES)).round().astype(int).tolist()
         frames, episodes, qpos = [], [], []
@@ -52,7 +52,7 @@ class FrameSample:
 
     @property
     def starts(self) -> Tensor:
-        """Marks the frames that begin an episode."""
+        """Mark the frames that begin an episode."""
         return self.episodes.diff(prepend=torch.tensor([-1])) != 0
 
     def of_episodes(self, positions: Sequence[int]) -> "FrameSample":
@@ -60,7 +60,7 @@ class FrameSample:
         return FrameSample(self.frames[chosen], self.episodes[chosen], self.qpos[chosen])
 
     def fixed_view(self) -> list[int]:
-        """The episodes that share the commonest view, or none if the camera has no view to call its own."""
+        """Return the episodes that share the commonest view, or none if the camera has no fixed view."""
         positions, clips = self.episodes.unique().tolist(), self._clips
         if not self._steady:
             return []
@@ -88,7 +88,7 @@ class FrameSample:
         return shared if steady_share([across]) >= _LASTING_SHARE else []
 
     def stands_still(self) -> bool:
-        """Whether the camera does, even if much of what it sees is placed anew for each episode."""
+        """Tell whether the camera stands still, even if much of the scene is placed anew each time."""
         across = torch.stack([clip[-1] for clip in self._clips])
         return self._steady and steady_share([across]) >= _LEAST_LASTING_SHARE
 
@@ -98,12 +98,12 @@ class FrameSample:
 
     @cached_property
     def _clips(self) -> list[Tensor]:
-        """Each episode's frames, at the working size."""
+        """Return each episode's frames, at the working size."""
         return [shrink(to_image(self.frames[self.episodes == each])) for each in self.episodes.unique()]
 
 
 def steady_share(clips: Sequence[Tensor]) -> float:
-    """The share of the pixels that keep their colour through a typical episode."""
+    """Return the share of the pixels that keep their colour through a typical episode."""
     shares = []
     for clip in clips[:: max(1, len(clips) // 10)]:
         images = torch.stack([image / exposure(image, clip[0]) for image in clip])

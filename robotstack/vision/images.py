@@ -14,7 +14,7 @@ WORKING_PIXELS = 120 * 160
 
 
 def to_image(frames: np.ndarray | Tensor) -> Tensor:
-    """From uint8 RGB with the channels last."""
+    """Convert uint8 RGB with the channels last to floats with the channels first."""
     pixels = frames if isinstance(frames, Tensor) else torch.from_numpy(frames.copy())
     return pixels.movedim(-1, -3).contiguous().float().div_(255)
 
@@ -24,7 +24,7 @@ def to_frame(images: Tensor) -> Tensor:
 
 
 def reduction(size: ImageSize) -> int:
-    """How many of a frame's pixels, each way, make one of the working size."""
+    """Return how many of a frame's pixels, each way, make one of the working size."""
     return max(1, round((size[0] * size[1] / WORKING_PIXELS) ** 0.5))
 
 
@@ -33,7 +33,7 @@ def working_size(size: ImageSize) -> ImageSize:
 
 
 def shrink(images: Tensor) -> Tensor:
-    """To the working size."""
+    """Shrink images to the working size."""
     size = (images.shape[-2], images.shape[-1])
     step = reduction(size)
     if size[0] % step or size[1] % step:
@@ -44,7 +44,7 @@ def shrink(images: Tensor) -> Tensor:
 
 
 def enlarge(images: Tensor, size: ImageSize) -> Tensor:
-    """A batch, from the working size."""
+    """Enlarge a batch from the working size."""
     return functional.interpolate(images, size, mode="bilinear")
 
 

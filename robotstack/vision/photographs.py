@@ -1,4 +1,4 @@
-"""A user's own pictures, as phones and cameras save them."""
+"""This module reads a user's own pictures, as phones and cameras save them."""
 
 from pathlib import Path
 
@@ -18,7 +18,7 @@ _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".heic")
 
 
 def open_picture(path: Path) -> Image.Image:
-    """Upright, and in 8-bit RGB."""
+    """Open a picture upright, and in 8-bit RGB."""
     try:
         with Image.open(path) as image:
             upright = ImageOps.exif_transpose(image)
@@ -41,7 +41,7 @@ def photograph_files(folder: Path) -> list[Path]:
 
 
 def read_photographs(folder: Path | None) -> Tensor:
-    """The middle square of each: count x 3 x SIDE x SIDE, from 0 to 1. No folder gives none."""
+    """Return the middle square of each photograph: count x 3 x SIDE x SIDE, from 0 to 1."""
     if folder is None:
         return torch.zeros(0, 3, SIDE, SIDE)
     files = photograph_files(folder)

@@ -1,4 +1,4 @@
-"""Finds how a camera has moved, from the edges of the scene.
+"""This module finds how a camera has moved, from the edges of the scene.
 
 Brightness would not do, since the table and the light may have changed too. The outlines of the table and of
 fixtures stay where they are, so each edge counts by its direction, and hardly by its contrast or its sign.
@@ -47,7 +47,7 @@ class Alignment:
 
 
 def edge_field(images: Tensor) -> Tensor:
-    """Batch x 2 x height x width: each pixel's edge as a vector shorter than 1, at twice its angle.
+    """Return batch x 2 x height x width: each pixel's edge as a vector shorter than 1, at twice its angle.
 
     Doubling the angle makes an edge from dark to light equal one from light to dark.
     """
@@ -61,14 +61,14 @@ def edge_field(images: Tensor) -> Tensor:
 
 
 def sample(image: Tensor, points: Tensor) -> Tensor:
-    """Channels x A x B: the image at points of A x B x 2. Beyond its edge, the edge goes on."""
+    """Return channels x A x B: the image at points of A x B x 2. Beyond its edge, the edge goes on."""
     height, width = image.shape[1:]
     grid = points * torch.tensor([max(height, width) / width, max(height, width) / height])
     return functional.grid_sample(image[None], grid[None], padding_mode="border", align_corners=False)[0]
 
 
 def moved(points: Tensor, motion: Tensor) -> Tensor:
-    """Where the reference view's points lie in a frame."""
+    """Return where the reference view's points lie in a frame."""
     x, y = points.unbind(-1)
     right, down, xx, xy, yx, yy, pan, tilt = motion.tolist()
     stretch = 1 + pan * x + tilt * y
@@ -77,13 +77,13 @@ def moved(points: Tensor, motion: Tensor) -> Tensor:
 
 @lru_cache(16)
 def pixel_centres(size: ImageSize) -> Tensor:
-    """Height x width x 2, as x and y."""
+    """Return height x width x 2, as x and y."""
     rows, columns = ((2 * torch.arange(side) + 1 - side) / max(size) for side in size)
     return torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)
 
 
 def warp(image: Tensor, motion: Tensor) -> tuple[Tensor, Tensor]:
-    """The image as the reference view would show it, and which of those pixels it covers."""
+    """Return the image as the reference view would show it, and which of those pixels it covers."""
     height, width = size = (image.shape[1], image.shape[2])
     points = moved(pixel_centres(size), motion)
     covered = (points[..., 0].abs() <= width / max(size)) & (points[..., 1].abs() <= height / max(size))
@@ -134,7 +134,7 @@ class Registration:
         return torch.fft.fft2(torch.complex(halved[:, 0], halved[:, 1]), self._padded)
 
     def _search(self, edges: Tensor) -> Tensor:
-        """The best of a few rolls and zooms, at the best of all translations, to within two pixels."""
+        """Return the best of a few rolls and zooms, at the best of all translations, to within two pixels."""
         scores = torch.fft.ifft2(self._spectrum(edges[None]) * self._spectra).real
         rows, columns = self._padded
         guess, place = divmod(int(scores.numpy().argmax()), rows * columns)
@@ -145,7 +145,7 @@ class Registration:
         return motion
 
     def _refine(self, edges: Tensor, start: Tensor) -> Tensor:
-        """Robust least squares on each landmark's distance from the edge that is nearest across it."""
+        """Refine a motion by robust least squares on each landmark's distance from its nearest edge."""
         change = np.zeros(8, np.float32)  # NumPy, whose small operations cost far less than torch's
         for radius in _SEARCH_RADII:
             points = moved(self._points, start + torch.from_numpy(change))
@@ -158,7 +158,7 @@ class Registration:
         return start + torch.from_numpy(change)
 
     def _nearest_edges(self, edges: Tensor, points: Tensor, radius: int) -> tuple[Tensor, Tensor]:
-        """How far along its normal each landmark's edge lies, to a fraction of a pixel, and its strength."""
+        """Return how far along its normal each landmark's edge lies, in sub-pixels, and its strength."""
         steps = torch.arange(-radius - 1.0, radius + 2)
         found = self._agreement(
             edges, points[:, None] + self._normals[:, None] * steps[:, None] * self._pixel
@@ -170,7 +170,7 @@ class Registration:
         return (best[:, 0] - radius + fraction) * self._pixel, peak.clamp(min=0)
 
     def _agreement(self, edges: Tensor, points: Tensor) -> Tensor:
-        """For points of landmarks x samples x 2: how strong an edge of the landmark's direction is there."""
+        """Return how strong an edge of its landmark's direction is at points of landmarks x samples x 2."""
         return (sample(edges, points) * self._directions.T[..., None]).sum(0)
 
     def _fit(self, edges: Tensor, motion: Tensor) -> float:
@@ -178,7 +178,7 @@ class Registration:
 
 
 def _landmarks(edges: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Points spread along the clearest edges, with their doubled directions and their weights."""
+    """Return points spread along the clearest edges, with their doubled directions and their weights."""
     strength = edges.norm(dim=0)
     ridges = torch.where(strength > 0.85 * functional.max_pool2d(strength[None], 3, 1, 1)[0], strength, 0)
     best, places = functional.max_pool2d(ridges[None], _CELL, ceil_mode=True, return_indices=True)

@@ -1,4 +1,4 @@
-"""Random surfaces and clutter for augmentation, drawn with torch's generator. No simulator uses them.
+"""This module draws random surfaces and clutter, with torch's generator. No simulator uses them.
 
 Images are floats from 0 to 1, count x 3 x height x width.
 """
@@ -17,7 +17,7 @@ def uniform(low: float, high: float, *shape: int, device: torch.device | None = 
 
 
 def random_colours(count: int) -> Tensor:
-    """Count x 3 x 1 x 1, from grey to saturated and from dark to light."""
+    """Return count x 3 x 1 x 1, from grey to saturated and from dark to light."""
     hues = torch.rand(count, 3, 1, 1)
     vivid = (hues.mean(1, keepdim=True) + uniform(0, 2.5, count, 1, 1, 1) * (hues - 0.5)).clamp(0, 1)
     paleness = uniform(-2, 1, count, 1, 1, 1).clamp(min=0)
@@ -25,7 +25,7 @@ def random_colours(count: int) -> Tensor:
 
 
 def random_textures(count: int, size: ImageSize) -> Tensor:
-    """Clouds, grain, stripes, checks and blots, at any scale, angle and contrast."""
+    """Draw clouds, grain, stripes, checks and blots, at any scale, angle and contrast."""
     along, across = _turned_axes(count, size)
     scale = 2 ** uniform(-5, -0.5, count, 1, 1)  # features a pixel
     stretch = 2 ** uniform(-5, 2, count, 1, 1).clamp(max=0)
@@ -48,7 +48,7 @@ def random_textures(count: int, size: ImageSize) -> Tensor:
 
 
 def random_shapes(count: int, size: ImageSize, smallest: float, largest: float) -> Tensor:
-    """Count x 1 x height x width: the mask of one box or ellipse each. Half-lengths are in pixels."""
+    """Return count x 1 x height x width: the mask of one box or ellipse each. Half-lengths are in pixels."""
     along, across = _turned_axes(count, size)
     length = smallest * (largest / smallest) ** torch.rand(count, 1, 1)
     breadth = (length * uniform(0.3, 1, count, 1, 1)).clamp(min=smallest)
@@ -58,7 +58,7 @@ def random_shapes(count: int, size: ImageSize, smallest: float, largest: float) 
 
 
 def _turned_axes(count: int, size: ImageSize) -> tuple[Tensor, Tensor]:
-    """Each pixel's coordinates, from a random point and at a random angle. Some lie square to the image."""
+    """Return each pixel's coordinates from a random point, at a random angle that is sometimes square."""
     rows = torch.arange(size[0])[:, None] - uniform(0, size[0], count, 1, 1)
     columns = torch.arange(size[1]) - uniform(0, size[1], count, 1, 1)
     turns = uniform(0, 4, count, 1, 1)
@@ -67,7 +67,7 @@ def _turned_axes(count: int, size: ImageSize) -> tuple[Tensor, Tensor]:
 
 
 def _noise(x: Tensor, y: Tensor) -> Tensor:
-    """Three channels of smooth noise, with about one feature a unit."""
+    """Return three channels of smooth noise, with about one feature a unit."""
     lattice = torch.randn(len(x), 3, 32, 32)
     grid = torch.stack([x, y], -1) / 16
     return functional.grid_sample(lattice, grid, padding_mode="reflection", align_corners=False)

@@ -8,7 +8,7 @@ import robotstack as rs
 from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import Progress
-from robotstack.training.hardening import scenery
+from robotstack.training.hardening import randomisation
 from robotstack.training.hardening.harden import harden
 from robotstack.training.recipes import make_config
 from robotstack.vision.images import to_image
@@ -21,7 +21,7 @@ from tests.training.runs import train_act, weights
 
 @pytest.fixture
 def quick(monkeypatch):
-    monkeypatch.setattr(scenery, "_BANK", 12)
+    monkeypatch.setattr(randomisation, "_BANK", 12)
     monkeypatch.setattr("robotstack.training.augmentation._TEXTURES", 8)
     return ("--steps", 10, "--correct-steps", 2)
 

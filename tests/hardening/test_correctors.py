@@ -3,8 +3,7 @@ import pytest
 import torch
 
 from robotstack.policies.info import PolicyInfo
-from robotstack.training.hardening.correcting import fit_correctors
-from robotstack.training.hardening.moments import Moments
+from robotstack.training.hardening.feature_correction import FeaturePairs, fit_correctors
 from tests.data.recordings import SPEC
 from tests.hardening import scenes
 from tests.policies.tiny import make_policy
@@ -32,7 +31,11 @@ def moments_and_unseen(policy):
         actions = act(policy, features[:150]) * policy.action_std + policy.action_mean
     nothing = torch.zeros(150, 0)
     vectors = {"qpos": nothing, "state": nothing, "actions": actions, "padded": torch.zeros(150, 1).bool()}
-    return Moments(vectors, {"top": features[:150]}, {"top": errors[:150]}), features[150:], errors[150:, 0]
+    return (
+        FeaturePairs(vectors, {"top": features[:150]}, {"top": errors[:150]}),
+        features[150:],
+        errors[150:, 0],
+    )
 
 
 def test_a_corrector_undoes_a_disturbance_on_unseen_moments_and_only_where_asked(policy):

@@ -16,7 +16,7 @@ from robotstack.policies.tensors import read_tensors
 from robotstack.runtime.predictor import ConnectToServer, LoadCheckpoint, ProcessPredictor
 from robotstack.serving.client import RemotePolicy, find_server
 from robotstack.serving.server import serving
-from robotstack.training.hardening.camera_filter import Doubt
+from robotstack.training.hardening.camera_filter import FallbackReason
 from tests.hardening import scenes
 from tests.training.runs import weights
 
@@ -92,9 +92,9 @@ def test_in_the_known_scene_it_acts_exactly_as_the_plain_run(hardened, plain):
 @pytest.mark.parametrize(
     ("image", "doubt", "words"),
     [
-        (scenes.slid(scenes.frame(100), 3, 14), Doubt.MOVED, "top has moved too far"),
-        (COVERED, Doubt.MOVED, "or is covered"),
-        (scenes.frame(100, block=False), Doubt.LOST, "top shows no object"),
+        (scenes.slid(scenes.frame(100), 3, 14), FallbackReason.MOVED, "top has moved too far"),
+        (COVERED, FallbackReason.MOVED, "or is covered"),
+        (scenes.frame(100, block=False), FallbackReason.LOST, "top shows no object"),
     ],
 )
 def test_out_of_its_depth_it_warns_once_and_invents_nothing(hardened, plain, capsys, image, doubt, words):
@@ -128,7 +128,7 @@ def test_an_alarm_reaches_the_robot_with_its_own_chunk_and_a_warm_up_warns_nobod
         for step, image in enumerate([scenes.frame(100), COVERED, COVERED, scenes.frame(100)]):
             predictor.submit(step, seen(image))
             raised.append(predictor.poll().alarms)
-    sentence = f"The camera top {Doubt.MOVED.value}."
+    sentence = f"The camera top {FallbackReason.MOVED.value}."
     assert raised == [(), (sentence,), (sentence,), ()]
     assert capfd.readouterr().err.count(MOVED) == 1 + served  # the server's terminal shows it too
 

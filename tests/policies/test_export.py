@@ -24,7 +24,7 @@ from robotstack.serving.client import RemotePolicy, find_server
 from robotstack.serving.export import onnx_inputs
 from robotstack.serving.server import serving
 from robotstack.testing.policy import INFO, random_observation
-from robotstack.training.hardening import scenery
+from robotstack.training.hardening import randomisation
 from robotstack.training.recipes import make_config, train
 from tests.commands import call, refusal
 from tests.hardening import scenes
@@ -120,7 +120,7 @@ def test_what_cannot_be_written_is_refused_before_the_work(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_a_flow_run_is_hardened_and_served_and_its_filter_is_refused_by_name(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(scenery, "_BANK", 12)
+    monkeypatch.setattr(randomisation, "_BANK", 12)
     data, hard = (
         scenes.write(tmp_path / "data", 3, top=scenes.frame, wrist=scenes.wrist_frame),
         tmp_path / "hard",

@@ -1,4 +1,4 @@
-"""ACT's settings and presets. This module needs no torch, so that help is quick."""
+"""This module holds ACT's settings and presets. It needs no torch, so that help is quick."""
 
 from dataclasses import dataclass, field, replace
 from typing import Annotated
@@ -10,7 +10,7 @@ from robotstack.training.config import MAX_LAYERS, STATE, ChunkLength, Imitation
 
 @dataclass(frozen=True)
 class ActModelConfig(Bounded):
-    """ACT's network and loss."""
+    """These settings shape ACT's network and loss."""
 
     chunk: ChunkLength = 100
     """Actions in one prediction."""

@@ -1,4 +1,7 @@
-"""Action Chunking with Transformers (Zhao et al. 2023), on any encoder's tokens."""
+"""This is ACT's network, on any encoder's tokens.
+
+Its layers are DETR's: post-norm, with positions added to queries and keys but never to values.
+"""
 
 import math
 from collections.abc import Iterable
@@ -6,10 +9,10 @@ from collections.abc import Iterable
 import torch
 from einops import rearrange
 from torch import Tensor, nn
+from torch.nn import functional
 
 from robotstack.encoders.base import Encoder
 from robotstack.methods.act.config import ActModelConfig
-from robotstack.methods.act.transformer import DecoderLayer, EncoderLayer, grid_positions, sine_positions
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import ImitationPolicy
 from robotstack.policies.info import PolicyInfo
@@ -44,7 +47,7 @@ class Act(ImitationPolicy):
         self.head = nn.Linear(width, actions)
 
     def forward(self, batch: Batch, latent: Tensor | None = None) -> Tensor:
-        """With no latent, the prior's mean."""
+        """With no latent, it takes the prior's mean."""
         memory, positions = self._tokens(batch, latent)
         for layer in self.encoder_layers:
             memory = layer(memory, positions)
@@ -79,7 +82,7 @@ class Act(ImitationPolicy):
             self.images.token_mean.copy_(total / count)
 
     def _tokens(self, batch: Batch, latent: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The latent's token, the joints' and the images', and the position of each."""
+        """Return the latent's token, the joints' and the images', and the position of each."""
         vector = self.vector(batch)
         tokens = []
         positions: list[Tensor] = [self.leading_positions]
@@ -95,7 +98,7 @@ class Act(ImitationPolicy):
 
 
 class ImageTokens(nn.Module):
-    """Every camera's grid of features as one sequence, at the transformer's width."""
+    """This gives every camera's grid of features as one sequence, at the transformer's width."""
 
     positions: Tensor
     token_mean: Tensor
@@ -122,7 +125,7 @@ class ImageTokens(nn.Module):
 
 
 class LatentEncoder(nn.Module):
-    """The CVAE's encoder: what the demonstrated actions say beyond the joints. It sees no image."""
+    """The CVAE's encoder finds what the demonstrated actions say beyond the joints. It sees no image."""
 
     positions: Tensor
 
@@ -137,7 +140,7 @@ class LatentEncoder(nn.Module):
         self.register_buffer("positions", sine_positions(torch.arange(length), config.width))
 
     def forward(self, vector: Tensor, actions: Tensor, valid: Tensor) -> tuple[Tensor, ...]:
-        """The latent's mean and log-variance."""
+        """Return the latent's mean and log-variance."""
         leading = [self.summary_token.expand(len(actions), 1, -1)]
         if self.vector_token is not None:
             leading.append(self.vector_token(vector)[:, None])
@@ -149,7 +152,7 @@ class LatentEncoder(nn.Module):
 
 
 def interpolate_steps(actions: Tensor, period: int, chunk: int) -> Tensor:
-    """From ... x tokens x actions, at the steps 0, `period` and so on, to ... x chunk x actions."""
+    """Expand ... x tokens x actions, at the steps 0, `period` and so on, to ... x chunk x actions."""
     if period > 1:
         shares = torch.arange(period, device=actions.device)[:, None] / period
         starts, ends = actions[..., :-1, None, :], actions[..., 1:, None, :]
@@ -159,3 +162,92 @@ def interpolate_steps(actions: Tensor, period: int, chunk: int) -> Tensor:
 
 def _token_sequence(grids: list[Tensor]) -> Tensor:
     return torch.cat([rearrange(grid, "b rows columns d -> b (rows columns) d") for grid in grids], 1)
+
+
+class Attention(nn.Module):
+    """This attends, adds the result to its input, and normalises. Tensors are batch x tokens x width."""
+
+    def __init__(self, config: ActModelConfig) -> None:
+        super().__init__()
+        width = config.width
+        self._heads = config.heads
+        self.query = nn.Linear(width, width)
+        self.key = nn.Linear(width, width, bias=False)  # softmax cancels a bias here
+        self.value = nn.Linear(width, width)
+        self.output = nn.Linear(width, width)
+        self.dropout = nn.Dropout(config.dropout)
+        self.norm = nn.LayerNorm(width)
+        for layer in (self.query, self.key, self.value):
+            nn.init.xavier_uniform_(layer.weight, gain=0.5**0.5)  # as if the three were one matrix
+        nn.init.xavier_uniform_(self.output.weight)
+        for layer in (self.query, self.value, self.output):
+            nn.init.zeros_(layer.bias)
+
+    def forward(
+        self, tokens: Tensor, queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None = None
+    ) -> Tensor:
+        query, key, value = (
+            rearrange(part, "b tokens (heads d) -> b heads tokens d", heads=self._heads)
+            for part in (self.query(queries), self.key(keys), self.value(values))
+        )
+        mask = None if visible is None else visible[:, None, None]
+        dropout = self.dropout.p if self.training else 0.0
+        attended = functional.scaled_dot_product_attention(query, key, value, mask, dropout)
+        attended = rearrange(attended, "b heads tokens d -> b tokens (heads d)")
+        return self.norm(tokens + self.dropout(self.output(attended)))
+
+
+class FeedForward(nn.Module):
+    def __init__(self, config: ActModelConfig) -> None:
+        super().__init__()
+        self.expand = nn.Linear(config.width, config.feed_forward)
+        self.contract = nn.Linear(config.feed_forward, config.width)
+        self.dropout = nn.Dropout(config.dropout)
+        self.norm = nn.LayerNorm(config.width)
+        for layer in (self.expand, self.contract):
+            nn.init.xavier_uniform_(layer.weight)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.norm(tokens + self.dropout(self.contract(self.dropout(self.expand(tokens).relu()))))
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self, config: ActModelConfig) -> None:
+        super().__init__()
+        self.attention = Attention(config)
+        self.feed_forward = FeedForward(config)
+
+    def forward(self, tokens: Tensor, positions: Tensor, visible: Tensor | None = None) -> Tensor:
+        placed = tokens + positions
+        return self.feed_forward(self.attention(tokens, placed, placed, tokens, visible))
+
+
+class DecoderLayer(nn.Module):
+    """The first has no self-attention: the original's attends over zeros, which gives a constant."""
+
+    def __init__(self, config: ActModelConfig, first: bool) -> None:
+        super().__init__()
+        self.attention = None if first else Attention(config)
+        self.cross_attention = Attention(config)
+        self.feed_forward = FeedForward(config)
+
+    def forward(self, tokens: Tensor, positions: Tensor, memory: Tensor, placed_memory: Tensor) -> Tensor:
+        if self.attention is not None:
+            placed = tokens + positions
+            tokens = self.attention(tokens, placed, placed, tokens)
+        return self.feed_forward(self.cross_attention(tokens, tokens + positions, placed_memory, memory))
+
+
+def sine_positions(coordinates: Tensor, width: int) -> Tensor:
+    """Return coordinates x width: sines and cosines, interleaved, with periods that grow 10,000-fold."""
+    angles = coordinates[:, None] / 10_000 ** (torch.arange(0, width, 2) / width)
+    return torch.stack([angles.sin(), angles.cos()], 2).flatten(1)
+
+
+def grid_positions(rows: int, columns: int, width: int) -> Tensor:
+    """Return (rows x columns) x width: half for the row and half for the column, each scaled up to 2 pi."""
+    down, across = (
+        sine_positions(torch.arange(1, side + 1) / (side + 1e-6) * math.tau, width // 2)
+        for side in (rows, columns)
+    )
+    return torch.cat([down.repeat_interleave(columns, 0), across.repeat(rows, 1)], 1)

@@ -1,4 +1,4 @@
-"""Behaviour cloning's settings and presets. This module needs no torch, so that help is quick."""
+"""This module holds behaviour cloning's settings and presets. It needs no torch, so that help is quick."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from robotstack.training.config import MAX_LAYERS, STATE, ChunkLength, Imitation
 
 @dataclass(frozen=True)
 class BcModelConfig(Bounded):
-    """The MLP of behaviour cloning."""
+    """These settings shape the MLP of behaviour cloning."""
 
     hidden: tuple[Width, ...] = (512, 256, 128)
     """The widths of the hidden layers."""
@@ -92,7 +92,7 @@ BC_PRESETS = {
 
 
 def choose_preset(settings: Mapping[str, Any]) -> str:
-    """That of the paper whose protocol the settings name or, failing that, the data."""
+    """Return the preset of the paper whose protocol the settings name or, failing that, the data."""
     task, protocol = settings.get("robot"), settings.get("protocol")
     if isinstance(data := settings.get("data"), Sequence) and data:
         from robotstack.data.source import open_source

@@ -1,4 +1,4 @@
-"""Behaviour cloning with an MLP on pooled features, in Hu's recipe or Burns's."""
+"""This is behaviour cloning with an MLP on pooled features, in Hu's recipe or Burns's."""
 
 import math
 from contextlib import AbstractContextManager

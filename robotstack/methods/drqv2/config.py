@@ -1,4 +1,4 @@
-"""DrQ-v2's settings and presets. This module needs no torch, so that help is quick."""
+"""This module holds DrQ-v2's settings and presets. It needs no torch, so that help is quick."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from robotstack.training.rl.config import TaskRewardConfig
 
 @dataclass(frozen=True)
 class AgentConfig(Bounded):
-    """The actor and the critic."""
+    """These settings shape the actor and the critic."""
 
     trunk: Width = 50
     """The width to which each network first projects the features."""

@@ -1,4 +1,4 @@
-"""The update of DrQ-v2 (Yarats et al. 2021), as Hu et al. 2023 run it."""
+"""This is the update of DrQ-v2 (Yarats et al. 2021), as Hu et al. 2023 run it."""
 
 import copy
 from collections.abc import Sequence
@@ -120,6 +120,6 @@ class DrqLearner(RlLearner):
             self.agent.standardiser.include(self.agent.joined(rows))
 
     def rewards(self, episodes: Batch, earned: Tensor) -> Tensor:
-        """The task's reward, with Hu's bonus for each simulator step."""
+        """Return the task's reward, with Hu's bonus for each simulator step."""
         assert isinstance(self.config, DrqTrainConfig) and self.agent.info.spec
         return earned + self.config.reward_bonus * self.agent.info.spec.action_repeat

@@ -1,4 +1,4 @@
-"""DrQ-v2's networks. The actor alone is the policy; the critic belongs to the training."""
+"""These are DrQ-v2's networks. The actor alone is the policy; the critic belongs to the training."""
 
 import torch
 from torch import Tensor, nn
@@ -28,12 +28,12 @@ class Agent(Policy):
         )
 
     def embed(self, batch: Batch) -> Tensor:
-        """What actor and critic take: float32, batch x inputs."""
+        """Return what actor and critic take: float32, batch x inputs."""
         values = self.joined(batch)
         return self.standardiser(values) if self.standardiser else values
 
     def joined(self, batch: Batch) -> Tensor:
-        """The cameras' features, the joints and the state, before any standardising."""
+        """Return the cameras' features, the joints and the state, before any standardising."""
         with self.accelerator.autocast():
             return torch.cat([*self.see(batch), self.vector(batch)], 1).float()
 
@@ -44,7 +44,7 @@ class Agent(Policy):
 
 
 class Critic(nn.Module):
-    """Two estimates of Q on one trunk."""
+    """The critic gives two estimates of Q on one trunk."""
 
     def __init__(self, agent: Agent) -> None:
         super().__init__()
@@ -56,7 +56,7 @@ class Critic(nn.Module):
         )
 
     def forward(self, features: Tensor, actions: Tensor) -> Tensor:
-        """Batch x 2."""
+        """Return batch x 2."""
         joined = torch.cat([self.trunk(features), actions], 1)
         return torch.cat([head(joined) for head in self.heads], 1)
 

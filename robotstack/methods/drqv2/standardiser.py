@@ -1,4 +1,4 @@
-"""Gives each input of a network zero mean and unit spread, over all the rows that it has been shown."""
+"""This module standardises each input of a network, over all the rows that it has been shown."""
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +24,7 @@ class Standardiser(nn.Module):
 
     @torch.no_grad()
     def include(self, rows: Tensor) -> None:
-        """Chan's update, in place, so that a CUDA graph sees it. `rows` is count x size."""
+        """Apply Chan's update in place, so that a CUDA graph sees it. `rows` is count x size."""
         variance, mean = torch.var_mean(rows.float(), 0, correction=0)
         self.count += len(rows)
         share = len(rows) / self.count

@@ -1,4 +1,4 @@
-"""The flow policy's settings and presets. This module needs no torch, so that help is quick."""
+"""This module holds the flow policy's settings and presets. It needs no torch, so that help is quick."""
 
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -10,7 +10,7 @@ from robotstack.training.config import MAX_CHUNK, ChunkLength, Decay, ImitationC
 
 @dataclass(frozen=True)
 class FlowModelConfig(Bounded):
-    """The flow policy's network, loss and sampler."""
+    """These settings shape the flow policy's network, loss and sampler."""
 
     chunk: ChunkLength = 100
     """Actions in one prediction."""

@@ -1,4 +1,4 @@
-"""The transformer that estimates a clean chunk from a noisy one and an observation."""
+"""This transformer estimates a clean chunk from a noisy one and an observation."""
 
 import math
 
@@ -8,8 +8,14 @@ from torch.nn import functional
 
 from robotstack.encoders.base import Encoder
 from robotstack.methods.act.config import ActModelConfig
-from robotstack.methods.act.policy import ImageTokens, interpolate_steps
-from robotstack.methods.act.transformer import Attention, EncoderLayer, FeedForward, sine_positions
+from robotstack.methods.act.policy import (
+    Attention,
+    EncoderLayer,
+    FeedForward,
+    ImageTokens,
+    interpolate_steps,
+    sine_positions,
+)
 from robotstack.methods.flow.config import FlowModelConfig
 from robotstack.policies.info import PolicyInfo
 
@@ -35,7 +41,7 @@ class Denoiser(nn.Module):
         self.head = nn.Linear(width, actions)
 
     def observe(self, vector: Tensor, grids: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """The observation's tokens, without and with their positions: batch x tokens x width."""
+        """Return the observation's tokens, without and with their positions: batch x tokens x width."""
         tokens = []
         places: list[Tensor] = []
         if self.vector_token is not None and self.vector_position is not None:

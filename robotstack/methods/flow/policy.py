@@ -1,4 +1,4 @@
-"""A flow-matching policy. At time t, a chunk A with noise e is x = (1 - t) e + t A, and moves at A - e."""
+"""In flow matching, a chunk A with noise e is x = (1 - t) e + t A at time t, and moves at A - e."""
 
 import copy
 from collections.abc import Iterable, Sequence
@@ -82,7 +82,7 @@ class Flow(ImitationPolicy):
         self.network.load_state_dict(self.average.state_dict())
 
     def optional_inputs(self) -> Batch:
-        """For one observation: a draw of the noise, and no committed action."""
+        """Return, for one observation, a draw of the noise and no committed action."""
         noise = torch.randn(1, self.chunk, len(self.info.action_names))
         return {"noise": noise, "committed": torch.zeros_like(noise), "committed_steps": torch.zeros(1)}
 
@@ -108,7 +108,7 @@ class Flow(ImitationPolicy):
 
     @torch.no_grad()
     def _update_average(self) -> None:
-        """With Diffusion Policy's warm-up. The count is a tensor, so CUDA graphs and checkpoints keep it."""
+        """Use Diffusion Policy's warm-up. The count is a tensor, so CUDA graphs and checkpoints keep it."""
         share = ((1 + self.updates) ** -0.75).clamp(min=1 - self.config.ema_decay)
         for average, weight in zip(self.average.parameters(), self.network.parameters(), strict=True):
             average.lerp_(weight, share)

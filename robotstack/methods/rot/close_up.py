@@ -1,4 +1,4 @@
-"""A view of the task's objects alone, which is the same wherever an episode's start has put them."""
+"""A close-up shows the task's objects alone, and is the same wherever an episode's start has put them."""
 
 import numpy as np
 from PIL import Image
@@ -34,7 +34,7 @@ class CloseUp:
             self._size = np.minimum(_MARGIN * (last - first).max(), self._frame)
 
     def __call__(self, episode: np.ndarray) -> np.ndarray:
-        """Each frame's close-up. The view stays where the objects began, so it shows them being moved."""
+        """Return each frame's close-up. The view stays where the objects began, so it shows them move."""
         centre = self._centre + self.displacement(episode[0])
         corner = (centre - self._size / 2).clip(0, self._frame - self._size)
         (top, left), (bottom, right) = corner, np.minimum(corner + self._size, self._frame)
@@ -43,7 +43,7 @@ class CloseUp:
         return np.array([image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, box) for image in images])
 
     def displacement(self, start: np.ndarray) -> np.ndarray:
-        """How many pixels down and right of their demonstrated place the objects are, with fractions."""
+        """Return how many pixels down and right of their demonstrated place the objects are."""
         if not self._weights.any():
             return np.zeros(2)
         reach = round(_REACH * len(start)) + 1
@@ -64,6 +64,6 @@ class CloseUp:
 
 
 def _vertex(before: float, at: float, after: float) -> float:
-    """Where the parabola through three values, one pixel apart, is lowest."""
+    """Return where the parabola through three values, one pixel apart, is lowest."""
     curvature = before - 2 * at + after
     return float(np.clip((before - after) / (2 * curvature), -0.5, 0.5)) if curvature > 0 else 0.0

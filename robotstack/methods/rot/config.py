@@ -1,4 +1,4 @@
-"""ROT's settings and presets. This module needs no torch, so that help is quick."""
+"""This module holds ROT's settings and presets. It needs no torch, so that help is quick."""
 
 import dataclasses
 from dataclasses import dataclass, field

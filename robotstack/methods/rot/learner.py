@@ -1,4 +1,4 @@
-"""Regularised Optimal Transport (Haldar et al. 2022), as Hu et al. 2023 run it: what it adds to DrQ-v2."""
+"""This is what Regularised Optimal Transport (Haldar et al. 2022) adds to DrQ-v2, as Hu et al. run it."""
 
 import copy
 import shutil
@@ -122,7 +122,7 @@ class RotLearner(DrqLearner):
         return GoalReward(features)
 
     def _compared(self, episode: Batch) -> np.ndarray:
-        """What rewards compare: the features of the frames and of any close-ups, or else the state."""
+        """Return what rewards compare: the features of the frames and of any close-ups, or else the state."""
         features = [values for name, values in episode.items() if name.startswith(ENCODED)]
         whole = torch.cat(features or [episode["state"]], -1).float().cpu()
         if not self._close_ups:
@@ -146,14 +146,14 @@ class RotLearner(DrqLearner):
         return self._demo_features[rows], self._demo_actions[rows]
 
     def _negative_log_likelihood(self, features: Tensor, actions: Tensor) -> Tensor:
-        """Of these actions under the noisy actor, less its constant."""
+        """Return that of these actions under the noisy actor, less its constant."""
         if spread := self.config.imitation_noise:
             features = features + spread * torch.randn_like(features)
         return ((self.agent.actor(features) - actions) / self.noise).square().sum(1).mean() / 2
 
 
 def _encode_episode(agent: Agent, episode: Episode, with_frames: bool) -> Batch:
-    """A demonstration as the replay buffer would hold it, with its final observation if it has one."""
+    """Return a demonstration as the replay buffer would hold it, with any final observation."""
     qpos, state, cameras = episode.qpos, episode.state, agent.info.cameras
     encode, parts = ObservationEncoder(agent, with_frames), []
     for start in range(0, len(episode), _BATCH):

@@ -1,1 +1,1 @@
-"""Makes a trained run survive a changed scene, from its own demonstrations."""
+"""This package makes a trained run survive a changed scene, from its own demonstrations."""

@@ -1,4 +1,4 @@
-"""One fixed camera's filter: register the frame, find the foreground, and lay it over the empty scene."""
+"""A camera's filter registers a frame, finds the foreground, and lays it over the empty scene."""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -6,17 +6,113 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor, nn
 
 from robotstack.core.robot import ImageSize
-from robotstack.training.hardening.backdrop import Backdrop
 from robotstack.training.hardening.segmenter import Segmentation, Segmenter
-from robotstack.vision.images import shrink, to_frame, to_image, working_size
-from robotstack.vision.registration import MAX_DISTANCE, MIN_MATCH, Registration, warp
+from robotstack.vision.images import enlarge, shrink, to_frame, to_image, working_size
+from robotstack.vision.registration import (
+    MAX_DISTANCE,
+    MIN_MATCH,
+    Registration,
+    moved,
+    pixel_centres,
+    sample,
+    warp,
+)
+
+_MOSTLY = 0.8  # of the background must be as it was, for the rest to count as clutter
+_FAINT = 0.1  # of the tolerance; a larger mean difference there is other light, or noise
 
 
-class Doubt(Enum):
-    """Why a frame was not filtered. Each value continues "The camera NAME ..."."""
+def connected_components(logits: Tensor) -> tuple[np.ndarray, int]:
+    """A number from 1 for each patch of foreground with its rim, and how many there are."""
+    return ndimage.label(ndimage.maximum_filter((logits > 0).numpy(), 3), np.ones((3, 3)))
+
+
+class BackgroundModel(nn.Module):
+    scene: Tensor
+    occupancy: Tensor
+    beyond_rest: Tensor
+    """1 wherever the robot is not when an episode starts."""
+    least_foreground: Tensor
+    """In pixels beyond the robot at rest. With less, the object counts as lost."""
+    tolerance: Tensor
+    """The largest difference from the scene that the camera's own noise explains."""
+    familiar_change: Tensor
+    """How many pixels of the background may differ in a scene that is as it was."""
+    most_objects: Tensor
+    """How many separate things the demonstrations showed in front of it, at most; 0 for any number."""
+
+    def __init__(self, size: ImageSize) -> None:
+        super().__init__()
+        self.size = size
+        self.register_buffer("scene", torch.zeros(3, *size))
+        for name in ("occupancy", "beyond_rest"):
+            self.register_buffer(name, torch.zeros(1, *working_size(size)))
+        for name in ("least_foreground", "tolerance", "familiar_change", "most_objects"):
+            self.register_buffer(name, torch.zeros(()))
+
+    @cached_property
+    def small_scene(self) -> Tensor:
+        return shrink(self.scene)
+
+    @cached_property
+    def frame(self) -> np.ndarray:
+        return to_frame(self.scene).numpy()
+
+    def likeliest_objects(self, found: Segmentation) -> Segmentation:
+        """Drop one image's surplus things, which are clutter that looks like an object."""
+        limit = int(self.most_objects)
+        if not limit:
+            return found
+        labels, count = connected_components(found.logits[0, 0])
+        peaks = [found.logits[0, 0].numpy()[labels == label].max() for label in range(1, count + 1)]
+        kept = torch.from_numpy(np.isin(labels, 1 + np.argsort(peaks)[-limit:]))
+        return found._replace(logits=torch.where(kept, found.logits, -10))
+
+    def foreground(self, found: Segmentation) -> Tensor:
+        """Count each image's pixels that are kept beyond the robot at rest: at first, the objects' alone."""
+        return torch.where(found.logits > 0, self.beyond_rest, 0).sum((1, 2, 3))
+
+    def change(self, images: Tensor, found: Segmentation) -> Tensor:
+        """Count each working-size image's pixels that are not kept and yet differ from the scene."""
+        differs = (images - self.small_scene).abs().amax(1, keepdim=True) > self.tolerance
+        return (differs & (found.logits < 0)).sum((1, 2, 3))
+
+    def without_clutter(self, frame: np.ndarray, small: Tensor, found: Segmentation) -> np.ndarray | None:
+        """Return the frame with only its strange things painted over, or None if more has changed.
+
+        The camera's own pixels are truer than a composite, and some policies notice the difference.
+        """
+        difference = (small - self.small_scene).abs().amax(0).numpy()
+        background, differs = (found.logits[0, 0] < 0).numpy(), difference > float(self.tolerance)
+        rest = difference[background & ~differs]
+        if rest.size < _MOSTLY * background.sum() or rest.sum() >= _FAINT * float(self.tolerance) * rest.size:
+            return None
+        things = ndimage.maximum_filter(ndimage.minimum_filter(differs & background, 2), 7) & background
+        painted = enlarge(torch.from_numpy(things).float()[None, None], self.size)[0, 0].numpy() > 0.5
+        cleaned = frame.copy()
+        cleaned[painted] = self.frame[painted]
+        return cleaned
+
+    def behind(self, image: Tensor, motion: Tensor | None, mask: Tensor, colours: Tensor) -> np.ndarray:
+        """Return the frame with this scene behind it. `colours` are the segmenter's gain and offset.
+
+        Only the foreground, a small share of the pixels, is computed at the image's own size.
+        """
+        kept = np.flatnonzero(enlarge(mask[None], self.size).numpy() > 0)
+        points = pixel_centres(self.size).flatten(0, 1).index_select(0, torch.from_numpy(kept))[None]
+        gain, offset = sample(mask * colours, points).split([1, 3])
+        seen = sample(image, points if motion is None else moved(points, motion))
+        pixels = self.frame.reshape(-1, 3).copy()
+        pixels[kept] = to_frame(torch.lerp(to_image(pixels[kept][None]), seen, gain) + offset)[0].numpy()
+        return pixels.reshape(*self.size, 3)
+
+
+class FallbackReason(Enum):
+    """This says why a frame was not filtered. Each value continues "The camera NAME ..."."""
 
     MOVED = (
         "has moved too far from where it stood in the demonstrations, or is covered. "
@@ -32,7 +128,7 @@ class Doubt(Enum):
 class Filtered:
     frame: np.ndarray
     """What the policy is shown."""
-    doubt: Doubt | None = None
+    doubt: FallbackReason | None = None
 
 
 class CameraFilter(nn.Module):
@@ -46,8 +142,8 @@ class CameraFilter(nn.Module):
     def __init__(self, size: ImageSize, joints: int) -> None:
         super().__init__()
         self.segmenter = Segmenter().eval()
-        self.empty = Backdrop(size)
-        self.at_start = Backdrop(size)
+        self.empty = BackgroundModel(size)
+        self.at_start = BackgroundModel(size)
         """The empty scene with the robot in its start pose. A policy reads most from an episode's first
         frame, and is most easily misled there, so it gets the robot exactly as it knows it."""
         self.register_buffer("edges", torch.zeros(2, *working_size(size)))
@@ -58,7 +154,7 @@ class CameraFilter(nn.Module):
         return Registration(self.edges)
 
     def in_start_pose(self, qpos: Tensor) -> Tensor:
-        """For joints, or for each of a batch of them. Never, for a policy that is given none."""
+        """Tell whether joints, or each of a batch, are in the start pose. With no joints, they never are."""
         low, high = self.start_pose
         return ((low <= qpos) & (qpos <= high)).all(-1) & (len(low) > 0)
 
@@ -69,24 +165,26 @@ class CameraFilter(nn.Module):
         small = shrink(image)
         alignment = self.registration.align(small)
         if alignment.match < MIN_MATCH or alignment.distance > MAX_DISTANCE:
-            return Filtered(frame, Doubt.MOVED)
-        backdrop = self.at_start if self.in_start_pose(torch.tensor(qpos)) else self.empty
+            return Filtered(frame, FallbackReason.MOVED)
+        background = self.at_start if self.in_start_pose(torch.tensor(qpos)) else self.empty
         motion = alignment.motion
         if motion is not None:
             warped, covered = warp(small, motion)
-            small = torch.where(covered, warped, backdrop.small_scene)
-        found = backdrop.likeliest_objects(self.segment(small[None], backdrop))
-        if backdrop.foreground(found) < backdrop.least_foreground:
-            return Filtered(frame if motion is None else to_frame(warp(image, motion)[0]).numpy(), Doubt.LOST)
-        if motion is None and backdrop.change(small[None], found) <= backdrop.familiar_change:
+            small = torch.where(covered, warped, background.small_scene)
+        found = background.likeliest_objects(self.segment(small[None], background))
+        if background.foreground(found) < background.least_foreground:
+            return Filtered(
+                frame if motion is None else to_frame(warp(image, motion)[0]).numpy(), FallbackReason.LOST
+            )
+        if motion is None and background.change(small[None], found) <= background.familiar_change:
             return Filtered(frame)
-        if motion is None and (cleaned := backdrop.without_clutter(frame, small, found)) is not None:
+        if motion is None and (cleaned := background.without_clutter(frame, small, found)) is not None:
             return Filtered(cleaned)
         mask = found.mask[0] if motion is None else torch.where(covered, found.mask[0], 0)
-        return Filtered(backdrop.behind(image, motion, mask, torch.cat([found.gain, found.offset], 1)[0]))
+        return Filtered(background.behind(image, motion, mask, torch.cat([found.gain, found.offset], 1)[0]))
 
-    def segment(self, images: Tensor, backdrop: Backdrop) -> Segmentation:
-        """For a batch of the working size, in the reference view."""
+    def segment(self, images: Tensor, background: BackgroundModel) -> Segmentation:
+        """Segment a batch of the working size, in the reference view."""
         return self.segmenter(
-            images, backdrop.small_scene, backdrop.occupancy.expand(len(images), -1, -1, -1)
+            images, background.small_scene, background.occupancy.expand(len(images), -1, -1, -1)
         )

@@ -1,4 +1,4 @@
-"""The settings of `harden`. This module needs no torch, so that help is quick."""
+"""This module holds the settings of `harden`. It needs no torch, so that help is quick."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Learns a fixed camera's filter from its frames. The labels are free: what differs from the empty scene."""
+"""This module learns a fixed camera's filter. The labels are free: what differs from the empty scene."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -9,9 +9,8 @@ from torch.nn import functional
 
 from robotstack.core.progress import progress
 from robotstack.encoders.cpu_kernels import cpu_threads
-from robotstack.training.hardening.backdrop import Backdrop, separate_things
-from robotstack.training.hardening.camera_filter import CameraFilter
-from robotstack.training.hardening.changed_scenes import ChangedScenes, Examples, Labelled
+from robotstack.training.hardening.camera_filter import BackgroundModel, CameraFilter, connected_components
+from robotstack.training.hardening.examples import ExampleGenerator, Examples, LabelledFrames
 from robotstack.training.hardening.segmenter import Segmenter
 from robotstack.vision.empty_scene import (
     add_resting_robot,
@@ -32,59 +31,61 @@ _SMALLEST_OBJECT = 4  # pixels of the working size
 
 
 def fit_filter(
-    camera: str, footage: FrameSample, scene: Tensor, photographs: Tensor, steps: int
+    camera: str, sample: FrameSample, scene: Tensor, photographs: Tensor, steps: int
 ) -> CameraFilter:
     """`scene` is the empty one, at the frames' size."""
-    frames, starts = footage.frames, footage.starts
-    fitted = CameraFilter((frames.shape[1], frames.shape[2]), footage.qpos.shape[1])
-    fitted.start_pose.copy_(_start_pose(footage))
+    frames, starts = sample.frames, sample.starts
+    fitted = CameraFilter((frames.shape[1], frames.shape[2]), sample.qpos.shape[1])
+    fitted.start_pose.copy_(_start_pose(sample))
     everything = _describe(fitted.empty, scene, frames, starts)
-    if not footage.rearranged:  # a filter with no edges lines nothing up
+    if not sample.rearranged:  # a filter with no edges lines nothing up
         edges = torch.stack([edge_field(part).sum(0) for part in everything.images.split(32)])
         fitted.edges.copy_(edges.sum(0) / len(frames))
     first = replace(everything, images=everything.images[starts], masks=everything.masks[starts])
-    groups, backdrops = [(everything, 0.6), (first, 0.15)], [(fitted.empty, everything)]
-    if (resting := fitted.in_start_pose(footage.qpos)).any():
+    groups, backgrounds = [(everything, 0.6), (first, 0.15)], [(fitted.empty, everything)]
+    if (resting := fitted.in_start_pose(sample.qpos)).any():
         at_start = _describe(
             fitted.at_start, add_resting_robot(scene, frames[starts]), frames[resting], starts[resting]
         )
         _count_objects(fitted.at_start, at_start.masks)
         groups.append((at_start, 0.3))
-        backdrops.append((fitted.at_start, at_start))
-    _train(fitted.segmenter, ChangedScenes(groups, photographs), steps, f"Learning what to keep in {camera}")
-    for backdrop, labelled in backdrops:
-        _set_limits(fitted, backdrop, labelled.images)
+        backgrounds.append((fitted.at_start, at_start))
+    _train(
+        fitted.segmenter, ExampleGenerator(groups, photographs), steps, f"Learning what to keep in {camera}"
+    )
+    for background, labelled in backgrounds:
+        _set_limits(fitted, background, labelled.images)
     return fitted
 
 
-def _start_pose(footage: FrameSample) -> Tensor:
-    """The range of each joint. With too few episodes to tell the robot from the objects, an empty one."""
-    poses = footage.qpos[footage.starts]
+def _start_pose(sample: FrameSample) -> Tensor:
+    """Return each joint's range, which is empty with too few episodes to tell the robot from the objects."""
+    poses = sample.qpos[sample.starts]
     if len(poses) < _STARTS or not poses.numel():
         return torch.tensor([[1.0], [-1.0]]).expand(-1, poses.shape[1])
-    margin = _POSE_MARGIN * (footage.qpos.amax(0) - footage.qpos.amin(0)).max()
+    margin = _POSE_MARGIN * (sample.qpos.amax(0) - sample.qpos.amin(0)).max()
     return torch.stack([poses.amin(0) - margin, poses.amax(0) + margin])
 
 
-def _count_objects(backdrop: Backdrop, masks: Tensor) -> None:
+def _count_objects(background: BackgroundModel, masks: Tensor) -> None:
     """Only small objects are counted, since a large one may be found in pieces."""
     if masks.mean() < 0.01:
-        counts = [separate_things(mask[0] - 0.5)[1] for mask in masks]
-        backdrop.most_objects.fill_(torch.tensor(counts).float().quantile(0.9).ceil())
+        counts = [connected_components(mask[0] - 0.5)[1] for mask in masks]
+        background.most_objects.fill_(torch.tensor(counts).float().quantile(0.9).ceil())
 
 
-def _describe(backdrop: Backdrop, scene: Tensor, frames: Tensor, starts: Tensor) -> Labelled:
-    """Fill in what the frames say about a backdrop, and label them against it."""
+def _describe(background: BackgroundModel, scene: Tensor, frames: Tensor, starts: Tensor) -> LabelledFrames:
+    """Fill in what the frames say about a background, and label them against it."""
     images, masks = _labelled(frames, scene)
-    backdrop.scene.copy_(scene)
-    backdrop.occupancy.copy_(occupancy(masks))
-    backdrop.beyond_rest.copy_(1 - dilate((masks[starts].mean(0) > 0.6).float(), 3))
-    backdrop.tolerance.fill_(noise_tolerance(images, backdrop.small_scene))
-    return Labelled(images, masks, backdrop.small_scene, backdrop.occupancy)
+    background.scene.copy_(scene)
+    background.occupancy.copy_(occupancy(masks))
+    background.beyond_rest.copy_(1 - dilate((masks[starts].mean(0) > 0.6).float(), 3))
+    background.tolerance.fill_(noise_tolerance(images, background.small_scene))
+    return LabelledFrames(images, masks, background.small_scene, background.occupancy)
 
 
 def _labelled(frames: Tensor, scene: Tensor) -> tuple[Tensor, Tensor]:
-    """The frames at the scene's exposure, and their foreground, both at the working size."""
+    """Return the frames at the scene's exposure, and their foreground, both at the working size."""
 
     def evenly_exposed(part: Tensor) -> Tensor:
         return torch.stack([image / exposure(image, scene) for image in to_image(part)])
@@ -97,7 +98,7 @@ def _labelled(frames: Tensor, scene: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cat(images), torch.cat(masks)
 
 
-def _train(segmenter: Segmenter, scenes: ChangedScenes, steps: int, title: str) -> None:
+def _train(segmenter: Segmenter, scenes: ExampleGenerator, steps: int, title: str) -> None:
     segmenter.train()
     optimiser = torch.optim.AdamW(segmenter.parameters(), _RATE, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _RATE, steps + 1, pct_start=0.15)
@@ -126,14 +127,14 @@ def _loss(segmenter: Segmenter, examples: Examples) -> Tensor:
 
 
 @torch.no_grad()
-def _set_limits(fitted: CameraFilter, backdrop: Backdrop, images: Tensor) -> None:
-    """From what the demonstrations themselves give, so that they raise no doubt and pass unchanged."""
+def _set_limits(fitted: CameraFilter, background: BackgroundModel, images: Tensor) -> None:
+    """Set the limits from the demonstrations themselves, so that those pass unchanged and raise no doubt."""
     kept, changed = [], []
     for part in images.split(8):
-        found = fitted.segment(part, backdrop)
-        kept.append(backdrop.foreground(found))
-        changed.append(backdrop.change(part, found))
+        found = fitted.segment(part, background)
+        kept.append(background.foreground(found))
+        changed.append(background.change(part, found))
     least = torch.cat(kept).quantile(0.005)
     # Where episodes all start alike, no object can be told from the scene, and none can be missed.
-    backdrop.least_foreground.fill_(0.3 * least if least >= _SMALLEST_OBJECT else 0)
-    backdrop.familiar_change.fill_(1.5 * torch.cat(changed).float().quantile(0.98) + _SMALLEST_OBJECT)
+    background.least_foreground.fill_(0.3 * least if least >= _SMALLEST_OBJECT else 0)
+    background.familiar_change.fill_(1.5 * torch.cat(changed).float().quantile(0.98) + _SMALLEST_OBJECT)

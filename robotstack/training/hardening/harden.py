@@ -21,11 +21,11 @@ from robotstack.reporting.hardening_page import HARDENING_PAGE, CameraSection, w
 from robotstack.training.augmentation import Augmenter
 from robotstack.training.demonstrations import Demonstrations, data_identity, open_demonstrations
 from robotstack.training.hardening import inputs, preview
-from robotstack.training.hardening.camera_filter import CameraFilter, Doubt
-from robotstack.training.hardening.changed_frames import ChangedFrames
+from robotstack.training.hardening.camera_filter import CameraFilter, FallbackReason
 from robotstack.training.hardening.config import HardenConfig
-from robotstack.training.hardening.correcting import learn_correctors
+from robotstack.training.hardening.feature_correction import learn_correctors
 from robotstack.training.hardening.fitting import fit_filter
+from robotstack.training.hardening.randomisation import FrameRandomiser
 from robotstack.training.hardening.scene_filter import SceneFilter, SceneFilterConfig
 from robotstack.training.hardening.tuning import tune
 from robotstack.training.pretrained import TRAINING_KEYS
@@ -101,11 +101,11 @@ def _harden_policy(
 ) -> list[CameraSection]:
     fixed: dict[str, FrameSample] = {}
     for camera in policy.info.cameras:
-        footage = _fixed_footage(dataset, camera, config)
+        sample = _fixed_frames(dataset, camera, config)
         if camera in scenes:
-            scenes[camera] = _checked_scene(scenes[camera], footage, camera)
-        if footage:  # the filter is given the policy's joints, and some policies have none
-            fixed[camera] = replace(footage, qpos=footage.qpos[:, : len(policy.info.joint_names)])
+            scenes[camera] = _checked_scene(scenes[camera], sample, camera)
+        if sample:  # the filter is given the policy's joints, and some policies have none
+            fixed[camera] = replace(sample, qpos=sample.qpos[:, : len(policy.info.joint_names)])
     moving = tuple(camera for camera in policy.info.cameras if camera not in fixed)
     tunes = bool(moving and config.tune_steps) and isinstance(policy, ImitationPolicy)
     if moving and not tunes:
@@ -119,15 +119,15 @@ def _harden_policy(
     if fixed and len(dataset) < _FEW_EPISODES:
         warn(f"With only {len(dataset)} episodes, the filter may hide an object that lies somewhere new.")
 
-    filters, changers, sections = {}, {}, []
-    for camera, footage in fixed.items():
-        scene = scenes[camera] if camera in scenes else estimate_empty_scene(footage.frames)
-        filters[camera] = fitted = fit_filter(camera, footage, scene, photographs, config.steps)
+    filters, randomisers, sections = {}, {}, []
+    for camera, sample in fixed.items():
+        scene = scenes[camera] if camera in scenes else estimate_empty_scene(sample.frames)
+        filters[camera] = fitted = fit_filter(camera, sample, scene, photographs, config.steps)
         reference = policy.reference_frames.get(camera)
-        if reference is not None and fitted(reference, footage.qpos[0].numpy()).doubt is Doubt.MOVED:
+        if reference is not None and fitted(reference, sample.qpos[0].numpy()).doubt is FallbackReason.MOVED:
             warn(f"{camera} shows another view in {dataset.path} than where the run began. Is this its data?")
-        changers[camera] = ChangedFrames(KnownScene(scene, footage.frames), photographs)
-        shown = preview.comparisons(fitted, footage)
+        randomisers[camera] = FrameRandomiser(KnownScene(scene, sample.frames), photographs)
+        shown = preview.comparisons(fitted, sample)
         sections.append(CameraSection(camera, "filtered", shown, to_frame(scene).numpy()))
     policy.derivation = runs.Derivation(str(source.run.resolve()), moving if tunes else ())
     if tunes:
@@ -140,7 +140,9 @@ def _harden_policy(
     if filters:
         scene_filter = _add_scene_filter(policy, filters)
         if config.correct_steps != 0:
-            scene_filter.set_parts(filters, learn_correctors(policy, scene_filter, dataset, changers, config))
+            scene_filter.set_parts(
+                filters, learn_correctors(policy, scene_filter, dataset, randomisers, config)
+            )
     return sections
 
 
@@ -156,37 +158,37 @@ def _add_scene_filter(policy: Policy, filters: dict[str, CameraFilter]) -> Scene
     return scene_filter
 
 
-def _fixed_footage(dataset: Dataset, camera: str, config: HardenConfig) -> FrameSample | None:
-    """The frames of the camera's commonest view, or None if it moves."""
+def _fixed_frames(dataset: Dataset, camera: str, config: HardenConfig) -> FrameSample | None:
+    """Return the frames of the camera's commonest view, or None if it moves."""
     if camera in config.moving:
         return None
-    footage = FrameSample.read(dataset, camera)
-    view = footage.fixed_view()
-    if not view and footage.stands_still():
+    sample = FrameSample.read(dataset, camera)
+    view = sample.fixed_view()
+    if not view and sample.stands_still():
         notify(f"The camera {camera} stands still, but its view differs by episode, so it is not lined up.")
-        return replace(footage, rearranged=True)
+        return replace(sample, rearranged=True)
     if not view and camera in config.fixed:
-        return footage
+        return sample
     notify(f"The camera {camera} {'is fixed' if view else 'moves, or most of what it sees does'}.")
     if not view:
         return None
-    if others := sorted(set(footage.episodes.tolist()) - set(view)):
+    if others := sorted(set(sample.episodes.tolist()) - set(view)):
         names = [dataset[position].path.name for position in others]
         warn(
             f"The camera {camera} was bumped during the recording: {len(names)} episodes, from {names[0]} to "
             f"{names[-1]}, show another view than {dataset[view[0]].path.name}. The filter learns from the "
             f"{len(view)} with that one's view, and lines every frame up with it."
         )
-    return footage.of_episodes(view)
+    return sample.of_episodes(view)
 
 
-def _checked_scene(scene: Tensor, footage: FrameSample | None, camera: str) -> Tensor:
-    """The user's picture, at the frames' exposure."""
-    if footage is None:
+def _checked_scene(scene: Tensor, sample: FrameSample | None, camera: str) -> Tensor:
+    """Return the user's picture, at the frames' exposure."""
+    if sample is None:
         raise RobotstackError(
             f"{camera} moves, so it has no empty scene. Leave its picture out, or give --fixed."
         )
-    typical = to_image(footage.frames[:: max(1, len(footage.frames) // 15)].median(0).values)
+    typical = to_image(sample.frames[:: max(1, len(sample.frames) // 15)].median(0).values)
     scene = (scene / exposure(scene, typical)).clamp(0, 1)
     differing = ((shrink(scene) - shrink(typical)).abs().amax(0) > 0.08).float().mean()
     if differing > 0.25:

@@ -1,4 +1,4 @@
-"""Checks what `harden` is given against the run, before any long work."""
+"""This module checks what `harden` is given against the run, before any long work."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -59,7 +59,7 @@ def require_own_data(source: Checkpoint, dataset: Dataset) -> None:
 
 
 def read_empty_scenes(words: tuple[str, ...], cameras: dict[str, ImageSize]) -> dict[str, Tensor]:
-    """From words such as `top=empty.png`. For a policy with one camera, the file alone will do."""
+    """Read words such as `top=empty.png`. For a policy with one camera, the file alone will do."""
     scenes = {}
     for word in words:
         camera, _, file = word.partition("=")

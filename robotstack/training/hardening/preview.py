@@ -16,11 +16,11 @@ from robotstack.vision.textures import random_shapes, random_textures
 _NUDGE = torch.tensor([0.05, -0.04, 0, -0.03, 0.03, 0, 0, 0])  # a slide, and a roll of 2 degrees
 
 
-def comparisons(camera_filter: CameraFilter, footage: FrameSample) -> list[Comparison]:
+def comparisons(camera_filter: CameraFilter, sample: FrameSample) -> list[Comparison]:
     scene = camera_filter.empty.scene
-    moments = _two_moments(footage)
-    images, poses = to_image(footage.frames[moments]), footage.qpos[moments].numpy()
-    masks = KnownScene(scene, footage.frames)(images)
+    moments = _two_moments(sample)
+    images, poses = to_image(sample.frames[moments]), sample.qpos[moments].numpy()
+    masks = KnownScene(scene, sample.frames)(images)
     table = torch.lerp(scene, random_textures(2, camera_filter.empty.size), _largest_surface(scene))
     on_table = torch.lerp(table, images, masks)
     cluttered = torch.lerp(_cluttered(scene), images, masks)
@@ -40,20 +40,20 @@ def comparisons(camera_filter: CameraFilter, footage: FrameSample) -> list[Compa
 
 
 def augmented(augmenter: Augmenter, dataset: Dataset, camera: str) -> list[Comparison]:
-    footage = FrameSample.read(dataset[:3], camera)
-    frames = footage.frames[_two_moments(footage) * 3]
+    sample = FrameSample.read(dataset[:3], camera)
+    frames = sample.frames[_two_moments(sample) * 3]
     changed = augmenter.change(frames.to(augmenter.device), camera).cpu()
     return [Comparison("Augmented", *pair) for pair in zip(frames.numpy(), changed.numpy(), strict=True)]
 
 
-def _two_moments(footage: FrameSample) -> list[int]:
-    """The first episode's start, and the middle of the last."""
-    last_start = int(footage.starts.nonzero()[-1])
-    return [0, (last_start + len(footage.frames)) // 2]
+def _two_moments(sample: FrameSample) -> list[int]:
+    """Return the first episode's start, and the middle of the last."""
+    last_start = int(sample.starts.nonzero()[-1])
+    return [0, (last_start + len(sample.frames)) // 2]
 
 
 def _largest_surface(scene: Tensor) -> Tensor:
-    """1 on whatever has the commonest colour of the middle of the view, which is mostly the table."""
+    """Return 1 on whatever has the commonest colour of the middle of the view, which is mostly the table."""
     _, height, width = scene.shape
     colour = scene[:, height // 4 : -height // 4, width // 4 : -width // 4].flatten(1).median(1).values
     return ((scene - colour[:, None, None]).abs().amax(0) < 0.15).float()

@@ -4,14 +4,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, nn, ones, zeros
 
 from robotstack.core.errors import RobotstackError
 from robotstack.encoders.cache import feature_shape
 from robotstack.policies.base import Policy
 from robotstack.policies.transforms import Transform
-from robotstack.training.hardening.camera_filter import CameraFilter, Doubt
-from robotstack.training.hardening.corrector import Corrector
+from robotstack.training.hardening.camera_filter import CameraFilter, FallbackReason
+
+_HIDDEN = 128
 
 
 @dataclass(frozen=True)
@@ -32,18 +33,20 @@ class SceneFilter(Transform):
         sizes, joints = policy.info.cameras, len(policy.info.joint_names)
         if not (config.cameras and set(config.cameras) <= set(sizes) and policy.encoder):
             raise RobotstackError("A scene filter needs the policy's fixed cameras, which `harden` finds.")
-        self.doubts: dict[str, Doubt] = {}
+        self.doubts: dict[str, FallbackReason] = {}
         """The cameras whose latest frame could not be filtered, and why."""
         corrected = [camera for camera in sizes if config.corrected and camera in config.cameras]
         self.set_parts(
             {camera: CameraFilter(sizes[camera], joints) for camera in config.cameras},
             {
-                name: Corrector(feature_shape(policy.encoder, policy.feature, sizes[name]))
+                name: FeatureAdapter(feature_shape(policy.encoder, policy.feature, sizes[name]))
                 for name in corrected
             },
         )
 
-    def set_parts(self, cameras: Mapping[str, CameraFilter], correctors: Mapping[str, Corrector]) -> None:
+    def set_parts(
+        self, cameras: Mapping[str, CameraFilter], correctors: Mapping[str, "FeatureAdapter"]
+    ) -> None:
         """The stored file numbers these, the filters first, since a camera's name may hold a dot."""
         self.cameras, self.correctors = dict(cameras), dict(correctors)
         self.config = replace(self.config, corrected=bool(correctors))
@@ -70,3 +73,25 @@ class SceneFilter(Transform):
 
     def device_modules(self) -> Iterable[nn.Module]:
         return self.correctors.values()
+
+
+class FeatureAdapter(nn.Module):
+    """An adapter corrects one camera's features. It treats each token alone, and at first changes nothing."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        """`shape` is that of one frame's features."""
+        super().__init__()
+        self.register_buffer("mean", zeros(shape))
+        self.register_buffer("spread", ones(shape[-1]))
+        self.hidden = nn.Sequential(nn.Linear(shape[-1], _HIDDEN), nn.GELU())
+        self.change = nn.Linear(_HIDDEN, shape[-1])
+        for parameter in self.change.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, features: Tensor, changed: Tensor) -> Tensor:
+        """`changed` is 1 for each frame that the filter changed, and 0 for one that is to stay as it is."""
+        change = self.spread * self.change(self.hidden((features - self.mean) / self.spread))
+        return features + changed.reshape(-1, *[1] * self.mean.ndim) * change

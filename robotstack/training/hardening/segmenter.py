@@ -1,4 +1,4 @@
-"""A small U-Net that finds the robot and the task's objects, and gives them back their usual colours."""
+"""A small U-Net finds the robot and the task's objects, and gives them back their usual colours."""
 
 from typing import NamedTuple
 
@@ -17,11 +17,11 @@ class Segmentation(NamedTuple):
 
     @property
     def mask(self) -> Tensor:
-        """From 0 to 1. Exactly 0 wherever foreground is unlikely, so that the background stays clean."""
+        """Return 0 to 1, and exactly 0 wherever foreground is unlikely, so the background stays clean."""
         return (0.5 + self.logits / 3).clamp(0, 1)
 
     def restored(self, images: Tensor, empty_scene: Tensor) -> Tensor:
-        """The foreground as the demonstrations' light would show it."""
+        """Return the foreground as the demonstrations' light would show it."""
         return empty_scene + self.gain * (images - empty_scene) + self.offset
 
 

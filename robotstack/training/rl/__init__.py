@@ -1,1 +1,1 @@
-"""Reinforcement learning in simulation: the loop, the collector and the replay buffer that methods share."""
+"""This package holds what reinforcement-learning methods share: a loop, a collector and a replay buffer."""

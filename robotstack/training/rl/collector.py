@@ -1,4 +1,4 @@
-"""Collects episodes: each worker runs one, in step with the others, and their frames are one batch."""
+"""This module collects episodes. Each worker runs one, in step with the others, as one batch of frames."""
 
 import math
 import time
@@ -23,7 +23,7 @@ from robotstack.training.rl.replay import ACTIONS, REWARDS, Layout
 
 
 class ObservationEncoder:
-    """From observations to what the replay buffer keeps of them, and to the actor's mean actions."""
+    """This turns observations into what the replay buffer keeps, and into the actor's mean actions."""
 
     def __init__(self, agent: Policy, with_frames: bool = False) -> None:
         """`with_frames` adds the frames, on the host, where the buffer would keep only their features."""
@@ -43,7 +43,7 @@ class ObservationEncoder:
         return results, means
 
     def layout(self, decisions: int) -> Layout:
-        """Of one episode in the replay buffer."""
+        """Return the columns of one episode in the replay buffer."""
         info, encoder, rows = self._agent.info, self._agent.encoder, decisions + 1
         columns: Layout = {
             "qpos": ((rows, len(info.joint_names)), torch.float32),
@@ -94,7 +94,7 @@ class Collector:
         return self._config.noise_at(self.decisions, self._spec.action_repeat)
 
     def starts(self, count: int) -> Batch:
-        """The first frames of so many scenes, as the agent would see them."""
+        """Return the first frames of so many scenes, as the agent would see them."""
         info = self._agent.info
         seeds = (self._start(number)[0] for number in range(count))
         views = self._pool.run([FirstFrames(self._scene, seed, tuple(info.cameras)) for seed in seeds])
@@ -103,7 +103,7 @@ class Collector:
         return _frames(batch)
 
     def collect(self, numbers: range, meanwhile: Callable[[], None]) -> EpisodeBatch:
-        """The run's episodes of these numbers, one for each worker at most. `meanwhile` runs as they step."""
+        """Play the episodes of these numbers, one for each worker at most. `meanwhile` runs as they step."""
         generators = [self._start(number)[1] for number in numbers]
         cameras, attempts = tuple(self._agent.info.cameras), self._config.attempts
         seeds = [self._start(number // attempts)[0] for number in numbers]
@@ -131,7 +131,7 @@ class Collector:
         return EpisodeBatch(episodes, [judge(self._spec, steps) for steps in trajectories])
 
     def _start(self, number: int) -> tuple[int, np.random.Generator]:
-        """The seed of the scene of this number, and the generator of that episode's noise."""
+        """Return the seed of the scene of this number, and the generator of that episode's noise."""
         random = np.random.default_rng([self._config.seed, number])
         return int(random.integers(SELECTION_SEED)), random
 
@@ -152,7 +152,7 @@ def _frames(batch: Batch) -> Batch:
 
 
 def correlated_noise(random: np.random.Generator, size: int, correlation: float) -> Iterator[np.ndarray]:
-    """An Ornstein-Uhlenbeck process, each of whose values is standard normal."""
+    """Yield an Ornstein-Uhlenbeck process, each of whose values is standard normal."""
     noise = random.standard_normal(size)
     while True:
         yield noise

@@ -1,4 +1,4 @@
-"""Warns of the faults that let reinforcement learning run to its end and learn nothing."""
+"""This module warns of the faults that let reinforcement learning run to its end and learn nothing."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""Works out where an agent will learn, and refuses what cannot work, before anything is written."""
+"""This module works out where an agent will learn, and refuses what cannot work before it writes."""
 
 import dataclasses
 
@@ -11,7 +11,7 @@ from robotstack.data.episode import seen_rows
 from robotstack.policies.info import PolicyInfo
 from robotstack.robots import is_rig_file
 from robotstack.runtime.environments import EnvConfig, env_for
-from robotstack.runtime.jobs import FirstFrames, ReadSpec, StateSize
+from robotstack.runtime.jobs import ReadSpec, StateSize
 from robotstack.runtime.pool import Pool
 from robotstack.training.config import STATE
 from robotstack.training.demonstrations import describe_policy
@@ -71,7 +71,3 @@ def from_demonstrations(
     return scene, dataclasses.replace(
         info, spec=spec, scene=scene.stored_options(), reference_seed=SELECTION_SEED
     )
-
-
-def reference_frames_job(scene: EnvConfig, info: PolicyInfo) -> FirstFrames:
-    return FirstFrames(scene, SELECTION_SEED, tuple(info.cameras))

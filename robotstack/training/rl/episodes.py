@@ -1,4 +1,4 @@
-"""A worker's part in reinforcement learning: an episode in which the parent chooses every action."""
+"""This is a worker's part in reinforcement learning: an episode in which the parent chooses every action."""
 
 import dataclasses
 from collections.abc import Collection

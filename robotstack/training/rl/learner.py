@@ -1,4 +1,4 @@
-"""What the reinforcement-learning loop asks of a method's update rule."""
+"""This is what the reinforcement-learning loop asks of a method's update rule."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -25,25 +25,25 @@ class RlLearner(ABC):
         """Their means go to metrics.jsonl."""
 
     def prepare(self, starts: Callable[[int], Batch]) -> None:  # noqa: B027
-        """Called first, in a resumed run too. `starts(n)` gives the first `images.CAMERA` of n scenes."""
+        """Get ready, in a resumed run too. `starts(n)` gives the first `images.CAMERA` of n scenes."""
 
     def pretrain(self, run: Path) -> None:  # noqa: B027
         """Called once, before a new run takes its first step. `run` is the run's folder."""
 
     def observe(self, episodes: Batch) -> None:  # noqa: B027
-        """Called once with each batch of new episodes, before they enter the buffer."""
+        """Take note of a batch of new episodes, before they enter the buffer."""
 
     def rewards(self, episodes: Batch, earned: Tensor) -> Tensor:
-        """What to learn from, episodes x decisions. `earned` is what the task gave."""
+        """Return what to learn from, episodes x decisions. `earned` is what the task gave."""
         return earned
 
     @abstractmethod
     def update(self, noise: float) -> None:
-        """One gradient step on a sample of the buffer. `noise` is the exploration's standard deviation."""
+        """Take a gradient step on a sample of the buffer. `noise` is the exploration's standard deviation."""
 
     @abstractmethod
     def state(self) -> dict[str, Tensor]:
-        """All that a checkpoint needs beside the agent, such as the critic and the optimisers."""
+        """Return all that a checkpoint needs beside the agent, such as the critic and the optimisers."""
 
     @abstractmethod
     def load_state(self, tensors: dict[str, Tensor], updated: bool) -> None:

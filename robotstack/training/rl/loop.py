@@ -1,4 +1,4 @@
-"""The off-policy reinforcement-learning loop. Workers simulate while the parent updates."""
+"""This is the off-policy reinforcement-learning loop. Workers simulate while the parent updates."""
 
 import math
 import os
@@ -13,12 +13,14 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.loop import Outcome
 from robotstack.core.progress import notify, progress
 from robotstack.core.registry import METHODS
+from robotstack.core.seeds import SELECTION_SEED
 from robotstack.data.dataset import Dataset
 from robotstack.evaluation.statistics import Score, score
 from robotstack.policies.acceleration import Accelerator, memory_advice
 from robotstack.policies.base import Policy
 from robotstack.policies.runs import REPLAY_FOLDER
 from robotstack.runtime.environments import EnvConfig
+from robotstack.runtime.jobs import FirstFrames
 from robotstack.runtime.policy_runner import sharing_cores
 from robotstack.runtime.pool import Pool
 from robotstack.training.demonstration_replay import warn_if_replay_fails
@@ -62,7 +64,7 @@ def reinforce(config: TaskRewardConfig | DemonstrationRewardConfig) -> None:
             assert info.spec
             low, high = np.array(info.spec.action_low), np.array(info.spec.action_high)
             agent.set_scale("action", (high + low) / 2, (high - low) / 2)
-            agent.reference_frames = pool.call(environment.reference_frames_job(scene, info))
+            agent.reference_frames = pool.call(FirstFrames(scene, SELECTION_SEED, tuple(info.cameras)))
         training = _Training(config, agent, dataset, scene, run, pool)
         run.start_writing()
         with sharing_cores():

@@ -1,4 +1,4 @@
-"""The replay buffer: a ring of whole episodes on the device, with a copy on disk from which a run resumes."""
+"""The replay buffer is a ring of whole episodes on the device, with a copy on disk to resume from."""
 
 import math
 import shutil
@@ -58,12 +58,12 @@ class ReplayBuffer:
         self._added.fill_(self.episodes)
 
     def reward_range(self) -> tuple[float, float]:
-        """The least and the greatest reward that it holds."""
+        """Return the least and the greatest reward that it holds."""
         low, high = self._columns[REWARDS][: self.episodes].aminmax()
         return low.item(), high.item()
 
     def sample(self, count: int, n_step: int, discount: float) -> Sample:
-        """Windows of n decisions, each inside one episode."""
+        """Draw windows of n decisions, each inside one episode."""
         rewards, device = self._columns[REWARDS], self._held.device
         episode = torch.randint(2**31, (count,), device=device) % self._held
         start = torch.randint(rewards.shape[1] - n_step + 1, (count,), device=device)
@@ -76,7 +76,7 @@ class ReplayBuffer:
         )
 
     def sample_best(self, count: int, attempts: int, starts: int) -> tuple[Batch, Tensor]:
-        """Observations and actions of the attempt that earned most, from each of the latest so many starts.
+        """Draw observations and actions of the attempt that earned most, from each of the latest starts.
 
         Each start has `attempts` episodes in a row, and counts only while the buffer holds them all.
         """
@@ -95,7 +95,7 @@ class ReplayBuffer:
 
 
 class ReplayFiles:
-    """Each batch of episodes, in a file named by the number of its first."""
+    """This keeps each batch of episodes in a file, which is named by the number of its first."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -135,7 +135,7 @@ class ReplayFiles:
 
 
 def require_room(layout: Layout, capacity: int, device: torch.device, folder: Path) -> float:
-    """The buffer's size in GB. Refuses one that the device's memory, or the folder's disk, cannot hold."""
+    """Return the buffer's size in GB, or refuse one that the device's memory or the disk cannot hold."""
     needed = capacity * sum(math.prod(shape) * dtype.itemsize for shape, dtype in layout.values())
     memory = physical_memory()
     on_disk = sum(path.stat().st_size for path in folder.glob("*.safetensors"))

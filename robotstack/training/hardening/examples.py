@@ -1,4 +1,4 @@
-"""Training examples for the segmenter: the demonstrations' foreground on other tables, among other things."""
+"""The segmenter learns from the demonstrations' foreground, laid on other tables among other things."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from robotstack.training.hardening.scenery import (
+from robotstack.training.hardening.randomisation import (
     CROP,
-    Scenery,
+    RandomScenery,
     crops,
-    photographed,
     relit,
     reshaded,
     sometimes,
+    with_sensor_noise,
 )
 from robotstack.vision.images import dilate
 from robotstack.vision.textures import uniform
@@ -24,7 +24,7 @@ _PARALLAX = 2  # pixels by which registration may leave the foreground off its p
 
 @dataclass(frozen=True)
 class Examples:
-    """Crops, each batch x channels x height x width."""
+    """These are crops, each batch x channels x height x width."""
 
     images: Tensor
     empty_scene: Tensor
@@ -38,8 +38,8 @@ class Examples:
 
 
 @dataclass(frozen=True)
-class Labelled:
-    """Frames that share a backdrop. All have the working size."""
+class LabelledFrames:
+    """These frames share a background model. All have the working size."""
 
     images: Tensor
     masks: Tensor
@@ -47,8 +47,8 @@ class Labelled:
     occupancy: Tensor
 
 
-class ChangedScenes:
-    def __init__(self, groups: Sequence[tuple[Labelled, float]], photographs: Tensor) -> None:
+class ExampleGenerator:
+    def __init__(self, groups: Sequence[tuple[LabelledFrames, float]], photographs: Tensor) -> None:
         """Each group comes with its share of the examples."""
         images = torch.cat([group.images for group, _ in groups])
         self._size = (min(CROP, images.shape[2]), min(CROP, images.shape[3]))
@@ -65,7 +65,9 @@ class ChangedScenes:
         self._frames = torch.multinomial(shares, 20_000, replacement=True)
         centres = torch.multinomial(interest, 64, replacement=True)
         self._centres = centres[self._frames, torch.randint(64, (len(self._frames),))]
-        self._scenery = Scenery(self._size, photographs, images.flatten(2)[self._frames, :, self._centres])
+        self._scenery = RandomScenery(
+            self._size, photographs, images.flatten(2)[self._frames, :, self._centres]
+        )
 
     def draw(self, count: int) -> Examples:
         picks = torch.randint(len(self._frames), (count,))
@@ -89,7 +91,7 @@ class ChangedScenes:
         shadow &= ratio.amax(1, keepdim=True) - ratio.amin(1, keepdim=True) < 0.12
         images = torch.lerp(images, background * ratio, shadow * sometimes(0.5, count))
         weights = weights.maximum(_CLUTTER_WEIGHT * hidden * occupancy)
-        return Examples(photographed(images), scene, occupancy, masks, originals, weights)
+        return Examples(with_sensor_noise(images), scene, occupancy, masks, originals, weights)
 
     def _corners(self, centres: Tensor) -> Tensor:
         """Most crops hold a chosen pixel of the foreground, and the rest lie anywhere."""
@@ -100,7 +102,7 @@ class ChangedScenes:
         return (pixels - uniform(0.15, 0.85, count, 2) * size).long().clamp(min=0).minimum(whole - size)
 
     def _surfaces(self, scene: Tensor) -> Tensor:
-        """A new texture everywhere, on the parts of one colour, or nowhere."""
+        """Lay a new texture everywhere, on the parts of one colour, or nowhere."""
         count = len(scene)
         key = scene.flatten(2)[:, :, torch.randint(scene[0, 0].numel(), ())][..., None, None]
         alike = ((scene - key).abs().amax(1, keepdim=True) < uniform(0.05, 0.3, count, 1, 1, 1)).float()

@@ -1,20 +1,25 @@
-"""What made-up scenes are built from: surfaces, clutter, other light and another sensor."""
+"""This module does domain randomisation on real frames: surfaces, clutter, light and sensor noise."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from robotstack.core.robot import ImageSize
+from robotstack.vision.foreground import KnownScene
+from robotstack.vision.images import box_blur, enlarge, working_size
+from robotstack.vision.registration import warp
 from robotstack.vision.textures import random_colours, random_shapes, random_textures, uniform
 
 CROP = 48
 """The side of a training example, in pixels of the working size."""
 _BANK = 768  # textures that are drawn once, and then recoloured and combined
 _CLUTTER = 4  # things in a crop, at most
+_NEARLY_BLACK = 0.08
+_LARGEST_NUDGE = torch.tensor([0.08, 0.08, 0.04, 0.04, 0.02, 0.02])  # slides, zoom, roll, pan and tilt
 
 
-class Scenery:
-    """Surfaces and clutter of one size."""
+class RandomScenery:
+    """This draws surfaces and clutter of one size."""
 
     def __init__(self, size: ImageSize, photographs: Tensor, colours: Tensor | None = None) -> None:
         """Given the foreground's `colours`, count x 3, some clutter has them, so colour cannot decide."""
@@ -29,7 +34,7 @@ class Scenery:
         return recoloured * uniform(0.6, 1.2, count, 1, 1, 1)
 
     def clutter(self, count: int) -> tuple[Tensor, Tensor]:
-        """Things on black, and their mask."""
+        """Return things on black, and their mask."""
         layers = _any_of(self._clutter, count)
         return layers[:, :3], layers[:, 3:]
 
@@ -57,7 +62,7 @@ class Scenery:
 
 
 def sometimes(chance: float, count: int) -> Tensor:
-    """For each image, a blending weight of 1 with this chance, and otherwise 0."""
+    """Return, for each image, a blending weight of 1 with this chance, and otherwise 0."""
     return torch.bernoulli(torch.full((count, 1, 1, 1), chance))
 
 
@@ -68,14 +73,14 @@ def relit(images: Tensor) -> Tensor:
 
 
 def reshaded(images: Tensor) -> Tensor:
-    """As light from another side leaves them: faces that differ in brightness change by different shares."""
+    """Mimic light from another side: faces that differ in brightness change by different fractions."""
     count = len(images)
     phases = images.mean(1, keepdim=True) * uniform(3, 14, count, 1, 1, 1) + uniform(0, 7, count, 1, 1, 1)
     return images * (1 + uniform(0, 0.25, count, 1, 1, 1) * phases.sin())
 
 
-def photographed(images: Tensor, chance: float = 0.5) -> Tensor:
-    """With this chance each, another exposure, a little blur, and a sensor's noise."""
+def with_sensor_noise(images: Tensor, chance: float = 0.5) -> Tensor:
+    """Apply, with this chance each, another exposure, a little blur, and a sensor's noise."""
     count = len(images)
     changed = sometimes(chance, count)
     gain = 2 ** (changed * (uniform(-0.6, 0.5, count, 1, 1, 1) + uniform(-0.1, 0.1, count, 3, 1, 1)))
@@ -89,7 +94,7 @@ def photographed(images: Tensor, chance: float = 0.5) -> Tensor:
 
 
 def crops(images: Tensor, which: Tensor, corners: Tensor, size: ImageSize) -> Tensor:
-    """A window from each of the chosen images. One that would reach past the edge is moved inside."""
+    """Cut a window from each of the chosen images. One that would reach past the edge is moved inside."""
     corners = corners.clamp(min=0).minimum(torch.tensor(images.shape[2:]) - torch.tensor(size))
     places = zip(which.tolist(), corners.tolist(), strict=True)
     return torch.stack(
@@ -102,7 +107,7 @@ def _any_of(items: Tensor, count: int) -> Tensor:
 
 
 def _patches(photographs: Tensor, size: ImageSize, count: int) -> list[Tensor]:
-    """About so many pieces of the photographs, at three scales."""
+    """Return about so many pieces of the photographs, at three scales."""
     patches = []
     for scale in (1, 2, 4) if len(photographs) else ():
         for photograph in _any_of(photographs, max(1, count // 3)):
@@ -111,3 +116,58 @@ def _patches(photographs: Tensor, size: ImageSize, count: int) -> list[Tensor]:
             piece = photograph[None, :, top : top + height, left : left + width]
             patches.append(functional.interpolate(piece, size, mode="bilinear", antialias=True))
     return patches
+
+
+class FrameRandomiser:
+    def __init__(self, known: KnownScene, photographs: Tensor) -> None:
+        self._foreground, self._size = known, (known.scene.shape[1], known.scene.shape[2])
+        self._scenery = RandomScenery(working_size(self._size), photographs)
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """Return frames as the camera might see them on another day. Most have one or two kinds of change."""
+        count = len(images)
+        changed = self._rearranged(images)
+        pools = enlarge(uniform(0.85, 1.15, count, 1, 3, 3), self._size)  # of light
+        changed = torch.lerp(changed, relit(reshaded(changed)) * pools, sometimes(0.35, count))
+        for index in sometimes(0.3, count).flatten().nonzero()[:, 0]:
+            changed[index] = warp(changed[index], _nudge())[0]
+        return with_sensor_noise(changed, 0.3)
+
+    def _rearranged(self, images: Tensor) -> Tensor:
+        """Give the images another surface, or clutter, or both."""
+        count, background = len(images), 1 - self._foreground(images)
+        surface, shade = _like_a_surface(images, background)
+        # A shadow differs from the empty scene, and yet lies on the table.
+        surface = surface * background.maximum((shade < 0.9) * sometimes(0.3, count)) * sometimes(0.6, count)
+        changed = torch.lerp(images, enlarge(self._scenery.textures(count), self._size) * shade, surface)
+        things, hidden = (enlarge(layer, self._size) for layer in self._scenery.clutter(count))
+        shown = background.maximum(sometimes(0.15, count)) * sometimes(0.5, count)
+        return (things * shown + (1 - hidden * shown) * changed).clamp(0, 1)
+
+
+def _like_a_surface(images: Tensor, background: Tensor) -> tuple[Tensor, Tensor]:
+    """Return what has about the colour of a random background pixel, and its brightness beside that one's.
+
+    Brightness may differ far more than tint, since a surface has shadows and a grain.
+    """
+    count = len(images)
+    logarithms = (images + _NEARLY_BLACK).log()
+    brightness = logarithms.mean(1, keepdim=True)
+    # Black or white is mostly the void behind a scene, which is seldom what changes.
+    void = (images.amax(1, keepdim=True) < 1.5 * _NEARLY_BLACK) | (images.amin(1, keepdim=True) > 0.97)
+    chances = (background + 1e-4) * torch.where(void, 0.1, 1)
+    totals = chances.flatten(1).cumsum(1)
+    pixels = torch.searchsorted(totals, totals[:, -1:] * torch.rand(count, 1))[:, 0]
+    key = logarithms.flatten(2)[torch.arange(count), :, pixels][..., None, None]
+    # The mean of all that is near that pixel's colour, which noise may have put off its surface's.
+    near = ((logarithms - key).abs().amax(1, keepdim=True) < 0.2).float()
+    key = (near * logarithms).sum((2, 3), keepdim=True) / near.sum((2, 3), keepdim=True)
+    lighter = brightness - key.mean(1, keepdim=True)
+    tint = (logarithms - key - lighter).abs().amax(1, keepdim=True)
+    alike = (tint < uniform(0.07, 0.17, count, 1, 1, 1)) & (lighter.abs() < uniform(0.4, 1.2, count, 1, 1, 1))
+    return (box_blur(alike.float(), 1) > 0.5).float(), (lighter * uniform(0, 1.2, count, 1, 1, 1)).exp()
+
+
+def _nudge() -> Tensor:
+    right, down, zoom, roll, pan, tilt = _LARGEST_NUDGE * uniform(-1, 1, 6)
+    return torch.stack([right, down, zoom, -roll, roll, zoom, pan, tilt])
