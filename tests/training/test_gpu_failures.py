@@ -29,7 +29,7 @@ from robotstack.sim import opengl
 from robotstack.studies.config import Resources
 from robotstack.studies.runners import _cluster_share
 from robotstack.testing.policy import INFO, random_batch, random_observation
-from robotstack.training.distributed import ProcessGroup, init_process_group
+from robotstack.training.distributed import ProcessGroup
 from robotstack.training.learner import Learner
 from tests.policies import tiny
 from tests.training.played_gpu import PlayedGpu
@@ -335,13 +335,3 @@ def test_jobs_wait_for_the_gpus_of_a_cluster_that_has_not_started_them(capsys):
     assert _cluster_share(Resources(), [*head, {"CPU": 16, "GPU": 2}], may_grow=True) == (8, 1)
     with pytest.raises(rs.RobotstackError, match="none was found"):
         _cluster_share(Resources(gpus=1), [{"CPU": 2}], may_grow=False)
-
-
-def test_processes_wait_for_one_that_runs_rollouts_for_hours(monkeypatch):
-    waits = []
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    monkeypatch.setattr(torch.distributed, "init_process_group", lambda _, timeout: waits.append(timeout))
-    for name in ("get_rank", "get_world_size", "destroy_process_group"):
-        monkeypatch.setattr(torch.distributed, name, int)
-    with init_process_group("cpu", eager=False):
-        assert waits[0].days >= 1

@@ -128,3 +128,24 @@ def test_two_torchrun_processes_match_one_at_twice_the_batch(data, tmp_path):
         torch.cat([t.flatten() for t in weights(tmp_path / name).values()]) for name in ("one", "two")
     )
     assert (one - two).abs().mean() < 1e-6  # an update moves a weight by up to 1e-3
+
+
+BUSY_FIRST_PROCESS = """
+import time
+from datetime import timedelta
+from torch.distributed import distributed_c10d
+from robotstack.training.distributed import init_process_group
+
+distributed_c10d._get_default_timeout = lambda backend: timedelta(seconds=1)
+with init_process_group("cpu", eager=False) as group:
+    time.sleep(4 if group.is_main else 0)
+    group.barrier()
+"""
+
+
+@pytest.mark.slow
+def test_processes_wait_for_one_that_is_busy_for_longer_than_torch_would(tmp_path):
+    """torch's own patience is cut to a second here, and the first process stays away for four."""
+    (tmp_path / "busy.py").write_text(BUSY_FIRST_PROCESS)
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    subprocess.run([sys.executable, *launcher, tmp_path / "busy.py"], check=True)
