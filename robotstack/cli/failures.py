@@ -1,4 +1,4 @@
-"""The one message for each failure that is the user's or the machine's, and not a fault in the code."""
+"""This module words each failure that is the user's or the machine's, and not a fault in the code."""
 
 import re
 
@@ -7,7 +7,7 @@ from robotstack.policies.errors import is_gpu_out_of_memory, is_out_of_memory
 
 
 def explain(error: Exception) -> str | None:
-    """None for an error that deserves its traceback."""
+    """Return the one message for this error, or None if it deserves its traceback."""
     if isinstance(error, RobotstackError):
         return str(error)
     if is_gpu_out_of_memory(error):

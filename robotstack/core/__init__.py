@@ -1,1 +1,1 @@
-"""The interfaces and the loop that every robot, controller and command shares."""
+"""This package holds the interfaces and the loop that every robot, controller and command shares."""

@@ -1,4 +1,4 @@
-"""ALOHA's joint order, which the simulator, the rig and ALOHA's own files share."""
+"""This module holds ALOHA's joint order, which the simulator, the rig and ALOHA's own files share."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ def joint_names(sides: Sequence[str] = ("left", "right")) -> tuple[str, ...]:
 
 
 def vector_names(width: int, kind: str) -> tuple[str, ...]:
-    """Names for a vector of ALOHA's own tools, which store none. `kind` is `joint` or `action`."""
+    """Name the values of a vector from ALOHA's own tools, which store none. `kind` is `joint` or `action`."""
     arms, rest = divmod(width, len(ARM_JOINTS))
     if rest:
         return tuple(f"{kind}_{number}" for number in range(width))

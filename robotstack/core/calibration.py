@@ -1,11 +1,11 @@
-"""The calibration record that travels from a rig into its datasets and checkpoints."""
+"""This module holds the calibration that travels from a rig into its datasets and checkpoints."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class GripperRange:
-    """The motor horn's angle, in radians, at the two ends of a gripper's travel."""
+    """These are the motor horn's angles, in radians, at the two ends of a gripper's travel."""
 
     closed: float
     open: float
@@ -14,4 +14,4 @@ class GripperRange:
 @dataclass(frozen=True)
 class Calibration:
     grippers: dict[str, GripperRange]
-    """By arm name."""
+    """The range of each arm's gripper, by the arm's name."""

@@ -1,4 +1,4 @@
-"""What a robot may offer beyond its four methods. Code asks for these, and never for a kind of robot."""
+"""This module lists what a robot may offer beyond its four methods. Code asks for these, not for a kind."""
 
 from collections.abc import Callable, Collection
 from typing import Any, Protocol, TypeVar, cast
@@ -17,23 +17,23 @@ Capability = TypeVar("Capability")
 
 class HasExpert(Protocol):
     def expert(self) -> Controller:
-        """A controller that solves the task."""
+        """Return a controller that solves the task."""
 
 
 class HasLeaders(Protocol):
     def teleoperator(self) -> Controller:
-        """A controller that passes on what a person does with leader arms or a like device."""
+        """Return a controller that passes on what a person does with leader arms or a like device."""
 
 
 class HasOperator(Protocol):
     def operator(self) -> Operator:
-        """Who takes over from a policy: a person at the leaders, or an expert that can recover."""
+        """Return who takes over from a policy: a person at the leaders, or an expert that can recover."""
 
 
 class HasStartPose(Protocol):
     @property
     def start_action(self) -> ArrayLike:
-        """Where episodes begin. The guard takes a real-time robot there slowly, before its own `reset`."""
+        """Return where episodes begin. The guard takes a real robot there slowly, before its own `reset`."""
 
 
 class SavesState(Protocol):
@@ -43,15 +43,15 @@ class SavesState(Protocol):
 
 class JudgesOutcome(Protocol):
     def outcome(self) -> tuple[bool, bool]:
-        """Success and strict success of the episode so far, from a robot whose steps carry neither."""
+        """Return the success and strict success of the episode so far, where its steps carry neither."""
 
 
 class Guarded(Protocol):
-    """A real-time robot that keeps its own joint and speed limits. `make_robot` adds them to any other."""
+    """This real-time robot keeps its own joint and speed limits. `make_robot` adds them to any other."""
 
     @property
     def clock(self) -> Clock:
-        """The time of its observations."""
+        """Return the clock that times the robot's observations."""
 
     def supervise(self, check: Callable[[float], None]) -> None:
         """Call `check(overdue)` before every goal that is sent to a motor, those of `reset` included.
@@ -64,14 +64,14 @@ class Guarded(Protocol):
         """Go there slowly."""
 
     def hold(self) -> np.ndarray:
-        """The absolute action that keeps it where it is."""
+        """Return the absolute action that keeps the robot where it is."""
 
 
 class SharesFrames(Protocol):
     """Other processes can read its cameras, which spares the control loop from copying frames to them."""
 
     def shared_frames(self, cameras: Collection[str]) -> dict[str, Any]:
-        """For each camera, a `RingHandle`."""
+        """Return a `RingHandle` for each camera."""
 
     def watch_cameras(self, cameras: Collection[str]) -> None:
         """Until the next reset, have `observe` raise if one of these freezes, even if not asked for it."""
@@ -91,7 +91,7 @@ def lacks(name: str, capability: object) -> RobotstackError:
 
 
 def offered(robot: Robot, capability: Callable[..., Capability]) -> Capability | None:
-    """The robot if it has this capability's members, itself or through a robot that it wraps."""
+    """Return the robot if it has this capability's members, itself or through a robot that it wraps."""
     members = [name for name in vars(capability) if not name.startswith("_")]
     return cast(Capability, robot) if all(hasattr(robot, name) for name in members) else None
 

@@ -1,4 +1,4 @@
-"""Turns a policy's chunks into one action a step, the same way in simulation and on the rig."""
+"""This module turns a policy's chunks into one action a step, alike in simulation and on the rig."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -43,14 +43,14 @@ class Execution(Bounded):
 
 @dataclass(frozen=True, kw_only=True)
 class CommittedObservation(Observation):
-    """An observation, with what the robot will do while the policy works out its answer."""
+    """This observation also says what the robot will do while the policy works out its answer."""
 
     committed: np.ndarray
     """Steps x actions, in robot units, from the observation's own step on."""
 
 
 def committed_actions(observation: Observation, actions: int) -> np.ndarray:
-    """Steps x actions, checked. An ordinary observation has no steps."""
+    """Return the committed actions (steps x actions), checked. An ordinary observation has no steps."""
     if not isinstance(observation, CommittedObservation):
         return np.zeros((0, actions), np.float32)
     committed = np.asarray(observation.committed, np.float32)
@@ -73,7 +73,7 @@ class Chunk:
 
 
 class Predictor(Protocol):
-    """Runs a policy, here or elsewhere. It is given one observation at a time."""
+    """A predictor runs a policy, here or elsewhere. It is given one observation at a time."""
 
     def reset(self) -> None:
         """Forget any prediction in progress: it belongs to an episode that is over."""
@@ -81,11 +81,11 @@ class Predictor(Protocol):
     def submit(self, step: int, observation: Observation) -> None: ...
 
     def poll(self) -> Chunk | None:
-        """The answer to the last submission, once, or None while it is not ready."""
+        """Return the answer to the last submission, once, or None while it is not ready."""
 
 
 class InlinePredictor:
-    """Predicts inside `submit`, so the robot waits. Right for a simulator, whose time waits too."""
+    """This predicts inside `submit`, so the robot waits. That suits a simulator, whose time waits too."""
 
     def __init__(self, predict: Callable[[Observation], np.ndarray]) -> None:
         self._predict = predict
@@ -103,7 +103,7 @@ class InlinePredictor:
 
 
 class ChunkExecutor(Controller):
-    """Plays chunks, aligned by the step that each was predicted at, and holds if they run out.
+    """This plays chunks, aligned by the step that each was predicted at, and holds if they run out.
 
     It holds at the action that was last applied. The one that was last asked for may lie far beyond that.
     On a real robot, a chunk that comes with an alarm ends the episode.
@@ -134,14 +134,14 @@ class ChunkExecutor(Controller):
         self._paused = False
         self.held_steps = 0
         self.alarms: tuple[str, ...] = ()
-        """Those that ended this episode."""
+        """The alarms that ended this episode."""
 
     def reset(self) -> None:
         self._predictor.reset()
         self._forget()
 
     def start_afresh(self) -> None:
-        """After a pause: hold until a new chunk comes, and play all of it, as nothing has moved."""
+        """Hold after a pause until a new chunk comes, and play all of it, as nothing has moved."""
         self._predictor.reset()
         self._playing, self._delayed, self._next_query, self._paused = [], None, 0, True
 

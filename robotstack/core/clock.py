@@ -1,4 +1,4 @@
-"""Time, injected, so that tests need not wait and the virtual rig can run slower than real time."""
+"""This module holds clocks to inject, so that tests need not wait and the virtual rig can run slowly."""
 
 import time
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Protocol
 
 class Clock(Protocol):
     def now(self) -> float:
-        """Seconds since an arbitrary start. Never goes back."""
+        """Return the seconds since an arbitrary start. They never go back."""
 
     def sleep(self, seconds: float) -> None:
         """Wait for this long on this clock; zero or less returns at once."""
@@ -15,7 +15,7 @@ class Clock(Protocol):
 
 @dataclass(frozen=True)
 class SystemClock:
-    """The machine's monotonic clock, scaled. Processes that use the same speed read the same time."""
+    """This is the machine's monotonic clock, scaled. Processes that use the same speed read the same time."""
 
     speed: float = 1.0
     """Seconds on this clock for each real second."""
@@ -30,7 +30,7 @@ class SystemClock:
 
 @dataclass
 class ManualClock:
-    """Advances only when slept on: the time of a simulator, or of a test."""
+    """This clock advances only when it is slept on, as the time of a simulator or of a test does."""
 
     time: float = 0.0
 

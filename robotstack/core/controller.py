@@ -1,4 +1,4 @@
-"""Whatever decides actions: a scripted expert, leader arms, the keyboard, a replay or a policy."""
+"""A controller decides actions. It may be an expert, leader arms, the keyboard, a replay or a policy."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
@@ -20,12 +20,12 @@ class Controller(ABC):
         """Get ready for an episode. The robot has just been reset."""
 
     def cameras(self, step: int) -> Collection[str]:
-        """The cameras whose images `act` needs at this step."""
+        """Return the cameras whose images `act` needs at this step."""
         return ()
 
     @abstractmethod
     def act(self, observation: Observation, step: int) -> np.ndarray | None:
-        """The action for this step, counted from 0, or None to end the episode."""
+        """Return the action for this step, counted from 0, or None to end the episode."""
 
     def note_applied(self, action: np.ndarray) -> None:  # noqa: B027 (most do not hold)
         """The robot has applied this action, which is the last one asked for within the robot's limits."""
@@ -45,7 +45,7 @@ class Controller(ABC):
 
 
 class Replay(Controller):
-    """Plays fixed actions (steps x actions), then ends the episode."""
+    """This plays fixed actions (steps x actions), and then ends the episode."""
 
     def __init__(self, actions: np.ndarray) -> None:
         self._actions = actions

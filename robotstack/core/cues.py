@@ -1,4 +1,4 @@
-"""Sounds and large words for an operator whose hands and eyes are on the robot. Nothing here waits."""
+"""This module gives sounds and large words to an operator whose eyes are on the robot. Nothing waits."""
 
 import enum
 import shutil
@@ -25,7 +25,7 @@ _screen, _speaker = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
 
 
 class Cue(enum.Enum):
-    """Its name is shown in this colour, with these notes in Hz, or with this many bells."""
+    """A cue's name is shown in this colour, with these notes in Hz, or with this many bells."""
 
     START = "blue", (660, 990), 1
     SAVED = "green", (523, 659, 784), 2
@@ -37,17 +37,17 @@ class Cue(enum.Enum):
 
 
 def notify_soon(message: str) -> None:
-    """`notify`, for the control loop."""
+    """Show a notice without waiting for the terminal, as the control loop must."""
     _screen.submit(notify, message)
 
 
 def finish_notices() -> None:
-    """Outside the control loop: wait until what has been asked for is on the screen."""
+    """Wait until what has been asked for is on the screen. Call it only outside the control loop."""
     wait([_screen.submit(lambda: None)], _PATIENCE)
 
 
 class Cues:
-    """Gives none where standard error is no terminal."""
+    """This gives cues, unless standard error is no terminal."""
 
     def __init__(self, sound: bool = True) -> None:
         self._watched, self._sound = sys.stderr.isatty(), sound
@@ -60,7 +60,7 @@ class Cues:
 
 
 def large_letters(words: str, width: int) -> list[str]:
-    """Lines of text that draw these words, or the words themselves where that would not fit."""
+    """Return lines of text that draw these words, or the words themselves where that would not fit."""
     font = ImageFont.load_default(_LETTER_SIZE)
     image = Image.new("1", (_LETTER_SIZE * len(words), 2 * _LETTER_SIZE))
     ImageDraw.Draw(image).text((0, 0), words, 1, font)
@@ -80,7 +80,7 @@ def _show(cue: Cue, detail: str) -> None:
 
 
 def _play(cue: Cue) -> None:
-    """Through ALSA, which reaches the robot's own loudspeaker even over SSH. Failing that, the bell."""
+    """Play a cue through ALSA, which reaches the robot's loudspeaker even over SSH, or else on the bell."""
     _, notes, bells = cue.value
     times = np.arange(round(_NOTE_SECONDS * _SAMPLE_RATE)) / _SAMPLE_RATE
     wave = np.concatenate([np.sin(2 * np.pi * note * times) * np.hanning(len(times)) for note in notes])

@@ -1,4 +1,4 @@
-"""Environment variables that other libraries read, set only for as long as we call those libraries."""
+"""This module sets the variables that other libraries read, only for as long as we call those libraries."""
 
 import os
 import sys

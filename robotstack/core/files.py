@@ -1,4 +1,4 @@
-"""Writing so that a crash leaves the old file or the new one, and reading what carries a format version."""
+"""This module writes so that a crash leaves the old file or the new one, and reads versioned files."""
 
 import errno
 import json
@@ -21,7 +21,7 @@ LOCK_NAME = ".lock"
 
 
 def partial_path(path: Path) -> Path:
-    """The hidden name under which this process writes `path` until it is whole."""
+    """Return the hidden name under which this process writes `path` until it is whole."""
     return path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
 
 
@@ -60,7 +60,7 @@ def write_json(path: Path, kind: str, version: int, content: Mapping[str, Any]) 
 
 
 def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
-    """The content that `write_json` stored, without its header. A version past `version` is refused."""
+    """Return the content that `write_json` stored, without its header. A later version is refused."""
     try:
         if path.stat().st_size > MAX_JSON_BYTES:
             raise RobotstackError(f"{path} is over 64 MB, too large for robotstack's {kind} file.")
@@ -103,7 +103,7 @@ def write_jsonl(path: Path, rows: list[dict[str, Any]]) -> None:
 
 
 def read_jsonl(path: Path) -> list[dict[str, Any]]:
-    """The rows of a log, if it exists, less a last line that a crash cut short."""
+    """Return the rows of a log, if it exists, less a last line that a crash cut short."""
     lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []
     try:
         return [json.loads(line) for line in lines]
@@ -112,7 +112,7 @@ def read_jsonl(path: Path) -> list[dict[str, Any]]:
 
 
 def visible_entries(folder: Path) -> list[Path]:
-    """What a folder holds, hidden files aside; nothing if it does not exist yet."""
+    """Return what a folder holds, hidden files aside, or nothing if it does not exist yet."""
     if not folder.exists():
         return []
     if not folder.is_dir():
@@ -197,7 +197,7 @@ def _clear_partials(folder: Path) -> None:
 
 
 def cache_folder(name: str) -> Path:
-    """A folder for what can be made again, under $ROBOTSTACK_CACHE or the user's cache. Not created.
+    """Return, uncreated, a folder for what can be made again, under $ROBOTSTACK_CACHE or the user's cache.
 
     $ROBOTSTACK_CACHE_FEATURES and the like move one kind alone.
     """
@@ -208,7 +208,7 @@ def cache_folder(name: str) -> Path:
 
 
 def versions(*packages: str) -> dict[str, str]:
-    """The installed versions of robotstack and of these packages, to store beside results."""
+    """Return the installed versions of robotstack and of these packages, to store beside results."""
     found = {}
     for package in ("robotstack", *packages):
         with suppress(metadata.PackageNotFoundError):

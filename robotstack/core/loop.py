@@ -1,4 +1,4 @@
-"""The one episode loop. Recording, evaluation, teleoperation and deployment all consume it."""
+"""This module holds the one episode loop, for recording, evaluation, teleoperation and deployment."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,26 +9,26 @@ from robotstack.core.controller import Controller
 from robotstack.core.robot import Observation, Robot, RobotSpec, Step
 
 CameraSchedule = Callable[[int], Collection[str]]
-"""The cameras that a consumer wants at a step."""
+"""It returns the cameras that a consumer wants at a step."""
 
 
 @dataclass(frozen=True)
 class Transition:
     index: int
     observation: Observation
-    """Taken before the action."""
+    """The observation before the action."""
     action: np.ndarray
     """What the controller asked for; `step.action` is what the robot applied."""
     step: Step
     next_observation: Observation
-    """Taken after the action. The last transition's is the episode's final observation."""
+    """The observation after the action. The last transition's is the episode's final one."""
     intervention: bool | None = None
     """Whether an operator acted in a policy's place. None in an episode in which nobody could."""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How an episode went. None stands for what the robot cannot tell."""
+    """An outcome says how an episode went. None stands for what the robot cannot tell."""
 
     steps: int
     success: bool | None = None
@@ -45,12 +45,12 @@ class Outcome:
 
     @property
     def fair(self) -> bool:
-        """Whether it tested the controller, and not the machine or the physics."""
+        """Return whether the episode tested the controller, and not the machine or the physics."""
         return not self.unstable and not self.mostly_held
 
 
 def every(period: int, cameras: Collection[str]) -> CameraSchedule:
-    """A schedule that wants these cameras at step 0 and every `period` steps from there."""
+    """Return a schedule that wants these cameras at step 0, and every `period` steps from there."""
     return lambda step: () if step % period else cameras
 
 
@@ -94,7 +94,7 @@ def run_episode(
 
 
 def judge(spec: RobotSpec, steps: Sequence[Step], held_steps: int = 0) -> Outcome:
-    """An episode's outcome under the robot's own rule."""
+    """Return an episode's outcome under the robot's own rule."""
     rule = spec.success_rule
     return Outcome(
         steps=len(steps),

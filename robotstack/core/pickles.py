@@ -1,4 +1,4 @@
-"""Reads other tools' pickles through one allow-list, so that loading a file never runs its code."""
+"""This module reads other tools' pickles through one allow-list, so that a file's code never runs."""
 
 import argparse
 import codecs
@@ -100,7 +100,7 @@ class _Unpickler(pickle._Unpickler):  # the one written in Python, as only its o
 
 
 def read_pickle(path: Path, max_bytes: int) -> Any:
-    """Containers, numbers, strings and numpy arrays from a pickle of at most `max_bytes`."""
+    """Read containers, numbers, strings and numpy arrays from a pickle of at most `max_bytes`."""
     try:
         if path.stat().st_size > max_bytes:
             raise RobotstackError(f"{path} is over the limit of {max_bytes / 1e6:.0f} MB. Check the path.")

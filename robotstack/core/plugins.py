@@ -1,4 +1,4 @@
-"""Loads plug-ins: modules and files that register robots, tasks, shifts, encoders and methods."""
+"""This module loads plug-ins: modules and files that register robots, tasks, shifts, encoders, methods."""
 
 import importlib.util
 import os
@@ -38,7 +38,7 @@ def load_plugins() -> None:
 
 
 def registering_plugin() -> str | None:
-    """The plug-in whose code is calling a `register_` function. None for a script or a function of one.
+    """Return the plug-in whose code is calling a `register_` function, or None for a script's code.
 
     A module that a script imports for its registrations counts as a plug-in too, so workers get it.
     """
@@ -55,7 +55,7 @@ def registering_plugin() -> str | None:
 
 
 def plugin_environment() -> dict[str, str]:
-    """The variable with which another process, in any folder, loads the plug-ins that this one has."""
+    """Return the variable with which another process, in any folder, loads the plug-ins that this one has."""
     load_plugins()
     return {VARIABLE: os.pathsep.join(plugin for plugin, listed in _loaded.items() if listed)}
 
@@ -79,7 +79,7 @@ def _load(plugin: str, run: Callable[[], object], listed: bool) -> None:
 
 
 def _place(error: BaseException) -> str:
-    """The line of the plug-in at which it failed. A file that is missing or does not parse has none."""
+    """Return the line at which a plug-in failed. A file that is missing or does not parse has none."""
     lines = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
     return f" ({lines[0].filename}, line {lines[0].lineno})" if lines else ""
 
@@ -92,7 +92,7 @@ def _run_entry_point(point: metadata.EntryPoint) -> None:
 
 
 def _import_file(path: Path) -> None:
-    """Under the file's own name, so that its classes can be sent to workers and its tests can import it."""
+    """Import a file under its own name, so that workers can be sent its classes and tests can import it."""
     if not path.is_file():
         raise RobotstackError(f"There is no such file. Check the path in {VARIABLE}.")
     name = path.stem

@@ -1,4 +1,4 @@
-"""Child processes that start clean and end with their parent.
+"""This module runs child processes that start clean and end with their parent.
 
 multiprocessing's spawn imports the parent's main script again, which needs a `__main__` guard and can
 pull torch into a worker. These children import only the module of the function that they run.
@@ -12,11 +12,11 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
-from typing import Any, Self
+from typing import Any
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.plugins import load_plugins, plugin_environment
@@ -25,7 +25,7 @@ _ENTRY = "import sys; sys.path[:] = sys.argv[2:]; from robotstack.core.process i
 
 
 def physical_memory() -> int:
-    """The machine's, in bytes."""
+    """Return the size of the machine's memory, in bytes."""
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
@@ -34,8 +34,8 @@ class _Failure:
     error: Exception
 
 
-class Child:
-    """Runs `target(connection, *arguments)`, a module-level function, in a process of its own.
+class Child(AbstractContextManager["Child"]):
+    """A child runs `target(connection, *arguments)`, a module-level function, in a process of its own.
 
     The child ignores Ctrl-C, so that the parent decides how things stop. It should return, or let the
     error through, when its connection closes: that is how it learns that the parent has gone.
@@ -72,11 +72,11 @@ class Child:
                 self.receive()
 
     def ready(self, timeout: float = 0.0) -> bool:
-        """Whether `receive` has something to return or to raise."""
+        """Return whether `receive` has something to return or to raise."""
         return self.connection.poll(timeout)
 
     def receive(self) -> Any:
-        """The next message. An error in the child, or its death, is raised here."""
+        """Return the next message. An error in the child, or its death, is raised here."""
         try:
             message = self.connection.recv()
         except (EOFError, OSError) as error:
@@ -97,15 +97,12 @@ class Child:
             self.process.kill()
             self.process.wait()
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *exception: object) -> None:
         self.close()
 
 
 class Outbox:
-    """Sends to a child from a thread, so that the sender never waits, even if the child has stalled."""
+    """An outbox sends to a child from a thread, so the sender never waits, even if the child has stalled."""
 
     def __init__(self, child: Child) -> None:
         self._child = child

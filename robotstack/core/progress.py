@@ -1,4 +1,4 @@
-"""Progress and notices for people, on standard error. Standard output is kept for results."""
+"""This module shows progress and notices on standard error. Standard output is kept for results."""
 
 import sys
 import time
@@ -25,7 +25,7 @@ def warn(message: str) -> None:
 
 @contextmanager
 def progress(title: str, total: int, done: int = 0, *, silent: bool = False) -> Iterator[Advance]:
-    """A bar on a terminal, or an occasional line in a log. Yields the function that advances it."""
+    """Show a bar on a terminal, or an occasional line in a log, and yield the function that advances it."""
     if silent:
         yield lambda count=1, status=None: None
         return

@@ -34,14 +34,14 @@ def interrupt_on_signals() -> AbstractContextManager[None]:
 
 
 def stop_on_sigterm() -> None:
-    """The same for the rest of this process's life."""
+    """Do as `interrupt_on_signals` does, for the rest of this process's life."""
     for number in _not_ignored():
         signal.signal(number, _interrupt)
 
 
 @contextmanager
 def signals_deferred() -> Iterator[None]:
-    """For work that makes a robot safe, and must not be cut short. A signal takes effect afterwards."""
+    """Hold signals back until the block ends, for work that makes a robot safe and must not be cut short."""
     received: list[int] = []
     with handling(_not_ignored(), lambda number, frame: received.append(number)):
         yield
@@ -57,5 +57,5 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 
 def _not_ignored() -> list[signal.Signals]:
-    """`nohup` has its way."""
+    """Return the stop signals that are not ignored, as `nohup` ignores one."""
     return [number for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]

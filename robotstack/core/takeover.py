@@ -7,18 +7,21 @@ import numpy as np
 from robotstack.core.controller import Controller
 from robotstack.core.robot import Observation
 
+TAKEOVER_LENGTH = 2
+"""How many times longer than the robot's episode a rollout may be by default, to leave room to correct it."""
+
 
 class Operator(Controller):
-    """Stands by while a policy acts. `act` is called only between `take_control` and `hand_back`."""
+    """An operator stands by while a policy acts. `act` is called only from `take_control` to `hand_back`."""
 
     needs_key = False
     """Whether only a key can give it control."""
 
     def watch(self, observation: Observation, step: int) -> None:
-        """Called in the place of `act` while the policy has control."""
+        """This is called in the place of `act` while the policy has control."""
 
     def wants_control(self, observation: Observation, step: int, has_control: bool) -> bool:
-        """Asked first at every step. Control comes at once, and goes after this step."""
+        """This is asked first at every step. Control comes at once, and goes after this step."""
         return has_control
 
     def hand_back(self) -> None:
@@ -26,7 +29,7 @@ class Operator(Controller):
 
 
 class TakeOver(Controller):
-    """Plays the policy or the operator. Each episode begins with the policy."""
+    """This plays the policy or the operator. Each episode begins with the policy."""
 
     intervening: bool | None = False
 

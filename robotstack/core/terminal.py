@@ -1,4 +1,4 @@
-"""Single keys from standard input. It needs no display, so SSH and a foot pedal that types keys both work."""
+"""This module reads single keys from standard input, so SSH and a foot pedal that types keys both work."""
 
 import math
 import os
@@ -29,7 +29,7 @@ class Terminal:
         self._descriptor = descriptor
         self.interactive = os.isatty(descriptor)
         self.was_suspended = False
-        """Set when this process goes on after Ctrl-Z or SIGSTOP, until a question is answered."""
+        """Whether this process has gone on after Ctrl-Z or SIGSTOP, with no question answered since."""
         self._stack = ExitStack()
         self._meanwhile: Callable[[], None] | None = None
 
@@ -44,7 +44,7 @@ class Terminal:
         self._stack.close()
 
     def pressed(self, within: float = 0.0) -> str:
-        """The keys typed since the last call. If there are none, it waits for this many seconds at most."""
+        """Return the keys typed since the last call. If there are none, wait this many seconds at most."""
         ready = self.interactive and select.select([self._descriptor], [], [], within)[0]
         return self._read(1024) if ready else ""
 
@@ -94,7 +94,7 @@ class Terminal:
         return keys
 
     def _answer(self, keys: Collection[str]) -> str:
-        """The next of these keys, or nothing once the input has ended."""
+        """Return the next of these keys, or nothing once the input has ended."""
         # In a pipe, a line break only parts the answers, unless it is the answer that is waited for.
         spaces_count = self.interactive or set(keys) <= {"q", *" \nb"}
         while key := self._next_key():

@@ -1,1 +1,1 @@
-"""One pipeline for simulation and real robots: workers, predictors, operators, recording and deployment."""
+"""This package runs, records and deploys controllers, in the same way in simulation and on real robots."""

@@ -1,65 +1,63 @@
-"""teleop, replay and deploy, on any robot. The arguments are those of the commands."""
+"""This module runs `teleop`, `replay` and `deploy` on any robot. Their `options` are those of `Session`."""
 
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from robotstack.core.capabilities import Guarded, JudgesOutcome, offered
 from robotstack.core.chunks import Execution
+from robotstack.core.config import Count, bounded
 from robotstack.core.controller import Controller, Replay
 from robotstack.core.cues import Cue
-from robotstack.core.errors import RobotstackError, require_at_least, require_between
+from robotstack.core.errors import RobotstackError, require_between
 from robotstack.core.progress import notify
 from robotstack.core.seeds import EVALUATION_SEED, unseen_seeds
-from robotstack.core.takeover import TakeOver
+from robotstack.core.takeover import TAKEOVER_LENGTH, TakeOver
 from robotstack.data.dataset import open_dataset, open_episode
 from robotstack.policies.info import PolicyInfo
-from robotstack.policies.runs import find_checkpoint
-from robotstack.runtime.demonstrations import MAX_EPISODES, FrameOptions, Recording, checked_task
-from robotstack.runtime.deployment import check_calibration, policy_info
+from robotstack.runtime.demonstrations import EpisodeCount, FrameOptions, checked_task
+from robotstack.runtime.deployment import check_calibration, find_policy, policy_info
 from robotstack.runtime.live_recording import LiveRecording
 from robotstack.runtime.policy_runner import require_local
-from robotstack.runtime.record import record
 from robotstack.runtime.session import EpisodeReport, Session
 from robotstack.runtime.supervisor import Verdict
-from robotstack.serving.client import find_server
-
-TAKEOVER_LENGTH = 2
-"""How many times longer than the robot's episode a rollout may be by default, to leave room to correct it."""
 
 
+@bounded
 def teleop(
-    robot: str | Path, *, operator: str | None = None, steps: int | None = None, **options: Any
+    robot: str | Path,
+    *,
+    operator: Literal["leader", "keyboard"] | None = None,
+    steps: Count | None = None,
+    **options: Any,
 ) -> EpisodeReport | None:
-    """Until a key ends it, or for this many steps. None if the operator quit before it began."""
-    require_at_least(1, steps=steps)
+    """Drive a robot, and record nothing.
+
+    Args:
+        robot: A rig file, a simulated task or a plug-in's robot.
+        operator: What drives it. By default a rig's leaders, and a simulator's keyboard.
+        steps: Stop after this many steps. By default, q stops.
+    """
     with Session(robot, **options) as session:
         notify("q stops, and the robot then holds.")
         return session.play(session.person(operator), None, steps or sys.maxsize, resume=True)
-    return None
-
-
-def record_live(
-    robot: str | Path,
-    out: str | Path,
-    episodes: int,
-    *,
-    operator: str | Path | None = None,
-    filming: FrameOptions | None = None,
-    **options: Any,
-) -> Recording:
-    """`record`, with the frames' options as one value."""
-    return record(robot, out, episodes, operator=operator, **vars(filming or FrameOptions()), **options)
+    return None  # the operator quit before it began
 
 
 def replay(
     source: str | Path, robot: str | Path | None = None, *, episode: int = 0, **options: Any
 ) -> EpisodeReport | None:
-    """`source` is an episode's file, or a folder in which `episode` is a position."""
+    """Play an episode's actions on a robot.
+
+    Args:
+        source: An episode's file, or a folder of them.
+        robot: A rig file, a simulated task or a plug-in's robot. By default, the episode's task.
+        episode: In a folder, the position of the one to play.
+    """
     path = Path(source).expanduser()
     episodes = [open_episode(path)] if path.is_file() else open_dataset(path)
     require_between(0, len(episodes) - 1, episode=episode)
@@ -79,12 +77,13 @@ def replay(
     return None
 
 
+@bounded
 def deploy(
     run: str | Path,
     robot: str | Path,
     *,
-    episodes: int = 1,
-    steps: int | None = None,
+    episodes: EpisodeCount = 1,
+    steps: Count | None = None,
     seed: int = EVALUATION_SEED,
     execution: Execution | None = None,
     out: str | Path | None = None,
@@ -94,25 +93,37 @@ def deploy(
     task: str | None = None,
     frames: FrameOptions | None = None,
     on_quit: Callable[[], None] = lambda: None,
+    sound: bool = True,
     **options: Any,
 ) -> list[EpisodeReport]:
-    """`out` is a folder that receives the rollouts, but those discarded. `report` is called after each.
+    """Run a trained policy on a robot. It is checked against the robot, and warmed up, before anything moves.
 
-    By default the robot's own cameras are recorded, and the policy's. If the operator has pressed q,
-    `on_quit` is called once the robot is closed.
+    Args:
+        run: A run's folder, or a server's ws://HOST:PORT.
+        robot: A rig file, a simulated task or a plug-in's robot.
+        episodes: The number of rollouts.
+        steps: The most steps in a rollout. By default, the robot's episode length.
+        seed: The first scene's seed, in a simulator or on the virtual rig.
+        out: A folder in which to record the rollouts. The keys d and r leave one out.
+        device: auto (a GPU where there is one), cpu, cuda or cuda:N.
+        report: It is called after each rollout.
+        takeover: The leaders follow, and the space bar passes control to you and back. In a simulator, the
+            expert takes over. A rollout may then be twice as long.
+        task: The task in words, which each recorded episode stores.
+        frames: The frames to record. By default, those of the robot's own cameras and of the policy's.
+        on_quit: It is called once the robot is closed, if the operator has pressed q.
+        sound: Sound each cue, as well as showing it.
     """
-    require_between(1, MAX_EPISODES, episodes=episodes)
-    require_at_least(1, steps=steps)
     require_local([run], device)
     if (task := checked_task(task)) and not out:
         raise RobotstackError("--task is stored with the episodes, and none are recorded. Give --out too.")
-    found = find_server(run) or find_checkpoint(run)
+    info = policy_info(found := find_policy(run))
     results: list[EpisodeReport] = []
-    seeds = unseen_seeds(seed, episodes, policy_info(found).training_seeds)
-    with Session(robot, like=policy_info(found), **options) as session:
+    seeds = unseen_seeds(seed, episodes, info.training_seeds)
+    with Session(robot, like=info, sound=sound, **options) as session:
         operator = session.operator() if takeover else None
         spec = session.robot.spec
-        seen = [camera for camera in policy_info(found).cameras if camera in spec.cameras]
+        seen = [camera for camera in info.cameras if camera in spec.cameras]
         frames = frames or FrameOptions([*spec.default_cameras, *seen])
         recording = LiveRecording(session, Path(out).expanduser(), frames, task=task) if out else None
         session.resumes_after_outage = out is None  # a recording must have no gap
@@ -142,7 +153,7 @@ def deploy(
 
 
 def _success(session: Session, played: EpisodeReport) -> bool | None:
-    """The operator's word, or else that of a robot that judges whole episodes."""
+    """Return the operator's mark, or else the outcome that a robot which judges whole episodes gives."""
     judging = offered(session.robot, JudgesOutcome)
     if played.marked is None and judging and played.outcome.fair and not played.cut_short:
         return judging.outcome()[0]

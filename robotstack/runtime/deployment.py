@@ -1,23 +1,35 @@
-"""A trained run or a server as a controller of any robot, once it is known to fit."""
+"""This module makes a trained run or a server the controller of any robot that it fits."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
 from robotstack.calibration.views import view_warnings
-from robotstack.core.capabilities import Guarded, SharesFrames, offered
+from robotstack.core.capabilities import Guarded, HasStartPose, SharesFrames, offered
 from robotstack.core.chunks import ChunkExecutor, Execution
 from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import warn
 from robotstack.core.robot import Observation, Robot, RobotSpec
+from robotstack.hardware.gripper import HasGrippers
 from robotstack.policies.info import PolicyInfo
-from robotstack.policies.runs import Checkpoint
-from robotstack.runtime.predictor import Predict, ProcessPredictor, WithLatestFrames
+from robotstack.policies.runs import Checkpoint, find_checkpoint
+from robotstack.runtime.predictor import (
+    ConnectToServer,
+    LoadCheckpoint,
+    Predict,
+    ProcessPredictor,
+    WithLatestFrames,
+)
 from robotstack.runtime.supervisor import Quit, Supervisor
-from robotstack.serving.client import Server
+from robotstack.serving.client import Server, find_server
 from robotstack.serving.connection import ServerError
 
 _GRIPPER_TOLERANCE = 0.1  # radians of the horn
+
+
+def find_policy(run: str | Path) -> Checkpoint | Server:
+    return find_server(run) or find_checkpoint(run)
 
 
 def policy_info(found: Checkpoint | Server) -> PolicyInfo:
@@ -29,22 +41,29 @@ class PolicyController(ChunkExecutor):
 
     def __init__(
         self,
-        checkpoint: Checkpoint | Server,
-        load: Callable[[], Predict],
+        found: Checkpoint | Server,
         robot: Robot,
         execution: Execution,
+        device: str,
         supervisor: Supervisor,
     ) -> None:
-        info, spec = policy_info(checkpoint), robot.spec
+        spec = robot.spec
+        if isinstance(found, Server):
+            posed, geared = offered(robot, HasStartPose), offered(robot, HasGrippers)
+            found = found.on(spec, posed.start_action if posed else None, geared.grippers if geared else ())
+            load: Callable[[], Predict] = ConnectToServer(found, spec.real_time)
+        else:
+            load = LoadCheckpoint(found.folder, device)
+        info = policy_info(found)
         info.require_fit(spec)
         self._robot, self._supervisor, self._policy_cameras = robot, supervisor, tuple(info.cameras)
-        self._references = checkpoint.reference_frames() if spec.real_time else {}
+        self._references = found.reference_frames() if spec.real_time else {}
         if not spec.real_time:
             robot.reset(0)
         self._warm_up_observation = robot.observe(self._policy_cameras)
         self.outage: ServerError | None = None
         """Why a real-time robot's server has failed, until `reconnect` succeeds. The robot then holds."""
-        if not isinstance(checkpoint, Server) or checkpoint.card:  # openpi's grippers are converted
+        if not isinstance(found, Server) or found.card:  # openpi's grippers are converted
             check_calibration(info, spec, supervisor)
         self._sharing = offered(robot, SharesFrames)
         if self._sharing:
@@ -95,7 +114,7 @@ class PolicyController(ChunkExecutor):
         self._process.close()
 
     def check_views(self) -> None:
-        """Once, at the start pose: only from there does a wrist camera show its reference view."""
+        """Compare the cameras with their references, once: a wrist camera matches only at the start pose."""
         references, self._references = self._references, {}
         if references:
             views = self._robot.observe(self._policy_cameras).images
@@ -104,7 +123,7 @@ class PolicyController(ChunkExecutor):
 
 
 def check_calibration(info: PolicyInfo, spec: RobotSpec, supervisor: Supervisor) -> None:
-    """Actions that were recorded elsewhere may mean something else on this robot."""
+    """Ask before playing actions that were recorded elsewhere, and may mean something else on this robot."""
     if spec.calibration is None:
         return
     if info.spec is None or info.spec.calibration is None:
@@ -129,7 +148,7 @@ def check_calibration(info: PolicyInfo, spec: RobotSpec, supervisor: Supervisor)
 
 
 def _accept(mismatches: list[str], supervisor: Supervisor) -> None:
-    """Only a person who has read them can waive them."""
+    """Refuse these mismatches, unless a person reads and waives them."""
     if not mismatches:
         return
     if not supervisor.terminal.interactive:

@@ -1,4 +1,4 @@
-"""A task or a registered robot, with its options, as plain data, which a worker can be sent and can make."""
+"""This module describes a task or a registered robot as plain data, from which a worker can make it."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -26,21 +26,20 @@ class EnvConfig:
 
     @classmethod
     def of(cls, task: str, **options: Any) -> Self:
-        """A scene with its names checked. Options are those of `SimOptions`; None leaves the default."""
+        """Check the task and its options, which are those of `SimOptions`. None leaves a default."""
         if is_rig_file(task):
             raise RobotstackError(
                 f"{task} is a rig file, and this needs a simulated task. On a rig, use `robotstack trial`."
             )
         check_name(task)
-        given = {name: value for name, value in options.items() if value is not None}
+        given = _given(options)
         if "state" not in accepted_options(task):  # it is asked for on the robot's behalf, never by a user
             given.pop("state", None)
         chosen = from_plain(SimOptions, given, task)
         if task in TASKS:
             return cls(task, resolve_options(TASKS[task], chosen))
-        chosen = dataclasses.replace(
-            chosen, shifts=tuple(name for name in chosen.shifts if name != UNSHIFTED)
-        )
+        shifts = tuple(name for name in chosen.shifts if name != UNSHIFTED)
+        chosen = dataclasses.replace(chosen, shifts=shifts)
         factory_options(task, chosen)
         return cls(task, chosen)
 
@@ -59,23 +58,23 @@ class EnvConfig:
 
     @property
     def packages(self) -> tuple[str, ...]:
-        """Those whose versions decide what the scene looks like."""
+        """Return the packages whose versions decide what the scene looks like."""
         return ("mujoco", TASKS[self.task].package) if self.task in TASKS else ()
 
     def open(self) -> Robot:
         return open_named(self.task, self.options)
 
     def replace(self, **changes: Any) -> Self:
-        """With those of these options that the robot takes."""
+        """Return a copy with those of these changes that the robot takes."""
         return self.of(self.task, **dataclasses.asdict(self.options) | _accepted(self.task, changes))
 
     def stored_options(self) -> dict[str, Any]:
-        """As episodes and checkpoints keep them: the keywords with which `make_robot` shows this scene."""
+        """Return the keywords of `make_robot` that show this scene, as episodes and checkpoints keep them."""
         return {name: value for name, value in to_plain(self.options).items() if name != "state"}
 
 
 def env_for(info: PolicyInfo, task: str | None = None, **options: Any) -> EnvConfig:
-    """The unshifted scene in which a policy runs: that of its data, but for what is given."""
+    """Return the unshifted environment of a policy's data, changed by the task and options that are given."""
     simulated = info.spec if info.spec and info.spec.simulated else None
     task = task or (simulated.name if simulated else None)
     if task is None:
@@ -90,9 +89,11 @@ def env_for(info: PolicyInfo, task: str | None = None, **options: Any) -> EnvCon
     }
     if simulated and simulated.protocol in EnvConfig.of(task).protocols:
         own["protocol"] = simulated.protocol
-    return EnvConfig.of(
-        task, **_accepted(task, own) | {name: value for name, value in options.items() if value is not None}
-    )
+    return EnvConfig.of(task, **_accepted(task, own) | _given(options))
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _accepted(task: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -100,16 +101,16 @@ def _accepted(task: str, options: dict[str, Any]) -> dict[str, Any]:
 
 
 class EnvCache:
-    """Keeps the robots of the last few scenes, since compiling one takes longer than an episode."""
+    """This keeps the last few robots open, since compiling a scene takes longer than an episode."""
 
     def __init__(self) -> None:
         self._open: dict[EnvConfig, Robot] = {}
 
-    def __getitem__(self, scene: EnvConfig) -> Any:
-        if scene not in self._open and len(self._open) == _ROBOTS_KEPT:
+    def __getitem__(self, env_config: EnvConfig) -> Any:
+        if env_config not in self._open and len(self._open) == _ROBOTS_KEPT:
             self._open.pop(next(iter(self._open))).close()
-        robot = self._open.pop(scene) if scene in self._open else _open_simulator(scene)
-        self._open[scene] = robot  # the last used is the last in the dict
+        robot = self._open.pop(env_config) if env_config in self._open else _open_simulator(env_config)
+        self._open[env_config] = robot  # the last used is the last in the dict
         return robot
 
     def close(self) -> None:
@@ -117,13 +118,13 @@ class EnvCache:
             self._open.popitem()[1].close()
 
 
-def _open_simulator(scene: EnvConfig) -> Robot:
+def _open_simulator(env_config: EnvConfig) -> Robot:
     """Nobody is beside a worker to consent to a real robot, and workers would share its one device."""
-    if not opening_may_move(scene.task):
-        if not (robot := scene.open()).spec.real_time:
+    if not opening_may_move(env_config.task):
+        if not (robot := env_config.open()).spec.real_time:
             return robot
         robot.close()
     raise RobotstackError(
-        f"{scene.task} runs in real time, and this needs a simulator. Use `robotstack trial` or "
+        f"{env_config.task} runs in real time, and this needs a simulator. Use `robotstack trial` or "
         "`deploy`; or, if it is a simulator, set simulated=True in its spec."
     )

@@ -1,4 +1,4 @@
-"""How an episode in a session went. It is added up step by step, so an hour takes no more memory."""
+"""This module reports how a session's episode went. It adds up each step, so an hour fits in memory."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -20,10 +20,10 @@ _CLAMPS_NAMED = 3
 class EpisodeReport:
     outcome: Outcome
     verdict: Verdict | None
-    """What the operator ended it with, if anything."""
+    """The key that the operator ended the episode with, if any."""
     rate_hz: float
     worst_gap: float
-    """Seconds."""
+    """The longest time between two steps, in seconds."""
     late: bool
     clamps: int
     """Actions that were changed before they were applied."""
@@ -47,12 +47,12 @@ class EpisodeReport:
 
     @property
     def marked(self) -> bool | None:
-        """The success that the operator ended it with, if any."""
+        """Return the success or failure that the operator's key gave the episode, if any."""
         return MARKS.get(self.verdict)
 
     @property
     def fault(self) -> str | None:
-        """What ended it, in words, if that was neither the operator nor its length."""
+        """Return in words what ended the episode, if that was neither the operator nor its length."""
         if self.stalled:
             return "a stall of the control process (STALLED)"
         if self.lost_server:
@@ -61,7 +61,7 @@ class EpisodeReport:
 
     @property
     def cut_short(self) -> bool:
-        """Whether a fault or the operator's quitting ended it, so that its outcome is unknown."""
+        """Return whether a fault or the operator's quitting ended the episode, so its outcome is unknown."""
         return self.fault is not None or self.verdict is Verdict.QUIT
 
     @property
@@ -97,7 +97,7 @@ class EpisodeReport:
 
 
 class Tally:
-    """Says at once which joint meets which limit: each pair once, and at most one in a second."""
+    """This adds up steps, and says which joint meets which limit: each pair once, at most one a second."""
 
     def __init__(self, spec: RobotSpec) -> None:
         self._spec = spec

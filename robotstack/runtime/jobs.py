@@ -1,8 +1,7 @@
-"""What an evaluation asks of its workers: an episode's outcome, a first look at a scene, and a video."""
+"""This module holds a pool's common jobs: an episode's outcome, a first look at a scene, and a video."""
 
 import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from robotstack.core.capabilities import HasExpert, require
 from robotstack.core.chunks import ChunkExecutor, Execution, InlinePredictor
 from robotstack.core.controller import Controller, Replay
-from robotstack.core.loop import Outcome, Transition, every, judge, run_episode
+from robotstack.core.loop import Outcome, every, judge, run_episode
 from robotstack.core.robot import Observation, Robot, RobotSpec
 from robotstack.data.video import encode_video
 from robotstack.runtime.environments import EnvCache, EnvConfig
@@ -23,7 +22,7 @@ _VIDEO_HEIGHT, _VIDEO_FRAMES = 240, 50
 
 @dataclass(frozen=True)
 class PolicyInterface:
-    """The parent's policy, as a worker needs to know it."""
+    """This is what a worker needs to know about the parent's policy."""
 
     cameras: tuple[str, ...]
     execution: Execution = field(default_factory=Execution)
@@ -34,7 +33,7 @@ class Rollout:
     scene: EnvConfig
     seed: int
     interface: PolicyInterface | None
-    """None for the task's scripted expert."""
+    """The policy, or None for the task's scripted expert."""
     end_early: bool = False
     """Stop once success or failure is settled. The outcome then has no return and no strict success."""
 
@@ -65,59 +64,55 @@ class Rollout:
         cameras, execution = self.interface.cameras, self.interface.execution
         return ChunkExecutor(InlinePredictor(predict), cameras, robot.spec, execution)
 
-    def play(self, robots: EnvCache, request: Request) -> Iterator[Transition]:
-        robot = robots[self.scene]
-        return run_episode(robot, self.controller(robot, request), seed=self.seed)
-
 
 @dataclass(frozen=True)
 class ReadSpec:
-    scene: EnvConfig
+    env_config: EnvConfig
 
     def __call__(self, robots: EnvCache, request: Request) -> RobotSpec:
-        return robots[self.scene].spec
+        return robots[self.env_config].spec
 
 
 @dataclass(frozen=True)
 class StateSize:
-    scene: EnvConfig
+    env_config: EnvConfig
 
     def __call__(self, robots: EnvCache, request: Request) -> int:
-        robot = robots[self.scene]
+        robot = robots[self.env_config]
         robot.reset(0)
         return np.size(robot.observe().state)
 
 
 @dataclass(frozen=True)
 class FirstFrames:
-    """What these cameras show at the start of an episode."""
+    """This job returns what these cameras show at the start of an episode."""
 
-    scene: EnvConfig
+    env_config: EnvConfig
     seed: int
     cameras: tuple[str, ...]
 
     def __call__(self, robots: EnvCache, request: Request) -> dict[str, np.ndarray]:
-        robot = robots[self.scene]
+        robot = robots[self.env_config]
         robot.reset(self.seed)
         return robot.observe(self.cameras).images
 
 
 @dataclass(frozen=True)
 class RolloutVideo:
-    """A rollout as an MP4, at its real speed."""
+    """This job returns a rollout as an MP4, at its real speed."""
 
     rollout: Rollout
     camera: str
 
     def __call__(self, robots: EnvCache, request: Request) -> bytes:
-        actions = np.array([transition.action for transition in self.rollout.play(robots, request)])
-        scene = self.rollout.scene
-        height, width = robots[scene].spec.cameras[self.camera]
+        env_config, seed = self.rollout.scene, self.rollout.seed
+        robot = robots[env_config]
+        played = run_episode(robot, self.rollout.controller(robot, request), seed=seed)
+        actions = np.array([transition.action for transition in played])
+        height, width = robot.spec.cameras[self.camera]
         size = _VIDEO_HEIGHT, min(max(MIN_IMAGE_SIDE, width * _VIDEO_HEIGHT // height), 4 * _VIDEO_HEIGHT)
-        robot = robots[scene.replace(image_size=size, quality="fast")]
+        robot = robots[env_config.replace(image_size=size, quality="fast")]
         period = math.ceil(len(actions) / _VIDEO_FRAMES)
-        replay = run_episode(
-            robot, Replay(actions), seed=self.rollout.seed, cameras=[every(period, [self.camera])]
-        )
+        replay = run_episode(robot, Replay(actions), seed=seed, cameras=[every(period, [self.camera])])
         frames = (step.observation.images[self.camera] for step in replay if step.observation.images)
         return encode_video(frames, robot.spec.rate_hz / period)

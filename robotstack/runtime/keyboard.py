@@ -1,4 +1,4 @@
-"""The keyboard as a controller of any robot."""
+"""This module makes the keyboard a controller of any robot."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,7 @@ _PUSH_SECONDS = 0.15  # for which a key holds a relative action
 class Keyboard(Controller):
     """j and l choose one of the actions, and i and k move it. It holds a simulator to its real rate."""
 
-    def __init__(self, spec: RobotSpec, take_keys: Callable[[], str] = str) -> None:
+    def __init__(self, spec: RobotSpec, take_keys: Callable[[], str]) -> None:
         self._spec, self._ticker = spec, Ticker(spec.rate_hz, SystemClock())
         self._chosen, self._take_keys = 0, take_keys
 

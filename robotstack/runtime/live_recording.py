@@ -1,9 +1,8 @@
-"""Records episodes one at a time, as they happen in a session."""
+"""This module records episodes one at a time, as they happen in a session."""
 
-import dataclasses
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -23,13 +22,13 @@ from robotstack.runtime.demonstrations import (
     describe_episode,
     failed,
 )
-from robotstack.runtime.recorder import InlineRecorder, OpenWriter, ProcessRecorder
+from robotstack.runtime.recorder import OpenWriter, Recorder
 from robotstack.runtime.session import EpisodeReport, Session
-from robotstack.runtime.supervisor import MARKS, Quit, Verdict
+from robotstack.runtime.supervisor import Quit, Verdict
 
 
 class LiveRecording:
-    """Holds the folder until the session ends."""
+    """A live recording holds its folder until the session ends."""
 
     def __init__(
         self,
@@ -39,53 +38,33 @@ class LiveRecording:
         open_writer: OpenWriter | None = None,
         *,
         task: str | None = None,
-    ):
-        robot = session.robot
+    ) -> None:
+        robot, stack = session.robot, session.stack
         self._session, self._frames, self._task = session, frames.on(robot.spec), task
-        cameras = self._frames.cameras_at(0)
-        self._folder = session.stack.enter_context(EpisodeFolder(folder, robot.spec, cameras, session.scene))
+        self._folder = stack.enter_context(EpisodeFolder(folder, robot.spec, self._frames, session.scene))
+        self.summary = self._folder.summary
         open_writer = open_writer or partial(EpisodeWriter, lossless=frames.lossless)
-        self._recorder: ProcessRecorder | InlineRecorder = (
-            ProcessRecorder(robot, open_writer, frames.frame_every == 1)
-            if robot.spec.real_time
-            else InlineRecorder(robot.spec, open_writer)
-        )
-        session.stack.enter_context(closing(self._recorder))
-        self._dropped: Counter[Verdict | None] = Counter()  # None where the robot said that it failed
-        self._incomplete: list[Path] = []
+        self._recorder = stack.enter_context(closing(Recorder(robot, open_writer, frames.frame_every == 1)))
         if robot.spec.real_time and frames.frame_every > 1:
             warn("With --frame-every, a real robot's episodes cannot be exported to other tools' formats.")
 
-    @property
-    def summary(self) -> Recording:
-        folder, dropped = self._folder, self._dropped
-        return Recording(
-            folder.path,
-            episodes=folder.count,
-            new_episodes=folder.count - folder.count_at_first,
-            failed_attempts=dropped[None] + dropped[Verdict.DISCARD],
-            discarded=dropped[Verdict.DISCARD],
-            redone=dropped[Verdict.REDO],
-            incomplete=tuple(self._incomplete),
-        )
-
     def play(self, controller: Controller, seed: int, steps: int | None) -> EpisodeReport:
-        """Unless `keep` follows, the episode is dropped."""
+        """Play and record an episode, which is dropped unless `keep` follows."""
         self._recorder.begin(self._folder.next_path)
         return self._session.play(controller, seed, steps, [self._frames.cameras_at], self._add)
 
     def keep(self, played: EpisodeReport, seed: int, operator: str, success: bool | None = None) -> None:
-        """An episode that was cut short is set aside, where it does not count."""
+        """Save the episode. One that was cut short is set aside, where it does not count."""
         with signals_deferred():
             partial = self._finish(played, seed, operator, success)
             if played.cut_short:
-                self._set_aside(partial)
+                self._folder.set_aside(partial)
             else:
                 self._folder.add(partial, seed)
 
     def drop(self, verdict: Verdict | None) -> None:
         self._recorder.begin(self._folder.next_path)  # so that its rows are not rescued
-        self._dropped[verdict] += 1
+        self._folder.count_dropped(verdict)
         self._session.cue(Cue.DISCARDED)
 
     @contextmanager
@@ -106,48 +85,43 @@ class LiveRecording:
         episodes: int,
         seed: int,
         steps: int | None,
-        *,
         keep_failed: bool = False,
         max_failures: int = MAX_FAILURES,
     ) -> Recording:
         """Record until the folder holds this many episodes, or the operator quits."""
 
-        def attempts(seeds: range) -> Iterator[Path | None]:
-            for seed in map(check_seed, seeds):
-                with self.keeping_incomplete(seed, operator):
-                    played = self._play_to_the_end(controller, operator, seed, steps, episodes)
-                    verdict = played.verdict
-                    # The operator's word outranks the robot's.
-                    left_out = verdict is None and failed(played.outcome) and not keep_failed
-                    if left_out or verdict is Verdict.DISCARD or not played.outcome.steps:
-                        self.drop(verdict if verdict is Verdict.DISCARD else None)
-                        yield None
-                        continue
-                    with signals_deferred():  # until the folder has given the file its name
-                        yield self._finish(played, seed, operator, MARKS.get(verdict))
-
-        def on_saved() -> None:
-            self._session.cue(Cue.SAVED, f"{self._folder.count}/{episodes}")
+        def attempt(seed: int) -> bool:
+            with self.keeping_incomplete(check_seed(seed), operator):
+                played = self._play_to_the_end(controller, operator, seed, steps, episodes)
+                verdict = played.verdict
+                # The operator's word outranks the robot's.
+                left_out = verdict is None and failed(played.outcome) and not keep_failed
+                if left_out or verdict is Verdict.DISCARD or not played.outcome.steps:
+                    self.drop(verdict if verdict is Verdict.DISCARD else None)
+                    return False
+                with signals_deferred():
+                    self.keep(played, seed, operator, played.marked)
+                    self._session.cue(Cue.SAVED, f"{self.summary.episodes}/{episodes}")
+                return True
 
         try:
-            self._folder.fill(episodes, seed, attempts, max_failures, silent=True, on_saved=on_saved)
+            return self._folder.fill(episodes, seed, partial(map, attempt), max_failures, silent=True)
         except BaseException:
             notify(str(self.summary))
             raise
-        return self.summary
 
     def _play_to_the_end(
         self, controller: Controller, operator: str, seed: int, steps: int | None, episodes: int
     ) -> EpisodeReport:
-        """Plays this start again for as long as it is redone or cut short."""
+        """Play this start again for as long as it is redone or cut short."""
         supervisor = self._session.supervisor
         while True:
-            notify(f"Episode {self._folder.count + 1} of {episodes}.")
+            notify(f"Episode {self.summary.episodes + 1} of {episodes}.")
             supervisor.explain_keys()
             played = self.play(controller, seed, steps)
             (warn if played.flagged else notify)(str(played))
             if not played.verdict and not played.cut_short:
-                played = dataclasses.replace(played, verdict=supervisor.ask_verdict())
+                played = replace(played, verdict=supervisor.ask_verdict())
             if played.verdict is Verdict.REDO:
                 self.drop(played.verdict)
             elif played.verdict is Verdict.DISCARD or not played.cut_short:
@@ -164,13 +138,9 @@ class LiveRecording:
     def _rescue(self, seed: int, operator: str) -> None:
         info = describe_episode(self._session.scene, operator, seed, Outcome(0), self._task)
         try:
-            self._set_aside(self._recorder.finish(dataclasses.replace(info, notes={"incomplete": True})))
+            self._folder.set_aside(self._recorder.finish(replace(info, notes={"incomplete": True})))
         except RobotstackError as error:  # the first fault is the one to report
             warn(str(error))
-
-    def _set_aside(self, partial: Path) -> None:
-        self._incomplete.append(path := self._folder.set_aside(partial))
-        notify(f"The episode so far is kept as {path}, marked as incomplete.")
 
     def _finish(self, played: EpisodeReport, seed: int, operator: str, success: bool | None) -> Path:
         outcome = Outcome(played.outcome.steps) if played.cut_short else played.outcome
@@ -188,4 +158,4 @@ class LiveRecording:
             notes["incomplete"] = True
         elif success is None:
             success = info.success
-        return self._recorder.finish(dataclasses.replace(info, success=success, notes=notes))
+        return self._recorder.finish(replace(info, success=success, notes=notes))

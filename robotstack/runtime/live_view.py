@@ -1,4 +1,4 @@
-"""Shows a robot's cameras, joints and actions in Rerun, while it runs."""
+"""This module shows a robot's cameras, joints and actions in Rerun, while it runs."""
 
 from pathlib import Path
 
@@ -35,7 +35,7 @@ class LiveView:
             self._stream.log(name, rerun.SeriesLines(names=list(labels)), static=True)
 
     def show(self, index: int, observation: Observation, action: np.ndarray) -> None:
-        """Call for every row of an episode. Only one in `period` is drawn."""
+        """Call this for every row of an episode. Only one in `period` is drawn."""
         self._rows += 1
         if index % self.period:
             return

@@ -1,4 +1,4 @@
-"""Who acts in a pool's rollouts: the task's scripted expert, a policy in this process, or one on a server."""
+"""This module runs what acts in a pool's rollouts: the task's expert, a local policy, or a server's."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -28,7 +28,7 @@ EXPERT = "expert"
 @dataclass(frozen=True)
 class PolicyRunner:
     policy: "Policy | None" = None
-    """None for the scripted expert."""
+    """The policy, or None for the scripted expert."""
     execution: Execution = field(default_factory=Execution)
     checkpoint: Checkpoint | None = None
     """Where the policy was loaded from."""
@@ -50,27 +50,27 @@ class PolicyRunner:
     def fingerprint(self) -> str:
         return self.checkpoint.fingerprint() if self.checkpoint else EXPERT
 
-    def on(self, scene: EnvConfig) -> "PolicyRunner":
-        """The same actor, ready to act in this scene."""
+    def on(self, env_config: EnvConfig) -> "PolicyRunner":
+        """Return a runner that is ready to act in this environment."""
         return self
 
     def scene(self, task: str | None, **options: Any) -> EnvConfig:
-        """Where it acts. A policy supplies the task and the options that are not given."""
+        """Return the environment to act in. A policy supplies the task and the options that are not given."""
         if self.info:
             return env_for(self.info, task, **options)
         if task is None:
             raise RobotstackError("The expert needs a task. Give one, such as --robot aloha/transfer_cube.")
-        scene = EnvConfig.of(task, **options)
-        if not scene.has_expert:
+        env_config = EnvConfig.of(task, **options)
+        if not env_config.has_expert:
             raise lacks(task, HasExpert)
-        return scene
+        return env_config
 
     def require_fit(self, spec: RobotSpec) -> None:
         if self.info:
             self.info.require_fit(spec)
 
     def run(self, pool: Pool, jobs: Iterable[Job[Result]]) -> Iterator[Result]:
-        """The jobs' results in order, with this actor answering their observations."""
+        """Yield the jobs' results in order, while the policy answers their observations."""
         if self.policy is None:
             yield from pool.run(jobs)
             return
@@ -99,9 +99,9 @@ class RemotePolicyRunner(PolicyRunner):
     def fingerprint(self) -> str:
         return self.remote.server.fingerprint()
 
-    def on(self, scene: EnvConfig) -> "RemotePolicyRunner":
+    def on(self, env_config: EnvConfig) -> "RemotePolicyRunner":
         with Pool(1) as pool:
-            remote = RemotePolicy(self.remote.server.on(pool.call(ReadSpec(scene))))
+            remote = RemotePolicy(self.remote.server.on(pool.call(ReadSpec(env_config))))
         with closing(remote):
             self.execution.require_within(len(remote.predict(remote.info.blank_observation())))
         return replace(self, remote=remote)
@@ -136,18 +136,17 @@ def load_runner(
     device: str = "auto",
     eager: bool = False,
 ) -> PolicyRunner:
-    """`name` is `expert`, the folder of a run, or the address of a server, whose actor needs `on` next."""
+    """Load `expert`, the folder of a run, or the address of a server, whose runner needs `on` next."""
+    execution = execution or Execution()
     if name == EXPERT:
-        return PolicyRunner(None, execution or Execution())
+        return PolicyRunner(None, execution)
     require_local([name], device, checkpoint, eager)
     if server := find_server(name):
-        return RemotePolicyRunner(execution=execution or Execution(), remote=RemotePolicy(server))
+        return RemotePolicyRunner(execution=execution, remote=RemotePolicy(server))
     found = find_checkpoint(name, checkpoint)
     from robotstack.policies.checkpoint import load_policy
 
-    return PolicyRunner(
-        load_policy(found.folder, device=device, eager=eager), execution or Execution(), found
-    )
+    return PolicyRunner(load_policy(found.folder, device=device, eager=eager), execution, found)
 
 
 @contextmanager

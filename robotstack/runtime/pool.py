@@ -1,20 +1,21 @@
-"""Simulators in worker processes, each with its own OpenGL context. Only the parent loads torch."""
+"""This module runs simulators in processes, each with its own OpenGL context. None of them loads torch."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
-from typing import Any, Protocol, Self, TypeVar
+from typing import Annotated, Any, Protocol, TypeVar
 
-from robotstack.core.errors import require_between
+from robotstack.core.config import Between, bounded
 from robotstack.core.process import Child
 from robotstack.runtime.environments import EnvCache
 
 Result = TypeVar("Result", covariant=True)
 Request = Callable[[Any], Any]
-"""Sends a question, such as an observation, to the parent, and waits for the answer."""
+"""It sends a question, such as an observation, to the parent, and waits for the answer."""
 Answer = Callable[[Sequence[Any]], Sequence[Any]]
-"""Answers several workers' questions at once, in their order."""
+"""It answers several workers' questions at once, in their order."""
 
 MAX_WORKERS = 256
 _DEFAULT_WORKERS = 16  # at most; past this, the parent is the limit
@@ -22,7 +23,7 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class Job(Protocol[Result]):
-    """Picklable work for a worker. Its module must not import torch."""
+    """A job is picklable work for a worker. Its module must not import torch."""
 
     def __call__(self, robots: EnvCache, request: Request) -> Result: ...
 
@@ -36,11 +37,11 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class Pool:
-    """Starts workers as they are needed, by default up to one for each core."""
+class Pool(AbstractContextManager["Pool"]):
+    """A pool starts workers as they are needed, by default up to one for each core."""
 
-    def __init__(self, workers: int | None = None) -> None:
-        require_between(1, MAX_WORKERS, workers=workers)
+    @bounded
+    def __init__(self, workers: Annotated[int, Between(1, MAX_WORKERS)] | None = None) -> None:
         self.size = workers or min(core_count(), _DEFAULT_WORKERS)
         self._workers: list[Child] = []
 
@@ -92,9 +93,6 @@ class Pool:
             worker.connection.close()
         while self._workers:
             self._workers.pop().close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

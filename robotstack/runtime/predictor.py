@@ -1,4 +1,4 @@
-"""A policy in a process of its own, so that the control tick never waits for it, nor loads torch."""
+"""This module runs a policy in its own process, so the control tick neither waits nor loads torch."""
 
 import time
 from collections.abc import Callable
@@ -26,12 +26,12 @@ if TYPE_CHECKING:
     from robotstack.policies.base import Policy
 
 STALLED_AFTER = 5.0
-"""Seconds. The arms hold from the moment when their actions run out."""
+"""Seconds without an answer until the command fails. The arms hold as soon as their actions run out."""
 _SERVER_TIMEOUT = 3.0  # seconds, in real time: below STALLED_AFTER, so that the message names the server
 
 
 Predict = Callable[[Observation], Prediction | np.ndarray]
-"""One that never raises an alarm may return the actions alone."""
+"""A policy that never raises an alarm may return the actions alone."""
 
 
 def _with_alarms(policy: "Policy | RemotePolicy", observation: Observation) -> Prediction:
@@ -43,12 +43,11 @@ def _with_alarms(policy: "Policy | RemotePolicy", observation: Observation) -> P
 class LoadCheckpoint:
     folder: Path
     device: str = "auto"
-    eager: bool = False
 
     def __call__(self) -> Predict:
         from robotstack.policies.checkpoint import load_policy
 
-        return partial(_with_alarms, load_policy(self.folder, device=self.device, eager=self.eager))
+        return partial(_with_alarms, load_policy(self.folder, device=self.device))
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class ConnectToServer:
 
 @dataclass(frozen=True)
 class WithLatestFrames:
-    """Has the policy's process fetch a rig's frames. Copying and sending them would delay the tick."""
+    """This has the policy's process fetch a rig's frames. Copying and sending them would delay the tick."""
 
     load: Callable[[], Predict]
     rings: dict[str, RingHandle]
@@ -76,7 +75,7 @@ class WithLatestFrames:
 
 
 class ProcessPredictor:
-    """A `Predictor`. With no clock it waits for each answer, as a simulator can."""
+    """This is a `Predictor` in a child process. With no clock it waits for each answer, for a simulator."""
 
     def __init__(self, load: Callable[[], Predict], actions: int, clock: Clock | None) -> None:
         self._actions, self._clock = actions, clock
@@ -90,7 +89,7 @@ class ProcessPredictor:
         """Seconds from each submission to the poll that returned its chunk."""
 
     def warm_up(self, observation: Observation) -> int:
-        """Wait until the policy is loaded and has its speed. Returns the length of its chunks."""
+        """Wait until the policy is loaded and has its speed, and return the length of its chunks."""
         seen = {field.name: getattr(observation, field.name) for field in fields(Observation)}
         for _ in range(WARM_UP_CALLS):
             self._outbox.post(WarmUpObservation(**seen))

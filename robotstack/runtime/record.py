@@ -1,23 +1,24 @@
-"""Records demonstrations on any robot: in workers where time can wait, and otherwise in a session."""
+"""This module records demonstrations: in workers where time can wait, and otherwise in a session."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from robotstack.core.capabilities import SavesState, offered
-from robotstack.core.errors import RobotstackError, require_at_least, require_between
+from robotstack.core.capabilities import HasOperator, SavesState, offered, require
+from robotstack.core.chunks import Execution
+from robotstack.core.config import Count, bounded
+from robotstack.core.errors import RobotstackError
 from robotstack.core.loop import Transition, judge, run_episode
 from robotstack.core.registry import TASKS
 from robotstack.core.robot import ImageSize, Observation, Quality, Robot
 from robotstack.core.seeds import DEMONSTRATION_SEED, check_seed
+from robotstack.core.takeover import TAKEOVER_LENGTH, TakeOver
 from robotstack.data.dataset import episode_files
 from robotstack.data.writer import EpisodeWriter
-from robotstack.policies.runs import find_checkpoint
 from robotstack.runtime.demonstrations import (
-    MAX_EPISODES,
     MAX_FAILURES,
+    EpisodeCount,
     EpisodeFolder,
     FrameOptions,
     Recording,
@@ -25,20 +26,20 @@ from robotstack.runtime.demonstrations import (
     describe_episode,
     failed,
 )
-from robotstack.runtime.deployment import policy_info
-from robotstack.runtime.environments import EnvCache
+from robotstack.runtime.deployment import find_policy, policy_info
+from robotstack.runtime.environments import EnvCache, EnvConfig
 from robotstack.runtime.jobs import FirstFrames, ReadSpec, Rollout
 from robotstack.runtime.live_recording import LiveRecording
-from robotstack.runtime.policy_runner import EXPERT, load_runner, require_local
+from robotstack.runtime.policy_runner import EXPERT, PolicyRunner, load_runner, require_local
 from robotstack.runtime.pool import Pool, Request
 from robotstack.runtime.session import KEYBOARD, LEADER, Session
-from robotstack.serving.client import find_server
 
 
+@bounded
 def record(
     robot: str | Path,
     out: str | Path,
-    episodes: int,
+    episodes: EpisodeCount,
     *,
     operator: str | Path | None = EXPERT,
     seed: int = DEMONSTRATION_SEED,
@@ -51,21 +52,43 @@ def record(
     frame_every: int = 1,
     lossless: bool = False,
     keep_failed: bool = False,
-    max_failures: int = MAX_FAILURES,
+    max_failures: Count = MAX_FAILURES,
     workers: int | None = None,
     device: str = "auto",
-    steps: int | None = None,
+    steps: Count | None = None,
     view: str | None = None,
     task: str | None = None,
     sound: bool = True,
     yes: bool = False,
 ) -> Recording:
-    """Fill the folder `out` up to this many episodes. The arguments are those of `robotstack record`.
+    """Record demonstrations. Failed attempts are left out and counted; running it again fills the folder.
 
-    With `operator=None`, it is the robot's leaders if it has any, and otherwise its expert.
+    Args:
+        robot: A rig file, or a name from `robotstack list tasks` or `list robots`.
+        out: The folder of episodes.
+        episodes: How many episodes the folder should hold in the end.
+        operator: expert, leader, keyboard, a run's folder or ws://HOST:PORT. None is the robot's leaders if
+            it has any, and otherwise its expert.
+        seed: The seed of the first attempt's scene.
+        protocol: A simulated task's protocol. By default, its first.
+        cameras: The cameras to store. By default, the task's own. Give none for state alone.
+        image_size: Height and width. By default, the protocol's.
+        quality: fast (the default) leaves out shadows, reflections and multisampling. draft also
+            simplifies the meshes.
+        shifts: Visual shifts to record under, all together.
+        distractors: `generated` shapes, `ycb` to download the real meshes, or a folder that holds them.
+        frame_every: Store frames on only every so many rows.
+        lossless: Store frames as PNG, not JPEG.
+        keep_failed: Save failed attempts too, marked as such.
+        max_failures: Stop after this many failed attempts in a row.
+        workers: Simulator processes. By default, one for each core. Episodes do not depend on it.
+        device: Where a trained operator runs: auto, cpu, cuda or cuda:N.
+        steps: The most steps in an episode. By default, the robot's episode length.
+        view: Record one episode at a time, and show it in Rerun: `window`, or an .rrd file to write.
+        task: The task in words, which each episode stores.
+        sound: Sound the cues that a person at the robot gets, as well as showing them.
+        yes: Let a real robot move though there is no terminal to ask in. It waives no mismatch.
     """
-    require_between(1, MAX_EPISODES, episodes=episodes)
-    require_at_least(1, max_failures=max_failures, steps=steps)
     check_seed(seed)
     task = checked_task(task)
     require_local([operator or EXPERT], device)
@@ -77,7 +100,7 @@ def record(
     if watched or robot not in TASKS:
         like = None
         if operator and operator not in (EXPERT, LEADER, KEYBOARD):
-            like = policy_info(find_server(operator) or find_checkpoint(operator))
+            like = policy_info(find_policy(operator))
         with Session(robot, like=like, view=view, sound=sound, yes=yes, **options) as session:
             spec = session.robot.spec
             if watched or spec.real_time:
@@ -90,67 +113,103 @@ def record(
                     )
                 recording = LiveRecording(session, folder, frames, task=task)
                 operator = str(operator or session.default_operator())
-                rules: dict[str, Any] = {"keep_failed": keep_failed, "max_failures": max_failures}
-                return recording.fill(
-                    session.controller(operator, device), operator, episodes, seed, steps, **rules
-                )
+                controller = session.controller(operator, device)
+                return recording.fill(controller, operator, episodes, seed, steps, keep_failed, max_failures)
         if session.quit:
-            return Recording(folder, len(episode_files(folder)), 0, 0)
+            return Recording(folder, len(episode_files(folder)))
 
     operator = str(operator or EXPERT)
-    actor = load_runner(operator, device=device)
-    scene = actor.scene(str(robot), **options).replace(state=True)
-    actor = actor.on(scene)
+    runner = load_runner(operator, device=device)
+    env_config = runner.scene(str(robot), **options).replace(state=True)
+    runner = runner.on(env_config)
+    rollout = Rollout(env_config, seed, runner.interface)
+    first = Attempt(rollout, folder, frames, operator, task, keep_failed, steps)
+    return _fill_in_workers(first, runner, episodes, workers, max_failures)
+
+
+def record_corrections(
+    run: Path,
+    env_config: EnvConfig,
+    out: Path,
+    episodes: int,
+    *,
+    seed: int,
+    frames: FrameOptions,
+    task: str | None = None,
+    execution: Execution | None = None,
+    workers: int | None = None,
+    device: str = "auto",
+) -> Recording:
+    """Fill `out` with a policy's simulated rollouts, while the task's expert stands by to take over.
+
+    Those that fail are kept, since their corrections are sound.
+    """
+    runner = load_runner(run, execution, device=device)
+    rollout = Rollout(env_config, check_seed(seed), runner.interface)
+    first = Attempt(rollout, out, frames, str(run), task, keep_failed=True, takeover=True)
+    return _fill_in_workers(first, runner, episodes, workers, MAX_FAILURES)
+
+
+def _fill_in_workers(
+    first: "Attempt", runner: PolicyRunner, episodes: int, workers: int | None, max_failures: int
+) -> Recording:
+    """Repeat this attempt with seed after seed, until its folder holds this many episodes."""
+    env_config, seed = first.rollout.scene, first.rollout.seed
     with Pool(workers) as pool:
-        spec = pool.call(ReadSpec(scene))
-        actor.require_fit(spec)
-        frames = frames.on(spec)
-        with EpisodeFolder(folder, spec, frames.cameras_at(0), scene) as destination:
-            pool.call(FirstFrames(scene, seed, tuple(frames.cameras_at(0))))  # finds a missing OpenGL at once
+        spec = pool.call(ReadSpec(env_config))
+        runner.require_fit(spec)
+        frames = first.frames.on(spec)
 
-            def attempts(seeds: range) -> Iterator[Path | None]:
-                rollouts = (Rollout(scene, check_seed(seed), actor.interface) for seed in seeds)
-                jobs = (
-                    Attempt(rollout, steps, folder, frames, operator, keep_failed, task)
-                    for rollout in rollouts
-                )
-                return actor.run(pool, jobs)
+        def attempts(seeds: range) -> Iterator[bool]:
+            rollouts = (replace(first.rollout, seed=check_seed(seed)) for seed in seeds)
+            jobs = (replace(first, rollout=rollout, frames=frames) for rollout in rollouts)
+            for seed, partial in zip(seeds, runner.run(pool, jobs), strict=True):
+                if partial:
+                    folder.add(partial, seed)
+                else:
+                    folder.count_dropped()
+                yield partial is not None
 
+        with EpisodeFolder(first.folder, spec, frames, env_config) as folder:
+            pool.call(FirstFrames(env_config, seed, tuple(frames.cameras_at(0))))  # finds a missing OpenGL
             try:
-                return destination.fill(episodes, seed, attempts, max_failures)
+                return folder.fill(episodes, seed, attempts, max_failures)
             finally:
                 pool.close()  # while the folder is still ours, so that no worker writes to it afterwards
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """One episode in a worker. Where the robot can go back in time, only one that is kept is rendered."""
+    """This job records one episode. Where the robot can go back in time, only a kept one is rendered."""
 
     rollout: Rollout
-    steps: int | None
     folder: Path
     frames: FrameOptions
     operator: str
+    task: str | None
     keep_failed: bool
-    task: str | None = None
+    steps: int | None = None
+    takeover: bool = False
 
     def __call__(self, robots: EnvCache, request: Request) -> Path | None:
-        scene, seed = self.rollout.scene, self.rollout.seed
-        robot = robots[scene]
-        restorable = offered(robot, SavesState) if scene.options.state else None
-        first_pass = dataclasses.replace(self.frames, cameras=()) if restorable else self.frames
+        env_config, seed, steps = self.rollout.scene, self.rollout.seed, self.steps
+        robot = robots[env_config]
+        restorable = offered(robot, SavesState) if env_config.options.state else None
+        first_pass = replace(self.frames, cameras=()) if restorable else self.frames
         controller = self.rollout.controller(robot, request)
-        played = run_episode(robot, controller, seed=seed, cameras=[first_pass.cameras_at], steps=self.steps)
+        if self.takeover:
+            controller = TakeOver(controller, require(robot, HasOperator).operator())
+            steps = steps or TAKEOVER_LENGTH * robot.spec.episode_steps
+        played = run_episode(robot, controller, seed=seed, cameras=[first_pass.cameras_at], steps=steps)
         transitions = [first_pass.stored(transition) for transition in played]
         outcome = judge(robot.spec, [transition.step for transition in transitions], controller.held_steps)
         if failed(outcome) and not self.keep_failed:
             return None
-        with EpisodeWriter(
-            self.folder / f"seed_{seed}.hdf5", robot.spec, lossless=self.frames.lossless
-        ) as writer:
+        path = self.folder / f"seed_{seed}.hdf5"
+        with EpisodeWriter(path, robot.spec, lossless=self.frames.lossless) as writer:
             for transition in self._rendered(transitions, robot, restorable) if restorable else transitions:
                 writer.add(transition)
-            return writer.finish(describe_episode(scene, self.operator, seed, outcome, self.task))
+            return writer.finish(describe_episode(env_config, self.operator, seed, outcome, self.task))
 
     def _rendered(
         self, transitions: list[Transition], robot: Robot, state: SavesState
@@ -162,11 +221,11 @@ class Attempt:
             state.restore(observation.snapshot)
             images = robot.observe(cameras).images
             times = dict.fromkeys(images, observation.time)
-            return dataclasses.replace(observation, images=images, image_times=times)
+            return replace(observation, images=images, image_times=times)
 
         for transition in transitions:
             seen = with_frames(transition.observation, self.frames.cameras_at(transition.index))
             following = transition.next_observation
             if transition is transitions[-1]:
                 following = with_frames(following, self.frames.cameras_at(0))
-            yield dataclasses.replace(transition, observation=seen, next_observation=following)
+            yield replace(transition, observation=seen, next_observation=following)

@@ -1,13 +1,13 @@
-"""Writes an episode as it happens. For a real-time robot, that is done in a process of its own."""
+"""This module writes an episode as it happens, in a process of its own."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from robotstack.core.capabilities import Guarded, SharesFrames, offered, require
+from robotstack.core.capabilities import Guarded, SharesFrames, offered
 from robotstack.core.clock import Clock
 from robotstack.core.errors import RobotstackError
 from robotstack.core.loop import Transition
@@ -26,28 +26,21 @@ _ROW_WITHIN, _SAVE_WITHIN = 30.0, 600.0  # real seconds
 OpenWriter = Callable[[Path, RobotSpec], EpisodeWriter]
 
 
-class _FramesLost(RobotstackError):
-    """A camera's ring no longer holds the frames that a row refers to."""
+class Recorder:
+    """A simulator waits in `add` for the disk, and a real robot never does.
 
-
-class ProcessRecorder:
-    """`add` never waits. It raises if the writer has failed or fallen behind, which ends the episode."""
+    `add` raises if the writer has failed or fallen behind, which ends the episode.
+    """
 
     def __init__(self, robot: Robot, open_writer: OpenWriter, every_frame: bool) -> None:
         """Without `every_frame`, frames that no row refers to are left out."""
         self._max_rows = max(MAX_BACKLOG * robot.spec.rate_hz, _MIN_BACKLOG_ROWS)
-        sharing = offered(robot, SharesFrames)
+        self._waits = robot.spec.simulated
+        sharing, guarded = offered(robot, SharesFrames), offered(robot, Guarded)
         self._rings = sharing.shared_frames(robot.spec.cameras) if sharing else {}
-        self._child = Child(
-            "recording",
-            _write,
-            robot.spec,
-            self._rings,
-            open_writer,
-            every_frame,
-            require(robot, Guarded).clock,
-            plugins=False,
-        )
+        arguments = robot.spec, self._rings, open_writer, every_frame, guarded.clock if guarded else None
+        # A simulator can wait for plug-ins to load, and may observe in one of their classes.
+        self._child = Child("recording", _write, *arguments, plugins=self._waits)
         self._child.receive()
         self._outbox = Outbox(self._child)
         self._unwritten, self._path = 0, Path()
@@ -55,7 +48,7 @@ class ProcessRecorder:
         """Whether the episode has rows that `finish` can still save."""
 
     def begin(self, path: Path) -> None:
-        """Drops an episode that was not saved."""
+        """Begin an episode, and drop any that was not saved."""
         self.has_rows = False
         self._catch_up()
         self._path = path
@@ -69,7 +62,7 @@ class ProcessRecorder:
         self._outbox.post(transition)
         self._unwritten += 1
         lost = None
-        while self._child.ready():
+        while self._child.ready() or (self._waits and self._unwritten):
             self._unwritten -= 1
             lost = self._child.receive()
         self.has_rows = True
@@ -79,7 +72,7 @@ class ProcessRecorder:
             raise self._stalled()
 
     def finish(self, info: EpisodeInfo) -> Path:
-        """The whole file, under a temporary name."""
+        """Complete the file, and return its temporary path."""
         self.has_rows = False
         if (lost := self._catch_up()) and not info.incomplete:
             self.has_rows = True  # those before the loss
@@ -91,7 +84,7 @@ class ProcessRecorder:
         self._outbox.close()
 
     def _catch_up(self) -> RobotstackError | None:
-        """Wait until every row has been dealt with. Returns the error of one that could not be written."""
+        """Wait until every row has been dealt with, and return the error of one that could not be written."""
         answers = [self._receive(_ROW_WITHIN) for _ in range(self._unwritten)]
         self._unwritten = 0
         return next(filter(None, answers), None)
@@ -108,47 +101,6 @@ class ProcessRecorder:
         )
 
 
-class InlineRecorder:
-    """The same for a simulator, which waits for the disk."""
-
-    def __init__(self, spec: RobotSpec, open_writer: OpenWriter) -> None:
-        self._spec, self._open_writer = spec, open_writer
-        self._writer: EpisodeWriter | None = None
-        self.has_rows = False
-
-    def begin(self, path: Path) -> None:
-        self.has_rows = False
-        self.close()
-        self._writer = self._open_writer(path, self._spec)
-
-    def add(self, transition: Transition) -> None:
-        assert self._writer is not None
-        self.has_rows = False
-        self._writer.add(transition)
-        self.has_rows = True
-
-    def add_frames(self, camera: str, reader: FrameReader, until: float, every_frame: bool) -> None:
-        assert self._writer is not None
-        while reader.last_time < until and (frame := reader.read()):
-            if reader.missed or frame.time > until:
-                raise _FramesLost(
-                    f"The disk fell behind, and frames of {camera} were lost, so {self._writer.path} is cut "
-                    "short. Earlier episodes are intact. Lower the cameras' size or rate."
-                )
-            if every_frame or frame.time == until:
-                self._writer.add_frame(camera, *frame)
-
-    def finish(self, info: EpisodeInfo) -> Path:
-        """The whole file, under a temporary name, which is now the caller's."""
-        assert self._writer is not None
-        writer, self._writer, self.has_rows = self._writer, None, False
-        return writer.finish(info)
-
-    def close(self) -> None:
-        if self._writer is not None:
-            self._writer.discard()
-
-
 def _without_images(observation: Observation) -> Observation:
     return dataclasses.replace(observation, images={})
 
@@ -159,33 +111,42 @@ def _write(
     rings: Mapping[str, RingHandle],
     open_writer: OpenWriter,
     every_frame: bool,
-    clock: Clock,
+    clock: Clock | None,
 ) -> None:
-    yield_to_control_loop(clock)
-    recorder, readers = InlineRecorder(spec, open_writer), dict[str, FrameReader]()
-    lost: _FramesLost | None = None
+    if clock:
+        yield_to_control_loop(clock)
+    writer: EpisodeWriter
+    readers: dict[str, FrameReader] = {}
+    lost: RobotstackError | None = None
     ended_at: float | None = None  # when the last row did
 
-    def fetch_frames(observation: Observation) -> _FramesLost | None:
+    def fetch_frames(observation: Observation) -> RobotstackError | None:
+        """Store its frames, or return the error that a camera's ring no longer holds them."""
         for camera, time in observation.image_times.items() if rings else ():
             if camera not in readers or (not every_frame and readers[camera].last_time < time):
                 readers[camera] = FrameReader(rings[camera], since=time)
-            try:
-                recorder.add_frames(camera, readers[camera], time, every_frame)
-            except _FramesLost as error:
-                return error
+            reader = readers[camera]
+            while reader.last_time < time and (frame := reader.read()):
+                if reader.missed or frame.time > time:
+                    return RobotstackError(
+                        f"The disk fell behind, and frames of {camera} were lost, so {writer.path} is cut "
+                        "short. Earlier episodes are intact. Lower the cameras' size or rate."
+                    )
+                if every_frame or frame.time == time:
+                    writer.add_frame(camera, *frame)
         return None
 
-    with closing(recorder):
+    with ExitStack() as unfinished:  # closing it deletes the episode that is being written
         parent.send(None)
         while True:
             message = parent.recv()
             if isinstance(message, Path):
-                recorder.begin(message)
+                unfinished.close()
+                writer = unfinished.enter_context(open_writer(message, spec))
                 readers.clear()
                 lost = None
             elif isinstance(message, EpisodeInfo):
-                parent.send(recorder.finish(message))
+                parent.send(writer.finish(message))
             else:
                 if message.observation.time != ended_at:  # the frames of a hand-over belong to no row
                     readers.clear()
@@ -194,5 +155,5 @@ def _write(
                 refused = lost = lost or fetch_frames(message.observation)
                 if not refused:
                     lost = fetch_frames(message.next_observation)
-                    recorder.add(message)
+                    writer.add(message)
                 parent.send(refused)

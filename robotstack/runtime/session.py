@@ -1,23 +1,15 @@
-"""One robot, with a person beside it: what teleop, record, replay, deploy and trial share."""
+"""This module opens one robot with a person beside it, for teleop, record, replay, deploy and trial."""
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from robotstack.core.capabilities import (
-    Guarded,
-    HasExpert,
-    HasLeaders,
-    HasOperator,
-    HasStartPose,
-    offered,
-    require,
-)
+from robotstack.core.capabilities import Guarded, HasExpert, HasLeaders, HasOperator, offered, require
 from robotstack.core.chunks import Execution
 from robotstack.core.controller import Controller
 from robotstack.core.cues import Cue, Cues, finish_notices
@@ -28,19 +20,17 @@ from robotstack.core.robot import Observation
 from robotstack.core.signals import interrupt_on_signals, signals_deferred
 from robotstack.core.takeover import Operator, TakeOver
 from robotstack.core.terminal import Terminal
-from robotstack.hardware.gripper import HasGrippers
 from robotstack.policies.info import PolicyInfo
-from robotstack.policies.runs import Checkpoint, find_checkpoint
+from robotstack.policies.runs import Checkpoint
 from robotstack.robots import is_rig_file, load_triton_first, make_robot, opening_may_move
-from robotstack.runtime.deployment import PolicyController
+from robotstack.runtime.deployment import PolicyController, find_policy
 from robotstack.runtime.environments import EnvConfig, env_for
 from robotstack.runtime.episode_report import EpisodeReport, Tally
 from robotstack.runtime.keyboard import Keyboard
 from robotstack.runtime.live_view import LiveView
 from robotstack.runtime.policy_runner import EXPERT
-from robotstack.runtime.predictor import ConnectToServer, LoadCheckpoint, Predict
 from robotstack.runtime.supervisor import EndEpisode, Quit, Supervisor
-from robotstack.serving.client import Server, find_server
+from robotstack.serving.client import Server
 
 LEADER, KEYBOARD = "leader", "keyboard"
 _ASK_TO_BEGIN = (
@@ -50,8 +40,8 @@ _HARDENED = "A hardened policy's scene filter can hide people and obstacles from
 _ASK_TO_PREPARE = "Stand clear, and press Enter to move to the start pose; q quits."
 
 
-class Session:
-    """A context manager. However it ends, the robot holds; the operator's quitting is no error.
+class Session(AbstractContextManager["Session"]):
+    """However a session ends, the robot holds; the operator's quitting is no error.
 
     Making one raises `Quit` if the operator does not let it connect.
     """
@@ -83,11 +73,12 @@ class Session:
             if is_rig_file(robot):
                 self.robot = stack.enter_context(make_robot(robot, **options))
             else:
-                scene = env_for(like, str(robot), **options) if like else EnvConfig.of(str(robot), **options)
-                scene = scene.replace(state=True)
+                name = str(robot)
+                env_config = env_for(like, name, **options) if like else EnvConfig.of(name, **options)
+                env_config = env_config.replace(state=True)
                 load_triton_first()
-                self.robot = stack.enter_context(scene.open())
-                self.scene = None if self.robot.spec.real_time else scene
+                self.robot = stack.enter_context(env_config.open())
+                self.scene = None if self.robot.spec.real_time else env_config
             self._view = stack.enter_context(closing(LiveView(view, self.robot.spec))) if view else None
             self._signals, self.stack = signals.pop_all(), stack.pop_all()
         self.quit = False
@@ -113,10 +104,10 @@ class Session:
             return require(self.robot, HasExpert).expert()
         if operator in (LEADER, KEYBOARD):
             return self.person(str(operator))
-        return self.policy(find_server(operator) or find_checkpoint(operator), device=device)
+        return self.policy(find_policy(operator), device=device)
 
     def person(self, operator: str | None) -> Controller:
-        """By default the robot's leaders if it has any, and otherwise the keyboard."""
+        """Return the leaders or the keyboard: by default, the leaders if the robot has any."""
         if (operator or self.default_operator()) == LEADER:
             return require(self.robot, HasLeaders).teleoperator()
         if not self.terminal.interactive:
@@ -124,7 +115,7 @@ class Session:
         return Keyboard(self.robot.spec, self.supervisor.take_keys)
 
     def operator(self) -> Operator:
-        """Who takes over from a policy. From now on the space bar passes control, and ends no episode."""
+        """Return who takes over from a policy. From now on the space bar passes control, and ends nothing."""
         operator = require(self.robot, HasOperator).operator()
         if operator.needs_key and not self.terminal.interactive:
             raise RobotstackError("Taking over needs a key or a pedal, and so a terminal. Run this in one.")
@@ -132,19 +123,10 @@ class Session:
         return operator
 
     def policy(
-        self, checkpoint: Checkpoint | Server, execution: Execution | None = None, device: str = "auto"
+        self, found: Checkpoint | Server, execution: Execution | None = None, device: str = "auto"
     ) -> PolicyController:
-        load: Callable[[], Predict]
-        if isinstance(checkpoint, Server):
-            posed, geared = offered(self.robot, HasStartPose), offered(self.robot, HasGrippers)
-            checkpoint = checkpoint.on(
-                self.robot.spec, posed.start_action if posed else None, geared.grippers if geared else ()
-            )
-            load = ConnectToServer(checkpoint, self.robot.spec.real_time)
-        else:
-            load = LoadCheckpoint(checkpoint.folder, device)
-        policy = PolicyController(checkpoint, load, self.robot, execution or Execution(), self.supervisor)
-        self._hardened |= checkpoint.hardened
+        policy = PolicyController(found, self.robot, execution or Execution(), device, self.supervisor)
+        self._hardened |= found.hardened
         return self.stack.enter_context(closing(policy))
 
     def play(
@@ -158,7 +140,7 @@ class Session:
         prepare: Callable[[], None] | None = None,
         resume: bool = False,
     ) -> EpisodeReport:
-        """One episode. A real robot moves only with consent.
+        """Play one episode. A real robot moves only with consent.
 
         `prepare` runs at the start pose, and takes over asking before the controller acts.
         With `resume`, a stall does not end the episode: it goes on when the operator asks.
@@ -184,9 +166,8 @@ class Session:
             self._guarded.supervise(partial(self._check_server, policy, tally.note_outage))
         try:
             with suppress(EndEpisode):
-                for transition in run_episode(
-                    self.robot, supervised, seed=seed, cameras=schedules, steps=steps
-                ):
+                episode = run_episode(self.robot, supervised, seed=seed, cameras=schedules, steps=steps)
+                for transition in episode:
                     consume(transition)
                     if self._view:
                         self._view.show(transition.index, transition.observation, transition.step.action)
@@ -214,12 +195,12 @@ class Session:
         return report
 
     def cue(self, cue: Cue, detail: str = "") -> None:
-        """Between episodes, where it has to keep its place among the other lines."""
+        """Give a cue between episodes, where it has to keep its place among the other lines."""
         self.cues.give(cue, detail)
         finish_notices()
 
     def _cue_fault(self, error: object) -> None:
-        """Once, and not for the operator's own ways of stopping."""
+        """Signal each error once, but not the operator's own ways of stopping."""
         if isinstance(error, Exception) and not isinstance(error, Quit) and error is not self._cued_fault:
             self._cued_fault = error
             self.cue(Cue.FAULT)
@@ -257,9 +238,6 @@ class Session:
             self.supervisor.confirm("The robot holds. Press Enter to connect again and go on; q quits.")
             policy.reconnect()
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, kind: type | None, error: object = None, *traceback: object) -> bool:
         with self._signals, signals_deferred():
             if self._has_moved:
@@ -272,7 +250,7 @@ class Session:
 
 
 class _Supervised(Controller):
-    """Tells the supervisor when the episode begins. The session finishes the controller, however it ends."""
+    """This tells the supervisor when an episode begins. The session always finishes the controller itself."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The person at the terminal, who consents to motion, and whose keys stop it."""
+"""This module listens to the person at the terminal, who consents to motion, and whose keys stop it."""
 
 import enum
 import math
@@ -49,7 +49,7 @@ class EndEpisode(Exception):
 
 
 class Supervisor:
-    """It reads every key, so that none that means stop is lost, whenever it is typed."""
+    """A supervisor reads every key, so that none that means stop is lost, whenever it is typed."""
 
     def __init__(self, terminal: Terminal, yes: bool = False) -> None:
         """`yes` is consent to motion where there is no terminal to ask in."""
@@ -59,7 +59,7 @@ class Supervisor:
         self.verdict: Verdict | None = None
         """What the last episode was ended with."""
         self.stalled = False
-        """Set by a stall of the control process, until the operator asks to go on."""
+        """Whether the control process has stalled, and the operator has not yet asked to go on."""
         self._quit = False
         self._other_keys = ""
         self._switch_typed = False
@@ -67,7 +67,7 @@ class Supervisor:
         self._steps_since_switch = math.inf
 
     def ask_to_move(self, instruction: str) -> None:
-        """The gate before anything that can move a real robot. It returns only with consent."""
+        """Return only with consent. This is the gate before anything that can move a real robot."""
         self.require_terminal_or_yes()
         if self.terminal.interactive:
             self.confirm(instruction)
@@ -90,14 +90,14 @@ class Supervisor:
         self._repeat_steps = REPEATS_WITHIN * rate_hz
 
     def switch_pressed(self) -> bool:
-        """Call once a step. A key that is held down counts once."""
+        """Call this once a step. A key that is held down counts once."""
         typed, self._switch_typed = self._switch_typed, False
         pressed = typed and self._steps_since_switch >= (self._repeat_steps or 0)
         self._steps_since_switch = 0 if typed else self._steps_since_switch + 1
         return pressed
 
     def check(self, overdue: float = 0.0) -> None:
-        """Call before each goal, with the seconds by which it is late. Returns only if it may be sent."""
+        """Call this before each goal, with its lateness in seconds. It returns only if that may be sent."""
         keys = self._read_keys()
         if self.in_episode and self._repeat_steps and any(key in SWITCH_KEYS for key in keys):
             self._switch_typed, keys = True, "".join(key for key in keys if key not in SWITCH_KEYS)
@@ -113,7 +113,7 @@ class Supervisor:
         self.require_consent()
 
     def begin(self) -> None:
-        """Before anything moves. Of the keys that were typed while the robot stood still, only q counts."""
+        """Call this before anything moves. Of the keys typed while the robot stood still, only q counts."""
         self._read_keys()
         self.verdict, self._other_keys = None, ""
         self._switch_typed, self._steps_since_switch = False, math.inf
@@ -142,7 +142,7 @@ class Supervisor:
         return answer  # type: ignore[return-value]
 
     def ask_verdict(self) -> Verdict | None:
-        """None if nobody is there to give one."""
+        """Return the operator's verdict, or None if nobody is there to give one."""
         answer = self.terminal.choose(VERDICT_HELP, VERDICT_KEYS, unattended=False)
         self._quit = self._quit or answer is Verdict.QUIT
         return answer if isinstance(answer, Verdict) else None
@@ -152,7 +152,7 @@ class Supervisor:
             notify(f"{SWITCH_HELP} {VERDICT_HELP}" if self._repeat_steps else VERDICT_HELP)
 
     def take_keys(self) -> str:
-        """What has been typed since the last call, for the keyboard operator."""
+        """Return what has been typed since the last call, for the keyboard operator."""
         keys, self._other_keys = self._other_keys, ""
         return keys
 

@@ -1,4 +1,4 @@
-"""A policy on a server, ours or one of openpi's for the ALOHA, named by ws://HOST:PORT. Needs no torch."""
+"""This module uses a policy at ws://HOST:PORT, on our server or on openpi's for ALOHA. It needs no torch."""
 
 import hashlib
 import time
@@ -24,14 +24,14 @@ from robotstack.serving.connection import ServerConnection, ServerError, one_lin
 from robotstack.serving.protocol import FORMAT, PolicyCard, pack, read_card
 
 FIRST_ANSWER_TIMEOUT = 120.0
-"""Seconds. A server may compile its model at the first request."""
+"""Seconds to wait for a connection's first answer, before which a server may compile its model."""
 _OPTIONS = ("prompt", "grippers", *openpi_aloha.CAMERAS)
 _MAX_ALARMS = 16  # of one answer, so that a server cannot flood the terminal
 
 
 @dataclass(frozen=True)
 class Server:
-    """What a server said about itself. It stands where a run's checkpoint would."""
+    """This holds what a server said about itself. It stands where a run's checkpoint would."""
 
     address: str
     """ws://HOST:PORT, without the options."""
@@ -39,11 +39,11 @@ class Server:
     metadata: dict[Any, Any]
     info: PolicyInfo
     card: PolicyCard | None
-    """None for openpi's servers, which say nothing about their policy."""
+    """The policy's card. None for openpi's servers, which say nothing about their policy."""
     cameras: dict[str, str] = field(default_factory=dict)
     """For each of openpi's cameras, the robot's."""
     grippers: tuple[Gripper, ...] = ()
-    """Those whose numbers are converted to openpi's and back. With none, they pass unchanged."""
+    """The grippers whose numbers are converted to openpi's and back. With none, they pass unchanged."""
 
     @property
     def hardened(self) -> bool:
@@ -52,14 +52,15 @@ class Server:
     def on(
         self, spec: RobotSpec, start_action: ArrayLike | None = None, grippers: Sequence[Gripper] = ()
     ) -> Self:
-        """Checked against this robot, from which one of openpi's servers also takes its cameras.
+        """Return the server checked against this robot, from which openpi's also take their cameras.
 
         `start_action` and `grippers` are the robot's own, where it has them.
         """
         if self.card:
             self.info.require_fit(spec, f"The policy at {self.address}")
             return self
-        openpi_aloha.require_aloha(spec, self.address)
+        # The server converts the joints' signs itself, so ours must be the stock ALOHA's.
+        self.info.require_fit(spec, f"{self.address} is taken for one of openpi's ALOHA servers, which")
         chosen = {name: value for name, value in self.options.items() if name in openpi_aloha.CAMERAS}
         cameras = openpi_aloha.choose_cameras(spec, chosen)
         notify(f"openpi gets {', '.join(f'{ours} as {theirs}' for theirs, ours in cameras.items())}.")
@@ -73,7 +74,7 @@ class Server:
         return replace(self, info=info, cameras=cameras, grippers=() if raw else tuple(grippers))
 
     def fingerprint(self) -> str:
-        """That of the checkpoint on our server. Of openpi's, only the address and the metadata are known."""
+        """Return the checkpoint's fingerprint or, for openpi, a hash of the address and the metadata."""
         if self.card:
             return self.card.fingerprint
         known = {"address": self.address, "options": sorted(self.options.items()), "metadata": self.metadata}
@@ -92,7 +93,7 @@ def is_address(run: str | Path) -> bool:
 
 
 def find_server(run: str | Path) -> Server | None:
-    """Ask a server what it serves. None if `run` is no address."""
+    """Ask a server what it serves. Return None if `run` is no address."""
     if not is_address(run):
         return None
     address, options = _parse(str(run))
@@ -110,7 +111,7 @@ def find_server(run: str | Path) -> Server | None:
 
 
 class RemotePolicy:
-    """Predicts as a `Policy` does. After a ServerError, the next prediction connects again."""
+    """This predicts as a `Policy` does. After a ServerError, the next prediction connects again."""
 
     def __init__(self, server: Server, timeout: float = 30.0) -> None:
         """`timeout` is in seconds, for every answer but a connection's first."""
@@ -124,7 +125,7 @@ class RemotePolicy:
         self._connection: ServerConnection | None = None
 
     def predict(self, observation: Observation, *, seed: int | None = None) -> np.ndarray:
-        """Steps x actions, in robot units. Only our own server takes the seed."""
+        """Return steps x actions, in robot units. Only our own server takes the seed."""
         request = self._our_request(observation, seed) if self.server.card else self._openpi(observation)
         try:
             if self._connection is None:

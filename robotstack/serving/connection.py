@@ -1,4 +1,4 @@
-"""One connection to a policy's server. Every failure names its cause, and no wait is endless."""
+"""This module connects to a policy's server. Every failure names its cause, and no wait is endless."""
 
 import os
 import socket
@@ -20,7 +20,7 @@ from robotstack.serving.protocol import (
 )
 
 CONNECT_TIMEOUT = 10.0
-"""Seconds."""
+"""Seconds to wait for a connection, and then for the server's metadata."""
 
 
 class ServerError(RobotstackError):
@@ -28,7 +28,7 @@ class ServerError(RobotstackError):
 
 
 def parse_address(text: str) -> tuple[str, dict[str, str]]:
-    """ws://HOST:PORT in one spelling, and the options after it. Raises ValueError for anything else."""
+    """Return ws://HOST:PORT in one spelling, and the options after it. Raise ValueError for anything else."""
     parts = urlsplit(text.strip(), allow_fragments=False)
     port = DEFAULT_PORT if parts.port is None else parts.port
     options = dict(parse_qsl(parts.query, keep_blank_values=True, strict_parsing=bool(parts.query)))
@@ -145,6 +145,6 @@ def _key_for(address: str) -> str | None:
 
 
 def one_line(text: object) -> str:
-    """The end of a traceback, which names its cause, with nothing that a terminal would act on."""
+    """Return the end of a traceback, which names its cause, with nothing that a terminal would act on."""
     last = str(text).strip().rpartition("\n")[2]
     return "".join(filter(str.isprintable, last[:300]))

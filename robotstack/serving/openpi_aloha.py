@@ -1,4 +1,4 @@
-"""What openpi's ALOHA servers expect: their camera names, image layout, grippers and start pose."""
+"""This module gives openpi's ALOHA servers their camera names, image layout, grippers and start pose."""
 
 from collections.abc import Mapping, Sequence
 
@@ -16,7 +16,7 @@ from robotstack.policies.info import PolicyInfo
 CAMERAS = {"cam_high": "top", "cam_left_wrist": "left_wrist", "cam_right_wrist": "right_wrist"}
 """openpi's names, and ours. Its models ignore a fourth camera, cam_low."""
 INFO = PolicyInfo({}, joint_names(), joint_names(), rate_hz=50.0)
-"""Before a robot has supplied the cameras."""
+"""What is known of openpi's policy before a robot has supplied the cameras."""
 SIDE = 224
 
 # openpi's gripper numbers are those of the first ALOHA's code, whichever gripper a robot has. Its server
@@ -31,7 +31,7 @@ _OPEN = 0.85
 
 
 def choose_cameras(spec: RobotSpec, chosen: Mapping[str, str]) -> dict[str, str]:
-    """For each of openpi's cameras that is sent, the robot's. `chosen` are those that the user named."""
+    """Return the robot's camera for each of openpi's that is sent. `chosen` are those that the user named."""
     spec.check_cameras(chosen.values())
     cameras = {}
     for theirs, ours in CAMERAS.items():
@@ -46,13 +46,8 @@ def choose_cameras(spec: RobotSpec, chosen: Mapping[str, str]) -> dict[str, str]
     return cameras
 
 
-def require_aloha(spec: RobotSpec, address: str) -> None:
-    """The server converts the joints' signs itself, so ours must be the stock ALOHA's."""
-    INFO.require_fit(spec, f"{address} is taken for one of openpi's ALOHA servers, which")
-
-
 def require_openpis_grippers(spec: RobotSpec) -> None:
-    """For a robot whose grippers cannot be converted. The simulated ALOHA's are openpi's already."""
+    """Refuse a robot whose grippers cannot be converted, unless they are openpi's, as a simulator's are."""
     if spec.calibration or spec.gripper_action not in (None, "horn"):
         raise RobotstackError(
             f"{spec.name}'s gripper numbers are its own, and it gave no `grippers` by which to convert them "
@@ -62,7 +57,7 @@ def require_openpis_grippers(spec: RobotSpec) -> None:
 
 
 def state_for_openpi(qpos: np.ndarray, grippers: Sequence[Gripper]) -> np.ndarray:
-    """The state from which the server works out each horn's real angle."""
+    """Return the state from which the server works out each horn's real angle."""
     state = np.array(qpos)
     for column, gripper in zip(_GRIPPER_COLUMNS, grippers, strict=False):
         finger = _LINKAGE.finger(gripper.measured_angle(state[column]))
@@ -71,7 +66,7 @@ def state_for_openpi(qpos: np.ndarray, grippers: Sequence[Gripper]) -> np.ndarra
 
 
 def actions_from_openpi(chunk: np.ndarray, grippers: Sequence[Gripper]) -> np.ndarray:
-    """The rig's actions for the same angles of the horns, or for the nearest in their calibrated ranges."""
+    """Return the rig's actions for the same horn angles, or for the nearest in their calibrated ranges."""
     actions = chunk.astype(np.float64)
     for column, gripper in zip(_GRIPPER_COLUMNS, grippers, strict=False):
         angles = _HORN_AT_0 + actions[:, column] * (_HORN_AT_1 - _HORN_AT_0)

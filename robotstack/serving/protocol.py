@@ -1,4 +1,4 @@
-"""The messages of openpi's WebSocket protocol, and what our own server adds to them. Needs no torch."""
+"""This module holds the messages of openpi's WebSocket protocol, and our additions. It needs no torch."""
 
 import os
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ _NUMERIC_KINDS = "biuf"  # booleans, integers and floats: nothing that could hol
 
 @dataclass(frozen=True)
 class PolicyCard:
-    """Which policy it is, for somebody who does not have its run."""
+    """A card identifies a policy to somebody who does not have its run."""
 
     method: str
     encoder: str | None
@@ -35,7 +35,7 @@ class PolicyCard:
 
 
 def describe(checkpoint: Checkpoint, chunk: int) -> dict[str, Any]:
-    """A server's metadata, and an exported file's: the fields of `PolicyInfo`, and the card as `policy`."""
+    """Return a server's or an exported file's metadata: `PolicyInfo`'s fields, and the card as `policy`."""
     about = checkpoint.description
     card = PolicyCard(
         about.method,
@@ -46,9 +46,8 @@ def describe(checkpoint: Checkpoint, chunk: int) -> dict[str, Any]:
         checkpoint.fingerprint(),
         chunk,
     )
-    return {"format": FORMAT, "format_version": FORMAT_VERSION, "policy": to_plain(card)} | to_plain(
-        about.info
-    )
+    header = {"format": FORMAT, "format_version": FORMAT_VERSION}
+    return header | {"policy": to_plain(card)} | to_plain(about.info)
 
 
 def read_card(metadata: Mapping[str, Any], source: str) -> tuple[PolicyCard, PolicyInfo]:
@@ -59,7 +58,7 @@ def read_card(metadata: Mapping[str, Any], source: str) -> tuple[PolicyCard, Pol
 
 
 def authorization() -> str | None:
-    """The value of the Authorization header, if the environment holds a key."""
+    """Return the value of the Authorization header, if the environment holds a key."""
     key = os.environ.get(KEY_VARIABLE, "").strip()
     if not (key.isascii() and key.isprintable()):
         raise RobotstackError(f"{KEY_VARIABLE} holds unusual characters. Use letters, digits, - and _.")
@@ -73,7 +72,7 @@ def pack(message: Mapping[str, Any]) -> bytes:
 
 
 def unpack(frame: str | bytes) -> dict[Any, Any]:
-    """Raises ValueError for anything but a binary msgpack map whose arrays are numeric."""
+    """Raise ValueError for anything but a binary msgpack map whose arrays are numeric."""
     import msgpack
 
     try:

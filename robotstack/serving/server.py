@@ -1,4 +1,4 @@
-"""Serves a run in openpi's WebSocket protocol, to any number of clients, one prediction at a time."""
+"""This module serves a run in openpi's protocol, to any number of clients, one prediction at a time."""
 
 import hmac
 import ipaddress
@@ -11,12 +11,13 @@ from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
 from threading import Thread
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
 from robotstack.core.chunks import CommittedObservation
-from robotstack.core.errors import RobotstackError, require_between, require_extra
+from robotstack.core.config import Between, bounded
+from robotstack.core.errors import RobotstackError, require_extra
 from robotstack.core.progress import warn
 from robotstack.core.robot import Observation
 from robotstack.data.images import encode_png
@@ -34,17 +35,31 @@ _QUIET = logging.Logger(__name__, logging.CRITICAL)  # websockets logs a traceba
 
 
 @contextmanager
+@bounded
 def serving(
     run: str | Path,
     host: str = LOOPBACK,
-    port: int = protocol.DEFAULT_PORT,
+    port: Annotated[int, Between(0, 65_535)] = protocol.DEFAULT_PORT,
     *,
     checkpoint: Which = "auto",
     device: str = "auto",
     eager: bool = False,
 ) -> Iterator[str]:
-    """Serve until the block ends, and yield the address. The port 0 takes a free one."""
-    require_between(0, 65_535, port=port)
+    """Serve a run in openpi's WebSocket protocol, until Ctrl-C. A request may take up to 32 MiB.
+
+    eval, deploy, trial and record then take ws://HOST:PORT in place of the run.
+
+    Args:
+        run: A run's folder.
+        host: The address to listen on. Any but a loopback one needs a key in ROBOTSTACK_API_KEY.
+        port: The port to listen on. 0 takes a free one.
+        checkpoint: auto is the best checkpoint of a run that selected one, and otherwise the last.
+        device: auto (a GPU where there is one), cpu, cuda or cuda:N.
+        eager: On a GPU, run plain float32 PyTorch.
+
+    Yields:
+        The address. Serving ends with the block.
+    """
     key = protocol.authorization()
     if key is None and not _is_loopback(host):
         raise RobotstackError(
@@ -82,11 +97,8 @@ class _Service:
     ) -> None:
         from robotstack.policies.checkpoint import load_policy
 
-        self._policy, self._key, self._worker = (
-            load_policy(found.folder, device=device, eager=eager),
-            key,
-            worker,
-        )
+        self._policy = load_policy(found.folder, device=device, eager=eager)
+        self._key, self._worker = key, worker
         frames = {camera: encode_png(frame) for camera, frame in self._policy.reference_frames.items()}
         own = {"reference_frames": frames, "hardened": found.hardened}
         self._metadata = protocol.pack(protocol.describe(found, self._policy.chunk) | own)
@@ -110,7 +122,7 @@ class _Service:
             client.close(1011, "see the last message")
 
     def _answer_until_error(self, client: "ServerConnection") -> str:
-        """Returns what the client may be told, which is never a traceback."""
+        """Answer requests until one fails. Return what the client may be told, which is never a traceback."""
         previous: dict[str, float] = {}
         while True:
             frame, started = client.recv(), time.perf_counter()
@@ -130,7 +142,7 @@ class _Service:
             previous = {"prev_total_ms": 1e3 * (time.perf_counter() - started)}
 
     def _predict(self, observation: Observation, seed: int | None) -> tuple[Prediction, float]:
-        """And the seconds that it took.
+        """Return the prediction, and the seconds that it took.
 
         An evaluation sends seeds, and must round as a local one does, in a batch that a GPU pads. A robot
         sends none, and gets the faster batch of one, as it would from a local run.

@@ -25,10 +25,10 @@ from robotstack.evaluation.trial import run_trial
 from robotstack.evaluation.trial_plan import Design
 from robotstack.policies.info import PolicyInfo
 from robotstack.robots.guarded import GuardedRobot
-from robotstack.runtime import commands, session
+from robotstack.runtime import commands, deployment, session
 from robotstack.runtime.environments import EnvCache, EnvConfig
 from robotstack.runtime.record import record
-from robotstack.runtime.recorder import ProcessRecorder
+from robotstack.runtime.recorder import Recorder
 from robotstack.runtime.session import Session
 from robotstack.training.demonstrations import open_demonstrations
 from tests.commands import call, refusal
@@ -232,14 +232,14 @@ def test_an_incomplete_episode_among_the_others_is_neither_counted_nor_learned_f
 
 
 def test_ctrl_c_while_an_episode_is_being_saved_does_not_lose_it(arm, tmp_path, monkeypatch):
-    finish = ProcessRecorder.finish
+    finish = Recorder.finish
 
     def interrupted(self, info):
         partial_file = finish(self, info)
         signal.raise_signal(signal.SIGINT)
         return partial_file
 
-    monkeypatch.setattr(ProcessRecorder, "finish", interrupted)
+    monkeypatch.setattr(Recorder, "finish", interrupted)
     monkeypatch.setattr("robotstack.core.signals._interrupted_at", -1e9)
     arm.answers = ["\n", "s"]
     with pytest.raises(KeyboardInterrupt):
@@ -275,7 +275,7 @@ def fixed_policy(arm, monkeypatch, tmp_path):
         return controller
 
     monkeypatch.setattr(Session, "policy", policy)
-    monkeypatch.setattr(commands, "find_checkpoint", Run)
+    monkeypatch.setattr(deployment, "find_checkpoint", Run)
     monkeypatch.setattr("robotstack.evaluation.trial.find_checkpoint", Run)
 
 
