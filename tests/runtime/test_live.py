@@ -49,7 +49,7 @@ def any_view(monkeypatch):
 
 def test_a_policy_that_does_not_fit_is_refused_before_anything_moves(rig, runs, tmp_path, capsys):
     (tmp_path / "rig.toml").write_text(rig.path.read_text().replace("rate_hz = 50.0", "rate_hz = 30.0"))
-    assert "acts at 50 Hz" in refusal(capsys, "deploy", runs[0], "--robot", tmp_path / "rig.toml")
+    assert "rate is 50 Hz" in refusal(capsys, "deploy", runs[0], "--robot", tmp_path / "rig.toml")
     (tmp_path / "rig.toml").write_text(rig.path.read_text().replace("cameras.top", "cameras.high"))
     assert "policy has the camera top" in refusal(capsys, "deploy", runs[0], "--robot", tmp_path / "rig.toml")
     config = read_rig(rig.path)

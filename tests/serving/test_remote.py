@@ -64,7 +64,7 @@ def test_openpi_gets_its_own_cameras_layout_and_prompt_and_no_converted_joints()
         ({"default_cameras": ("front",)}, "cam_high=NAME"),
         ({"rate_hz": 30.0}, "50 Hz"),
         ({"joint_names": ("x",)}, "14 joints"),
-        ({"absolute_actions": False}, "displacements"),
+        ({"absolute_actions": False}, "absolute for the policy, and relative for the robot"),
     ],
 )
 def test_a_robot_that_would_misread_openpis_actions_is_refused(change, message):
