@@ -1,1 +1,1 @@
-"""Episodes on disk."""
+"""This package reads and writes episodes, and joins them into datasets."""

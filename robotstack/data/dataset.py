@@ -1,9 +1,8 @@
 """A dataset is episodes that agree: a folder of ours, or another tool's files, read in place."""
 
 import dataclasses
-import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, overload
 
@@ -12,12 +11,11 @@ from robotstack.core.features import Signature
 from robotstack.core.progress import notify, warn
 from robotstack.core.robot import ImageSize, RobotSpec
 from robotstack.data.agreement import require_alike
-from robotstack.data.discovery import numbered_files
-from robotstack.data.episode import UNKNOWN_ROBOT, Episode, UnreadableEpisode
-from robotstack.data.formats.mapped_episode import MappedEpisode
-from robotstack.data.formats.mapping import MappingLike, mapping_path
-from robotstack.data.source import open_file, open_source, unstated
-from robotstack.data.staging import require_whole
+from robotstack.data.episode import UNKNOWN_ROBOT, Episode
+from robotstack.data.formats.mapping import MappingLike, mapping_path, stored_mapping
+from robotstack.data.formats.raw import UnreadableEpisode
+from robotstack.data.mapped_episode import MappedEpisode
+from robotstack.data.source import Source, numbered_files, open_source, require_whole
 
 BASE_NOTICE = "a mobile base is driven; `base_action` is no part of `action`, so no policy learns it."
 
@@ -27,35 +25,19 @@ def episode_path(folder: Path | str, number: int) -> Path:
 
 
 def episode_files(folder: Path | str) -> dict[int, Path]:
-    """The episodes' files by number, in order; nothing if the folder does not exist yet."""
+    """Return the episodes' files by number, in order. A folder that does not exist yet has none."""
     require_whole(folder := Path(folder).expanduser())
     return numbered_files(folder)
 
 
-def chosen_numbers(words: Sequence[str], files: Mapping[int, object]) -> list[int]:
-    """The episodes that words such as `3`, `5-9` or `1,4` name. A range passes over gaps."""
-    chosen: list[int] = []
-    for word in " ".join(words).replace(",", " ").split():
-        span = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", word)
-        named = (
-            [number for number in files if int(span[1]) <= number <= int(span[2] or span[1])] if span else []
-        )
-        if not named:
-            raise RobotstackError(
-                f"{word!r} names no episode. Give the numbers in the files' names, from {min(files)} to "
-                f"{max(files)}, as in: 0 4 7-9."
-            )
-        chosen += named
-    return sorted(set(chosen))
-
-
 def open_episode(path: Path | str) -> Episode:
     """Open one file, and check everything in it but the frames, which are checked as they are read."""
-    return open_file(Path(path).expanduser())
+    path = Path(path).expanduser()
+    return Source(path.parent, stored_mapping(path.parent) | stored_mapping(path)).open_file(path)
 
 
 class Dataset(Sequence[Episode]):
-    """Episodes that agree on task, rate, joints and cameras. An index is a position, not a file number."""
+    """Its episodes agree on task, rate, joints and cameras. An index is a position, not a file number."""
 
     def __init__(self, path: Path, episodes: Sequence[Episode]) -> None:
         signatures = [episode.signature for episode in episodes]
@@ -75,9 +57,9 @@ class Dataset(Sequence[Episode]):
         self.spec: RobotSpec | None = first.info.spec and dataclasses.replace(
             first.info.spec, gripper_action=stated, device_units=units
         )
-        """The first episode's that names a robot; None for ALOHA's own files."""
+        """The spec of the first episode that names a robot. ALOHA's own files have none."""
         self.scene: dict[str, Any] | None = first.info.scene
-        """That same episode's."""
+        """The scene of that same episode."""
         kinds = {episode.gripper_action for episode in episodes} - {None}
         self.gripper_action = stated or min(filter(None, kinds), default=None)
         actions = dataclasses.replace(
@@ -98,9 +80,7 @@ class Dataset(Sequence[Episode]):
             raise RobotstackError(self._mixed_grippers)
         for episode in self:
             if isinstance(episode, MappedEpisode) and episode.from_driver:
-                missing = [name for name in episode.unsettled if name in ("units", "gripper_range")]
-                if missing:
-                    raise unstated(episode.source, episode.resolved.preset.title, missing)
+                episode.require_settled("units", "gripper_range")
 
     def __len__(self) -> int:
         return len(self._episodes)
@@ -112,9 +92,6 @@ class Dataset(Sequence[Episode]):
     def __getitem__(self, index: int | slice) -> Episode | Sequence[Episode]:
         return self._episodes[index]
 
-    def __iter__(self) -> Iterator[Episode]:
-        return iter(self._episodes)
-
     def __repr__(self) -> str:
         return f"<Dataset {self.path}: {len(self)} episodes, cameras {list(self.cameras)}>"
 
@@ -125,34 +102,24 @@ def drives_base(episode: Episode) -> bool:
 
 
 def open_dataset(
-    path: Path | str,
-    *,
-    mapping: MappingLike = None,
-    rate: float | None = None,
-    skip_unreadable: bool = False,
+    path: Path | str, *, mapping: MappingLike = None, rate: float | None = None, skip_unreadable: bool = False
 ) -> Dataset:
     """Open a folder or a file in any format that `data convert` reads, and say what is assumed or left out.
 
     `mapping` is a TOML file, a preset's name or a dict of a mapping's keys. `rate` is in Hz.
     """
     source = open_source(path, mapping, rate=rate)
-    source.first()  # which explains a layout that is not known
-    episodes, errors = [], []
-    for entry in source.entries:
-        try:
-            episodes.append(entry.open())
-        except UnreadableEpisode as error:
-            errors.append((entry.name, error))
+    episodes, errors = source.open_all()
     if errors and not skip_unreadable:
-        also = f" Also unreadable: {', '.join(name for name, _ in errors[1:])}." if errors[1:] else ""
+        first, *others = errors
+        also = f" Also unreadable: {', '.join(others)}." if others else ""
         raise UnreadableEpisode(
-            f"{errors[0][1]}{also} `robotstack data convert {shlex.quote(str(source.path))} NEW_FOLDER` "
+            f"{errors[first]}{also} `robotstack data convert {shlex.quote(str(source.path))} NEW_FOLDER` "
             f"copies the {len(episodes)} that can be read."
-        ) from errors[0][1]
+        ) from errors[first]
     source.require_settled("rate")
-    source.require_mapping_used(episodes[0].rate_hz)
-    dataset = Dataset(source.path, episodes)
-    for _, skipped in errors:
+    dataset = Dataset(source.path, list(episodes.values()))
+    for skipped in errors.values():
         warn(f"Left out: {skipped}")
     if remarks := source.remarks():
         hint = f"A command without these flags takes them from {mapping_path(source.path)}, as in rate = 30."

@@ -1,8 +1,8 @@
-"""One recorded episode, whichever tool wrote it. Row t pairs an action with the observation before it."""
+"""This module defines an episode, from any tool. Row t pairs an action with the observation before it."""
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
@@ -12,35 +12,26 @@ import numpy as np
 from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.core.features import ActionSpace, Signature, observed_features
 from robotstack.core.robot import ImageSize, Observation, RobotSpec
+from robotstack.data.formats.raw import MAX_WIDTH, Array
 
-COLUMNS = (
-    "action",
-    "applied_action",
-    "base_action",
-    "qpos",
-    "qvel",
-    "effort",
-    "time",
-    "state",
-    "snapshot",
-    "reward",
-    "success",
-    "intervention",
-)
-"""Every array that an episode can have, with one entry a row."""
+OBSERVED = ("qpos", "qvel", "effort", "time", "state", "snapshot")
+"""The columns that are fields of an Observation."""
+FLAGS = ("success", "intervention")
+SCALARS = ("time", "reward", *FLAGS)
+COLUMNS = ("action", "applied_action", "base_action", *OBSERVED, "reward", *FLAGS)
+"""Every array that an episode can have, with one entry a row. Fingerprints depend on this order."""
 
+MAX_ROWS, MAX_CAMERAS = 1_000_000, 64
 NO_FRAME = -1
 UNKNOWN_ROBOT = "unknown"
 """The name in the spec of imported episodes whose source does not say."""
-
-
-class UnreadableEpisode(RobotstackError):
-    """The fault lies in one episode, so the others of its dataset may be sound."""
+FIRST_ROW_NOTE = "trimmed_from_row"
+"""The note that gives the row of the recording at which a trimmed episode begins, unless that is row 0."""
 
 
 @dataclass(frozen=True)
 class EpisodeInfo:
-    """What is known about an episode as a whole. None stands for unknown."""
+    """This record holds what is known about an episode as a whole. None stands for unknown."""
 
     spec: RobotSpec | None = None
     seed: int | None = None
@@ -57,20 +48,18 @@ class EpisodeInfo:
 
     @property
     def incomplete(self) -> bool:
-        """Whether it was cut short as it was recorded, which makes it no demonstration."""
+        """Return whether it was cut short as it was recorded, which makes it no demonstration."""
         return bool(self.notes.get("incomplete"))
 
     def __post_init__(self) -> None:
-        # Files and programs from before this field keep the text among the notes, so both places hold it.
-        if text := self.task or self.notes.get("task"):
+        if not self.task and (text := self.notes.get("task")):  # where the first release's files have it
             object.__setattr__(self, "task", str(text))
-            object.__setattr__(self, "notes", self.notes | {"task": str(text)})
 
 
 class Episode(ABC):
-    """Holds no open file and no array of its rows: each is read when asked for, so keep what you loop over.
+    """An episode holds no open file and no array: each is read when asked for, so keep what you loop over.
 
-    An episode can be pickled, and read from several threads or forked processes at once.
+    It can be pickled, and read from several threads or forked processes at once.
     """
 
     path: Path
@@ -80,45 +69,46 @@ class Episode(ABC):
     rate_hz: float
     """The nominal rate; see `measured_rate_hz`."""
     image_sizes: dict[str, ImageSize]
-    """By camera, in recorded order."""
+    """Each camera's size, in recorded order."""
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
     def column(self, name: str) -> np.ndarray | None:
-        """One of `COLUMNS` as float64, or None if the episode lacks it. `action` and `qpos` always exist."""
-
-    @abstractmethod
-    def frame_index(self, camera: str) -> np.ndarray:
-        """For each row, the number of its frame among the camera's, or NO_FRAME."""
+        """Return one of `COLUMNS` as float64, or None if it is absent. `action` and `qpos` always exist."""
 
     @abstractmethod
     def frame(self, camera: str, number: int) -> np.ndarray:
-        """A frame by its number in `frame_index`, as uint8 RGB."""
+        """Return a frame by its number in `frame_index`, as uint8 RGB."""
+
+    def frame_index(self, camera: str) -> np.ndarray:
+        """Return, for each row, the number of its frame among the camera's, or NO_FRAME."""
+        self.image_size(camera)
+        return np.arange(len(self))
 
     def stored_frame(self, camera: str, number: int) -> bytes:
-        """The bytes that the file holds for a frame, in whatever encoding."""
+        """Return the bytes that the file holds for a frame, in whatever encoding."""
         return self.frame(camera, number).tobytes()
 
     def encoded_image(self, camera: str, row: int) -> bytes | None:
-        """The row's frame as a true-colour JPEG, or None if the file does not hold one."""
+        """Return the row's frame as a true-colour JPEG, or None if the file does not hold one."""
         self._frame_number(camera, row)
         return None
 
     def frame_times(self, camera: str) -> np.ndarray | None:
-        """For each row, when its frame was captured (NaN if it has none); None if that was not measured."""
+        """Return when each row's frame was captured (NaN if it has none), if that was measured."""
         self.image_size(camera)
         return None
 
     @property
     def name(self) -> str:
-        """Tells it from the other episodes of its dataset."""
+        """Return what tells it from the other episodes of its dataset."""
         return self.path.name
 
     @property
     def source(self) -> Path:
-        """The folder or file that `open_dataset` takes to find it."""
+        """Return the folder or file that `open_dataset` takes to find it."""
         return self.path.parent
 
     @property
@@ -127,7 +117,7 @@ class Episode(ABC):
 
     @property
     def gripper_action(self) -> str | None:
-        """As in a spec. ALOHA's own recorder does not store it, and is known by its `sim` attribute."""
+        """Return the spec's. ALOHA's own recorder stores none, and is known by its `sim` attribute."""
         stated = self.info.spec.gripper_action if self.info.spec else None
         return stated or ("horn" if self.info.notes.get("sim") is False else None)
 
@@ -154,14 +144,14 @@ class Episode(ABC):
 
     @property
     def final(self) -> Observation | None:
-        """The observation after the last action, where it was recorded."""
+        """Return the observation after the last action, where it was recorded."""
         return None
 
     def all_columns(self) -> dict[str, np.ndarray]:
         return {name: values for name in COLUMNS if (values := self.column(name)) is not None}
 
     def fingerprint(self) -> str:
-        """A hash of the rows and their frames, which copying or renaming the file does not change."""
+        """Return a hash of the rows and their frames, which copying or renaming the file does not change."""
         digest = hashlib.sha256()
         for name, values in self.all_columns().items():
             digest.update(f"{name}{values.shape}".encode() + values.astype("<f8").tobytes())
@@ -177,23 +167,23 @@ class Episode(ABC):
 
     @property
     def qpos(self) -> np.ndarray:
-        """Rows x joints. There may be no joints."""
+        """Return rows x joints. There may be no joints."""
         return cast(np.ndarray, self.column("qpos"))
 
     @property
     def action(self) -> np.ndarray:
-        """Rows x actions, as the controller asked for them."""
+        """Return rows x actions, as the controller asked for them."""
         return cast(np.ndarray, self.column("action"))
 
     @property
     def applied_action(self) -> np.ndarray:
-        """The actions after any clamping, or `action` where the file does not tell them apart."""
+        """Return the actions after any clamping, or `action` where the file does not tell them apart."""
         applied = self.column("applied_action")
         return self.action if applied is None else applied
 
     @property
     def base_action(self) -> np.ndarray | None:
-        """Rows x 2: a mobile base's linear (m/s) and angular (rad/s) speed. It is no part of `action`."""
+        """Return a mobile base's linear (m/s) and angular (rad/s) speeds, which are no part of `action`."""
         return self.column("base_action")
 
     @property
@@ -206,7 +196,7 @@ class Episode(ABC):
 
     @property
     def times(self) -> np.ndarray | None:
-        """When each row's `qpos` was read, in seconds on the robot's clock."""
+        """Return when each row's `qpos` was read, in seconds on the robot's clock."""
         return self.column("time")
 
     @property
@@ -220,7 +210,7 @@ class Episode(ABC):
 
     @property
     def intervention(self) -> np.ndarray | None:
-        """True at the rows where an operator acted, and False where a policy did. None in a demonstration."""
+        """Return True where an operator acted, and False where a policy did. A demonstration has None."""
         flags = self.column("intervention")
         return None if flags is None else flags.astype(bool)
 
@@ -230,7 +220,7 @@ class Episode(ABC):
 
     @property
     def snapshots(self) -> np.ndarray | None:
-        """For each row, what the simulated robot's `restore` takes to return to it."""
+        """Return, for each row, what the simulated robot's `restore` takes to go back to it."""
         return self.column("snapshot")
 
     @property
@@ -242,7 +232,7 @@ class Episode(ABC):
 
     @property
     def worst_gap(self) -> float | None:
-        """The longest time between two rows, in seconds."""
+        """Return the longest time between two rows, in seconds."""
         times = self.times
         return None if times is None or len(times) < 2 else float(np.diff(times).max())
 
@@ -252,11 +242,8 @@ class Episode(ABC):
 
     @property
     def frame_rows(self) -> np.ndarray:
-        """The rows at which every camera has a frame."""
-        complete = np.ones(len(self), dtype=bool)
-        for camera in self.cameras:
-            complete &= self.frame_index(camera) != NO_FRAME
-        return np.flatnonzero(complete)
+        """Return the rows at which every camera has a frame."""
+        return seen_rows(self, self.cameras)
 
     def image_size(self, camera: str) -> ImageSize:
         if camera not in self.image_sizes:
@@ -264,21 +251,17 @@ class Episode(ABC):
         return self.image_sizes[camera]
 
     def image(self, camera: str, row: int) -> np.ndarray:
-        """Upright uint8 RGB, height x width x 3. A negative row counts from the end."""
+        """Return upright uint8 RGB, height x width x 3. A negative row counts from the end."""
         return self.frame(camera, self._frame_number(camera, row))
 
-    def observations(self, period: int = 1) -> Iterator[Observation]:
-        """Each row's joints, time and frames. Only every `period`th row has its frames read."""
-        times = self.times
-        for row, (qpos, frames) in enumerate(zip(self.qpos, self.images_by_row(period), strict=True)):
-            yield Observation(qpos, frames, np.nan if times is None else times[row])
-
-    def images_by_row(self, period: int = 1) -> Iterator[dict[str, np.ndarray]]:
-        """For each row, the frames that it has. All but every `period`th row are left empty."""
+    def observations(self, period: int = 1, start: int = 0) -> Iterator[Observation]:
+        """Yield each row's joints, time and frames. Only every `period`th row has its frames read."""
+        qpos, times = self.qpos, self.times
         indices = {camera: self.frame_index(camera) for camera in self.cameras}
-        for row in range(len(self)):
+        for row in range(start, len(self)):
             numbers = {camera: int(index[row]) for camera, index in indices.items() if row % period == 0}
-            yield {camera: self.frame(camera, n) for camera, n in numbers.items() if n != NO_FRAME}
+            frames = {camera: self.frame(camera, n) for camera, n in numbers.items() if n != NO_FRAME}
+            yield Observation(qpos[row], frames, np.nan if times is None else times[row])
 
     def _frame_number(self, camera: str, row: int) -> int:
         self.image_size(camera)
@@ -299,3 +282,64 @@ def seen_rows(episode: Episode, cameras: Sequence[str]) -> np.ndarray:
     """Return the rows at which each of these cameras has a frame."""
     indices = np.array([episode.frame_index(camera) for camera in cameras]).reshape(-1, len(episode))
     return np.flatnonzero((indices != NO_FRAME).all(axis=0))
+
+
+def column_path(name: str) -> str:
+    """Return where an HDF5 file keeps a column, which is the same in ours as in ALOHA's."""
+    return f"observations/{name}" if name in OBSERVED else name
+
+
+def require_limits(rows: int, cameras: int) -> None:
+    """Raise ValueError, as the checks below do too, so that the caller can name the file."""
+    if not 1 <= rows <= MAX_ROWS:
+        raise ValueError(f"it claims {rows:,} rows, and an episode has 1 to {MAX_ROWS:,}")
+    if cameras > MAX_CAMERAS:
+        raise ValueError(f"it claims {cameras} cameras, and the limit is {MAX_CAMERAS}")
+
+
+def require_finite(label: object, values: Array) -> None:
+    finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
+    if not finite.all():
+        raise ValueError(f"it has NaN or infinity in {label}, first at row {finite.argmin()}")
+
+
+def require_columns(columns: Mapping[str, Array], spec: RobotSpec) -> None:
+    """Refuse columns that do not fit each other, or the spec's names."""
+    rows, names = len(columns["action"]), {"qpos": spec.joint_names, "action": spec.action_names}
+    for name, values in columns.items():
+        label = f"/{column_path(name)}"
+        if len(values) != rows:
+            raise ValueError(f"{label} has {len(values)} rows, and /action has {rows}")
+        if len(values.shape) != (1 if name in SCALARS else 2) or sum(values.shape[1:]) > MAX_WIDTH:
+            raise ValueError(f"{label} cannot have the shape {values.shape}")
+        if name in names and values.shape[1] != len(names[name]):
+            raise ValueError(f"{name} has {values.shape[1]} values for {len(names[name])} names")
+        if name != "snapshot":  # whose numbers mean something only to the simulator
+            require_finite(label, values[:])
+
+
+def inferred_spec(episode: Episode, name: str, absolute: bool) -> RobotSpec:
+    """Describe a robot by its data alone. The bounds are those of the actions that were seen."""
+    actions = episode.action
+    return RobotSpec(
+        name=name,
+        rate_hz=episode.rate_hz,
+        joint_names=episode.joint_names,
+        action_names=episode.action_names,
+        action_low=tuple(actions.min(0).tolist()),
+        action_high=tuple(actions.max(0).tolist()),
+        absolute_actions=absolute,
+        cameras=dict(episode.image_sizes),
+        default_cameras=episode.cameras,
+        episode_steps=len(actions),
+        has_reward=episode.reward is not None,
+    )
+
+
+def spec_of(episode: Episode) -> RobotSpec:
+    """Return its spec, or one from its rows if it is another tool's file that names no robot."""
+    return episode.info.spec or inferred_spec(episode, UNKNOWN_ROBOT, True)
+
+
+def task_text(episode: Episode) -> str:
+    return episode.info.task or (episode.info.spec.name if episode.info.spec else UNKNOWN_ROBOT)

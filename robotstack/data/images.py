@@ -1,4 +1,4 @@
-"""Frames to and from JPEG and PNG bytes. Decoding raises ValueError for a damaged or wrongly sized frame."""
+"""This module encodes frames as JPEG or PNG. Decoding raises ValueError for damage or a wrong size."""
 
 import io
 
@@ -7,10 +7,10 @@ import simplejpeg
 from PIL import Image, PngImagePlugin
 
 from robotstack.core.robot import ImageSize
+from robotstack.data.formats.raw import PNG_START
 
 MAX_SIDE = 8192
 STORED_QUALITY = 90
-_JPEG_START, _PNG_START = b"\xff\xd8\xff", b"\x89PNG"
 
 
 def check_size(size: ImageSize) -> ImageSize:
@@ -25,7 +25,7 @@ def encode_jpeg(image: np.ndarray, quality: int) -> bytes:
 
 
 def as_stored(image: np.ndarray) -> np.ndarray:
-    """The frame as it would be read back from an episode."""
+    """Return the frame as it would be read back from an episode."""
     return simplejpeg.decode_jpeg(encode_jpeg(image, STORED_QUALITY), "RGB")
 
 
@@ -41,7 +41,7 @@ def jpeg_size(data: bytes) -> ImageSize:
 
 
 def decode_jpeg(data: bytes, size: ImageSize, *, swapped: bool = False) -> np.ndarray:
-    """`swapped` is for a JPEG whose writer took red for blue."""
+    """Return RGB. `swapped` is for a JPEG whose writer took red for blue."""
     require_size(jpeg_size(data), size)
     return simplejpeg.decode_jpeg(data, "BGR" if swapped else "RGB")
 
@@ -55,21 +55,14 @@ def decode_png(data: bytes, size: ImageSize) -> np.ndarray:
         raise ValueError(error) from error
 
 
-def is_colour_image(data: bytes) -> bool:
-    """Whether it starts as a JPEG does, or as a PNG in colour. Depth is stored as PNG in grey."""
-    return data.startswith(_JPEG_START) or (data.startswith(_PNG_START) and data[25:26] not in b"\0\4")
-
-
 def encoded_size(data: bytes) -> ImageSize:
-    """Of a JPEG or a PNG."""
-    if data.startswith(_PNG_START):
+    if data.startswith(PNG_START):
         return check_size((int.from_bytes(data[20:24]), int.from_bytes(data[16:20])))
     return jpeg_size(data)
 
 
 def decode(data: bytes, size: ImageSize, *, swapped: bool = False) -> np.ndarray:
-    """A JPEG or a PNG."""
-    if data.startswith(_PNG_START):
+    if data.startswith(PNG_START):
         image = decode_png(data, size)
         return image[..., ::-1] if swapped else image
     return decode_jpeg(data, size, swapped=swapped)

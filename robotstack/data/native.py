@@ -1,4 +1,4 @@
-"""Reads robotstack's own episode files, which docs/data.md specifies."""
+"""This module reads robotstack's own episode files."""
 
 import json
 from pathlib import Path
@@ -11,17 +11,26 @@ from robotstack.core.config import from_plain
 from robotstack.core.files import check_version
 from robotstack.core.robot import Observation
 from robotstack.data import images
-from robotstack.data.episode import NO_FRAME, EpisodeInfo
-from robotstack.data.hdf5 import StoredArray, damage_reported
-from robotstack.data.hdf5_episode import OBSERVED, Hdf5Episode, require_few_cameras
+from robotstack.data.episode import (
+    COLUMNS,
+    NO_FRAME,
+    OBSERVED,
+    Episode,
+    EpisodeInfo,
+    column_path,
+    require_columns,
+    require_finite,
+    require_limits,
+)
+from robotstack.data.formats.hdf5 import StoredArray
+from robotstack.data.formats.raw import damage_reported
 
 FORMAT = "robotstack.episode"
 FORMAT_VERSION = 1
-_DECODERS = {"jpeg": images.decode_jpeg, "png": images.decode_png}
 
 
 class _Frames:
-    """One camera's encoded frames, end to end, with the tables that find them."""
+    """One camera's encoded frames lie end to end, and these tables find them."""
 
     def __init__(self, file: h5py.File, camera: str, rows: int) -> None:
         group = f"frames/{camera}"
@@ -36,7 +45,7 @@ class _Frames:
         self.final = int(attributes["final"])
         numbers = np.append(self.index, self.final)
         if not (
-            self.encoding in _DECODERS
+            self.encoding in ("jpeg", "png")
             and self.data.dtype == np.uint8
             and self.index.shape == (rows,)
             and self.offsets.shape == (len(self.times) + 1,)
@@ -47,21 +56,19 @@ class _Frames:
             raise ValueError(f"the frames of {camera} do not match their index")
 
 
-class NativeEpisode(Hdf5Episode):
+class NativeEpisode(Episode):
     def __init__(self, path: Path, file: h5py.File) -> None:
         version = file.attrs.get("format_version")
         check_version(path, version.item() if isinstance(version, np.integer) else version, FORMAT_VERSION)
-        super().__init__(path, file)
-        self.info = from_plain(EpisodeInfo, json.loads(file.attrs["info"]), path)
-        spec = self.info.spec
+        self.path, self.info = path, from_plain(EpisodeInfo, json.loads(file.attrs["info"]), path)
+        spec, cameras = self.info.spec, json.loads(file.attrs["cameras"])
         if spec is None or not 0 < spec.rate_hz < np.inf:
             raise ValueError("it lacks its robot's spec, or a rate above 0")
         self.joint_names, self.action_names, self.rate_hz = spec.joint_names, spec.action_names, spec.rate_hz
-        for name, names in ("qpos", self.joint_names), ("action", self.action_names):
-            if self._columns[name].shape[1] != len(names):
-                raise ValueError(f"{name} has {self._columns[name].shape[1]} values for {len(names)} names")
-        cameras = json.loads(file.attrs["cameras"])
-        require_few_cameras(len(cameras))
+        stored = [name for name in COLUMNS if name in ("action", "qpos") or column_path(name) in file]
+        self._columns = {name: StoredArray(file, column_path(name)) for name in stored}
+        require_limits(len(self), len(cameras))
+        require_columns(self._columns, spec)
         self._frames = {camera: _Frames(file, camera, len(self)) for camera in cameras}
         self.image_sizes = {camera: frames.size for camera, frames in self._frames.items()}
         self._final = {
@@ -71,8 +78,15 @@ class NativeEpisode(Hdf5Episode):
             if "qpos" not in self._final or array.shape != (1, *self._columns[name].shape[1:]):
                 raise ValueError("the final observation does not match the rows")
             if name != "snapshot":
-                self._require_finite(array)
+                require_finite(f"/{array.name}", array.read())
         self._fingerprint = str(file.attrs["fingerprint"])
+
+    def __len__(self) -> int:
+        return len(self._columns["action"])
+
+    def column(self, name: str) -> np.ndarray | None:
+        array = self._columns.get(name)
+        return None if array is None else array.read().astype(np.float64, copy=False)
 
     def fingerprint(self) -> str:
         return self._fingerprint
@@ -91,9 +105,8 @@ class NativeEpisode(Hdf5Episode):
         return frames.data.read(int(frames.offsets[number]), int(frames.offsets[number + 1])).tobytes()
 
     def frame(self, camera: str, number: int) -> np.ndarray:
-        frames = self._frames[camera]
         with damage_reported(self.path, f"frame {number} of {camera}: "):
-            return _DECODERS[frames.encoding](self.stored_frame(camera, number), frames.size)
+            return images.decode(self.stored_frame(camera, number), self.image_sizes[camera])
 
     def encoded_image(self, camera: str, row: int) -> bytes | None:
         number = self._frame_number(camera, row)

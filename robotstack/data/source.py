@@ -1,245 +1,313 @@
-"""Opens a folder or a file of episodes in any format, one episode at a time."""
+"""This module finds the episodes in a folder or a file of any format, and opens them one at a time."""
 
-from collections.abc import Callable, Iterator, Mapping
+import os
+import re
+import shlex
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 from robotstack.core.errors import RobotstackError, require_extra
-from robotstack.data.discovery import EPISODE_NAME, find_files, other_files
-from robotstack.data.episode import Episode, UnreadableEpisode
-from robotstack.data.formats import hdf5_reader, notes, pickle_reader
-from robotstack.data.formats.columns import Table
-from robotstack.data.formats.mapped_episode import MappedEpisode
+from robotstack.core.files import visible_entries
+from robotstack.core.progress import notify
+from robotstack.data.episode import Episode
+from robotstack.data.formats import hdf5, pickles
 from robotstack.data.formats.mapping import (
+    MAPPING_FILE,
     DatasetMapping,
     MappingLike,
     make_mapping,
-    mapping_path,
-    read_mapping,
+    stored_mapping,
 )
-from robotstack.data.formats.raw import Opener, RawEpisode
-from robotstack.data.formats.resolving import Resolved, resolve, with_sidecar
-from robotstack.data.hdf5 import open_hdf5
+from robotstack.data.formats.raw import Opener, RawEpisode, Table, UnreadableEpisode, natural_order
+from robotstack.data.formats.resolving import resolve, with_sidecar
+from robotstack.data.mapped_episode import MappedEpisode
+from robotstack.data.mapping_notes import assumptions, contradictions, left_out, listing
 from robotstack.data.native import FORMAT, NativeEpisode
-from robotstack.data.staging import require_whole
 
-_FLAGS = {
-    "colours": "--colours rgb or bgr",
-    "units": "--units radians, degrees, normalised (LeRobot's use_degrees=false) or other",
-    "gripper_range": "--gripper-range with the readings that become the gripper's 0 and 1, such as 0 100",
-    "rate": "--rate in Hz, or --robot",
-}
+ORIGIN_FILE, SKIPPED_FILE, STAGE_FOLDER = "origin.json", "skipped.json", ".unfinished"
+_EPISODE_NAME = re.compile(r"episode_([0-9]+)\.(?:hdf5|h5)", re.IGNORECASE)
+_KNOWN = (
+    "HDF5 files of robotstack, ALOHA, AgileX, RoboTwin, robomimic, LIBERO, Isaac Lab, ManiSkill, D4RL or any "
+    "other layout; a LeRobot folder; a pickle of R3M, Burns or Hu"
+)
+_DEPTH = 4  # levels of folders to search
 _TRIES = 20  # episodes in a row that may fail before the whole source is taken to be unreadable
-
-
-@dataclass(frozen=True)
-class Entry:
-    """An episode that has not been opened yet."""
-
-    path: Path
-    name: str
-    open: Callable[[], Episode]
 
 
 @dataclass
 class Source:
-    """Its `notes` and `warnings` grow as its episodes are opened."""
+    """A source lists episodes that are not open yet. Its notes and warnings grow as they are opened."""
 
     path: Path
     given: DatasetMapping
-    entries: list[Entry] = field(default_factory=list)
-    strays: list[Path] = field(default_factory=list)
-    """Files that may be episodes, and are left out."""
+    openers: dict[str, Callable[[], Episode]] = field(default_factory=dict)
+    """The function that opens each episode, by its name and in order."""
+    strays: list[str] = field(default_factory=list)
+    """The files that may be episodes, and are left out."""
     other_files: list[str] = field(default_factory=list)
-    """What else its folder holds, such as videos."""
+    """The rest of the folder's content, such as videos."""
     notes: dict[str, None] = field(default_factory=dict)
-    """What reading it leaves out or assumes, in order."""
+    """Sentences on what reading it leaves out or assumes, in order."""
     warnings: dict[str, None] = field(default_factory=dict)
-    """Where the data speaks against the mapping."""
-    resolved: Resolved | None = None
-    """That of the first episode which is not in our own format."""
-    unsettled: tuple[str, ...] = ()
-    """What the files do not say, and the user must."""
-
-    @property
-    def count(self) -> int:
-        return len(self.entries)
+    """Sentences on where the data speaks against the mapping."""
+    first_mapped: MappedEpisode | None = None
+    """The first episode to be opened that is not in our own format. It decides what is inferred."""
 
     @property
     def format(self) -> str:
-        return self.resolved.preset.title if self.resolved else "robotstack"
+        return self.first_mapped.resolved.preset.title if self.first_mapped else "robotstack"
 
-    def numbered(self) -> dict[int, Entry]:
-        """By the numbers in the files' names where they are `episode_<n>.hdf5`, and otherwise by position."""
-        matches = [EPISODE_NAME.fullmatch(entry.name) for entry in self.entries]
-        numbered = {int(match[1]): entry for match, entry in zip(matches, self.entries, strict=True) if match}
-        return numbered if len(numbered) == self.count else dict(enumerate(self.entries))
+    @property
+    def rate_is_known(self) -> bool:
+        return not (self.first_mapped and "rate" in self.first_mapped.resolved.unsettled)
 
-    def episode(self, index: int) -> Episode:
-        return self.entries[index].open()
+    def numbered(self, words: Sequence[str] = ()) -> dict[int, str]:
+        """Return the episodes' names, by their number in `episode_<n>.hdf5` or else by their position.
+
+        Words such as `3`, `5-9` or `1,4` choose some of them. A range passes over gaps.
+        """
+        names = {int(match[1]): name for name in self.openers if (match := _EPISODE_NAME.fullmatch(name))}
+        if len(names) < len(self.openers):
+            names = dict(enumerate(self.openers))
+        chosen: list[int] = []
+        for word in " ".join(words).replace(",", " ").split():
+            span = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", word)
+            named = [number for number in names if span and int(span[1]) <= number <= int(span[2] or span[1])]
+            if not named:
+                raise RobotstackError(
+                    f"{word!r} names no episode. Give the numbers in the files' names, from {min(names)} to "
+                    f"{max(names)}, as in: 0 4 7-9."
+                )
+            chosen += named
+        return {number: names[number] for number in sorted(chosen)} if words else names
 
     def first(self) -> Episode:
-        """The first episode that opens. If none does, the first one's error is raised."""
-        for entry in self.entries[:_TRIES]:
+        """Return the first episode that opens. If none does, raise the first one's error."""
+        openers = list(self.openers.values())
+        for opener in openers[:_TRIES]:
             with suppress(UnreadableEpisode):
-                return entry.open()
-        return self.episode(0)
+                return opener()
+        return openers[0]()
+
+    def open_all(self, words: Sequence[str] = ()) -> tuple[dict[str, Episode], dict[str, UnreadableEpisode]]:
+        """Return the episodes that open, and the errors of the others, by name. `words` may choose some."""
+        self.first()  # which explains a layout that is not known
+        episodes, errors = {}, {}
+        for name in self.numbered(words).values():
+            try:
+                episodes[name] = self.openers[name]()
+            except UnreadableEpisode as error:
+                errors[name] = error
+        self.require_mapping_used()
+        return episodes, errors
 
     def remarks(self) -> list[str]:
-        """All that a user should be told about the episodes that have been opened."""
-        names = notes.listing(str(path.relative_to(self.path)) for path in self.strays)
-        strays = [f"These files are left out: {names}. To take them, give --files."] if self.strays else []
-        return [*self.warnings, *strays, *self.notes]
+        """Return all that a user should be told about the episodes that have been opened."""
+        strays = f"These files are left out: {listing(self.strays)}. To take them, give --files."
+        return [*self.warnings, *([strays] if self.strays else []), *self.notes]
+
+    def report(self) -> None:
+        for remark in self.remarks():
+            notify(remark)
 
     def require_settled(self, *names: str) -> None:
-        if missing := [name for name in names if name in self.unsettled]:
-            raise unstated(self.path, self.format, missing)
+        if self.first_mapped:
+            self.first_mapped.require_settled(*names)
 
-    def require_mapping_used(self, rate_hz: float, *honoured: str) -> None:
-        """Once the episodes have been opened. Ours need no mapping, and would ignore one."""
-        ignored = self.given.settings().keys() - {"files", "task", *honoured}
-        if self.given.rate == rate_hz:
-            ignored.discard("rate")
-        if ignored and self.resolved is None:
+    def require_mapping_used(self, *honoured: str) -> None:
+        """Refuse a mapping if all the episodes that have been opened are ours, which would ignore it."""
+        ignored = set() if self.first_mapped else self.given.settings().keys() - {"files", "task", *honoured}
+        if "rate" in ignored and self.given.rate == self.first().rate_hz:
+            ignored.remove("rate")
+        if ignored:
             raise RobotstackError(
                 f"robotstack's own files settle their {', '.join(sorted(ignored))}. Leave those options out. "
                 "`data convert` changes them with --resample, --keep-cameras, --image-size and --joint-names."
             )
 
-    def add_file(self, path: Path, name: str) -> None:
-        """A file that is one episode, ours or another tool's."""
-        self.entries.append(Entry(path, name, partial(self._open_file, path)))
-
-    def add_parts(self, path: Path, prefix: str, openers: dict[str, Opener]) -> None:
-        for part, opener in openers.items():
-            self.entries.append(Entry(path, f"{prefix} ({part})", partial(self._open_part, opener)))
-
-    def _open_file(self, path: Path, rows: range | None = None) -> Episode:
-        with open_hdf5(path) as file:
+    def open_file(self, path: Path, rows: range | None = None) -> Episode:
+        """Open a file that is one episode, ours or another tool's, or these rows of one that holds many."""
+        with hdf5.open_hdf5(path) as file:
             if str(file.attrs.get("format")) == FORMAT:
                 return NativeEpisode(path, file)
-            return self._mapped(hdf5_reader.raw_episode(path, file), rows)
+            return self._mapped(hdf5.raw_episode(path, file), rows)
 
     def _open_part(self, opener: Opener) -> Episode:
         with opener() as raw:
             return self._mapped(raw)
 
     def _mapped(self, raw: RawEpisode, rows: range | None = None) -> Episode:
-        resolved = resolve(raw, self.given, self.resolved, self.path)
+        first = self.first_mapped
+        resolved = resolve(raw, self.given, first.resolved if first else None, self.path)
         raw = with_sidecar(raw, resolved.preset)
         episode = MappedEpisode(raw, resolved, rows)
-        if self.resolved is None:
-            self.resolved, self.unsettled = resolved, episode.unsettled
-            self.notes.update(dict.fromkeys(notes.assumptions(raw, episode)))
+        if self.first_mapped is None:
+            self.first_mapped = episode
+            self.notes.update(dict.fromkeys(assumptions(raw, episode)))
             if self.other_files:
-                self.notes[f"These are not read as episodes: {notes.listing(self.other_files)}."] = None
-            self.warnings.update(dict.fromkeys(notes.contradictions(raw, episode)))
-        self.notes.update(dict.fromkeys(notes.left_out(raw, episode)))
+                self.notes[f"These are not read as episodes: {listing(self.other_files)}."] = None
+            self.warnings.update(dict.fromkeys(contradictions(raw, episode)))
+        self.notes.update(dict.fromkeys(left_out(raw, episode)))
         return episode
 
-    def add_hdf5(self, files: list[Path]) -> None:
-        """If the first file that can be read is one episode, so is each of the others."""
-        one_each = None
+    def _name(self, path: Path) -> str:
+        return str(path.relative_to(self.path)) if self.path.is_dir() else path.name
+
+    def _add_parts(self, name: str, openers: dict[str, Opener]) -> None:
+        for part, opener in openers.items():
+            self.openers[f"{name} ({part})"] = partial(self._open_part, opener)
+
+    def add_lerobot(self) -> None:
+        if self.given.files or self.given.episode_groups or self.given.episode_ends:
+            raise RobotstackError(
+                f"{self.path} is LeRobot's, and lists its episodes itself. "
+                "Leave out --files, --episode-groups and --episode-ends."
+            )
+        require_extra("pyarrow", "lerobot")
+        from robotstack.data.formats.lerobot import LeRobotReader
+
+        reader = LeRobotReader(self.path)
+        self._add_parts(self.path.resolve().name, reader.openers())
+        self.notes.update(dict.fromkeys(reader.notes))
+
+    def add_files(self) -> None:
+        files, strays = _find_files(self.path, self.given.files)
+        self.strays = list(map(self._name, strays))
+        if self.path.is_dir():
+            taken = {file.relative_to(self.path).parts[0] for file in [*files, *strays]}
+            taken |= {MAPPING_FILE, ORIGIN_FILE, SKIPPED_FILE}
+            self.other_files = [entry.name for entry in visible_entries(self.path) if entry.name not in taken]
         for path in files:
-            name = str(path.relative_to(self.path)) if self.path.is_dir() else path.name
+            if path.suffix.lower() in pickles.SUFFIXES:
+                self._add_parts(self._name(path), pickles.list_pickled(path))
+        one_each = None  # if the first file that can be read is one episode, so is each of the others
+        for path in (path for path in files if path.suffix.lower() not in pickles.SUFFIXES):
             with suppress(UnreadableEpisode):  # which opening it raises again
-                if not one_each and (self._add_groups(path, name) or self._add_rows(path, name)):
+                if not one_each and (self._add_groups(path) or self._add_rows(path)):
                     one_each = False
                     continue
                 one_each = one_each is not False
-            self.add_file(path, name)
+            self.openers[self._name(path)] = partial(self.open_file, path)
 
-    def _add_groups(self, path: Path, name: str) -> bool:
-        openers, beside = hdf5_reader.list_groups(path, self.given.episode_groups)
-        self.add_parts(path, name, openers)
+    def _add_groups(self, path: Path) -> bool:
+        openers, beside = hdf5.list_groups(path, self.given.episode_groups)
+        self._add_parts(self._name(path), openers)
         if beside:
-            self.notes[f"These lie outside the episodes, and are left out: {notes.listing(beside)}."] = None
+            self.notes[f"These lie outside the episodes, and are left out: {listing(beside)}."] = None
         return bool(openers)
 
-    def _add_rows(self, path: Path, name: str) -> bool:
-        """One table of steps, with flags that end each episode or with the rows at which they end."""
-        with open_hdf5(path) as file:
+    def _add_rows(self, path: Path) -> bool:
+        """Split one table of steps, by flags that end each episode or by the rows at which they end."""
+        with hdf5.open_hdf5(path) as file:
             if str(file.attrs.get("format")) == FORMAT:
                 return False
-            raw = hdf5_reader.raw_episode(path, file)
+            raw = hdf5.raw_episode(path, file)
             mapping = resolve(raw, self.given, None, self.path).mapping
             if not mapping.episode_ends:
                 return False
-            total = min(Table(raw, mapping.action or ()).lengths.values())
+            total = Table(raw, mapping.action).rows
             ends = {total}
             for key in (key for pattern in mapping.episode_ends for key in raw.find(pattern)):
                 values = raw.detach(raw.arrays[key])[:].ravel()
                 ends.update(map(int, np.flatnonzero(values) + 1 if len(values) == total else values))
-        for number, rows in enumerate(_spans(sorted(end for end in ends if 0 < end <= total))):
+        stops = sorted(end for end in ends if 0 < end <= total)
+        for number, rows in enumerate(map(range, [0, *stops], stops)):
             rows = rows[: len(rows) - (mapping.action_offset or 0)]
-            self.entries.append(
-                Entry(path, f"{name} (episode {number})", partial(self._open_file, path, rows))
-            )
+            self.openers[f"{self._name(path)} (episode {number})"] = partial(self.open_file, path, rows)
         return True
 
 
-def unstated(path: Path, title: str, names: list[str]) -> RobotstackError:
-    return RobotstackError(
-        f"{path} ({title}) does not state its {' or '.join(names)}. "
-        f"Give {'; '.join(_FLAGS[name] for name in names)} to `robotstack data convert`, whose "
-        f"--preview FILE.png helps to choose. Or set that in {mapping_path(path)}."
-    )
-
-
-def _spans(ends: list[int]) -> Iterator[range]:
-    return map(range, [0, *ends], ends)
-
-
-def given_mapping(path: Path, mapping: MappingLike, **settings: Any) -> DatasetMapping:
-    """The source's own mapping file, under `mapping` (a file, or a preset's name), under single settings."""
-    stored = read_mapping(mapping_path(path)) if mapping_path(path).is_file() else DatasetMapping()
-    if isinstance(mapping, Mapping):
-        mapping = make_mapping(mapping)
-    if isinstance(mapping, Path | str):
-        file = Path(mapping).expanduser()
-        named = not file.suffix and not file.is_file() and len(file.parts) == 1
-        mapping = make_mapping({"preset": mapping}) if named else read_mapping(file)
-    return stored | (mapping or DatasetMapping()) | make_mapping(settings)
-
-
 def open_source(path: Path | str, mapping: MappingLike = None, **settings: Any) -> Source:
-    """Lists the episodes, and opens none. `settings` are fields of `DatasetMapping`."""
+    """List the episodes, and open none. `settings` override `mapping`, and that the source's own file."""
     path = Path(path).expanduser()
     if not path.exists():
         raise RobotstackError(f"{path} does not exist. Give a folder of episodes, or a file of them.")
     require_whole(path)
-    source = Source(path, given_mapping(path, mapping, **settings))
+    source = Source(path, stored_mapping(path) | make_mapping(mapping) | make_mapping(settings))
     if (path / "meta/info.json").exists() or any(path.glob("data/chunk-*")):
-        if source.given.files or source.given.episode_groups or source.given.episode_ends:
-            raise RobotstackError(
-                f"{path} is LeRobot's, and lists its episodes itself. "
-                "Leave out --files, --episode-groups and --episode-ends."
-            )
-        require_extra("pyarrow", "lerobot")
-        from robotstack.data.formats.lerobot_reader import LeRobotReader
-
-        reader = LeRobotReader(path)
-        source.add_parts(path, path.resolve().name, reader.openers())
-        source.notes.update(dict.fromkeys(reader.notes))
+        source.add_lerobot()
     else:
-        files, source.strays = find_files(path, source.given.files)
-        source.other_files = other_files(path, [*files, *source.strays])
-        for file in files:
-            if file.suffix.lower() in pickle_reader.SUFFIXES:
-                source.add_parts(file, file.name, pickle_reader.list_pickled(file))
-        source.add_hdf5([file for file in files if file.suffix.lower() not in pickle_reader.SUFFIXES])
-    if not source.count:
+        source.add_files()
+    if not source.openers:
         raise RobotstackError(f"{path} holds no episodes. Check the path.")
     return source
 
 
-def open_file(path: Path) -> Episode:
-    """A file that is one episode, under the mapping of its folder."""
-    source = Source(path.parent, given_mapping(path.parent, None) | given_mapping(path, None))
-    source.add_file(path, path.name)
-    return source.episode(0)
+def require_whole(folder: Path) -> None:
+    if (folder / STAGE_FOLDER).is_dir():
+        raise RobotstackError(
+            f"{folder} is unfinished: the command that was writing it stopped. Run that again, to continue."
+        )
+
+
+def numbered_files(folder: Path) -> dict[int, Path]:
+    """Return the files named `episode_<n>.hdf5`, by number and in order."""
+    files: dict[int, Path] = {}
+    for entry in visible_entries(folder):
+        if match := _EPISODE_NAME.fullmatch(entry.name):
+            number = int(match[1])
+            if number in files:
+                raise RobotstackError(f"{files[number]} and {entry} are both episode {number}. Rename one.")
+            files[number] = entry
+    return dict(sorted(files.items()))
+
+
+def _find_files(path: Path, pattern: str | None) -> tuple[list[Path], list[Path]]:
+    """Return the files to read, in order, and the HDF5 files that are left out."""
+    if not path.is_dir():
+        if path.suffix.lower() not in (*hdf5.SUFFIXES, *pickles.SUFFIXES) and not h5py.is_hdf5(path):
+            raise RobotstackError(f"{path} is in no known format. Give {_KNOWN}.")
+        if pattern:
+            raise RobotstackError(f"--files is for a folder, and {path} is a file. Leave it out.")
+        return [path], []
+    every = _hdf5_files(path, _DEPTH)
+    files = _matching(path, pattern) if pattern else _usual(path, every)
+    return files, sorted(set(every) - set(files), key=natural_order)
+
+
+def _matching(folder: Path, pattern: str) -> list[Path]:
+    if Path(pattern).is_absolute() or ".." in Path(pattern).parts or re.search(r"[^/]\*\*|\*\*[^/]", pattern):
+        raise RobotstackError(f"--files is {pattern!r}. Give a pattern within the folder, as in '**/*.hdf5'.")
+    files = [file for file in folder.glob(pattern) if file.is_file() and not file.name.startswith(".")]
+    if not files:
+        raise RobotstackError(f"No file in {folder} matches {pattern!r}. Check --files.")
+    return sorted(files, key=natural_order)
+
+
+def _usual(folder: Path, every: list[Path]) -> list[Path]:
+    """Take `episode_<n>.hdf5`; else the folder's other HDF5 files; else those below it, if they are a set."""
+    if files := list(numbered_files(folder).values()) or [file for file in every if file.parent == folder]:
+        return files
+    if not every:
+        if held := listing(entry.name for entry in visible_entries(folder)):
+            raise RobotstackError(f"{folder} holds no episodes. It holds {held}. Give {_KNOWN}.")
+        raise RobotstackError(
+            f"{folder} holds no episodes. Check the path, or fill it with `robotstack record`."
+        )
+    folders = {file.parent for file in every}
+    numbered = any(_EPISODE_NAME.fullmatch(file.name) for file in every)
+    # Folders that differ only in their numbers hold one episode each, and not one task each.
+    one_each = len(every) == len(folders) and len({re.sub(r"\d+", "", str(inner)) for inner in folders}) == 1
+    if (one_each and len(every) > 1) or (len(folders) == 1 and not numbered):
+        return every
+    raise RobotstackError(
+        f"{folder} holds no episodes itself, but its subfolders do. Did you mean {every[0].parent}? To read "
+        f"them all as one dataset, give --files {shlex.quote(f'**/*{every[0].suffix}')}."
+    )
+
+
+def _hdf5_files(folder: Path, depth: int) -> list[Path]:
+    files = []
+    for entry in sorted(visible_entries(folder), key=natural_order):
+        if entry.suffix.lower() in hdf5.SUFFIXES:
+            files.append(entry)
+        elif depth and entry.is_dir() and os.access(entry, os.R_OK | os.X_OK):
+            files += _hdf5_files(entry, depth - 1)
+    return files

@@ -1,29 +1,30 @@
-"""Writes one episode as it happens. Only a whole, synced file ever gets an episode's name."""
+"""This module writes one episode as it happens. Only a whole, synced file ever gets an episode's name."""
 
 import dataclasses
 import json
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
 import h5py
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from robotstack.core import files
 from robotstack.core.errors import RobotstackError
 from robotstack.core.loop import Transition
-from robotstack.core.robot import Observation, RobotSpec
+from robotstack.core.robot import ImageSize, Observation, RobotSpec
 from robotstack.data import images
-from robotstack.data.dataset import open_episode
-from robotstack.data.episode import NO_FRAME, Episode, EpisodeInfo
-from robotstack.data.hdf5 import write_hdf5
-from robotstack.data.hdf5_episode import FLAGS, MAX_ROWS, OBSERVED, column_path
-from robotstack.data.native import FORMAT, FORMAT_VERSION
-from robotstack.data.spool import ArraySpool, FrameSpool
+from robotstack.data.episode import FLAGS, MAX_ROWS, NO_FRAME, OBSERVED, Episode, EpisodeInfo, column_path
+from robotstack.data.formats.hdf5 import open_hdf5, write_hdf5
+from robotstack.data.native import FORMAT, FORMAT_VERSION, NativeEpisode
 
+_IN_MEMORY_BYTES, _COPY_BYTES = 32 << 10, 1 << 20
+_RECENT_FRAMES = 256
 _Reference = int | float
-"""How a row points at a frame: an int is the frame's number, a float the time of one that may yet come."""
+"""A row's pointer to a frame: an int is the frame's number, a float the time of one that may yet come."""
 
 
 class EpisodeWriter:
@@ -59,19 +60,24 @@ class EpisodeWriter:
         self._add_row(_observed(seen) | decision | outcome, seen)
         self._final = transition.next_observation
 
-    def add_episode(self, episode: Episode) -> None:
-        """Store every row of another episode, and its frames encoded anew."""
-        columns = episode.all_columns()
-        for row, seen in enumerate(episode.observations()):
-            self._add_row({name: column[row] for name, column in columns.items()}, seen)
-        self._final = episode.final
+    def add_episode(self, episode: Episode, rows: range | None = None) -> None:
+        """Store another episode's rows, and encode its frames anew. The next row is the final observation."""
+        columns, rows = episode.all_columns(), rows or range(len(episode))
+        observations = episode.observations(start=rows.start)
+        for row in rows:
+            self._add_row({name: column[row] for name, column in columns.items()}, next(observations))
+        if rows.stop < len(episode):
+            seen = {name: columns[name][rows.stop] for name in OBSERVED if name in columns}
+            self._final = Observation(**seen, images=next(observations).images)
+        else:
+            self._final = episode.final
 
     def _add_row(self, values: dict[str, Any], seen: Observation) -> None:
         self._require_open()
         row = self._checked(values)
         shapes = {name: value.shape for name, value in row.items()}
         if not len(self):
-            self._columns = {name: self._spool(shape) for name, shape in shapes.items()}
+            self._columns = {name: ArraySpool(self.path.parent, shape) for name, shape in shapes.items()}
         if changed := shapes.items() ^ {(name, column.shape) for name, column in self._columns.items()}:
             raise self._refusal(f"{min(changed)[0]} is missing or has another shape than in the first row")
         if len(self) == MAX_ROWS:
@@ -82,12 +88,9 @@ class EpisodeWriter:
                 self._columns[name].extend(value[np.newaxis])
             for camera, reference in references.items():
                 if camera not in self._references:
-                    self._references[camera] = self._spool((3,))
+                    self._references[camera] = ArraySpool(self.path.parent, (3,))
                 self._references[camera].extend([(self._rows, reference, isinstance(reference, float))])
         self._rows += 1
-
-    def _spool(self, shape: tuple[int, ...]) -> ArraySpool:
-        return ArraySpool(self.path.parent, np.float64, shape)
 
     def add_frame(self, camera: str, image: np.ndarray, time: float) -> None:
         """Store a frame, before or after the rows that refer to it. One that is here already is skipped."""
@@ -101,10 +104,7 @@ class EpisodeWriter:
                 raise RobotstackError(f"{self.path} was not saved: the episode has no steps.")
             with write_hdf5(self._partial) as file:
                 self._store(file, dataclasses.replace(info, spec=info.spec or self._spec))
-            # Hashing what a reader finds also proves that the file reads back.
-            fingerprint = Episode.fingerprint(open_episode(self._partial))
-            with write_hdf5(self._partial, "r+") as file:
-                file.attrs.modify("fingerprint", fingerprint)
+            store_fingerprint(self._partial)
         self._close()
         return self._partial
 
@@ -165,7 +165,7 @@ class EpisodeWriter:
         return RobotstackError(f"Cannot store row {len(self)} of {self.path}: {problem}.")
 
     def _checked(self, values: dict[str, Any]) -> dict[str, np.ndarray]:
-        """Float64 copies of the values that are given."""
+        """Return float64 copies of the values that are given."""
         row = {name: np.array(value, np.float64) for name, value in values.items() if value is not None}
         actions = self._spec.action_names
         widths = {"qpos": self._spec.joint_names, "action": actions, "applied_action": actions}
@@ -184,11 +184,6 @@ class EpisodeWriter:
             else:  # with no capture time, nothing says that this frame was seen before
                 references[camera] = self._append(camera, image, float(observation.time))
         return references | {camera: float(time) for camera, time in observation.image_times.items()}
-
-    def _resolve(self, camera: str, reference: _Reference) -> int | None:
-        if isinstance(reference, int):
-            return reference
-        return self._spools[camera].numbers_at(np.array([reference])).tolist()[0]
 
     def _append(self, camera: str, image: np.ndarray, time: float) -> int:
         self._spec.check_cameras([camera])
@@ -231,27 +226,110 @@ class EpisodeWriter:
                     file[f"final/{name}"] = value[np.newaxis]
         cameras = list(self._references)
         for camera in cameras:
-            index, final = self._index(camera), self._resolve(camera, last.get(camera, NO_FRAME))
+            index, final = self._index(camera), last.get(camera, NO_FRAME)
+            if isinstance(final, float):
+                final = self._spools[camera].numbers_at(np.array([final])).tolist()[0]
             if final is None:  # no row depends on it, so the episode is still whole
                 info = dataclasses.replace(info, notes=info.notes | {"final_frames_missing": True})
             group = file.create_group(f"frames/{camera}")
             self._spools[camera].store(group, index, NO_FRAME if final is None else final)
-        file.attrs.update(
-            format=FORMAT,
-            format_version=FORMAT_VERSION,
-            info=encode_info(info),
-            cameras=json.dumps(cameras),
-            fingerprint="",
-        )
-
-
-def encode_info(info: EpisodeInfo) -> str:
-    return json.dumps(dataclasses.asdict(info), default=_plain)
+        file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, fingerprint="")
+        file.attrs.update(info=encode_info(info), cameras=json.dumps(cameras))
 
 
 def _observed(observation: Observation) -> dict[str, Any]:
     return {name: getattr(observation, name) for name in OBSERVED}
 
 
-def _plain(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+def encode_info(info: EpisodeInfo) -> str:
+    def plain(value: Any) -> Any:
+        return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+
+    return json.dumps(dataclasses.asdict(info), default=plain)
+
+
+def store_fingerprint(path: Path) -> None:
+    """Hash what a reader finds, which also proves that the file reads back."""
+    with open_hdf5(path) as file:
+        episode = NativeEpisode(path, file)
+    fingerprint = Episode.fingerprint(episode)
+    with write_hdf5(path, "r+") as file:
+        file.attrs.modify("fingerprint", fingerprint)
+
+
+class ArraySpool:
+    """A spool is an array that grows in a file with no name, which takes no memory and outlives no crash."""
+
+    def __init__(self, folder: Path, row_shape: tuple[int, ...] = (), dtype: DTypeLike = np.float64) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(folder))  # noqa: SIM115 (see `close`)
+        self._dtype, self.shape, self._rows = np.dtype(dtype), row_shape, 0
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def extend(self, rows: ArrayLike) -> None:
+        values = np.asarray(rows, self._dtype)
+        self._file.write(values.tobytes())
+        self._rows += len(values)
+
+    def read(self) -> np.ndarray:
+        self._file.seek(0)
+        return np.frombuffer(self._file.read(), self._dtype).reshape(len(self), *self.shape)
+
+    def store(self, group: h5py.Group, name: str, dtype: DTypeLike | None = None) -> None:
+        """Copy it into one contiguous dataset, in which any row is a single read."""
+        dataset = group.create_dataset(name, (len(self), *self.shape), dtype or self._dtype)
+        if not (row_bytes := self._dtype.itemsize * int(np.prod(self.shape))):
+            return
+        self._file.seek(0)
+        for start in range(0, len(self), rows := max(_COPY_BYTES // row_bytes, 1)):
+            block = np.frombuffer(self._file.read(rows * row_bytes), self._dtype).reshape(-1, *self.shape)
+            dataset[start : start + len(block)] = block.astype(dataset.dtype, copy=False)
+
+    def close(self) -> None:
+        with suppress(OSError):  # it flushes, which fails again on a full disk
+            self._file.close()
+
+
+class FrameSpool:
+    """This spool holds one camera's encoded frames, numbered from 0."""
+
+    def __init__(self, folder: Path, encoding: str, size: ImageSize) -> None:
+        self._attributes = {"encoding": encoding, "height": size[0], "width": size[1]}
+        self._data = ArraySpool(folder, dtype=np.uint8)
+        self._offsets, self._times = ArraySpool(folder, dtype=np.int64), ArraySpool(folder)
+        self._offsets.extend([0])
+        self._recent: dict[float, int] = {}  # numbers by capture time, oldest first
+        self._forgotten_until = -np.inf  # the latest time that has left them
+
+    def append(self, data: bytes, time: float) -> int:
+        number = len(self._times)
+        self._data.extend(np.frombuffer(data, np.uint8))
+        self._offsets.extend([len(self._data)])
+        self._times.extend([time])
+        self._recent[time] = number
+        if len(self._recent) > _RECENT_FRAMES:
+            del self._recent[oldest := next(iter(self._recent))]
+            self._forgotten_until = max(self._forgotten_until, oldest)
+        return number
+
+    def has(self, time: float) -> bool:
+        return time in self._recent or (time <= self._forgotten_until and time in self._times.read())
+
+    def numbers_at(self, times: np.ndarray) -> np.ma.MaskedArray:
+        """Return the latest frame with each of these capture times, masked where there is none."""
+        captured = self._times.read()
+        order = captured.argsort(kind="stable")
+        numbers = order[np.searchsorted(captured[order], times, side="right") - 1]
+        return np.ma.masked_array(numbers, captured[numbers] != times)
+
+    def store(self, group: h5py.Group, index: ArrayLike, final: int) -> None:
+        group.attrs.update(self._attributes | {"final": final})
+        group["index"] = np.array(index, np.int64)
+        self._offsets.store(group, "offsets")
+        self._times.store(group, "time")
+        self._data.store(group, "data")
+
+    def close(self) -> None:
+        for spool in (self._data, self._offsets, self._times):
+            spool.close()

@@ -1,1 +1,1 @@
-"""Tools that convert, render and show whole datasets."""
+"""This package holds the tools that check, show, convert, render, trim and copy whole datasets."""

@@ -1,4 +1,4 @@
-"""How far each fixed camera stood, in each episode, from where it stands in most."""
+"""This module measures how far each fixed camera stood, in each episode, from where it stands in most."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,16 +14,16 @@ from robotstack.vision.images import shrink, to_image
 from robotstack.vision.registration import MAX_DISTANCE, MIN_MATCH, Registration, edge_field
 
 Move = tuple[float, int | None, str]
-"""The distance as a share of the image's longer side, the row, and words that continue "its camera NAME"."""
+"""The distance as a fraction of the image's longer side, the row, and words that follow "its camera NAME"."""
 
 _REFERENCE_EPISODES, _REFERENCE_FRAMES = 15, 5
 _LEAST_SIDE = 16  # pixels
 
 
 def camera_moves(episodes: Sequence[Episode]) -> dict[str, list[Move]]:
-    """By camera, one for each episode. One that rides on an arm has no view of its own, and is left out."""
+    """Return each camera's move in each episode. One on an arm has no view of its own, and is left out."""
     moves = {}
-    sample = [episodes[position] for position in _spread(len(episodes), _REFERENCE_EPISODES)]
+    sample = [episodes[position] for position in _evenly_spaced(len(episodes), _REFERENCE_EPISODES)]
     for camera, size in episodes[0].image_sizes.items():
         clips = [
             _images(episode, camera, _REFERENCE_FRAMES) for episode in sample if min(size) >= _LEAST_SIDE
@@ -40,7 +40,7 @@ def camera_moves(episodes: Sequence[Episode]) -> dict[str, list[Move]]:
 
 
 def _move(registration: Registration, episode: Episode, camera: str) -> Move:
-    """The larger of those in the first and the last frame, since a bump may come in the middle."""
+    """Return the larger of the moves in the first and the last frame, since a bump may come between."""
     moves: list[Move] = [(0.0, None, "is where it usually is")]
     for row, image in _images(episode, camera, 2).items():
         found = registration.align(image)
@@ -53,13 +53,13 @@ def _move(registration: Registration, episode: Episode, camera: str) -> Move:
 
 
 def _images(episode: Episode, camera: str, count: int) -> dict[int, Tensor]:
-    """By row, evenly spaced, at the registration's working size."""
+    """Return evenly spaced frames by their row, at the registration's working size."""
     rows, images = np.flatnonzero(episode.frame_index(camera) != NO_FRAME), {}
-    for row in rows[_spread(len(rows), count)].tolist():
+    for row in rows[_evenly_spaced(len(rows), count)].tolist():
         with suppress(RobotstackError):  # a damaged frame is reported by whoever reads them all
             images[row] = shrink(to_image(episode.image(camera, row)))
     return images
 
 
-def _spread(total: int, count: int) -> np.ndarray:
+def _evenly_spaced(total: int, count: int) -> np.ndarray:
     return np.linspace(0, total - 1, min(total, count)).round().astype(int)

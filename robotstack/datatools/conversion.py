@@ -1,27 +1,31 @@
-"""Converts a dataset from any format that we read to any that we write, an episode at a time."""
+"""This module converts a dataset from any format that we read to any that we write, an episode at a time."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol, get_args
+from typing import Any, Literal, get_args
+
+import numpy as np
 
 from robotstack.core.config import to_plain
 from robotstack.core.errors import RobotstackError, require_extra, unknown_name
-from robotstack.core.files import read_json, write_json
+from robotstack.core.files import read_json, write_bytes, write_json
 from robotstack.core.progress import notify, progress
 from robotstack.core.robot import ImageSize
 from robotstack.data.agreement import minority
 from robotstack.data.dataset import BASE_NOTICE, drives_base
-from robotstack.data.episode import UNKNOWN_ROBOT, Episode, UnreadableEpisode
-from robotstack.data.formats.aloha_writer import AlohaWriter
+from robotstack.data.episode import UNKNOWN_ROBOT, Episode
 from robotstack.data.formats.mapping import Colours, MappingLike, Units
-from robotstack.data.source import Source, open_source
-from robotstack.data.staging import SKIPPED_FILE, write_dataset
+from robotstack.data.formats.raw import UnreadableEpisode
+from robotstack.data.images import encode_png
+from robotstack.data.source import SKIPPED_FILE, Source, open_source
+from robotstack.datatools.editing import Edit
 from robotstack.datatools.rendering import RenderConfig, rerendered
-from robotstack.datatools.selection import NativeWriter
-from robotstack.datatools.transforms import Transform
+from robotstack.datatools.writers.aloha import AlohaWriter
+from robotstack.datatools.writers.native import NativeWriter
+from robotstack.datatools.writers.staging import write_dataset
 from robotstack.robots import load_triton_first
 from robotstack.runtime.environments import EnvCache, EnvConfig
 from robotstack.runtime.jobs import ReadSpec
@@ -31,22 +35,12 @@ Format = Literal["robotstack", "lerobot", "aloha"]
 _SKIPPED_VERSION = 1
 
 
-class Writer(Protocol):
-    def write(self, number: int, episode: Episode) -> None:
-        """Passes over an episode that an earlier attempt wrote."""
-
-    def losses(self, episode: Episode) -> Iterator[str]:
-        """What the format cannot hold of it, in sentences."""
-
-    def finish(self) -> None: ...
-
-
 @dataclass(frozen=True)
 class Conversion:
     source_format: str
     episodes: int
     notes: tuple[str, ...]
-    """What was left out or assumed."""
+    """Sentences on what was left out or assumed."""
 
 
 def convert(
@@ -68,9 +62,23 @@ def convert(
     image_size: ImageSize | None = None,
     resample: float | None = None,
 ) -> Conversion:
-    """The arguments are those of `robotstack data convert`. A second call continues the first.
+    """Convert a dataset. The source is never changed, and a second call continues where the first stopped.
 
     If some episodes cannot be converted, the others are, and then an error names them.
+
+    Args:
+        source: A folder of HDF5 files or of LeRobot, one HDF5 file, or a pickle of R3M or Hu.
+        out: A new or empty folder.
+        to: The format to write.
+        robot: The simulated task that it is of, so that its policies can be evaluated; or `unknown`.
+        protocol: That task's protocol. By default, its first.
+        camera: A name for the source's only camera.
+        task: The task in words, in place of any that the source has.
+        jpeg: With --to aloha, store JPEG in place of raw frames.
+        lossless: With --to robotstack, store PNG in place of JPEG.
+        keep_cameras: Write only these cameras. NEW=OLD renames one.
+        image_size: Resize every frame to this height and width.
+        resample: Interpolate the rows to this rate in Hz, with the nearest frames.
     """
     if to not in get_args(Format):
         raise unknown_name("format", to, get_args(Format))
@@ -90,71 +98,59 @@ def convert(
         spec = pool.call(ReadSpec(EnvConfig.of(known_robot, protocol=protocol))) if known_robot else None
     names = (found.given.joint_names, found.given.action_names)
     kept = None if keep_cameras is None else tuple(keep_cameras)
-    transform = Transform(spec, robot == UNKNOWN_ROBOT, camera, kept, image_size, resample, *names)
-    job = _Job(found, transform, to, jpeg, lossless)
+    edit = Edit(spec, robot == UNKNOWN_ROBOT, camera, kept, image_size, resample, *names)
 
-    # `answers` and `task` stand apart from the rest, as in the folders that earlier releases began.
-    options = {
-        "colours": found.given.colours,
-        "units": found.given.units,
-        "rate": found.given.rate,
-        "robot": spec and to_plain(spec),
-        "camera": camera,
-    }
-    others = to_plain(found.given) | to_plain(transform) | {"forget_robot": transform.forget_robot or None}
-    others = {
-        key: value for key, value in others.items() if value is not None and value != options.get(key, task)
-    }
-    identity = {"to": to, "answers": options, "task": task, "jpeg": jpeg, "lossless": lossless}
-    folder = Path(out).expanduser()
-    with closing(job.robots):
-        write_dataset(folder, [found.path], identity | {"mapping": others or None}, job.fill)
+    # `origin.json` keeps these five settings, and the task, apart from the rest.
+    rest = to_plain(found.given) | to_plain(edit) | {"forget_robot": edit.forget_robot or None}
+    answers = {key: rest.pop(key) for key in ("colours", "units", "rate", "robot", "camera")}
+    rest = {key: value for key, value in rest.items() if value not in (None, task)}
+    settings = {"to": to, "answers": answers, "task": task, "jpeg": jpeg, "lossless": lossless}
+    folder, count = Path(out).expanduser(), len(found.openers)
+    with closing(EnvCache()) as robots:
+        job = _Job(found, edit, robots, to, jpeg, lossless)
+        write_dataset(folder, [found.path], settings | {"mapping": rest or None}, job.fill)
 
     notes = (*found.remarks(), *job.notes)
-    skipped = _read_skipped(folder)
-    if skipped:
+    if skipped := _read_skipped(folder):
         notify("\n".join(notes))
         raise UnreadableEpisode(
-            f"{folder} holds {found.count - len(skipped)} of the {found.count} episodes, ready for use. "
+            f"{folder} holds {count - len(skipped)} of the {count} episodes, ready for use. "
             f"Left out: {', '.join(skipped)}. {next(iter(skipped.values()))} {folder / SKIPPED_FILE} gives "
             "every reason."
         )
-    return Conversion(found.format, found.count, notes)
+    return Conversion(found.format, count, notes)
 
 
 def _read_skipped(folder: Path) -> dict[str, str]:
-    """Why each episode was left out, by its name."""
+    """Return why each episode was left out, by its name."""
     path = folder / SKIPPED_FILE
     return read_json(path, "skipped", _SKIPPED_VERSION)["episodes"] if path.exists() else {}
 
 
+@dataclass
 class _Job:
-    def __init__(self, source: Source, transform: Transform, to: Format, jpeg: bool, lossless: bool) -> None:
-        self._source, self._transform, self._to, self._jpeg, self._lossless = (
-            source,
-            transform,
-            to,
-            jpeg,
-            lossless,
-        )
-        self._interventions = False  # whether any episode says who acted
-        self.robots = EnvCache()
-        self.notes: dict[str, None] = {}
+    source: Source
+    edit: Edit
+    robots: EnvCache
+    to: Format
+    jpeg: bool
+    lossless: bool
+    notes: dict[str, None] = field(default_factory=dict)
 
     def fill(self, stage: Path) -> None:
+        left_out, columns = self._survey()
         # A frame proves unreadable only as it is written. An earlier attempt's findings keep the numbering.
-        skipped = _read_skipped(stage) | self._survey()
-        writer, written = self._writer(stage), 0
-        with progress("Converting", self._source.count) as advance:
-            for index, entry in enumerate(self._source.entries):
+        skipped = _read_skipped(stage) | left_out
+        writer, written = self._writer(stage, columns), 0
+        with progress("Converting", len(self.source.openers)) as advance:
+            for name in self.source.openers:
                 try:
-                    if entry.name not in skipped:
-                        self._write(writer, written, self._episode(index))
+                    if name not in skipped:
+                        self._write(writer, written, self._episode(name))
                         written += 1
                 except UnreadableEpisode as error:
-                    skipped[entry.name] = str(error)
-                    if written or index + 1 < self._source.count:
-                        write_json(stage / SKIPPED_FILE, "skipped", _SKIPPED_VERSION, {"episodes": skipped})
+                    skipped[name] = str(error)
+                    write_json(stage / SKIPPED_FILE, "skipped", _SKIPPED_VERSION, {"episodes": skipped})
                 advance()
         if not written:
             (stage / SKIPPED_FILE).unlink(missing_ok=True)
@@ -163,50 +159,66 @@ class _Job:
             write_json(stage / SKIPPED_FILE, "skipped", _SKIPPED_VERSION, {"episodes": skipped})
         writer.finish()
 
-    def _episode(self, index: int) -> Episode:
-        return self._transform.apply(self._source.episode(index), "rate" not in self._source.unsettled)
+    def _episode(self, name: str) -> Episode:
+        return self.edit.apply(self.source.openers[name](), self.source.rate_is_known)
 
-    def _survey(self) -> dict[str, str]:
-        """Opens every episode. Returns why each of those that are unreadable, or unlike most, is left out."""
-        skipped, layouts, columns = {}, {}, set()
-        for index, entry in enumerate(self._source.entries):
+    def _survey(self) -> tuple[dict[str, str], set[frozenset[str]]]:
+        """Return why each episode that is unreadable or unlike most is left out, and the sets of columns."""
+        skipped, signatures, columns = {}, {}, set()
+        for name in self.source.openers:
             try:
-                episode = self._episode(index)
+                episode = self._episode(name)
             except UnreadableEpisode as error:
-                skipped[entry.name] = str(error)
+                skipped[name] = str(error)
                 continue
-            layouts[entry.name] = episode.signature
+            signatures[name] = episode.signature
             columns.add(frozenset(episode.all_columns()))
-            self._interventions |= episode.intervention is not None
             if drives_base(episode):
                 self.notes[f"In some episodes {BASE_NOTICE}"] = None
-        if self._source.resolved is None:
-            self._source.require_mapping_used(self._source.first().rate_hz, "joint_names", "action_names")
-        if self._to == "lerobot" and len(columns) > 1:  # it needs the same features in every episode
-            every, some = frozenset.intersection(*columns), frozenset.union(*columns)
-            every |= some & {"applied_action", "intervention"}
-            self._transform = dataclasses.replace(self._transform, columns=every)
+        self.source.require_mapping_used("joint_names", "action_names")
+        names, reasons = list(signatures), minority(list(signatures.values()))
+        return skipped | {names[position]: reason for position, reason in reasons.items()}, columns
+
+    def _writer(self, stage: Path, columns: set[frozenset[str]]) -> Any:
+        if self.to != "lerobot":
+            return AlohaWriter(stage, self.jpeg) if self.to == "aloha" else NativeWriter(stage, self.lossless)
+        from robotstack.datatools.writers.lerobot import LeRobotWriter  # which needs pyarrow
+
+        some = frozenset().union(*columns)
+        if len(columns) > 1:  # LeRobot needs the same features in every episode
+            every = some.intersection(*columns) | (some & {"applied_action", "intervention"})
+            self.edit = dataclasses.replace(self.edit, columns=every)
             if lost := ", ".join(sorted(some - every)):
                 self.notes[f"Left out, as not every episode has them: {lost}."] = None
-        reasons = minority(list(layouts.values()))
-        return skipped | {
-            name: reasons[position] for position, name in enumerate(layouts) if position in reasons
-        }
+        return LeRobotWriter(stage, interventions="intervention" in some)
 
-    def _write(self, writer: Writer, number: int, episode: Episode) -> None:
+    def _write(self, writer: Any, number: int, episode: Episode) -> None:
         with ExitStack() as stack:
-            if self._to != "robotstack" and len(episode.frame_rows) < len(episode):
+            if self.to != "robotstack" and len(episode.frame_rows) < len(episode):
                 load_triton_first()
                 episode = rerendered(episode, RenderConfig(frame_every=1), self.robots, stack)
                 self.notes["Only some rows had frames, so all were rendered again."] = None
-            if task := self._source.given.task:
+            if task := self.source.given.task:
                 episode.info = dataclasses.replace(episode.info, task=task)
             writer.write(number, episode)
         self.notes.update(dict.fromkeys(writer.losses(episode)))
 
-    def _writer(self, stage: Path) -> Writer:
-        if self._to == "lerobot":
-            from robotstack.data.formats.lerobot_writer import LeRobotWriter
 
-            return LeRobotWriter(stage, interventions=self._interventions)
-        return AlohaWriter(stage, self._jpeg) if self._to == "aloha" else NativeWriter(stage, self._lossless)
+def preview_source(source: str | Path, picture: str | Path, mapping: MappingLike = None) -> list[str]:
+    """Draw each camera as RGB on the left and as BGR on the right, and return lines on the numbers."""
+    found, target = open_source(source, mapping, colours="rgb"), Path(picture).expanduser()
+    if target.suffix.lower() != ".png" or target.resolve().is_relative_to(found.path.resolve()):
+        raise RobotstackError(f"--preview is {picture}. Give a .png file outside the source.")
+    episode = found.first()
+    rate = f"{episode.rate_hz:g} Hz" if found.rate_is_known else "an unknown rate"
+    lines = [f"{found.format}, {len(found.openers)} episodes. The first has {len(episode)} rows at {rate}."]
+    names = [f"joint {name}" for name in episode.joint_names] + [f"action {n}" for n in episode.action_names]
+    for name, values in zip(names, np.hstack([episode.qpos, episode.action]).T, strict=True):
+        lines.append(f"{name}: {values.min():.3g} to {values.max():.3g}")
+    if episode.cameras:
+        frames = [episode.image(name, int(episode.frame_rows[0])) for name in episode.cameras]
+        width = max(frame.shape[1] for frame in frames)
+        column = np.vstack([np.pad(frame, ((0, 0), (0, width - frame.shape[1]), (0, 0))) for frame in frames])
+        write_bytes(target, encode_png(np.hstack([column, column[..., ::-1]])))
+        lines.append(f"{target}: if the left half has true colours, give --colours rgb; if the right, bgr.")
+    return [*lines, *found.remarks()]

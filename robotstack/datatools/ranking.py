@@ -1,4 +1,4 @@
-"""Ranks episodes by how unlike the rest they are: in pauses, jerks, length, pose and a camera's view."""
+"""This module ranks episodes by how unlike the rest they are: in pauses, jerks, length, pose and view."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -15,34 +15,34 @@ _NEGLIGIBLE_JERK = 1e-3  # radians or metres a row, less than one tick of a moto
 
 
 @dataclass(frozen=True)
-class Oddity:
-    """The way in which one episode differs most from the rest."""
+class Outlier:
+    """An outlier is the way in which one episode differs most from the rest."""
 
     file: str
     kind: str
     spreads: float
-    """How far it lies from the median of the episodes, in robust standard deviations."""
+    """The robust z-score: the distance from the median of the episodes, in robust standard deviations."""
     reason: str
     row: int | None = None
-    """Where to look."""
+    """The row to look at."""
 
 
 @dataclass(frozen=True)
 class _Measure:
     kind: str
     value: float
-    least_spread: float
-    """Keeps a measure on which a scripted expert never varies from making outliers of noise."""
+    min_std: float
+    """A floor, so that a measure on which a scripted expert never varies makes no outliers of noise."""
     wording: str
-    """With places for `value`, `usual` and their `ratio`."""
+    """A sentence with places for `value`, `usual` and their `ratio`."""
     row: int | None = None
     logarithmic: bool = False
     either_way: bool = False
     """Whether less than usual is odd too."""
 
 
-def rank_episodes(episodes: Mapping[str, Episode], cameras: bool = True) -> list[Oddity]:
-    """One for each episode, the oddest first; none if they are too few. They must agree in their layout."""
+def rank_episodes(episodes: Mapping[str, Episode], cameras: bool = True) -> list[Outlier]:
+    """Rank every episode, the most unusual first, unless they are too few. Their signatures must agree."""
     if len(episodes) < MIN_EPISODES:
         return []
     measured = [list(_motion(episode)) for episode in episodes.values()]
@@ -58,18 +58,18 @@ def rank_episodes(episodes: Mapping[str, Episode], cameras: bool = True) -> list
     logarithmic = np.array([kind.logarithmic for kind in kinds])
     offsets = values - usual
     offsets[:, logarithmic] = np.log(values[:, logarithmic] / usual[logarithmic])
-    spread = np.maximum(1.4826 * np.median(np.abs(offsets), axis=0), [kind.least_spread for kind in kinds])
-    distances = np.where([kind.either_way for kind in kinds], np.abs(offsets), offsets) / spread
-    oddities = []
+    std = np.maximum(1.4826 * np.median(np.abs(offsets), axis=0), [kind.min_std for kind in kinds])
+    distances = np.where([kind.either_way for kind in kinds], np.abs(offsets), offsets) / std
+    outliers = []
     for name, own, distance in zip(episodes, measured, distances, strict=True):
         worst, typical = own[distance.argmax()], usual[distance.argmax()]
         reason = worst.wording.format(value=worst.value, usual=typical, ratio=worst.value / (typical or 1))
-        oddities.append(Oddity(name, worst.kind, round(float(distance.max()), 2), reason, worst.row))
-    return sorted(oddities, key=lambda oddity: -oddity.spreads)
+        outliers.append(Outlier(name, worst.kind, round(float(distance.max()), 2), reason, worst.row))
+    return sorted(outliers, key=lambda outlier: -outlier.spreads)
 
 
-def unusual(ranking: list[Oddity]) -> list[Oddity]:
-    return [oddity for oddity in ranking if oddity.spreads >= UNUSUAL_SPREADS]
+def unusual(ranking: list[Outlier]) -> list[Outlier]:
+    return [outlier for outlier in ranking if outlier.spreads >= UNUSUAL_SPREADS]
 
 
 def _motion(episode: Episode) -> Iterator[_Measure]:
@@ -92,12 +92,12 @@ def _motion(episode: Episode) -> Iterator[_Measure]:
 
 
 def _jerks(pose: np.ndarray, names: list[str], moving: range, rate: float) -> Iterator[_Measure]:
-    """Changes of speed from one row to the next. A gripper may rightly snap shut."""
+    """Measure the changes of speed from one row to the next. A gripper may rightly snap shut."""
     changes = np.zeros_like(pose)
     changes[1:-1] = np.abs(np.diff(pose, 2, axis=0)) * ~is_gripper(names)
     row, column = map(int, np.unravel_index(changes.argmax(), changes.shape))
     wording = (
-        f"its {_literal(names[column])} jerks at {row / rate:.1f} s, {{ratio:.1f}} times as hard as is usual"
+        f"its {_literal(names[column])} jerks at {row / rate:.1f} s, {{ratio:.1f}} times as hard as usual"
     )
     yield _Measure("jerk", changes.max() + _NEGLIGIBLE_JERK, 0.2, wording, row, logarithmic=True)
     typical = np.median(changes[moving or slice(None)].max(1)) + _NEGLIGIBLE_JERK

@@ -1,7 +1,7 @@
-"""Renders simulated episodes again from their stored states. Workers load this, so no torch."""
+"""This module renders simulated episodes again from their states. Workers load it, so it needs no torch."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -10,20 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from robotstack.core.config import from_plain, to_plain
-from robotstack.core.errors import RobotstackError, require_at_least, require_extra
+from robotstack.core.config import Count, bounded, from_plain, to_plain
+from robotstack.core.errors import RobotstackError, require_extra
 from robotstack.core.files import versions
-from robotstack.core.progress import notify, progress
+from robotstack.core.progress import progress
 from robotstack.core.robot import ImageSize, Observation, Quality
-from robotstack.core.seeds import check_seed
-from robotstack.data.array_episode import ArrayEpisode, FrameReader, task_text
+from robotstack.core.seeds import Seed
+from robotstack.data.array_episode import ArrayEpisode, FrameReader
 from robotstack.data.dataset import episode_path
-from robotstack.data.episode import Episode
+from robotstack.data.episode import Episode, task_text
 from robotstack.data.formats.presets import MODEL_NOTE
-from robotstack.data.hdf5 import damage_reported
+from robotstack.data.formats.raw import damage_reported
 from robotstack.data.source import open_source
-from robotstack.data.staging import write_dataset
-from robotstack.data.writer import EpisodeWriter
+from robotstack.datatools.writers.native import NativeWriter
+from robotstack.datatools.writers.staging import write_dataset
 from robotstack.runtime.environments import EnvCache, EnvConfig
 from robotstack.runtime.pool import Pool, Request
 from robotstack.sim.catalogue import find_task
@@ -34,19 +34,19 @@ from robotstack.sim.shifts import VARIED
 
 @dataclass(frozen=True)
 class RenderConfig:
-    """How to render. None keeps what the episode has."""
+    """These settings say how to render. None keeps what the episode has."""
 
     cameras: tuple[str, ...] | None = None
     frame_every: int | None = None
     options: dict[str, Any] = field(default_factory=dict)
-    """Those of `SimOptions` that are to change."""
+    """The fields of `SimOptions` that are to change."""
 
     def rows(self, episode: Episode) -> np.ndarray:
         return np.arange(0, len(episode), self.frame_every) if self.frame_every else episode.frame_rows
 
 
 def rerendered(episode: Episode, config: RenderConfig, robots: EnvCache, stack: ExitStack) -> ArrayEpisode:
-    """The same rows, with frames that are rendered as they are read."""
+    """Return the same rows, with frames that are rendered as they are read."""
     if episode.info.notes.get(MODEL_NOTE) and episode.state is not None:
         return _robomimic(episode, config, stack)
     spec, snapshots = episode.info.spec, episode.snapshots
@@ -90,13 +90,11 @@ def _robomimic(episode: Episode, config: RenderConfig, stack: ExitStack) -> Arra
     with damage_reported(episode.path):
         scene = stack.enter_context(closing(StoredScene(notes[MODEL_NOTE], task_text(episode), options)))
 
-    def reader(camera: str) -> Callable[[int], np.ndarray]:
-        return lambda row: scene.render(states[row], camera)
+    def read(camera: str, row: int) -> np.ndarray:
+        return scene.render(states[row], camera)
 
-    views = {
-        name: FrameReader(scene.size, reader(name))
-        for name in config.cameras or episode.cameras or [DEFAULT_CAMERA]
-    }
+    cameras = config.cameras or episode.cameras or [DEFAULT_CAMERA]
+    views = {name: FrameReader(scene.size, partial(read, name)) for name in cameras}
     return ArrayEpisode(episode.path, episode.info, episode.all_columns(), views, config.rows(episode))
 
 
@@ -108,23 +106,21 @@ class _Render:
     source: Path
     index: int
     config: RenderConfig
-    lossless: bool
-    path: Path | None
-    """None only tries the first frames."""
+    writer: NativeWriter | None
+    """The writer of the result. Without one, only the first frames are tried."""
 
     def __call__(self, robots: EnvCache, request: Request) -> None:
+        opener = list(_source(self.source).openers.values())[self.index]
         with ExitStack() as stack:
-            episode = rerendered(_source(self.source).episode(self.index), self.config, robots, stack)
-            if self.path is None:
+            episode = rerendered(opener(), self.config, robots, stack)
+            if self.writer:
+                self.writer.write(self.index, episode)
+            else:
                 for camera in episode.cameras:
                     episode.frame(camera, 0)
-                return
-            assert episode.info.spec
-            with EpisodeWriter(self.path, episode.info.spec, lossless=self.lossless) as writer:
-                writer.add_episode(episode)
-                writer.save(episode.info)
 
 
+@bounded
 def render_again(
     source: str | Path,
     out: str | Path,
@@ -134,42 +130,52 @@ def render_again(
     quality: Quality | None = None,
     shifts: Sequence[str] | None = None,
     distractors: str | None = None,
-    frame_every: int | None = None,
-    seed: int = 0,
+    frame_every: Count | None = None,
+    seed: Seed = 0,
     lossless: bool = False,
     workers: int | None = None,
 ) -> int:
-    """Returns the number of episodes. The arguments are those of `robotstack data render`."""
-    require_at_least(1, frame_every=frame_every)
+    """Render simulated episodes again from their states, with the same actions, and count them.
+
+    A setting that is not given stays as each episode has it.
+
+    Args:
+        source: A folder of simulated episodes, or a file of robomimic.
+        out: A new or empty folder.
+        cameras: Any of the scene's cameras.
+        image_size: The frames' height and width.
+        quality: fast leaves out shadows, reflections and multisampling. draft also simplifies the meshes.
+        shifts: Visual shifts, all together. `varied` gives each episode lights and a surface of its own.
+        distractors: `generated` shapes, `ycb` to download the real meshes, or a folder that holds them.
+        frame_every: Store frames on only every so many rows.
+        seed: The number of the first episode's `varied` shift.
+        lossless: Store frames as PNG, not JPEG.
+        workers: Simulator processes. By default, one for each core.
+    """
     path, shifts = Path(source).expanduser().absolute(), [shifts] if isinstance(shifts, str) else shifts
     given = {"image_size": image_size, "quality": quality, "shifts": shifts, "distractors": distractors}
     options = {name: value for name, value in given.items() if value is not None}
     config = RenderConfig(tuple(dict.fromkeys(cameras)) if cameras else None, frame_every, options)
     if seed and VARIED not in (shifts or ()):
-        raise RobotstackError(
-            f"--seed only numbers the shift `{VARIED}`. Add --shifts {VARIED}, or leave it out."
-        )
-    found, first = open_source(path), check_seed(seed)
+        raise RobotstackError(f"--seed numbers the shift `{VARIED}`. Add --shifts {VARIED}, or leave it out.")
+    found = open_source(path)
     found.first()
     found.require_settled("rate")
-    count = found.count
+    count = len(found.openers)
 
-    def job(index: int, target: Path | None) -> _Render:
-        own = (
-            {"shifts": [f"{VARIED}_{first + index}" if s == VARIED else s for s in shifts]} if shifts else {}
-        )
-        return _Render(path, index, dataclasses.replace(config, options=options | own), lossless, target)
+    def job(index: int, writer: NativeWriter | None) -> _Render:
+        own = {"shifts": [f"{VARIED}_{seed + index}" if s == VARIED else s for s in shifts]} if shifts else {}
+        return _Render(path, index, dataclasses.replace(config, options=options | own), writer)
 
     def fill(stage: Path) -> None:
         pool.call(job(0, None))
         missing = [index for index in range(count) if not episode_path(stage, index).exists()]
         with progress("Rendering", count, count - len(missing)) as advance:
-            for _ in pool.run(job(index, episode_path(stage, index)) for index in missing):
+            for _ in pool.run(job(index, NativeWriter(stage, lossless)) for index in missing):
                 advance()
 
     with Pool(workers) as pool:
         settings = {"rendered": to_plain(config), "seed": seed, "lossless": lossless}
-        write_dataset(Path(out).expanduser(), [path], settings, fill)
-    for remark in found.remarks():
-        notify(remark)
+        write_dataset(out, [path], settings, fill)
+    found.report()
     return count

@@ -1,4 +1,4 @@
-"""Shows a folder of episodes: as one page of videos and plots, or in Rerun."""
+"""This module shows a folder of episodes: as one page of videos and plots, or in Rerun."""
 
 import io
 import os
@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,16 +15,14 @@ from PIL import Image
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import atomic_path
-from robotstack.core.progress import notify, progress, warn
+from robotstack.core.progress import progress, warn
 from robotstack.data.agreement import minority
-from robotstack.data.array_episode import spec_of, task_text
-from robotstack.data.dataset import chosen_numbers
-from robotstack.data.episode import Episode, UnreadableEpisode
+from robotstack.data.episode import Episode, spec_of, task_text
 from robotstack.data.formats.mapping import MappingLike
-from robotstack.data.source import Entry, Source, open_source
+from robotstack.data.source import open_source
 from robotstack.data.video import encode_video
-from robotstack.datatools import quality
-from robotstack.datatools.ranking import Oddity, rank_episodes, unusual
+from robotstack.datatools.audit import check_rows
+from robotstack.datatools.ranking import Outlier, rank_episodes, unusual
 from robotstack.reporting.pages import data_uri, figure_uri, new_figure, require_own_page, write_page
 from robotstack.runtime.live_view import LiveView
 
@@ -37,72 +35,66 @@ _LEGEND: dict[str, Any] = {"ncols": 3, "fontsize": 7, "frameon": False, "labelsp
 
 def show_page(
     folder: str | Path,
-    out: str | Path,
+    out: str | Path | None = None,
     episodes: Sequence[str] = (),
     *,
     mapping: MappingLike = None,
 ) -> Path:
-    """An unreadable episode is shown with its error. Returns the page's path.
+    """Write one page with each episode's video, joints and timing, or with its error if it is unreadable.
 
-    Unless `episodes` chooses some, those that are unlike the rest come first.
-    `mapping` is that of `open_dataset`.
+    Args:
+        folder: A folder of episodes or a file of them, ours or another tool's.
+        out: The page to write. By default, the folder's name with .html, beside it.
+        episodes: Numbers from the files' names, or else positions, as in `0 4 7-9`. By default all are
+            shown, and those that are unlike the rest come first.
     """
-    source, page = open_source(folder, mapping), Path(out).expanduser()
-    files = _chosen(source, episodes)
-    if len(files) > MAX_SHOWN:
+    source = open_source(folder, mapping)
+    page, names = (
+        Path(out or f"{source.path.resolve()}.html").expanduser(),
+        source.numbered(episodes).values(),
+    )
+    if len(names) > MAX_SHOWN:
         raise RobotstackError(
-            f"That is {len(files)} episodes, and a page shows {MAX_SHOWN}. Choose some with --episodes."
+            f"That is {len(names)} episodes, and a page shows {MAX_SHOWN}. Choose some with --episodes."
         )
     require_own_page(page)
-    oddities = {} if episodes else _oddities(files)
-    places = {name: place for place, name in enumerate(oddities)}
-    shown = []
-    with progress("Drawing", len(files)) as advance:
-        for entry in sorted(files, key=lambda entry: places.get(entry.name, len(places))):
-            section = {"name": entry.name, "error": None, "oddity": oddities.get(entry.name)}
+    opened, _ = source.open_all(episodes)
+    outliers, shown = {} if episodes else _outliers(opened), []
+    with progress("Drawing", len(names)) as advance:
+        for name in dict.fromkeys([*outliers, *names]):
+            section = {"name": name, "error": None, "oddity": outliers.get(name)}
             try:
-                shown.append(section | _section(entry.open(), oddities.get(entry.name)))
+                shown.append(section | _section(source.openers[name](), outliers.get(name)))
             except RobotstackError as error:
                 shown.append(section | {"error": str(error)})
+                warn(str(error))
             advance()
-    _report(source)
-    for section in shown:
-        if section["error"]:
-            warn(str(section["error"]))
+    source.report()
     with _writing(page):
-        write_page(
-            page, "episodes.html", folder=source.path.resolve().name, episodes=shown, notes=source.remarks()
-        )
+        title = source.path.resolve().name
+        write_page(page, "episodes.html", folder=title, episodes=shown, notes=source.remarks())
     return page
 
 
 def show_in_rerun(
-    folder: str | Path,
-    target: str,
-    episodes: Sequence[str] = (),
-    *,
-    mapping: MappingLike = None,
+    folder: str | Path, target: str, episodes: Sequence[str] = (), *, mapping: MappingLike = None
 ) -> None:
-    """One after another on one timeline. `target` is `window`, or an .rrd file to write."""
-    source, opened = open_source(folder, mapping), []
-    entries = _chosen(source, episodes)
-    for entry in entries:
-        try:
-            opened.append(entry.open())
-        except UnreadableEpisode as error:
-            if entry is entries[-1] and not opened:
-                raise
-            warn(f"Left out: {error}")
-    _report(source)
+    """Show the episodes one after another on one timeline. `target` is `window`, or an .rrd file to write."""
+    source = open_source(folder, mapping)
+    by_name, errors = source.open_all(episodes)
+    if not (opened := list(by_name.values())):
+        raise next(iter(errors.values()))
+    for error in errors.values():
+        warn(f"Left out: {error}")
+    source.report()
     with ExitStack() as stack:
         if target.endswith(".rrd"):
             target = str(stack.enter_context(_piped_to(Path(target).expanduser())))
         view = stack.enter_context(closing(LiveView(target, spec_of(opened[0]))))
         for episode in opened:
-            for row, seen in enumerate(
-                zip(episode.observations(view.period), episode.applied_action, strict=True)
-            ):
-                view.show(row, *seen)
+            actions = episode.applied_action
+            for row, seen in enumerate(episode.observations(view.period)):
+                view.show(row, seen, actions[row])
 
 
 @contextmanager
@@ -139,40 +131,25 @@ def _writing(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _chosen(source: Source, episodes: Sequence[str]) -> list[Entry]:
-    entries = source.numbered()
-    source.require_mapping_used(source.first().rate_hz)
-    return [entries[number] for number in (chosen_numbers(episodes, entries) if episodes else entries)]
+def _outliers(episodes: dict[str, Episode]) -> dict[str, Outlier]:
+    """Return the unusual episodes, in the order of `data check`."""
+    misfits = minority([episode.signature for episode in episodes.values()])
+    alike = {name: episode for place, (name, episode) in enumerate(episodes.items()) if place not in misfits}
+    return {outlier.file: outlier for outlier in unusual(rank_episodes(alike))}
 
 
-def _report(source: Source) -> None:
-    for remark in source.remarks():
-        notify(remark)
-
-
-def _oddities(entries: Sequence[Entry]) -> dict[str, Oddity]:
-    """Those of the unusual episodes, in the order of `data check`."""
-    opened = {}
-    for entry in entries:
-        with suppress(RobotstackError):  # its section says why
-            opened[entry.name] = entry.open()
-    misfits = minority([episode.signature for episode in opened.values()])
-    alike = {name: episode for place, (name, episode) in enumerate(opened.items()) if place not in misfits}
-    return {oddity.file: oddity for oddity in unusual(rank_episodes(alike))}
-
-
-def _section(episode: Episode, oddity: Oddity | None) -> dict[str, Any]:
+def _section(episode: Episode, outlier: Outlier | None) -> dict[str, Any]:
     return {
         "episode": episode,
         "task": task_text(episode),
-        "warnings": [message for _, message in quality.check_rows(episode)],
+        "warnings": [message for _, message in check_rows(episode)],
         "video": _video(episode),
-        "plot": _plot(episode, oddity.row if oddity else None),
+        "plot": _plot(episode, outlier.row if outlier else None),
     }
 
 
 def _video(episode: Episode) -> str | None:
-    """The cameras side by side, at the episode's own speed."""
+    """Return a video of the cameras side by side, at the episode's own speed."""
     rows = episode.frame_rows
     if not (episode.cameras and len(rows)):
         return None
@@ -195,9 +172,8 @@ def _plot(episode: Episode, marked_row: int | None) -> str:
     if times is not None:
         panels["ms between rows"] = (np.diff(times, prepend=np.nan)[:, None] * 1e3, ())
     panels = {title: panel for title, panel in panels.items() if panel[0].size}
-    for axes, (title, (values, names)) in zip(
-        figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
-    ):
+    row_of_axes = figure.subplots(1, len(panels), squeeze=False)[0]
+    for axes, (title, (values, names)) in zip(row_of_axes, panels.items(), strict=True):
         # With seven colours, the same joint of a second arm has the same colour, dashed.
         axes.set_prop_cycle(color=_COLOURS * 3, linestyle=np.repeat(["-", "--", ":"], 7))
         lines = axes.plot(seconds, values, linewidth=0.9)

@@ -15,8 +15,8 @@ import robotstack as rs
 from robotstack.data.array_episode import ArrayEpisode, FrameReader
 from robotstack.data.dataset import episode_path
 from robotstack.data.episode import EpisodeInfo
-from robotstack.datatools import quality, show
-from robotstack.datatools.audit import audit
+from robotstack.datatools import show
+from robotstack.datatools.audit import audit, check_rows
 from robotstack.datatools.camera_moves import camera_moves
 from robotstack.datatools.motion import moving_rows, poses
 from robotstack.datatools.ranking import rank_episodes, unusual
@@ -184,7 +184,7 @@ def test_check_lists_the_odd_episode_and_show_puts_it_first(tmp_path, capsys, mo
         motion[10, 2] += 0.19 * (number == 6)
         record(episode_path(tmp_path / "data", number), motion / 2, cameras=())
     assert call("data", "check", tmp_path / "data") == 0
-    assert re.search(r"episode_6.hdf5, by \d+ spreads: its left_elbow jerks", capsys.readouterr().out)
+    assert re.search(r"episode_6.hdf5, with a z-score of \d+: its left_elbow jerks", capsys.readouterr().out)
     assert call("data", "check", tmp_path / "data", "--json") == 0
     assert (
         json.loads(capsys.readouterr().out)["ranking"][0]["file"] == audit(tmp_path / "data").ranking[0].file
@@ -202,6 +202,6 @@ def test_check_lists_the_odd_episode_and_show_puts_it_first(tmp_path, capsys, mo
 
 def test_the_wait_for_an_operator_s_hand_is_no_late_tick():
     times, flags = np.arange(20) / 50 + 2.0 * (np.arange(20) >= 10), np.arange(20) >= 10
-    assert not list(quality.check_rows(episode_of(ramp(0, 20, 0), time=times, intervention=flags)))
-    found = dict(quality.check_rows(episode_of(ramp(0, 20, 0), time=times, intervention=~flags)))
+    assert not list(check_rows(episode_of(ramp(0, 20, 0), time=times, intervention=flags)))
+    found = dict(check_rows(episode_of(ramp(0, 20, 0), time=times, intervention=~flags)))
     assert set(found) == {"rate", "late_ticks"}

@@ -58,7 +58,7 @@ def test_our_export_holds_what_lerobot_reads_and_comes_back_with_no_option(tmp_p
     assert np.shape(stats["observation.images.top"]["mean"]) == (3, 1, 1)
     assert call("data", "convert", tmp_path / "b", tmp_path / "c") == 0
     back = rs.open_dataset(tmp_path / "c")[2]
-    assert back.info.spec.name == ours.spec.name and back.info.notes["task"] == TEXT
+    assert back.info.spec.name == ours.spec.name and back.info.task == TEXT
     for name in ("action", "applied_action", "qpos", "qvel", "time", "reward", "success"):
         assert np.allclose(back.column(name), ours[2].column(name), atol=1e-6), name
 

@@ -81,7 +81,7 @@ def test_what_a_source_leaves_open_is_asked_and_previewed(lerobot, tmp_path, cap
     episode = rs.open_dataset(out)[1]
     assert np.allclose(episode.action, sources.actions(1) * [np.pi / 180, np.pi / 180, 1])
     assert np.allclose(red_patch(episode.image("top", 0)), RED[::-1], atol=6)
-    assert episode.info.notes["task"] == sources.TEXT and episode.info.spec.absolute_actions
+    assert episode.info.task == sources.TEXT and episode.info.spec.absolute_actions
     assert list(episode.joint_names) == sources.NAMES
 
 
@@ -166,3 +166,11 @@ def test_a_pickle_that_names_code_is_not_run(tmp_path, capsys):
         capsys, "data", "convert", tmp_path / "demos.pkl", tmp_path / "out", *PICKLE
     )
     assert [path.name for path in tmp_path.iterdir()] == ["demos.pkl"]
+
+
+def test_pickles_of_one_name_in_several_folders_are_all_read(tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        sources.r3m(tmp_path / folder / "demos.pickle")
+    dataset = rs.open_dataset(tmp_path, mapping={"files": "**/*.pickle"}, rate=12.5)
+    assert tuple(map(len, dataset)) == 2 * sources.LENGTHS

@@ -63,7 +63,7 @@ def test_we_read_what_it_wrote_frame_for_frame(tmp_path):
     flags = ["--colours", "rgb", "--units", "radians", "--lossless"]
     assert call("data", "convert", tmp_path / "theirs", tmp_path / "ours", *flags) == 0
     ours = rs.open_dataset(tmp_path / "ours")
-    assert tuple(map(len, ours)) == sources.LENGTHS and ours[2].info.notes["task"] == sources.TEXT
+    assert tuple(map(len, ours)) == sources.LENGTHS and ours[2].info.task == sources.TEXT
     assert np.array_equal(np.concatenate([episode.action for episode in ours]), actions)
     decoded = np.stack([episode.image("top", row) for episode in ours for row in range(len(episode))])
     theirs = np.load(tmp_path / "seen.npz")["observation.images.top"].transpose(0, 2, 3, 1) * 255

@@ -47,7 +47,7 @@ def test_jpeg_of_unequal_lengths_in_true_colours(source, capsys):
     hdf5(source / "recording_k3x9a.hdf5", arrays, {"/": {"compress": True}})
     (episode,), _ = convert(source, capsys, colours="rgb")
     assert_holds(episode, arrays["action"], motion(14), ["top"], 50)
-    assert episode.info.notes["task"] == "fold the shirt"
+    assert episode.info.task == "fold the shirt"
 
 
 def test_timestamps_give_the_rate(source, capsys):
@@ -57,7 +57,7 @@ def test_timestamps_give_the_rate(source, capsys):
     hdf5(source / "episode_0.hdf5", arrays)
     (episode,), said = convert(source, capsys)
     assert_holds(episode, arrays["action"], motion(14), ["top"], 30)
-    assert episode.info.notes["task"] == "pour the tea" and "images_depth" in said
+    assert episode.info.task == "pour the tea" and "images_depth" in said
 
 
 def test_robomind(source, capsys):

@@ -1,5 +1,4 @@
-"""Other tools' datasets.
+"""This package reads files as named arrays, and works out the mapping that says what those arrays mean.
 
-A reader (HDF5, LeRobot, pickle) turns files into named arrays, and knows nothing of what they mean. A
-mapping says what they mean, and each known layout is a preset of it.
+Each known layout is a preset of that mapping. Nothing here knows of `Episode`: `data` builds that on top.
 """

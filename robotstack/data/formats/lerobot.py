@@ -1,27 +1,283 @@
-"""What LeRobot's datasets call things, for both reading and writing them."""
+"""This module finds the episodes of a LeRobot dataset, version 3.0, 2.1 or 2.0, with pyarrow and av."""
 
-from pathlib import Path
+import json
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import av
+import numpy as np
+import pyarrow as pa
+from av.video.reformatter import Interpolation
+from pyarrow import parquet
+
+from robotstack.core.errors import RobotstackError
+from robotstack.core.files import MAX_JSON_BYTES, read_json
+from robotstack.data.formats.presets import EXPORT_MARK, REQUESTED_ACTION
+from robotstack.data.formats.raw import Array, Opener, RawEpisode, damage_reported
 
 INFO_FILE = "meta/info.json"
-TASKS_FILE = "meta/tasks.parquet"
-CAMERA_PREFIX = "observation.images."
-EXTRAS_VERSION = 1
-EXPORT_MARK = "robotstack_export"
-"""The attribute that the reader gives the episodes of our own export."""
-
-FEATURES = {
-    "action": "action",
-    "qpos": "observation.state",
-    "reward": "next.reward",
-    "success": "next.success",
-    "intervention": "intervention",
-    # A name that starts with `observation` or `action` would become a policy's input or output.
-    **{name: f"extra.{name}" for name in ("qvel", "effort", "base_action", "time", "state")},
-}
-"""By our column's name. `action` there is what was applied, since that is what policies learn from."""
-REQUESTED_ACTION = "extra.requested_action"
+EXTRAS_FILE, EXTRAS_VERSION = "meta/robotstack/episode_{}.json", 1
+"""The file in which our export keeps what LeRobot's own metadata has no place for."""
+_VERSIONS = ("v3.0", "v2.1", "v2.0")
+_FIELD = re.compile(r"\{(\w+)(?::0([1-9])d)?\}")
+# FFmpeg's defaults would darken every frame by a level or two, and smear its colours.
+_TO_RGB = Interpolation.BICUBIC | Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND
 
 
-def extras_path(folder: Path, episode: int) -> Path:
-    """Where our export keeps what LeRobot's own metadata has no place for."""
-    return folder / "meta" / "robotstack" / f"episode_{episode}.json"
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    with damage_reported(path):
+        try:
+            yield
+        except (pa.ArrowException, AttributeError, IndexError) as error:
+            raise ValueError(str(error).partition("\n")[0]) from error
+
+
+def _text(path: Path) -> str:
+    if path.stat().st_size > MAX_JSON_BYTES:
+        raise ValueError("it is over the limit of 64 MB")
+    return path.read_text(encoding="utf-8-sig")
+
+
+class LeRobotReader:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._info_path = folder, folder / INFO_FILE
+        with _reading(self._info_path):
+            self._info = dict(json.loads(_text(self._info_path)))
+            version = self._info["codebase_version"]
+            if version not in _VERSIONS:
+                raise RobotstackError(
+                    f"{self._info_path} has the version {version}, and this robotstack reads "
+                    f"{', '.join(_VERSIONS)}. Upgrade robotstack, or convert it with LeRobot."
+                )
+            if (storage := self._info.get("storage_format") or "lerobot") != "lerobot":
+                raise RobotstackError(
+                    f"{folder} is stored as {str(storage).title()} (storage_format in {INFO_FILE}), "
+                    "and robotstack reads only LeRobot's usual Parquet and video files. Give a copy in those."
+                )
+            self._fps, self._features = float(self._info["fps"]), dict(self._info["features"])
+            if not 0 < self._fps < np.inf:
+                raise ValueError("it lacks a rate above 0")
+        self._episodes = self._episode_table() if version == "v3.0" else self._episode_lines()
+        self.notes = []
+        if len(self._episodes) != (total := self._info.get("total_episodes")):
+            problem = f"{folder / 'meta'} lists {len(self._episodes)} episodes, and info.json counts {total}."
+            if not self._episodes:
+                raise RobotstackError(f"{problem} Download or copy the dataset again.")
+            self.notes.append(f"{problem} Those that are listed are read.")
+        self._ours = all(self._extras_path(entry).exists() for entry in self._episodes)
+
+    def openers(self) -> dict[str, Opener]:
+        return {f"episode {entry['episode_index']}": partial(self._open, entry) for entry in self._episodes}
+
+    @contextmanager
+    def _open(self, entry: dict[str, Any]) -> Iterator[RawEpisode]:
+        path, number = self._path("data_path", entry, "data"), entry["episode_index"]
+        with _reading(path):
+            task = "; ".join(map(str, np.ravel(entry.get("tasks") or []).tolist()))
+            attributes = self._info | {"task": task, EXPORT_MARK: self._ours or None}
+            names = {key: _flat_names(feature.get("names")) for key, feature in self._features.items()}
+            names[REQUESTED_ACTION] = names.get("action", [])
+            extras = read_json(self._extras_path(entry), "export", EXTRAS_VERSION) if self._ours else {}
+            padded = extras.get("padded", [])  # columns that it was given only to match the other episodes
+            arrays = {key: array for key, array in self._arrays(path, entry).items() if key not in padded}
+            info = extras["info"] if self._ours else None
+            yield RawEpisode(path, f"episode {number}", arrays, attributes, names, info, _vetted)
+
+    def _arrays(self, path: Path, entry: dict[str, Any]) -> dict[str, Array]:
+        number, length = entry["episode_index"], entry["length"]
+        with path.open("rb") as file:
+            stored = parquet.read_schema(file).names
+        large = {key: feature for key, feature in self._features.items() if _is_picture(feature)}
+        table = _episode_rows(path, number, [key for key in stored if key not in large])
+        if len(table) != length:
+            raise ValueError(f"episode {number} has {len(table)} rows of its {length}")
+        if (np.diff(table["frame_index"].to_numpy()) != 1).any():
+            raise ValueError(f"episode {number} repeats or skips a frame_index")
+        arrays: dict[str, Array] = {key: _values(table[key], -1) for key in table.column_names}
+        for key, feature in large.items():
+            if feature["dtype"] == "video":
+                arrays[key] = self._video(entry, key, feature)
+            elif key in stored:
+                encoded = feature["dtype"] == "image"
+                shape = (len(table),) if encoded else (len(table), *feature["shape"])
+                dtype = np.dtype(object if encoded else feature["dtype"])
+                arrays[key] = _Pictures(self._folder, path, number, key, shape, dtype)
+        return arrays
+
+    def _video(self, entry: dict[str, Any], key: str, feature: dict[str, Any]) -> "_Video":
+        table, about = f"videos/{key}", feature.get("info") or feature.get("video_info") or {}
+        depth = about.get("is_depth_map") or about.get("video.is_depth_map")
+        shape = (*feature["shape"][:2], 1) if depth else feature["shape"]
+        start, end = entry.get(f"{table}/from_timestamp"), entry.get(f"{table}/to_timestamp")
+        path = self._path("video_path", entry, table, key).absolute()
+        return _Video(path, self._fps, (entry["length"], *shape), start or 0.0, end)
+
+    def _extras_path(self, entry: dict[str, Any]) -> Path:
+        return self._folder / EXTRAS_FILE.format(entry["episode_index"])
+
+    def _episode_table(self) -> list[dict[str, Any]]:
+        rows = []
+        for path in sorted(self._folder.glob("meta/episodes/*/[!.]*.parquet")):
+            with _reading(path), parquet.ParquetFile(path) as file:
+                wanted = [name for name in file.schema_arrow.names if not name.startswith("stats/")]
+                rows += [_checked(row) for row in file.read(wanted).to_pylist()]
+        return sorted(rows, key=lambda row: row["episode_index"])
+
+    def _episode_lines(self) -> list[dict[str, Any]]:
+        with _reading(path := self._folder / "meta/episodes.jsonl"):
+            return [_checked(json.loads(line)) for line in _text(path).split("\n") if line.strip()]
+
+    def _path(self, template: str, entry: dict[str, Any], table: str, key: str = "") -> Path:
+        with _reading(self._info_path):
+            fields = {name: entry.get(f"{table}/{name}") for name in ("chunk_index", "file_index")}
+            fields |= {"video_key": key, "episode_index": entry["episode_index"]}
+            fields["total_episodes"] = len(self._episodes)
+            fields["episode_chunk"] = entry["episode_index"] // max(1, self._info.get("chunks_size", 1000))
+            name = _FIELD.sub(
+                lambda field: str(fields[field[1]]).zfill(int(field[2] or 0)), self._info[template]
+            )
+        return _inside(self._folder, name, self._info_path)
+
+
+@dataclass(frozen=True)
+class _Pictures:
+    """This column of frames stays on disk until a row is asked for."""
+
+    folder: Path
+    path: Path
+    episode: int
+    key: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, row: int) -> Any:
+        with _reading(self.path):
+            column = _picture_column(self.path, self.path.stat().st_mtime_ns, self.episode, self.key)
+            if len(self.shape) > 1:
+                return _values(column[row : row + 1], *self.shape[1:])[0].astype(self.dtype)
+            cell = column[row].as_py()
+            return cell["bytes"] or _inside(self.folder, cell["path"], self.path).read_bytes()
+
+
+@dataclass(frozen=True)
+class _Video:
+    """This array holds one episode's frames, from `start` to `end` seconds of a file, or else all of it.
+
+    It keeps nothing open, so it pickles. Rows in order are the quickest.
+    """
+
+    path: Path
+    rate_hz: float
+    shape: tuple[int, ...]
+    """The shape that the dataset's metadata claims, until the video is `measured`."""
+    start: float
+    end: float | None
+    dtype = np.dtype(np.uint8)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        with damage_reported(self.path):
+            waiting = _waiting_decoder(self, self.path.stat().st_mtime_ns, os.getpid(), threading.get_ident())
+        decoder = waiting.get(row) or self._frames_from(row)
+        waiting.clear()  # a decoder that fails is spent
+        image = next(decoder)
+        waiting[row + 1] = decoder
+        return image
+
+    def measured(self) -> "_Video":
+        with self._opened() as (_, stream):
+            rows = stream.frames or len(self)
+            if self.end is not None:
+                rows = round((self.end - self.start) * self.rate_hz)
+            return replace(self, shape=(rows, stream.height, stream.width, 3))
+
+    def _frames_from(self, row: int) -> Iterator[np.ndarray]:
+        with self._opened() as (container, stream):
+            container.seek(int((self.start + row / self.rate_hz) / stream.time_base), stream=stream)
+            for frame in container.decode(stream):
+                late = (frame.time - self.start) * self.rate_hz - row  # in frames
+                if late > 0.5 or frame.is_corrupt:
+                    break
+                if late > -0.5:
+                    yield frame.reformat(format="rgb24", interpolation=_TO_RGB).to_ndarray()
+                    row += 1
+            raise ValueError(f"it has no frame at {self.start + row / self.rate_hz:.3f} s, for row {row}")
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[Any, Any]]:
+        with damage_reported(self.path), self.path.open("rb") as file:
+            try:
+                # Naming the format keeps out playlists, which would open other files.
+                with av.open(file, "r", format="mp4") as container:
+                    yield container, container.streams.video[0]
+            except (av.FFmpegError, IndexError) as error:
+                raise ValueError(f"it is not a whole video ({getattr(error, 'strerror', error)})") from error
+
+
+@lru_cache(16)
+def _waiting_decoder(video: _Video, modified: int, pid: int, thread: int) -> dict[int, Iterator[np.ndarray]]:
+    """A decoder waits here under its next row. It keeps its place, so no two threads may share one."""
+    return {}
+
+
+@lru_cache(8)
+def _picture_column(path: Path, modified: int, episode: int, key: str) -> pa.ChunkedArray:
+    return _episode_rows(path, episode, [key, "frame_index"])[key]
+
+
+def _episode_rows(path: Path, episode: int, columns: list[str]) -> pa.Table:
+    with path.open("rb") as file:
+        table = parquet.read_table(file, columns=columns, filters=[("episode_index", "=", episode)])
+    return table.sort_by("frame_index")
+
+
+def _values(column: pa.ChunkedArray, *shape: int) -> np.ndarray:
+    flat = column.combine_chunks()
+    while pa.types.is_nested(flat.type) and hasattr(flat, "value_lengths"):
+        if flat.null_count or len(flat.value_lengths().unique()) > 1:
+            return np.empty(len(column), object)  # rows of different lengths can only be named
+        flat = flat.flatten()
+    return flat.to_numpy(zero_copy_only=False).reshape(len(column), *shape)
+
+
+def _vetted(array: Array) -> Array:
+    """A video is opened only if the mapping takes it, so one that is left out may be absent."""
+    return array.measured() if isinstance(array, _Video) else array
+
+
+def _inside(folder: Path, name: str, origin: Path) -> Path:
+    """Links may lead anywhere, since the hub's cache is made of them. Names may not."""
+    if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
+        raise RobotstackError(f"{origin} names {name}, which is outside the dataset's folder. Correct it.")
+    return folder / name
+
+
+def _checked(entry: dict[str, Any]) -> dict[str, Any]:
+    return entry | {name: int(entry[name]) for name in ("episode_index", "length")}
+
+
+def _is_picture(feature: dict[str, Any]) -> bool:
+    return feature["dtype"] in ("video", "image") or len(feature.get("shape") or ()) == 3
+
+
+def _flat_names(names: Any) -> list[str]:
+    """Names come as a list, as a list within a list, as {"motors": [...]} and as {"elbow": 2, ...}."""
+    if isinstance(names, dict):
+        numbered = all(isinstance(value, int) for value in names.values())
+        names = sorted(names, key=names.__getitem__) if numbered else list(names.values())
+    if isinstance(names, list):
+        return [name for group in names for name in _flat_names(group)]
+    return [] if names is None else [str(names)]

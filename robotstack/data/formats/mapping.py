@@ -1,55 +1,90 @@
-"""Which of a file's arrays are the action, the joints and the cameras, and how to read them."""
+"""A mapping says which of a file's arrays are the action, joints and cameras, and how to read them."""
 
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from robotstack.core.config import from_plain, read_toml
-from robotstack.core.errors import require_between
+from robotstack.core.config import Between, Bounded, from_plain, read_toml
 from robotstack.core.features import Readings
 from robotstack.data.formats.units import require_gripper_range
 
 Colours = Literal["rgb", "bgr"]
 Units = Literal["radians", "degrees", "normalised", "other"]
-Orientation = Literal["upright", "upside-down", "mirrored", "rotated"]
+Rate = Annotated[float, Between(0.01, 10_000)]
 Keys = tuple[str, ...]
 """Names of arrays, which are joined side by side. `name[2:5]` takes some columns, `*` stands for any text,
 and `a|b` takes the first that exists."""
 
 MAPPING_FILE = "mapping.toml"
-NOTHING = ("none",)
-"""In place of a list of names, which a flag cannot leave empty."""
 COLUMN_FIELDS = (
-    "action",
-    "qpos",
-    "applied_action",
-    "qvel",
-    "effort",
-    "base_action",
-    "state",
-    "reward",
-    "success",
-    "time",
-    "intervention",
+    *("action", "qpos"),  # which every episode has
+    *(
+        "applied_action",
+        "qvel",
+        "effort",
+        "base_action",
+        "state",
+        "reward",
+        "success",
+        "time",
+        "intervention",
+    ),
 )
 """The fields that name the arrays of the episode's column of the same name."""
-_LIST_FIELDS = (*COLUMN_FIELDS, "cameras", "episode_ends", "joint_names", "action_names", "keep_units")
+ARRAY_FIELDS = (*COLUMN_FIELDS, "cameras", "episode_ends")
 
 
 @dataclass(frozen=True)
-class DatasetMapping:
-    """None leaves a setting to the preset. docs/exchange.md describes each."""
+class MappingOptions(Bounded):
+    """These settings of a mapping are flags too. None leaves one to the preset."""
+
+    files: str | None = None
+    """Which of the folder's files to read, as in '**/*.hdf5'."""
+    episode_groups: str | None = None
+    """The groups of an HDF5 file that hold an episode each, as in 'runs/take_*'."""
+    episode_ends: Keys | None = None
+    """The arrays that say where episodes end, if one table holds them all."""
+    action: Keys | None = None
+    """The arrays of the action, side by side. 'name[:7]' takes some columns."""
+    qpos: Keys | None = None
+    """The arrays of the joints, or `none`."""
+    cameras: Keys | None = None
+    """The arrays of frames, each as ARRAY or NAME=ARRAY, or `none`."""
+    rate: Rate | None = None
+    """Rows a second, where the files do not say. No row is added or dropped."""
+    units: Units | None = None
+    """The joints' units. Degrees become radians, LeRobot's -100 to 100 becomes 0 to 1, and `other` stays."""
+    gripper_range: Readings | None = None
+    """The readings that become a gripper's 0 and 1. By default 0 and 100 on an SO-101 and its like."""
+    keep_units: tuple[str, ...] | None = None
+    """With --units, the names or numbers of more columns to leave as they are, or `none`."""
+    colours: Colours | None = None
+    """The order of the channels, as the arrays hold them or an ordinary viewer shows them."""
+    orientation: Literal["upright", "upside-down", "mirrored", "rotated"] | None = None
+    """How the frames are stored. `rotated` is by half a turn."""
+    actions: Literal["absolute", "relative"] | None = None
+    """Whether an action is a target for the joints, or a displacement."""
+    action_offset: Annotated[int, Between(0, 1000)] | None = None
+    """Take each row's action from so many rows later, for files that store only the joints."""
+    trim: bool | None = None
+    """Cut arrays of unequal length to the shortest."""
+    joint_names: tuple[str, ...] | None = None
+    """A name for each column of the joints."""
+    action_names: tuple[str, ...] | None = None
+    """A name for each column of the action."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_gripper_range(self.gripper_range)
+
+
+@dataclass(frozen=True)
+class DatasetMapping(MappingOptions):
+    """A whole mapping adds the settings that a file or a dict can give."""
 
     preset: str | None = None
-    files: str | None = None
-    episode_groups: str | None = None
-    episode_ends: Keys | None = None
-
-    action: Keys | None = None
-    qpos: Keys | None = None
-    cameras: Keys | None = None
     applied_action: Keys | None = None
     qvel: Keys | None = None
     effort: Keys | None = None
@@ -58,34 +93,16 @@ class DatasetMapping:
     reward: Keys | None = None
     success: Keys | None = None
     time: Keys | None = None
-
-    rate: float | None = None
-    units: Units | None = None
-    keep_units: tuple[str, ...] | None = None
-    colours: Colours | None = None
-    orientation: Orientation | None = None
-    actions: Literal["absolute", "relative"] | None = None
-    action_offset: int | None = None
-    trim: bool | None = None
-    joint_names: tuple[str, ...] | None = None
-    action_names: tuple[str, ...] | None = None
+    intervention: Keys | None = None
     gripper_action: str | None = None
     task: str | None = None
     task_key: str | None = None
-    intervention: Keys | None = None
-    gripper_range: Readings | None = None
-
-    def __post_init__(self) -> None:
-        require_gripper_range(self.gripper_range)
-        require_between(0.01, 10_000, rate=self.rate)
-        require_between(0, 1000, action_offset=self.action_offset)
 
     def settings(self) -> dict[str, Any]:
-        """Those that are set."""
         return {name: value for name, value in vars(self).items() if value is not None}
 
     def __or__(self, other: "DatasetMapping") -> "DatasetMapping":
-        """The settings of both, and the right one's where they differ."""
+        """Return the settings of both, and the right one's where they differ."""
         return dataclasses.replace(self, **other.settings())
 
 
@@ -93,24 +110,35 @@ MappingLike = DatasetMapping | Mapping[str, Any] | Path | str | None
 """A mapping, a dict of its keys, a TOML file of them, or a preset's name."""
 
 
-def make_mapping(settings: Mapping[str, Any], source: object = "the mapping") -> DatasetMapping:
-    """From flags, keywords or a file. One name need not be a list, and `cameras` may be a table."""
+def as_fields(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings in the fields' own types. One name need not be a list, and `none` is no name."""
     values = {name: value for name, value in settings.items() if value is not None}
     if isinstance(values.get("cameras"), Mapping):
         values["cameras"] = [f"{name}={key}" for name, key in values["cameras"].items()]
-    for name in values.keys() & _LIST_FIELDS:
+    for name in values.keys() & (*ARRAY_FIELDS, "joint_names", "action_names", "keep_units"):
         listed = values[name] if isinstance(values[name], list | tuple) else [values[name]]
-        listed = [str(item) if isinstance(item, int) else item for item in listed]  # columns by number
-        values[name] = () if tuple(listed) == NOTHING else listed
+        listed = tuple(str(item) if isinstance(item, int) else item for item in listed)  # columns by number
+        values[name] = () if listed == ("none",) else listed
     for name in values.keys() & ("preset", "units", "colours", "orientation", "actions"):
         values[name] = str(values[name]).strip().lower()
-    return from_plain(DatasetMapping, values, source)
+    return values
 
 
-def read_mapping(path: Path) -> DatasetMapping:
-    return make_mapping(read_toml(path), path)
+def make_mapping(mapping: MappingLike) -> DatasetMapping:
+    if isinstance(mapping, Path | str):
+        file = Path(mapping).expanduser()
+        if file.suffix or file.is_file() or len(file.parts) != 1:
+            return from_plain(DatasetMapping, as_fields(read_toml(file)), file)
+        mapping = {"preset": mapping}
+    if isinstance(mapping, Mapping):
+        return from_plain(DatasetMapping, as_fields(mapping), "the mapping")
+    return mapping or DatasetMapping()
 
 
 def mapping_path(source: Path) -> Path:
-    """Where every command looks for the mapping of a folder, or of a file such as `demo.hdf5`."""
+    """Return where every command looks for the mapping of a folder, or of a file such as `demo.hdf5`."""
     return source / MAPPING_FILE if source.is_dir() else source.with_suffix(f".{MAPPING_FILE}")
+
+
+def stored_mapping(source: Path) -> DatasetMapping:
+    return make_mapping(file if (file := mapping_path(source)).is_file() else None)

@@ -1,10 +1,9 @@
-"""The layouts that are known by name. To know another, add it to this table."""
+"""This module lists the layouts that are known by name. To know another, add it to `PRESETS`."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
-from robotstack.data.episode import UNKNOWN_ROBOT
-from robotstack.data.formats import lerobot
-from robotstack.data.formats.mapping import DatasetMapping
+from robotstack.data.formats.mapping import DatasetMapping, as_fields
 from robotstack.data.formats.raw import RawEpisode
 
 ALOHA_RATE_HZ = 50.0
@@ -23,18 +22,32 @@ _TASK_KEYS = (
     "problem_info.language_instruction|ep_meta.lang|env_args.env_name|env_info.env_id"
 )
 
+LEROBOT_FEATURES = {
+    "action": "action",
+    "qpos": "observation.state",
+    "reward": "next.reward",
+    "success": "next.success",
+    "intervention": "intervention",
+    # A name that starts with `observation` or `action` would become a policy's input or output.
+    **{name: f"extra.{name}" for name in ("qvel", "effort", "base_action", "time", "state")},
+}
+"""LeRobot's name for each of our columns. Its `action` is what was applied, which policies learn from."""
+REQUESTED_ACTION = "extra.requested_action"
+EXPORT_MARK = "robotstack_export"
+"""The attribute that the reader of LeRobot's datasets gives the episodes of our own export."""
+
 
 @dataclass(frozen=True)
 class Preset:
     title: str
     mapping: DatasetMapping
-    """An array that it names may be absent, unless `requires` names it too."""
+    """A mapping, whose arrays may be absent unless `requires` names them too."""
     requires: tuple[str, ...] = ()
     """The arrays and attributes that mark it. `name=value` also gives a value, or an array's width."""
-    robot: str = UNKNOWN_ROBOT
+    robot: str | None = None
     """The name in the episodes' spec. `{}` stands for the environment that the file names."""
     opencv: bool = False
-    """Its recorder hands RGB to OpenCV's encoder, which expects BGR, and pads the result to one length."""
+    """Whether its recorder hands RGB to OpenCV's encoder, which expects BGR, and pads to one length."""
     sidecar: str | None = None
     """A JSON file of further attributes, from the episode's folder. `{}` stands for its file's stem."""
     ignored: tuple[str, ...] = ()
@@ -46,6 +59,11 @@ class Preset:
     def fits(self, raw: RawEpisode) -> bool:
         return all(_holds(raw, *condition.split("=")) for condition in self.requires)
 
+    def variant(self, **changes: Any) -> "Preset":
+        """Return a copy in which these fields, its own or its mapping's, are changed."""
+        own = {name: changes.pop(name) for name in changes.keys() & vars(self)}
+        return replace(self, **own, mapping=self.mapping | DatasetMapping(**as_fields(changes)))
+
 
 def _holds(raw: RawEpisode, pattern: str, wanted: str | None = None) -> bool:
     found = [raw.arrays[key].shape[-1:] for key in raw.find(pattern)]
@@ -54,203 +72,150 @@ def _holds(raw: RawEpisode, pattern: str, wanted: str | None = None) -> bool:
     return str(found[0][0] if found and found[0] else raw.value(pattern)) == wanted
 
 
-def _variant(base: Preset, title: str, mapping: DatasetMapping, *requires: str) -> Preset:
-    return replace(base, title=title, mapping=base.mapping | mapping, requires=base.requires + requires)
+_ANY = Preset("your mapping", DatasetMapping(cameras=("**",), orientation="upright", task_key=_TASK_KEYS))
+CUSTOM = _ANY.variant(colours="rgb", units="radians")
 
-
-_COMMON = DatasetMapping(cameras=("**",), orientation="upright", task_key=_TASK_KEYS)
-_USUAL = _COMMON | DatasetMapping(colours="rgb", units="radians")
-CUSTOM = Preset("your mapping", _USUAL)
-
-_ALOHA = Preset(
-    "ALOHA",
-    _USUAL
-    | DatasetMapping(
-        action=("action",),
-        qpos=("observations/qpos",),
-        cameras=("observations/images/**|**",),
-        qvel=("observations/qvel",),
-        effort=("observations/effort",),
-        base_action=("base_action",),
-        intervention=("intervention",),
-        rate=ALOHA_RATE_HZ,
-        actions="absolute",
-    ),
+_ALOHA = CUSTOM.variant(
+    title="ALOHA",
     requires=("action", "observations/qpos"),
+    action="action",
+    qpos="observations/qpos",
+    cameras="observations/images/**|**",
+    qvel="observations/qvel",
+    effort="observations/effort",
+    base_action="base_action",
+    intervention="intervention",
+    rate=ALOHA_RATE_HZ,
+    actions="absolute",
     opencv=True,
     sidecar="instructions.json",
     ignored=("compress_len",),
 )
-_ROBOMIMIC = Preset(
-    "robomimic",
-    _USUAL
-    | DatasetMapping(
-        action=("actions",),
-        qpos=tuple(
-            f"obs/robot{n}_{part}" for n in (0, 1) for part in ("eef_pos", "eef_quat", "gripper_qpos")
-        ),
-        cameras=("obs/**",),
-        state=("states",),
-        reward=("rewards",),
-        actions="relative",
-    ),
+_ROBOMIMIC = CUSTOM.variant(
+    title="robomimic",
     requires=("actions", "env_args.env_name|env_args.type|obs/robot0_eef_pos|model_file"),
+    action="actions",
+    qpos=[f"obs/robot{n}_{part}" for n in (0, 1) for part in ("eef_pos", "eef_quat", "gripper_qpos")],
+    cameras="obs/**",
+    state="states",
+    reward="rewards",
+    actions="relative",
     robot="robomimic/{}",
     ignored=("dones",),
 )
-_LIBERO = replace(
-    _variant(
-        _ROBOMIMIC,
-        "LIBERO",
-        DatasetMapping(qpos=("obs/joint_states", "obs/gripper_states"), rate=20, orientation="upside-down"),
-    ),
+_LIBERO = _ROBOMIMIC.variant(
+    title="LIBERO",
     requires=("actions", "obs/joint_states", "obs/gripper_states"),
+    qpos=("obs/joint_states", "obs/gripper_states"),
+    rate=20,
+    orientation="upside-down",
     robot="libero",
 )
-_LEROBOT = Preset(
-    "LeRobot",
-    _COMMON
-    | DatasetMapping(
-        **{ours: (theirs,) for ours, theirs in lerobot.FEATURES.items()}  # type: ignore[arg-type]
-    )
-    | DatasetMapping(
-        action=("action|actions",),  # the second names are openpi's
-        qpos=("observation.state|state",),
-        qvel=("extra.qvel|observation.velocity",),
-        effort=("extra.effort|observation.effort",),
-        state=("extra.state|observation.environment_state",),
-    ),
+_LEROBOT = _ANY.variant(**LEROBOT_FEATURES).variant(
+    title="LeRobot",
     requires=("codebase_version",),
+    action="action|actions",  # the second names are openpi's
+    qpos="observation.state|state",
+    qvel="extra.qvel|observation.velocity",
+    effort="extra.effort|observation.effort",
+    state="extra.state|observation.environment_state",
     ignored=("timestamp", "frame_index", "episode_index", "task_index", "index", "next.done"),
 )
-_EXPORT = replace(
-    _variant(_LEROBOT, "LeRobot", DatasetMapping(colours="rgb", units="radians"), lerobot.EXPORT_MARK),
+_EXPORT = _LEROBOT.variant(
+    requires=(*_LEROBOT.requires, EXPORT_MARK),
+    colours="rgb",
+    units="radians",
     stated=("colours", "units", "actions"),
 )
-_RECORDED_BY_LEADERS = DatasetMapping(
-    action=("master/joint_position|master/joint_position_*",),
-    qpos=("puppet/joint_position|puppet/joint_position_*",),
-    cameras=("observations/rgb_images/*",),
-    units="radians",
-    actions="absolute",
-)
+_PICKLE = _ANY.variant(action="actions", reward="rewards", units="radians", actions="relative")
+_ISAAC_JOINTS = "obs/joint_pos|obs/robot_joint_pos|states/articulation/robot/joint_position"
 
 # The first that fits is taken, so a variant stands before its base.
 PRESETS = {
-    "robotstack-clamped": _variant(
-        _EXPORT,
-        "LeRobot",
-        DatasetMapping(action=(lerobot.REQUESTED_ACTION,), applied_action=("action",)),
-        lerobot.REQUESTED_ACTION,
+    "robotstack-clamped": _EXPORT.variant(
+        requires=(*_EXPORT.requires, REQUESTED_ACTION), action=REQUESTED_ACTION, applied_action="action"
     ),
     "robotstack-export": _EXPORT,
-    "droid": _variant(
-        _LEROBOT,
-        "LeRobot with DROID's names",
-        DatasetMapping(qpos=("joint_position", "gripper_position")),
-        "joint_position",
-        "gripper_position",
+    "droid": _LEROBOT.variant(
+        title="LeRobot with DROID's names",
+        requires=(*_LEROBOT.requires, "joint_position", "gripper_position"),
+        qpos=("joint_position", "gripper_position"),
     ),
     "lerobot": _LEROBOT,
     "aloha": _ALOHA,
     # Its files cannot be told from ALOHA's, so it is only taken by name.
-    "agilex": _variant(_ALOHA, "AgileX", DatasetMapping(rate=30)),
-    "robotwin": Preset(
-        "RoboTwin",
-        _USUAL
-        | DatasetMapping(
-            action=("joint_action/vector",),
-            qpos=("joint_action/vector",),
-            cameras=("observation/*/rgb", "*_rgb"),
-            action_offset=1,
-            actions="absolute",
-        ),
+    "agilex": _ALOHA.variant(title="AgileX", rate=30),
+    "robotwin": CUSTOM.variant(
+        title="RoboTwin",
         requires=("joint_action/vector",),
+        action="joint_action/vector",
+        qpos="joint_action/vector",
+        cameras=("observation/*/rgb", "*_rgb"),
+        action_offset=1,
+        actions="absolute",
         opencv=True,
         sidecar="../instructions/{}.json",
     ),
-    "robomind": Preset(
-        "RoboMIND",
-        _COMMON | _RECORDED_BY_LEADERS,
+    "robomind": _ANY.variant(
+        title="RoboMIND",
         requires=("master/joint_position*", "puppet/joint_position*"),
+        action="master/joint_position|master/joint_position_*",
+        qpos="puppet/joint_position|puppet/joint_position_*",
+        cameras="observations/rgb_images/*",
+        units="radians",
+        actions="absolute",
     ),
-    "libero-upright": _variant(
-        _LIBERO, "LIBERO", DatasetMapping(orientation="upright"), "macros_image_convention=opencv"
+    "libero-upright": _LIBERO.variant(
+        requires=(*_LIBERO.requires, "macros_image_convention=opencv"), orientation="upright"
     ),
     "libero": _LIBERO,
-    "isaaclab": replace(
-        _variant(
-            _ROBOMIMIC,
-            "Isaac Lab",
-            DatasetMapping(
-                qpos=("obs/joint_pos|obs/robot_joint_pos|states/articulation/robot/joint_position",),
-                qvel=("obs/joint_vel",),
-            ),
-            "env_args.type=2",
-            "obs/joint_pos|obs/robot_joint_pos|states/articulation/robot/joint_position",
-        ),
+    "isaaclab": _ROBOMIMIC.variant(
+        title="Isaac Lab",
+        requires=(*_ROBOMIMIC.requires, "env_args.type=2", _ISAAC_JOINTS),
+        qpos=_ISAAC_JOINTS,
+        qvel="obs/joint_vel",
         robot="isaaclab/{}",
     ),
     "robomimic": _ROBOMIMIC,
-    "maniskill": Preset(
-        "ManiSkill",
-        _USUAL
-        | DatasetMapping(
-            action=("actions",),
-            qpos=("obs/agent/qpos",),
-            qvel=("obs/agent/qvel",),
-            cameras=("obs/sensor_data/*/rgb",),
-            reward=("rewards",),
-            success=("success",),
-            trim=True,  # its observations include the one after the last action
-        ),
+    "maniskill": CUSTOM.variant(
+        title="ManiSkill",
         requires=("actions", "obs/agent/qpos"),
+        action="actions",
+        qpos="obs/agent/qpos",
+        qvel="obs/agent/qvel",
+        cameras="obs/sensor_data/*/rgb",
+        reward="rewards",
+        success="success",
+        trim=True,  # its observations include the one after the last action
         robot="maniskill/{}",
         sidecar="{}.json",
         ignored=("terminated", "truncated"),
     ),
-    "d4rl-kitchen": Preset(
-        "D4RL",
-        _USUAL
-        | DatasetMapping(
-            episode_ends=("terminals", "timeouts"),
-            action=("actions",),
-            qpos=("observations[:9]",),  # the arm, before the objects and perhaps the goal
-            state=("observations",),
-            reward=("rewards",),
-            rate=12.5,  # 40 physics steps of 2 ms
-            actions="relative",
-        ),
+    "d4rl-kitchen": CUSTOM.variant(
+        title="D4RL",
         requires=("actions=9", "observations", "terminals"),
+        episode_ends=("terminals", "timeouts"),
+        action="actions",
+        qpos="observations[:9]",  # the arm, before the objects and perhaps the goal
+        state="observations",
+        reward="rewards",
+        rate=12.5,  # 40 physics steps of 2 ms
+        actions="relative",
         robot="d4rl/kitchen",
         note="It has only state, and an action of 1 is 2 rad/s there but 2 pi rad/s in our kitchen.",
     ),
-    "r3m": Preset(
-        "R3M",
-        _COMMON
-        | DatasetMapping(
-            action=("actions",),
-            qpos=("observations[:actions]",),  # as many numbers as the action, in both suites
-            cameras=("camera=images",),
-            state=("observations",),
-            reward=("rewards",),
-            units="radians",
-            actions="relative",
-        ),
+    "r3m": _PICKLE.variant(
+        title="R3M",
         requires=("actions", "observations", "images"),
+        qpos="observations[:actions]",  # as many numbers as the action, in both suites
+        cameras="camera=images",
+        state="observations",
     ),
-    "hu": Preset(
-        "Hu",
-        _COMMON
-        | DatasetMapping(
-            action=("actions",),
-            qpos=(),
-            cameras=("camera=pixels[-3:]",),  # a stack of frames, channels first, with the newest last
-            state=("states",),
-            reward=("rewards",),
-            units="radians",
-            actions="relative",
-        ),
+    "hu": _PICKLE.variant(
+        title="Hu",
         requires=("actions", "pixels", "states"),
+        qpos=(),
+        cameras="camera=pixels[-3:]",  # a stack of frames, channels first, with the newest last
+        state="states",
     ),
 }

@@ -1,34 +1,61 @@
-"""An episode as its file holds it: named arrays and attributes, with no meaning attached yet."""
+"""This module holds an episode as its file has it: named arrays and attributes, with no meaning attached."""
 
 import json
+import math
+import os
 import re
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from robotstack.data.episode import EpisodeInfo
+from robotstack.core.errors import RobotstackError
 
 Array = Any
 """Anything with `shape`, `dtype`, `len`, and indexing by a row or by a slice of rows."""
+
+MAX_WIDTH = 100_000
+JPEG_START, PNG_START = b"\xff\xd8\xff", b"\x89PNG"
+_SHORTEST_IMAGE = 60  # bytes
+_NOT_COLOUR = re.compile(r"depth|segment|(?<![a-z])(seg|mask|normals?)(?![a-z])|^next_obs", re.IGNORECASE)
+_SELECTION = re.compile(r"(.+)\[(-?\d*)(:?)(-?\d*|[^\]]+)\]")
+
+
+class UnreadableEpisode(RobotstackError):
+    """The fault lies in one episode, so the others of its dataset may be sound."""
+
+
+@contextmanager
+def damage_reported(path: Path, part: str = "") -> Iterator[None]:
+    """Turn whatever a broken file raises into one message that names it."""
+    try:
+        yield
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        reason = os.strerror(error.errno or 0)
+        raise UnreadableEpisode(f"Cannot read {path}: {reason}. Check the path.") from error
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:  # h5py raises each of these
+        raise UnreadableEpisode(
+            f"{path} is damaged or incomplete: {part}{error}. "
+            "Restore it from a copy, or move it out of the folder."
+        ) from error
 
 
 @dataclass(frozen=True)
 class RawEpisode:
     path: Path
     part: str
-    """Where in the file it lies, such as `data/demo_3`. Empty if it has the file to itself."""
+    """The place in the file, such as `data/demo_3`. It is empty if the episode has the file to itself."""
     arrays: dict[str, Array]
     attributes: dict[str, Any] = field(default_factory=dict)
     column_names: dict[str, list[str]] = field(default_factory=dict)
-    """By array, where the file stores them."""
-    info: EpisodeInfo | None = None
-    """What robotstack's own export keeps beside an episode."""
+    """The names of each array's columns, where the file stores them."""
+    exported_info: dict[str, Any] | None = None
+    """The `EpisodeInfo` that our own export keeps beside an episode, as plain data."""
     detach: Callable[[Array], Array] = lambda array: array
-    """Gives an array that can still be read once the file is closed."""
+    """A function that gives an array which can still be read once the file is closed."""
     sidecar: Path | None = None
     """Another file that some of the attributes come from."""
 
@@ -37,7 +64,7 @@ class RawEpisode:
         return f"{self.path} ({self.part})" if self.part else str(self.path)
 
     def find(self, pattern: str) -> dict[str, str]:
-        """The arrays that match, each with the text that `*` stood for. Of `a|b`, the first with a match."""
+        """Return the arrays that match, each with the text that `*` stood for. `a|b` falls back on `b`."""
         if (literal := pattern.lstrip("/")) in self.arrays:
             return {literal: ""}
         for alternative in pattern.split("|"):
@@ -45,8 +72,44 @@ class RawEpisode:
                 return found
         return {}
 
+    def select(self, pattern: str) -> tuple[dict[str, str], slice]:
+        """Return the arrays and the columns that `name`, `name[3]` or `name[2:5]` stands for.
+
+        An array's name in place of the end stands for that array's width.
+        """
+        if (found := self.find(pattern)) or not (parts := _SELECTION.fullmatch(pattern)):
+            return found, slice(None)
+        name, start, colon, end = parts.groups()
+        if end in self.arrays:
+            end = str(self.arrays[end].shape[-1])
+        if not re.fullmatch(r"(-?\d+)?", start + end if not colon else end) or start == "-":
+            return {}, slice(None)
+        if not colon:
+            return self.find(name), slice(int(start or 0), int(start or 0) + 1 or None)
+        return self.find(name), slice(int(start) if start else None, int(end) if end else None)
+
+    def selected(self, patterns: Iterable[str] | None) -> set[str]:
+        return {key for pattern in patterns or () for key in self.select(pattern)[0]}
+
+    def is_colour_camera(self, key: str) -> bool:
+        array = self.arrays[key]
+        if _NOT_COLOUR.search(key) or not array.shape or not len(array):
+            return False
+        if not is_encoded(array):
+            if len(array.shape) != 4 or array.dtype.kind not in "uif":
+                return False
+            _, first, middle, last = (
+                array.shape
+            )  # a camera's poses, as 3 x 4 or 4 x 4 matrices, are no frames
+            return not 0 < middle <= 4 and (last in (3, 4) or first in (3, 4))
+        try:
+            rows = self.detach(array)
+        except ValueError:  # it was never filled
+            return False
+        return any(_is_colour_image(row_bytes(rows[row])) for row in (0, len(rows) - 1))
+
     def value(self, pattern: str) -> Any:
-        """The attribute of this name, or else the first value of such an array; None if there is neither."""
+        """Return the attribute of this name, or else the first value of such an array, or else None."""
         for name in pattern.split("|"):
             value = self.attributes.get(name)
             if (array := self.arrays.get(name)) is not None:
@@ -58,18 +121,87 @@ class RawEpisode:
 
 
 Opener = Callable[[], AbstractContextManager[RawEpisode]]
-"""Opens one episode. Its arrays can be read until the block ends."""
+"""A function that opens one episode, whose arrays can be read until the block ends."""
+
+
+class Table:
+    """A table is the numbers of some arrays, side by side. Making one raises ValueError for other content."""
+
+    def __init__(self, raw: RawEpisode, patterns: Iterable[str] | None) -> None:
+        self._parts: list[tuple[str, Array, slice]] = []
+        self._stored_names: dict[str, list[str]] = {}
+        for pattern in patterns or ():
+            found, columns = raw.select(pattern)
+            for key in found:
+                if not is_table(array := raw.arrays[key]):
+                    raise ValueError(
+                        f"/{key} is {array.dtype} {array.shape}, which is not an array of numbers by row"
+                    )
+                if columns != slice(None) and not _columns(array)[columns]:
+                    raise ValueError(f"{pattern} takes no column of an array of the shape {array.shape}")
+                names = raw.column_names.get(key)
+                if names and len(set(names)) == len(names) == len(_columns(array)):
+                    self._stored_names[key] = names
+                self._parts.append((key, raw.detach(array), columns))
+        self.lengths = {key: len(array) for key, array, _ in self._parts}
+        self.rows = min(self.lengths.values(), default=0)
+        self.width = sum(len(_columns(array)[columns]) for _, array, columns in self._parts)
+
+    def __str__(self) -> str:
+        return " and ".join(f"/{key}" for key in self.lengths)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        parts = [array[start:stop].reshape(stop - start, -1)[:, columns] for _, array, columns in self._parts]
+        return np.hstack([np.empty((stop - start, 0)), *parts], dtype=np.float64)
+
+    def names(self) -> tuple[str, ...]:
+        """Return the columns' names in the file, or else their arrays'. One array alone gives no names."""
+        if len(self._parts) == 1 and not self._stored_names:
+            return ()
+        for label in (lambda key: key.rpartition("/")[2], lambda key: key.replace("/", "_")):
+            names = [
+                self._stored_names[key][number] if key in self._stored_names else f"{label(key)}_{number}"
+                for key, array, columns in self._parts
+                for number in _columns(array)[columns]
+            ]
+            if len(set(names)) == len(names):
+                return tuple(names)
+        return ()
+
+
+def _columns(array: Array) -> range:
+    return range(math.prod(array.shape[1:]))
+
+
+def is_table(array: Array) -> bool:
+    return bool(array.shape) and array.dtype.kind in "biuf" and math.prod(array.shape[1:]) <= MAX_WIDTH
+
+
+def is_encoded(array: Array) -> bool:
+    """Return whether the array's rows could be the bytes of JPEG or PNG files."""
+    if len(array.shape) == 1:
+        return array.dtype.kind in "OSV"
+    return len(array.shape) == 2 and array.dtype == np.uint8 and array.shape[1] >= _SHORTEST_IMAGE
+
+
+def row_bytes(row: Any) -> bytes:
+    return row.tobytes() if isinstance(row, np.ndarray | np.void) else row if isinstance(row, bytes) else b""
+
+
+def _is_colour_image(data: bytes) -> bool:
+    """Depth is stored as a PNG in grey, whose colour type is 0 or 4."""
+    return data.startswith(JPEG_START) or (data.startswith(PNG_START) and data[25:26] not in b"\0\4")
 
 
 def matching(pattern: str, names: Iterable[str]) -> dict[str, str]:
-    """`*` stands for any text without a slash, and `**` for any text."""
+    """Return the names that match, where `*` stands for any text without a slash, and `**` for any text."""
     expression = re.escape(pattern).replace(r"\*\*", "(.+)").replace(r"\*", "([^/]*)")
     matches = (re.fullmatch(expression, name) for name in names)
     return {match[0]: "_".join(match.groups()) for match in matches if match}
 
 
 def flattened(values: Mapping[Any, Any], separator: str = ".") -> dict[str, Any]:
-    """Nested tables, and those written as JSON text, under names such as `env_args.env_name`."""
+    """Unnest tables, and those written as JSON text, into names such as `env_args.env_name`."""
     flat: dict[str, Any] = {}
     for name, value in values.items():
         if isinstance(value, str | bytes):
@@ -83,7 +215,7 @@ def flattened(values: Mapping[Any, Any], separator: str = ".") -> dict[str, Any]
 
 
 def natural_order(name: object) -> list[str | int]:
-    """A key that sorts `demo_2` before `demo_10`."""
+    """Return a key that sorts `demo_2` before `demo_10`."""
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(name))]
 
 

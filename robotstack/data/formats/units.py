@@ -1,4 +1,4 @@
-"""How another tool's numbers become ours: angles in radians, and ranges from 0 to 1."""
+"""This module turns another tool's numbers into ours: angles in radians, and ranges from 0 to 1."""
 
 import math
 import re
@@ -15,9 +15,9 @@ NORMALISED: Readings = (-100.0, 100.0)
 _PERCENT: Readings = (0.0, 100.0)
 
 POSITION = ".pos"
-"""What LeRobot's drivers put after a joint's name."""
+"""The suffix that LeRobot's drivers put after a joint's name."""
 SO_JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
-"""Those of the SO-100, the SO-101, the Koch, the OMX and LeKiwi, whose grippers all run from 0 to 100."""
+"""The joints of the SO-100, SO-101, Koch, OMX and LeKiwi, whose grippers all run from 0 to 100."""
 _TURN = 4095  # the motor ticks that LeRobot counts as 360 degrees on those arms
 _TICK_TOLERANCE = 2e-3  # float32 keeps a reading to about 2e-4 of a tick
 MAX_RADIANS = 2.5 * np.pi  # a little over a whole turn
@@ -30,7 +30,7 @@ _OTHER_QUANTITIES = {
 
 
 def angles(names: Sequence[str], others: Sequence[str] = ()) -> np.ndarray:
-    """For each column, whether it is an angle. `others` are names or numbers of more columns that are not."""
+    """Return whether each column is an angle. `others` are the names or numbers of more that are not."""
     different = [
         bool(_GRIPPER.search(name) or _OTHER_QUANTITIES.intersection(re.findall("[a-z]+", name.lower())))
         for name in names
@@ -39,10 +39,9 @@ def angles(names: Sequence[str], others: Sequence[str] = ()) -> np.ndarray:
 
 
 def named(names: Sequence[str], chosen: Sequence[str]) -> np.ndarray:
-    """For each column, whether its name or its number is among those chosen."""
-    return np.array(
-        [not {name, str(at)}.isdisjoint(bare(chosen)) for at, name in enumerate(bare(names))], bool
-    )
+    """Return whether each column's name or number is among those chosen."""
+    wanted = set(bare(chosen))
+    return np.array([name in wanted or str(at) in wanted for at, name in enumerate(bare(names))], bool)
 
 
 def require_known_angles(joints: Sequence[str], actions: Sequence[str], others: Sequence[str] | None) -> None:
@@ -61,12 +60,12 @@ def require_known_angles(joints: Sequence[str], actions: Sequence[str], others: 
 
 
 def bare(names: Sequence[str]) -> tuple[str, ...]:
-    """The names as our robots have them."""
+    """Return the names as our robots have them."""
     return tuple(name.removesuffix(POSITION) for name in names)
 
 
 def so_arms(names: Sequence[str]) -> list[range]:
-    """The columns of each arm that has the SO-101's joints, under any prefix such as `left_`."""
+    """Return the columns of each arm that has the SO-101's joints, under any prefix such as `left_`."""
     names, count = bare(names), len(SO_JOINTS)
     return [
         range(at, at + count)
@@ -82,7 +81,7 @@ def device_readings(
     gripper_range: Readings | None = None,
     stored_names: Sequence[str] = (),
 ) -> dict[str, Readings]:
-    """For each column that changes. `stored_names` are the file's own, where a user has given others."""
+    """Return the readings of each column that changes. `stored_names` are those in the file."""
     joints = {"degrees": DEGREES, "normalised": NORMALISED}.get(units or "")
     found = {
         name: joints for name, angle in zip(names, angles(names, others), strict=True) if angle and joints
@@ -103,7 +102,7 @@ def require_gripper_range(gripper_range: Readings | None) -> None:
 
 
 def unscaled_gripper(names: Sequence[str], values: np.ndarray) -> str | None:
-    """The first gripper whose values, rows x columns, are far from our 0 to 1."""
+    """Return the first gripper whose values, rows x columns, are far from our 0 to 1."""
     far = np.abs(values - 0.5).max(0) > 1.5
     return next((name for name, own in zip(names, far, strict=True) if own and _GRIPPER.search(name)), None)
 
@@ -111,14 +110,14 @@ def unscaled_gripper(names: Sequence[str], values: np.ndarray) -> str | None:
 def by_name(
     actions: Sequence[str], device_units: Sequence[Readings] | None, joints: Sequence[str] = ()
 ) -> dict[str, Readings]:
-    """A spec's `device_units`, for the columns that change."""
+    """Return a spec's `device_units` by name, for the columns that change."""
     columns = (joints, actions) if len(joints) == len(actions) else (actions,)
     found = {name: own for names in columns for name, own in zip(names, device_units or (), strict=False)}
     return {name: own for name, own in found.items() if own != UNCHANGED}
 
 
 def in_order(actions: Sequence[str], readings: Mapping[str, Readings]) -> tuple[Readings, ...]:
-    """As a spec's `device_units`."""
+    """Return the readings as a spec's `device_units`."""
     return tuple(readings.get(name, UNCHANGED) for name in actions)
 
 
@@ -131,13 +130,13 @@ def describe(readings: Mapping[str, Readings]) -> str:
 
 
 def zero_and_scale(names: Sequence[str], readings: Mapping[str, Readings]) -> tuple[np.ndarray, np.ndarray]:
-    """For each column, ours is (the device's - zero) * scale."""
+    """Return a zero and a scale for each column, so that ours is (the device's - zero) * scale."""
     zero, one = np.array(in_order(names, readings)).reshape(-1, 2).T
     return zero, 1 / (one - zero)
 
 
 def counted_in(names: Sequence[str], qpos: np.ndarray) -> Literal["degrees", "normalised"] | None:
-    """The units of an SO arm's readings, which LeRobot does not store. None if they do not show it.
+    """Return the units of an SO arm's readings, which LeRobot does not store, if the readings show them.
 
     A motor reports whole ticks. Degrees count them from the middle of the travel, which may be half a tick,
     and a normalised joint spreads the travel's ticks over -100 to 100.
@@ -160,7 +159,7 @@ def counted_in(names: Sequence[str], qpos: np.ndarray) -> Literal["degrees", "no
 def contradiction(
     names: Sequence[str], qpos: np.ndarray, units: str | None, others: Sequence[str] = ()
 ) -> str | None:
-    """Why these readings cannot be in the units that a user has given."""
+    """Return why these readings cannot be in the units that a user has given."""
     if units != "other" and (found := counted_in(names, qpos)) not in (None, units):
         return f"the steps between its readings show that it needs --units {found}, not {units}"
     if units == "normalised" and (most := np.abs(qpos[:, angles(names, others)]).max(initial=0)) > 101:

@@ -1,26 +1,29 @@
-"""Changes to an episode on its way through `data convert`: its cameras, image size, rate and robot."""
+"""This module edits an episode on its way through `data convert`: its cameras, size, rate and robot."""
 
 import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
+from typing import Annotated
 
 import numpy as np
 from PIL import Image
 
-from robotstack.core.errors import RobotstackError, require_between
+from robotstack.core.config import Between, Bounded
+from robotstack.core.errors import RobotstackError
 from robotstack.core.features import ActionSpace, Signature, mismatches, observed_features
 from robotstack.core.robot import ImageSize, Observation, RobotSpec
-from robotstack.data.array_episode import ArrayEpisode, FrameReader, spec_of
-from robotstack.data.episode import UNKNOWN_ROBOT, Episode
+from robotstack.data.array_episode import ArrayEpisode, FrameReader
+from robotstack.data.episode import UNKNOWN_ROBOT, Episode, spec_of
+from robotstack.data.formats.mapping import Rate
 from robotstack.data.images import MAX_SIDE
 
 _CONTINUOUS = ("action", "applied_action", "base_action", "qpos", "qvel", "effort", "time")
 
 
 @dataclass(frozen=True)
-class Transform:
-    """None keeps what the episode has."""
+class Edit(Bounded):
+    """An edit lists the changes to make. None keeps what the episode has."""
 
     robot: RobotSpec | None = None
     """The simulated task that the episodes are of."""
@@ -28,20 +31,15 @@ class Transform:
     camera: str | None = None
     """A name for the only camera."""
     keep_cameras: tuple[str, ...] | None = None
-    """Each is a camera's name, or `NEW=OLD`."""
-    image_size: ImageSize | None = None
-    resample: float | None = None
+    """The cameras to keep, each as its name or as `NEW=OLD`."""
+    image_size: Annotated[ImageSize, Between(1, MAX_SIDE)] | None = None
+    resample: Rate | None = None
     joint_names: tuple[str, ...] | None = None
     action_names: tuple[str, ...] | None = None
     columns: Collection[str] | None = None
 
-    def __post_init__(self) -> None:
-        require_between(0.01, 10_000, resample=self.resample)
-        for side in self.image_size or ():
-            require_between(1, MAX_SIDE, image_size=side)
-
     def apply(self, episode: Episode, rate_is_known: bool = True) -> Episode:
-        if self == Transform():
+        if self == Edit():
             return episode
         spec, columns = self._renamed(spec_of(episode)), episode.all_columns()
         if self.columns is not None:
@@ -51,14 +49,15 @@ class Transform:
         rows = np.arange(len(episode))
         if self.resample:
             rows, columns = _resampled(episode, columns, self.resample)
-            spec = dataclasses.replace(spec, rate_hz=self.resample, episode_steps=self._steps(spec))
+            steps = max(1, round(spec.episode_steps * self.resample / spec.rate_hz))
+            spec = dataclasses.replace(spec, rate_hz=self.resample, episode_steps=steps)
         cameras = self._cameras(episode)
-        views = {
-            new: FrameReader(
-                size := self.image_size or episode.image_size(old), partial(_frame, episode, old, rows, size)
-            )
-            for new, old in cameras.items()
-        }
+        sizes = {new: self.image_size or episode.image_size(old) for new, old in cameras.items()}
+
+        def frame(camera: str, row: int) -> np.ndarray:
+            return _resized(episode.image(cameras[camera], int(rows[row])), sizes[camera])
+
+        views = {camera: FrameReader(size, partial(frame, camera)) for camera, size in sizes.items()}
         spec = dataclasses.replace(spec, default_cameras=tuple(views))
         info = episode.info
         if self.robot:
@@ -75,14 +74,11 @@ class Transform:
             if self.resample or (final := episode.final) is None:
                 return None
             seen = {new: final.images[old] for new, old in cameras.items() if old in final.images}
-            images = {name: _resized(image, views[name].size) for name, image in seen.items()}
+            images = {name: _resized(image, sizes[name]) for name, image in seen.items()}
             return dataclasses.replace(final, images=images, image_times={})
 
         framed = np.flatnonzero(np.isin(rows, episode.frame_rows))
         return ArrayEpisode(episode.path, dataclasses.replace(info, spec=spec), columns, views, framed, last)
-
-    def _steps(self, spec: RobotSpec) -> int:
-        return max(1, round(spec.episode_steps * (self.resample or spec.rate_hz) / spec.rate_hz))
 
     def _renamed(self, spec: RobotSpec) -> RobotSpec:
         names = {}
@@ -94,29 +90,21 @@ class Transform:
         return dataclasses.replace(spec, **names)
 
     def _cameras(self, episode: Episode) -> dict[str, str]:
-        """The old name of each camera that is kept, by its new one."""
+        """Return the old name of each camera that is kept, by its new one."""
         cameras = {name: name for name in episode.cameras}
         if self.keep_cameras is not None:
             pairs = (entry.partition("=") for entry in self.keep_cameras)
             cameras = {new: old or new for new, _, old in pairs}
         if len(cameras) != 1:
             if self.camera:
-                raise RobotstackError(
-                    f"--camera names a source's only camera, and this one has {len(cameras)}."
-                )
+                raise RobotstackError(f"--camera names a source's only camera, and this has {len(cameras)}.")
             return cameras
         ((name, old),) = cameras.items()
         if self.robot and not self.camera and name not in self.robot.cameras:
             if self.robot.protocol == "burns":  # which uses two
-                raise RobotstackError(
-                    "Say which camera the frames are from: --camera left_cap2 or right_cap2."
-                )
+                raise RobotstackError("Say which camera took the frames: --camera left_cap2 or right_cap2.")
             name = self.robot.default_cameras[0]
         return {self.camera or name: old}
-
-
-def _frame(episode: Episode, camera: str, rows: np.ndarray, size: ImageSize, row: int) -> np.ndarray:
-    return _resized(episode.image(camera, int(rows[row])), size)
 
 
 def _resized(image: np.ndarray, size: ImageSize) -> np.ndarray:
@@ -128,7 +116,7 @@ def _resized(image: np.ndarray, size: ImageSize) -> np.ndarray:
 def _resampled(
     episode: Episode, columns: dict[str, np.ndarray], rate_hz: float
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """For each new row the nearest old one, and the columns at the new rows' times."""
+    """Return the nearest old row to each new one, and the columns at the new rows' times."""
     if not episode.absolute_actions:
         raise RobotstackError(
             f"The actions of {episode.path} are displacements, which mean something else at another rate. "

@@ -1,4 +1,4 @@
-"""Writes a whole dataset out of sight, so that half of one never passes for all of it."""
+"""This module writes a whole dataset out of sight, so that half of one never passes for all of it."""
 
 import hashlib
 import shutil
@@ -9,39 +9,28 @@ from typing import Any
 from robotstack.core import files
 from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import notify
+from robotstack.data.source import ORIGIN_FILE, STAGE_FOLDER
 
-ORIGIN_FILE = "origin.json"
-SKIPPED_FILE = "skipped.json"
 FORMAT_VERSION = 1
-_STAGE = ".unfinished"
-
-
-def require_whole(folder: Path) -> None:
-    if (folder / _STAGE).is_dir():
-        raise RobotstackError(
-            f"{folder} is unfinished: the command that was writing it stopped. Run that again, to continue."
-        )
 
 
 def write_dataset(
-    folder: Path, sources: Sequence[Path], settings: Mapping[str, Any], fill: Callable[[Path], None]
+    out: str | Path, sources: Sequence[Path], settings: Mapping[str, Any], fill: Callable[[Path], None]
 ) -> None:
-    """`fill` is given a hidden folder, with whatever whole files an earlier call with these settings left."""
+    """Give `fill` a hidden folder, with the whole files that an earlier call with these settings left."""
+    folder = Path(out).expanduser()
     for source in sources:
         if folder.resolve().is_relative_to(source.resolve()):
-            raise RobotstackError(
-                f"{folder} would change its source, {source}. Choose a folder outside that."
-            )
-    stage, identity = folder / _STAGE, {"source": _listing(sources), **settings}
+            raise RobotstackError(f"{folder} would change its source, {source}. Choose a folder outside it.")
+    stage, identity = folder / STAGE_FOLDER, {"source": _digest(sources), **settings}
     with files.claim_output(folder, ORIGIN_FILE, "dataset", FORMAT_VERSION, identity):
         if not (folder / ORIGIN_FILE).exists():
             _fill_stage(stage, identity, fill)
         elif not stage.exists():
             notify(f"{folder} has been written already.")
         # The origin leads, so that a crash in these few renames is continued. LeRobot's meta goes last.
-        for entry in sorted(
-            files.visible_entries(stage), key=lambda e: (e.name != ORIGIN_FILE, e.name == "meta")
-        ):
+        entries = files.visible_entries(stage)
+        for entry in sorted(entries, key=lambda entry: (entry.name != ORIGIN_FILE, entry.name == "meta")):
             entry.rename(folder / entry.name)
         shutil.rmtree(stage, ignore_errors=True)
     (folder / files.LOCK_NAME).unlink(missing_ok=True)
@@ -68,8 +57,8 @@ def _fill_stage(stage: Path, identity: Mapping[str, Any], fill: Callable[[Path],
         ) from error
 
 
-def _listing(sources: Sequence[Path]) -> str:
-    """Changes when any of their files does."""
+def _digest(sources: Sequence[Path]) -> str:
+    """Return a hash that changes when any of their files does."""
     digest = hashlib.sha256()
     for source in sources:
         for path in sorted(source.rglob("*")) if source.is_dir() else [source]:

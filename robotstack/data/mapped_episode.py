@@ -1,30 +1,55 @@
-"""Another tool's episode, read in place through a mapping."""
+"""This module reads another tool's episode in place, through a mapping."""
 
 import dataclasses
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from robotstack.core.aloha import vector_names
+from robotstack.core.config import from_plain
+from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import RobotSpec
-from robotstack.data.array_episode import default_names, inferred_spec
-from robotstack.data.episode import UNKNOWN_ROBOT, Episode, EpisodeInfo, UnreadableEpisode
+from robotstack.data import images
+from robotstack.data.episode import (
+    SCALARS,
+    UNKNOWN_ROBOT,
+    Episode,
+    EpisodeInfo,
+    inferred_spec,
+    require_finite,
+    require_limits,
+)
 from robotstack.data.formats import units
-from robotstack.data.formats.columns import Table, select
-from robotstack.data.formats.frames import Frames, camera_name, is_colour_camera, is_encoded
-from robotstack.data.formats.mapping import COLUMN_FIELDS
+from robotstack.data.formats.mapping import COLUMN_FIELDS, mapping_path
 from robotstack.data.formats.presets import NOTE_KEYS
-from robotstack.data.formats.raw import RawEpisode
+from robotstack.data.formats.raw import (
+    Array,
+    RawEpisode,
+    Table,
+    UnreadableEpisode,
+    damage_reported,
+    is_encoded,
+    row_bytes,
+)
 from robotstack.data.formats.resolving import Resolved
-from robotstack.data.hdf5_episode import MAX_ROWS, SCALARS, require_few_cameras
 
-_REQUIRED = ("action", "qpos")
+_REQUIRED, _OPTIONAL = COLUMN_FIELDS[:2], COLUMN_FIELDS[2:]
 _WITH_THE_ACTION = ("action", "applied_action", "intervention")
+_BOILERPLATE = {"obs", "observation", "observations", "images", "image", "rgb", "rgb_images", "sensor_data"}
+_STEPS = {"upright": (1, 1), "upside-down": (-1, 1), "mirrored": (1, -1), "rotated": (-1, -1)}
+_FLAGS = {
+    "colours": "--colours rgb or bgr",
+    "units": "--units radians, degrees, normalised (LeRobot's use_degrees=false) or other",
+    "gripper_range": "--gripper-range with the readings that become the gripper's 0 and 1, such as 0 100",
+    "rate": "--rate in Hz, or --robot",
+}
 
 
 class MappedEpisode(Episode):
     def __init__(self, raw: RawEpisode, resolved: Resolved, rows: range | None = None) -> None:
-        """`rows` picks one episode from arrays that hold many, end to end."""
+        """Check the episode. `rows` picks one episode from arrays that hold many, end to end."""
         self.path, self.resolved = raw.path, resolved
         self.part = raw.part if rows is None else f"rows {rows.start} to {rows.stop - 1}"
         mapping = resolved.mapping
@@ -33,29 +58,29 @@ class MappedEpisode(Episode):
         self.rate_hz = float(mapping.rate or 0)
         self._absolute = mapping.actions == "absolute"
         self._scales: dict[str, tuple[np.ndarray, np.ndarray]] = {}
-        """By column, the zero and the scale that give our units."""
+        """The zero and the scale that give each column our units."""
         self._fingerprint: str | None = None
+        exported = from_plain(EpisodeInfo, raw.exported_info, raw.label) if raw.exported_info else None
         try:
-            self._tables = {name: Table(raw, getattr(mapping, name) or ()) for name in _REQUIRED}
+            self._tables = {name: Table(raw, getattr(mapping, name)) for name in _REQUIRED}
             self._frames, self.camera_keys = self._find_cameras(raw)
             self._rows = rows or range(self._count_rows() - (mapping.action_offset or 0))
-            if not 1 <= len(self) <= MAX_ROWS:
-                raise ValueError(f"it has {len(self):,} rows, and an episode has 1 to {MAX_ROWS:,}")
-            self._require_finite(_REQUIRED)
+            require_limits(len(self), len(self._frames))
+            for name in _REQUIRED:
+                require_finite(self._tables[name], self.column(name))
             self.unusable = self._add_optional_tables(raw)
-            """Why each array that the mapping names in vain is left out."""
+            """A sentence on each array that the mapping names in vain."""
             self.joint_names = self._names("qpos", "joint", mapping.joint_names)
             self.action_names = self._names("action", "action", mapping.action_names)
-            self.from_driver = not raw.info and any(
-                name.endswith(units.POSITION) for name in self._tables["action"].names() or ()
-            )
+            stored = self._tables["action"].names()
+            self.from_driver = not exported and any(name.endswith(units.POSITION) for name in stored)
             """Whether one of LeRobot's drivers named its columns, and so chose their units."""
-            self.readings = self._convert_units(raw)
-            """Those of each column that is converted."""
+            self.readings = self._convert_units(exported.spec if exported else None)
+            """The device's readings for each column that is converted."""
         except ValueError as error:
             raise UnreadableEpisode(f"{raw.label} cannot be read: {error}.") from error
         self.image_sizes = {name: frames.size for name, frames in self._frames.items()}
-        self.info = self._describe(raw)
+        self.info = self._describe(raw, exported)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -69,22 +94,28 @@ class MappedEpisode(Episode):
         return self.resolved.source
 
     @property
-    def unsettled(self) -> tuple[str, ...]:
-        """The settings that nothing vouches for, so that a user must give them before converting."""
+    def unsettled(self) -> set[str]:
+        """Return the settings that nothing vouches for, so that a user must give them before converting."""
         names = set(self.resolved.unsettled)
         # Rows of unequal length come from a fork with an encoder of its own, which may have either order.
         if self.resolved.opencv and any(frames.array.dtype.kind == "O" for frames in self._frames.values()):
             names.add("colours")
         if self.from_driver and self._device_units() and self._gripper_is_unscaled():
             names.add("gripper_range")
-        return tuple(sorted(names if self.cameras else names - {"colours"}))
+        return names if self.cameras else names - {"colours"}
+
+    def require_settled(self, *names: str) -> None:
+        unsettled = self.unsettled
+        if missing := [name for name in names if name in unsettled]:
+            raise RobotstackError(
+                f"{self.source} ({self.resolved.preset.title}) does not state its {' or '.join(missing)}. "
+                f"Give {'; '.join(_FLAGS[name] for name in missing)} to `robotstack data convert`, whose "
+                f"--preview FILE.png helps to choose. Or set that in {mapping_path(self.source)}."
+            )
 
     @property
-    def read_keys(self) -> set[str]:
-        return {
-            *self.camera_keys.values(),
-            *(key for table in self._tables.values() for key in table.lengths),
-        }
+    def table_keys(self) -> set[str]:
+        return {key for table in self._tables.values() for key in table.lengths}
 
     def column(self, name: str) -> np.ndarray | None:
         if name not in self._tables:
@@ -94,16 +125,12 @@ class MappedEpisode(Episode):
         zero, scale = self._scales.get(name, (0.0, 1.0))
         return values[:, 0] if name in SCALARS else (values - zero) * scale
 
-    def frame_index(self, camera: str) -> np.ndarray:
-        self.image_size(camera)
-        return np.arange(len(self))
-
     def stored_frame(self, camera: str, number: int) -> bytes:
         frames = self._frames[camera]
         # Fingerprints are made of this. They key cached features, so they must change with the reading.
         usual = frames.orientation == "upright" and frames.swapped == is_encoded(frames.array)
         reading = b"" if usual else f"{frames.orientation} {frames.swapped}".encode()
-        return frames.stored(self._rows[number]) + reading
+        return row_bytes(frames.array[self._rows[number]]) + reading
 
     def frame(self, camera: str, number: int) -> np.ndarray:
         return self._frames[camera].read(self._rows[number])
@@ -112,24 +139,22 @@ class MappedEpisode(Episode):
         self._fingerprint = self._fingerprint or super().fingerprint()
         return self._fingerprint
 
-    def _find_cameras(self, raw: RawEpisode) -> tuple[dict[str, Frames], dict[str, str]]:
+    def _find_cameras(self, raw: RawEpisode) -> tuple[dict[str, "_Frames"], dict[str, str]]:
         mapping, frames = self.resolved.mapping, {}
+        orientation = mapping.orientation or "upright"
         keys: dict[str, str] = {}
         for entry in mapping.cameras or ():
             given, _, pattern = ("", "", entry) if raw.find(entry) else entry.rpartition("=")
-            found, channels = select(raw, pattern)
+            found, channels = raw.select(pattern)
             for key, wildcard in found.items():
-                if key in keys.values() or (wildcard and not is_colour_camera(raw, key)):
+                if key in keys.values() or (wildcard and not raw.is_colour_camera(key)):
                     continue
-                name = given or (wildcard if key == f"observations/images/{wildcard}" else camera_name(key))
+                name = given or (wildcard if key == f"observations/images/{wildcard}" else _camera_name(key))
                 name = (key if name in keys else name).replace("/", "_")
                 array = raw.detach(raw.arrays[key])
                 swapped = mapping.colours == "bgr" or (self.resolved.opencv and is_encoded(array))
-                frames[name] = Frames(
-                    raw.path, name, array, channels, swapped, mapping.orientation or "upright"
-                )
+                frames[name] = _Frames(raw.path, name, array, channels, swapped, orientation)
                 keys[name] = key
-        require_few_cameras(len(frames))
         return frames, keys
 
     def _count_rows(self) -> int:
@@ -143,32 +168,19 @@ class MappedEpisode(Episode):
             )
         return min(lengths.values())
 
-    def _require_finite(self, names: tuple[str, ...]) -> None:
-        for name in names:
-            finite = np.isfinite(np.asarray(self.column(name))).reshape(len(self), -1).all(axis=1)
-            if not finite.all():
-                raise ValueError(
-                    f"it has NaN or infinity in {self._tables[name]}, first at row {finite.argmin()}"
-                )
-
     def _add_optional_tables(self, raw: RawEpisode) -> list[str]:
-        """Recorders often create these and never fill them, which does not spoil the episode."""
-        problems = []
-        rows = min(self._tables["action"].lengths.values())
-        for name in COLUMN_FIELDS[len(_REQUIRED) :]:
+        """Recorders often create these arrays and never fill them, which does not spoil the episode."""
+        mapping, problems = self.resolved.mapping, []
+        for name in _OPTIONAL:
             try:
-                if not (table := Table(raw, getattr(self.resolved.mapping, name) or ())).width:
+                if not (table := Table(raw, getattr(mapping, name))).width:
                     continue
-                spare = min(table.lengths.values()) - rows
-                if (
-                    spare < 0
-                    or (spare and not self.resolved.mapping.trim)
-                    or (name in SCALARS and table.width > 1)
-                ):
+                spare = table.rows - self._tables["action"].rows
+                if spare < 0 or (spare and not mapping.trim) or (name in SCALARS and table.width > 1):
                     raise ValueError(f"{table} has another shape than the actions call for")
                 self._tables[name] = table
-                self._require_finite((name,))
-                if name == "intervention" and not np.isin(np.asarray(self.column(name)), (0, 1)).all():
+                require_finite(table, values := np.asarray(self.column(name)))
+                if name == "intervention" and not np.isin(values, (0, 1)).all():
                     raise ValueError(f"{table} holds other values than 0 and 1")
             except ValueError as error:
                 self._tables.pop(name, None)
@@ -181,17 +193,17 @@ class MappedEpisode(Episode):
             raise ValueError(
                 f"{kind}_names must be {table.width} different names, and are {', '.join(given)}"
             )
-        return given or table.names() or default_names(table.width, kind, self._absolute)
+        numbered = tuple(f"{kind}_{number}" for number in range(table.width))
+        return given or table.names() or (vector_names(table.width, kind) if self._absolute else numbered)
 
-    def _convert_units(self, raw: RawEpisode) -> dict[str, units.Readings]:
+    def _convert_units(self, spec: RobotSpec | None) -> dict[str, units.Readings]:
         """A driver's `.pos` is dropped only with its units, so that no robot takes them for ours."""
         mapping, given = self.resolved.mapping, self.resolved.given
-        spec = raw.info.spec if raw.info else None
         exported = spec if spec and spec.device_units and mapping.units != "other" else None
         if exported or (self.from_driver and mapping.units != "other"):
             self.joint_names = given.joint_names or units.bare(self.joint_names)
             self.action_names = given.action_names or units.bare(self.action_names)
-        stored = {name: units.bare(self._tables[name].names() or ()) for name in _REQUIRED}
+        stored = {name: units.bare(self._tables[name].names()) for name in _REQUIRED}
         if (given.units or self.resolved.inferred.units) and not exported:
             names = stored["qpos"] or self.joint_names
             if problem := units.contradiction(names, self.qpos, mapping.units, mapping.keep_units or ()):
@@ -225,13 +237,12 @@ class MappedEpisode(Episode):
         free = [at for at, name in enumerate(self.action_names) if not kept[at] and name not in self.readings]
         return bool(units.unscaled_gripper([self.action_names[at] for at in free], self.action[:, free]))
 
-    def _describe(self, raw: RawEpisode) -> EpisodeInfo:
+    def _describe(self, raw: RawEpisode, exported: EpisodeInfo | None) -> EpisodeInfo:
         mapping = self.resolved.mapping
         task = mapping.task or raw.value(mapping.task_key or "")
         task = task if isinstance(task, str) else None
-        if raw.info and raw.info.spec:
-            spec = self._exported_spec(raw.info.spec)
-            return dataclasses.replace(raw.info, spec=spec, task=task)
+        if exported and exported.spec:
+            return dataclasses.replace(exported, spec=self._exported_spec(exported.spec), task=task)
         notes: dict[str, Any] = {name: raw.value(key) for name, key in NOTE_KEYS.items()}
         flags = self.column("success")
         success = raw.attributes.get("success") if flags is None else flags.any()
@@ -240,7 +251,8 @@ class MappedEpisode(Episode):
             notes={name: value for name, value in notes.items() if value is not None},
             task=task,
         )
-        robot = self.resolved.preset.robot.format(raw.value("env_args.env_name|env_info.env_id") or "unnamed")
+        environment = raw.value("env_args.env_name|env_info.env_id") or "unnamed"
+        robot = (self.resolved.preset.robot or UNKNOWN_ROBOT).format(environment)
         gripper_action = mapping.gripper_action or raw.value("gripper_action")
         if not isinstance(gripper_action, str):
             gripper_action = None
@@ -252,7 +264,7 @@ class MappedEpisode(Episode):
         return dataclasses.replace(info, spec=spec)
 
     def _exported_spec(self, spec: RobotSpec) -> RobotSpec:
-        """The spec that was stored, but for what the user's mapping changes."""
+        """Return the spec that was stored, but for what the user's mapping changes."""
         given = self.resolved.given
         self.rate_hz = given.rate or spec.rate_hz  # LeRobot's own is rounded
         absolute = self._absolute if given.actions else spec.absolute_actions
@@ -269,3 +281,72 @@ class MappedEpisode(Episode):
             device_units=device_units,
             cameras=spec.cameras | self.image_sizes,
         )
+
+
+def _camera_name(key: str) -> str:
+    """Return `top` for each of `observation.images.top`, `obs/top_image` and `observation/top/rgb`."""
+    words = re.split("/" if "/" in key else r"\.", key)
+    name = "_".join(word for word in words if word not in _BOILERPLATE) or words[-1]
+    return re.sub(r"(?<=.)_(image|rgb)$", "", name) if "/" in key else name
+
+
+@dataclasses.dataclass
+class _Frames:
+    """One camera's frames come from an array of pixels or of encoded images, and become upright RGB."""
+
+    path: Path
+    camera: str
+    array: Array
+    channels: slice
+    """The part of the array's second axis, which holds the channels if they come first."""
+    swapped: bool
+    """Whether the array, or an ordinary decoder, gives blue first."""
+    orientation: str
+
+    def __post_init__(self) -> None:
+        """Raise ValueError if the array holds no frames."""
+        self._scale = 1.0
+        if is_encoded(self.array):
+            with damage_reported(self.path, f"the first frame of {self.camera}: "):
+                self.size = images.encoded_size(row_bytes(self.array[0]))
+            return
+        if len(self.array.shape) not in (3, 4) or self.array.dtype.kind not in "uif":
+            raise ValueError(f"{self.camera} is {self.array.dtype} {self.array.shape}, which are not frames")
+        # Decoding a video's frame is slow, and its shape says as much.
+        blank = np.broadcast_to(np.uint8(0), self.array.shape[1:])
+        self.size = images.check_size(self._channels_last(blank).shape[:2])
+        if self.array.dtype.kind == "f":
+            samples = (self.array[row] for row in (0, len(self.array) // 2, len(self.array) - 1))
+            self._scale = 255.0 if max(sample.max() for sample in samples) <= 1 else 1.0
+
+    def read(self, row: int) -> np.ndarray:
+        if is_encoded(self.array):
+            # The zeros that pad a row do no harm, so its length need not be known.
+            with damage_reported(self.path, f"frame {row} of {self.camera}: "):
+                image = images.decode(row_bytes(self.array[row]), self.size, swapped=self.swapped)
+        else:
+            image = self._as_uint8(self._channels_last(self.array[row]), row)
+            image = image[..., ::-1] if self.swapped else image
+        down, across = _STEPS[self.orientation]
+        return np.require(image[::down, ::across], requirements=("C", "W", "O"))
+
+    def _channels_last(self, pixels: np.ndarray) -> np.ndarray:
+        pixels = np.atleast_3d(pixels[self.channels])
+        if pixels.shape[2] not in (1, 3, 4):
+            pixels = pixels.transpose(1, 2, 0)
+        if pixels.shape[2] not in (1, 3, 4):
+            raise ValueError(
+                f"{self.camera} has the shape {self.array.shape}, with no axis of 1, 3 or 4 channels"
+            )
+        return np.broadcast_to(pixels[..., :3], (*pixels.shape[:2], 3))
+
+    def _as_uint8(self, pixels: np.ndarray, row: int) -> np.ndarray:
+        if pixels.dtype == np.uint8:
+            return pixels
+        levels = np.rint(pixels.astype(np.float32) * self._scale)
+        if not 0 <= levels.min() <= levels.max() <= 255:
+            raise UnreadableEpisode(
+                f"{self.path}: frame {row} of {self.camera} runs from {pixels.min():g} to {pixels.max():g}, "
+                "and pixels must lie in 0 to 1 or 0 to 255. Name only the other cameras, with --cameras."
+            )
+        return levels.astype(np.uint8)

@@ -1,4 +1,4 @@
-"""Writes ALOHA's episode files, as the loaders of ACT and Mobile ALOHA expect them."""
+"""This module writes ALOHA's episode files, as the loaders of ACT and Mobile ALOHA expect them."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,10 +8,9 @@ import numpy as np
 
 from robotstack.core.files import atomic_path
 from robotstack.data.dataset import episode_path
-from robotstack.data.episode import Episode
+from robotstack.data.episode import Episode, column_path
+from robotstack.data.formats.hdf5 import write_hdf5
 from robotstack.data.formats.presets import ALOHA_RATE_HZ
-from robotstack.data.hdf5 import write_hdf5
-from robotstack.data.hdf5_episode import column_path
 from robotstack.data.images import STORED_QUALITY, encode_jpeg
 
 _NO_PLACE = {"time": "times", "reward": "rewards", "success": "success flags", "state": "privileged state"}
@@ -73,7 +72,7 @@ def _store_raw(images: h5py.Group, episode: Episode) -> None:
 
 
 def _store_jpeg(images: h5py.Group, episode: Episode) -> None:
-    """With red and blue swapped, so that OpenCV's decoder gives RGB, and padded to the longest."""
+    """Swap red and blue, so that OpenCV's decoder gives RGB, and pad each frame to the longest."""
     encoded = {
         camera: [encode_jpeg(frame[..., ::-1], STORED_QUALITY) for frame in _frames(episode, camera)]
         for camera in sorted(episode.cameras)
@@ -81,9 +80,8 @@ def _store_jpeg(images: h5py.Group, episode: Episode) -> None:
     lengths = np.array([list(map(len, frames)) for frames in encoded.values()])
     images.file.attrs["compress"] = True
     images.file["compress_len"] = lengths.astype(np.float32)
+    width = lengths.max()
     for camera, frames in encoded.items():
-        stored = images.create_dataset(
-            camera, (len(frames), lengths.max()), np.uint8, chunks=(1, lengths.max())
-        )
+        stored = images.create_dataset(camera, (len(frames), width), np.uint8, chunks=(1, width))
         for row, data in enumerate(frames):
-            stored[row] = np.frombuffer(data.ljust(lengths.max(), b"\0"), np.uint8)
+            stored[row] = np.frombuffer(data.ljust(width, b"\0"), np.uint8)

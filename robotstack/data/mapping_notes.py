@@ -1,4 +1,4 @@
-"""Says what reading another tool's episode leaves out and assumes, and where the data speaks against that."""
+"""This module says what a mapping leaves out and assumes, and where the data speaks against it."""
 
 import re
 from collections import Counter
@@ -8,17 +8,16 @@ import numpy as np
 
 from robotstack.core.aloha import joint_names
 from robotstack.data.formats import presets, units
-from robotstack.data.formats.frames import is_encoded
-from robotstack.data.formats.mapped_episode import MappedEpisode
-from robotstack.data.formats.raw import RawEpisode
+from robotstack.data.formats.raw import RawEpisode, is_encoded
 from robotstack.data.formats.resolving import follows
+from robotstack.data.mapped_episode import MappedEpisode
 
 _LISTED = 30
 _RATE_TOLERANCE = 0.2
 
 
 def listing(names: Iterable[str]) -> str:
-    """Every name or, of very many, each pattern with its count."""
+    """Join every name or, of very many, each pattern with its count."""
     names = list(names)
     if len(names) > _LISTED:
         patterns = Counter(re.sub(r"\d+", "<n>", name) for name in names)
@@ -29,7 +28,8 @@ def listing(names: Iterable[str]) -> str:
 def left_out(raw: RawEpisode, episode: MappedEpisode) -> Iterator[str]:
     mapping, preset = episode.resolved.mapping, episode.resolved.preset
     texts = [key for key in (mapping.task_key or "").split("|") if raw.value(key) == episode.info.task]
-    used = {*episode.read_keys, *preset.ignored, *(mapping.episode_ends or ()), *texts}
+    used = {*episode.table_keys, *episode.camera_keys.values(), *preset.ignored, *texts}
+    used.update(mapping.episode_ends or ())
     if unread := [key for key in raw.arrays if key not in used]:
         yield f"These arrays are left out: {listing(unread)}."
     yield from episode.unusable
@@ -69,7 +69,7 @@ def assumptions(raw: RawEpisode, episode: MappedEpisode) -> Iterator[str]:
         kind, other = ("positions", "relative") if episode.absolute_actions else ("displacements", "absolute")
         grippers = "" if episode.from_driver else ", and grippers keep their range"
         yield f"Actions are read as {kind}{grippers}. Otherwise give --actions {other}."
-    for key in sorted(episode.read_keys - set(episode.camera_keys.values())):
+    for key in sorted(episode.table_keys):
         if len(shape := raw.arrays[key].shape) > 2:
             yield f"Each row of {key} has the shape {shape[1:]}, and is read as one vector."
     yield from _arm_order(raw, episode)
@@ -83,7 +83,7 @@ def assumptions(raw: RawEpisode, episode: MappedEpisode) -> Iterator[str]:
 
 def _arm_order(raw: RawEpisode, episode: MappedEpisode) -> Iterator[str]:
     names = episode.joint_names
-    if episode.resolved.given.joint_names or raw.info or not names:
+    if episode.resolved.given.joint_names or raw.exported_info or not names:
         return
     if names == joint_names(("right", "left")):
         yield (
@@ -101,16 +101,12 @@ def contradictions(raw: RawEpisode, episode: MappedEpisode) -> Iterator[str]:
     resolved, qpos = episode.resolved, episode.qpos
     mapping = resolved.mapping
     angles = np.abs(qpos[:, units.angles(episode.joint_names, mapping.keep_units or ())])
-    if angles.size and mapping.units == "degrees" and angles.max() < np.radians(units.MAX_RADIANS):
-        yield f"No joint passes {np.degrees(angles.max()):.3g} degrees. Are they radians (--units)?"
-    if (
-        angles.size
-        and angles.max() > units.MAX_RADIANS
-        and resolved.given.units in (None, "radians")
-        and not raw.info
-    ):
-        yield f"Joints reach {angles.max():.4g}, too much for radians. Give --units degrees, or another."
-    if "actions" in resolved.assumed and qpos.size and not raw.info:
+    widest, foreign = angles.max(initial=0), not raw.exported_info
+    if angles.size and mapping.units == "degrees" and widest < np.radians(units.MAX_RADIANS):
+        yield f"No joint passes {np.degrees(widest):.3g} degrees. Are they radians (--units)?"
+    if widest > units.MAX_RADIANS and resolved.given.units in (None, "radians") and foreign:
+        yield f"Joints reach {widest:.4g}, too much for radians. Give --units degrees, or another."
+    if "actions" in resolved.assumed and qpos.size and foreign:
         if episode.absolute_actions and not follows(episode.action, qpos):
             yield "The actions are far from the joints, so they may be displacements (--actions relative)."
         if not episode.absolute_actions and follows(episode.action, qpos):
@@ -124,7 +120,7 @@ def contradictions(raw: RawEpisode, episode: MappedEpisode) -> Iterator[str]:
 
 
 def _rate_from_velocities(episode: MappedEpisode) -> float | None:
-    """A velocity is the change in a row, times the rate. None unless the two clearly go together."""
+    """A velocity is the change in a row, times the rate. Return None unless the two clearly go together."""
     qpos, qvel = episode.qpos, episode.qvel
     if qvel is None or qvel.shape != qpos.shape or len(qpos) < 3:
         return None

@@ -1,9 +1,10 @@
-"""Writes LeRobot's dataset format, version 3.0, with a table and a video for each episode."""
+"""This module writes LeRobot's dataset format, version 3.0, with a table and a video for each episode."""
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +13,13 @@ from pyarrow import parquet
 from robotstack.core.config import to_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import atomic_path, read_json, write_json, write_text
-from robotstack.data.array_episode import described, task_text
-from robotstack.data.episode import UNKNOWN_ROBOT, Episode
-from robotstack.data.formats import lerobot, units
+from robotstack.data.episode import UNKNOWN_ROBOT, Episode, spec_of, task_text
+from robotstack.data.formats import units
+from robotstack.data.formats.lerobot import EXTRAS_FILE, EXTRAS_VERSION, INFO_FILE
+from robotstack.data.formats.presets import LEROBOT_FEATURES, REQUESTED_ACTION
 from robotstack.data.video import write_video
 
+_CAMERA_PREFIX = "observation.images."
 _CHUNK = 1000  # files in a folder
 _FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
 _DATA_PATH, _VIDEO_PATH = f"data/{_FILE}.parquet", f"videos/{{video_key}}/{_FILE}.mp4"
@@ -34,12 +37,11 @@ _PANDAS = {
 
 
 class LeRobotWriter:
-    """Call `write` for every episode in order, even those of an earlier attempt, and then `finish`."""
-
     def __init__(self, folder: Path, *, interventions: bool = False) -> None:
         """With `interventions`, demonstrations get that column too, since all episodes need the same."""
         self._folder, self._interventions = folder, interventions
         self._rows: list[dict[str, Any]] = []
+        self._statistics: list[dict[str, Any]] = []
         self._tasks: dict[str, int] = {}
         self._features: dict[str, Any] = {}
         self._fps, self._robot = 0, ""
@@ -74,43 +76,35 @@ class LeRobotWriter:
         }
         self._require_features(episode, columns)
         place = dict(zip(("chunk_index", "file_index"), divmod(number, _CHUNK), strict=True))
-        if not (extras := lerobot.extras_path(self._folder, number)).exists():
+        if not (extras := self._folder / EXTRAS_FILE.format(number)).exists():
             stats = {key: _statistics(values.reshape(length, -1)) for key, values in columns.items()}
             for camera in episode.cameras:
-                key = lerobot.CAMERA_PREFIX + camera
+                key = _CAMERA_PREFIX + camera
                 stats[key] = self._video(_VIDEO_PATH.format(video_key=key, **place), episode, camera)
             # After the videos: a frame may prove unreadable, and LeRobot loads every table that it finds.
             table = pa.table({key: _array(value) for key, value in columns.items()})
             self._table(_DATA_PATH.format(**place), table)
-            write_json(
-                extras,
-                "export",
-                lerobot.EXTRAS_VERSION,
-                {"info": to_plain(described(episode)), "stats": stats, "padded": list(padding)},
-            )
+            info = to_plain(episode.info) | {"spec": to_plain(spec_of(episode))}
+            write_json(extras, "export", EXTRAS_VERSION, {"info": info, "stats": stats, "padded": [*padding]})
+        self._statistics.append(stats := read_json(extras, "export", EXTRAS_VERSION)["stats"])
         row = {"episode_index": number, "tasks": [text], "length": length}
         row |= {"dataset_from_index": first, "dataset_to_index": first + length}
         row |= {f"data/{name}": value for name, value in place.items()}
         row |= {f"meta/episodes/{name}": 0 for name in place}
         for camera in episode.cameras:
             span = {**place, "from_timestamp": 0.0, "to_timestamp": length / self._fps}
-            row |= {f"videos/{lerobot.CAMERA_PREFIX}{camera}/{name}": value for name, value in span.items()}
+            row |= {f"videos/{_CAMERA_PREFIX}{camera}/{name}": value for name, value in span.items()}
+        row |= {f"stats/{key}/{name}": value for key, found in stats.items() for name, value in found.items()}
         self._rows.append(row)
         self._tasks.setdefault(text, len(self._tasks))
 
     def finish(self) -> None:
         count = len(self._rows)
-        paths = (lerobot.extras_path(self._folder, number) for number in range(count))
-        stats = [read_json(path, "export", lerobot.EXTRAS_VERSION)["stats"] for path in paths]
-        rows = [
-            row
-            | {f"stats/{key}/{name}": value for key, found in own.items() for name, value in found.items()}
-            for row, own in zip(self._rows, stats, strict=True)
-        ]
-        self._table("meta/episodes/chunk-000/file-000.parquet", pa.Table.from_pylist(rows))
+        has_video = any(key.startswith(_CAMERA_PREFIX) for key in self._features)
+        self._table("meta/episodes/chunk-000/file-000.parquet", pa.Table.from_pylist(self._rows))
         tasks = {"task_index": list(self._tasks.values()), "task": list(self._tasks)}
-        self._table(lerobot.TASKS_FILE, pa.table(tasks, metadata={"pandas": json.dumps(_PANDAS)}))
-        pooled = {key: _pooled([own[key] for own in stats]) for key in self._features}
+        self._table("meta/tasks.parquet", pa.table(tasks, metadata={"pandas": json.dumps(_PANDAS)}))
+        pooled = {key: _pooled([own[key] for own in self._statistics]) for key in self._features}
         info = {
             "codebase_version": "v3.0",
             "robot_type": None if self._robot == UNKNOWN_ROBOT else self._robot,
@@ -123,16 +117,14 @@ class LeRobotWriter:
             "fps": self._fps,
             "splits": {"train": f"0:{count}"},
             "data_path": _DATA_PATH,
-            "video_path": _VIDEO_PATH
-            if any(key.startswith(lerobot.CAMERA_PREFIX) for key in pooled)
-            else None,
+            "video_path": _VIDEO_PATH if has_video else None,
             "features": self._features,
         }
-        for name, content in ("meta/stats.json", pooled), (lerobot.INFO_FILE, info):
+        for name, content in ("meta/stats.json", pooled), (INFO_FILE, info):
             write_text(self._folder / name, json.dumps(content, indent=2) + "\n")
 
     def _padding(self, episode: Episode) -> dict[str, np.ndarray]:
-        """The columns that it lacks and others have. Our reader leaves them out again."""
+        """Return the columns that it lacks and others have. Our reader leaves them out again."""
         lacking = self._interventions and episode.intervention is None
         return {"intervention": np.ones(len(episode), bool)} if lacking else {}
 
@@ -150,7 +142,7 @@ class LeRobotWriter:
         for camera, (height, width) in episode.image_sizes.items():
             about = {"height": height, "width": width, "codec": "h264", "fps": self._fps, "channels": 3}
             about["pix_fmt"] = _pixel_format(height, width)
-            features[lerobot.CAMERA_PREFIX + camera] = {
+            features[_CAMERA_PREFIX + camera] = {
                 "dtype": "video",
                 "shape": [height, width, 3],
                 "names": ["height", "width", "channels"],
@@ -158,22 +150,25 @@ class LeRobotWriter:
                 | {"has_audio": False, "is_depth_map": False},
             }
         self._features = self._features or features
-        if features != self._features:
-            odd = sorted(
-                key for key in features | self._features if features.get(key) != self._features.get(key)
-            )
+        every = features | self._features
+        if odd := sorted(key for key in every if features.get(key) != self._features.get(key)):
             raise RobotstackError(
                 f"{episode.path} differs from the first episode in {', '.join(odd)}, and LeRobot needs "
                 "the same features in all. Convert the two kinds apart."
             )
 
-    def _table(self, name: str, table: pa.Table) -> None:
+    @contextmanager
+    def _file(self, name: str) -> Iterator[BinaryIO]:
         (path := self._folder / name).parent.mkdir(parents=True, exist_ok=True)
         with atomic_path(path) as partial, partial.open("wb") as file:
+            yield file
+
+    def _table(self, name: str, table: pa.Table) -> None:
+        with self._file(name) as file:
             parquet.write_table(table, file)
 
     def _video(self, name: str, episode: Episode, camera: str) -> dict[str, Any]:
-        """Returns the statistics of its colours."""
+        """Write one camera's video, and return the statistics of its colours."""
         size, samples = episode.image_size(camera), []
         stride, period = max(1, min(size) // _SAMPLED_SIDE), max(1, len(episode) // _SAMPLED_FRAMES)
 
@@ -183,14 +178,12 @@ class LeRobotWriter:
                 if row % period == 0:
                     samples.append(frame[::stride, ::stride].reshape(-1, 3).copy())
 
-        (path := self._folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with atomic_path(path) as partial, partial.open("wb") as file:
+        with self._file(name) as file:
             # A key frame every other frame, as in LeRobot's own, since training seeks at random.
             write_video(file, frames(), self._fps, _pixel_format(*size), crf="17", g="2", bf="0")
         found = _statistics(np.concatenate(samples) / 255)
-        return {name: [[[value]] for value in values] for name, values in found.items()} | {
-            "count": [len(samples)]
-        }
+        by_channel = {name: [[[value]] for value in values] for name, values in found.items()}
+        return by_channel | {"count": [len(samples)]}
 
 
 def _fps(episode: Episode) -> int:
@@ -213,12 +206,12 @@ def _pixel_format(height: int, width: int) -> str:
 
 
 def _columns(episode: Episode) -> dict[str, np.ndarray]:
-    found = {theirs: episode.column(ours) for ours, theirs in lerobot.FEATURES.items()}
+    found = {theirs: episode.column(ours) for ours, theirs in LEROBOT_FEATURES.items()}
     if episode.column("applied_action") is not None:
-        found |= {"action": episode.applied_action, lerobot.REQUESTED_ACTION: episode.action}
+        found |= {"action": episode.applied_action, REQUESTED_ACTION: episode.action}
     joints, actions = episode.joint_names, episode.action_names
-    vectors = {"observation.state": joints, "action": actions, lerobot.REQUESTED_ACTION: actions}
-    for key, names in (vectors | {lerobot.FEATURES["qvel"]: joints}).items():
+    vectors = {"observation.state": joints, "action": actions, REQUESTED_ACTION: actions}
+    for key, names in (vectors | {LEROBOT_FEATURES["qvel"]: joints}).items():
         if (values := found.get(key)) is not None and values.shape[1] == len(names):
             zero, scale = units.zero_and_scale(names, units.by_name(actions, _device_units(episode), joints))
             found[key] = values / scale + (zero if key in vectors else 0)
@@ -239,7 +232,9 @@ def _array(values: np.ndarray) -> pa.Array:
 def _statistics(rows: np.ndarray) -> dict[str, Any]:
     rows = rows.astype(np.float64)
     found = {name: getattr(rows, name)(0) for name in ("min", "max", "mean", "std")}
-    found |= zip((f"q{share:02}" for share in _QUANTILES), np.percentile(rows, _QUANTILES, 0), strict=True)
+    found |= zip(
+        (f"q{percent:02}" for percent in _QUANTILES), np.percentile(rows, _QUANTILES, 0), strict=True
+    )
     return {name: values.tolist() for name, values in found.items()} | {"count": [len(rows)]}
 
 

@@ -1,37 +1,34 @@
-"""Reads HDF5 files that nobody has vouched for, and reads their arrays without h5py's global lock."""
+"""This module opens HDF5 files that nobody has vouched for, finds their episodes, and reads their arrays."""
 
 import io
 import math
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import lru_cache
-from pathlib import Path
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache, partial
+from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 import h5py
 import numpy as np
 
-from robotstack.data.episode import UnreadableEpisode
+from robotstack.core.errors import RobotstackError
+from robotstack.data.formats.raw import (
+    Opener,
+    RawEpisode,
+    UnreadableEpisode,
+    damage_reported,
+    flattened,
+    matching,
+    natural_order,
+)
 
+SUFFIXES = (".hdf5", ".h5", ".hdf")
 MAX_READ_BYTES = 512_000_000
 """The most that one array of numbers, one frame or one compressed chunk may take in memory."""
 _MAX_CACHED_BYTES = 32_000_000
-
-
-@contextmanager
-def damage_reported(path: Path, part: str = "") -> Iterator[None]:
-    """Turn whatever a broken file raises into one message that names it."""
-    try:
-        yield
-    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-        reason = os.strerror(error.errno or 0)
-        raise UnreadableEpisode(f"Cannot read {path}: {reason}. Check the path.") from error
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:  # h5py raises each of these
-        raise UnreadableEpisode(
-            f"{path} is damaged or incomplete: {part}{error}. "
-            "Restore it from a copy, or move it out of the folder."
-        ) from error
+_EPISODE_GROUP = re.compile(r"(?:[^/]+/)?(?:demo|traj|trajectory|episode|ep)[_-]?\d+|(?:data/)?\d+", re.I)
 
 
 @contextmanager
@@ -48,7 +45,7 @@ def open_hdf5(path: Path) -> Iterator[h5py.File]:
 
 
 class _DeferredErrors(io.FileIO):
-    """Keeps a failed write from HDF5, which cannot close a file after one, and then crashes the process."""
+    """This file hides a failed write from HDF5, which cannot close a file after one, and then crashes."""
 
     error: OSError | None = None
 
@@ -88,11 +85,60 @@ def _outside(path: Path, name: str) -> UnreadableEpisode:
     )
 
 
-class StoredArray:
-    """Where a dataset lies in its file. It keeps nothing open, so it pickles and survives a fork.
+def list_groups(path: Path, pattern: str | None) -> tuple[dict[str, Opener], list[str]]:
+    """Return the groups that hold an episode each, if there are any, and the names of what lies outside."""
+    with open_hdf5(path) as file:
+        level, wanted = [file], (pattern or "").strip("/")
+        for _ in range(wanted.count("/") + 1 if pattern else 2):
+            level = [child for group in level for child in group.values() if isinstance(child, h5py.Group)]
+            names = [group.name.lstrip("/") for group in level]
+            found = matching(wanted, names) if pattern else filter(_EPISODE_GROUP.fullmatch, names)
+            if groups := sorted(found, key=natural_order):
+                break
+        if pattern and not groups:
+            raise RobotstackError(
+                f"No group of {path} matches {pattern!r}. Its top has {', '.join(list(file)[:20])}."
+            )
+        ancestors = {str(parent) for group in groups for parent in PurePosixPath(group).parents}
+        beside = {str(PurePosixPath(parent, name)) for parent in ancestors for name in file[parent]}
+    openers: dict[str, Opener] = {group: partial(_open_group, path, group) for group in groups}
+    return openers, sorted(beside - ancestors - set(groups))
 
-    Uncompressed data that is contiguous, or chunked by whole rows, is read straight from its offset.
-    Anything else goes through h5py.
+
+@contextmanager
+def _open_group(path: Path, group: str) -> Iterator[RawEpisode]:
+    # `list_groups` has looked for links to other files, which takes too long to repeat for each episode.
+    with damage_reported(path, f"{group}: "), h5py.File(path, "r", locking=False) as file:
+        yield raw_episode(path, file, group)
+
+
+def raw_episode(path: Path, file: h5py.File, group: str = "") -> RawEpisode:
+    arrays: dict[str, h5py.Dataset] = {}
+
+    def collect(name: bytes) -> None:
+        item = top.get(name)
+        # A single value is read as it stands, so it may not lie in another file. An array is vetted later.
+        if isinstance(item, h5py.Dataset) and (
+            item.shape or not (item.external or item.is_virtual or item.shape is None)
+        ):
+            arrays[name.decode(errors="replace")] = item
+
+    top = file[group or "/"]
+    top.id.links.visit(collect)
+    attributes: dict[str, Any] = {}
+    for name in [*reversed(PurePosixPath(group).parents), PurePosixPath(group)]:
+        for key in (own := file[str(name)].attrs):
+            with suppress(OSError, TypeError):  # of a type that h5py cannot read
+                attributes[key] = own[key]
+    detach = cache(lambda dataset: StoredArray(file, dataset.name.lstrip("/"), numeric=False))
+    return RawEpisode(path, group, arrays, flattened(attributes), detach=detach)
+
+
+class StoredArray:
+    """This array knows where a dataset lies, and keeps nothing open, so it pickles and survives a fork.
+
+    Uncompressed data that is contiguous, or chunked by whole rows, is read straight from its offset,
+    without h5py's global lock. Anything else goes through h5py.
     """
 
     def __init__(self, file: h5py.File, name: str, *, numeric: bool = True) -> None:
@@ -110,7 +156,7 @@ class StoredArray:
         self._block_rows, self._offsets = self._locate(dataset, plain=not file.userblock_size)
 
     def _locate(self, dataset: h5py.Dataset, plain: bool) -> tuple[int, np.ndarray | None]:
-        """The rows in a block, and the offset of each block if it can be read directly."""
+        """Return the rows in a block, and the offset of each block if it can be read directly."""
         layout = dataset.id.get_create_plist()
         if layout.get_layout() == h5py.h5d.VIRTUAL or layout.get_external_count():
             raise _outside(self._path, "/" + self.name)
@@ -142,6 +188,10 @@ class StoredArray:
                 f"and the limit is {MAX_READ_BYTES / 1e6:.0f} MB"
             )
 
+    def _require_unchanged(self, status: os.stat_result) -> None:
+        if status.st_size != self._file_size:
+            raise ValueError("it has changed since it was opened")
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -151,7 +201,7 @@ class StoredArray:
         return self.read(rows, rows + 1)[0]
 
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """A new array of these rows; by default, all."""
+        """Return a new array of these rows, which by default are all."""
         stop = len(self) if stop is None else stop
         with damage_reported(self._path):
             if not 0 <= start <= stop <= len(self):
@@ -167,8 +217,7 @@ class StoredArray:
 
     def _read_with_h5py(self, start: int, stop: int) -> np.ndarray:
         status = self._path.stat()
-        if status.st_size != self._file_size:
-            raise ValueError("it has changed since it was opened")
+        self._require_unchanged(status)
         if stop - start == 1 and 0 < self._block_rows * self._row_bytes <= _MAX_CACHED_BYTES:
             # A compressed chunk is inflated whole, so the rows after this one come free.
             first = start - start % self._block_rows
@@ -179,8 +228,7 @@ class StoredArray:
     def _fill(self, rows: np.ndarray, start: int, offsets: np.ndarray) -> None:
         descriptor = os.open(self._path, os.O_RDONLY)
         try:
-            if os.fstat(descriptor).st_size != self._file_size:
-                raise ValueError("it has changed since it was opened")
+            self._require_unchanged(os.fstat(descriptor))
             while len(rows):
                 block, skipped = divmod(start, self._block_rows)
                 piece, rows = rows[: self._block_rows - skipped], rows[self._block_rows - skipped :]

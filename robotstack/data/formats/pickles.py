@@ -1,4 +1,4 @@
-"""Finds the episodes in a pickle, such as the demonstrations of R3M, which Burns uses, and of Hu."""
+"""This module finds the episodes in a pickle, such as those of R3M, which Burns uses, and of Hu."""
 
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
@@ -15,11 +15,11 @@ from robotstack.data.formats.raw import Opener, RawEpisode, flattened
 
 SUFFIXES = (".pkl", ".pickle")
 _UNNAMED = ("pixels", "states", "actions", "rewards")  # four lists of episodes, in Hu's order
-_MEMORY_SHARE = 1 / 3  # a pickle cannot be streamed: its bytes and its arrays are in memory at once
+_MEMORY_FRACTION = 1 / 3  # a pickle cannot be streamed: its bytes and its arrays are in memory at once
 
 
 def list_pickled(path: Path) -> dict[str, Opener]:
-    content = read_pickle(path, int(physical_memory() * _MEMORY_SHARE))
+    content = read_pickle(path, int(physical_memory() * _MEMORY_FRACTION))
     parts = list(content) if isinstance(content, list | tuple) else [content]
     if len(parts) == len(_UNNAMED) and all(isinstance(part, list | tuple) or np.ndim(part) for part in parts):
         parts = [
