@@ -1,1 +1,1 @@
-"""Vision encoders, their weights and the cache of their features."""
+"""This package holds vision encoders, their weights and the cache of their features."""

@@ -1,21 +1,21 @@
-"""The interface of every encoder: uint8 RGB frames in; a vector, a grid of tokens or attention out."""
+"""This module defines the encoder: it takes uint8 RGB frames, and gives a vector, tokens or attention."""
 
 import hashlib
 import json
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import torch
 from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.overrides import TorchFunctionMode
 
 from robotstack.core.config import to_plain
 from robotstack.core.errors import RobotstackError
-from robotstack.encoders.attention import last_attention
 from robotstack.encoders.config import PLUGIN_PREFIX, EncoderConfig
 from robotstack.encoders.cpu_kernels import transformer_kernels
 
@@ -23,7 +23,7 @@ SMALL_FRAME = (96, 96)  # enough for every stage of a network, where only its st
 
 
 class Encoder(nn.Module):
-    """A vision network with its own resizing and normalisation.
+    """An encoder is a vision network with its own resizing and normalisation.
 
     `images` is always a uint8 tensor, batch x height x width x 3, on the encoder's device. An encoder
     stays in eval mode, so it has no dropout and its batch-norm statistics never move.
@@ -63,18 +63,18 @@ class Encoder(nn.Module):
         self._grids: dict[tuple[int, int], tuple[int, int]] = {}
 
     def pooled(self, images: Tensor) -> Tensor:
-        """One vector an image: batch x pooled_dim."""
+        """Return one vector an image: batch x pooled_dim."""
         return self._apply_network(self._pooled, images)
 
     def tokens(self, images: Tensor) -> Tensor:
-        """Features by place, by default the last layer's: batch x rows x columns x token_dim."""
+        """Return features by place, by default the last layer's: batch x rows x columns x token_dim."""
         return self._apply_network(self._tokens, images)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.tokens(images)
 
     def attention(self, images: Tensor) -> Tensor:
-        """Where a ViT's last block looks: batch x heads x rows x columns, each map summing to 1.
+        """Return where a ViT's last block looks: batch x heads x rows x columns, each map summing to 1.
 
         The query is the class token or, in a ViT without one, the average over all the patches.
         """
@@ -85,11 +85,11 @@ class Encoder(nn.Module):
             )
         pixels = self.preprocess(images)
         rows, columns = self.grid((images.shape[1], images.shape[2]))
-        maps = last_attention(lambda: self._tokens(pixels), rows * columns, self.has_class_token)
+        maps = _last_attention(lambda: self._tokens(pixels), rows * columns, self.has_class_token)
         return maps.unflatten(-1, (rows, columns))
 
     def grid(self, image_size: tuple[int, int]) -> tuple[int, int]:
-        """The rows and columns of `tokens` for frames of this height and width."""
+        """Return the rows and columns of `tokens` for frames of this height and width."""
         size = self.input_size(image_size)
         if self.patch is not None:
             return size[0] // self.patch[0], size[1] // self.patch[1]
@@ -104,13 +104,13 @@ class Encoder(nn.Module):
         return self._grids[size]
 
     def input_size(self, image_size: tuple[int, int]) -> tuple[int, int]:
-        """The height and width at which the network sees frames of this size."""
+        """Return the height and width at which the network sees frames of this size."""
         height, width = self.config.preprocessing.size or image_size
         rows, columns = self.patch or (1, 1)
         return _whole_patches(height, rows), _whole_patches(width, columns)
 
     def preprocess(self, images: Tensor) -> Tensor:
-        """The network's input: normalised floats, batch x 3 x height x width, channels last in memory."""
+        """Return the network's input: normalised, batch x 3 x height x width, channels last in memory."""
         self._check(images)
         pixels = rearrange(images, "b h w c -> b c h w").to(self.scale.dtype)
         frame = images.shape[1], images.shape[2]
@@ -154,7 +154,7 @@ class Encoder(nn.Module):
         return super().train(False)
 
     def fingerprint(self) -> str:
-        """A hash of the config and the weights, the same on any device and in any memory format."""
+        """Return a hash of the config and the weights, the same on any device and in any memory format."""
         digest = hashlib.sha256(json.dumps(to_plain(self.config), sort_keys=True).encode())
         digest.update(self.code_digest.encode())
         for name, tensor in sorted(self.state_dict().items()):
@@ -172,16 +172,18 @@ class Encoder(nn.Module):
         return self._tokens(pixels).mean((1, 2))
 
     def _tokens(self, pixels: Tensor) -> Tensor:
-        """From what `preprocess` gives to batch x rows x columns x channels."""
+        """Turn what `preprocess` gives into batch x rows x columns x channels."""
         raise NotImplementedError(f"{type(self).__name__} defines no _tokens(pixels)")
 
-    def _as_grid(self, sequence: Tensor, pixels: Tensor) -> Tensor:
-        """A sequence's patches in rows and columns, less the class and register tokens that lead it."""
+    def _as_grid(self, features: Tensor, pixels: Tensor) -> Tensor:
+        """Arrange a feature map, or a sequence less its leading class and register tokens, as `tokens`."""
+        if features.ndim != 3:
+            return rearrange(features, "b c h w -> b h w c")
         if self.patch is not None:
             rows, columns = pixels.shape[2] // self.patch[0], pixels.shape[3] // self.patch[1]
         else:  # a transformer that takes one square size
-            rows = columns = int(sequence.shape[1] ** 0.5)
-        return rearrange(sequence[:, -rows * columns :], "b (rows columns) c -> b rows columns c", rows=rows)
+            rows = columns = int(features.shape[1] ** 0.5)
+        return rearrange(features[:, -rows * columns :], "b (rows columns) c -> b rows columns c", rows=rows)
 
     def _check(self, images: Tensor) -> None:
         if not isinstance(images, Tensor):
@@ -210,3 +212,39 @@ def _blurred(pixels: Tensor, deviation: float) -> Tensor:
     kernel = (-((offsets / deviation) ** 2) / 2).softmax(0).to(pixels.dtype).expand(3, 1, 1, -1)
     padded = functional.pad(pixels, [reach] * 4, mode="replicate")
     return functional.conv2d(functional.conv2d(padded, kernel, groups=3), kernel.mT, groups=3)
+
+
+class _AttentionRecorder(TorchFunctionMode):
+    """This mode reads a ViT's attention without changing the ViT, by watching torch's fused attention.
+
+    It keeps the arguments of the last self-attention: after rotary positions and any norm of q and k.
+    """
+
+    last: dict[str, Any] | None = None
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if function is functional.scaled_dot_product_attention:
+            call = dict(zip(("query", "key", "value", "attn_mask"), args, strict=False)) | kwargs
+            if call["query"].shape == call["key"].shape:  # a pooling head has a single query
+                self.last = call
+        return function(*args, **kwargs)
+
+
+def _last_attention(forward: Callable[[], object], patches: int, class_token: bool) -> Tensor:
+    """Run `forward`, and return its last block's attention to the patches: batch x heads x patches."""
+    with _AttentionRecorder() as recorder:
+        forward()
+    if (call := recorder.last) is None:
+        raise RobotstackError(
+            "This encoder does not use torch's fused attention, from which attention maps are read. "
+            "Unset TIMM_FUSED_ATTN if it is set, or choose another ViT."
+        )
+    queries = slice(0, 1) if class_token else slice(-patches, None)
+    query, key = call["query"][:, :, queries].float(), call["key"][:, :, -patches:].float()
+    with torch.autocast(query.device.type, enabled=False):
+        logits = query @ key.mT * (call.get("scale") or query.shape[-1] ** -0.5)
+    if (bias := call.get("attn_mask")) is not None:  # relative positions
+        logits = logits + bias[..., queries, -patches:]
+    # A softmax over the patches alone is the full one, less the leading tokens, rescaled to sum to 1.
+    return logits.softmax(-1).mean(2)

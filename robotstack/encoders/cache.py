@@ -1,4 +1,4 @@
-"""A frozen encoder's features on disk, so that each frame is encoded once."""
+"""This module keeps a frozen encoder's features on disk, so that each frame is encoded once."""
 
 import errno
 import hashlib
@@ -20,7 +20,7 @@ from robotstack.core.progress import notify, progress
 from robotstack.core.robot import ImageSize
 from robotstack.data.episode import NO_FRAME, Episode
 from robotstack.encoders.base import Encoder
-from robotstack.encoders.per_camera import PerCameraEncoder
+from robotstack.encoders.timm_models import PerCameraEncoder
 
 Feature = Literal["tokens", "pooled"]
 Encode = Callable[[np.ndarray], np.ndarray]
@@ -35,7 +35,7 @@ _BATCH = 8
 
 @dataclass(frozen=True)
 class CachedFeatures:
-    """One camera of one episode: a bare array, with a row for each frame. It keeps no file open."""
+    """This is one camera of one episode: a bare array, with a row for each frame. It keeps no file open."""
 
     path: Path
     shape: tuple[int, ...]
@@ -70,7 +70,7 @@ def cached_features(
     arithmetic: str,
     limit_gb: float,
 ) -> list[list[CachedFeatures]] | None:
-    """By episode and camera, encoding what is missing. None, with a notice, if they would not fit.
+    """Return features by episode and camera, encoding what is missing, or None if they would not fit.
 
     `arithmetic` names the precision in which `encode` works, since that changes the features too.
     """
@@ -78,9 +78,7 @@ def cached_features(
         notify("This encoder takes all cameras at once, so its features are not cached. Encoding on the fly.")
         return None
     shapes = {camera: feature_shape(encoder, feature, episodes[0].image_size(camera)) for camera in cameras}
-    values = sum(
-        _frame_count(episode, name) * math.prod(shapes[name]) for episode in episodes for name in cameras
-    )
+    values = sum(_frame_count(each, name) * math.prod(shapes[name]) for each in episodes for name in cameras)
     gigabytes = values * _DTYPES[feature].itemsize / 1e9
     if gigabytes > limit_gb:
         notify(f"Features would take {gigabytes:.1f} GB, over --cache-gb {limit_gb:g}. Encoding on the fly.")

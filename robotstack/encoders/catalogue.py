@@ -1,9 +1,9 @@
-"""The named encoders: those of catalogue.toml, and those of plug-ins. Needs neither torch nor the network."""
+"""This module names the encoders of catalogue.toml and of plug-ins. It needs neither torch nor a network."""
 
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,7 +18,7 @@ FAMILIES = {"timm": "timm:NAME", "hf": "hf:REPO", SCRATCH: "scratch:TIMM_NAME"}
 
 @dataclass(frozen=True)
 class Source:
-    """Where weights are: a repository on the Hugging Face hub, or a URL."""
+    """A source says where weights are: a repository on the Hugging Face hub, or a URL."""
 
     repo: str | None = None
     files: tuple[str, ...] = ("model.safetensors", "pytorch_model.bin")
@@ -56,10 +56,14 @@ class Row:
     checked: Literal["weights", "layout", "untrained"] = "layout"
     """`weights`: the real file's features match a reference. `layout`: only a made-up file was loaded."""
 
+    @property
+    def pretrained(self) -> bool:
+        return self.source is not None
+
 
 @dataclass(frozen=True)
 class RegisteredEncoder:
-    """What `register_encoder` was given."""
+    """This holds what `register_encoder` was given."""
 
     factory: Callable[..., Any]
     title: str
@@ -110,9 +114,8 @@ def register_encoder(
     if patch is not None and not (isinstance(patch, int) and patch > 0):
         raise RobotstackError(f"The patch of the encoder {name!r} is {patch!r}. Give its side in pixels.")
     size = (input_size, input_size) if isinstance(input_size, int) else input_size
-    given = {
-        key: value for key, value in {"mean": mean, "std": std, "size": size}.items() if value is not None
-    }
+    options = {"mean": mean, "std": std, "size": size}
+    given = {key: value for key, value in options.items() if value is not None}
     checked = from_plain(Preprocessing, given, f"The encoder {name!r}")
     entry = RegisteredEncoder(
         factory,
@@ -127,24 +130,18 @@ def register_encoder(
 
 def register_built_in_encoders() -> None:
     for name, row in catalogue().items():
-        register_encoder(name, partial(_built_in, name), title=row.title, pretrained=row.source is not None)
-
-
-def _built_in(name: str, weights: str | Path | None = None, protocol: str | None = None) -> Any:
-    from robotstack.encoders.factory import make_built_in_encoder
-
-    return make_built_in_encoder(name, weights, protocol)
+        ENCODERS.add(name, row)
 
 
 @cache
 def catalogue() -> Mapping[str, Row]:
-    """The built-in encoders."""
+    """Return the built-in encoders."""
     path = Path(__file__).with_name("catalogue.toml")
     return from_plain(dict[str, Row], read_toml(path), path)
 
 
 def is_pretrained(name: str) -> bool:
-    """Whether the encoder has the same weights under every seed."""
+    """Return whether the encoder has the same weights under every seed."""
     if name in ENCODERS:
         return ENCODERS[name].pretrained
     return not name.startswith(f"{SCRATCH}:")

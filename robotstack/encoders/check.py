@@ -1,6 +1,5 @@
-"""Loads an encoder's real weights, and compares its features with those of its publisher's library."""
+"""This module loads an encoder's real weights, and compares its features with its publisher's library's."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import timm
@@ -18,24 +17,9 @@ MIN_COSINE = 0.999
 _SIDE = 224
 
 
-@dataclass(frozen=True)
-class Check:
-    name: str
-    reference: str | None = None
-    """The library that computed the features too. None where only the authors' own code could."""
-    cosine: float | None = None
-    """The lowest, over the test images."""
-
-    def __str__(self) -> str:
-        loaded = f"{self.name} loads, and its features are finite and differ from one image to the next."
-        if self.reference is None:
-            return f"{loaded} There is no reference for these weights, so the features were not compared."
-        return f"{loaded} Their cosine to those of {self.reference} is at least {self.cosine:.5f}."
-
-
 @torch.no_grad()
-def check_encoder(name: str, weights: str | Path | None = None) -> Check:
-    """Raises if the file does not load, or if the features are not the reference's."""
+def check_encoder(name: str, weights: str | Path | None = None) -> str:
+    """Return what was verified. Raise if the file does not load, or the features are not the reference's."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         images = random_images(4, (_SIDE, _SIDE))
@@ -43,9 +27,10 @@ def check_encoder(name: str, weights: str | Path | None = None) -> Check:
     features = encoder.pooled(images)
     if not features.isfinite().all() or (features == features[0]).all():
         raise RobotstackError(f"{name} gives the same features for all images, or NaN. Check its weights.")
+    loaded = f"{name} loads, and its features are finite and differ from one image to the next."
     row = catalogue().get(name)
     if row is None or weights is not None or (reference := _reference(row, images)) is None:
-        return Check(name)
+        return f"{loaded} There is no reference for these weights, so the features were not compared."
     library, expected = reference
     cosine = float(functional.cosine_similarity(features, expected).min())
     if not cosine >= MIN_COSINE:
@@ -53,7 +38,7 @@ def check_encoder(name: str, weights: str | Path | None = None) -> Check:
             f"{name}'s features have a cosine of {cosine:.4f} to those of {library}, under {MIN_COSINE}. "
             "Its row in the catalogue is wrong: choose another encoder, and report this."
         )
-    return Check(name, library, cosine)
+    return f"{loaded} Their cosine to those of {library} is at least {cosine:.5f}."
 
 
 @no_telemetry()

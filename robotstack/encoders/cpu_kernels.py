@@ -1,4 +1,4 @@
-"""A CPU's float32 kernels and threads. Their choice changes only the order of a result's sums."""
+"""This module picks a CPU's float32 kernels and threads, which changes only the order of a result's sums."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -27,7 +27,7 @@ def cpu_threads(count: int) -> Iterator[None]:
 
 
 def update_threads(parameters: Iterable[Tensor], batch: Iterable[Tensor]) -> AbstractContextManager[None]:
-    """One thread for a small update, whose operations end in about the time that waking a second one takes.
+    """Keep a small update to one thread: its operations end in about the time that waking another takes.
 
     Sizes decide, and not a timing, since rounding depends on the threads and a resumed run must agree.
     """
@@ -37,7 +37,7 @@ def update_threads(parameters: Iterable[Tensor], batch: Iterable[Tensor]) -> Abs
 
 @contextmanager
 def large_products() -> Iterator[None]:
-    """For work that is mostly large matrix products, which on AMD's AVX-512 CPUs oneDNN does twice as fast.
+    """Hand large matrix products to oneDNN, which does them twice as fast on AMD's AVX-512 CPUs.
 
     Small products, and attention over few tokens, are several times slower there than in torch's usual MKL.
     torch hands oneDNN float32 products only if it may use bf16. It takes that up only with AMX, so
@@ -62,10 +62,8 @@ class _Packed(nn.Module):
     weight: Tensor
 
     def packs(self, input: Tensor) -> bool:
-        if (
-            torch.compiler.is_compiling() or torch.jit.is_tracing()
-        ):  # an exported graph needs the plain operator
-            return False
+        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+            return False  # an exported graph needs the plain operator
         if self.weight.requires_grad:
             _packed.pop(self.weight, None)  # a fused optimiser's changes need not show in the version
             return False

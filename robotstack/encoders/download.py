@@ -1,4 +1,4 @@
-"""Fetches weights once, from the Hugging Face hub or from their authors' URL."""
+"""This module fetches weights once, from the Hugging Face hub or from their authors' URL."""
 
 import errno
 import hashlib
@@ -22,7 +22,7 @@ _TIMEOUT = 30  # seconds of silence
 
 
 def fetch(name: str, source: Source) -> Path:
-    """The local file of an encoder's weights, downloaded unless it is in the cache."""
+    """Return the local file of an encoder's weights, downloaded unless it is in the cache."""
     folder = cache_folder("weights") / name.replace(":", "-")
     if source.url is None:
         placed = [folder / file for file in source.files if (folder / file).is_file()]
@@ -43,7 +43,7 @@ def fetch(name: str, source: Source) -> Path:
 
 @no_telemetry()
 def hub_file(repo: str, files: Sequence[str], fix: str) -> Path:
-    """The first of these files that a hub repository has. One in the hub's cache needs no network."""
+    """Return the first of these files that a hub repository has. One that is cached needs no network."""
     import huggingface_hub as hub
 
     try:
@@ -87,7 +87,7 @@ def hub_error(repo: str, file: str, error: Exception, fix: str) -> RobotstackErr
 
 
 def _status(error: Exception) -> int | None:
-    """Of an answer that the client did not expect, which it reports as if there had been none."""
+    """Return the status of an answer that the client did not expect, and reports as if there were none."""
     from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
     if isinstance(error, LocalEntryNotFoundError) and isinstance(error.__cause__, HfHubHTTPError):
@@ -151,6 +151,6 @@ def _checksum_problem(path: Path, checksum: str | None) -> str | None:
     algorithm, _, published = checksum.partition(":")
     with path.open("rb") as file:
         found = hashlib.file_digest(file, algorithm).hexdigest()[: len(published)]
-    return (
-        None if found == published else f"has the {algorithm} checksum {found}, not the published {published}"
-    )
+    if found == published:
+        return None
+    return f"has the {algorithm} checksum {found}, not the published {published}"

@@ -10,23 +10,28 @@ from typing import Any
 from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import notify
 from robotstack.core.registry import ENCODERS
-from robotstack.encoders import convnet
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.catalogue import CONVNET, Source, catalogue, check_encoder_name, is_pretrained
-from robotstack.encoders.config import EncoderConfig, Preprocessing, split_prefix
+from robotstack.encoders.config import EncoderConfig, Preprocessing, split_prefix, under_protocol
 from robotstack.encoders.download import fetch
+from robotstack.encoders.hf_models import build_hf_encoder, hf_tensors, load_hf_encoder
 from robotstack.encoders.layouts import find_backbone, load_strictly
-from robotstack.encoders.per_camera import SEPARATOR, PerCameraEncoder
 from robotstack.encoders.plugins import build_plugin_encoder, make_plugin_encoder
-from robotstack.encoders.protocols import under_protocol
 from robotstack.encoders.renaming import State
-from robotstack.encoders.timm_models import TimmEncoder, is_vit, timm_module, timm_record
-from robotstack.encoders.untrained import calibrate_batch_norm
+from robotstack.encoders.timm_models import (
+    SEPARATOR,
+    PerCameraEncoder,
+    TimmEncoder,
+    is_vit,
+    timm_module,
+    timm_record,
+)
+from robotstack.encoders.untrained import CONVNET_SIDE, ConvNet, calibrate_batch_norm
 from robotstack.encoders.weights import read_tensors
 
 
 def make_encoder(name: str, *, weights: str | Path | None = None, protocol: str | None = None) -> Encoder:
-    """A frozen encoder on the CPU: a registered name, `timm:NAME`, `hf:REPO` or `scratch[:NAME]`.
+    """Make a frozen encoder on the CPU: a registered name, `timm:NAME`, `hf:REPO` or `scratch[:NAME]`.
 
     `weights` is a local file to use in place of the download; `FILE#PREFIX` picks one of several networks
     in it. `protocol` "hu" or "burns" gives that paper's preprocessing. With any other, the encoder sees
@@ -34,18 +39,9 @@ def make_encoder(name: str, *, weights: str | Path | None = None, protocol: str 
     """
     check_encoder_name(name)
     if name.startswith("hf:"):
-        from robotstack.encoders.hf_loading import load_hf_encoder
-
         return load_hf_encoder(name, weights, protocol)
-    if name in catalogue():
-        return ENCODERS[name].factory(weights, protocol)
-    if name in ENCODERS:
+    if name in ENCODERS and name not in catalogue():
         return make_plugin_encoder(name, weights, protocol)
-    return make_built_in_encoder(name, weights, protocol)
-
-
-def make_built_in_encoder(name: str, weights: str | Path | None, protocol: str | None) -> Encoder:
-    """A row of the catalogue, `timm:NAME` or `scratch:NAME`."""
     config = named_config(name, protocol)
     if is_pretrained(name):
         return _downloaded(config) if weights is None else _from_file(config, weights)
@@ -60,27 +56,25 @@ def make_built_in_encoder(name: str, weights: str | Path | None, protocol: str |
 
 
 def build_encoder(config: EncoderConfig) -> Encoder:
-    """The same network with arbitrary weights, for a checkpoint to fill. Reads no network and no cache."""
+    """Build the network with arbitrary weights, for a checkpoint to fill. It downloads and reads nothing."""
     if config.is_from_plugin:
         return build_plugin_encoder(config)
     if config.architecture == CONVNET:
-        return convnet.ConvNet(config)
+        return ConvNet(config)
     if SEPARATOR in config.architecture:
         return PerCameraEncoder(config)
     if config.transformers_config is None:
         return TimmEncoder(config)
-    from robotstack.encoders.hf_models import build_hf_encoder
-
     return build_hf_encoder(config)
 
 
 def named_config(name: str, protocol: str | None = None) -> EncoderConfig:
-    """The config of any encoder but `hf:REPO`, with no download."""
+    """Return the config of any encoder but `hf:REPO`, with no download."""
     check_encoder_name(name)
     if name.startswith("hf:"):
         raise RobotstackError(f"The config of {name} is in its repository. Use make_encoder(name).config.")
     if row := catalogue().get(name):
-        size = (convnet.SIDE, convnet.SIDE) if name == CONVNET else None
+        size = (CONVNET_SIDE, CONVNET_SIDE) if name == CONVNET else None
         config = EncoderConfig(
             name,
             row.architecture,
@@ -104,26 +98,33 @@ def named_config(name: str, protocol: str | None = None) -> EncoderConfig:
 
 
 def stored_tensors(name: str, weights: str | Path | None = None) -> State:
-    """All that a pretrained encoder's file holds, with any head that the encoder leaves out."""
+    """Return all that a pretrained encoder's file holds, with any head that the encoder leaves out."""
     if name.startswith("hf:"):
-        from robotstack.encoders.hf_loading import hf_tensors
-
         return hf_tensors(name, weights)[1]
-    if weights is not None:
-        return read_tensors(split_prefix(weights)[0])
-    row = catalogue().get(name)
-    return read_tensors(fetch(name, row.source if row and row.source else _timm_source(named_config(name))))
+    return read_tensors(fetch(name, _source(name)) if weights is None else split_prefix(weights)[0])
+
+
+def _source(name: str) -> Source:
+    if (row := catalogue().get(name)) and row.source:
+        return row.source
+    architecture = named_config(name).architecture
+    record = timm_record(architecture)
+    if record.hf_hub_id:
+        named = record.hf_hub_filename
+        return Source(record.hf_hub_id, (named,)) if named else Source(record.hf_hub_id)
+    if record.url:
+        return Source(url=record.url)
+    raise RobotstackError(
+        f"timm has no pretrained weights for {architecture}. Give a file with --weights, "
+        f"or choose scratch:{architecture} for an untrained encoder."
+    )
 
 
 def _downloaded(config: EncoderConfig) -> Encoder:
-    row = catalogue().get(config.name)
-    if row and row.source:
-        path = fetch(config.name, row.source)
-        return _loaded(TimmEncoder(config), read_tensors(path), path)
-    path = fetch(config.name, _timm_source(config))
+    path = fetch(config.name, _source(config.name))
     encoder, tensors = TimmEncoder(config), read_tensors(path)
     # Some of timm's records point to a file in its authors' layout, which timm converts as it loads.
-    if convert := _timm_converter(encoder):
+    if config.name not in catalogue() and (convert := _timm_converter(encoder)):
         tensors = convert(tensors)
     return _loaded(encoder, tensors, path)
 
@@ -160,29 +161,10 @@ def _timm_converter(encoder: TimmEncoder) -> Callable[[State], State] | None:
 
 
 def _other_position_grid(encoder: TimmEncoder, state: State) -> int | None:
-    """The side of the file's grid of positions, if this ViT was trained at another size than timm's."""
+    """Return the side of the file's grid of positions, if the ViT was trained at another size than timm's."""
     own, stored = getattr(encoder.backbone, "pos_embed", None), state.get("pos_embed")
-    if (
-        encoder.patch is None
-        or own is None
-        or stored is None
-        or stored.ndim != 3
-        or stored.shape == own.shape
-    ):
+    if not encoder.patch or own is None or stored is None or stored.ndim != 3 or stored.shape == own.shape:
         return None
     patches = stored.shape[1] - own.shape[1] + encoder.backbone.patch_embed.num_patches
     side = math.isqrt(max(patches, 0))
     return side if side * side == patches else None
-
-
-def _timm_source(config: EncoderConfig) -> Source:
-    record = timm_record(config.architecture)
-    if record.hf_hub_id:
-        named = record.hf_hub_filename
-        return Source(record.hf_hub_id, (named,)) if named else Source(record.hf_hub_id)
-    if record.url:
-        return Source(url=record.url)
-    raise RobotstackError(
-        f"timm has no pretrained weights for {config.architecture}. Give a file with --weights, "
-        f"or choose scratch:{config.architecture} for an untrained encoder."
-    )

@@ -1,4 +1,4 @@
-"""Finds a backbone among a file's tensors, and loads all of it or none."""
+"""This module finds a backbone among a file's tensors, and loads all of it or none."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ _VIT_SIZES = {192: "tiny", 384: "small", 768: "base", 1024: "large"}
 
 @dataclass(frozen=True)
 class Match:
-    """The tensors under one prefix, renamed as the network names them."""
+    """A match is the tensors under one prefix, renamed as the network names them."""
 
     prefix: str
     how: str
@@ -46,7 +46,7 @@ def find_backbone(
     convert: Callable[[State], State] | None = None,
     report: bool = False,
 ) -> State:
-    """The tensors of the network whose state dict is `names`, under its own names.
+    """Return the tensors of the network whose state dict is `names`, under its own names.
 
     It may lie anywhere in the file. Of several, the one under `chosen` is taken, which is the user's choice,
     or else the one under the first of `prefixes`, where the encoder's authors keep it. `convert` is one more
@@ -56,14 +56,16 @@ def find_backbone(
     matches = [match for match in every if match.prefix.startswith(chosen or "")]
     fitting = [match for match in matches if not match.faults]
     if not matches and (elsewhere := [match.prefix for match in every if not match.faults]):
-        raise RobotstackError(f"{path} has no network under {chosen!r}. Give {_choices(path, elsewhere)}.")
+        raise RobotstackError(
+            f"{path} has no network under {chosen!r}. Give {prefix_flags(path, elsewhere)}."
+        )
     if not fitting:
         raise _another_architecture(path, title, _nearest(matches, tensors, names), tensors)
     preferred = prefixes if chosen is None else [chosen]
     fitting = [match for prefix in preferred for match in fitting if match.prefix == prefix][:1] or fitting
     found, *others = fitting
     if not all(same_tensors(found.state, other.state) for other in others):
-        choices = _choices(path, [match.prefix for match in fitting])
+        choices = prefix_flags(path, [match.prefix for match in fitting])
         raise RobotstackError(f"{path} holds several networks that fit {title}. Choose one with {choices}.")
     if report:
         _report(found, tensors, names, path, title)
@@ -92,7 +94,7 @@ def _needed(state: State) -> State:
 
 
 def _surplus(state: State, model: Any) -> list[str]:
-    """Tensors within the model's body that it lacks. A ResNet-34 has every tensor of a ResNet-18."""
+    """Return tensors within the model's body that it lacks. A ResNet-34 has every tensor of a ResNet-18."""
     body = {name.split(".")[0] for name in model.state_dict()} | _OPTIONAL_PARTS
     known = {*model.state_dict(), *dict(model.named_buffers())}
     classifier = getattr(model, "pretrained_cfg", {}).get("classifier") or ()
@@ -104,7 +106,7 @@ def _surplus(state: State, model: Any) -> list[str]:
 
 
 def _matches(tensors: State, names: State, convert: Callable[[State], State] | None = None) -> list[Match]:
-    """The best renaming of what lies under each prefix, where any of it looks like the network."""
+    """Return the best renaming of what lies under each prefix, where any of it looks like the network."""
     wanted = _needed(names)
     under: dict[str, State] = defaultdict(dict)
     for name, tensor in tensors.items():
@@ -115,9 +117,7 @@ def _matches(tensors: State, names: State, convert: Callable[[State], State] | N
     matches = []
     for prefix, state in under.items():
         if len(state) >= len(wanted) / 4:
-            tried = (
-                _compare(prefix, how, renamed, wanted) for how, renamed in renamings(state, names, convert)
-            )
+            tried = [_compare(prefix, *renaming, wanted) for renaming in renamings(state, names, convert)]
             best = min(tried, key=lambda match: match.faults)
             if len(best.missing) < len(wanted) or not wanted:
                 matches.append(best)
@@ -171,15 +171,14 @@ def _another_architecture(path: Path, title: str, reason: str, tensors: State) -
 
 
 def _fitting_architecture(tensors: State) -> str | None:
-    """The common ResNet or ViT that the tensors fill, guessed from the shape of the first layer."""
+    """Return the common ResNet or ViT that the tensors fill, guessed from the shape of the first layer."""
     guesses = []
     for width, channels, _, side in {tensor.shape for tensor in tensors.values() if tensor.ndim == 4}:
         if (width, channels, side) == (64, 3, 7):
             guesses += [f"resnet{depth}" for depth in (18, 34, 50, 101)]
         elif channels == 3 and width in _VIT_SIZES:
-            guesses += [
-                f"vit_{_VIT_SIZES[width]}_patch{side}_{end}" for end in ("224", "dinov2", "reg4_dinov2")
-            ]
+            vit = f"vit_{_VIT_SIZES[width]}_patch{side}"
+            guesses += [f"{vit}_224", f"{vit}_dinov2", f"{vit}_reg4_dinov2"]
     for architecture in filter(timm.is_model, guesses):
         with torch.device("meta"):
             model = timm.create_model(architecture, num_classes=0)
@@ -188,7 +187,8 @@ def _fitting_architecture(tensors: State) -> str | None:
     return None
 
 
-def _choices(path: Path, prefixes: Sequence[str]) -> str:
+def prefix_flags(path: Path, prefixes: Sequence[str]) -> str:
+    """Return the `--weights` flags that would choose each of these networks, for a message."""
     return " or ".join(f"--weights {f'{path}#{prefix}'!r}" for prefix in prefixes[:12])
 
 

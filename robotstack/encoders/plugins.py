@@ -1,4 +1,4 @@
-"""Makes an encoder of what a plug-in's factory returns, and checks it before anything depends on it."""
+"""This module makes an encoder of what a plug-in's factory returns, and checks it before it is used."""
 
 import hashlib
 import inspect
@@ -18,16 +18,15 @@ from robotstack.core.environment import no_telemetry
 from robotstack.core.errors import RobotstackError
 from robotstack.core.registry import ENCODERS
 from robotstack.encoders.base import SMALL_FRAME, Encoder
-from robotstack.encoders.config import PLUGIN_PREFIX, EncoderConfig, split_prefix
+from robotstack.encoders.config import PLUGIN_PREFIX, EncoderConfig, split_prefix, under_protocol
 from robotstack.encoders.layouts import find_backbone, load_strictly
-from robotstack.encoders.protocols import under_protocol
 from robotstack.encoders.weights import read_tensors
 
 _TRIAL_SIZES = (SMALL_FRAME, (96, 128))  # two, to find a network that takes only one size
 
 
 class ModuleEncoder(Encoder):
-    """A plain torch module that returns a feature map, a vector or a ViT's tokens."""
+    """This encoder wraps a plain torch module that returns a feature map, a vector or a ViT's tokens."""
 
     def _pooled(self, pixels: Tensor) -> Tensor:
         output = self._run(pixels)
@@ -45,7 +44,7 @@ class ModuleEncoder(Encoder):
 
     def _grid_of(self, output: Tensor, pixels: Tensor) -> Tensor:
         if output.ndim == 4:
-            return rearrange(output, "batch channels rows columns -> batch rows columns channels")
+            return self._as_grid(output, pixels)
         if output.ndim == 2:
             return rearrange(output, "batch channels -> batch 1 1 channels")
         if output.ndim != 3 or self.patch is None:
@@ -78,15 +77,14 @@ def make_plugin_encoder(name: str, weights: str | Path | None, protocol: str | N
         # A subclass of Encoder may keep layers of its own beside its backbone.
         whole = len(encoder.state_dict()) > len(encoder.backbone.state_dict())
         model = encoder if whole else encoder.backbone
-        state = find_backbone(
-            read_tensors(path), model.state_dict(), (), path, name, chosen=prefix, report=True
-        )
+        tensors = read_tensors(path)
+        state = find_backbone(tensors, model.state_dict(), (), path, name, chosen=prefix, report=True)
         load_strictly(model, state, path, name)
     return encoder
 
 
 def build_plugin_encoder(config: EncoderConfig) -> Encoder:
-    """The network that a checkpoint names, for the checkpoint to fill."""
+    """Build the network that a checkpoint names, for the checkpoint to fill."""
     ENCODERS.find(config.name, config.architecture.removeprefix(PLUGIN_PREFIX) or "that registered it")
     encoder = _from_factory(config.name, pretrained=False)
     _prepare(encoder, config)
@@ -104,9 +102,8 @@ def _from_factory(name: str, pretrained: bool) -> Encoder:
         if not isinstance(made, nn.Module):
             raise TypeError(f"its factory returns a {type(made).__name__}, not an Encoder or a torch module")
         if not isinstance(made, Encoder):
-            made = ModuleEncoder(
-                None, made, (entry.patch, entry.patch) if entry.patch else None, class_token=False
-            )
+            patch = (entry.patch, entry.patch) if entry.patch else None
+            made = ModuleEncoder(None, made, patch, class_token=False)
         made.code_digest = _source_digest(entry.factory, made)
         made.register_state_dict_post_hook(_copy_tied_weights)
         return made.cpu()
@@ -141,11 +138,8 @@ def _blaming_plugin(name: str, problem: str, fix: str) -> Iterator[None]:
         yield
     except Exception as error:  # a plug-in's code can raise anything
         plugin = ENCODERS.plugin_of(name)
-        own = [
-            frame
-            for frame in traceback.extract_tb(error.__traceback__)
-            if Path(frame.filename).name == plugin
-        ]
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if Path(frame.filename).name == plugin]
         origin = f" of the plug-in {plugin}" if plugin else ""
         line = f" (line {own[-1].lineno})" if own else ""
         cause = " ".join(str(error).split())[:300].rstrip(".")
@@ -155,7 +149,7 @@ def _blaming_plugin(name: str, problem: str, fix: str) -> Iterator[None]:
 
 
 def _source_digest(factory: Callable[..., Any], encoder: Encoder) -> str:
-    """A hash of the files that define the factory and the network's layers, torch's and our own aside."""
+    """Hash the files that define the factory and the network's layers, torch's and our own aside."""
     modules = {getattr(factory, "__module__", ""), *(type(layer).__module__ for layer in encoder.modules())}
     digest = hashlib.sha256()
     for name in sorted(modules):

@@ -1,4 +1,4 @@
-"""A ViT's positions: fitted to another image size, and kept on the device."""
+"""This module fits a ViT's positions to another image size, and keeps them on the device."""
 
 from collections.abc import Callable
 from typing import Any
@@ -41,7 +41,7 @@ class _KeptTables:
 def resample_positions(
     positions: Tensor, old: tuple[int, int], new: tuple[int, int], antialias: bool
 ) -> Tensor:
-    """Bicubic resampling of 1 x (rows * columns) x width.
+    """Resample 1 x (rows * columns) x width, bicubically.
 
     It is done as two small matrix products, since torch's bicubic kernel is slow over hundreds of
     channels, and its gradient on a GPU is not deterministic.

@@ -1,4 +1,4 @@
-"""The names that other libraries and training code give to a backbone's tensors, turned into its own."""
+"""This module turns the names that other libraries give to a backbone's tensors into its own."""
 
 import re
 from collections import defaultdict
@@ -71,15 +71,13 @@ _MMCV_RESNET = {  # VFS's training files
 def renamings(
     state: State, wanted: State, convert: Callable[[State], State] | None = None
 ) -> Iterator[tuple[str, State]]:
-    """The ways to read `state` as the state dict `wanted`, each with its description, plainest first."""
+    """Yield the ways to read `state` as the state dict `wanted`, each with a description, plainest first."""
     yield "", state
     if all(_WRAPPERS.match(name) for name in state):  # the network starts under a longer prefix
         return
     state = without_wrappers(state)
     yield "", state
-    with suppress(
-        KeyError, IndexError, RuntimeError
-    ):  # a conversion lacks a tensor, so it is not that layout
+    with suppress(KeyError, IndexError, RuntimeError):  # a tensor is missing, so it is not that layout
         state = timm_names(state)
         yield "with its tensors renamed", state
     yield "with its chunks of blocks joined", _unchunked(state)
@@ -96,7 +94,7 @@ def without_wrappers(state: State) -> State:
 
 
 def timm_names(state: State) -> State:
-    """The same backbone as timm names it. Raises KeyError for a tensor that a conversion needs."""
+    """Rename a backbone as timm names it. Raise KeyError for a missing tensor that a conversion needs."""
     if "embeddings.cls_token" in state:
         state = _join_qkv(renamed(state, _TRANSFORMERS_VIT))
     elif "embedder.embedder.convolution.weight" in state:
@@ -143,9 +141,8 @@ def _from_sequential(state: State, wanted: State) -> State:
     """`nn.Sequential(*model.children())` numbers the top-level layers: `layer1` of a ResNet becomes `4`."""
     numbers = sorted({name.split(".")[0] for name in state if _NUMBERS.match(name)}, key=int)
     layers = dict.fromkeys(name.split(".")[0] for name in wanted)
-    return renamed(
-        state, {rf"^{number}\.": f"{layer}." for number, layer in zip(numbers, layers, strict=False)}
-    )
+    rules = {rf"^{number}\.": f"{layer}." for number, layer in zip(numbers, layers, strict=False)}
+    return renamed(state, rules)
 
 
 def _join_qkv(state: State) -> State:

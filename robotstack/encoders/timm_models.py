@@ -1,15 +1,15 @@
-"""Encoders on timm's architectures: every row of the catalogue, `timm:NAME` and `scratch`."""
+"""This module builds encoders on timm's architectures: the catalogue's rows, `timm:NAME` and `scratch`."""
 
 import difflib
 import sys
+from dataclasses import replace
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal, Self
 
 import timm
 import torch
-from einops import rearrange
 from timm.models import PretrainedCfg, VisionTransformer
-from torch import Tensor
+from torch import Tensor, nn
 
 from robotstack.core.errors import RobotstackError
 from robotstack.encoders.base import Encoder
@@ -19,9 +19,13 @@ from robotstack.encoders.positions import keep_tables_on_device, resample_positi
 
 _VIT_MODULES = {f"timm.models.{name}" for name in ("vision_transformer", "deit", "eva")}
 
+SEPARATOR = ","
+"""Between a PerCameraEncoder's architectures, in the config's `architecture`."""
+MAX_BACKBONES = 16
+
 
 def timm_record(name: str) -> PretrainedCfg:
-    """timm's record of `architecture` or `architecture.tag`: its weights, size and normalisation."""
+    """Return timm's record of `architecture` or `architecture.tag`: its weights, size and normalisation."""
     architecture, _, tag = name.partition(".")
     if not timm.is_model(architecture):
         nearest = difflib.get_close_matches(architecture, timm.list_models(), n=3)
@@ -40,12 +44,12 @@ def timm_record(name: str) -> PretrainedCfg:
 
 
 def timm_module(name: str) -> ModuleType:
-    """The part of timm that defines an architecture."""
+    """Return the part of timm that defines an architecture."""
     return sys.modules[timm.models.model_entrypoint(name.partition(".")[0]).__module__]
 
 
 def is_vit(name: str) -> bool:
-    """Whether this is a plain ViT, which takes any whole number of patches."""
+    """Return whether this is a plain ViT, which takes any whole number of patches."""
     return timm_module(name).__name__ in _VIT_MODULES
 
 
@@ -81,12 +85,10 @@ class TimmEncoder(Encoder):
             [features] = self.backbone.forward_intermediates(
                 pixels, indices=[-1 - self._skipped_stages], stop_early=True, intermediates_only=True
             )
-            return rearrange(features, "b c h w -> b h w c")
-        features = self._features(pixels)
-        if features.ndim == 3:
             return self._as_grid(features, pixels)
-        channels_last = getattr(self.backbone, "output_fmt", None) == "NHWC"
-        return features if channels_last else rearrange(features, "b c h w -> b h w c")
+        features = self._features(pixels)
+        channels_last = features.ndim == 4 and getattr(self.backbone, "output_fmt", None) == "NHWC"
+        return features if channels_last else self._as_grid(features, pixels)
 
     def _features(self, pixels: Tensor) -> Tensor:
         model = self.backbone
@@ -96,15 +98,49 @@ class TimmEncoder(Encoder):
         patches = model.patch_embed(pixels)  # batch x rows x columns x width
         old, new = model.patch_embed.grid_size, (patches.shape[1], patches.shape[2])
         first_patch = 0 if model.no_embed_class else model.num_prefix_tokens
-        positions = resample_positions(
-            model.pos_embed[:, first_patch:], old, new, self.config.antialias_positions
+        stored = model.pos_embed[:, first_patch:]
+        sequence = patches.flatten(1, 2) + resample_positions(
+            stored, old, new, self.config.antialias_positions
         )
-        sequence = patches.flatten(1, 2) + positions
         if model.num_prefix_tokens:
-            leading = torch.cat(
-                [token for token in (model.cls_token, model.reg_token) if token is not None], 1
-            )
+            tokens = [token for token in (model.cls_token, model.reg_token) if token is not None]
+            leading = torch.cat(tokens, 1)
             if first_patch:
                 leading = leading + model.pos_embed[:, :first_patch]
             sequence = torch.cat([leading.expand(len(sequence), -1, -1), sequence], 1)
         return model.norm(model.blocks(model.norm_pre(sequence)))
+
+
+class PerCameraEncoder(Encoder):
+    """This encoder has a backbone for each camera, as ACT++ and Mobile ALOHA train them.
+
+    A batch holds all of the first camera's frames, then the second's, and so on.
+    """
+
+    backbone: Any
+
+    def __init__(self, config: EncoderConfig) -> None:
+        architectures = config.architecture.split(SEPARATOR)
+        if len(architectures) > MAX_BACKBONES:
+            raise RobotstackError(f"{config.name} has over {MAX_BACKBONES} backbones, which is the limit.")
+        members = [TimmEncoder(replace(config, architecture=name)) for name in architectures]
+        super().__init__(config, nn.ModuleList(members), patch=None, class_token=False)
+        self.token_dim = self.pooled_dim = members[0].token_dim
+
+    def grid(self, image_size: tuple[int, int]) -> tuple[int, int]:
+        return self.backbone[0].grid(image_size)
+
+    def set_trainable(self, trainable: bool, feature: Literal["tokens", "pooled"] = "tokens") -> Self:
+        for member in self.backbone:
+            member.set_trainable(trainable, feature)
+        return self
+
+    def _tokens(self, pixels: Tensor) -> Tensor:
+        cameras = len(self.backbone)
+        if len(pixels) % cameras:
+            raise RobotstackError(
+                f"This encoder has a backbone for each of {cameras} cameras, and got {len(pixels)} frames. "
+                "Give as many frames of each camera, one camera after another."
+            )
+        parts = zip(self.backbone, pixels.chunk(cameras), strict=True)
+        return torch.cat([member._tokens(frames) for member, frames in parts])

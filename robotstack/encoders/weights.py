@@ -1,12 +1,13 @@
-"""Reads files of weights without running anything in them."""
+"""This module reads files of weights without running anything in them."""
 
+import io
 import pickle
 import re
 import warnings
 import zipfile
 import zlib
 from collections import Counter, OrderedDict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,6 @@ from torch import Tensor
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.pickles import ALLOWED, read_pickle
-from robotstack.encoders.torchscript import is_torchscript, read_torchscript
 
 MAX_WEIGHT_BYTES = 16_000_000_000
 _MAX_ENTRIES = 200_000  # of a file's nested dicts, which can share or contain one another
@@ -43,7 +43,7 @@ class _StandIn:
 
 
 def read_torch_file(path: str | Path) -> object:
-    """What `torch.save` wrote, on the CPU, if it is only tensors and plain data."""
+    """Return what `torch.save` wrote, on the CPU, if it is only tensors and plain data."""
     path = Path(path).expanduser()
     start = _first_bytes(path)
     if not start.startswith((_ZIP, _PICKLE)):
@@ -57,8 +57,8 @@ def read_torch_file(path: str | Path) -> object:
         if start.startswith(_ZIP):
             with zipfile.ZipFile(path) as archive:
                 _check_size(path, sum(member.file_size for member in archive.infolist()))
-                if is_torchscript(archive):
-                    return read_torchscript(archive)
+                if any(name.endswith("/constants.pkl") for name in archive.namelist()):
+                    return _TorchScriptReader(archive).load()
                 if all(name.endswith(".npy") for name in archive.namelist()):
                     return dict(np.load(path, allow_pickle=False))
             allowed += _stand_ins(torch.serialization.get_unsafe_globals_in_checkpoint(path))
@@ -111,7 +111,7 @@ def _intact_members(path: Path) -> list[str] | None:
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
-    """Every tensor of a safetensors or PyTorch file, by name; the keys of nested dicts are joined by dots."""
+    """Return every tensor of a safetensors or PyTorch file by name, with nested keys joined by dots."""
     if _first_bytes(path)[8:9] == b"{":  # safetensors: the header's length, then its JSON
         try:
             return safetensors.torch.load_file(path)
@@ -131,7 +131,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def nested_entries(content: Any, prefix: str = "", depth: int = 10) -> Iterator[tuple[str, Any]]:
-    """Everything within nested dicts and lists, under its keys and indices joined by dots."""
+    """Yield everything within nested dicts and lists, under its keys and indices joined by dots."""
     if isinstance(content, list | tuple) and len(content) <= _LONGEST_LIST:
         content = {index: item for index, item in enumerate(content) if isinstance(item, Mapping | Tensor)}
     if isinstance(content, Mapping) and depth:
@@ -145,7 +145,7 @@ def same_tensors(first: Mapping[str, Tensor], second: Mapping[str, Tensor]) -> b
 
 
 def describe_tensors(tensors: Mapping[str, Tensor], count: int = 4) -> str:
-    """The first few names with their shapes and types, for a message."""
+    """Return the first few names with their shapes and types, for a message."""
     shown = [
         f"{name} {tuple(tensor.shape)} {str(tensor.dtype).removeprefix('torch.')}"
         for name, tensor in list(tensors.items())[:count]
@@ -156,7 +156,7 @@ def describe_tensors(tensors: Mapping[str, Tensor], count: int = 4) -> str:
 
 
 def outline(names: Iterable[str], prefix: str = "") -> str:
-    """These tensors for a message, grouped by the part at which their names branch off from `prefix`."""
+    """Name these tensors for a message, grouped by the part at which they branch off from `prefix`."""
     groups: Counter[str] = Counter()
     for name in names:
         parts, depth = name.split("."), 1
@@ -193,3 +193,47 @@ def _check_size(path: Path, size: int) -> None:
             f"{path} claims {size / 1e9:.0f} GB, over the limit of {MAX_WEIGHT_BYTES / 1e9:.0f} GB for "
             "weights. Check the path."
         )
+
+
+class _ScriptModule(dict):
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        self.update(attributes)
+
+
+def _tensor(storage: Tensor, offset: int, shape: Sequence[int], strides: Sequence[int], *_: Any) -> Tensor:
+    return storage.as_strided(shape, strides, offset)
+
+
+_TORCHSCRIPT_BUILDERS = {
+    "torch.FloatStorage": torch.float32,
+    "torch.HalfStorage": torch.float16,
+    "torch.BFloat16Storage": torch.bfloat16,
+    "torch.LongStorage": torch.int64,
+    "collections.OrderedDict": OrderedDict,
+    "torch._utils._rebuild_tensor_v2": _tensor,
+    "torch.jit._pickle.build_intlist": list,
+    "torch.jit._pickle.restore_type_tag": lambda value, _: value,
+}
+
+
+class _TorchScriptReader(pickle.Unpickler):
+    """OpenAI's CLIP is TorchScript, whose code `torch.jit.load` would compile. Here it becomes dicts."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive, self._folder = archive, archive.namelist()[0].split("/")[0]
+        self._storages: dict[str, Tensor] = {}
+        super().__init__(io.BytesIO(archive.read(f"{self._folder}/data.pkl")))
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.split(".")[0] == "__torch__":
+            return _ScriptModule
+        if f"{module}.{name}" not in _TORCHSCRIPT_BUILDERS:
+            raise pickle.UnpicklingError(f"Unsupported GLOBAL {module}.{name}")  # as torch.load words it
+        return _TORCHSCRIPT_BUILDERS[f"{module}.{name}"]
+
+    def persistent_load(self, identity: Any) -> Tensor:
+        _, dtype, key, *_ = identity
+        if key not in self._storages:
+            content = bytearray(self._archive.read(f"{self._folder}/data/{key}"))
+            self._storages[key] = torch.frombuffer(content, dtype=dtype)
+        return self._storages[key]

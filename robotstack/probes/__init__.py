@@ -1,1 +1,1 @@
-"""Cheap measures of an encoder, which may predict how well a policy will do on it."""
+"""This package holds cheap measures of an encoder, which may predict how well a policy will do on it."""

@@ -1,4 +1,4 @@
-"""Where a ViT's last block looks: Burns's Jaccard index, and pictures."""
+"""This module shows where a ViT's last block looks, as Burns's Jaccard index and as pictures."""
 
 from collections.abc import Iterator
 from statistics import fmean
@@ -10,11 +10,9 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import progress
 from robotstack.data.dataset import episode_files, open_dataset
 from robotstack.data.images import encode_png
-from robotstack.probes.config import JaccardProbe
+from robotstack.probes.config import JaccardProbe, NotApplicable, ProbeResult
 from robotstack.probes.features import FeatureExtractor
-from robotstack.probes.images import image_files, load_resized
-from robotstack.probes.masks import VOID, masked_frames
-from robotstack.probes.run import NotApplicable, ProbeResult
+from robotstack.probes.images import VOID, image_files, load_resized, masked_frames
 
 _SHOWN = 6
 _TILE = 168  # pixels high
@@ -22,7 +20,7 @@ _CLASS_COLOURS = np.array([(70, 130, 255), (255, 150, 0), (60, 200, 90), (220, 7
 
 
 def top_mass(maps: np.ndarray, mass: float) -> np.ndarray:
-    """For each of the maps (heads x rows x columns), the strongest patches that hold this share of it."""
+    """Return the strongest patches that hold this fraction of each of the maps (heads x rows x columns)."""
     flat = maps.reshape(len(maps), -1)
     order = flat.argsort(1, kind="stable")
     running = np.take_along_axis(flat, order, 1).cumsum(1, np.float64) / flat.sum(1, keepdims=True)
@@ -30,7 +28,7 @@ def top_mass(maps: np.ndarray, mass: float) -> np.ndarray:
 
 
 def best_overlap(kept: np.ndarray, classes: np.ndarray) -> float:
-    """The best head's IoU, averaged over the classes present. Void is background, as in Burns's code."""
+    """Return the best head's IoU, averaged over the classes. Void is background, as in Burns's code."""
     covered = _enlarged(kept, classes.shape)
     objects = (classes == number for number in np.setdiff1d(classes, (0, VOID)))
     return fmean(((covered & own).sum((1, 2)) / (covered | own).sum((1, 2))).max() for own in objects)
@@ -45,11 +43,8 @@ def jaccard(config: JaccardProbe, extractor: FeatureExtractor) -> ProbeResult:
             if not np.setdiff1d(classes, (0, VOID)).size:
                 continue
             maps = _maps(extractor, frame)
-            masks = (
-                top_mass(maps.mean(0)[None], config.mass),
-                top_mass(maps, config.mass),
-                np.ones((1, 1, 1), bool),
-            )
+            whole = np.ones((1, 1, 1), bool)
+            masks = top_mass(maps.mean(0)[None], config.mass), top_mass(maps, config.mass), whole
             rows.append([best_overlap(kept, classes) for kept in masks])
             if len(shown) < _SHOWN:
                 shown.append([_tinted(frame, classes), *_views(frame, maps, config.mass)])
@@ -61,11 +56,8 @@ def jaccard(config: JaccardProbe, extractor: FeatureExtractor) -> ProbeResult:
 
 def overlays(config: JaccardProbe, extractor: FeatureExtractor) -> ProbeResult:
     _require_attention(extractor)
-    return ProbeResult(
-        picture=_image_grid(
-            [[frame, *_views(frame, _maps(extractor, frame), config.mass)] for frame in _frames(config)]
-        )
-    )
+    columns = [[frame, *_views(frame, _maps(extractor, frame), config.mass)] for frame in _frames(config)]
+    return ProbeResult(picture=_image_grid(columns))
 
 
 def _require_attention(extractor: FeatureExtractor) -> None:
@@ -102,7 +94,7 @@ def _enlarged(maps: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
 
 
 def _views(frame: np.ndarray, maps: np.ndarray, mass: float) -> list[np.ndarray]:
-    """The heads' mean as a glow, and the part of the frame that the mask keeps."""
+    """Return the heads' mean as a glow, and the part of the frame that the mask keeps."""
     mean = maps.mean(0)[None]
     glow = _enlarged(np.sqrt(mean / mean.max()), frame.shape)[0, ..., None] * 0.85
     kept = _enlarged(top_mass(mean, mass), frame.shape)[0, ..., None]

@@ -1,4 +1,4 @@
-"""Accuracy on a folder of labelled images: by neighbours, by a new linear layer, or by the official head."""
+"""This module classifies labelled images: by neighbours, by a new linear layer, or by the official head."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,13 +9,13 @@ from torch.nn import functional
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import visible_entries
-from robotstack.probes.config import ImagenetProbe, KnnProbe, LinearProbe
+from robotstack.probes.config import ImagenetProbe, KnnProbe, LinearProbe, ProbeResult
 from robotstack.probes.features import FeatureExtractor
 from robotstack.probes.heads import official_classifier
 from robotstack.probes.images import image_files, load_centre_crop
-from robotstack.probes.run import ProbeResult
 
 Config = KnnProbe | LinearProbe | ImagenetProbe
+Labelled = tuple[Tensor, Tensor]
 _TEMPERATURE = 0.07
 _QUERIES, _BATCH = 128, 1024
 
@@ -28,7 +28,7 @@ def knn(config: KnnProbe, extractor: FeatureExtractor) -> ProbeResult:
 
 
 def vote(bank: Tensor, labels: Tensor, queries: Tensor, neighbours: int) -> Tensor:
-    """Each query's class. A neighbour's vote weighs exp(cosine / 0.07)."""
+    """Return each query's class. A neighbour's vote weighs exp(cosine / 0.07)."""
     bank, predictions = functional.normalize(bank), []
     for group in functional.normalize(queries).split(_QUERIES):
         cosines, nearest = (group @ bank.T).topk(min(neighbours, len(bank)))
@@ -38,10 +38,10 @@ def vote(bank: Tensor, labels: Tensor, queries: Tensor, neighbours: int) -> Tens
 
 
 def linear(config: LinearProbe, extractor: FeatureExtractor) -> ProbeResult:
-    """On one view of each image, so it scores a little under probes that train with random crops."""
+    """Train on one view of each image, which scores a little under probes that train with random crops."""
     (features, labels), (queries, truth) = _splits(config, extractor)
     device = extractor.accelerator.device
-    mean, spread = features.mean(0), features.std(0, correction=0) + 1e-6
+    mean, std = features.mean(0), features.std(0, correction=0) + 1e-6
     layer = nn.utils.skip_init(nn.Linear, features.shape[1], int(labels.max()) + 1, device=device)
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
@@ -52,11 +52,11 @@ def linear(config: LinearProbe, extractor: FeatureExtractor) -> ProbeResult:
     for _ in range(config.epochs):
         for rows in torch.randperm(len(labels), generator=random).split(_BATCH):
             optimiser.zero_grad()
-            logits = layer(((features[rows] - mean) / spread).to(device))
+            logits = layer(((features[rows] - mean) / std).to(device))
             functional.cross_entropy(logits, labels[rows].to(device)).backward()
             optimiser.step()
             schedule.step()
-    return _accuracy(layer.cpu()((queries - mean) / spread).argmax(1), truth)
+    return _accuracy(layer.cpu()((queries - mean) / std).argmax(1), truth)
 
 
 def imagenet(config: ImagenetProbe, extractor: FeatureExtractor) -> ProbeResult:
@@ -72,9 +72,7 @@ def _accuracy(predictions: Tensor, truth: Tensor) -> ProbeResult:
     return ProbeResult({"accuracy": (predictions == truth).double().mean().item()})
 
 
-def _splits(
-    config: Config, extractor: FeatureExtractor
-) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
+def _splits(config: Config, extractor: FeatureExtractor) -> tuple[Labelled, Labelled]:
     folder = config.folder("train", "val")
     classes = [entry.name for entry in visible_entries(folder / "train") if entry.is_dir()]
     queries = _split(config, extractor, "val", classes)  # first, as it is the smaller and may be refused
@@ -87,8 +85,8 @@ def _split(
     name: str,
     classes: Sequence[str],
     function: Callable[[Tensor], Tensor] | None = None,
-) -> tuple[Tensor, Tensor]:
-    """The result for each image, and its class."""
+) -> Labelled:
+    """Return the result for each image, and its class."""
     folder, files, labels = config.folder() / name, [], []
     for entry in filter(lambda entry: entry.is_dir(), visible_entries(folder)):
         if entry.name not in classes:

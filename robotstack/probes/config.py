@@ -1,15 +1,31 @@
-"""Each probe's settings. This module needs no torch."""
+"""This module holds each probe's settings, and the form of its result. It needs no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
-from robotstack.core.errors import RobotstackError, require_at_least, require_between
+from robotstack.core.config import Between, Bounded, Count
+from robotstack.core.errors import RobotstackError, require_at_least
 from robotstack.encoders.catalogue import check_encoder_name
+
+_Amount = Annotated[int, Between(1, 10_000)]
+
+
+class NotApplicable(Exception):
+    """The encoder or the data cannot have this measure. The message says why."""
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    values: dict[str, float] = field(default_factory=dict)
+    """Fractions and accuracies are from 0 to 1."""
+    picture: bytes | None = None
+    """A PNG."""
+    not_applicable: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProbeConfig:
+class ProbeConfig(Bounded):
     function: ClassVar[str]
     """`module:function` in this package, from the config and a `FeatureExtractor` to a `ProbeResult`."""
     layout: ClassVar[str]
@@ -25,13 +41,14 @@ class ProbeConfig:
     """auto (a GPU where there is one), cpu, cuda or cuda:N."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_encoder_name(self.encoder)
 
     def require_data(self) -> None:
         self.folder()
 
     def folder(self, *needed: str) -> Path:
-        """The data's folder, which must hold these entries."""
+        """Return the data's folder, which must hold these entries."""
         if self.data is None:
             raise RobotstackError(f"This probe needs --data: {self.layout}.")
         folder = Path(self.data).expanduser()
@@ -43,7 +60,7 @@ class ProbeConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class JaccardProbe(ProbeConfig):
-    """How well a ViT's attention covers the objects, on PASCAL VOC or on a simulated scene."""
+    """Measure how well a ViT's attention covers the objects, on PASCAL VOC or on a simulated scene."""
 
     function = "attention:jaccard"
     layout = (
@@ -56,15 +73,13 @@ class JaccardProbe(ProbeConfig):
     """By default, the task's first."""
     cameras: tuple[str, ...] | None = None
     """By default, the task's own."""
-    images: int | None = None
+    images: _Amount | None = None
     """Use only so many. By default all of VOC's, or 24 of a scene's."""
-    mass: float = 0.9
-    """The share of the attention that the mask keeps. The DINO paper uses 0.6."""
+    mass: Annotated[float, Between(0.01, 1)] = 0.9
+    """The fraction of the attention that the mask keeps. The DINO paper uses 0.6."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_between(1, 10_000, images=self.images)
-        require_between(0.01, 1, mass=self.mass)
         if self.robot and self.data:
             raise RobotstackError("Give either data or a robot to the probe, not both.")
 
@@ -82,54 +97,42 @@ class JaccardProbe(ProbeConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class AttentionProbe(JaccardProbe):
-    """Pictures of where a ViT looks: in a simulated scene, in your episodes, or in a folder of images."""
+    """Show where a ViT looks: in a simulated scene, in your episodes, or in a folder of images."""
 
     function = "attention:overlays"
     layout = "a folder of episodes or of images; or --robot TASK"
-    images: int | None = 6
+    images: _Amount | None = 6
     """How many to show."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class _FolderProbe(ProbeConfig):
     layout = "ImageNet-1k (image-net.org) or the like, as train/<class>/<image> and val/<class>/<image>"
-    per_class: int | None = None
+    per_class: Count | None = None
     """Use only the first so many images of each class."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_at_least(1, per_class=self.per_class)
 
 
 @dataclass(frozen=True, kw_only=True)
 class KnnProbe(_FolderProbe):
-    """The accuracy of a vote among the nearest training images, by DINO's protocol."""
+    """Measure the accuracy of a vote among the nearest training images, by DINO's protocol."""
 
     function = "classification:knn"
-    neighbours: int = 20
+    neighbours: _Amount = 20
     """How many vote."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_between(1, 10_000, neighbours=self.neighbours)
 
 
 @dataclass(frozen=True, kw_only=True)
 class LinearProbe(_FolderProbe):
-    """The accuracy of a linear classifier that is trained on the frozen features."""
+    """Measure the accuracy of a linear classifier that is trained on the frozen features."""
 
     function = "classification:linear"
-    epochs: int = 30
+    epochs: _Amount = 30
     """Passes over the training images."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_between(1, 10_000, epochs=self.epochs)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImagenetProbe(_FolderProbe):
-    """ImageNet accuracy with the encoder's official head. CLIP is zero-shot."""
+    """Measure ImageNet accuracy with the encoder's official head. CLIP is zero-shot."""
 
     function = "classification:imagenet"
     layout = "ImageNet-1k (image-net.org), as val/<WordNet id>/<image>"
@@ -139,7 +142,7 @@ class ImagenetProbe(_FolderProbe):
 
 @dataclass(frozen=True, kw_only=True)
 class ShapeBiasProbe(ProbeConfig):
-    """How often the official head names an image's shape rather than its texture."""
+    """Measure how often the official head names an image's shape rather than its texture."""
 
     function = "shape_bias:shape_bias"
     layout = (
@@ -167,49 +170,39 @@ class EpisodeProbe(ProbeConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class StateProbe(EpisodeProbe):
-    """Hu's linear probe: the error of a regression from the features to the simulator's state."""
+    """Run Hu's linear probe: the error of a regression from the features to the simulator's state."""
 
     function = "state:state"
-    epochs: int = 100
+    epochs: _Amount = 100
     """Passes over the first four fifths of the episodes. The rest are held out."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_between(1, 10_000, epochs=self.epochs)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TransportProbe(EpisodeProbe):
-    """The transport plan between the first two demonstrations, which good features make diagonal."""
+    """Draw the transport plan between the first two demonstrations, which good features make diagonal."""
 
     function = "progress:transport"
 
 
 @dataclass(frozen=True, kw_only=True)
 class RewardProbe(EpisodeProbe):
-    """ROT's visual reward against the task's own. The first episode is the demonstration."""
+    """Compare ROT's visual reward with the task's own. The first episode is the demonstration."""
 
     function = "progress:reward"
 
 
 @dataclass(frozen=True, kw_only=True)
 class DriftProbe(EpisodeProbe):
-    """How well the features predict held-out actions, and how light, colour and clutter worsen that."""
+    """Measure how well the features predict held-out actions, and how light, colour and clutter worsen that."""
 
     function = "drift:drift"
     fewest = 4
-    frames: int = 400
+    frames: Annotated[int, Between(16, 10_000)] = 400
     """At most this many rows are learned from, and a quarter as many are scored."""
-    ahead: float = 0.5
+    ahead: Annotated[float, Between(0, 60)] = 0.5
     """The target is the mean action over this many seconds."""
-    seed: int = 0
+    seed: Annotated[int, Between(0)] = 0
     """For the changes to the frames, which are the same for every encoder."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_between(16, 10_000, frames=self.frames)
-        require_between(0, 60, ahead=self.ahead)
-        require_at_least(0, seed=self.seed)
 
 
 PROBES: dict[str, type[ProbeConfig]] = {

@@ -1,21 +1,19 @@
-"""Drift: how far a linear read-out of the actions falls when the frames change. It needs no robot."""
+"""This probe measures how far a linear read-out of the actions falls when the frames change."""
 
 from collections.abc import Callable
 from functools import partial
 from statistics import fmean
 
 import numpy as np
+from PIL import Image, ImageDraw
 
 from robotstack.data.episode import Episode
 from robotstack.data.images import encode_png
-from robotstack.probes.config import DriftProbe
-from robotstack.probes.episodes import EpisodeFeatures, sample_timesteps, values_at
-from robotstack.probes.features import FeatureExtractor
-from robotstack.probes.perturbations import PERTURBATIONS
-from robotstack.probes.run import NotApplicable, ProbeResult
+from robotstack.probes.config import DriftProbe, NotApplicable, ProbeResult
+from robotstack.probes.features import EpisodeFeatures, FeatureExtractor, sample_timesteps, values_at
 
-_PENALTIES = np.logspace(-5, 2, 15)  # shares of the features' total variance
-_MIN_SPREAD = 0.01  # as in training, so that a parked joint's noise counts for nothing
+_PENALTIES = np.logspace(-5, 2, 15)  # fractions of the features' total variance
+_MIN_STD = 0.01  # as in training, so that a parked joint's noise counts for nothing
 
 
 def drift(config: DriftProbe, extractor: FeatureExtractor) -> ProbeResult:
@@ -24,11 +22,10 @@ def drift(config: DriftProbe, extractor: FeatureExtractor) -> ProbeResult:
     episodes, quarter = data.episodes, len(data.episodes) // 4
     train = sample_timesteps(episodes[:-quarter], config.frames)
     test = sample_timesteps(episodes[-quarter:], config.frames // 4)
-    targets, truth = (
-        values_at(part, partial(_mean_future_actions, seconds=config.ahead)) for part in (train, test)
-    )
-    spread = targets.std(0).clip(min=_MIN_SPREAD)
-    targets, truth = targets / spread, truth / spread
+    future = partial(_mean_future_actions, seconds=config.ahead)
+    targets, truth = values_at(train, future), values_at(test, future)
+    std = targets.std(0).clip(min=_MIN_STD)
+    targets, truth = targets / std, truth / std
     if not (variance := np.square(truth - targets.mean(0)).sum()) > 1e-9:
         raise NotApplicable("The actions never change.")
     validation = np.array([episode in episodes[-2 * quarter :] for episode, _ in train])
@@ -62,11 +59,8 @@ def _tuned_ridge(
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Whole episodes choose the penalty, since a frame's neighbours would give its action away."""
     trial = _ridge(features[~validation], targets[~validation])
-    best = min(
-        _PENALTIES,
-        key=lambda penalty: np.square(trial(penalty, features[validation]) - targets[validation]).sum(),
-    )
-    return partial(_ridge(features, targets), best)
+    errors = [np.square(trial(each, features[validation]) - targets[validation]).sum() for each in _PENALTIES]
+    return partial(_ridge(features, targets), _PENALTIES[np.argmin(errors)])
 
 
 def _ridge(features: np.ndarray, targets: np.ndarray) -> Callable[[float, np.ndarray], np.ndarray]:
@@ -78,3 +72,36 @@ def _ridge(features: np.ndarray, targets: np.ndarray) -> Callable[[float, np.nda
         return offset + (queries - centre) @ right.T * (values / (values**2 + penalty * total)) @ projected
 
     return predict
+
+
+def light(frame: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Make the frame brighter or darker, and more so on one side."""
+    height, width = frame.shape[:2]
+    angle, gain = random.uniform(0, 2 * np.pi), random.uniform(1.2, 1.6) ** random.choice((-1, 1))
+    slope = np.sin(angle) * np.linspace(-1, 1, height)[:, None] + np.cos(angle) * np.linspace(-1, 1, width)
+    return (frame * (gain * (1 + 0.25 * slope))[..., None]).clip(0, 255).astype(np.uint8)
+
+
+def colour(frame: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """The commonest colour, which is usually the table's, is replaced. Its shading stays."""
+    pixels = frame.astype(np.float32)
+    bins = (frame // 32) @ np.array([64, 8, 1])
+    usual = pixels[bins == np.bincount(bins.ravel()).argmax()].mean(0)
+    nearness = np.exp(-np.square(pixels - usual).sum(2, keepdims=True) / (2 * 30**2))
+    return (pixels + nearness * (random.uniform(20, 235, 3) - usual)).clip(0, 255).astype(np.uint8)
+
+
+def clutter(frame: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Draw five boxes and discs, around the middle of the frame, where the work usually is."""
+    image = Image.fromarray(frame)
+    draw, size = ImageDraw.Draw(image), np.array(image.size)
+    for angle in random.uniform(0, 2 * np.pi, 5):
+        middle = size * (0.5 + random.uniform(0.3, 0.45) * np.array([np.cos(angle), np.sin(angle)]))
+        half = size.min() * random.uniform(0.03, 0.07, 2)
+        shape = draw.ellipse if random.random() < 0.5 else draw.rectangle
+        shape([*(middle - half), *(middle + half)], fill=tuple(random.integers(0, 256, 3).tolist()))
+    return np.array(image)
+
+
+# Each changes a recorded uint8 RGB frame, and stands in for a shift of the scene.
+PERTURBATIONS = {"light": light, "colour": colour, "clutter": clutter}

@@ -1,4 +1,4 @@
-"""The 1000-way ImageNet heads that the encoders' authors published."""
+"""This module loads the 1000-way ImageNet heads that the encoders' authors published."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +14,7 @@ from robotstack.encoders.catalogue import Source
 from robotstack.encoders.download import fetch
 from robotstack.encoders.factory import stored_tensors
 from robotstack.encoders.weights import read_tensors
-from robotstack.probes.run import NotApplicable
+from robotstack.probes.config import NotApplicable
 
 Classifier = Callable[[Tensor], Tensor]
 """From uint8 frames to logits, batch x 1000."""
@@ -48,9 +48,8 @@ def official_classifier(encoder: Encoder, weights: str | None, head: str | None)
     else:
         raise NotApplicable("No ImageNet head was published for it.")
     features, width = _head_input(encoder)
-    found = [
-        key for key, value in tensors.items() if key.endswith("weight") and value.shape == (CLASSES, width)
-    ]
+    shape = (CLASSES, width)
+    found = [key for key, value in tensors.items() if key.endswith("weight") and value.shape == shape]
     if len(found) != 1 and path:
         raise RobotstackError(
             f"{path} holds {len(found)} layers from {width} values to 1000. Give {name}'s head."
@@ -63,7 +62,7 @@ def official_classifier(encoder: Encoder, weights: str | None, head: str | None)
 
 
 def _head_input(encoder: Encoder) -> tuple[Callable[[Tensor], Tensor], int]:
-    """What a head was trained on, and its length."""
+    """Return what a head was trained on, and its length."""
     blocks = {"dino_vits16": 4, "dinov2_vits14": 1}.get(encoder.config.name)
     if blocks is None:
         return encoder.pooled, encoder.pooled_dim
@@ -88,7 +87,7 @@ def _head_input(encoder: Encoder) -> tuple[Callable[[Tensor], Tensor], int]:
 @torch.no_grad()
 @no_telemetry()
 def _text_features(repository: str) -> Tensor:
-    """Classes x values, each of unit length."""
+    """Return CLIP's features of each class's prompts: classes x values, each of unit length."""
     require_extra("transformers", "hf")
     from timm.data import ImageNetInfo
     from transformers import CLIPTextModelWithProjection, CLIPTokenizer
@@ -102,15 +101,9 @@ def _text_features(repository: str) -> Tensor:
             f"Download {_CLIP_REPOSITORY} elsewhere, and give its folder with --head."
         ) from error
     names = ImageNetInfo()
-    rows = []
+    rows, limit = [], model.config.max_position_embeddings
     for index in range(CLASSES):
         texts = [prompt.format(names.index_to_description(index)) for prompt in _PROMPTS]
-        tokens = tokenizer(
-            texts,
-            padding=True,
-            truncation=True,
-            max_length=model.config.max_position_embeddings,
-            return_tensors="pt",
-        )
+        tokens = tokenizer(texts, padding=True, truncation=True, max_length=limit, return_tensors="pt")
         rows.append(functional.normalize(model(**tokens).text_embeds).mean(0))
     return functional.normalize(torch.stack(rows))

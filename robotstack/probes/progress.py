@@ -1,20 +1,18 @@
-"""Whether features tell how far a task has come, which visual rewards need (Hu, figures 10 and 11)."""
+"""These probes ask if features tell how far a task has come, as visual rewards need (Hu, figures 10, 11)."""
 
 import numpy as np
 
 from robotstack.evaluation.aggregates import correlation
 from robotstack.policies.rewards import TransportReward, cosine_cost, transport_plan
-from robotstack.probes.config import RewardProbe, TransportProbe
-from robotstack.probes.episodes import EpisodeFeatures, sample_timesteps
-from robotstack.probes.features import FeatureExtractor
-from robotstack.probes.run import NotApplicable, ProbeResult
+from robotstack.probes.config import NotApplicable, ProbeResult, RewardProbe, TransportProbe
+from robotstack.probes.features import EpisodeFeatures, FeatureExtractor, sample_timesteps
 from robotstack.reporting.pages import figure_png, new_figure
 
 _BAND = 0.1  # of an episode's length, on each side of the diagonal
 _MOST_ROWS, _MOST_ROLLOUTS = 500, 5
 
 
-def diagonal_share(plan: np.ndarray) -> float:
+def diagonal_fraction(plan: np.ndarray) -> float:
     rows, columns = ((np.arange(count) + 0.5) / count for count in plan.shape)
     return float(plan[np.abs(rows[:, None] - columns) <= _BAND + 1e-9].sum() / plan.sum())
 
@@ -27,7 +25,10 @@ def transport(config: TransportProbe, extractor: FeatureExtractor) -> ProbeResul
     axes = figure.subplots()
     axes.imshow(plan, aspect="auto")
     axes.set(xlabel="frame of the second episode", ylabel="frame of the first")
-    values = {"diagonal": diagonal_share(plan), "diagonal_by_chance": diagonal_share(np.ones_like(plan))}
+    values = {
+        "diagonal": diagonal_fraction(plan),
+        "diagonal_by_chance": diagonal_fraction(np.ones_like(plan)),
+    }
     return ProbeResult(values, figure_png(figure))
 
 

@@ -1,32 +1,18 @@
-"""Runs a probe, and stores what it found."""
+"""This module runs a probe, and stores what it found."""
 
 import pkgutil
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from robotstack.core.config import to_plain
 from robotstack.core.files import claim_output, write_bytes, write_json
-from robotstack.probes.config import ProbeConfig
+from robotstack.probes.config import NotApplicable, ProbeConfig, ProbeResult
 
 FORMAT_VERSION = 1
 PROBE_FILE, PICTURE_FILE = "probe.json", "picture.png"
 
 
-class NotApplicable(Exception):
-    """The encoder or the data cannot have this measure. The message says why."""
-
-
-@dataclass(frozen=True)
-class ProbeResult:
-    values: dict[str, float] = field(default_factory=dict)
-    """Shares and accuracies are from 0 to 1."""
-    picture: bytes | None = None
-    """A PNG."""
-    not_applicable: str | None = None
-
-
 def probe(config: ProbeConfig, out: str | Path | None = None) -> ProbeResult:
-    """With `out`, the result is also written to that folder."""
+    """Run the probe that the config describes. With `out`, the result is also written to that folder."""
     config.require_data()
     if not out:
         return _measure(config)

@@ -1,4 +1,4 @@
-"""Shape bias on Geirhos et al.'s cue-conflict images, which have one class's shape and another's texture."""
+"""This probe uses Geirhos et al.'s cue-conflict images, with one class's shape and another's texture."""
 
 import re
 from collections.abc import Sequence
@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from robotstack.core.errors import RobotstackError
-from robotstack.probes.config import ShapeBiasProbe
+from robotstack.probes.config import NotApplicable, ProbeResult, ShapeBiasProbe
 from robotstack.probes.features import FeatureExtractor
 from robotstack.probes.heads import official_classifier
 from robotstack.probes.images import load_resized
-from robotstack.probes.run import NotApplicable, ProbeResult
 
 _INDICES = {
     "airplane": "404",
@@ -45,7 +44,7 @@ _FILE = re.compile(r"({0})\d+-({0})\d+\.png".format("|".join(CATEGORIES)))
 
 
 def decide(logits: Tensor) -> Tensor:
-    """The number of the category whose classes have the highest mean probability."""
+    """Return the number of the category whose classes have the highest mean probability."""
     chances = logits.softmax(1)
     return torch.stack([chances[:, own].mean(1) for own in CATEGORIES.values()], 1).argmax(1)
 

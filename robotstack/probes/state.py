@@ -1,4 +1,4 @@
-"""Hu's linear probe (appendix D.2): how much of the simulator's state the features hold."""
+"""Hu's linear probe (appendix D.2) measures how much of the simulator's state the features hold."""
 
 import math
 
@@ -8,10 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from robotstack.data.episode import Episode
-from robotstack.probes.config import StateProbe
-from robotstack.probes.episodes import EpisodeFeatures, sample_timesteps, values_at
-from robotstack.probes.features import FeatureExtractor
-from robotstack.probes.run import NotApplicable, ProbeResult
+from robotstack.probes.config import NotApplicable, ProbeResult, StateProbe
+from robotstack.probes.features import EpisodeFeatures, FeatureExtractor, sample_timesteps, values_at
 
 _KITCHEN_GOAL = slice(24, 39)  # constant; without it the state has Hu's 57 numbers
 _RATE, _BATCH, _WARM_UP = 0.02, 16, 0.1
@@ -24,9 +22,8 @@ def state(config: StateProbe, extractor: FeatureExtractor) -> ProbeResult:
     targets, held_out = (torch.tensor(values_at(part, _target), dtype=torch.float32) for part in parts)
     features, queries = (torch.from_numpy(data.features(part)) for part in parts)
     loss = functional.mse_loss(regress(features, targets, config.epochs)(queries), held_out)
-    return ProbeResult(
-        {"loss": loss.item(), "loss_of_the_mean": (held_out - targets.mean(0)).square().mean().item()}
-    )
+    baseline = (held_out - targets.mean(0)).square().mean()
+    return ProbeResult({"loss": loss.item(), "loss_of_the_mean": baseline.item()})
 
 
 def regress(features: Tensor, targets: Tensor, epochs: int) -> nn.Module:

@@ -12,8 +12,8 @@ from robotstack.core.loop import Transition
 from robotstack.core.robot import Observation, Step
 from robotstack.data.dataset import episode_path
 from robotstack.probes import drift, progress, state
-from robotstack.probes.config import DriftProbe, RewardProbe, StateProbe, TransportProbe
-from robotstack.probes.run import NotApplicable, probe
+from robotstack.probes.config import DriftProbe, NotApplicable, RewardProbe, StateProbe, TransportProbe
+from robotstack.probes.run import probe
 from tests.commands import call, refusal
 from tests.data.recordings import SPEC, save, write_dataset
 from tests.policies.tiny import RESNET

@@ -11,8 +11,14 @@ from timm.data import ImageNetInfo
 
 import robotstack as rs
 from robotstack.probes import attention, classification, heads, shape_bias
-from robotstack.probes.config import ImagenetProbe, JaccardProbe, KnnProbe, LinearProbe, ShapeBiasProbe
-from robotstack.probes.run import NotApplicable
+from robotstack.probes.config import (
+    ImagenetProbe,
+    JaccardProbe,
+    KnnProbe,
+    LinearProbe,
+    NotApplicable,
+    ShapeBiasProbe,
+)
 from tests.commands import call, refusal
 from tests.policies.tiny import RESNET, VIT
 from tests.probes.encoders import blind, extractor
