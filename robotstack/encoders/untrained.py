@@ -50,6 +50,6 @@ def calibrate_batch_norm(encoder: Encoder) -> None:
 
 
 def random_images(count: int, size: tuple[int, int]) -> torch.Tensor:
-    """Return blocks of colour at several scales: like a scene, and unlike white noise, they have flat areas."""
+    """Return blocks of colour at several scales: like a scene, unlike white noise, they have flat areas."""
     layers = [functional.interpolate(torch.randn(count, 3, side, side), size) for side in (1, 3, 8, 24)]
     return (128 + 32 * torch.stack(layers).sum(0)).clamp(0, 255).byte().permute(0, 2, 3, 1)

@@ -193,7 +193,7 @@ class RewardProbe(EpisodeProbe):
 
 @dataclass(frozen=True, kw_only=True)
 class DriftProbe(EpisodeProbe):
-    """Measure how well the features predict held-out actions, and how light, colour and clutter worsen that."""
+    """Measure how well the features predict held-out actions, and how light, colour and clutter hurt that."""
 
     function = "drift:drift"
     fewest = 4

@@ -134,7 +134,9 @@ def _make_environment(task: RobosuiteTask, options: SimOptions) -> Any:
             import robosuite
         from robosuite.utils.binding_utils import MjSim
 
-        class Recompiled(robosuite.environments.base.REGISTERED_ENVS[task.scene.environment]):
+        stock: Any = robosuite.environments.base.REGISTERED_ENVS[task.scene.environment]
+
+        class Recompiled(stock):
             def _initialize_sim(self, xml_string: None = None) -> None:
                 scene = mujoco.MjSpec.from_string(self.model.get_xml())
                 self.sim = MjSim(compile_scene(scene, task.shifts, options))
