@@ -1,1 +1,1 @@
-"""Gripper ranges, shadow motors and camera views of a rig."""
+"""This package brings a rig up: it finds and checks its parts, and calibrates motors, grippers and views."""

@@ -1,13 +1,12 @@
-"""Sets up an arm's motors, and aligns each shadow with its main motor. The arm must be limp."""
+"""This module sets up a limp arm's motors, and aligns each shadow with its main motor."""
 
 from collections.abc import Iterator
 
 from robotstack.core.errors import RobotstackError
+from robotstack.hardware import registers as reg
 from robotstack.hardware.config import ArmConfig, Limits
-from robotstack.hardware.dynamixel import registers as reg
 from robotstack.hardware.dynamixel import settings
 from robotstack.hardware.dynamixel.bus import Bus
-from robotstack.hardware.dynamixel.scan import tables_or_diagnosis
 from robotstack.hardware.models import GRIPPER_ID
 
 _MAX_GAP = 200  # ticks; more than this is a horn on the wrong tooth, which an offset should not hide
@@ -15,14 +14,14 @@ _BACKLASH = 6  # ticks by which two motors that are in line can differ, at about
 
 
 def require_limp(bus: Bus, arm: ArmConfig) -> None:
-    tables = tables_or_diagnosis(bus)
+    tables = settings.tables_or_diagnosis(bus)
     settings.check_models(bus, arm, tables)
     if any(table[reg.TORQUE] for motor, table in tables.items() if motor != GRIPPER_ID):
         raise RobotstackError(f"{bus.name} has torque, and would fall without it. Run `robotstack rig park`.")
 
 
 def set_up(bus: Bus, arm: ArmConfig, limits: Limits) -> Iterator[str]:
-    """Yields what it changed, in words."""
+    """Write every setting that is wrong, and yield each change in words."""
     bus.store(reg.TORQUE, {GRIPPER_ID: 0})
     for motor in arm.hardware.motors:
         table = bus.tables([motor.id])[motor.id]

@@ -1,6 +1,8 @@
-"""Notices a camera that has been nudged, or has changed places with another."""
+"""This module notices a camera that has been nudged, or has changed places with another."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
 
@@ -10,7 +12,11 @@ from PIL import Image
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import read_json, write_bytes, write_json
 from robotstack.data.images import decode_png, encode_png
-from robotstack.hardware.checkup import is_blank
+from robotstack.hardware.arm import at_rest
+from robotstack.hardware.capture import Cameras
+from robotstack.hardware.checkup import follower_angles, is_blank
+from robotstack.hardware.clock import rig_clock
+from robotstack.hardware.config import RigConfig
 
 Views = Mapping[str, np.ndarray]
 
@@ -18,11 +24,60 @@ _SMALL = (160, 120)  # width and height, at which views are compared
 _MOVED = 0.015  # of the image's width or height
 _ALIKE = 0.5  # a correlation
 _LIKER = 0.1  # by which one correlation must pass another
+_SAME_POSE = 0.01  # radians, which shift a wrist camera's image by less than counts as a move
 _POSE_FILE = "pose.json"
+_SOURCE = "when the rig was calibrated"
+
+
+def store_views(rig_file: Path, views: Views, angles: np.ndarray) -> None:
+    """Store the cameras' views beside the rig file, with the followers' angles (followers x 7, radians)."""
+    write_json(_folder(rig_file) / _POSE_FILE, "view_pose", 1, {"angles": angles.tolist()})
+    for name, image in views.items():
+        write_bytes(_folder(rig_file) / f"{name}.png", encode_png(image))
+
+
+@dataclass(frozen=True)
+class ViewComparison:
+    faults: list[str] = field(default_factory=list)
+    """The faults that were found, each with its fix."""
+    undecided: list[str] = field(default_factory=list)
+    """Cameras whose views differ, perhaps only because the arms stand elsewhere."""
+    parked: bool = True
+
+
+def compare_views(path: Path, config: RigConfig) -> ViewComparison:
+    """Compare today's views with the calibration's, in which the arms were at rest."""
+    folder = _folder(path)
+    stored = _read_views(folder, {name: camera.size for name, camera in config.cameras.items()})
+    if not stored:
+        return ViewComparison()
+    with closing(Cameras({name: config.cameras[name] for name in stored}, rig_clock(config))) as on:
+        views = {name: frame.image for name, frame in on.latest(stored).items()}
+    angles, then = follower_angles(config), _read_pose(folder)
+    unmoved = then is not None and then.shape == angles.shape and np.abs(angles - then).max() < _SAME_POSE
+    parked = unmoved or all(map(at_rest, config.named("follower").values(), angles))
+    pairs = list(_swapped_pairs(views, stored))
+    faults = [
+        f"Cameras {one} and {other} are swapped: each shows what the other did {_SOURCE}. "
+        "Exchange their serials or devices in the rig file."
+        for one, other in pairs
+    ]
+    undecided = []
+    for name in (name for name in views if not any(name in pair for pair in pairs)):
+        on_arm = "wrist" in name.lower() if (said := config.cameras[name].on_arm) is None else said
+        for change in view_warnings({name: views[name]}, stored, _SOURCE):
+            if unmoved or (parked and not on_arm):
+                hint = "" if unmoved else " If it moves with an arm, give it on_arm = true in the rig file."
+                faults.append(
+                    f"{change} Put it right, or keep its view with `robotstack rig calibrate`.{hint}"
+                )
+            else:
+                undecided.append(name)
+    return ViewComparison(faults, undecided, bool(parked))
 
 
 def view_warnings(now: Views, before: Views, source: str) -> Iterator[str]:
-    """`source` says in words where the earlier views are from."""
+    """Yield a warning for each changed view. `source` says in words where the earlier views are from."""
     for name in (name for name in now if name in before):
         if is_blank(now[name]) and is_blank(before[name]):  # noise alone correlates with nothing
             continue
@@ -38,8 +93,8 @@ def view_warnings(now: Views, before: Views, source: str) -> Iterator[str]:
             yield f"Camera {name} has moved: its image is {pixels:.0f} pixels from where it was {source}."
 
 
-def swapped_pairs(now: Views, before: Views) -> Iterator[tuple[str, str]]:
-    """Cameras that each show more of the other's view than of their own. Arms that stand elsewhere do not."""
+def _swapped_pairs(now: Views, before: Views) -> Iterator[tuple[str, str]]:
+    """Yield cameras that each show more of the other's view than their own, which moved arms do not cause."""
     for pair in combinations((name for name in now if name in before), 2):
         likeness = np.array([[_match(now[one], before[other])[0] for other in pair] for one in pair])
         own, crossed = likeness.diagonal(), likeness[:, ::-1].diagonal()
@@ -47,21 +102,11 @@ def swapped_pairs(now: Views, before: Views) -> Iterator[tuple[str, str]]:
             yield pair
 
 
-def views_folder(rig_file: Path) -> Path:
+def _folder(rig_file: Path) -> Path:
     return rig_file.expanduser().with_suffix(".views")
 
 
-def write_views(folder: Path, views: Views) -> None:
-    for name, image in views.items():
-        write_bytes(folder / f"{name}.png", encode_png(image))
-
-
-def write_pose(folder: Path, angles: np.ndarray) -> None:
-    """Where the followers stood for the views: followers x 7, in radians."""
-    write_json(folder / _POSE_FILE, "view_pose", 1, {"angles": angles.tolist()})
-
-
-def read_pose(folder: Path) -> np.ndarray | None:
+def _read_pose(folder: Path) -> np.ndarray | None:
     if not (path := folder / _POSE_FILE).exists():
         return None
     try:
@@ -70,8 +115,8 @@ def read_pose(folder: Path) -> np.ndarray | None:
         raise RobotstackError(f"{path} is damaged. Run `robotstack rig calibrate`.") from error
 
 
-def read_views(folder: Path, sizes: Mapping[str, tuple[int, int]]) -> dict[str, np.ndarray]:
-    """Of those cameras that have one."""
+def _read_views(folder: Path, sizes: Mapping[str, tuple[int, int]]) -> dict[str, np.ndarray]:
+    """Read the stored view of each camera that has one."""
     try:
         files = {name: folder / f"{name}.png" for name in sizes}
         return {
@@ -84,7 +129,7 @@ def read_views(folder: Path, sizes: Mapping[str, tuple[int, int]]) -> dict[str, 
 
 
 def _match(one: np.ndarray, other: np.ndarray) -> tuple[float, np.ndarray]:
-    """The correlation once `other` is shifted onto `one`, and that shift as a share of each side."""
+    """Return the correlation once `other` is shifted onto `one`, and the shift as a fraction of each side."""
     first, second = (_grey(image) for image in (one, other))
     window = np.outer(np.hanning(_SMALL[1]), np.hanning(_SMALL[0]))
     cross = np.fft.rfft2(first * window) * np.fft.rfft2(second * window).conj()
@@ -97,7 +142,7 @@ def _match(one: np.ndarray, other: np.ndarray) -> tuple[float, np.ndarray]:
 
 
 def _grey(image: np.ndarray) -> np.ndarray:
-    """With a mean of 0 and a norm of 1, so that the room's brightness does not count."""
+    """Return a small grey image with a mean of 0 and a norm of 1, so that brightness does not count."""
     grey = np.asarray(Image.fromarray(image).convert("L").resize(_SMALL, Image.Resampling.BOX), np.float64)
     centred = grey - grey.mean()
     return centred / (np.linalg.norm(centred) + 1e-9)

@@ -5,58 +5,24 @@ from pathlib import Path
 
 import tyro
 
-from robotstack.cli.parsing import command
+from robotstack.calibration.discovery import init_rig
+from robotstack.calibration.procedure import calibrate
+from robotstack.calibration.views import compare_views
+from robotstack.cli.parsing import CommandLine, command
 from robotstack.cli.printing import print_findings
-from robotstack.core.errors import RobotstackError
-from robotstack.hardware.discovery import adapters, describe_like, describe_rig, find_cameras
-from robotstack.hardware.kits import Kit
+from robotstack.core.terminal import Terminal
+from robotstack.hardware import checkup
+from robotstack.hardware.arm import driver_of
+from robotstack.hardware.clock import rig_clock
+from robotstack.hardware.rig import park
+from robotstack.hardware.virtual.client import read_live_rig
+from robotstack.hardware.virtual.launch import virtual_rig
 from robotstack.hardware.virtual.options import VirtualOptions
 
 
-@command
-def rig_init_command(
-    out: Path,
-    kit: Kit,
-    ports: tuple[Path, ...] = (),
-    left: tuple[Path, ...] = (),
-    right: tuple[Path, ...] = (),
-    cameras: bool = True,
-    like: Path | None = None,
-) -> None:
-    """Find the arms and the cameras that are plugged in, and write a cautious rig file. Nothing moves.
-
-    Args:
-        out: The rig file to write.
-        kit: Whose models, gripper ranges and layout to start from. trossen is the same as aloha2.
-        ports: The arms' serial ports. By default, every U2D2 adapter's.
-        left: The ports of the arms on the operator's left. By default their names say so, or you are asked.
-        right: The ports of the arms on the operator's right.
-        cameras: Look for cameras too.
-        like: A rig file, such as a virtual rig's, whose ports, cameras and settings to take without a search.
-    """
-    from robotstack.core.terminal import Terminal
-    from robotstack.hardware.config import Side, write_rig
-    from robotstack.hardware.opening import read_live_rig
-
-    out = out.expanduser()
-    if out.exists():
-        raise RobotstackError(f"{out} exists already. Choose another name, or delete it.")
-    if like and (ports or left or right or not cameras):
-        raise RobotstackError(
-            "--like gives the ports, the sides and the cameras. Leave out --ports, --left, --right and "
-            "--no-cameras."
-        )
-    if both := {*map(_device, left)} & {*map(_device, right)}:
-        raise RobotstackError(f"{both.pop()} is under both --left and --right. Name it once.")
-    if like:
-        rig = describe_like(kit, read_live_rig(like))
-    else:
-        sides: dict[Path, Side] = {**dict.fromkeys(left, "left"), **dict.fromkeys(right, "right")}
-        # Of two names for one device the search's is kept, since it outlasts a reboot.
-        named = {_device(port): port for port in [*sides, *(ports or adapters())]}
-        with Terminal() as terminal:
-            rig = describe_rig(kit, [*named.values()], find_cameras() if cameras else {}, sides, terminal)
-    write_rig(out, rig)
+def rig_init_command(line: CommandLine) -> None:
+    arguments = line.parse(init_rig)
+    out, rig = arguments["out"].expanduser(), init_rig(**arguments)
     limits = rig.limits
     print(f"{out}: {', '.join([*rig.arms, *rig.cameras])}.")
     print(
@@ -67,10 +33,6 @@ def rig_init_command(
     print(f"Then run: robotstack rig calibrate --robot {out}")
 
 
-def _device(port: Path) -> Path:
-    return port.expanduser().resolve()
-
-
 @command
 def rig_virtual_command(out: Path, options: tyro.conf.OmitArgPrefixes[VirtualOptions]) -> None:
     """Start an emulated rig, write its rig file once it is ready, and run until stopped.
@@ -79,8 +41,6 @@ def rig_virtual_command(out: Path, options: tyro.conf.OmitArgPrefixes[VirtualOpt
         out: The rig file, which other commands take as --robot. It is removed at the end.
         options: What kind of rig.
     """
-    from robotstack.hardware.virtual.launch import virtual_rig
-
     with suppress(KeyboardInterrupt), virtual_rig(out, options) as rig:
         print(f"{out} is ready. Its clock runs at {rig.config.clock_speed:g} of real time.", flush=True)
         rig.process.receive()
@@ -93,14 +53,10 @@ def rig_check_command(robot: Path) -> None:
     Args:
         robot: The rig file.
     """
-    from robotstack.calibration.procedure import compare_views
-    from robotstack.hardware.checkup import Finding, check_rig
-    from robotstack.hardware.opening import read_live_rig
-
     rig = read_live_rig(robot)
-    print_findings(check_rig(rig))
+    print_findings(checkup.check_rig(rig))
     views = compare_views(robot, rig)
-    print_findings(Finding(False, fault) for fault in views.faults)
+    print_findings(checkup.Finding(False, fault) for fault in views.faults)
     if not views.undecided:
         print("The rig is ready.")
         return
@@ -117,14 +73,11 @@ def rig_check_command(robot: Path) -> None:
 
 @command
 def rig_calibrate_command(robot: Path) -> None:
-    """On a parked rig: set the motors up, align the shadows, measure the grippers, and store the views.
+    """Set a parked rig's motors up, align the shadows, measure the grippers, and store the views.
 
     Args:
         robot: The rig file, which receives the calibration.
     """
-    from robotstack.calibration.procedure import calibrate
-    from robotstack.core.terminal import Terminal
-
     with Terminal() as terminal:
         calibration = calibrate(robot, terminal.wait)
     for name, travel in calibration.grippers.items():
@@ -141,9 +94,6 @@ def rig_park_command(robot: Path, release: bool = False, yes: bool = False) -> N
         release: Move nothing, but ask for each arm whether to let it go where it is. It falls unless held.
         yes: Go ahead though there is no terminal to ask in. --release then reads its answers from the input.
     """
-    from robotstack.core.terminal import Terminal
-    from robotstack.hardware import parking
-    from robotstack.hardware.opening import read_live_rig
     from robotstack.runtime.supervisor import Quit, Supervisor
 
     rig = read_live_rig(robot)
@@ -154,11 +104,11 @@ def rig_park_command(robot: Path, release: bool = False, yes: bool = False) -> N
                 supervisor.require_terminal_or_yes()
                 for name in rig.arms:
                     if supervisor.choose(f"Release {name}? Hold it first. y or n.", {"y": True, "n": False}):
-                        parking.release(name, rig)
+                        driver_of(rig).force_release(name, rig, rig_clock(rig))
                         print(f"{name} has no torque.")
                 return
             supervisor.ask_to_move("Stand clear, and press Enter to park the arms; q quits.")
-            parking.park(rig, supervisor.check)
+            park(rig, supervisor.check)
     except Quit:
         print("Stopped. Arms that had not been released hold their pose.")
     else:

@@ -1,1 +1,1 @@
-"""The ALOHA rig: motors, cameras and the guard."""
+"""This package drives an ALOHA rig: its motors, its cameras and its guard."""

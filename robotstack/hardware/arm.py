@@ -1,4 +1,4 @@
-"""One arm, whatever drives it. Arrays have seven values: six joints, then the gripper's horn."""
+"""This module is what all drivers of an arm share. Arrays hold six joints, then the gripper's horn."""
 
 from abc import ABC, abstractmethod
 from pkgutil import resolve_name
@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 
 from robotstack.core.clock import SystemClock
-from robotstack.core.errors import require_extra
 from robotstack.hardware.config import ArmConfig, RigConfig
 from robotstack.hardware.readings import ArmState, FalseReading, Reading, ReadingCheck
 
@@ -25,7 +24,7 @@ _DRIVERS = {
 
 
 class Arm(ABC):
-    """No reading leaves it, or becomes a goal, unchecked. A driver supplies the abstract methods.
+    """An arm lets no reading out, or become a goal, unchecked. A driver supplies the abstract methods.
 
     Building one checks the arm, and neither moves nor releases it.
     """
@@ -37,17 +36,17 @@ class Arm(ABC):
         self._powered = np.zeros(GRIPPER + 1, bool)  # by this connection
         self._goal = np.zeros(GRIPPER + 1)
 
-    @property
-    def retries(self) -> int:
-        """How many requests had to be repeated."""
-        return 0
+    @classmethod
+    @abstractmethod
+    def force_release(cls, name: str, rig: RigConfig, clock: SystemClock) -> None:
+        """Let an arm go where it is, and restart motors that have shut down. Somebody must be holding it."""
 
     @abstractmethod
     def request(self) -> None:
         """Ask for the state without waiting, so that several arms can answer at once."""
 
     def collect(self) -> ArmState:
-        """The answer to `request`. A motor that is silent, has shut down or reads falsely is an error."""
+        """Return the answer to `request`. A motor that is silent, shut down or reads falsely is an error."""
         reading = self._receive()
         if not self._readings.check(reading):
             self.request()
@@ -59,6 +58,12 @@ class Arm(ABC):
     def read(self) -> ArmState:
         self.request()
         return self.collect()
+
+    def known_to_rest(self) -> bool:
+        try:
+            return at_rest(self.config, self.read().position)
+        except FalseReading:
+            return False
 
     def engage(self, part: Part = "all") -> np.ndarray:
         """Turn torque on where it is off, without a jump. Returns the goal that the arm now holds."""
@@ -72,7 +77,7 @@ class Arm(ABC):
         return self._hold(part, position)
 
     def hold_unchecked(self) -> None:
-        """For a released leader that cannot be engaged: have the motors that still listen hold it."""
+        """Have the motors that still listen hold a released leader that cannot be engaged."""
         if (last := self._last_in_the_air()) is not None:
             self._power_on_unchecked(last)
 
@@ -115,7 +120,7 @@ class Arm(ABC):
         self._power_on("joints", position)
 
     def _last_in_the_air(self) -> np.ndarray | None:
-        """Where a leader was just now, if that is in a hand that may be about to let go of it."""
+        """Return where a leader was just now, if that is in a hand that may be about to let go of it."""
         last = self._readings.trusted
         if last is None or self._clock.now() - last.latest > _RECENT or self.config.role != "leader":
             return None
@@ -133,12 +138,14 @@ class Arm(ABC):
         self._readings.note_goals([angle if powered else None for angle, powered in pairs])
 
 
+def driver_of(rig: RigConfig) -> type[Arm]:
+    return resolve_name(_DRIVERS[rig.driver])
+
+
 def open_arm(name: str, rig: RigConfig, clock: SystemClock) -> Arm:
-    if rig.driver == "dynamixel":
-        require_extra("dynamixel_sdk", "hardware")
-    return resolve_name(_DRIVERS[rig.driver])(name, rig, clock)
+    return driver_of(rig)(name, rig, clock)
 
 
 def at_rest(config: ArmConfig, position: np.ndarray) -> bool:
-    """Whether the shoulder and the elbow, which carry the weight, are folded."""
+    """Return whether the shoulder and the elbow, which carry the weight, are folded."""
     return bool(np.abs(position[1:3] - config.rest_pose[1:3]).max() < REST_TOLERANCE)

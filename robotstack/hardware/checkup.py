@@ -1,27 +1,26 @@
-"""`rig check`: reads everything that can be read without moving or changing anything."""
+"""This module is `rig check`: it reads all that can be read without moving or changing anything."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from robotstack.core.aloha import ARM_JOINTS
 from robotstack.core.clock import SystemClock
-from robotstack.core.errors import RobotstackError, require_extra
+from robotstack.core.errors import RobotstackError
+from robotstack.hardware import registers as reg
 from robotstack.hardware.arm import GRIPPER, open_arm
-from robotstack.hardware.cameras.capture import Camera
+from robotstack.hardware.capture import Camera
 from robotstack.hardware.clock import rig_clock
 from robotstack.hardware.config import ArmConfig, RigConfig
+from robotstack.hardware.dynamixel import settings
+from robotstack.hardware.dynamixel.arm import STATE
+from robotstack.hardware.dynamixel.bus import Bus
 from robotstack.hardware.gripper import Gripper
 from robotstack.hardware.guard import Guard
 from robotstack.hardware.models import GRIPPER_ID
-
-if TYPE_CHECKING:
-    from robotstack.hardware.dynamixel.bus import Bus
-    from robotstack.hardware.dynamixel.registers import Table
 
 USB_SERIAL = Path("/sys/bus/usb-serial/devices")
 _READS = 30
@@ -54,13 +53,11 @@ def check_rig(rig: RigConfig) -> Iterator[Finding]:
 
 
 def follower_angles(rig: RigConfig) -> np.ndarray:
-    """Followers x 7, in radians. Unlike opening the rig, this writes nothing to a motor."""
+    """Return followers x 7 angles in radians. Unlike opening the rig, this writes nothing to a motor."""
     clock, angles = rig_clock(rig), []
     for name, arm in rig.named("follower").items():
         if rig.driver == "dynamixel":
-            from robotstack.hardware.dynamixel.bus import Bus
-
-            with closing(Bus(name, arm.port, arm.hardware.motors, clock)) as bus:
+            with closing(Bus.of_arm(name, rig, clock)) as bus:
                 angles.append(_angles(arm, bus.tables()))
         else:
             with closing(open_arm(name, rig, clock)) as driver:
@@ -72,10 +69,8 @@ def is_blank(image: np.ndarray) -> bool:
     return bool(image.std((0, 1)).max() < _BLANK)
 
 
-def _angles(arm: ArmConfig, tables: "dict[int, Table]") -> np.ndarray:
+def _angles(arm: ArmConfig, tables: dict[int, reg.Table]) -> np.ndarray:
     """A limp motor counts whole turns, which it forgets as its torque comes on."""
-    from robotstack.hardware.dynamixel import registers as reg
-
     ticks = [tables[motor.id][reg.PRESENT_POSITION] for motor in arm.hardware.motors if not motor.shadows]
     return np.array([reg.to_radians(each % reg.TICKS_PER_TURN) for each in ticks])
 
@@ -99,15 +94,9 @@ def _behind_a_node(name: str, rig: RigConfig, clock: SystemClock) -> Iterator[Fi
 
 
 def _dynamixel(name: str, rig: RigConfig, clock: SystemClock) -> Iterator[Finding]:
-    require_extra("dynamixel_sdk", "hardware")
-    from robotstack.hardware.dynamixel import registers as reg
-    from robotstack.hardware.dynamixel import settings
-    from robotstack.hardware.dynamixel.bus import Bus
-    from robotstack.hardware.dynamixel.scan import tables_or_diagnosis
-
     arm = rig.arms[name]
-    with closing(Bus(name, arm.port, arm.hardware.motors, clock)) as bus:
-        tables = tables_or_diagnosis(bus)
+    with closing(Bus.of_arm(name, rig, clock)) as bus:
+        tables = settings.tables_or_diagnosis(bus)
         settings.check_models(bus, arm, tables)
         problems = list(settings.misaligned_shadows(bus, tables))
         for motor in arm.hardware.motors:
@@ -147,14 +136,11 @@ def _finding(ok: bool, measured: str, fix: str) -> Finding:
     return Finding(ok, measured if ok else f"{measured} {fix}")
 
 
-def _bus_time(bus: "Bus", rig: RigConfig, clock: SystemClock) -> Finding:
-    from robotstack.hardware.dynamixel.arm import STATE
-    from robotstack.hardware.dynamixel.registers import PRESENT_CURRENT
-
+def _bus_time(bus: Bus, rig: RigConfig, clock: SystemClock) -> Finding:
     times, retries = [], bus.retries
     for _ in range(_READS):
         started = clock.now()
-        bus.request(PRESENT_CURRENT.address, STATE.size, list(bus.motors))
+        bus.request(reg.PRESENT_CURRENT.address, STATE.size, list(bus.motors))
         bus.collect()
         times.append(clock.now() - started)
     # The quicker reads show the bus itself, whatever else the machine is doing.
@@ -170,7 +156,7 @@ def _bus_time(bus: "Bus", rig: RigConfig, clock: SystemClock) -> Finding:
 
 
 def _cameras(rig: RigConfig, clock: SystemClock) -> Iterator[Finding]:
-    """All stream together, since they share the USB's bandwidth."""
+    """Check the cameras while all of them stream, since they share the USB's bandwidth."""
     with ExitStack() as stack:
         opened = [stack.enter_context(closing(Camera(*item, clock))) for item in rig.cameras.items()]
         for camera in list(opened):

@@ -1,4 +1,4 @@
-"""The clock that a rig file asks for."""
+"""This module gives the clock that a rig file asks for."""
 
 import mmap
 import os
@@ -22,7 +22,7 @@ _POLL = 0.001  # real seconds
 
 @dataclass(frozen=True)
 class LockstepClock(SystemClock):
-    """Runs only up to a horizon, which one process keeps moving ahead in a shared file.
+    """This clock runs only up to a horizon, which one process keeps moving ahead in a shared file.
 
     While that process gets no CPU, time stands still for all, so no timeout fires because of it.
     """

@@ -1,4 +1,4 @@
-"""The rig file: its settings as frozen dataclasses, and reading and writing it."""
+"""This module declares, checks, reads and writes the settings of a rig file."""
 
 import math
 import os
@@ -8,13 +8,13 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import tomlkit
 
 from robotstack.core.aloha import ARM_JOINTS
 from robotstack.core.calibration import Calibration, GripperRange
-from robotstack.core.config import from_plain, read_toml, to_plain
+from robotstack.core.config import Between, Bounded, from_plain, read_toml, to_plain
 from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.core.files import check_version, write_text
 from robotstack.core.progress import warn
@@ -80,31 +80,24 @@ class CameraConfig:
 
 
 @dataclass(frozen=True)
-class Limits:
-    """What the guard allows."""
+class Limits(Bounded):
+    """These limits are what the guard allows."""
 
-    speed: float = 3.0
-    """Of every joint and of the gripper's horn, in rad/s. The motors' own profiles enforce it too."""
-    slow_speed: float = 1.0
+    speed: Annotated[float, Between(0.05, 2 * math.pi)] = 3.0
+    """The top speed of every joint and gripper's horn, in rad/s. The motors' own profiles enforce it too."""
+    slow_speed: Annotated[float, Between(0.05, math.pi)] = 1.0
     """The peak speed of resets and parking, in rad/s."""
-    lead: float = 0.5
+    lead: Annotated[float, Between(0.15, 1.5)] = 0.5
     """How far a goal may run ahead of the measured joint, in radians."""
-    table_clearance: float = 0.002
-    """Metres."""
-    arm_clearance: float = 0.01
-    """Metres."""
-    gripper_current: float = 538.0
-    """Of a follower's gripper, in mA."""
+    table_clearance: Annotated[float, Between(0, 0.2)] = 0.002  # metres
+    arm_clearance: Annotated[float, Between(0, 0.2)] = 0.01  # metres
+    gripper_current: Annotated[float, Between(50, 1500)] = 538.0
+    """The current limit of a follower's gripper, in mA."""
     joints: dict[str, tuple[float, float]] = field(default_factory=dict)
     """Narrower ranges than the model's, in radians, by names such as `left_waist`."""
 
     def __post_init__(self) -> None:
-        _within("limits.speed", self.speed, 0.05, 2 * math.pi)
-        _within("limits.slow_speed", self.slow_speed, 0.05, math.pi)
-        _within("limits.lead", self.lead, 0.15, 1.5)
-        _within("limits.table_clearance", self.table_clearance, 0, 0.2)
-        _within("limits.arm_clearance", self.arm_clearance, 0, 0.2)
-        _within("limits.gripper_current", self.gripper_current, 50, 1500)
+        super().__post_init__()
         if self.gripper_current > MAX_GRIPPER_CURRENT:  # not refused, since older rig files may have it
             warn(
                 f"limits.gripper_current is {self.gripper_current:g} mA, which would overload a gripper, so "
@@ -113,7 +106,7 @@ class Limits:
             object.__setattr__(self, "gripper_current", MAX_GRIPPER_CURRENT)
 
     def cautious(self) -> "Limits":
-        """For a first run, when the bases and the table may be wrong. Tighter limits stay."""
+        """Return limits for a first run, when the bases and the table may be wrong. Tighter ones stay."""
         return replace(
             self,
             speed=min(self.speed, 0.5),
@@ -123,39 +116,35 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class RigConfig:
+class RigConfig(Bounded):
     arms: dict[str, ArmConfig]
     calibration: Calibration
     """In the file, a table or the path of a calibration file."""
     cameras: dict[str, CameraConfig] = field(default_factory=dict)
     name: str = "aloha"
     driver: Literal["dynamixel", "interbotix"] = "dynamixel"
-    rate_hz: float = 50.0
-    episode_steps: int = 1000
-    table_height: float = 0.0
-    """Of the table's top, in the frame of the followers' bases."""
+    rate_hz: Annotated[float, Between(10, 200)] = 50.0
+    episode_steps: Annotated[int, Between(1, 1_000_000)] = 1000
+    table_height: Annotated[float, Between(-2, 2)] = 0.0
+    """The height of the table's top, in the frame of the followers' bases."""
     start: Pose = START_POSE
-    start_gripper: float = 0.0
+    start_gripper: Annotated[float, Between(0, 1)] = 0.0
     """How far the followers' grippers are open when an episode begins, from 0 to 1."""
     gripper_action: Literal["opening", "horn", "trossen"] = "opening"
     """What a gripper's action is a fraction of: the fingers' opening, as in `qpos` and in simulation,
     or the horn's travel, as in data from the original ALOHA code. `trossen` is `horn`, with the `qpos`
     of Trossen's recorder too, which runs from -0.08 to 1.33."""
     limits: Limits = field(default_factory=Limits)
-    clock_speed: float = 1.0
+    clock_speed: Annotated[float, Between(0.01, 1)] = 1.0
     """Seconds on the rig's clock for each real second. Only a virtual rig's may be under 1."""
     scene: str | None = None
     """A virtual rig's Unix socket. `reset` sends it the line `{"command": "reset", "seed": 3}`, and
     waits for a line of JSON, which has the key `error` if the scene could not be set up."""
     clock_file: str | None = None
-    """A virtual rig's, if it runs in lockstep: the file through which it stops the clock."""
+    """The file through which a virtual rig in lockstep stops the clock."""
 
     def __post_init__(self) -> None:
-        _within("rate_hz", self.rate_hz, 10, 200)
-        _within("episode_steps", self.episode_steps, 1, 1_000_000)
-        _within("table_height", self.table_height, -2, 2)
-        _within("start_gripper", self.start_gripper, 0, 1)
-        _within("clock_speed", self.clock_speed, 0.01, 1)
+        super().__post_init__()
         real_cameras = any(camera.kind != "virtual" for camera in self.cameras.values())
         if self.clock_speed != 1 and (self.scene is None or real_cameras):
             raise RobotstackError("Only a virtual rig may have a clock_speed other than 1. Remove that line.")
@@ -169,7 +158,7 @@ class RigConfig:
         _check_joint_ranges(self)
 
     def named(self, role: Role) -> dict[str, ArmConfig]:
-        """The arms with this role, left before right."""
+        """Return the arms with this role, left before right."""
         chosen = [(name, arm) for name, arm in self.arms.items() if arm.role == role]
         return dict(sorted(chosen, key=lambda item: item[1].side))
 
@@ -179,7 +168,7 @@ class RigConfig:
 
 
 def read_rig(path: str | Path) -> RigConfig:
-    """Paths in the file are relative to its folder."""
+    """Read a rig file, in which paths are relative to its folder."""
     path = Path(path).expanduser()
     values = _read_versioned(path)
     if isinstance(values.get("calibration"), str):

@@ -1,4 +1,4 @@
-"""Where a ViperX 300's links are, for many poses at once. Figures are from gym-aloha's model, in metres.
+"""This module places a ViperX 300's links for many poses at once, in metres, as in gym-aloha's model.
 
 Boxes around the links are tested against the table, since they fit closely where it matters, at the
 finger tips. Capsules are tested against the other arm, since their distances are cheap.
@@ -59,7 +59,7 @@ _RADII = np.array([capsule.radius for capsule in _ALL_CAPSULES])
 
 @cache
 def _points(wrist_camera: bool) -> tuple[np.ndarray, np.ndarray, int]:
-    """The boxes' corners and then the capsules' ends: how to place them, slide them, and tell them apart."""
+    """Return how to place and slide the boxes' corners and then the capsules' ends, and the corner count."""
     boxes, capsules = ([*_BOXES, _CAMERA_BOX], _ALL_CAPSULES) if wrist_camera else (_BOXES, _CAPSULES)
     points = [
         *((box, corner) for box in boxes for corner in product(*zip(box.first, box.second, strict=True))),
@@ -96,7 +96,7 @@ class Shape(NamedTuple):
 def link_frames(
     joints: np.ndarray, base: Point, yaw: float, offsets: np.ndarray = _OFFSETS
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Rotations (poses x 7 x 3 x 3) and origins (poses x 7 x 3), from the base to the hand."""
+    """Return rotations (poses x 7 x 3 x 3) and origins (poses x 7 x 3), from the base to the hand."""
     sines, cosines = np.sin(joints)[..., None, None], np.cos(joints)[..., None, None]
     turns = np.eye(3) + sines * _CROSS + (1 - cosines) * _CROSS_SQUARED
     rotations, origins = np.empty((len(joints), 7, 3, 3)), np.empty((len(joints), 7, 3))
@@ -111,7 +111,7 @@ def link_frames(
 def shape(
     joints: np.ndarray, fingers: np.ndarray, base: Point, yaw: float, wrist_camera: bool = False
 ) -> Shape:
-    """`joints` is poses x 6, and `fingers` each pose's distance of a finger from the centre."""
+    """Place an arm. `joints` is poses x 6, and `fingers` each pose's distance of a finger from the centre."""
     placing, slide, corners = _points(wrist_camera)
     rotations, origins = link_frames(joints, base, yaw)
     frames = np.concatenate([rotations, origins[..., None]], -1).swapaxes(1, 2)  # poses x 3 x links x 4
@@ -122,14 +122,14 @@ def shape(
 
 
 def gap(ours: Shape, theirs: Shape) -> np.ndarray:
-    """For each pose, the least distance between two arms; negative if they overlap."""
+    """Return, for each pose, the least distance between two arms, which is negative if they overlap."""
     first, second = _pairs(ours.capsules.shape[1], theirs.capsules.shape[1])
     distances = segment_distances(ours.capsules[:, first], theirs.capsules[:, second])
     return (distances - _RADII[first] - _RADII[second]).min(axis=1)
 
 
 def segment_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Between segments given as ... x 2 ends x 3, none of which is a point."""
+    """Return the distances between segments given as ... x 2 ends x 3, none of which is a point."""
 
     def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.einsum("...i,...i->...", a, b)

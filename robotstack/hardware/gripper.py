@@ -1,4 +1,4 @@
-"""Between a gripper's horn, in radians, and the fractions from 0 closed to 1 open that users see."""
+"""This module converts between a gripper's horn, in radians, and fractions from 0 closed to 1 open."""
 
 import math
 from collections.abc import Sequence
@@ -25,18 +25,18 @@ class Linkage:
     rod: float
 
     def finger(self, angle: float) -> float:
-        """Each finger's distance from the centre by the vendor's formula, in metres."""
+        """Return each finger's distance from the centre by the vendor's formula, in metres."""
         return self.horn * math.sin(angle) + math.sqrt(self.rod**2 - (self.horn * math.cos(angle)) ** 2)
 
     def angle(self, finger: float) -> float:
-        """Within a quarter turn of zero. Past that the fingers turn back, so two angles look alike."""
+        """Return the angle within a quarter turn of zero. Past that the fingers turn back."""
         finger = min(max(finger, self.rod - self.horn), self.rod + self.horn)
         sine = (self.horn**2 + finger**2 - self.rod**2) / (2 * self.horn * finger)
         return math.asin(min(max(sine, -1.0), 1.0))
 
 
 class Gripper:
-    """One arm's, with its rig's calibration and `gripper_action`."""
+    """This class converts for one arm's gripper, by its rig's calibration and `gripper_action`."""
 
     def __init__(self, name: str, rig: RigConfig) -> None:
         arm = rig.arms[name]
@@ -55,15 +55,15 @@ class Gripper:
         return self._linkage.finger(angle)
 
     def opening(self, angle: float) -> float:
-        """The gripper's `qpos`. It is not clipped."""
+        """Return the gripper's `qpos`. It is not clipped."""
         return (self.finger(angle) - self._qpos_zero) / self._qpos_unit
 
     def measured_angle(self, opening: float) -> float:
-        """The horn's angle that gives this `qpos`."""
+        """Return the horn's angle that gives this `qpos`."""
         return self._linkage.angle(self._qpos_zero + opening * self._qpos_unit)
 
     def slide(self, angle: float) -> float:
-        """Where a follower's finger is for the guard: metres from the centre, by the calibrated travel."""
+        """Return where the guard takes a follower's finger to be, in metres from the centre."""
         return _FINGER_CLOSED + self._travel * (self.finger(angle) - self._closed) / self._stroke
 
     def opening_speed(self, angle: float, speed: float) -> float:
@@ -71,14 +71,14 @@ class Gripper:
         return (self.opening(angle + step) - self.opening(angle - step)) / (2 * step) * speed
 
     def action(self, angle: float) -> float:
-        """The action that asks for this angle of the horn, or for the nearest within its range."""
+        """Return the action that asks for this angle of the horn, or for the nearest within its range."""
         closed, opened = self.range.closed, self.range.open
         if self._linear:
             return _unit((angle - closed) / (opened - closed))
         return _unit(self.opening(min(max(angle, -math.pi / 2), math.pi / 2)))
 
     def angle(self, action: float) -> float:
-        """The horn's angle for an action, which is clipped to 0..1."""
+        """Return the horn's angle for an action, which is clipped to 0..1."""
         if self._linear:
             return self.range.closed + _unit(action) * (self.range.open - self.range.closed)
         return self._linkage.angle(self._closed + _unit(action) * self._stroke)
@@ -95,7 +95,7 @@ class Gripper:
 class HasGrippers(Protocol):
     @property
     def grippers(self) -> Sequence[Gripper]:
-        """The followers', left before right."""
+        """Return the followers' grippers, left before right."""
 
 
 def _unit(value: float) -> float:

@@ -1,4 +1,4 @@
-"""The followers, or the leaders, taken together. Arrays in radians are arms x 7."""
+"""This module drives the followers, or the leaders, together. Arrays in radians are arms x 7."""
 
 import math
 from collections.abc import Iterator
@@ -25,10 +25,6 @@ class ArmGroup:
                 gripper.check(pose[GRIPPER])
             self._stack = stack.pop_all()
 
-    @property
-    def retries(self) -> int:
-        return sum(arm.retries for arm in self.arms)
-
     def request(self) -> None:
         for arm in self.arms:
             arm.request()
@@ -41,7 +37,7 @@ class ArmGroup:
         return self.collect()
 
     def engage(self, part: Part = "all") -> np.ndarray:
-        """All at once, so that no arm is left limp while another fails or does not answer."""
+        """Engage all at once, so that no arm is left limp while another fails or does not answer."""
         with ThreadPoolExecutor(len(self.arms)) as threads:
             engaged = [threads.submit(arm.engage, part) for arm in self.arms]
         return np.array([goal.result() for goal in engaged])
@@ -61,7 +57,7 @@ class ArmGroup:
         return action.ravel()
 
     def slow_path(self, start: np.ndarray, end: np.ndarray) -> Iterator[np.ndarray]:
-        """A goal for each tick, along a straight line in joint space that starts and stops gently."""
+        """Yield a goal for each tick, along a straight line in joint space that starts and stops gently."""
         limits = self._rig.limits
         speeds = np.array([min(limits.slow_speed, 0.8 * limits.speed)] * GRIPPER + [0.8 * limits.speed])
         ticks = math.ceil((np.abs(end - start) / speeds).max() * math.pi / 2 * self._rig.rate_hz)
@@ -70,7 +66,7 @@ class ArmGroup:
         yield end
 
     def way_to_rest(self, standing: np.ndarray) -> list[np.ndarray]:
-        """By way of the start pose, which lifts an arm clear of the scene, unless it is folded already."""
+        """Return waypoints that lift an arm clear of the scene by the start pose, unless it is folded."""
         lifted, via, rest = standing.copy(), standing.copy(), standing.copy()
         for index, arm in enumerate(self.arms):
             rest[index, :GRIPPER] = arm.config.rest_pose

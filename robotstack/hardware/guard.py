@@ -1,6 +1,4 @@
-"""The one way by which a goal reaches the followers. Arrays are followers x 7, in radians."""
-
-from collections import Counter
+"""This module limits every goal that reaches the followers. Arrays are followers x 7, in radians."""
 
 import numpy as np
 
@@ -34,25 +32,23 @@ class Guard:
         self._floor = rig.table_height + rig.limits.table_clearance
         self.low, self.high = self._ranges()
         self.rest = np.column_stack([[arm.rest_pose for arm in self._arms], self.high[:, GRIPPER]])
-        """With the grippers open, since they then reach lowest."""
+        """The rest pose, with the grippers open, since they then reach lowest."""
         heights = np.array([self._shape(arm, pose[None]).lowest[0] for arm, pose in enumerate(self.rest)])
         self._rest_floors = (heights - _REST_SLACK).clip(rig.table_height, self._floor)
         self.goal = np.zeros_like(self.low)
         """The last goal that was let through."""
         self._followed = self.goal  # each joint's last goal that it was close to
         self._blocked_for = np.zeros_like(self.low)
-        self.reasons: Counter[str] = Counter()
-        """How many steps each rule has changed: `position`, `lead`, `speed`, `table` and `other arm`."""
         self.limited_by = np.full(self.low.shape, "", object)
-        """For each joint, the last of these rules to change its latest goal."""
+        """The last rule to change each joint's goal: `position`, `lead`, `speed`, `table` or `other arm`."""
 
     def start(self, goal: np.ndarray) -> None:
-        """Ramp from here: the goal that the arms are holding."""
+        """Ramp from the goal that the arms are holding."""
         self.goal = self._followed = goal.copy()
         self._blocked_for[:] = 0
 
     def step(self, target: np.ndarray, measured: ArmState, elapsed: float) -> np.ndarray:
-        """The next goal on the way to a finite target, `elapsed` seconds after the last one."""
+        """Return the next goal on the way to a finite target, `elapsed` seconds after the last one."""
         elapsed = min(elapsed, self._period)  # a late tick earns no longer step
         self.limited_by[:] = ""
         goal = self._clipped("position", target, self.low, self.high)
@@ -70,15 +66,15 @@ class Guard:
         return self.goal
 
     def waypoints(self, target: np.ndarray) -> list[np.ndarray]:
-        """A way from the last goal to this target that the guard will let through, if one is found."""
+        """Return a way from the last goal to this target that the guard will let through, if one is found."""
         return plan(self.goal, target, self.low, self.high, self._clearances)
 
     def allows(self, pose: np.ndarray) -> bool:
-        """Whether the followers may go to this pose, for all that the table and the other arm care."""
+        """Return whether this pose keeps clear of the table and of the other arm."""
         return bool(self._clearances(pose.clip(self.low, self.high)[None]).min() >= 0)
 
     def _clearances(self, poses: np.ndarray) -> np.ndarray:
-        """For each pose of all followers, the metres to spare: under each arm, and between the two."""
+        """Return, for each pose of all followers, the metres to spare under each arm and between the two."""
         shapes = [self._shape(arm, poses[:, arm]) for arm in range(len(self._arms))]
         spare = [each.lowest - self._floors(arm, poses[:, arm]) for arm, each in enumerate(shapes)]
         if len(shapes) == 2:
@@ -102,13 +98,8 @@ class Guard:
 
     def _clipped(self, reason: str, goal: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         clipped = goal.clip(low, high)
-        self._note(reason, clipped != goal)
+        self.limited_by[clipped != goal] = reason
         return clipped
-
-    def _note(self, reason: str, changed: np.ndarray) -> None:
-        if changed.any():
-            self.reasons[reason] += 1
-            self.limited_by[changed] = reason
 
     def _lead(self, target: np.ndarray, measured: ArmState, elapsed: float) -> np.ndarray:
         """A goal far ahead of a blocked joint would overload it, and make it snap once it is freed."""
@@ -126,7 +117,7 @@ class Guard:
         allowed = self.goal.copy()
         for arm in range(len(goal)):
             allowed[arm] = self._nearest_clear(arm, allowed, goal[arm])
-        self._note("table" if too_low else "other arm", allowed != goal)
+        self.limited_by[allowed != goal] = "table" if too_low else "other arm"
         return allowed
 
     def _nearest_clear(self, arm: int, standing: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
-"""An arm behind a running Interbotix node, in ROS 1 or ROS 2. The rig file's port is its name in ROS."""
+"""This module drives an arm through an Interbotix node in ROS 1 or 2. Its `port` is its name in ROS."""
 
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,11 @@ import numpy as np
 from robotstack.core.aloha import ARM_JOINTS
 from robotstack.core.clock import SystemClock
 from robotstack.core.errors import RobotstackError
+from robotstack.hardware import registers as reg
 from robotstack.hardware import ros
-from robotstack.hardware.arm import GRIPPER, Arm, Part, at_rest
+from robotstack.hardware.arm import GRIPPER, Arm, Part
 from robotstack.hardware.config import RigConfig
-from robotstack.hardware.dynamixel import registers as reg
-from robotstack.hardware.readings import ArmState, FalseReading, Reading
+from robotstack.hardware.readings import ArmState, Reading
 
 STALE_AFTER = 0.2
 """Seconds without a new joint state, which the node publishes at 100 Hz."""
@@ -43,6 +43,12 @@ class InterbotixArm(Arm):
         self._set_up: set[Part] = set()
         self._idle_since = np.full(GRIPPER + 1, np.inf)
 
+    @classmethod
+    def force_release(cls, name: str, rig: RigConfig, clock: SystemClock) -> None:
+        with closing(cls(name, rig, clock)) as arm:
+            arm.release()
+            arm._call("reboot_motors", "all", enable=False, smart_reboot=True)
+
     def request(self) -> None:
         """The node publishes unasked."""
 
@@ -55,10 +61,6 @@ class InterbotixArm(Arm):
     def close(self) -> None:
         """The node goes on holding the arm."""
         self._bridge.close()
-
-    def restart_failed_motors(self) -> None:
-        self._set_up.clear()
-        self._call("reboot_motors", "all", enable=False, smart_reboot=True)
 
     def _receive(self) -> Reading:
         message, now, count = self._joint_state(), self._clock.now(), GRIPPER + 1
@@ -74,7 +76,7 @@ class InterbotixArm(Arm):
     def _prepare(self, part: Part) -> None:
         self._joint_state(fresh=True)  # a node that has just hung shows here sooner than in a call
         if part != "gripper" and "joints" not in self._set_up:
-            self._set_joints_up(may_lose_torque=not self._powered[0] and self._known_to_rest())
+            self._set_joints_up(may_lose_torque=not self._powered[0] and self.known_to_rest())
         if part != "joints" and self.config.role == "follower":
             self._restart_failed_gripper()
         if part != "joints" and "gripper" not in self._set_up:
@@ -123,7 +125,7 @@ class InterbotixArm(Arm):
         self._set_up.add("joints")
 
     def _set_gripper_up(self) -> None:
-        """One that is right already keeps its torque, and so its grip."""
+        """Set the gripper up. One that is right already keeps its torque, and so its grip."""
         self._refuse_shifted_gripper()  # which reads first, so that nothing changes during a bus fault
         mode = _GRIPPER_MODES[self.config.role]
         limit = round(self._rig.limits.gripper_current / reg.CURRENT_UNIT)
@@ -178,12 +180,6 @@ class InterbotixArm(Arm):
     def _gripper_register(self, register: str) -> int | None:
         values = self._call("get_motor_registers", "gripper", reg=register, wanted=["values"])["values"]
         return values[0] if values else None
-
-    def _known_to_rest(self) -> bool:
-        try:
-            return at_rest(self.config, self.read().position)
-        except FalseReading:
-            return False
 
     def _call(self, service: str, target: str, **fields: Any) -> dict[str, Any]:
         cmd_type, name = _TARGETS[target]

@@ -1,4 +1,7 @@
-"""The leader arms. Poses are the followers' actions: six joints and a gripper from 0 to 1, for each side."""
+"""This module drives the leader arms: it holds them, releases them, and has them follow a policy.
+
+An action is the followers': six joints and a gripper from 0 to 1, for each side.
+"""
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,15 +13,69 @@ from numpy.typing import ArrayLike
 from robotstack.core.clock import SystemClock
 from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import RobotSpec
-from robotstack.hardware.arm import GRIPPER, Arm, ArmState, Part, at_rest
+from robotstack.hardware.arm import GRIPPER, ArmState, Part
 from robotstack.hardware.config import RigConfig
-from robotstack.hardware.following import Following
 from robotstack.hardware.group import ArmGroup
+from robotstack.hardware.guard import BLOCKED_LEAD
 from robotstack.hardware.readings import FalseReading
-from robotstack.hardware.supervision import Supervision
-from robotstack.hardware.ticker import Ticker
+from robotstack.hardware.ticker import Rejoin, Supervision, Ticker
+
+RESISTED_AFTER = 0.2
+"""Seconds for which a joint may strain towards its goal before it gives way."""
+_FREE_LAG = 0.1  # seconds by which a free joint trails its goal, at most
+_STRAINING = 600.0
+"""Milliamperes. A stalled motor draws more at `BLOCKED_LEAD`, and one that only reads falsely does not."""
 
 _SETTLE_SECONDS = 0.2
+
+
+class Following:
+    """This class limits every goal of the leaders, as leaders x 7 angles in radians.
+
+    A person's hands are on the leaders, so one that meets resistance stops where it is.
+    """
+
+    def __init__(self, rig: RigConfig) -> None:
+        arms = [arm.hardware for arm in rig.named("leader").values()]
+        self._low = np.array([[*arm.low, -np.inf] for arm in arms])
+        self._high = np.array([[*arm.high, np.inf] for arm in arms])
+        self._limits, self._period = rig.limits, 1 / rig.rate_hz
+        self._rejoin = Rejoin.of_arms(rig)
+        self.start(np.zeros_like(self._low))
+
+    def start(self, goal: np.ndarray) -> None:
+        """Go on from the goal that the leaders are holding, slowly until they have caught up."""
+        self.goal = goal.copy()
+        self.resisted = np.zeros(goal.shape, bool)
+        """The joints that have given way since."""
+        self.arrived = False
+        """Whether the last goal was the target, but for the joints that have stopped."""
+        self._strained_for = np.zeros_like(goal)
+        self._rejoin.begin()
+
+    def step(self, target: np.ndarray, measured: ArmState) -> np.ndarray:
+        """Return the next goal on the way to the target."""
+        resisted = self._resisted(measured)
+        self.resisted |= resisted
+        self.goal = np.where(_with_their_arms(resisted), measured.position, self.goal)
+        target = np.where(_with_their_arms(self.resisted), self.goal, target).clip(self._low, self._high)
+        reach = self._limits.speed * self._period
+        self.goal = self._rejoin.limit(self.goal, target).clip(self.goal - reach, self.goal + reach)
+        self.arrived = np.array_equal(self.goal, target)
+        return self.goal
+
+    def _resisted(self, measured: ArmState) -> np.ndarray:
+        error = self.goal - measured.position
+        approach = np.maximum(measured.velocity * np.sign(error), 0)
+        straining = np.abs(measured.effort) > _STRAINING
+        straining &= np.abs(error) > BLOCKED_LEAD + _FREE_LAG * approach
+        self._strained_for = np.where(straining, self._strained_for + self._period, 0.0)
+        return (self._strained_for > RESISTED_AFTER) | (straining & (np.abs(error) > self._limits.lead))
+
+
+def _with_their_arms(joints: np.ndarray) -> np.ndarray:
+    """One joint stops its whole arm. A gripper stops alone, since fingers rest in it."""
+    return joints | joints[:, :GRIPPER].any(axis=1, keepdims=True)
 
 
 class Leaders:
@@ -41,24 +98,20 @@ class Leaders:
         self._switches: list[Future[object]] = []
 
     @property
-    def retries(self) -> int:
-        return self._group.retries
-
-    @property
     def switching(self) -> bool:
-        """Whether a `hold` or a `release` is still under way. One that has failed raises here."""
+        """Return whether a `hold` or a `release` is still under way. One that has failed raises here."""
         while self._switches and self._switches[0].done():
             self._switches.pop(0).result()
         return bool(self._switches)
 
     @property
     def resisted(self) -> list[str]:
-        """The joints that met resistance, and so stopped their leaders."""
+        """Return the joints that met resistance, and so stopped their leaders."""
         joints = np.array(self._spec.joint_names).reshape(-1, 7)[:, :GRIPPER]
         return joints[self._following.resisted[:, :GRIPPER]].tolist()
 
     def request(self) -> None:
-        """With `collect`, how the rig reads the leaders while it waits for the followers."""
+        """Ask for the leaders' state, which the rig collects after it has waited for the followers."""
         self._asked = not self.switching
         if self._asked:
             self._group.request()
@@ -69,7 +122,7 @@ class Leaders:
             self._unread = (self._clock.now(), state)
 
     def read(self) -> np.ndarray:
-        """Where the leaders are. Straight after `Rig.observe`, which reads them too, it costs nothing."""
+        """Return where the leaders are. That costs nothing straight after `Rig.observe`, which reads them."""
         return self._group.to_action(self._measure().position)
 
     def move_to(self, action: ArrayLike) -> None:
@@ -81,7 +134,7 @@ class Leaders:
         self._travel(target)
 
     def follow(self, action: np.ndarray) -> bool:
-        """One tick's goal for leaders that hold. Returns whether they are as near as they will get."""
+        """Send one tick's goal to leaders that hold, and return whether they are as near as they will get."""
         measured = self._measure()
         self._group.command(self._following.step(self._group.to_angles(action), measured))
         return self._following.arrived
@@ -106,13 +159,13 @@ class Leaders:
         self._group.release_at_rest()
 
     def catch(self) -> None:
-        """After a fault: leaders that were released in the air hold again, so the operator can let go."""
+        """Have leaders that were released in the air hold again after a fault, so the operator can let go."""
         while self._switches:
             self._switches.pop(0).exception()  # waits for it
         faulty = []
         for arm in self._group.arms if self._in_hand else ():
             try:
-                if not _known_to_rest(arm):
+                if not arm.known_to_rest():
                     arm.engage("joints")
             except FalseReading:
                 pass  # `engage` has fallen back on the last true one
@@ -169,10 +222,3 @@ class Leaders:
             self._ticker.wait()
         self._clock.sleep(_SETTLE_SECONDS)
         self._supervision.begin_motion()
-
-
-def _known_to_rest(arm: Arm) -> bool:
-    try:
-        return at_rest(arm.config, arm.read().position)
-    except FalseReading:
-        return False

@@ -1,4 +1,4 @@
-"""The arms of an ALOHA, as Interbotix's motor configurations and URDFs describe them."""
+"""This module describes an ALOHA's arms, after Interbotix's motor configurations and URDFs."""
 
 from dataclasses import dataclass, replace
 from typing import Literal

@@ -1,4 +1,4 @@
-"""Finds a way round the other arm and the table, for a slow move whose straight line is barred.
+"""This module finds a way round the other arm and the table, where a slow move's straight line is barred.
 
 It is a rapidly exploring random tree (RRT) that tries for the goal from each new node. Poses are arms x 7.
 """
@@ -26,7 +26,7 @@ class _Node(NamedTuple):
 def plan(
     start: np.ndarray, goal: np.ndarray, low: np.ndarray, high: np.ndarray, clearances: Clearances
 ) -> list[np.ndarray]:
-    """Waypoints that end with the goal: just that if the straight line is clear, or no way is found."""
+    """Return waypoints that end with the goal: just that if the line is clear, or no way is found."""
     at_goal = clearances(goal[None])[0]
     if at_goal.min() < 0 or _furthest(start, goal, clearances, np.zeros_like(at_goal)) is goal:
         return [goal]
@@ -63,7 +63,7 @@ def _sample(pose: np.ndarray, goal: np.ndarray, spread: float, random: np.random
 
 
 def _furthest(start: np.ndarray, end: np.ndarray, clearances: Clearances, margins: np.ndarray) -> np.ndarray:
-    """How far the line is free. Arms that are too close already may move in any way that is no closer."""
+    """Return how far the line is free. Arms that are too close may move in any way that is no closer."""
     poses = np.linspace(start, end, 2 + math.ceil(np.abs(end - start).max() / _RESOLUTION))
     spare = clearances(poses)
     barred = (spare[1:] < np.minimum(spare[:-1], margins) - 1e-9).any(axis=1)
@@ -75,7 +75,7 @@ def _path_to(node: _Node) -> list[np.ndarray]:
 
 
 def _shortened(path: list[np.ndarray], reaches: Callable[[np.ndarray, np.ndarray], bool]) -> list[np.ndarray]:
-    """Without the waypoints that a straight line can skip."""
+    """Drop the waypoints that a straight line can skip."""
     for index in range(len(path) - 1, 1, -1):
         if reaches(path[0], path[index]):
             return [path[0], *_shortened(path[index:], reaches)]

@@ -1,4 +1,4 @@
-"""Tells measurements that an arm can have made from those that it cannot."""
+"""This module tells measurements that an arm can have made from those that it cannot."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from robotstack.hardware.config import ArmConfig
 _BEYOND_LIMITS = 0.6
 """Radians by which a limp joint can lie outside its limits, before its links meet."""
 _WOUND_UP = 4 * math.pi
-"""For the joints that turn all the way round, and count on while they are limp."""
+"""The limit of the joints that turn all the way round, and count on while they are limp."""
 _MAX_VELOCITY = 50.0  # rad/s
 _NOISE = 0.05  # radians
 _UNREPORTED_SPEED = {"follower": 5.0, "leader": 10.0}
@@ -24,12 +24,9 @@ _SHORT_INTERVAL = 0.02  # seconds
 
 
 class ArmState(NamedTuple):
-    position: np.ndarray
-    """Radians."""
-    velocity: np.ndarray
-    """Radians a second."""
-    effort: np.ndarray
-    """Milliamperes."""
+    position: np.ndarray  # radians
+    velocity: np.ndarray  # rad/s
+    effort: np.ndarray  # mA
 
 
 class Reading(NamedTuple):
@@ -40,7 +37,7 @@ class Reading(NamedTuple):
 
 
 class FalseReading(RobotstackError):
-    """A measurement that cannot be true."""
+    """This error reports a measurement that cannot be true."""
 
     @classmethod
     def of(cls, joint: str, problem: str) -> "FalseReading":
@@ -74,7 +71,7 @@ class ReadingCheck:
         self._goals = list(goals)
 
     def check(self, reading: Reading) -> bool:
-        """Raises FalseReading. Returns false if only the time since the last reading can explain this one."""
+        """Raise FalseReading, or return False if only the time since the last reading explains this one."""
         position, velocity = reading.state.position.tolist(), reading.state.velocity.tolist()
         for joint, (low, high) in enumerate(self._ranges):
             if not low <= position[joint] <= high:
@@ -96,7 +93,7 @@ class ReadingCheck:
         return explained
 
     def confirm(self, first: Reading, second: Reading) -> None:
-        """Raises FalseReading unless two readings in a row agree."""
+        """Raise FalseReading unless two readings in a row agree."""
         self.check(second)
         interval = max(second.latest - first.earliest, _SHORT_INTERVAL)
         for joint, distance in enumerate(np.abs(second.state.position - first.state.position)):

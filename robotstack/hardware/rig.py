@@ -1,7 +1,8 @@
-"""An ALOHA rig as a Robot."""
+"""This module makes an ALOHA rig a Robot."""
 
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,16 +15,15 @@ from robotstack.core.robot import Observation, Robot, RobotSpec, Step
 from robotstack.core.signals import signals_deferred
 from robotstack.core.takeover import Operator
 from robotstack.hardware.arm import GRIPPER, ArmState
-from robotstack.hardware.cameras.capture import Cameras
 from robotstack.hardware.cameras.ring import RingHandle
+from robotstack.hardware.capture import Cameras
 from robotstack.hardware.clock import rig_clock
 from robotstack.hardware.config import RigConfig
 from robotstack.hardware.group import ArmGroup
 from robotstack.hardware.guard import Guard
 from robotstack.hardware.leaders import Leaders
-from robotstack.hardware.supervision import Rejoin, Supervision
 from robotstack.hardware.teleoperation import LeaderArms, LeaderOperator
-from robotstack.hardware.ticker import Ticker
+from robotstack.hardware.ticker import Rejoin, Supervision, Ticker
 
 _GRIPPING = 0.1
 """A horn that stays this many radians more open than its goal has something between its fingers."""
@@ -43,10 +43,7 @@ class Rig(Robot):
         self.clock = rig_clock(config)
         self.start_action = np.tile([*config.start, config.start_gripper], len(config.sides))
         """Where `reset` ends."""
-        self.clamps = 0
-        """Actions that the guard has changed."""
         self._guard = Guard(config)
-        self.clamp_reasons = self._guard.reasons
         self.spec = _spec(config, self._guard)
         self._ticker = Ticker(config.rate_hz, self.clock)
         self._leaders: Leaders | None = None
@@ -59,11 +56,6 @@ class Rig(Robot):
             self.grippers = self._followers.grippers
             self.cameras = stack.enter_context(closing(Cameras(config.cameras, self.clock)))
             self._stack = stack.pop_all()
-
-    @property
-    def retries(self) -> int:
-        """Bus requests that had to be repeated."""
-        return self._followers.retries + (self._leaders.retries if self._leaders else 0)
 
     def reset(self, seed: int | None = None) -> None:
         self.cameras.unwatch()
@@ -108,7 +100,6 @@ class Rig(Robot):
         in_range = requested.clip(self.spec.action_low, self.spec.action_high)
         applied = np.where((goal == target).ravel(), in_range, self._followers.to_action(goal))
         clamped = np.flatnonzero(applied != requested)
-        self.clamps += bool(len(clamped))
         # Where the guard changed nothing, the target was changed before it got there.
         rules, before = self._guard.limited_by.ravel(), "slow speed" if self._rejoin.active else "position"
         return Step(applied, clamped_by={self.spec.action_names[i]: rules[i] or before for i in clamped})
@@ -165,7 +156,7 @@ class Rig(Robot):
             self._stack.close()
 
     def _set_scene(self, seed: int | None) -> None:
-        """At the start pose, before the first frames. A person does this, so there is nothing to do."""
+        """Set the scene, at the start pose and before the first frames. At a real rig, a person does."""
 
     def _leaders_to_take_over(self) -> Leaders:
         if not self.config.named("leader"):
@@ -176,7 +167,7 @@ class Rig(Robot):
         return self.leaders()
 
     def _stand_by(self) -> None:
-        """A tick in which nothing moves, and which the supervisor can still stop."""
+        """Wait for a tick in which nothing moves, and which the supervisor can still stop."""
         self._supervision.before_goal()
         self._supervision.begin_motion()
         self.clock.sleep(self._ticker.period)
@@ -213,7 +204,7 @@ class Rig(Robot):
         return self._measured
 
     def _tick(self, target: np.ndarray) -> np.ndarray:
-        """One guarded goal. No goal is sent unless every arm has answered since the last one."""
+        """Send one guarded goal. No goal is sent unless every arm has answered since the last one."""
         if self._supervision.before_goal():
             self._engaged = False
             self._engage()
@@ -260,6 +251,16 @@ class Rig(Robot):
         self._supervision.before_goal()
         self._rejoin.end()
         self._supervision.begin_motion()
+
+
+def park(config: RigConfig, check: Callable[[float], None] | None = None) -> None:
+    """Park every arm. `check` is a supervisor's, which can stop the move: see `Guarded.supervise`."""
+    with Rig(replace(config, cameras={})) as rig:
+        if check:
+            rig.supervise(check)
+        if config.named("leader"):
+            rig.leaders()
+        rig.park()
 
 
 def _spec(config: RigConfig, guard: Guard) -> RobotSpec:

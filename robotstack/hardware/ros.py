@@ -1,4 +1,4 @@
-"""The line to one arm's Interbotix node, through `ros_bridge.py`, which runs in ROS's own Python.
+"""This module talks to an arm's Interbotix node through `ros_bridge.py`, which runs in ROS's Python.
 
 Each arm has a bridge of its own, so a node that hangs holds up no other.
 """
@@ -22,21 +22,21 @@ from robotstack.hardware import ros_bridge
 
 PYTHON_VARIABLE = "ROBOTSTACK_ROS_PYTHON"
 SYSTEM_PYTHON = "/usr/bin/python3"
-"""The one for which Ubuntu's and Debian's ROS are built."""
+"""The Python for which Ubuntu's and Debian's ROS are built."""
 _POLL = 0.001  # seconds
 _EXIT_SECONDS = 2.0
 
 
 class Deadlines(NamedTuple):
-    """Seconds."""
+    """All deadlines are in seconds."""
 
     state: float
-    """Of silence, after which a node counts as dead."""
+    """The silence after which a node counts as dead."""
     outage: float = 2.0
-    """Of silence while nobody was reading, after which a node may have been restarted."""
+    """The silence, while nobody was reading, after which a node may have been restarted."""
     load: float = 30.0
     connect: float = 5.0
-    """For each step. In ROS 2, nodes take a second or two to discover each other."""
+    """The time for each step of connecting. In ROS 2, nodes take a second or two to discover each other."""
     call: float = 1.0
     slow_call: float = 10.0
     """A change of mode is many writes to each motor, and a node waits a second for each that it reboots."""
@@ -52,7 +52,7 @@ class JointState(NamedTuple):
 
 
 class Bridge:
-    """Opening and closing it leave the arm as it is. Every failure is a RobotstackError, by its deadline."""
+    """Opening and closing a bridge leave the arm as it is. Any failure is a timely RobotstackError."""
 
     def __init__(self, name: str, port: str, deadlines: Deadlines) -> None:
         self.deadlines = deadlines
@@ -85,7 +85,7 @@ class Bridge:
         self._answered_at, self._outages_known_until = 0.0, time.monotonic()
 
     def state(self, fresh: bool = False) -> JointState:
-        """The newest, at once. It waits only for one newer than the last call or, if `fresh`, than now."""
+        """Return the newest state. Wait only for one newer than the last call or, if `fresh`, than now."""
         self._require_open()
         after = time.monotonic() if fresh else self._answered_at
         while True:
@@ -105,11 +105,11 @@ class Bridge:
             time.sleep(_POLL)
 
     def publish(self, topic: str, **fields: Any) -> None:
-        """Does not wait."""
+        """Send a message without waiting."""
         self._send("publish", None, self.deadlines.state, topic=topic, fields=fields)
 
     def call(self, service: str, wanted: Sequence[str] = (), **fields: Any) -> dict[str, Any]:
-        """Returns the `wanted` fields of the response."""
+        """Call a service, and return the `wanted` fields of its response."""
         slow = service in ("set_operating_modes", "reboot_motors")
         response = self._ask(
             "call",
@@ -187,7 +187,7 @@ class Bridge:
             ) from error
 
     def _ask(self, method: str, seconds: float, failure: str, **arguments: Any) -> Any:
-        """`failure` is the error's message, with `{}` for the cause."""
+        """Send a request and return its result. `failure` is the error's message, with `{}` for the cause."""
         self._requests += 1
         self._send(method, self._requests, seconds, **arguments)
         expires, cause = time.monotonic() + seconds, f"no answer in {seconds:g} s"
@@ -218,7 +218,7 @@ class Bridge:
 
 
 def _pythons() -> list[str]:
-    """Those that may be ROS's. This one comes last, since Noetic loads in 3.11 and then hangs."""
+    """List the Pythons that may be ROS's. Ours comes last, since Noetic loads in 3.11 and then hangs."""
     if chosen := os.environ.get(PYTHON_VARIABLE):
         return [chosen]
     ours = Path(sys.executable).parent

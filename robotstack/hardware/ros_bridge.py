@@ -1,4 +1,4 @@
-"""Relays between robotstack and one arm's xs_sdk node. `ros.py` runs it in ROS's own Python.
+"""This program relays between robotstack and one arm's xs_sdk node. `ros.py` runs it in ROS's own Python.
 
 That may be as old as 3.8, so this file stands alone. Its arguments are the descriptors of three sockets: one
 for requests and their replies, and the two ends of a mailbox that holds the newest joint state. Every packet
@@ -175,7 +175,7 @@ def _wait_for(condition: Callable[[], object], expires: float) -> None:
 
 
 def _serve(channel: socket.socket, relay: _Relay) -> None:
-    """In order, so that nothing overtakes a change of torque. A request without a number gets no reply."""
+    """Serve requests in order, so that none overtakes a change of torque. Only numbered ones get a reply."""
     while packet := channel.recv(PACKET_BYTES):
         request = json.loads(packet)
         number, method = request.pop("number"), getattr(relay, request.pop("method"))
@@ -192,7 +192,7 @@ def _serve(channel: socket.socket, relay: _Relay) -> None:
 
 
 def _end_with_parent(channel: socket.socket) -> None:
-    """Even while ROS keeps the main thread waiting for ever."""
+    """Exit once the parent has gone, even while ROS keeps the main thread waiting for ever."""
     poller = select.poll()
     poller.register(channel, select.POLLHUP)
     poller.poll()

@@ -1,4 +1,4 @@
-"""The leader arms as a controller of their followers: for a whole episode, or in a policy's place."""
+"""This module has the leaders control their followers, for a whole episode or in a policy's place."""
 
 from collections.abc import Callable, Iterator
 
@@ -11,8 +11,8 @@ from robotstack.core.progress import notify
 from robotstack.core.robot import Observation, Robot
 from robotstack.core.takeover import Operator
 from robotstack.hardware.arm import GRIPPER
-from robotstack.hardware.clutch import Clutch
 from robotstack.hardware.leaders import Leaders
+from robotstack.hardware.ticker import Clutch
 
 _HALF_OPEN, _SQUEEZED = 0.5, 0.2
 _MAX_START_GAP = 0.35  # radians between a leader and its follower
@@ -29,7 +29,7 @@ class LeaderArms(Controller):
         self._start[:, GRIPPER] = _HALF_OPEN
 
     def reset(self) -> None:
-        """The opening ceremony: the leaders join the followers, and wait there for a squeeze."""
+        """Have the leaders join the followers, and wait there for a squeeze."""
         self._leaders.move_to(self._start.ravel())
         self._leaders.release("gripper")
         notify("Take the leaders, and squeeze their grippers to start. q quits.")
@@ -96,7 +96,7 @@ class LeaderOperator(Operator):
         self._leaders.catch()
 
     def _drive(self, standing: np.ndarray) -> Iterator[np.ndarray]:
-        """An action for each tick. The followers stand until the leaders are in the operator's hands."""
+        """Yield each tick's action. The followers stand until the leaders are in the operator's hands."""
         self.awaiting_operator = True
         for _ in self._hand_over(standing):
             yield standing
@@ -107,7 +107,7 @@ class LeaderOperator(Operator):
             yield clutch.action(self._leaders.read())
 
     def _hand_over(self, standing: np.ndarray) -> Iterator[None]:
-        """Yields to wait a tick."""
+        """Release the leaders into the operator's hands. Each yield waits a tick."""
         leaders, grippers, offered = self._leaders, slice(GRIPPER, None, 7), standing.copy()
         offered[grippers] = np.maximum(offered[grippers], _HALF_OPEN)  # so that only a hand can close them
         leaders.follow_afresh()

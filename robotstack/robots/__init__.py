@@ -1,4 +1,4 @@
-"""A task's name, a registered robot's name or a rig file becomes a Robot."""
+"""This package opens a Robot from a task's name, a registered robot's name or a rig file."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -66,7 +66,7 @@ def open_named(name: str, options: SimOptions) -> Robot:
 
 
 def opening_may_move(robot: str | Path, presumed_real: bool = False) -> bool:
-    """Whether it is a real robot whose driver may move or release it as it connects. The ALOHA's do neither.
+    """Return whether it is a real robot whose driver, unlike ALOHA's, may move or release it as it connects.
 
     A robot that has no spec until it is open is taken to be real if a file names it, or if `presumed_real`.
     """
@@ -79,7 +79,7 @@ def opening_may_move(robot: str | Path, presumed_real: bool = False) -> bool:
 
 
 def load_triton_first() -> None:
-    """Call before rendering in a process that may import torch later.
+    """Call this before rendering in a process that may import torch later.
 
     Mesa exports its LLVM to the whole process. Triton, which torchvision imports, has one of its own, and
     crashes if it is loaded after the first frame.
@@ -96,7 +96,7 @@ def check_name(name: str) -> None:
 
 
 def make_gym_env(task: str, *, cameras: Sequence[str] | None = None, **options: Any) -> "GymnasiumView":
-    """A simulated task as a Gymnasium environment. The options are those of `make_robot`."""
+    """Open a simulated task as a Gymnasium environment. The options are those of `make_robot`."""
     find_task(task)
     require_extra("gymnasium", "sim")
     robot = make_robot(task, **options)

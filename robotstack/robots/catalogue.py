@@ -1,4 +1,4 @@
-"""Robots that are opened by a factory: a lab's own, and the drivers that a rig file can name."""
+"""This module opens robots through factories: a lab's own, and the drivers that a rig file can name."""
 
 import dataclasses
 import inspect
@@ -21,7 +21,7 @@ Factory = Callable[..., Robot]
 DEFAULT_DRIVER = "dynamixel"
 ALOHA_DRIVERS = (DEFAULT_DRIVER, "interbotix")
 _BUILT_IN = {
-    **dict.fromkeys(ALOHA_DRIVERS, "robotstack.hardware.opening:open_rig"),
+    **dict.fromkeys(ALOHA_DRIVERS, "robotstack.robots.catalogue:open_rig"),
     "lerobot": "robotstack.robots.lerobot:open_lerobot",
 }
 _FILE = "path"
@@ -51,8 +51,18 @@ def register_built_in_robots() -> None:
         register_robot(name, factory)
 
 
+def open_rig(path: Path) -> Robot:
+    """Check and connect an ALOHA's followers and cameras. Nothing moves."""
+    from robotstack.hardware.rig import Rig
+    from robotstack.hardware.virtual.client import read_live_rig
+    from robotstack.hardware.virtual.rig import EmulatedRig
+
+    config = read_live_rig(path)
+    return EmulatedRig(config) if config.scene else Rig(config)
+
+
 def accepted_options(name: str) -> tuple[str, ...]:
-    """Those of `SimOptions` that a task, or a registered robot's factory, takes."""
+    """Return the fields of `SimOptions` that a task, or a registered robot's factory, takes."""
     if name not in ROBOTS:
         return _OPTIONS
     parameters = _parameters(_factory(name))
@@ -61,7 +71,7 @@ def accepted_options(name: str) -> tuple[str, ...]:
 
 
 def factory_options(name: str, options: SimOptions) -> dict[str, Any]:
-    """The options that differ from their defaults. One that the factory would ignore is refused."""
+    """Return the options that differ from their defaults. One that the factory would ignore is refused."""
     given = {key: value for key, value in vars(options).items() if value != getattr(SimOptions, key)}
     if ignored := [key for key in given if key not in accepted_options(name)]:
         raise RobotstackError(f"The robot {name} does not take {', '.join(ignored)}. Leave that out.")
@@ -69,13 +79,13 @@ def factory_options(name: str, options: SimOptions) -> dict[str, Any]:
 
 
 def declared_real_time(name: str) -> bool | None:
-    """Whether a registered robot's class says that it is real. None if only opening it would tell."""
+    """Return whether a registered robot's class says that it is real, or None if only opening it tells."""
     spec = getattr(_factory(name), "spec", None)
     return spec.real_time if isinstance(spec, RobotSpec) else None
 
 
 def open_registered(name: str, options: SimOptions, path: Path | None = None) -> Robot:
-    """Open it and check it. One that runs in real time is put behind the guard."""
+    """Open a registered robot and check it. One that runs in real time is put behind the guard."""
     factory, arguments = _factory(name), factory_options(name, options)
     file = _parameters(factory).get(_FILE)
     if path and not file:

@@ -1,4 +1,4 @@
-"""Gives any real-time robot joint limits, speed limits and a steady rate, from its spec alone."""
+"""This module gives any real-time robot joint limits, speed limits and a steady rate, from its spec."""
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -14,9 +14,7 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import Observation, Robot, Step
 from robotstack.core.signals import signals_deferred
 from robotstack.core.takeover import Operator
-from robotstack.hardware.clutch import Clutch
-from robotstack.hardware.supervision import Rejoin, Supervision
-from robotstack.hardware.ticker import Ticker
+from robotstack.hardware.ticker import Clutch, Rejoin, Supervision, Ticker
 
 DEFAULT_SPEED = 3.0
 """Radians a second, as on the ALOHA rig."""
@@ -134,7 +132,7 @@ class GuardedRobot(Robot):
         return replace(step, clamped_by=clamped_by | step.clamped_by)
 
     def _towards(self, target: np.ndarray, slowly: bool) -> np.ndarray:
-        """One step from the last goal, or from the measured pose where a motion begins."""
+        """Take one step from the last goal, or from the measured pose where a motion begins."""
         start = self.observe().qpos if self._goal is None else self._goal
         target = (self._rejoin.slowly if slowly else self._rejoin.limit)(start, target)
         return target.clip(start - self._max_step, start + self._max_step)
@@ -154,19 +152,12 @@ class GuardedRobot(Robot):
             )
 
 
-class _JoinLeaders(Controller):
-    """The leaders may be anywhere when an episode begins, so the robot first goes to them slowly."""
-
+class _Leaders(Controller):
     def __init__(self, leaders: Controller, robot: GuardedRobot) -> None:
         self._leaders, self._robot = leaders, robot
 
     def reset(self) -> None:
         self._leaders.reset()
-        if self._robot.spec.absolute_actions and (pose := self.act(self._robot.observe(), 0)) is not None:
-            self._robot.move_to(pose)
-
-    def act(self, observation: Observation, step: int) -> np.ndarray | None:
-        return self._leaders.act(observation, step)
 
     def finish(self) -> None:
         self._leaders.finish()
@@ -175,17 +166,23 @@ class _JoinLeaders(Controller):
         self._leaders.abort()
 
 
-class _PassiveLeaders(Operator):
+class _JoinLeaders(_Leaders):
+    """The leaders may be anywhere when an episode begins, so the robot first goes to them slowly."""
+
+    def reset(self) -> None:
+        super().reset()
+        if self._robot.spec.absolute_actions and (pose := self.act(self._robot.observe(), 0)) is not None:
+            self._robot.move_to(pose)
+
+    def act(self, observation: Observation, step: int) -> np.ndarray | None:
+        return self._leaders.act(observation, step)
+
+
+class _PassiveLeaders(_Leaders, Operator):
     """Leaders that cannot be driven stay where they are, and move the robot from wherever it is."""
 
     needs_key = True
-
-    def __init__(self, leaders: Controller, robot: GuardedRobot) -> None:
-        self._leaders, self._robot = leaders, robot
-        self._clutch: Clutch | None = None
-
-    def reset(self) -> None:
-        self._leaders.reset()
+    _clutch: Clutch | None = None
 
     def take_control(self, action: np.ndarray | None) -> None:
         self._clutch = None
@@ -196,9 +193,3 @@ class _PassiveLeaders(Operator):
         pose = self._robot.spec.checked_action(pose)
         self._clutch = self._clutch or Clutch(self._robot.hold(), pose)
         return self._clutch.action(pose)
-
-    def finish(self) -> None:
-        self._leaders.finish()
-
-    def abort(self) -> None:
-        self._leaders.abort()

@@ -1,4 +1,4 @@
-"""Any of LeRobot's robots and teleoperators, given the units and limits that LeRobot does not declare.
+"""This module adapts LeRobot's robots and teleoperators, given the units and limits that it lacks.
 
 It uses only what a lab's own plug-in can. docs/lerobot.md explains the TOML file.
 """
@@ -14,14 +14,14 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal, get_type_hints
+from typing import Annotated, Any, Literal, get_type_hints
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robotstack.core.config import from_plain, read_toml
+from robotstack.core.config import Between, Bounded, Count, from_plain, read_toml
 from robotstack.core.controller import Controller
-from robotstack.core.errors import RobotstackError, require_at_least, require_between, unknown_name
+from robotstack.core.errors import RobotstackError, require_between, unknown_name
 from robotstack.core.features import DEGREES, UNCHANGED, Readings
 from robotstack.core.files import check_version
 from robotstack.core.progress import warn
@@ -34,7 +34,7 @@ _DEFAULT_SPEED = {"radians": 3.0, "degrees": 3.0, "metres": 0.25, "range": 1.0} 
 
 
 @dataclass(frozen=True)
-class Joint:
+class Joint(Bounded):
     """Every number is in the device's own unit."""
 
     unit: Literal["radians", "degrees", "metres", "range"]
@@ -42,8 +42,8 @@ class Joint:
     limits: tuple[float, float]
     start: float
     """Where a reset takes it."""
-    speed: float | None = None
-    """The most in a second. By default 3 radians, 0.25 metres, or the whole range."""
+    speed: Annotated[float | None, Between(1e-6)] = None
+    """The furthest that it moves in a second. By default 3 radians, 0.25 metres, or the whole range."""
     ends: tuple[float, float] | None = None
     """With `range`, the readings that become 0 and 1. By default, the limits."""
 
@@ -54,7 +54,7 @@ class Joint:
         if self.unit == "radians" and max(-low, high) > 4 * math.pi:
             raise RobotstackError(f'The limits {list(self.limits)} are not radians. Is the unit "degrees"?')
         require_between(low, high, start=self.start)
-        require_at_least(1e-6, speed=self.speed)
+        super().__post_init__()
         if self.ends and not (
             self.unit == "range" and -math.inf < self.ends[0] <= low and high <= self.ends[1] < math.inf
         ):
@@ -68,25 +68,21 @@ class Joint:
 
     @property
     def scale(self) -> float:
-        """Our units in one of the device's."""
+        """Return how many of our units make one of the device's."""
         return 1 / (self.readings[1] - self.readings[0])
 
 
 @dataclass(frozen=True)
-class LeRobotConfig:
+class LeRobotConfig(Bounded):
     robot: dict[str, Any]
     """LeRobot's own settings, as in its `--robot.` flags, with `type` among them."""
     joints: dict[str, Joint]
-    """By LeRobot's names without `.pos`, in the order of `qpos`."""
+    """The joints, by LeRobot's names without `.pos`, in the order of `qpos`."""
     teleoperator: dict[str, Any] | None = None
-    """As in its `--teleop.` flags. It must give the same joints in the same units."""
-    rate_hz: float = 30.0
-    episode_steps: int = 600
+    """LeRobot's `--teleop.` settings. The device must give the same joints in the same units."""
+    rate_hz: Annotated[float, Between(1, 1000)] = 30.0
+    episode_steps: Count = 600
     driver: str = "lerobot"
-
-    def __post_init__(self) -> None:
-        require_between(1, 1000, rate_hz=self.rate_hz)
-        require_at_least(1, episode_steps=self.episode_steps)
 
 
 class LeRobotArm(Robot):
@@ -252,7 +248,7 @@ def _holding(config_type: type, settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _settings(config: Any, name: str) -> Iterator[Any]:
-    """Its value in a device's config, and in those of the device's arms."""
+    """Yield a setting's value in a device's config, and in those of the device's arms."""
     if dataclasses.is_dataclass(config):
         for key, value in vars(config).items():
             yield from [value] if key == name else _settings(value, name)
@@ -266,7 +262,7 @@ def _import_devices(package: ModuleType) -> None:
 
 
 def _call(device: Any, method: str, *arguments: Any) -> Any:
-    """Each vendor's SDK has errors of its own."""
+    """Call a device's method, and explain its failure. Each vendor's SDK has errors of its own."""
     try:
         return getattr(device, method)(*arguments)
     except Exception as error:

@@ -16,20 +16,17 @@ import pytest
 import tomlkit
 
 import robotstack as rs
-from robotstack.calibration import procedure
+from robotstack.calibration.discovery import KITS, describe_rig
 from robotstack.calibration.motors import set_up
-from robotstack.calibration.views import view_warnings, views_folder, write_pose, write_views
+from robotstack.calibration.views import compare_views, store_views, view_warnings
 from robotstack.hardware import checkup
-from robotstack.hardware.cameras.ring import FrameRing
-from robotstack.hardware.cameras.source import Frame
+from robotstack.hardware.cameras.ring import Frame, FrameRing
 from robotstack.hardware.clock import rig_clock
 from robotstack.hardware.config import Limits, read_calibration, read_rig
-from robotstack.hardware.discovery import describe_rig
 from robotstack.hardware.dynamixel.bus import Bus
 from robotstack.hardware.dynamixel.settings import shadow_gaps
-from robotstack.hardware.kits import KIT_GRIPPERS, KITS
-from robotstack.hardware.opening import open_rig
 from robotstack.hardware.virtual.camera import VIEWS
+from robotstack.hardware.virtual.rig import EmulatedRig
 from tests.commands import call, command_line, refusal, run
 from tests.hardware.rigs import assert_at_rest_and_untouched, quick_rig
 from tests.marks import cases
@@ -135,8 +132,10 @@ def test_the_check_fails_on_a_camera_that_is_swapped_or_moved_but_not_on_one_tha
     def check(joints, horn, **changed):
         frames = {name: Frame(image, 0.0) for name, image in (views | changed).items()}
         cameras = SimpleNamespace(latest=lambda names: frames, close=lambda: None)
-        monkeypatch.setattr(procedure, "Cameras", lambda *_: cameras)
-        monkeypatch.setattr(procedure, "follower_angles", lambda _: np.tile([*joints, horn], (2, 1)))
+        monkeypatch.setattr("robotstack.calibration.views.Cameras", lambda *_: cameras)
+        monkeypatch.setattr(
+            "robotstack.calibration.views.follower_angles", lambda _: np.tile([*joints, horn], (2, 1))
+        )
         status, said = call("rig", "check", "--robot", file), capsys.readouterr().out
         assert ("ready" in said) == (not changed)
         return status, said
@@ -149,8 +148,7 @@ def test_the_check_fails_on_a_camera_that_is_swapped_or_moved_but_not_on_one_tha
         name: random.integers(0, 256, (12, 16, 3), np.uint8).repeat(40, 0).repeat(40, 1)
         for name in config.cameras
     }
-    write_views(views_folder(file), views)
-    write_pose(views_folder(file), np.tile([*rest, 1.4], (2, 1)))
+    store_views(file, views, np.tile([*rest, 1.4], (2, 1)))
     wrist, fixed = ({name: np.roll(views[name], 20, 1)} for name in ("cam_left_wrist", "cam_high"))
     assert check(rest, 1.4)[0] == check(start, 0)[0] == 0
     for pose, changed, expected in [
@@ -184,11 +182,11 @@ def test_rendered_cameras_raise_no_false_alarm_wherever_the_arms_stand(tmp_path,
         assert call("rig", "calibrate", "--robot", rig.path) == 0
         for move in (None, "reset", "park"):
             if move:
-                with open_rig(rig.path, cameras=False) as robot:
+                with EmulatedRig(dataclasses.replace(config, cameras={})) as robot:
                     getattr(robot, move)()
-            views = procedure.compare_views(rig.path, config)
+            views = compare_views(rig.path, config)
             assert not views.faults and views.parked == (move != "reset") and (move or not views.undecided)
-            assert "top and front are swapped" in procedure.compare_views(rig.path, swapped).faults[0]
+            assert "top and front are swapped" in compare_views(rig.path, swapped).faults[0]
 
 
 def test_the_check_fails_on_a_bad_bus_a_false_angle_a_barred_pose_and_a_covered_camera(rig, monkeypatch):
@@ -386,9 +384,9 @@ def test_the_example_rigs_load_wherever_they_are_copied(file, tmp_path):
     assert rig.sides == ("left", "right") and rig.limits == FIRST_RUN
 
 
-@pytest.mark.parametrize("kit", KIT_GRIPPERS)
+@pytest.mark.parametrize("kit", KITS)
 def test_the_starting_calibrations_are_those_of_rig_init(kit):
     grippers = read_calibration(ROOT / f"calibration/{kit}.toml").grippers
     assert grippers == {
-        f"{role}_{side}": travel for role, travel in KIT_GRIPPERS[kit].items() for side in ("left", "right")
+        f"{role}_{side}": travel for role, travel in KITS[kit].grippers.items() for side in ("left", "right")
     }

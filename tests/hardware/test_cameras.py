@@ -11,11 +11,10 @@ import pytest
 
 from robotstack import RobotstackError
 from robotstack.core.clock import ManualClock, SystemClock
-from robotstack.hardware.cameras.realsense import RealSense
-from robotstack.hardware.cameras.ring import FrameReader, FrameRing
-from robotstack.hardware.cameras.source import Frame
-from robotstack.hardware.cameras.webcam import Webcam, connected
+from robotstack.hardware.cameras.ring import Frame, FrameReader, FrameRing
 from robotstack.hardware.config import CameraConfig
+from robotstack.hardware.realsense import RealSense
+from robotstack.hardware.webcam import Webcam, connected
 
 HEIGHT, WIDTH = SIZE = 48, 64
 STAMPS = [1000 + 50 * number + 20 * (number > 5) for number in range(12)]  # ms, with one late frame
@@ -73,7 +72,7 @@ def test_a_realsense_recording_comes_back_with_its_colours_and_times(tmp_path):
 
 
 def test_an_absent_realsense_is_refused_with_those_that_are_present(monkeypatch):
-    monkeypatch.setattr("robotstack.hardware.cameras.realsense.connected", lambda: {"111": "", "222": ""})
+    monkeypatch.setattr("robotstack.hardware.realsense.connected", lambda: {"111": "", "222": ""})
     with pytest.raises(RobotstackError, match=r"serial number 333\. Present: 111, 222"):
         RealSense(CameraConfig("realsense", serial="333"), SystemClock())
 

@@ -87,8 +87,11 @@ def test_a_flicked_leader_and_one_that_moved_during_a_gap_are_believed(rig):
         for angle, period in [(1.5, 0.02), (-1.5, 0.02), (1.5, 0.5), (0.0, 0.02)]:
             leaders.read()
             rig.ask("force_leader", arm=LEADER, angles=[angle, *[None] * 6])  # at 10 rad/s
-            while abs(leaders.read()[0] - angle) > TICK:
+            for _ in range(100):  # 2 s or more on the rig's clock, for a flick of at most 0.3 s
+                if abs((seen := leaders.read()[0]) - angle) <= TICK:
+                    break
                 robot.clock.sleep(period)
+            assert seen == pytest.approx(angle, abs=TICK), f"The waist never read {angle} rad."
 
 
 def reading(position, time, velocity=0.0):

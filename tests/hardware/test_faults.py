@@ -53,7 +53,8 @@ def record_two(rig, folder, strike=lambda: None, writer=None):
         recording.fill(operator, "leader", 1, 0, 25)
         with recording.keeping_incomplete(1, "leader"):
             recording.keep(recording.play(operator, 1, 150), 1, "leader")
-        return session.robot.retries
+        groups = session.robot._followers, session.robot.leaders()._group
+        return sum(arm._bus.retries for group in groups for arm in group.arms)
 
 
 def assert_first_episode_survived(folder):

@@ -9,9 +9,10 @@ import pytest
 
 from robotstack import RobotstackError
 from robotstack.core.clock import ManualClock
-from robotstack.hardware import parking, ros
+from robotstack.hardware import ros
 from robotstack.hardware.arm import open_arm
 from robotstack.hardware.config import Limits, read_rig
+from robotstack.hardware.interbotix import InterbotixArm
 from robotstack.hardware.rig import Rig
 from robotstack.testing.robot import RobotContract
 from tests.hardware import ros_networks
@@ -133,7 +134,7 @@ def test_a_gripper_that_has_shut_down_is_named_and_restarted(nodes):
         rig.move_to(np.tile([*CONFIG.start, 1.0], 2))
         assert node.angles[6] > 1.5 and node.registers["gripper", "Profile_Velocity"] == 126
     node.shut_down(2)
-    parking.release("follower_right", CONFIG)
+    InterbotixArm.force_release("follower_right", CONFIG, ManualClock())
     assert not node.failed.any() and not node.torque.any()
 
 

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import robotstack as rs
-from robotstack.hardware import gravity
+from robotstack.calibration.discovery import KITS
 from robotstack.hardware.arm import ArmState
 from robotstack.hardware.config import read_rig, write_rig
+from robotstack.hardware.dynamixel import gravity
 from robotstack.hardware.geometry import shape
 from robotstack.hardware.gripper import Gripper
 from robotstack.hardware.guard import Guard
-from robotstack.hardware.kits import KITS
 from robotstack.hardware.virtual.scene import open_scene
 from tests.commands import call
 from tests.hardware.rigs import quick_rig

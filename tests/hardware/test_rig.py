@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import robotstack as rs
-from robotstack.hardware.arm import ArmState
+from robotstack.hardware.arm import ArmState, driver_of
 from robotstack.hardware.guard import Guard
 from robotstack.hardware.models import START_POSE
-from robotstack.hardware.virtual.kits import KITS
+from robotstack.hardware.virtual.arm import KITS
 from robotstack.hardware.virtual.scene import open_scene
 from robotstack.testing.robot import RobotContract
 from tests.commands import call
@@ -59,18 +59,19 @@ def forbidden_contacts(scene, poses, kit="aloha1"):
 
 @pytest.mark.parametrize("seed", cases(range(4), {0}))
 def test_the_guard_keeps_any_targets_off_the_table_and_the_other_arm(rig, seed):
-    guard, goals = Guard(rig.config), []
+    guard, goals, rules = Guard(rig.config), [], set()
     guard.start(np.tile([*rig.config.start, 0.0], (2, 1)))
     targets = list(wild_targets(np.random.default_rng(seed), 30))
     for target in targets:
         goals.append(guard.step(target, ArmState(guard.goal, np.ones((2, 7)), np.zeros((2, 7))), 0.02))
+        rules.update(guard.limited_by.flat)
     with open_scene(()) as scene:
         assert not set(forbidden_contacts(scene, goals))
         assert {one == "table" for one, _ in forbidden_contacts(scene, np.clip(targets, -1.7, 1.2))} == {
             True,
             False,
         }
-    assert guard.reasons["table"] and guard.reasons["other arm"]
+    assert rules >= {"position", "speed", "table", "other arm"}
 
 
 def test_whatever_a_controller_returns_the_goals_on_the_bus_are_safe(rig):
@@ -84,7 +85,6 @@ def test_whatever_a_controller_returns_the_goals_on_the_bus_are_safe(rig):
             assert list(step.clamped_by) == changed.tolist()
             limits |= set(step.clamped_by.values())
         assert limits >= {"speed", "table", "other arm"}
-        assert robot.clamp_reasons.keys() >= {"position", "speed", "table", "other arm"}
         low, high = (
             np.reshape(bound, (2, 7))[:, :6] for bound in (robot.spec.action_low, robot.spec.action_high)
         )
@@ -145,8 +145,6 @@ def test_crossed_arms_are_parked(rig):
 
 @pytest.mark.parametrize("quirks", ["harsh", "lenient"])
 def test_reconnecting_holds_the_pose_and_only_a_release_lets_it_fall(tmp_path, quirks):
-    from robotstack.hardware.parking import release
-
     with quick_rig(tmp_path, sides=("left",), leaders=False, cameras=(), quirks=quirks) as rig:
         with rs.make_robot(rig.path) as robot:
             robot.move_to([0.3, -0.3, 0.2, 0, 0, 0, 0.5])
@@ -155,6 +153,6 @@ def test_reconnecting_holds_the_pose_and_only_a_release_lets_it_fall(tmp_path, q
             robot.act(robot.hold())
         assert max(rig.ask("report")["follower_left"]["drift"]) < 0.02
         assert_safe(rig)
-        release("follower_left", rig.config)
+        driver_of(rig.config).force_release("follower_left", rig.config, robot.clock)
         robot.clock.sleep(0.7)
         assert max(rig.ask("report")["follower_left"]["fall"]) > 0.2

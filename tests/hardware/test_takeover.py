@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 
 import robotstack as rs
 from robotstack.core.takeover import TakeOver
+from robotstack.hardware import registers
 from robotstack.hardware.arm import ArmState
-from robotstack.hardware.clutch import Clutch
 from robotstack.hardware.config import ArmConfig, Limits, read_rig, write_rig
-from robotstack.hardware.dynamixel import registers
 from robotstack.hardware.dynamixel.bus import Bus
-from robotstack.hardware.following import Following
+from robotstack.hardware.leaders import Following
 from robotstack.hardware.rig import Rig
+from robotstack.hardware.ticker import Clutch
 from robotstack.runtime.live_recording import FrameOptions, LiveRecording
 from robotstack.runtime.session import Session
 from tests.hardware.rigs import assert_safe, quick_rig

@@ -1,1 +1,1 @@
-"""Cameras. Each is captured in a process of its own, into a ring of frames in shared memory."""
+"""This package shares a camera's frames between processes."""

@@ -1,4 +1,4 @@
-"""The latest frames of one camera, in memory that processes share. One writes, and nobody waits.
+"""This module keeps a camera's latest frames in shared memory. One process writes, and nobody waits.
 
 The memory has no name in the file system, so the kernel frees it with the last process that has it
 open, however that process ends.
@@ -7,20 +7,26 @@ open, however that process ends.
 import mmap
 import os
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from robotstack.core.robot import ImageSize
-from robotstack.hardware.cameras.source import Frame
 
 SLOTS = 64
 """Two seconds at 30 fps: how far a reader may fall behind."""
 
 
+class Frame(NamedTuple):
+    image: np.ndarray
+    """Upright uint8 RGB, height x width x 3."""
+    time: float
+    """When it was captured, on the rig's clock."""
+
+
 @dataclass(frozen=True)
 class RingHandle:
-    """Picklable. Another process can attach with it for as long as the rig is open."""
+    """A handle is picklable. Another process can attach with it for as long as the rig is open."""
 
     path: str
     size: ImageSize
@@ -56,12 +62,12 @@ class FrameRing:
 
     @property
     def count(self) -> int:
-        """How many frames have been written."""
+        """Return how many frames have been written."""
         return int(self._count[0])
 
     @property
     def oldest(self) -> int:
-        """The number of the oldest frame that is whole: the one before it is being overwritten."""
+        """Return the number of the oldest frame that is whole: the one before it is being overwritten."""
         return max(self.count - self.handle.slots + 1, 0)
 
     def write(self, frame: Frame) -> None:
@@ -73,12 +79,12 @@ class FrameRing:
         return float(self._times[number % self.handle.slots])
 
     def read(self, number: int) -> Frame | None:
-        """A copy of a frame that has been written, or None if it has been overwritten since."""
+        """Return a copy of a frame that has been written, or None if it has been overwritten since."""
         frame = Frame(self._images[number % self.handle.slots].copy(), self.time(number))
         return frame if number >= self.oldest else None
 
     def latest(self) -> Frame:
-        """A copy of the newest frame. There must be one."""
+        """Return a copy of the newest frame. There must be one."""
         while (frame := self.read(self.count - 1)) is None:
             pass
         return frame
@@ -91,7 +97,7 @@ class FrameRing:
 
 
 class FrameReader:
-    """Every frame of a ring in order, from the one that was the newest at the time `since`."""
+    """A reader gives every frame of a ring in order, from the one that was the newest at time `since`."""
 
     def __init__(self, handle: RingHandle, since: float = float("inf")) -> None:
         self._ring = ring = FrameRing(handle)
@@ -99,12 +105,12 @@ class FrameReader:
         while self._next > ring.oldest and ring.time(self._next) > since:
             self._next -= 1
         self.last_time = -float("inf")
-        """Of the frame that was read last."""
+        """The time of the frame that was read last."""
         self.missed = 0
         """Frames that were overwritten before this reader came to them."""
 
     def read(self) -> Frame | None:
-        """The next frame, or None if it has not been captured yet. Never waits."""
+        """Return the next frame without waiting, or None if it has not been captured yet."""
         while self._next < self._ring.count:
             number = max(self._next, self._ring.oldest)
             frame = self._ring.read(number)

@@ -1,1 +1,1 @@
-"""Arms of Dynamixel X motors, driven through the vendor's SDK with no ROS."""
+"""This package drives arms of Dynamixel X motors through the vendor's SDK, with no ROS."""

@@ -1,4 +1,4 @@
-"""One arm on its own serial bus."""
+"""This module drives one arm on its own serial bus."""
 
 import struct
 from collections import defaultdict
@@ -9,15 +9,15 @@ import numpy as np
 
 from robotstack.core.clock import SystemClock
 from robotstack.core.errors import RobotstackError
+from robotstack.hardware import registers as reg
 from robotstack.hardware.arm import GRIPPER, Arm, Part
 from robotstack.hardware.config import RigConfig
-from robotstack.hardware.dynamixel import registers as reg
 from robotstack.hardware.dynamixel import settings
 from robotstack.hardware.dynamixel.bus import Bus
-from robotstack.hardware.dynamixel.compensation import GravityCompensation
-from robotstack.hardware.dynamixel.registers import Register, Table
+from robotstack.hardware.dynamixel.gravity import GravityCompensation
 from robotstack.hardware.models import GRIPPER_ID
 from robotstack.hardware.readings import ArmState, FalseReading, Reading
+from robotstack.hardware.registers import Register, Table
 
 STATE = struct.Struct("<hii")
 """Present Current, Velocity and Position, which lie side by side."""
@@ -44,7 +44,7 @@ class DynamixelArm(Arm):
         self._mains = [motor for motor in self._motors if not motor.shadows]
         self._shadows = [(motor.id, motor.shadows) for motor in self._motors if motor.shadows]
         self._compensation: GravityCompensation | None = None
-        self._bus = Bus(name, self.config.port, self._motors, clock)
+        self._bus = Bus.of_arm(name, rig, clock)
         with ExitStack() as on_failure:
             on_failure.callback(self._bus.close)
             self._tables = self._bus.tables()
@@ -54,9 +54,12 @@ class DynamixelArm(Arm):
                 raise RobotstackError(problem)
             on_failure.pop_all()
 
-    @property
-    def retries(self) -> int:
-        return self._bus.retries
+    @classmethod
+    def force_release(cls, name: str, rig: RigConfig, clock: SystemClock) -> None:
+        # Opening the arm would refuse one with a fault, which is when this is needed.
+        with closing(Bus.of_arm(name, rig, clock)) as bus:
+            bus.store(reg.TORQUE, dict.fromkeys(bus.motors, 0))
+            bus.reboot([motor for motor, table in bus.tables().items() if table[reg.HARDWARE_ERROR]])
 
     def request(self) -> None:
         self._asked_at = self._clock.now()
@@ -188,7 +191,7 @@ class DynamixelArm(Arm):
         return motor == GRIPPER_ID or (self.config.role == "leader" and compensating)
 
     def _standing_goals(self, position: np.ndarray) -> dict[int, int]:
-        """For every motor, the goal that keeps it where it is."""
+        """Return, for every motor, the goal that keeps it where it is."""
         goals = {}
         for motor, angle in zip(self._mains, position.tolist(), strict=True):
             table, goal = self._tables[motor.id], reg.to_ticks(angle)
@@ -284,7 +287,7 @@ class DynamixelArm(Arm):
 
 
 def _contradicts(table: Table, setpoint: Register) -> bool:
-    """Whether a powered motor pushes too little to be as far from this setpoint as it reads."""
+    """Return whether a powered motor pushes too little to be as far from this setpoint as it reads."""
     pwm = abs(table[reg.PRESENT_PWM])
     if pwm >= 0.9 * abs(table[reg.GOAL_PWM]) or not table[reg.P_GAIN]:
         return False

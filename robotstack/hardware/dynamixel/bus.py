@@ -1,19 +1,18 @@
-"""Grouped reads and writes on one arm's bus, with retries, and with errors that name the motor.
+"""This module reads and writes groups of motors on one bus, with retries, and errors that name them.
 
 The SDK frames and checks the packets. Its group classes are left aside: they drop the error byte,
 read a failure as zero, and fail a whole group for one bad reply.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
-
-from dynamixel_sdk import BROADCAST_ID, COMM_RX_TIMEOUT, COMM_SUCCESS, INST_PING, PacketHandler
+from typing import NamedTuple, Self
 
 from robotstack.core.clock import SystemClock
-from robotstack.core.errors import RobotstackError
+from robotstack.core.errors import RobotstackError, require_extra
+from robotstack.hardware.config import RigConfig
 from robotstack.hardware.dynamixel.port import BAUD_RATE, Port
-from robotstack.hardware.dynamixel.registers import TABLE_BYTES, Register, Table
 from robotstack.hardware.models import Motor
+from robotstack.hardware.registers import TABLE_BYTES, Register, Table
 
 PATIENCE = 0.4
 """Seconds of retries before a motor counts as silent. The arms hold meanwhile."""
@@ -32,20 +31,27 @@ class Reply(NamedTuple):
 
 
 class SilentMotors(RobotstackError):
-    def __init__(self, message: str, motors: Sequence[int] = ()) -> None:
+    def __init__(self, message: str, motors: Sequence[int]) -> None:
         super().__init__(message)
         self.motors = motors
 
 
 class Bus:
     def __init__(self, name: str, path: str, motors: Iterable[Motor], clock: SystemClock) -> None:
+        require_extra("dynamixel_sdk", "hardware")
+        import dynamixel_sdk
+
         self.name, self.path, self.clock = name, path, clock
         self.motors = {motor.id: motor for motor in motors}
         self.retries = 0
         self._port = Port(name, path, clock)
-        self._packets = PacketHandler(2.0)
+        self._sdk, self._packets = dynamixel_sdk, dynamixel_sdk.PacketHandler(2.0)
         self._asked: tuple[int, int, Sequence[int]] = (0, 0, ())
         self._replies_in_flight = True  # a process that was killed may have asked last
+
+    @classmethod
+    def of_arm(cls, name: str, rig: RigConfig, clock: SystemClock) -> Self:
+        return cls(name, rig.arms[name].port, rig.arms[name].hardware.motors, clock)
 
     def describe(self, motor: int) -> str:
         return f"{self.name}'s {self.motors[motor].joint} (motor {motor} on {self.path})"
@@ -56,7 +62,7 @@ class Bus:
         self._ask(motors)
 
     def collect(self) -> dict[int, Reply]:
-        """A reply to `request` from every motor, asking again those whose reply was lost or corrupt."""
+        """Return every motor's reply to `request`, asking again those whose reply was lost or corrupt."""
         motors = self._asked[2]
         replies = self._listen(motors)
         self._replies_in_flight = len(replies) < len(motors)
@@ -79,7 +85,7 @@ class Bus:
         return {motor: Table(reply.data) for motor, reply in sorted(self.collect().items())}
 
     def send(self, register: Register, values: Mapping[int, int]) -> None:
-        """One grouped write, which no motor answers."""
+        """Send one grouped write, which no motor answers."""
         content: list[int] = []
         for motor, value in values.items():
             content += [motor, *value.to_bytes(register.size, "little", signed=register.signed)]
@@ -103,26 +109,27 @@ class Bus:
         return found
 
     def reboot(self, motors: Sequence[int]) -> None:
-        """Clears a hardware error, and turns torque off: perhaps that of the motor's shadow too."""
+        """Clear a hardware error, which turns torque off: perhaps that of the motor's shadow too."""
         for motor in motors:
             self._port.is_using = False
             self._packets.reboot(self._port, motor)
         self.clock.sleep(BOOT_SECONDS if motors else 0)
 
     def ping_all(self, baud: int) -> list[tuple[int, int]]:
-        """The ID and model number of every motor that answers at this baud rate."""
+        """Return the ID and model number of every motor that answers at this baud rate."""
         self._port.drain()
         self._port.set_baud_rate(baud)
         try:
             self._port.is_using = False
-            self._packets.txPacket(self._port, [0, 0, 0, 0, BROADCAST_ID, 3, 0, INST_PING, 0, 0])
+            ping = [0, 0, 0, 0, self._sdk.BROADCAST_ID, 3, 0, self._sdk.INST_PING, 0, 0]
+            self._packets.txPacket(self._port, ping)
             self._port.listen_for(_PING_SECONDS)
             found, give_up = [], self.clock.now() + 2 * _PING_SECONDS  # noise never times out
             while self.clock.now() < give_up:
                 packet, result = self._packets.rxPacket(self._port, False)
-                if result == COMM_RX_TIMEOUT:
+                if result == self._sdk.COMM_RX_TIMEOUT:
                     break
-                if result == COMM_SUCCESS:
+                if result == self._sdk.COMM_SUCCESS:
                     found.append((packet[_ID], int.from_bytes(packet[_DATA : _DATA + 2], "little")))
             return found
         finally:
@@ -140,7 +147,7 @@ class Bus:
         size, replies = self._asked[1], {}
         for _ in motors:
             packet, result = self._packets.rxPacket(self._port, False)
-            if result != COMM_SUCCESS or packet[_ID] not in motors:
+            if result != self._sdk.COMM_SUCCESS or packet[_ID] not in motors:
                 continue
             whole = packet[_LENGTH] | packet[_LENGTH + 1] << 8 == size + _FRAMING
             if whole and not packet[_ERROR] & ~_ALERT:

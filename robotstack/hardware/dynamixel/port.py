@@ -1,4 +1,4 @@
-"""A serial port for the SDK's packet handler, in place of its own.
+"""This module gives the SDK's packet handler a serial port, in place of its own.
 
 The SDK's port spins while it waits, times out by the wall clock, and lets a second program in.
 """
@@ -11,8 +11,6 @@ import sys
 import termios
 from contextlib import suppress
 from pathlib import Path
-
-import serial
 
 from robotstack.core.clock import SystemClock
 from robotstack.core.errors import RobotstackError
@@ -36,6 +34,8 @@ class Port:
     """Methods in camel case are the ones that the SDK calls."""
 
     def __init__(self, owner: str, path: str, clock: SystemClock) -> None:
+        import serial  # which comes with the SDK
+
         self._owner, self._path, self._clock = owner, path, clock
         self.is_using = False
         self._buffer = bytearray()
@@ -83,14 +83,14 @@ class Port:
         return chunk
 
     def isPacketTimeout(self) -> bool:
-        """Waits for the next bytes. What has arrived counts, even if this process comes to it late."""
+        """Wait for the next bytes. What has arrived counts, even if this process comes to it late."""
         return not self._buffer and not self._receive()
 
     def set_baud_rate(self, baud: int) -> None:
         self._serial.baudrate = baud
 
     def listen_for(self, seconds: float) -> None:
-        """For replies whose number is not known."""
+        """Set the deadline for replies whose number is not known."""
         self._awaited, self._deadline = sys.maxsize, self._clock.now() + seconds
 
     def drain(self) -> None:
@@ -133,7 +133,7 @@ class Port:
 
 
 def _other_user(device: Path) -> str | None:
-    """A process that has the port open already, perhaps with no lock, as the vendor's SDK does."""
+    """Name a process that has the port open already, perhaps with no lock, as the vendor's SDK does."""
     target = os.path.realpath(device)
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):  # it has ended, or is another user's

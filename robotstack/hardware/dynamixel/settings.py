@@ -1,13 +1,15 @@
-"""How an arm's motors must be set up, and what is wrong when they are not."""
+"""This module says how an arm's motors must be set up, and diagnoses those that are not."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from robotstack.core.errors import RobotstackError
+from robotstack.hardware import registers as reg
 from robotstack.hardware.config import ArmConfig, Limits
-from robotstack.hardware.dynamixel import registers as reg
-from robotstack.hardware.dynamixel.bus import Bus
-from robotstack.hardware.dynamixel.registers import Register, Table
+from robotstack.hardware.dynamixel.bus import Bus, SilentMotors
+from robotstack.hardware.dynamixel.port import BAUD_RATE
 from robotstack.hardware.models import GRIPPER_ID, MODELS, MOTOR_NAMES, Motor, Role
+from robotstack.hardware.registers import Register, Table
 
 Tables = Mapping[int, Table]
 
@@ -15,9 +17,12 @@ SHADOW_TOLERANCE = 20
 """Ticks, or 1.8 degrees, between the two motors of a joint. Their backlash is about 3 each."""
 CALIBRATE = "Park the arm, and run `robotstack rig calibrate`."
 
+_FACTORY_BAUD_RATE, _FACTORY_ID = 57_600, 1
+_BAUD_RATES = (_FACTORY_BAUD_RATE, BAUD_RATE, 115_200, 2_000_000, 3_000_000, 4_000_000, 9600)
+
 
 def role_of(tables: Tables) -> Role | None:
-    """What kind of arm has these motors."""
+    """Return what kind of arm has these motors."""
     for model in MODELS.values():
         if all(tables[motor.id][reg.MODEL] in motor.models for motor in model.motors):
             return model.role
@@ -41,7 +46,7 @@ def check_models(bus: Bus, arm: ArmConfig, tables: Tables) -> None:
 
 
 def modes(motor: Motor, arm: ArmConfig, limits: Limits) -> dict[Register, int]:
-    """What other software is apt to change, and every connection puts right if nothing can fall."""
+    """Return what other software is apt to change, and every connection puts right if nothing can fall."""
     if motor.id == GRIPPER_ID and arm.role == "follower":
         return {
             reg.CURRENT_LIMIT: round(limits.gripper_current / reg.CURRENT_UNIT),
@@ -51,7 +56,7 @@ def modes(motor: Motor, arm: ArmConfig, limits: Limits) -> dict[Register, int]:
 
 
 def wiring(motor: Motor) -> dict[Register, int]:
-    """What follows from how the arm is built. Only `rig calibrate` writes it."""
+    """Return what follows from how the arm is built. Only `rig calibrate` writes it."""
     return {
         reg.DRIVE_MODE: int(motor.reverse),
         reg.SECONDARY_ID: motor.shadows or reg.NO_SECONDARY_ID,
@@ -77,7 +82,7 @@ def wrong_settings(bus: Bus, motor: int, table: Table, wanted: Mapping[Register,
 
 
 def shadow_gaps(bus: Bus, tables: Tables) -> dict[int, int]:
-    """For each shadow, the ticks by which its main motor reads higher."""
+    """Return, for each shadow, the ticks by which its main motor reads higher."""
     return {
         motor.id: reg.shortest_turn(
             tables[motor.shadows][reg.PRESENT_POSITION] - tables[motor.id][reg.PRESENT_POSITION]
@@ -110,3 +115,36 @@ def hardware_error(bus: Bus, motor: int, table: Table) -> str:
 def everything(motor: Motor, arm: ArmConfig, limits: Limits) -> dict[Register, int]:
     """The factory's return delay does no harm but to the rate, so only check and calibrate mind it."""
     return modes(motor, arm, limits) | wiring(motor) | {reg.RETURN_DELAY: 0}
+
+
+def tables_or_diagnosis(bus: Bus) -> dict[int, Table]:
+    """Read every motor's table. If some are silent, ping other baud rates and IDs to explain the error."""
+    try:
+        return bus.tables()
+    except SilentMotors as error:
+        raise RobotstackError(_diagnosis(bus, error)) from error
+
+
+def _diagnosis(bus: Bus, silence: SilentMotors) -> str:
+    missing, strays = silence.motors, []
+    for baud in _BAUD_RATES:
+        answers = bus.ping_all(baud)
+        counts = Counter(motor for motor, _ in answers)
+        for motor, model in dict.fromkeys(answers):
+            name = f"an {MOTOR_NAMES[model]}" if model in MOTOR_NAMES else f"a motor of model {model}"
+            if baud == BAUD_RATE and counts[motor] > 1:
+                strays.append(f"{name} shares the ID {motor} with another motor")
+            elif (baud, motor) == (_FACTORY_BAUD_RATE, _FACTORY_ID):
+                strays.append(f"{name} has the factory's settings, ID {motor} at {baud:,} baud")
+            elif baud != BAUD_RATE or motor not in bus.motors:
+                strays.append(f"{name} answers as ID {motor} at {baud:,} baud")
+        if len(strays) >= len(missing):
+            break
+    if not strays:
+        return f"{silence} A scan found nothing at any other baud rate or ID."
+    wanted = ", ".join(f"ID {motor} for the {bus.motors[motor].joint}" for motor in missing)
+    return (
+        f"No answer from {', '.join(map(bus.describe, missing))}, but on that bus {'; '.join(strays)}. "
+        f"With the arm at rest, use Dynamixel Wizard to set {wanted}, and {BAUD_RATE:,} baud. "
+        "Then run `robotstack rig calibrate`."
+    )

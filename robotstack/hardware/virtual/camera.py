@@ -1,4 +1,4 @@
-"""A camera on the virtual rig's scene. It renders in its capture process, from a pose in a shared file."""
+"""This module renders a virtual camera in its capture process, from a pose in a shared file."""
 
 import json
 import time
@@ -8,7 +8,7 @@ import numpy as np
 
 from robotstack.core.clock import Clock
 from robotstack.core.errors import RobotstackError
-from robotstack.hardware.cameras.source import Frame
+from robotstack.hardware.cameras.ring import Frame
 from robotstack.hardware.config import CameraConfig
 
 VIEWS = ("top", "front", "left_wrist", "right_wrist")
@@ -28,7 +28,7 @@ _UNSEEN = 1e-4  # radians or metres
 
 
 class VirtualCamera:
-    """A `CameraSource`. Its `device` is the virtual rig's folder, and its `serial` one of VIEWS."""
+    """This is a `CameraSource` whose `device` is the virtual rig's folder, and its `serial` one of VIEWS."""
 
     def __init__(self, config: CameraConfig, clock: Clock) -> None:
         folder, self._view = Path(str(config.device)), str(config.serial)
@@ -76,7 +76,7 @@ class VirtualCamera:
 
 
 def _pattern(size: tuple[int, int], seed: int) -> np.ndarray:
-    """Blocks under a sensor's noise, which cost a JPEG encoder about as much as a real view."""
+    """Draw blocks under a sensor's noise, which cost a JPEG encoder about as much as a real view."""
     random = np.random.default_rng(seed)
     rows, columns = (np.arange(side) * 12 // side for side in size)
     blocks = random.integers(20, 235, (12, 12, 3))[rows][:, columns]

@@ -1,16 +1,18 @@
-"""Asks a virtual rig for what a person does at a real one."""
+"""This module asks a virtual rig for what a person does at a real one."""
 
 import json
 import socket
+from pathlib import Path
 from typing import Any
 
 from robotstack.core.errors import RobotstackError
+from robotstack.hardware.config import RigConfig, read_rig
 
 _TIMEOUT = 120.0  # real seconds
 
 
 def is_running(path: str) -> bool:
-    """Whether a virtual rig listens on this socket. One that was killed leaves the file behind."""
+    """Return whether a virtual rig listens on this socket. One that was killed leaves the file behind."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(_TIMEOUT)
         return connection.connect_ex(path) == 0
@@ -31,3 +33,15 @@ def ask_scene(path: str, **request: Any) -> dict[str, Any]:
     if "error" in answer:
         raise RobotstackError(f"The virtual rig refused to {request['command']}: {answer['error']}")
     return answer
+
+
+def read_live_rig(path: str | Path) -> RigConfig:
+    """Read the file of a rig that is about to be used, and refuse a virtual one that has stopped."""
+    config = read_rig(path)
+    if config.scene and not is_running(config.scene):
+        raise RobotstackError(
+            f"{path} describes a virtual rig that has stopped, and each start of `robotstack rig virtual` "
+            "has new ports. Use the file that a running one has written, such as virtual.toml. Or delete "
+            f"{path}, and run `robotstack rig init --kit KIT --like virtual.toml --out {path}`."
+        )
+    return config

@@ -1,4 +1,4 @@
-"""The registers of the Dynamixel X series, and the four models that ALOHA's arms use."""
+"""This module describes the Dynamixel X series: its registers, its models and its undocumented quirks."""
 
 from dataclasses import dataclass
 
@@ -104,7 +104,7 @@ MODELS = {
 
 
 class ControlTable:
-    """A motor's memory, by register name. What the motor senses is written to `memory` alone."""
+    """A table is a motor's memory, by register name. What the motor senses is written to `memory` alone."""
 
     def __init__(self) -> None:
         self._values: dict[str, int] = {}
@@ -127,7 +127,38 @@ class ControlTable:
                 self[name] = register.factory
 
     def resolve(self, address: int) -> int:
-        """The byte that an address stands for: itself, unless it is indirect data."""
+        """Return the byte that an address stands for: itself, unless it is indirect data."""
         if address < INDIRECT_DATA:
             return address
         return self[f"indirect_address_{address - INDIRECT_DATA + 1}"]
+
+
+@dataclass(frozen=True)
+class Quirks:
+    """Quirks are what motors do where their manual is silent. The defaults are the harder on a driver."""
+
+    jumps_to_old_goal: bool = True
+    """At torque-on the motor heads for the last goal written, rather than staying where it is."""
+    silence_ends_sync_read: bool = True
+    """The motors listed after a silent one wait for it, and never answer."""
+    reboot_follows_secondary_id: bool = True
+    watchdog_needs_own_id: bool = True
+    """Only packets that address the motor feed its watchdog, rather than any packet on the bus."""
+    reversal_negates_homing_offset: bool = True
+    goal_limit_error: int = 4
+    """The error code for a goal outside the position limits: 4 (data range) or 6 (data limit)."""
+    boot_seconds: float = 0.9
+
+
+QUIRKS = {
+    "harsh": Quirks(),
+    "lenient": Quirks(
+        jumps_to_old_goal=False,
+        silence_ends_sync_read=False,
+        reboot_follows_secondary_id=False,
+        watchdog_needs_own_id=False,
+        reversal_negates_homing_offset=False,
+        goal_limit_error=6,
+        boot_seconds=0.1,
+    ),
+}

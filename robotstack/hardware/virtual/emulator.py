@@ -1,7 +1,8 @@
-"""The virtual rig's event loop: it answers the buses, and steps the bodies."""
+"""This module is the virtual rig's event loop: it answers the buses, and steps the bodies."""
 
 import json
 import math
+import os
 import select
 import time
 from pathlib import Path
@@ -10,14 +11,16 @@ from typing import Any
 import numpy as np
 
 from robotstack.core.clock import SystemClock
+from robotstack.core.errors import RobotstackError
 from robotstack.hardware.clock import LockstepClock
 from robotstack.hardware.virtual import camera
 from robotstack.hardware.virtual.arm import Arm
+from robotstack.hardware.virtual.bus import Port
+from robotstack.hardware.virtual.control_table import QUIRKS
 from robotstack.hardware.virtual.leader import Leader
 from robotstack.hardware.virtual.monitor import ArmMonitor
 from robotstack.hardware.virtual.options import VirtualOptions
-from robotstack.hardware.virtual.port import Port
-from robotstack.hardware.virtual.quirks import QUIRKS
+from robotstack.hardware.virtual.scene import open_scene
 from robotstack.hardware.virtual.teleoperator import ScriptedTeleoperator
 from robotstack.hardware.virtual.world import World
 
@@ -29,10 +32,14 @@ _WATCH_PERIOD = 0.04
 # inside the driver's timeouts.
 _AHEAD_OF_LOOP, _AHEAD_OF_CAMERA = 0.018, 0.05
 _CAMERA_DEAD_AFTER = 10.0  # real seconds
+_OTHER_WORK = 0.6  # cores that buses, physics, control and recording take in real time
+_BUSY_SHARE = 0.6  # of the cores, to leave the cameras room at their low priority
 
 
 class Emulator:
     def __init__(self, folder: Path, options: VirtualOptions, clock: SystemClock) -> None:
+        if not options.sides:
+            raise RobotstackError("The virtual rig needs an arm. Give --sides left, right or both.")
         self.clock, now = clock, clock.now()
         roles = (True, False) if options.leaders else (True,)
         arms = [
@@ -53,7 +60,7 @@ class Emulator:
         self._moved_at = self._bodies_due = self._watch_due = self._ticked_at = now
 
     def run_until(self, others: list[Any]) -> list[Any]:
-        """Until one of these can be read."""
+        """Run until one of these can be read, and return those that can."""
         while True:
             ports = [port for port in self.ports.values() if port.plugged]
             ready = select.select([*ports, *others], [], [], self._longest_wait(ports))[0]
@@ -76,7 +83,7 @@ class Emulator:
                 self._move_bodies()
 
     def apply_settings(self, *names: str) -> None:
-        """Call whenever these arms' motors, or any, may have changed."""
+        """Call this whenever these arms' motors, or any, may have changed."""
         for name in names or self.arms:
             self.leaders.get(name, self.world).apply_settings()
             self.monitors[name].record_motors(self.clock.now())
@@ -88,7 +95,7 @@ class Emulator:
             self.monitors[name].record_support(leader.unsupported(self.clock.now()))
 
     def _longest_wait(self, ports: list[Port]) -> float:
-        """Real seconds until a reply, or else the bodies, are due. It delivers the replies that are."""
+        """Deliver due replies, and return the real seconds until the next one, or the bodies, are due."""
         reply_due = min((port.deliver() for port in ports), default=math.inf)
         if reply_due < math.inf:
             wait = reply_due - time.monotonic()
@@ -131,3 +138,15 @@ class Emulator:
             ]
             if any(tripped):
                 self.apply_settings()
+
+
+def affordable_speed(options: VirtualOptions) -> float:
+    if not (options.rendered and options.cameras):
+        return 1.0
+    with open_scene(options.shifts, options.image_size, options.kit) as scene:
+        scene.observe(options.cameras)
+        started = time.process_time()
+        for _ in range(3):
+            scene.observe(options.cameras)
+        cores = (time.process_time() - started) / 3 * options.fps + _OTHER_WORK
+    return round(min(max(len(os.sched_getaffinity(0)) * _BUSY_SHARE / cores, 0.01), 1.0), 2)

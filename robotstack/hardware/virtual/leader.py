@@ -1,4 +1,4 @@
-"""A leader arm's body. It has no physics: its motors move it, or a hand does, and otherwise it stays put."""
+"""This module moves a leader, which has no physics: its motors or a hand move it, or it stays put."""
 
 import math
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _FOLDED = 0.3  # radians from the rest pose
 
 @dataclass(frozen=True)
 class HandMotion:
-    """A hand's movement of an arm, straight from each pose to the next."""
+    """A hand moves an arm straight from each of these poses to the next."""
 
     times: np.ndarray
     poses: np.ndarray
@@ -38,11 +38,11 @@ class Leader:
         self.apply_settings()
 
     def apply_settings(self) -> None:
-        """Call whenever a motor's settings may have changed."""
+        """Call this whenever a motor's settings may have changed."""
         self.drivers = self.arm.drivers()
 
     def unsupported(self, now: float) -> bool:
-        """Whether a real leader would be falling: it is in the air, and no motor or hand carries it."""
+        """Return whether a real leader would be falling: it is in the air, with no motor or hand on it."""
         forced = self.hand_motion and self.hand_motion.overpowers
         if forced or self.in_hand_from <= now < self.in_hand_until or all(self.drivers[:GRIPPER]):
             return False

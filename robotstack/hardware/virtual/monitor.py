@@ -1,4 +1,4 @@
-"""What really happened to an arm, whatever the driver believes: the record by which tests judge it."""
+"""This module records what really happened to an arm, whatever the driver believes, for tests to judge."""
 
 import math
 from collections import deque
@@ -29,7 +29,7 @@ class ArmMonitor:
         self.goals.clear()
 
     def record_motors(self, now: float) -> None:
-        """Call whenever a goal or a torque may have changed."""
+        """Call this whenever a goal or a torque may have changed."""
         goals, refused = [math.nan] * len(self._held), 0
         for joint, motor in zip(MOTOR_JOINTS, self._arm.motors, strict=True):
             if motor.written_goal:
@@ -62,11 +62,11 @@ class ArmMonitor:
                 self._fall[joint] = max(self._fall[joint], abs(shaft.angle - self._dropped_at[joint]))
 
     def record_support(self, unsupported: bool) -> None:
-        """For a leader, which has no physics to fall with."""
+        """Note whether a leader would have fallen, since it has no physics to fall with."""
         self._unsupported |= unsupported
 
     def report(self) -> dict[str, Any]:
-        """For each joint. `speed` is its peak under power, in rad/s; `top_speed` is the same."""
+        """Report on each joint. `speed` is its peak under power, in rad/s."""
         return {
             "angles": self._arm.angles,
             "torque": [goal is not None for goal in self._held],
@@ -76,7 +76,6 @@ class ArmMonitor:
             "jump": self._jump,
             "drift": self._drift,
             "speed": self._top_speed,
-            "top_speed": self._top_speed,
             "torque_cuts": self._torque_cuts,
             "current": np.bincount(
                 MOTOR_JOINTS, [motor.driven_current for motor in self._arm.motors]

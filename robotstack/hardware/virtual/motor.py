@@ -1,4 +1,4 @@
-"""One motor's firmware: what it accepts, what it reports, and where it pulls its joint."""
+"""This module emulates a motor's firmware: what it accepts, what it reports, and where it pulls its joint."""
 
 import math
 import random
@@ -14,10 +14,9 @@ from robotstack.hardware.virtual.control_table import (
     TABLE_BYTES,
     ControlTable,
     Model,
+    Quirks,
 )
-from robotstack.hardware.virtual.profile import Profile
 from robotstack.hardware.virtual.protocol import ALERT, Error
-from robotstack.hardware.virtual.quirks import Quirks
 
 TURN = 4096
 TICKS_PER_RADIAN = TURN / math.tau
@@ -37,14 +36,39 @@ _SENSED = struct.Struct("<HBxhhii4xi")  # from Realtime Tick to Position Traject
 _PRESENT_POSITION = REGISTERS["present_position"].address
 
 
+class Profile:
+    """A goal becomes a step with no limit, a rectangle with a speed limit, and a trapezoid with both limits.
+
+    A new goal takes over at the trajectory's present position and velocity (the manual's velocity override).
+    """
+
+    def __init__(self, position: float) -> None:
+        self.position, self.velocity = position, 0.0
+        self.max_speed = self.max_acceleration = math.inf
+
+    def advance(self, goal: float, seconds: float) -> float:
+        """Move on towards the goal, and return the new position."""
+        remaining = goal - self.position
+        speed = min(self.max_speed, abs(remaining) / seconds)
+        if self.max_acceleration == math.inf:
+            self.velocity = math.copysign(speed, remaining)
+        else:
+            speed = min(speed, math.sqrt(2 * self.max_acceleration * abs(remaining)))
+            change = self.max_acceleration * seconds
+            wanted = math.copysign(speed, remaining)
+            self.velocity = min(max(wanted, self.velocity - change), self.velocity + change)
+        self.position += self.velocity * seconds
+        return self.position
+
+
 @dataclass
 class Shaft:
-    """A joint, which one motor or two turn. The body that it belongs to keeps it up to date."""
+    """A shaft is a joint, which one motor or two turn. The body that it belongs to keeps it up to date."""
 
     angle: float
     velocity: float = 0.0
     peak_speed: float = 0.0
-    """During the body's last advance, unless a hand moved it."""
+    """The top speed during the body's last advance, unless a hand moved it."""
 
 
 class Motor:
@@ -93,18 +117,18 @@ class Motor:
 
     @property
     def stiffness(self) -> float:
-        """As a share of the factory's. Only the position modes are emulated: the others hold nothing."""
+        """Return the gain as a share of the factory's. Here only the position modes hold anything."""
         holding = self.table["operating_mode"] in (_POSITION, _EXTENDED_POSITION, _CURRENT_BASED_POSITION)
         return self.table["position_p_gain"] / 800 if holding and self.powered else 0.0
 
     @property
     def max_duty(self) -> float:
-        """The share of the supply's voltage that Goal PWM leaves, which bounds both speed and torque."""
+        """Return the share of the supply's voltage that Goal PWM leaves, which bounds speed and torque."""
         return abs(self.table["goal_pwm"]) / FULL_PWM
 
     @property
     def strength(self) -> float:
-        """The share of the stall torque that the PWM and current settings leave."""
+        """Return the share of the stall torque that the PWM and current settings leave."""
         share = self.max_duty
         if self.table["operating_mode"] == _CURRENT_BASED_POSITION and self.model.max_current:
             return min(share, abs(self.table["goal_current"]) / self.model.max_current)
@@ -112,23 +136,23 @@ class Motor:
 
     @property
     def goal(self) -> float:
-        """Goal Position as an angle of the joint."""
+        """Return Goal Position as an angle of the joint."""
         return self._angle(self.table["goal_position"])
 
     @property
     def setpoint(self) -> float:
-        """The joint angle that the profile has reached on its way to the goal."""
+        """Return the joint angle that the profile has reached on its way to the goal."""
         return self._profile.position
 
     @property
     def load(self) -> float:
-        """The torque that it applies to the joint, as a signed share of the stall torque."""
+        """Return the torque that it applies to the joint, as a signed share of the stall torque."""
         pull = (self.setpoint - self.shaft.angle) * self.stiffness / FULL_POWER_ERROR
         return math.copysign(min(abs(pull), self.strength), pull)
 
     @property
     def driven_current(self) -> float:
-        """Milliamperes in the joint's direction, while it controls its current."""
+        """Return milliamperes in the joint's direction, while it controls its current."""
         if not self.powered or self.table["operating_mode"] != 0 or self.table["bus_watchdog"] < 0:
             return 0.0
         return self._scale()[1] * self.table["goal_current"] * 2.69
@@ -284,7 +308,7 @@ class Motor:
         self._turns += self._position() // TURN
 
     def _scale(self) -> tuple[int, int]:
-        """Present Position at a joint angle of zero, and 1 or -1 as it rises or falls with the angle."""
+        """Return Present Position at a joint angle of zero, and 1 or -1 as it rises or falls with it."""
         table = self.table
         reversed_ = bool(table["drive_mode"] & _REVERSE)
         offset = table["homing_offset"]

@@ -1,27 +1,28 @@
-"""What kind of virtual rig to start. This module needs no simulator."""
+"""This module says what kind of virtual rig to start, and needs no simulator."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from robotstack.core.errors import require_between, unknown_name
+from robotstack.core.config import Between, Bounded
+from robotstack.core.errors import unknown_name
 from robotstack.core.robot import ImageSize
 from robotstack.hardware.virtual.camera import VIEWS
 
 
 @dataclass(frozen=True)
-class VirtualOptions:
+class VirtualOptions(Bounded):
     cameras: tuple[str, ...] = VIEWS
-    """Which of top, front, left_wrist and right_wrist it has."""
+    """The rig's cameras, among top, front, left_wrist and right_wrist."""
     image_size: ImageSize = (240, 320)
-    """Height and width."""
-    fps: int = 30
+    """The frames' height and width."""
+    fps: Annotated[int, Between(1, 120)] = 30
     """Frames a second, on the rig's clock."""
     rendered: bool = True
     """Show the scene. Otherwise cameras send a test pattern, which costs nearly nothing."""
-    speed: float | None = None
+    speed: Annotated[float | None, Between(0.01, 1)] = None
     """Seconds on the rig's clock for each real one. By default, as many as this machine can render."""
     shifts: tuple[str, ...] = ()
-    """Those of aloha/screwdriver, such as sensor_noise or blue-woodtable. All apply together."""
+    """Shifts of aloha/screwdriver, such as sensor_noise or blue-woodtable. All apply together."""
     sides: tuple[Literal["left", "right"], ...] = ("left", "right")
     """The pairs of arms that are connected."""
     leaders: bool = True
@@ -35,8 +36,7 @@ class VirtualOptions:
     timeouts. Rates that are measured on that clock then say nothing about the machine."""
 
     def __post_init__(self) -> None:
-        require_between(0.01, 1, speed=self.speed)
-        require_between(1, 120, fps=self.fps)
+        super().__post_init__()
         for camera in self.cameras:
             if camera not in VIEWS:
                 raise unknown_name("virtual camera", camera, VIEWS)

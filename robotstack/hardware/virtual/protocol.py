@@ -1,4 +1,4 @@
-"""Dynamixel Protocol 2.0 as a motor sees it: instruction packets in, status packets out."""
+"""This module speaks Dynamixel Protocol 2.0 as a motor does: instruction packets in, status packets out."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -59,7 +59,7 @@ _REMAINDERS = tuple(map(_divide, range(256)))
 
 
 def crc(data: bytes | bytearray) -> bytes:
-    """The two check bytes that follow `data` on the wire."""
+    """Return the two check bytes that follow `data` on the wire."""
     remainder = 0
     for byte in data:
         remainder = (remainder << 8 & 0xFFFF) ^ _REMAINDERS[remainder >> 8 ^ byte]
@@ -73,7 +73,7 @@ def status_packet(motor_id: int, error: int, data: bytes = b"") -> bytes:
 
 
 def fast_status_packet(parts: Sequence[tuple[int, int, bytes]], motors: int, size: int) -> bytes:
-    """The one unstuffed reply to a fast sync read, from each answering motor's ID, error byte and data.
+    """Return the unstuffed reply to a fast sync read, from each answering motor's ID, error byte and data.
 
     The first motor announces the length for all `motors`, so the packet is cut short if one is silent.
     """
@@ -85,7 +85,7 @@ def fast_status_packet(parts: Sequence[tuple[int, int, bytes]], motors: int, siz
 
 
 class Receiver:
-    """Finds the instruction packets in a stream, whatever noise or unfinished packets lie between them."""
+    """A receiver finds the instruction packets in a stream, among any noise or unfinished packets."""
 
     def __init__(self) -> None:
         self._pending = b""

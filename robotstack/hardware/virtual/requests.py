@@ -1,4 +1,4 @@
-"""What can be asked of a running virtual rig: what a person would do at it, faults, and what happened."""
+"""This module answers requests to a virtual rig: a person's actions, faults, and reports."""
 
 import dataclasses
 import json
@@ -9,9 +9,9 @@ import numpy as np
 from robotstack.hardware.virtual.arm import GRIPPER
 from robotstack.hardware.virtual.camera import CONDITIONS, VIEWS
 from robotstack.hardware.virtual.control_table import HARDWARE_ERRORS
-from robotstack.hardware.virtual.corrections import Corrections
 from robotstack.hardware.virtual.emulator import Emulator
 from robotstack.hardware.virtual.motor import Motor
+from robotstack.hardware.virtual.teleoperator import Corrections
 
 
 class Requests:
@@ -41,13 +41,13 @@ class Requests:
         self._rig.teleoperator.corrections = Corrections(self._rig.world) if corrects else None
 
     def do_wish(self, has_control: bool) -> dict[str, Any]:
-        """Who should have control, in the view of a teleoperator that corrects."""
+        """Say who should have control, in the view of a teleoperator that corrects."""
         corrections = self._rig.teleoperator.corrections
         assert corrections, "it does not stand by"
         return {"wish": corrections.wish(has_control)}
 
     def do_push_gripper(self, arm: str, to: str) -> None:
-        """`to` is closed or open."""
+        """Push a limp gripper `to` an end: closed or open."""
         body = self._rig.arms[arm]
         horn = dataclasses.asdict(body.gripper)[to]
         if body.follower:
@@ -94,11 +94,11 @@ class Requests:
         self._rig.ports[arm].plug()
 
     def do_camera(self, view: str, condition: str) -> None:
-        """`condition` is working, frozen or unplugged."""
+        """Put a camera into a `condition`: working, frozen or unplugged."""
         self._rig.shared["condition"][VIEWS.index(view)] = CONDITIONS.index(condition)
 
     def do_report(self, goals: bool = False, clear: bool = False) -> dict[str, Any]:
-        """What each arm has been through since the last `clear`."""
+        """Report what each arm has been through since the last `clear`."""
         report = {}
         for name, monitor in self._rig.monitors.items():
             report[name] = monitor.report()

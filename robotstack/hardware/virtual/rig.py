@@ -1,7 +1,5 @@
-"""The real driver on an emulator, which also does what a person does at a real rig."""
+"""This module runs the real driver on the emulator, which also does what a person does at a real rig."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,16 +16,17 @@ _ASK_EVERY = 5  # ticks
 
 class EmulatedRig(Rig):
     def outcome(self) -> tuple[bool, bool]:
-        told = ask_scene(str(self.config.scene), command="outcome")
+        told = self.ask("outcome")
         return told["success"], told["strict_success"]
 
     def operator(self) -> Operator:
-        return _ScriptedOperator(
-            self, self._leaders_to_take_over(), partial(ask_scene, str(self.config.scene))
-        )
+        return _ScriptedOperator(self, self._leaders_to_take_over())
+
+    def ask(self, command: str, **arguments: Any) -> dict[str, Any]:
+        return ask_scene(str(self.config.scene), command=command, **arguments)
 
     def _set_scene(self, seed: int | None) -> None:
-        ask_scene(str(self.config.scene), command="reset", seed=seed)
+        self.ask("reset", seed=seed)
 
 
 class _ScriptedOperator(LeaderOperator):
@@ -35,24 +34,20 @@ class _ScriptedOperator(LeaderOperator):
 
     needs_key = False
 
-    def __init__(self, rig: Rig, leaders: Leaders, ask: Callable[..., dict[str, Any]]) -> None:
+    def __init__(self, rig: EmulatedRig, leaders: Leaders) -> None:
         super().__init__(rig, leaders, rig.hold)
-        self._ask = ask
+        self._ask = rig.ask
 
     def reset(self) -> None:
         super().reset()
-        self._ask(command="stand_by")
+        self._ask("stand_by")
         self._ticks, self._had_control, self._wish = 0, False, "policy"
 
     def wants_control(self, observation: Observation, step: int, has_control: bool) -> bool:
         if self._ticks % _ASK_EVERY == 0 or has_control != self._had_control:
-            self._wish = self._ask(command="wish", has_control=has_control)["wish"]
+            self._wish = self._ask("wish", has_control=has_control)["wish"]
         self._ticks, self._had_control = self._ticks + 1, has_control
         return self._wish != "policy"
 
     def act(self, observation: Observation, step: int) -> np.ndarray | None:
         return None if self._wish == "stop" else super().act(observation, step)
-
-
-def push_emulated_gripper(scene: str, arm: str, end: str) -> None:
-    ask_scene(scene, command="push_gripper", arm=arm, to=end)

@@ -1,4 +1,4 @@
-"""The screwdriver task's scene, built as one of the kits."""
+"""This module builds the screwdriver task's scene as one of the kits."""
 
 import dataclasses
 import math
@@ -6,7 +6,7 @@ import math
 import mujoco
 import numpy as np
 
-from robotstack.hardware.virtual.kits import KITS, VirtualKit
+from robotstack.hardware.virtual.arm import KITS, VirtualKit
 from robotstack.sim.aloha.screwdriver import Screwdriver
 from robotstack.sim.catalogue import available_shifts, find_task, resolve_options
 from robotstack.sim.options import SimOptions
@@ -20,7 +20,7 @@ _D405_HALF_SIZE = (0.0115, 0.021, 0.021)
 
 
 class RigScene(Screwdriver):
-    """Its cameras draw only when something has moved, and yet give each frame its own noise."""
+    """The rig's cameras draw only when something has moved, and yet give each frame its own noise."""
 
     def __init__(self, options: SimOptions, kit: VirtualKit) -> None:
         self._kit, available = kit, available_shifts(TASK)
@@ -34,7 +34,7 @@ class RigScene(Screwdriver):
         return self.renderer.render(self.data, self._views[camera])
 
     def develop(self, image: np.ndarray, camera: str, seconds: float) -> np.ndarray:
-        """A drawn image, as the sensor gives it at this time."""
+        """Return a drawn image as the sensor gives it at this time."""
         for effect in self._effects:
             image = effect.develop(image, camera, seconds) if effect.develop else image
         return image

@@ -1,18 +1,12 @@
-"""The followers' bodies and the screwdriver, in MuJoCo. A joint without torque falls."""
-
-import math
+"""This module simulates the followers and the screwdriver in MuJoCo. A joint without torque falls."""
 
 import mujoco
 import numpy as np
 
 from robotstack.core.robot import Observation
-from robotstack.hardware.virtual.arm import GRIPPER, Arm
-from robotstack.hardware.virtual.kits import FINGER_CLOSED, KITS
+from robotstack.hardware.virtual.arm import FINGER_CLOSED, GRIPPER, KITS, Arm
 from robotstack.hardware.virtual.motor import FULL_POWER_ERROR, Motor
 from robotstack.hardware.virtual.scene import open_scene
-
-BASES = {"left": ((-0.469, 0.5, 0.0), 0.0), "right": ((0.469, 0.5, 0.0), math.pi)}
-"""Each follower's place and yaw in the scene, less its kit's base height."""
 
 _STIFFNESS = (800.0, 1600.0, 800.0, 200.0, 200.0, 50.0)
 """N m/rad. Stiffer than real joints, so that they sag as little as the twin's, whose expert works here."""
@@ -28,9 +22,7 @@ _CATCH_UP = 0.1  # seconds of physics in one call at most, so that a slow machin
 class World:
     """A powered joint is a DC servo: its torque grows with its error, and its back EMF damps it."""
 
-    def __init__(
-        self, followers: list[Arm], shifts: tuple[str, ...], now: float, kit: str = "aloha1"
-    ) -> None:
+    def __init__(self, followers: list[Arm], shifts: tuple[str, ...], now: float, kit: str) -> None:
         self.scene, self.twin = open_scene(shifts, kit=kit), open_scene(shifts, kit=kit)
         self.model, self.data = model, data = self.scene.model, self.scene.data
         self._kit, self._time = KITS[kit], now
@@ -64,7 +56,7 @@ class World:
         self._plan = np.array([expert.act(seen, step) for step in range(self.twin.episode_steps)])
 
     def plan(self) -> np.ndarray:
-        """The twin's expert's actions for the screwdriver as it was placed: steps x 14."""
+        """Return the twin's expert's actions for the screwdriver as it was placed: steps x 14."""
         return self._plan.copy()
 
     def show_twin(self) -> Observation:
@@ -73,19 +65,17 @@ class World:
         return self.twin.observe()
 
     def goal_action(self) -> np.ndarray:
-        """The twin's action that asks for what the motors are holding."""
+        """Return the twin's action that asks for what the motors are holding."""
         action = self.show_twin().qpos.reshape(2, 7).copy()
         for first, arm in self._arms.items():
             pairs = zip(self._drivers[first], arm.angles, strict=True)
             *joints, horn = (driver.goal if driver else angle for driver, angle in pairs)
-            action[first // 8] = (
-                *joints,
-                (self._kit.finger_at(horn) - FINGER_CLOSED) / self._kit.finger_travel,
-            )
+            opening = (self._kit.finger_at(horn) - FINGER_CLOSED) / self._kit.finger_travel
+            action[first // 8] = *joints, opening
         return action.ravel()
 
     def push_gripper(self, arm: Arm, horn: float) -> None:
-        """A hand puts it there."""
+        """Put a gripper's horn at this angle, as a hand does."""
         first = next(first for first, known in self._arms.items() if known is arm)
         fingers, finger = slice(first + GRIPPER, first + 8), self._kit.finger_at(horn)
         arm.shafts[GRIPPER].angle = horn
@@ -93,7 +83,7 @@ class World:
         self.data.qvel[fingers] = 0
 
     def apply_settings(self) -> None:
-        """Call whenever a motor's settings may have changed."""
+        """Call this whenever a motor's settings may have changed."""
         self._drivers = {first: arm.drivers() for first, arm in self._arms.items()}
         for first, drivers in self._drivers.items():
             for joint, driver in enumerate(drivers[:GRIPPER]):
@@ -129,11 +119,8 @@ class World:
         angles, peaks = self.data.qpos.tolist(), np.abs(speeds).max(axis=0).tolist()
         for first, arm in self._arms.items():
             for index, shaft in enumerate(arm.shafts[:GRIPPER], first):
-                shaft.angle, shaft.velocity, shaft.peak_speed = (
-                    angles[index],
-                    float(qvel[index]),
-                    peaks[index],
-                )
+                shaft.angle, shaft.velocity = angles[index], float(qvel[index])
+                shaft.peak_speed = peaks[index]
 
     def score_task(self) -> None:
         _, picked_up, handed_over = self.scene.score()
@@ -153,7 +140,7 @@ class World:
         model.dof_damping[index], model.dof_frictionloss[index] = damping, friction
 
     def _turn_horn(self, first: int, motor: Motor, trajectory: list[float]) -> list[float]:
-        """Where the linkage pulls a finger at each step. The horn stalls on what the fingers grip."""
+        """Return where the linkage pulls a finger at each step. The horn stalls on what the fingers grip."""
         shaft, travel, timestep = motor.shaft, self._kit.follower_gripper, self.model.opt.timestep
         left, right = self.data.qpos[first + GRIPPER : first + 8].tolist()
         finger = float(self.data.ctrl[first + GRIPPER])

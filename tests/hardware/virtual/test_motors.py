@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from robotstack.hardware.virtual import protocol
 from robotstack.hardware.virtual.arm import Arm
-from robotstack.hardware.virtual.quirks import QUIRKS
+from robotstack.hardware.virtual.control_table import QUIRKS
 
 TIMEOUT, CORRUPT = -3001, -3002
 DRIVE_MODE, MODE, HOMING, TORQUE, WATCHDOG, GOAL, POSITION = 10, 11, 20, 64, 98, 116, 132

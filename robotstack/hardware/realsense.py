@@ -1,4 +1,4 @@
-"""A RealSense's colour stream, from the camera with a serial number or from a recording."""
+"""This module reads a RealSense's colour stream, from a camera by serial number or from a recording."""
 
 import time
 from contextlib import suppress
@@ -9,7 +9,7 @@ import numpy as np
 
 from robotstack.core.clock import Clock
 from robotstack.core.errors import RobotstackError, require_extra
-from robotstack.hardware.cameras.source import Frame
+from robotstack.hardware.cameras.ring import Frame
 from robotstack.hardware.config import CameraConfig
 
 _WAIT_MS = 500
@@ -21,7 +21,7 @@ _DRIFT = 1e-4
 
 
 def connected() -> dict[str, str]:
-    """A description of each RealSense that is plugged in, by serial number."""
+    """Describe each RealSense that is plugged in, by serial number."""
     rs = _sdk()
     devices, found = rs.context().query_devices(), {}
     for index in range(len(devices)):
@@ -117,14 +117,14 @@ class RealSense:
 
 
 def _reset(serial: str, clock: Clock) -> None:
-    """As Trossen's launch file does, since a D405 that was not closed properly often sends no frames."""
+    """Reset it as Trossen's launch file does: a D405 that was not closed properly often sends no frames."""
     _find(serial, clock).hardware_reset()
     clock.sleep(_RESET_SECONDS)
     _find(serial, clock)
 
 
 def _find(serial: str, clock: Clock) -> Any:
-    """Waits for it. The rig's other cameras are being reset meanwhile, and vanish in the midst of a query."""
+    """Wait for the device. The rig's other cameras are being reset meanwhile, and vanish in mid-query."""
     rs, give_up = _sdk(), clock.now() + _BACK_WITHIN
     while clock.now() < give_up:
         with suppress(RuntimeError):

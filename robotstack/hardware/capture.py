@@ -1,16 +1,26 @@
-"""A rig's cameras, as the control process sees them: it never waits for one once they have started."""
+"""This module captures each camera in a process of its own, into a ring of frames in shared memory.
+
+The control process never waits for a camera once it has started.
+"""
 
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack, closing
 from multiprocessing.connection import Connection
+from pkgutil import resolve_name
+from typing import Protocol
 
 from robotstack.core.clock import Clock
 from robotstack.core.errors import RobotstackError
 from robotstack.core.process import Child
-from robotstack.hardware.cameras.ring import SLOTS, FrameRing, RingHandle
-from robotstack.hardware.cameras.source import Frame, open_source
+from robotstack.hardware.cameras.ring import SLOTS, Frame, FrameRing, RingHandle
 from robotstack.hardware.clock import yield_to_control_loop
 from robotstack.hardware.config import CameraConfig
+
+_SOURCES = {
+    "realsense": "robotstack.hardware.realsense:RealSense",
+    "webcam": "robotstack.hardware.webcam:Webcam",
+    "virtual": "robotstack.hardware.virtual.camera:VirtualCamera",
+}
 
 STALE_AFTER = 0.15
 """Seconds. With a tick on top, a frozen camera is named within 200 ms."""
@@ -20,11 +30,29 @@ RECOVER_WITHIN = 1.0
 """Seconds that a camera is given between episodes, when a pause loses nothing."""
 START_WITHIN = 120.0
 """Real seconds for the process to start and to open its camera."""
-NICENESS = 10
+
+
+class CameraSource(Protocol):
+    """A source is built as `Source(config, clock)` in its capture process, where it may block.
+
+    Its errors are RobotstackErrors, to which the camera's name is added later.
+    """
+
+    description: str
+    """The model, the serial number and the link, as far as they are known, for `rig check`."""
+
+    def read(self) -> Frame | None:
+        """Wait for the next frame. Return None if none came within about half a real second.
+
+        The image need only last until the next call. A frame whose time is not past the last one's is
+        a repeat, and is dropped. Raise if the camera is known to be gone.
+        """
+
+    def close(self) -> None: ...
 
 
 class Camera:
-    """One capture process and its ring. A RealSense that is unplugged blocks for 15 s, hence one each."""
+    """Each camera has its own capture process and ring, since an unplugged RealSense blocks for 15 s."""
 
     def __init__(self, name: str, config: CameraConfig, clock: Clock) -> None:
         self.name, self.config, self._clock = name, config, clock
@@ -41,20 +69,18 @@ class Camera:
         except (RobotstackError, OSError) as error:
             raise RobotstackError(f"Camera {self.name}: {error}") from error
 
-    def fresh_time(self) -> float:
-        """When the newest frame was captured. A stale one is an error."""
+    def require_fresh(self) -> None:
         now = self._clock.now()  # first, so that a stall of this process cannot age the frame
         captured = self.ring.time(self.ring.count - 1)
         if now - captured > max(STALE_AFTER, 2.5 / self.config.fps):
             raise RobotstackError(
                 f"Camera {self.name} has sent no frame for {(now - captured) * 1000:.0f} ms. {self._cause()}"
             )
-        return captured
 
     def wait_for_frame_after(self, time: float) -> None:
         while self.ring.time(self.ring.count - 1) < time and self._clock.now() < time + RECOVER_WITHIN:
             self._clock.sleep(0.005)
-        self.fresh_time()
+        self.require_fresh()
 
     def close(self) -> None:
         self._child.close()
@@ -83,29 +109,26 @@ class Cameras:
 
     @property
     def rings(self) -> dict[str, RingHandle]:
-        """For `FrameReader`, in any process."""
+        """Return each camera's handle, for a `FrameReader` in any process."""
         return {name: camera.ring.handle for name, camera in self._cameras.items()}
 
     def wait_for_frames_after(self, time: float) -> None:
-        """So that no later observation shows an earlier scene. For use between episodes."""
+        """Wait between episodes, so that no later observation shows an earlier scene."""
         for camera in self._cameras.values():
             camera.wait_for_frame_after(time)
 
     def watch(self, names: Collection[str]) -> None:
-        """Have every later `latest` check these cameras too, until `unwatch`. Copies no frame."""
+        """Have every later `latest` check these cameras too, until `unwatch`, without copying frames."""
         self._watched.update(names)
 
     def unwatch(self) -> None:
         self._watched.clear()
 
-    def times(self, names: Collection[str]) -> dict[str, float]:
-        """When each camera's newest frame was captured, without copying it. A stale one is an error."""
-        return {name: self._cameras[name].fresh_time() for name in names}
-
     def latest(self, names: Collection[str]) -> dict[str, Frame]:
-        """Copies of the newest frames. A camera that has been asked for stays watched."""
+        """Return copies of the newest frames. A camera that has been asked for stays watched."""
         self.watch(names)
-        self.times(sorted(self._watched))
+        for name in sorted(self._watched):
+            self._cameras[name].require_fresh()
         return {name: self._cameras[name].ring.latest() for name in names}
 
     def close(self) -> None:
@@ -115,7 +138,8 @@ class Cameras:
 def _capture(parent: Connection, config: CameraConfig, clock: Clock, handle: RingHandle) -> None:
     yield_to_control_loop(clock)
     ring = FrameRing(handle)
-    with closing(open_source(config, clock)) as source:
+    source: CameraSource = resolve_name(_SOURCES[config.kind])(config, clock)
+    with closing(source):
         opened, last = clock.now(), -float("inf")
         while not parent.poll():  # the parent only ever hangs up
             frame = source.read()

@@ -1,4 +1,4 @@
-"""The X series' control table, and its units."""
+"""This module holds the X series' control table and its units, for both drivers."""
 
 import math
 from dataclasses import dataclass
@@ -64,7 +64,7 @@ TABLE_BYTES = 147
 
 @dataclass(frozen=True)
 class Table:
-    """One motor's registers, as they were at one moment."""
+    """A table holds one motor's registers, as they were at one moment."""
 
     data: bytes
 
@@ -82,7 +82,7 @@ def to_radians(ticks: int) -> float:
 
 
 def profile_velocity(speed: float, rate_hz: float, time_based: bool) -> int:
-    """The setting that keeps a motor under this many rad/s.
+    """Return the setting that keeps a motor under this many rad/s.
 
     A time-based profile cannot limit a speed, so there it spreads each goal over one tick instead.
     """
@@ -92,7 +92,7 @@ def profile_velocity(speed: float, rate_hz: float, time_based: bool) -> int:
 
 
 def hand_pwm(speed: float) -> int:
-    """The Goal PWM that keeps a follower's wrist rotation and gripper under this many rad/s.
+    """Return the Goal PWM that keeps a follower's wrist rotation and gripper under this many rad/s.
 
     A profile does not slow a joint that slips free of an obstacle, and these two motors are the fast ones.
     """
@@ -100,5 +100,5 @@ def hand_pwm(speed: float) -> int:
 
 
 def shortest_turn(ticks: int) -> int:
-    """A difference of positions, without the whole turns that a motor counts while its torque is off."""
+    """Take out of a difference of positions the whole turns that a motor counts without torque."""
     return (ticks + CENTRE_TICK) % TICKS_PER_TURN - CENTRE_TICK

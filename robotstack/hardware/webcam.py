@@ -1,11 +1,11 @@
-"""A webcam, through OpenCV."""
+"""This module reads a webcam through OpenCV."""
 
 import math
 from pathlib import Path
 
 from robotstack.core.clock import Clock
 from robotstack.core.errors import RobotstackError, require_extra
-from robotstack.hardware.cameras.source import Frame
+from robotstack.hardware.cameras.ring import Frame
 from robotstack.hardware.config import CameraConfig
 
 _MAX_LATENCY = 0.5  # seconds
@@ -13,7 +13,7 @@ _MANUAL_EXPOSURE = 1  # in Video4Linux's menu
 
 
 def connected(devices: Path = Path("/dev")) -> list[Path]:
-    """Webcams by names that outlast a reboot: ALOHA's udev links, or else their USB ports.
+    """List webcams by names that outlast a reboot: ALOHA's udev links, or else their USB ports.
 
     A name in by-id is the last resort, since cameras of one model often claim the same one.
     """
