@@ -1,4 +1,4 @@
-"""Draws the sheets of docs/tasks.md.
+"""Draws the sheets of docs/evaluation.md.
 
 python benchmarks/gallery.py docs/images/tasks.jpg 'aloha/*' 'kitchen/*' --no-shifts
 """

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robotstack.calibration.checkup import Finding
 from robotstack.core.aloha import joint_names
 from robotstack.core.errors import EXTRAS, RobotstackError
 from robotstack.core.files import cache_folder, versions
@@ -21,7 +22,6 @@ from robotstack.core.process import Child
 from robotstack.core.progress import notify
 from robotstack.core.robot import Observation
 from robotstack.encoders.factory import make_encoder
-from robotstack.hardware.checkup import Finding
 from robotstack.policies.acceleration import Accelerator
 from robotstack.policies.base import ImitationPolicy
 from robotstack.policies.checkpoint import policy_class

@@ -9,6 +9,7 @@ import numpy as np
 import tomlkit
 
 from robotstack.calibration import motors
+from robotstack.calibration.checkup import follower_angles
 from robotstack.calibration.views import store_views
 from robotstack.core.calibration import Calibration, GripperRange
 from robotstack.core.clock import SystemClock
@@ -18,7 +19,6 @@ from robotstack.core.files import write_text
 from robotstack.core.progress import notify
 from robotstack.hardware.arm import GRIPPER, Arm, at_rest, open_arm
 from robotstack.hardware.capture import Cameras
-from robotstack.hardware.checkup import follower_angles
 from robotstack.hardware.clock import rig_clock
 from robotstack.hardware.config import MIN_GRIPPER_TRAVEL, RigConfig, check_gripper_range
 from robotstack.hardware.dynamixel.bus import Bus

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from robotstack.calibration.checkup import follower_angles, is_blank
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import read_json, write_bytes, write_json
 from robotstack.data.images import decode_png, encode_png
 from robotstack.hardware.arm import at_rest
 from robotstack.hardware.capture import Cameras
-from robotstack.hardware.checkup import follower_angles, is_blank
 from robotstack.hardware.clock import rig_clock
 from robotstack.hardware.config import RigConfig
 

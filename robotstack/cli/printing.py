@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from robotstack.core.errors import RobotstackError
 
 if TYPE_CHECKING:
+    from robotstack.calibration.checkup import Finding
     from robotstack.evaluation.comparison import Comparison
     from robotstack.evaluation.results import Summary
-    from robotstack.hardware.checkup import Finding
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import tyro
 
+from robotstack.calibration import checkup
 from robotstack.calibration.discovery import init_rig
 from robotstack.calibration.procedure import calibrate
 from robotstack.calibration.views import compare_views
 from robotstack.cli.parsing import CommandLine, command
 from robotstack.cli.printing import print_findings
 from robotstack.core.terminal import Terminal
-from robotstack.hardware import checkup
 from robotstack.hardware.arm import driver_of
 from robotstack.hardware.clock import rig_clock
 from robotstack.hardware.rig import park

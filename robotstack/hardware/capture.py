@@ -12,9 +12,9 @@ from typing import Protocol
 from robotstack.core.clock import Clock
 from robotstack.core.errors import RobotstackError
 from robotstack.core.process import Child
-from robotstack.hardware.cameras.ring import SLOTS, Frame, FrameRing, RingHandle
 from robotstack.hardware.clock import yield_to_control_loop
 from robotstack.hardware.config import CameraConfig
+from robotstack.hardware.frame_ring import SLOTS, Frame, FrameRing, RingHandle
 
 _SOURCES = {
     "realsense": "robotstack.hardware.realsense:RealSense",

@@ -17,8 +17,8 @@ from robotstack.hardware.arm import GRIPPER, ArmState, Part
 from robotstack.hardware.config import RigConfig
 from robotstack.hardware.group import ArmGroup
 from robotstack.hardware.guard import BLOCKED_LEAD
+from robotstack.hardware.pacing import Rejoin, Supervision, Ticker
 from robotstack.hardware.readings import FalseReading
-from robotstack.hardware.ticker import Rejoin, Supervision, Ticker
 
 RESISTED_AFTER = 0.2
 """Seconds for which a joint may strain towards its goal before it gives way."""

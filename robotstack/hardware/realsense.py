@@ -9,8 +9,8 @@ import numpy as np
 
 from robotstack.core.clock import Clock
 from robotstack.core.errors import RobotstackError, require_extra
-from robotstack.hardware.cameras.ring import Frame
 from robotstack.hardware.config import CameraConfig
+from robotstack.hardware.frame_ring import Frame
 
 _WAIT_MS = 500
 _RESET_SECONDS, _BACK_WITHIN = 2.0, 20.0  # for a camera to leave the USB after a reset, and to return

@@ -15,15 +15,15 @@ from robotstack.core.robot import Observation, Robot, RobotSpec, Step
 from robotstack.core.signals import signals_deferred
 from robotstack.core.takeover import Operator
 from robotstack.hardware.arm import GRIPPER, ArmState
-from robotstack.hardware.cameras.ring import RingHandle
 from robotstack.hardware.capture import Cameras
 from robotstack.hardware.clock import rig_clock
 from robotstack.hardware.config import RigConfig
+from robotstack.hardware.frame_ring import RingHandle
 from robotstack.hardware.group import ArmGroup
 from robotstack.hardware.guard import Guard
 from robotstack.hardware.leaders import Leaders
+from robotstack.hardware.pacing import Rejoin, Supervision, Ticker
 from robotstack.hardware.teleoperation import LeaderArms, LeaderOperator
-from robotstack.hardware.ticker import Rejoin, Supervision, Ticker
 
 _GRIPPING = 0.1
 """A horn that stays this many radians more open than its goal has something between its fingers."""

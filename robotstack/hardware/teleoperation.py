@@ -12,7 +12,7 @@ from robotstack.core.robot import Observation, Robot
 from robotstack.core.takeover import Operator
 from robotstack.hardware.arm import GRIPPER
 from robotstack.hardware.leaders import Leaders
-from robotstack.hardware.ticker import Clutch
+from robotstack.hardware.pacing import Clutch
 
 _HALF_OPEN, _SQUEEZED = 0.5, 0.2
 _MAX_START_GAP = 0.35  # radians between a leader and its follower

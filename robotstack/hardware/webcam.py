@@ -5,8 +5,8 @@ from pathlib import Path
 
 from robotstack.core.clock import Clock
 from robotstack.core.errors import RobotstackError, require_extra
-from robotstack.hardware.cameras.ring import Frame
 from robotstack.hardware.config import CameraConfig
+from robotstack.hardware.frame_ring import Frame
 
 _MAX_LATENCY = 0.5  # seconds
 _MANUAL_EXPOSURE = 1  # in Video4Linux's menu

@@ -14,7 +14,7 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import Observation, Robot, Step
 from robotstack.core.signals import signals_deferred
 from robotstack.core.takeover import Operator
-from robotstack.hardware.ticker import Clutch, Rejoin, Supervision, Ticker
+from robotstack.hardware.pacing import Clutch, Rejoin, Supervision, Ticker
 
 DEFAULT_SPEED = 3.0
 """Radians a second, as on the ALOHA rig."""

@@ -1,6 +1,6 @@
 """This module adapts LeRobot's robots and teleoperators, given the units and limits that it lacks.
 
-It uses only what a lab's own plug-in can. docs/lerobot.md explains the TOML file.
+It uses only what a lab's own plug-in can. docs/rig.md explains the TOML file.
 """
 
 import dataclasses

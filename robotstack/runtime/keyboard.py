@@ -8,7 +8,7 @@ from robotstack.core.clock import SystemClock
 from robotstack.core.controller import Controller
 from robotstack.core.progress import notify
 from robotstack.core.robot import Observation, RobotSpec
-from robotstack.hardware.ticker import Ticker
+from robotstack.hardware.pacing import Ticker
 
 _NUDGE = 0.03  # radians, or a share of a gripper's travel, for each key
 _PUSH_SECONDS = 0.15  # for which a key holds a relative action

@@ -15,8 +15,8 @@ from robotstack.core.process import Child, Outbox
 from robotstack.core.robot import Observation, Robot, RobotSpec
 from robotstack.data.episode import EpisodeInfo
 from robotstack.data.writer import EpisodeWriter
-from robotstack.hardware.cameras.ring import FrameReader, RingHandle
 from robotstack.hardware.clock import yield_to_control_loop
+from robotstack.hardware.frame_ring import FrameReader, RingHandle
 
 MAX_BACKLOG = 1.5
 """Seconds by which the writer may fall behind. A camera's ring holds little more."""

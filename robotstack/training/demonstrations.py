@@ -10,8 +10,7 @@ from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.core.files import versions
 from robotstack.core.progress import warn
 from robotstack.data.dataset import Dataset, open_dataset
-from robotstack.data.episode import UNKNOWN_ROBOT, Episode, seen_rows
-from robotstack.data.native_rows import FIRST_ROW_NOTE
+from robotstack.data.episode import FIRST_ROW_NOTE, UNKNOWN_ROBOT, Episode, seen_rows
 from robotstack.policies.info import PolicyInfo
 from robotstack.training.config import STATE, RunConfig
 

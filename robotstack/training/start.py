@@ -13,8 +13,8 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import warn
 from robotstack.data.episode import Episode, seen_rows
 from robotstack.encoders.base import Encoder
+from robotstack.encoders.config import SEEN_SIDE
 from robotstack.encoders.factory import make_encoder
-from robotstack.encoders.protocols import SEEN_SIDE
 from robotstack.policies.acceleration import Accelerator
 from robotstack.policies.base import ImitationPolicy, Policy
 from robotstack.policies.checkpoint import load_policy, policy_class

@@ -16,15 +16,15 @@ import pytest
 import tomlkit
 
 import robotstack as rs
+from robotstack.calibration import checkup
 from robotstack.calibration.discovery import KITS, describe_rig
 from robotstack.calibration.motors import set_up
 from robotstack.calibration.views import compare_views, store_views, view_warnings
-from robotstack.hardware import checkup
-from robotstack.hardware.cameras.ring import Frame, FrameRing
 from robotstack.hardware.clock import rig_clock
 from robotstack.hardware.config import Limits, read_calibration, read_rig
 from robotstack.hardware.dynamixel.bus import Bus
 from robotstack.hardware.dynamixel.settings import shadow_gaps
+from robotstack.hardware.frame_ring import Frame, FrameRing
 from robotstack.hardware.virtual.camera import VIEWS
 from robotstack.hardware.virtual.rig import EmulatedRig
 from tests.commands import call, command_line, refusal, run

@@ -11,8 +11,8 @@ import pytest
 
 from robotstack import RobotstackError
 from robotstack.core.clock import ManualClock, SystemClock
-from robotstack.hardware.cameras.ring import Frame, FrameReader, FrameRing
 from robotstack.hardware.config import CameraConfig
+from robotstack.hardware.frame_ring import Frame, FrameReader, FrameRing
 from robotstack.hardware.realsense import RealSense
 from robotstack.hardware.webcam import Webcam, connected
 

@@ -14,8 +14,8 @@ from robotstack.hardware.arm import ArmState
 from robotstack.hardware.config import ArmConfig, Limits, read_rig, write_rig
 from robotstack.hardware.dynamixel.bus import Bus
 from robotstack.hardware.leaders import Following
+from robotstack.hardware.pacing import Clutch
 from robotstack.hardware.rig import Rig
-from robotstack.hardware.ticker import Clutch
 from robotstack.runtime.live_recording import FrameOptions, LiveRecording
 from robotstack.runtime.session import Session
 from tests.hardware.rigs import assert_safe, quick_rig

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from robotstack import doctor
+from robotstack.calibration.checkup import Finding
 from robotstack.core.errors import EXTRAS
-from robotstack.hardware.checkup import Finding
 from robotstack.policies import acceleration
 from robotstack.policies.acceleration import Accelerator
 from tests.commands import call, refusal

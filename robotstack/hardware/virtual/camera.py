@@ -8,8 +8,8 @@ import numpy as np
 
 from robotstack.core.clock import Clock
 from robotstack.core.errors import RobotstackError
-from robotstack.hardware.cameras.ring import Frame
 from robotstack.hardware.config import CameraConfig
+from robotstack.hardware.frame_ring import Frame
 
 VIEWS = ("top", "front", "left_wrist", "right_wrist")
 CONDITIONS = ("working", "frozen", "unplugged")

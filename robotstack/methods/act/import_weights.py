@@ -18,8 +18,8 @@ from robotstack.core.progress import notify, warn
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.config import Preprocessing
 from robotstack.encoders.factory import build_encoder, named_config
-from robotstack.encoders.per_camera import SEPARATOR
 from robotstack.encoders.renaming import State, renamed, without_wrappers
+from robotstack.encoders.timm_models import SEPARATOR
 from robotstack.encoders.weights import describe_tensors, outline, same_tensors
 from robotstack.methods.act.config import ActModelConfig
 from robotstack.methods.act.policy import Act

@@ -1,1 +1,0 @@
-"""This package shares a camera's frames between processes."""
