@@ -7,31 +7,52 @@ import sys
 
 import pytest
 
-from tests.policies.tiny import ACT_FLAGS
 from tests.shared_files import CHECKOUT
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_record_train_and_eval_run_from_an_install(tmp_path, source):
-    def python(*arguments, **options):
-        return subprocess.run([sys.executable, *map(str, arguments)], check=True, cwd=tmp_path, **options)
+def python(folder, *arguments, **variables):
+    subprocess.run([sys.executable, *map(str, arguments)], check=True, cwd=folder, env=os.environ | variables)
 
-    target = f"git+{CHECKOUT.as_uri()}"
-    if source == "wheel":
-        python("-m", "build", "--outdir", "dist", CHECKOUT)
-        (target,) = tmp_path.glob("dist/*.whl")
-    python("-m", "pip", "install", "--no-deps", "--target", "site", target)
-    env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    python("-c", f"import robotstack; assert robotstack.__file__.startswith({str(tmp_path)!r})", env=env)
-    command = tmp_path / "site/bin/robotstack"
-    small = ["--image-size", 48, 64, "--frame-every", 50]
+
+def install(folder, target):
+    """Install the package into the folder, and return a function that runs its command there."""
+    site = str(folder / "site")
+    python(folder, "-m", "pip", "install", "--no-deps", "--target", site, target)
     python(
-        command, "record", "--robot", "aloha/transfer_cube", "--episodes", 2, "--out", "data", *small, env=env
+        folder, "-c", f"import robotstack; assert robotstack.__file__.startswith({site!r})", PYTHONPATH=site
     )
-    python(command, "train", "act", "--data", "data", "--out", "run", "--steps", 2, *ACT_FLAGS, env=env)
-    python(command, "eval", "run", "--episodes", 1, "--shifts", "distractor_easy", "--out", "eval", env=env)
-    assert (
-        json.loads((tmp_path / "eval/summary.json").read_text())["conditions"]["distractor_easy"]["episodes"]
-        == 1
+
+    def robotstack(command, **variables):
+        python(folder, "site/bin/robotstack", *command.split(), PYTHONPATH=site, **variables)
+
+    return robotstack
+
+
+def conditions(evaluation):
+    return json.loads((evaluation / "summary.json").read_text())["conditions"]
+
+
+def test_the_demo_runs_from_the_wheel(tmp_path):
+    python(tmp_path, "-m", "build", "--outdir", "dist", CHECKOUT)  # by way of the source archive
+    (wheel,) = tmp_path.glob("dist/*.whl")
+    robotstack = install(tmp_path, wheel)
+    robotstack(
+        "demo --task toy/reach --encoder toy_patches --demos 2 --steps 2 --harden-steps 10 --episodes 1 "
+        "--device cpu --out demo",
+        ROBOTSTACK_PLUGINS=str(CHECKOUT / "tests/closed_loop/toy.py"),
     )
+    demo = tmp_path / "demo"
+    assert [conditions(demo / name)["none"]["episodes"] for name in ("eval_plain", "eval")] == [1, 1]
+    assert (demo / "run/hardening.html").exists()
+    assert "eval_plain/report.html" in (demo / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_simulated_aloha_is_recorded_trained_and_evaluated_from_an_install_by_git(tmp_path):
+    robotstack = install(tmp_path, f"git+{CHECKOUT.as_uri()}")
+    robotstack(
+        "record --robot aloha/transfer_cube --episodes 2 --image-size 48 64 --frame-every 50 --out data"
+    )
+    robotstack("train act --data data --encoder scratch:test_resnet --steps 2 --device cpu --out run")
+    robotstack("eval run --episodes 1 --shifts distractor_easy --out eval")
+    assert conditions(tmp_path / "eval")["distractor_easy"]["episodes"] == 1
