@@ -16,9 +16,10 @@ from websockets.sync.server import serve
 import robotstack as rs
 from robotstack.core.chunks import CommittedObservation
 from robotstack.methods.flow.policy import Flow
-from robotstack.policies import base
+from robotstack.policies import jpeg
 from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.runs import Progress, find_checkpoint
+from robotstack.policies.transforms import NoSettings
 from robotstack.serving import server
 from robotstack.serving.client import RemotePolicy, find_server
 from robotstack.serving.protocol import KEY_FOR_VARIABLE, KEY_VARIABLE, MAX_MESSAGE_BYTES, pack, unpack
@@ -92,12 +93,13 @@ def test_our_client_gets_the_runs_description_and_its_real_time_chunking(address
 
 
 def test_on_a_gpu_a_frame_is_prepared_once_and_only_an_evaluations_batch_is_padded(tmp_path, monkeypatch):
-    policy = make_policy("act", info=dataclasses.replace(INFO, through_jpeg=True))
+    policy = make_policy("act")
+    policy.set_transforms([jpeg.JpegMatching(NoSettings(), policy), *policy.transform_list])
     save_checkpoint(tmp_path / "run", policy, Progress())
     expected, empty, compress, forward = (
         policy.predict(SEEN),
         torch.empty,
-        base.as_stored,
+        jpeg.as_stored,
         type(policy).forward,
     )
     compressed, rows = [], []
@@ -107,7 +109,7 @@ def test_on_a_gpu_a_frame_is_prepared_once_and_only_an_evaluations_batch_is_padd
         monkeypatch.setattr(policy.accelerator, "on_gpu", True)
         monkeypatch.setattr(policy.accelerator, "seeded", nullcontext)
         monkeypatch.setattr(torch, "empty", lambda *size, pin_memory=False, **rest: empty(*size, **rest))
-        monkeypatch.setattr(base, "as_stored", lambda frame: compressed.append(frame) or compress(frame))
+        monkeypatch.setattr(jpeg, "as_stored", lambda frame: compressed.append(frame) or compress(frame))
         monkeypatch.setattr(
             type(policy),
             "forward",
