@@ -1,4 +1,4 @@
-"""The time that planning Burns's study takes, and planning it with ten times the seeds.
+"""This script times the planning of Burns's study, and of the same with ten times the seeds.
 
 python benchmarks/planning.py
 """
@@ -13,5 +13,5 @@ if __name__ == "__main__":
     study = read_study("sim/burns.toml")
     for seeds in (3, 30):
         started = time.process_time()
-        jobs = Plan(replace(study, seeds=tuple(range(seeds)))).outline().labels
+        jobs = Plan(replace(study, seeds=tuple(range(seeds)))).jobs
         print(f"{len(jobs):,} jobs in {time.process_time() - started:.2f} s")

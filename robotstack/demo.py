@@ -1,63 +1,107 @@
-"""The main job from end to end: record, train, harden and evaluate in simulation."""
+"""This module does the main job from end to end: it records, trains, hardens and evaluates in simulation."""
 
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from robotstack.core.errors import RobotstackError, require_at_least
-from robotstack.core.files import exclusive_folder, read_json, visible_entries
+from robotstack.core.config import Count, bounded
+from robotstack.core.errors import RobotstackError
+from robotstack.core.files import exclusive_folder, visible_entries
 from robotstack.core.progress import notify
-from robotstack.demo_recipes import demo_recipe
+from robotstack.core.robot import ImageSize
 from robotstack.encoders.catalogue import check_encoder_name
 from robotstack.evaluation.comparison import paired_comparison
 from robotstack.evaluation.evaluate import evaluate
 from robotstack.evaluation.results import Summary, read_outcomes
-from robotstack.policies.runs import FORMAT_VERSION, RUN_FILE, checkpoint_steps
+from robotstack.policies.runs import checkpoint_steps, read_run
 from robotstack.reporting.pages import REPORT_FILE, write_page
 from robotstack.runtime.policy_runner import PolicyRunner
 from robotstack.runtime.record import record
 from robotstack.sim.shifts import ALL_SHIFTS
 from robotstack.training.hardening.config import HardenConfig
-from robotstack.training.recipes import find_method, make_config, train
+from robotstack.training.recipes import make_config, train
 
-TASK = "aloha/transfer_cube"
-IMAGE_SIZE, FRAME_EVERY = demo_recipe(TASK).image_size, demo_recipe(TASK).frame_every
 DATA, RUN, EVALUATION = "data", "run", "eval"
 PLAIN_RUN, PLAIN_EVALUATION = "plain", "eval_plain"
+_DENSE_FRAMES = 10  # timesteps between frames; closer ones add time and little else
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """A recipe holds the flags that the demo gives to `record` and to `train act --preset fast`."""
+
+    demos: int
+    image_size: ImageSize
+    frame_every: int
+    train: dict[str, Any]
+
+    def frame_every_for(self, demos: int) -> int:
+        """Keep more frames of each episode if there are fewer episodes, so there is enough to learn from."""
+        return min(self.frame_every, max(_DENSE_FRAMES, self.frame_every * demos // self.demos))
+
+
+# Most tasks take relative actions, whose errors add up, so their policy looks again every few steps.
+_GENERAL = Recipe(
+    50, (112, 112), 1, {"steps": 3000, "start_share": 0.0, "model": {"chunk": 5, "steps_per_token": 1}}
+)
+# Only an episode's start shows a new layout, so it pays to record more episodes, and fewer frames of each.
+_ALOHA = Recipe(100, (240, 320), 50, {"input_size": (180, 240), "blur": 1.9})
+# The insertion has two objects, each to be found within millimetres.
+_INSERTION = replace(_ALOHA, demos=400, train={"input_size": (120, 160), "steps": 6000, "start_share": 0.3})
+
+
+def recipe_for(task: str) -> Recipe:
+    if task == "aloha/insertion":
+        return _INSERTION
+    return _ALOHA if task.startswith("aloha/") else _GENERAL
+
+
+@bounded
 def run_demo(
-    out: str | Path,
+    out: str | Path = "runs/demo",
     *,
     encoder: str = "resnet18",
     demos: int | None = None,
     steps: int | None = None,
-    episodes: int = 50,
-    shift_episodes: int = 10,
+    episodes: Count = 50,
+    shift_episodes: Count = 10,
     device: str = "auto",
     harden_steps: int = HardenConfig.steps,
-    task: str = TASK,
+    task: str = "aloha/transfer_cube",
 ) -> Summary:
-    """Each stage continues where it stopped. Returns the hardened run's scores.
+    """Record a simulated task's expert, train ACT, harden it, and evaluate it under shifts.
 
-    Its report is `out`/eval/report.html, and `out`/report.html compares it with the plain run.
-    `demos` and `steps` are by default those of the task's recipe.
+    The same command continues where it was interrupted.
+
+    Args:
+        out: The folder for data, the hardened run with its eval, and the plain run with its eval_plain.
+        encoder: The frozen vision encoder.
+        demos: Demonstrations to record. The default depends on the task, and is 100 for the cube.
+        steps: Updates in training. The default depends on the task.
+        episodes: Rollouts in the unshifted scene.
+        shift_episodes: Rollouts under each shift.
+        device: auto (a GPU where there is one), cpu, cuda or cuda:N.
+        harden_steps: The --steps of `harden`.
+        task: A task with an expert, from `robotstack list tasks`, such as aloha/insertion.
     """
     folder = Path(out).expanduser()
-    require_at_least(1, episodes=episodes, shift_episodes=shift_episodes)
     check_encoder_name(encoder)
     HardenConfig(steps=harden_steps)
-    scene, recipe = PolicyRunner().scene(task), demo_recipe(task)
-    plain = folder / (RUN if _began_without_hardening(folder) else PLAIN_RUN)
+    scene, recipe = PolicyRunner().scene(task), recipe_for(task)
+    last_run = read_run(folder / RUN)
+    hardens = not last_run or "hardened" in last_run  # the first release trained straight into `run`
+    plain = folder / (PLAIN_RUN if hardens else RUN)
     # A demo that has begun to train keeps its settings, whatever the recipe has become since.
-    settings: dict[str, Any] = _stored_settings(plain) or recipe.train | {"demos": recipe.demos}
+    settings = read_run(plain).get("config") or {"preset": "fast", "demos": recipe.demos, **recipe.train}
     given = {"encoder": encoder, "demos": demos, "steps": steps, "device": device}
     settings |= {name: value for name, value in given.items() if value is not None}
-    settings |= {"data": folder / DATA, "out": plain, "replay_demos": 0}
-    config = make_config(**settings)
-    _require_free(folder)  # so that a stranger's folder gets no lock file
+    config = make_config("act", **settings | {"data": folder / DATA, "out": plain, "replay_demos": 0})
+    if (entries := visible_entries(folder)) and folder / DATA not in entries:
+        raise RobotstackError(
+            f"{folder} already holds other files, such as {entries[0].name}. Choose a new or empty folder."
+        )
     with exclusive_folder(folder):
-        _require_free(folder)
         if not checkpoint_steps(plain):
             from robotstack.encoders.factory import make_encoder
             from robotstack.policies.acceleration import Accelerator
@@ -66,11 +110,11 @@ def run_demo(
             Accelerator(device)
             make_encoder(encoder)
 
-        notify(f"1/5 Recording {settings['demos']} demonstrations of {task}")
-        every = recipe.frame_every_for(settings["demos"])
-        frames: dict[str, Any] = {"image_size": recipe.image_size, "frame_every": every}
-        notify(str(record(task, folder / DATA, settings["demos"], **frames)))
-        notify(f"2/5 Training {find_method(config.method).title} on a frozen {encoder}")
+        count = settings["demos"]
+        notify(f"1/5 Recording {count} demonstrations of {task}")
+        every = recipe.frame_every_for(count)
+        notify(str(record(task, folder / DATA, count, image_size=recipe.image_size, frame_every=every)))
+        notify(f"2/5 Training ACT on a frozen {encoder}")
         train(config)
         score = partial(
             evaluate,
@@ -79,7 +123,7 @@ def run_demo(
             shift_episodes=shift_episodes if scene.shifts else None,
             device=device,
         )
-        if plain == folder / RUN:
+        if not hardens:
             notify(
                 f"{folder} began as a demo without hardening, and ends so. A new folder gets all five stages."
             )
@@ -98,24 +142,3 @@ def run_demo(
         comparison = paired_comparison([str(run.resolve()) for run in runs], evaluations, summaries, outcomes)
         write_page(folder / REPORT_FILE, "comparison.html", comparison=comparison)
         return summaries[1]
-
-
-def _stored_settings(run: Path) -> dict[str, Any]:
-    if not (run / RUN_FILE).exists():
-        return {}
-    stored = read_json(run / RUN_FILE, "run", FORMAT_VERSION)
-    return {"method": stored["method"], **stored["config"]}
-
-
-def _began_without_hardening(folder: Path) -> bool:
-    """The demo of robotstack 0.1 trained straight into `run`."""
-    return (folder / RUN / RUN_FILE).exists() and "hardened" not in read_json(
-        folder / RUN / RUN_FILE, "run", FORMAT_VERSION
-    )
-
-
-def _require_free(folder: Path) -> None:
-    if (entries := visible_entries(folder)) and folder / DATA not in entries:
-        raise RobotstackError(
-            f"{folder} already holds other files, such as {entries[0].name}. Choose a new or empty folder."
-        )

@@ -1,4 +1,4 @@
-"""`robotstack doctor`: what this machine will use, whether it works, and the fix where it does not."""
+"""This module is `robotstack doctor`: it says what this machine will use, and how to fix what fails."""
 
 import platform
 import shutil
@@ -38,7 +38,7 @@ NVIDIA_DRIVER = Path("/proc/driver/nvidia/version")
 LOSS_TOLERANCE = 0.02
 MIN_COSINE = 0.98
 ACTION_TOLERANCE = 1e-3
-"""In spreads of an action. A joint's spread is under a radian, and one tick of its motor is 1.5 mrad."""
+"""This is in standard deviations of an action. A joint's is under a radian, and a motor's tick 1.5 mrad."""
 
 _CALLS = WARM_UP_CALLS + 2  # the last is a replay, if there is a graph
 _BATCH, _FRAME = 4, (64, 64)
@@ -52,7 +52,7 @@ _FIXES = {
 
 
 def check_machine(device: str = "auto") -> Iterator[Finding]:
-    """A check that fails does not stop the others."""
+    """Yield what each check finds. One that fails does not stop the others."""
     installed = ", ".join(f"{name} {version}" for name, version in versions("torch", "mujoco").items())
     yield Finding(True, f"Software: Python {platform.python_version()}, {installed}.")
     accelerator = Accelerator(device)
@@ -154,7 +154,7 @@ def _compare(accelerator: Accelerator) -> Iterator[Finding]:
     moved = float(np.abs(fast.actions - plain.actions).max())
     yield _verdict(
         moved <= ACTION_TOLERANCE,
-        f"Prediction: within {moved:.1g} of the eager one, in spreads of an action.",
+        f"Prediction: within {moved:.1g} of the eager one, in standard deviations of an action.",
     )
 
 
@@ -164,7 +164,7 @@ def _verdict(agrees: bool, found: str) -> Finding:
 
 
 def _exercise(accelerator: Accelerator) -> _Outcome:
-    """A small ACT that is fine-tuned on one batch of noise. It needs no download."""
+    """Predict with a small ACT, and fine-tune it on one batch of noise. This needs no download."""
     config: Any = make_config("act", encoder="scratch:resnet10t", finetune=True, lr=1e-5, model=_MODEL)
     accelerator.seed(0)
     encoder = make_encoder(config.encoder).set_trainable(True)

@@ -1,59 +1,44 @@
 """This module holds the commands `study` and `report`."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 import tyro
 
-from robotstack.cli.parsing import command
+from robotstack.cli.parsing import CommandLine, command
 from robotstack.cli.printing import print_evaluation, print_study, print_table
 from robotstack.core.errors import RobotstackError
 
 
-@command
-def study_command(
-    file: Path,
-    /,
-    out: Path | None = None,
-    dry_run: bool = False,
-    shard: str | None = None,
-    ray: str | None = None,
-    workers: int | None = None,
-    cpus: int | None = None,
-    gpus: float | None = None,
-    race: bool = False,
-) -> None:
-    """Run a grid of encoders, tasks, methods and seeds, and write its report.
+@dataclass(frozen=True)
+class _StudyMode:
+    out: Path | None = None
+    """The folder for the data, runs, results and report.html."""
+    dry_run: bool = False
+    """Only check the file. List the jobs, their disk space, and the smallest difference that they can detect.
+    Once some have finished in --out, estimate the time that is left."""
 
-    The same command continues where it stopped, and a widened grid runs only what is new.
 
-    Args:
-        file: A study file, such as sim/quick.toml.
-        out: Receives the data, runs, results and report.html.
-        dry_run: Only check the file. List the jobs, their disk, and the smallest difference that they can
-            detect. Once some have finished in --out, estimate the time that is left.
-        shard: I/N, from 0/N: run one of N parts, as in a job array.
-        ray: `local` starts Ray on this machine. An address, or `auto`, joins a cluster.
-        workers: Jobs at once on this machine. By default, as many as its cores and GPUs allow.
-        cpus: Cores for each job. Overrides the file.
-        gpus: GPUs for each job, which may be a fraction. Overrides the file.
-        race: Evaluate in rounds, and only those encoders that may still come first.
-    """
-    from robotstack.studies.study import preview_study, run_study
+def study_command(line: CommandLine) -> None:
+    from robotstack.studies.plan import read_plan
+    from robotstack.studies.preview import preview
+    from robotstack.studies.study import run_study
 
-    if dry_run:
-        if ray:
+    flags = line.parse(run_study, positional=("file",), omit=("out",), mode=_StudyMode())
+    mode = flags.pop("mode")
+    if mode.dry_run:
+        if flags["ray"]:
             raise RobotstackError("A dry run starts no job, and estimates for this machine. Leave out --ray.")
-        preview = preview_study(file, out, shard=shard, workers=workers, cpus=cpus, gpus=gpus, race=race)
-        print_table(
-            [(job.kind, "done" if job.id in preview.done else "to do", job.label) for job in preview.jobs]
-        )
-        print(preview)
+        plan = read_plan(flags["file"], flags["race"], cpus=flags["cpus"], gpus=flags["gpus"])
+        jobs, summary = preview(plan, mode.out, flags["shard"], flags["workers"])
+        print_table(jobs)
+        print(*summary, sep="\n")
         return
-    if out is None:
+    if mode.out is None:
         raise RobotstackError("The study needs a folder. Give one with --out.")
-    result = run_study(file, out, shard=shard, ray=ray, workers=workers, cpus=cpus, gpus=gpus, race=race)
-    print_study(result.answers, out)
+    result = run_study(out=mode.out, **flags)
+    print_study(result.answers, mode.out)
     if result.failures:
         label, reason = result.failures[0]
         raise RobotstackError(

@@ -1,19 +1,16 @@
-"""A study's report.html, from its stored results and the table of their numbers."""
+"""This module lays out a study's report.html, with the tables and plots that its numbers give."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import Any
 
 import matplotlib
 
-from robotstack.reporting.measurements import ALL, Measurement, group_by, select
-from robotstack.reporting.pages import REPORT_FILE, data_uri, write_page
-from robotstack.reporting.study_figures import Figures
-
-if TYPE_CHECKING:
-    from robotstack.studies.results import StudyScores
+from robotstack.reporting.measurements import ALL, group_by, select
+from robotstack.reporting.pages import data_uri, write_page
+from robotstack.reporting.study_figures import Figures, Rows
 
 Table = list[list[str]]
 """The first row is the header."""
@@ -26,60 +23,41 @@ _PUBLISHED = {
     "imagenet_knn": "ImageNet k-NN",
     "imagenet_linear": "ImageNet linear",
 }
-_DIRECTIONS = {
-    **dict.fromkeys(
-        ("r2", "r2_changed", "r2_light", "r2_colour", "r2_clutter", "accuracy", "diagonal"), " ↑"
-    ),
-    **dict.fromkeys(("heads_averaged", "best_head", "pearson", "spearman"), " ↑"),
-    **dict.fromkeys(("drift", "loss"), " ↓"),
-}
-"""Whether more of a probe's measure is better. Baselines and shape bias have no better side."""
+# These say which way a probe's measure is better. Baselines and shape bias have no better side.
+_LOWER_IS_BETTER = ("drift", "loss")
+_HIGHER_IS_BETTER = ("r2", "accuracy", "diagonal", "heads_averaged", "best_head", "pearson", "spearman")
 
 
 def write_study_page(
-    results: "StudyScores", numbers: Sequence[Measurement], conclusions: Sequence[str], fewest_seeds: int
+    path: Path,
+    numbers: Rows,
+    encoders: Sequence[str],
+    pictures: Mapping[str, Mapping[bytes, str]],
+    treated: Collection[str],
+    **content: Any,
 ) -> None:
-    """`fewest_seeds` is how many an interval needs."""
-    manifest = results.manifest
-    figures, variants = Figures(manifest.encoders), group_by(numbers, "variant")
+    """Write the page. `pictures` has each probe's PNGs and captions, and `content` goes to the template."""
+    figures, variants, sections, probes = Figures(encoders), group_by(numbers, "variant"), [], []
     with matplotlib.rc_context({"text.parse_math": False}):  # a name may hold dollar signs
-        treated = {entry.variant for entry in manifest.policies if entry.treatment}
-        sections = [  # a treated variant's plot is the one beside its plain policies
-            (
-                name,
-                [] if name in treated else list(figures.questions(variants[name])),
-                [] if name in treated else list(figures.further(variants[name])),
-                list(_tables(variants[name])),
+        for name in group_by(select(numbers, "cells"), "variant"):
+            drawn = (
+                [] if name in treated else variants[name]
+            )  # a treatment is drawn beside its plain policies
+            questions, further = (
+                [plot for plot in plots if plot.source]
+                for plots in (figures.questions(drawn), figures.further(drawn))
             )
-            for name in group_by(select(numbers, "cells"), "variant")
-        ]
-    write_page(
-        results.folder.path / REPORT_FILE,
-        "study.html",
-        manifest=manifest,
-        conclusions=conclusions,
-        seeds=len({entry.seed for entry in manifest.policies}),
-        fewest_seeds=fewest_seeds,
-        finished=len(results.by_job),
-        jobs=len(manifest.labels) - len(results.spared),
-        raced=any(entry.rounds for entry in manifest.policies),
-        failures=results.failures(),
-        sections=sections,
-        probes=[
-            (name, _probe_table(own), _probe_pictures(results, name))
-            for name, own in group_by(select(numbers, "probes"), "variant").items()
-        ],
-        published=_published_table(numbers),
-        published_fits=_fits(select(numbers, "correlations", variant="published")),
-        unevaluated=[
-            entry for entry in manifest.policies if not entry.evaluations and entry.job in results.by_job
-        ],
-    )
+            sections.append((name, questions, further, list(_tables(variants[name]))))
+    for name, own in group_by(select(numbers, "probes"), "variant").items():
+        shown = [(caption, data_uri(png, "image/png")) for png, caption in pictures[name].items()]
+        probes.append((name, _probe_table(own), shown))
+    content["published"] = _published_table(numbers)
+    content["published_fits"] = _fits(select(numbers, "correlations", variant="published"))
+    write_page(path, "study.html", sections=sections, probes=probes, **content)
 
 
-def _pivot(
-    numbers: Sequence[Measurement], down: str, across: str, cell: Callable[[list[Measurement]], str]
-) -> Table:
+def _pivot(numbers: Rows, down: str, across: str, cell: Callable[[Rows], str]) -> Table:
+    """Arrange numbers by two of their attributes. `cell` gives the text for those that share both."""
     columns = list(group_by(numbers, across))
     table = [["", *map(str, columns)]]
     for name, own in group_by(numbers, down).items():
@@ -88,14 +66,14 @@ def _pivot(
     return table if numbers else []
 
 
-def _with_interval(found: list[Measurement]) -> str:
+def _with_interval(found: Rows) -> str:
     row = found[0]
     if row.low is None or row.high is None:
         return f"{row.value:.0%}"
     return f"{row.value:.0%} ({max(row.low, 0):.0%} to {min(row.high, 1):.0%})"
 
 
-def _points_gained(found: list[Measurement]) -> str:
+def _points_gained(found: Rows) -> str:
     row = found[0]
     text = f"{100 * (row.value or 0):+.0f}"
     if row.low is None or row.high is None:
@@ -103,86 +81,59 @@ def _points_gained(found: list[Measurement]) -> str:
     return f"{text} ({100 * row.low:+.0f} to {100 * row.high:+.0f})"
 
 
-def _over_seeds(found: list[Measurement]) -> str:
+def _over_seeds(found: Rows) -> str:
     values = [row.value for row in found if row.value is not None]
-    return (
-        f"{fmean(values):.0%}" if len(values) == len(found) else f"incomplete ({len(values)} of {len(found)})"
-    )
+    if len(values) < len(found):
+        return f"incomplete ({len(values)} of {len(found)})"
+    return f"{fmean(values):.0%}"
 
 
-def _tables(numbers: Sequence[Measurement]) -> Iterator[tuple[str, Table, bool]]:
-    """Each one's caption and content, and whether it starts folded."""
+def _tables(numbers: Rows) -> Iterator[tuple[str, Table, bool]]:
+    """Yield each table's caption and content, and whether it starts folded."""
     for measure, own in group_by(select(numbers, "ranks", scope=ALL), "measure").items():
         yield f"Scores, {measure}", _pivot(own, "encoder", "statistic", _with_interval), True
     gains = [row for row in select(numbers, "gains") if row.at == row.encoder]
     for measure, own in group_by(gains, "measure").items():
-        yield (
-            f"Points gained by each treatment, {measure}",
-            _pivot(own, "encoder", "statistic", _points_gained),
-            False,
-        )
-    exits = [[row.encoder, row.at, f"{row.count} ({row.value:.0%})"] for row in select(numbers, "race")]
-    header = ["", "Beaten by", "Episodes played in each condition"]
-    yield "Encoders that left the race", [header, *exits] if exits else [], False
-    by_shift = select(numbers, "shifts", scope=ALL, statistic="Student")
-    yield (
-        "Means by kind of shift, with Student's intervals",
-        _pivot(by_shift, "encoder", "measure", _with_interval),
-        True,
-    )
-    unstable = _pivot(
-        select(numbers, "unstable"),
-        "scope",
-        "encoder",
-        lambda own: f"{sum(row.value or 0 for row in own):.0f}",
-    )
-    yield "Episodes whose physics went unstable, which no score counts", unstable, False
+        table = _pivot(own, "encoder", "statistic", _points_gained)
+        yield f"Points gained by each treatment, {measure}", table, False
+    if left := [[row.encoder, row.at, f"{row.count} ({row.value:.0%})"] for row in select(numbers, "race")]:
+        yield "Encoders eliminated early", [["", "Beaten by", "Episodes in each condition"], *left], False
+    kinds = select(numbers, "shifts", scope=ALL, statistic="Student")
+    table = _pivot(kinds, "encoder", "measure", _with_interval)
+    yield "Means by kind of shift, with Student's intervals", table, True
+    unstable = select(numbers, "unstable")
+    table = _pivot(unstable, "scope", "encoder", lambda own: f"{sum(row.value or 0 for row in own):.0f}")
+    yield "Episodes whose physics went unstable, which no score counts", table, False
     yield "Correlations with success", _fits(select(numbers, "correlations")), True
     for task, own in group_by(select(numbers, "cells"), "scope").items():
         incomplete = any(row.value is None for row in own)
         yield f"{task}: the mean of the seeds", _pivot(own, "measure", "encoder", _over_seeds), not incomplete
 
 
-def _fits(numbers: Sequence[Measurement]) -> Table:
-    def cell(found: list[Measurement]) -> str:
-        values = {row.statistic: row.value or 0.0 for row in found}
-        return (
-            "r {pearson:.2f}, R² {r2:.2f}, rho {spearman:.2f}".format(**values) + f" (n = {found[0].count})"
-        )
+def _fits(numbers: Rows) -> Table:
+    def cell(found: Rows) -> str:
+        fit = {row.statistic: row.value or 0.0 for row in found}
+        return "r {pearson:.2f}, R² {r2:.2f}, rho {spearman:.2f} (n = {n})".format(**fit, n=found[0].count)
 
     return _pivot(numbers, "scope", "encoder", cell)
 
 
-def _probe_table(numbers: Sequence[Measurement]) -> Table:
-    measures = [name for name in group_by(numbers, "measure") if name]
-    table = [["", *(f"{name}{_DIRECTIONS.get(name, '')}" for name in measures), ""]]
-    for encoder, own in group_by(numbers, "encoder").items():
-        found, notes = group_by(own, "measure"), " ".join(dict.fromkeys(row.note for row in own if row.note))
-        means = (
-            f"{fmean(row.value or 0 for row in found[name]):.3g}" if name in found else ""
-            for name in measures
-        )
-        table.append([encoder, *means, notes])
-    return table
+def _probe_table(numbers: Rows) -> Table:
+    def heading(measure: str) -> str:
+        if measure in _HIGHER_IS_BETTER or measure.startswith("r2_"):
+            return f"{measure} ↑"
+        return f"{measure} ↓" if measure in _LOWER_IS_BETTER else measure
+
+    def cell(found: Rows) -> str:
+        if found[0].measure:
+            return f"{fmean(row.value or 0 for row in found):.3g}"
+        return " ".join(dict.fromkeys(row.note for row in found))  # why there is no measure
+
+    header, *rows = _pivot(numbers, "encoder", "measure", cell)
+    return [list(map(heading, header)), *rows]
 
 
-def _probe_pictures(results: "StudyScores", name: str) -> list[tuple[str, str]]:
-    """Of the probe's first data only, which keeps the page small."""
-    entries = [entry for entry in results.manifest.probes if entry.name == name]
-    paths = {
-        f"{entry.encoder} on {entry.source}": results.folder.place("probes", entry.job).with_suffix(".png")
-        for entry in entries
-        if entry.source == entries[0].source
-    }
-    pictures = {path.read_bytes(): caption for caption, path in paths.items() if path.exists()}
-    alike = len(pictures) == 1 and len(list(filter(Path.exists, paths.values()))) > 1
-    return [
-        (entries[0].source if alike else caption, data_uri(png, "image/png"))
-        for png, caption in pictures.items()
-    ]
-
-
-def _published_table(numbers: Sequence[Measurement]) -> Table:
+def _published_table(numbers: Rows) -> Table:
     theirs = [
         dataclasses.replace(row, measure=f"{label} (published)")
         for measure, label in _PUBLISHED.items()
@@ -192,6 +143,4 @@ def _published_table(numbers: Sequence[Measurement]) -> Table:
         dataclasses.replace(row, measure=f"{row.variant}: {row.measure} (ours)")
         for row in select(numbers, "ranks", scope=ALL, statistic="mean")
     ]
-    return (
-        _pivot(ours + theirs, "encoder", "measure", lambda found: f"{found[0].value:.1%}") if theirs else []
-    )
+    return _pivot(ours + theirs, "encoder", "measure", lambda own: f"{own[0].value:.1%}") if theirs else []

@@ -1,1 +1,1 @@
-"""Jobs that chain recording, training and evaluation."""
+"""This package turns a study file into jobs that record, train and evaluate, and reports on them."""

@@ -1,6 +1,5 @@
-"""Every number of a study's report, as the rows of one table. The page is drawn from these alone."""
+"""This module works out every number of a study's report, as the rows of one table."""
 
-import dataclasses
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +13,8 @@ from robotstack.evaluation import aggregates
 from robotstack.evaluation.aggregates import AGGREGATES, Estimate
 from robotstack.evaluation.shared_starts import Sample, estimate, mean_estimate, p_value
 from robotstack.reporting.measurements import ALL, IN_DOMAIN, SHIFTED, UNTREATED, Measurement, group_by
-from robotstack.studies.results import PolicyScores, StudyScores, samples, with_most_demos
+from robotstack.studies.jobs import with_most_demos
+from robotstack.studies.results import PolicyScores, StudyScores, samples
 
 _DRAWS = 2000  # for curves and pairs, which have many points
 _THRESHOLDS = np.linspace(0, 0.95, 20).round(2).tolist()
@@ -25,91 +25,78 @@ _BASELINES = ("whole_image", "loss_of_the_mean", "diagonal_by_chance")  # the sa
 
 def analyse(results: StudyScores) -> list[Measurement]:
     probes = list(_probes(results))
-    numbers = [*_cells(results), *_exits(results), *probes, *_published(results)]
-    for variant, policies in group_by(results.policies, "entry.variant").items():
+    numbers = [cell for policy in results.policies for cell in _cells(policy)]
+    numbers += [*_eliminations(results), *probes, *_published(results)]
+    for variant, policies in group_by(results.policies, "variant").items():
         final = with_most_demos(policies)
-        suites = group_by(final, "entry.suite")
-        headline = SHIFTED if any(policy.entry.kinds for policy in final) else IN_DOMAIN
+        suites = group_by(final, "suite")
+        headline = SHIFTED if any(policy.kinds for policy in final) else IN_DOMAIN
         for scope, own in {ALL: final, **(suites if len(suites) > 1 else {})}.items():
             numbers += _ranks(own, variant=variant, scope=scope)
             numbers += _by_shift(own, variant=variant, scope=scope)
-        for suite, own in group_by(policies, "entry.suite").items():
-            numbers += _by_demos(own, variant=variant, scope=suite)
+        for suite, own in group_by(policies, "suite").items():
+            numbers += _by_demos(own, variant=variant, scope=suite, measure=IN_DOMAIN)
         scores = samples(final, headline)
-        gone = {encoder for name, encoder in results.exits if name == variant}
-        numbers += _comparisons(scores, gone, variant=variant, scope=ALL, measure=headline)
+        eliminated = {encoder for name, encoder in results.eliminated if name == variant}
+        numbers += _comparisons(scores, eliminated, variant=variant, scope=ALL, measure=headline)
         predictors = _predictors(probes)
         if headline == SHIFTED:
-            predictors["unshifted success"] = {
-                name: own.value for name, own in samples(final, IN_DOMAIN).items()
-            }
-        outcomes = {name: own.value for name, own in scores.items()}
-        numbers += _correlations(predictors, outcomes, results.families, variant=variant, measure=headline)
-    for variant, policies in group_by(with_most_demos(results.policies), "entry.plain_variant").items():
+            predictors["unshifted success"] = _means(samples(final, IN_DOMAIN))
+        numbers += _correlations(predictors, _means(scores), results.families, variant, headline)
+    for variant, policies in group_by(with_most_demos(results.policies), "plain_variant").items():
         numbers += _treatments(policies, variant=variant)
     return numbers
 
 
-def _bounds(interval: Sequence[float] | None) -> dict[str, Any]:
-    return dict(zip(("low", "high"), interval or (None, None), strict=True))
+def _means(by_encoder: Mapping[str, Sample]) -> dict[str, float]:
+    return {name: own.value for name, own in by_encoder.items()}
 
 
 def _row(table: str, found: Estimate, scores: Sample, **keys: Any) -> Measurement:
     lowest = -1.0 if table in ("leads", "gains") else 0.0  # those are differences of scores
-    interval = found.interval and (max(found.interval[0], lowest), min(found.interval[1], 1.0))
-    return Measurement(table=table, value=found.value, **_bounds(interval), count=len(scores), **keys)
+    if found.interval:
+        keys |= {"low": max(found.interval[0], lowest), "high": min(found.interval[1], 1.0)}
+    return Measurement(table=table, value=found.value, count=len(scores), **keys)
 
 
-def _cells(results: StudyScores) -> Iterator[Measurement]:
-    for policy in results.policies:
-        entry = policy.entry
-        for name in entry.evaluations:
-            result = policy.results.get(name)
-            cell = Measurement(
-                table="cells",
-                variant=entry.variant,
-                scope=entry.task + (f", {entry.demos} demos" if entry.demos else ""),
-                measure=name,
-                encoder=entry.encoder,
-                statistic=result["checkpoint"] if result else "",
-                at=entry.seed,
-                value=policy.scores.get(name),
-                **_bounds(result["score"]["ci95"] if result else None),
-                count=result["score"]["episodes"] if result else None,
-                note=f"runs/{entry.job}" if result else "incomplete",
-            )
-            yield cell
-            if result and (count := result["score"].get("unstable")):
-                yield dataclasses.replace(cell, table="unstable", value=count, low=None, high=None)
+def _cells(policy: PolicyScores) -> Iterator[Measurement]:
+    scope = policy.task + (f", {policy.demos} demos" if policy.demos else "")
+    for name in policy.evaluations:
+        keys: dict[str, Any] = {"variant": policy.variant, "scope": scope, "measure": name}
+        keys |= {"encoder": policy.encoder, "at": policy.seed}
+        if not (result := policy.results.get(name)):
+            yield Measurement(table="cells", value=None, note="incomplete", **keys)
+            continue
+        score = result["score"]
+        low, high = score["ci95"] or (None, None)
+        keys |= {"statistic": result["checkpoint"], "count": score["episodes"], "note": f"runs/{policy.job}"}
+        yield Measurement(table="cells", value=policy.scores.get(name), low=low, high=high, **keys)
+        if score.get("unstable"):
+            yield Measurement(table="unstable", value=score["unstable"], **keys)
 
 
-def _exits(results: StudyScores) -> Iterator[Measurement]:
-    for (variant, encoder), left in results.exits.items():
+def _eliminations(results: StudyScores) -> Iterator[Measurement]:
+    for (variant, encoder), left in results.eliminated.items():
         keys: dict[str, Any] = {"variant": variant, "encoder": encoder, "at": left.by, "count": left.played}
         yield Measurement(table="race", value=left.played / left.planned, **keys)
 
 
 def _treatments(policies: Sequence[PolicyScores], **keys: Any) -> Iterator[Measurement]:
-    """Each treatment beside the plain policies, on the tasks that it was given."""
-    arms = group_by(policies, "entry.treatment")
-    tasks = set.intersection(*({policy.entry.task for policy in own} for own in arms.values()))
-    arms = {name: [policy for policy in own if policy.entry.task in tasks] for name, own in arms.items()}
+    """Compare each treatment with the plain policies, on the tasks that it was given."""
+    arms = group_by(policies, "treatment")
+    tasks = set.intersection(*({policy.task for policy in own} for own in arms.values()))
+    arms = {name: [policy for policy in own if policy.task in tasks] for name, own in arms.items()}
     if len(arms) < 2 or not tasks:
         return
-    shifted = any(policy.entry.kinds for policy in arms[""])
+    shifted = any(policy.kinds for policy in arms[""])
     for measure in (SHIFTED, IN_DOMAIN) if shifted else (IN_DOMAIN,):
         plain = samples(arms[""], measure)
         for name, own in arms.items():
-            place = {
-                "scope": own[0].entry.variant,
-                "measure": measure,
-                "statistic": name or UNTREATED,
-                **keys,
-            }
+            keys |= {"scope": own[0].variant, "measure": measure, "statistic": name or UNTREATED}
             for encoder, scores in samples(own, measure).items():
-                yield _row("treatments", mean_estimate(scores), scores, encoder=encoder, **place)
+                yield _row("treatments", mean_estimate(scores), scores, encoder=encoder, **keys)
                 for other, theirs in plain.items() if name else ():
-                    pair = {"encoder": encoder, "at": other, **place}
+                    pair = {"encoder": encoder, "at": other, **keys}
                     yield _row("gains", mean_estimate(scores - theirs), scores, **pair)
                     yield _row("gain_tests", Estimate(p_value(scores, theirs)), scores, **pair)
 
@@ -122,36 +109,33 @@ def _ranks(policies: Sequence[PolicyScores], **keys: Any) -> Iterator[Measuremen
 
 
 def _by_shift(policies: Sequence[PolicyScores], **keys: Any) -> Iterator[Measurement]:
-    """Burns's form: the mean of each seed's mean."""
-    kinds = dict.fromkeys(kind for policy in policies for kind in policy.entry.kinds.values())
+    """Yield each kind of shift's mean, with Student's interval and with Burns's over the seeds' means."""
+    kinds = dict.fromkeys(kind for policy in policies for kind in policy.kinds.values())
     levels = list(_DISTRACTORS) if "distractor" in kinds else []
     for table, measures in ("shifts", [IN_DOMAIN, SHIFTED, *kinds] if kinds else []), ("distractors", levels):
         for measure in measures:
             for encoder, scores in samples(policies, measure).items():
                 student = mean_estimate(scores)
                 burns = Estimate(student.value, aggregates.burns_interval(scores.scores.mean(1).tolist()))
-                place = {
-                    "measure": measure,
-                    "encoder": encoder,
-                    "at": _DISTRACTORS[measure] if table == "distractors" else None,
-                }
+                at = _DISTRACTORS[measure] if table == "distractors" else None
+                keys |= {"measure": measure, "encoder": encoder, "at": at}
                 for name, found in ("Student", student), ("Burns", burns):
-                    yield _row(table, found, scores, statistic=name, **place, **keys)
+                    yield _row(table, found, scores, statistic=name, **keys)
 
 
 def _by_demos(policies: Sequence[PolicyScores], **keys: Any) -> Iterator[Measurement]:
-    counts = group_by(policies, "entry.demos")
+    counts = group_by(policies, "demos")
     for demos in sorted(filter(None, counts)) if len(counts) > 1 else ():
         for encoder, scores in samples(counts[demos], IN_DOMAIN).items():
             found = estimate(aggregates.iqm, scores, draws=_DRAWS)
-            yield _row(
-                "demos", found, scores, measure=IN_DOMAIN, encoder=encoder, statistic="IQM", at=demos, **keys
-            )
+            yield _row("demos", found, scores, encoder=encoder, statistic="IQM", at=demos, **keys)
 
 
-def _comparisons(by_encoder: Mapping[str, Sample], gone: set[str], **keys: Any) -> Iterator[Measurement]:
-    """Those that are `gone` left a race, and cannot lead."""
-    order = sorted(by_encoder, key=lambda name: (name in gone, -by_encoder[name].value))
+def _comparisons(
+    by_encoder: Mapping[str, Sample], eliminated: set[str], **keys: Any
+) -> Iterator[Measurement]:
+    """Compare the encoders with each other. One that was eliminated cannot lead."""
+    order = sorted(by_encoder, key=lambda name: (name in eliminated, -by_encoder[name].value))
     for one, other in itertools.combinations(order, 2):
         ours, theirs = by_encoder[one], by_encoder[other]
         found = estimate(aggregates.improvement, ours, theirs, draws=_DRAWS)
@@ -197,15 +181,11 @@ def _probes(results: StudyScores) -> Iterator[Measurement]:
 
 
 def _predictors(probes: Sequence[Measurement]) -> dict[str, dict[str, float]]:
-    """Each probe's measures by encoder, averaged over the probe's data."""
+    """Return each probe's measures by encoder, averaged over the probe's data."""
     incomplete = {(row.variant, row.encoder) for row in probes if row.note == "incomplete"}
     values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for row in probes:
-        if (
-            row.value is not None
-            and row.measure not in _BASELINES
-            and (row.variant, row.encoder) not in incomplete
-        ):
+    for row in (row for row in probes if (row.variant, row.encoder) not in incomplete):
+        if row.value is not None and row.measure not in _BASELINES:
             values[f"{row.variant}: {row.measure}"][row.encoder].append(row.value)
     return {name: {encoder: fmean(own) for encoder, own in found.items()} for name, found in values.items()}
 
@@ -214,8 +194,10 @@ def _correlations(
     predictors: Mapping[str, Mapping[str, float]],
     outcomes: Mapping[str, float],
     families: Mapping[str, str],
-    **keys: Any,
+    variant: str,
+    measure: str,
 ) -> Iterator[Measurement]:
+    keys: dict[str, Any] = {"variant": variant, "measure": measure}
     for name, values in predictors.items():
         both = [encoder for encoder in values if encoder in outcomes]
         for encoder in both:
@@ -230,24 +212,19 @@ def _correlations(
 
 
 def _published(results: StudyScores) -> Iterator[Measurement]:
-    rows = catalogue()
-    for encoder in filter(rows.__contains__, results.manifest.encoders):
-        for measure, percent in rows[encoder].scores.items():
-            value = round(percent / 100, 6)
+    """Yield the papers' own scores, and the correlations among those of Burns's 15 encoders."""
+    published: dict[str, dict[str, float]] = defaultdict(dict)
+    for encoder, row in catalogue().items():
+        for measure, percent in row.scores.items():
+            published[measure][encoder] = percent / 100
+    for encoder in filter(catalogue().__contains__, results.manifest.encoders):
+        for measure in catalogue()[encoder].scores:
+            value = round(published[measure][encoder], 6)
             yield Measurement(
                 table="published", encoder=encoder, measure=measure, value=value, note="published"
             )
     if results.manifest.paper == "burns":
-        yield from burns_correlations(results.families)
-
-
-def burns_correlations(families: Mapping[str, str]) -> Iterator[Measurement]:
-    """Worked out from the published points of Burns's 15 encoders."""
-
-    def published(measure: str) -> dict[str, float]:
-        return {name: row.scores[measure] / 100 for name, row in catalogue().items() if measure in row.scores}
-
-    predictors = {measure: published(measure) for measure in _BURNS_PREDICTORS}
-    yield from _correlations(
-        predictors, published("burns_shifted"), families, variant="published", measure=SHIFTED
-    )
+        predictors = {measure: published[measure] for measure in _BURNS_PREDICTORS}
+        yield from _correlations(
+            predictors, published["burns_shifted"], results.families, "published", SHIFTED
+        )

@@ -1,15 +1,15 @@
-"""A study file: the encoders and seeds, the grids that they run on, and the probes."""
+"""This module describes a study file: its encoders and seeds, the grids that they run on, and its probes."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from robotstack.core.config import from_plain, read_toml
-from robotstack.core.errors import RobotstackError, require_between, unknown_name
+from robotstack.core.config import Between, Bounded, from_plain, read_toml
+from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.core.robot import ImageSize, Quality
-from robotstack.core.seeds import check_seed
+from robotstack.core.seeds import Seed
 from robotstack.encoders.catalogue import check_encoder_name
 from robotstack.evaluation.evaluate import MAX_EPISODES
 from robotstack.sim.shifts import UNSHIFTED
@@ -17,7 +17,7 @@ from robotstack.training.config import STATE, ImitationConfig
 from robotstack.training.hardening.config import HardenConfig
 from robotstack.training.recipes import find_method
 
-# Settings of `train` that the grid or the runner sets, and where to give each instead.
+# The grid or the runner sets these settings of `train`. The values say where to give each instead.
 _RESERVED = {
     "encoder": "encoders",
     "weights": "[weights]",
@@ -29,12 +29,13 @@ _RESERVED = {
 _RESERVED_IN_HARDENING = {"seed", "demos", "device"}
 
 Treatment = Literal["augmented", "hardened", "augmented+hardened"]
+Episodes = Annotated[int, Between(1, MAX_EPISODES)]
 AUGMENTED, HARDENED = "augmented", "hardened"
 
 
 @dataclass(frozen=True)
-class Grid:
-    """A policy is trained for each encoder, seed, task, camera and number of demonstrations."""
+class Grid(Bounded):
+    """A grid trains a policy for each encoder, seed, task, camera and number of demonstrations."""
 
     method: str = "bc"
     name: str | None = None
@@ -45,33 +46,31 @@ class Grid:
     protocol: str | None = None
     cameras: tuple[str | tuple[str, ...], ...] | None = None
     """An inner list is one policy that sees several. By default, one policy sees the task's own."""
-    demos: tuple[int, ...] | None = None
+    demos: tuple[Episodes, ...] | None = None
     image_size: ImageSize | None = None
     quality: Quality = "fast"
-    frame_every: int = 1
+    frame_every: Episodes = 1
     preset: str | None = None
     train: dict[str, Any] = field(default_factory=dict)
     """Settings of `robotstack train`."""
     shifts: tuple[str, ...] = (UNSHIFTED,)
     distractors: str = "generated"
-    episodes: int = 20
-    """In each condition."""
+    episodes: Episodes = 20
+    """Rollouts in each condition."""
     treatments: tuple[Treatment, ...] = ()
-    """Each gives a further policy beside every plain one."""
+    """Each treatment gives a further policy beside every plain one."""
     treated_encoders: tuple[str, ...] | None = None
-    """Those that get the treatments. By default, all that see images."""
+    """The encoders that get the treatments. By default, all that see images."""
     hardening: dict[str, Any] = field(default_factory=dict)
     """Settings of `robotstack harden`."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         method = find_method(self.method)
         _require_choices(tasks=self.tasks, data=self.data, cameras=self.cameras, demos=self.demos)
         _require_choices(shifts=self.shifts)
         for cameras in self.cameras or ():
             _require_choices(cameras=[cameras] if isinstance(cameras, str) and cameras else cameras)
-        require_between(1, MAX_EPISODES, episodes=self.episodes, frame_every=self.frame_every)
-        for count in self.demos or ():
-            require_between(1, MAX_EPISODES, demos=count)
         if not (self.tasks or self.data):
             raise RobotstackError("A grid needs tasks, or data for your own episodes.")
         if self.data and len(self.tasks or ()) > 1:
@@ -117,44 +116,39 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Resources:
-    """What one job takes."""
+class Resources(Bounded):
+    """These are the cores and GPUs that one job takes."""
 
-    cpus: int | None = None
-    """By default 1, or with GPUs an equal share of the cores."""
-    gpus: float | None = None
-    """By default 1 where there are any. Recording takes none."""
-
-    def __post_init__(self) -> None:
-        require_between(1, 256, cpus=self.cpus)
-        require_between(0, 1, gpus=self.gpus)
+    cpus: Annotated[int, Between(1, 256)] | None = None
+    """Cores. By default 1, or with GPUs an equal part of the machine's."""
+    gpus: Annotated[float, Between(0, 1)] | None = None
+    """GPUs. By default 1 where there are any. Recording takes none."""
 
 
 @dataclass(frozen=True)
-class Study:
+class Study(Bounded):
     encoders: tuple[str, ...]
     name: str = "Encoder study"
     paper: Literal["hu", "burns"] | None = None
-    """Whose published figures and departures the report shows."""
-    seeds: tuple[int, ...] = (0, 1, 2)
+    """The paper whose published figures the report shows."""
+    seeds: tuple[Seed, ...] = (0, 1, 2)
     weights: dict[str, str] = field(default_factory=dict)
     """Local files, by encoder, in place of the downloads."""
     grid: tuple[Grid, ...] = ()
     probe: tuple[dict[str, Any], ...] = ()
-    """Each has a `kind`, that probe's settings, and optionally `tasks`."""
+    """Each probe has a `kind`, that probe's settings, and optionally `tasks`."""
     resources: Resources = Resources()
     race: bool = False
     """Evaluate in rounds, and only those encoders that may still come first."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         _require_choices(encoders=self.encoders, seeds=self.seeds)
-        for name in set(self.encoders) - {STATE}:
+        seeing = [name for name in self.encoders if name != STATE]
+        for name in seeing:
             check_encoder_name(name)
-        for seed in self.seeds:
-            check_seed(seed)
         for name in sorted(self.weights.keys() - set(self.encoders)):
             raise unknown_name("encoder in [weights]", name, self.encoders)
-        seeing = [name for name in self.encoders if name != STATE]
         for grid in self.grid:
             if grid.treatments and not seeing:
                 raise RobotstackError("The encoder `state` sees no images. Leave out the treatments.")

@@ -1,24 +1,27 @@
-"""A study's jobs as plain data, and the folder in which they leave their results."""
+"""This module holds a study's jobs as plain data, and the folder in which they leave their results."""
 
 import hashlib
 import json
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import filelock
 
 from robotstack.core.config import from_plain, to_plain
 from robotstack.core.errors import RobotstackError
-from robotstack.core.files import exclusive_folder, read_json, visible_entries, write_json
+from robotstack.core.files import check_output, claim_output, read_json, write_json
+from robotstack.reporting.measurements import group_by
 
 FORMAT_VERSION = 1
 STUDY_FILE = "study.json"
 _MANIFEST_LOCK, _RUNNER_LOCK = ".study.lock", ".runner-{}.lock"
 Kind = Literal["record", "encode", "train", "harden", "evaluate", "probe"]
+Results = dict[str, dict[str, Any]]
+"""The results of finished jobs, by their ids."""
 
 
 def digest(*inputs: Any) -> str:
@@ -44,7 +47,7 @@ class PolicyEntry:
     encoder: str
     suite: str
     task: str
-    """With its camera, where the grid names one."""
+    """The task, with its camera where the grid names one."""
     demos: int | None
     seed: int
     job: str
@@ -53,15 +56,24 @@ class PolicyEntry:
     kinds: dict[str, str]
     """Each shifted condition's kind."""
     treatment: str = ""
-    """Such as `hardened`, with which `variant` then ends. A plain policy has none."""
+    """A word such as `hardened`, with which `variant` then ends. A plain policy has none."""
     episodes: int | None = None
-    """In each condition of a race."""
+    """With `race`, the rollouts in each condition."""
     rounds: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """In a race, each condition's jobs that play a part of its episodes."""
+    """With `race`, each condition's jobs that roll out a part of its episodes."""
 
     @property
     def plain_variant(self) -> str:
         return self.variant.removesuffix(f", {self.treatment}") if self.treatment else self.variant
+
+
+Entry = TypeVar("Entry", bound=PolicyEntry)
+
+
+def with_most_demos(entries: Sequence[Entry]) -> list[Entry]:
+    """Return the policies that are ranked: on each task, those that had the most demonstrations."""
+    most = {task: max(entry.demos or 0 for entry in own) for task, own in group_by(entries, "task").items()}
+    return [entry for entry in entries if (entry.demos or 0) == most[entry.task]]
 
 
 @dataclass(frozen=True)
@@ -74,7 +86,7 @@ class ProbeEntry:
 
 @dataclass(frozen=True)
 class Manifest:
-    """The content of study.json: what the report is to show, and which job gives each part."""
+    """This is study.json, which says what the report is to show, and which job gives each part."""
 
     name: str
     paper: str | None
@@ -84,7 +96,7 @@ class Manifest:
     methods: tuple[str, ...]
     """Each grid's settings, in words."""
     labels: dict[str, str]
-    """Of every job."""
+    """Every job's label, by its id."""
 
 
 @dataclass(frozen=True)
@@ -92,14 +104,7 @@ class StudyFolder:
     path: Path
 
     def require_free(self) -> None:
-        entries = visible_entries(self.path)
-        if entries and self.path / STUDY_FILE not in entries:
-            raise RobotstackError(
-                f"{self.path} already holds other files, such as {entries[0].name}. "
-                "Choose a new or empty folder."
-            )
-        if entries:
-            self.manifest()
+        check_output(self.path, STUDY_FILE, "study", FORMAT_VERSION, {})
 
     @contextmanager
     def claim(self, manifest: Manifest) -> Iterator[None]:
@@ -108,8 +113,7 @@ class StudyFolder:
         with ExitStack() as stack:
             with self.locked():
                 if not self._has_runners():
-                    with exclusive_folder(self.path):
-                        self.require_free()
+                    with claim_output(self.path, STUDY_FILE, "study", FORMAT_VERSION, {}):
                         self.write_manifest(manifest)
                 elif self.manifest() != manifest:
                     raise RobotstackError(
@@ -150,33 +154,33 @@ class StudyFolder:
         return from_plain(Manifest, read_json(path, "study", FORMAT_VERSION), path)
 
     def done(self, job: str) -> bool:
-        return self._file("results", job).exists()
+        return self._file("result", job).exists()
 
-    def result(self, job: str) -> dict[str, Any] | None:
-        return read_json(self._file("results", job), "result", FORMAT_VERSION) if self.done(job) else None
+    def results(self, jobs: Iterable[str]) -> Results:
+        return {job: self._read("result", job) for job in jobs if self.done(job)}
 
     def failure(self, job: str) -> str | None:
-        path = self._file("failures", job)
-        return (
-            read_json(path, "failure", FORMAT_VERSION)["reason"]
-            if path.exists() and not self.done(job)
-            else None
-        )
+        failed = self._file("failure", job).exists() and not self.done(job)
+        return self._read("failure", job)["reason"] if failed else None
 
     def finish(self, job: Job, result: dict[str, Any]) -> None:
-        write_json(self._file("results", job.id), "result", FORMAT_VERSION, {"label": job.label} | result)
-        self._file("failures", job.id).unlink(missing_ok=True)
+        self._write("result", job, result)
+        self._file("failure", job.id).unlink(missing_ok=True)
 
     def fail(self, job: Job, reason: str) -> None:
-        write_json(
-            self._file("failures", job.id), "failure", FORMAT_VERSION, {"label": job.label, "reason": reason}
-        )
+        self._write("failure", job, {"reason": reason})
 
     def place(self, kind: str, key: str) -> Path:
-        """Where `data`, `runs`, `evaluations`, `probes`, `logs` and the like keep what has this key."""
+        """Return the path for this key under `data`, `runs`, `evaluations`, `probes` or `logs`."""
         if not key.isalnum():
             raise RobotstackError(f"{self.path / STUDY_FILE} names the job {key!r}. Run the study again.")
         return self.path / kind / key
 
     def _file(self, kind: str, job: str) -> Path:
-        return self.place(kind, job).with_suffix(".json")
+        return self.place(f"{kind}s", job).with_suffix(".json")
+
+    def _read(self, kind: str, job: str) -> dict[str, Any]:
+        return read_json(self._file(kind, job), kind, FORMAT_VERSION)
+
+    def _write(self, kind: str, job: Job, content: dict[str, Any]) -> None:
+        write_json(self._file(kind, job.id), kind, FORMAT_VERSION, {"label": job.label} | content)

@@ -1,6 +1,7 @@
-"""Turns a study into jobs. It loads no simulator and no encoder."""
+"""This module turns a study into jobs. Only `Plan.check` loads a simulator or an encoder."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -10,15 +11,20 @@ from typing import Any
 
 from robotstack.core.config import from_plain, override, to_plain
 from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.progress import warn
+from robotstack.core.robot import RobotSpec
 from robotstack.data.dataset import episode_files, open_dataset
 from robotstack.encoders.catalogue import is_pretrained
 from robotstack.encoders.config import split_prefix
 from robotstack.evaluation.evaluate import conditions, shift_fingerprints, shift_kinds
 from robotstack.probes.config import PROBES, EpisodeProbe, JaccardProbe, ProbeConfig
+from robotstack.runtime.environments import EnvConfig
+from robotstack.runtime.jobs import ReadSpec
+from robotstack.runtime.pool import Pool
 from robotstack.sim.shifts import KINDS_WITH_DISTRACTORS, UNSHIFTED
-from robotstack.studies.config import AUGMENTED, HARDENED, Grid, Study
+from robotstack.studies.config import AUGMENTED, HARDENED, Grid, Study, read_study
 from robotstack.studies.jobs import Job, Kind, Manifest, PolicyEntry, ProbeEntry, digest
-from robotstack.studies.race import playing_order, round_ends
+from robotstack.studies.race import episode_order, round_ends
 from robotstack.studies.sources import DataSource, grid_sources
 from robotstack.training.config import STATE, ImitationConfig, RunConfig
 from robotstack.training.demonstrations import data_identity
@@ -26,6 +32,17 @@ from robotstack.training.recipes import base_config, find_method, make_config
 
 MAX_POLICIES = 20_000
 _STACKED = 32  # heads in one batched model, at most
+Needs = tuple[str, ...]
+
+
+def read_plan(file: str | Path, race: bool = False, **resources: Any) -> "Plan":
+    """Plan a study file. `race`, and the `cpus` and `gpus` that are not None, override what it says."""
+    study, given = read_study(file), {name: value for name, value in resources.items() if value is not None}
+    study = replace(study, race=race or study.race, resources=replace(study.resources, **given))
+    try:
+        return Plan(study)
+    except RobotstackError as error:
+        raise RobotstackError(f"{file}: {error}") from error
 
 
 class Plan:
@@ -41,24 +58,18 @@ class Plan:
             raise RobotstackError(f"It has {count:,} policies, and the limit is {MAX_POLICIES:,}. Split it.")
         self.study = study
         self.jobs: dict[str, Job] = {}
-        """By id. A job comes after those that it needs."""
+        """The jobs, by id. A job comes after those that it needs."""
         self.rounds: dict[str, Job] = {}
-        """A race's further jobs, by id, each of which plays a part of an evaluation."""
-        self.source_of: dict[str, DataSource] = {}
-        """What each job works on, but for probes that have data of their own."""
+        """With `race`, further jobs, each of which rolls out a part of an evaluation."""
         self.sources = [(grid, source) for grid in study.grid for source in grid_sources(grid)]
-        self.probe_configs: list[ProbeConfig] = []
-        """Those that read a dataset which the user provides."""
-        self._policies: dict[tuple[Any, ...], PolicyEntry] = {}
+        self.policies: dict[tuple[Any, ...], PolicyEntry] = {}
         self._probes: list[ProbeEntry] = []
+        self._probes_of_user_data: list[ProbeConfig] = []
         self._methods: dict[str, None] = {}
         self._weights, self._shifts = cache(self._weights_of), cache(_shifts_of)
         for (grid, source), encoder in itertools.product(self.sources, study.encoders):
-            before = len(self.jobs)
             for treatment in ("", *grid.treatments_of(encoder)):
                 self._add_policies(grid, source, encoder, treatment)
-            added = itertools.islice(reversed(self.jobs), len(self.jobs) - before)
-            self.source_of |= dict.fromkeys(added, source)
         if study.race:
             self._add_rounds()
         for table in study.probe:
@@ -66,24 +77,65 @@ class Plan:
 
     def manifest(self) -> Manifest:
         study, labels = self.study, {key: f"{job.kind} {job.label}" for key, job in self.jobs.items()}
-        entries = tuple(self._policies.values()), tuple(self._probes), tuple(self._methods)
+        entries = tuple(self.policies.values()), tuple(self._probes), tuple(self._methods)
         return Manifest(study.name, study.paper, study.encoders, *entries, labels)
 
+    def check(self) -> dict[EnvConfig, RobotSpec]:
+        """Refuse the names that only a simulator or timm can tell are wrong. Return each scene's spec."""
+        for name in self.study.encoders:
+            if name.startswith(("timm:", "scratch:")):
+                from robotstack.encoders.factory import named_config
+
+                named_config(name)
+        views = [(source.scene, source.cameras) for _, source in self.sources if source.scene]
+        scenes = list(dict(views))
+        with Pool() as pool:
+            specs = dict(zip(scenes, pool.run(map(ReadSpec, scenes)), strict=True))
+        for scene, cameras in views:
+            specs[scene].check_cameras(cameras or ())
+            if not (specs[scene].success_rule or specs[scene].has_reward):
+                raise RobotstackError(
+                    f"{specs[scene].name} tells neither success nor reward, so no policy can be scored "
+                    "on it. Give its spec a success_rule."
+                )
+        for config in self._probes_of_user_data:
+            try:
+                config.require_data()
+            except RobotstackError as error:
+                warn(f"{error} Until then its jobs will fail, and the others will run.")
+        return specs
+
+    def shard(self, shard: str | None) -> list[Job]:
+        """Return every Nth batch of policies or probes, with their evaluations and all that they need."""
+        jobs = list(self.jobs.values())
+        if shard is None:
+            return jobs
+        if self.study.race:
+            raise RobotstackError(
+                "Each round of a race needs every encoder's results. Use --ray in place of --shard."
+            )
+        match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", shard)
+        if not match or int(match[1]) >= int(match[2]):
+            raise RobotstackError(f"--shard is {shard!r}. Give I/N with I from 0 to N - 1, such as 0/4.")
+        batches = list(dict.fromkeys(job.batch for job in jobs if job.kind in ("train", "probe")))
+        ours = set(batches[int(match[1]) :: int(match[2])])
+        chosen = {job.id for job in jobs if job.batch in ours}
+        for kind in "harden", "evaluate":
+            chosen |= {job.id for job in jobs if job.kind == kind and job.needs[0] in chosen}
+        for job in reversed(jobs):
+            chosen.update(job.needs if job.id in chosen else ())
+        return [job for job in jobs if job.id in chosen]
+
     def _add(
-        self,
-        kind: Kind,
-        label: str,
-        inputs: Any,
-        settings: dict[str, Any],
-        needs: tuple[str, ...],
-        batch: str = "",
+        self, kind: Kind, label: str, inputs: Any, settings: dict[str, Any], needs: Needs, batch: str = ""
     ) -> str:
+        """Add a job, unless one has the same `inputs`. Stored studies depend on the form of those."""
         key = digest(kind, inputs)
         self.jobs.setdefault(key, Job(key, kind, label, batch or key, needs, settings))
         return key
 
     def _weights_of(self, encoder: str) -> tuple[dict[str, str], Any]:
-        """The setting, and what tells this file from another of its name."""
+        """Return the `weights` setting, and what tells this file from another of its name."""
         if encoder not in self.study.weights:
             return {}, None
         given = Path(self.study.weights[encoder]).expanduser().absolute()
@@ -92,7 +144,7 @@ class Plan:
             raise RobotstackError(f"{given}, the weights of {encoder}, does not exist. Check the path.")
         return {"weights": str(given)}, (file.stat().st_size, int(file.stat().st_mtime))
 
-    def _record(self, source: DataSource, episodes: int | None) -> tuple[str, ...]:
+    def _record(self, source: DataSource, episodes: int | None) -> Needs:
         if source.folder or not episodes:
             return ()
         settings = {"scene": to_plain(source.scene), "cameras": source.cameras, "episodes": episodes}
@@ -129,56 +181,49 @@ class Plan:
         if isinstance(config, ImitationConfig) and config.caches and is_pretrained(encoder):
             view: object = (config.input_size, config.blur) if config.input_size else config.blur
             view = (view, config.token_stride) if config.token_stride else view
-            inputs = source.identity(most), encoder, stamp, method.name, view, config.protocol
+            inputs: Any = source.identity(most), encoder, stamp, method.name, view, config.protocol
             work, label = {"recipe": recipe | {"demos": most}, **data}, f"{source.label} by {encoder}"
             if AUGMENTED in steps:  # after the plain frames, which it would otherwise encode too
-                inputs_of_views = *inputs, to_plain(config.augmentation), config.augmented_views
-                plain = [key for key in [digest("encode", inputs)] if key in self.jobs]
-                needs = (
-                    self._add("encode", f"{label}, {AUGMENTED}", inputs_of_views, work, (*needs, *plain)),
-                )
-            else:
-                needs = (self._add("encode", label, inputs, work, needs),)
+                needs += (plain,) if (plain := digest("encode", inputs)) in self.jobs else ()
+                inputs += to_plain(config.augmentation), config.augmented_views
+                label += f", {AUGMENTED}"
+            needs = (self._add("encode", label, inputs, work, needs),)
         for index, (demos, seed) in enumerate(itertools.product(grid.demos or [None], self.study.seeds)):
             own = recipe | {"seed": seed} | ({"demos": demos} if data else {})
             which = f"{encoder}, {source.label}, {f'{demos} demos, ' if demos else ''}seed {seed}"
             label = f"{variant}, {which}"
             batch = digest(recipe, source.key, needs, index // _STACKED) if config.stackable else ""
-            inputs_of_run = own, stamp, source.identity(demos)
-            job = self._add(
-                "train", f"{trained}, {which}", inputs_of_run, {"recipe": own, **data}, needs, batch
-            )
+            inputs, work = (own, stamp, source.identity(demos)), {"recipe": own, **data}
+            job = self._add("train", f"{trained}, {which}", inputs, work, needs, batch)
             if HARDENED in steps:
                 hardening = {"run": job, "hardening": grid.hardening | {"seed": seed, "demos": demos}}
                 job = self._add("harden", label, hardening, hardening | data, (job,))
             entry = (variant, encoder, source.suite, source.label, demos, seed)
-            if entry in self._policies:
+            if entry in self.policies:
                 raise RobotstackError(f"Two grids give the policy {label}. Give one of them another name.")
             evaluations = self._add_evaluations(grid, source, job, label)
-            self._policies[entry] = PolicyEntry(*entry, job, *evaluations, treatment)
+            self.policies[entry] = PolicyEntry(*entry, job, *evaluations, treatment)
 
     def _add_evaluations(
         self, grid: Grid, source: DataSource, run: str, label: str
     ) -> tuple[dict[str, str], dict[str, str]]:
         if source.scene is None:
             return {}, {}
-        task, jobs = source.scene.task, {}
+        task, batch, jobs = source.scene.task, digest("of", run), {}
         kinds, fingerprints = self._shifts(task, grid.shifts)
         for name in (UNSHIFTED, *kinds):
             settings = {"run": run, "task": task, "condition": name, "episodes": grid.episodes}
             settings["distractors"] = grid.distractors if kinds.get(name) in KINDS_WITH_DISTRACTORS else None
             if name in fingerprints:
                 settings["fingerprint"] = fingerprints[name]
-            jobs[name] = self._add(
-                "evaluate", f"{label}, {name}", settings, settings, (run,), digest("of", run)
-            )
+            jobs[name] = self._add("evaluate", f"{label}, {name}", settings, settings, (run,), batch)
         return jobs, kinds
 
     def _add_rounds(self) -> None:
         planned: dict[str, int] = {}
-        orders = cache(playing_order)
-        entrants = Counter(variant for variant, _ in {key[:2] for key in self._policies})
-        for key, entry in self._policies.items():
+        orders = cache(episode_order)
+        entrants = Counter(variant for variant, _ in {key[:2] for key in self.policies})
+        for key, entry in self.policies.items():
             if entrants[entry.variant] == 1:
                 continue
             rounds = {}
@@ -193,7 +238,7 @@ class Plan:
                     parts.append(replace(job, id=digest(job.kind, settings), label=label, settings=settings))
                 self.rounds |= {part.id: part for part in parts}
                 rounds[name] = tuple(part.id for part in parts)
-            self._policies[key] = replace(entry, episodes=planned.get(entry.variant), rounds=rounds)
+            self.policies[key] = replace(entry, episodes=planned.get(entry.variant), rounds=rounds)
         if not planned:
             raise RobotstackError(
                 "It evaluates no two encoders, so there is nothing to race. Leave out race."
@@ -212,7 +257,6 @@ class Plan:
         targets = list(self._probe_targets(config, table, tasks))
         if not targets:
             raise RobotstackError(f"The probe {name} has nothing to run on. Give it data: {config.layout}.")
-        sources = {} if config in self.probe_configs else {source.label: source for _, source in self.sources}
         for (label, work, inputs, needs), encoder in itertools.product(targets, self.study.encoders):
             if encoder != STATE:
                 weights, stamp = self._weights(encoder)
@@ -221,15 +265,13 @@ class Plan:
                     "probe", f"{name} of {encoder} on {label}", (settings, inputs, stamp), settings, needs
                 )
                 self._probes.append(ProbeEntry(name, encoder, label, job))
-                if label in sources:
-                    self.source_of[job] = sources[label]
 
     def _probe_targets(
         self, config: ProbeConfig, table: Mapping[str, Any], tasks: Any
-    ) -> Iterator[tuple[str, dict[str, Any], Any, tuple[str, ...]]]:
-        """A label, settings, further inputs and needs. With no data, a probe runs on each of the grids'."""
+    ) -> Iterator[tuple[str, dict[str, Any], Any, Needs]]:
+        """Yield each job's label, settings, further inputs and needs. The default data is the grids'."""
         if config.data or getattr(config, "robot", None):
-            self.probe_configs.append(config)
+            self._probes_of_user_data.append(config)
             data = {"data": str(config.data.expanduser().absolute())} if config.data else {}
             yield str(table.get("data") or table["robot"]), {"recipe": {**table, **data}}, _stamp(config), ()
             return
@@ -250,19 +292,20 @@ class Plan:
 
 
 def _shifts_of(task: str, shifts: tuple[str, ...]) -> tuple[dict[str, str], dict[str, str]]:
-    """Each shifted condition's kind, and the fingerprints of those that have one."""
+    """Return each shifted condition's kind, and the fingerprints of those that have one."""
     kinds = shift_kinds(task, conditions(task, shifts))
     return kinds, shift_fingerprints(task, kinds)
 
 
 def _stamp(config: ProbeConfig) -> Any:
-    """Episodes are told by their content. A folder of images is told by its path alone."""
+    """Identify a probe's episodes by their content. A folder of images is identified by its path alone."""
     if config.data and episode_files(config.data.expanduser()):
         return data_identity(open_dataset(config.data))
     return None
 
 
 def _described(variant: str, grid: Grid, source: DataSource, config: RunConfig, preset: str) -> str:
+    """Describe a grid's settings for the report."""
     parts = [f"the preset {preset}" + "".join(f", {key} = {value}" for key, value in grid.train.items())]
     if source.scene and source.scene.options.protocol and not source.folder:
         size = "{} x {} pixels".format(*grid.image_size) if grid.image_size else "the protocol's image size"

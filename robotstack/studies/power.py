@@ -1,19 +1,19 @@
-"""The smallest difference between two encoders that a study's design can detect, before it runs."""
+"""This module finds the smallest difference between two encoders that a study's design can detect."""
 
 import math
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from scipy import stats
+import scipy
 
 from robotstack.reporting.measurements import group_by
 from robotstack.studies.plan import Plan
 
 POWER = 0.8
-# What is assumed of the scores. A rate near one half is the noisiest.
-_SEED_SPREAD = 0.10  # the standard deviation of a policy's true rate, between training seeds
-_AGREEMENT = 0.3  # the correlation of one policy's outcomes on one start, between conditions
-_SHARED = 0.05  # the same between two seeds of one encoder, beyond what every encoder shares
+# These assumptions about the scores go with a success rate of one half, which is the noisiest.
+_SEED_STD = 0.10  # the standard deviation of a policy's true rate, between training seeds
+_CONDITION_CORRELATION = 0.3  # of one policy's outcomes from one initial state, between conditions
+_SEED_CORRELATION = 0.05  # the same between two seeds of one encoder, beyond what every encoder shares
 _FEWEST_POLICIES = 6  # with fewer, no permutation test reaches p < 0.05: 2 / 2**5 is above it
 _USEFUL = 0.4  # a study that can tell no smaller difference is too small
 _ENOUGH_SEEDS = 30
@@ -25,21 +25,22 @@ class Design:
     seeds: int
     tasks: int
     conditions: float
-    """Those in the score that ranks."""
+    """The number of conditions in the score that ranks."""
     episodes: float
 
     def detectable(self) -> float:
-        """The difference of mean scores that is found four times in five. Infinite if none is."""
+        """Return the difference of mean scores that is found four times in five, or infinity."""
         policies = self.seeds * self.tasks
         if policies < _FEWEST_POLICIES:
             return math.inf
         by_episode = 0.25 / self.episodes
-        own = 2 * (_SEED_SPREAD**2 + by_episode * (_AGREEMENT + (1 - _AGREEMENT) / self.conditions))
-        error = math.sqrt(own / policies + 2 * by_episode * _SHARED / self.tasks)
+        kept = _CONDITION_CORRELATION + (1 - _CONDITION_CORRELATION) / self.conditions
+        own = 2 * (_SEED_STD**2 + by_episode * kept)
+        error = math.sqrt(own / policies + 2 * by_episode * _SEED_CORRELATION / self.tasks)
         freedom = self.tasks * max(1, self.seeds - 1)
-        found = (stats.t.ppf(0.975, freedom) + stats.t.ppf(POWER, freedom)) * error
+        found = (scipy.stats.t.ppf(0.975, freedom) + scipy.stats.t.ppf(POWER, freedom)) * error
         if policies == _FEWEST_POLICIES:  # every one of the pairs must then go the same way
-            found = max(found, stats.norm.ppf(POWER ** (1 / policies)) * math.sqrt(own))
+            found = max(found, scipy.stats.norm.ppf(POWER ** (1 / policies)) * math.sqrt(own))
         return float(found)
 
     @property
@@ -66,8 +67,8 @@ class Design:
 
 
 def designs(plan: Plan) -> list[Design]:
-    """Of each ranking that has something to compare."""
-    entries, found = [entry for entry in plan.manifest().policies if entry.evaluations], []
+    """Return the design of each ranking that has something to compare."""
+    entries, found = [entry for entry in plan.policies.values() if entry.evaluations], []
     for variant, own in group_by(entries, "plain_variant").items():
         if len({(entry.encoder, entry.treatment) for entry in own}) > 1:
             shifted = [entry for entry in own if entry.kinds] or own

@@ -1,11 +1,11 @@
-"""Evaluation in rounds, which an encoder leaves once another is sure enough to end ahead of it.
+"""This module eliminates an encoder from a study's evaluation once another is sure enough to end ahead.
 
-Each policy plays each condition's starts in a random order of its own, the same for every encoder. What has
-been played is thus a random sample of the whole study, however the episodes depend on each other.
+Each policy rolls out each condition's initial states in a random order of its own, the same for every
+encoder. The finished episodes are thus a random sample of the study, however they depend on each other.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,55 +14,51 @@ import numpy as np
 from robotstack.evaluation.sequential import defeats, log_threshold
 from robotstack.reporting.measurements import group_by
 from robotstack.sim.shifts import UNSHIFTED
-from robotstack.studies.jobs import PolicyEntry, digest
+from robotstack.studies.jobs import PolicyEntry, Results, digest, with_most_demos
 
-_SHARES = (1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4)  # of the episodes, by the end of each round but the last
-Results = Mapping[str, Mapping[str, Any]]
-"""By job."""
+_FRACTIONS = (1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4)  # of the episodes, after each round but the last
 
 
 @dataclass(frozen=True)
-class Exit:
+class Elimination:
     by: str
     """The encoder that beat it."""
     round: int
-    """The last that it played, from 0."""
+    """The last round in which it took part, counted from 0."""
     played: int
     planned: int
-    """Episodes in each condition."""
+    """The episodes that it had in each condition, and those that it would have had."""
 
 
 def round_ends(episodes: int) -> list[int]:
-    """How many episodes a condition has had after each round, but for the last, which plays the rest."""
-    return sorted({math.ceil(episodes * share) for share in _SHARES} - {episodes})
+    """Return how many episodes a condition has had after each round but the last, which takes the rest."""
+    return sorted({math.ceil(episodes * fraction) for fraction in _FRACTIONS} - {episodes})
 
 
-def playing_order(episodes: int, *cell: Any) -> list[int]:
-    """By hashes, which no library's version changes."""
+def episode_order(episodes: int, *cell: Any) -> list[int]:
+    """Shuffle a cell's episodes by their hashes, which no library's version changes."""
     return sorted(range(episodes), key=lambda index: digest(*cell, index))
 
 
-def exits(policies: Sequence[PolicyEntry], results: Results) -> dict[tuple[str, str], Exit]:
-    """By variant and encoder. The rounds' results alone decide, so a resumed race goes the same way."""
+def eliminations(policies: Sequence[PolicyEntry], results: Results) -> dict[tuple[str, str], Elimination]:
+    """Return the eliminations by variant and encoder. Only results decide, so resuming changes none."""
     found = {}
     for variant, own in group_by([entry for entry in policies if entry.rounds], "variant").items():
         by_encoder = group_by(own, "encoder")
         names, planned = list(by_encoder), own[0].episodes
-        if len(names) > 1 and planned and round_ends(planned):
-            stops = round_ends(planned)
-            scores = np.stack([_played(entries, results, stops) for entries in by_encoder.values()])
-            threshold = log_threshold(len(names))
-            for loser, defeat in defeats(scores, threshold, planned=planned, stops=stops).items():
-                found[variant, names[loser]] = Exit(
-                    names[defeat.by], stops.index(defeat.looks), defeat.looks, planned
-                )
+        if len(names) > 1 and planned and (stops := round_ends(planned)):
+            scores = np.stack([_weighted_scores(entries, results, stops) for entries in by_encoder.values()])
+            for loser, end in defeats(
+                scores, log_threshold(len(names)), planned=planned, stops=stops
+            ).items():
+                last_round = stops.index(end.looks)
+                found[variant, names[loser]] = Elimination(names[end.by], last_round, end.looks, planned)
     return found
 
 
-def _played(entries: Sequence[PolicyEntry], results: Results, stops: Sequence[int]) -> np.ndarray:
-    """Looks x cells, weighted as in the score that ranks. NaN from the first round that lacks a result."""
-    most = {task: max(entry.demos or 0 for entry in own) for task, own in group_by(entries, "task").items()}
-    ranked = [entry for entry in entries if (entry.demos or 0) == most[entry.task]]
+def _weighted_scores(entries: Sequence[PolicyEntry], results: Results, stops: Sequence[int]) -> np.ndarray:
+    """Return episodes x cells, weighted as in the ranking, with NaN from the first unfinished round on."""
+    ranked = with_most_demos(entries)
     ranked = [entry for entry in ranked if entry.kinds] or ranked
     cells = [
         (entry.rounds[name], 1 / (len(entry.kinds) or 1))

@@ -1,38 +1,66 @@
-"""Stores a study's numbers, as numbers.json and numbers.csv, and has its page drawn from them."""
+"""This module reports on a study: it stores the numbers, draws conclusions, and has the page written."""
 
 import csv
 import dataclasses
 import io
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from robotstack.core.files import write_json, write_text
 from robotstack.evaluation.aggregates import MIN_RUNS
-from robotstack.reporting.measurements import Measurement
+from robotstack.reporting.measurements import (
+    ALL,
+    IN_DOMAIN,
+    SHIFTED,
+    UNTREATED,
+    Measurement,
+    group_by,
+    select,
+)
+from robotstack.reporting.pages import REPORT_FILE
 from robotstack.reporting.study_page import write_study_page
 from robotstack.studies.analysis import analyse
-from robotstack.studies.conclusions import conclusions
-from robotstack.studies.jobs import FORMAT_VERSION, StudyFolder
+from robotstack.studies.jobs import FORMAT_VERSION, ProbeEntry, StudyFolder
 from robotstack.studies.results import StudyScores
+from robotstack.training.config import STATE
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_SIGNIFICANCE = 0.05
 
 
 def write_study_report(folder: str | Path) -> list[str]:
-    """Returns the conclusions with which the page opens."""
+    """Write report.html, numbers.json and numbers.csv, and return the page's opening conclusions."""
     study = StudyFolder(Path(folder).expanduser())
     study.manifest()  # so that a folder with no study gets no lock file
     with study.locked():
         results = StudyScores(study)
-        numbers = analyse(results)
-        found = conclusions(numbers, results.manifest.encoders)
+        manifest, numbers = results.manifest, analyse(results)
+        found = conclusions(numbers, manifest.encoders)
         plain = [dataclasses.asdict(row) for row in numbers]
         write_json(
             study.path / "numbers.json", "numbers", FORMAT_VERSION, {"answers": found, "numbers": plain}
         )
         write_text(study.path / "numbers.csv", _csv(plain))
-        write_study_page(results, numbers, found, MIN_RUNS)
+        write_study_page(
+            study.path / REPORT_FILE,
+            numbers,
+            manifest.encoders,
+            {name: _probe_pictures(study, own) for name, own in group_by(manifest.probes, "name").items()},
+            treated={entry.variant for entry in manifest.policies if entry.treatment},
+            manifest=manifest,
+            conclusions=found,
+            seeds=len(group_by(manifest.policies, "seed")),
+            fewest_seeds=MIN_RUNS,
+            finished=len(results.by_job),
+            jobs=len(manifest.labels) - len(results.skipped),
+            in_rounds=any(entry.rounds for entry in manifest.policies),
+            failures=results.failures(),
+            unevaluated=[
+                own for own in manifest.policies if not own.evaluations and own.job in results.by_job
+            ],
+        )
     return found
 
 
@@ -45,3 +73,109 @@ def _csv(plain: Sequence[dict[str, Any]]) -> str:
     writer.writerow(field.name for field in dataclasses.fields(Measurement))
     writer.writerows(map(cell, row.values()) for row in plain)
     return text.getvalue()
+
+
+def _probe_pictures(folder: StudyFolder, entries: Sequence[ProbeEntry]) -> dict[bytes, str]:
+    """Return a probe's pictures with their captions, for its first data only, which keeps the page small."""
+    pictures: dict[bytes, str] = {}
+    for entry in entries:
+        path = folder.place("probes", entry.job).with_suffix(".png")
+        if entry.source == entries[0].source and path.exists():
+            png = path.read_bytes()  # one that is the same for every encoder is shown once
+            pictures[png] = entry.source if png in pictures else f"{entry.encoder} on {entry.source}"
+    return pictures
+
+
+def conclusions(numbers: Sequence[Measurement], encoders: Sequence[str]) -> list[str]:
+    """Say in plain words what the study found."""
+    treated = {row.scope for row in select(numbers, "treatments") if row.statistic != UNTREATED}
+    found = []
+    for variant, cells in group_by(select(numbers, "cells"), "variant").items():
+        if variant not in treated:
+            entered = group_by(cells, "encoder")
+            found.append(_by_success(numbers, variant, [name for name in encoders if name in entered]))
+            found += _by_treatment(numbers, variant)
+    found = found or _by_drift(numbers)
+    for variant, own in group_by(select(numbers, "unstable"), "variant").items():
+        found.append(
+            f"{variant}: the physics went unstable in {sum(row.value or 0 for row in own):.0f} episodes, of "
+            f"{', '.join(group_by(own, 'encoder'))}. No score counts them."
+        )
+    return found or ["No policy is evaluated in this study, so it names no leader."]
+
+
+def _by_success(numbers: Sequence[Measurement], variant: str, encoders: Sequence[str]) -> str:
+    shifted = any(row.measure != "none" for row in select(numbers, "cells", variant=variant))
+    measure = SHIFTED if shifted else IN_DOMAIN
+    means = select(numbers, "ranks", variant=variant, scope=ALL, statistic="mean", measure=measure)
+    if not means:
+        return f"{variant}: no encoder has all its results yet."
+    eliminated = group_by(select(numbers, "race", variant=variant), "encoder")
+    first, *others = sorted(means, key=lambda row: (row.encoder in eliminated, -(row.value or 0)))
+    what = f"a mean score of {first.value:.0%}{' under shifts' if shifted else ''}"
+    missing = [name for name in encoders if name not in {row.encoder for row in means}]
+    left_out = f" Incomplete, and so not ranked: {', '.join(missing)}." if missing else ""
+    if eliminated:
+        left_out += f" Eliminated early, with fewer episodes: {', '.join(eliminated)}."
+    if not others:
+        return f"{variant}: {first.encoder} has {what}, and there is no other to compare it with.{left_out}"
+    if abs((first.value or 0) - (others[0].value or 0)) < 1e-9:
+        return f"{variant}: {first.encoder} and {others[0].encoder} tie, with {what}.{left_out}"
+    tests = select(numbers, "tests", variant=variant)
+    close = [row for row in tests if (row.value or 0) >= _SIGNIFICANCE]
+    p = max(row.value or 0 for row in tests)  # against its closest rival
+    verdict = (
+        f"The data cannot tell it from {', '.join(row.at for row in close)} (p = {p:.2g}). Add seeds."
+        if close
+        else f"The data can tell: it beats every other encoder here (p = {p:.2g})."
+    )
+    if close and len(close) < len(tests):
+        verdict = f"It beats {', '.join(row.at for row in tests if row not in close)}. {verdict}"
+    lead = f"{first.encoder} leads with {what}, against {others[0].value:.0%} for {others[0].encoder}"
+    return f"{variant}: {lead}. {verdict}{left_out}"
+
+
+def _by_treatment(numbers: Sequence[Measurement], variant: str) -> list[str]:
+    """Say whether it is better to treat the first encoder that was treated, or to take another."""
+    rows = select(numbers, "treatments", variant=variant)
+    rows = [row for row in rows if row.measure == rows[0].measure]
+    plain = {row.encoder: row.value or 0 for row in rows if row.statistic == UNTREATED}
+    candidates = [row for row in rows if row.statistic != UNTREATED and row.encoder in plain]
+    if not candidates:
+        return []
+    encoder, measure = candidates[0].encoder, rows[0].measure
+    treated = {row.statistic: row.value or 0 for row in candidates if row.encoder == encoder}
+    tests = select(numbers, "gain_tests", variant=variant, measure=measure, encoder=encoder)
+    p = {(row.statistic, row.at): row.value or 0 for row in tests}
+    scores = ", ".join(f"{value:.0%} {name}" for name, value in treated.items())
+    where = " under shifts" if measure == SHIFTED else ""
+    text = f"{encoder} scores {plain[encoder]:.0%}{where} as it is, and {scores}."
+    best = max(treated, key=treated.__getitem__)
+    rivals = [name for name in plain if name not in (encoder, STATE)]
+    if rivals:
+        rival = max(rivals, key=plain.__getitem__)
+        text += f" The best other encoder, {rival}, scores {plain[rival]:.0%}."
+    leader = max([encoder, *rivals], key=plain.__getitem__)
+    # Whichever side is ahead has to beat every entry of the other.
+    if treated[best] > plain[leader]:
+        chance = max(p[best, name] for name in [encoder, *rivals])
+        answer = f"{best.capitalize()} {encoder} beats every plain encoder here"
+    else:
+        chance = max(p[name, leader] for name in treated)
+        answer = f"Plain {leader} beats every treatment of {encoder}"
+    if chance >= _SIGNIFICANCE:
+        answer = (
+            "The data cannot tell which helps more" if rivals else "The data cannot tell whether that helps"
+        )
+    question = "a better encoder, or a treatment?" if rivals else "does a treatment help?"
+    return [f"{variant}: {question} {answer} (p = {chance:.2g}). {text}"]
+
+
+def _by_drift(numbers: Sequence[Measurement]) -> list[str]:
+    by_encoder = group_by(select(numbers, "probes", measure="r2_changed"), "encoder")
+    means = {name: fmean(row.value or 0 for row in own) for name, own in by_encoder.items()}
+    return [
+        f"{name} predicts the held-out actions best from changed frames (R² {means[name]:.2f}). "
+        "No policy was rolled out, so the data cannot tell which succeeds more: `robotstack trial` can."
+        for name in sorted(means, key=lambda name: -means[name])[:1]
+    ]

@@ -1,4 +1,4 @@
-"""A study's results as matrices of scores, seeds x tasks."""
+"""This module reads a study's results, and arranges their scores as matrices of seeds x tasks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,56 +13,53 @@ from robotstack.evaluation.results import read_outcomes
 from robotstack.evaluation.shared_starts import Sample, start_effects
 from robotstack.reporting.measurements import IN_DOMAIN, SHIFTED, group_by
 from robotstack.sim.shifts import UNSHIFTED
-from robotstack.studies.jobs import PolicyEntry, StudyFolder
-from robotstack.studies.race import exits
+from robotstack.studies.jobs import PolicyEntry, Results, StudyFolder
+from robotstack.studies.race import eliminations
 
 _BEST_RETURN = 1000  # of dm-control's tasks, which have no success
 
 
 @dataclass(frozen=True)
-class PolicyScores:
-    entry: PolicyEntry
-    scores: dict[str, float]
-    """From 0 to 1, for the conditions that have been evaluated."""
-    results: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By condition. That of its last round, where the encoder left a race."""
+class PolicyScores(PolicyEntry):
+    """This is a policy's entry, with the conditions in which it has been evaluated."""
+
+    results: Results = field(default_factory=dict)
+    """Each condition's result. An eliminated encoder has that of its last round."""
+    scores: dict[str, float] = field(default_factory=dict)
+    """Each condition's score, from 0 to 1."""
     starts: dict[str, np.ndarray] = field(default_factory=dict)
-    """By condition, what each start adds to the score's error."""
+    """What each initial state adds to the error of each condition's score."""
 
     def conditions(self, measure: str) -> list[str]:
-        """`measure` is `unshifted`, `shifted`, a kind of shift, or one shift."""
+        """Return the conditions of a measure: `unshifted`, `shifted`, a kind of shift, or one shift."""
         if measure == IN_DOMAIN:
             return [UNSHIFTED]
-        return [name for name, kind in self.entry.kinds.items() if measure in (SHIFTED, kind, name)]
+        return [name for name, kind in self.kinds.items() if measure in (SHIFTED, kind, name)]
 
     def score(self, measure: str) -> float:
-        """The plain mean over the measure's conditions; NaN until all of them have a result."""
+        """Return the mean over the measure's conditions, or NaN until all of them have a result."""
         return fmean(self.scores.get(name, np.nan) for name in self.conditions(measure))
 
 
 class StudyScores:
     def __init__(self, folder: StudyFolder) -> None:
         self.folder, self.manifest = folder, folder.manifest()
-        self.by_job: dict[str, dict[str, Any]] = {
-            job: result for job in self.manifest.labels if (result := folder.result(job)) is not None
-        }
+        self.by_job = folder.results(self.manifest.labels)
         entries = [entry for entry in self.manifest.policies if entry.evaluations]
-        rounds = [job for entry in entries for jobs in entry.rounds.values() for job in jobs]
-        self._parts = {job: result for job in rounds if (result := folder.result(job))}
-        unfinished = {
-            (entry.variant, entry.encoder)
+        self._rounds = folder.results(
+            job for entry in entries for own in entry.rounds.values() for job in own
+        )
+        missing = [
+            ((entry.variant, entry.encoder), job)
             for entry in entries
-            if not all(job in self.by_job for job in entry.evaluations.values())
-        }
-        self.exits = {key: own for key, own in exits(entries, self._parts).items() if key in unfinished}
-        """Of the encoders that left a race, by variant and encoder."""
-        self.spared = {
-            job
-            for entry in entries
-            if (entry.variant, entry.encoder) in self.exits
             for job in entry.evaluations.values()
-        } - self.by_job.keys()
-        """The jobs that they did not need."""
+            if job not in self.by_job
+        ]
+        unfinished, decided = dict(missing), eliminations(entries, self._rounds)
+        self.eliminated = {key: own for key, own in decided.items() if key in unfinished}
+        """The eliminations by variant and encoder, but for encoders that were evaluated in full later."""
+        self.skipped = {job for key, job in missing if key in self.eliminated}
+        """The jobs that those encoders did not need."""
         self.families = {
             name: "ViT" if row.architecture.startswith(("vit", "deit")) else "ResNet"
             for name, row in catalogue().items()
@@ -71,34 +68,30 @@ class StudyScores:
         self.policies = [self._scored(entry) for entry in entries]
 
     def failures(self) -> list[tuple[str, str]]:
-        labels = self.manifest.labels
-        rounds = {
-            part: labels[job]
-            for policy in self.policies
-            for name, job in policy.entry.evaluations.items()
-            for part in policy.entry.rounds.get(name, ())
-            if job not in self.by_job
-        }
-        unfinished = {job: label for job, label in (labels | rounds).items() if job not in self.by_job}
-        return [(label, reason) for job, label in unfinished.items() if (reason := self.folder.failure(job))]
+        """Return each failed job's label and reason. A round goes by the label of its whole evaluation."""
+        labels = {job: label for job, label in self.manifest.labels.items() if job not in self.by_job}
+        for policy in self.policies:
+            for name, parts in policy.rounds.items():
+                if label := labels.get(policy.evaluations[name]):
+                    labels |= dict.fromkeys(parts, label)
+        return [(label, reason) for job, label in labels.items() if (reason := self.folder.failure(job))]
 
     def _scored(self, entry: PolicyEntry) -> PolicyScores:
-        scores, results, starts = {}, {}, {}
-        left = self.exits.get((entry.variant, entry.encoder))
+        policy, left = PolicyScores(**vars(entry)), self.eliminated.get((entry.variant, entry.encoder))
         for name, job in entry.evaluations.items():
-            if result := self._parts.get(entry.rounds[name][left.round]) if left else self.by_job.get(job):
-                results[name], starts[name] = result, start_effects(self._episodes(result))
+            if result := self._rounds.get(entry.rounds[name][left.round]) if left else self.by_job.get(job):
+                policy.results[name], policy.starts[name] = result, start_effects(self._episodes(result))
                 rate, mean_return = result["score"]["rate"], result["score"].get("mean_return")
                 if rate is not None:
-                    scores[name] = rate
+                    policy.scores[name] = rate
                 elif mean_return is not None:  # with neither, every episode was unstable
-                    scores[name] = mean_return / _BEST_RETURN
+                    policy.scores[name] = mean_return / _BEST_RETURN
                 if result["family"]:
                     self.families[entry.encoder] = result["family"]
-        return PolicyScores(entry, scores, results, starts)
+        return policy
 
     def _episodes(self, result: dict[str, Any]) -> np.ndarray:
-        """Each start's score, or NaN. A result from before they were stored has them in its log."""
+        """Return each initial state's score, or NaN. The first release kept them only in the log."""
         played = result.get("scores", [])
         if "scores" not in result and "log" in result:
             outcomes = read_outcomes(self.folder.place("evaluations", result["log"]))
@@ -116,38 +109,20 @@ def episode_score(outcome: Outcome) -> float | None:
     return (outcome.total_reward or 0.0) / _BEST_RETURN if outcome.success is None else float(outcome.success)
 
 
-def with_most_demos(policies: Sequence[PolicyScores]) -> list[PolicyScores]:
-    tasks = group_by(policies, "entry.task")
-    most = {task: max(policy.entry.demos or 0 for policy in own) for task, own in tasks.items()}
-    return [policy for policy in policies if (policy.entry.demos or 0) == most[policy.entry.task]]
-
-
-def matrices(policies: Sequence[PolicyScores], measure: str) -> dict[str, np.ndarray]:
-    """By encoder, seeds x tasks. One with a cell missing is left out: tasks differ in difficulty."""
-    found = {}
-    for encoder, seeds in _arranged(policies, measure).items():
-        scores = np.array([[policy.score(measure) for policy in row] for row in seeds])
-        if not np.isnan(scores).any():
-            found[encoder] = scores
-    return found
-
-
 def samples(policies: Sequence[PolicyScores], measure: str) -> dict[str, Sample]:
-    """The `matrices`, with the luck of their starts."""
-    found, arranged = {}, _arranged(policies, measure)
+    """Return each encoder's scores. One that lacks a cell is left out, since tasks differ in difficulty."""
+    found, having = {}, [policy for policy in policies if policy.conditions(measure)]
     width = max((len(own) for policy in policies for own in policy.starts.values()), default=0)
-    for encoder, scores in matrices(policies, measure).items():
+    for encoder, own in group_by(having, "encoder").items():
+        seeds = list(group_by(own, "seed").values())
+        scores = np.array([[policy.score(measure) for policy in row] for row in seeds])
+        if np.isnan(scores).any():
+            continue
         starts = np.zeros((*scores.shape, width))
         for seed, task in np.ndindex(scores.shape):
-            policy = arranged[encoder][seed][task]
+            policy = seeds[seed][task]
             names = policy.conditions(measure)
             for name in names:
                 starts[seed, task, : len(policy.starts[name])] += policy.starts[name] / len(names)
         found[encoder] = Sample(scores, starts)
     return found
-
-
-def _arranged(policies: Sequence[PolicyScores], measure: str) -> dict[str, list[list[PolicyScores]]]:
-    """Those that have the measure, by encoder and then by seed."""
-    having = group_by((policy for policy in policies if policy.conditions(measure)), "entry.encoder")
-    return {encoder: list(group_by(own, "entry.seed").values()) for encoder, own in having.items()}

@@ -1,4 +1,4 @@
-"""Where batches run: in processes on this machine, or on Ray."""
+"""This module runs batches of jobs, either in processes on this machine or on Ray."""
 
 import os
 import select
@@ -6,35 +6,26 @@ import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
-from typing import Protocol
+from typing import Annotated
 
+from robotstack.core.config import Between
 from robotstack.core.environment import no_telemetry
-from robotstack.core.errors import RobotstackError, require_between, require_extra
+from robotstack.core.errors import RobotstackError, require_extra
 from robotstack.core.plugins import load_plugins, plugin_environment
 from robotstack.core.process import Child
 from robotstack.core.progress import notify
 from robotstack.runtime.pool import MAX_WORKERS, core_count
 from robotstack.studies.config import Resources
-from robotstack.studies.local_ray import start_local_ray
 from robotstack.studies.worker import JobBatch
 
 ATTEMPTS = 3
-"""Of a batch whose process dies. A job that raises an error is not tried again."""
+"""A batch whose process dies is tried so often. A job that raises an error is not tried again."""
 LOCAL = "local"
+Workers = Annotated[int, Between(1, MAX_WORKERS)]
 
 
-class Runner(Protocol):
-    cpus: int
-    gpus: float
-    """For each job."""
-
-    def submit(self, batch: JobBatch) -> Future[None]: ...
-
-    def close(self) -> None:
-        """Stop whatever is running. The next runner continues it."""
-
-
-def _share(wanted: Resources, cores: int, devices: int) -> tuple[int, float]:
+def _allocate(wanted: Resources, cores: int, devices: int) -> tuple[int, float]:
+    """Return the cores and GPUs of each job, on a machine that has so many."""
     gpus = min(devices, 1) if wanted.gpus is None else wanted.gpus
     if gpus and not devices:
         raise RobotstackError("Each job is to have a GPU, and none was found. Give --gpus 0.")
@@ -42,7 +33,7 @@ def _share(wanted: Resources, cores: int, devices: int) -> tuple[int, float]:
 
 
 def _cluster_share(wanted: Resources, nodes: list[dict[str, float]], may_grow: bool) -> tuple[int, float]:
-    """An autoscaling cluster starts the nodes that its waiting jobs ask for, and may have none until then."""
+    """Allocate on a cluster, which may start nodes only once waiting jobs ask for them."""
     best = max(nodes, key=lambda node: (node.get("GPU", 0), node.get("CPU", 0)))
     if may_grow and not best.get("GPU"):
         if wanted.gpus:
@@ -52,7 +43,7 @@ def _cluster_share(wanted: Resources, nodes: list[dict[str, float]], may_grow: b
             notify(
                 "No node has a GPU, so jobs use CPUs. If the cluster starts GPUs on demand, give --gpus 1."
             )
-    cpus, gpus = _share(wanted, int(best.get("CPU", 0)), int(best.get("GPU", 0)))
+    cpus, gpus = _allocate(wanted, int(best.get("CPU", 0)), int(best.get("GPU", 0)))
     if cpus > max(node.get("CPU", 0) for node in nodes):
         if not may_grow:
             raise RobotstackError(f"No node has the {cpus} cores that a job is to have. Lower --cpus.")
@@ -61,18 +52,17 @@ def _cluster_share(wanted: Resources, nodes: list[dict[str, float]], may_grow: b
 
 
 def _threads(cpus: int) -> dict[str, str]:
-    """The same wherever a job runs, since rounding depends on the number of threads."""
+    """Return the variables that fix a job's threads wherever it runs, since rounding depends on them."""
     names = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
     return dict.fromkeys(names, str(cpus)) | {"LP_NUM_THREADS": "0"}  # Mesa renders in the caller's thread
 
 
 class LocalRunner:
-    """Each slot keeps its process, so torch is imported once."""
+    """This runner keeps a process for each slot, so torch is imported once."""
 
     def __init__(self, resources: Resources, workers: int | None) -> None:
-        require_between(1, MAX_WORKERS, workers=workers)
         devices = _devices() if resources.gpus != 0 else []
-        self.cpus, self.gpus = _share(resources, core_count(), len(devices))
+        self.cpus, self.gpus = _allocate(resources, core_count(), len(devices))
         count = workers or max(1, core_count() // self.cpus)
         if self.gpus and not workers:
             count = min(count, len(devices) * int(1 / self.gpus))
@@ -92,6 +82,7 @@ class LocalRunner:
         return self._threads.submit(self._run, batch)
 
     def close(self) -> None:
+        """Stop whatever is running. The next runner continues it."""
         self._closed = True
         self._threads.shutdown(wait=False, cancel_futures=True)
         for child in list(self._children.values()):
@@ -140,7 +131,6 @@ def _serve(parent: Connection) -> None:
 class RayRunner:
     def __init__(self, resources: Resources, address: str, workers: int | None) -> None:
         require_extra("ray", "cluster")
-        require_between(1, MAX_WORKERS, workers=workers)
         if address == "auto":  # Ray would do this itself, and for `local` start without our safeguards
             address = os.environ.get("RAY_ADDRESS") or address
         if workers and address != LOCAL:
@@ -171,6 +161,29 @@ class RayRunner:
         import ray
 
         ray.shutdown()
+
+
+Runner = LocalRunner | RayRunner
+
+
+@no_telemetry()
+def start_local_ray(cores: int) -> None:
+    """Start Ray on this machine alone: it listens on loopback, and asks no other host anything."""
+    # On any system, this keeps Ray on loopback, and stops its search for an outside address.
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    import ray
+    from ray._private import node, ray_constants
+
+    ray_constants.ENABLE_RAY_CLUSTER = False  # read from that variable at import, which may have been earlier
+    # Even with no dashboard, Ray starts its API server for the sake of the usage-statistics module. Opted out
+    # or not, that module asks the cloud providers' metadata addresses where it runs. No setting turns it off.
+    start_api_server = node.Node.start_api_server
+    node.Node.start_api_server = lambda *arguments, **options: None  # type: ignore[method-assign]
+    try:
+        # Where Ray finds a TPU, it asks Google's metadata address for the model. A count stops the search.
+        ray.init("local", num_cpus=cores, resources={"TPU": 0}, include_dashboard=False)
+    finally:
+        node.Node.start_api_server = start_api_server  # type: ignore[method-assign]
 
 
 @no_telemetry()

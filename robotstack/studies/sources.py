@@ -1,6 +1,8 @@
-"""What a grid's policies learn from: episodes that the study records, a lab's own, or a task alone."""
+"""This module says what a grid learns from: episodes that the study records, a lab's own, or a task."""
 
 import itertools
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +10,7 @@ from typing import Any
 
 from robotstack.core.config import to_plain
 from robotstack.core.errors import RobotstackError
+from robotstack.core.robot import ImageSize, RobotSpec
 from robotstack.data.dataset import open_dataset
 from robotstack.data.episode import Episode
 from robotstack.runtime.environments import EnvConfig
@@ -15,24 +18,22 @@ from robotstack.studies.config import Grid
 from robotstack.studies.jobs import digest
 from robotstack.training.demonstrations import data_identity
 
-OWN = "own data"
-
 
 @dataclass(frozen=True)
 class DataSource:
     label: str
     scene: EnvConfig | None
-    """None for a real robot's episodes, whose policies are not evaluated."""
+    """It is None for a real robot's episodes, whose policies are not evaluated."""
     cameras: tuple[str, ...] | None
     frame_every: int = 1
     folder: Path | None = None
-    """Of a lab's own episodes."""
+    """The folder of a lab's own episodes."""
     episodes: tuple[Episode, ...] = ()
     _identities: dict[int, str] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @property
     def suite(self) -> str:
-        return self.scene.task.partition("/")[0] if self.scene else OWN
+        return self.scene.task.partition("/")[0] if self.scene else "own data"
 
     @cached_property
     def key(self) -> str:
@@ -42,16 +43,25 @@ class DataSource:
 
     @property
     def data(self) -> dict[str, Any]:
-        """How a job finds the episodes."""
+        """Return the settings by which a job finds the episodes."""
         return {"folder": str(self.folder)} if self.folder else {"recording": self.key}
 
     def identity(self, demos: int | None) -> str:
-        """Adding episodes to a folder changes nothing for those who take only its first ones."""
+        """Return a hash of the first so many episodes, which adding more to the folder does not change."""
         if not (self.folder and demos):
             return digest(self.key, demos)
         if demos not in self._identities:  # it reads the episodes, and every policy asks
             self._identities[demos] = digest(data_identity(self.episodes[:demos]), self.cameras)
         return self._identities[demos]
+
+    def frame_sizes(self, specs: Mapping[EnvConfig, RobotSpec]) -> tuple[int, list[ImageSize]]:
+        """Return how many timesteps of an episode have frames, and the size of each camera's."""
+        if self.folder or not self.scene:
+            first = self.episodes[0]
+            return len(first.frame_rows), [first.image_size(name) for name in self.cameras or first.cameras]
+        spec = specs[self.scene]
+        sizes = [spec.cameras[name] for name in self.cameras or spec.default_cameras]
+        return math.ceil(spec.episode_steps / self.frame_every), sizes
 
 
 def grid_sources(grid: Grid) -> list[DataSource]:

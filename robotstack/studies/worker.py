@@ -1,11 +1,12 @@
-"""Does a batch of jobs, in whichever process it is given to."""
+"""This module does a batch of jobs, in whichever process it is given to."""
 
 import os
+import shutil
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import redirect_stderr
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,6 +19,7 @@ from robotstack.evaluation.evaluate import Evaluation, play_missing
 from robotstack.evaluation.results import read_outcomes
 from robotstack.policies.device_memory import release_device_memory
 from robotstack.policies.errors import is_gpu_out_of_memory
+from robotstack.policies.runs import REPLAY_FOLDER
 from robotstack.probes.config import PROBES
 from robotstack.probes.run import probe
 from robotstack.runtime.environments import EnvConfig
@@ -27,12 +29,11 @@ from robotstack.runtime.record import record
 from robotstack.sim.options import SimOptions
 from robotstack.studies.jobs import STUDY_FILE, Job, StudyFolder, digest
 from robotstack.studies.results import episode_score
-from robotstack.training.config import RunConfig
-from robotstack.training.recipes import make_config
-from robotstack.training.stages import caches_in, discard_replay, encode_frames, train_together
+from robotstack.training.config import ImitationConfig, RunConfig
+from robotstack.training.recipes import make_config, train
+from robotstack.training.stages import encode_frames
 
-JobResults = Iterator[dict[str, Any]]
-"""One for each job, in order."""
+Result = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -47,18 +48,16 @@ class JobBatch:
         return "cuda" if self.gpus else "cpu"
 
     def __call__(self) -> None:
-        """Leaves a result or a failure for each job. Waits if another runner has this batch."""
+        """Leave a result or a failure for each job. Wait if another runner has this batch."""
         folder, key = self.folder, self.jobs[0].batch
         if not (folder.path / STUDY_FILE).exists():
             raise RobotstackError(f"{os.uname().nodename} cannot see {folder.path}. Choose a shared folder.")
         log = folder.place("logs", key).with_suffix(".log")
         log.parent.mkdir(exist_ok=True)
-        with (
-            filelock.FileLock(log.with_suffix(".lock")),
-            log.open("a", encoding="utf-8") as stream,
-            redirect_stderr(stream),
-            caches_in(folder.path),  # on the shared disk, so that any machine finds them
-        ):
+        for cache in "features", "frozen":  # on the shared disk, so that any machine finds them
+            os.environ[f"ROBOTSTACK_CACHE_{cache.upper()}"] = str(folder.path / cache)
+        lock = filelock.FileLock(log.with_suffix(".lock"))
+        with lock, log.open("a", encoding="utf-8") as stream, redirect_stderr(stream):
             self._attempt(self.jobs)
         release_device_memory()
 
@@ -68,12 +67,9 @@ class JobBatch:
             return
         try:
             started = time.monotonic()
-            for job, result in zip(jobs, _WORK[jobs[0].kind](self, jobs), strict=True):
-                about = {
-                    "seconds": round(time.monotonic() - started, 1),
-                    "versions": versions("mujoco", "torch"),
-                }
-                self.folder.finish(job, result | about)
+            for job, result in zip(jobs, self._results(jobs), strict=True):
+                result["seconds"] = round(time.monotonic() - started, 1)
+                self.folder.finish(job, result | {"versions": versions("mujoco", "torch")})
                 started = time.monotonic()
         except Exception as error:
             traceback.print_exc()
@@ -82,11 +78,18 @@ class JobBatch:
                     self._attempt([job])
             elif is_gpu_out_of_memory(error):
                 self.folder.fail(jobs[0], "The GPU ran out of memory. Give each job more of it, with --gpus.")
+            elif isinstance(error, RobotstackError | OSError):
+                self.folder.fail(jobs[0], str(error))
             else:
-                expected = isinstance(error, RobotstackError | OSError)
-                self.folder.fail(
-                    jobs[0], str(error) if expected else f"{error!r}; see logs/{jobs[0].batch}.log"
-                )
+                self.folder.fail(jobs[0], f"{error!r}; see logs/{jobs[0].batch}.log")
+
+    def _results(self, jobs: Sequence[Job]) -> Iterator[Result]:
+        """Yield each job's result. Stacked runs train together, and a policy is loaded only once."""
+        kind = jobs[0].kind
+        if kind in ("train", "evaluate"):
+            return (_train if kind == "train" else _evaluate)(self, jobs)
+        work = {"record": _record, "encode": _encode, "harden": _harden, "probe": _probe}[kind]
+        return (work(self, job) or {} for job in jobs)
 
     def data(self, job: Job) -> Path | None:
         if "recording" in job.settings:
@@ -99,59 +102,62 @@ class JobBatch:
         return make_config(**job.settings["recipe"], **data, out=out, device=self.device, workers=self.cpus)
 
 
-def _record(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
-    for job in jobs:
-        scene, settings = from_plain(EnvConfig, job.settings["scene"], job.label), job.settings
-        options = {name: settings[name] for name in ("cameras", "frame_every")}
-        for name in ("protocol", "image_size", "quality"):
-            if getattr(scene.options, name) != getattr(SimOptions(), name):  # a lab's robot may take none
-                options[name] = getattr(scene.options, name)
-        record(scene.task, cast(Path, batch.data(job)), settings["episodes"], workers=batch.cpus, **options)
-        yield {}
+def _record(batch: JobBatch, job: Job) -> None:
+    scene, settings = from_plain(EnvConfig, job.settings["scene"], job.label), job.settings
+    options = {name: settings[name] for name in ("cameras", "frame_every")}
+    for name in ("protocol", "image_size", "quality"):
+        if getattr(scene.options, name) != getattr(SimOptions(), name):  # a lab's robot may take none
+            options[name] = getattr(scene.options, name)
+    record(scene.task, cast(Path, batch.data(job)), settings["episodes"], workers=batch.cpus, **options)
 
 
-def _encode(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
-    for job in jobs:
-        encode_frames(batch.config(job))
-        yield {}
+def _encode(batch: JobBatch, job: Job) -> None:
+    encode_frames(batch.config(job))
 
 
-def _train(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
-    train_together([batch.config(job) for job in jobs])
-    for job in jobs:
-        discard_replay(batch.folder.place("runs", job.id))
-        yield {}
+def _train(batch: JobBatch, jobs: Sequence[Job]) -> Iterator[Result]:
+    from robotstack.training.imitation import imitate
+
+    configs: list[Any] = [batch.config(job) for job in jobs]
+    if isinstance(configs[0], ImitationConfig):
+        # Many jobs share one recording, and each would start a simulator only to replay it again.
+        configs = [replace(config, replay_demos=config.replay_demos or 0) for config in configs]
+    if len(configs) > 1:
+        imitate(*configs)
+    else:  # the run will not be continued, so any replay buffer can go
+        shutil.rmtree(train(configs[0]) / REPLAY_FOLDER, ignore_errors=True)
+    return ({} for _ in jobs)
 
 
-def _harden(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
+def _harden(batch: JobBatch, job: Job) -> None:
     from robotstack.training.hardening.harden import harden
 
-    for job in jobs:
-        plain, out = (batch.folder.place("runs", key) for key in (job.settings["run"], job.id))
-        harden(plain, batch.data(job), out, **job.settings["hardening"], device=batch.device)
-        yield {}
+    plain, out = (batch.folder.place("runs", key) for key in (job.settings["run"], job.id))
+    harden(plain, batch.data(job), out, **job.settings["hardening"], device=batch.device)
 
 
-def _evaluate(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
-    actor = load_runner(batch.folder.place("runs", jobs[0].settings["run"]), device=batch.device)
-    assert actor.policy and actor.checkpoint
-    encoder = actor.policy.encoder
+def _evaluate(batch: JobBatch, jobs: Sequence[Job]) -> Iterator[Result]:
+    runner = load_runner(batch.folder.place("runs", jobs[0].settings["run"]), device=batch.device)
+    assert runner.policy and runner.checkpoint
+    encoder = runner.policy.encoder
     family = encoder and (
         "ViT" if encoder.patch else "ResNet" if "resnet" in encoder.config.architecture else None
     )
     evaluations = []
     for settings in (job.settings for job in jobs):
-        scene = actor.scene(settings["task"], distractors=settings["distractors"])
-        # Whichever episodes are asked for, so that asking for more plays only the new ones.
+        scene = runner.scene(settings["task"], distrrunners=settings["distrrunners"])
+        # The folder does not depend on which episodes are asked for, so only new ones are rolled out.
         whole = {key: value for key, value in settings.items() if key != "only"}
         log = batch.folder.place("evaluations", digest(whole | {"episodes": None}))
         counts = {settings["condition"]: settings["episodes"]}
-        evaluations.append((log, Evaluation(actor, scene, counts, end_early=True, only=settings.get("only"))))
+        evaluations.append(
+            (log, Evaluation(runner, scene, counts, end_early=True, only=settings.get("only")))
+        )
     with Pool(batch.cpus) as pool:
         if pool.size > 1:  # one worker gains nothing from a longer queue, and would open each scene twice
             for log, evaluation in evaluations:
                 evaluation.write_plan(log)
-            play_missing({log: evaluation.rollouts for log, evaluation in evaluations}, actor, pool)
+            play_missing({log: evaluation.rollouts for log, evaluation in evaluations}, runner, pool)
         for log, evaluation in evaluations:
             (score,) = evaluation.run(log, pool).conditions.values()
             outcomes = read_outcomes(log)
@@ -159,27 +165,16 @@ def _evaluate(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
                 "score": to_plain(score),
                 "scores": [episode_score(outcomes[key]) for key in evaluation.rollouts],
                 "only": evaluation.only,
-                "checkpoint": actor.checkpoint.label,
+                "checkpoint": runner.checkpoint.label,
                 "family": family,
                 "log": log.name,
             }
 
 
-def _probe(batch: JobBatch, jobs: Sequence[Job]) -> JobResults:
-    for job in jobs:
-        data = {"data": folder} if (folder := batch.data(job)) else {}
-        settings = job.settings["recipe"] | data | {"device": batch.device}
-        findings = probe(from_plain(PROBES[job.settings["probe"]], settings, job.label))
-        if findings.picture:
-            write_bytes(batch.folder.place("probes", job.id).with_suffix(".png"), findings.picture)
-        yield {"values": findings.values, "not_applicable": findings.not_applicable}
-
-
-_WORK: dict[str, Callable[[JobBatch, Sequence[Job]], JobResults]] = {
-    "record": _record,
-    "encode": _encode,
-    "train": _train,
-    "harden": _harden,
-    "evaluate": _evaluate,
-    "probe": _probe,
-}
+def _probe(batch: JobBatch, job: Job) -> Result:
+    data = {"data": folder} if (folder := batch.data(job)) else {}
+    settings = job.settings["recipe"] | data | {"device": batch.device}
+    findings = probe(from_plain(PROBES[job.settings["probe"]], settings, job.label))
+    if findings.picture:
+        write_bytes(batch.folder.place("probes", job.id).with_suffix(".png"), findings.picture)
+    return {"values": findings.values, "not_applicable": findings.not_applicable}

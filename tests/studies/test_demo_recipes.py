@@ -1,28 +1,30 @@
+import shutil
+
 import pytest
 
 from robotstack import demo
-from robotstack.core.config import read_toml
 from robotstack.core.registry import TASKS
-from robotstack.demo_recipes import RECIPES_FILE, demo_recipe
+from robotstack.demo import recipe_for
+from robotstack.policies.runs import read_run
 from robotstack.training.recipes import make_config, train
 from tests.commands import call
 from tests.data.recordings import write_dataset
 from tests.policies.tiny import RESNET
+from tests.shared_files import CHECKOUT
 
 
-def test_every_task_has_a_valid_recipe_and_the_last_matching_table_wins():
+def test_every_task_has_a_valid_recipe():
     for task in TASKS:
-        make_config(**demo_recipe(task).train)
-    assert {pattern for pattern in read_toml(RECIPES_FILE) if "*" not in pattern} <= set(TASKS)
-    cube, insertion = demo_recipe("aloha/transfer_cube"), demo_recipe("aloha/insertion")
+        make_config("act", preset="fast", **recipe_for(task).train)
+    cube, insertion = recipe_for("aloha/transfer_cube"), recipe_for("aloha/insertion")
     assert (cube.demos, cube.image_size, cube.frame_every) == (100, (240, 320), 50)
     assert insertion.image_size == cube.image_size and insertion.demos > cube.demos
 
 
 def test_fewer_demonstrations_keep_more_frames_each():
-    cube = demo_recipe("aloha/transfer_cube")
+    cube = recipe_for("aloha/transfer_cube")
     assert [cube.frame_every_for(demos) for demos in (1, 50, 100, 1000)] == [10, 25, 50, 50]
-    assert demo_recipe("metaworld/door-open").frame_every_for(1) == 1
+    assert recipe_for("metaworld/door-open").frame_every_for(1) == 1
 
 
 @pytest.mark.parametrize(
@@ -45,3 +47,19 @@ def test_a_demo_that_has_begun_keeps_its_settings(tmp_path, monkeypatch):
     demo.run_demo(tmp_path, encoder=RESNET)
     demo.run_demo(tmp_path, encoder=RESNET, steps=5)
     assert trained[0] == begun and (trained[1].steps, trained[1].model) == (5, begun.model)
+
+
+@pytest.mark.parametrize(("release", "run"), [("e36f6d5", "run"), ("83f4491", "plain")])
+def test_a_released_demo_continues_with_the_settings_that_it_stored(release, run, tmp_path, monkeypatch):
+    def stop(config):
+        raise InterruptedError(config)
+
+    (tmp_path / "data").mkdir()
+    shutil.copytree(CHECKOUT / "tests/compatibility" / release / "act", tmp_path / run)
+    monkeypatch.setattr(demo, "record", lambda *_, **__: None)
+    monkeypatch.setattr(demo, "train", stop)
+    with pytest.raises(InterruptedError) as stopped:
+        demo.run_demo(tmp_path, demos=2)
+    (config,), stored = stopped.value.args, read_run(tmp_path / run)["config"]
+    assert config.out == tmp_path / run
+    assert (config.steps, config.model.width) == (stored["steps"], stored["model"]["width"])

@@ -9,8 +9,7 @@ from unittest import mock
 import pytest
 
 from robotstack.studies.config import Resources
-from robotstack.studies.local_ray import start_local_ray
-from robotstack.studies.runners import RayRunner
+from robotstack.studies.runners import RayRunner, start_local_ray
 
 ray = pytest.importorskip("ray")
 from ray._common.usage import usage_lib  # noqa: E402

@@ -5,11 +5,10 @@ import pytest
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import exclusive_folder
-from robotstack.studies.checks import check_plan, disk_needs
 from robotstack.studies.config import read_study
-from robotstack.studies.jobs import StudyFolder
+from robotstack.studies.jobs import StudyFolder, digest
 from robotstack.studies.plan import Plan
-from robotstack.studies.study import _shard
+from robotstack.studies.preview import disk_needs, time_left
 from tests.commands import call, refusal
 
 SMALL = """
@@ -78,9 +77,22 @@ def test_a_job_s_identity_comes_from_its_inputs(tmp_path, old, new, added):
     assert Counter(job.kind for key, job in after.items() if key not in before) == added
 
 
+def test_jobs_have_the_ids_under_which_the_last_release_stored_them(tmp_path):
+    found = plan(tmp_path, "race = true" + TREATED + 'preset = "recommended"\n[[probe]]\nkind = "drift"')
+    assert digest(list(found.jobs), list(found.rounds)) == "ef009a931f1f74ae"
+
+
+def test_the_time_that_is_left_comes_from_finished_jobs_of_the_same_kind(tmp_path):
+    found = plan(tmp_path, "resources = { gpus = 0 }" + SMALL)
+    first, second, *_ = (job for job in found.jobs.values() if job.kind == "train")
+    left = [job for job in found.jobs.values() if job not in (first, second)]
+    said = time_left(found, left, {first.id: {"seconds": 60}, second.id: {"seconds": 180}}, workers=2)
+    assert "roughly 6 min more" in said and "none has finished: record, encode, evaluate." in said
+
+
 def test_shards_cover_the_plan_and_share_only_preparation(tmp_path):
     whole = plan(tmp_path, SMALL + 'treatments = ["hardened"]\n[[probe]]\nkind = "drift"')
-    shards = [_shard(whole, f"{index}/3") for index in range(3)]
+    shards = [whole.shard(f"{index}/3") for index in range(3)]
     counts = Counter(job.id for shard in shards for job in shard)
     assert counts.keys() == whole.jobs.keys()
     assert {whole.jobs[key].kind for key, count in counts.items() if count > 1} == {"record"}
@@ -160,6 +172,6 @@ def test_shards_of_one_study_share_a_folder_and_another_study_waits(tmp_path, ca
 def test_the_disk_of_a_bc_on_tokens_counts_its_grid(tmp_path):
     def features(preset):
         found = plan(tmp_path, SMALL + f'preset = "{preset}"')
-        return disk_needs(found, check_plan(found), found.jobs.values())["features"]
+        return disk_needs(found, found.check(), list(found.jobs.values()))["features"]
 
     assert features("recommended") == 98 * features("hu")  # 14 x 14 tokens in half precision, at most

@@ -9,11 +9,11 @@ import pytest
 from robotstack.reporting.measurements import select
 from robotstack.studies import study
 from robotstack.studies.analysis import analyse
-from robotstack.studies.conclusions import conclusions
 from robotstack.studies.config import Grid, Study
 from robotstack.studies.jobs import StudyFolder
 from robotstack.studies.plan import Plan
 from robotstack.studies.power import Design
+from robotstack.studies.report import conclusions
 from robotstack.studies.results import StudyScores
 
 RATES = {"resnet18": 0.15, "r3m": 0.6, "vip": 0.58, "hardened": 0.95}
@@ -70,14 +70,14 @@ def quick_files(monkeypatch):
 def race(path, runner):
     folder = StudyFolder(path)
     folder.write_manifest(PLAN.manifest())
-    return study._race(PLAN, folder, runner)
+    return study._run_rounds(PLAN, folder, runner)
 
 
 def test_a_race_drops_only_the_hopeless_and_resumes_to_the_same_end(tmp_path):
     assert race(tmp_path / "whole", runner := MadeUp()) == []
     assert runner.played["resnet18"] <= 4 and runner.played["r3m"] == runner.played["hardened"] == 16
     folder = StudyFolder(tmp_path / "whole")
-    assert study._left(PLAN, PLAN.jobs.values(), folder) == []
+    assert study._pending(PLAN, PLAN.jobs.values(), folder) == []
     with pytest.raises(KeyboardInterrupt):
         race(tmp_path / "stopped", MadeUp(batches=70))
     race(tmp_path / "stopped", MadeUp())
@@ -99,7 +99,7 @@ def test_an_encoder_whose_jobs_fail_is_tried_once_and_does_not_hold_up_the_race(
     failures = race(tmp_path, runner := MadeUp(failing="vip"))
     results = StudyScores(StudyFolder(tmp_path))
     assert len(failures) == len(results.failures()) == 27 and runner.played["resnet18"] < 16
-    assert list(results.exits) == [("BC, frozen", "resnet18")]
+    assert list(results.eliminated) == [("BC, frozen", "resnet18")]
 
 
 def test_a_design_says_what_it_can_detect():

@@ -8,10 +8,10 @@ import pytest
 
 from robotstack.reporting.measurements import Measurement, select
 from robotstack.studies.analysis import analyse
-from robotstack.studies.conclusions import conclusions
 from robotstack.studies.config import Grid, Study
 from robotstack.studies.jobs import Job, StudyFolder
 from robotstack.studies.plan import Plan
+from robotstack.studies.report import conclusions
 from robotstack.studies.results import StudyScores
 from tests.browser import look_at
 from tests.commands import call, refusal
@@ -25,17 +25,17 @@ GRID = Grid(
     demos=(5, 10),
     shifts=("darker", "brighter", "distractor_easy"),
 )
-SHARE = {"none": 1, "darker": 0.9, "brighter": 0.6, "distractor_easy": 0.3}
+FRACTION = {"none": 1, "darker": 0.9, "brighter": 0.6, "distractor_easy": 0.3}
 
 
 def made_up(path, seeds, grid=GRID, skill=SKILL):
-    """A score is skill x the condition's share x demos / 10, and a hundredth more for each seed."""
+    """A score is skill x the condition's fraction x demos / 10, and a hundredth more for each seed."""
     plan = Plan(Study(tuple(skill), NAME, "burns", seeds, grid=(grid,), probe=({"kind": "jaccard"},)))
     folder, manifest = StudyFolder(path), plan.manifest()
     folder.write_manifest(manifest)
     for entry in manifest.policies:
         for name, job in entry.evaluations.items():
-            rate = skill[entry.encoder] * SHARE[name] * entry.demos / 10 + entry.seed / 100
+            rate = skill[entry.encoder] * FRACTION[name] * entry.demos / 10 + entry.seed / 100
             score = {"rate": rate, "ci95": [0, 1], "episodes": 20}
             result = {
                 "score": score,
