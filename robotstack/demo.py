@@ -5,15 +5,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from robotstack.core.config import Count, bounded
+from robotstack.core.config import Count, bounded, with_defaults
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import exclusive_folder, visible_entries
 from robotstack.core.progress import notify
 from robotstack.core.robot import ImageSize
 from robotstack.encoders.catalogue import check_encoder_name
-from robotstack.evaluation.comparison import paired_comparison
 from robotstack.evaluation.evaluate import evaluate
 from robotstack.evaluation.results import Summary, read_outcomes
+from robotstack.methods.act.config import ActTrainConfig
 from robotstack.policies.runs import checkpoint_steps, read_run
 from robotstack.reporting.pages import REPORT_FILE, write_page
 from robotstack.runtime.policy_runner import PolicyRunner
@@ -92,8 +92,9 @@ def run_demo(
     last_run = read_run(folder / RUN)
     hardens = not last_run or "hardened" in last_run  # the first release trained straight into `run`
     plain = folder / (PLAIN_RUN if hardens else RUN)
-    # A demo that has begun to train keeps its settings, whatever the recipe has become since.
-    settings = read_run(plain).get("config") or {"preset": "fast", "demos": recipe.demos, **recipe.train}
+    settings: dict[str, Any] = {"preset": "fast", "demos": recipe.demos, **recipe.train}
+    if begun := read_run(plain):  # it keeps its settings, whatever the recipe has become since
+        settings = with_defaults(ActTrainConfig, begun["config"])
     given = {"encoder": encoder, "demos": demos, "steps": steps, "device": device}
     settings |= {name: value for name, value in given.items() if value is not None}
     config = make_config("act", **settings | {"data": folder / DATA, "out": plain, "replay_demos": 0})
@@ -129,6 +130,7 @@ def run_demo(
             )
             return score(plain, folder / EVALUATION)
 
+        from robotstack.evaluation.comparison import paired_comparison
         from robotstack.training.hardening.harden import harden
 
         notify("3/5 Evaluating it in every condition")

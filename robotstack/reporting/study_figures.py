@@ -140,6 +140,7 @@ class Figures:
                 axes.axvline(even, color="0.6", linewidth=1)
             if even == 0:  # these are differences of scores, which need only the range that they cover
                 axes.use_sticky_edges = False
+                axes.margins(x=0.05)
                 axes.set(xlabel=f"points, {own[0].measure}")
             else:
                 axes.set(xlim=_SCORE_LIMITS)

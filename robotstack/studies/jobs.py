@@ -14,10 +14,12 @@ import filelock
 from robotstack.core.config import from_plain, to_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import check_output, claim_output, read_json, write_json
+from robotstack.core.loop import Outcome
 from robotstack.reporting.measurements import group_by
 
 FORMAT_VERSION = 1
 STUDY_FILE = "study.json"
+BEST_RETURN = 1000  # of dm-control's tasks, which have no success
 _MANIFEST_LOCK, _RUNNER_LOCK = ".study.lock", ".runner-{}.lock"
 Kind = Literal["record", "encode", "train", "harden", "evaluate", "probe"]
 Results = dict[str, dict[str, Any]]
@@ -26,6 +28,13 @@ Results = dict[str, dict[str, Any]]
 
 def digest(*inputs: Any) -> str:
     return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def episode_score(outcome: Outcome) -> float | None:
+    """Return the score, from 0 to 1, that a result stores for an episode."""
+    if outcome.unstable:
+        return None
+    return (outcome.total_reward or 0.0) / BEST_RETURN if outcome.success is None else float(outcome.success)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from robotstack.evaluation.sequential import defeats, log_threshold
 from robotstack.reporting.measurements import group_by
 from robotstack.sim.shifts import UNSHIFTED
 from robotstack.studies.jobs import PolicyEntry, Results, digest, with_most_demos
@@ -42,6 +41,8 @@ def episode_order(episodes: int, *cell: Any) -> list[int]:
 
 def eliminations(policies: Sequence[PolicyEntry], results: Results) -> dict[tuple[str, str], Elimination]:
     """Return the eliminations by variant and encoder. Only results decide, so resuming changes none."""
+    from robotstack.evaluation.sequential import defeats, log_threshold  # scipy would slow --help
+
     found = {}
     for variant, own in group_by([entry for entry in policies if entry.rounds], "variant").items():
         by_encoder = group_by(own, "encoder")

@@ -7,16 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from robotstack.core.loop import Outcome
 from robotstack.encoders.catalogue import catalogue
 from robotstack.evaluation.results import read_outcomes
 from robotstack.evaluation.shared_starts import Sample, start_effects
 from robotstack.reporting.measurements import IN_DOMAIN, SHIFTED, group_by
 from robotstack.sim.shifts import UNSHIFTED
-from robotstack.studies.jobs import PolicyEntry, Results, StudyFolder
+from robotstack.studies.jobs import BEST_RETURN, PolicyEntry, Results, StudyFolder, episode_score
 from robotstack.studies.race import eliminations
-
-_BEST_RETURN = 1000  # of dm-control's tasks, which have no success
 
 
 @dataclass(frozen=True)
@@ -85,7 +82,7 @@ class StudyScores:
                 if rate is not None:
                     policy.scores[name] = rate
                 elif mean_return is not None:  # with neither, every episode was unstable
-                    policy.scores[name] = mean_return / _BEST_RETURN
+                    policy.scores[name] = mean_return / BEST_RETURN
                 if result["family"]:
                     self.families[entry.encoder] = result["family"]
         return policy
@@ -101,12 +98,6 @@ class StudyScores:
         scores = np.full(max(places, default=-1) + 1, np.nan)
         scores[places] = np.array(played, float)
         return scores
-
-
-def episode_score(outcome: Outcome) -> float | None:
-    if outcome.unstable:
-        return None
-    return (outcome.total_reward or 0.0) / _BEST_RETURN if outcome.success is None else float(outcome.success)
 
 
 def samples(policies: Sequence[PolicyScores], measure: str) -> dict[str, Sample]:

@@ -1,6 +1,8 @@
 """This module runs a study file: each job runs once, as soon as the jobs that it needs have finished."""
 
 import itertools
+import math
+import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
@@ -129,7 +131,7 @@ def _run(jobs: Sequence[Job], folder: StudyFolder, runner: Runner) -> Failures:
         else:
             ended.put((key, (), None))
 
-    failures = []
+    failures, left, started = [], len(jobs), time.monotonic()
     with progress("Jobs", len(jobs)) as advance:
         while order.is_active():
             for key in order.get_ready():
@@ -141,5 +143,7 @@ def _run(jobs: Sequence[Job], folder: StudyFolder, runner: Runner) -> Failures:
                 failures.append((f"{job.kind} {job.label}", folder.failure(job.id) or "It left no result."))
                 warn("{} failed: {}".format(*failures[-1]))
             order.done(key)
-            advance(len(batches[key]), f"{len(failures)} failed")
+            left -= len(batches[key])
+            minutes = math.ceil((time.monotonic() - started) / (len(jobs) - left) * left / 60)
+            advance(len(batches[key]), f"{len(failures)} failed, {minutes:,} min left at this rate")
     return failures

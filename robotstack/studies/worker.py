@@ -27,11 +27,9 @@ from robotstack.runtime.policy_runner import load_runner
 from robotstack.runtime.pool import Pool
 from robotstack.runtime.record import record
 from robotstack.sim.options import SimOptions
-from robotstack.studies.jobs import STUDY_FILE, Job, StudyFolder, digest
-from robotstack.studies.results import episode_score
+from robotstack.studies.jobs import STUDY_FILE, Job, StudyFolder, digest, episode_score
 from robotstack.training.config import ImitationConfig, RunConfig
 from robotstack.training.recipes import make_config, train
-from robotstack.training.stages import encode_frames
 
 Result = dict[str, Any]
 
@@ -112,7 +110,9 @@ def _record(batch: JobBatch, job: Job) -> None:
 
 
 def _encode(batch: JobBatch, job: Job) -> None:
-    encode_frames(batch.config(job))
+    from robotstack.training.imitation import cache_features
+
+    cache_features(cast(ImitationConfig, batch.config(job)))
 
 
 def _train(batch: JobBatch, jobs: Sequence[Job]) -> Iterator[Result]:
@@ -145,7 +145,7 @@ def _evaluate(batch: JobBatch, jobs: Sequence[Job]) -> Iterator[Result]:
     )
     evaluations = []
     for settings in (job.settings for job in jobs):
-        scene = runner.scene(settings["task"], distrrunners=settings["distrrunners"])
+        scene = runner.scene(settings["task"], distractors=settings["distractors"])
         # The folder does not depend on which episodes are asked for, so only new ones are rolled out.
         whole = {key: value for key, value in settings.items() if key != "only"}
         log = batch.folder.place("evaluations", digest(whole | {"episodes": None}))
