@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
@@ -26,7 +26,7 @@ class MappingFlags(MappingOptions):
     trim: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
 
     def merged(self) -> DatasetMapping:
-        flags = vars(self) | {"trim": self.trim or None}
+        flags: dict[str, Any] = vars(self) | {"trim": self.trim or None}
         return make_mapping(flags.pop("mapping")) | make_mapping(flags)
 
 

@@ -37,7 +37,7 @@ def open_episode(path: Path | str) -> Episode:
 
 
 class Dataset(Sequence[Episode]):
-    """Its episodes agree on task, rate, joints and cameras. An index is a position, not a file number."""
+    """A dataset's episodes agree on task, rate, joints and cameras. An index is not a file's number."""
 
     def __init__(self, path: Path, episodes: Sequence[Episode]) -> None:
         signatures = [episode.signature for episode in episodes]

@@ -77,7 +77,7 @@ def copy_episodes(
 
 
 def _copy_file(episode: Episode, path: Path) -> None:
-    """One of ours keeps the `info` that it has been given since it was opened."""
+    """Copy the file. One of our own takes the `info` that the episode has been given since it was opened."""
     with atomic_path(path) as partial:
         shutil.copyfile(episode.path, partial)
         if isinstance(episode, NativeEpisode) and episode.info != open_episode(partial).info:
