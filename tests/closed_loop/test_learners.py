@@ -71,3 +71,19 @@ def test_rot_docks_from_every_side_after_one_demonstration():
     )
     assert successes("rot/bc_start", "toy/dock") <= MOST_BY_LUCK
     assert successes("rot", "toy/dock") >= LEAST_BY_SKILL
+
+
+@pytest.mark.slow
+def test_act_opens_a_door_in_mujoco():
+    task = "metaworld/door-open"
+    robotstack(
+        f"record --robot {task} --episodes 10 --image-size 64 64 --quality draft --frame-every 2 --out data"
+    )
+    train = (
+        "train act --preset fast --data data --encoder scratch:test_resnet --token-stride 16 --blur 1.5 "
+        "--model.chunk 5 --model.steps-per-token 1 --model.width 64 --start-share 0 --replay-demos 0"
+    )
+    robotstack(f"{train} --steps 1 --out untrained")
+    robotstack(f"{train} --steps 1000 --out trained")
+    assert successes("untrained", task) <= MOST_BY_LUCK
+    assert successes("trained", task) >= LEAST_BY_SKILL
