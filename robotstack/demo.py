@@ -97,7 +97,8 @@ def run_demo(
         settings = with_defaults(ActTrainConfig, begun["config"])
     given = {"encoder": encoder, "demos": demos, "steps": steps, "device": device}
     settings |= {name: value for name, value in given.items() if value is not None}
-    config = make_config("act", **settings | {"data": folder / DATA, "out": plain, "replay_demos": 0})
+    settings |= {"data": folder / DATA, "out": plain, "replay_demos": 0}
+    config = make_config("act", **settings)
     if (entries := visible_entries(folder)) and folder / DATA not in entries:
         raise RobotstackError(
             f"{folder} already holds other files, such as {entries[0].name}. Choose a new or empty folder."

@@ -4,6 +4,7 @@ import pytest
 
 import robotstack as rs
 from robotstack import demo
+from robotstack.policies.runs import find_checkpoint
 from robotstack.training.recipes import make_config, train
 from tests.commands import call
 from tests.policies.tiny import RESNET
@@ -17,7 +18,7 @@ def test_the_demo_ends_hardened_and_one_that_began_plain_stays_so(tmp_path, caps
     new, old = tmp_path / "new", tmp_path / "old"
     assert call("demo", "--out", new, *FLAGS, "--harden-steps", 10) == 0
     assert str(new / "report.html") in capsys.readouterr().out
-    assert rs.load_policy(new / "run").hardening.filtered == ("top",)
+    assert rs.load_policy(new / "run").scene_filter.config.cameras == ("top",)
     assert json.loads((new / "eval/summary.json").read_text())["policy"]["run"] == str(new / "run")
     assert "eval_plain/report.html" in (new / "report.html").read_text()
 
@@ -29,5 +30,5 @@ def test_the_demo_ends_hardened_and_one_that_began_plain_stays_so(tmp_path, caps
         )
     )
     assert call("demo", "--out", old, *FLAGS) == 0
-    assert rs.load_policy(old / "run").hardening is None
+    assert not find_checkpoint(old / "run").hardened
     assert (old / "eval/report.html").exists()
