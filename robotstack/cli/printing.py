@@ -1,4 +1,4 @@
-"""Results as the commands print them."""
+"""This module prints the results that several commands share."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from robotstack.core.errors import RobotstackError
+from robotstack.reporting.pages import REPORT_FILE
 
 if TYPE_CHECKING:
     from robotstack.calibration.checkup import Finding
-    from robotstack.evaluation.comparison import Comparison
     from robotstack.evaluation.results import Summary
 
 
@@ -31,7 +31,7 @@ def print_listing(items: Sequence[Mapping[str, Any]], columns: Sequence[str], as
 
 
 def print_findings(findings: "Iterable[Finding]") -> None:
-    """Each as it is found. If any is a failure, the first is then raised."""
+    """Print each finding as it comes, and then raise the first failure, if there is one."""
     failures = []
     for finding in findings:
         print(f"{'ok  ' if finding.ok else 'FAIL'}  {finding.message}", flush=True)
@@ -43,7 +43,7 @@ def print_findings(findings: "Iterable[Finding]") -> None:
         raise RobotstackError(failures[0])
 
 
-def print_evaluation(summary: "Summary", folder: Path) -> None:
+def print_evaluation(summary: "Summary", folder: str | Path) -> None:
     who = f"the {summary.policy.checkpoint} checkpoint" if summary.policy else "the expert"
     protocol = summary.protocol and f"protocol {summary.protocol}"
     quality = summary.quality and f"{summary.quality} quality"
@@ -56,29 +56,16 @@ def print_evaluation(summary: "Summary", folder: Path) -> None:
         print(f"\n{summary.advice.reason}")
         if summary.advice.command:
             print(f"  {summary.advice.command}")
-    _print_report_path(folder)
-
-
-def print_comparison(comparison: "Comparison", folder: Path) -> None:
-    rows = []
-    for kind, scores in comparison.scores.items():
-        for name, score, test in zip(comparison.folders, scores, comparison.tests[kind], strict=True):
-            against = f"{test.difference:+.2f} against the first, p = {test.p_value:.2g}" if test else ""
-            rows.append([kind, name, score, against])
-    print(f"{comparison.task}, {len(comparison.runs)} runs on the same starts")
-    print_table(rows)
-    _print_report_path(folder)
+    print_report_path(folder)
 
 
 def print_study(answers: Sequence[str], folder: Path) -> None:
     print(*answers, sep="\n")
-    _print_report_path(folder)
+    print_report_path(folder)
 
 
-def _print_report_path(folder: Path) -> None:
-    from robotstack.reporting.pages import REPORT_FILE
-
-    print(f"Report: {(folder.expanduser() / REPORT_FILE).resolve()}")
+def print_report_path(folder: str | Path) -> None:
+    print(f"Report: {(Path(folder).expanduser() / REPORT_FILE).resolve()}")
 
 
 def _cell(value: object) -> object:

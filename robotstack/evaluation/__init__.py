@@ -1,1 +1,1 @@
-"""Rollouts, their statistics and their reports."""
+"""This package rolls policies out, in simulation and in trials on a robot, and scores them."""

@@ -1,4 +1,4 @@
-"""Statistics over runs and tasks, after Agarwal et al. 2021. Scores are a matrix, runs x tasks."""
+"""This module aggregates a matrix of scores, runs x tasks, after Agarwal et al. 2021."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,18 +9,18 @@ from scipy import stats
 from robotstack.evaluation.statistics import Interval
 
 MIN_RUNS = 3
-"""With fewer, resampling says nothing about another seed, and no interval is given."""
+"""With fewer runs, resampling says nothing about another seed, and no interval is given."""
 DRAWS = 50_000
 
 Statistic = Callable[..., np.ndarray]
-"""Takes one or two arrays of scores, ... x runs x tasks, and removes their last two axes."""
+"""A statistic takes one or two arrays of scores, ... x runs x tasks, and removes their last two axes."""
 
 
 @dataclass(frozen=True)
 class Estimate:
     value: float
     interval: Interval | None = None
-    """95%."""
+    """The 95% interval."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def mean(scores: np.ndarray) -> np.ndarray:
 
 
 def median(scores: np.ndarray) -> np.ndarray:
-    """Over the tasks' means."""
+    """Return the median of the tasks' means."""
     return np.median(scores.mean(axis=-2), axis=-1)
 
 
@@ -50,21 +50,21 @@ AGGREGATES: dict[str, Statistic] = {"IQM": iqm, "mean": mean, "median": median}
 
 
 def improvement(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """The chance that a run of ours beats one of theirs on a task drawn at random. A tie counts half."""
+    """Return the chance that a run of ours beats one of theirs on a random task. A tie counts half."""
     return (1 + np.sign(ours[..., :, None, :] - theirs[..., None, :, :]).mean(axis=(-3, -2, -1))) / 2
 
 
 def share_above(threshold: float) -> Statistic:
-    """One point of a performance profile."""
+    """Return the statistic that gives one point of a performance profile."""
     return lambda scores: mean(scores > threshold)
 
 
 def estimate(
     statistic: Statistic, *scores: np.ndarray, draws: int = DRAWS, seed: int = 0, level: float = 0.95
 ) -> Estimate:
-    """With a percentile interval, from resampling the runs of each task apart.
+    """Estimate a statistic, with a percentile bootstrap that is stratified by task.
 
-    There is none for too few runs, or for runs so alike that it would have no width.
+    There is no interval for too few runs, or for runs so alike that it would have no width.
     """
     value, tasks = float(statistic(*scores)), scores[0].shape[1]
     if min(map(len, scores)) < MIN_RUNS:
@@ -89,7 +89,7 @@ def estimate(
 
 
 def burns_interval(means: Sequence[float]) -> Interval | None:
-    """1.96 standard errors of the seeds' means, as Burns draws it. With few seeds that is well under 95%."""
+    """Return 1.96 standard errors to either side, as Burns does. With few seeds that is well under 95%."""
     if len(means) < MIN_RUNS or not np.ptp(means):
         return None
     half = 1.96 * stats.sem(means)
@@ -97,7 +97,7 @@ def burns_interval(means: Sequence[float]) -> Interval | None:
 
 
 def paired_p_value(ours: np.ndarray, theirs: np.ndarray, draws: int = 9999) -> float:
-    """How often swapping the two within each task and seed gives so large a difference of means.
+    """Return how often swapping the two within each task and seed gives so large a difference of means.
 
     Unlike the bootstrap, this holds for any number of runs.
     """
@@ -109,7 +109,7 @@ def paired_p_value(ours: np.ndarray, theirs: np.ndarray, draws: int = 9999) -> f
 
 
 def correlation(x: Sequence[float], y: Sequence[float]) -> Correlation | None:
-    """None for fewer than three points, or if either never changes."""
+    """Return None for fewer than three points, or if either variable never changes."""
     if len(x) < 3 or not np.ptp(x) or not np.ptp(y):
         return None
     return Correlation(float(stats.pearsonr(x, y).statistic), float(stats.spearmanr(x, y).statistic))

@@ -1,4 +1,4 @@
-"""Evaluates several runs on the same starts, and tests each against the first."""
+"""This module evaluates several runs on the same initial states, and tests each against the first."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -22,6 +22,7 @@ from robotstack.policies.runs import find_checkpoint
 from robotstack.reporting.pages import REPORT_FILE, write_page
 from robotstack.runtime.environments import env_for
 from robotstack.runtime.policy_runner import EXPERT
+from robotstack.serving.client import is_address
 from robotstack.sim.shifts import UNSHIFTED
 
 COMPARISON_FILE = "comparison.json"
@@ -31,30 +32,32 @@ _POLICY_OPTIONS = ("execution", "checkpoint", "device", "eager")  # the expert t
 
 @dataclass(frozen=True)
 class PairedTest:
-    """A run against the first, on the episodes in which both were stable."""
+    """This tests a run against the first, on the episodes in which both were stable."""
 
     difference: float
-    """Of the success rate or, in a task without one, of the mean return."""
+    """The difference in success rate or, in a task without one, in mean return."""
     starts: int
     p_value: float
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """The content of comparison.json. Each list follows the order of `runs`."""
+    """This is the content of comparison.json. Each list follows the order of `runs`."""
 
     runs: list[str]
     folders: list[str]
-    """Of each run's own evaluation, inside the comparison's."""
+    """The folder of each run's own evaluation, inside the comparison's."""
     task: str
     scores: dict[str, list[Score]]
-    """By kind of shift; `none` is unshifted."""
+    """The scores, by kind of shift; `none` is unshifted."""
     tests: dict[str, list[PairedTest | None]]
-    """By kind. None for the first run, and where no episode pairs up."""
+    """The tests, by kind. None for the first run, and where no episode pairs up."""
 
 
 def compare(runs: Sequence[str | Path], out: str | Path, **options: Any) -> Comparison:
     """Evaluate each run into a folder inside `out`. The options are those of `evaluate`."""
+    if any(map(is_address, runs)):
+        raise RobotstackError("A server is evaluated alone. Give it its own `eval`, or compare with `trial`.")
     require_between(2, MAX_RUNS, runs=len(runs))
     folder = Path(out).expanduser()
     names = [EXPERT if run == EXPERT else str(Path(run).expanduser().resolve()) for run in runs]
@@ -62,11 +65,11 @@ def compare(runs: Sequence[str | Path], out: str | Path, **options: Any) -> Comp
         raise RobotstackError("A run is listed twice. Remove one.")
     which = options.get("checkpoint", "auto")
     infos = [find_checkpoint(run, which).description.info for run in runs if run != EXPERT]
-    scenes = [env_for(info, options.get("robot"), protocol=options.get("protocol")) for info in infos]
-    if len(tasks := {(scene.task, scene.options.protocol) for scene in scenes}) > 1:
+    envs = [env_for(info, options.get("robot"), protocol=options.get("protocol")) for info in infos]
+    if len(tasks := {(env.task, env.options.protocol) for env in envs}) > 1:
         listed = " and ".join(sorted(f"{task} ({protocol})" for task, protocol in tasks))
         raise RobotstackError(f"The runs are of {listed}. Give --robot and --protocol, or runs of one task.")
-    options |= {"robot": scenes[0].task, "protocol": scenes[0].options.protocol}
+    options |= {"robot": envs[0].task, "protocol": envs[0].options.protocol}
     trained_on = {seed for info in infos for seed in info.training_seeds}
     folders = [re.sub(r"[^\w.-]", "_", f"{n}_{Path(name).name}") for n, name in enumerate(names, 1)]
     stored = folder / COMPARISON_FILE
@@ -90,9 +93,9 @@ def compare(runs: Sequence[str | Path], out: str | Path, **options: Any) -> Comp
 
 
 def paired_test(ours: Outcomes, theirs: Outcomes, conditions: Collection[str]) -> PairedTest | None:
-    """A sign-flip test over starts. In one condition with a success rule, it is McNemar's exact test.
+    """Run a sign-flip test over seeds. In one condition with a success rule, it is McNemar's exact test.
 
-    A start that several conditions share counts once, with its mean, since its episodes are not independent.
+    A seed that several conditions share counts once, with its mean, since its episodes are not independent.
     """
     by_seed: dict[int, list[float]] = {}
     for (condition, seed), one in ours.items():

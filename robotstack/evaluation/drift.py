@@ -1,4 +1,4 @@
-"""Notices when a policy is about to see another picture than the one that it learned from."""
+"""This module warns when a simulator shows a policy another picture than the one that it learned from."""
 
 from typing import TYPE_CHECKING
 
@@ -8,6 +8,7 @@ from robotstack.core.errors import RobotstackError
 from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.jobs import FirstFrames, ReadSpec
 from robotstack.runtime.pool import Pool
+from robotstack.serving.client import RemotePolicy
 
 if TYPE_CHECKING:
     from robotstack.policies.base import Policy
@@ -15,22 +16,22 @@ if TYPE_CHECKING:
 # Blocks average out JPEG's noise and the drivers' different edges, and keep changes of light and place.
 _BLOCK = 8  # pixels a side
 _CHANGED_LEVEL = 8.0  # of 255
-_CHANGED_SHARE = 0.02
+_CHANGED_FRACTION = 0.02
 
 
-def changed_share(one: np.ndarray, other: np.ndarray) -> float:
-    """The share of two frames' area, from 0 to 1, in which they visibly differ."""
+def _changed_fraction(one: np.ndarray, other: np.ndarray) -> float:
+    """Return the fraction of two frames' area in which they visibly differ."""
     rows, columns = (side // _BLOCK for side in one.shape[:2])
     difference = (one.astype(np.float32) - other)[: rows * _BLOCK, : columns * _BLOCK]
     blocks = difference.reshape(rows, _BLOCK, columns, _BLOCK, 3).mean(axis=(1, 3))
     return float((np.abs(blocks).max(axis=2) > _CHANGED_LEVEL).mean())
 
 
-def scene_warnings(policy: "Policy", scene: EnvConfig, pool: Pool) -> list[str]:
+def scene_warnings(policy: "Policy | RemotePolicy", env: EnvConfig, pool: Pool) -> list[str]:
     info, warnings = policy.info, []
     if info.spec is None or not info.spec.simulated:
-        return [f"The policy's data names no simulator, so nothing shows that it looked like {scene.task}."]
-    spec = pool.call(ReadSpec(scene))
+        return [f"The policy's data names no simulator, so nothing shows that it looked like {env.task}."]
+    spec = pool.call(ReadSpec(env))
     for name, then, now in [
         ("task", info.spec.name, spec.name),
         ("protocol", info.spec.protocol, spec.protocol),
@@ -47,11 +48,11 @@ def scene_warnings(policy: "Policy", scene: EnvConfig, pool: Pool) -> list[str]:
     except RobotstackError as error:
         return [*warnings, f"The policy's reference frame cannot be rendered again: {error}"]
     for camera, frame in policy.reference_frames.items():
-        share = changed_share(frame, today[camera]) if frame.shape == today[camera].shape else 1.0
-        if share > _CHANGED_SHARE:
+        changed = _changed_fraction(frame, today[camera]) if frame.shape == today[camera].shape else 1.0
+        if changed > _CHANGED_FRACTION:
             stored = ", ".join(f"{name} {version}" for name, version in info.versions.items())
             warnings.append(
-                f"The simulator no longer renders the policy's reference frame: {share:.0%} of {camera}'s "
+                f"The simulator no longer renders the policy's reference frame: {changed:.0%} of {camera}'s "
                 f"image has changed. Install the versions that made it ({stored}), or record and train again."
             )
     return warnings

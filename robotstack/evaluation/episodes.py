@@ -1,4 +1,4 @@
-"""An episode's outcome, with where it began and where it went wrong. Workers import this: no torch."""
+"""A worker plays an episode, and notes where it began and where it failed. This module needs no torch."""
 
 import dataclasses
 from dataclasses import dataclass

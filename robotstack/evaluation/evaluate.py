@@ -1,30 +1,29 @@
-"""Rolls a policy out in each condition, on the same seeds, and writes what happened."""
+"""This module rolls a policy out in each condition, on the same seeds, and stores what happened."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Annotated, Any
 
 import numpy as np
 
 from robotstack.core.chunks import Execution
-from robotstack.core.config import to_plain
-from robotstack.core.errors import RobotstackError, require_between
+from robotstack.core.config import Between, bounded, to_plain
+from robotstack.core.errors import RobotstackError
 from robotstack.core.files import claim_output, exclusive_folder, write_bytes
 from robotstack.core.progress import progress, warn
 from robotstack.core.robot import ImageSize, Quality
 from robotstack.core.seeds import EVALUATION_SEED, unseen_seeds
 from robotstack.data.images import encode_jpeg
 from robotstack.evaluation import results
-from robotstack.evaluation.advice import advise
 from robotstack.evaluation.drift import scene_warnings
 from robotstack.evaluation.episodes import PlayEpisode
-from robotstack.evaluation.results import Outcomes, PolicyRecord, Summary
-from robotstack.evaluation.summary import choose_videos, summarise
+from robotstack.evaluation.report import write_report
+from robotstack.evaluation.results import Summary
+from robotstack.evaluation.summary import advise, choose_videos, summarise
 from robotstack.policies.runs import Which
-from robotstack.reporting.evaluation_page import frame_path, write_report
 from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.jobs import FirstFrames, ReadSpec, Rollout, RolloutVideo
 from robotstack.runtime.policy_runner import (
@@ -35,7 +34,6 @@ from robotstack.runtime.policy_runner import (
     load_runner,
 )
 from robotstack.runtime.pool import Pool
-from robotstack.serving.client import RemotePolicy
 from robotstack.sim.catalogue import available_shifts
 from robotstack.sim.field_shifts import FIELD
 from robotstack.sim.options import SimOptions
@@ -48,55 +46,72 @@ from robotstack.sim.shifts import (
     find_shift,
 )
 
-if TYPE_CHECKING:
-    from robotstack.policies.base import Policy
-
 MAX_EPISODES = 100_000
 
 
+@bounded
 def evaluate(
     run: str | Path,
     out: str | Path,
     *,
-    episodes: int = 50,
+    episodes: Annotated[int, Between(1, MAX_EPISODES)] = 50,
     shifts: Sequence[str] = (UNSHIFTED,),
-    shift_episodes: int | None = None,
+    shift_episodes: Annotated[int, Between(1, MAX_EPISODES)] | None = None,
     robot: str | None = None,
     protocol: str | None = None,
     quality: Quality | None = None,
     image_size: ImageSize | None = None,
-    distractors: str | None = None,
+    distractors: str = SimOptions.distractors,
     execution: Execution | None = None,
     checkpoint: Which = "auto",
     seed: int = EVALUATION_SEED,
-    videos: int = 5,
+    videos: Annotated[int, Between(0, 100)] = 5,
     workers: int | None = None,
     device: str = "auto",
     eager: bool = False,
     skip_seeds: Collection[int] = (),
     end_early: bool = False,
 ) -> Summary:
-    """Evaluate a run, a server or `expert` into the folder `out`, with the arguments of `robotstack eval`.
+    """Roll a policy out in simulation, on the same seeds in every condition, and write a report.
 
-    A second call continues the first, and may add episodes and conditions to it.
-    `skip_seeds` are passed over, as those of the run's own demonstrations are.
+    A second call continues the first, and more episodes or shifts add to the folder.
+
+    Args:
+        run: A run's folder, a server's ws://HOST:PORT, or `expert` for the task's scripted expert.
+        out: The folder that receives report.html, summary.json, episodes.jsonl and the videos.
+        episodes: The number of episodes in each condition.
+        shifts: `all` (the papers' kinds), `field` (those, and what labs meet), names from `robotstack list
+            shifts`, or `photo:PATH` for a table of your own. `none` is the unshifted scene.
+        shift_episodes: The number of episodes in each shifted condition, if that is to differ.
+        robot: The task. By default, that of the run's data.
+        protocol: The task's protocol. By default, the run's.
+        quality: The render quality. By default, the run's.
+        image_size: The frames' height and width. By default, the run's.
+        distractors: `generated` shapes, `ycb` to download the real meshes, or a folder that holds them.
+        checkpoint: auto is the best checkpoint of a run that selected one, and otherwise the last.
+        seed: The first episode's seed. Seeds of the run's demonstrations are passed over.
+        videos: The most videos to keep.
+        workers: Simulator processes. By default, one for each core. Results do not depend on it.
+        device: auto (a GPU where there is one), cpu, cuda or cuda:N.
+        eager: On a GPU, run plain float32 PyTorch.
+        skip_seeds: More seeds to pass over.
+        end_early: End an episode once its success or failure is settled. That is quicker, and gives no
+            return and no strict success.
     """
-    require_between(1, MAX_EPISODES, episodes=episodes, shift_episodes=shift_episodes)
-    require_between(0, 100, videos=videos)
     folder = Path(out).expanduser()
     if run == EXPERT and (checkpoint != "auto" or device not in ("auto", "cpu") or eager):
         raise RobotstackError("The expert is a script. Leave out --checkpoint, --device and --eager.")
-    actor = load_runner(run, execution, checkpoint=checkpoint, device=device, eager=eager)
-    base = actor.scene(
+    runner = load_runner(run, execution, checkpoint=checkpoint, device=device, eager=eager)
+    env = runner.scene(
         robot, protocol=protocol, quality=quality, image_size=image_size, distractors=distractors
     )
-    names = conditions(base.task, shifts)
+    names = conditions(env.task, shifts)
     counts = {name: episodes if name == UNSHIFTED else shift_episodes or episodes for name in names}
-    evaluation = Evaluation(actor.on(base), base, counts, seed, skip_seeds, end_early)
+    evaluation = Evaluation(runner.on(env), env, counts, seed, skip_seeds, end_early)
     plan = evaluation.rollouts
     with claim_output(folder, results.PLAN_FILE, "evaluation", results.FORMAT_VERSION, evaluation.identity):
         if not (folder / results.PLAN_FILE).exists():  # one that has begun keeps its flags
-            _refuse_unused(evaluation.kinds, shift_episodes, base.options.distractors)
+            _refuse_unused(evaluation.kinds, shift_episodes, env.options.distractors)
         if others := [key for key in results.read_outcomes(folder) if key not in plan]:
             raise RobotstackError(
                 f"{folder} holds a larger evaluation, with {len(others)} more episodes, some in "
@@ -122,7 +137,7 @@ def write_evaluation_report(out: str | Path) -> Summary:
 
 
 def conditions(task: str, shifts: Sequence[str]) -> list[str]:
-    """The names of the conditions to play, with `all` and `field` spelled out."""
+    """Return the names of the conditions to play, with `all` and `field` spelled out."""
     benchmark = [UNSHIFTED, *EnvConfig.of(task).shifts]
     field = [name for name in available_shifts(task) if name in FIELD]
     groups = {ALL_SHIFTS: benchmark, FIELD_SHIFTS: [*benchmark, *field]}
@@ -131,26 +146,26 @@ def conditions(task: str, shifts: Sequence[str]) -> list[str]:
 
 
 def shift_fingerprints(task: str, names: Iterable[str]) -> dict[str, str]:
-    """Of those among these shifts that depend on a user's file."""
+    """Return a fingerprint for each of these shifts that depends on a user's file."""
     shifts = available_shifts(task)
     return {name: found for name in names if (found := find_shift(shifts, name, task).fingerprint())}
 
 
 def shift_kinds(task: str, names: Sequence[str]) -> dict[str, str]:
-    """The kind of each shifted condition among these."""
+    """Return the kind of each shifted condition among these."""
     shifts = available_shifts(task)
     return {name: find_shift(shifts, name, task).kind for name in names if name != UNSHIFTED}
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """What `eval` and a study's jobs both run."""
+    """Both `eval` and a study's jobs run one of these."""
 
-    actor: PolicyRunner
-    scene: EnvConfig
-    """Unshifted."""
+    runner: PolicyRunner
+    env: EnvConfig
+    """The unshifted environment."""
     episodes: Mapping[str, int]
-    """How many to play, by condition."""
+    """The number of episodes in each condition."""
     first_seed: int = EVALUATION_SEED
     skip_seeds: Collection[int] = ()
     end_early: bool = False
@@ -159,47 +174,47 @@ class Evaluation:
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        """What must be the same for two calls to share a folder."""
+        """These settings must be the same for two calls to share a folder."""
         return {
-            "policy": self.actor.fingerprint(),
-            "scene": to_plain(self.scene),
-            "execution": to_plain(self.actor.execution),
+            "policy": self.runner.fingerprint(),
+            "scene": to_plain(self.env),
+            "execution": to_plain(self.runner.execution),
             "seed": self.first_seed,
             "end_early": self.end_early or None,
         }
 
     @cached_property
     def kinds(self) -> dict[str, str]:
-        return shift_kinds(self.scene.task, list(self.episodes))
+        return shift_kinds(self.env.task, list(self.episodes))
 
     @cached_property
     def seeds(self) -> list[int]:
-        trained_on = self.actor.info.training_seeds if self.actor.info else ()
+        trained_on = self.runner.info.training_seeds if self.runner.info else ()
         return unseen_seeds(self.first_seed, max(self.episodes.values()), {*trained_on, *self.skip_seeds})
 
     @cached_property
     def rollouts(self) -> dict[tuple[str, int], Rollout]:
-        """By condition and seed."""
-        scenes = {name: self.scene.replace(shifts=(name,)) for name in self.kinds}
+        """These are the episodes to play, by condition and seed."""
+        envs = {name: self.env.replace(shifts=(name,)) for name in self.kinds}
         return {
-            (name, seed): Rollout(scenes.get(name, self.scene), seed, self.actor.interface, self.end_early)
+            (name, seed): Rollout(envs.get(name, self.env), seed, self.runner.interface, self.end_early)
             for name, count in self.episodes.items()
             for seed in (self.seeds[index] for index in self.only or range(count))
         }
 
     def write_plan(self, folder: Path) -> None:
-        results.write_plan(folder, self.identity, shift_fingerprints(self.scene.task, self.kinds))
+        results.write_plan(folder, self.identity, shift_fingerprints(self.env.task, self.kinds))
 
     def run(self, folder: Path, pool: Pool, videos: int = 0) -> Summary:
         """Play the episodes that the folder lacks, and store the results. The caller holds the folder."""
-        actor, plan = self.actor, self.rollouts
+        runner, plan = self.runner, self.rollouts
         seed = min(seed for _, seed in plan)
-        spec = pool.call(ReadSpec(self.scene))
-        actor.require_fit(spec)
-        cameras = (actor.interface.cameras if actor.interface else ()) or spec.default_cameras
-        remote = actor.remote if isinstance(actor, RemotePolicyRunner) else None
-        policy = cast("Policy | None", remote or actor.policy)  # a remote one has what is looked at
-        warnings = scene_warnings(policy, self.scene, pool) if policy else []
+        spec = pool.call(ReadSpec(self.env))
+        runner.require_fit(spec)
+        cameras = (runner.interface.cameras if runner.interface else ()) or spec.default_cameras
+        remote = runner.remote if isinstance(runner, RemotePolicyRunner) else None
+        policy = remote or runner.policy
+        warnings = scene_warnings(policy, self.env, pool) if policy else []
         # Looking at every scene first also finds a missing OpenGL or mesh before anything is written.
         frames = list(pool.run(FirstFrames(plan[name, seed].scene, seed, cameras) for name in self.episodes))
         for warning in warnings:
@@ -207,41 +222,33 @@ class Evaluation:
         self.write_plan(folder)
         for name, images in zip(self.episodes, frames, strict=True):
             if images:
-                write_bytes(frame_path(folder, name), encode_jpeg(_side_by_side(list(images.values())), 85))
-        outcomes = roll_out(folder, plan, actor, pool)
-        summary = summarise(actor, self.scene, spec, self.kinds, outcomes)
+                write_bytes(results.frame_path(folder, name), _side_by_side_jpeg(list(images.values())))
+        play_missing({folder: plan}, runner, pool)
+        stored = results.read_outcomes(folder)
+        outcomes = {key: stored[key] for key in plan}
+        results.write_outcomes(folder, outcomes | stored)  # in the plan's order
+        summary = summarise(runner, self.env, spec, self.kinds, outcomes)
         chosen = choose_videos(summary, outcomes)[:videos] if cameras else []
         missing = [video for video in chosen if not video.path(folder).exists()]
         jobs = (RolloutVideo(plan[video.condition, video.seed], cameras[0]) for video in missing)
-        for encoded, video in zip(actor.run(pool, jobs), missing, strict=True):
+        for encoded, video in zip(runner.run(pool, jobs), missing, strict=True):
             write_bytes(video.path(folder), encoded)
-        if remote:
-            summary = _with_server(summary, remote, spec.rate_hz)
-        for warning in summary.warnings:
+        found = list(summary.warnings)
+        if remote and remote.latencies:  # it has none if every episode had been played before
+            found.append(_latency_warning(remote.latencies, spec.rate_hz))
+        for warning in found:
             warn(warning)
-        hardened = bool(actor.checkpoint and actor.checkpoint.description.hardening)
-        summary = replace(
-            summary,
-            videos=tuple(chosen),
-            warnings=(*warnings, *summary.warnings),
-            advice=advise(summary, actor.policy.info, self.scene, folder.resolve(), hardened)
-            if actor.policy
-            else None,
-        )
+        summary = replace(summary, videos=tuple(chosen), warnings=(*warnings, *found))
+        if runner.policy:
+            hardened = bool(runner.checkpoint and runner.checkpoint.description.hardening)
+            advice = advise(summary, runner.policy.info, self.env, folder.resolve(), hardened)
+            summary = replace(summary, advice=advice)
         results.write_summary(folder, summary)
         return summary
 
 
-def roll_out(folder: Path, plan: dict[tuple[str, int], Rollout], actor: PolicyRunner, pool: Pool) -> Outcomes:
-    play_missing({folder: plan}, actor, pool)
-    outcomes = results.read_outcomes(folder)
-    planned = {key: outcomes[key] for key in plan}
-    results.write_outcomes(folder, planned | outcomes)  # in the plan's order
-    return planned
-
-
 def play_missing(
-    plans: Mapping[Path, Mapping[tuple[str, int], Rollout]], actor: PolicyRunner, pool: Pool
+    plans: Mapping[Path, Mapping[tuple[str, int], Rollout]], runner: PolicyRunner, pool: Pool
 ) -> None:
     """Play what these folders lack as one queue, so that the workers and a GPU's batches stay full."""
     missing = []
@@ -252,25 +259,16 @@ def play_missing(
     total = sum(map(len, plans.values()))
     jobs = (PlayEpisode(plans[folder][key]) for folder, key in missing)
     with progress("Evaluating", total, total - len(missing)) as advance:
-        for outcome, (folder, key) in zip(actor.run(pool, jobs), missing, strict=True):
+        for outcome, (folder, key) in zip(runner.run(pool, jobs), missing, strict=True):
             results.append_outcome(folder, *key, outcome)
             advance(status=key[0])
 
 
-def _with_server(summary: Summary, remote: RemotePolicy, rate_hz: float) -> Summary:
-    address, card = remote.server.address, remote.server.card
-    if card:
-        record = PolicyRecord(address, card.method, card.encoder, card.finetuned, card.checkpoint, card.step)
-    else:
-        record = PolicyRecord(address, "openpi", "(unknown encoder)", False, "served", 0)
-    if not remote.latencies:  # every episode had been played before
-        return replace(summary, policy=record)
-    steps = math.ceil(np.median(remote.latencies) * rate_hz)
-    waited = (
-        f"The simulator waited for the server, with a {describe_latency(remote.latencies)}. "
-        f"A robot would not wait: --latency {steps} simulates that."
+def _latency_warning(latencies: Sequence[float], rate_hz: float) -> str:
+    return (
+        f"The simulator waited for the server, with a {describe_latency(latencies)}. "
+        f"A robot would not wait: --latency {math.ceil(np.median(latencies) * rate_hz)} simulates that."
     )
-    return replace(summary, policy=record, warnings=(*summary.warnings, waited))
 
 
 def _refuse_unused(kinds: Mapping[str, str], shift_episodes: int | None, distractors: str) -> None:
@@ -280,6 +278,7 @@ def _refuse_unused(kinds: Mapping[str, str], shift_episodes: int | None, distrac
         raise RobotstackError("No shift adds distractors. Leave out --distractors, or add one that does.")
 
 
-def _side_by_side(images: Sequence[np.ndarray]) -> np.ndarray:
+def _side_by_side_jpeg(images: Sequence[np.ndarray]) -> bytes:
     height = max(len(image) for image in images)
-    return np.hstack([np.pad(image, [(0, height - len(image)), (0, 0), (0, 0)]) for image in images])
+    padded = [np.pad(image, [(0, height - len(image)), (0, 0), (0, 0)]) for image in images]
+    return encode_jpeg(np.hstack(padded), 85)

@@ -1,6 +1,8 @@
-"""An evaluation's folder: what is stored there, and how it is read back."""
+"""This module says what an evaluation's folder holds, and reads and writes it."""
 
 import dataclasses
+import os
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,18 +12,17 @@ from robotstack.core.chunks import Execution
 from robotstack.core.config import from_plain, to_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import append_jsonl, read_json, read_jsonl, write_json, write_jsonl
-from robotstack.core.loop import Outcome
 from robotstack.core.robot import Quality
 from robotstack.evaluation.episodes import EpisodeResult
 from robotstack.evaluation.statistics import Score
-from robotstack.reporting.evaluation_page import EPISODES_FILE, file_stem
 
 FORMAT_VERSION = 1
 PLAN_FILE = "evaluation.json"
 SUMMARY_FILE = "summary.json"
+EPISODES_FILE = "episodes.jsonl"
 
 Outcomes = dict[tuple[str, int], EpisodeResult]
-"""By condition and seed."""
+"""The episodes' results, by condition and seed."""
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,11 @@ class Video:
     success: bool | None
 
     def path(self, folder: Path) -> Path:
-        return folder / "videos" / f"{file_stem(self.condition)}_{self.seed}.mp4"
+        return folder / "videos" / f"{_file_stem(self.condition)}_{self.seed}.mp4"
 
 
 @dataclass(frozen=True)
 class PolicyRecord:
-    """Which policy was evaluated."""
-
     run: str
     method: str
     encoder: str | None
@@ -51,12 +50,12 @@ class PolicyRecord:
 class Advice:
     reason: str
     command: str | None = None
-    """The one that is most likely to help."""
+    """The command that is most likely to help."""
 
 
 @dataclass(frozen=True)
 class Summary:
-    """The content of summary.json."""
+    """This is the content of summary.json."""
 
     task: str
     protocol: str | None
@@ -68,7 +67,7 @@ class Summary:
     first_seed: int
     distractors: str
     conditions: dict[str, Score]
-    """By name; `none` is unshifted."""
+    """Each condition's score; `none` is unshifted."""
     kinds: dict[str, str]
     """Each shifted condition's kind, such as `lighting`."""
     videos: tuple[Video, ...]
@@ -81,6 +80,16 @@ class Summary:
     worst_condition: str | None = None
     """None unless one does worse than another."""
     advice: Advice | None = None
+
+
+def frame_path(folder: Path, condition: str) -> Path:
+    return folder / "frames" / f"{_file_stem(condition)}.jpg"
+
+
+def _file_stem(condition: str) -> str:
+    """Return a condition's name, with a checksum in place of any path that it holds."""
+    kind, colon, _ = condition.partition(":")
+    return f"{kind}_{zlib.crc32(os.fsencode(condition)):08x}" if colon else condition
 
 
 def write_plan(folder: Path, identity: Mapping[str, Any], fingerprints: Mapping[str, str]) -> None:
@@ -104,29 +113,25 @@ def read_summary(folder: Path) -> Summary:
     return from_plain(Summary, read_json(path, "evaluation", FORMAT_VERSION), path)
 
 
-def read_outcomes(folder: Path) -> Outcomes:
-    path = folder / EPISODES_FILE
-    rows = [from_plain(_Row, row, path) for row in read_jsonl(path)]
-    names = [field.name for field in dataclasses.fields(EpisodeResult)]
-    return {
-        (row.condition, row.seed): EpisodeResult(**{name: getattr(row, name) for name in names})
-        for row in rows
-    }
-
-
-def write_outcomes(folder: Path, outcomes: Outcomes) -> None:
-    write_jsonl(folder / EPISODES_FILE, [_row(*key, outcome) for key, outcome in outcomes.items()])
-
-
-def append_outcome(folder: Path, condition: str, seed: int, outcome: Outcome) -> None:
-    append_jsonl(folder / EPISODES_FILE, _row(condition, seed, outcome))
-
-
 @dataclass(frozen=True, kw_only=True)
 class _Row(EpisodeResult):
     condition: str
     seed: int
 
 
-def _row(condition: str, seed: int, outcome: Outcome) -> dict[str, Any]:
+def read_outcomes(folder: Path) -> Outcomes:
+    path = folder / EPISODES_FILE
+    rows = (from_plain(_Row, row, path) for row in read_jsonl(path))
+    return {(row.condition, row.seed): row for row in rows}
+
+
+def write_outcomes(folder: Path, outcomes: Outcomes) -> None:
+    write_jsonl(folder / EPISODES_FILE, [_row(*key, outcome) for key, outcome in outcomes.items()])
+
+
+def append_outcome(folder: Path, condition: str, seed: int, outcome: EpisodeResult) -> None:
+    append_jsonl(folder / EPISODES_FILE, _row(condition, seed, outcome))
+
+
+def _row(condition: str, seed: int, outcome: EpisodeResult) -> dict[str, Any]:
     return {"condition": condition, "seed": seed, **dataclasses.asdict(outcome)}

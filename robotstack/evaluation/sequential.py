@@ -1,6 +1,6 @@
-"""A test that may be looked at after every start: what ends a trial early, and what races a study.
+"""This anytime-valid test ends a trial early, and eliminates encoders from a study.
 
-The evidence that A beats B is the wealth of a gambler who starts with 1 and bets on A at each paired start,
+The evidence that A beats B is the wealth of a gambler who starts with 1 and bets on A at each paired episode,
 averaged over several sizes of stake. Unless A is better, the bets are at best fair, so the wealth ever
 reaches 1 / x with a chance of x at most (Ville's inequality). Each ordered pair gets an equal share of
 the error rate, so that all verdicts hold together.
@@ -14,22 +14,22 @@ from scipy.special import logsumexp
 
 ERROR_RATE = 0.05
 """The chance of any false verdict, however many take part."""
-_STAKES = np.array([0.15, 0.3, 0.45, 0.6, 0.75, 0.9])  # shares of the wealth
+_STAKES = np.array([0.15, 0.3, 0.45, 0.6, 0.75, 0.9])  # fractions of the wealth
 
 
 @dataclass(frozen=True)
-class Defeat:
+class Elimination:
     by: int
-    """The index of the one that beat it."""
+    """The index of the entrant that won."""
     looks: int
-    """How many had been taken by then."""
+    """The number of looks that had been taken by then."""
 
 
 def log_evidence(differences: np.ndarray, planned: int | None = None) -> np.ndarray:
-    """That the mean is above 0, after each look. `differences` is ... x looks x draws, from -1 to 1.
+    """Return the log e-value, after each look, against a mean of at most 0.
 
+    `differences` is ... x looks x draws, from -1 to 1. NaN is a missing score, on which nothing is bet.
     With `planned`, the looks are a random sample of that many, and the mean is that of them all.
-    NaN is a missing score, on which nothing is bet.
     """
     taken, differences = np.isfinite(differences).any(-1, keepdims=True), np.nan_to_num(differences)
     even = np.zeros(differences.shape[:-1])
@@ -43,13 +43,13 @@ def log_evidence(differences: np.ndarray, planned: int | None = None) -> np.ndar
 
 
 def log_threshold(entrants: int) -> float:
-    """The evidence that makes a verdict, for any scores from 0 to 1 and any number of looks."""
+    """Return the evidence that makes a verdict, for any scores from 0 to 1 and any number of looks."""
     return float(np.log(entrants * (entrants - 1) / ERROR_RATE))
 
 
 @cache
 def exact_log_threshold(entrants: int, looks: int) -> float:
-    """The lower one that is enough for single successes and failures, and at most so many looks.
+    """Return the lower threshold that is enough for single successes and failures, and so many looks.
 
     The worst case is two equal runs that differ on every start, whose paths are those of a fair coin.
     """
@@ -74,14 +74,14 @@ def exact_log_threshold(entrants: int, looks: int) -> float:
 
 def defeats(
     scores: np.ndarray, threshold: float, *, planned: int | None = None, stops: list[int] | None = None
-) -> dict[int, Defeat]:
-    """Who has been beaten, by index. `scores` is entrants x looks x draws, and NaN where there is none.
+) -> dict[int, Elimination]:
+    """Return the beaten entrants, by index. `scores` is entrants x looks x draws, and NaN where missing.
 
     One that is beaten leaves at the next of `stops`, by default at once. What it scored after is ignored.
     """
     differences = scores[:, None] - scores[None]
     evidence = np.maximum.accumulate(log_evidence(differences, planned), axis=-1)
-    beaten: dict[int, Defeat] = {}
+    beaten: dict[int, Elimination] = {}
     for looks in range(1, scores.shape[1] + 1) if stops is None else stops:
         left = [index for index in range(len(scores)) if index not in beaten]
         among = evidence[..., looks - 1][np.ix_(left, left)]
@@ -90,5 +90,5 @@ def defeats(
         leader = np.nansum(differences[:, :, :looks][np.ix_(left, left)], (1, 2, 3)).argmax()
         for loser in np.flatnonzero(among.max(0) >= threshold):
             if loser != leader:  # so that someone is always left
-                beaten[left[loser]] = Defeat(left[among[:, loser].argmax()], looks)
+                beaten[left[loser]] = Elimination(left[among[:, loser].argmax()], looks)
     return beaten

@@ -1,4 +1,7 @@
-"""Means over policies that all play the same starts, whose luck therefore does not average out over seeds."""
+"""These estimates allow for the variance over initial states ("starts"), which all training seeds share.
+
+Because every policy plays the same ones, that variance does not average out over seeds.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -13,13 +16,13 @@ from robotstack.evaluation.aggregates import MIN_RUNS, Estimate, Statistic
 @dataclass(frozen=True)
 class Sample:
     scores: np.ndarray
-    """Seeds x tasks."""
+    """The mean scores, seeds x tasks."""
     starts: np.ndarray
     """Seeds x tasks x starts: what each start adds to a score's error. The squares sum to its variance."""
 
     @classmethod
     def of(cls, episodes: np.ndarray) -> Self:
-        """From seeds x tasks x conditions x starts."""
+        """Make a sample of scores that are seeds x tasks x conditions x starts."""
         return cls(np.nanmean(episodes, -1).mean(-1), start_effects(episodes).mean(-2))
 
     def __len__(self) -> int:
@@ -33,7 +36,7 @@ class Sample:
         return Sample(self.scores - other.scores, self.widened(width).starts - other.widened(width).starts)
 
     def widened(self, starts: int) -> "Sample":
-        """With further starts, which it did not play."""
+        """Pad the sample with starts that it did not play."""
         return Sample(self.scores, np.pad(self.starts, [(0, 0), (0, 0), (0, starts - self.starts.shape[-1])]))
 
     @property
@@ -41,9 +44,9 @@ class Sample:
         return float(self.scores.mean())
 
     def shared(self) -> np.ndarray:
-        """Tasks x starts: the effects that all seeds have in common.
+        """Return the effects that all seeds have in common, tasks x starts.
 
-        They are shrunk by the part that is each seed's own, which the spread of the seeds shows already.
+        They are shrunk by the part that is each seed's own, which the variance over seeds shows already.
         """
         common = self.starts.mean(0)
         if len(self) == 1 or not (total := (common.sum(0) ** 2).sum()):
@@ -52,7 +55,7 @@ class Sample:
         return common * np.sqrt(max(0, 1 - own / total))
 
     def error(self) -> tuple[float, float]:
-        """The standard error of the mean over new seeds and new starts, and its degrees of freedom."""
+        """Return the standard error of the mean over new seeds and new starts, and its degrees of freedom."""
         seeds, tasks = self.scores.shape
         by_task = self.scores.var(0, ddof=1) / seeds / tasks**2 if seeds > 1 else np.zeros(1)
         by_start = (self.shared().mean(0) ** 2).sum()
@@ -65,14 +68,14 @@ class Sample:
 
 
 def start_effects(episodes: np.ndarray) -> np.ndarray:
-    """A `Sample`'s `starts`, from scores along the last axis. NaN is a start that was not played."""
+    """Compute a `Sample`'s `starts` from scores along the last axis. NaN is a start that was not played."""
     count = np.isfinite(episodes).sum(-1, keepdims=True)
     mean = np.nansum(episodes, -1, keepdims=True) / count.clip(min=1)
     return np.nan_to_num(episodes - mean) / np.sqrt((count * (count - 1)).clip(min=1))
 
 
 def mean_estimate(sample: Sample) -> Estimate:
-    """With Student's interval. There is none for too few seeds, or for scores that do not differ."""
+    """Estimate the mean with Student's interval, unless the seeds are too few or the scores all alike."""
     error, freedom = sample.error()
     if len(sample) < MIN_RUNS or not error:
         return Estimate(sample.value)
@@ -81,7 +84,7 @@ def mean_estimate(sample: Sample) -> Estimate:
 
 
 def estimate(statistic: Statistic, *samples: Sample, draws: int = aggregates.DRAWS) -> Estimate:
-    """Any statistic's, from resampling the seeds and adding the luck of the starts to each draw."""
+    """Estimate any statistic by resampling the seeds, and adding the starts' noise to each draw."""
     if statistic is aggregates.mean:
         return mean_estimate(*samples)
     seeds, tasks = samples[0].scores.shape
@@ -93,12 +96,12 @@ def estimate(statistic: Statistic, *samples: Sample, draws: int = aggregates.DRA
     def with_other_starts(*resampled: np.ndarray) -> np.ndarray:
         if resampled[0].ndim == 2:  # the scores themselves
             return statistic(*resampled)
-        luck = random.standard_normal((len(resampled[0]), 1, width))
+        noise = random.standard_normal((len(resampled[0]), 1, width))
         return statistic(
-            *((own + luck @ effects.T).clip(0, 1) for own, effects in zip(resampled, shared, strict=True))
+            *((own + noise @ effects.T).clip(0, 1) for own, effects in zip(resampled, shared, strict=True))
         )
 
-    # Resampling few seeds understates their spread, which wider percentiles make up for.
+    # Resampling few seeds understates their variance, which wider percentiles make up for.
     reach = np.sqrt(seeds / (seeds - 1)) * stats.t.ppf(0.975, tasks * (seeds - 1))
     level = float(2 * stats.norm.cdf(reach) - 1)
     return aggregates.estimate(
@@ -107,7 +110,7 @@ def estimate(statistic: Statistic, *samples: Sample, draws: int = aggregates.DRA
 
 
 def p_value(ours: Sample, theirs: Sample, draws: int = 9999) -> float:
-    """The larger of two: a permutation test's over tasks and seeds, and Student's, which counts the starts.
+    """Return the larger p of a permutation test over tasks and seeds, and a t-test that counts the starts.
 
     The first holds for any number of seeds, but takes luck with the starts for skill.
     """

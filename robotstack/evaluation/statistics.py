@@ -1,4 +1,4 @@
-"""Scores over episodes, with their 95% intervals."""
+"""This module scores episodes, and gives each score its 95% interval."""
 
 import math
 from collections.abc import Sequence
@@ -16,10 +16,10 @@ class Score:
     """None stands for what the task does not define."""
 
     episodes: int
-    """Those that are scored, which leaves out the unstable ones."""
+    """The episodes that are scored, which leaves out the unstable ones."""
     successes: int | None
     rate: float | None
-    """From 0 to 1, under the protocol's own success rule."""
+    """The success rate from 0 to 1, under the protocol's own success rule."""
     ci95: Interval | None
     strict_successes: int | None
     strict_rate: float | None
@@ -28,11 +28,11 @@ class Score:
     unstable: int = 0
     """Episodes in which the physics blew up. They are neither successes nor failures."""
     held_share: float = 0.0
-    """Of all steps, the share at which the policy had no action ready."""
+    """The fraction of steps at which the policy had no action ready."""
 
     @property
     def value(self) -> float:
-        """What picks a checkpoint: the success rate or, in a task without one, the mean return.
+        """This picks a checkpoint: it is the success rate or, in a task without one, the mean return.
 
         Unstable episodes earn nothing here, or a policy that wrecks its hard episodes would come first.
         """
@@ -65,7 +65,7 @@ def wilson_interval(successes: int, episodes: int) -> Interval:
 
 
 def mean_interval(values: Sequence[float]) -> Interval | None:
-    """Student's interval of the mean; None for a single value."""
+    """Return Student's interval of the mean, or None for a single value."""
     if len(values) < 2:
         return None
     from scipy.special import stdtrit
@@ -98,8 +98,10 @@ def score(outcomes: Sequence[Outcome]) -> Score:
 
 
 def pooled_score(by_start: Sequence[Sequence[Outcome]]) -> Score:
-    """Of several conditions that play the same starts. A hard start is hard in all of them, so the
-    intervals count its episodes as one to as many as there are, by how much they agree."""
+    """Score several conditions that share initial states, with intervals that are clustered by those.
+
+    A hard state is hard in every condition, so its episodes count for less the more they agree.
+    """
     found = score([outcome for own in by_start for outcome in own])
     groups = [stable for own in by_start if (stable := [one for one in own if not one.unstable])]
     if found.episodes == len(groups):

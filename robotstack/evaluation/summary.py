@@ -1,23 +1,30 @@
-"""From an evaluation's episodes to its scores, and to the episodes that are worth a video."""
+"""This module turns an evaluation's episodes into scores, a choice of videos, and advice."""
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from pathlib import Path
 
 from robotstack.core.files import versions
 from robotstack.core.robot import RobotSpec
 from robotstack.evaluation.episodes import EpisodeResult
-from robotstack.evaluation.results import Outcomes, PolicyRecord, Summary, Video
+from robotstack.evaluation.results import Advice, Outcomes, PolicyRecord, Summary, Video
 from robotstack.evaluation.statistics import pooled_score, score
-from robotstack.policies.runs import Checkpoint
+from robotstack.policies.info import PolicyInfo
 from robotstack.runtime.environments import EnvConfig
-from robotstack.runtime.policy_runner import PolicyRunner
+from robotstack.runtime.policy_runner import PolicyRunner, RemotePolicyRunner
 from robotstack.sim.shifts import UNSHIFTED
+
+_COMPETENT = 0.6  # below this unshifted success rate, robustness is not yet the problem
+_LOSS = 0.15  # of success rate, from which a shift counts as harmful
+_MOSTLY_HELD = 0.5
+_DATA = "DIR is the folder of the run's demonstrations."
 
 
 def summarise(
-    actor: PolicyRunner, scene: EnvConfig, spec: RobotSpec, kinds: Mapping[str, str], outcomes: Outcomes
+    runner: PolicyRunner, env: EnvConfig, spec: RobotSpec, kinds: Mapping[str, str], outcomes: Outcomes
 ) -> Summary:
-    """With no videos and no advice yet. `kinds` gives that of each shifted condition."""
+    """Score the episodes, and leave out videos and advice. `kinds` has each shifted condition's kind."""
     by_condition: dict[str, list[EpisodeResult]] = defaultdict(list)
     by_kind: dict[str, dict[int, list[EpisodeResult]]] = defaultdict(lambda: defaultdict(list))
     stages: dict[str, Counter[str]] = defaultdict(Counter)
@@ -36,19 +43,19 @@ def summarise(
             "No score counts them. Wild actions cause that: check the units of the policy's data."
         )
     return Summary(
-        task=scene.task,
+        task=env.task,
         protocol=spec.protocol,
         quality=spec.quality,
         success_rule=str(spec.success_rule) if spec.success_rule else None,
-        policy=_record(actor.checkpoint) if actor.checkpoint else None,
-        execution=actor.execution,
+        policy=_policy_record(runner),
+        execution=runner.execution,
         first_seed=min(seed for _, seed in outcomes),
-        distractors=scene.options.distractors,
+        distractors=env.options.distractors,
         conditions=scores,
         kinds=dict(kinds),
         videos=(),
         warnings=tuple(warnings),
-        versions=versions(*scene.packages, "torch") if actor.policy else versions(*scene.packages),
+        versions=versions(*env.packages, "torch") if runner.policy else versions(*env.packages),
         by_kind={kind: pooled_score(list(own.values())) for kind, own in by_kind.items()},
         failed_stages={kind: dict(counts.most_common()) for kind, counts in stages.items()},
         worst_condition=min(values, key=values.__getitem__) if len(set(values.values())) > 1 else None,
@@ -56,7 +63,7 @@ def summarise(
 
 
 def choose_videos(summary: Summary, outcomes: Outcomes) -> list[Video]:
-    """A failure in the worst condition, the first episode of each kind, then one that ended the other way."""
+    """Return a failure in the worst condition, each kind's first episode, then one that ended otherwise."""
     episodes = [Video(*key, outcome.success) for key, outcome in outcomes.items() if not outcome.unstable]
     worst = [video for video in episodes if video.condition == summary.worst_condition and not video.success]
     firsts: dict[str, Video] = {}
@@ -68,7 +75,14 @@ def choose_videos(summary: Summary, outcomes: Outcomes) -> list[Video]:
     return list(dict.fromkeys([*worst[:1], *firsts.values(), *contrasts.values()]))
 
 
-def _record(checkpoint: Checkpoint) -> PolicyRecord:
+def _policy_record(runner: PolicyRunner) -> PolicyRecord | None:
+    if isinstance(runner, RemotePolicyRunner):
+        address, card = runner.remote.server.address, runner.remote.server.card
+        if card is None:
+            return PolicyRecord(address, "openpi", "(unknown encoder)", False, "served", 0)
+        return PolicyRecord(address, card.method, card.encoder, card.finetuned, card.checkpoint, card.step)
+    if (checkpoint := runner.checkpoint) is None:
+        return None
     about = checkpoint.description
     return PolicyRecord(
         run=str(checkpoint.run.resolve()),
@@ -78,3 +92,56 @@ def _record(checkpoint: Checkpoint) -> PolicyRecord:
         checkpoint=checkpoint.label,
         step=about.progress.step,
     )
+
+
+def advise(
+    summary: Summary, info: PolicyInfo, env: EnvConfig, folder: Path, hardened: bool = False
+) -> Advice | None:
+    """Suggest the next command, by rules of thumb. `folder` is the evaluation's."""
+    if summary.policy is None or summary.success_rule is None:
+        return None
+    run, scores = summary.policy.run, summary.conditions.values()
+    if sum(score.unstable for score in scores) > sum(score.episodes for score in scores):
+        reason = f"Most episodes were unstable, which suggests actions in the wrong units. {_DATA}"
+        return Advice(reason, "robotstack data check DIR")
+    if max(score.held_share for score in scores) > _MOSTLY_HELD:
+        return Advice(
+            "The robot mostly held, waiting for predictions. Lower --latency, or train a longer chunk."
+        )
+    rates = {kind: score.rate for kind, score in summary.by_kind.items() if score.rate is not None}
+    unshifted = rates.pop(UNSHIFTED, None)
+    if unshifted is not None and unshifted < _COMPETENT:
+        return _more_demonstrations(f"It succeeds in {unshifted:.0%} of unshifted episodes.", info, env)
+    worst = min(rates, key=rates.__getitem__, default=None)
+    if worst and rates[worst] < (1.0 if unshifted is None else unshifted) - _LOSS:
+        reason = f"It loses most under {worst} shifts, where it succeeds in {rates[worst]:.0%} of episodes."
+        if worst == "placement" or hardened or not info.cameras:
+            return Advice(f"{reason} Record demonstrations in such scenes, and train on them too.")
+        return Advice(
+            f"{reason} Hardening needs no new demonstrations. {_DATA}",
+            _command("harden", run, "--data", "DIR", "--out", f"{run}_hardened"),
+        )
+    if info.cameras and env.shifts and "combined" not in rates:
+        again = _command("eval", run, "--robot", env.task, "--shifts", "field", "--out", f"{folder}_field")
+        return Advice("Nothing that was played troubles it. Try the shifts that labs meet.", again)
+    return Advice(f"No kind of shift that was played costs it more than {_LOSS * 100:.0f} points.")
+
+
+def _more_demonstrations(finding: str, info: PolicyInfo, env: EnvConfig) -> Advice:
+    if not (info.training_seeds and env.has_expert):
+        return Advice(f"{finding} Train for longer, or on more demonstrations, before you look at shifts.")
+    count, options = len(info.training_seeds), env.options
+    flags: list[object] = ["--robot", env.task, "--episodes", count, "--seed", max(info.training_seeds) + 1]
+    if options.protocol:
+        flags += ["--protocol", options.protocol, "--quality", options.quality]
+    if options.image_size:
+        flags += ["--image-size", *options.image_size]
+    return Advice(
+        f"{finding} Raise that before you look at shifts: record {count} more demonstrations, and train for "
+        "longer on both folders.",
+        _command("record", *flags, "--cameras", *info.cameras, "--out", "data/more"),
+    )
+
+
+def _command(*words: object) -> str:
+    return shlex.join(["robotstack", *map(str, words)])

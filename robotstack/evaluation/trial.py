@@ -1,7 +1,8 @@
-"""Compares runs on a robot: in a random order, blind, and paired by placement."""
+"""This module compares runs on a robot: in a random order, blind, and paired by placement."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -12,15 +13,9 @@ from robotstack.core.chunks import Execution
 from robotstack.core.config import differences, to_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import notify, warn
-from robotstack.evaluation.trial_evidence import Filming, Overlay, photo_path, video_path
-from robotstack.evaluation.trial_plan import Design, beaten_runs, draw_order, next_turn, require_decidable
-from robotstack.evaluation.trial_report import (
-    FORMAT_VERSION,
-    TrialSummary,
-    summarise,
-    with_verdict,
-    write_trial_report,
-)
+from robotstack.evaluation.trial_camera import Overlay, VideoRecorder, photo_path, video_path
+from robotstack.evaluation.trial_plan import Design, draw_order, next_turn, require_decidable
+from robotstack.evaluation.trial_report import FORMAT_VERSION, TrialSummary, summarise, write_trial_report
 from robotstack.policies.runs import find_checkpoint
 from robotstack.robots import is_rig_file
 from robotstack.runtime.deployment import PolicyController, policy_info
@@ -30,25 +25,37 @@ from robotstack.runtime.supervisor import Quit, Verdict
 from robotstack.serving.client import Server, find_server
 
 PLAN_FILE, ROLLOUTS_FILE = "trial.json", "rollouts.jsonl"
-Judge = Literal["auto", "operator"]
-"""`auto` lets a robot that can tell success say how a rollout went. On any other, the operator does."""
-
 _ANSWERS = {"y": True, "c": True, "n": False, "a": False}  # c and a are a foot pedal's
 
 
 def run_trial(
-    runs: Sequence[str | Path],
+    runs: Sequence[str],
     robot: str | Path,
     out: str | Path,
     design: Design,
     *,
-    judge: Judge = "auto",
+    judge: Literal["auto", "operator"] = "auto",
     execution: Execution | None = None,
     device: str = "auto",
     videos: bool = True,
+    protocol: str | None = None,
+    yes: bool = False,
     **options: Any,
 ) -> TrialSummary | None:
-    """A second call continues the first. None while rollouts are left, so that the trial stays blind."""
+    """Compare runs on a robot, blind and paired.
+
+    A second call continues the first. There is no result while rollouts are left, so the trial stays blind.
+
+    Args:
+        runs: The runs' folders, or servers' ws://HOST:PORT.
+        robot: A rig file, a simulated task or a plug-in's robot.
+        out: The folder that receives every rollout's outcome and, at the end, report.html.
+        judge: auto lets a robot that can tell success give the outcomes. On any other the operator does.
+        device: auto (a GPU where there is one), cpu, cuda or cuda:N.
+        videos: Keep a video of each rollout, from the robot's first camera.
+        protocol: A simulated task's protocol. By default, the first run's.
+        yes: Let a real robot move though there is no terminal to ask in. It waives no mismatch.
+    """
     require_local(runs, device)
     folder, found = Path(out).expanduser(), [find_server(run) or find_checkpoint(run) for run in runs]
     places = {
@@ -59,7 +66,7 @@ def run_trial(
     require_decidable(design, len(found))
     identity = {
         "policies": [checkpoint.fingerprint() for checkpoint in found],
-        "design": to_plain(design),
+        "design": to_plain(design) | {"sequential": design.sequential or None},
         "execution": to_plain(execution or Execution()),
     }
     with files.claim_output(folder, PLAN_FILE, "trial", FORMAT_VERSION, identity), ExitStack() as stack:
@@ -69,32 +76,28 @@ def run_trial(
         if not (finished and is_rig_file(robot)):
             infos = [policy_info(one) for one in found]
             like = next((info for info in infos if info.cameras), infos[0])  # openpi takes frames of any size
-            session = stack.enter_context(Session(robot, like=like, **options))
+            session = stack.enter_context(Session(robot, like=like, protocol=protocol, yes=yes, **options))
             spec = session.robot.spec
             by_scene = judge == "auto" and bool(spec.success_rule or offered(session.robot, JudgesOutcome))
             if by_scene and len(design.stages) > 2:
                 raise RobotstackError("A simulated scene tells two stages at most. Use --judge operator.")
-            conditions = {"robot": spec.name, "protocol": spec.protocol, "judge": _judge_name(by_scene)}
+            judged_by = "scene" if by_scene else "operator"
+            conditions = {"robot": spec.name, "protocol": spec.protocol, "judge": judged_by}
             _require_same_conditions(folder, conditions)
         if not finished:
             policies = [session.policy(checkpoint, execution, device) for checkpoint in found]
             if not (folder / PLAN_FILE).exists():
                 plan = identity | conditions | {"order": draw_order(design.placements, len(found))}
                 files.write_json(folder / PLAN_FILE, "trial", FORMAT_VERSION, plan)
-            _Rollouts(session, policies, design, folder, by_scene, videos).complete()
+            camera = next(iter(spec.default_cameras), None)
+            overlay = Overlay(folder, session.robot, camera) if camera else None
+            filmed = camera if videos else None
+            _Trial(session, policies, design, folder, judged_by, overlay, filmed).complete()
         rollouts, names = files.read_jsonl(folder / ROLLOUTS_FILE), [str(run) for run in runs]
-        summary = summarise(_read_plan(folder)["robot"], names, design.stages, rollouts)
-        if design.sequential:
-            summary = with_verdict(
-                summary, design.placements, beaten_runs(design, len(names), rollouts), rollouts
-            )
+        summary = summarise(_read_plan(folder)["robot"], names, design.stages, rollouts, design)
         write_trial_report(folder, summary, rollouts)
         return summary
     return None  # the operator has quit
-
-
-def _judge_name(by_scene: bool) -> str:
-    return "scene" if by_scene else "operator"
 
 
 def _read_plan(folder: Path) -> dict[str, Any]:
@@ -114,31 +117,26 @@ def _require_same_conditions(folder: Path, conditions: Mapping[str, Any]) -> Non
         )
 
 
-class _Rollouts:
-    def __init__(
-        self,
-        session: Session,
-        policies: list[PolicyController],
-        design: Design,
-        folder: Path,
-        by_scene: bool,
-        videos: bool,
-    ) -> None:
-        self._session, self._policies, self._design = session, policies, design
-        self._folder, self._by_scene = folder, by_scene
-        self._camera = next(iter(session.robot.spec.default_cameras), None)
-        self._overlay = Overlay(folder, session.robot, self._camera) if self._camera else None
-        self._films = videos
+@dataclass(frozen=True)
+class _Trial:
+    session: Session
+    policies: list[PolicyController]
+    design: Design
+    folder: Path
+    judge: str
+    """`scene` or `operator`."""
+    overlay: Overlay | None
+    video_camera: str | None
 
     def complete(self) -> None:
-        log = self._folder / ROLLOUTS_FILE
-        order = _read_plan(self._folder)["order"]
-        total = f"{'at most ' if self._design.sequential else ''}{sum(map(len, order))}"
+        log = self.folder / ROLLOUTS_FILE
+        order = _read_plan(self.folder)["order"]
+        total = f"{'at most ' if self.design.sequential else ''}{sum(map(len, order))}"
         rows = files.read_jsonl(log)
-        while turn := next_turn(self._design, order, rows):
+        while turn := next_turn(self.design, order, rows):
             placement, run = turn
             notify(f"Rollout {len(rows) + 1} of {total}.")
-            played, filming = self._play(placement, run)
+            played, video = self._play(placement, run)
             outcome = played.outcome
             notify(f"{outcome.steps} steps, {played.held_steps} held.")
             if played.verdict is Verdict.QUIT:
@@ -157,7 +155,7 @@ class _Rollouts:
                     "run": run,
                     "stages": self._stages(played),
                     "late": played.late,
-                    "judge": _judge_name(self._by_scene),
+                    "judge": self.judge,
                     "steps": outcome.steps,
                     "held_steps": played.held_steps,
                     "scored": scored,
@@ -165,37 +163,31 @@ class _Rollouts:
                 }
             )
             files.write_jsonl(log, rows)
-            if filming:
-                filming.save(video_path(self._folder, len(rows) - 1))
+            if video:
+                video.save(video_path(self.folder, len(rows) - 1))
         if rows[-1]["placement"] + 1 < len(order):
             notify(f"Enough: {len(rows)} rollouts have decided the trial.")
 
-    def _play(self, placement: int, run: int) -> tuple[EpisodeReport, Filming | None]:
-        spec, design = self._session.robot.spec, self._design
-        play = partial(
-            self._session.play,
-            self._policies[run],
-            design.seed + placement,
-            design.steps,
-            prepare=partial(self._set_up, placement),
-        )
-        if not (self._films and self._camera):
-            return play(), None
-        filming = Filming(self._camera, spec.rate_hz, design.steps or spec.episode_steps)
-        return play([filming.schedule], filming.add), filming
+    def _play(self, placement: int, run: int) -> tuple[EpisodeReport, VideoRecorder | None]:
+        spec, design, set_up = self.session.robot.spec, self.design, partial(self._set_up, placement)
+        play = partial(self.session.play, self.policies[run], design.seed + placement, design.steps)
+        if not self.video_camera:
+            return play(prepare=set_up), None
+        video = VideoRecorder(self.video_camera, spec.rate_hz, design.steps or spec.episode_steps)
+        return play([video.schedule], video.add, prepare=set_up), video
 
     def _set_up(self, placement: int) -> None:
         """The arms are in the start pose. Every policy is checked now, so that no warning tells on one."""
-        session, overlay = self._session, self._overlay
-        for policy in self._policies:
+        session, overlay = self.session, self.overlay
+        for policy in self.policies:
             policy.check_views()
-        notify(f"Placement {placement + 1}: {self._design.describe(placement)}.")
-        if not self._by_scene or (session.robot.spec.real_time and session.terminal.interactive):
+        notify(f"Placement {placement + 1}: {self.design.describe(placement)}.")
+        if self.judge == "operator" or (session.robot.spec.real_time and session.terminal.interactive):
             with ExitStack() as stack:
                 if overlay:
                     overlay.show(placement)
                     stack.enter_context(session.terminal.while_waiting(partial(overlay.show, placement)))
-                    if photo_path(self._folder, placement).exists():
+                    if photo_path(self.folder, placement).exists():
                         notify(f"Match it to its first set-up in {overlay.page.resolve()}.")
                 session.supervisor.confirm(
                     "Set it up, and press Enter. Enter again ends the rollout; r redoes it."
@@ -204,14 +196,14 @@ class _Rollouts:
             overlay.keep(placement)
 
     def _stages(self, played: EpisodeReport) -> dict[str, bool]:
-        stages, outcome = self._design.stages, played.outcome
-        if self._by_scene:
-            judging = offered(self._session.robot, JudgesOutcome)
+        stages, outcome = self.design.stages, played.outcome
+        if self.judge == "scene":
+            judging = offered(self.session.robot, JudgesOutcome)
             told = judging.outcome() if judging else (outcome.success, outcome.strict_success)
             return dict(zip(stages, map(bool, told), strict=False))
         reached, answers = True, {}
         for stage in stages:  # a stage is reached only through those before it
-            reached = answers[stage] = reached and self._session.supervisor.choose(
+            reached = answers[stage] = reached and self.session.supervisor.choose(
                 f"{stage}? y or n.", _ANSWERS
             )
         return answers

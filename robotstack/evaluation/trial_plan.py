@@ -1,37 +1,35 @@
-"""A trial's design: who acts when, on which placement, and what is asked."""
+"""This module designs a trial: which run acts when, on which placement, and what is asked."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from robotstack.core.errors import RobotstackError, require_at_least, require_between
+from robotstack.core.config import Between, Bounded, Count
+from robotstack.core.errors import RobotstackError
 from robotstack.core.seeds import EVALUATION_SEED, check_seed
-from robotstack.evaluation.sequential import Defeat, defeats, exact_log_threshold, log_evidence
+from robotstack.evaluation.sequential import Elimination, defeats, exact_log_threshold, log_evidence
 from robotstack.sim.aloha.screwdriver_scene import SPREAD
+
+Rollouts = Sequence[Mapping[str, Any]]
+"""The rows of a trial's rollouts.jsonl."""
+_SEQUENTIAL_PLACEMENTS = 50  # ten would seldom reach a verdict
 
 
 @dataclass(frozen=True)
-class Design:
-    placements: int = 10
-    """Start placements. Each is used once for every run."""
+class Design(Bounded):
+    """This is a trial's design as it is stored. `DesignOptions` says what each field means."""
+
+    placements: Annotated[int, Between(1, 1000)] = 10
     stages: tuple[str, ...] = ("success",)
-    """What is asked after a rollout, in order. The first is the score."""
-    spread: tuple[float, float, float] = (0.05, 0.05, 0.0)
-    """How far a placement strays to either side of the table's mark: x and y in metres, and degrees."""
+    spread: Annotated[tuple[float, float, float], Between(0)] = (0.05, 0.05, 0.0)
     seed: int = EVALUATION_SEED
-    """Of the first placement."""
-    steps: int | None = None
-    """The length of a rollout. By default, the robot's."""
-    sequential: bool | None = None
-    """True lets a run leave once another has beaten it, and ends the trial when one is left. `placements`
-    is then the most that are used."""
+    steps: Count | None = None
+    sequential: bool = False
 
     def __post_init__(self) -> None:
-        require_between(1, 1000, placements=self.placements)
-        require_at_least(1, steps=self.steps)
-        require_at_least(0, spread=min(self.spread))
+        super().__post_init__()
         check_seed(self.seed + self.placements)
         if not self.stages or len(set(self.stages)) < len(self.stages):
             raise RobotstackError("Give at least one stage, and each a name of its own.")
@@ -46,17 +44,42 @@ class Design:
         )
 
 
-SEQUENTIAL_PLACEMENTS = 50
-"""The command's default limit. Ten would seldom reach a verdict."""
-PRESETS = {
+_PRESETS = {
     "plain": Design(),
     # Ten rollouts for each encoder, scored on the pick-up. The paper gives no spread: this is the twin's.
     "burns": Design(stages=("pick-up", "handover"), spread=SPREAD),
 }
 
 
-def beaten_runs(design: Design, runs: int, rollouts: Sequence[Mapping[str, Any]]) -> dict[int, Defeat]:
-    """By the sequential test, on these rollouts of whole placements."""
+@dataclass(frozen=True)
+class DesignOptions:
+    """These flags choose a design. One that is not given keeps the preset's value."""
+
+    preset: Literal["plain", "burns"] = "plain"
+    """burns is ten placements of a screwdriver, scored on the pick-up and then the handover."""
+    placements: int | None = None
+    """The number of initial placements. Each is used once for every run."""
+    stages: tuple[str, ...] | None = None
+    """The questions after a rollout, in order. The first gives the score."""
+    spread: tuple[float, float, float] | None = None
+    """How far a placement strays to either side of the mark: x and y in metres, and degrees."""
+    steps: int | None = None
+    """The length of a rollout. By default, the robot's episode length."""
+    seed: int | None = None
+    """The first placement's seed."""
+    sequential: bool = False
+    """Stop as soon as one run has beaten the others, and let a beaten run leave. --placements is then the
+    limit, by default 50."""
+
+    def design(self) -> Design:
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        if self.sequential:
+            given.setdefault("placements", _SEQUENTIAL_PLACEMENTS)
+        return replace(_PRESETS[given.pop("preset")], **given)
+
+
+def beaten_runs(design: Design, runs: int, rollouts: Rollouts) -> dict[int, Elimination]:
+    """Return the runs that the sequential test eliminates, given the rollouts of whole placements."""
     if not (design.sequential and rollouts):
         return {}
     scores = np.full((runs, rollouts[-1]["placement"] + 1, 1), np.nan)
@@ -81,10 +104,8 @@ def require_decidable(design: Design, runs: int) -> None:
         )
 
 
-def next_turn(
-    design: Design, order: Sequence[Sequence[int]], rollouts: Sequence[Mapping[str, Any]]
-) -> tuple[int, int] | None:
-    """The placement and the run. None once enough rollouts have been run."""
+def next_turn(design: Design, order: Sequence[Sequence[int]], rollouts: Rollouts) -> tuple[int, int] | None:
+    """Return the next placement and run, or None once the trial is finished."""
     runs, last = len(order[0]), rollouts[-1]["placement"] if rollouts else 0
     for placement in range(last, min(last + 2, len(order))):
         beaten = beaten_runs(design, runs, [row for row in rollouts if row["placement"] < placement])
@@ -98,6 +119,6 @@ def next_turn(
 
 
 def draw_order(placements: int, runs: int) -> list[list[int]]:
-    """For each placement, the runs in the order in which they act. No seed fixes it, so none can know it."""
+    """Draw the order of the runs on each placement. No seed fixes it, so that nobody can know it."""
     random = np.random.default_rng()
     return [random.permutation(runs).tolist() for _ in range(placements)]

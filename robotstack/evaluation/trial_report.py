@@ -1,7 +1,7 @@
-"""What a finished trial shows: each run's rate at each stage, and paired tests between runs."""
+"""This module reports a finished trial: each run's rate at each stage, and paired tests between runs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,10 @@ from robotstack.core.config import to_plain
 from robotstack.core.files import write_json
 from robotstack.core.loop import Outcome
 from robotstack.evaluation.results import SUMMARY_FILE
-from robotstack.evaluation.sequential import ERROR_RATE, Defeat
+from robotstack.evaluation.sequential import ERROR_RATE
 from robotstack.evaluation.statistics import Score, score
-from robotstack.evaluation.trial_evidence import video_path
+from robotstack.evaluation.trial_camera import video_path
+from robotstack.evaluation.trial_plan import Design, Rollouts, beaten_runs
 from robotstack.reporting.pages import REPORT_FILE, data_uri, write_page
 from robotstack.runtime.policy_runner import describe_latency
 
@@ -21,8 +22,8 @@ _EMBEDDED_BYTES = 40e6  # of video in the page. Further ones are played from the
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """Of two runs, at the first stage."""
+class McNemarTest:
+    """This compares two runs at the first stage."""
 
     first: str
     second: str
@@ -30,8 +31,8 @@ class Comparison:
     """Placements on which the first succeeded and the second did not."""
     only_second: int
     p_value: float | None
-    """McNemar's exact test, two-sided, and not corrected for the number of pairs. None in a sequential
-    trial, whose stopping would flatter it."""
+    """Exact, two-sided, and not corrected for the number of pairs. None in a sequential trial, whose
+    stopping would flatter it."""
 
     def __str__(self) -> str:
         text = (
@@ -68,13 +69,13 @@ class SequentialVerdict:
 
 @dataclass(frozen=True)
 class HeldSteps:
-    """How often a run had no action ready."""
+    """This counts the steps at which a run had no action ready."""
 
     held_steps: int
     steps: int
     unscored_rollouts: int
-    """Those that were mostly held, or whose physics blew up. They are in no score and no comparison."""
-    latency: str | None = None
+    """Rollouts that were mostly held, or whose physics blew up. They are in no score and no comparison."""
+    latency: str | None
     """How long its predictions took to arrive, in words."""
 
     def __str__(self) -> str:
@@ -90,18 +91,18 @@ class HeldSteps:
 class TrialSummary:
     robot: str
     runs: dict[str, dict[str, Score]]
-    """By run, then by stage. A run with no scored rollout has no stages."""
-    comparisons: list[Comparison]
+    """The scores, by run and then by stage. A run with no scored rollout has no stages."""
+    comparisons: list[McNemarTest]
     judges: list[str]
     late_rollouts: int
-    held: dict[str, HeldSteps] = field(default_factory=dict)
-    """By run."""
-    verdict: SequentialVerdict | None = None
+    held: dict[str, HeldSteps]
+    verdict: SequentialVerdict | None
 
 
 def summarise(
-    robot: str, names: Sequence[str], stages: Sequence[str], rollouts: Sequence[Mapping[str, Any]]
+    robot: str, names: Sequence[str], stages: Sequence[str], rollouts: Rollouts, design: Design | None = None
 ) -> TrialSummary:
+    """A trial whose `design` is sequential gets a verdict in place of p-values."""
     from scipy.stats import binomtest
 
     by_run = {name: [row for row in rollouts if row["run"] == run] for run, name in enumerate(names)}
@@ -110,12 +111,13 @@ def summarise(
         for name, rows in by_run.items()
     }
     wins = {name: {at for at, row in rows.items() if row[stages[0]]} for name, rows in reached.items()}
+    verdict = _verdict(names, design, rollouts) if design and design.sequential else None
     comparisons = []
     for first, second in combinations(names, 2):
         paired = reached[first].keys() & reached[second].keys()
         ahead, behind = len(paired & (wins[first] - wins[second])), len(paired & (wins[second] - wins[first]))
         p_value = float(binomtest(ahead, ahead + behind).pvalue) if ahead + behind else 1.0
-        comparisons.append(Comparison(first, second, ahead, behind, p_value))
+        comparisons.append(McNemarTest(first, second, ahead, behind, None if verdict else p_value))
     scores = {
         name: {stage: score([Outcome(0, row[stage]) for row in rows.values()]) for stage in stages if rows}
         for name, rows in reached.items()
@@ -130,46 +132,34 @@ def summarise(
         for name, rows in by_run.items()
         if any("steps" in row for row in rows)
     }
-    judges = sorted({row["judge"] for row in rollouts})
-    return TrialSummary(robot, scores, comparisons, judges, sum(row["late"] for row in rollouts), held)
+    judges, late = sorted({row["judge"] for row in rollouts}), sum(row["late"] for row in rollouts)
+    return TrialSummary(robot, scores, comparisons, judges, late, held, verdict)
 
 
-def with_verdict(
-    summary: TrialSummary,
-    placements: int,
-    beaten: Mapping[int, Defeat],
-    rollouts: Sequence[Mapping[str, Any]],
-) -> TrialSummary:
-    """The summary of a sequential trial, of at most so many placements."""
-    names = list(summary.runs)
-    verdict = SequentialVerdict(
+def _verdict(names: Sequence[str], design: Design, rollouts: Rollouts) -> SequentialVerdict:
+    beaten = beaten_runs(design, len(names), rollouts)
+    return SequentialVerdict(
         [name for run, name in enumerate(names) if run not in beaten],
-        {names[run]: (names[defeat.by], defeat.looks) for run, defeat in beaten.items()},
+        {names[run]: (names[loss.by], loss.looks) for run, loss in beaten.items()},
         len(rollouts),
-        placements * len(names),
+        design.placements * len(names),
     )
-    comparisons = [replace(comparison, p_value=None) for comparison in summary.comparisons]
-    return replace(summary, comparisons=comparisons, verdict=verdict)
 
 
-def _latency(rollouts: Sequence[Mapping[str, Any]]) -> str | None:
+def _latency(rollouts: Rollouts) -> str | None:
     seconds = [value for row in rollouts for value in row.get("latencies", ())]
     return describe_latency(seconds) if seconds else None
 
 
-def write_trial_report(
-    folder: Path, summary: TrialSummary, rollouts: Sequence[Mapping[str, Any]] = ()
-) -> None:
+def write_trial_report(folder: Path, summary: TrialSummary, rollouts: Rollouts) -> None:
     write_json(folder / SUMMARY_FILE, "trial", FORMAT_VERSION, to_plain(summary))
     videos: dict[int, list[tuple[Mapping[str, Any], str]]] = {}  # by placement
     size = 0
     for number, row in enumerate(rollouts):
         if (path := video_path(folder, number)).exists():
             size += path.stat().st_size
-            source = (
-                data_uri(path.read_bytes(), "video/mp4")
-                if size <= _EMBEDDED_BYTES
-                else str(path.relative_to(folder))
-            )
+            source = str(path.relative_to(folder))
+            if size <= _EMBEDDED_BYTES:
+                source = data_uri(path.read_bytes(), "video/mp4")
             videos.setdefault(row["placement"], []).append((row, source))
     write_page(folder / REPORT_FILE, "trial.html", summary=summary, names=list(summary.runs), videos=videos)

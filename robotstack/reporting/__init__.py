@@ -1,1 +1,1 @@
-"""HTML pages and plots, drawn from stored results."""
+"""This package draws HTML pages and plots from stored results."""

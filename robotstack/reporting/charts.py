@@ -1,4 +1,7 @@
-"""Line charts as coordinates for an SVG. A live page draws dozens, and matplotlib takes 0.2 s for each."""
+"""This module lays out every curve of a training as coordinates for an SVG.
+
+A run redraws some twenty of them while it trains, and matplotlib is several times too slow for that.
+"""
 
 import math
 from collections.abc import Sequence
@@ -23,7 +26,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Chart:
-    """What the template's `plot` macro draws. Positions are in pixels."""
+    """The `plot` macro of page.html draws one of these. Positions are in pixels."""
 
     title: str
     width: int
@@ -44,26 +47,26 @@ def line_chart(
     lines: Sequence[Line],
     *,
     size: tuple[int, int] = (330, 190),
-    share: bool = False,
+    percent: bool = False,
     may_be_logarithmic: bool = False,
 ) -> Chart | None:
-    """None if no line has a finite value. A `share` runs from 0 to 100%."""
+    """Return None if no line has a finite value. With `percent`, the y axis runs from 0 to 100%."""
     drawn = [(line, points) for line in lines if len(points := _thinned(line))]
     if not drawn:
         return None
     x, y = np.concatenate([points for _, points in drawn]).T
     logarithmic = bool(may_be_logarithmic and y.min() > 0 and y.max() > _LOG_RATIO * y.min())
     scale = np.log10 if logarithmic else np.asarray
-    if share:
+    if percent:
         y_ticks: np.ndarray = np.linspace(0, 1, 5)
     elif logarithmic:
         low, high = math.floor(math.log10(y.min())), math.ceil(math.log10(y.max()))
         stride = math.ceil((high - low) / 5)
         y_ticks = 10.0 ** np.arange(low, high + stride, stride)
     else:
-        y_ticks = round_ticks(y.min(), y.max())
+        y_ticks = _round_ticks(y.min(), y.max())
     last = max(x.max(), 1)
-    x_ticks = [tick for tick in round_ticks(0, last) if tick <= last and tick == int(tick)]
+    x_ticks = [tick for tick in _round_ticks(0, last) if tick <= last and tick == int(tick)]
     width, height = size
 
     def across(values: Sequence[float] | np.ndarray) -> list[float]:
@@ -72,7 +75,7 @@ def line_chart(
     def down(values: np.ndarray) -> list[float]:
         return np.interp(scale(values), scale(y_ticks[[0, -1]]), (height - _BOTTOM, _TOP)).round(1).tolist()
 
-    y_labels = [f"{tick:.0%}" if share else f"{tick:.4g}" for tick in y_ticks]
+    y_labels = [f"{tick:.0%}" if percent else f"{tick:.4g}" for tick in y_ticks]
     return Chart(
         title,
         width,
@@ -84,8 +87,8 @@ def line_chart(
     )
 
 
-def round_ticks(low: float, high: float) -> np.ndarray:
-    """Two to six multiples of 1, 2 or 5 times a power of ten, which enclose the range."""
+def _round_ticks(low: float, high: float) -> np.ndarray:
+    """Return two to six multiples of 1, 2 or 5 times a power of ten, which enclose the range."""
     span = max(high - low, 0.01 * max(abs(low), abs(high)))
     span = span if span > 1e-30 else 1.0
     power = 10.0 ** math.floor(math.log10(span / 4))
@@ -95,7 +98,7 @@ def round_ticks(low: float, high: float) -> np.ndarray:
 
 
 def _thinned(line: Line) -> np.ndarray:
-    """Points x 2. A long line becomes the means of equal stretches, so a page's size has a bound."""
+    """Return points x 2. A long line becomes the means of equal bins, so a page's size has a bound."""
     points = np.column_stack([line.x, line.y]).astype(float)
     points = points[(np.abs(points) < 1e100).all(1)]  # which NaN is not
     if len(points) <= _MAX_POINTS:

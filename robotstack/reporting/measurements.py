@@ -1,4 +1,4 @@
-"""A study's numbers as one long table, as numbers.json and numbers.csv store them."""
+"""A study's numbers form one long table, which numbers.json and numbers.csv store."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -32,7 +32,7 @@ class Measurement:
     low: float | None = None
     high: float | None = None
     count: int | None = None
-    """Of episodes in a cell, of seeds in an aggregate, or of encoders in a correlation."""
+    """The number of episodes in a cell, of seeds in an aggregate, or of encoders in a correlation."""
     note: str = ""
 
 
@@ -45,7 +45,7 @@ def select(numbers: Sequence[Measurement], table: str, **keys: object) -> list[M
 
 
 def group_by(items: Iterable[Item], attribute: str) -> dict[Any, list[Item]]:
-    """By the values of an attribute, such as `entry.task`, in the order in which they first appear."""
+    """Group items by an attribute, such as `entry.task`, in the order in which its values first appear."""
     groups, key = defaultdict(list), attrgetter(attribute)
     for item in items:
         groups[key(item)].append(item)

@@ -1,4 +1,4 @@
-"""Self-contained HTML pages: templates with escaping, and pictures that travel inside them."""
+"""This module writes self-contained HTML pages: escaped templates, with their pictures inside them."""
 
 import base64
 import io

@@ -1,7 +1,7 @@
-"""What a run's folder says about its training: the settings, the log and the latest predictions."""
+"""This module reads what a run's folder says of its training: settings, log and latest predictions."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +25,12 @@ class Stretch:
 
 @dataclass(frozen=True)
 class HeldOutActions:
-    """The content of predictions.json. Rows count on through the held-out episodes that it covers."""
+    """This is the content of predictions.json. Rows count on through the held-out episodes that it covers."""
 
     step: int
     names: list[str]
     demonstrated: list[Stretch]
-    """One for each episode."""
+    """The demonstrated actions of each episode."""
     predicted: list[Stretch]
     """Whole chunks, which do not overlap."""
 
@@ -44,13 +44,13 @@ class HeldOutActions:
 @dataclass(frozen=True)
 class RunHistory:
     folder: Path
-    settings: dict[str, Any]
-    """By dotted name, such as `model.width`."""
     rows: list[dict[str, Any]]
-    progress: runs.Progress | None
-    """The last checkpoint's, if there is one."""
-    held_out: object
-    """Equal for runs that hold out the same episodes."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The settings by dotted name, such as `model.width`."""
+    progress: runs.Progress | None = None
+    """The last checkpoint's progress, if there is one."""
+    held_out: object = None
+    """A value that is equal for runs that hold out the same episodes."""
     actions: HeldOutActions | None = None
     checkpoint: str | None = None
     """What followed the `@` in its address. The log then ends at that checkpoint."""
@@ -60,7 +60,7 @@ class RunHistory:
         return self.rows[-1]["step"] if self.rows else 0
 
     def series(self, name: str) -> tuple[list[int], list[float]]:
-        """The steps at which this measure was logged, and its values."""
+        """Return the steps at which this measure was logged, and its values."""
         rows = [row for row in self.rows if _is_number(row.get(name))]
         return [row["step"] for row in rows], [row[name] for row in rows]
 
@@ -95,7 +95,7 @@ def read_history(address: str | Path) -> RunHistory:
     settings, progress = _settings(stored, description), description.progress if description else None
     keys = sorted(episode["key"] for episode in (stored.get("split") or {}).get("held_out", ()))
     held_out = keys or [stored.get("data"), settings.get("validation")]
-    return RunHistory(folder, settings, rows, progress, held_out, actions, checkpoint)
+    return RunHistory(folder, rows, settings, progress, held_out, actions, checkpoint)
 
 
 def write_actions(folder: Path, actions: HeldOutActions) -> None:
@@ -104,7 +104,7 @@ def write_actions(folder: Path, actions: HeldOutActions) -> None:
 
 
 def differing_settings(histories: Sequence[RunHistory]) -> dict[str, list[Any]]:
-    """Each run's value. A setting that an older run lacks equals one that is unset, zero or off."""
+    """Return each run's value. A setting that an older run lacks equals one that is unset, zero or off."""
     names = dict.fromkeys(name for history in histories for name in history.settings)
     values = {name: [history.settings.get(name) for history in histories] for name in names}
     return {name: own for name, own in values.items() if any(own) and own.count(own[0]) < len(own)}

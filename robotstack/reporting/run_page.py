@@ -1,4 +1,4 @@
-"""The page of one run's curves, or of several runs' side by side."""
+"""This module writes the page of one run's curves, or of several runs' side by side."""
 
 import os
 from collections.abc import Sequence
@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from robotstack.core.errors import RobotstackError
+from robotstack.core.files import read_jsonl
+from robotstack.policies.runs import METRICS_FILE
 from robotstack.reporting.charts import COLOURS, Chart, Line, line_chart
 from robotstack.reporting.pages import REPORT_FILE, require_own_page, write_page
 from robotstack.reporting.run_history import HeldOutActions, RunHistory, differing_settings, read_history
 
 COMPARISON_FILE = "comparison.html"
 MAX_RUNS = len(COLOURS)
-MAX_ACTIONS = 32
-"""Of which a page draws the predictions."""
+_MAX_ACTIONS = 32  # whose predictions a page draws
 
 _SUCCESS = {
     "selection_rate": "Success in rollouts",
@@ -43,13 +44,9 @@ def report_runs(
         raise RobotstackError(f"That is {len(addresses)} runs. A page compares up to {MAX_RUNS}.")
     histories = list(map(read_history, addresses))
     first = histories[0].folder.resolve()
-    page = (
-        Path(out).expanduser()
-        if out
-        else first.parent / COMPARISON_FILE
-        if addresses[1:]
-        else first / REPORT_FILE
-    )
+    page = first.parent / COMPARISON_FILE if addresses[1:] else first / REPORT_FILE
+    if out:
+        page = Path(out).expanduser()
     require_own_page(page)
     write_run_page(page, histories)
     return page, histories
@@ -81,8 +78,15 @@ def write_run_page(path: Path, histories: Sequence[RunHistory], *, live: bool = 
     )
 
 
+def learning_curves(run: Path) -> list[Chart]:
+    """Return a run's main curves for another page, or none if its log has gone."""
+    histories = [RunHistory(run, read_jsonl(run / METRICS_FILE))]
+    losses = {"loss": "Loss", "l1": "Training L1", "validation_l1": "Held-out error"}
+    return _charts(histories, losses, may_be_logarithmic=True) + _charts(histories, _SUCCESS)
+
+
 def run_names(histories: Sequence[RunHistory]) -> list[str]:
-    """Their paths, from where they part."""
+    """Return the runs' paths, without the folders that they share."""
     folders = [history.folder.resolve() for history in histories]
     shared = os.path.commonpath([folder.parent for folder in folders])
     return [
@@ -92,19 +96,19 @@ def run_names(histories: Sequence[RunHistory]) -> list[str]:
 
 
 def headline_figures(histories: Sequence[RunHistory]) -> dict[str, list[str]]:
-    """Each run's step, and the latest value of each main measure that any of them has."""
+    """Return each run's step, and the latest value of each main measure that any of them has."""
     figures = {"Step": [f"{history.step:,}" for history in histories]}
     for name, title in _HEADLINES.items():
         latest = [history.series(name)[1][-1:] for history in histories]
         if any(latest):
             figures[title] = [
-                format(own[0], ".0%" if _is_share(name) else ".3g") if own else "-" for own in latest
+                format(own[0], ".0%" if _is_fraction(name) else ".3g") if own else "-" for own in latest
             ]
     return figures
 
 
 def setting_rows(histories: Sequence[RunHistory]) -> dict[str, list[str]]:
-    """All that are set of one run, or those in which several differ."""
+    """Return all the settings of one run, or those in which several runs differ."""
     own = {name: [value] for name, value in histories[0].settings.items() if value not in (None, [])}
     rows = differing_settings(histories) if histories[1:] else own
     return {name: list(map(_in_words, values)) for name, values in rows.items()}
@@ -116,13 +120,13 @@ def _in_words(value: Any) -> str:
     return "-" if value is None else str(value)
 
 
-def _is_share(name: str) -> bool:
+def _is_fraction(name: str) -> bool:
     return name.endswith(("_rate", "_share")) and name in _SUCCESS | _SPEED
 
 
 def _charts(histories: Sequence[RunHistory], titles: dict[str, str], **options: Any) -> list[Chart]:
     charts = (
-        line_chart(title, _lines(histories, name), share=_is_share(name), **options)
+        line_chart(title, _lines(histories, name), percent=_is_fraction(name), **options)
         for name, title in titles.items()
     )
     return [chart for chart in charts if chart]
@@ -137,12 +141,12 @@ def _lines(histories: Sequence[RunHistory], name: str, dashed: bool = False) -> 
 
 def _error_chart(histories: Sequence[RunHistory]) -> Chart | None:
     lines = _lines(histories, "validation_l1") + _lines(histories, "training_l1", dashed=True)
-    title = "Mean error of a prediction, in spreads of an action"
+    title = "Mean error, in standard deviations of an action"
     return line_chart(title, lines, size=(500, 300), may_be_logarithmic=True)
 
 
 def _joint_errors(histories: Sequence[RunHistory]) -> dict[str, list[tuple[float | None, float | None]]]:
-    """By action, each run's latest error on held-out and on training episodes."""
+    """Return, for each action, each run's latest error on held-out and on training episodes."""
     latest = [
         (history.latest("validation_by_joint") or {}, history.latest("training_by_joint") or {})
         for history in histories
@@ -160,6 +164,6 @@ def _action_charts(actions: HeldOutActions) -> list[Chart]:
             [Line(label, each.rows, each.actions[index], colour) for label, each, colour in stretches],
             size=(330, 130),
         )
-        for index, name in enumerate(actions.names[:MAX_ACTIONS])
+        for index, name in enumerate(actions.names[:_MAX_ACTIONS])
     )
     return [chart for chart in charts if chart]

@@ -8,12 +8,11 @@ import pytest
 from scipy.stats import binomtest
 
 from robotstack.core.robot import RobotSpec, SuccessRule
-from robotstack.evaluation.advice import advise
 from robotstack.evaluation.comparison import paired_test
 from robotstack.evaluation.episodes import EpisodeResult
 from robotstack.evaluation.evaluate import shift_kinds
 from robotstack.evaluation.results import PolicyRecord, Video
-from robotstack.evaluation.summary import choose_videos, summarise
+from robotstack.evaluation.summary import advise, choose_videos, summarise
 from robotstack.policies.info import PolicyInfo
 from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.policy_runner import PolicyRunner

@@ -68,9 +68,8 @@ def test_the_report_is_one_file_and_keeps_text_as_text(evaluation):
         kind: [base64.b64decode(found["src"].split(";base64,")[1]) for tag, found in tags if tag == kind]
         for kind in ("img", "video")
     }
-    assert (
-        len({Image.open(io.BytesIO(image)).tobytes() for image in media["img"]}) == 11 + 2
-    )  # the loss, and the map
+    assert len({Image.open(io.BytesIO(image)).tobytes() for image in media["img"]}) == 11 + 1  # and the map
+    assert "Loss" in [found["aria-label"] for tag, found in tags if tag == "svg"]
     assert len(media["video"]) == 2
     with av.open(io.BytesIO(media["video"][0])) as video:
         frames = [frame.to_ndarray(format="rgb24") for frame in video.decode()]

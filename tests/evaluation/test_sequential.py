@@ -13,8 +13,14 @@ from robotstack.core.controller import Replay
 from robotstack.core.errors import RobotstackError
 from robotstack.core.terminal import Terminal
 from robotstack.evaluation import trial
-from robotstack.evaluation.sequential import Defeat, defeats, exact_log_threshold, log_evidence, log_threshold
-from robotstack.evaluation.trial_evidence import overlay
+from robotstack.evaluation.sequential import (
+    Elimination,
+    defeats,
+    exact_log_threshold,
+    log_evidence,
+    log_threshold,
+)
+from robotstack.evaluation.trial_camera import overlay
 from robotstack.evaluation.trial_plan import Design, beaten_runs, next_turn
 from robotstack.runtime import session
 
@@ -36,7 +42,7 @@ def test_no_order_of_an_even_whole_is_expected_to_pay():
 def test_a_missing_score_is_no_evidence():
     scores = np.array([[1, 1, np.nan, np.nan], [0, 0, 0, 0]])[..., None]
     assert not defeats(scores, log_threshold(2), planned=5)
-    assert defeats(np.nan_to_num(scores, nan=1), log_threshold(2), planned=5) == {1: Defeat(0, 4)}
+    assert defeats(np.nan_to_num(scores, nan=1), log_threshold(2), planned=5) == {1: Elimination(0, 4)}
 
 
 def test_a_beaten_run_leaves_and_the_others_play_on():

@@ -15,7 +15,7 @@ from robotstack.data.dataset import episode_path
 from robotstack.data.episode import EpisodeInfo
 from robotstack.hardware.virtual.launch import virtual_rig
 from robotstack.hardware.virtual.options import VirtualOptions
-from robotstack.policies.runs import FILTER_FILE, find_checkpoint
+from robotstack.policies.runs import find_checkpoint
 from robotstack.runtime.record import record
 from robotstack.training.hardening.harden import harden
 from robotstack.training.improvement import rounds
@@ -115,9 +115,8 @@ def test_a_hardened_run_stays_hardened_over_two_rounds(demos, tmp_path):
     for count in 1, 2:
         assert call("improve", hardened, "--rounds", count, *QUICK) == 0
     last = find_checkpoint(tmp_path / "hard_improved/round_2/run")
-    assert (last.folder / FILTER_FILE).read_bytes() == (
-        find_checkpoint(hardened).folder / FILTER_FILE
-    ).read_bytes()
+    name = "scene_filter.safetensors"
+    assert (last.folder / name).read_bytes() == (find_checkpoint(hardened).folder / name).read_bytes()
     assert last.description.info.training_seeds == tuple(range(11))
     assert json.loads((last.run / "run.json").read_text())["data"]["episodes"] == 11
 

@@ -1,1 +1,1 @@
-"""`improve`: rounds in which an operator corrects a policy, and a new run learns from that."""
+"""`improve` runs HG-DAgger: in each round an operator corrects a policy, and a new run learns from that."""

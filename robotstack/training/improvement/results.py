@@ -1,4 +1,4 @@
-"""An improvement's folder: what is stored there, and how it is read back."""
+"""This module says what an improvement's folder holds, and writes its JSON file and its page."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,15 +11,14 @@ from robotstack.core.config import from_plain, to_plain
 from robotstack.core.files import read_json, write_json
 from robotstack.data.episode import Episode
 from robotstack.evaluation.statistics import Score
-from robotstack.reporting.improvement_page import write_improvement_page
-from robotstack.reporting.pages import REPORT_FILE
+from robotstack.reporting.pages import REPORT_FILE, figure_uri, new_figure, write_page
 
 IMPROVEMENT_FILE, KIND, FORMAT_VERSION = "improvement.json", "improvement", 1
 
 
 @dataclass(frozen=True)
 class Effort:
-    """What a round asked of the operator."""
+    """This counts what a round asked of the operator."""
 
     rollouts: int
     unaided: int
@@ -27,7 +26,7 @@ class Effort:
     takeovers: int
     operator_steps: int
     steps: int
-    """Of all the rollouts, which the operator had to watch."""
+    """The steps of all the rollouts, which the operator had to watch."""
 
     @classmethod
     def of(cls, episodes: Sequence[Episode]) -> Self:
@@ -42,8 +41,8 @@ class Effort:
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """A round's run against the one before it, on the same starts."""
+class BeforeAndAfter:
+    """This compares a round's run with the one before it, on the same initial states."""
 
     before: Score | None
     after: Score | None
@@ -59,29 +58,29 @@ class Round:
     number: int
     effort: Effort
     updates: int
-    comparison: Comparison
+    comparison: BeforeAndAfter
 
 
 @dataclass(frozen=True)
 class Improvement:
-    """The content of improvement.json."""
+    """This is the content of improvement.json."""
 
     identity: dict[str, Any]
     """What must be the same for two calls to share a folder."""
     run: str
-    """The one that it began with."""
+    """The run that it began with."""
     robot: str
     rate_hz: float
     simulated: bool
     rounds: tuple[Round, ...] = ()
-    """Those that are finished."""
+    """The rounds that are finished."""
 
     def minutes(self, steps: int) -> float:
         return steps / self.rate_hz / 60
 
     @property
     def curve(self) -> list[tuple[float, Score | None]]:
-        """For the first run and then each round's: the operator's minutes so far, and the score."""
+        """These are the operator's minutes so far and the score, for the first run and each round's."""
         steps = np.cumsum([0, *(each.effort.operator_steps for each in self.rounds)]).tolist()
         scores = [each.comparison.before for each in self.rounds[:1]]
         scores += [each.comparison.after for each in self.rounds]
@@ -109,5 +108,31 @@ def read_improvement(folder: Path) -> Improvement:
 
 def write_improvement(folder: Path, improvement: Improvement) -> None:
     write_json(folder / IMPROVEMENT_FILE, KIND, FORMAT_VERSION, to_plain(improvement))
-    if improvement.rounds:
-        write_improvement_page(folder / REPORT_FILE, improvement)
+    if not improvement.rounds:
+        return
+    points = [
+        (number, minutes, score)
+        for number, (minutes, score) in enumerate(improvement.curve)
+        if score and score.rate is not None
+    ]
+    best = max(points, key=lambda point: (point[2].rate, point[0]), default=None)
+    content = {"improvement": improvement, "points": points, "best": best, "plot": _plot(points)}
+    write_page(folder / REPORT_FILE, "improvement.html", **content)
+
+
+def _plot(points: list[tuple[int, float, Any]]) -> str:
+    """Plot success against the operator's time. A point is a round's number, minutes and score."""
+    figure = new_figure(height=3.6)
+    axes = figure.subplots()
+    minutes, rates = [point[1] for point in points], [100 * point[2].rate for point in points]
+    axes.plot(minutes, rates, "o-", color="#2f6db5", clip_on=False)
+    for (number, spent, score), rate in zip(points, rates, strict=True):
+        axes.vlines(spent, *(100 * bound for bound in score.ci95), color="#2f6db5", alpha=0.4, linewidth=3)
+        label = f"round {number}" if number else "start"
+        axes.annotate(
+            label, (spent, rate), (7, -13 if rate > 10 else 6), textcoords="offset points", color="#586274"
+        )
+    axes.set(xlabel="Minutes in the operator's hands", ylabel="Success, with no help (%)", ylim=(0, 100))
+    axes.margins(x=0.09)
+    axes.grid(axis="y", color="#e2e6ec")
+    return figure_uri(figure)

@@ -1,4 +1,4 @@
-"""What a trial's camera keeps: a video of each rollout, and each placement, for setting it up again.
+"""This module keeps a video of each rollout of a trial, and a photo of each placement to set it up by.
 
 Files are named by rollout and by placement, never by run, so that looking at them leaves a trial blind.
 """
@@ -29,8 +29,8 @@ def photo_path(folder: Path, placement: int) -> Path:
     return folder / "placements" / f"{placement + 1}.jpg"
 
 
-class Filming:
-    """Of one rollout. In the control loop it only thins a frame and keeps it."""
+class VideoRecorder:
+    """This films one rollout. In the control loop it only subsamples a frame and keeps it."""
 
     def __init__(self, camera: str, rate_hz: float, steps: int) -> None:
         period = max(math.ceil(rate_hz / _VIDEO_HZ), math.ceil(steps / _VIDEO_FRAMES))
@@ -50,7 +50,7 @@ class Filming:
 
 
 class Overlay:
-    """A page that shows the camera's view now over the placement as it was first set up."""
+    """This page shows the camera's view now over the placement as it was first set up."""
 
     def __init__(self, folder: Path, robot: Robot, camera: str) -> None:
         self._folder, self._robot, self._camera = folder, robot, camera
@@ -73,7 +73,7 @@ class Overlay:
 
 
 def overlay(before: np.ndarray, now: np.ndarray) -> np.ndarray:
-    """An even blend, and beside it their difference, which is black once they match."""
+    """Return an even blend, and beside it the frames' difference, which is black once they match."""
     if before.shape != now.shape:  # the camera's size was changed in mid-trial
         return now
     first = before.astype(np.int16)
