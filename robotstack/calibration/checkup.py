@@ -25,7 +25,6 @@ from robotstack.hardware.models import GRIPPER_ID
 USB_SERIAL = Path("/sys/bus/usb-serial/devices")
 _READS = 30
 _MAX_RETRIES = 3  # in so many reads. A sound bus needs none.
-_BUS_SHARE = 0.5  # of a tick
 _BEYOND_LIMIT = 0.3  # radians, past which the driver gives a joint no torque
 _HEADROOM = 10  # degrees Celsius below a motor's limit
 _STREAM_SECONDS = 2.0
@@ -48,7 +47,15 @@ def check_rig(rig: RigConfig) -> Iterator[Finding]:
             yield from (_dynamixel if rig.driver == "dynamixel" else _behind_a_node)(name, rig, clock)
         except RobotstackError as error:
             yield Finding(False, str(error))
-    yield from _poses(rig)
+    guard = Guard(rig)
+    start = np.array([[*rig.start, horn] for horn in guard.low[:, GRIPPER]])
+    for name, pose in (("start", start), ("rest", guard.rest)):
+        if not guard.allows(pose):
+            yield Finding(
+                False,
+                f"The guard bars the {name} pose, as too near the table or the other arm. Correct "
+                f"table_height, the bases, the clearances in [limits] or `{name}` in the rig file.",
+            )
     yield from _cameras(rig, clock)
 
 
@@ -75,18 +82,6 @@ def _angles(arm: ArmConfig, tables: dict[int, reg.Table]) -> np.ndarray:
     return np.array([reg.to_radians(each % reg.TICKS_PER_TURN) for each in ticks])
 
 
-def _poses(rig: RigConfig) -> Iterator[Finding]:
-    guard = Guard(rig)
-    start = np.array([[*rig.start, horn] for horn in guard.low[:, GRIPPER]])
-    for name, pose in (("start", start), ("rest", guard.rest)):
-        if not guard.allows(pose):
-            yield Finding(
-                False,
-                f"The guard bars the {name} pose, as too near the table or the other arm. Correct "
-                f"table_height, the bases, the clearances in [limits] or `{name}` in the rig file.",
-            )
-
-
 def _behind_a_node(name: str, rig: RigConfig, clock: SystemClock) -> Iterator[Finding]:
     with closing(open_arm(name, rig, clock)) as arm:
         Gripper(name, rig).check(arm.read().position[GRIPPER])
@@ -100,10 +95,8 @@ def _dynamixel(name: str, rig: RigConfig, clock: SystemClock) -> Iterator[Findin
         settings.check_models(bus, arm, tables)
         problems = list(settings.misaligned_shadows(bus, tables))
         for motor in arm.hardware.motors:
-            table = tables[motor.id]
-            problems += settings.wrong_settings(
-                bus, motor.id, table, settings.everything(motor, arm, rig.limits)
-            )
+            table, wanted = tables[motor.id], settings.everything(motor, arm, rig.limits)
+            problems += settings.wrong_settings(bus, motor.id, table, wanted)
             if table[reg.HARDWARE_ERROR]:
                 problems.append(settings.hardware_error(bus, motor.id, table))
             if table[reg.TEMPERATURE] > table[reg.TEMPERATURE_LIMIT] - _HEADROOM:
@@ -119,17 +112,13 @@ def _dynamixel(name: str, rig: RigConfig, clock: SystemClock) -> Iterator[Findin
         if not problems:
             warmest = max(table[reg.TEMPERATURE] for table in tables.values())
             yield Finding(True, f"{name}: 9 motors, with the right modes and shadows, at most {warmest} C")
-        yield from _latency(name, arm.port)
+        timer = USB_SERIAL / Path(arm.port).resolve().name / "latency_timer"
+        if timer.exists():  # only FTDI's adapters have one
+            milliseconds = int(timer.read_text())
+            fix = f"Install hardware/99-aloha.rules, or run: echo 1 | sudo tee {timer}"
+            yield _finding(milliseconds <= 1, f"{name}: its USB adapter waits {milliseconds} ms.", fix)
         yield _bus_time(bus, rig, clock)
     Gripper(name, rig).check(reg.to_radians(tables[GRIPPER_ID][reg.PRESENT_POSITION]))
-
-
-def _latency(name: str, port: str) -> Iterator[Finding]:
-    timer = USB_SERIAL / Path(port).resolve().name / "latency_timer"
-    if timer.exists():  # only FTDI's adapters have one
-        milliseconds = int(timer.read_text())
-        fix = f"Install hardware/99-aloha.rules, or run: echo 1 | sudo tee {timer}"
-        yield _finding(milliseconds <= 1, f"{name}: its USB adapter waits {milliseconds} ms.", fix)
 
 
 def _finding(ok: bool, measured: str, fix: str) -> Finding:
@@ -148,11 +137,8 @@ def _bus_time(bus: Bus, rig: RigConfig, clock: SystemClock) -> Finding:
     measured = f"{bus.name}: a read takes {typical * 1e3:.1f} ms, with {retries} retries in {_READS}."
     if retries > _MAX_RETRIES:
         return Finding(False, f"{measured} Replies are lost or corrupt: check its cables and its supply.")
-    return _finding(
-        typical < _BUS_SHARE / rig.rate_hz,
-        measured,
-        "That is over half a tick: connect the arm without a hub, and set its USB latency to 1 ms.",
-    )
+    fix = "That is over half a tick: connect the arm without a hub, and set its USB latency to 1 ms."
+    return _finding(typical < 0.5 / rig.rate_hz, measured, fix)
 
 
 def _cameras(rig: RigConfig, clock: SystemClock) -> Iterator[Finding]:

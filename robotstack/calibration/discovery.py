@@ -113,26 +113,32 @@ def init_rig(
     if both := {*map(_device, left)} & {*map(_device, right)}:
         raise RobotstackError(f"{both.pop()} is under both --left and --right. Name it once.")
     if like:
-        rig = describe_like(kit, read_live_rig(like))
+        earlier = read_live_rig(like)
+        if earlier.driver != "dynamixel":
+            raise RobotstackError("--like needs serial ports. For ROS, copy hardware/interbotix.toml.")
+        sides = {Path(arm.port): arm.side for arm in earlier.arms.values()}
+        found, limits = describe_rig(kit, list(sides), {}, sides), earlier.limits.cautious()
+        rig = replace(earlier, arms=found.arms, calibration=found.calibration, limits=limits)
     else:
-        sides: dict[Path, Side] = {**dict.fromkeys(left, "left"), **dict.fromkeys(right, "right")}
+        sides = {**dict.fromkeys(left, "left"), **dict.fromkeys(right, "right")}
         # Of two names for one device the search's is kept, since it outlasts a reboot.
-        named = {_device(port): port for port in [*sides, *(ports or adapters())]}
+        named = {_device(port): port for port in [*sides, *(ports or _adapters())]}
         with Terminal() as terminal:
-            rig = describe_rig(kit, [*named.values()], find_cameras() if cameras else {}, sides, terminal)
+            rig = describe_rig(kit, [*named.values()], _cameras() if cameras else {}, sides, terminal)
     write_rig(out, rig)
     return rig
 
 
-def adapters(devices: Path = Path("/dev")) -> list[Path]:
+def _adapters() -> list[Path]:
     """List U2D2 adapters by names that outlast a reboot: ALOHA's udev links, or else the system's own."""
+    devices = Path("/dev")
     found: dict[Path, Path] = {}
     for link in [*sorted(devices.glob("ttyDXL_*")), *sorted(devices.glob("serial/by-id/usb-FTDI*"))]:
         found.setdefault(link.resolve(), link)
     return list(found.values())
 
 
-def find_cameras() -> dict[str, CameraConfig]:
+def _cameras() -> dict[str, CameraConfig]:
     cameras = {f"realsense_{serial}": CameraConfig("realsense", serial) for serial in realsense.connected()}
     for number, link in enumerate(webcam.connected()):
         name = link.name.lower() if link.name.startswith("CAM_") else f"webcam_{number}"
@@ -149,14 +155,17 @@ def describe_rig(
 ) -> RigConfig:
     """An arm's side comes from `sides`, or else its port's name, or else the person at the `terminal`."""
     if not ports:
-        raise RobotstackError(
-            "No arm's USB adapter was found. Plug the arms in, or name their ports with --ports."
-        )
+        raise RobotstackError("No arm's USB adapter was found. Plug the arms in, or name them with --ports.")
+    require_extra("dynamixel_sdk", "hardware")  # here, or its absence would only leave each port out
     told = {_device(port): side for port, side in (sides or {}).items()}
     found: dict[Role, dict[Path, Side | None]] = {"follower": {}, "leader": {}}
     for port in ports:
-        if role := _role_on(port):
+        try:
+            if (role := role_of(_tables(port))) is None:
+                raise RobotstackError("its motors are neither a ViperX's nor a WidowX's.")
             found[role][port] = told.get(_device(port)) or _side_in_name(port)
+        except RobotstackError as error:
+            warn(f"{port} is left out: {error}")
     arms = {
         f"{role}_{side}": KITS[kit].arm(role, side, str(port))
         for role, known in found.items()
@@ -168,17 +177,6 @@ def describe_rig(
         {name: KITS[kit].camera(each) for name, each in cameras.items()},
         limits=Limits().cautious(),
     )
-
-
-def describe_like(kit: Kit, earlier: RigConfig) -> RigConfig:
-    """Describe the arms on an earlier rig file's ports and sides as this kit. Its other settings stay."""
-    if earlier.driver != "dynamixel":
-        raise RobotstackError(
-            "--like needs a rig file with serial ports. Copy hardware/interbotix.toml instead."
-        )
-    sides = {Path(arm.port): arm.side for arm in earlier.arms.values()}
-    found = describe_rig(kit, list(sides), {}, sides)
-    return replace(earlier, arms=found.arms, calibration=found.calibration, limits=earlier.limits.cautious())
 
 
 def _device(port: Path) -> Path:
@@ -236,15 +234,3 @@ def _moved_by_hand(arm: str, ports: Sequence[Path], terminal: Terminal) -> Path:
 def _tables(port: Path) -> dict[int, Table]:
     with closing(Bus("the arm", str(port), MODELS["vx300s"].motors, SystemClock())) as bus:
         return tables_or_diagnosis(bus)
-
-
-def _role_on(port: Path) -> Role | None:
-    require_extra("dynamixel_sdk", "hardware")  # here, or its absence would only leave the port out
-    try:
-        role = role_of(_tables(port))
-    except RobotstackError as error:
-        warn(f"{port} is left out: {error}")
-        return None
-    if role is None:
-        warn(f"{port} is left out: its motors are neither a ViperX's nor a WidowX's.")
-    return role

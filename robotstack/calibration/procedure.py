@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import tomlkit
 
-from robotstack.calibration import motors
 from robotstack.calibration.checkup import follower_angles
 from robotstack.calibration.views import store_views
 from robotstack.core.calibration import Calibration, GripperRange
@@ -17,21 +16,25 @@ from robotstack.core.config import to_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import write_text
 from robotstack.core.progress import notify
+from robotstack.hardware import registers as reg
 from robotstack.hardware.arm import GRIPPER, Arm, at_rest, open_arm
 from robotstack.hardware.capture import Cameras
 from robotstack.hardware.clock import rig_clock
-from robotstack.hardware.config import MIN_GRIPPER_TRAVEL, RigConfig, check_gripper_range
+from robotstack.hardware.config import MIN_GRIPPER_TRAVEL, ArmConfig, Limits, RigConfig, check_gripper_range
+from robotstack.hardware.dynamixel import settings
 from robotstack.hardware.dynamixel.bus import Bus
+from robotstack.hardware.models import GRIPPER_ID
 from robotstack.hardware.virtual.client import ask_scene, read_live_rig
 
-Wait = Callable[[str], object]
-"""It shows an instruction, and returns once that has been carried out."""
 Horn = Callable[[], float]
 """It reads the angle of a gripper's horn."""
 
+_MAX_GAP = 200  # ticks; more than this is a horn on the wrong tooth, which an offset should not hide
+_BACKLASH = 6  # ticks by which two motors that are in line can differ, at about 3 each
 
-def calibrate(path: Path, wait: Wait) -> Calibration:
-    """The rig file changes only once everything has been measured."""
+
+def calibrate(path: Path, wait: Callable[[str], object]) -> Calibration:
+    """Measure everything, and only then change the rig file. `wait` has a person follow an instruction."""
     path = Path(path).expanduser()
     config = read_live_rig(path)
     clock = rig_clock(config)
@@ -51,14 +54,19 @@ def calibrate(path: Path, wait: Wait) -> Calibration:
 
 
 def _on_buses(config: RigConfig, clock: SystemClock, stack: ExitStack) -> Iterator[tuple[str, Horn]]:
-    buses = {}
-    for name, arm in config.arms.items():
-        buses[name] = stack.enter_context(closing(Bus.of_arm(name, config, clock)))
-        motors.require_limp(buses[name], arm)
+    def horn(bus: Bus) -> float:
+        return reg.to_radians(bus.tables([GRIPPER_ID])[GRIPPER_ID][reg.PRESENT_POSITION])
+
+    buses = {name: stack.enter_context(closing(Bus.of_arm(name, config, clock))) for name in config.arms}
     for name, bus in buses.items():
-        for change in motors.set_up(bus, config.arms[name], config.limits):
+        tables = settings.tables_or_diagnosis(bus)
+        settings.check_models(bus, config.arms[name], tables)
+        if any(table[reg.TORQUE] for motor, table in tables.items() if motor != GRIPPER_ID):
+            raise RobotstackError(f"{name} has torque, and would fall without it. Run `robotstack rig park`.")
+    for name, bus in buses.items():
+        for change in set_up(bus, config.arms[name], config.limits):
             notify(change)
-        yield name, partial(motors.gripper_angle, bus)
+        yield name, partial(horn, bus)
 
 
 def _behind_nodes(config: RigConfig, clock: SystemClock, stack: ExitStack) -> Iterator[tuple[str, Horn]]:
@@ -73,7 +81,9 @@ def _behind_nodes(config: RigConfig, clock: SystemClock, stack: ExitStack) -> It
         yield name, partial(horn, arm)
 
 
-def _travel(name: str, horns: Mapping[str, Horn], config: RigConfig, wait: Wait) -> GripperRange:
+def _travel(
+    name: str, horns: Mapping[str, Horn], config: RigConfig, wait: Callable[[str], object]
+) -> GripperRange:
     """Every gripper is watched, since the one that the person pushes also confirms this arm's side."""
     ends, which = [], f"{config.arms[name].side} {config.arms[name].role}"
     for end in ("closed", "open"):
@@ -94,3 +104,38 @@ def _travel(name: str, horns: Mapping[str, Horn], config: RigConfig, wait: Wait)
     travel = GripperRange(closed[name], opened[name])
     check_gripper_range(name, config.arms[name], travel)
     return travel
+
+
+def set_up(bus: Bus, arm: ArmConfig, limits: Limits) -> Iterator[str]:
+    """Write a limp arm's wrong settings, align its shadows, and yield each change in words."""
+    bus.store(reg.TORQUE, {GRIPPER_ID: 0})
+    for motor in arm.hardware.motors:
+        table = bus.tables([motor.id])[motor.id]
+        for register, value in settings.differing(table, settings.everything(motor, arm, limits)).items():
+            bus.store(register, {motor.id: value})
+            yield f"{bus.describe(motor.id)}: {register.name} was {table[register]}, and is now {value}."
+    for shadow, gap in settings.shadow_gaps(bus, bus.tables()).items():
+        if abs(gap) > _BACKLASH:
+            _align(bus, shadow)
+            yield f"{bus.describe(shadow)}: aligned, by {gap} ticks."
+
+
+def _align(bus: Bus, shadow: int) -> None:
+    def gap_with(offset: int) -> int:
+        bus.store(reg.HOMING_OFFSET, {shadow: offset})
+        return settings.shadow_gaps(bus, bus.tables())[shadow]
+
+    before, gap = bus.tables([shadow])[shadow][reg.HOMING_OFFSET], gap_with(0)
+    if abs(gap) <= _BACKLASH:
+        return
+    if abs(gap) <= _MAX_GAP:
+        # Which way an offset moves a reversed motor's reading is not documented, so both are tried.
+        left_over, offset = min((abs(gap_with(offset)), offset) for offset in (gap, -gap))
+        if left_over <= max(_BACKLASH, abs(gap) / 2):
+            gap_with(offset)
+            return
+    gap_with(before)
+    raise RobotstackError(
+        f"{bus.describe(shadow)} is {abs(gap) * reg.RADIANS_PER_TICK:.2f} rad off its main motor, "
+        "and cannot be aligned. Fit its horn again, on the mark."
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
@@ -38,22 +38,21 @@ def store_views(rig_file: Path, views: Views, angles: np.ndarray) -> None:
 
 @dataclass(frozen=True)
 class ViewComparison:
-    faults: list[str] = field(default_factory=list)
+    faults: list[str]
     """The faults that were found, each with its fix."""
-    undecided: list[str] = field(default_factory=list)
+    undecided: list[str]
     """Cameras whose views differ, perhaps only because the arms stand elsewhere."""
-    parked: bool = True
+    parked: bool
 
 
 def compare_views(path: Path, config: RigConfig) -> ViewComparison:
     """Compare today's views with the calibration's, in which the arms were at rest."""
-    folder = _folder(path)
-    stored = _read_views(folder, {name: camera.size for name, camera in config.cameras.items()})
+    stored, then = _read_stored(_folder(path), config)
     if not stored:
-        return ViewComparison()
+        return ViewComparison([], [], parked=True)
     with closing(Cameras({name: config.cameras[name] for name in stored}, rig_clock(config))) as on:
         views = {name: frame.image for name, frame in on.latest(stored).items()}
-    angles, then = follower_angles(config), _read_pose(folder)
+    angles = follower_angles(config)
     unmoved = then is not None and then.shape == angles.shape and np.abs(angles - then).max() < _SAME_POSE
     parked = unmoved or all(map(at_rest, config.named("follower").values(), angles))
     pairs = list(_swapped_pairs(views, stored))
@@ -106,26 +105,20 @@ def _folder(rig_file: Path) -> Path:
     return rig_file.expanduser().with_suffix(".views")
 
 
-def _read_pose(folder: Path) -> np.ndarray | None:
-    if not (path := folder / _POSE_FILE).exists():
-        return None
+def _read_stored(folder: Path, config: RigConfig) -> tuple[Views, np.ndarray | None]:
+    """Read the view of each camera that has one, and the followers' angles if they were stored too."""
+    views, angles = {}, None
     try:
-        return np.array(read_json(path, "view_pose", 1)["angles"], float)
+        for name, camera in config.cameras.items():
+            if (file := folder / f"{name}.png").exists():
+                views[name] = decode_png(file.read_bytes(), camera.size)
+        if views and (file := folder / _POSE_FILE).exists():
+            angles = np.array(read_json(file, "view_pose", 1)["angles"], float)
     except (KeyError, TypeError, ValueError) as error:
-        raise RobotstackError(f"{path} is damaged. Run `robotstack rig calibrate`.") from error
-
-
-def _read_views(folder: Path, sizes: Mapping[str, tuple[int, int]]) -> dict[str, np.ndarray]:
-    """Read the stored view of each camera that has one."""
-    try:
-        files = {name: folder / f"{name}.png" for name in sizes}
-        return {
-            name: decode_png(file.read_bytes(), sizes[name]) for name, file in files.items() if file.exists()
-        }
-    except ValueError as error:
         raise RobotstackError(
-            f"A view in {folder} does not fit its camera: {error}. Run `robotstack rig calibrate`."
+            f"{file} is damaged, or does not fit its camera: {error}. Run `robotstack rig calibrate`."
         ) from error
+    return views, angles
 
 
 def _match(one: np.ndarray, other: np.ndarray) -> tuple[float, np.ndarray]:

@@ -18,7 +18,7 @@ import tomlkit
 import robotstack as rs
 from robotstack.calibration import checkup
 from robotstack.calibration.discovery import KITS, describe_rig
-from robotstack.calibration.motors import set_up
+from robotstack.calibration.procedure import set_up
 from robotstack.calibration.views import compare_views, store_views, view_warnings
 from robotstack.hardware.clock import rig_clock
 from robotstack.hardware.config import Limits, read_calibration, read_rig

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from robotstack.core.calibration import GripperRange
 from robotstack.hardware.config import ArmConfig, Side
 from robotstack.hardware.virtual.bus import Bus
-from robotstack.hardware.virtual.control_table import MODELS, Quirks
+from robotstack.hardware.virtual.control_table import MODELS
 from robotstack.hardware.virtual.motor import Motor, Shaft
 
 FINGER_CLOSED = 0.01844
@@ -21,6 +21,7 @@ _SHADOWS = {3: 2, 5: 4}  # the second motors of the shoulder and the elbow, and 
 GRIPPER = 6
 _BASES = {"left": (-0.469, 0.5, 0.0), "right": (0.469, 0.5, math.pi)}  # x, y and yaw in the scene
 
+_EEPROM = {"baud_rate": 3, "return_delay_time": 0, "velocity_limit": 131}  # of every motor
 # Model, Drive Mode, and the least and greatest goal.
 _FOLLOWER_MOTORS = (
     ("XM540-W270", 0, 0, 4095),
@@ -106,7 +107,7 @@ KITS = {
 class Arm:
     """An arm starts at rest, without torque."""
 
-    def __init__(self, side: Side, follower: bool, quirks: Quirks, kit: str = "aloha1") -> None:
+    def __init__(self, side: Side, follower: bool, harsh: bool, kit: str = "aloha1") -> None:
         self.side, self.follower = side, follower
         self.name = f"{'follower' if follower else 'leader'}_{side}"
         self._kit = built = KITS[kit]
@@ -117,28 +118,21 @@ class Arm:
             self.model, self.gripper, rest = built.leader_model, built.leader_gripper, built.leader_rest
             motors = [*_LEADER_MOTORS, *((model, 0, 0, 4095) for model in built.leader_hand_motors)]
         self.shafts = [Shaft(angle) for angle in (*rest, self.gripper.open)]
-        self.motors = [
-            Motor(
-                MODELS[model],
-                self.shafts[MOTOR_JOINTS[index]],
-                quirks,
-                mirrored=bool(drive_mode),
-                id=index + 1,
-                baud_rate=3,
-                return_delay_time=0,
-                drive_mode=drive_mode,
-                secondary_id=_SHADOWS.get(index + 1, 255),
-                velocity_limit=131,
-                min_position_limit=least,
-                max_position_limit=greatest,
-            )
-            for index, (model, drive_mode, least, greatest) in enumerate(motors)
-        ]
-        if follower:
-            gripper = self.motors[-1]
-            gripper.table["operating_mode"], gripper.table["current_limit"] = 5, 200
-            gripper.boot(-math.inf)
-        self.bus = Bus(self.motors, quirks)
+        self.motors = []
+        for index, (model, drive_mode, least, greatest) in enumerate(motors):
+            joint = MOTOR_JOINTS[index]
+            eeprom = {
+                "id": index + 1,
+                "drive_mode": drive_mode,
+                "secondary_id": _SHADOWS.get(index + 1, 255),
+                "min_position_limit": least,
+                "max_position_limit": greatest,
+            }
+            if follower and joint == GRIPPER:
+                eeprom |= {"operating_mode": 5, "current_limit": 200}
+            self.motors.append(Motor(MODELS[model], self.shafts[joint], harsh, _EEPROM | eeprom))
+        self.bus = Bus(self.motors)
+        self.find_drivers()
 
     @property
     def angles(self) -> list[float]:
@@ -152,10 +146,9 @@ class Arm:
         x, y, yaw = _BASES[self.side]
         return ArmConfig("follower", self.side, self.model, port, (x, y, self._kit.base_height), yaw)
 
-    def drivers(self) -> list[Motor | None]:
-        """Return, for each joint, a motor that is holding it, or None if it is limp."""
-        drivers: list[Motor | None] = [None] * len(self.shafts)
+    def find_drivers(self) -> None:
+        """Note for each joint a motor that is holding it, or None if it is limp."""
+        self.drivers: list[Motor | None] = [None] * len(self.shafts)
         for joint, motor in zip(MOTOR_JOINTS, self.motors, strict=True):
-            if not drivers[joint] and motor.stiffness:
-                drivers[joint] = motor
-        return drivers
+            if not self.drivers[joint] and motor.stiffness:
+                self.drivers[joint] = motor

@@ -16,10 +16,10 @@ from robotstack.hardware.clock import LockstepClock
 from robotstack.hardware.virtual import camera
 from robotstack.hardware.virtual.arm import Arm
 from robotstack.hardware.virtual.bus import Port
-from robotstack.hardware.virtual.control_table import QUIRKS
 from robotstack.hardware.virtual.leader import Leader
 from robotstack.hardware.virtual.monitor import ArmMonitor
 from robotstack.hardware.virtual.options import VirtualOptions
+from robotstack.hardware.virtual.protocol import Instruction
 from robotstack.hardware.virtual.scene import open_scene
 from robotstack.hardware.virtual.teleoperator import ScriptedTeleoperator
 from robotstack.hardware.virtual.world import World
@@ -42,11 +42,8 @@ class Emulator:
             raise RobotstackError("The virtual rig needs an arm. Give --sides left, right or both.")
         self.clock, now = clock, clock.now()
         roles = (True, False) if options.leaders else (True,)
-        arms = [
-            Arm(side, role, QUIRKS[options.quirks], options.kit)
-            for role in roles
-            for side in sorted({*options.sides})
-        ]
+        sides, harsh = sorted({*options.sides}), options.quirks == "harsh"
+        arms = [Arm(side, role, harsh, options.kit) for role in roles for side in sides]
         self.arms = {arm.name: arm for arm in arms}
         self.world = World([arm for arm in arms if arm.follower], options.shifts, now, options.kit)
         self.leaders = {arm.name: Leader(arm, now) for arm in arms if not arm.follower}
@@ -56,7 +53,7 @@ class Emulator:
         (folder / camera.RENDERING_FILE).write_text(
             json.dumps({"rendered": options.rendered, "shifts": options.shifts, "kit": options.kit})
         )
-        self.teleoperator = ScriptedTeleoperator(list(self.leaders.values()), self.world.plan)
+        self.teleoperator = ScriptedTeleoperator(list(self.leaders.values()), self.world)
         self._moved_at = self._bodies_due = self._watch_due = self._ticked_at = now
 
     def run_until(self, others: list[Any]) -> list[Any]:
@@ -64,12 +61,14 @@ class Emulator:
         while True:
             ports = [port for port in self.ports.values() if port.plugged]
             ready = select.select([*ports, *others], [], [], self._longest_wait(ports))[0]
-            for port in (port for port in ports if port in ready):
-                arrival, name = time.monotonic(), port.link.name.removeprefix("ttyDXL_")
-                self._move_leader(name)  # which is cheap, so its readings can be of this very moment
+            for name in (name for name, port in self.ports.items() if port in ready):
+                port, arrival = self.ports[name], time.monotonic()
+                if name in self.leaders:  # moving one is cheap, so its readings can be of this very moment
+                    self.leaders[name].advance(self.clock.now())
+                    self.monitors[name].record_motion()
                 for request in port.requests():
                     port.answer(request, arrival)
-                    if request.changes_a_motor:
+                    if request.instruction in (Instruction.WRITE, Instruction.SYNC_WRITE, Instruction.REBOOT):
                         self.apply_settings(name)
                         soon = max(self.clock.now() + _AFTER_GOALS, self._moved_at + _SHORTEST_PERIOD)
                         self._bodies_due = min(self._bodies_due, soon)
@@ -77,7 +76,7 @@ class Emulator:
                 return found
             # Replies come first, unless the bodies are a whole period late.
             due = self._bodies_due
-            if ready or any(port.replying for port in ports):
+            if ready or any(port.replies for port in ports):
                 due += _BODY_PERIOD
             if self.clock.now() >= due:
                 self._move_bodies()
@@ -85,14 +84,16 @@ class Emulator:
     def apply_settings(self, *names: str) -> None:
         """Call this whenever these arms' motors, or any, may have changed."""
         for name in names or self.arms:
-            self.leaders.get(name, self.world).apply_settings()
+            self.arms[name].find_drivers()
+            if name not in self.leaders:
+                self.world.set_servos(self.arms[name])
             self.monitors[name].record_motors(self.clock.now())
         self.teleoperator.react(self.clock.now())
         self._record_support()
 
     def _record_support(self) -> None:
         for name, leader in self.leaders.items():
-            self.monitors[name].record_support(leader.unsupported(self.clock.now()))
+            self.monitors[name].unsupported |= leader.unsupported(self.clock.now())
 
     def _longest_wait(self, ports: list[Port]) -> float:
         """Deliver due replies, and return the real seconds until the next one, or the bodies, are due."""
@@ -107,11 +108,6 @@ class Emulator:
             self.clock.allow(_AHEAD_OF_LOOP, frame_due + _AHEAD_OF_CAMERA)
             wait = min(wait, _AHEAD_OF_LOOP / 2 / self.clock.speed)
         return max(wait, 0.0)
-
-    def _move_leader(self, name: str) -> None:
-        if name in self.leaders:
-            self.leaders[name].advance(self.clock.now())
-            self.monitors[name].record_motion()
 
     def _move_bodies(self) -> None:
         now = self.clock.now()

@@ -36,15 +36,13 @@ class VirtualRig:
 @contextmanager
 def virtual_rig(path: str | Path, options: VirtualOptions | None = None) -> Iterator[VirtualRig]:
     """Run a virtual rig. Its rig file exists for as long as it runs."""
-    path = Path(path).expanduser()
+    path, options = Path(path).expanduser(), options or VirtualOptions()
     if path.exists() and ((scene := read_rig(path).scene) is None or is_running(scene)):
         raise RobotstackError(f"{path} is the file of a real rig, or of one that is running. Choose another.")
     path.unlink(missing_ok=True)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="robotstack-rig-")))
-        child = stack.enter_context(
-            Child("virtual rig", _serve, folder, options or VirtualOptions(), plugins=False)
-        )
+        child = stack.enter_context(Child("virtual rig", _serve, folder, options, plugins=False))
         config = child.receive()
         write_rig(path, config)
         stack.callback(path.unlink, missing_ok=True)

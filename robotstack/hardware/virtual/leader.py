@@ -35,16 +35,14 @@ class Leader:
         self.in_hand_from = self.in_hand_until = math.inf
         """When a hand takes its weight, and when that hand lets go."""
         self._time, self._rest = now, arm.angles
-        self.apply_settings()
 
-    def apply_settings(self) -> None:
-        """Call this whenever a motor's settings may have changed."""
-        self.drivers = self.arm.drivers()
+    @property
+    def forced(self) -> bool:
+        return self.hand_motion is not None and self.hand_motion.overpowers
 
     def unsupported(self, now: float) -> bool:
         """Return whether a real leader would be falling: it is in the air, with no motor or hand on it."""
-        forced = self.hand_motion and self.hand_motion.overpowers
-        if forced or self.in_hand_from <= now < self.in_hand_until or all(self.drivers[:GRIPPER]):
+        if self.forced or self.in_hand_from <= now < self.in_hand_until or all(self.arm.drivers[:GRIPPER]):
             return False
         return any(abs(self.arm.shafts[joint].angle - self._rest[joint]) > _FOLDED for joint in _CARRYING)
 
@@ -57,12 +55,12 @@ class Leader:
         if elapsed <= 0:
             return
         motion, travel = self.hand_motion, self.arm.gripper
-        held = motion.pose(now) if motion else [math.nan] * len(self.drivers)
+        held = motion.pose(now) if motion else [math.nan] * len(self.arm.drivers)
         for motor in self.arm.motors:
             if motor.powered:
                 motor.advance(elapsed)
-        for joint, (shaft, driver) in enumerate(zip(self.arm.shafts, self.drivers, strict=True)):
-            by_hand = motion and not math.isnan(held[joint]) and (motion.overpowers or not driver)
+        for joint, (shaft, driver) in enumerate(zip(self.arm.shafts, self.arm.drivers, strict=True)):
+            by_hand = not math.isnan(held[joint]) and (self.forced or not driver)
             if by_hand:
                 target, reach = held[joint], _HAND_SPEED * elapsed
             elif driver:

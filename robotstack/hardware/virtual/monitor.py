@@ -8,15 +8,12 @@ import numpy as np
 
 from robotstack.hardware.virtual.arm import MOTOR_JOINTS, Arm
 
-MAX_GOALS = 30_000
-"""Goal writes remembered for each arm: ten minutes at 50 Hz."""
-
 
 class ArmMonitor:
     def __init__(self, arm: Arm) -> None:
         self._arm = arm
         self._held: list[float | None] = [None] * len(arm.shafts)  # each joint's goal, while it has torque
-        self.goals: deque[tuple[float, ...]] = deque(maxlen=MAX_GOALS)
+        self.goals: deque[tuple[float, ...]] = deque(maxlen=30_000)  # ten minutes at 50 Hz
         """For each packet that wrote any: its time, how many were refused, and 7 angles, NaN if unwritten."""
         self.clear()
 
@@ -25,7 +22,7 @@ class ArmMonitor:
         self._origin, self._dropped_at = self._arm.angles, self._arm.angles
         self._fall, self._jump, self._drift, self._top_speed = ([0.0] * joints for _ in range(4))
         self._torque_cuts = [0] * joints
-        self._unsupported = False
+        self.unsupported = False  # whether a leader would have fallen, had it any physics to fall with
         self.goals.clear()
 
     def record_motors(self, now: float) -> None:
@@ -35,13 +32,12 @@ class ArmMonitor:
             if motor.written_goal:
                 angle, accepted = motor.written_goal
                 goals[joint] = angle if math.isnan(goals[joint]) else goals[joint]
-                if not accepted:
-                    refused += 1
+                refused += not accepted
                 motor.written_goal = None
         if not all(map(math.isnan, goals)):
             self.goals.append((now, refused, *goals))
 
-        for joint, (shaft, driver) in enumerate(zip(self._arm.shafts, self._arm.drivers(), strict=True)):
+        for joint, (shaft, driver) in enumerate(zip(self._arm.shafts, self._arm.drivers, strict=True)):
             before = self._held[joint]
             if driver:
                 step = abs(driver.goal - (shaft.angle if before is None else before))
@@ -61,23 +57,20 @@ class ArmMonitor:
             elif self._arm.follower:
                 self._fall[joint] = max(self._fall[joint], abs(shaft.angle - self._dropped_at[joint]))
 
-    def record_support(self, unsupported: bool) -> None:
-        """Note whether a leader would have fallen, since it has no physics to fall with."""
-        self._unsupported |= unsupported
-
-    def report(self) -> dict[str, Any]:
+    def report(self, goals: bool) -> dict[str, Any]:
         """Report on each joint. `speed` is its peak under power, in rad/s."""
+        currents = [motor.driven_current for motor in self._arm.motors]
         return {
             "angles": self._arm.angles,
             "torque": [goal is not None for goal in self._held],
             "goal": [math.nan if goal is None else goal for goal in self._held],
             "fall": self._fall,
-            "unsupported": self._unsupported,
+            "unsupported": self.unsupported,
             "jump": self._jump,
             "drift": self._drift,
             "speed": self._top_speed,
             "torque_cuts": self._torque_cuts,
-            "current": np.bincount(
-                MOTOR_JOINTS, [motor.driven_current for motor in self._arm.motors]
-            ).tolist(),
+            "current": np.bincount(MOTOR_JOINTS, currents).tolist(),
+            "corrupted": self._arm.bus.corrupted,
+            "goals": list(self.goals) if goals else [],
         }

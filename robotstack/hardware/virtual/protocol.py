@@ -1,6 +1,6 @@
 """This module speaks Dynamixel Protocol 2.0 as a motor does: instruction packets in, status packets out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -9,7 +9,7 @@ BROADCAST = 0xFE
 ALERT = 0x80
 """Set in a reply's error byte while the motor has a hardware error."""
 
-_STATUS = b"\x55"
+_STATUS = 0x55
 _PREFIX_BYTES = 7  # header, ID and length
 _MARKER, _STUFFED_MARKER = b"\xff\xff\xfd", b"\xff\xff\xfd\xfd"
 
@@ -21,7 +21,6 @@ class Instruction(IntEnum):
     REBOOT = 0x08
     SYNC_READ = 0x82
     SYNC_WRITE = 0x83
-    FAST_SYNC_READ = 0x8A
 
 
 class Error(IntEnum):
@@ -43,10 +42,6 @@ class Request:
     """Whether the CRC matched."""
     wire_bytes: int
 
-    @property
-    def changes_a_motor(self) -> bool:
-        return self.instruction in (Instruction.WRITE, Instruction.SYNC_WRITE, Instruction.REBOOT)
-
 
 def _divide(byte: int) -> int:
     remainder = byte << 8
@@ -67,21 +62,9 @@ def crc(data: bytes | bytearray) -> bytes:
 
 
 def status_packet(motor_id: int, error: int, data: bytes = b"") -> bytes:
-    body = (_STATUS + bytes([error]) + data).replace(_MARKER, _STUFFED_MARKER)
+    body = (bytes([_STATUS, error]) + data).replace(_MARKER, _STUFFED_MARKER)
     packet = HEADER + bytes([motor_id]) + (len(body) + 2).to_bytes(2, "little") + body
     return packet + crc(packet)
-
-
-def fast_status_packet(parts: Sequence[tuple[int, int, bytes]], motors: int, size: int) -> bytes:
-    """Return the unstuffed reply to a fast sync read, from each answering motor's ID, error byte and data.
-
-    The first motor announces the length for all `motors`, so the packet is cut short if one is silent.
-    """
-    packet = HEADER + bytes([BROADCAST]) + (1 + motors * (size + 4)).to_bytes(2, "little") + _STATUS
-    for motor_id, error, data in parts:
-        packet += bytes([error, motor_id]) + data
-        packet += crc(packet)
-    return packet if parts else b""
 
 
 class Receiver:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from robotstack.core.errors import unknown_name
 from robotstack.hardware.virtual.arm import GRIPPER
 from robotstack.hardware.virtual.camera import CONDITIONS, VIEWS
-from robotstack.hardware.virtual.control_table import HARDWARE_ERRORS
 from robotstack.hardware.virtual.emulator import Emulator
-from robotstack.hardware.virtual.motor import Motor
+from robotstack.hardware.virtual.motor import HARDWARE_ERRORS, Motor
 from robotstack.hardware.virtual.teleoperator import Corrections
 
 
@@ -75,7 +75,10 @@ class Requests:
         self._motor(arm, motor).fail(HARDWARE_ERRORS[fault])
 
     def do_set(self, arm: str, motor: int, register: str, value: int) -> None:
-        self._motor(arm, motor).table[register] = value
+        table = self._motor(arm, motor).table
+        if register not in table:
+            raise unknown_name("register", register, table)
+        table[register] = int(value)
 
     def do_misalign(self, arm: str, motor: int, ticks: int) -> None:
         self._motor(arm, motor).misalignment = ticks
@@ -99,12 +102,9 @@ class Requests:
 
     def do_report(self, goals: bool = False, clear: bool = False) -> dict[str, Any]:
         """Report what each arm has been through since the last `clear`."""
-        report = {}
-        for name, monitor in self._rig.monitors.items():
-            report[name] = monitor.report()
-            report[name]["corrupted"] = self._rig.arms[name].bus.corrupted
-            report[name]["goals"] = list(monitor.goals) if goals else []
-            if clear:
+        report = {name: monitor.report(goals) for name, monitor in self._rig.monitors.items()}
+        if clear:
+            for monitor in self._rig.monitors.values():
                 monitor.clear()
         return report
 

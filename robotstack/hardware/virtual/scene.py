@@ -42,7 +42,9 @@ class RigScene(Screwdriver):
     def _scene(self) -> mujoco.MjSpec:
         scene = super()._scene()
         for side in ("left", "right"):
-            _build_arm(scene, side, self._kit)
+            scene.body(f"vx300s_{side}").pos[2] += self._kit.base_height
+            if self._kit.wrist_cameras:
+                _mount_d405(scene, side)
         return scene
 
 
@@ -52,10 +54,7 @@ def open_scene(shifts: tuple[str, ...], size: tuple[int, int] | None = None, kit
     return robot
 
 
-def _build_arm(scene: mujoco.MjSpec, side: str, kit: VirtualKit) -> None:
-    scene.body(f"vx300s_{side}").pos[2] += kit.base_height
-    if not kit.wrist_cameras:
-        return
+def _mount_d405(scene: mujoco.MjSpec, side: str) -> None:
     sine, cosine = math.sin(_D405_TILT), math.cos(_D405_TILT)
     (x, y, z), depth = _D405_FRONT, _D405_HALF_SIZE[0] + 0.001
     scene.body(f"vx300s_{side}/gripper_link").add_geom(

@@ -4,13 +4,12 @@ It knows what is wanted only from which of the leaders' joints have torque.
 """
 
 import math
-from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
 
 from robotstack.core.capabilities import HasOperator, require
-from robotstack.core.robot import Observation
+from robotstack.hardware.config import SIDES
 from robotstack.hardware.virtual.arm import GRIPPER
 from robotstack.hardware.virtual.leader import HandMotion, Leader
 from robotstack.hardware.virtual.world import World
@@ -47,32 +46,24 @@ class Corrections:
         """Take the leaders in hand, and return the action from which it goes on at this time."""
         action, self._still_until = self._world.goal_action(), start
         self._has_control, self._driving, self._wish = True, True, "operator"
-        self._world.show_twin()
         self._operator.take_control(action)
         return action
 
     def step(self, now: float) -> np.ndarray | None:
         """Return where its hands go next, if they are to move."""
         if self._wish == "policy" and not self._has_control:
-            self._watch(self._world.show_twin())
+            seen, self._step = self._world.show_twin(), self._step + 1
+            if self._operator.wants_control(seen, self._step, False):
+                self._operator.take_control(self._world.goal_action())
+                self._wish = "stop" if self._operator.act(seen, self._step) is None else "operator"
         elif self._wish == "operator" and self._driving and now >= self._still_until:
-            return self._drive(self._world.show_twin())
-        return None
-
-    def _watch(self, seen: Observation) -> None:
-        self._step += 1
-        if self._operator.wants_control(seen, self._step, False):
-            self._operator.take_control(self._world.goal_action())
-            self._wish = "stop" if self._operator.act(seen, self._step) is None else "operator"
-
-    def _drive(self, seen: Observation) -> np.ndarray | None:
-        self._step += 1
-        if not self._operator.wants_control(seen, self._step, True):
-            self._wish = "policy"
-        action = self._operator.act(seen, self._step)
-        if action is None:
+            seen, self._step = self._world.show_twin(), self._step + 1
+            if not self._operator.wants_control(seen, self._step, True):
+                self._wish = "policy"
+            if (action := self._operator.act(seen, self._step)) is not None:
+                return action
             self._wish = "stop"
-        return action
+        return None
 
 
 class ScriptedTeleoperator:
@@ -81,8 +72,8 @@ class ScriptedTeleoperator:
     While it stands by for a policy, it makes its `corrections` instead, or keeps still if it has none.
     """
 
-    def __init__(self, leaders: list[Leader], plan: Callable[[], np.ndarray]) -> None:
-        self._leaders, self._plan = leaders, plan
+    def __init__(self, leaders: list[Leader], world: World) -> None:
+        self._leaders, self._world = leaders, world
         self._squeezed = False
         self.standing_by = False
         self.corrections: Corrections | None = None
@@ -93,35 +84,31 @@ class ScriptedTeleoperator:
             self._reach(action, now, _STEP)
 
     def react(self, now: float) -> None:
-        if not self._leaders or any(leader.drivers[GRIPPER] for leader in self._leaders):
+        if not self._leaders or any(leader.arm.drivers[GRIPPER] for leader in self._leaders):
             self._squeezed = False
             for leader in self._leaders:  # it lets go of arms that hold by themselves
-                if all(leader.drivers[:GRIPPER]):
+                if all(leader.arm.drivers[:GRIPPER]):
                     leader.in_hand_from = math.inf
-                if leader.hand_motion and not leader.hand_motion.overpowers:
+                if not leader.forced:
                     leader.hand_motion = None
             return
-        held = [driver is not None for leader in self._leaders for driver in leader.drivers[:GRIPPER]]
+        held = [driver is not None for leader in self._leaders for driver in leader.arm.drivers[:GRIPPER]]
         if all(held) and not self._squeezed:
             self._squeezed = True
             for leader in self._leaders:
                 leader.in_hand_from, leader.in_hand_until = now + _REACTION, math.inf
                 closed = np.array([*[np.nan] * GRIPPER, leader.arm.gripper.closed])
-                if not (leader.hand_motion and leader.hand_motion.overpowers):
+                if not leader.forced:
                     leader.reach(closed, now + _REACTION, _SQUEEZE)
         elif not any(held) and self._squeezed:
             self._squeezed = False
             if not self.standing_by:
-                self._demonstrate(now)
+                times = now + _STEP * np.arange(len(self._world.plan))
+                for leader in self._leaders:
+                    leader.hand_motion = HandMotion(times, _poses(leader, self._world.plan))
             elif self.corrections:  # first it opens its hands as far as the followers' grippers are
                 action = self.corrections.begin_driving(now + _REACTION + _SQUEEZE)
                 self._reach(action, now + _REACTION, _SQUEEZE)
-
-    def _demonstrate(self, now: float) -> None:
-        actions = self._plan()
-        times = now + _STEP * np.arange(len(actions))
-        for leader in self._leaders:
-            leader.hand_motion = HandMotion(times, _poses(leader, actions))
 
     def _reach(self, action: np.ndarray, start: float, seconds: float) -> None:
         for leader in self._leaders:
@@ -130,7 +117,7 @@ class ScriptedTeleoperator:
 
 def _poses(leader: Leader, actions: np.ndarray) -> np.ndarray:
     """Return this leader's angles for each action."""
-    poses = actions.reshape(-1, 2, 7)[:, ("left", "right").index(leader.arm.side)].copy()
+    poses = actions.reshape(-1, 2, 7)[:, SIDES.index(leader.arm.side)].copy()
     travel = leader.arm.gripper
     poses[:, GRIPPER] = np.interp(poses[:, GRIPPER], (0, 1), (travel.closed, travel.open))
     return poses

@@ -4,6 +4,7 @@ import mujoco
 import numpy as np
 
 from robotstack.core.robot import Observation
+from robotstack.hardware.config import SIDES
 from robotstack.hardware.virtual.arm import FINGER_CLOSED, GRIPPER, KITS, Arm
 from robotstack.hardware.virtual.motor import FULL_POWER_ERROR, Motor
 from robotstack.hardware.virtual.scene import open_scene
@@ -26,11 +27,10 @@ class World:
         self.scene, self.twin = open_scene(shifts, kit=kit), open_scene(shifts, kit=kit)
         self.model, self.data = model, data = self.scene.model, self.scene.data
         self._kit, self._time = KITS[kit], now
-        self._arms = {8 * ("left", "right").index(arm.side): arm for arm in followers}  # by first joint
-        self._servos: dict[int, tuple[float, float, float] | None] = {}
+        self._arms = {arm: 8 * SIDES.index(arm.side) for arm in followers}  # each one's first joint
         self.best = (False, False)
         """Whether the screwdriver has been picked up since it was placed, and whether it is handed over."""
-        for first, arm in self._arms.items():
+        for arm, first in self._arms.items():
             joints, fingers = slice(first, first + GRIPPER), slice(first + GRIPPER, first + 8)
             data.qpos[joints] = rest = arm.angles[:GRIPPER]
             model.jnt_range[joints, 0] = np.minimum(model.jnt_range[joints, 0], rest)
@@ -43,8 +43,8 @@ class World:
             model.dof_damping[fingers], model.dof_frictionloss[fingers] = _LINKAGE_DAMPING, 0
             model.dof_armature[fingers] = _LINKAGE_INERTIA
             self.push_gripper(arm, arm.angles[GRIPPER])
+            self.set_servos(arm)
         self.place(0)
-        self.apply_settings()
 
     def place(self, seed: int | None) -> None:
         """Put the screwdriver where the twin has it under this seed."""
@@ -53,11 +53,8 @@ class World:
         self.best = (False, False)
         # Planned now, while the client waits. Later, the buses would fall silent for as long as it takes.
         expert, seen = self.twin.expert(), self.twin.observe()
-        self._plan = np.array([expert.act(seen, step) for step in range(self.twin.episode_steps)])
-
-    def plan(self) -> np.ndarray:
-        """Return the twin's expert's actions for the screwdriver as it was placed: steps x 14."""
-        return self._plan.copy()
+        self.plan = np.array([expert.act(seen, step) for step in range(self.twin.episode_steps)])
+        """The twin's expert's actions for the screwdriver as it was placed: steps x 14."""
 
     def show_twin(self) -> Observation:
         """Put the twin's bodies where these are, for its operator to look at."""
@@ -67,8 +64,8 @@ class World:
     def goal_action(self) -> np.ndarray:
         """Return the twin's action that asks for what the motors are holding."""
         action = self.show_twin().qpos.reshape(2, 7).copy()
-        for first, arm in self._arms.items():
-            pairs = zip(self._drivers[first], arm.angles, strict=True)
+        for arm, first in self._arms.items():
+            pairs = zip(arm.drivers, arm.angles, strict=True)
             *joints, horn = (driver.goal if driver else angle for driver, angle in pairs)
             opening = (self._kit.finger_at(horn) - FINGER_CLOSED) / self._kit.finger_travel
             action[first // 8] = *joints, opening
@@ -76,20 +73,25 @@ class World:
 
     def push_gripper(self, arm: Arm, horn: float) -> None:
         """Put a gripper's horn at this angle, as a hand does."""
-        first = next(first for first, known in self._arms.items() if known is arm)
+        first = self._arms[arm]
         fingers, finger = slice(first + GRIPPER, first + 8), self._kit.finger_at(horn)
         arm.shafts[GRIPPER].angle = horn
         self.data.qpos[fingers] = self.data.ctrl[fingers] = finger, -finger
         self.data.qvel[fingers] = 0
 
-    def apply_settings(self) -> None:
-        """Call this whenever a motor's settings may have changed."""
-        self._drivers = {first: arm.drivers() for first, arm in self._arms.items()}
-        for first, drivers in self._drivers.items():
-            for joint, driver in enumerate(drivers[:GRIPPER]):
-                servo = (driver.stiffness, driver.strength, driver.model.free_speed) if driver else None
-                if self._servos.get(first + joint, ()) != servo:
-                    self._set_servo(first + joint, _STIFFNESS[joint], servo)
+    def set_servos(self, arm: Arm) -> None:
+        """Call this whenever a follower's motors may have changed their settings."""
+        model = self.model
+        for joint, driver in enumerate(arm.drivers[:GRIPPER]):
+            index, stall_torque = self._arms[arm] + joint, _STIFFNESS[joint] * FULL_POWER_ERROR
+            if driver:
+                gain, torque = _STIFFNESS[joint] * driver.stiffness, stall_torque * driver.strength
+                damping, friction = stall_torque / driver.model.free_speed, 0.0
+            else:
+                gain, torque, damping, friction = 0.0, 0.0, _LIMP_DAMPING, _LIMP_FRICTION
+            model.actuator_gainprm[index, 0], model.actuator_biasprm[index, 1] = gain, -gain
+            model.actuator_forcerange[index] = -torque, torque
+            model.dof_damping[index], model.dof_frictionloss[index] = damping, friction
 
     def advance(self, now: float) -> None:
         self._time = max(self._time, now - _CATCH_UP)
@@ -98,9 +100,9 @@ class World:
             return
         self._time += steps * timestep
         controls, speeds = np.tile(self.data.ctrl, (steps, 1)), np.empty((steps, 16))
-        for first, arm in self._arms.items():
+        for arm, first in self._arms.items():
             trajectories = {motor: motor.advance(timestep, steps) for motor in arm.motors if motor.powered}
-            *joints, gripper = self._drivers[first]
+            *joints, gripper = arm.drivers
             for index, driver in enumerate(joints, first):
                 if driver:
                     controls[:, index] = trajectories[driver]
@@ -117,7 +119,7 @@ class World:
         if self.data.qpos[18] < _FLOOR:  # the scene has none, and an endless tumbling fall ends in a blow-up
             self.data.qpos[18], self.data.qvel[16:] = _FLOOR, 0
         angles, peaks = self.data.qpos.tolist(), np.abs(speeds).max(axis=0).tolist()
-        for first, arm in self._arms.items():
+        for arm, first in self._arms.items():
             for index, shaft in enumerate(arm.shafts[:GRIPPER], first):
                 shaft.angle, shaft.velocity = angles[index], float(qvel[index])
                 shaft.peak_speed = peaks[index]
@@ -125,19 +127,6 @@ class World:
     def score_task(self) -> None:
         _, picked_up, handed_over = self.scene.score()
         self.best = (self.best[0] or picked_up, handed_over)
-
-    def _set_servo(self, index: int, factory_gain: float, servo: tuple[float, float, float] | None) -> None:
-        model, self._servos[index] = self.model, servo
-        if servo is None:
-            gain, torque, damping, friction = 0.0, 0.0, _LIMP_DAMPING, _LIMP_FRICTION
-        else:
-            stiffness, strength, free_speed = servo
-            stall_torque = factory_gain * FULL_POWER_ERROR
-            gain, torque = factory_gain * stiffness, stall_torque * strength
-            damping, friction = stall_torque / free_speed, 0.0
-        model.actuator_gainprm[index, 0], model.actuator_biasprm[index, 1] = gain, -gain
-        model.actuator_forcerange[index] = -torque, torque
-        model.dof_damping[index], model.dof_frictionloss[index] = damping, friction
 
     def _turn_horn(self, first: int, motor: Motor, trajectory: list[float]) -> list[float]:
         """Return where the linkage pulls a finger at each step. The horn stalls on what the fingers grip."""

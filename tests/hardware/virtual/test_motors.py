@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from robotstack.hardware.virtual import protocol
 from robotstack.hardware.virtual.arm import Arm
-from robotstack.hardware.virtual.control_table import QUIRKS
 
 TIMEOUT, CORRUPT = -3001, -3002
 DRIVE_MODE, MODE, HOMING, TORQUE, WATCHDOG, GOAL, POSITION = 10, 11, 20, 64, 98, 116, 132
@@ -24,14 +23,14 @@ class Wire(PortHandler):
 
     def __init__(self, quirks="harsh", follower=True):
         super().__init__("wire")
-        self.arm = Arm("left", follower, QUIRKS[quirks])
+        self.arm = Arm("left", follower, quirks == "harsh")
         self.now, self.baudrate, self.received = 0.0, 1_000_000, b""
         self._receiver = protocol.Receiver()
 
     def writePort(self, packet):
         for request in self._receiver.feed(bytes(packet)):
-            self.last = self.arm.bus.exchange(request, self.baudrate, self.now)
-            self.received += self.last.reply
+            self.reply, self.seconds = self.arm.bus.exchange(request, self.baudrate, self.now)
+            self.received += self.reply
         return len(packet)
 
     def readPort(self, length):
@@ -97,10 +96,6 @@ def test_published_packets(wire):
     assert wire.get(1, GOAL, 4) == 150
     (stuffed,) = protocol.Receiver().feed(bytes.fromhex("FFFFFD00 01 0A00 03 7400 FFFFFDFD00 21E7"))
     assert stuffed.intact and stuffed.parameters == bytes.fromhex("7400 FFFFFD00")
-    parts = [(motor, 0, value.to_bytes(4, "little")) for motor, value in [(3, 166), (7, 2079), (4, 1023)]]
-    assert protocol.fast_status_packet(parts, 3, 4) == bytes.fromhex(
-        "FFFFFD00 FE 1900 55 00 03 A6000000 8408 00 07 1F080000 16CA 00 04 FF030000 D19E"
-    )
 
 
 @given(st.binary(max_size=20), st.integers(0, len(PING) - 1), st.integers(1, 12))
@@ -123,25 +118,22 @@ def test_models(follower, models):
     assert sdk.ping(wire, 1)[1] == TIMEOUT
 
 
-def test_a_state_that_needs_stuffing_survives_both_group_reads(wire):
+def test_a_state_that_needs_stuffing_survives_a_sync_read(wire):
     wire.arm.shafts[0].velocity = -0.048
     wire.place(0, 0x07FD)
-    for read in (GroupSyncRead.txRxPacket, GroupSyncRead.fastSyncRead):
-        group = wire.sync_read([1, 2], 128, 8)
-        assert read(group) == 0
-        assert (group.getData(1, 128, 4), group.getData(1, POSITION, 4)) == (2**32 - 2, 0x07FD)
-        assert (b"\xff\xff\xfd\xfd" in wire.last.reply) == (read is GroupSyncRead.txRxPacket)
+    group = wire.sync_read([1, 2], 128, 8)
+    assert group.txRxPacket() == 0
+    assert (group.getData(1, 128, 4), group.getData(1, POSITION, 4)) == (2**32 - 2, 0x07FD)
+    assert b"\xff\xff\xfd\xfd" in wire.reply
 
 
 def test_wire_time(wire):
     group = wire.sync_read([1, 2, 4, 6, 7, 8, 9], 126, 10)
     group.txRxPacket()
-    assert wire.last.seconds == pytest.approx(1.68e-3)
-    group.fastSyncRead()
-    assert wire.last.seconds == pytest.approx(1.27e-3)
+    assert wire.seconds == pytest.approx(1.68e-3)
     wire.put(1, 9, 1, 250 - 256)  # the factory's return delay
     group.txRxPacket()
-    assert wire.last.seconds == pytest.approx(2.18e-3)
+    assert wire.seconds == pytest.approx(2.18e-3)
 
 
 def test_refusals(wire):
@@ -168,7 +160,7 @@ def test_a_mode_change_resets_gains_and_profile(wire):
 def test_a_shadow_obeys_ram_writes_only_and_in_silence(wire):
     wire.sync_write(GOAL, 4, {2: 1500})
     wire.put(2, TORQUE, 1, 1)
-    assert len(wire.last.reply) == 11
+    assert len(wire.reply) == 11
     wire.put(4, MODE, 1, 4)
     assert (wire.get(3, GOAL, 4), wire.get(3, TORQUE, 1), wire.get(5, MODE, 1)) == (1500, 1, 3)
 
@@ -198,11 +190,14 @@ def test_a_shutdown_cuts_torque_until_a_reboot(wire):
     assert wire.put(1, TORQUE, 1, 1) == 0 and wire.get(1, TORQUE, 1) == 1
 
 
-def test_indirect_addresses_gather_registers(wire):
-    for slot, address in enumerate([146, 132, 133]):
-        wire.put(1, 168 + 2 * slot, 2, address)
-    wire.place(0, 0x0321)
-    assert sdk.readTxRx(wire, 1, 224, 3)[0] == [wire.get(1, 146, 1), 0x21, 0x03]
+def test_what_is_not_emulated_is_refused_aloud(wire):
+    for address in (65, 168, 224):  # the LED, an indirect address, and its data
+        assert wire.put(1, address, 1, 1) == 7
+        wire.sync_read([1], address, 1).txRxPacket()
+        assert wire.reply == protocol.status_packet(1, 7)
+    assert wire.put(1, 108, 8, 0) == 5  # two registers at once
+    sdk.syncReadTx(wire, POSITION, 4, [1, 2], 2, True)  # a fast sync read
+    assert wire.reply.startswith(protocol.status_packet(1, 2))
 
 
 @pytest.mark.parametrize(
@@ -235,7 +230,7 @@ def test_the_sdk_notices_every_corrupted_reply(wire):
     assert results.count((2048, 0, 0)) == 200 - wire.arm.bus.corrupted
 
 
-@pytest.mark.parametrize("quirks", QUIRKS)
+@pytest.mark.parametrize("quirks", ["harsh", "lenient"])
 class TestUnverifiedBehaviour:
     def test_goal_at_torque_on(self, quirks):
         wire = Wire(quirks)
@@ -253,7 +248,7 @@ class TestUnverifiedBehaviour:
         wire = Wire(quirks)
         wire.arm.motors[1].silent = True
         assert wire.sync_read([1, 2, 4]).txRxPacket() in (TIMEOUT, CORRUPT)
-        assert wire.last.reply.count(protocol.HEADER) == {"harsh": 1, "lenient": 2}[quirks]
+        assert wire.reply.count(protocol.HEADER) == {"harsh": 1, "lenient": 2}[quirks]
 
     def test_reboot_of_a_shadowed_motor(self, quirks):
         wire = Wire(quirks)
