@@ -7,7 +7,6 @@ from collections.abc import Collection, Mapping
 from contextlib import ExitStack, closing
 from multiprocessing.connection import Connection
 from pkgutil import resolve_name
-from typing import Protocol
 
 from robotstack.core.clock import Clock
 from robotstack.core.errors import RobotstackError
@@ -21,6 +20,11 @@ _SOURCES = {
     "webcam": "robotstack.hardware.webcam:Webcam",
     "virtual": "robotstack.hardware.virtual.camera:VirtualCamera",
 }
+"""A source is built as `Source(config, clock)` in its capture process, and has a `description` and `close`.
+
+Its `read` waits for the next frame, whose image need only last until the next call. It returns None after
+about half a real second, and raises a RobotstackError if the camera is known to be gone.
+"""
 
 STALE_AFTER = 0.15
 """Seconds. With a tick on top, a frozen camera is named within 200 ms."""
@@ -30,25 +34,6 @@ RECOVER_WITHIN = 1.0
 """Seconds that a camera is given between episodes, when a pause loses nothing."""
 START_WITHIN = 120.0
 """Real seconds for the process to start and to open its camera."""
-
-
-class CameraSource(Protocol):
-    """A source is built as `Source(config, clock)` in its capture process, where it may block.
-
-    Its errors are RobotstackErrors, to which the camera's name is added later.
-    """
-
-    description: str
-    """The model, the serial number and the link, as far as they are known, for `rig check`."""
-
-    def read(self) -> Frame | None:
-        """Wait for the next frame. Return None if none came within about half a real second.
-
-        The image need only last until the next call. A frame whose time is not past the last one's is
-        a repeat, and is dropped. Raise if the camera is known to be gone.
-        """
-
-    def close(self) -> None: ...
 
 
 class Camera:
@@ -77,11 +62,6 @@ class Camera:
                 f"Camera {self.name} has sent no frame for {(now - captured) * 1000:.0f} ms. {self._cause()}"
             )
 
-    def wait_for_frame_after(self, time: float) -> None:
-        while self.ring.time(self.ring.count - 1) < time and self._clock.now() < time + RECOVER_WITHIN:
-            self._clock.sleep(0.005)
-        self.require_fresh()
-
     def close(self) -> None:
         self._child.close()
         self.ring.close()
@@ -97,7 +77,9 @@ class Camera:
 
 class Cameras:
     def __init__(self, configs: Mapping[str, CameraConfig], clock: Clock) -> None:
-        self._watched: set[str] = set()
+        self.watched: set[str] = set()
+        """The cameras that `latest` checks, even where it copies no frame of theirs."""
+        self._clock = clock
         with ExitStack() as stack:
             self._cameras = {
                 name: stack.enter_context(closing(Camera(name, config, clock)))
@@ -105,45 +87,34 @@ class Cameras:
             }
             for camera in self._cameras.values():
                 camera.wait_until_started()
-            self._stack = stack.pop_all()
-
-    @property
-    def rings(self) -> dict[str, RingHandle]:
-        """Return each camera's handle, for a `FrameReader` in any process."""
-        return {name: camera.ring.handle for name, camera in self._cameras.items()}
+            self.close = stack.pop_all().close
+        self.rings = {name: camera.ring.handle for name, camera in self._cameras.items()}
 
     def wait_for_frames_after(self, time: float) -> None:
         """Wait between episodes, so that no later observation shows an earlier scene."""
+        give_up = time + RECOVER_WITHIN
         for camera in self._cameras.values():
-            camera.wait_for_frame_after(time)
-
-    def watch(self, names: Collection[str]) -> None:
-        """Have every later `latest` check these cameras too, until `unwatch`, without copying frames."""
-        self._watched.update(names)
-
-    def unwatch(self) -> None:
-        self._watched.clear()
+            while camera.ring.time(camera.ring.count - 1) < time and self._clock.now() < give_up:
+                self._clock.sleep(0.005)
+            camera.require_fresh()
 
     def latest(self, names: Collection[str]) -> dict[str, Frame]:
         """Return copies of the newest frames. A camera that has been asked for stays watched."""
-        self.watch(names)
-        for name in sorted(self._watched):
+        self.watched.update(names)
+        for name in sorted(self.watched):
             self._cameras[name].require_fresh()
         return {name: self._cameras[name].ring.latest() for name in names}
-
-    def close(self) -> None:
-        self._stack.close()
 
 
 def _capture(parent: Connection, config: CameraConfig, clock: Clock, handle: RingHandle) -> None:
     yield_to_control_loop(clock)
     ring = FrameRing(handle)
-    source: CameraSource = resolve_name(_SOURCES[config.kind])(config, clock)
+    source = resolve_name(_SOURCES[config.kind])(config, clock)
     with closing(source):
         opened, last = clock.now(), -float("inf")
         while not parent.poll():  # the parent only ever hangs up
             frame = source.read()
-            if frame is not None and frame.time > last:
+            if frame is not None and frame.time > last:  # any other is a repeat
                 if frame.image.shape != (*config.size, 3):
                     raise RobotstackError(
                         f"Its frames have the size {list(frame.image.shape[:2])}, not {list(config.size)}. "

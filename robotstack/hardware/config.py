@@ -15,7 +15,7 @@ import tomlkit
 from robotstack.core.aloha import ARM_JOINTS
 from robotstack.core.calibration import Calibration, GripperRange
 from robotstack.core.config import Between, Bounded, from_plain, read_toml, to_plain
-from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.errors import RobotstackError, require_between, unknown_name
 from robotstack.core.files import check_version, write_text
 from robotstack.core.progress import warn
 from robotstack.core.robot import ImageSize
@@ -33,22 +33,22 @@ _SHORT_OF_REST = (0.0, 0.06, 0.06, 0.0, 0.3, 0.0)
 
 
 @dataclass(frozen=True)
-class ArmConfig:
+class ArmConfig(Bounded):
     role: Role
     side: Side
     model: str
     """vx300s or aloha_vx300s for a follower; wx250s or aloha_wx250s for a leader."""
     port: str
     """The serial port; with the Interbotix driver, the arm's name in ROS."""
-    base: tuple[float, float, float] | None = None
+    base: Annotated[tuple[float, float, float] | None, Between(-5, 5)] = None
     """Where a follower's waist axis meets its mounting plate: x, y and height, in metres."""
-    yaw: float = 0.0
+    yaw: Annotated[float, Between(-6.3, 6.3)] = 0.0
     """Where a follower points with its waist at zero: radians from x towards y."""
     rest: Pose | None = None
     """Where `rig park` releases the arm, if not in the model's own rest pose."""
     rest_via: Pose | None = None
     """A pose that `rig park` passes through on its way there."""
-    gravity_compensation: float = 0.0
+    gravity_compensation: Annotated[float, Between(0, 1)] = 0.0
     """How much a released aloha_wx250s leader carries its own weight: from 0 to 1, which is Trossen's."""
 
     @property
@@ -61,17 +61,17 @@ class ArmConfig:
 
 
 @dataclass(frozen=True)
-class CameraConfig:
+class CameraConfig(Bounded):
     kind: Literal["realsense", "webcam", "virtual"]
     serial: str | None = None
     """A RealSense's serial number. A virtual camera uses it as it likes."""
     device: str | None = None
     """A webcam's device, or a RealSense recording to play. A virtual camera uses it as it likes."""
-    size: ImageSize = (480, 640)
-    fps: int = 30
+    size: Annotated[ImageSize, Between(8, 2048)] = (480, 640)
+    fps: Annotated[int, Between(1, 120)] = 30
     exposure_ms: float | None = None
     """Locks the exposure. By default the camera keeps its own setting, which is automatic at first."""
-    white_balance: int | None = None
+    white_balance: Annotated[int | None, Between(2000, 10_000)] = None
     """Locks the white balance, in kelvin."""
     focus: int | None = None
     """A webcam's focus, in its own units. Its autofocus is off in any case."""
@@ -146,10 +146,8 @@ class RigConfig(Bounded):
     def __post_init__(self) -> None:
         super().__post_init__()
         real_cameras = any(camera.kind != "virtual" for camera in self.cameras.values())
-        if self.clock_speed != 1 and (self.scene is None or real_cameras):
-            raise RobotstackError("Only a virtual rig may have a clock_speed other than 1. Remove that line.")
-        if self.clock_file and (self.scene is None or real_cameras):
-            raise RobotstackError("Only a virtual rig may have a clock_file. Remove that line.")
+        if (self.clock_speed != 1 or self.clock_file) and (self.scene is None or real_cameras):
+            raise RobotstackError("Only a virtual rig may set clock_speed or clock_file. Remove that line.")
         for name, arm in self.arms.items():
             _check_arm(name, arm, self)
         for name, camera in self.cameras.items():
@@ -182,7 +180,6 @@ def read_rig(path: str | Path) -> RigConfig:
 
 
 def read_calibration(path: Path) -> Calibration:
-    path = Path(path).expanduser()
     return from_plain(Calibration, _read_versioned(path), path)
 
 
@@ -220,11 +217,6 @@ def _without_unset(values: Any) -> Any:
     return {key: _without_unset(value) for key, value in values.items() if value not in (None, {})}
 
 
-def _within(key: str, value: float, low: float, high: float) -> None:
-    if not low <= value <= high:
-        raise RobotstackError(f"{key} is {value:g}, out of range. Give a value from {low:g} to {high:g}.")
-
-
 def _check_name(kind: str, name: str) -> None:
     if not re.fullmatch(r"\w[\w-]{0,63}", name):
         raise RobotstackError(f"Rename the {kind} {name!r}: use up to 64 letters, digits, _ and -.")
@@ -237,10 +229,6 @@ def _check_arm(name: str, arm: ArmConfig, rig: RigConfig) -> None:
         raise unknown_name(f"{arm.role} model for {name}:", arm.model, fitting)
     if arm.role == "follower" and arm.base is None:
         raise RobotstackError(f"arms.{name}.base is missing. The guard needs it: give [x, y, z] in metres.")
-    for coordinate in arm.base or ():
-        _within(f"arms.{name}.base (metres)", coordinate, -5, 5)
-    _within(f"arms.{name}.yaw (radians)", arm.yaw, -6.3, 6.3)
-    _within(f"arms.{name}.gravity_compensation", arm.gravity_compensation, 0, 1)
     if arm.gravity_compensation and (arm.model, rig.driver) != ("aloha_wx250s", "dynamixel"):
         raise RobotstackError(
             f"arms.{name}.gravity_compensation needs an aloha_wx250s leader and the dynamixel driver. "
@@ -256,8 +244,8 @@ def _check_arm(name: str, arm: ArmConfig, rig: RigConfig) -> None:
         f"arms.{name}.rest_via": arm.rest_via or (),
     }
     for key, pose in poses.items():
-        for joint, *bounded in zip(ARM_JOINTS, pose, arm.hardware.low, arm.hardware.high, strict=False):
-            _within(f"The {joint} in {key}", *bounded)
+        for joint, angle, *bounds in zip(ARM_JOINTS, pose, arm.hardware.low, arm.hardware.high, strict=False):
+            require_between(*bounds, **{f"The {joint} in {key}": angle})
     if name not in rig.calibration.grippers:
         raise RobotstackError(
             f"calibration.grippers.{name} is missing. Copy it from a file in calibration/, "
@@ -279,17 +267,12 @@ def check_gripper_range(name: str, arm: ArmConfig, travel: GripperRange) -> None
 
 def _check_camera(name: str, camera: CameraConfig) -> None:
     _check_name("camera", name)
-    _within(f"cameras.{name}.fps", camera.fps, 1, 120)
-    for length in camera.size:
-        _within(f"cameras.{name}.size", length, 8, 2048)
     if camera.kind == "realsense" and bool(camera.serial) == bool(camera.device):
         raise RobotstackError(f"Give cameras.{name} either a serial, or a recording as its device.")
     if camera.kind == "webcam" and (camera.serial or not camera.device):
         raise RobotstackError(f"Give cameras.{name} a device, such as /dev/CAM_HIGH, and no serial.")
-    if camera.exposure_ms is not None:
-        _within(f"cameras.{name}.exposure_ms (at most a frame)", camera.exposure_ms, 0.1, 1000 / camera.fps)
-    if camera.white_balance is not None:
-        _within(f"cameras.{name}.white_balance (kelvin)", camera.white_balance, 2000, 10_000)
+    frame_ms = 1000 / camera.fps
+    require_between(0.1, frame_ms, **{f"cameras.{name}.exposure_ms (at most a frame)": camera.exposure_ms})
     if camera.focus is not None and camera.kind != "webcam":
         raise RobotstackError(f"Remove cameras.{name}.focus: only a webcam's can be changed.")
     live = camera.kind == "webcam" or (camera.kind == "realsense" and camera.serial)

@@ -4,7 +4,6 @@ The memory has no name in the file system, so the kernel frees it with the last 
 open, however that process ends.
 """
 
-import mmap
 import os
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -44,11 +43,7 @@ class FrameRing:
     def __init__(self, handle: RingHandle) -> None:
         self.handle = handle
         self._owned: int | None = None
-        descriptor = os.open(handle.path, os.O_RDWR)
-        try:
-            shared = np.frombuffer(mmap.mmap(descriptor, 0), handle.layout)
-        finally:
-            os.close(descriptor)
+        shared = np.asarray(np.memmap(handle.path, handle.layout, "r+"))
         self._count, self._times, self._images = shared["count"], shared["times"][0], shared["images"][0]
 
     @classmethod
@@ -112,10 +107,8 @@ class FrameReader:
     def read(self) -> Frame | None:
         """Return the next frame without waiting, or None if it has not been captured yet."""
         while self._next < self._ring.count:
-            number = max(self._next, self._ring.oldest)
-            frame = self._ring.read(number)
-            self.missed += number - self._next
-            self._next = number + 1
+            frame = self._ring.read(self._next)
+            self._next += 1
             if frame is not None:
                 self.last_time = frame.time
                 return frame

@@ -44,19 +44,16 @@ class Gripper:
         self.range: GripperRange = rig.calibration.grippers[name]
         self._linkage = Linkage(arm.hardware.horn, arm.hardware.rod)
         self._linear = arm.role == "leader" or rig.gripper_action != "opening"
-        self._closed = self.finger(max(self.range.closed, -math.pi / 2))
-        self._stroke = self.finger(min(self.range.open, math.pi / 2)) - self._closed
+        self._closed = self._linkage.finger(max(self.range.closed, -math.pi / 2))
+        self._stroke = self._linkage.finger(min(self.range.open, math.pi / 2)) - self._closed
         self._travel = arm.hardware.finger_travel
         self._qpos_zero, self._qpos_unit = self._closed, self._stroke
         if rig.gripper_action == "trossen":
             self._qpos_zero, self._qpos_unit = _TROSSEN_CLOSED, _TROSSEN_OPEN - _TROSSEN_CLOSED
 
-    def finger(self, angle: float) -> float:
-        return self._linkage.finger(angle)
-
     def opening(self, angle: float) -> float:
         """Return the gripper's `qpos`. It is not clipped."""
-        return (self.finger(angle) - self._qpos_zero) / self._qpos_unit
+        return (self._linkage.finger(angle) - self._qpos_zero) / self._qpos_unit
 
     def measured_angle(self, opening: float) -> float:
         """Return the horn's angle that gives this `qpos`."""
@@ -64,7 +61,7 @@ class Gripper:
 
     def slide(self, angle: float) -> float:
         """Return where the guard takes a follower's finger to be, in metres from the centre."""
-        return _FINGER_CLOSED + self._travel * (self.finger(angle) - self._closed) / self._stroke
+        return _FINGER_CLOSED + self._travel * (self._linkage.finger(angle) - self._closed) / self._stroke
 
     def opening_speed(self, angle: float, speed: float) -> float:
         step = 1e-4

@@ -1,5 +1,7 @@
 """This module limits every goal that reaches the followers. Arrays are followers x 7, in radians."""
 
+import math
+
 import numpy as np
 
 from robotstack.core.aloha import ARM_JOINTS
@@ -7,7 +9,6 @@ from robotstack.hardware.arm import GRIPPER, REST_TOLERANCE, ArmState
 from robotstack.hardware.config import RigConfig
 from robotstack.hardware.geometry import Shape, gap, shape
 from robotstack.hardware.gripper import Gripper
-from robotstack.hardware.planner import plan
 
 BLOCKED_AFTER = 0.5
 """Seconds for which a joint may stand still, far from its target, before it pushes less hard."""
@@ -21,6 +22,11 @@ _REST_SLACK = 0.001  # metres, since a goal that was read from the motors is rou
 # two let an arm slide along the table instead of sticking to it.
 _JOINT_SETS = np.vstack([np.ones(7), 1 - np.eye(7), np.eye(7)])
 _SHARES = np.vstack([*(share * _JOINT_SETS for share in (1, 0.5, 0.2, 0.05)), np.zeros(7)])
+
+_RESOLUTION = 0.03  # radians between the poses that are tested along a line
+_MARGIN = 0.01  # metres that a detour keeps to spare, for what lies between those poses
+_ATTEMPTS = 1500
+_SPREAD = (0.15, 0.9)  # radians by which samples stray, at first and at last: small detours come first
 
 
 class Guard:
@@ -66,12 +72,42 @@ class Guard:
         return self.goal
 
     def waypoints(self, target: np.ndarray) -> list[np.ndarray]:
-        """Return a way from the last goal to this target that the guard will let through, if one is found."""
-        return plan(self.goal, target, self.low, self.high, self._clearances)
+        """Return a way from the last goal to the target: just that if the line is clear, or none is found.
+
+        The search is a rapidly exploring random tree (RRT) that tries for the target from each new node.
+        """
+        (spare,) = self._clearances(target[None])
+        if spare.min() < 0 or self._furthest(self.goal, target, np.zeros_like(spare)) is target:
+            return [target]
+        margins, random = np.minimum(spare, _MARGIN), np.random.default_rng(0)
+        tree = [[self.goal]]  # the path to each node
+        for spread in np.geomspace(*_SPREAD, _ATTEMPTS):
+            path = tree[random.integers(len(tree))] if random.random() < 0.7 else tree[0]
+            sample = _sample(path[-1], target, spread, random).clip(self.low, self.high)
+            pose = self._furthest(path[-1], sample, margins)
+            if np.abs(pose - path[-1]).max() >= _RESOLUTION:
+                tree.append([*path, pose])
+                if self._furthest(pose, target, margins) is target:
+                    return self._shortened([*path, pose, target], margins)[1:]
+        return [target]
 
     def allows(self, pose: np.ndarray) -> bool:
         """Return whether this pose keeps clear of the table and of the other arm."""
         return bool(self._clearances(pose.clip(self.low, self.high)[None]).min() >= 0)
+
+    def _furthest(self, start: np.ndarray, end: np.ndarray, margins: np.ndarray) -> np.ndarray:
+        """Return how far the line is free. Arms that are too close may move in any way that is no closer."""
+        poses = np.linspace(start, end, 2 + math.ceil(np.abs(end - start).max() / _RESOLUTION))
+        spare = self._clearances(poses)
+        barred = (spare[1:] < np.minimum(spare[:-1], margins) - 1e-9).any(axis=1)
+        return poses[barred.argmax()] if barred.any() else end
+
+    def _shortened(self, path: list[np.ndarray], margins: np.ndarray) -> list[np.ndarray]:
+        """Drop the waypoints that a straight line can skip."""
+        for index in range(len(path) - 1, 0, -1):
+            if index == 1 or self._furthest(path[0], path[index], margins) is path[index]:
+                return [path[0], *self._shortened(path[index:], margins)]
+        return path
 
     def _clearances(self, poses: np.ndarray) -> np.ndarray:
         """Return, for each pose of all followers, the metres to spare under each arm and between the two."""
@@ -143,3 +179,16 @@ class Guard:
         assert config.base is not None
         fingers = np.array([self._grippers[arm].slide(angle) for angle in poses[:, GRIPPER].tolist()])
         return shape(poses[:, :GRIPPER], fingers, config.base, config.yaw, config.hardware.wrist_camera)
+
+
+def _sample(pose: np.ndarray, goal: np.ndarray, spread: float, random: np.random.Generator) -> np.ndarray:
+    """Each arm stays, goes to its goal, or goes part of the way and strays. Grippers stay."""
+    sample = pose.copy()
+    for arm, joints in enumerate(sample[:, :-1]):
+        move = random.choice(["stay", "goal", "stray"], p=[0.3, 0.15, 0.55])
+        if move == "goal":
+            joints[:] = goal[arm, :-1]
+        elif move == "stray":
+            part_way = random.uniform(0, 0.3) * (goal[arm, :-1] - joints)
+            joints += part_way + random.normal(0, spread, len(joints))
+    return sample

@@ -49,9 +49,6 @@ class InterbotixArm(Arm):
             arm.release()
             arm._call("reboot_motors", "all", enable=False, smart_reboot=True)
 
-    def request(self) -> None:
-        """The node publishes unasked."""
-
     def collect(self) -> ArmState:
         state = super().collect()
         if self.config.role == "follower":

@@ -32,9 +32,9 @@ class Ticker:
         self._clock.sleep(due - now)
 
 
-class Supervision:
+class SupervisedTicker(Ticker):
     def __init__(self, rate_hz: float, clock: Clock) -> None:
-        self._period, self._clock = 1 / rate_hz, clock
+        super().__init__(rate_hz, clock)
         self.check: Callable[[float], None] = lambda overdue: None
         """See `Guarded.supervise`."""
         self.begin_motion()
@@ -48,7 +48,7 @@ class Supervision:
         due = self._clock.now() if self._due is None else self._due
         self.check(max(0.0, self._clock.now() - due))
         now = self._clock.now()
-        self._due = now + self._period
+        self._due = now + self.period
         return now - due > INTERRUPTED_AFTER
 
 
@@ -65,12 +65,6 @@ class Rejoin:
         """Make one for an ALOHA's arms x 7 angles. A gripper is not slowed, and not waited for."""
         seconds = np.array([1 / rig.rate_hz] * GRIPPER + [np.inf])
         return cls(rig.limits.speed * seconds, rig.limits.slow_speed * seconds)
-
-    def begin(self) -> None:
-        self.active = True
-
-    def end(self) -> None:
-        self.active = False
 
     def limit(self, goal: np.ndarray, target: np.ndarray) -> np.ndarray:
         """Return what to ask for after this goal: the target itself, once an ordinary step has reached it."""

@@ -45,7 +45,10 @@ class RealSense:
                     f"No RealSense has the serial number {config.serial}. Present: "
                     f"{', '.join(present) or 'none'}. Plug it in, or correct the serial in the rig file."
                 )
-            _reset(str(config.serial), clock)
+            # As in Trossen's launch file: a D405 that was not closed properly often sends no frames.
+            _find(str(config.serial), clock).hardware_reset()
+            clock.sleep(_RESET_SECONDS)
+            _find(str(config.serial), clock)
             request.enable_device(config.serial)
         elif Path(str(config.device)).is_file():
             request.enable_device_from_file(config.device, False)
@@ -114,13 +117,6 @@ class RealSense:
         else:  # a recording keeps its own intervals, so a frame that comes early waits
             self._clock.sleep(stamp + self._offset - now)
         return stamp + self._offset
-
-
-def _reset(serial: str, clock: Clock) -> None:
-    """Reset it as Trossen's launch file does: a D405 that was not closed properly often sends no frames."""
-    _find(serial, clock).hardware_reset()
-    clock.sleep(_RESET_SECONDS)
-    _find(serial, clock)
 
 
 def _find(serial: str, clock: Clock) -> Any:

@@ -14,16 +14,14 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import Observation, Robot, RobotSpec, Step
 from robotstack.core.signals import signals_deferred
 from robotstack.core.takeover import Operator
-from robotstack.hardware.arm import GRIPPER, ArmState
+from robotstack.hardware.arm import GRIPPER, ArmGroup, ArmState
 from robotstack.hardware.capture import Cameras
 from robotstack.hardware.clock import rig_clock
 from robotstack.hardware.config import RigConfig
 from robotstack.hardware.frame_ring import RingHandle
-from robotstack.hardware.group import ArmGroup
 from robotstack.hardware.guard import Guard
-from robotstack.hardware.leaders import Leaders
-from robotstack.hardware.pacing import Rejoin, Supervision, Ticker
-from robotstack.hardware.teleoperation import LeaderArms, LeaderOperator
+from robotstack.hardware.leaders import LeaderArms, LeaderOperator, Leaders
+from robotstack.hardware.pacing import Rejoin, SupervisedTicker
 
 _GRIPPING = 0.1
 """A horn that stays this many radians more open than its goal has something between its fingers."""
@@ -45,9 +43,8 @@ class Rig(Robot):
         """Where `reset` ends."""
         self._guard = Guard(config)
         self.spec = _spec(config, self._guard)
-        self._ticker = Ticker(config.rate_hz, self.clock)
+        self._ticker = SupervisedTicker(config.rate_hz, self.clock)
         self._leaders: Leaders | None = None
-        self._supervision = Supervision(config.rate_hz, self.clock)
         self._rejoin = Rejoin.of_arms(config)
         self._engaged = self._closed = False
         self._measured_at = self._commanded_at = -np.inf
@@ -58,7 +55,7 @@ class Rig(Robot):
             self._stack = stack.pop_all()
 
     def reset(self, seed: int | None = None) -> None:
-        self.cameras.unwatch()
+        self.cameras.watched.clear()
         self._engaged = False  # so that modes are checked again, and an overloaded gripper restarts
         self._engage()
         start = self._followers.to_angles(self.start_action)
@@ -107,26 +104,30 @@ class Rig(Robot):
     def leaders(self) -> Leaders:
         """Connect to the leaders, once. Call it before `reset`, so that a fault shows before any motion."""
         self._require_open()
-        if self._leaders is None:
-            self._leaders = self._stack.enter_context(
-                closing(Leaders(self.config, self.spec, self.clock, self._supervision))
+        if not self.config.named("leader"):
+            raise RobotstackError(
+                "This rig has no leader arms, so nobody can teleoperate or take over. Add them to its file, "
+                "choose another operator, or leave out --takeover."
             )
+        if self._leaders is None:
+            self._leaders = Leaders(self.config, self.spec, self.clock, self._ticker)
+            self._stack.callback(self._leaders.close)
         return self._leaders
 
     def teleoperator(self) -> Controller:
         return LeaderArms(self, self.leaders(), self.start_action, self._stand_by)
 
     def operator(self) -> Operator:
-        return LeaderOperator(self, self._leaders_to_take_over(), self.hold)
+        return LeaderOperator(self, self.leaders(), self.hold)
 
     def supervise(self, check: Callable[[float], None]) -> None:
-        self._supervision.check = check
+        self._ticker.check = check
 
     def shared_frames(self, cameras: Collection[str]) -> dict[str, RingHandle]:
         return {name: self.cameras.rings[name] for name in cameras}
 
     def watch_cameras(self, cameras: Collection[str]) -> None:
-        self.cameras.watch(cameras)
+        self.cameras.watched.update(cameras)
 
     def hold(self) -> np.ndarray:
         """Have the followers hold where they are. Returns the action that keeps them there."""
@@ -158,18 +159,12 @@ class Rig(Robot):
     def _set_scene(self, seed: int | None) -> None:
         """Set the scene, at the start pose and before the first frames. At a real rig, a person does."""
 
-    def _leaders_to_take_over(self) -> Leaders:
-        if not self.config.named("leader"):
-            raise RobotstackError(
-                "This rig has no leader arms, so nobody can take over. Add them to its file, or leave out "
-                "--takeover."
-            )
-        return self.leaders()
+    _leaders_to_take_over = leaders
 
     def _stand_by(self) -> None:
         """Wait for a tick in which nothing moves, and which the supervisor can still stop."""
-        self._supervision.before_goal()
-        self._supervision.begin_motion()
+        self._ticker.before_goal()
+        self._ticker.begin_motion()
         self.clock.sleep(self._ticker.period)
 
     def _require_open(self) -> None:
@@ -182,7 +177,7 @@ class Rig(Robot):
             self._guard.start(self._followers.engage())
             self._engaged = True
             self._measured_at = self._commanded_at = -np.inf
-            self._supervision.begin_motion()
+            self._ticker.begin_motion()
             self._ticker.restart()
 
     def _measure(self) -> ArmState:
@@ -205,10 +200,10 @@ class Rig(Robot):
 
     def _tick(self, target: np.ndarray) -> np.ndarray:
         """Send one guarded goal. No goal is sent unless every arm has answered since the last one."""
-        if self._supervision.before_goal():
+        if self._ticker.before_goal():
             self._engaged = False
             self._engage()
-            self._rejoin.begin()
+            self._rejoin.active = True
         if self._rejoin.active:
             target = self._rejoin.limit(self._guard.goal, target.clip(self._guard.low, self._guard.high))
         if self._measured_at <= max(self._commanded_at, self.clock.now() - 2 * self._ticker.period):
@@ -225,7 +220,7 @@ class Rig(Robot):
             self._travel_straight(waypoint)
 
     def _travel_straight(self, target: np.ndarray) -> None:
-        self._supervision.begin_motion()
+        self._ticker.begin_motion()
         self._ticker.restart()
         detour_ticks = None  # counted, not timed, since the supervisor may pause the move
         # Where the guard held a joint back, what is left becomes another slow move.
@@ -246,11 +241,11 @@ class Rig(Robot):
                 )
         settled_by = self.clock.now() + _SETTLE_SECONDS
         while np.abs(self._measure().velocity).max() > _SETTLED and self.clock.now() < settled_by:
-            self._supervision.before_goal()  # so that a stall is noticed here too
+            self._ticker.before_goal()  # so that a stall is noticed here too
             self._ticker.wait()
-        self._supervision.before_goal()
-        self._rejoin.end()
-        self._supervision.begin_motion()
+        self._ticker.before_goal()
+        self._rejoin.active = False
+        self._ticker.begin_motion()
 
 
 def park(config: RigConfig, check: Callable[[float], None] | None = None) -> None:

@@ -58,29 +58,18 @@ class Bridge:
         self.deadlines = deadlines
         self._arm, namespace = f"{name} ({port} in ROS)", f"/{port.strip('/')}"
         self._requests = 0
-        self._start()
+        self._start(namespace, deadlines)
+        failures = {
+            "join": "ROS does not answer ({}). Park the arms, and start their launch file.",
+            "find": f"No Interbotix node answers in the namespace {namespace} ({{}}). Correct that port in "
+            "the rig file, or park the arm and start its node.",
+            "link": f"The node of {self._arm} takes no goals, or publishes no {namespace}/joint_states "
+            "({}). Check that it still runs, and that its motor config has publish_states.",
+        }
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
-            self._ask(
-                "join",
-                deadlines.connect,
-                "ROS does not answer ({}). Park the arms, and start their launch file.",
-            )
-            self._ask(
-                "find",
-                deadlines.connect,
-                f"No Interbotix node answers in the namespace {namespace} ({{}}). Correct that port in the "
-                "rig file, or park the arm and start its node.",
-                namespace=namespace,
-            )
-            self._ask(
-                "link",
-                deadlines.connect,
-                f"The node of {self._arm} takes no goals, or publishes no {namespace}/joint_states ({{}}). "
-                "Check that it still runs, and that its motor config has publish_states.",
-                namespace=namespace,
-                outage=deadlines.outage,
-            )
+            for step, failure in failures.items():
+                self._ask(step, deadlines.connect, failure)
             on_failure.pop_all()
         self._answered_at, self._outages_known_until = 0.0, time.monotonic()
 
@@ -123,24 +112,21 @@ class Bridge:
         self._answered_at = self._outages_known_until = time.monotonic()
         return response
 
-    def close(self) -> None:
-        self._stack.close()
-
     def _require_open(self) -> None:
         if self._log.closed:
             raise RobotstackError(f"{self._arm} has been closed. Open the rig again.")
 
-    def _start(self) -> None:
+    def _start(self, namespace: str, deadlines: Deadlines) -> None:
         failures = []
         for python in _pythons():
             with ExitStack() as stack:
                 try:
                     self._spawn(python, stack)
-                    self._ask("load", self.deadlines.load, "{}")
+                    self._ask("load", deadlines.load, "{}", namespace=namespace, outage=deadlines.outage)
                 except (OSError, RobotstackError) as error:
                     failures.append(f"{python}: {error}")
                     continue
-                self._stack = stack.pop_all()
+                self.close = stack.pop_all().close
                 return
         raise RobotstackError(
             f"No Python loads ROS and interbotix_xs_msgs ({'; '.join(failures)}). Source the Interbotix "

@@ -120,7 +120,8 @@ class _Relay:
         self._posting = threading.Lock()
         self.leave: Callable[[], None] = lambda: None
 
-    def load(self, expires: float) -> None:
+    def load(self, expires: float, namespace: str, outage: float) -> None:
+        self._prefix, self._outage = f"{namespace}/", outage
         self._messages = import_module("interbotix_xs_msgs.msg")
         self._services = import_module("interbotix_xs_msgs.srv")
         self._joint_state = import_module("sensor_msgs.msg").JointState
@@ -130,15 +131,14 @@ class _Relay:
         self._ros.join()
         self.leave = self._ros.leave
 
-    def find(self, expires: float, namespace: str) -> None:
+    def find(self, expires: float) -> None:
         for service, kind in _SERVICES.items():
-            self._ros.find_service(service, f"{namespace}/{service}", getattr(self._services, kind), expires)
+            self._ros.find_service(service, self._prefix + service, getattr(self._services, kind), expires)
 
-    def link(self, expires: float, namespace: str, outage: float) -> None:
-        self._outage = outage
-        self._ros.subscribe(f"{namespace}/joint_states", self._joint_state, self._post)
+    def link(self, expires: float) -> None:
+        self._ros.subscribe(self._prefix + "joint_states", self._joint_state, self._post)
         for topic, kind in _TOPICS.items():
-            publisher, listeners = self._ros.advertise(f"{namespace}/{topic}", getattr(self._messages, kind))
+            publisher, listeners = self._ros.advertise(self._prefix + topic, getattr(self._messages, kind))
             _wait_for(listeners, expires)  # until then, ROS would drop goals in silence
             self._publishers[topic] = publisher
         _wait_for(lambda: self._received_at, expires)

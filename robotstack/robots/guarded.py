@@ -14,7 +14,7 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import Observation, Robot, Step
 from robotstack.core.signals import signals_deferred
 from robotstack.core.takeover import Operator
-from robotstack.hardware.pacing import Clutch, Rejoin, Supervision, Ticker
+from robotstack.hardware.pacing import Clutch, Rejoin, SupervisedTicker
 
 DEFAULT_SPEED = 3.0
 """Radians a second, as on the ALOHA rig."""
@@ -35,10 +35,7 @@ class GuardedRobot(Robot):
             speed = (DEFAULT_SPEED if self.spec.absolute_actions else np.inf,) * len(self._low)
         self._speed = np.array(speed)
         self._max_step = self._speed / self.spec.rate_hz
-        self._ticker = Ticker(self.spec.rate_hz, self.clock)
-        self._supervision = Supervision(self.spec.rate_hz, self.clock)
-        self._goal: np.ndarray | None
-        self._reading: tuple[float, np.ndarray] | None
+        self._ticker = SupervisedTicker(self.spec.rate_hz, self.clock)
         self._rejoin = Rejoin(self._max_step, self._max_step * _SLOW_SHARE)
         self._stand_still()
         if leaders := offered(robot, HasLeaders):
@@ -46,15 +43,22 @@ class GuardedRobot(Robot):
             if self.spec.absolute_actions and not offered(robot, HasOperator):
                 self.operator = lambda: _PassiveLeaders(leaders.teleoperator(), self)
 
+    def _stand_still(self) -> None:
+        self._goal: np.ndarray | None = None
+        self._reading: tuple[float, np.ndarray] | None = None
+        self._first_acted_at: float | None = None
+        self._rejoin.active = False
+        self._ticker.begin_motion()
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self.unguarded, name)
 
     def supervise(self, check: Callable[[float], None]) -> None:
-        self._supervision.check = check
+        self._ticker.check = check
 
     def reset(self, seed: int | None = None) -> None:
-        self._supervision.begin_motion()
-        self._supervision.before_goal()
+        self._ticker.begin_motion()
+        self._ticker.before_goal()
         if posed := offered(self.unguarded, HasStartPose):
             self._stand_still()
             self.move_to(posed.start_action)
@@ -90,9 +94,9 @@ class GuardedRobot(Robot):
         target = self.spec.checked_action(action).clip(self._low, self._high)
         while self._goal is None or (self._goal != target).any():
             self._send(target, slowly=True)
-        self._rejoin.end()
-        self._supervision.before_goal()  # notices a stall during the last step
-        self._supervision.begin_motion()
+        self._rejoin.active = False
+        self._ticker.before_goal()  # notices a stall during the last step
+        self._ticker.begin_motion()
 
     def hold(self) -> np.ndarray:
         return self.observe().qpos if self._goal is None else self._goal.copy()
@@ -101,17 +105,10 @@ class GuardedRobot(Robot):
         with signals_deferred():
             self.unguarded.close()
 
-    def _stand_still(self) -> None:
-        self._goal = None
-        self._reading = None
-        self._first_acted_at: float | None = None
-        self._rejoin.end()
-        self._supervision.begin_motion()
-
     def _send(self, action: np.ndarray, slowly: bool) -> Step:
-        if self._supervision.before_goal():
+        if self._ticker.before_goal():
             self._goal = None
-            self._rejoin.begin()
+            self._rejoin.active = True
         if self._first_acted_at is None:
             self._first_acted_at = self.clock.now()
             self._ticker.restart()

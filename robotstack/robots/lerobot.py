@@ -66,11 +66,6 @@ class Joint(Bounded):
             return self.ends or self.limits
         return DEGREES if self.unit == "degrees" else UNCHANGED
 
-    @property
-    def scale(self) -> float:
-        """Return how many of our units make one of the device's."""
-        return 1 / (self.readings[1] - self.readings[0])
-
 
 @dataclass(frozen=True)
 class LeRobotConfig(Bounded):
@@ -104,6 +99,8 @@ class LeRobotArm(Robot):
         if unused := [name for name in device.observation_features if name not in (*self._keys, *cameras)]:
             warn(f"Of {device.name}'s observations, these are left out: {', '.join(unused)}.")
         self.start_action = self._converted([joint.start for joint in joints])
+        scaled = zip(joints, self._scale.tolist(), strict=True)
+        speeds = [j.speed * scale if j.speed else _DEFAULT_SPEED[j.unit] for j, scale in scaled]
         self.spec = RobotSpec(
             name=f"lerobot/{config.robot['type']}",
             rate_hz=config.rate_hz,
@@ -115,7 +112,7 @@ class LeRobotArm(Robot):
             cameras=cameras,
             default_cameras=tuple(cameras),
             episode_steps=config.episode_steps,
-            max_speed=tuple(j.speed * j.scale if j.speed else _DEFAULT_SPEED[j.unit] for j in joints),
+            max_speed=tuple(speeds),
             device_units=tuple(readings.values()),
         )
         if not list(_settings(getattr(device, "config", None), _GOES_LIMP)):
@@ -124,6 +121,8 @@ class LeRobotArm(Robot):
                 "ends. Before then, bring it to rest or support it."
             )
         self._connect(device)
+        if settings := config.teleoperator:
+            self.teleoperator = lambda: self._open_teleoperator(settings)
 
     def reset(self, seed: int | None = None) -> None:
         """A person sets the scene."""
@@ -184,11 +183,8 @@ class LeRobotArm(Robot):
                 )
             self._stack.push(stack.pop_all())
 
-
-class TeleoperatedLeRobotArm(LeRobotArm):
-    def teleoperator(self) -> Controller:
-        assert self._config.teleoperator is not None
-        device = _make_device("teleoperator", self._config.teleoperator)
+    def _open_teleoperator(self, settings: dict[str, Any]) -> Controller:
+        device = _make_device("teleoperator", settings)
         self._require_same_joints(device)
         self._connect(device)
         return _Teleoperator(self, device)
@@ -206,8 +202,7 @@ def open_lerobot(path: Path) -> Robot:
     values = read_toml(path)
     check_version(path, values.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
     config = from_plain(LeRobotConfig, values, path)
-    kind = TeleoperatedLeRobotArm if config.teleoperator else LeRobotArm
-    return kind(config, _make_device("robot", config.robot))
+    return LeRobotArm(config, _make_device("robot", config.robot))
 
 
 def _make_device(kind: Literal["robot", "teleoperator"], settings: dict[str, Any]) -> Any:

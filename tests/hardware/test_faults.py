@@ -12,7 +12,7 @@ import pytest
 import robotstack as rs
 from robotstack.core.chunks import ChunkExecutor, Execution
 from robotstack.data.dataset import open_episode
-from robotstack.hardware.dynamixel.port import Port
+from robotstack.hardware.dynamixel.bus import Port
 from robotstack.runtime import predictor
 from robotstack.runtime.live_recording import FrameOptions, LiveRecording
 from robotstack.runtime.predictor import ProcessPredictor

@@ -19,6 +19,7 @@ from robotstack.hardware import ros, ros_bridge
 from robotstack.hardware.arm import open_arm
 from robotstack.hardware.config import read_rig
 from robotstack.hardware.leaders import Leaders
+from robotstack.hardware.pacing import SupervisedTicker
 from tests.hardware import ros_networks
 from tests.hardware.ros_networks import PATIENT, free_port, wait_until
 
@@ -85,7 +86,8 @@ def test_states_calls_and_goals_cross_and_opening_and_closing_touch_nothing(netw
 def test_when_one_leaders_node_stops_the_other_leader_holds(network, how):
     left, right = network.launch("leader_left", "leader_right")
     left.angles[:6] = right.angles[:6] = CONFIG.start
-    with closing(Leaders(CONFIG, None, SystemClock())) as leaders:
+    clock = SystemClock()
+    with closing(Leaders(CONFIG, None, clock, SupervisedTicker(CONFIG.rate_hz, clock))) as leaders:
         leaders.hold()
         leaders.release()
         assert not left.torque.any() and not right.torque.any()

@@ -81,11 +81,11 @@ class DynamixelArm(Arm):
 
     def _receive(self) -> Reading:
         states = {}
-        for motor, reply in self._bus.collect().items():
-            if reply.alert:
+        for motor, (data, alert) in self._bus.collect().items():
+            if alert:
                 table = self._bus.tables([motor])[motor]
                 raise RobotstackError(settings.hardware_error(self._bus, motor, table))
-            states[motor] = STATE.unpack(reply.data)
+            states[motor] = STATE.unpack(data)
         for shadow, main in self._shadows:
             if (gap := abs(reg.shortest_turn(states[main][-1] - states[shadow][-1]))) > _MAX_SHADOW_GAP:
                 problem = f"reads {gap * reg.RADIANS_PER_TICK:.2f} rad from its shadow motor"
@@ -275,9 +275,8 @@ class DynamixelArm(Arm):
         return values
 
     def _contradiction(self, motor: int, table: Table) -> FalseReading:
-        present, setpoint = (
-            reg.to_radians(table[r]) for r in (reg.PRESENT_POSITION, reg.POSITION_TRAJECTORY)
-        )
+        present = reg.to_radians(table[reg.PRESENT_POSITION])
+        setpoint = reg.to_radians(table[reg.POSITION_TRAJECTORY])
         problem = f"reads {present:.2f} rad, while its controller holds it at {setpoint:.2f}"
         return FalseReading.of(self._bus.describe(motor), problem)
 

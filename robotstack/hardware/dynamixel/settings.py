@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping
 from robotstack.core.errors import RobotstackError
 from robotstack.hardware import registers as reg
 from robotstack.hardware.config import ArmConfig, Limits
-from robotstack.hardware.dynamixel.bus import Bus, SilentMotors
-from robotstack.hardware.dynamixel.port import BAUD_RATE
+from robotstack.hardware.dynamixel.bus import BAUD_RATE, Bus, SilentMotors
 from robotstack.hardware.models import GRIPPER_ID, MODELS, MOTOR_NAMES, Motor, Role
 from robotstack.hardware.registers import Register, Table
 
