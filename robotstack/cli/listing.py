@@ -6,7 +6,10 @@ import tyro
 
 from robotstack.cli.parsing import command
 from robotstack.cli.printing import print_listing
-from robotstack.core.registry import ENCODERS, METHODS, ROBOTS
+from robotstack.core.config import to_plain
+from robotstack.core.registry import ENCODERS, METHODS, ROBOTS, TASKS
+from robotstack.encoders.catalogue import catalogue
+from robotstack.sim.catalogue import available_shifts, find_task
 
 Json = Annotated[bool, tyro.conf.arg(help="Print a list of objects.")]
 
@@ -14,13 +17,11 @@ Json = Annotated[bool, tyro.conf.arg(help="Print a list of objects.")]
 @command
 def list_tasks_command(json: Json = False) -> None:
     """List the simulated tasks. A task's first protocol is its default."""
-    from robotstack.sim.catalogue import all_tasks
-
     tasks = [
         {"name": name, "protocols": task.protocols, "expert": task.has_expert, "shifts": list(task.shifts)}
-        for name, task in all_tasks().items()
+        for name, task in TASKS.items()
     ]
-    counted = [task | {"shifts": len(task["shifts"])} for task in tasks]  # type: ignore[arg-type]
+    counted = [task | {"shifts": len(task["shifts"])} for task in tasks]
     print_listing(tasks if json else counted, ["name", "protocols", "expert", "shifts"], json)
 
 
@@ -31,10 +32,8 @@ def list_shifts_command(robot: str | None = None, json: Json = False) -> None:
     Args:
         robot: List only this task's.
     """
-    from robotstack.sim.catalogue import all_tasks, available_shifts, find_task
-
     shifts: dict[str, dict[str, Any]] = {}
-    for task in [find_task(robot)] if robot else all_tasks().values():
+    for task in [find_task(robot)] if robot else TASKS.values():
         for name, shift in available_shifts(task.name).items():
             suites = shifts.setdefault(name, {"name": name, "kind": shift.kind, "suites": []})["suites"]
             if task.suite not in suites:
@@ -49,9 +48,6 @@ def list_encoders_command(json: bool = False) -> None:
     Args:
         json: Print a list of objects, with each encoder's source, preprocessing and published scores.
     """
-    from robotstack.core.config import to_plain
-    from robotstack.encoders.catalogue import catalogue
-
     rows = []
     for name, entry in ENCODERS.items():
         if name in catalogue():

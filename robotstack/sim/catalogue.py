@@ -4,9 +4,7 @@ import dataclasses
 import inspect
 import pkgutil
 import re
-from collections import defaultdict
 from collections.abc import Mapping
-from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -46,8 +44,7 @@ def register_task(task: Task) -> None:
         _check_shift(name, shift)
     if not isinstance(task.robot, str):
         _robot_class(task)
-    # Asking for the robots loads the plug-ins, which must wait until the built-in tasks are in place.
-    if task.name not in _built_in_tasks() and task.name in ROBOTS:
+    if task.name in ROBOTS:
         raise RobotstackError(f"The task name {task.name!r} is taken by a robot. Choose another.")
     TASKS.add(task.name, task)
 
@@ -65,17 +62,13 @@ def register_shift(name: str, shift: Shift | Mapping[str, Shift]) -> None:
 
 
 def register_built_in_tasks() -> None:
-    for task in _built_in_tasks().values():
-        register_task(task)
+    for task in _built_in_tasks():
+        TASKS.add(task.name, task)
 
 
 def register_built_in_shifts() -> None:
-    by_name: dict[str, dict[str, Shift]] = defaultdict(dict)
-    for task in _built_in_tasks().values():
-        for name, shift in task.shifts.items():
-            by_name[name][task.name] = shift
-    for name, by_task in by_name.items():
-        register_shift(name, by_task)
+    for name in dict.fromkeys(name for task in _built_in_tasks() for name in task.shifts):
+        SHIFTS.add(name, {})  # each task holds its own, so this only keeps a plug-in from taking the name
     for name, shift in FIELD.items():
         # dm-control's scenes cannot be edited, and have no table and no object.
         scopes = [_ANY_SUITE] if shift.kind in ("colour", "clutter") else [_ANY_SUITE, "dmc"]
@@ -126,9 +119,7 @@ def make_simulated(name: str, options: SimOptions) -> "SimRobot":
     available = available_shifts(name)
     robot = _robot_class(task)(dataclasses.replace(task, shifts=available), options)
     if getattr(getattr(robot, "spec", None), "name", None) != name:
-        raise RobotstackError(
-            f"{_described(task)} must call SimRobot.__init__ with a spec whose name is task.name."
-        )
+        raise _bad_robot(task, "must call SimRobot.__init__ with a spec whose name is task.name.")
     if absent := set(task.objects) - {robot.model.body(index).name for index in range(robot.model.nbody)}:
         raise RobotstackError(f"The scene of {name} has no body {min(absent)!r}. Correct its Task's objects.")
     robot.objects = task.objects
@@ -137,10 +128,8 @@ def make_simulated(name: str, options: SimOptions) -> "SimRobot":
     return robot
 
 
-@cache
-def _built_in_tasks() -> dict[str, Task]:
-    suites = (import_module(f"robotstack.sim.{suite}.tasks") for suite in SUITES)
-    return {task.name: task for suite in suites for task in suite.TASKS}
+def _built_in_tasks() -> list[Task]:
+    return [task for suite in SUITES for task in import_module(f"robotstack.sim.{suite}.tasks").TASKS]
 
 
 def _robot_class(task: Task) -> type:
@@ -149,27 +138,27 @@ def _robot_class(task: Task) -> type:
     try:
         robot = pkgutil.resolve_name(task.robot) if isinstance(task.robot, str) else task.robot
     except (ImportError, AttributeError, ValueError) as error:
-        raise RobotstackError(f"{_described(task)} cannot be imported: {error}.") from error
+        raise _bad_robot(task, f"cannot be imported: {error}.") from error
     if not (inspect.isclass(robot) and issubclass(robot, SimRobot)):
-        raise RobotstackError(f"{_described(task)} must be a subclass of robotstack.sim.robot.SimRobot.")
+        raise _bad_robot(task, "must be a subclass of robotstack.sim.robot.SimRobot.")
     if missing := sorted(robot.__abstractmethods__):
-        raise RobotstackError(f"{_described(task)} lacks {', '.join(missing)}. Add each as a method.")
+        raise _bad_robot(task, f"lacks {', '.join(missing)}. Add each as a method.")
     try:
         inspect.signature(robot).bind(task, SimOptions())
     except TypeError as error:
-        raise RobotstackError(f"{_described(task)} needs an __init__(self, task, options).") from error
+        raise _bad_robot(task, "needs an __init__(self, task, options).") from error
     if task.has_expert and robot.expert is SimRobot.expert:
-        raise RobotstackError(f"{_described(task)} has no expert(). Add one, or give has_expert=False.")
+        raise _bad_robot(task, "has no expert(). Add one, or give has_expert=False.")
     return robot
 
 
-def _described(task: Task) -> str:
-    plugin = TASKS.plugin_of(task.name)
-    return f"The robot of {task.name}, from {plugin}," if plugin else f"The robot of {task.name}"
+def _bad_robot(task: Task, fault: str) -> RobotstackError:
+    source = f", from {plugin}," if (plugin := TASKS.plugin_of(task.name)) else ""
+    return RobotstackError(f"The robot of {task.name}{source} {fault}")
 
 
 def _check_shift(name: str, shift: object) -> None:
-    """A shift's name also names files, and its kind a row of the report."""
+    """Refuse a malformed shift. Its name also names files, and its kind a row of the report."""
     if not re.fullmatch(r"\w[\w.-]{0,99}", str(name)):
         raise RobotstackError(f"{name!r} cannot name a shift. Use letters, digits, _ and -.")
     if name in (UNSHIFTED, ALL_SHIFTS, FIELD_SHIFTS) or re.fullmatch(VARIED + r"(_[0-9]+)?", name):

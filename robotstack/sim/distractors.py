@@ -1,22 +1,24 @@
-"""This module adds one of ten YCB objects to a scene, as a generated shape or as its scan.
+"""This module adds YCB objects to a scene, as generated shapes or as their scans.
 
 The scans are those of vikashplus/YCB_sim (Apache-2.0). Both forms collide alike.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+from PIL import Image
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import cache_folder
-from robotstack.sim.textures import Colour, add_material, packaging
+from robotstack.sim.options import SimOptions
+from robotstack.sim.shifts import Shift, Vector, add_material
+from robotstack.sim.textures import Colour, packaging
 
 if TYPE_CHECKING:
     from mujoco import MjsBody, MjSpec
-
-Vector = tuple[float, float, float]
 
 SCANS_URL = "https://raw.githubusercontent.com/vikashplus/YCB_sim/57546b87f4724c947eadd4241a7892473febb88d/"
 
@@ -25,8 +27,8 @@ _SCAN_TEXTURE_SIDE = 512  # the files have 4096, which takes 50 MB an object and
 
 
 @dataclass(frozen=True)
-class YcbObject:
-    number: str
+class Ycb:
+    number: int
     shape: Literal["box", "cylinder"]
     half_size: Vector
     """Of the shape that collides, in metres."""
@@ -38,37 +40,48 @@ class YcbObject:
 
 
 OBJECTS = {
-    "master_chef_can": YcbObject(
-        "002", "cylinder", (0.05, 0.05, 0.07), (35, 60, 130), 0, (-0.017, -0.01, 0.07)
-    ),
-    "cracker_box": YcbObject(
-        "003", "box", (0.033, 0.08, 0.105), (190, 35, 30), 0.009, (-0.013, -0.014, 0.103)
-    ),
-    "sugar_box": YcbObject(
-        "004", "box", (0.021, 0.045, 0.088), (230, 205, 70), 0.035, (-0.007, -0.017, 0.088)
-    ),
-    "tomato_soup_can": YcbObject(
-        "005", "cylinder", (0.033, 0.033, 0.05), (170, 40, 35), 0, (-0.009, 0.084, 0.051)
-    ),
-    "mustard_bottle": YcbObject(
-        "006", "box", (0.048, 0.029, 0.096), (225, 190, 25), 0.428, (-0.004, -0.027, 0.092)
-    ),
-    "tuna_fish_can": YcbObject(
-        "007", "cylinder", (0.042, 0.042, 0.016), (60, 100, 170), 0, (-0.026, -0.022, 0.014)
-    ),
-    "pudding_box": YcbObject(
-        "008", "box", (0.045, 0.055, 0.018), (120, 70, 45), 1.091, (-0.016, 0.009, 0.019)
-    ),
-    "gelatin_box": YcbObject(
-        "009", "box", (0.036, 0.044, 0.014), (200, 60, 70), -0.227, (-0.024, -0.003, 0.014)
-    ),
-    "potted_meat_can": YcbObject(
-        "010", "box", (0.048, 0.026, 0.041), (40, 65, 120), -0.044, (-0.034, -0.025, 0.039)
-    ),
-    "power_drill": YcbObject(
-        "035", "box", (0.092, 0.094, 0.029), (205, 80, 30), -0.017, (-0.045, 0.012, 0.025)
+    "master_chef_can": Ycb(2, "cylinder", (0.05, 0.05, 0.07), (35, 60, 130), 0, (-0.017, -0.01, 0.07)),
+    "cracker_box": Ycb(3, "box", (0.033, 0.08, 0.105), (190, 35, 30), 0.009, (-0.013, -0.014, 0.103)),
+    "sugar_box": Ycb(4, "box", (0.021, 0.045, 0.088), (230, 205, 70), 0.035, (-0.007, -0.017, 0.088)),
+    "tomato_soup_can": Ycb(5, "cylinder", (0.033, 0.033, 0.05), (170, 40, 35), 0, (-0.009, 0.084, 0.051)),
+    "mustard_bottle": Ycb(6, "box", (0.048, 0.029, 0.096), (225, 190, 25), 0.428, (-0.004, -0.027, 0.092)),
+    "tuna_fish_can": Ycb(7, "cylinder", (0.042, 0.042, 0.016), (60, 100, 170), 0, (-0.026, -0.022, 0.014)),
+    "pudding_box": Ycb(8, "box", (0.045, 0.055, 0.018), (120, 70, 45), 1.091, (-0.016, 0.009, 0.019)),
+    "gelatin_box": Ycb(9, "box", (0.036, 0.044, 0.014), (200, 60, 70), -0.227, (-0.024, -0.003, 0.014)),
+    "potted_meat_can": Ycb(10, "box", (0.048, 0.026, 0.041), (40, 65, 120), -0.044, (-0.034, -0.025, 0.039)),
+    "power_drill": Ycb(35, "box", (0.092, 0.094, 0.029), (205, 80, 30), -0.017, (-0.045, 0.012, 0.025)),
+}
+
+DISTRACTOR_SETS = {
+    "distractor_easy": ("cracker_box",),
+    "distractor_medium": ("sugar_box", "tomato_soup_can", "power_drill"),
+    "distractor_hard": (
+        *("sugar_box", "tomato_soup_can", "power_drill", "mustard_bottle", "tuna_fish_can"),
+        *("pudding_box", "gelatin_box", "potted_meat_can", "master_chef_can"),
     ),
 }
+
+
+@dataclass(frozen=True)
+class Distractors(Shift):
+    kind = "distractor"
+    places: Mapping[str, Vector]
+    """Where each YCB object's base stands, in the world. Objects are fixed there, and do collide."""
+    for_burns: Mapping[str, Vector]
+    """More of them, which only Burns's protocol has."""
+
+    def apply(self, scene: "MjSpec", options: SimOptions) -> None:
+        more = self.for_burns if options.protocol == "burns" else {}
+        for name, place in [*self.places.items(), *more.items()]:
+            add_distractor(scene, name, place, options.distractors)
+
+
+def distractor_shifts(places: Mapping[str, Vector], for_burns: Mapping | None = None) -> dict[str, Shift]:
+    """Return Burns's sets of 1, 3 and 9 objects, from a place for each of the ten. `for_burns` is by set."""
+    return {
+        shift: Distractors({name: places[name] for name in names}, (for_burns or {}).get(shift, {}))
+        for shift, names in DISTRACTOR_SETS.items()
+    }
 
 
 def add_distractor(
@@ -84,25 +97,13 @@ def add_distractor(
     kind, size = (mujoco.mjtGeom.mjGEOM_BOX, (x, y, z))
     if item.shape == "cylinder":
         kind, size = (mujoco.mjtGeom.mjGEOM_CYLINDER, (x, z, 0))
-    shape = body.add_geom(
-        type=kind, size=size, contype=1, conaffinity=1, group=_DRAWN_GROUP, rgba=(1, 1, 1, 1)
-    )
-    if not collides:
-        shape.contype = shape.conaffinity = 0
+    shape = body.add_geom(type=kind, size=size, group=_DRAWN_GROUP, rgba=(1, 1, 1, 1))
+    shape.contype = shape.conaffinity = int(collides)
     if source == "generated":
-        shape.material = add_material(scene, packaging(item.colour, int(item.number)), cube=True).name
-    else:
-        shape.rgba = (0, 0, 0, 0)
-        _add_scan(scene, body, name, source)
-    return body
-
-
-def _add_scan(scene: "MjSpec", body: "MjsBody", name: str, source: str) -> None:
-    import mujoco
-    from PIL import Image
-
-    item = OBJECTS[name]
-    stem = f"{item.number}_{name}"
+        shape.material = add_material(scene, packaging(item.colour, item.number), cube=True).name
+        return body
+    shape.rgba = (0, 0, 0, 0)
+    stem = f"{item.number:03}_{name}"
     mesh_file = _scan_file(f"meshes/{stem}.msh", source)
     with Image.open(_scan_file(f"textures/{stem}.png", source)) as texture:
         image = np.asarray(texture.convert("RGB").resize((_SCAN_TEXTURE_SIDE,) * 2, Image.Resampling.BOX))
@@ -119,6 +120,7 @@ def _add_scan(scene: "MjSpec", body: "MjsBody", name: str, source: str) -> None:
         group=_DRAWN_GROUP,
         rgba=(1, 1, 1, 1),
     )
+    return body
 
 
 def _scan_file(file: str, source: str) -> Path:

@@ -6,7 +6,6 @@ Each is drawn anew for every episode, and changes only what the cameras see.
 import colorsys
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,6 +19,11 @@ if TYPE_CHECKING:
 
     from robotstack.sim.robot import SimRobot
 
+_CAMERA_MOVE, _CAMERA_TURN = 0.02, 3.0  # metres and degrees
+_NOISE = 6.0  # the standard deviation, in grey levels of 255
+_EXPOSURE = 0.2  # the gain of an episode lies this far from 1, at most
+_DRIFT = 0.1  # the gain swings by this share to either side, once in 4 to 8 seconds
+_CLUTTER_GAP = 0.02, 0.05  # the least and the most metres from a bounding circle to that of the task's object
 _OUT_OF_SIGHT = (0.0, 0.0, -50.0)
 
 
@@ -28,59 +32,48 @@ class _OnlyInFrames(Shift):
         """The scene stays as it is."""
 
 
-@dataclass(frozen=True)
 class CameraMove(_OnlyInFrames):
     """This shift moves every camera in a random direction, and turns it about a random axis."""
 
     kind = "camera"
-    metres: float = 0.02
-    degrees: float = 3.0
 
     def start_episode(self, robot: "SimRobot", random: np.random.Generator) -> FrameEffect:
         from scipy.spatial.transform import Rotation
 
         directions = random.standard_normal((2, robot.model.ncam, 3))
         moves, axes = directions / np.linalg.norm(directions, axis=-1, keepdims=True)
-        turns = Rotation.from_rotvec(axes * self.degrees, degrees=True).as_matrix()
+        turns = Rotation.from_rotvec(axes * _CAMERA_TURN, degrees=True).as_matrix()
 
         def pose(posed: "MjData") -> None:
             # In each camera's own frame, so that one on a wrist stays fixed to it.
             frames = posed.cam_xmat.reshape(-1, 3, 3)
-            posed.cam_xpos += np.einsum("cij,cj->ci", frames, moves * self.metres)
+            posed.cam_xpos += np.einsum("cij,cj->ci", frames, moves * _CAMERA_MOVE)
             posed.cam_xmat = (frames @ turns).reshape(-1, 9)
 
         return FrameEffect(pose=pose)
 
 
-@dataclass(frozen=True)
 class SensorNoise(_OnlyInFrames):
     """This shift adds Gaussian noise, and gives each camera an exposure that is off, and drifts."""
 
     kind = "sensor"
-    sigma: float = 6.0
-    """In grey levels, of 255."""
-    exposure: float = 0.2
-    """The gain of an episode lies this far from 1, at most."""
-    drift: float = 0.1
-    """The gain swings by this share to either side, once in 4 to 8 seconds."""
 
     def start_episode(self, robot: "SimRobot", random: np.random.Generator) -> FrameEffect:
-        low, high = (1 - self.exposure, 4, 0), (1 + self.exposure, 8, 1)
+        low, high = (1 - _EXPOSURE, 4, 0), (1 + _EXPOSURE, 8, 1)
         settings = {camera: random.uniform(low, high) for camera in robot.spec.cameras}
         episode = int(random.integers(2**32))
 
         def develop(image: np.ndarray, camera: str, seconds: float) -> np.ndarray:
             gain, period, phase = settings[camera]
-            gain *= 1 + self.drift * np.sin(2 * np.pi * (seconds / period + phase))
+            gain *= 1 + _DRIFT * np.sin(2 * np.pi * (seconds / period + phase))
             # Seeded by the moment, so that a frame does not depend on which others were rendered before it.
             moment = zlib.crc32(f"{camera} {seconds}".encode() + robot.data.qpos.tobytes())
             noise = np.random.default_rng([episode, moment]).standard_normal(image.shape, np.float32)
-            return np.clip(image * np.float32(gain) + self.sigma * noise, 0, 255).round().astype(np.uint8)
+            return np.clip(image * np.float32(gain) + _NOISE * noise, 0, 255).round().astype(np.uint8)
 
         return FrameEffect(develop=develop)
 
 
-@dataclass(frozen=True)
 class Recolour(_OnlyInFrames):
     """This shift paints the task's objects in one plain colour, from green through blue to purple."""
 
@@ -94,21 +87,19 @@ class Recolour(_OnlyInFrames):
         return FrameEffect()
 
 
-@dataclass(frozen=True)
 class Clutter(Shift):
     """This shift stands YCB objects around the task's object. An arm passes through them."""
 
     kind = "clutter"
-    objects: tuple[str, ...] = ("gelatin_box", "tuna_fish_can", "tomato_soup_can")
-    gap: tuple[float, float] = (0.02, 0.05)
-    """The least and the most, in metres, between the bounding circles of each and of the task's object."""
 
     def apply(self, scene: "MjSpec", options: SimOptions) -> None:
-        for name in self.objects:
+        for name in ("gelatin_box", "tuna_fish_can", "tomato_soup_can"):
             body = add_distractor(scene, name, _OUT_OF_SIGHT, options.distractors, collides=False)
             body.name = f"clutter_{len(scene.bodies)}_{name}"
 
     def start_episode(self, robot: "SimRobot", random: np.random.Generator) -> FrameEffect:
+        import mujoco
+
         model, start = robot.model, robot.start_pose
         if (centre := robot.object_start()) is None:
             centre = model.stat.center
@@ -119,11 +110,15 @@ class Clutter(Shift):
         angles = random.uniform(0, 2 * np.pi) + np.linspace(0, 2 * np.pi, len(bodies), endpoint=False)
         for body, angle in zip(bodies, angles, strict=True):
             radius = float(np.hypot(*OBJECTS[body.name.split("_", 2)[2]].half_size[:2]))
-            clearance, place = radius + random.uniform(*self.gap), centre.copy()
+            clearance, place = radius + random.uniform(*_CLUTTER_GAP), centre.copy()
             while any(np.linalg.norm(place[:2] - at) < size + clearance for at, size in circles):
                 place[:2] += 0.005 * np.cos(angle), 0.005 * np.sin(angle)
             circles.append((place[:2], radius))
-            place[2] = _surface_below(robot, place)
+            # It stands on the surface below, if there is one within half a metre.
+            above, down = place + (0, 0, 0.03), np.array([0.0, 0.0, -1.0])
+            distance = mujoco.mj_ray(model, start, above, down, None, 1, -1, np.zeros(1, np.int32))
+            if 0 <= distance < 0.5:
+                place[2] = above[2] - distance
             moves[model.geom_bodyid == body.id] = place - _OUT_OF_SIGHT
 
         def pose(posed: "MjData") -> None:
@@ -132,16 +127,6 @@ class Clutter(Shift):
         return FrameEffect(pose=pose)
 
 
-def _surface_below(robot: "SimRobot", point: np.ndarray) -> float:
-    """Return the height of the surface below a point, or its own if none is within half a metre."""
-    import mujoco
-
-    above, down = point + (0, 0, 0.03), np.array([0.0, 0.0, -1.0])
-    distance = mujoco.mj_ray(robot.model, robot.start_pose, above, down, None, 1, -1, np.zeros(1, np.int32))
-    return above[2] - distance if 0 <= distance < 0.5 else point[2]
-
-
-@dataclass(frozen=True)
 class Everything(_OnlyInFrames):
     """This shift joins another table, other light, clutter, a moved camera and noise, if a task has them."""
 

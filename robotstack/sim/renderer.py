@@ -10,8 +10,6 @@ import numpy as np
 from robotstack.core.robot import ImageSize, Quality
 from robotstack.sim import opengl
 
-_MAX_GEOMS = 5000
-
 # The meshes of `draft` quality. Stored data depends on this look, so it must never change.
 _CELL = 0.02  # metres, at most
 _CELLS_ALONG = 12  # a mesh's longest side, at least, so that a finger keeps its shape
@@ -52,14 +50,27 @@ class Renderer:
         # After a step, the robot's own positions lag its joints by one physics step. Posing a copy
         # makes a restored state give the frame that was first seen.
         self._posed = mujoco.MjData(model)
-        self._scene = mujoco.MjvScene(model, _MAX_GEOMS)
+        self._scene = mujoco.MjvScene(model, maxgeom=5000)
         self._context: mujoco.MjrContext | None = None
 
     def render(self, data: mujoco.MjData, view: View) -> np.ndarray:
         """Return uint8 RGB, height x width x 3."""
         opengl.make_current()
         self._context = self._context or self._open()
-        self._compose(data, view)
+        model, posed = self._model, self._posed
+        copy_pose(model, data, posed)
+        for adjust in self.adjustments:
+            adjust(posed)
+        camera = mujoco.MjvCamera()
+        camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
+        camera.fixedcamid = model.camera(view.camera).id
+        mujoco.mjv_updateScene(
+            model, posed, self.visible, None, camera, mujoco.mjtCatBit.mjCAT_ALL, self._scene
+        )
+        if view.aspect:
+            for eye in self._scene.camera:  # frustum_width is half the width
+                eye.frustum_width = view.aspect * (eye.frustum_top - eye.frustum_bottom) / 2
+
         height, width = self._size
         viewport = mujoco.MjrRect(0, 0, width, height)
         bottom_up = np.empty((height, width, 3), np.uint8)
@@ -100,21 +111,6 @@ class Renderer:
         # The context holds the shapes that are drawn, so the physics keeps the model's own.
         drawn = simplified(self._model) if self._quality == "draft" else self._model
         return mujoco.MjrContext(drawn, mujoco.mjtFontScale.mjFONTSCALE_50)
-
-    def _compose(self, data: mujoco.MjData, view: View) -> None:
-        model, posed = self._model, self._posed
-        copy_pose(model, data, posed)
-        for adjust in self.adjustments:
-            adjust(posed)
-        camera = mujoco.MjvCamera()
-        camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
-        camera.fixedcamid = model.camera(view.camera).id
-        mujoco.mjv_updateScene(
-            model, posed, self.visible, None, camera, mujoco.mjtCatBit.mjCAT_ALL, self._scene
-        )
-        if view.aspect:
-            for eye in self._scene.camera:  # frustum_width is half the width
-                eye.frustum_width = view.aspect * (eye.frustum_top - eye.frustum_bottom) / 2
 
 
 def simplified(model: mujoco.MjModel) -> mujoco.MjModel:

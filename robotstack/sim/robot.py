@@ -53,9 +53,7 @@ def _body_classes(model: mujoco.MjModel) -> np.ndarray:
     # An arm is told by its long chain of joints, as some are moved by no actuator.
     depth = np.zeros(model.nbody, int)
     for body in range(1, model.nbody):
-        depth[body] = depth[model.body_parentid[body]]
-        if model.body_jntnum[body]:
-            depth[body] += 1
+        depth[body] = depth[model.body_parentid[body]] + min(model.body_jntnum[body], 1)
     in_arm = np.isin(model.body_rootid, model.body_rootid[depth >= _ARM_JOINTS])
     return np.where(depth > 0, np.where(in_arm, 1, 2), 0).astype(np.uint8)
 
@@ -203,9 +201,9 @@ class SimRobot(Robot):
     def _step(self, action: np.ndarray) -> Step:
         """Carry out an action that is within bounds, action repeat included."""
 
-    @abstractmethod
     def _qpos(self) -> np.ndarray:
-        """Return a new array with the proprioception that the protocol allows."""
+        """Return the protocol's proprioception as a new array. By default, it is the first joints."""
+        return self.data.qpos[: len(self.spec.joint_names)].copy()
 
     def _qvel(self) -> np.ndarray | None:
         return None

@@ -17,14 +17,14 @@ import numpy as np
 
 from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.sim import textures
-from robotstack.sim.distractors import Vector, add_distractor
 from robotstack.sim.options import SimOptions
-from robotstack.sim.textures import add_material
 
 if TYPE_CHECKING:
-    from mujoco import MjData, MjModel, MjsGeom, MjSpec
+    from mujoco import MjData, MjModel, MjsGeom, MjsMaterial, MjSpec
 
     from robotstack.sim.robot import SimRobot
+
+Vector = tuple[float, float, float]
 
 UNSHIFTED = "none"
 VARIED = "varied"
@@ -94,30 +94,17 @@ class Retexture(Shift):
     repeat: float = 1.0
     reflectance: float = 0.0
     shininess: float = 0.5
-    specular: float = 0.5
 
     def apply(self, scene: "MjSpec", options: SimOptions) -> None:
         material = add_material(scene, self.image(), cube=self.cube)
         material.texrepeat = (self.repeat, self.repeat)
         material.reflectance, material.shininess = self.reflectance, self.shininess
-        material.specular = self.specular
         if isinstance(self.surfaces, str):
             geoms = [geom for geom in scene.geoms if geom.material == self.surfaces]
         else:
             geoms = self.surfaces(scene)
         for geom in geoms:
             geom.material, geom.rgba = material.name, (1, 1, 1, 1)
-
-
-@dataclass(frozen=True)
-class Distractors(Shift):
-    kind = "distractor"
-    places: Mapping[str, Vector]
-    """Where each YCB object's base stands, in the world. Objects are fixed there, and do collide."""
-
-    def apply(self, scene: "MjSpec", options: SimOptions) -> None:
-        for name, place in self.places.items():
-            add_distractor(scene, name, place, options.distractors)
 
 
 @dataclass(frozen=True)
@@ -162,6 +149,20 @@ class Photograph(Shift):
         return hashlib.sha256(textures.photograph(self.path).tobytes()).hexdigest()[:16]
 
 
+def add_material(scene: "MjSpec", image: np.ndarray, *, cube: bool) -> "MjsMaterial":
+    """Add a material that shows a square uint8 RGB image, flat or on each of a cube map's six faces."""
+    import mujoco
+
+    name = f"robotstack_{len(scene.materials)}"
+    pixels = np.concatenate([image] * 6) if cube else image
+    kind = mujoco.mjtTexture.mjTEXTURE_CUBE if cube else mujoco.mjtTexture.mjTEXTURE_2D
+    texture = scene.add_texture(name=name, type=kind, height=len(pixels), width=pixels.shape[1], nchannel=3)
+    texture.data = pixels.tobytes()
+    material = scene.add_material(name=name)
+    material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = name
+    return material
+
+
 def absolute_name(name: str) -> str:
     """Return a shift's name that means the same in any working folder."""
     if name.startswith(PHOTO):
@@ -197,22 +198,6 @@ TABLE_WOODS: dict[str, Callable[[], np.ndarray]] = {
     "darkwoodtable": partial(textures.wood, (58, 38, 22), rings=22, seed=3),
 }
 """The surfaces of Burns's three Meta-World texture shifts."""
-
-DISTRACTOR_SETS = {
-    "distractor_easy": ("cracker_box",),
-    "distractor_medium": ("sugar_box", "tomato_soup_can", "power_drill"),
-    "distractor_hard": (
-        *("sugar_box", "tomato_soup_can", "power_drill", "mustard_bottle", "tuna_fish_can"),
-        *("pudding_box", "gelatin_box", "potted_meat_can", "master_chef_can"),
-    ),
-}
-
-
-def distractor_shifts(places: Mapping[str, Vector]) -> dict[str, Shift]:
-    """Return Burns's sets of 1, 3 and 9 objects, from a place for each of the ten."""
-    return {
-        shift: Distractors({name: places[name] for name in names}) for shift, names in DISTRACTOR_SETS.items()
-    }
 
 
 def compile_scene(scene: "MjSpec", available: Mapping[str, Shift], options: SimOptions) -> "MjModel":

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from robotstack.core.robot import ImageSize, RobotSpec, SuccessRule
 from robotstack.sim.options import SimOptions
 from robotstack.sim.shifts import Shift
@@ -49,16 +51,19 @@ class Protocol:
         cameras: Sequence[str],
         action_names: Sequence[str],
         step_seconds: float,
+        bounds: tuple[np.ndarray, np.ndarray] | None = None,
+        absolute: bool = False,
     ) -> RobotSpec:
-        """Return the spec of a task whose actions are relative, in -1..1. `step_seconds` excludes repeats."""
+        """Return a task's spec. `step_seconds` excludes repeats, and actions are in -1..1 by default."""
+        low, high = bounds or (-np.ones(len(action_names)), np.ones(len(action_names)))
         return RobotSpec(
             name=name,
             rate_hz=round(1 / (step_seconds * self.action_repeat), 6),
             joint_names=self.joint_names,
             action_names=tuple(action_names),
-            action_low=(-1.0,) * len(action_names),
-            action_high=(1.0,) * len(action_names),
-            absolute_actions=False,
+            action_low=tuple(low.tolist()),
+            action_high=tuple(high.tolist()),
+            absolute_actions=absolute,
             cameras=dict.fromkeys(cameras, options.image_size or self.image_size),
             default_cameras=self.default_cameras,
             episode_steps=self.episode_steps,

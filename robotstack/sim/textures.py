@@ -2,14 +2,11 @@
 
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+from PIL import Image, ImageOps
 
 from robotstack.core.errors import RobotstackError
-
-if TYPE_CHECKING:
-    from mujoco import MjsMaterial, MjSpec
 
 Colour = tuple[int, int, int]
 
@@ -51,8 +48,6 @@ def packaging(colour: Colour, seed: int) -> np.ndarray:
 
 def photograph(path: Path) -> np.ndarray:
     """Return a user's picture, upright as a viewer shows it, and squashed into a square."""
-    from PIL import Image, ImageOps
-
     try:
         with Image.open(path) as file:
             image = ImageOps.exif_transpose(file)
@@ -75,17 +70,3 @@ def _noise(random: np.random.Generator, rows: float, columns: float) -> np.ndarr
 
 def _tinted(colour: Colour, shade: np.ndarray) -> np.ndarray:
     return np.clip(shade[..., None] / shade.mean() * colour, 0, 255).round().astype(np.uint8)
-
-
-def add_material(scene: "MjSpec", image: np.ndarray, *, cube: bool) -> "MjsMaterial":
-    """Add a material that shows a square uint8 RGB image, flat or on each of a cube map's six faces."""
-    import mujoco
-
-    name = f"robotstack_{len(scene.materials)}"
-    pixels = np.concatenate([image] * 6) if cube else image
-    kind = mujoco.mjtTexture.mjTEXTURE_CUBE if cube else mujoco.mjtTexture.mjTEXTURE_2D
-    texture = scene.add_texture(name=name, type=kind, height=len(pixels), width=pixels.shape[1], nchannel=3)
-    texture.data = pixels.tobytes()
-    material = scene.add_material(name=name)
-    material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = name
-    return material

@@ -11,11 +11,14 @@ from scipy.spatial.transform import Rotation
 from robotstack.core.aloha import ARM_JOINTS
 from robotstack.core.controller import Controller
 from robotstack.core.robot import Observation
-from robotstack.sim.ik import InverseKinematics
 
 OPEN, CLOSED = 1.0, 0.0
 STEEP = 70.0
 """The pitch for work near the table, in degrees."""
+
+_DAMPING, _TOLERANCE, _ITERATIONS = 1e-4, 1e-5, 100
+_MAX_STEP = 0.3  # radians in one iteration, which keeps the solution on the branch that it starts from
+_WEIGHTS = np.repeat([1.0, 0.3], 3)  # of the errors in position and in rotation: metres a radian
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,14 @@ Script = Mapping[str, Sequence[Waypoint]]
 
 
 class Arm:
-    """This class solves the kinematics of the `left` or the `right` arm."""
+    """This class solves the kinematics of the `left` or the `right` arm, on a copy of the scene's state."""
 
     def __init__(self, model: mujoco.MjModel, side: str) -> None:
-        joints = [f"vx300s_{side}/{joint}" for joint in ARM_JOINTS[:6]]
-        self.kinematics = InverseKinematics(model, f"cali_{side}_site1", joints)
+        self._model, self._data = model, mujoco.MjData(model)
+        self._tips = self._data.site(f"cali_{side}_site1")
+        ids = [model.joint(f"vx300s_{side}/{joint}").id for joint in ARM_JOINTS[:6]]
+        self._positions, self._dofs = model.jnt_qposadr[ids], model.jnt_dofadr[ids]
+        self._limits = np.where(model.jnt_limited[ids, None], model.jnt_range[ids], [-np.inf, np.inf]).T
         self._heading = 180 if side == "right" else 0
 
     def reach(self, point: Waypoint, twist: float = 0.0) -> np.ndarray:
@@ -54,18 +60,29 @@ class Arm:
         # Starting with the forearm unrolled and the wrist bent the way that it will end keeps the
         # solver from reaching the same pose with the forearm turned over.
         guess = np.array([0, -0.3, 0.6, 0, np.radians(point.pitch) - 0.4, np.radians(point.roll + twist)])
-        return np.append(self.kinematics.solve(guess, np.asarray(point.position), rotation), point.grip)
+        return self.solve(np.append(guess, point.grip), np.asarray(point.position), rotation)
 
+    def tips(self, pose: np.ndarray) -> tuple[np.ndarray, Rotation]:
+        """Return where this pose puts the point between the finger tips, in the world."""
+        self._data.qpos[self._positions] = pose[:6]
+        mujoco.mj_kinematics(self._model, self._data)
+        return self._tips.xpos.copy(), Rotation.from_matrix(self._tips.xmat.reshape(3, 3))
 
-def plan_actions(model: mujoco.MjModel, start: np.ndarray, script: Script, steps: int) -> np.ndarray:
-    """Return actions (steps x 14) that lead from the pose `start` through the waypoints, and stay there."""
-    columns = []
-    for side, pose in zip(("left", "right"), start.reshape(2, 7), strict=True):
-        poses = np.array([pose, *map(Arm(model, side).reach, script[side])])
-        numbers = np.arange(len(poses))
-        progress = np.interp(np.arange(steps), [0, *(point.step for point in script[side])], numbers)
-        columns += [np.interp(progress, numbers, joint) for joint in poses.T]
-    return np.column_stack(columns)
+    def solve(self, start: np.ndarray, position: np.ndarray, rotation: Rotation) -> np.ndarray:
+        """Return the pose near `start`, with its grip, that comes closest, by damped least squares."""
+        angles, jacobian = start[:6], np.empty((6, self._model.nv))
+        for _ in range(_ITERATIONS):
+            reached, turned = self.tips(angles)
+            error = _WEIGHTS * np.concatenate([position - reached, (rotation * turned.inv()).as_rotvec()])
+            mujoco.mj_comPos(self._model, self._data)
+            mujoco.mj_jacSite(self._model, self._data, jacobian[:3], jacobian[3:], self._tips.id)
+            slope = _WEIGHTS[:, None] * jacobian[:, self._dofs]
+            change = slope.T @ np.linalg.solve(slope @ slope.T + _DAMPING * np.eye(6), error)
+            largest = np.abs(change).max()
+            if largest < _TOLERANCE:
+                break
+            angles = np.clip(angles + change * min(1.0, _MAX_STEP / largest), *self._limits)
+        return np.append(angles, start[6])
 
 
 class ScriptedExpert(Controller):
@@ -78,5 +95,11 @@ class ScriptedExpert(Controller):
 
     def act(self, observation: Observation, step: int) -> np.ndarray:
         if step == 0:
-            self._actions = plan_actions(self._model, observation.qpos, self._script(), self._steps)
+            script, columns = self._script(), []
+            for side, pose in zip(("left", "right"), observation.qpos.reshape(2, 7), strict=True):
+                poses = np.array([pose, *map(Arm(self._model, side).reach, script[side])])
+                numbers, due = np.arange(len(poses)), [0, *(point.step for point in script[side])]
+                progress = np.interp(np.arange(self._steps), due, numbers)
+                columns += [np.interp(progress, numbers, joint) for joint in poses.T]
+            self._actions = np.column_stack(columns)  # steps x 14
         return self._actions[min(step, self._steps - 1)]

@@ -6,8 +6,7 @@ import numpy as np
 from robotstack.core.controller import Controller
 from robotstack.core.takeover import Operator
 from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP, Script, ScriptedExpert, Waypoint
-from robotstack.sim.aloha.hands import Item
-from robotstack.sim.aloha.operator import InsertionOperator
+from robotstack.sim.aloha.operator import InsertionOperator, Item
 from robotstack.sim.aloha.robot import AlohaRobot, Touching, load_scene
 
 _PEG, _SOCKET = "red_peg", "socket-"

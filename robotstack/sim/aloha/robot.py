@@ -1,6 +1,5 @@
 """This module steps two ViperX arms on gym-aloha's scenes, with MuJoCo alone."""
 
-import dataclasses
 from abc import abstractmethod
 from collections.abc import Callable
 
@@ -15,7 +14,6 @@ from robotstack.sim.shifts import compile_scene
 from robotstack.sim.task import Protocol, Task
 
 RATE_HZ = 50.0
-IMAGE_SIZE = (480, 640)
 CAMERAS = ("top", "angle", "front_close", "left_pillar", "right_pillar", "left_wrist", "right_wrist")
 
 START_ANGLES = np.array([0.0, -0.96, 1.16, 0.0, -0.3, 0.0])
@@ -30,13 +28,6 @@ Touching = Callable[[str, str], bool]
 def load_scene(file: str) -> mujoco.MjSpec:
     """Load one of gym-aloha's scenes."""
     return mujoco.MjSpec.from_file(str(package_folder("gym_aloha") / "assets" / file))
-
-
-def to_model(vector: np.ndarray) -> np.ndarray:
-    """Return 14 ALOHA values as the model's 16 joint positions."""
-    arms = vector.reshape(2, 7)
-    finger = FINGER_CLOSED + arms[:, 6:] * (FINGER_OPEN - FINGER_CLOSED)
-    return np.hstack([arms[:, :6], finger, -finger]).ravel()
 
 
 def from_model(values: np.ndarray, closed: float = FINGER_CLOSED) -> np.ndarray:
@@ -56,16 +47,9 @@ class AlohaRobot(SimRobot):
         model = compile_scene(self._scene(), task.shifts, options)
         low, high = (from_model(bound) for bound in model.actuator_ctrlrange.T)
         low[6::7], high[6::7] = 0.0, 1.0
-        names = joint_names()
-        protocol = Protocol(
-            self.default_cameras, IMAGE_SIZE, names, 1, self.episode_steps, SuccessRule("any")
-        )
-        spec = dataclasses.replace(
-            protocol.spec(task.name, options, self.cameras, names, 1 / RATE_HZ),
-            action_low=tuple(low.tolist()),
-            action_high=tuple(high.tolist()),
-            absolute_actions=True,
-        )
+        names, rule = joint_names(), SuccessRule("any")
+        protocol = Protocol(self.default_cameras, (480, 640), names, 1, self.episode_steps, rule)
+        spec = protocol.spec(task.name, options, self.cameras, names, 1 / RATE_HZ, (low, high), absolute=True)
         super().__init__(spec, options, model, mujoco.MjData(model))
         self._substeps = round(1 / RATE_HZ / model.opt.timestep)
         self._geom_names = [model.geom(index).name for index in range(model.ngeom)]
@@ -98,7 +82,9 @@ class AlohaRobot(SimRobot):
         self.model.opt.disableflags ^= mujoco.mjtDisableBit.mjDSBL_ACTUATION
 
     def _step(self, action: np.ndarray) -> Step:
-        self.data.ctrl[:] = to_model(action)
+        arms = action.reshape(2, 7)
+        finger = FINGER_CLOSED + arms[:, 6:] * (FINGER_OPEN - FINGER_CLOSED)
+        self.data.ctrl[:] = np.hstack([arms[:, :6], finger, -finger]).ravel()
         mujoco.mj_step(self.model, self.data, self._substeps)
         return Step(action, *self.score())
 

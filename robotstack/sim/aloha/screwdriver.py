@@ -3,13 +3,12 @@
 import mujoco
 import numpy as np
 
-from robotstack.core.controller import Controller
 from robotstack.core.takeover import Operator
-from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP, Script, ScriptedExpert, Waypoint
-from robotstack.sim.aloha.hands import Item
-from robotstack.sim.aloha.operator import HandoverOperator
-from robotstack.sim.aloha.robot import AlohaRobot, Touching, load_scene
+from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP, Script, Waypoint
+from robotstack.sim.aloha.operator import HandoverOperator, Item
+from robotstack.sim.aloha.robot import Touching
 from robotstack.sim.aloha.screwdriver_scene import SCREWDRIVER, SPREAD
+from robotstack.sim.aloha.transfer_cube import TransferCube
 
 HANDLE_RADIUS, HANDLE_LENGTH = 0.014, 0.11
 SHAFT_RADIUS, SHAFT_LENGTH = 0.003, 0.09
@@ -20,15 +19,14 @@ LIFT = 0.04
 """Metres by which the handle has to rise."""
 
 
-class Screwdriver(AlohaRobot):
+class Screwdriver(TransferCube):
     """Success is the pick-up, as in the paper. Strict success is the handover."""
 
     cameras = default_cameras = ("top", "front", "left_wrist", "right_wrist")
     episode_steps = 350
-    stages = ("reach", "grasp", "hand over")
 
     def _scene(self) -> mujoco.MjSpec:
-        scene = load_scene("bimanual_viperx_transfer_cube.xml")
+        scene = super()._scene()
         for key in scene.keys:
             key.delete()
         scene.detach_body(scene.body("box"))
@@ -70,9 +68,6 @@ class Screwdriver(AlohaRobot):
         handed_over = lifted and left and not touching(SCREWDRIVER, "vx300s_right")
         stages = (True, touching(SCREWDRIVER, "vx300s"), picked_up, lifted and left and right, handed_over)
         return float(max(stage for stage, reached in enumerate(stages) if reached)), picked_up, handed_over
-
-    def expert(self) -> Controller:
-        return ScriptedExpert(self.model, self._script, self.episode_steps)
 
     def operator(self) -> Operator:
         tool = Item(SCREWDRIVER, SCREWDRIVER, "right", grasp_height=0.018, grasp_offset=0.015, symmetry=360)

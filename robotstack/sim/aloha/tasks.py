@@ -1,18 +1,11 @@
 """This module lists the simulated ALOHA's tasks, and the shifts of its table."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from robotstack.sim.aloha.screwdriver_scene import SCREWDRIVER
+from robotstack.sim.distractors import distractor_shifts
 from robotstack.sim.options import SimOptions
-from robotstack.sim.shifts import (
-    METAWORLD_LIGHTING,
-    TABLE_WOODS,
-    Lighting,
-    Retexture,
-    Shift,
-    distractor_shifts,
-)
+from robotstack.sim.shifts import METAWORLD_LIGHTING, TABLE_WOODS, Lighting, Retexture, Shift
 from robotstack.sim.task import Task
 
 if TYPE_CHECKING:
@@ -33,16 +26,14 @@ _DISTRACTOR_PLACES = {
 }
 
 
-@dataclass(frozen=True)
 class MovedAndRelit(Shift):
     """The paper moves the screwdriver and the light for its test, and does not say how far."""
 
     kind = "placement"
-    offset: tuple[float, float] = (-0.04, 0.06)
-    """Added to every placement, in metres. About half of them then lie where no demonstration's did."""
 
     def apply(self, scene: "MjSpec", options: SimOptions) -> None:
-        scene.body(SCREWDRIVER).pos[:2] += self.offset
+        # About half of the placements then lie where no demonstration's did.
+        scene.body(SCREWDRIVER).pos[:2] += (-0.04, 0.06)
         # All three lights, which surround the table, now shine from its right, and lower.
         Lighting({0: (-1, 0.5, -0.5), 1: (-1, 0, -0.5), 2: (-1, -0.5, -0.5)}).apply(scene, options)
 

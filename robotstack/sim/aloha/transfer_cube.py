@@ -6,8 +6,7 @@ import numpy as np
 from robotstack.core.controller import Controller
 from robotstack.core.takeover import Operator
 from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP, Script, ScriptedExpert, Waypoint
-from robotstack.sim.aloha.hands import Item
-from robotstack.sim.aloha.operator import HandoverOperator
+from robotstack.sim.aloha.operator import HandoverOperator, Item
 from robotstack.sim.aloha.robot import AlohaRobot, Touching, load_scene
 
 _CUBE = "red_box"
@@ -27,12 +26,8 @@ class TransferCube(AlohaRobot):
         left = touching(_CUBE, "vx300s_left/10_left")
         right = touching(_CUBE, "vx300s_right/10_right")
         lifted = not touching(_CUBE, "table")
-        if left:
-            reward = 4 if lifted else 3
-        elif right:
-            reward = 2 if lifted else 1
-        else:
-            reward = 0
+        stages = (True, right, right and lifted, left, left and lifted)
+        reward = max(stage for stage, reached in enumerate(stages) if reached)
         held = left and touching(_CUBE, "vx300s_left/10_right") and not touching(_CUBE, "vx300s_right")
         return float(reward), reward == 4, held and lifted
 

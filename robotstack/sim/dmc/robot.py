@@ -1,6 +1,5 @@
 """This module makes a robot of a control-suite task. The package gives the scene, start and reward."""
 
-import dataclasses
 import logging
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -10,10 +9,12 @@ import numpy as np
 
 from robotstack.core.environment import variables
 from robotstack.core.robot import Step
-from robotstack.sim.dmc.tasks import ACTION_REPEATS, HORIZON, PACKAGE_NAMES
+from robotstack.sim.dmc.tasks import ACTION_REPEATS, PACKAGE_NAMES
 from robotstack.sim.options import SimOptions
 from robotstack.sim.robot import SimRobot, camera_names
 from robotstack.sim.task import Protocol, Task
+
+_HORIZON = 1000  # control steps in an episode of any task
 
 
 class _Repairs:
@@ -57,12 +58,8 @@ class ControlSuiteRobot(SimRobot):
         actuators = [model.actuator(index).name for index in range(model.nu)]
         period, bounds = environment.control_timestep(), environment.action_spec()
         repeat = ACTION_REPEATS[str(options.protocol)]
-        protocol = Protocol((camera,), (84, 84), (), repeat, HORIZON // repeat, success_rule=None)
-        spec = dataclasses.replace(
-            protocol.spec(task.name, options, cameras, actuators, period),
-            action_low=tuple(bounds.minimum.tolist()),
-            action_high=tuple(bounds.maximum.tolist()),
-        )
+        protocol = Protocol((camera,), (84, 84), (), repeat, _HORIZON // repeat, success_rule=None)
+        spec = protocol.spec(task.name, options, cameras, actuators, period, (bounds.minimum, bounds.maximum))
         super().__init__(spec, options, model, data)
         self.renderer.visible.flags[mujoco.mjtVisFlag.mjVIS_RANGEFINDER] = False  # as in the package
         self._substeps = round(period / model.opt.timestep)
@@ -87,9 +84,6 @@ class ControlSuiteRobot(SimRobot):
             total += float(task.get_reward(physics))
         self._observation = None
         return Step(action, total)
-
-    def _qpos(self) -> np.ndarray:
-        return np.empty(0)
 
     def _state(self) -> np.ndarray:
         """Return the package's observations, joined in its own order."""

@@ -26,20 +26,10 @@ DOMAINS = {
 
 PACKAGE_NAMES = {f"dmc/{domain}_{task}": (domain, task) for domain in DOMAINS for task in DOMAINS[domain]}
 
-HORIZON = 1000
-"""Control steps in an episode of any task."""
-
 ACTION_REPEATS = {"drqv2": 2, "dmc": 1}
 
-
+_ROBOT = "robotstack.sim.dmc.robot:ControlSuiteRobot"
 TASKS = [
-    Task(
-        name,
-        "robotstack.sim.dmc.robot:ControlSuiteRobot",
-        "dm_control",
-        tuple(ACTION_REPEATS),
-        has_expert=False,
-        editable_scene=False,
-    )
+    Task(name, _ROBOT, "dm_control", tuple(ACTION_REPEATS), has_expert=False, editable_scene=False)
     for name in PACKAGE_NAMES
 ]

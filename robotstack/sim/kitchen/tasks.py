@@ -1,42 +1,19 @@
-"""This module holds the kitchen's five goals, the papers' reward and protocols, and Burns's ten shifts."""
+"""This module holds the kitchen's five goals, the papers' control of the arm, and Burns's ten shifts."""
 
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from robotstack.core.robot import SuccessRule
 from robotstack.sim import textures
-from robotstack.sim.shifts import Lighting, Retexture, Shift, distractor_shifts
-from robotstack.sim.task import Protocol, Task
+from robotstack.sim.distractors import distractor_shifts
+from robotstack.sim.shifts import Lighting, Retexture, Shift
+from robotstack.sim.task import Task
 
-FIXTURE_RANGES = {
-    "knob_Joint_1": 1.57,
-    "knob_Joint_2": 1.57,
-    "knob_Joint_3": 1.57,
-    "knob_Joint_4": 1.57,
-    "light_switch": 0.7,
-    "slide_cabinet": 0.44,
-    "left_hinge_cabinet": 1.57,
-    "right_hinge_cabinet": 1.57,
-    "microwave": 2.094,
-}
-"""The furniture's joints, which rest at 0, with the length of their travel."""
-
-KETTLE_REST = (-0.269, 0.35, 1.619)
-
-# In the papers' model the kettle has three slides and three hinges, which follow the fixtures.
-_RANGES = np.array([*FIXTURE_RANGES.values(), 3.0, 3.0, 3.0, 6.28, 6.28, 6.28])
-_SOLVED_SHARE, _BONUS_SHARES = 0.15, (0.25, 0.75)
-
-JOINT_NAMES = (*(f"joint{number}" for number in range(1, 8)), "finger_joint1", "finger_joint2")
-CAMERAS = ("left_cap2", "right_cap2")
-
-FURNITURE_NOISE = {"hu": 0.0, "burns": 0.1}
-"""How far each protocol's reset may move the furniture along each axis, in metres."""
-
-EPISODE_STEPS = 50
-SUCCESS_RULE = SuccessRule("any", more_than=5)
+START_POSE = np.array([0.101, -1.763, 1.890, -2.477, 0.325, 0.829, 1.625, 0.04, 0.04])
+STEP_SECONDS = 0.08
+ACTION_SCALE = 2 * np.pi * STEP_SECONDS
+"""How far ahead of its joint an action of 1 puts the position target: an action is turns a second."""
 
 # The cracker box's place is Burns's. The others are ours: on the stove and the counter, in both cameras'
 # view, and clear of the arm, the kettle and the microwave's door.
@@ -70,16 +47,6 @@ class Goal:
     camera: str
     """The one that Hu's protocol uses."""
 
-    def targets(self) -> np.ndarray:
-        """Return the 15 object joints when the task is done: all but its own stay at rest."""
-        fixtures = [self.value if joint == self.joint else 0.0 for joint in FIXTURE_RANGES]
-        return np.array([*fixtures, *KETTLE_REST, 0.0, 0.0, 0.0])
-
-    def protocol(self, paper: str) -> Protocol:
-        if paper == "hu":
-            return Protocol((self.camera,), (224, 224), (), 1, EPISODE_STEPS, SUCCESS_RULE)
-        return Protocol(CAMERAS[:1], (256, 256), JOINT_NAMES, 1, EPISODE_STEPS, SUCCESS_RULE)
-
 
 GOALS = {
     "knob1_on": Goal("knob_Joint_1", -1.57, "knob1_site", "knob 1", "left_cap2"),
@@ -88,18 +55,6 @@ GOALS = {
     "ldoor_open": Goal("left_hinge_cabinet", -1.25, "hinge_site1", "hingeleftdoor", "left_cap2"),
     "micro_open": Goal("microwave", -1.25, "microhandle_site", "microdoorroot", "left_cap2"),
 }
-
-
-def is_solved(errors: np.ndarray) -> bool:
-    """Judge the 15 joints' errors. Disturbing another object fails, as does overshooting."""
-    return bool(np.all(np.abs(errors) < _SOLVED_SHARE * _RANGES))
-
-
-def reward(errors: np.ndarray, hand_distance: float) -> float:
-    """Return the papers' reward, from the 15 joints' errors and the hand's distance to the handle."""
-    bonus = sum(0.5 for share in _BONUS_SHARES if np.all(np.abs(errors) < share * _RANGES))
-    return float(bonus - np.abs(errors).sum() - 0.5 * hand_distance)
-
 
 SHIFTS: dict[str, Shift] = {
     "cast_left": Lighting({0: (-1, -1, -1)}),
@@ -113,14 +68,8 @@ SHIFTS: dict[str, Shift] = {
     **distractor_shifts(_DISTRACTOR_PLACES),
 }
 
+_ROBOT = "robotstack.sim.kitchen.robot:KitchenRobot"
 TASKS = [
-    Task(
-        f"kitchen/{name}",
-        "robotstack.sim.kitchen.robot:KitchenRobot",
-        "gymnasium_robotics",
-        ("hu", "burns"),
-        SHIFTS,
-        objects=(goal.body,),
-    )
+    Task(f"kitchen/{name}", _ROBOT, "gymnasium_robotics", ("hu", "burns"), SHIFTS, objects=(goal.body,))
     for name, goal in GOALS.items()
 ]

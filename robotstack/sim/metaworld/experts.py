@@ -6,7 +6,6 @@ Each expert is a function of the package's observation, with no memory, so it ca
 import warnings
 from collections import deque
 from collections.abc import Callable
-from functools import cache
 
 import numpy as np
 from metaworld.policies import ENV_POLICY_MAP
@@ -35,7 +34,6 @@ _BACK_OFF = np.array([0.0, 0.0, 1.0, -1.0])  # up, and open
 _BACK_OFF_FOR = 0.15  # seconds
 
 
-@cache
 def _packaged(task: str) -> Script:
     return ENV_POLICY_MAP[f"{task}-v3"]().get_action
 
@@ -117,7 +115,10 @@ class MetaWorldOperator(SimulatedOperator):
         if taken is None or self._expected is None or self._solved():
             self._steps_astray = 0
             return False
-        self._steps_astray = self._steps_astray + 1 if _differs(taken.action, self._expected) else 0
+        allowed = max(_TOLERANCE * float(np.linalg.norm(self._expected[:3])), _SMALL_MOVE)
+        difference = taken.action - self._expected
+        astray = np.linalg.norm(difference[:3]) > allowed or abs(difference[3]) > _GRIP_TOLERANCE
+        self._steps_astray = self._steps_astray + 1 if astray else 0
         return self._steps_astray >= self._steps(_REACTION) or self._overdue(step)
 
     def _recovered(self, step: int) -> bool:
@@ -139,9 +140,3 @@ class MetaWorldOperator(SimulatedOperator):
 
     def _overdue(self, step: int) -> bool:
         return step >= self._robot.spec.episode_steps
-
-
-def _differs(taken: np.ndarray, expected: np.ndarray) -> bool:
-    allowed = max(_TOLERANCE * float(np.linalg.norm(expected[:3])), _SMALL_MOVE)
-    difference = taken - expected
-    return bool(np.linalg.norm(difference[:3]) > allowed or abs(difference[3]) > _GRIP_TOLERANCE)

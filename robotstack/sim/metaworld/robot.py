@@ -1,7 +1,6 @@
 """This module makes a robot of a Meta-World task. The package gives the scene, reward and success flag."""
 
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 import mujoco
@@ -16,7 +15,7 @@ from robotstack.sim.metaworld.tasks import protocols
 from robotstack.sim.options import SimOptions
 from robotstack.sim.renderer import View
 from robotstack.sim.robot import SimRobot
-from robotstack.sim.shifts import Shift, compile_scene
+from robotstack.sim.shifts import compile_scene
 from robotstack.sim.task import Task
 
 _UPSIDE_DOWN = ("corner", "corner2", "corner3", "corner4")
@@ -24,10 +23,7 @@ _STOCK = ("topview", "behindGripper", "gripperPOV")
 # R3M's three cameras, which Burns's protocol needs.
 _R3M = {"left_cap2": (-0.5, 0, 0.4), "right_cap2": (0.3, 0, 0.5), "top_cap2": (0, 0.9, 0.6)}
 
-_PLACED_BY_RESET = ("body_pos", "site_pos")
-
 _ACTIONS = ("move_x", "move_y", "move_z", "grip")
-_OBSERVATION_SIZE = 39
 
 
 def _views(protocol: str | None) -> dict[str, View]:
@@ -40,7 +36,7 @@ def _views(protocol: str | None) -> dict[str, View]:
     }
 
 
-def _make_environment(name: str, shifts: Mapping[str, Shift], options: SimOptions) -> Any:
+def _make_environment(name: str, task: Task, options: SimOptions) -> Any:
     """Return the package's environment, on a scene that we compile."""
     stock: Any = ALL_V3_ENVIRONMENTS[f"{name}-v3"]
 
@@ -52,7 +48,7 @@ def _make_environment(name: str, shifts: Mapping[str, Shift], options: SimOption
             scene, aimed = mujoco.MjSpec.from_file(self.fullpath), mujoco.mjtCamLight.mjCAMLIGHT_TARGETBODY
             for camera, position in _R3M.items():
                 scene.worldbody.add_camera(name=camera, pos=position, mode=aimed, targetbody="tablelink")
-            model = compile_scene(scene, shifts, options)
+            model = compile_scene(scene, task.shifts, options)
             return model, mujoco.MjData(model)
 
         def _reset_hand(self, steps: int = 50) -> None:
@@ -63,37 +59,6 @@ def _make_environment(name: str, shifts: Mapping[str, Shift], options: SimOption
     del environment.sawyer_observation_space  # cached with the goal's bounds at zero, to hide it
     environment._set_task_called = environment.seeded_rand_vec = True
     return environment
-
-
-class SeededReset:
-    """The package's reset ignores its seed, and in some tasks starts from what the last one left."""
-
-    def __init__(self, environment: Any) -> None:
-        self._environment = environment
-        self._attributes = _copied(vars(environment))
-        self._fields = {name: getattr(environment.model, name).copy() for name in _PLACED_BY_RESET}
-
-    def __call__(self, seed: int) -> np.ndarray:
-        """Start an episode, and return its first observation."""
-        environment = self._environment
-        vars(environment).update(_copied(self._attributes))
-        for name, values in self._fields.items():
-            setattr(environment.model, name, values)
-        mujoco.mj_resetData(environment.model, environment.data)
-        mujoco.mj_forward(environment.model, environment.data)
-        environment.np_random = np.random.default_rng(seed)
-
-        # As in the package, one pass moves the furniture and a second starts from there. Only the
-        # second needs the 250 physics steps that bring the hand to its start.
-        environment._freeze_rand_vec = environment.settling = False
-        environment.reset_model()
-        mujoco.mj_resetData(environment.model, environment.data)
-        environment._freeze_rand_vec = environment.settling = True
-        observation = environment.reset_model()
-
-        environment._prev_obs = observation[:18].copy()
-        observation[18:36] = observation[:18]
-        return observation
 
 
 def _copied(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -107,8 +72,9 @@ def _copied(attributes: dict[str, Any]) -> dict[str, Any]:
 class MetaWorldRobot(SimRobot):
     def __init__(self, task: Task, options: SimOptions) -> None:
         self._task = task.name.removeprefix("metaworld/")
-        self._environment = environment = _make_environment(self._task, task.shifts, options)
-        self._start = SeededReset(environment)
+        self._environment = environment = _make_environment(self._task, task, options)
+        self._attributes = _copied(vars(environment))
+        self._fields = {name: getattr(environment.model, name).copy() for name in ("body_pos", "site_pos")}
         views = _views(options.protocol)
         protocol = protocols(self._task)[str(options.protocol)]
         spec = protocol.spec(task.name, options, list(views), _ACTIONS, environment.dt)
@@ -121,8 +87,23 @@ class MetaWorldRobot(SimRobot):
         return MetaWorldOperator(self, self._state)
 
     def _reset(self, seed: int) -> None:
-        self._seed = seed
-        self._observation = self._start(seed)
+        """The package's reset ignores its seed, and in some tasks starts from what the last one left."""
+        self._seed, environment = seed, self._environment
+        vars(environment).update(_copied(self._attributes))
+        for name, values in self._fields.items():
+            setattr(self.model, name, values)
+        mujoco.mj_resetData(self.model, self.data)
+        mujoco.mj_forward(self.model, self.data)
+        environment.np_random = np.random.default_rng(seed)
+
+        # As in the package, one pass moves the furniture and a second starts from there. Only the
+        # second needs the 250 physics steps that bring the hand to its start.
+        environment._freeze_rand_vec = environment.settling = False
+        environment.reset_model()
+        mujoco.mj_resetData(self.model, self.data)
+        environment._freeze_rand_vec = environment.settling = True
+        self._observation = environment.reset_model()
+        self._observation[18:36] = environment._prev_obs = self._observation[:18].copy()
 
     def _step(self, action: np.ndarray) -> Step:
         total = 0.0
@@ -149,4 +130,4 @@ class MetaWorldRobot(SimRobot):
         if seed != self._seed:
             self._reset(int(seed))
         self._environment._target_to_obj_init = distance or None
-        self._observation, self._environment._prev_obs = np.split(saved[2:].copy(), [_OBSERVATION_SIZE])
+        self._observation, self._environment._prev_obs = np.split(saved[2:].copy(), [self._observation.size])

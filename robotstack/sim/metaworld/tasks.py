@@ -1,23 +1,11 @@
 """This module lists Meta-World's tasks, the two papers' protocols for them, and Burns's shifts."""
 
-from dataclasses import dataclass
 from math import ceil
-from typing import TYPE_CHECKING
 
 from robotstack.core.robot import SuccessRule
-from robotstack.sim.options import SimOptions
-from robotstack.sim.shifts import (
-    METAWORLD_LIGHTING,
-    TABLE_WOODS,
-    Distractors,
-    Retexture,
-    Shift,
-    distractor_shifts,
-)
+from robotstack.sim.distractors import distractor_shifts
+from robotstack.sim.shifts import METAWORLD_LIGHTING, TABLE_WOODS, Retexture, Shift
 from robotstack.sim.task import Protocol, Task
-
-if TYPE_CHECKING:
-    from mujoco import MjSpec
 
 HORIZON = 500
 """Meta-World's own episode length, in simulator steps."""
@@ -74,32 +62,17 @@ _DISTRACTOR_PLACES = {
 
 
 # right_cap2 sees at most a sliver of the two smaller sets. These are in its view, and not in left_cap2's.
+# Hu's cameras would see both sets, so only Burns's protocol adds them.
 _FOR_THE_RIGHT_CAMERA = {
     "distractor_easy": {"cracker_box": (-0.4, 0.75, 0.06)},
     "distractor_medium": {"sugar_box": (-0.4, 0.75, 0.06), "tomato_soup_can": (-0.36, 0.95, 0.06)},
 }
 
 
-@dataclass(frozen=True)
-class _InBothViews(Shift):
-    kind = Distractors.kind
-    published: Shift
-    added: Shift
-    """Under Burns's protocol only, since Hu's cameras would see both."""
-
-    def apply(self, scene: "MjSpec", options: SimOptions) -> None:
-        self.published.apply(scene, options)
-        if options.protocol == "burns":
-            self.added.apply(scene, options)
-
-
 SHIFTS: dict[str, Shift] = {
     **METAWORLD_LIGHTING,
     **{name: Retexture(wood, "table_wood", shininess=0.3) for name, wood in TABLE_WOODS.items()},
-    **distractor_shifts(_DISTRACTOR_PLACES),
-}
-SHIFTS |= {
-    name: _InBothViews(SHIFTS[name], Distractors(places)) for name, places in _FOR_THE_RIGHT_CAMERA.items()
+    **distractor_shifts(_DISTRACTOR_PLACES, _FOR_THE_RIGHT_CAMERA),
 }
 
 _ROBOT = "robotstack.sim.metaworld.robot:MetaWorldRobot"

@@ -38,13 +38,9 @@ class Arm:
         # Which way each finger's motor runs to close. robosuite's answer is one step in that direction.
         self._closing = np.sign(gripper.format_action(np.ones(1))) if gripper.dof else np.empty(0)
         self._gripper_speed = gripper_speed
-        self._every_joint = [data.joint(name) for name in (*robot.robot_model.arm_joints, *gripper.joints)]
+        self.every_joint = [data.joint(name) for name in (*robot.robot_model.arm_joints, *gripper.joints)]
         self.grip = 0.0
         """The fingers' target, from -1 (open) to 1 (closed)."""
-
-    def joint_state(self) -> list[np.ndarray]:
-        """Return the positions of the arm's and the fingers' joints, then their velocities."""
-        return [joint.qpos for joint in self._every_joint] + [joint.qvel for joint in self._every_joint]
 
     def aim(self, action: np.ndarray) -> None:
         """Start a control step: 6 numbers that offset the hand's goal from its pose, and 1 for a gripper."""

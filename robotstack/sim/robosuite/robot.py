@@ -13,17 +13,21 @@ from robotstack.core.controller import Controller
 from robotstack.core.environment import variables
 from robotstack.core.robot import Step, SuccessRule
 from robotstack.sim.options import SimOptions
-from robotstack.sim.robosuite import experts
+from robotstack.sim.rehearsal import RehearsedExpert
 from robotstack.sim.robosuite.arm import Arm
-from robotstack.sim.robosuite.tasks import RobosuiteTask
+from robotstack.sim.robosuite.experts import EXPERTS
+from robotstack.sim.robosuite.tasks import SCENES
 from robotstack.sim.robot import SimRobot, camera_names
 from robotstack.sim.shifts import compile_scene
-from robotstack.sim.task import Protocol
+from robotstack.sim.task import Protocol, Task
 
 _POSE_ACTIONS = ("x", "y", "z", "rx", "ry", "rz")
-_COLLISION_GROUP = 0
-
 CONTROL_HZ = 20
+# The objects whose half sizes robosuite draws anew for each episode, with the least and the most.
+_SIZED = {
+    "Lift": ("cube", (0.02,) * 3, (0.022,) * 3),
+    "TwoArmPegInHole": ("peg", (0.015, 0.13), (0.03, 0.13)),
+}
 
 
 class RobosuiteRobot(SimRobot):
@@ -33,68 +37,65 @@ class RobosuiteRobot(SimRobot):
     This is the Panda's speed. The Jaco's is 0.01 in robosuite 1.5.1, too slow to close within an episode.
     """
 
-    def __init__(self, task: RobosuiteTask, options: SimOptions) -> None:
-        self._scene = scene = task.scene
-        self._expert = task.expert
-        self._environment = _make_environment(task, options)
+    def __init__(self, task: Task, options: SimOptions) -> None:
+        self._name = task.name.removeprefix("robosuite/")
+        arm, _, name = self._name.partition("_")
+        self._scene = scene = SCENES[name]
+        arms = [arm.title()] * (2 if name.startswith("two_arm") else 1)
+        self._environment = _make_environment(scene.environment, arms, task, options)
         model, data = self._environment.sim.model._model, self._environment.sim.data._data
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_SENSOR  # nothing reads the wrists' sensors
         actions: tuple[str, ...] = (*_POSE_ACTIONS, "gripper")
-        if scene.arms == 2:
+        if len(arms) == 2:
             actions = tuple(f"{holder}_{name}" for holder in ("peg", "hole") for name in _POSE_ACTIONS)
         protocol = Protocol(
             ("agentview",), (224, 224), (), 2, scene.decisions, SuccessRule("any", more_than=5)
         )
         spec = protocol.spec(task.name, options, camera_names(model), actions, 1 / CONTROL_HZ)
         super().__init__(spec, options, model, data)
-        self.renderer.visible.geomgroup[_COLLISION_GROUP] = False
+        self.renderer.visible.geomgroup[0] = False  # collision shapes
         self._substeps = round(1 / CONTROL_HZ / model.opt.timestep)
-        self.arms: list[Arm] = []
 
     def expert(self) -> Controller:
-        return getattr(experts, self._expert)(self, self.arms)
+        script, variants = EXPERTS[self._name]
+        return RehearsedExpert(self, lambda: [script(self.data, *self.arms, **each) for each in variants])
 
     def _reset(self, seed: int) -> None:
         """Draw the scene that robosuite's own hard reset gives after `numpy.random.seed(seed)`."""
         environment = self._environment
         with _contained(seed):
-            if sized := self._scene.sized:
-                item = getattr(environment, sized.name)
-                item.size = np.random.uniform(sized.low, sized.high)  # noqa: NPY002
+            if self._scene.environment in _SIZED:
+                name, low, high = _SIZED[self._scene.environment]
+                item = getattr(environment, name)
+                item.size = np.random.uniform(low, high)  # noqa: NPY002
                 _resize(self.model, item.root_body, item.size, item.density)
             environment.reset()
         self._seed = seed
-        # In place, since an expert holds this list.
-        self.arms[:] = [Arm(robot, self.model, self.data, self.gripper_speed) for robot in environment.robots]
+        self.arms = [Arm(robot, self.model, self.data, self.gripper_speed) for robot in environment.robots]
 
     def _step(self, action: np.ndarray) -> Step:
-        reward = 0.0
+        reward, parts = 0.0, action.reshape(len(self.arms), -1)
         for _ in range(self.spec.action_repeat):
-            self._control_step(action)
+            for substep in range(self._substeps):
+                mujoco.mj_step1(self.model, self.data)
+                if substep == 0:
+                    for arm, part in zip(self.arms, parts, strict=True):
+                        arm.aim(part)
+                for arm in self.arms:
+                    arm.drive()
+                mujoco.mj_step2(self.model, self.data)
             reward += float(self._environment.reward(action))
         success = bool(self._environment._check_success())
         # robosuite scores poses that are one physics step old. The state must be what a restore gives.
         mujoco.mj_kinematics(self.model, self.data)
         return Step(action, reward, success)
 
-    def _control_step(self, action: np.ndarray) -> None:
-        for substep in range(self._substeps):
-            mujoco.mj_step1(self.model, self.data)
-            if substep == 0:
-                for arm, part in zip(self.arms, action.reshape(len(self.arms), -1), strict=True):
-                    arm.aim(part)
-            for arm in self.arms:
-                arm.drive()
-            mujoco.mj_step2(self.model, self.data)
-
-    def _qpos(self) -> np.ndarray:
-        return np.empty(0)
-
     def _state(self) -> np.ndarray:
         """Return each arm's joints, velocities, grip and hand; then the objects, from the first hand."""
         parts: list[np.ndarray] = []
         for arm in self.arms:
-            parts += [*arm.joint_state(), np.array([arm.grip]), arm.hand.xpos, arm.hand.xmat]
+            parts += [joint.qpos for joint in arm.every_joint] + [joint.qvel for joint in arm.every_joint]
+            parts += [np.array([arm.grip]), arm.hand.xpos, arm.hand.xmat]
         for body in map(self.data.body, self._scene.bodies):
             parts += [body.xpos, body.xmat, body.xpos - self.arms[0].hand.xpos]
         return np.concatenate(parts)
@@ -105,9 +106,7 @@ class RobosuiteRobot(SimRobot):
 
     def _restore_task(self, saved: np.ndarray) -> None:
         if saved[0] != self._seed:
-            positions = self.data.qpos.copy()
             self._reset(int(saved[0]))
-            self.data.qpos = positions  # the caller poses the scene from these, then sets the rest again
         for arm, grip in zip(self.arms, saved[1:], strict=True):
             arm.grip = grip
 
@@ -125,7 +124,7 @@ def _contained(seed: int) -> Iterator[None]:
         logging.disable(silenced)
 
 
-def _make_environment(task: RobosuiteTask, options: SimOptions) -> Any:
+def _make_environment(name: str, arms: list[str], task: Task, options: SimOptions) -> Any:
     """Return the environment with Hu's settings and no renderer. Its model lasts through every reset."""
     with _contained(0):
         # The import overwrites MUJOCO_GL. It also takes EGL's number of a GPU for CUDA's, and fails an
@@ -134,7 +133,7 @@ def _make_environment(task: RobosuiteTask, options: SimOptions) -> Any:
             import robosuite
         from robosuite.utils.binding_utils import MjSim
 
-        stock: Any = robosuite.environments.base.REGISTERED_ENVS[task.scene.environment]
+        stock: Any = robosuite.environments.base.REGISTERED_ENVS[name]
 
         class Recompiled(stock):
             def _initialize_sim(self, xml_string: None = None) -> None:
@@ -145,8 +144,8 @@ def _make_environment(task: RobosuiteTask, options: SimOptions) -> Any:
 
         del robosuite.environments.base.REGISTERED_ENVS[Recompiled.__name__]  # defining it listed it
         return Recompiled(
-            robots=[task.arm] * task.scene.arms,
-            env_configuration="opposed" if task.scene.arms == 2 else "default",
+            robots=arms,
+            env_configuration="opposed" if len(arms) == 2 else "default",
             control_freq=CONTROL_HZ,
             reward_shaping=True,
             hard_reset=False,

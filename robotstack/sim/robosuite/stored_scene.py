@@ -9,7 +9,7 @@ import numpy as np
 from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.sim.options import SimOptions
 from robotstack.sim.renderer import Renderer, View
-from robotstack.sim.robosuite.tasks import TASKS
+from robotstack.sim.robosuite.tasks import SCENES
 from robotstack.sim.robot import camera_names, package_folder
 from robotstack.sim.shifts import compile_scene
 
@@ -22,7 +22,7 @@ class StoredScene:
     """Making one raises ValueError for a scene that MuJoCo cannot build."""
 
     def __init__(self, text: str, environment: str, options: SimOptions) -> None:
-        shifts = next((task.shifts for task in TASKS if task.scene.environment == environment), {})
+        shifts = next((scene.shifts for scene in SCENES.values() if scene.environment == environment), {})
         self._model = compile_scene(mujoco.MjSpec.from_string(_with_our_assets(text)), shifts, options)
         self._data = mujoco.MjData(self._model)
         self.size = options.image_size or DEFAULT_SIZE

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from robotstack.sim.shifts import DISTRACTOR_SETS, TABLE_WOODS, Lighting, Retexture, Shift, distractor_shifts
+from robotstack.sim.distractors import DISTRACTOR_SETS, distractor_shifts
+from robotstack.sim.shifts import TABLE_WOODS, Lighting, Retexture, Shift
 from robotstack.sim.task import Task
 
 # These scenes have one light, from nearly straight above.
@@ -42,15 +43,6 @@ def _floor(x: float, y: float) -> list[tuple[float, float]]:
 
 
 @dataclass(frozen=True)
-class Sized:
-    """This describes an object whose half sizes robosuite draws anew for each episode."""
-
-    name: str
-    low: tuple[float, ...]
-    high: tuple[float, ...]
-
-
-@dataclass(frozen=True)
 class Scene:
     environment: str
     """robosuite's name for it."""
@@ -58,29 +50,13 @@ class Scene:
     bodies: tuple[str, ...]
     """Those whose poses are in the privileged state."""
     shifts: Mapping[str, Shift]
-    arms: int = 1
-    sized: Sized | None = None
     objects: tuple[str, ...] = ()
     """The bodies that the task moves, if they are not all of `bodies`."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class RobosuiteTask(Task):
-    arm: str
-    scene: Scene
-    expert: str
-    """The name of its class in experts.py."""
-
-
 _CERAMIC = "table_ceramic"
-_SCENES = {
-    "lift": Scene(
-        "Lift",
-        40,
-        ("cube_main",),
-        _shifts(_CERAMIC, 0.8, _AROUND_THE_CUBE),
-        sized=Sized("cube", (0.02,) * 3, (0.022,) * 3),
-    ),
+SCENES = {
+    "lift": Scene("Lift", 40, ("cube_main",), _shifts(_CERAMIC, 0.8, _AROUND_THE_CUBE)),
     "door": Scene(
         "Door",
         40,
@@ -89,12 +65,7 @@ _SCENES = {
         objects=("Door_latch", "Door_door"),
     ),
     "two_arm_peg_in_hole": Scene(
-        "TwoArmPegInHole",
-        40,
-        ("peg_main", "hole_main"),
-        _shifts("floorplane", 0.0, _floor(-0.6, -0.2)),
-        arms=2,
-        sized=Sized("peg", (0.015, 0.13), (0.03, 0.13)),
+        "TwoArmPegInHole", 40, ("peg_main", "hole_main"), _shifts("floorplane", 0.0, _floor(-0.6, -0.2))
     ),
     "pick_place_can": Scene(
         "PickPlaceCan", 75, ("Can_main",), _shifts("light-wood", 0.0, _floor(-1.3, 0.35))
@@ -105,25 +76,15 @@ _SCENES = {
 }
 
 TASKS = [
-    RobosuiteTask(
-        name=f"robosuite/{arm.lower()}_{scene}",
-        robot="robotstack.sim.robosuite.robot:RobosuiteRobot",
-        package="robosuite",
-        protocols=("hu",),
-        shifts=_SCENES[scene].shifts,
-        objects=_SCENES[scene].objects or _SCENES[scene].bodies,
-        arm=arm,
-        scene=_SCENES[scene],
-        expert=expert,
+    Task(
+        f"robosuite/{arm}_{name}",
+        "robotstack.sim.robosuite.robot:RobosuiteRobot",
+        "robosuite",
+        ("hu",),
+        scene.shifts,
+        objects=scene.objects or scene.bodies,
     )
-    for arm, scene, expert in (
-        ("Panda", "lift", "PandaLift"),
-        ("Panda", "door", "PandaDoor"),
-        ("Panda", "two_arm_peg_in_hole", "PegInHole"),
-        ("Panda", "pick_place_can", "PlaceCan"),
-        ("Panda", "nut_assembly_square", "PlaceNut"),
-        ("Jaco", "lift", "JacoLift"),
-        ("Jaco", "door", "JacoDoor"),
-        ("Jaco", "two_arm_peg_in_hole", "PegInHole"),
-    )
+    for arm in ("panda", "jaco")
+    for name, scene in SCENES.items()
+    if arm == "panda" or name in ("lift", "door", "two_arm_peg_in_hole")
 ]
