@@ -1,19 +1,20 @@
 """The `robotstack` command finds the subcommand, and turns a user's mistake into one message."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from importlib import import_module
 from typing import TextIO
 
-from robotstack.cli.failures import explain
 from robotstack.cli.parsing import CommandLine
 from robotstack.core.environment import no_telemetry
-from robotstack.core.errors import unknown_name
+from robotstack.core.errors import EXTRAS, RobotstackError, require_extra, unknown_name
 from robotstack.core.plugins import load_plugins
 from robotstack.core.registry import METHODS
 from robotstack.core.signals import stop_on_sigterm
+from robotstack.policies.errors import is_gpu_out_of_memory, is_out_of_memory
 from robotstack.runtime.supervisor import Quit
 
 # By a command's first word, the module here that has it: `rig check` is `rig_check_command` in rig.py.
@@ -166,3 +167,34 @@ def _dispatch(arguments: list[str]) -> None:
         print("\nRun `robotstack COMMAND --help` for a command's options.")
     else:
         raise unknown_name("command", " ".join(words[: 2 if group else 1]), group or COMMANDS)
+
+
+def explain(error: Exception) -> str | None:
+    """Return the one message for this error, or None if it deserves its traceback."""
+    if isinstance(error, RobotstackError):
+        return str(error)
+    if is_gpu_out_of_memory(error):
+        return (
+            "The GPU ran out of memory. Free it of other work, choose a smaller encoder or batch, "
+            "or choose another --device."
+        )
+    if is_out_of_memory(error):
+        return (
+            "The machine ran out of memory. Close other programs, or ask for less at once: "
+            "fewer workers, smaller images or a smaller batch."
+        )
+    if isinstance(error, OSError):
+        return f"{error}. Check the path, its permissions and the free disk space."
+    return _missing_extra(error)
+
+
+def _missing_extra(error: Exception) -> str | None:
+    # By its text, since a worker's error arrives as that of its traceback.
+    missing = re.search(r"No module named '(\w+)[\w.]*'\s*$", str(error))
+    for extra, modules in EXTRAS.items():
+        if missing and missing[1] in modules:
+            try:
+                require_extra(missing[1], extra)
+            except RobotstackError as advice:
+                return str(advice)
+    return None

@@ -9,7 +9,6 @@ from typing import Annotated, Any, TypeVar
 import tyro
 
 Result = TypeVar("Result")
-_TEXT_OR_PATH = tyro.conf.arg(metavar="PATH")
 
 
 @dataclass(frozen=True)
@@ -84,8 +83,10 @@ def command(function: Callable[..., None]) -> Callable[[CommandLine], None]:
 
 def _as_flag(parameter: inspect.Parameter, positional: bool) -> inspect.Parameter:
     annotation: Any = parameter.annotation
+    positional = positional or parameter.kind is parameter.POSITIONAL_ONLY
     if annotation in (str | Path, str | Path | None):  # the text stays as it was typed, as `ws://` must
-        annotation = Annotated[str if annotation == str | Path else str | None, _TEXT_OR_PATH]
-    if positional or parameter.kind is parameter.POSITIONAL_ONLY:
+        shown = tyro.conf.arg(metavar=parameter.name.upper() if positional else "PATH")
+        annotation = Annotated[str if annotation == str | Path else str | None, shown]
+    if positional:
         annotation = tyro.conf.Positional[annotation]  # type: ignore[misc]
     return parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=annotation)

@@ -12,8 +12,7 @@ from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import Policy
 from robotstack.training.config import ImitationConfig
 from robotstack.vision import augmentation
-from robotstack.vision.foreground import foreground_finder
-from robotstack.vision.frame_sample import FrameSample
+from robotstack.vision.frame_sample import FrameSample, foreground_finder
 from robotstack.vision.images import to_image
 from robotstack.vision.photographs import SIDE, read_photographs
 from robotstack.vision.textures import random_textures

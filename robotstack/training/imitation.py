@@ -21,16 +21,14 @@ from robotstack.policies.info import PolicyInfo
 from robotstack.runtime.pool import Pool, core_count
 from robotstack.training import demonstrations
 from robotstack.training.augmentation import Augmenter
-from robotstack.training.averaging import WeightAverage
 from robotstack.training.config import REPLAYED_DEMONSTRATIONS, STATE, ImitationConfig
-from robotstack.training.demonstration_replay import warn_if_replay_fails
 from robotstack.training.demonstrations import Demonstrations
 from robotstack.training.distributed import ProcessGroup, init_process_group
-from robotstack.training.learner import Learner, StackedLearner
+from robotstack.training.learner import Learner, StackedLearner, WeightAverage
 from robotstack.training.pretrained import find_pretrained
+from robotstack.training.rollouts import Selection, selection_metrics, warn_if_replay_fails
 from robotstack.training.run_folder import RunFolder, claim_run
 from robotstack.training.samples import Samples, Sampling, feature_views
-from robotstack.training.selection import Selection, selection_metrics
 from robotstack.training.start import starting_policy, widen_action_scale
 from robotstack.training.validation import Validation, choose_split, overfits_since, predict_samples
 

@@ -2,8 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -23,6 +23,7 @@ from robotstack.training.distributed import ProcessGroup
 _WARM_UP = 0.1  # of the steps
 _FINAL_SHARE = 1e-3  # of the peak rate
 _MOMENTS = ("exp_avg", "exp_avg_sq")
+_PREFIX = "unaveraged."
 
 
 def lr_schedule(config: ImitationConfig, step: int) -> float:
@@ -217,3 +218,41 @@ def load_optimiser(
             raise RobotstackError(
                 f"The last checkpoint lacks the optimiser's state for {name}. Restore it, or start a new run."
             ) from error
+
+
+class WeightAverage:
+    """This moving average of the weights is what gets validated and saved. With no `decay` it is idle."""
+
+    def __init__(self, policy: nn.Module, decay: float | None) -> None:
+        self._decay = decay or 0.0
+        self._weights = {
+            name: each for name, each in policy.named_parameters() if decay and each.requires_grad
+        }
+        self._averages = [weight.detach().clone() for weight in self._weights.values()]
+
+    @torch.no_grad()
+    def update(self, step: int) -> None:
+        """Call after the update `step`, from 1. Diffusion Policy's warm-up forgets the initial weights."""
+        if self._weights:
+            torch._foreach_lerp_(
+                self._averages, list(self._weights.values()), max(1 - self._decay, step**-0.75)
+            )
+
+    @contextmanager
+    def applied(self) -> Iterator[dict[str, Tensor]]:
+        """Meanwhile the policy has the averages. Yields its own weights, which `resume` takes back."""
+        own = {_PREFIX + name: weight.detach().clone() for name, weight in self._weights.items()}
+        for weight, average in zip(self._weights.values(), self._averages, strict=True):
+            weight.detach().copy_(average)
+        try:
+            yield own
+        finally:
+            self.resume(own)
+
+    def resume(self, tensors: Mapping[str, Tensor]) -> None:
+        for name, weight in self._weights.items():
+            if _PREFIX + name not in tensors:
+                raise RobotstackError(
+                    f"The last checkpoint lacks the unaveraged {name}. Restore it, or start a new run."
+                )
+            weight.detach().copy_(tensors[_PREFIX + name])

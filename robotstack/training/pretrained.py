@@ -43,7 +43,12 @@ def find_pretrained(config: ImitationConfig) -> Pretrained | None:
     if config.init_from is None:
         return None
     checkpoint = _checkpoint(config.method, config.init_from, config.out)
-    _require_same_encoder(config, checkpoint)
+    for name, stored in _encoder_settings(checkpoint.description).items():
+        if stored != (given := getattr(config, name)):
+            raise RobotstackError(
+                f"{name} is {stored} in {config.init_from}, and {given} here. "
+                f"A run starts with the other's encoder and cameras, so leave out --{name.replace('_', '-')}."
+            )
     if _continues(config.init_from, config.out):
         return Pretrained(checkpoint, runs.read_run(checkpoint.run)["origin"])
     record = {"run": str(checkpoint.run.resolve()), "step": checkpoint.description.progress.step}
@@ -125,12 +130,3 @@ def _encoder_settings(about: runs.Description) -> dict[str, Any]:
         return {"encoder": STATE, "cameras": None}
     view = {"blur": about.encoder.preprocessing.blur, "token_stride": about.encoder.token_stride}
     return {"encoder": about.encoder.name, "cameras": tuple(about.info.cameras), **view}
-
-
-def _require_same_encoder(config: ImitationConfig, checkpoint: runs.Checkpoint) -> None:
-    for name, stored in _encoder_settings(checkpoint.description).items():
-        if stored != (given := getattr(config, name)):
-            raise RobotstackError(
-                f"{name} is {stored} in {config.init_from}, and {given} here. "
-                f"A run starts with the other's encoder and cameras, so leave out --{name.replace('_', '-')}."
-            )

@@ -1,6 +1,6 @@
 """This module makes the policy from which a training starts: its last, another run's, or a new one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
@@ -42,7 +42,7 @@ def starting_policy(
         policy = _inherited_policy(config, info, pretrained)
     else:
         accelerator.seed(config.seed)
-        encoder = fitted_encoder(config, info) if info.cameras else None
+        encoder = _fitted_encoder(config, info) if info.cameras else None
         policy = policy_class(config.method)(config.model, info, encoder)  # type: ignore[attr-defined]
     if not last:
         _set_transforms(policy, config, episodes)
@@ -121,19 +121,16 @@ def _inherited_policy(config: RunConfig, info: PolicyInfo, pretrained: Pretraine
 
 
 def _predict_alike(one: Policy, other: Policy) -> bool:
-    chunks = [policy.predict(one.info.blank_observation(), seed=0) for policy in (one, other)]
-    return np.array_equal(chunks[0], chunks[1])
+    blank = one.info.blank_observation()
+    return np.array_equal(one.predict(blank, seed=0), other.predict(blank, seed=0))
 
 
-def fitted_encoder(
-    config: RunConfig, info: PolicyInfo, make: Callable[..., Encoder] | None = None
-) -> Encoder:
+def _fitted_encoder(config: RunConfig, info: PolicyInfo) -> Encoder:
     """Frames that are smaller than the papers' were made so to save time, and are not enlarged again."""
     small = max(max(size) for size in info.cameras.values()) < SEEN_SIDE
     protocol = config.protocol or (info.spec.protocol if info.spec else None)
     whole = small or config.input_size
-    make = make or make_encoder
-    encoder = make(config.encoder, weights=config.weights, protocol=None if whole else protocol)
+    encoder = make_encoder(config.encoder, weights=config.weights, protocol=None if whole else protocol)
     own_size = encoder.config.preprocessing.size
     if own_size and config.input_size not in (None, own_size):
         warn(f"{config.encoder} takes only {own_size[0]} x {own_size[1]} pixels, so input_size is not used.")

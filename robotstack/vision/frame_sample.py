@@ -1,4 +1,4 @@
-"""This module samples one camera's frames, and tells whether the camera stayed in one place for them."""
+"""A sample of one camera's frames tells whether the camera is fixed, and what its background is."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,11 +6,18 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from robotstack.data.episode import Episode, seen_rows
-from robotstack.vision.empty_scene import exposure, noise_tolerance
-from robotstack.vision.images import shrink, to_image
+from robotstack.vision.empty_scene import (
+    LEVELS,
+    colour_numbers,
+    estimate_empty_scene,
+    exposure,
+    foreground_masks,
+    noise_tolerance,
+)
+from robotstack.vision.images import dilate, shrink, to_image
 from robotstack.vision.registration import MIN_MATCH, Registration, edge_field
 
 _EPISODES = 100
@@ -21,6 +28,7 @@ _LEAST_LASTING_SHARE = 0.25  # with less, there is no background to tell the res
 _COMMON_VIEW = 0.4  # of the episodes; after one bump, about half of them or more still share a view
 _VIEW_CHANGES = 0.2  # of the episodes may enter or leave that view, which allows for a few misjudged ones
 SAME_VIEW = 0.005  # of the image's longer side
+_COMMON = 0.01  # the share of a typical frame that a colour must fill to be background
 
 
 @dataclass(frozen=True)
@@ -113,3 +121,41 @@ def steady_share(clips: Sequence[Tensor]) -> float:
         alike = (images - median).abs().amax(1) < tolerance
         shares.append((alike.float().mean(0) > 0.85).float().mean())
     return float(torch.stack(shares).median())
+
+
+class KnownScene(nn.Module):
+    """For a fixed camera, the background is what matches the empty scene."""
+
+    scene: Tensor
+
+    def __init__(self, scene: Tensor, frames: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("scene", scene)
+        self._tolerance = noise_tolerance(to_image(frames[:: max(1, len(frames) // 16)]), scene)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Return batch x 1 x height x width: 1 on the foreground."""
+        return foreground_masks(images, self.scene, self._tolerance)
+
+
+class CommonColours(nn.Module):
+    """For a moving camera, the background is what has a colour that fills much of most frames."""
+
+    uncommon: Tensor
+
+    def __init__(self, frames: Tensor) -> None:
+        super().__init__()
+        colours = [colour_numbers(shrink(to_image(frame[None]))).flatten() for frame in frames]
+        shares = torch.stack([seen.bincount(minlength=LEVELS**3) / len(seen) for seen in colours])
+        self.register_buffer("uncommon", (shares.median(0).values < _COMMON).float())
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Return batch x 1 x height x width: 1 on the foreground, less specks and thin lines."""
+        return dilate(-dilate(-self.uncommon[colour_numbers(images)], 1), 1)
+
+
+def foreground_finder(sample: FrameSample) -> nn.Module:
+    view = sample.fixed_view()
+    if len(view) < len(sample.episodes.unique()):
+        return CommonColours(sample.frames)
+    return KnownScene(estimate_empty_scene(sample.frames), sample.frames)

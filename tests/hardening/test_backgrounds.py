@@ -3,8 +3,7 @@ import pytest
 import torch
 
 from robotstack.vision.empty_scene import estimate_empty_scene
-from robotstack.vision.foreground import CommonColours, KnownScene, foreground_finder
-from robotstack.vision.frame_sample import FrameSample
+from robotstack.vision.frame_sample import CommonColours, FrameSample, KnownScene, foreground_finder
 from robotstack.vision.images import to_frame, to_image
 from tests.hardening import scenes
 

@@ -9,7 +9,7 @@ from robotstack.evaluation.evaluate import evaluate
 from robotstack.evaluation.statistics import Score
 from robotstack.runtime.record import record
 from robotstack.training.recipes import make_config, train
-from robotstack.training.selection import Selection
+from robotstack.training.rollouts import Selection
 from tests.commands import call
 from tests.policies.tiny import ACT_FLAGS, RESNET
 from tests.training.runs import checkpoint_steps, metrics

@@ -6,7 +6,7 @@ import robotstack as rs
 from robotstack.data.array_episode import ArrayEpisode
 from robotstack.runtime.pool import Pool
 from robotstack.runtime.record import record
-from robotstack.training.demonstration_replay import warn_if_replay_fails
+from robotstack.training.rollouts import warn_if_replay_fails
 
 
 @pytest.fixture(scope="module")

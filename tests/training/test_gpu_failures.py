@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import robotstack as rs
-from robotstack.cli.failures import explain
+from robotstack.cli.main import explain
 from robotstack.encoders.config import EncoderConfig
 from robotstack.encoders.hf_models import build_hf_encoder
 from robotstack.methods.act.config import ActTrainConfig

@@ -9,9 +9,13 @@ from torch.nn import functional
 
 from robotstack.core.progress import progress
 from robotstack.encoders.cpu_kernels import cpu_threads
-from robotstack.training.hardening.camera_filter import BackgroundModel, CameraFilter, connected_components
+from robotstack.training.hardening.camera_filter import (
+    BackgroundModel,
+    CameraFilter,
+    Segmenter,
+    connected_components,
+)
 from robotstack.training.hardening.examples import ExampleGenerator, Examples, LabelledFrames
-from robotstack.training.hardening.segmenter import Segmenter
 from robotstack.vision.empty_scene import (
     add_resting_robot,
     exposure,
@@ -47,7 +51,9 @@ def fit_filter(
         at_start = _describe(
             fitted.at_start, add_resting_robot(scene, frames[starts]), frames[resting], starts[resting]
         )
-        _count_objects(fitted.at_start, at_start.masks)
+        if at_start.masks.mean() < 0.01:  # only small objects are counted: a large one may be found in pieces
+            counts = [connected_components(mask[0] - 0.5)[1] for mask in at_start.masks]
+            fitted.at_start.most_objects.fill_(torch.tensor(counts).float().quantile(0.9).ceil())
         groups.append((at_start, 0.3))
         backgrounds.append((fitted.at_start, at_start))
     _train(
@@ -65,13 +71,6 @@ def _start_pose(sample: FrameSample) -> Tensor:
         return torch.tensor([[1.0], [-1.0]]).expand(-1, poses.shape[1])
     margin = _POSE_MARGIN * (sample.qpos.amax(0) - sample.qpos.amin(0)).max()
     return torch.stack([poses.amin(0) - margin, poses.amax(0) + margin])
-
-
-def _count_objects(background: BackgroundModel, masks: Tensor) -> None:
-    """Only small objects are counted, since a large one may be found in pieces."""
-    if masks.mean() < 0.01:
-        counts = [connected_components(mask[0] - 0.5)[1] for mask in masks]
-        background.most_objects.fill_(torch.tensor(counts).float().quantile(0.9).ceil())
 
 
 def _describe(background: BackgroundModel, scene: Tensor, frames: Tensor, starts: Tensor) -> LabelledFrames:

@@ -30,8 +30,7 @@ from robotstack.training.hardening.scene_filter import SceneFilter, SceneFilterC
 from robotstack.training.hardening.tuning import tune
 from robotstack.training.pretrained import TRAINING_KEYS
 from robotstack.vision.empty_scene import estimate_empty_scene, exposure
-from robotstack.vision.foreground import KnownScene
-from robotstack.vision.frame_sample import FrameSample
+from robotstack.vision.frame_sample import FrameSample, KnownScene
 from robotstack.vision.images import shrink, to_frame, to_image
 from robotstack.vision.photographs import read_photographs
 

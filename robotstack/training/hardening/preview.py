@@ -7,8 +7,7 @@ from robotstack.data.dataset import Dataset
 from robotstack.reporting.hardening_page import Comparison
 from robotstack.training.augmentation import Augmenter
 from robotstack.training.hardening.camera_filter import CameraFilter
-from robotstack.vision.foreground import KnownScene
-from robotstack.vision.frame_sample import FrameSample
+from robotstack.vision.frame_sample import FrameSample, KnownScene
 from robotstack.vision.images import to_frame, to_image
 from robotstack.vision.registration import warp
 from robotstack.vision.textures import random_shapes, random_textures

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from robotstack.core.robot import ImageSize
-from robotstack.vision.foreground import KnownScene
+from robotstack.vision.frame_sample import KnownScene
 from robotstack.vision.images import box_blur, enlarge, working_size
 from robotstack.vision.registration import warp
 from robotstack.vision.textures import random_colours, random_shapes, random_textures, uniform

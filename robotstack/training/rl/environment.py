@@ -9,21 +9,12 @@ from robotstack.core.seeds import SELECTION_SEED
 from robotstack.data.dataset import Dataset
 from robotstack.data.episode import seen_rows
 from robotstack.policies.info import PolicyInfo
-from robotstack.robots import is_rig_file
 from robotstack.runtime.environments import EnvConfig, env_for
 from robotstack.runtime.jobs import ReadSpec, StateSize
 from robotstack.runtime.pool import Pool
 from robotstack.training.config import STATE
 from robotstack.training.demonstrations import describe_policy
-from robotstack.training.rl.config import DemonstrationRewardConfig, RlConfig, TaskRewardConfig
-
-
-def refuse_rig(config: RlConfig) -> None:
-    if config.robot and is_rig_file(config.robot):
-        raise RobotstackError(
-            f"{config.robot} is a rig, and {config.method} explores at random, which is unsafe on real arms. "
-            "Give a simulated task, or train an imitation method on the rig's demonstrations."
-        )
+from robotstack.training.rl.config import DemonstrationRewardConfig, TaskRewardConfig
 
 
 def from_task(config: TaskRewardConfig, pool: Pool) -> tuple[EnvConfig, PolicyInfo]:

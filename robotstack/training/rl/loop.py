@@ -3,6 +3,7 @@
 import math
 import os
 import time
+from collections.abc import Mapping
 from statistics import fmean
 from typing import Any, cast
 
@@ -11,7 +12,7 @@ import torch
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.loop import Outcome
-from robotstack.core.progress import notify, progress
+from robotstack.core.progress import notify, progress, warn
 from robotstack.core.registry import METHODS
 from robotstack.core.seeds import SELECTION_SEED
 from robotstack.data.dataset import Dataset
@@ -19,26 +20,32 @@ from robotstack.evaluation.statistics import Score, score
 from robotstack.policies.acceleration import Accelerator, memory_advice
 from robotstack.policies.base import Policy
 from robotstack.policies.runs import REPLAY_FOLDER
+from robotstack.robots import is_rig_file
 from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.jobs import FirstFrames
 from robotstack.runtime.policy_runner import sharing_cores
 from robotstack.runtime.pool import Pool
-from robotstack.training.demonstration_replay import warn_if_replay_fails
 from robotstack.training.demonstrations import data_identity, open_demonstrations
 from robotstack.training.rl import environment
 from robotstack.training.rl.collector import Collector, ObservationEncoder
 from robotstack.training.rl.config import DemonstrationRewardConfig, RlConfig, TaskRewardConfig
-from robotstack.training.rl.diagnostics import Diagnostics
 from robotstack.training.rl.replay import REWARDS, ReplayBuffer, ReplayFiles, require_room
+from robotstack.training.rollouts import Selection, selection_metrics, warn_if_replay_fails
 from robotstack.training.run_folder import RunFolder, claim_run
-from robotstack.training.selection import Selection, selection_metrics
 from robotstack.training.start import starting_policy
 
 _MEMORY_ADVICE = "Lower --buffer or --batch-size, or freeze the encoder."
+_EPISODES_TO_JUDGE = 10
+_ROUNDING = 1e-6  # as a share of the reward
+_UNTRAINED_VALUE = 10.0  # more than a new critic's estimates are, whatever the rewards
 
 
 def reinforce(config: TaskRewardConfig | DemonstrationRewardConfig) -> None:
-    environment.refuse_rig(config)
+    if config.robot and is_rig_file(config.robot):
+        raise RobotstackError(
+            f"{config.robot} is a rig, and {config.method} explores at random, which is unsafe on real arms. "
+            "Give a simulated task, or train an imitation method on the rig's demonstrations."
+        )
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise RobotstackError(f"{config.method} runs in one process. Start it without torchrun.")
     dataset = None
@@ -194,3 +201,53 @@ class _Training:
         merit = result.value if result and self._config.selects_best else None
         self._run.save(self._step, self._agent, self._learner.state() | {"counts": counts}, merit)
         self._files.prune(self._buffer)
+
+
+class Diagnostics:
+    """This warns, once each, of the faults that let a run go to its end and learn nothing."""
+
+    def __init__(self, config: RlConfig, buffer: ReplayBuffer, episode_length: int) -> None:
+        self._config, self._buffer = config, buffer
+        self._horizon = 1 / (1 - config.discount) if config.discount < 1 else episode_length
+        self._largest_reward = 0.0
+        self._warned_of_reward = self._warned_of_critic = False
+
+    def check(self, step: int, losses: Mapping[str, float]) -> None:
+        """`q`, among the losses, is the mean of the critic's targets."""
+        low, high = self._buffer.reward_range()
+        self._largest_reward = max(self._largest_reward, abs(low), abs(high))
+        constant = high - low <= _ROUNDING * self._largest_reward
+        if constant and self._buffer.episodes >= _EPISODES_TO_JUDGE and not self._warned_of_reward:
+            self._warned_of_reward = True
+            warn(
+                f"By step {step} the reward has never varied, so there is nothing to learn from. "
+                + self._cause_of_constant_reward()
+            )
+        possible = self._largest_reward * self._horizon
+        if abs(losses.get("q", 0.0)) > 2 * possible + _UNTRAINED_VALUE and not self._warned_of_critic:
+            self._warned_of_critic = True
+            warn(
+                f"The critic is diverging: at step {step} it expects a return of {losses['q']:.3g}, and the "
+                f"rewards so far allow none beyond ±{possible:.3g}. {self._cause_of_divergence()}"
+            )
+
+    def _cause_of_constant_reward(self) -> str:
+        if "reward" in self._config.NEEDS:
+            return (
+                "Most likely the task rewards only what exploration has not yet reached. "
+                "Choose a task with a shaped reward, or a method that learns from demonstrations."
+            )
+        return (
+            "Most likely the features are the same for every frame. "
+            "Check that the camera sees the robot, and run `robotstack encoder check`."
+        )
+
+    def _cause_of_divergence(self) -> str:
+        if self._config.discount == 1:
+            return (
+                "Targets bootstrap past an episode's end, so they grow for ever. Give a --discount below 1."
+            )
+        return (
+            "Most likely it learns from its own errors faster than from the rewards. "
+            "Train again with a lower --lr or --tau, or with layer normalisation in the critic."
+        )

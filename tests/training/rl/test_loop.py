@@ -15,7 +15,7 @@ from robotstack.policies.rewards import TransportReward
 from robotstack.policies.runs import find_checkpoint
 from robotstack.policies.tensors import read_tensors
 from robotstack.runtime.record import record
-from robotstack.training.selection import Selection
+from robotstack.training.rollouts import Selection
 from tests.commands import call, contents, kill_when, refusal, run
 from tests.policies.tiny import RESNET
 from tests.training.runs import checkpoint_steps, metrics, weights

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from robotstack.methods.drqv2.config import DRQ_PRESETS
 from robotstack.methods.drqv2.learner import DrqLearner
-from robotstack.methods.drqv2.standardiser import Standardiser
+from robotstack.methods.drqv2.policy import Standardiser
 from robotstack.methods.rot.config import ROT_PRESETS
 from robotstack.methods.rot.learner import RotLearner
 from robotstack.training.rl.collector import correlated_noise
-from robotstack.training.rl.diagnostics import Diagnostics
+from robotstack.training.rl.loop import Diagnostics
 from tests.training.rl.test_rules import ROWS, agent, buffer_of, numbered, rot  # noqa: F401
 
 

@@ -1,4 +1,4 @@
-"""This module replays demonstrations in the simulator. No policy can do better than they do there."""
+"""These are a training's rollouts in simulation: of its demonstrations first, and then of its policy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,9 +11,34 @@ from robotstack.core.files import versions
 from robotstack.core.loop import judge, run_episode
 from robotstack.core.progress import notify, warn
 from robotstack.core.registry import TASKS
-from robotstack.data.episode import Episode
-from robotstack.runtime.environments import EnvCache, EnvConfig
+from robotstack.core.seeds import SELECTION_SEED, unseen_seeds
+from robotstack.data.episode import Episode, EpisodeInfo
+from robotstack.evaluation.statistics import Score, score
+from robotstack.policies.base import Policy
+from robotstack.runtime.environments import EnvCache, EnvConfig, env_for
+from robotstack.runtime.jobs import FirstFrames, ReadSpec, Rollout
+from robotstack.runtime.policy_runner import PolicyRunner
 from robotstack.runtime.pool import Pool, Request
+from robotstack.training.config import RunConfig
+
+
+class Selection:
+    """This scores a policy on seeds that no evaluation reports. Making one checks that it can run."""
+
+    def __init__(self, policy: Policy, config: RunConfig, episodes: int, pool: Pool) -> None:
+        self._actor, self._pool = PolicyRunner(policy), pool
+        scene = env_for(policy.info, config.robot, protocol=config.protocol)
+        self._actor.require_fit(pool.call(ReadSpec(scene)))
+        pool.call(FirstFrames(scene, SELECTION_SEED, tuple(policy.info.cameras)))
+        seeds = unseen_seeds(SELECTION_SEED, episodes, policy.info.training_seeds)
+        self._rollouts = [Rollout(scene, seed, self._actor.interface) for seed in seeds]
+
+    def score(self) -> Score:
+        return score(list(self._actor.run(self._pool, self._rollouts)))
+
+
+def selection_metrics(result: Score) -> dict[str, float | None]:
+    return {"selection_rate": result.rate, "selection_return": result.mean_return}
 
 
 @dataclass(frozen=True)
@@ -29,8 +54,8 @@ class _ReplayFails:
 
 
 def warn_if_replay_fails(episodes: Sequence[Episode], count: int, pool: Pool) -> None:
-    """Try `count` of the simulated successes, evenly spaced."""
-    successes = [episode for episode in episodes if _is_simulated_success(episode)]
+    """Replay `count` simulated successes, evenly spaced. No clone can do better than they do."""
+    successes = [each for each in episodes if each.info.success and _can_be_replayed(each.info)]
     places = np.linspace(0, len(successes) - 1, min(count, len(successes))).round().astype(int)
     chosen = [successes[place] for place in places]
     try:
@@ -48,11 +73,8 @@ def warn_if_replay_fails(episodes: Sequence[Episode], count: int, pool: Pool) ->
         )
 
 
-def _is_simulated_success(episode: Episode) -> bool:
-    info = episode.info
-    return bool(
-        info.success and info.scene and info.seed is not None and info.spec and info.spec.name in TASKS
-    )
+def _can_be_replayed(info: EpisodeInfo) -> bool:
+    return bool(info.scene and info.seed is not None and info.spec and info.spec.name in TASKS)
 
 
 def _scene(episode: Episode) -> EnvConfig:
