@@ -20,10 +20,9 @@ import robotstack as rs
 from robotstack.core.chunks import ChunkExecutor, Execution, InlinePredictor
 from robotstack.core.loop import judge
 from robotstack.core.seeds import EVALUATION_SEED
-from robotstack.core.takeover import TakeOver
+from robotstack.core.takeover import TAKEOVER_LENGTH, TakeOver
 from robotstack.data.dataset import episode_path
 from robotstack.data.writer import EpisodeWriter
-from robotstack.runtime.commands import TAKEOVER_LENGTH
 from robotstack.runtime.demonstrations import describe_episode
 from robotstack.training.recipes import make_config, train
 

@@ -9,7 +9,7 @@ from scipy import stats
 
 from robotstack.core.loop import Outcome
 from robotstack.evaluation import aggregates, shared_starts
-from robotstack.evaluation.sequential import defeats, log_threshold
+from robotstack.evaluation.sequential import eliminations, log_threshold
 from robotstack.evaluation.shared_starts import Sample
 from robotstack.evaluation.statistics import pooled_score, wilson_interval
 from robotstack.studies.power import Design
@@ -103,7 +103,7 @@ def races(random, trials, draws, seeds=3, tasks=3):
             played = episodes(random, rates, seeds, tasks)
             order = random.random(played.shape[1:]).argsort(-1)
             looks = np.take_along_axis(played, order[None], -1).reshape(len(rates), -1, STARTS).swapaxes(1, 2)
-            beaten = defeats(looks, log_threshold(len(rates)), planned=STARTS, stops=round_ends(STARTS))
+            beaten = eliminations(looks, log_threshold(len(rates)), planned=STARTS, stops=round_ends(STARTS))
             whole = looks.sum((1, 2))
             overturned = any(whole[own] >= whole[defeat.by] for own, defeat in beaten.items())
             for own, defeat in beaten.items():

@@ -12,7 +12,8 @@ import tyro
 
 import robotstack as rs
 from robotstack.core.aloha import joint_names
-from robotstack.runtime.live_recording import FrameOptions, LiveRecording
+from robotstack.runtime.demonstrations import FrameOptions
+from robotstack.runtime.live_recording import LiveRecording
 from robotstack.runtime.session import Session
 
 CAMERAS = ("top", "front", "left_wrist", "right_wrist")

@@ -16,7 +16,8 @@ import robotstack as rs
 from robotstack.core.chunks import ChunkExecutor, Execution
 from robotstack.hardware.virtual.launch import virtual_rig
 from robotstack.hardware.virtual.options import VirtualOptions
-from robotstack.runtime.live_recording import FrameOptions, LiveRecording
+from robotstack.runtime.demonstrations import FrameOptions
+from robotstack.runtime.live_recording import LiveRecording
 from robotstack.runtime.predictor import ProcessPredictor, WithLatestFrames
 from robotstack.runtime.session import Session
 

@@ -7,7 +7,7 @@ import numpy as np
 import tyro
 from scipy import stats
 
-from robotstack.evaluation.sequential import defeats, exact_log_threshold, log_evidence
+from robotstack.evaluation.sequential import eliminations, exact_log_threshold, log_evidence
 
 
 def outcomes(random, rates, trials, placements, agreement):
@@ -55,7 +55,7 @@ def main(trials: int = 4000, placements: int = 50):
     for rates in [0.9, 0.4], [0.8, 0.4], [0.8, 0.5], [0.7, 0.5], [0.9, 0.5, 0.2], [0.8, 0.4, 0.4]:
         scores, runs = outcomes(random, rates, trials // 4, 2 * placements, 0.3), len(rates)
         threshold = exact_log_threshold(runs, placements)
-        ends = [defeats(own[:, :placements, None], threshold) for own in scores]
+        ends = [eliminations(own[:, :placements, None], threshold) for own in scores]
         power = np.mean([set(beaten) == set(range(1, runs)) for beaten in ends])
         used = np.mean([rollouts(beaten, runs, placements) for beaten in ends])
         fixed = runs * fixed_placements(scores, power)

@@ -24,7 +24,8 @@ from robotstack.core.takeover import TakeOver
 from robotstack.hardware.rig import Rig
 from robotstack.hardware.virtual.launch import virtual_rig
 from robotstack.hardware.virtual.options import VirtualOptions
-from robotstack.runtime.live_recording import FrameOptions, LiveRecording
+from robotstack.runtime.demonstrations import FrameOptions
+from robotstack.runtime.live_recording import LiveRecording
 from robotstack.runtime.predictor import ProcessPredictor
 from robotstack.runtime.session import Session
 

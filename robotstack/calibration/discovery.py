@@ -10,10 +10,10 @@ from typing import Literal
 
 import numpy as np
 
-from robotstack.core.calibration import Calibration, GripperRange
 from robotstack.core.clock import SystemClock
 from robotstack.core.errors import RobotstackError, require_extra
 from robotstack.core.progress import warn
+from robotstack.core.robot import Calibration, GripperRange
 from robotstack.core.terminal import Terminal
 from robotstack.hardware import realsense, webcam
 from robotstack.hardware.config import SIDES, ArmConfig, CameraConfig, Limits, RigConfig, Side, write_rig

@@ -29,10 +29,6 @@ class Execution(Bounded):
     rtc: bool = True
     """Real-time chunking: a flow policy continues the actions that play while it predicts."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        object.__setattr__(self, "rtc", self.rtc is not False)  # until no caller passes None
-
     def require_within(self, chunk: int) -> None:
         if (self.horizon or 0) > chunk or self.latency >= chunk:
             raise RobotstackError(

@@ -26,16 +26,3 @@ class SystemClock:
     def sleep(self, seconds: float) -> None:
         if seconds > 0:
             time.sleep(seconds / self.speed)
-
-
-@dataclass
-class ManualClock:
-    """This clock advances only when it is slept on, as the time of a simulator or of a test does."""
-
-    time: float = 0.0
-
-    def now(self) -> float:
-        return self.time
-
-    def sleep(self, seconds: float) -> None:
-        self.time += max(seconds, 0.0)

@@ -4,7 +4,7 @@ import errno
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
@@ -14,6 +14,8 @@ import filelock
 
 from robotstack.core.config import differences
 from robotstack.core.errors import RobotstackError
+
+Migrate = Callable[[dict[str, Any]], dict[str, Any]]
 
 MAX_JSON_BYTES = 64_000_000
 PARTIAL_SUFFIX = ".partial"
@@ -76,9 +78,13 @@ def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
 
 
 def _migrated(table: dict[str, Any]) -> dict[str, Any]:
-    """Evaluations, trials and improvements of earlier releases store `rtc` only where it was turned off."""
+    """Evaluations, trials and improvements of earlier releases store a switch only where it was changed."""
     if isinstance(execution := table.get("execution"), dict) and execution.get("rtc") is None:
         execution["rtc"] = True
+    if table.get("format") == "robotstack.evaluation" and "scene" in table:  # the plan, not the summary
+        table["end_early"] = bool(table.get("end_early"))
+    if table.get("format") == "robotstack.trial" and isinstance(design := table.get("design"), dict):
+        design["sequential"] = bool(design.get("sequential"))
     return table
 
 
@@ -120,14 +126,17 @@ def visible_entries(folder: Path) -> list[Path]:
     return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
 
 
-def check_output(folder: Path, marker: str, kind: str, version: int, identity: Mapping[str, Any]) -> None:
+def check_output(
+    folder: Path, marker: str, kind: str, version: int, identity: Mapping[str, Any], migrate: Migrate = dict
+) -> None:
     """Refuse a folder that holds anything but this same job. Changes nothing on disk.
 
     A job stores its `identity` (plain data) in the JSON file `marker`, among any other keys.
+    `migrate` brings what an earlier release stored there up to date.
     """
     entries = visible_entries(folder)
     if (folder / marker) in entries:
-        stored = read_json(folder / marker, kind, version)
+        stored = migrate(read_json(folder / marker, kind, version))
         if changes := list(differences({key: stored.get(key) for key in identity}, dict(identity))):
             raise RobotstackError(
                 f"{folder} holds another {kind}: {'; '.join(changes[:3])}. "
@@ -141,12 +150,12 @@ def check_output(folder: Path, marker: str, kind: str, version: int, identity: M
 
 @contextmanager
 def claim_output(
-    folder: Path, marker: str, kind: str, version: int, identity: Mapping[str, Any]
+    folder: Path, marker: str, kind: str, version: int, identity: Mapping[str, Any], migrate: Migrate = dict
 ) -> Iterator[None]:
     """Be the only writer of a folder that is empty or holds this same job. Read the folder only inside."""
-    check_output(folder, marker, kind, version, identity)  # so that a stranger's folder gets no lock file
+    check_output(folder, marker, kind, version, identity, migrate)  # a stranger's folder gets no lock file
     with exclusive_folder(folder):
-        check_output(folder, marker, kind, version, identity)
+        check_output(folder, marker, kind, version, identity, migrate)
         yield
 
 

@@ -8,7 +8,6 @@ from typing import Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robotstack.core.calibration import Calibration
 from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.core.features import IMAGES, QPOS, STATE, ActionSpace, Signature, observed_features
 
@@ -18,6 +17,20 @@ ImageSize = tuple[int, int]
 Quality = Literal["draft", "fast", "full"]
 """`full` renders a scene as shipped; `fast` leaves out shadows, reflections and multisampling; and
 `draft` simplifies the meshes too."""
+
+
+@dataclass(frozen=True)
+class GripperRange:
+    """These are the motor horn's angles, in radians, at the two ends of a gripper's travel."""
+
+    closed: float
+    open: float
+
+
+@dataclass(frozen=True)
+class Calibration:
+    grippers: dict[str, GripperRange]
+    """The range of each arm's gripper, by the arm's name."""
 
 
 @dataclass(frozen=True)

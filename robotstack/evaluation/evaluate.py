@@ -180,7 +180,7 @@ class Evaluation:
             "scene": to_plain(self.env),
             "execution": to_plain(self.runner.execution),
             "seed": self.first_seed,
-            "end_early": self.end_early or None,
+            "end_early": self.end_early,
         }
 
     @cached_property
@@ -240,7 +240,7 @@ class Evaluation:
             warn(warning)
         summary = replace(summary, videos=tuple(chosen), warnings=(*warnings, *found))
         if runner.policy:
-            hardened = bool(runner.checkpoint and runner.checkpoint.description.hardening)
+            hardened = bool(runner.checkpoint and runner.checkpoint.description.derivation)
             advice = advise(summary, runner.policy.info, self.env, folder.resolve(), hardened)
             summary = replace(summary, advice=advice)
         results.write_summary(folder, summary)

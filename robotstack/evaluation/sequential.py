@@ -72,7 +72,7 @@ def exact_log_threshold(entrants: int, looks: int) -> float:
     return high + 1e-9  # so that rounding cannot tip a path that ends on it
 
 
-def defeats(
+def eliminations(
     scores: np.ndarray, threshold: float, *, planned: int | None = None, stops: list[int] | None = None
 ) -> dict[int, Elimination]:
     """Return the beaten entrants, by index. `scores` is entrants x looks x draws, and NaN where missing.

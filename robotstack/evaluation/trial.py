@@ -18,9 +18,10 @@ from robotstack.evaluation.trial_plan import Design, draw_order, next_turn, requ
 from robotstack.evaluation.trial_report import FORMAT_VERSION, TrialSummary, summarise, write_trial_report
 from robotstack.policies.runs import find_checkpoint
 from robotstack.robots import is_rig_file
-from robotstack.runtime.deployment import PolicyController, policy_info
+from robotstack.runtime.deployment import PolicyController
+from robotstack.runtime.episode_report import EpisodeReport
 from robotstack.runtime.policy_runner import require_local
-from robotstack.runtime.session import EpisodeReport, Session
+from robotstack.runtime.session import Session
 from robotstack.runtime.supervisor import Quit, Verdict
 from robotstack.serving.client import Server, find_server
 
@@ -66,7 +67,7 @@ def run_trial(
     require_decidable(design, len(found))
     identity = {
         "policies": [checkpoint.fingerprint() for checkpoint in found],
-        "design": to_plain(design) | {"sequential": design.sequential or None},
+        "design": to_plain(design),
         "execution": to_plain(execution or Execution()),
     }
     with files.claim_output(folder, PLAN_FILE, "trial", FORMAT_VERSION, identity), ExitStack() as stack:
@@ -74,7 +75,7 @@ def run_trial(
         finished = bool(rollouts) and next_turn(design, _read_plan(folder)["order"], rollouts) is None
         # A finished trial gives its report again without the rig, but a name must still be the trial's own.
         if not (finished and is_rig_file(robot)):
-            infos = [policy_info(one) for one in found]
+            infos = [one.info for one in found]
             like = next((info for info in infos if info.cameras), infos[0])  # openpi takes frames of any size
             session = stack.enter_context(Session(robot, like=like, protocol=protocol, yes=yes, **options))
             spec = session.robot.spec

@@ -9,7 +9,7 @@ import numpy as np
 from robotstack.core.config import Between, Bounded, Count
 from robotstack.core.errors import RobotstackError
 from robotstack.core.seeds import EVALUATION_SEED, check_seed
-from robotstack.evaluation.sequential import Elimination, defeats, exact_log_threshold, log_evidence
+from robotstack.evaluation.sequential import Elimination, eliminations, exact_log_threshold, log_evidence
 from robotstack.sim.aloha.screwdriver_scene import SPREAD
 
 Rollouts = Sequence[Mapping[str, Any]]
@@ -86,7 +86,7 @@ def beaten_runs(design: Design, runs: int, rollouts: Rollouts) -> dict[int, Elim
     for row in rollouts:
         if row.get("scored", True):
             scores[row["run"], row["placement"]] = row["stages"][design.stages[0]]
-    return defeats(scores, exact_log_threshold(runs, design.placements))
+    return eliminations(scores, exact_log_threshold(runs, design.placements))
 
 
 def require_decidable(design: Design, runs: int) -> None:

@@ -13,12 +13,11 @@ from typing import Annotated, Any, Literal
 import tomlkit
 
 from robotstack.core.aloha import ARM_JOINTS
-from robotstack.core.calibration import Calibration, GripperRange
 from robotstack.core.config import Between, Bounded, from_plain, read_toml, to_plain
 from robotstack.core.errors import RobotstackError, require_between, unknown_name
 from robotstack.core.files import check_version, write_text
 from robotstack.core.progress import warn
-from robotstack.core.robot import ImageSize
+from robotstack.core.robot import Calibration, GripperRange, ImageSize
 from robotstack.hardware.models import MODELS, START_POSE, ArmModel, Pose, Role
 
 FORMAT_VERSION = 1

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from robotstack.core.calibration import GripperRange
 from robotstack.core.errors import RobotstackError
+from robotstack.core.robot import GripperRange
 from robotstack.hardware.config import RigConfig
 
 _RANGE_TOLERANCE = 0.3

@@ -1,7 +1,9 @@
 """Training and prediction share these errors. This module needs no torch."""
 
 import errno
+import gc
 import re
+import sys
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.registry import METHODS
@@ -45,3 +47,11 @@ def first_line(error: BaseException) -> str:
         error = error.__context__
     lines = [line for line in str(error).splitlines() if line.strip() and not line.endswith("raised:")]
     return lines[0].strip().rstrip(".")[:300] if lines else type(error).__name__
+
+
+def release_device_memory() -> None:
+    """PyTorch keeps freed memory for its own process, where the GPU's other jobs cannot use it."""
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized():
+        gc.collect()  # a plug-in's objects, or an error's traceback, may hold tensors in a cycle
+        torch.cuda.empty_cache()

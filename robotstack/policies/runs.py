@@ -81,10 +81,6 @@ class Description:
     transforms: tuple[StoredTransform, ...] = ()
     derivation: Derivation | None = None
 
-    @property
-    def hardening(self) -> Derivation | None:
-        return self.derivation
-
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -99,8 +95,12 @@ class Checkpoint:
         return self.folder.parents[1] if self.folder.parent.name == "checkpoints" else self.folder
 
     @property
-    def hardened(self) -> bool:
-        return self.description.derivation is not None
+    def info(self) -> PolicyInfo:
+        return self.description.info
+
+    @property
+    def transforms(self) -> list[str]:
+        return [transform.name for transform in self.description.transforms]
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()

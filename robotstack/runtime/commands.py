@@ -20,10 +20,11 @@ from robotstack.core.takeover import TAKEOVER_LENGTH, TakeOver
 from robotstack.data.dataset import open_dataset, open_episode
 from robotstack.policies.info import PolicyInfo
 from robotstack.runtime.demonstrations import EpisodeCount, FrameOptions, checked_task
-from robotstack.runtime.deployment import check_calibration, find_policy, policy_info
+from robotstack.runtime.deployment import check_calibration, find_policy
+from robotstack.runtime.episode_report import EpisodeReport
 from robotstack.runtime.live_recording import LiveRecording
 from robotstack.runtime.policy_runner import require_local
-from robotstack.runtime.session import EpisodeReport, Session
+from robotstack.runtime.session import Session
 from robotstack.runtime.supervisor import Verdict
 
 
@@ -117,7 +118,8 @@ def deploy(
     require_local([run], device)
     if (task := checked_task(task)) and not out:
         raise RobotstackError("--task is stored with the episodes, and none are recorded. Give --out too.")
-    info = policy_info(found := find_policy(run))
+    found = find_policy(run)
+    info = found.info
     results: list[EpisodeReport] = []
     seeds = unseen_seeds(seed, episodes, info.training_seeds)
     with Session(robot, like=info, sound=sound, **options) as session:

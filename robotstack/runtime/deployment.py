@@ -32,10 +32,6 @@ def find_policy(run: str | Path) -> Checkpoint | Server:
     return find_server(run) or find_checkpoint(run)
 
 
-def policy_info(found: Checkpoint | Server) -> PolicyInfo:
-    return found.info if isinstance(found, Server) else found.description.info
-
-
 class PolicyController(ChunkExecutor):
     """Making one checks the policy against the robot and warms it up, and moves nothing."""
 
@@ -54,7 +50,7 @@ class PolicyController(ChunkExecutor):
             load: Callable[[], Predict] = ConnectToServer(found, spec.real_time)
         else:
             load = LoadCheckpoint(found.folder, device)
-        info = policy_info(found)
+        info = found.info
         info.require_fit(spec)
         self._robot, self._supervisor, self._policy_cameras = robot, supervisor, tuple(info.cameras)
         self._references = found.reference_frames() if spec.real_time else {}

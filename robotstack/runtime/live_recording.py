@@ -22,8 +22,9 @@ from robotstack.runtime.demonstrations import (
     describe_episode,
     failed,
 )
+from robotstack.runtime.episode_report import EpisodeReport
 from robotstack.runtime.recorder import OpenWriter, Recorder
-from robotstack.runtime.session import EpisodeReport, Session
+from robotstack.runtime.session import Session
 from robotstack.runtime.supervisor import Quit, Verdict
 
 

@@ -26,7 +26,7 @@ from robotstack.runtime.demonstrations import (
     describe_episode,
     failed,
 )
-from robotstack.runtime.deployment import find_policy, policy_info
+from robotstack.runtime.deployment import find_policy
 from robotstack.runtime.environments import EnvCache, EnvConfig
 from robotstack.runtime.jobs import FirstFrames, ReadSpec, Rollout
 from robotstack.runtime.live_recording import LiveRecording
@@ -100,7 +100,7 @@ def record(
     if watched or robot not in TASKS:
         like = None
         if operator and operator not in (EXPERT, LEADER, KEYBOARD):
-            like = policy_info(find_policy(operator))
+            like = find_policy(operator).info
         with Session(robot, like=like, view=view, sound=sound, yes=yes, **options) as session:
             spec = session.robot.spec
             if watched or spec.real_time:

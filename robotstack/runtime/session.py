@@ -22,6 +22,7 @@ from robotstack.core.takeover import Operator, TakeOver
 from robotstack.core.terminal import Terminal
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import Checkpoint
+from robotstack.policies.transform_catalogue import cautions
 from robotstack.robots import is_rig_file, load_triton_first, make_robot, opening_may_move
 from robotstack.runtime.deployment import PolicyController, find_policy
 from robotstack.runtime.environments import EnvConfig, env_for
@@ -36,7 +37,6 @@ LEADER, KEYBOARD = "leader", "keyboard"
 _ASK_TO_BEGIN = (
     "Set the scene up, stand clear, and press Enter: the robot moves. Enter again stops it; q quits."
 )
-_HARDENED = "A hardened policy's scene filter can hide people and obstacles from it. "
 _ASK_TO_PREPARE = "Stand clear, and press Enter to move to the start pose; q quits."
 
 
@@ -87,7 +87,8 @@ class Session(AbstractContextManager["Session"]):
         self._guarded = offered(self.robot, Guarded)
         if self._guarded:
             self._guarded.supervise(self.supervisor.check)
-        self._has_moved = self._hardened = False
+        self._has_moved = False
+        self._cautions: dict[str, None] = {}  # shown once, with the next question
         self._fault: str | None = None  # what ended the last episode
         self._cued_fault: Exception | None = None
         self.resumes_after_outage = False
@@ -126,7 +127,7 @@ class Session(AbstractContextManager["Session"]):
         self, found: Checkpoint | Server, execution: Execution | None = None, device: str = "auto"
     ) -> PolicyController:
         policy = PolicyController(found, self.robot, execution or Execution(), device, self.supervisor)
-        self._hardened |= found.hardened
+        self._cautions |= dict.fromkeys(cautions(found.transforms))
         return self.stack.enter_context(closing(policy))
 
     def play(
@@ -152,8 +153,10 @@ class Session(AbstractContextManager["Session"]):
         if policy:
             self._reconnect(policy)
         if self.robot.spec.real_time:
-            caution = _HARDENED if self._hardened and not self._has_moved else ""
-            self.supervisor.ask_to_move(caution + (_ASK_TO_PREPARE if prepare else _ASK_TO_BEGIN))
+            self.supervisor.ask_to_move(
+                " ".join([*self._cautions, _ASK_TO_PREPARE if prepare else _ASK_TO_BEGIN])
+            )
+        self._cautions.clear()
         self._has_moved = True
         schedules = list(cameras)
         if self._view:

@@ -46,8 +46,9 @@ class Server:
     """The grippers whose numbers are converted to openpi's and back. With none, they pass unchanged."""
 
     @property
-    def hardened(self) -> bool:
-        return self.card is not None and self.metadata.get("hardened") is True
+    def transforms(self) -> list[object]:
+        names = self.metadata.get("transforms")
+        return names if self.card and isinstance(names, list) else []
 
     def on(
         self, spec: RobotSpec, start_action: ArrayLike | None = None, grippers: Sequence[Gripper] = ()

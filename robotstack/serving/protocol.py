@@ -47,7 +47,7 @@ def describe(checkpoint: Checkpoint, chunk: int) -> dict[str, Any]:
         chunk,
     )
     header = {"format": FORMAT, "format_version": FORMAT_VERSION}
-    return header | {"policy": to_plain(card)} | to_plain(about.info)
+    return header | {"policy": to_plain(card), "transforms": checkpoint.transforms} | to_plain(about.info)
 
 
 def read_card(metadata: Mapping[str, Any], source: str) -> tuple[PolicyCard, PolicyInfo]:

@@ -100,7 +100,7 @@ class _Service:
         self._policy = load_policy(found.folder, device=device, eager=eager)
         self._key, self._worker = key, worker
         frames = {camera: encode_png(frame) for camera, frame in self._policy.reference_frames.items()}
-        own = {"reference_frames": frames, "hardened": found.hardened}
+        own = {"reference_frames": frames}
         self._metadata = protocol.pack(protocol.describe(found, self._policy.chunk) | own)
         for seed in (None, 0) * WARM_UP_CALLS:  # a GPU has a graph for each of the two sizes of batch
             self._predict(self._policy.info.blank_observation(), seed)

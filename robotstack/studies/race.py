@@ -41,7 +41,7 @@ def episode_order(episodes: int, *cell: Any) -> list[int]:
 
 def eliminations(policies: Sequence[PolicyEntry], results: Results) -> dict[tuple[str, str], Elimination]:
     """Return the eliminations by variant and encoder. Only results decide, so resuming changes none."""
-    from robotstack.evaluation.sequential import defeats, log_threshold  # scipy would slow --help
+    from robotstack.evaluation.sequential import eliminations, log_threshold  # scipy would slow --help
 
     found = {}
     for variant, own in group_by([entry for entry in policies if entry.rounds], "variant").items():
@@ -49,7 +49,7 @@ def eliminations(policies: Sequence[PolicyEntry], results: Results) -> dict[tupl
         names, planned = list(by_encoder), own[0].episodes
         if len(names) > 1 and planned and (stops := round_ends(planned)):
             scores = np.stack([_weighted_scores(entries, results, stops) for entries in by_encoder.values()])
-            for loser, end in defeats(
+            for loser, end in eliminations(
                 scores, log_threshold(len(names)), planned=planned, stops=stops
             ).items():
                 last_round = stops.index(end.looks)

@@ -17,8 +17,7 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.files import versions, write_bytes
 from robotstack.evaluation.evaluate import Evaluation, play_missing
 from robotstack.evaluation.results import read_outcomes
-from robotstack.policies.device_memory import release_device_memory
-from robotstack.policies.errors import is_gpu_out_of_memory
+from robotstack.policies.errors import is_gpu_out_of_memory, release_device_memory
 from robotstack.policies.runs import REPLAY_FOLDER
 from robotstack.probes.config import PROBES
 from robotstack.probes.run import probe

@@ -91,15 +91,6 @@ def training_record(checkpoint: runs.Checkpoint) -> dict[str, Any]:
     return runs.read_run(Path(derivation.source))
 
 
-def trained_run(checkpoint: runs.Checkpoint) -> Path:
-    derivation = checkpoint.description.derivation
-    return (
-        Path(derivation.source)
-        if derivation and "config" not in runs.read_run(checkpoint.run)
-        else checkpoint.run
-    )
-
-
 def _continues(init_from: str | Path, out: str | Path | None) -> bool:
     """Tell whether `out` began from this same `init_from`, and has a checkpoint of its own."""
     if out is None or not runs.checkpoint_steps(folder := Path(out).expanduser()):

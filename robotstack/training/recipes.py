@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.core.registry import METHODS
-from robotstack.policies.device_memory import release_device_memory
-from robotstack.policies.errors import broken_method
+from robotstack.policies.errors import broken_method, release_device_memory
 
 if TYPE_CHECKING:
     from robotstack.policies.base import Policy

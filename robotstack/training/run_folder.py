@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from robotstack.core import files
-from robotstack.core.config import differences, to_plain, with_defaults
+from robotstack.core.config import to_plain, with_defaults
 from robotstack.core.errors import RobotstackError, require_extra
 from robotstack.core.progress import notify
 from robotstack.policies import runs
@@ -38,11 +38,13 @@ def claim_run(
     if config.track:
         require_extra(config.track, config.track)
     identity = _identity(config, data, processes, pretrained)
-    stored = runs.read_run(config.out.expanduser()).get("settings", {})
-    current = {k: v for k, v in with_defaults(type(config), stored).items() if k in identity["settings"]}
-    if stored and not any(differences(current, identity["settings"])):
-        identity["settings"] = stored
-    with files.claim_output(config.out.expanduser(), runs.RUN_FILE, "run", runs.FORMAT_VERSION, identity):
+
+    def migrate(stored: dict[str, Any]) -> dict[str, Any]:
+        settings = with_defaults(type(config), stored.get("settings", {}))
+        return stored | {"settings": {name: settings.get(name) for name in identity["settings"]}}
+
+    path = config.out.expanduser()
+    with files.claim_output(path, runs.RUN_FILE, "run", runs.FORMAT_VERSION, identity, migrate):
         folder = RunFolder(config, data, processes, pretrained)
         try:
             yield folder

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from robotstack.core.chunks import Chunk, ChunkExecutor, Execution, InlinePredictor
-from robotstack.core.clock import ManualClock
 from robotstack.core.errors import RobotstackError
 from robotstack.core.loop import run_episode
 from robotstack.robots.guarded import GuardedRobot
+from tests.clocks import ManualClock
 from tests.core.robots import SPEC, Slider
 from tests.robots.test_guarded import ARM, STEP, Unguarded
 

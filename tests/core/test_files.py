@@ -84,6 +84,20 @@ def test_a_released_job_continues_only_with_the_real_time_chunking_that_it_had(t
         check(not rtc)
 
 
+@pytest.mark.parametrize(
+    ("kind", "stored", "wanted"),
+    [
+        ("evaluation", {"scene": {}}, {"end_early": False}),
+        ("evaluation", {"scene": {}, "end_early": None}, {"end_early": False}),
+        ("trial", {"design": {}}, {"design": {"sequential": False}}),
+        ("trial", {"design": {"sequential": None}}, {"design": {"sequential": False}}),
+    ],
+)
+def test_a_switch_that_a_release_left_unset_is_off(tmp_path, kind, stored, wanted):
+    files.write_json(tmp_path / "plan.json", kind, 1, stored)
+    assert files.read_json(tmp_path / "plan.json", kind, 1).items() >= wanted.items()
+
+
 def test_one_writer_at_a_time_and_only_it_clears_leftovers(tmp_path):
     partial = files.partial_path(tmp_path / "a")
     with files.exclusive_folder(tmp_path):

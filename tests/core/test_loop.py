@@ -4,11 +4,11 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from robotstack.core.clock import ManualClock
 from robotstack.core.controller import Replay
 from robotstack.core.errors import RobotstackError, require_at_least
 from robotstack.core.loop import Outcome, every, judge, run_episode
 from robotstack.core.robot import Step, SuccessRule
+from tests.clocks import ManualClock
 from tests.core.robots import SPEC, Slider
 
 

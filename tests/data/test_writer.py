@@ -7,9 +7,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from robotstack.core.calibration import Calibration, GripperRange
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import publish
+from robotstack.core.robot import Calibration, GripperRange
 from robotstack.data.dataset import episode_files, open_dataset, open_episode
 from robotstack.data.episode import EpisodeInfo
 from robotstack.data.writer import EpisodeWriter

@@ -15,7 +15,7 @@ from robotstack.core.terminal import Terminal
 from robotstack.evaluation import trial
 from robotstack.evaluation.sequential import (
     Elimination,
-    defeats,
+    eliminations,
     exact_log_threshold,
     log_evidence,
     log_threshold,
@@ -41,8 +41,8 @@ def test_no_order_of_an_even_whole_is_expected_to_pay():
 
 def test_a_missing_score_is_no_evidence():
     scores = np.array([[1, 1, np.nan, np.nan], [0, 0, 0, 0]])[..., None]
-    assert not defeats(scores, log_threshold(2), planned=5)
-    assert defeats(np.nan_to_num(scores, nan=1), log_threshold(2), planned=5) == {1: Elimination(0, 4)}
+    assert not eliminations(scores, log_threshold(2), planned=5)
+    assert eliminations(np.nan_to_num(scores, nan=1), log_threshold(2), planned=5) == {1: Elimination(0, 4)}
 
 
 def test_a_beaten_run_leaves_and_the_others_play_on():
@@ -70,6 +70,8 @@ def test_work_goes_on_while_a_question_waits():
 
 def test_a_sequential_trial_stays_blind_stops_early_and_shows_each_rollout(tmp_path, monkeypatch, capsys):
     class Run:
+        info = type("Info", (), {"cameras": {}, "__bool__": lambda _: False})()
+
         def __init__(self, name):
             self.folder = tmp_path / name
 
@@ -92,9 +94,6 @@ def test_a_sequential_trial_stays_blind_stops_early_and_shows_each_rollout(tmp_p
 
     monkeypatch.setattr(session.Session, "policy", policy)
     monkeypatch.setattr(trial, "find_checkpoint", Run)
-    monkeypatch.setattr(
-        trial, "policy_info", lambda run: type("Info", (), {"cameras": {}, "__bool__": lambda _: False})()
-    )
     monkeypatch.setattr(trial, "draw_order", lambda placements, runs: [[1, 0]] * placements)
     out, design = tmp_path / "trial", Design(placements=5, steps=6, sequential=True)
     with pytest.raises(RobotstackError, match="can give no verdict"):

@@ -30,5 +30,5 @@ def test_the_demo_ends_hardened_and_one_that_began_plain_stays_so(tmp_path, caps
         )
     )
     assert call("demo", "--out", old, *FLAGS) == 0
-    assert not find_checkpoint(old / "run").hardened
+    assert "scene_filter" not in find_checkpoint(old / "run").transforms
     assert (old / "eval/report.html").exists()

@@ -13,6 +13,7 @@ from robotstack.data.images import as_stored
 from robotstack.policies import alarms
 from robotstack.policies.runs import find_checkpoint
 from robotstack.policies.tensors import read_tensors
+from robotstack.policies.transform_catalogue import cautions
 from robotstack.runtime.predictor import ConnectToServer, LoadCheckpoint, ProcessPredictor
 from robotstack.serving.client import RemotePolicy, find_server
 from robotstack.serving.server import serving
@@ -146,7 +147,8 @@ def test_a_client_is_warned_though_the_server_has_warned_already(hardened, capsy
 def test_a_run_and_its_server_say_whether_it_is_hardened(hardened, plain):
     for run, expected in [(hardened, True), (plain, False)]:
         with serving(run, port=0) as address:
-            assert find_checkpoint(run).hardened is find_server(address).hardened is expected
+            assert find_checkpoint(run).transforms == find_server(address).transforms
+            assert ("hide people" in "".join(cautions(find_server(address).transforms))) is expected
 
 
 def test_a_checkpoint_without_its_filter_is_refused(hardened, tmp_path):

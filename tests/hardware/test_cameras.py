@@ -10,11 +10,12 @@ import pyrealsense2 as sdk
 import pytest
 
 from robotstack import RobotstackError
-from robotstack.core.clock import ManualClock, SystemClock
+from robotstack.core.clock import SystemClock
 from robotstack.hardware.config import CameraConfig
 from robotstack.hardware.frame_ring import Frame, FrameReader, FrameRing
 from robotstack.hardware.realsense import RealSense
 from robotstack.hardware.webcam import Webcam, connected
+from tests.clocks import ManualClock
 
 HEIGHT, WIDTH = SIZE = 48, 64
 STAMPS = [1000 + 50 * number + 20 * (number > 5) for number in range(12)]  # ms, with one late frame

@@ -14,7 +14,8 @@ from robotstack.core.chunks import ChunkExecutor, Execution
 from robotstack.data.dataset import open_episode
 from robotstack.hardware.dynamixel.bus import Port
 from robotstack.runtime import predictor
-from robotstack.runtime.live_recording import FrameOptions, LiveRecording
+from robotstack.runtime.demonstrations import FrameOptions
+from robotstack.runtime.live_recording import LiveRecording
 from robotstack.runtime.predictor import ProcessPredictor
 from robotstack.runtime.session import Session
 from tests.commands import command_line, run

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 from robotstack import RobotstackError
-from robotstack.core.clock import ManualClock
 from robotstack.hardware import ros
 from robotstack.hardware.arm import open_arm
 from robotstack.hardware.config import Limits, read_rig
 from robotstack.hardware.interbotix import InterbotixArm
 from robotstack.hardware.rig import Rig
 from robotstack.testing.robot import RobotContract
+from tests.clocks import ManualClock
 from tests.hardware import ros_networks
 from tests.hardware.interbotix_stand_in import Node, without_ros
 from tests.hardware.rigs import quick_rig

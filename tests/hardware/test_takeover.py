@@ -16,7 +16,8 @@ from robotstack.hardware.dynamixel.bus import Bus
 from robotstack.hardware.leaders import Following
 from robotstack.hardware.pacing import Clutch
 from robotstack.hardware.rig import Rig
-from robotstack.runtime.live_recording import FrameOptions, LiveRecording
+from robotstack.runtime.demonstrations import FrameOptions
+from robotstack.runtime.live_recording import LiveRecording
 from robotstack.runtime.session import Session
 from tests.hardware.rigs import assert_safe, quick_rig
 from tests.marks import cases

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import robotstack as rs
-from robotstack.core.clock import ManualClock
 from robotstack.core.controller import Replay
 from robotstack.robots.guarded import GuardedRobot
+from tests.clocks import ManualClock
 from tests.core.robots import SPEC, Slider
 
 ARM = dataclasses.replace(SPEC, action_low=(-2.0,), action_high=(2.0,), max_speed=(1.5,))

@@ -14,11 +14,9 @@ import numpy as np
 import pytest
 
 import robotstack as rs
-from robotstack.core.calibration import Calibration, GripperRange
-from robotstack.core.clock import ManualClock
 from robotstack.core.controller import Replay
 from robotstack.core.cues import Cues
-from robotstack.core.robot import SuccessRule
+from robotstack.core.robot import Calibration, GripperRange, SuccessRule
 from robotstack.core.signals import interrupt_on_signals, signals_deferred
 from robotstack.core.terminal import Terminal
 from robotstack.evaluation.trial import run_trial
@@ -31,6 +29,7 @@ from robotstack.runtime.record import record
 from robotstack.runtime.recorder import Recorder
 from robotstack.runtime.session import Session
 from robotstack.training.demonstrations import open_demonstrations
+from tests.clocks import ManualClock
 from tests.commands import call, refusal
 from tests.robots.test_guarded import ARM, SLOW_STEP, Unguarded
 
@@ -261,7 +260,7 @@ def fixed_policy(arm, monkeypatch, tmp_path):
     """In the place of a run: a controller that says that it held for `held` of its six steps."""
 
     class Run:
-        description = dataclasses.make_dataclass("Description", ["info"])(PolicyInfo({}, ("x",), ("x",)))
+        info = PolicyInfo({}, ("x",), ("x",))
 
         def __init__(self, held):
             self.folder, self.held = tmp_path / str(held), int(held)

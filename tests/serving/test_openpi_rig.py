@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import robotstack as rs
-from robotstack.core.calibration import Calibration, GripperRange
+from robotstack.core.robot import Calibration, GripperRange
 from robotstack.hardware.config import read_rig
 from robotstack.hardware.gripper import Gripper
 from robotstack.hardware.models import START_POSE

@@ -6,7 +6,7 @@ Its figures are kept apart from the driver's, to test the driver against.
 import math
 from dataclasses import dataclass
 
-from robotstack.core.calibration import GripperRange
+from robotstack.core.robot import GripperRange
 from robotstack.hardware.config import ArmConfig, Side
 from robotstack.hardware.virtual.bus import Bus
 from robotstack.hardware.virtual.control_table import MODELS

@@ -11,10 +11,10 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from robotstack.core.calibration import Calibration
 from robotstack.core.clock import SystemClock
 from robotstack.core.errors import RobotstackError
 from robotstack.core.process import Child
+from robotstack.core.robot import Calibration
 from robotstack.hardware.clock import FILE_BYTES, LockstepClock
 from robotstack.hardware.config import CameraConfig, RigConfig, read_rig, write_rig
 from robotstack.hardware.virtual.client import ask_scene, is_running

@@ -16,6 +16,7 @@ from robotstack.core.files import claim_output
 from robotstack.core.progress import notify
 from robotstack.core.robot import RobotSpec
 from robotstack.core.seeds import SELECTION_SEED
+from robotstack.core.takeover import TAKEOVER_LENGTH
 from robotstack.data.dataset import episode_files, open_dataset, open_episode
 from robotstack.data.episode import EpisodeInfo
 from robotstack.evaluation.comparison import paired_test
@@ -25,10 +26,10 @@ from robotstack.evaluation.trial import run_trial
 from robotstack.evaluation.trial_plan import Design
 from robotstack.policies import runs
 from robotstack.reporting.pages import REPORT_FILE
-from robotstack.runtime.commands import TAKEOVER_LENGTH, deploy
-from robotstack.runtime.corrections import record_corrections
+from robotstack.runtime.commands import deploy
 from robotstack.runtime.demonstrations import FrameOptions
 from robotstack.runtime.environments import EnvConfig
+from robotstack.runtime.record import record_corrections
 from robotstack.runtime.session import Session
 from robotstack.runtime.supervisor import Quit
 from robotstack.sim.shifts import UNSHIFTED
@@ -37,7 +38,7 @@ from robotstack.training.demonstrations import Demonstrations, data_identity, op
 from robotstack.training.improvement import results
 from robotstack.training.improvement.config import ImproveConfig
 from robotstack.training.improvement.results import BeforeAndAfter, Effort, Improvement, Round, round_folder
-from robotstack.training.pretrained import trained_run
+from robotstack.training.pretrained import training_record
 from robotstack.training.recipes import find_method, make_config, train
 
 _UNFINISHED = "The round is unfinished. The same command continues it."
@@ -95,7 +96,7 @@ def _find_demonstrations(checkpoint: runs.Checkpoint, given: Sequence[str | Path
     """Open the demonstrations that are given, or else the very ones that the run learned from."""
     if given:
         return open_demonstrations([Path(folder).expanduser().resolve() for folder in given], None)
-    stored = runs.read_run(trained_run(checkpoint))
+    stored = training_record(checkpoint)
     folders = [Path(folder).expanduser().resolve() for folder in stored.get("config", {}).get("data", ())]
     if not folders or not all(folder.exists() for folder in folders):
         where = f"are no longer in {shlex.join(map(str, folders))}" if folders else "are not on record"
@@ -255,7 +256,7 @@ class _Rounds:
             "out": self._run(number),
             "device": config.device,
         }
-        own = runs.read_run(trained_run(before)).get("config", {})
+        own = training_record(before).get("config", {})
         in_recipe = read_toml(config.config.expanduser()) if config.config else {}
         settings |= {name: own[name] for name in ("seed", "steps") if name in own and name not in in_recipe}
         settings |= {name: value for name in ("steps", "workers") if (value := getattr(config, name))}
