@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from robotstack.policies.transforms import Transform as Transform
     from robotstack.robots import make_gym_env as make_gym_env
     from robotstack.robots import make_robot as make_robot
-    from robotstack.robots.catalogue import register_robot as register_robot
+    from robotstack.robots import register_robot as register_robot
     from robotstack.sim.catalogue import register_shift as register_shift
     from robotstack.sim.catalogue import register_task as register_task
     from robotstack.training.recipes import register_method as register_method
@@ -46,7 +46,7 @@ _HOMES = {
     "open_dataset": "data.dataset",
     "register_encoder": "encoders.catalogue",
     "register_method": "training.recipes",
-    "register_robot": "robots.catalogue",
+    "register_robot": "robots",
     "register_shift": "sim.catalogue",
     "register_task": "sim.catalogue",
     "register_transform": "policies.transform_catalogue",

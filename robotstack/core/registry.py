@@ -76,7 +76,7 @@ class Registry(Mapping[str, Entry]):
 
 
 # The entries' types belong to higher layers, whose `register_` functions check them.
-ROBOTS: Registry[Any] = Registry("robot", "robotstack.robots.catalogue:register_built_in_robots")
+ROBOTS: Registry[Any] = Registry("robot", "robotstack.robots:register_built_in_robots")
 TASKS: Registry[Any] = Registry("task", "robotstack.sim.catalogue:register_built_in_tasks")
 SHIFTS: Registry[Any] = Registry("shift", "robotstack.sim.catalogue:register_built_in_shifts")
 ENCODERS: Registry[Any] = Registry("encoder", "robotstack.encoders.catalogue:register_built_in_encoders")

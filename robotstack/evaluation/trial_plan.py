@@ -10,7 +10,7 @@ from robotstack.core.config import Between, Bounded, Count
 from robotstack.core.errors import RobotstackError
 from robotstack.core.seeds import EVALUATION_SEED, check_seed
 from robotstack.evaluation.sequential import Elimination, eliminations, exact_log_threshold, log_evidence
-from robotstack.sim.aloha.screwdriver_scene import SPREAD
+from robotstack.sim.aloha.tasks import SPREAD
 
 Rollouts = Sequence[Mapping[str, Any]]
 """The rows of a trial's rollouts.jsonl."""

@@ -158,8 +158,6 @@ class Rig(Robot):
     def _set_scene(self, seed: int | None) -> None:
         """Set the scene, at the start pose and before the first frames. At a real rig, a person does."""
 
-    _leaders_to_take_over = leaders
-
     def _stand_by(self) -> None:
         """Wait for a tick in which nothing moves, and which the supervisor can still stop."""
         self._ticker.before_goal()

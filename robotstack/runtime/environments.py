@@ -10,8 +10,14 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.registry import TASKS
 from robotstack.core.robot import Robot
 from robotstack.policies.info import PolicyInfo
-from robotstack.robots import check_name, is_rig_file, open_named, opening_may_move
-from robotstack.robots.catalogue import accepted_options, factory_options
+from robotstack.robots import (
+    accepted_options,
+    check_name,
+    factory_options,
+    is_rig_file,
+    open_named,
+    opening_may_move,
+)
 from robotstack.sim.catalogue import resolve_options
 from robotstack.sim.options import SimOptions
 from robotstack.sim.shifts import UNSHIFTED, Shift

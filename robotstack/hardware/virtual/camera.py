@@ -28,7 +28,7 @@ _UNSEEN = 1e-4  # radians or metres
 
 
 class VirtualCamera:
-    """This is a `CameraSource` whose `device` is the virtual rig's folder, and its `serial` one of VIEWS."""
+    """This is a camera source whose `device` is the virtual rig's folder, and its `serial` one of VIEWS."""
 
     def __init__(self, config: CameraConfig, clock: Clock) -> None:
         folder, self._view = Path(str(config.device)), str(config.serial)

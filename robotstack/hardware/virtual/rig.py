@@ -6,9 +6,8 @@ import numpy as np
 
 from robotstack.core.robot import Observation
 from robotstack.core.takeover import Operator
-from robotstack.hardware.leaders import Leaders
+from robotstack.hardware.leaders import LeaderOperator, Leaders
 from robotstack.hardware.rig import Rig
-from robotstack.hardware.teleoperation import LeaderOperator
 from robotstack.hardware.virtual.client import ask_scene
 
 _ASK_EVERY = 5  # ticks
@@ -20,7 +19,7 @@ class EmulatedRig(Rig):
         return told["success"], told["strict_success"]
 
     def operator(self) -> Operator:
-        return _ScriptedOperator(self, self._leaders_to_take_over())
+        return _ScriptedOperator(self, self.leaders())
 
     def ask(self, command: str, **arguments: Any) -> dict[str, Any]:
         return ask_scene(str(self.config.scene), command=command, **arguments)

@@ -7,7 +7,7 @@ from robotstack.core.takeover import Operator
 from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP, Script, Waypoint
 from robotstack.sim.aloha.operator import HandoverOperator, Item
 from robotstack.sim.aloha.robot import Touching
-from robotstack.sim.aloha.screwdriver_scene import SCREWDRIVER, SPREAD
+from robotstack.sim.aloha.tasks import SCREWDRIVER, SPREAD
 from robotstack.sim.aloha.transfer_cube import TransferCube
 
 HANDLE_RADIUS, HANDLE_LENGTH = 0.014, 0.11

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from robotstack.sim.aloha.screwdriver_scene import SCREWDRIVER
 from robotstack.sim.distractors import distractor_shifts
 from robotstack.sim.options import SimOptions
 from robotstack.sim.shifts import METAWORLD_LIGHTING, TABLE_WOODS, Lighting, Retexture, Shift
@@ -11,6 +10,10 @@ from robotstack.sim.task import Task
 if TYPE_CHECKING:
     from mujoco import MjsGeom, MjSpec
 
+SCREWDRIVER = "screwdriver"
+"""The body and its free joint, whose origin is the middle of the handle. Its geoms' names start so too."""
+SPREAD = (0.11, 0.15, 10.0)
+"""How far a placement's x and y, in metres, and its yaw, in degrees, stray to either side."""
 # Along the table's near and far edges: in the top camera's view, and clear of the arms' work around y = 0.5.
 _DISTRACTOR_PLACES = {
     "cracker_box": (0.22, 0.85, 0.0),
