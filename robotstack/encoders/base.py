@@ -21,6 +21,13 @@ from robotstack.encoders.cpu_kernels import transformer_kernels
 
 SMALL_FRAME = (96, 96)  # enough for every stage of a network, where only its structure is of interest
 
+# The methods with which timm's DINOv3 and transformers' BEiT work out a table on the host, in every pass.
+_HOST_TABLES = {
+    "RotaryEmbeddingDinoV3": "get_embed",
+    "BeitRelativePositionBias": "generate_relative_position_index",
+    "Data2VecVisionRelativePositionBias": "generate_relative_position_index",
+}
+
 
 class Encoder(nn.Module):
     """An encoder is a vision network with its own resizing and normalisation.
@@ -48,6 +55,9 @@ class Encoder(nn.Module):
         """A plug-in's subclass passes no config, since its registration supplies one."""
         super().__init__()
         self.backbone = backbone
+        for module in backbone.modules():
+            if name := _HOST_TABLES.get(type(module).__name__):
+                setattr(module, name, _KeptTables(module, getattr(module, name)))
         self.patch = patch
         """A ViT's patch, in pixels. None for other networks, which have no `attention`."""
         self.has_class_token = class_token
@@ -83,10 +93,23 @@ class Encoder(nn.Module):
                 f"The encoder {self.config.name} is not a plain ViT, so it has no attention map. "
                 "Choose a ViT, such as dinov2_vits14."
             )
-        pixels = self.preprocess(images)
+        with _AttentionRecorder() as recorder:
+            self._tokens(self.preprocess(images))
+        if (call := recorder.last) is None:
+            raise RobotstackError(
+                "This encoder does not use torch's fused attention, from which attention maps are read. "
+                "Unset TIMM_FUSED_ATTN if it is set, or choose another ViT."
+            )
         rows, columns = self.grid((images.shape[1], images.shape[2]))
-        maps = _last_attention(lambda: self._tokens(pixels), rows * columns, self.has_class_token)
-        return maps.unflatten(-1, (rows, columns))
+        patches = slice(-rows * columns, None)
+        queries = slice(0, 1) if self.has_class_token else patches
+        query, key = call["query"][:, :, queries].float(), call["key"][:, :, patches].float()
+        with torch.autocast(query.device.type, enabled=False):
+            logits = query @ key.mT * (call.get("scale") or query.shape[-1] ** -0.5)
+        if (bias := call.get("attn_mask")) is not None:  # relative positions
+            logits = logits + bias[..., queries, patches]
+        # A softmax over the patches alone is the full one, less the leading tokens, rescaled to sum to 1.
+        return logits.softmax(-1).mean(2).unflatten(-1, (rows, columns))
 
     def grid(self, image_size: tuple[int, int]) -> tuple[int, int]:
         """Return the rows and columns of `tokens` for frames of this height and width."""
@@ -107,11 +130,21 @@ class Encoder(nn.Module):
         """Return the height and width at which the network sees frames of this size."""
         height, width = self.config.preprocessing.size or image_size
         rows, columns = self.patch or (1, 1)
-        return _whole_patches(height, rows), _whole_patches(width, columns)
+        down, across = (height + rows // 2) // rows, (width + columns // 2) // columns  # whole patches
+        return max(1, down) * rows, max(1, across) * columns
 
     def preprocess(self, images: Tensor) -> Tensor:
         """Return the network's input: normalised, batch x 3 x height x width, channels last in memory."""
-        self._check(images)
+        device = self.scale.device
+        usable = isinstance(images, Tensor) and images.dtype == torch.uint8 and images.device == device
+        if not usable or images.shape[3:] != (3,) or 0 in images.shape:
+            found = f"a {type(images).__name__}"
+            if isinstance(images, Tensor):
+                found = f"{images.dtype} of the shape {tuple(images.shape)} on {images.device}"
+            raise RobotstackError(
+                f"This encoder takes a uint8 tensor on {device}, batch x height x width x 3, not {found}. "
+                "Pass the frames as they were captured, through torch.as_tensor: it scales them itself."
+            )
         pixels = rearrange(images, "b h w c -> b c h w").to(self.scale.dtype)
         frame = images.shape[1], images.shape[2]
         height, width = scaled = self.input_size(frame)
@@ -131,23 +164,24 @@ class Encoder(nn.Module):
         Batch-norm's scale and shift stay frozen either way, as in the original ACT.
         """
         self.requires_grad_(trainable)
-        if trainable:
-            for module in self.modules():
-                if isinstance(module, _BatchNorm):
-                    for parameter in module.parameters(recurse=False):
-                        parameter.requires_grad_(False)
-            parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
-            frame = torch.zeros(1, *SMALL_FRAME, 3, dtype=torch.uint8, device=self.scale.device)
-            with torch.enable_grad():
-                output = {"tokens": self.tokens, "pooled": self.pooled}[feature](frame)
-                if not output.requires_grad:
-                    raise RobotstackError(
-                        f"The encoder {self.config.name} cannot be fine-tuned: no gradient reaches its "
-                        "parameters. Keep it frozen, or take torch.no_grad out of its forward pass."
-                    )
-                gradients = torch.autograd.grad(output.sum(), parameters, allow_unused=True)
-            for parameter, gradient in zip(parameters, gradients, strict=True):
-                parameter.requires_grad_(gradient is not None)
+        if not trainable:
+            return self
+        for module in self.modules():
+            if isinstance(module, _BatchNorm):
+                for parameter in module.parameters(recurse=False):
+                    parameter.requires_grad_(False)
+        parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        frame = torch.zeros(1, *SMALL_FRAME, 3, dtype=torch.uint8, device=self.scale.device)
+        with torch.enable_grad():
+            total = getattr(self, feature)(frame).sum()
+        if not total.requires_grad:
+            raise RobotstackError(
+                f"The encoder {self.config.name} cannot be fine-tuned: no gradient reaches its "
+                "parameters. Keep it frozen, or take torch.no_grad out of its forward pass."
+            )
+        gradients = torch.autograd.grad(total, parameters, allow_unused=True)
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.requires_grad_(gradient is not None)
         return self
 
     def train(self, mode: bool = True) -> Self:
@@ -185,25 +219,6 @@ class Encoder(nn.Module):
             rows = columns = int(features.shape[1] ** 0.5)
         return rearrange(features[:, -rows * columns :], "b (rows columns) c -> b rows columns c", rows=rows)
 
-    def _check(self, images: Tensor) -> None:
-        if not isinstance(images, Tensor):
-            found = f"a {type(images).__name__}. Convert it with torch.from_numpy or torch.as_tensor"
-        elif images.dtype != torch.uint8:
-            found = f"{images.dtype}. Pass the frames as they were captured: the encoder scales them itself"
-        elif images.ndim != 4 or images.shape[3] != 3 or 0 in images.shape:
-            found = f"the shape {tuple(images.shape)}. Put the channels last, and a batch axis first"
-        elif images.device != self.scale.device:
-            found = f"a tensor on {images.device}. Move it to the encoder's device, {self.scale.device}"
-        else:
-            return
-        raise RobotstackError(
-            f"An encoder takes a uint8 tensor, batch x height x width x 3, and got {found}."
-        )
-
-
-def _whole_patches(side: int, patch: int) -> int:
-    return max(1, (side + patch // 2) // patch) * patch
-
 
 def _blurred(pixels: Tensor, deviation: float) -> Tensor:
     """Unlike torchvision's blur, it repeats the edges, as stored policies expect, and keeps channels last."""
@@ -231,20 +246,18 @@ class _AttentionRecorder(TorchFunctionMode):
         return function(*args, **kwargs)
 
 
-def _last_attention(forward: Callable[[], object], patches: int, class_token: bool) -> Tensor:
-    """Run `forward`, and return its last block's attention to the patches: batch x heads x patches."""
-    with _AttentionRecorder() as recorder:
-        forward()
-    if (call := recorder.last) is None:
-        raise RobotstackError(
-            "This encoder does not use torch's fused attention, from which attention maps are read. "
-            "Unset TIMM_FUSED_ATTN if it is set, or choose another ViT."
-        )
-    queries = slice(0, 1) if class_token else slice(-patches, None)
-    query, key = call["query"][:, :, queries].float(), call["key"][:, :, -patches:].float()
-    with torch.autocast(query.device.type, enabled=False):
-        logits = query @ key.mT * (call.get("scale") or query.shape[-1] ** -0.5)
-    if (bias := call.get("attn_mask")) is not None:  # relative positions
-        logits = logits + bias[..., queries, -patches:]
-    # A softmax over the patches alone is the full one, less the leading tokens, rescaled to sum to 1.
-    return logits.softmax(-1).mean(2)
+class _KeptTables:
+    """A CUDA graph cannot hold a copy from the host, so each table is copied once for each image size."""
+
+    def __init__(self, module: nn.Module, make: Callable[..., Tensor]) -> None:
+        self._module, self._make = module, make
+        self._tables: dict[tuple[Any, ...], Tensor] = {}
+
+    def __call__(self, *arguments: Any, **named: Any) -> Tensor:
+        device = [*self._module.parameters(), *self._module.buffers()][0].device
+        if device.type == "cpu":  # where an export traces it too, with tensors that must not be kept
+            return self._make(*arguments, **named)
+        key = (device, *arguments, *named.items())
+        if key not in self._tables:
+            self._tables[key] = self._make(*arguments, **named).to(device)
+        return self._tables[key]

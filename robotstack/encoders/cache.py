@@ -1,6 +1,5 @@
 """This module keeps a frozen encoder's features on disk, so that each frame is encoded once."""
 
-import errno
 import hashlib
 import math
 import os
@@ -20,13 +19,13 @@ from robotstack.core.progress import notify, progress
 from robotstack.core.robot import ImageSize
 from robotstack.data.episode import NO_FRAME, Episode
 from robotstack.encoders.base import Encoder
+from robotstack.encoders.download import is_full_disk
 from robotstack.encoders.timm_models import PerCameraEncoder
 
 Feature = Literal["tokens", "pooled"]
 Encode = Callable[[np.ndarray], np.ndarray]
 """From uint8 frames, batch x height x width x 3, to their float32 features."""
 
-_VERSION = "v1"
 # Grids are large, and need less precision.
 _DTYPES: dict[Feature, np.dtype] = {"tokens": np.dtype("<f2"), "pooled": np.dtype("<f4")}
 _SPARE_DISK = 2_000_000_000  # bytes left free for checkpoints
@@ -46,10 +45,6 @@ class CachedFeatures:
     @property
     def frame_bytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
-
-    @property
-    def stored(self) -> bool:
-        return self.path.is_file() and self.path.stat().st_size == self.frames * self.frame_bytes
 
     def read(self, number: int) -> np.ndarray:
         with self.path.open("rb", buffering=0) as file:
@@ -84,19 +79,17 @@ def cached_features(
         notify(f"Features would take {gigabytes:.1f} GB, over --cache-gb {limit_gb:g}. Encoding on the fly.")
         return None
 
-    folder = cache_folder("features") / _VERSION / f"{encoder.fingerprint()[:32]}-{feature}-{arithmetic}"
-
-    def locate(episode: Episode, camera: str) -> CachedFeatures:
-        key = hashlib.sha256(f"{episode.fingerprint()} {camera}".encode()).hexdigest()[:32]
-        return CachedFeatures(folder / key, shapes[camera], _DTYPES[feature], _frame_count(episode, camera))
-
-    entries = [[locate(episode, camera) for camera in cameras] for episode in episodes]
-    missing = [
-        (entry, partial(episode.frame, camera))
-        for episode, row in zip(episodes, entries, strict=True)
-        for camera, entry in zip(cameras, row, strict=True)
-        if not entry.stored
-    ]
+    folder = cache_folder("features") / "v1" / f"{encoder.fingerprint()[:32]}-{feature}-{arithmetic}"
+    entries: list[list[CachedFeatures]] = []
+    missing = []
+    for episode in episodes:
+        entries.append([])
+        for camera in cameras:
+            path = folder / hashlib.sha256(f"{episode.fingerprint()} {camera}".encode()).hexdigest()[:32]
+            entry = CachedFeatures(path, shapes[camera], _DTYPES[feature], _frame_count(episode, camera))
+            entries[-1].append(entry)
+            if not path.is_file() or path.stat().st_size != entry.frames * entry.frame_bytes:
+                missing.append((entry, partial(episode.frame, camera)))
     if not missing:
         return entries
     needed = sum(entry.frames * entry.frame_bytes for entry, _ in missing)
@@ -106,7 +99,7 @@ def cached_features(
             _encode_missing(missing, encode, encoder)
             return entries
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # a quota does not show as missing free space
+        if not is_full_disk(error):  # a quota does not show as missing free space
             raise
     notify(f"The disk of {folder} lacks room for {needed / 1e9:.1f} GB of features. Encoding on the fly.")
     return None
@@ -123,18 +116,15 @@ def _encode_missing(
             with atomic_path(entry.path) as path, path.open("wb") as file:
                 for start in range(0, entry.frames, _BATCH):
                     frames = np.stack(list(pool.map(frame, range(start, min(start + _BATCH, entry.frames)))))
-                    file.write(_stored(encode(frames), entry.dtype, encoder))
+                    features = encode(frames)
+                    if not np.abs(features).max() <= np.finfo(entry.dtype).max:
+                        raise RobotstackError(
+                            f"The features of {encoder.config.name} are too large to cache, or not finite. "
+                            "Check its weights, or train with --cache-gb 0."
+                        )
+                    file.write(features.astype(entry.dtype).tobytes())
                     advance(len(frames))
 
 
 def _frame_count(episode: Episode, camera: str) -> int:
     return int(episode.frame_index(camera).max(initial=NO_FRAME)) + 1
-
-
-def _stored(features: np.ndarray, dtype: np.dtype, encoder: Encoder) -> bytes:
-    if not np.abs(features).max() <= np.finfo(dtype).max:
-        raise RobotstackError(
-            f"The features of {encoder.config.name} are too large to cache, or not finite. "
-            "Check its weights, or train with --cache-gb 0."
-        )
-    return features.astype(dtype).tobytes()

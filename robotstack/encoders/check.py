@@ -14,7 +14,6 @@ from robotstack.encoders.factory import make_encoder
 from robotstack.encoders.untrained import random_images
 
 MIN_COSINE = 0.999
-_SIDE = 224
 
 
 @torch.no_grad()
@@ -22,7 +21,7 @@ def check_encoder(name: str, weights: str | Path | None = None) -> str:
     """Return what was verified. Raise if the file does not load, or the features are not the reference's."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        images = random_images(4, (_SIDE, _SIDE))
+        images = random_images(4, (224, 224))
         encoder = make_encoder(name, weights=weights)
     features = encoder.pooled(images)
     if not features.isfinite().all() or (features == features[0]).all():

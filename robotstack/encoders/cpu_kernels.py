@@ -104,15 +104,11 @@ class PackedLinear(_Packed, nn.Linear):
 def pack_layers(network: nn.Module) -> None:
     """Have plain convolutions and linear layers keep their packed weights. The state_dict stays the same."""
     if torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx2"):
-        for module in network.modules():
-            if type(module) is nn.Linear:
-                module.__class__ = PackedLinear
-            elif (
-                type(module) is nn.Conv2d
-                and module.padding_mode == "zeros"
-                and not isinstance(module.padding, str)
-            ):
-                module.__class__ = PackedConv2d
+        for layer in network.modules():
+            if type(layer) is nn.Linear:
+                layer.__class__ = PackedLinear
+            elif type(layer) is nn.Conv2d and layer.padding_mode == "zeros" and type(layer.padding) is tuple:
+                layer.__class__ = PackedConv2d
 
 
 def transformer_kernels(network: nn.Module, pixels: Tensor) -> AbstractContextManager[None]:

@@ -9,6 +9,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import filelock
+import huggingface_hub as hub
+from huggingface_hub import errors
 
 from robotstack.core.environment import no_telemetry
 from robotstack.core.errors import RobotstackError
@@ -36,16 +38,14 @@ def fetch(name: str, source: Source) -> Path:
                 leftover.unlink()
             if not path.exists():
                 _download(source.url, source.checksum, path)
-    elif problem := _checksum_problem(path, source.checksum):
-        raise RobotstackError(f"{path} {problem}. Delete it, and it will be downloaded again.")
+    else:
+        _verify(path, source.checksum)
     return path
 
 
 @no_telemetry()
 def hub_file(repo: str, files: Sequence[str], fix: str) -> Path:
     """Return the first of these files that a hub repository has. One that is cached needs no network."""
-    import huggingface_hub as hub
-
     try:
         for file in files:
             if isinstance(cached := hub.try_to_load_from_cache(repo, file), str):
@@ -53,19 +53,17 @@ def hub_file(repo: str, files: Sequence[str], fix: str) -> Path:
         for file in files[:-1]:
             try:
                 return Path(hub.hf_hub_download(repo, file))
-            except hub.errors.EntryNotFoundError as error:
+            except errors.EntryNotFoundError as error:
                 # A mirror's plain 404 is reported in the same way as no answer.
-                if isinstance(error, hub.errors.LocalEntryNotFoundError) and _status(error) != 404:
+                if isinstance(error, errors.LocalEntryNotFoundError) and _status(error) != 404:
                     raise
         return Path(hub.hf_hub_download(repo, files[-1]))
     except Exception as error:  # the hub's client passes on the errors of whichever transport it uses
-        raise hub_error(repo, files[0], error, fix) from error
+        raise _hub_error(repo, files[0], error, fix) from error
 
 
-def hub_error(repo: str, file: str, error: Exception, fix: str) -> RobotstackError:
-    from huggingface_hub import constants, errors
-
-    if _is_full_disk(error):
+def _hub_error(repo: str, file: str, error: Exception, fix: str) -> RobotstackError:
+    if is_full_disk(error):
         return RobotstackError(f"The disk has no room for {repo}/{file}. Free some space, or set HF_HOME.")
     reasons = {
         errors.HFValidationError: "that is neither a folder nor a repository's name",
@@ -79,31 +77,28 @@ def hub_error(repo: str, file: str, error: Exception, fix: str) -> RobotstackErr
     advice = "Check the name and the network"
     if status := _status(error):
         reason = f"the hub answered {status} {http.client.responses.get(status, '')}".strip()
-        advice = _advice_for(status)
+        if status in (http.HTTPStatus.UNAUTHORIZED, http.HTTPStatus.FORBIDDEN):
+            advice = "Check that your token, and any proxy or mirror, allows this repository"
+        elif status >= 500 or status in (http.HTTPStatus.REQUEST_TIMEOUT, http.HTTPStatus.TOO_MANY_REQUESTS):
+            advice = "Try again later"
+        else:
+            advice = "Check the name, and that any mirror in HF_ENDPOINT has this repository"
     return RobotstackError(
-        f"Cannot download {constants.ENDPOINT}/{repo}/resolve/main/{file} ({reason}). "
+        f"Cannot download {hub.constants.ENDPOINT}/{repo}/resolve/main/{file} ({reason}). "
         f"{advice}, or download it elsewhere and {fix}."
     )
 
 
 def _status(error: Exception) -> int | None:
     """Return the status of an answer that the client did not expect, and reports as if there were none."""
-    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
-
-    if isinstance(error, LocalEntryNotFoundError) and isinstance(error.__cause__, HfHubHTTPError):
+    if isinstance(error, errors.LocalEntryNotFoundError) and isinstance(
+        error.__cause__, errors.HfHubHTTPError
+    ):
         return error.__cause__.response.status_code
     return None
 
 
-def _advice_for(status: int) -> str:
-    if status in (http.HTTPStatus.UNAUTHORIZED, http.HTTPStatus.FORBIDDEN):
-        return "Check that your token, and any proxy or mirror, allows this repository"
-    if status >= 500 or status in (http.HTTPStatus.REQUEST_TIMEOUT, http.HTTPStatus.TOO_MANY_REQUESTS):
-        return "Try again later"
-    return "Check the name, and that any mirror in HF_ENDPOINT has this repository"
-
-
-def _is_full_disk(error: Exception) -> bool:
+def is_full_disk(error: Exception) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -114,21 +109,17 @@ def _download(url: str, checksum: str | None, path: Path) -> None:
         try:
             _stream(url, partial)
             read_tensors(partial)
-            problem = _checksum_problem(partial, checksum)
-            reason = problem and f"the file {problem}"
-        except RobotstackError as error:
-            reason = str(error).replace(str(partial), "the file").partition(". ")[0]
-        except (OSError, http.client.HTTPException) as error:
-            if _is_full_disk(error):
+            _verify(partial, checksum)
+        except (RobotstackError, OSError, http.client.HTTPException) as error:
+            if is_full_disk(error):
                 raise RobotstackError(
                     f"The disk has no room for {path}. Free some space, or set ROBOTSTACK_CACHE."
                 ) from error
-            reason = str(error) or type(error).__name__
-        if reason:
+            reason = str(error).replace(str(partial), "the file").partition(". ")[0] or type(error).__name__
             raise RobotstackError(
                 f"Cannot download {url} ({reason}). Check the network and try again, or download it "
                 f"elsewhere and save it as {path}, or pass its path with --weights."
-            )
+            ) from error
 
 
 def _stream(url: str, path: Path) -> None:
@@ -145,12 +136,14 @@ def _stream(url: str, path: Path) -> None:
             raise RobotstackError(f"it was truncated after {file.tell()} of {expected} bytes")
 
 
-def _checksum_problem(path: Path, checksum: str | None) -> str | None:
+def _verify(path: Path, checksum: str | None) -> None:
     if checksum is None:
-        return None
+        return
     algorithm, _, published = checksum.partition(":")
     with path.open("rb") as file:
         found = hashlib.file_digest(file, algorithm).hexdigest()[: len(published)]
-    if found == published:
-        return None
-    return f"has the {algorithm} checksum {found}, not the published {published}"
+    if found != published:
+        raise RobotstackError(
+            f"{path} has the {algorithm} checksum {found}, not the published {published}. "
+            "Delete it, and it will be downloaded again."
+        )

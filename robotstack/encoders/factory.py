@@ -2,10 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import notify
@@ -18,14 +16,7 @@ from robotstack.encoders.hf_models import build_hf_encoder, hf_tensors, load_hf_
 from robotstack.encoders.layouts import find_backbone, load_strictly
 from robotstack.encoders.plugins import build_plugin_encoder, make_plugin_encoder
 from robotstack.encoders.renaming import State
-from robotstack.encoders.timm_models import (
-    SEPARATOR,
-    PerCameraEncoder,
-    TimmEncoder,
-    is_vit,
-    timm_module,
-    timm_record,
-)
+from robotstack.encoders.timm_models import SEPARATOR, PerCameraEncoder, TimmEncoder, is_vit, timm_record
 from robotstack.encoders.untrained import CONVNET_SIDE, ConvNet, calibrate_batch_norm
 from robotstack.encoders.weights import read_tensors
 
@@ -44,7 +35,7 @@ def make_encoder(name: str, *, weights: str | Path | None = None, protocol: str 
         return make_plugin_encoder(name, weights, protocol)
     config = named_config(name, protocol)
     if is_pretrained(name):
-        return _downloaded(config) if weights is None else _from_file(config, weights)
+        return _load_timm_encoder(config, weights)
     if weights is not None:
         raise RobotstackError(
             f"The encoder {name} is untrained, and takes no weights. "
@@ -69,10 +60,7 @@ def build_encoder(config: EncoderConfig) -> Encoder:
 
 
 def named_config(name: str, protocol: str | None = None) -> EncoderConfig:
-    """Return the config of any encoder but `hf:REPO`, with no download."""
-    check_encoder_name(name)
-    if name.startswith("hf:"):
-        raise RobotstackError(f"The config of {name} is in its repository. Use make_encoder(name).config.")
+    """Return the config of a built-in name, `timm:NAME` or `scratch:NAME`, with no download."""
     if row := catalogue().get(name):
         size = (CONVNET_SIDE, CONVNET_SIDE) if name == CONVNET else None
         config = EncoderConfig(
@@ -85,8 +73,6 @@ def named_config(name: str, protocol: str | None = None) -> EncoderConfig:
             antialias_positions=row.antialias_positions,
         )
         return under_protocol(config, protocol, crop=row.burns_view == "crop")
-    if name in ENCODERS:
-        return make_plugin_encoder(name, None, protocol).config
     architecture = name.partition(":")[2]
     record, vit = timm_record(architecture), is_vit(architecture)
     if record.input_size[0] != 3:
@@ -107,11 +93,10 @@ def stored_tensors(name: str, weights: str | Path | None = None) -> State:
 def _source(name: str) -> Source:
     if (row := catalogue().get(name)) and row.source:
         return row.source
-    architecture = named_config(name).architecture
+    architecture = name.partition(":")[2]
     record = timm_record(architecture)
     if record.hf_hub_id:
-        named = record.hf_hub_filename
-        return Source(record.hf_hub_id, (named,)) if named else Source(record.hf_hub_id)
+        return Source(record.hf_hub_id, (record.hf_hub_filename,) if record.hf_hub_filename else Source.files)
     if record.url:
         return Source(url=record.url)
     raise RobotstackError(
@@ -120,44 +105,27 @@ def _source(name: str) -> Source:
     )
 
 
-def _downloaded(config: EncoderConfig) -> Encoder:
-    path = fetch(config.name, _source(config.name))
-    encoder, tensors = TimmEncoder(config), read_tensors(path)
+def _load_timm_encoder(config: EncoderConfig, weights: str | Path | None) -> Encoder:
+    name, row, own_file = config.name, catalogue().get(config.name), weights is not None
+    path, chosen = (fetch(name, _source(name)), None) if weights is None else split_prefix(weights)
+    tensors, encoder = read_tensors(path), TimmEncoder(config)
     # Some of timm's records point to a file in its authors' layout, which timm converts as it loads.
-    if config.name not in catalogue() and (convert := _timm_converter(encoder)):
-        tensors = convert(tensors)
-    return _loaded(encoder, tensors, path)
-
-
-def _from_file(config: EncoderConfig, weights: str | Path) -> Encoder:
-    path, prefix = split_prefix(weights)
-    tensors, network = read_tensors(path), TimmEncoder(config)
+    if not own_file and not row:
+        tensors = encoder.convert(tensors)
     # For a transformer, timm's converter would also resize another model's tensors until they fit.
-    convert = _timm_converter(network) if re.search("convnext|dinov3", config.architecture) else None
-    encoder = _loaded(network, tensors, path, chosen=prefix, convert=convert, report=True)
-    if config.name.startswith("timm:") and "." not in config.architecture:
-        mean, std = config.preprocessing.mean, config.preprocessing.std
+    convert = encoder.convert if own_file and re.search("convnext|dinov3", config.architecture) else None
+    usual = (*row.prefixes, "") if row and row.prefixes else ()
+    names = encoder.backbone.state_dict()
+    state = find_backbone(tensors, names, usual, path, name, chosen=chosen, convert=convert, report=own_file)
+    if side := _other_position_grid(encoder, state):
+        encoder = TimmEncoder(replace(config, position_grid=side))
+    load_strictly(encoder.backbone, state, path, name)
+    if own_file and not row and "." not in config.architecture:
         notify(
-            f"{config.name} normalises with mean {mean} and std {std}. "
+            f"{name} normalises with mean {config.preprocessing.mean} and std {config.preprocessing.std}. "
             f"If {path.name} was trained with others, choose a timm:{config.architecture}.TAG that has them."
         )
     return encoder
-
-
-def _loaded(encoder: TimmEncoder, tensors: State, path: Path, **search: Any) -> Encoder:
-    name = encoder.config.name
-    row = catalogue().get(name)
-    prefixes = (*row.prefixes, "") if row and row.prefixes else ()
-    state = find_backbone(tensors, encoder.backbone.state_dict(), prefixes, path, name, **search)
-    if side := _other_position_grid(encoder, state):
-        encoder = TimmEncoder(replace(encoder.config, position_grid=side))
-    load_strictly(encoder.backbone, state, path, name)
-    return encoder
-
-
-def _timm_converter(encoder: TimmEncoder) -> Callable[[State], State] | None:
-    convert = getattr(timm_module(encoder.config.architecture), "checkpoint_filter_fn", None)
-    return None if convert is None else lambda tensors: convert(tensors, encoder.backbone)
 
 
 def _other_position_grid(encoder: TimmEncoder, state: State) -> int | None:

@@ -6,8 +6,6 @@ Only classes that transformers ships are used.
 import inspect
 import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +19,6 @@ from robotstack.encoders.base import SMALL_FRAME, Encoder
 from robotstack.encoders.config import EncoderConfig, Preprocessing, split_prefix, under_protocol
 from robotstack.encoders.download import hub_file
 from robotstack.encoders.layouts import prefix_flags
-from robotstack.encoders.positions import keep_tables_on_device
 from robotstack.encoders.renaming import State, without_wrappers
 from robotstack.encoders.weights import outline, read_tensors
 
@@ -86,11 +83,8 @@ class HfEncoder(Encoder):
     def __init__(self, config: EncoderConfig, model: Any) -> None:
         names = [name for name, _ in model.named_parameters()]
         class_token = any(name.endswith(("cls_token", "class_embedding")) for name in names)
-        keep_tables_on_device(model)
         super().__init__(config, model, _plain_vit_patch(model.config), class_token)
-        accepted = inspect.signature(model.forward).parameters
-        self._options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in accepted else {}
-        self._shuffles = "noise" in accepted
+        self._accepted = set(inspect.signature(model.forward).parameters)
         frame = torch.zeros(1, *SMALL_FRAME, 3, dtype=torch.uint8)
         try:
             self.token_dim, self.pooled_dim = self.tokens(frame).shape[-1], self.pooled(frame).shape[-1]
@@ -109,8 +103,10 @@ class HfEncoder(Encoder):
         return self._as_grid(self._run(pixels).last_hidden_state, pixels)
 
     def _run(self, pixels: Tensor) -> Any:
-        options: dict[str, Any] = dict(self._options)
-        if self._shuffles and self.patch:  # MAE sorts the patches by this noise, so make it ascend
+        options: dict[str, Any] = {}
+        if "interpolate_pos_encoding" in self._accepted:
+            options["interpolate_pos_encoding"] = True
+        if "noise" in self._accepted and self.patch:  # MAE sorts the patches by this noise, so make it ascend
             count = (pixels.shape[2] // self.patch[0]) * (pixels.shape[3] // self.patch[1])
             options["noise"] = torch.arange(count, device=pixels.device).expand(len(pixels), -1)
         return self.backbone(pixel_values=pixels, **options)
@@ -131,17 +127,7 @@ def load_hf_encoder(name: str, weights: str | Path | None, protocol: str | None)
     settings = _model_settings(json.loads(model_config.to_json_string(use_diff=False)))
     config = EncoderConfig(name, model_config.model_type, preprocessing, transformers_config=settings)
     path, tensors = hf_tensors(name, weights)
-    with _quiet_transformers():
-        # from_pretrained, since it knows the names under which older versions saved each tensor.
-        model, report = model_class.from_pretrained(
-            None,
-            config=model_config,
-            state_dict=tensors,
-            dtype=torch.float32,
-            ignore_mismatched_sizes=True,
-            output_loading_info=True,
-            **arguments,
-        )
+    model, report = _from_pretrained(model_class, config=model_config, state_dict=tensors, **arguments)
     _refuse_misfit(report, model, path, name)
     return HfEncoder(under_protocol(config, protocol, crop=_plain_vit_patch(model_config) is None), model)
 
@@ -157,9 +143,8 @@ def hf_tensors(name: str, weights: str | Path | None) -> tuple[Path, State]:
         # transformers renames tensors as it loads them, so the model is found by its first layer alone.
         found = sorted({match[1] for key in tensors if (match := _FIRST_LAYER.match(key))})
         if len(found) > 1:
-            raise RobotstackError(
-                f"{path} holds several networks. Choose one with {prefix_flags(path, found)}."
-            )
+            choices = prefix_flags(path, found)
+            raise RobotstackError(f"{path} holds several networks. Choose one with {choices}.")
         prefix = found[0] if found else ""
     if left_out := [key for key in tensors if not key.startswith(prefix)]:
         notify(f"Read {name} from {path.name} under {prefix!r}. Left out: {outline(left_out, prefix)}.")
@@ -224,12 +209,11 @@ def _preprocessing(path: Path, size: tuple[int, int] | None) -> Preprocessing:
 def _refuse_misfit(report: dict[str, Any], model: Any, path: Path, name: str) -> None:
     body = {key.split(".")[0] for key in model.state_dict()} - {"pooler"}
     unexpected = [key.removeprefix(f"{model.base_model_prefix}.") for key in report["unexpected_keys"]]
+    surplus = [key for key in unexpected if key.split(".")[0] in body]
     problems = {
         "it lacks": [key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")],
         "it has another shape for": [key for key, *_ in report["mismatched_keys"]],
-        "it also has": [
-            k for k in unexpected if k.split(".")[0] in body and not k.endswith(("_ids", "mask_token"))
-        ],
+        "it also has": [key for key in surplus if not key.endswith(("_ids", "mask_token"))],
     }
     for problem, keys in problems.items():
         if keys:
@@ -239,16 +223,20 @@ def _refuse_misfit(report: dict[str, Any], model: Any, path: Path, name: str) ->
             )
 
 
-@contextmanager
-def _quiet_transformers() -> Iterator[None]:
-    """Silence transformers, which reports every head left out, and draws a bar for a moment's work."""
+def _from_pretrained(model_class: Any, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+    """Load with transformers, which knows the names under which its older versions saved each tensor.
+
+    It is silenced, since it reports every head left out, and draws a bar for a moment's work.
+    """
     from transformers.utils import logging
 
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        yield
+        return model_class.from_pretrained(
+            None, dtype=torch.float32, ignore_mismatched_sizes=True, output_loading_info=True, **arguments
+        )
     finally:
         logging.set_verbosity(verbosity)
         if bars:

@@ -12,7 +12,7 @@ import torch
 from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import notify
 from robotstack.encoders.renaming import State, renamings
-from robotstack.encoders.weights import describe_tensors, outline, same_tensors
+from robotstack.encoders.weights import describe_tensors, outline, same_tensors, some
 
 # Parts of a ViT's body. A file that has one which the model lacks would load, and compute something else.
 _OPTIONAL_PARTS = {"cls_token", "reg_token", "dist_token", "pos_embed", "norm_pre"}
@@ -67,24 +67,27 @@ def find_backbone(
     if not all(same_tensors(found.state, other.state) for other in others):
         choices = prefix_flags(path, [match.prefix for match in fitting])
         raise RobotstackError(f"{path} holds several networks that fit {title}. Choose one with {choices}.")
-    if report:
-        _report(found, tensors, names, path, title)
+    left_out = [name for name in tensors if not name.startswith(found.prefix)]
+    left_out += [found.prefix + name for name in _needed(found.state) if name not in names]
+    notes = f" under {found.prefix!r}" if found.prefix else ""
+    notes += f", {found.how}" if found.how else ""
+    notes += f". Left out: {outline(left_out, found.prefix)}" if left_out else ""
+    if report and notes:
+        notify(f"Read {title} from {path.name}{notes}.")
     return found.state
 
 
 def load_strictly(model: Any, state: State, path: Path, title: str) -> None:
-    """Fill every tensor of a model. The file may hold more only in heads, decoders and the like."""
+    """Fill a model with what `find_backbone` found. The file may hold more only in heads and the like."""
     wanted = _needed(model.state_dict())
-    if missing := [name for name in wanted if name not in state]:
-        raise _another_architecture(path, title, f"it lacks {_some(missing)}", state)
     for name, tensor in wanted.items():
         if state[name].shape != tensor.shape:
             raise _another_architecture(path, title, _shapes(name, state, wanted), state)
     if surplus := _surplus(state, model):
-        raise _another_architecture(path, title, f"it also has {_some(surplus)}", state)
+        raise _another_architecture(path, title, f"it also has {some(surplus)}", state)
     if broken := [name for name in wanted if not state[name].isfinite().all()]:
         raise RobotstackError(
-            f"{path} has NaN or infinite values in {_some(broken)}. Use an earlier checkpoint."
+            f"{path} has NaN or infinite values in {some(broken)}. Use an earlier checkpoint."
         )
     model.load_state_dict(model.state_dict() | {name: state[name] for name in wanted})
 
@@ -131,20 +134,6 @@ def _compare(prefix: str, how: str, state: State, wanted: State) -> Match:
     return Match(prefix, how, state, missing, [n for n in present if state[n].shape != wanted[n].shape])
 
 
-def _report(found: Match, tensors: State, names: State, path: Path, title: str) -> None:
-    left_out = [name for name in tensors if not name.startswith(found.prefix)]
-    left_out += [found.prefix + name for name in _needed(found.state) if name not in names]
-    notes = [f"Read {title} from {path.name}"]
-    if found.prefix:
-        notes.append(f" under {found.prefix!r}")
-    if found.how:
-        notes.append(f", {found.how}")
-    if left_out:
-        notes.append(f". Left out: {outline(left_out, found.prefix)}")
-    if len(notes) > 1:
-        notify("".join(notes) + ".")
-
-
 def _nearest(matches: list[Match], tensors: State, names: State) -> str:
     wanted = _needed(names)
     best = min(matches, key=lambda match: match.faults, default=None)
@@ -152,11 +141,11 @@ def _nearest(matches: list[Match], tensors: State, names: State) -> str:
         return f"it has nothing like {describe_tensors(wanted, 2)}. It holds {describe_tensors(tensors)}"
     differences = []
     if best.missing:
-        differences.append(f"it lacks {_some(best.missing)}")
+        differences.append(f"it lacks {some(best.missing)}")
     if best.misshapen:
         differences.append(_shapes(best.misshapen[0], best.state, wanted))
     if extra := [name for name in _needed(best.state) if name not in wanted]:
-        differences.append(f"it also has {_some(extra)}")
+        differences.append(f"it also has {some(extra)}")
     same = len(wanted) - len(best.missing) - len(best.misshapen)
     place = f"under {best.prefix!r}" if best.prefix else "at its top level"
     return f"the nearest match, {place}, has {same} of the {len(wanted)} tensors; {'; '.join(differences)}"
@@ -194,7 +183,3 @@ def prefix_flags(path: Path, prefixes: Sequence[str]) -> str:
 
 def _shapes(name: str, state: State, wanted: State) -> str:
     return f"{name} is {tuple(state[name].shape)} there and {tuple(wanted[name].shape)} here"
-
-
-def _some(names: Sequence[str]) -> str:
-    return names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from einops import rearrange
 from torch import Tensor, nn
 
 from robotstack.core.environment import no_telemetry
@@ -29,32 +28,25 @@ class ModuleEncoder(Encoder):
     """This encoder wraps a plain torch module that returns a feature map, a vector or a ViT's tokens."""
 
     def _pooled(self, pixels: Tensor) -> Tensor:
-        output = self._run(pixels)
-        grid = self._grid_of(output, pixels)
+        output, grid = self._run(pixels)
         return output[:, 0] if self.has_class_token else grid.mean((1, 2))
 
     def _tokens(self, pixels: Tensor) -> Tensor:
-        return self._grid_of(self._run(pixels), pixels)
+        return self._run(pixels)[1]
 
-    def _run(self, pixels: Tensor) -> Tensor:
+    def _run(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the module's output, and the same as a grid of tokens."""
         output = self.backbone(pixels.contiguous())
         if not isinstance(output, Tensor):
             raise TypeError(f"its forward returns a {type(output).__name__}, not one tensor")
-        return output
-
-    def _grid_of(self, output: Tensor, pixels: Tensor) -> Tensor:
-        if output.ndim == 4:
-            return self._as_grid(output, pixels)
-        if output.ndim == 2:
-            return rearrange(output, "batch channels -> batch 1 1 channels")
-        if output.ndim != 3 or self.patch is None:
+        if output.ndim not in ((2, 3, 4) if self.patch else (2, 4)):
             raise ValueError(
                 f"its forward returns the shape {tuple(output.shape)}, which is neither a feature map nor "
                 "a vector. For a ViT's tokens, give patch= to register_encoder"
             )
-        grid = self._as_grid(output, pixels)
-        self.has_class_token = output.shape[1] > grid.shape[1] * grid.shape[2]
-        return grid
+        grid = output[:, None, None] if output.ndim == 2 else self._as_grid(output, pixels)
+        self.has_class_token = output.ndim == 3 and output.shape[1] > grid.shape[1] * grid.shape[2]
+        return output, grid
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         # Training moves networks to the channels-last format, in which the usual `x.view(batch, -1)` fails.

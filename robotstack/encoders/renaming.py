@@ -80,7 +80,9 @@ def renamings(
     with suppress(KeyError, IndexError, RuntimeError):  # a tensor is missing, so it is not that layout
         state = timm_names(state)
         yield "with its tensors renamed", state
-    yield "with its chunks of blocks joined", _unchunked(state)
+    # DINOv2's training code groups its blocks, which keep their numbers: block 7 may be `blocks.2.7`.
+    if len(joined := renamed(state, {r"^blocks\.\d+\.(?=\d+\.)": "blocks."})) == len(state):
+        yield "with its chunks of blocks joined", joined
     yield "with its layers renumbered in order", _renumbered(state, wanted)
     yield "as a Sequential of the network's layers", _from_sequential(state, wanted)
     if convert:
@@ -96,28 +98,33 @@ def without_wrappers(state: State) -> State:
 def timm_names(state: State) -> State:
     """Rename a backbone as timm names it. Raise KeyError for a missing tensor that a conversion needs."""
     if "embeddings.cls_token" in state:
-        state = _join_qkv(renamed(state, _TRANSFORMERS_VIT))
+        state = renamed(state, _TRANSFORMERS_VIT)
+        for name in [name for name in state if ".query." in name]:
+            parts = [state.pop(name.replace("query", part)) for part in ("query", "key", "value")]
+            state[name.replace("query", "qkv")] = torch.cat(parts)
     elif "embedder.embedder.convolution.weight" in state:
         state = renamed(state, _TRANSFORMERS_RESNET)
     elif "class_token" in state:
         state = renamed(state, _TORCHVISION_VIT)
     elif "class_embedding" in state:
-        state = _from_openai_clip(renamed(state, _OPENAI_CLIP))
+        state = renamed(state, _OPENAI_CLIP)
+        state["cls_token"] = state.pop("class_embedding")[None, None]
+        state["pos_embed"] = state.pop("positional_embedding")[None]
+        state["head.weight"] = state.pop("proj").T
+        state["head.bias"] = torch.zeros(len(state["head.weight"]))  # CLIP's projection has none
     elif "conv1.conv.weight" in state:
         state = renamed(state, _MMCV_RESNET)
-    return _from_dinov2_registers(dict(state)) if "register_tokens" in state else state
+    if "register_tokens" in state:  # DINOv2 with registers, where timm keeps positions for the patches alone
+        state = renamed(state, {"^register_tokens$": "reg_token"})
+        state["cls_token"] = state["cls_token"] + state["pos_embed"][:, :1]
+        state["pos_embed"] = state["pos_embed"][:, 1:]
+    return state
 
 
 def renamed(state: State, rules: Mapping[str, Any]) -> State:
     for pattern, replacement in rules.items():
         state = {re.sub(pattern, replacement, name): tensor for name, tensor in state.items()}
     return state
-
-
-def _unchunked(state: State) -> State:
-    """DINOv2's training code groups its blocks, which keep their numbers: block 7 may be `blocks.2.7`."""
-    joined = renamed(state, {r"^blocks\.\d+\.(?=\d+\.)": "blocks."})
-    return joined if len(joined) == len(state) else state
 
 
 def _renumbered(state: State, wanted: State) -> State:
@@ -143,26 +150,3 @@ def _from_sequential(state: State, wanted: State) -> State:
     layers = dict.fromkeys(name.split(".")[0] for name in wanted)
     rules = {rf"^{number}\.": f"{layer}." for number, layer in zip(numbers, layers, strict=False)}
     return renamed(state, rules)
-
-
-def _join_qkv(state: State) -> State:
-    for name in [name for name in state if ".query." in name]:
-        parts = [state.pop(name.replace("query", part)) for part in ("query", "key", "value")]
-        state[name.replace("query", "qkv")] = torch.cat(parts)
-    return state
-
-
-def _from_openai_clip(state: State) -> State:
-    state["cls_token"] = state.pop("class_embedding")[None, None]
-    state["pos_embed"] = state.pop("positional_embedding")[None]
-    state["head.weight"] = state.pop("proj").T
-    state["head.bias"] = torch.zeros(len(state["head.weight"]))  # CLIP's projection has none
-    return state
-
-
-def _from_dinov2_registers(state: State) -> State:
-    # With registers, timm keeps positions for the patches alone.
-    state["reg_token"] = state.pop("register_tokens")
-    state["cls_token"] = state["cls_token"] + state["pos_embed"][:, :1]
-    state["pos_embed"] = state["pos_embed"][:, 1:]
-    return state

@@ -3,21 +3,19 @@
 import difflib
 import sys
 from dataclasses import replace
-from types import ModuleType
 from typing import Any, Literal, Self
 
 import timm
 import torch
+from einops import rearrange
 from timm.models import PretrainedCfg, VisionTransformer
 from torch import Tensor, nn
+from torch.nn import functional
 
 from robotstack.core.errors import RobotstackError
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.config import EncoderConfig
 from robotstack.encoders.cpu_kernels import pack_layers
-from robotstack.encoders.positions import keep_tables_on_device, resample_positions
-
-_VIT_MODULES = {f"timm.models.{name}" for name in ("vision_transformer", "deit", "eva")}
 
 SEPARATOR = ","
 """Between a PerCameraEncoder's architectures, in the config's `architecture`."""
@@ -43,14 +41,10 @@ def timm_record(name: str) -> PretrainedCfg:
         ) from error
 
 
-def timm_module(name: str) -> ModuleType:
-    """Return the part of timm that defines an architecture."""
-    return sys.modules[timm.models.model_entrypoint(name.partition(".")[0]).__module__]
-
-
 def is_vit(name: str) -> bool:
     """Return whether this is a plain ViT, which takes any whole number of patches."""
-    return timm_module(name).__name__ in _VIT_MODULES
+    module = timm.models.model_entrypoint(name.partition(".")[0]).__module__
+    return module.removeprefix("timm.models.") in ("vision_transformer", "deit", "eva")
 
 
 class TimmEncoder(Encoder):
@@ -64,7 +58,6 @@ class TimmEncoder(Encoder):
         patch = tuple(model.patch_embed.patch_size) if vit else None
         if patch and config.position_grid:
             model.set_input_size(img_size=tuple(config.position_grid * side for side in patch))
-        keep_tables_on_device(model)
         pack_layers(model)
         super().__init__(config, model, patch, class_token=getattr(model, "cls_token", None) is not None)
         self.pooled_dim = config.projection or model.head_hidden_size
@@ -76,6 +69,12 @@ class TimmEncoder(Encoder):
         coarse = sum(stage["reduction"] > stride for stage in stages)
         self._skipped_stages = coarse if coarse < len(stages) else 0
         self.token_dim = stages[-1 - coarse]["num_chs"] if self._skipped_stages else model.num_features
+
+    def convert(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return tensors in the authors' layout as timm converts them, if it has a converter."""
+        entrypoint = timm.models.model_entrypoint(self.config.architecture.partition(".")[0])
+        convert = getattr(sys.modules[entrypoint.__module__], "checkpoint_filter_fn", None)
+        return convert(tensors, self.backbone) if convert else tensors
 
     def _pooled(self, pixels: Tensor) -> Tensor:
         return self.backbone.forward_head(self._features(pixels))
@@ -96,12 +95,9 @@ class TimmEncoder(Encoder):
             return model.forward_features(pixels)
         # timm's own forward always antialiases the positions, which changes DINOv2's features.
         patches = model.patch_embed(pixels)  # batch x rows x columns x width
-        old, new = model.patch_embed.grid_size, (patches.shape[1], patches.shape[2])
         first_patch = 0 if model.no_embed_class else model.num_prefix_tokens
-        stored = model.pos_embed[:, first_patch:]
-        sequence = patches.flatten(1, 2) + resample_positions(
-            stored, old, new, self.config.antialias_positions
-        )
+        positions = self._resampled(model.pos_embed[:, first_patch:], patches.shape[1:3])
+        sequence = patches.flatten(1, 2) + positions
         if model.num_prefix_tokens:
             tokens = [token for token in (model.cls_token, model.reg_token) if token is not None]
             leading = torch.cat(tokens, 1)
@@ -109,6 +105,25 @@ class TimmEncoder(Encoder):
                 leading = leading + model.pos_embed[:, :first_patch]
             sequence = torch.cat([leading.expand(len(sequence), -1, -1), sequence], 1)
         return model.norm(model.blocks(model.norm_pre(sequence)))
+
+    def _resampled(self, positions: Tensor, new: tuple[int, ...]) -> Tensor:
+        """Resample the positions, 1 x (rows * columns) x width, bicubically to a new grid.
+
+        It is done as two small matrix products, since torch's bicubic kernel is slow over hundreds of
+        channels, and its gradient on a GPU is not deterministic.
+        """
+        old, antialias = self.backbone.patch_embed.grid_size, self.config.antialias_positions
+        if old == tuple(new):
+            return positions
+
+        def matrix(before: int, after: int) -> Tensor:
+            eye = torch.eye(before, device=positions.device)[None, None]
+            return functional.interpolate(eye, (after, before), mode="bicubic", antialias=antialias)[0, 0]
+
+        with torch.autocast(positions.device.type, enabled=False):
+            grid = matrix(old[0], new[0]) @ rearrange(positions.float(), "1 (h w) c -> h (w c)", h=old[0])
+            grid = matrix(old[1], new[1]) @ rearrange(grid, "h (w c) -> h w c", w=old[1])
+            return rearrange(grid, "h w c -> 1 (h w) c").to(positions.dtype)
 
 
 class PerCameraEncoder(Encoder):

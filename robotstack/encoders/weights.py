@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +28,6 @@ _LONGEST_LIST = 2000  # a longer one is a log
 _AGAIN = "Download or copy it again."
 _RESAVE = "Where it was made, save only the tensors: torch.save(model.state_dict(), PATH)."
 
-# Training code saves its settings beside the weights. Stand-ins take them, so nothing is imported.
-_SETTINGS = re.compile(
-    r"(omegaconf|pathlib|datetime|typing)\..*|types\.SimpleNamespace|builtins\.(dict|list|int|float|str|bool)"
-)
-_DICTS = re.compile(r".*\.(AttributeDict|EasyDict|CfgNode)")
-
 
 class _StandIn:
     def __init__(self, *arguments: object) -> None:
@@ -40,6 +35,15 @@ class _StandIn:
 
     def __setstate__(self, state: object) -> None:
         pass
+
+
+# Training code saves its settings beside the weights. Stand-ins take them, so nothing is imported.
+_STAND_INS = {
+    r"(omegaconf|pathlib|datetime|typing)\..*": _StandIn,
+    r"types\.SimpleNamespace|builtins\.(dict|list|int|float|str|bool)": _StandIn,
+    r".*\.(AttributeDict|EasyDict|CfgNode)": OrderedDict,
+    r"collections\.defaultdict": lambda *_: {},
+}
 
 
 def read_torch_file(path: str | Path) -> object:
@@ -61,23 +65,14 @@ def read_torch_file(path: str | Path) -> object:
                     return _TorchScriptReader(archive).load()
                 if all(name.endswith(".npy") for name in archive.namelist()):
                     return dict(np.load(path, allow_pickle=False))
-            allowed += _stand_ins(torch.serialization.get_unsafe_globals_in_checkpoint(path))
+            for name in torch.serialization.get_unsafe_globals_in_checkpoint(path):
+                allowed += [(kind, name) for names, kind in _STAND_INS.items() if re.fullmatch(names, name)]
         with torch.serialization.safe_globals(allowed), warnings.catch_warnings(action="ignore"):
             return torch.load(path, map_location="cpu", weights_only=True)
     except (RobotstackError, MemoryError):
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise _unreadable(path, start, error) from error
-
-
-def _stand_ins(names: Iterable[str]) -> Iterator[tuple[Any, str]]:
-    for name in names:
-        if _SETTINGS.fullmatch(name):
-            yield _StandIn, name
-        elif _DICTS.fullmatch(name):
-            yield OrderedDict, name
-        elif name == "collections.defaultdict":
-            yield (lambda *_: {}), name
 
 
 def _unreadable(path: Path, start: bytes, error: Exception) -> RobotstackError:
@@ -88,7 +83,11 @@ def _unreadable(path: Path, start: bytes, error: Exception) -> RobotstackError:
             f"{path} was refused, and nothing in it was run: it names {named[1]}, which is not plain "
             f"data. {_RESAVE}"
         )
-    members = _intact_members(path) if start.startswith(_ZIP) else None
+    members = None
+    if start.startswith(_ZIP):
+        unreadable = zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError
+        with suppress(*unreadable), zipfile.ZipFile(path) as archive:
+            members = None if archive.testzip() else archive.namelist()
     if members and not any(name.endswith("data.pkl") for name in members):
         return RobotstackError(
             f"{path} is a zip archive of {', '.join(members[:4])}, not a file of PyTorch weights. "
@@ -100,14 +99,6 @@ def _unreadable(path: Path, start: bytes, error: Exception) -> RobotstackError:
             f"and nothing in it was run. {_RESAVE}"
         )
     return RobotstackError(f"{path} is truncated or damaged. {_AGAIN}")
-
-
-def _intact_members(path: Path) -> list[str] | None:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return None if archive.testzip() else archive.namelist()
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError):
-        return None
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
@@ -144,15 +135,15 @@ def same_tensors(first: Mapping[str, Tensor], second: Mapping[str, Tensor]) -> b
     return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
 
 
+def some(names: Sequence[str], count: int = 1) -> str:
+    """Return the first few names and the number of the rest, for a message."""
+    return ", ".join(names[:count]) + (f" and {len(names) - count} more" if len(names) > count else "")
+
+
 def describe_tensors(tensors: Mapping[str, Tensor], count: int = 4) -> str:
     """Return the first few names with their shapes and types, for a message."""
-    shown = [
-        f"{name} {tuple(tensor.shape)} {str(tensor.dtype).removeprefix('torch.')}"
-        for name, tensor in list(tensors.items())[:count]
-    ]
-    if len(tensors) > count:
-        shown.append(f"and {len(tensors) - count} more")
-    return ", ".join(shown) or "no tensors"
+    described = [f"{name} {tuple(tensor.shape)} {tensor.dtype}" for name, tensor in tensors.items()]
+    return some(described, count).replace(") torch.", ") ") or "no tensors"
 
 
 def outline(names: Iterable[str], prefix: str = "") -> str:
@@ -163,10 +154,7 @@ def outline(names: Iterable[str], prefix: str = "") -> str:
         while depth < len(parts) and prefix.startswith(".".join(parts[:depth]) + "."):
             depth += 1
         groups[".".join(parts[:depth])] += 1
-    shown = [name if count == 1 else f"{name} ({count} tensors)" for name, count in groups.most_common(12)]
-    if len(groups) > len(shown):
-        shown.append(f"and {len(groups) - len(shown)} more")
-    return ", ".join(shown)
+    return some([name if n == 1 else f"{name} ({n} tensors)" for name, n in groups.most_common()], 12)
 
 
 def _first_bytes(path: Path) -> bytes:
@@ -200,17 +188,13 @@ class _ScriptModule(dict):
         self.update(attributes)
 
 
-def _tensor(storage: Tensor, offset: int, shape: Sequence[int], strides: Sequence[int], *_: Any) -> Tensor:
-    return storage.as_strided(shape, strides, offset)
-
-
 _TORCHSCRIPT_BUILDERS = {
     "torch.FloatStorage": torch.float32,
     "torch.HalfStorage": torch.float16,
     "torch.BFloat16Storage": torch.bfloat16,
     "torch.LongStorage": torch.int64,
     "collections.OrderedDict": OrderedDict,
-    "torch._utils._rebuild_tensor_v2": _tensor,
+    "torch._utils._rebuild_tensor_v2": lambda data, at, shape, steps, *_: data.as_strided(shape, steps, at),
     "torch.jit._pickle.build_intlist": list,
     "torch.jit._pickle.restore_type_tag": lambda value, _: value,
 }

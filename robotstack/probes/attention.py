@@ -1,12 +1,11 @@
 """This module shows where a ViT's last block looks, as Burns's Jaccard index and as pictures."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from statistics import fmean
 
 import numpy as np
 from PIL import Image
 
-from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import progress
 from robotstack.data.dataset import episode_files, open_dataset
 from robotstack.data.images import encode_png
@@ -35,14 +34,14 @@ def best_overlap(kept: np.ndarray, classes: np.ndarray) -> float:
 
 
 def jaccard(config: JaccardProbe, extractor: FeatureExtractor) -> ProbeResult:
-    _require_attention(extractor)
+    attention = _attention(extractor)
     rows, shown = [], list[list[np.ndarray]]()
     with progress("Images", config.images or 1449, silent=bool(config.robot)) as advance:  # VOC's number
         for frame, classes in masked_frames(config):
             advance()
             if not np.setdiff1d(classes, (0, VOID)).size:
                 continue
-            maps = _maps(extractor, frame)
+            maps = attention(frame)
             whole = np.ones((1, 1, 1), bool)
             masks = top_mass(maps.mean(0)[None], config.mass), top_mass(maps, config.mass), whole
             rows.append([best_overlap(kept, classes) for kept in masks])
@@ -55,18 +54,16 @@ def jaccard(config: JaccardProbe, extractor: FeatureExtractor) -> ProbeResult:
 
 
 def overlays(config: JaccardProbe, extractor: FeatureExtractor) -> ProbeResult:
-    _require_attention(extractor)
-    columns = [[frame, *_views(frame, _maps(extractor, frame), config.mass)] for frame in _frames(config)]
+    attention = _attention(extractor)
+    columns = [[frame, *_views(frame, attention(frame), config.mass)] for frame in _frames(config)]
     return ProbeResult(picture=_image_grid(columns))
 
 
-def _require_attention(extractor: FeatureExtractor) -> None:
+def _attention(extractor: FeatureExtractor) -> Callable[[np.ndarray], np.ndarray]:
+    """Return the function from a frame to its maps, heads x rows x columns."""
     if extractor.encoder.patch is None:
         raise NotApplicable("Only a plain ViT has an attention map.")
-
-
-def _maps(extractor: FeatureExtractor, frame: np.ndarray) -> np.ndarray:
-    return extractor.map([frame], np.asarray, extractor.encoder.attention)[0].numpy()
+    return lambda frame: extractor.map([frame], np.asarray, extractor.encoder.attention)[0].numpy()
 
 
 def _frames(config: JaccardProbe) -> Iterator[np.ndarray]:
@@ -83,9 +80,7 @@ def _frames(config: JaccardProbe) -> Iterator[np.ndarray]:
     elif files := image_files(folder):
         yield from map(load_resized, files[:count])
     else:
-        raise RobotstackError(
-            f"{folder} holds neither episodes nor images. This probe needs {config.layout}."
-        )
+        raise config.wrong_data(f"{folder} holds neither episodes nor images")
 
 
 def _enlarged(maps: np.ndarray, size: tuple[int, ...]) -> np.ndarray:

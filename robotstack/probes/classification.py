@@ -4,17 +4,16 @@ import math
 from collections.abc import Callable, Sequence
 
 import torch
+from timm.data import ImageNetInfo
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import visible_entries
-from robotstack.probes.config import ImagenetProbe, KnnProbe, LinearProbe, ProbeResult
+from robotstack.probes.config import FolderProbe, ImagenetProbe, KnnProbe, LinearProbe, ProbeResult
 from robotstack.probes.features import FeatureExtractor
 from robotstack.probes.heads import official_classifier
 from robotstack.probes.images import image_files, load_centre_crop
 
-Config = KnnProbe | LinearProbe | ImagenetProbe
 Labelled = tuple[Tensor, Tensor]
 _TEMPERATURE = 0.07
 _QUERIES, _BATCH = 128, 1024
@@ -60,8 +59,6 @@ def linear(config: LinearProbe, extractor: FeatureExtractor) -> ProbeResult:
 
 
 def imagenet(config: ImagenetProbe, extractor: FeatureExtractor) -> ProbeResult:
-    from timm.data import ImageNetInfo
-
     config.folder("val")
     classify = official_classifier(extractor.encoder, config.weights, config.head)
     classes = ImageNetInfo().label_names()
@@ -72,7 +69,7 @@ def _accuracy(predictions: Tensor, truth: Tensor) -> ProbeResult:
     return ProbeResult({"accuracy": (predictions == truth).double().mean().item()})
 
 
-def _splits(config: Config, extractor: FeatureExtractor) -> tuple[Labelled, Labelled]:
+def _splits(config: FolderProbe, extractor: FeatureExtractor) -> tuple[Labelled, Labelled]:
     folder = config.folder("train", "val")
     classes = [entry.name for entry in visible_entries(folder / "train") if entry.is_dir()]
     queries = _split(config, extractor, "val", classes)  # first, as it is the smaller and may be refused
@@ -80,7 +77,7 @@ def _splits(config: Config, extractor: FeatureExtractor) -> tuple[Labelled, Labe
 
 
 def _split(
-    config: Config,
+    config: FolderProbe,
     extractor: FeatureExtractor,
     name: str,
     classes: Sequence[str],
@@ -90,12 +87,10 @@ def _split(
     folder, files, labels = config.folder() / name, [], []
     for entry in filter(lambda entry: entry.is_dir(), visible_entries(folder)):
         if entry.name not in classes:
-            raise RobotstackError(f"{entry} is not one of the classes. This probe needs {config.layout}.")
+            raise config.wrong_data(f"{entry} is not one of the classes")
         own = image_files(entry)[: config.per_class]
         files += own
         labels += [classes.index(entry.name)] * len(own)
     if not files:
-        raise RobotstackError(
-            f"{folder} has no images in folders by class. This probe needs {config.layout}."
-        )
+        raise config.wrong_data(f"{folder} has no images in folders by class")
     return extractor.map(files, load_centre_crop, function), torch.tensor(labels)

@@ -54,8 +54,11 @@ class ProbeConfig(Bounded):
         folder = Path(self.data).expanduser()
         for path in (folder / name for name in ("", *needed)):
             if not path.exists():
-                raise RobotstackError(f"{path} does not exist. This probe needs {self.layout}.")
+                raise self.wrong_data(f"{path} does not exist")
         return folder
+
+    def wrong_data(self, problem: str) -> RobotstackError:
+        return RobotstackError(f"{problem}. This probe needs {self.layout}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,14 +109,14 @@ class AttentionProbe(JaccardProbe):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _FolderProbe(ProbeConfig):
+class FolderProbe(ProbeConfig):
     layout = "ImageNet-1k (image-net.org) or the like, as train/<class>/<image> and val/<class>/<image>"
     per_class: Count | None = None
     """Use only the first so many images of each class."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class KnnProbe(_FolderProbe):
+class KnnProbe(FolderProbe):
     """Measure the accuracy of a vote among the nearest training images, by DINO's protocol."""
 
     function = "classification:knn"
@@ -122,7 +125,7 @@ class KnnProbe(_FolderProbe):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinearProbe(_FolderProbe):
+class LinearProbe(FolderProbe):
     """Measure the accuracy of a linear classifier that is trained on the frozen features."""
 
     function = "classification:linear"
@@ -131,7 +134,7 @@ class LinearProbe(_FolderProbe):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImagenetProbe(_FolderProbe):
+class ImagenetProbe(FolderProbe):
     """Measure ImageNet accuracy with the encoder's official head. CLIP is zero-shot."""
 
     function = "classification:imagenet"

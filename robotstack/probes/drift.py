@@ -29,7 +29,11 @@ def drift(config: DriftProbe, extractor: FeatureExtractor) -> ProbeResult:
     if not (variance := np.square(truth - targets.mean(0)).sum()) > 1e-9:
         raise NotApplicable("The actions never change.")
     validation = np.array([episode in episodes[-2 * quarter :] for episode, _ in train])
-    predict = _tuned_ridge(data.features(train).astype(np.float64), targets, validation)
+    features = data.features(train).astype(np.float64)
+    # Whole episodes choose the penalty, since a frame's neighbours would give its action away.
+    trial = _ridge(features[~validation], targets[~validation])
+    errors = [np.square(trial(each, features[validation]) - targets[validation]).sum() for each in _PENALTIES]
+    predict = partial(_ridge(features, targets), _PENALTIES[np.argmin(errors)])
 
     def perturbed(name: str, frame: np.ndarray, number: int) -> np.ndarray:
         return PERTURBATIONS[name](frame, np.random.default_rng([config.seed, number]))
@@ -52,15 +56,6 @@ def _mean_future_actions(episode: Episode, seconds: float) -> np.ndarray:
     ends = np.minimum(rows + max(1, round(seconds * episode.rate_hz)), len(episode))
     sums = np.pad(episode.applied_action, ((1, 0), (0, 0))).cumsum(0)
     return (sums[ends] - sums[rows]) / (ends - rows)[:, None]
-
-
-def _tuned_ridge(
-    features: np.ndarray, targets: np.ndarray, validation: np.ndarray
-) -> Callable[[np.ndarray], np.ndarray]:
-    """Whole episodes choose the penalty, since a frame's neighbours would give its action away."""
-    trial = _ridge(features[~validation], targets[~validation])
-    errors = [np.square(trial(each, features[validation]) - targets[validation]).sum() for each in _PENALTIES]
-    return partial(_ridge(features, targets), _PENALTIES[np.argmin(errors)])
 
 
 def _ridge(features: np.ndarray, targets: np.ndarray) -> Callable[[float, np.ndarray], np.ndarray]:

@@ -1,9 +1,12 @@
 """This module loads the 1000-way ImageNet heads that the encoders' authors published."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import torch
+from timm.data import ImageNetInfo
 from torch import Tensor
 from torch.nn import functional
 
@@ -51,9 +54,7 @@ def official_classifier(encoder: Encoder, weights: str | None, head: str | None)
     shape = (CLASSES, width)
     found = [key for key, value in tensors.items() if key.endswith("weight") and value.shape == shape]
     if len(found) != 1 and path:
-        raise RobotstackError(
-            f"{path} holds {len(found)} layers from {width} values to 1000. Give {name}'s head."
-        )
+        raise RobotstackError(f"{path} holds {len(found)} layers of the shape {shape}. Give {name}'s head.")
     if len(found) != 1:
         raise NotApplicable("Its weights come with no single ImageNet head.")
     weight = tensors[found[0]].to(device, torch.float32)
@@ -69,16 +70,13 @@ def _head_input(encoder: Encoder) -> tuple[Callable[[Tensor], Tensor], int]:
 
     def features(frames: Tensor) -> Tensor:
         outputs: list[Tensor] = []
-        model = encoder.backbone
-        last = list(model.get_submodule("blocks").children())[-blocks:]
-        hooks = [block.register_forward_hook(lambda _, __, output: outputs.append(output)) for block in last]
-        try:
+        model: Any = encoder.backbone
+        with ExitStack() as hooks:
+            for block in model.blocks[-blocks:]:
+                hooks.enter_context(block.register_forward_hook(lambda _, __, output: outputs.append(output)))
             tokens = encoder.tokens(frames)
-        finally:
-            for hook in hooks:
-                hook.remove()
         # DINO joins the class tokens of four blocks. DINOv2 joins the last one's and the mean patch.
-        parts = [model.get_submodule("norm")(output[:, 0]) for output in outputs]
+        parts = [model.norm(output[:, 0]) for output in outputs]
         return torch.cat(parts if blocks > 1 else [*parts, tokens.mean((1, 2))], 1)
 
     return features, max(blocks, 2) * encoder.token_dim
@@ -89,7 +87,6 @@ def _head_input(encoder: Encoder) -> tuple[Callable[[Tensor], Tensor], int]:
 def _text_features(repository: str) -> Tensor:
     """Return CLIP's features of each class's prompts: classes x values, each of unit length."""
     require_extra("transformers", "hf")
-    from timm.data import ImageNetInfo
     from transformers import CLIPTextModelWithProjection, CLIPTokenizer
 
     try:

@@ -1,8 +1,7 @@
 """This module reads image files, and masks from PASCAL VOC or a simulator. Workers load it: no torch."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,6 @@ from robotstack.runtime.pool import Pool, Request
 from robotstack.sim.catalogue import find_task
 
 SIDE = 224
-_BEFORE_CROP = 256
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
 
 MaskedFrame = tuple[np.ndarray, np.ndarray]
@@ -33,26 +31,24 @@ def image_files(folder: Path) -> list[Path]:
     return [path for path in visible_entries(folder) if path.suffix.lower() in _SUFFIXES]
 
 
-@contextmanager
-def open_image(path: Path) -> Iterator[Image.Image]:
+def _read(path: Path) -> Image.Image:
     try:
         with Image.open(path) as image:
-            yield image
+            return image.copy()
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise RobotstackError(f"Cannot read the image {path} ({error}). Restore or remove it.") from error
 
 
 def load_resized(path: Path) -> np.ndarray:
-    with open_image(path) as image:
-        return np.array(image.convert("RGB").resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+    return np.array(_read(path).convert("RGB").resize((SIDE, SIDE), Image.Resampling.BILINEAR))
 
 
 def load_centre_crop(path: Path) -> np.ndarray:
     """Return ImageNet's usual view: the shorter side at 256 pixels, and the middle 224."""
-    with open_image(path) as image:
-        half, (x, y) = min(image.size) * SIDE / _BEFORE_CROP / 2, np.divide(image.size, 2)
-        box = (x - half, y - half, x + half, y + half)
-        return np.array(image.convert("RGB").resize((SIDE, SIDE), Image.Resampling.BICUBIC, box))
+    image = _read(path).convert("RGB")
+    half, (x, y) = min(image.size) * SIDE / 256 / 2, np.divide(image.size, 2)
+    box = (x - half, y - half, x + half, y + half)
+    return np.array(image.resize((SIDE, SIDE), Image.Resampling.BICUBIC, box))
 
 
 def masked_frames(config: JaccardProbe) -> Iterator[MaskedFrame]:
@@ -62,12 +58,10 @@ def masked_frames(config: JaccardProbe) -> Iterator[MaskedFrame]:
 def _voc(config: JaccardProbe) -> Iterator[MaskedFrame]:
     folder = config.folder("JPEGImages", "SegmentationClass", _VOC_LIST)
     for name in (folder / _VOC_LIST).read_text("utf-8-sig", "replace").split()[: config.images]:
-        with open_image(path := folder / "SegmentationClass" / f"{name}.png") as mask:
-            if mask.mode not in ("P", "L"):
-                raise RobotstackError(
-                    f"{path} holds colours, not class numbers. Use VOC's own palette files."
-                )
-            classes = np.array(mask.resize((SIDE, SIDE), Image.Resampling.NEAREST))
+        mask = _read(path := folder / "SegmentationClass" / f"{name}.png")
+        if mask.mode not in ("P", "L"):
+            raise RobotstackError(f"{path} holds colours, not class numbers. Use VOC's own palette files.")
+        classes = np.array(mask.resize((SIDE, SIDE), Image.Resampling.NEAREST))
         yield load_resized(folder / "JPEGImages" / f"{name}.jpg"), classes
 
 
@@ -76,27 +70,21 @@ def _rendered(config: JaccardProbe, task: str) -> Iterator[MaskedFrame]:
     count = config.images or _SCENE_IMAGES
     with Pool(1) as pool:
         for seed, first in enumerate(range(0, count, _PER_EPISODE), EVALUATION_SEED):
-            yield from pool.call(_RenderMasks(scene, seed, config.cameras, min(_PER_EPISODE, count - first)))
+            yield from pool.call(partial(_render, scene, seed, config, min(_PER_EPISODE, count - first)))
 
 
-@dataclass(frozen=True)
-class _RenderMasks:
-    """This job renders evenly spaced timesteps of one episode, through the cameras in turn."""
-
-    scene: EnvConfig
-    seed: int
-    cameras: tuple[str, ...] | None
-    count: int
-
-    def __call__(self, robots: EnvCache, request: Request) -> list[MaskedFrame]:
-        robot = robots[self.scene]
-        spec, found = robot.spec, list[MaskedFrame]()
-        cameras = self.cameras or spec.default_cameras
-        shape = (spec.episode_steps, len(spec.action_names))
-        actions = np.random.default_rng(self.seed).uniform(spec.action_low, spec.action_high, shape)
-        controller = robot.expert() if find_task(self.scene.task).has_expert else Replay(actions)
-        for transition in run_episode(robot, controller, seed=self.seed):
-            if transition.index >= len(found) * spec.episode_steps / self.count:
-                camera = cameras[(self.seed + len(found)) % len(cameras)]
-                found.append((robot.observe([camera]).images[camera], robot.segment(camera)))
-        return found
+def _render(
+    scene: EnvConfig, seed: int, config: JaccardProbe, count: int, robots: EnvCache, request: Request
+) -> list[MaskedFrame]:
+    """Render evenly spaced timesteps of one episode, through the cameras in turn. A worker runs it."""
+    robot = robots[scene]
+    spec, found = robot.spec, list[MaskedFrame]()
+    cameras = config.cameras or spec.default_cameras
+    shape = (spec.episode_steps, len(spec.action_names))
+    actions = np.random.default_rng(seed).uniform(spec.action_low, spec.action_high, shape)
+    controller = robot.expert() if find_task(scene.task).has_expert else Replay(actions)
+    for transition in run_episode(robot, controller, seed=seed):
+        if transition.index >= len(found) * spec.episode_steps / count:
+            camera = cameras[(seed + len(found)) % len(cameras)]
+            found.append((robot.observe([camera]).images[camera], robot.segment(camera)))
+    return found

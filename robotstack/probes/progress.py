@@ -25,11 +25,8 @@ def transport(config: TransportProbe, extractor: FeatureExtractor) -> ProbeResul
     axes = figure.subplots()
     axes.imshow(plan, aspect="auto")
     axes.set(xlabel="frame of the second episode", ylabel="frame of the first")
-    values = {
-        "diagonal": diagonal_fraction(plan),
-        "diagonal_by_chance": diagonal_fraction(np.ones_like(plan)),
-    }
-    return ProbeResult(values, figure_png(figure))
+    found, by_chance = diagonal_fraction(plan), diagonal_fraction(np.ones_like(plan))
+    return ProbeResult({"diagonal": found, "diagonal_by_chance": by_chance}, figure_png(figure))
 
 
 def reward(config: RewardProbe, extractor: FeatureExtractor) -> ProbeResult:

@@ -1,13 +1,11 @@
 """This probe uses Geirhos et al.'s cue-conflict images, with one class's shape and another's texture."""
 
 import re
-from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from robotstack.core.errors import RobotstackError
 from robotstack.probes.config import NotApplicable, ProbeResult, ShapeBiasProbe
 from robotstack.probes.features import FeatureExtractor
 from robotstack.probes.heads import official_classifier
@@ -49,24 +47,20 @@ def decide(logits: Tensor) -> Tensor:
     return torch.stack([chances[:, own].mean(1) for own in CATEGORIES.values()], 1).argmax(1)
 
 
-def count(predictions: Sequence[str], shapes: Sequence[str], textures: Sequence[str]) -> dict[str, float]:
-    """The standard count drops images whose shape and texture agree. Burns's counts them on both sides."""
-    by_shape, by_texture = np.equal(predictions, shapes), np.equal(predictions, textures)
-    conflicting = np.not_equal(shapes, textures)
-    if not (decided := np.sum((by_shape | by_texture) & conflicting)):
-        raise NotApplicable("It named neither the shape nor the texture of any image.")
-    return {
-        "standard": float(np.sum(by_shape & conflicting) / decided),
-        "burns": float(by_shape.sum() / (by_shape.sum() + by_texture.sum())),
-    }
-
-
 def shape_bias(config: ShapeBiasProbe, extractor: FeatureExtractor) -> ProbeResult:
+    """The standard count drops images whose shape and texture agree. Burns's counts them on both sides."""
     folder = config.folder()
     named = {path: match for path in sorted(folder.glob("*/*.png")) if (match := _FILE.fullmatch(path.name))}
     if not named:
-        raise RobotstackError(f"{folder} holds no cue-conflict images. This probe needs {config.layout}.")
+        raise config.wrong_data(f"{folder} holds no cue-conflict images")
     classify = official_classifier(extractor.encoder, config.weights, config.head)
     numbers = extractor.map(list(named), load_resized, lambda frames: decide(classify(frames)))
     shapes, textures = zip(*(match.groups() for match in named.values()), strict=True)
-    return ProbeResult(count([list(CATEGORIES)[number] for number in numbers], shapes, textures))
+    answers = [list(CATEGORIES)[number] for number in numbers]
+    by_shape, by_texture = np.equal(answers, shapes), np.equal(answers, textures)
+    conflicting = np.not_equal(shapes, textures)
+    if not (decided := np.sum((by_shape | by_texture) & conflicting)):
+        raise NotApplicable("It named neither the shape nor the texture of any image.")
+    standard = np.sum(by_shape & conflicting) / decided
+    burns = by_shape.sum() / (by_shape.sum() + by_texture.sum())
+    return ProbeResult({"standard": float(standard), "burns": float(burns)})
