@@ -7,13 +7,17 @@ from typing import Annotated
 import numpy as np
 import tyro
 
-from robotstack.core.config import NonNegative, bounded, to_plain
+from robotstack.core.config import NonNegative, bounded
 from robotstack.core.progress import warn
 from robotstack.data.episode import FIRST_ROW_NOTE, Episode
-from robotstack.data.formats.mapping import MappingLike
+from robotstack.data.formats.mapping import DatasetMapping, MappingLike
 from robotstack.data.source import open_source
 from robotstack.datatools.motion import IDLE_TOLERANCE, moving_rows, poses
 from robotstack.datatools.writers.native import copy_episodes
+
+_STORED_ORDER = """preset files episode_groups episode_ends action qpos cameras applied_action qvel effort
+base_action state reward success time rate units keep_units colours orientation actions action_offset trim
+joint_names action_names gripper_action task task_key intervention"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,8 +63,11 @@ def trim_dataset(
         if first := notes.get(FIRST_ROW_NOTE, 0) + cuts[number].rows.start:
             episode.info = dataclasses.replace(episode.info, notes=notes | {FIRST_ROW_NOTE: first})
     kept = {cut.file: [cut.rows.start, cut.rows.stop] for cut in cuts.values()}
-    read_as = to_plain(source.given) if source.given.settings() else None
-    settings = {"trimmed_to": kept, "lossless": lossless, "read_as": read_as}
+    described = repr(mapping)
+    if isinstance(mapping, DatasetMapping):  # a rerun compares this text, so it may not follow the class
+        fields = dict.fromkeys(_STORED_ORDER.split()) | source.given.settings()
+        described = f"DatasetMapping({', '.join(f'{name}={value!r}' for name, value in fields.items())})"
+    settings = {"trimmed_to": kept, "lossless": lossless, "mapping": described}
     copy_episodes(episodes, [source], out, settings, {n: cut.rows for n, cut in cuts.items()}, lossless)
     return list(cuts.values())
 

@@ -89,6 +89,24 @@ def test_trim_reads_aloha_s_files_and_takes_a_driving_base_for_motion(tmp_path):
     np.testing.assert_array_equal(new[0].image("cam_high", 0), old[0].image("cam_high", 15))
 
 
+def test_trim_stores_its_mapping_as_released_so_that_an_old_trim_can_be_rerun(tmp_path, capsys):
+    released = (
+        "DatasetMapping(preset='agilex', files=None, episode_groups=None, episode_ends=None, action=None, "
+        "qpos=None, cameras=(), applied_action=None, qvel=None, effort=None, base_action=None, state=None, "
+        "reward=None, success=None, time=None, rate=25.0, units=None, keep_units=None, colours='rgb', "
+        "orientation=None, actions=None, action_offset=None, trim=None, joint_names=None, "
+        "action_names=None, gripper_action=None, task=None, task_key=None, intervention=None)"
+    )
+    command = ["data", "trim", write_folder(tmp_path / "data", "act_sim", 1), "--out", tmp_path / "out"]
+    command += ["--mapping", "agilex", "--cameras", "none", "--colours", "rgb", "--rate", "25"]
+    assert call(*command) == 0
+    origin = json.loads((tmp_path / "out/origin.json").read_text())
+    assert origin.keys() == {"format", "format_version", "source", "trimmed_to", "lossless", "mapping"}
+    assert origin["mapping"] == released
+    assert call(*command) == 0
+    assert "holds another dataset" in refusal(capsys, *command, "--orientation", "mirrored")
+
+
 def test_trim_refuses_bad_input_and_writes_nothing(tmp_path, capsys):
     path = record(episode_path(tmp_path / "data", 0), ramp(20, 10, 0))
     command = ["data", "trim", path.parent, "--out"]
