@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import tyro
 
@@ -12,9 +12,13 @@ from robotstack.cli.printing import print_table
 from robotstack.core.config import to_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.data.formats.mapping import DatasetMapping, MappingOptions, make_mapping
-
-if TYPE_CHECKING:
-    from robotstack.datatools.audit import Audit, EpisodeSummary
+from robotstack.datatools.audit import Audit, EpisodeSummary, audit
+from robotstack.datatools.conversion import convert, preview_source
+from robotstack.datatools.ranking import OUTLIER_SPREADS, unusual
+from robotstack.datatools.rendering import render_again
+from robotstack.datatools.selection import merge_datasets, select_episodes
+from robotstack.datatools.show import show_in_rerun, show_page
+from robotstack.datatools.trimming import trim_dataset
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,6 @@ class PreviewFlag:
 
 
 def data_check_command(line: CommandLine) -> None:
-    from robotstack.datatools.audit import audit
-
     given = line.parse(audit, positional=["folder"], output=JsonFlag(), mapping=MappingFlags())
     result = audit(given["folder"], frames=given["frames"], mapping=given["mapping"].merged())
     if given["output"].json:
@@ -64,9 +66,7 @@ def data_check_command(line: CommandLine) -> None:
         raise RobotstackError(first + newline + rest)
 
 
-def _print_audit(result: "Audit") -> None:
-    from robotstack.datatools.ranking import OUTLIER_SPREADS, unusual
-
+def _print_audit(result: Audit) -> None:
     if result.episodes:
         _describe(result.episodes)
     for note in result.notes:
@@ -84,7 +84,7 @@ def _print_audit(result: "Audit") -> None:
     print(f"Errors: {len(result.errors)}. Warnings: {len(result.findings) - len(result.errors)}.")
 
 
-def _describe(episodes: "list[EpisodeSummary]") -> None:
+def _describe(episodes: list[EpisodeSummary]) -> None:
     first, lengths = episodes[0], [episode.rows for episode in episodes]
     seconds = sum(episode.rows / episode.rate_hz for episode in episodes)
     cameras = ", ".join(f"{name} {height}x{width}" for name, (height, width) in first.cameras.items())
@@ -98,8 +98,6 @@ def _describe(episodes: "list[EpisodeSummary]") -> None:
 
 
 def data_show_command(line: CommandLine) -> None:
-    from robotstack.datatools.show import show_in_rerun, show_page
-
     given = line.parse(show_page, positional=["folder"], rerun=ViewFlag(), mapping=MappingFlags())
     view, mapping = given.pop("rerun").view, given.pop("mapping").merged()
     if view:
@@ -109,8 +107,6 @@ def data_show_command(line: CommandLine) -> None:
 
 
 def data_convert_command(line: CommandLine) -> None:
-    from robotstack.datatools.conversion import convert, preview_source
-
     given = line.parse(
         convert,
         positional=["source", "out"],
@@ -132,15 +128,11 @@ def data_convert_command(line: CommandLine) -> None:
 
 
 def data_render_command(line: CommandLine) -> None:
-    from robotstack.datatools.rendering import render_again
-
     given = line.parse(render_again, positional=["source", "out"])
     print(f"{given['out']} holds {render_again(**given)} episodes.")
 
 
 def data_trim_command(line: CommandLine) -> None:
-    from robotstack.datatools.trimming import trim_dataset
-
     given = line.parse(trim_dataset, positional=["folder"], mapping=MappingFlags())
     out, mapping = given["out"], given.pop("mapping").merged()
     if given["lossless"] and not out:
@@ -155,14 +147,10 @@ def data_trim_command(line: CommandLine) -> None:
 
 
 def data_select_command(line: CommandLine) -> None:
-    from robotstack.datatools.selection import select_episodes
-
     given = line.parse(select_episodes, positional=["folder"])
     print(f"{given['out']} holds {select_episodes(**given)} episodes.")
 
 
 def data_merge_command(line: CommandLine) -> None:
-    from robotstack.datatools.selection import merge_datasets
-
     given = line.parse(merge_datasets, positional=["folders"])
     print(f"{given['out']} holds {merge_datasets(**given)} episodes.")

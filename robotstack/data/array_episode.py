@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import ImageSize, Observation
-from robotstack.data.episode import NO_FRAME, Episode, EpisodeInfo, require_columns, require_limits
-from robotstack.data.images import check_size
+from robotstack.data.episode import NO_FRAME, Episode, EpisodeInfo
+from robotstack.data.formats.raw import require_limits
 
 
 @dataclass(frozen=True)
@@ -23,8 +22,6 @@ class FrameReader:
 
 @dataclass(eq=False, repr=False)
 class ArrayEpisode(Episode):
-    """Making one raises ValueError if the arrays do not fit together."""
-
     path: Path
     info: EpisodeInfo
     """The episode's info, which must have a spec."""
@@ -40,9 +37,8 @@ class ArrayEpisode(Episode):
         self.columns = {name: np.asarray(values, np.float64) for name, values in self.columns.items()}
         require_limits(len(self), len(self.views))
         self.columns.setdefault("qpos", np.empty((len(self), 0)))
-        require_columns(self.columns, spec)
         self.joint_names, self.action_names, self.rate_hz = spec.joint_names, spec.action_names, spec.rate_hz
-        self.image_sizes = {name: check_size(view.size) for name, view in self.views.items()}
+        self.image_sizes = {name: view.size for name, view in self.views.items()}
         framed = dataclasses.replace(spec, cameras=spec.cameras | self.image_sizes)
         self.info = dataclasses.replace(self.info, spec=framed)
 
@@ -57,13 +53,7 @@ class ArrayEpisode(Episode):
         return every if self.rows is None else np.where(np.isin(every, self.rows), every, NO_FRAME)
 
     def frame(self, camera: str, number: int) -> np.ndarray:
-        image, size = self.views[camera].read(number), self.image_sizes[camera]
-        if image.dtype != np.uint8 or image.shape != (*size, 3):
-            raise RobotstackError(
-                f"{self.path}: frame {number} of {camera} is {image.dtype} {image.shape}, not uint8 "
-                f"{(*size, 3)}. Restore the dataset from a copy."
-            )
-        return image
+        return self.views[camera].read(number)
 
     @property
     def final(self) -> Observation | None:

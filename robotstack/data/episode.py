@@ -2,17 +2,16 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.core.features import ActionSpace, Signature, observed_features
 from robotstack.core.robot import ImageSize, Observation, RobotSpec
-from robotstack.data.formats.raw import MAX_WIDTH, Array
 
 OBSERVED = ("qpos", "qvel", "effort", "time", "state", "snapshot")
 """The columns that are fields of an Observation."""
@@ -21,7 +20,6 @@ SCALARS = ("time", "reward", *FLAGS)
 COLUMNS = ("action", "applied_action", "base_action", *OBSERVED, "reward", *FLAGS)
 """Every array that an episode can have, with one entry a row. Fingerprints depend on this order."""
 
-MAX_ROWS, MAX_CAMERAS = 1_000_000, 64
 NO_FRAME = -1
 UNKNOWN_ROBOT = "unknown"
 """The name in the spec of imported episodes whose source does not say."""
@@ -56,6 +54,16 @@ class EpisodeInfo:
             object.__setattr__(self, "task", str(text))
 
 
+def _column(name: str) -> Any:
+    """Return a property that reads one of `COLUMNS`, with flags as Booleans."""
+
+    def read(episode: "Episode") -> np.ndarray | None:
+        values = episode.column(name)
+        return values.astype(bool) if values is not None and name in FLAGS else values
+
+    return property(read)
+
+
 class Episode(ABC):
     """An episode holds no open file and no array: each is read when asked for, so keep what you loop over.
 
@@ -70,6 +78,24 @@ class Episode(ABC):
     """The nominal rate; see `measured_rate_hz`."""
     image_sizes: dict[str, ImageSize]
     """Each camera's size, in recorded order."""
+
+    qpos: np.ndarray = _column("qpos")
+    """Rows x joints. There may be no joints."""
+    action: np.ndarray = _column("action")
+    """Rows x actions, as the controller asked for them."""
+    base_action: np.ndarray | None = _column("base_action")
+    """A mobile base's linear (m/s) and angular (rad/s) speeds, which are no part of `action`."""
+    qvel: np.ndarray | None = _column("qvel")
+    effort: np.ndarray | None = _column("effort")
+    times: np.ndarray | None = _column("time")
+    """When each row's `qpos` was read, in seconds on the robot's clock."""
+    reward: np.ndarray | None = _column("reward")
+    step_success: np.ndarray | None = _column("success")
+    intervention: np.ndarray | None = _column("intervention")
+    """True where an operator acted, and False where a policy did. A demonstration has None."""
+    state: np.ndarray | None = _column("state")
+    snapshots: np.ndarray | None = _column("snapshot")
+    """For each row, what the simulated robot's `restore` takes to go back to it."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -166,62 +192,10 @@ class Episode(ABC):
         """Raise if the content is not what was written, where the format can tell."""
 
     @property
-    def qpos(self) -> np.ndarray:
-        """Return rows x joints. There may be no joints."""
-        return cast(np.ndarray, self.column("qpos"))
-
-    @property
-    def action(self) -> np.ndarray:
-        """Return rows x actions, as the controller asked for them."""
-        return cast(np.ndarray, self.column("action"))
-
-    @property
     def applied_action(self) -> np.ndarray:
         """Return the actions after any clamping, or `action` where the file does not tell them apart."""
         applied = self.column("applied_action")
         return self.action if applied is None else applied
-
-    @property
-    def base_action(self) -> np.ndarray | None:
-        """Return a mobile base's linear (m/s) and angular (rad/s) speeds, which are no part of `action`."""
-        return self.column("base_action")
-
-    @property
-    def qvel(self) -> np.ndarray | None:
-        return self.column("qvel")
-
-    @property
-    def effort(self) -> np.ndarray | None:
-        return self.column("effort")
-
-    @property
-    def times(self) -> np.ndarray | None:
-        """Return when each row's `qpos` was read, in seconds on the robot's clock."""
-        return self.column("time")
-
-    @property
-    def reward(self) -> np.ndarray | None:
-        return self.column("reward")
-
-    @property
-    def step_success(self) -> np.ndarray | None:
-        flags = self.column("success")
-        return None if flags is None else flags.astype(bool)
-
-    @property
-    def intervention(self) -> np.ndarray | None:
-        """Return True where an operator acted, and False where a policy did. A demonstration has None."""
-        flags = self.column("intervention")
-        return None if flags is None else flags.astype(bool)
-
-    @property
-    def state(self) -> np.ndarray | None:
-        return self.column("state")
-
-    @property
-    def snapshots(self) -> np.ndarray | None:
-        """Return, for each row, what the simulated robot's `restore` takes to go back to it."""
-        return self.column("snapshot")
 
     @property
     def measured_rate_hz(self) -> float | None:
@@ -287,35 +261,6 @@ def seen_rows(episode: Episode, cameras: Sequence[str]) -> np.ndarray:
 def column_path(name: str) -> str:
     """Return where an HDF5 file keeps a column, which is the same in ours as in ALOHA's."""
     return f"observations/{name}" if name in OBSERVED else name
-
-
-def require_limits(rows: int, cameras: int) -> None:
-    """Raise ValueError, as the checks below do too, so that the caller can name the file."""
-    if not 1 <= rows <= MAX_ROWS:
-        raise ValueError(f"it claims {rows:,} rows, and an episode has 1 to {MAX_ROWS:,}")
-    if cameras > MAX_CAMERAS:
-        raise ValueError(f"it claims {cameras} cameras, and the limit is {MAX_CAMERAS}")
-
-
-def require_finite(label: object, values: Array) -> None:
-    finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
-    if not finite.all():
-        raise ValueError(f"it has NaN or infinity in {label}, first at row {finite.argmin()}")
-
-
-def require_columns(columns: Mapping[str, Array], spec: RobotSpec) -> None:
-    """Refuse columns that do not fit each other, or the spec's names."""
-    rows, names = len(columns["action"]), {"qpos": spec.joint_names, "action": spec.action_names}
-    for name, values in columns.items():
-        label = f"/{column_path(name)}"
-        if len(values) != rows:
-            raise ValueError(f"{label} has {len(values)} rows, and /action has {rows}")
-        if len(values.shape) != (1 if name in SCALARS else 2) or sum(values.shape[1:]) > MAX_WIDTH:
-            raise ValueError(f"{label} cannot have the shape {values.shape}")
-        if name in names and values.shape[1] != len(names[name]):
-            raise ValueError(f"{name} has {values.shape[1]} values for {len(names[name])} names")
-        if name != "snapshot":  # whose numbers mean something only to the simulator
-            require_finite(label, values[:])
 
 
 def inferred_spec(episode: Episode, name: str, absolute: bool) -> RobotSpec:

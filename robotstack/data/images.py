@@ -42,14 +42,14 @@ def jpeg_size(data: bytes) -> ImageSize:
 
 def decode_jpeg(data: bytes, size: ImageSize, *, swapped: bool = False) -> np.ndarray:
     """Return RGB. `swapped` is for a JPEG whose writer took red for blue."""
-    require_size(jpeg_size(data), size)
+    _require_size(jpeg_size(data), size)
     return simplejpeg.decode_jpeg(data, "BGR" if swapped else "RGB")
 
 
 def decode_png(data: bytes, size: ImageSize) -> np.ndarray:
     try:
         with PngImagePlugin.PngImageFile(io.BytesIO(data)) as image:
-            require_size((image.height, image.width), size)
+            _require_size((image.height, image.width), size)
             return np.array(image.convert("RGB"))
     except (OSError, SyntaxError) as error:  # Pillow's two words for a damaged file
         raise ValueError(error) from error
@@ -68,6 +68,6 @@ def decode(data: bytes, size: ImageSize, *, swapped: bool = False) -> np.ndarray
     return decode_jpeg(data, size, swapped=swapped)
 
 
-def require_size(found: ImageSize, size: ImageSize) -> None:
+def _require_size(found: ImageSize, size: ImageSize) -> None:
     if found != size:
         raise ValueError(f"it is {found[0]} x {found[1]}, not {size[0]} x {size[1]}")

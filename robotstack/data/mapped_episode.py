@@ -12,15 +12,7 @@ from robotstack.core.config import from_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import RobotSpec
 from robotstack.data import images
-from robotstack.data.episode import (
-    SCALARS,
-    UNKNOWN_ROBOT,
-    Episode,
-    EpisodeInfo,
-    inferred_spec,
-    require_finite,
-    require_limits,
-)
+from robotstack.data.episode import SCALARS, UNKNOWN_ROBOT, Episode, EpisodeInfo, inferred_spec
 from robotstack.data.formats import units
 from robotstack.data.formats.mapping import COLUMN_FIELDS, mapping_path
 from robotstack.data.formats.presets import NOTE_KEYS
@@ -31,6 +23,8 @@ from robotstack.data.formats.raw import (
     UnreadableEpisode,
     damage_reported,
     is_encoded,
+    require_finite,
+    require_limits,
     row_bytes,
 )
 from robotstack.data.formats.resolving import Resolved

@@ -65,7 +65,7 @@ def assumptions(raw: RawEpisode, episode: MappedEpisode) -> Iterator[str]:
             "A gripper's action is taken as ALOHA's own, `horn`. If Trossen's ALOHA 2 code recorded it, "
             'set gripper_action = "trossen" in the mapping.'
         )
-    if ("actions" in doubtful or inferred.actions) and "actions" not in resolved.preset.stated:
+    if ("actions" in doubtful or inferred.actions) and not raw.exported_info:
         kind, other = ("positions", "relative") if episode.absolute_actions else ("displacements", "absolute")
         grippers = "" if episode.from_driver else ", and grippers keep their range"
         yield f"Actions are read as {kind}{grippers}. Otherwise give --actions {other}."

@@ -11,19 +11,9 @@ from robotstack.core.config import from_plain
 from robotstack.core.files import check_version
 from robotstack.core.robot import Observation
 from robotstack.data import images
-from robotstack.data.episode import (
-    COLUMNS,
-    NO_FRAME,
-    OBSERVED,
-    Episode,
-    EpisodeInfo,
-    column_path,
-    require_columns,
-    require_finite,
-    require_limits,
-)
+from robotstack.data.episode import COLUMNS, NO_FRAME, OBSERVED, SCALARS, Episode, EpisodeInfo, column_path
 from robotstack.data.formats.hdf5 import StoredArray
-from robotstack.data.formats.raw import damage_reported
+from robotstack.data.formats.raw import MAX_WIDTH, damage_reported, require_finite, require_limits
 
 FORMAT = "robotstack.episode"
 FORMAT_VERSION = 1
@@ -68,7 +58,7 @@ class NativeEpisode(Episode):
         stored = [name for name in COLUMNS if name in ("action", "qpos") or column_path(name) in file]
         self._columns = {name: StoredArray(file, column_path(name)) for name in stored}
         require_limits(len(self), len(cameras))
-        require_columns(self._columns, spec)
+        self._require_columns()
         self._frames = {camera: _Frames(file, camera, len(self)) for camera in cameras}
         self.image_sizes = {camera: frames.size for camera, frames in self._frames.items()}
         self._final = {
@@ -80,6 +70,19 @@ class NativeEpisode(Episode):
             if name != "snapshot":
                 require_finite(f"/{array.name}", array.read())
         self._fingerprint = str(file.attrs["fingerprint"])
+
+    def _require_columns(self) -> None:
+        """Raise ValueError for columns that do not fit each other, or the spec's names."""
+        names = {"qpos": self.joint_names, "action": self.action_names}
+        for name, values in self._columns.items():
+            if len(values) != len(self):
+                raise ValueError(f"/{values.name} has {len(values)} rows, and /action has {len(self)}")
+            if len(values.shape) != (1 if name in SCALARS else 2) or sum(values.shape[1:]) > MAX_WIDTH:
+                raise ValueError(f"/{values.name} cannot have the shape {values.shape}")
+            if name in names and values.shape[1] != len(names[name]):
+                raise ValueError(f"{name} has {values.shape[1]} values for {len(names[name])} names")
+            if name != "snapshot":  # whose numbers mean something only to the simulator
+                require_finite(f"/{values.name}", values.read())
 
     def __len__(self) -> int:
         return len(self._columns["action"])
@@ -110,12 +113,7 @@ class NativeEpisode(Episode):
 
     def encoded_image(self, camera: str, row: int) -> bytes | None:
         number = self._frame_number(camera, row)
-        if self._frames[camera].encoding != "jpeg":
-            return None
-        data = self.stored_frame(camera, number)
-        with damage_reported(self.path, f"frame {number} of {camera}: "):
-            images.require_size(images.jpeg_size(data), self.image_sizes[camera])
-        return data
+        return self.stored_frame(camera, number) if self._frames[camera].encoding == "jpeg" else None
 
     def frame_times(self, camera: str) -> np.ndarray:
         index = self.frame_index(camera)

@@ -16,9 +16,10 @@ from robotstack.core import files
 from robotstack.core.errors import RobotstackError
 from robotstack.core.loop import Transition
 from robotstack.core.robot import ImageSize, Observation, RobotSpec
-from robotstack.data import images
-from robotstack.data.episode import FLAGS, MAX_ROWS, NO_FRAME, OBSERVED, Episode, EpisodeInfo, column_path
+from robotstack.data.episode import FLAGS, NO_FRAME, OBSERVED, Episode, EpisodeInfo, column_path
 from robotstack.data.formats.hdf5 import open_hdf5, write_hdf5
+from robotstack.data.formats.raw import MAX_ROWS, failed_write_reported
+from robotstack.data.images import STORED_QUALITY, encode_jpeg, encode_png
 from robotstack.data.native import FORMAT, FORMAT_VERSION, NativeEpisode
 
 _IN_MEMORY_BYTES, _COPY_BYTES = 32 << 10, 1 << 20
@@ -141,14 +142,10 @@ class EpisodeWriter:
     def _writing(self) -> Iterator[None]:
         """After a failed write nothing is left, so that a damaged episode cannot be saved."""
         self._require_open()
+        advice = "or choose another folder. Episodes that were saved before are intact"
         try:
-            yield
-        except OSError as error:
-            self.discard()
-            raise RobotstackError(
-                f"Cannot write {self.path}: {error.strerror or error}. Free some disk space, or choose "
-                "another folder. Episodes that were saved before are intact."
-            ) from error
+            with failed_write_reported(self.path, advice):
+                yield
         except BaseException:
             self.discard()
             raise
@@ -192,9 +189,7 @@ class EpisodeWriter:
             raise self._refusal(f"{camera!r} cannot name a camera in an HDF5 file; rename it")
         if image.dtype != np.uint8 or image.shape != (*size, 3):
             raise self._refusal(f"{camera}'s frame is {image.dtype} {image.shape}, not uint8 {(*size, 3)}")
-        data = (
-            images.encode_png(image) if self._lossless else images.encode_jpeg(image, images.STORED_QUALITY)
-        )
+        data = encode_png(image) if self._lossless else encode_jpeg(image, STORED_QUALITY)
         with self._writing():
             if camera not in self._spools:
                 self._spools[camera] = FrameSpool(self.path.parent, "png" if self._lossless else "jpeg", size)

@@ -157,7 +157,8 @@ class _Job:
             raise UnreadableEpisode(next(iter(skipped.values())))
         if skipped:
             write_json(stage / SKIPPED_FILE, "skipped", _SKIPPED_VERSION, {"episodes": skipped})
-        writer.finish()
+        if self.to == "lerobot":
+            writer.finish()
 
     def _episode(self, name: str) -> Episode:
         return self.edit.apply(self.source.openers[name](), self.source.rate_is_known)
@@ -184,13 +185,7 @@ class _Job:
             return AlohaWriter(stage, self.jpeg) if self.to == "aloha" else NativeWriter(stage, self.lossless)
         from robotstack.datatools.writers.lerobot import LeRobotWriter  # which needs pyarrow
 
-        some = frozenset().union(*columns)
-        if len(columns) > 1:  # LeRobot needs the same features in every episode
-            every = some.intersection(*columns) | (some & {"applied_action", "intervention"})
-            self.edit = dataclasses.replace(self.edit, columns=every)
-            if lost := ", ".join(sorted(some - every)):
-                self.notes[f"Left out, as not every episode has them: {lost}."] = None
-        return LeRobotWriter(stage, interventions="intervention" in some)
+        return LeRobotWriter(stage, columns)
 
     def _write(self, writer: Any, number: int, episode: Episode) -> None:
         with ExitStack() as stack:

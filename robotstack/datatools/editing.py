@@ -1,7 +1,6 @@
 """This module edits an episode on its way through `data convert`: its cameras, size, rate and robot."""
 
 import dataclasses
-from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
@@ -36,16 +35,11 @@ class Edit(Bounded):
     resample: Rate | None = None
     joint_names: tuple[str, ...] | None = None
     action_names: tuple[str, ...] | None = None
-    columns: Collection[str] | None = None
 
-    def apply(self, episode: Episode, rate_is_known: bool = True) -> Episode:
+    def apply(self, episode: Episode, rate_is_known: bool) -> Episode:
         if self == Edit():
             return episode
         spec, columns = self._renamed(spec_of(episode)), episode.all_columns()
-        if self.columns is not None:
-            columns = {name: values for name, values in columns.items() if name in self.columns}
-            if "applied_action" in self.columns:
-                columns["applied_action"] = episode.applied_action
         rows = np.arange(len(episode))
         if self.resample:
             rows, columns = _resampled(episode, columns, self.resample)

@@ -88,17 +88,12 @@ def _motion(episode: Episode) -> Iterator[_Measure]:
     wording = "it pauses for {value:.1f} s in all, where {usual:.1f} s is usual"
     wording += f". The longest pause starts at {row / rate:.1f} s" if row is not None else ""
     yield _Measure("pause", len(still) / rate, 0.15, wording, row)
-    yield from _jerks(pose, names, moving, rate)
-
-
-def _jerks(pose: np.ndarray, names: list[str], moving: range, rate: float) -> Iterator[_Measure]:
-    """Measure the changes of speed from one row to the next. A gripper may rightly snap shut."""
+    # A jerk is a change of speed from one row to the next. A gripper may rightly snap shut.
     changes = np.zeros_like(pose)
     changes[1:-1] = np.abs(np.diff(pose, 2, axis=0)) * ~is_gripper(names)
     row, column = map(int, np.unravel_index(changes.argmax(), changes.shape))
-    wording = (
-        f"its {_literal(names[column])} jerks at {row / rate:.1f} s, {{ratio:.1f}} times as hard as usual"
-    )
+    joint = _literal(names[column])
+    wording = f"its {joint} jerks at {row / rate:.1f} s, {{ratio:.1f}} times as hard as usual"
     yield _Measure("jerk", changes.max() + _NEGLIGIBLE_JERK, 0.2, wording, row, logarithmic=True)
     typical = np.median(changes[moving or slice(None)].max(1)) + _NEGLIGIBLE_JERK
     wording = "it shakes {ratio:.1f} times as much as is usual"

@@ -101,23 +101,18 @@ def _robomimic(episode: Episode, config: RenderConfig, stack: ExitStack) -> Arra
 _source = lru_cache(1)(open_source)
 
 
-@dataclass(frozen=True)
-class _Render:
-    source: Path
-    index: int
-    config: RenderConfig
-    writer: NativeWriter | None
-    """The writer of the result. Without one, only the first frames are tried."""
-
-    def __call__(self, robots: EnvCache, request: Request) -> None:
-        opener = list(_source(self.source).openers.values())[self.index]
-        with ExitStack() as stack:
-            episode = rerendered(opener(), self.config, robots, stack)
-            if self.writer:
-                self.writer.write(self.index, episode)
-            else:
-                for camera in episode.cameras:
-                    episode.frame(camera, 0)
+def _render(
+    source: Path, index: int, config: RenderConfig, writer: NativeWriter | None, robots: EnvCache, _: Request
+) -> None:
+    """Render and write one episode, in a worker. Without a writer, only try its first frames."""
+    opener = list(_source(source).openers.values())[index]
+    with ExitStack() as stack:
+        episode = rerendered(opener(), config, robots, stack)
+        if writer:
+            writer.write(index, episode)
+        else:
+            for camera in episode.cameras:
+                episode.frame(camera, 0)
 
 
 @bounded
@@ -163,9 +158,9 @@ def render_again(
     found.require_settled("rate")
     count = len(found.openers)
 
-    def job(index: int, writer: NativeWriter | None) -> _Render:
+    def job(index: int, writer: NativeWriter | None) -> partial[None]:
         own = {"shifts": [f"{VARIED}_{seed + index}" if s == VARIED else s for s in shifts]} if shifts else {}
-        return _Render(path, index, dataclasses.replace(config, options=options | own), writer)
+        return partial(_render, path, index, dataclasses.replace(config, options=options | own), writer)
 
     def fill(stage: Path) -> None:
         pool.call(job(0, None))

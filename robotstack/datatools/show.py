@@ -19,6 +19,7 @@ from robotstack.core.progress import progress, warn
 from robotstack.data.agreement import minority
 from robotstack.data.episode import Episode, spec_of, task_text
 from robotstack.data.formats.mapping import MappingLike
+from robotstack.data.formats.raw import failed_write_reported
 from robotstack.data.source import open_source
 from robotstack.data.video import encode_video
 from robotstack.datatools.audit import check_rows
@@ -49,10 +50,8 @@ def show_page(
             shown, and those that are unlike the rest come first.
     """
     source = open_source(folder, mapping)
-    page, names = (
-        Path(out or f"{source.path.resolve()}.html").expanduser(),
-        source.numbered(episodes).values(),
-    )
+    page = Path(out or f"{source.path.resolve()}.html").expanduser()
+    names = source.numbered(episodes).values()
     if len(names) > MAX_SHOWN:
         raise RobotstackError(
             f"That is {len(names)} episodes, and a page shows {MAX_SHOWN}. Choose some with --episodes."
@@ -70,7 +69,7 @@ def show_page(
                 warn(str(error))
             advance()
     source.report()
-    with _writing(page):
+    with failed_write_reported(page, "or choose another file"):
         title = source.path.resolve().name
         write_page(page, "episodes.html", folder=title, episodes=shown, notes=source.remarks())
     return page
@@ -109,7 +108,7 @@ def _piped_to(path: Path) -> Iterator[Path]:
             while reader.read(io.DEFAULT_BUFFER_SIZE):
                 pass
 
-    with _writing(path), tempfile.TemporaryDirectory() as scratch:
+    with failed_write_reported(path, "or choose another file"), tempfile.TemporaryDirectory() as scratch:
         path.parent.mkdir(parents=True, exist_ok=True)
         os.mkfifo(pipe := Path(scratch, "view.rrd"))
         # While we hold the pipe open too, opening it does not wait, and the reader sees no end.
@@ -119,16 +118,6 @@ def _piped_to(path: Path) -> Iterator[Path]:
             with held:
                 yield pipe
             copied.result()
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise RobotstackError(
-            f"Cannot write {path}: {error.strerror}. Free some disk space, or choose another file."
-        ) from error
 
 
 def _outliers(episodes: dict[str, Episode]) -> dict[str, Outlier]:

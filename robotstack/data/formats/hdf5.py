@@ -183,14 +183,8 @@ class StoredArray:
 
     def _require_small(self, size: int) -> None:
         if size > MAX_READ_BYTES:
-            raise ValueError(
-                f"/{self.name} claims {size / 1e6:.0f} MB in one piece, "
-                f"and the limit is {MAX_READ_BYTES / 1e6:.0f} MB"
-            )
-
-    def _require_unchanged(self, status: os.stat_result) -> None:
-        if status.st_size != self._file_size:
-            raise ValueError("it has changed since it was opened")
+            limit = f"the limit is {MAX_READ_BYTES / 1e6:.0f} MB"
+            raise ValueError(f"/{self.name} claims {size / 1e6:.0f} MB in one piece, and {limit}")
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -210,37 +204,30 @@ class StoredArray:
             rows = np.empty((stop - start, *self.shape[1:]), self.dtype)
             if not rows.size:
                 return rows
-            if self._offsets is None:
-                return self._read_with_h5py(start, stop)
-            self._fill(rows, start, self._offsets)
-            return rows
-
-    def _read_with_h5py(self, start: int, stop: int) -> np.ndarray:
-        status = self._path.stat()
-        self._require_unchanged(status)
-        if stop - start == 1 and 0 < self._block_rows * self._row_bytes <= _MAX_CACHED_BYTES:
-            # A compressed chunk is inflated whole, so the rows after this one come free.
-            first = start - start % self._block_rows
-            block = _cached_rows(self._path, self.name, first, first + self._block_rows, status.st_mtime_ns)
-            return block[start - first : stop - first].copy()
-        return _cached_rows.__wrapped__(self._path, self.name, start, stop, status.st_mtime_ns)
+            if (status := self._path.stat()).st_size != self._file_size:
+                raise ValueError("it has changed since it was opened")
+            if self._offsets is not None:
+                self._fill(rows, start, self._offsets)
+                return rows
+            if len(rows) == 1 and 0 < self._block_rows * self._row_bytes <= _MAX_CACHED_BYTES:
+                # A compressed chunk is inflated whole, so the rows after this one come free.
+                first = start - start % self._block_rows
+                block = _h5py_rows(self._path, self.name, first, first + self._block_rows, status.st_mtime_ns)
+                return block[start - first : stop - first].copy()
+            return _h5py_rows.__wrapped__(self._path, self.name, start, stop, status.st_mtime_ns)
 
     def _fill(self, rows: np.ndarray, start: int, offsets: np.ndarray) -> None:
-        descriptor = os.open(self._path, os.O_RDONLY)
-        try:
-            self._require_unchanged(os.fstat(descriptor))
+        with self._path.open("rb", buffering=0) as file:
             while len(rows):
                 block, skipped = divmod(start, self._block_rows)
                 piece, rows = rows[: self._block_rows - skipped], rows[self._block_rows - skipped :]
                 offset = int(offsets[block]) + skipped * self._row_bytes
-                if os.preadv(descriptor, [piece.data], offset) != piece.nbytes:
+                if os.preadv(file.fileno(), [piece.data], offset) != piece.nbytes:
                     raise ValueError(f"/{self.name} is cut short")
                 start += len(piece)
-        finally:
-            os.close(descriptor)
 
 
 @lru_cache(8)
-def _cached_rows(path: Path, name: str, start: int, stop: int, modified: int) -> np.ndarray:
+def _h5py_rows(path: Path, name: str, start: int, stop: int, modified: int) -> np.ndarray:
     with h5py.File(path, "r", locking=False) as file:
         return file[name][start:stop]

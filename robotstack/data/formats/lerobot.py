@@ -29,15 +29,7 @@ _VERSIONS = ("v3.0", "v2.1", "v2.0")
 _FIELD = re.compile(r"\{(\w+)(?::0([1-9])d)?\}")
 # FFmpeg's defaults would darken every frame by a level or two, and smear its colours.
 _TO_RGB = Interpolation.BICUBIC | Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    with damage_reported(path):
-        try:
-            yield
-        except (pa.ArrowException, AttributeError, IndexError) as error:
-            raise ValueError(str(error).partition("\n")[0]) from error
+_reading = partial(damage_reported, also=(pa.ArrowException, AttributeError, IndexError))
 
 
 def _text(path: Path) -> str:

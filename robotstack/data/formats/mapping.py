@@ -18,21 +18,9 @@ Keys = tuple[str, ...]
 and `a|b` takes the first that exists."""
 
 MAPPING_FILE = "mapping.toml"
-COLUMN_FIELDS = (
-    *("action", "qpos"),  # which every episode has
-    *(
-        "applied_action",
-        "qvel",
-        "effort",
-        "base_action",
-        "state",
-        "reward",
-        "success",
-        "time",
-        "intervention",
-    ),
-)
-"""The fields that name the arrays of the episode's column of the same name."""
+_OPTIONAL_VECTORS = ("applied_action", "qvel", "effort", "base_action", "state")
+COLUMN_FIELDS = ("action", "qpos", *_OPTIONAL_VECTORS, "reward", "success", "time", "intervention")
+"""The fields that name the arrays of the episode's column of the same name. The first two are required."""
 ARRAY_FIELDS = (*COLUMN_FIELDS, "cameras", "episode_ends")
 
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from robotstack.data.formats.mapping import DatasetMapping, as_fields
-from robotstack.data.formats.raw import RawEpisode
 
 ALOHA_RATE_HZ = 50.0
 MODEL_NOTE = "robosuite_model"
@@ -52,24 +51,12 @@ class Preset:
     """A JSON file of further attributes, from the episode's folder. `{}` stands for its file's stem."""
     ignored: tuple[str, ...] = ()
     """Arrays that only repeat what is read, and so are not reported as left out."""
-    stated: tuple[str, ...] = ()
-    """The settings that its files or its definition state, and so are not reported as assumptions."""
     note: str | None = None
-
-    def fits(self, raw: RawEpisode) -> bool:
-        return all(_holds(raw, *condition.split("=")) for condition in self.requires)
 
     def variant(self, **changes: Any) -> "Preset":
         """Return a copy in which these fields, its own or its mapping's, are changed."""
         own = {name: changes.pop(name) for name in changes.keys() & vars(self)}
         return replace(self, **own, mapping=self.mapping | DatasetMapping(**as_fields(changes)))
-
-
-def _holds(raw: RawEpisode, pattern: str, wanted: str | None = None) -> bool:
-    found = [raw.arrays[key].shape[-1:] for key in raw.find(pattern)]
-    if wanted is None:
-        return bool(found) or raw.value(pattern) is not None
-    return str(found[0][0] if found and found[0] else raw.value(pattern)) == wanted
 
 
 _ANY = Preset("your mapping", DatasetMapping(cameras=("**",), orientation="upright", task_key=_TASK_KEYS))
@@ -121,12 +108,7 @@ _LEROBOT = _ANY.variant(**LEROBOT_FEATURES).variant(
     state="extra.state|observation.environment_state",
     ignored=("timestamp", "frame_index", "episode_index", "task_index", "index", "next.done"),
 )
-_EXPORT = _LEROBOT.variant(
-    requires=(*_LEROBOT.requires, EXPORT_MARK),
-    colours="rgb",
-    units="radians",
-    stated=("colours", "units", "actions"),
-)
+_EXPORT = _LEROBOT.variant(requires=(*_LEROBOT.requires, EXPORT_MARK), colours="rgb", units="radians")
 _PICKLE = _ANY.variant(action="actions", reward="rewards", units="radians", actions="relative")
 _ISAAC_JOINTS = "obs/joint_pos|obs/robot_joint_pos|states/articulation/robot/joint_position"
 

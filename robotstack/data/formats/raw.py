@@ -17,7 +17,7 @@ from robotstack.core.errors import RobotstackError
 Array = Any
 """Anything with `shape`, `dtype`, `len`, and indexing by a row or by a slice of rows."""
 
-MAX_WIDTH = 100_000
+MAX_ROWS, MAX_WIDTH, MAX_CAMERAS = 1_000_000, 100_000, 64
 JPEG_START, PNG_START = b"\xff\xd8\xff", b"\x89PNG"
 _SHORTEST_IMAGE = 60  # bytes
 _NOT_COLOUR = re.compile(r"depth|segment|(?<![a-z])(seg|mask|normals?)(?![a-z])|^next_obs", re.IGNORECASE)
@@ -29,18 +29,41 @@ class UnreadableEpisode(RobotstackError):
 
 
 @contextmanager
-def damage_reported(path: Path, part: str = "") -> Iterator[None]:
-    """Turn whatever a broken file raises into one message that names it."""
+def damage_reported(path: Path, part: str = "", also: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+    """Turn what h5py raises for a broken file, and `also` these errors, into a message that names it."""
+    kinds: tuple[type[Exception], ...] = (OSError, ValueError, KeyError, TypeError, RuntimeError, *also)
     try:
         yield
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         reason = os.strerror(error.errno or 0)
         raise UnreadableEpisode(f"Cannot read {path}: {reason}. Check the path.") from error
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:  # h5py raises each of these
-        raise UnreadableEpisode(
-            f"{path} is damaged or incomplete: {part}{error}. "
-            "Restore it from a copy, or move it out of the folder."
-        ) from error
+    except kinds as error:
+        reason = part + str(error).partition("\n")[0]
+        advice = "Restore it from a copy, or move it out of the folder."
+        raise UnreadableEpisode(f"{path} is damaged or incomplete: {reason}. {advice}") from error
+
+
+@contextmanager
+def failed_write_reported(path: Path, advice: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = error.strerror or error
+        raise RobotstackError(f"Cannot write {path}: {reason}. Free some disk space, {advice}.") from error
+
+
+def require_limits(rows: int, cameras: int) -> None:
+    """Raise ValueError, as `require_finite` does too, so that the caller can name the file."""
+    if not 1 <= rows <= MAX_ROWS:
+        raise ValueError(f"it claims {rows:,} rows, and an episode has 1 to {MAX_ROWS:,}")
+    if cameras > MAX_CAMERAS:
+        raise ValueError(f"it claims {cameras} cameras, and the limit is {MAX_CAMERAS}")
+
+
+def require_finite(label: object, values: Array) -> None:
+    finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
+    if not finite.all():
+        raise ValueError(f"it has NaN or infinity in {label}, first at row {finite.argmin()}")
 
 
 @dataclass(frozen=True)
@@ -98,9 +121,8 @@ class RawEpisode:
         if not is_encoded(array):
             if len(array.shape) != 4 or array.dtype.kind not in "uif":
                 return False
-            _, first, middle, last = (
-                array.shape
-            )  # a camera's poses, as 3 x 4 or 4 x 4 matrices, are no frames
+            # A camera's poses, as 3 x 4 or 4 x 4 matrices, are no frames.
+            _, first, middle, last = array.shape
             return not 0 < middle <= 4 and (last in (3, 4) or first in (3, 4))
         try:
             rows = self.detach(array)

@@ -84,7 +84,9 @@ def resolve(raw: RawEpisode, given: DatasetMapping, first: Resolved | None, sour
     mapping = preset.mapping | inferred | stated | given
     unsettled = tuple(name for name in FALLBACK.settings() if getattr(mapping, name) is None)
     opencv = preset.opencv and not given.colours
-    vouched = {*(inferred | stated | given).settings(), *preset.stated, *unsettled}
+    vouched = {*(inferred | stated | given).settings(), *unsettled}
+    if raw.exported_info:  # our own export is written as its preset reads it
+        vouched |= {"colours", "units", "actions"}
     assumed = tuple(name for name in preset.mapping.settings() if name not in vouched)
     return Resolved(source, preset, given, FALLBACK | mapping, inferred, assumed, unsettled, opencv)
 
@@ -92,7 +94,7 @@ def resolve(raw: RawEpisode, given: DatasetMapping, first: Resolved | None, sour
 def _choose_preset(raw: RawEpisode, given: DatasetMapping, source: Path) -> Preset:
     if given.preset and given.preset not in PRESETS:
         raise unknown_name("preset", given.preset, PRESETS)
-    fitting = (preset for preset in PRESETS.values() if preset.fits(raw))
+    fitting = (each for each in PRESETS.values() if all(_holds(raw, mark) for mark in each.requires))
     preset = PRESETS[given.preset] if given.preset else next(fitting, CUSTOM)
     for name in ARRAY_FIELDS:
         for entry in getattr(given, name) or ():
@@ -104,6 +106,14 @@ def _choose_preset(raw: RawEpisode, given: DatasetMapping, source: Path) -> Pres
     if not raw.selected((preset.mapping | given).action):
         raise UnreadableEpisode(_advice(raw, source))
     return preset
+
+
+def _holds(raw: RawEpisode, mark: str) -> bool:
+    pattern, _, wanted = mark.partition("=")
+    found = [raw.arrays[key].shape[-1:] for key in raw.find(pattern)]
+    if not wanted:
+        return bool(found) or raw.value(pattern) is not None
+    return str(found[0][0] if found and found[0] else raw.value(pattern)) == wanted
 
 
 def _infer(raw: RawEpisode, mapping: DatasetMapping, settled: DatasetMapping) -> DatasetMapping:

@@ -56,9 +56,6 @@ class AlohaWriter:
             images = file.create_group("observations/images")
             (_store_jpeg if self._jpeg and episode.cameras else _store_raw)(images, episode)
 
-    def finish(self) -> None:
-        """These folders have no index."""
-
 
 def _frames(episode: Episode, camera: str) -> Iterator[np.ndarray]:
     return (episode.frame(camera, int(number)) for number in episode.frame_index(camera))

@@ -1,10 +1,10 @@
 """This module writes LeRobot's dataset format, version 3.0, with a table and a video for each episode."""
 
+import io
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from pyarrow import parquet
 
 from robotstack.core.config import to_plain
 from robotstack.core.errors import RobotstackError
-from robotstack.core.files import atomic_path, read_json, write_json, write_text
+from robotstack.core.files import atomic_path, read_json, write_bytes, write_json, write_text
 from robotstack.data.episode import UNKNOWN_ROBOT, Episode, spec_of, task_text
 from robotstack.data.formats import units
 from robotstack.data.formats.lerobot import EXTRAS_FILE, EXTRAS_VERSION, INFO_FILE
@@ -23,7 +23,6 @@ _CAMERA_PREFIX = "observation.images."
 _CHUNK = 1000  # files in a folder
 _FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
 _DATA_PATH, _VIDEO_PATH = f"data/{_FILE}.parquet", f"videos/{{video_key}}/{_FILE}.mp4"
-_QUANTILES = (1, 10, 50, 90, 99)
 _SAMPLED_FRAMES, _SAMPLED_SIDE = 100, 64  # for the images' statistics
 # LeRobot reads the tasks with pandas, and takes their text from the index.
 _PANDAS = {
@@ -37,9 +36,11 @@ _PANDAS = {
 
 
 class LeRobotWriter:
-    def __init__(self, folder: Path, *, interventions: bool = False) -> None:
-        """With `interventions`, demonstrations get that column too, since all episodes need the same."""
-        self._folder, self._interventions = folder, interventions
+    def __init__(self, folder: Path, columns: Collection[frozenset[str]]) -> None:
+        """`columns` are those that each episode has. LeRobot needs the same features in all."""
+        self._folder, some = folder, frozenset().union(*columns)
+        self._kept = some.intersection(*columns) | (some & {"applied_action", "intervention"})
+        self._lost = some - self._kept
         self._rows: list[dict[str, Any]] = []
         self._statistics: list[dict[str, Any]] = []
         self._tasks: dict[str, int] = {}
@@ -47,6 +48,8 @@ class LeRobotWriter:
         self._fps, self._robot = 0, ""
 
     def losses(self, episode: Episode) -> Iterator[str]:
+        if self._lost:
+            yield f"Left out, as not every episode has them: {', '.join(sorted(self._lost))}."
         if episode.cameras:
             yield "Frames become H.264 video, which is lossy, and lose their capture times."
         if episode.info.spec:
@@ -66,7 +69,7 @@ class LeRobotWriter:
         self._fps, self._robot = _fps(episode), _robot_type(episode)
         padding = self._padding(episode)
         columns: dict[str, Any] = {
-            **_columns(episode),
+            **_columns(episode, self._kept),
             **padding,
             "timestamp": (np.arange(length) / self._fps).astype(np.float32),
             "frame_index": np.arange(length),
@@ -125,7 +128,7 @@ class LeRobotWriter:
 
     def _padding(self, episode: Episode) -> dict[str, np.ndarray]:
         """Return the columns that it lacks and others have. Our reader leaves them out again."""
-        lacking = self._interventions and episode.intervention is None
+        lacking = "intervention" in self._kept and episode.intervention is None
         return {"intervention": np.ones(len(episode), bool)} if lacking else {}
 
     def _require_features(self, episode: Episode, columns: dict[str, np.ndarray]) -> None:
@@ -157,15 +160,9 @@ class LeRobotWriter:
                 "the same features in all. Convert the two kinds apart."
             )
 
-    @contextmanager
-    def _file(self, name: str) -> Iterator[BinaryIO]:
-        (path := self._folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with atomic_path(path) as partial, partial.open("wb") as file:
-            yield file
-
     def _table(self, name: str, table: pa.Table) -> None:
-        with self._file(name) as file:
-            parquet.write_table(table, file)
+        parquet.write_table(table, buffer := io.BytesIO())
+        write_bytes(self._folder / name, buffer.getvalue())
 
     def _video(self, name: str, episode: Episode, camera: str) -> dict[str, Any]:
         """Write one camera's video, and return the statistics of its colours."""
@@ -178,7 +175,8 @@ class LeRobotWriter:
                 if row % period == 0:
                     samples.append(frame[::stride, ::stride].reshape(-1, 3).copy())
 
-        with self._file(name) as file:
+        (path := self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with atomic_path(path) as partial, partial.open("wb") as file:
             # A key frame every other frame, as in LeRobot's own, since training seeks at random.
             write_video(file, frames(), self._fps, _pixel_format(*size), crf="17", g="2", bf="0")
         found = _statistics(np.concatenate(samples) / 255)
@@ -205,9 +203,9 @@ def _pixel_format(height: int, width: int) -> str:
     return "yuv444p" if height % 2 or width % 2 else "yuv420p"
 
 
-def _columns(episode: Episode) -> dict[str, np.ndarray]:
-    found = {theirs: episode.column(ours) for ours, theirs in LEROBOT_FEATURES.items()}
-    if episode.column("applied_action") is not None:
+def _columns(episode: Episode, kept: Collection[str]) -> dict[str, np.ndarray]:
+    found = {theirs: episode.column(ours) for ours, theirs in LEROBOT_FEATURES.items() if ours in kept}
+    if "applied_action" in kept:
         found |= {"action": episode.applied_action, REQUESTED_ACTION: episode.action}
     joints, actions = episode.joint_names, episode.action_names
     vectors = {"observation.state": joints, "action": actions, REQUESTED_ACTION: actions}
@@ -232,9 +230,7 @@ def _array(values: np.ndarray) -> pa.Array:
 def _statistics(rows: np.ndarray) -> dict[str, Any]:
     rows = rows.astype(np.float64)
     found = {name: getattr(rows, name)(0) for name in ("min", "max", "mean", "std")}
-    found |= zip(
-        (f"q{percent:02}" for percent in _QUANTILES), np.percentile(rows, _QUANTILES, 0), strict=True
-    )
+    found |= {f"q{percent:02}": np.percentile(rows, percent, 0) for percent in (1, 10, 50, 90, 99)}
     return {name: values.tolist() for name, values in found.items()} | {"count": [len(rows)]}
 
 

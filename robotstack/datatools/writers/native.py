@@ -45,9 +45,6 @@ class NativeWriter:
         elif episode.cameras and not self.lossless:
             yield "Frames become JPEG. `data convert --lossless` keeps them exactly."
 
-    def finish(self) -> None:
-        """Our folders have no index."""
-
 
 def copy_episodes(
     episodes: Mapping[int, Episode],
@@ -98,19 +95,13 @@ def _copy_rows(episode: NativeEpisode, rows: range, path: Path) -> None:
                     file[f"final/{name}"] = column[rows.stop : rows.stop + 1]
                 elif f"final/{name}" in source:
                     file[f"final/{name}"] = source[f"final/{name}"][:]
-            for camera in episode.cameras:
-                group = f"frames/{camera}"
-                _copy_frames(episode, camera, rows, source[group], file.create_group(group), path.parent)
+            for camera, size in episode.image_sizes.items():
+                group = source[f"frames/{camera}"]
+                wanted = np.append(group["index"], group.attrs["final"])[rows.start : rows.stop + 1]
+                times, renumbered = group["time"][:], {NO_FRAME: NO_FRAME}
+                with closing(FrameSpool(path.parent, group.attrs["encoding"], size)) as spool:
+                    for number in np.unique(wanted[wanted != NO_FRAME]).tolist():
+                        renumbered[number] = spool.append(episode.stored_frame(camera, number), times[number])
+                    *index, final = (renumbered[number] for number in wanted.tolist())
+                    spool.store(file.create_group(group.name), index, final)
         store_fingerprint(partial)
-
-
-def _copy_frames(
-    episode: NativeEpisode, camera: str, rows: range, source: h5py.Group, group: h5py.Group, scratch: Path
-) -> None:
-    wanted = np.append(episode.frame_index(camera), source.attrs["final"])[rows.start : rows.stop + 1]
-    times, renumbered = source["time"][:], {NO_FRAME: NO_FRAME}
-    with closing(FrameSpool(scratch, source.attrs["encoding"], episode.image_size(camera))) as spool:
-        for number in np.unique(wanted[wanted != NO_FRAME]).tolist():
-            renumbered[number] = spool.append(episode.stored_frame(camera, number), times[number])
-        *index, final = (renumbered[number] for number in wanted.tolist())
-        spool.store(group, index, final)

@@ -9,6 +9,7 @@ from typing import Any
 from robotstack.core import files
 from robotstack.core.errors import RobotstackError
 from robotstack.core.progress import notify
+from robotstack.data.formats.raw import failed_write_reported
 from robotstack.data.source import ORIGIN_FILE, STAGE_FOLDER
 
 FORMAT_VERSION = 1
@@ -44,17 +45,13 @@ def _fill_stage(stage: Path, identity: Mapping[str, Any], fill: Callable[[Path],
     for leftover in stage.rglob(f".*{files.PARTIAL_SUFFIX}"):
         leftover.unlink()
     try:
-        files.write_json(stage / ORIGIN_FILE, "dataset", FORMAT_VERSION, identity)
-        fill(stage)
-    except (RobotstackError, OSError) as error:
+        with failed_write_reported(stage.parent, "and the same command continues"):
+            files.write_json(stage / ORIGIN_FILE, "dataset", FORMAT_VERSION, identity)
+            fill(stage)
+    except RobotstackError:
         if not any(path.is_file() and path.parent / ORIGIN_FILE != path for path in stage.rglob("[!.]*")):
             shutil.rmtree(stage, ignore_errors=True)  # there is nothing to continue from
-        if isinstance(error, RobotstackError):
-            raise
-        raise RobotstackError(
-            f"Cannot write {stage.parent}: {error.strerror or error}. Free some disk space, and the same "
-            "command continues."
-        ) from error
+        raise
 
 
 def _digest(sources: Sequence[Path]) -> str:
