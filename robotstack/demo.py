@@ -85,6 +85,11 @@ def run_demo(
         harden_steps: The --steps of `harden`.
         task: A task with an expert, from `robotstack list tasks`, such as aloha/insertion.
     """
+    from robotstack.encoders.factory import make_encoder  # torch and scipy would slow --help
+    from robotstack.evaluation.comparison import paired_comparison
+    from robotstack.policies.acceleration import Accelerator
+    from robotstack.training.hardening.harden import harden
+
     folder = Path(out).expanduser()
     check_encoder_name(encoder)
     HardenConfig(steps=harden_steps)
@@ -105,9 +110,6 @@ def run_demo(
         )
     with exclusive_folder(folder):
         if not checkpoint_steps(plain):
-            from robotstack.encoders.factory import make_encoder
-            from robotstack.policies.acceleration import Accelerator
-
             # A download that fails, or a GPU that is not there, should show before minutes are spent.
             Accelerator(device)
             make_encoder(encoder)
@@ -118,21 +120,13 @@ def run_demo(
         notify(str(record(task, folder / DATA, count, image_size=recipe.image_size, frame_every=every)))
         notify(f"2/5 Training ACT on a frozen {encoder}")
         train(config)
-        score = partial(
-            evaluate,
-            episodes=episodes,
-            shifts=[ALL_SHIFTS],
-            shift_episodes=shift_episodes if scene.shifts else None,
-            device=device,
-        )
+        each = shift_episodes if scene.shifts else None
+        score = partial(evaluate, episodes=episodes, shifts=[ALL_SHIFTS], shift_episodes=each, device=device)
         if not hardens:
             notify(
                 f"{folder} began as a demo without hardening, and ends so. A new folder gets all five stages."
             )
             return score(plain, folder / EVALUATION)
-
-        from robotstack.evaluation.comparison import paired_comparison
-        from robotstack.training.hardening.harden import harden
 
         notify("3/5 Evaluating it in every condition")
         summaries = [score(plain, folder / PLAIN_EVALUATION)]

@@ -5,7 +5,6 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -128,46 +127,35 @@ def _cache() -> Finding:
     return Finding(True, f"Cache: {folder}, with {shutil.disk_usage(folder).free / 1e9:.0f} GB free.")
 
 
-@dataclass(frozen=True)
-class _Outcome:
-    actions: np.ndarray
-    loss: float
-    gradient: Tensor
-    milliseconds: float
-
-
 def _compare(accelerator: Accelerator) -> Iterator[Finding]:
     if accelerator.fast:
         notify("Compiling a small model, which takes about a minute.")
-    plain, fast = _exercise(Accelerator(str(accelerator.device), eager=True)), _exercise(accelerator)
+    eager = Accelerator(str(accelerator.device), eager=True)
+    eager_actions, eager_loss, eager_gradient, eager_ms = _exercise(eager)
+    actions, loss, gradient, ms = _exercise(accelerator)
     for stage, reason in accelerator.failures.items():
         yield Finding(
             False, f"Speed: training goes on without a {stage}, which failed ({reason}). {_FIXES[stage]}"
         )
-    loss = abs(fast.loss / plain.loss - 1)
-    cosine = float(torch.cosine_similarity(fast.gradient, plain.gradient, 0))
-    yield _verdict(
-        loss <= LOSS_TOLERANCE and cosine >= MIN_COSINE,
-        f"Update: {fast.milliseconds:.0f} ms as training runs it, and {plain.milliseconds:.0f} ms eagerly. "
-        f"The losses differ by {loss:.2%}, and the gradients' cosine is {cosine:.4f}.",
-    )
-    moved = float(np.abs(fast.actions - plain.actions).max())
-    yield _verdict(
-        moved <= ACTION_TOLERANCE,
-        f"Prediction: within {moved:.1g} of the eager one, in standard deviations of an action.",
-    )
-
-
-def _verdict(agrees: bool, found: str) -> Finding:
     fix = " That is too far apart. Train with --eager, and update PyTorch and any GPU's driver."
-    return Finding(agrees, found if agrees else found + fix)
+    gap, cosine = abs(loss / eager_loss - 1), float(torch.cosine_similarity(gradient, eager_gradient, 0))
+    update = (
+        f"Update: {ms:.0f} ms as training runs it, and {eager_ms:.0f} ms eagerly. "
+        f"The losses differ by {gap:.2%}, and the gradients' cosine is {cosine:.4f}."
+    )
+    agrees = gap <= LOSS_TOLERANCE and cosine >= MIN_COSINE
+    yield Finding(agrees, update if agrees else update + fix)
+    moved = float(np.abs(actions - eager_actions).max())
+    prediction = f"Prediction: within {moved:.1g} of the eager one, in standard deviations of an action."
+    agrees = moved <= ACTION_TOLERANCE
+    yield Finding(agrees, prediction if agrees else prediction + fix)
 
 
-def _exercise(accelerator: Accelerator) -> _Outcome:
-    """Predict with a small ACT, and fine-tune it on one batch of noise. This needs no download."""
+def _exercise(accelerator: Accelerator) -> tuple[np.ndarray, float, Tensor, float]:
+    """Return a small ACT's actions, and the loss, gradient and milliseconds of an update on noise."""
     config: Any = make_config("act", encoder="scratch:resnet10t", finetune=True, lr=1e-5, model=_MODEL)
     accelerator.seed(0)
-    encoder = make_encoder(config.encoder).set_trainable(True)
+    encoder = make_encoder(config.encoder).set_trainable(True)  # this one needs no download
     info = PolicyInfo({"top": _FRAME}, joint_names(), joint_names())
     policy = policy_class(config.method)(config.model, info, encoder).run_on(accelerator)
     assert isinstance(policy, ImitationPolicy)
@@ -188,4 +176,4 @@ def _exercise(accelerator: Accelerator) -> _Outcome:
         loss = learner.take_losses()[0]["loss"]  # which waits for the device
     milliseconds = 1e3 * (time.perf_counter() - started)
     gradient = torch.cat([each.grad.flatten() for each in policy.parameters() if each.grad is not None])
-    return _Outcome(actions, loss, gradient.double().cpu(), milliseconds)
+    return actions, loss, gradient.double().cpu(), milliseconds

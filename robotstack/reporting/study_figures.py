@@ -1,8 +1,8 @@
 """This module draws the plots of a study's report from its numbers."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -23,17 +23,12 @@ from robotstack.reporting.measurements import (
 from robotstack.reporting.pages import figure_uri, new_figure
 
 Rows = Sequence[Measurement]
+Plot = tuple[str, str, str | None]
+"""A question, a caption, and the picture as a data URI, or None if the study has no numbers for it."""
 _COLUMNS = 3
 _SCORE_LIMITS = (-0.03, 1.03)
 _DETAILS = ("r2_light", "r2_colour", "r2_clutter", "spearman")  # these are left to the tables
 _BARS = "Bars are 95% intervals, given three seeds or more."
-
-
-class Plot(NamedTuple):
-    question: str
-    caption: str
-    source: str | None
-    """The picture as a data URI, or None if the study has no numbers for it."""
 
 
 class Figures:
@@ -44,34 +39,34 @@ class Figures:
     def questions(self, numbers: Rows) -> Iterator[Plot]:
         """Yield a plot for each main question about one variant's numbers."""
         means = select(numbers, "ranks", scope=ALL, statistic="mean")
-        yield Plot(
+        yield (
             "Which encoder is best?",
             f"Each encoder's mean score. {_BARS} Further right is better.",
             self._intervals(sorted(means, key=lambda row: row.measure != SHIFTED), "measure"),
         )
-        yield Plot(
+        yield (
             "Could the lead be chance?",
             f"The leader's score minus each other's, from the same initial states. {_BARS} Further right is "
             "a larger lead, and a bar that crosses zero may be none.",
             self._intervals(_by_rival(select(numbers, "leads"), "leads by"), "scope", even=0),
         )
-        yield Plot(
+        yield (
             "A better encoder, or a treatment?",
             f"Each encoder's mean score, plain and treated. {_BARS} Further right is better.",
             self._intervals(select(numbers, "treatments"), "measure"),
         )
         kinds = select(numbers, "shifts", scope=ALL, statistic="Student")
-        yield Plot(
+        yield (
             "Which kind of shift costs most?",
             f"The mean score under each kind. {_BARS} Further right is better.",
             self._intervals([row for row in kinds if row.measure != SHIFTED], "measure"),
         )
-        yield Plot(
+        yield (
             "Do more demonstrations help?",
             "The unshifted IQM, or mean of the middle half of the scores. Higher is better.",
             self._curves(select(numbers, "demos"), "scope", "demonstrations", "IQM"),
         )
-        yield Plot(
+        yield (
             "Does a probe predict success?",
             "Each encoder's score against each probe. Higher is better, and points on a sloping line "
             "mean that the probe predicts. Squares are ViTs.",
@@ -82,7 +77,7 @@ class Figures:
         """Yield the plots of rliable and of Burns et al."""
         for scope, own in group_by(select(numbers, "ranks"), "scope").items():
             for measure, ranks in group_by(own, "measure").items():
-                yield Plot(
+                yield (
                     f"Does the {measure} order on {scope} tasks depend on the kind of average?",
                     f"{_BARS} Further right is better.",
                     self._intervals(ranks, "statistic"),
@@ -90,34 +85,34 @@ class Figures:
         plain = {(row.scope, row.encoder): row.value for row in select(numbers, "shifts", measure=IN_DOMAIN)}
         shifted = select(numbers, "shifts", measure=SHIFTED, statistic="Burns")
         pairs = [replace(row, at=plain[key]) for row in shifted if (key := (row.scope, row.encoder)) in plain]
-        yield Plot(
+        yield (
             "How much of its score does each encoder keep under shifts?",
             "Higher is better. Below the line, shifts cost success.",
             self._scatter(pairs, against=IN_DOMAIN),
         )
-        yield Plot(
+        yield (
             "How much do more distractors cost?",
             "Means, with Burns's bands of 1.96 standard errors over seeds. Higher is better.",
             self._curves(select(numbers, "distractors", statistic="Burns"), "scope", "distractors", "score"),
         )
         # The leading encoders fill one line of panels, and the table of numbers has every pair.
         leading = list(group_by(select(numbers, "improvement"), "encoder").values())[:_COLUMNS]
-        yield Plot(
+        yield (
             "How often does a run of one encoder beat a run of another?",
             "The probability of improvement. Right of the line is better for the encoder in the title.",
             self._intervals(_by_rival([row for own in leading for row in own], "beats"), "scope", even=0.5),
         )
-        yield Plot(
+        yield (
             "How many runs reach a given score?",
             "Performance profiles: the fraction of runs above each threshold. Higher is better.",
             self._curves(select(numbers, "profiles"), "measure", "threshold", "fraction of runs"),
         )
-        yield Plot(
+        yield (
             "Do other seeds give the same order?",
             "The IQM of two sets of seeds. Further right is better. A change of order is noise.",
             self._intervals(select(numbers, "seed_sets"), "statistic"),
         )
-        yield Plot(
+        yield (
             "Would more seeds help?",
             "The leader's intervals against the number of runs. Narrower is better.",
             self._curves(select(numbers, "runs"), "statistic", "runs on each task", ""),
@@ -130,7 +125,7 @@ class Figures:
         first = sorted(next(iter(group_by(rows, by).values())), key=lambda row: row.value or 0)
         order = list(dict.fromkeys(map(_label, [*first, *rows])))
         figure, panels = _panels(rows, by, 1 + 0.27 * len(order), sharey=True)
-        for axes, own in panels:
+        for axes, own in panels.items():
             for row in own:
                 place, colour = order.index(_label(row)), self._colours[row.encoder]
                 if row.low is not None and row.high is not None:
@@ -154,7 +149,7 @@ class Figures:
         if not rows:
             return None
         figure, panels = _panels(rows, by, 2.9)
-        for axes, own in panels:
+        for axes, own in panels.items():
             for encoder, curve in group_by(own, "encoder").items():
                 x, y, low, high = np.array([(r.at, r.value, r.low, r.high) for r in curve], float).T
                 axes.plot(x, y, marker=".", color=self._colours[encoder])
@@ -168,7 +163,7 @@ class Figures:
         if not rows:
             return None
         figure, panels = _panels(rows, "scope", 2.7)
-        for axes, own in panels:
+        for axes, own in panels.items():
             for row in own:
                 marker = "s" if row.note == "ViT" else "o"
                 axes.plot(row.at, row.value or 0, marker, color=self._colours[row.encoder])
@@ -187,30 +182,26 @@ class Figures:
             axes.set(ylim=_SCORE_LIMITS)
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         handles = [Line2D([], [], marker="o", linestyle="", color=own) for own in self._colours.values()]
-        columns = -(-len(handles) // 10)
-        figure.legend(
-            handles, list(self._colours), loc="outside right upper", frameon=False, fontsize=8, ncols=columns
-        )
+        style = {"frameon": False, "fontsize": 8, "ncols": math.ceil(len(handles) / 10)}
+        figure.legend(handles, list(self._colours), loc="outside right upper", **style)
         return figure_uri(figure)
 
 
-def _panels(
-    rows: Rows, by: str, height: float, sharey: bool = False
-) -> tuple[Figure, list[tuple[Axes, Rows]]]:
+def _panels(rows: Rows, by: str, height: float, sharey: bool = False) -> tuple[Figure, dict[Axes, Rows]]:
     """Make a figure with a titled panel for each value of the attribute `by`, and deal out the rows."""
     groups = group_by(rows, by)
     if len(groups) <= (5 if sharey else _COLUMNS):  # panels that share an axis need less room
         columns = len(groups)
     else:
         columns = 2 if len(groups) == 4 else _COLUMNS
-    lines = -(-len(groups) // columns)
+    lines = math.ceil(len(groups) / columns)
     figure = new_figure(9.5 if columns > 1 else 5.8, height * lines)
     grid = figure.subplots(lines, columns, squeeze=False, sharey=sharey).ravel()
     for axes in grid[len(groups) :]:
         axes.remove()
     for axes, name in zip(grid, groups, strict=False):
         axes.set_title(name, fontsize=10)
-    return figure, list(zip(grid, groups.values(), strict=False))
+    return figure, dict(zip(grid, groups.values(), strict=False))
 
 
 def _by_rival(pairs: Rows, verb: str) -> Rows:

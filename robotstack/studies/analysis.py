@@ -19,14 +19,17 @@ from robotstack.studies.results import PolicyScores, StudyScores, samples
 _DRAWS = 2000  # for curves and pairs, which have many points
 _THRESHOLDS = np.linspace(0, 0.95, 20).round(2).tolist()
 _DISTRACTORS = {IN_DOMAIN: 0, "distractor_easy": 1, "distractor_medium": 3, "distractor_hard": 9}
-_BURNS_PREDICTORS = ("burns_jaccard", "burns_in_domain", "burns_imagenet", "burns_shape_bias")
+_BURNS_MEASURES = ("burns_shifted", "burns_jaccard", "burns_in_domain", "burns_imagenet", "burns_shape_bias")
 _BASELINES = ("whole_image", "loss_of_the_mean", "diagonal_by_chance")  # the same for every encoder
 
 
 def analyse(results: StudyScores) -> list[Measurement]:
     probes = list(_probes(results))
     numbers = [cell for policy in results.policies for cell in _cells(policy)]
-    numbers += [*_eliminations(results), *probes, *_published(results)]
+    for (variant, encoder), left in results.eliminated.items():
+        keys: dict[str, Any] = {"variant": variant, "encoder": encoder, "at": left.by, "count": left.played}
+        numbers.append(Measurement(table="race", value=left.played / left.planned, **keys))
+    numbers += [*probes, *_published(results)]
     for variant, policies in group_by(results.policies, "variant").items():
         final = with_most_demos(policies)
         suites = group_by(final, "suite")
@@ -73,12 +76,6 @@ def _cells(policy: PolicyScores) -> Iterator[Measurement]:
         yield Measurement(table="cells", value=policy.scores.get(name), low=low, high=high, **keys)
         if score.get("unstable"):
             yield Measurement(table="unstable", value=score["unstable"], **keys)
-
-
-def _eliminations(results: StudyScores) -> Iterator[Measurement]:
-    for (variant, encoder), left in results.eliminated.items():
-        keys: dict[str, Any] = {"variant": variant, "encoder": encoder, "at": left.by, "count": left.played}
-        yield Measurement(table="race", value=left.played / left.planned, **keys)
 
 
 def _treatments(policies: Sequence[PolicyScores], **keys: Any) -> Iterator[Measurement]:
@@ -153,7 +150,9 @@ def _comparisons(
             found = estimate(aggregates.iqm, half, draws=_DRAWS)
             yield _row("seed_sets", found, half, encoder=encoder, statistic=name, **keys)
     best = [by_encoder[name] for name in order[:2]]
-    for runs in _run_counts(len(best[0]) if best else 0):
+    if not best or len(best[0]) <= aggregates.MIN_RUNS:
+        return
+    for runs in np.unique(np.geomspace(aggregates.MIN_RUNS, len(best[0]), 8).round().astype(int)).tolist():
         for name, statistic in AGGREGATES.items():
             found = estimate(statistic, best[0][:runs], draws=_DRAWS)
             yield _row("runs", found, best[0][:runs], encoder=order[0], statistic=name, at=runs, **keys)
@@ -161,12 +160,6 @@ def _comparisons(
             found = estimate(aggregates.improvement, *(scores[:runs] for scores in best), draws=_DRAWS)
             name = f"chance of beating {order[1]}"
             yield _row("runs", found, best[0][:runs], encoder=order[0], statistic=name, at=runs, **keys)
-
-
-def _run_counts(seeds: int) -> list[int]:
-    if seeds <= aggregates.MIN_RUNS:
-        return []
-    return sorted(set(np.geomspace(aggregates.MIN_RUNS, seeds, 8).round().astype(int).tolist()))
 
 
 def _probes(results: StudyScores) -> Iterator[Measurement]:
@@ -213,18 +206,15 @@ def _correlations(
 
 def _published(results: StudyScores) -> Iterator[Measurement]:
     """Yield the papers' own scores, and the correlations among those of Burns's 15 encoders."""
-    published: dict[str, dict[str, float]] = defaultdict(dict)
-    for encoder, row in catalogue().items():
-        for measure, percent in row.scores.items():
-            published[measure][encoder] = percent / 100
-    for encoder in filter(catalogue().__contains__, results.manifest.encoders):
-        for measure in catalogue()[encoder].scores:
-            value = round(published[measure][encoder], 6)
-            yield Measurement(
-                table="published", encoder=encoder, measure=measure, value=value, note="published"
-            )
+    scores = {encoder: row.scores for encoder, row in catalogue().items()}
+    for encoder in results.manifest.encoders:
+        for measure, percent in scores.get(encoder, {}).items():
+            keys: dict[str, Any] = {"encoder": encoder, "measure": measure, "note": "published"}
+            yield Measurement(table="published", value=round(percent / 100, 6), **keys)
     if results.manifest.paper == "burns":
-        predictors = {measure: published[measure] for measure in _BURNS_PREDICTORS}
-        yield from _correlations(
-            predictors, published["burns_shifted"], results.families, "published", SHIFTED
-        )
+        columns = {
+            measure: {encoder: own[measure] / 100 for encoder, own in scores.items() if measure in own}
+            for measure in _BURNS_MEASURES
+        }
+        shifted = columns.pop("burns_shifted")
+        yield from _correlations(columns, shifted, results.families, "published", SHIFTED)

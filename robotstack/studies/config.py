@@ -15,7 +15,7 @@ from robotstack.evaluation.evaluate import MAX_EPISODES
 from robotstack.sim.shifts import UNSHIFTED
 from robotstack.training.config import STATE, ImitationConfig
 from robotstack.training.hardening.config import HardenConfig
-from robotstack.training.recipes import find_method
+from robotstack.training.recipes import Method, find_method
 
 # The grid or the runner sets these settings of `train`. The values say where to give each instead.
 _RESERVED = {
@@ -26,7 +26,6 @@ _RESERVED = {
     **dict.fromkeys(("out", "device", "workers"), "the study command's flags"),
     **{key: f"the grid's {key}" for key in ("data", "demos", "cameras", "protocol", "image_size", "quality")},
 }
-_RESERVED_IN_HARDENING = {"seed", "demos", "device"}
 
 Treatment = Literal["augmented", "hardened", "augmented+hardened"]
 Episodes = Annotated[int, Between(1, MAX_EPISODES)]
@@ -87,13 +86,9 @@ class Grid(Bounded):
             raise RobotstackError(f"{method.title} needs a frame on every row. Leave out frame_every.")
         for key in sorted(self.train.keys() & _RESERVED.keys()):
             raise RobotstackError(f"A study sets train.{key} itself. Use {_RESERVED[key]}.")
-        self._check_treatments()
+        self._check_treatments(method)
 
-    def treatments_of(self, encoder: str) -> tuple[Treatment, ...]:
-        return self.treatments if encoder != STATE and encoder in (self.treated_encoders or [encoder]) else ()
-
-    def _check_treatments(self) -> None:
-        method = find_method(self.method)
+    def _check_treatments(self, method: Method) -> None:
         _require_choices(treatments=self.treatments or None, treated_encoders=self.treated_encoders)
         steps = {step for treatment in self.treatments for step in treatment.split("+")}
         if self.treated_encoders and not steps:
@@ -110,7 +105,7 @@ class Grid(Bounded):
             raise RobotstackError(
                 "The treatment sets train.augment, which the plain policies must lack. Leave it out."
             )
-        for key in sorted(self.hardening.keys() & _RESERVED_IN_HARDENING):
+        for key in sorted(self.hardening.keys() & {"seed", "demos", "device"}):
             raise RobotstackError(f"A study sets hardening.{key} itself. Leave it out.")
         from_plain(HardenConfig, self.hardening, "A grid's hardening")
 

@@ -20,7 +20,6 @@ from robotstack.reporting.measurements import group_by
 FORMAT_VERSION = 1
 STUDY_FILE = "study.json"
 BEST_RETURN = 1000  # of dm-control's tasks, which have no success
-_MANIFEST_LOCK, _RUNNER_LOCK = ".study.lock", ".runner-{}.lock"
 Kind = Literal["record", "encode", "train", "harden", "evaluate", "probe"]
 Results = dict[str, dict[str, Any]]
 """The results of finished jobs, by their ids."""
@@ -129,14 +128,14 @@ class StudyFolder:
                         f"Another study, or another version of this one, is running in {self.path}. "
                         "Wait for it, or choose another folder."
                     )
-                stack.enter_context(filelock.FileLock(self.path / _RUNNER_LOCK.format(uuid.uuid4().hex)))
+                stack.enter_context(filelock.FileLock(self.path / f".runner-{uuid.uuid4().hex}.lock"))
             yield
 
     def locked(self) -> filelock.AcquireReturnProxy:
         """Wait to be the only one who reads or writes the manifest and the report."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            return filelock.FileLock(self.path / _MANIFEST_LOCK).acquire()
+            return filelock.FileLock(self.path / ".study.lock").acquire()
         except OSError as error:
             raise RobotstackError(
                 f"Cannot lock {self.path}: {error.strerror}. "
@@ -144,7 +143,7 @@ class StudyFolder:
             ) from error
 
     def _has_runners(self) -> bool:
-        for path in self.path.glob(_RUNNER_LOCK.format("*")):
+        for path in self.path.glob(".runner-*.lock"):
             try:
                 with filelock.FileLock(path, blocking=False):
                     path.unlink()  # its runner has ended
@@ -166,18 +165,20 @@ class StudyFolder:
         return self._file("result", job).exists()
 
     def results(self, jobs: Iterable[str]) -> Results:
-        return {job: self._read("result", job) for job in jobs if self.done(job)}
+        done = filter(self.done, jobs)
+        return {job: read_json(self._file("result", job), "result", FORMAT_VERSION) for job in done}
 
     def failure(self, job: str) -> str | None:
-        failed = self._file("failure", job).exists() and not self.done(job)
-        return self._read("failure", job)["reason"] if failed else None
+        failed = (path := self._file("failure", job)).exists() and not self.done(job)
+        return read_json(path, "failure", FORMAT_VERSION)["reason"] if failed else None
 
     def finish(self, job: Job, result: dict[str, Any]) -> None:
-        self._write("result", job, result)
+        write_json(self._file("result", job.id), "result", FORMAT_VERSION, {"label": job.label} | result)
         self._file("failure", job.id).unlink(missing_ok=True)
 
     def fail(self, job: Job, reason: str) -> None:
-        self._write("failure", job, {"reason": reason})
+        content = {"label": job.label, "reason": reason}
+        write_json(self._file("failure", job.id), "failure", FORMAT_VERSION, content)
 
     def place(self, kind: str, key: str) -> Path:
         """Return the path for this key under `data`, `runs`, `evaluations`, `probes` or `logs`."""
@@ -187,9 +188,3 @@ class StudyFolder:
 
     def _file(self, kind: str, job: str) -> Path:
         return self.place(f"{kind}s", job).with_suffix(".json")
-
-    def _read(self, kind: str, job: str) -> dict[str, Any]:
-        return read_json(self._file(kind, job), kind, FORMAT_VERSION)
-
-    def _write(self, kind: str, job: Job, content: dict[str, Any]) -> None:
-        write_json(self._file(kind, job.id), kind, FORMAT_VERSION, {"label": job.label} | content)

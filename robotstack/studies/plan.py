@@ -16,16 +16,15 @@ from robotstack.core.robot import RobotSpec
 from robotstack.data.dataset import episode_files, open_dataset
 from robotstack.encoders.catalogue import is_pretrained
 from robotstack.encoders.config import split_prefix
-from robotstack.evaluation.evaluate import conditions, shift_fingerprints, shift_kinds
 from robotstack.probes.config import PROBES, EpisodeProbe, JaccardProbe, ProbeConfig
 from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.jobs import ReadSpec
 from robotstack.runtime.pool import Pool
 from robotstack.sim.shifts import KINDS_WITH_DISTRACTORS, UNSHIFTED
-from robotstack.studies.config import AUGMENTED, HARDENED, Grid, Study, read_study
+from robotstack.studies.config import AUGMENTED, HARDENED, Study, read_study
 from robotstack.studies.jobs import Job, Kind, Manifest, PolicyEntry, ProbeEntry, digest
 from robotstack.studies.race import episode_order, round_ends
-from robotstack.studies.sources import DataSource, grid_sources
+from robotstack.studies.sources import DataSource
 from robotstack.training.config import STATE, ImitationConfig, RunConfig
 from robotstack.training.demonstrations import data_identity
 from robotstack.training.recipes import base_config, find_method, make_config
@@ -47,13 +46,13 @@ def read_plan(file: str | Path, race: bool = False, **resources: Any) -> "Plan":
 
 class Plan:
     def __init__(self, study: Study) -> None:
-        sizes = (
-            len(grid.data or grid.tasks or ())
-            * len(grid.cameras or [0])
-            * len(grid.demos or [0])
-            * (1 + len(grid.treatments))
+        self.sources = [
+            DataSource(grid, place, view)
             for grid in study.grid
-        )
+            for place in grid.data or grid.tasks or ()
+            for view in grid.cameras or [None]
+        ]
+        sizes = (len(source.grid.demos or [0]) * (1 + len(source.grid.treatments)) for source in self.sources)
         if (count := sum(sizes) * len(study.encoders) * len(study.seeds)) > MAX_POLICIES:
             raise RobotstackError(f"It has {count:,} policies, and the limit is {MAX_POLICIES:,}. Split it.")
         self.study = study
@@ -61,15 +60,15 @@ class Plan:
         """The jobs, by id. A job comes after those that it needs."""
         self.rounds: dict[str, Job] = {}
         """With `race`, further jobs, each of which rolls out a part of an evaluation."""
-        self.sources = [(grid, source) for grid in study.grid for source in grid_sources(grid)]
         self.policies: dict[tuple[Any, ...], PolicyEntry] = {}
         self._probes: list[ProbeEntry] = []
         self._probes_of_user_data: list[ProbeConfig] = []
         self._methods: dict[str, None] = {}
-        self._weights, self._shifts = cache(self._weights_of), cache(_shifts_of)
-        for (grid, source), encoder in itertools.product(self.sources, study.encoders):
-            for treatment in ("", *grid.treatments_of(encoder)):
-                self._add_policies(grid, source, encoder, treatment)
+        for source, encoder in itertools.product(self.sources, study.encoders):
+            self._add_policies(source, encoder, "")
+            if encoder != STATE and encoder in (source.grid.treated_encoders or study.encoders):
+                for treatment in source.grid.treatments:
+                    self._add_policies(source, encoder, treatment)
         if study.race:
             self._add_rounds()
         for table in study.probe:
@@ -87,7 +86,7 @@ class Plan:
                 from robotstack.encoders.factory import named_config
 
                 named_config(name)
-        views = [(source.scene, source.cameras) for _, source in self.sources if source.scene]
+        views = [(source.scene, source.cameras) for source in self.sources if source.scene]
         scenes = list(dict(views))
         with Pool() as pool:
             specs = dict(zip(scenes, pool.run(map(ReadSpec, scenes)), strict=True))
@@ -134,7 +133,7 @@ class Plan:
         self.jobs.setdefault(key, Job(key, kind, label, batch or key, needs, settings))
         return key
 
-    def _weights_of(self, encoder: str) -> tuple[dict[str, str], Any]:
+    def _weights(self, encoder: str) -> tuple[dict[str, str], Any]:
         """Return the `weights` setting, and what tells this file from another of its name."""
         if encoder not in self.study.weights:
             return {}, None
@@ -148,12 +147,12 @@ class Plan:
         if source.folder or not episodes:
             return ()
         settings = {"scene": to_plain(source.scene), "cameras": source.cameras, "episodes": episodes}
-        settings |= {"frame_every": source.frame_every, "recording": source.key}
+        settings |= {"frame_every": source.grid.frame_every, "recording": source.key}
         label = f"{episodes} episodes of {source.label}"
         return (self._add("record", label, source.identity(episodes), settings, (), source.key),)
 
-    def _add_policies(self, grid: Grid, source: DataSource, encoder: str, treatment: str) -> None:
-        method, steps = find_method(grid.method), treatment.split("+")
+    def _add_policies(self, source: DataSource, encoder: str, treatment: str) -> None:
+        grid, method, steps = source.grid, find_method(source.grid.method), treatment.split("+")
         weights, stamp = self._weights(encoder)
         settings = {**grid.train, "encoder": encoder, **weights}
         if source.scene:
@@ -170,7 +169,7 @@ class Plan:
         config = override(base_config(grid.method, preset, None, {}), settings, "A grid's train")
         finetunes = make_config(grid.method, preset=preset, **grid.train).finetune
         variant = grid.name or f"{method.title}, {'fine-tuned' if finetunes else 'frozen'}"
-        self._methods[_described(variant, grid, source, config, preset)] = None
+        self._methods[_described(variant, source, config, preset)] = None
         trained = f"{variant}, {AUGMENTED}" if AUGMENTED in steps else variant
         variant += f", {treatment}" if treatment else ""
 
@@ -201,23 +200,21 @@ class Plan:
             entry = (variant, encoder, source.suite, source.label, demos, seed)
             if entry in self.policies:
                 raise RobotstackError(f"Two grids give the policy {label}. Give one of them another name.")
-            evaluations = self._add_evaluations(grid, source, job, label)
-            self.policies[entry] = PolicyEntry(*entry, job, *evaluations, treatment)
+            evaluations = self._add_evaluations(source, job, label)
+            self.policies[entry] = PolicyEntry(*entry, job, evaluations, source.kinds, treatment)
 
-    def _add_evaluations(
-        self, grid: Grid, source: DataSource, run: str, label: str
-    ) -> tuple[dict[str, str], dict[str, str]]:
+    def _add_evaluations(self, source: DataSource, run: str, label: str) -> dict[str, str]:
         if source.scene is None:
-            return {}, {}
-        task, batch, jobs = source.scene.task, digest("of", run), {}
-        kinds, fingerprints = self._shifts(task, grid.shifts)
-        for name in (UNSHIFTED, *kinds):
-            settings = {"run": run, "task": task, "condition": name, "episodes": grid.episodes}
-            settings["distractors"] = grid.distractors if kinds.get(name) in KINDS_WITH_DISTRACTORS else None
-            if name in fingerprints:
-                settings["fingerprint"] = fingerprints[name]
+            return {}
+        grid, batch, jobs = source.grid, digest("of", run), {}
+        for name in (UNSHIFTED, *source.kinds):
+            settings = {"run": run, "task": source.scene.task, "condition": name, "episodes": grid.episodes}
+            distracted = source.kinds.get(name) in KINDS_WITH_DISTRACTORS
+            settings["distractors"] = grid.distractors if distracted else None
+            if name in source.fingerprints:
+                settings["fingerprint"] = source.fingerprints[name]
             jobs[name] = self._add("evaluate", f"{label}, {name}", settings, settings, (run,), batch)
-        return jobs, kinds
+        return jobs
 
     def _add_rounds(self) -> None:
         planned: dict[str, int] = {}
@@ -272,16 +269,19 @@ class Plan:
         """Yield each job's label, settings, further inputs and needs. The default data is the grids'."""
         if config.data or getattr(config, "robot", None):
             self._probes_of_user_data.append(config)
-            data = {"data": str(config.data.expanduser().absolute())} if config.data else {}
-            yield str(table.get("data") or table["robot"]), {"recipe": {**table, **data}}, _stamp(config), ()
+            folder = config.data and config.data.expanduser().absolute()
+            data = {"data": str(folder)} if folder else {}
+            # Episodes are identified by their content, and a folder of images by its path alone.
+            stamp = data_identity(open_dataset(folder)) if folder and episode_files(folder) else None
+            yield str(table.get("data") or table["robot"]), {"recipe": {**table, **data}}, stamp, ()
             return
-        known = [source.scene.task for _, source in self.sources if source.scene]
+        known = [source.scene.task for source in self.sources if source.scene]
         for task in set(from_plain(list[str], tasks or [], "A probe's tasks")) - set(known):
             raise unknown_name("task of the grids", task, dict.fromkeys(known))
-        for grid, source in {source.label: (grid, source) for grid, source in self.sources}.values():
+        for source in {source.label: source for source in self.sources}.values():
             if tasks and not (source.scene and source.scene.task in tasks):
                 continue
-            recipe = {"cameras": source.cameras, **table}
+            grid, recipe = source.grid, {"cameras": source.cameras, **table}
             if isinstance(config, JaccardProbe) and source.scene:
                 scene = {"robot": source.scene.task, "protocol": source.scene.options.protocol}
                 yield source.label, {"recipe": scene | recipe}, None, ()
@@ -291,29 +291,16 @@ class Plan:
                 yield source.label, work, source.identity(demos), self._record(source, demos)
 
 
-def _shifts_of(task: str, shifts: tuple[str, ...]) -> tuple[dict[str, str], dict[str, str]]:
-    """Return each shifted condition's kind, and the fingerprints of those that have one."""
-    kinds = shift_kinds(task, conditions(task, shifts))
-    return kinds, shift_fingerprints(task, kinds)
-
-
-def _stamp(config: ProbeConfig) -> Any:
-    """Identify a probe's episodes by their content. A folder of images is identified by its path alone."""
-    if config.data and episode_files(config.data.expanduser()):
-        return data_identity(open_dataset(config.data))
-    return None
-
-
-def _described(variant: str, grid: Grid, source: DataSource, config: RunConfig, preset: str) -> str:
+def _described(variant: str, source: DataSource, config: RunConfig, preset: str) -> str:
     """Describe a grid's settings for the report."""
-    parts = [f"the preset {preset}" + "".join(f", {key} = {value}" for key, value in grid.train.items())]
+    grid = source.grid
+    train, hardening = ([f"{key} = {own[key]}" for key in own] for own in (grid.train, grid.hardening))
+    parts = [", ".join([f"the preset {preset}", *train])]
     if source.scene and source.scene.options.protocol and not source.folder:
         size = "{} x {} pixels".format(*grid.image_size) if grid.image_size else "the protocol's image size"
         parts += [f"the protocol {source.scene.options.protocol}", size, f"{grid.quality} render quality"]
-    if grid.hardening:
-        parts.append(
-            "hardening with " + ", ".join(f"{key} = {value}" for key, value in grid.hardening.items())
-        )
+    if hardening:
+        parts.append(f"hardening with {', '.join(hardening)}")
     if grid.frame_every > 1:
         parts.append(f"a frame on one row in {grid.frame_every}")
     if source.scene:

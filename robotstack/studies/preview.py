@@ -67,7 +67,7 @@ def time_left(plan: Plan, left: Sequence[Job], results: Results, workers: int | 
 
 def disk_needs(plan: Plan, specs: Mapping[EnvConfig, RobotSpec], jobs: Sequence[Job]) -> Counter[str]:
     """Estimate how many bytes these jobs add, by what the bytes hold."""
-    sources = {str(source.folder or source.key): source for _, source in plan.sources}
+    sources = {str(source.folder or source.key): source for source in plan.sources}
     needs: Counter[str] = Counter()
     frozen, buffer = {}, 0
     for job in jobs:

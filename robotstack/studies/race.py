@@ -22,8 +22,6 @@ _FRACTIONS = (1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4)  # of the episodes, after each 
 class Elimination:
     by: str
     """The encoder that beat it."""
-    round: int
-    """The last round in which it took part, counted from 0."""
     played: int
     planned: int
     """The episodes that it had in each condition, and those that it would have had."""
@@ -41,7 +39,7 @@ def episode_order(episodes: int, *cell: Any) -> list[int]:
 
 def eliminations(policies: Sequence[PolicyEntry], results: Results) -> dict[tuple[str, str], Elimination]:
     """Return the eliminations by variant and encoder. Only results decide, so resuming changes none."""
-    from robotstack.evaluation.sequential import eliminations, log_threshold  # scipy would slow --help
+    from robotstack.evaluation import sequential  # scipy would slow --help
 
     found = {}
     for variant, own in group_by([entry for entry in policies if entry.rounds], "variant").items():
@@ -49,11 +47,11 @@ def eliminations(policies: Sequence[PolicyEntry], results: Results) -> dict[tupl
         names, planned = list(by_encoder), own[0].episodes
         if len(names) > 1 and planned and (stops := round_ends(planned)):
             scores = np.stack([_weighted_scores(entries, results, stops) for entries in by_encoder.values()])
-            for loser, end in eliminations(
-                scores, log_threshold(len(names)), planned=planned, stops=stops
+            threshold = sequential.log_threshold(len(names))
+            for loser, end in sequential.eliminations(
+                scores, threshold, planned=planned, stops=stops
             ).items():
-                last_round = stops.index(end.looks)
-                found[variant, names[loser]] = Elimination(names[end.by], last_round, end.looks, planned)
+                found[variant, names[loser]] = Elimination(names[end.by], end.looks, planned)
     return found
 
 

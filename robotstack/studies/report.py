@@ -1,12 +1,14 @@
-"""This module reports on a study: it stores the numbers, draws conclusions, and has the page written."""
+"""This module reports on a study: it stores the numbers, draws conclusions, and writes the page."""
 
 import csv
 import dataclasses
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+
+import matplotlib
 
 from robotstack.core.files import write_json, write_text
 from robotstack.evaluation.aggregates import MIN_RUNS
@@ -19,10 +21,11 @@ from robotstack.reporting.measurements import (
     group_by,
     select,
 )
-from robotstack.reporting.pages import REPORT_FILE
-from robotstack.reporting.study_page import write_study_page
+from robotstack.reporting.pages import REPORT_FILE, data_uri, write_page
+from robotstack.reporting.study_figures import Figures
+from robotstack.reporting.study_tables import correlation_table, probe_table, published_table, score_tables
 from robotstack.studies.analysis import analyse
-from robotstack.studies.jobs import FORMAT_VERSION, ProbeEntry, StudyFolder
+from robotstack.studies.jobs import FORMAT_VERSION, Manifest, StudyFolder
 from robotstack.studies.results import StudyScores
 from robotstack.training.config import STATE
 
@@ -39,16 +42,17 @@ def write_study_report(folder: str | Path) -> list[str]:
         manifest, numbers = results.manifest, analyse(results)
         found = conclusions(numbers, manifest.encoders)
         plain = [dataclasses.asdict(row) for row in numbers]
-        write_json(
-            study.path / "numbers.json", "numbers", FORMAT_VERSION, {"answers": found, "numbers": plain}
-        )
+        stored = {"answers": found, "numbers": plain}
+        write_json(study.path / "numbers.json", "numbers", FORMAT_VERSION, stored)
         write_text(study.path / "numbers.csv", _csv(plain))
-        write_study_page(
+        trained = (entry for entry in manifest.policies if entry.job in results.by_job)
+        write_page(
             study.path / REPORT_FILE,
-            numbers,
-            manifest.encoders,
-            {name: _probe_pictures(study, own) for name, own in group_by(manifest.probes, "name").items()},
-            treated={entry.variant for entry in manifest.policies if entry.treatment},
+            "study.html",
+            sections=_sections(manifest, numbers),
+            probes=list(_probe_sections(study, manifest, numbers)),
+            published=published_table(numbers),
+            published_fits=correlation_table(select(numbers, "correlations", variant="published")),
             manifest=manifest,
             conclusions=found,
             seeds=len(group_by(manifest.policies, "seed")),
@@ -57,9 +61,7 @@ def write_study_report(folder: str | Path) -> list[str]:
             jobs=len(manifest.labels) - len(results.skipped),
             in_rounds=any(entry.rounds for entry in manifest.policies),
             failures=results.failures(),
-            unevaluated=[
-                own for own in manifest.policies if not own.evaluations and own.job in results.by_job
-            ],
+            unevaluated=[entry for entry in trained if not entry.evaluations],
         )
     return found
 
@@ -75,15 +77,28 @@ def _csv(plain: Sequence[dict[str, Any]]) -> str:
     return text.getvalue()
 
 
-def _probe_pictures(folder: StudyFolder, entries: Sequence[ProbeEntry]) -> dict[bytes, str]:
-    """Return a probe's pictures with their captions, for its first data only, which keeps the page small."""
-    pictures: dict[bytes, str] = {}
-    for entry in entries:
-        path = folder.place("probes", entry.job).with_suffix(".png")
-        if entry.source == entries[0].source and path.exists():
-            png = path.read_bytes()  # one that is the same for every encoder is shown once
-            pictures[png] = entry.source if png in pictures else f"{entry.encoder} on {entry.source}"
-    return pictures
+@matplotlib.rc_context({"text.parse_math": False})  # a name may hold dollar signs
+def _sections(manifest: Manifest, numbers: Sequence[Measurement]) -> list[tuple[Any, ...]]:
+    """Return each variant's name, plots and tables. A treatment is drawn beside its plain policies."""
+    figures, variants, sections = Figures(manifest.encoders), group_by(numbers, "variant"), []
+    treated = {entry.variant for entry in manifest.policies if entry.treatment}
+    for name in group_by(select(numbers, "cells"), "variant"):
+        drawn = [] if name in treated else variants[name]
+        plots = ([plot for plot in draw(drawn) if plot[-1]] for draw in (figures.questions, figures.further))
+        sections.append((name, *plots, list(score_tables(variants[name]))))
+    return sections
+
+
+def _probe_sections(folder: StudyFolder, manifest: Manifest, numbers: Sequence[Measurement]) -> Iterator[Any]:
+    """Yield each probe's name, table and pictures. Those are of its first data, to keep the page small."""
+    for name, entries in group_by(manifest.probes, "name").items():
+        captions: dict[str, str] = {}
+        for entry in entries:
+            path = folder.place("probes", entry.job).with_suffix(".png")
+            if entry.source == entries[0].source and path.exists():
+                uri = data_uri(path.read_bytes(), "image/png")  # one that all encoders share is shown once
+                captions[uri] = entry.source if uri in captions else f"{entry.encoder} on {entry.source}"
+        yield name, probe_table(select(numbers, "probes", variant=name)), captions
 
 
 def conclusions(numbers: Sequence[Measurement], encoders: Sequence[str]) -> list[str]:
@@ -164,9 +179,7 @@ def _by_treatment(numbers: Sequence[Measurement], variant: str) -> list[str]:
         chance = max(p[name, leader] for name in treated)
         answer = f"Plain {leader} beats every treatment of {encoder}"
     if chance >= _SIGNIFICANCE:
-        answer = (
-            "The data cannot tell which helps more" if rivals else "The data cannot tell whether that helps"
-        )
+        answer = f"The data cannot tell {'which helps more' if rivals else 'whether that helps'}"
     question = "a better encoder, or a treatment?" if rivals else "does a treatment help?"
     return [f"{variant}: {question} {answer} (p = {chance:.2g}). {text}"]
 

@@ -1,5 +1,6 @@
 """This module reads a study's results, and arranges their scores as matrices of seeds x tasks."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -13,7 +14,7 @@ from robotstack.evaluation.shared_starts import Sample, start_effects
 from robotstack.reporting.measurements import IN_DOMAIN, SHIFTED, group_by
 from robotstack.sim.shifts import UNSHIFTED
 from robotstack.studies.jobs import BEST_RETURN, PolicyEntry, Results, StudyFolder, episode_score
-from robotstack.studies.race import eliminations
+from robotstack.studies.race import eliminations, round_ends
 
 
 @dataclass(frozen=True)
@@ -43,19 +44,15 @@ class StudyScores:
         self.folder, self.manifest = folder, folder.manifest()
         self.by_job = folder.results(self.manifest.labels)
         entries = [entry for entry in self.manifest.policies if entry.evaluations]
-        self._rounds = folder.results(
-            job for entry in entries for own in entry.rounds.values() for job in own
-        )
-        missing = [
-            ((entry.variant, entry.encoder), job)
-            for entry in entries
-            for job in entry.evaluations.values()
-            if job not in self.by_job
-        ]
-        unfinished, decided = dict(missing), eliminations(entries, self._rounds)
-        self.eliminated = {key: own for key, own in decided.items() if key in unfinished}
+        rounds = (job for entry in entries for own in entry.rounds.values() for job in own)
+        self._rounds = folder.results(rounds)
+        missing: dict[tuple[str, str], set[str]] = defaultdict(set)
+        for entry in entries:
+            missing[entry.variant, entry.encoder] |= set(entry.evaluations.values()).difference(self.by_job)
+        decided = eliminations(entries, self._rounds)
+        self.eliminated = {key: own for key, own in decided.items() if missing[key]}
         """The eliminations by variant and encoder, but for encoders that were evaluated in full later."""
-        self.skipped = {job for key, job in missing if key in self.eliminated}
+        self.skipped = {job for key in self.eliminated for job in missing[key]}
         """The jobs that those encoders did not need."""
         self.families = {
             name: "ViT" if row.architecture.startswith(("vit", "deit")) else "ResNet"
@@ -76,7 +73,9 @@ class StudyScores:
     def _scored(self, entry: PolicyEntry) -> PolicyScores:
         policy, left = PolicyScores(**vars(entry)), self.eliminated.get((entry.variant, entry.encoder))
         for name, job in entry.evaluations.items():
-            if result := self._rounds.get(entry.rounds[name][left.round]) if left else self.by_job.get(job):
+            if left:
+                job = entry.rounds[name][round_ends(left.planned).index(left.played)]
+            if result := (self._rounds if left else self.by_job).get(job):
                 policy.results[name], policy.starts[name] = result, start_effects(self._episodes(result))
                 rate, mean_return = result["score"]["rate"], result["score"].get("mean_return")
                 if rate is not None:

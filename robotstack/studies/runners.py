@@ -61,22 +61,16 @@ class LocalRunner:
     """This runner keeps a process for each slot, so torch is imported once."""
 
     def __init__(self, resources: Resources, workers: int | None) -> None:
-        devices = _devices() if resources.gpus != 0 else []
-        self.cpus, self.gpus = _allocate(resources, core_count(), len(devices))
-        count = workers or max(1, core_count() // self.cpus)
+        self._devices = _devices() if resources.gpus != 0 else []
+        self.cpus, self.gpus = _allocate(resources, core_count(), len(self._devices))
+        self.workers = workers or max(1, core_count() // self.cpus)
         if self.gpus and not workers:
-            count = min(count, len(devices) * int(1 / self.gpus))
-        self.workers = count
-        self._environments = [
-            _threads(self.cpus)
-            | ({"CUDA_VISIBLE_DEVICES": devices[slot % len(devices)]} if self.gpus else {})
-            for slot in range(count)
-        ]
+            self.workers = min(self.workers, len(self._devices) * int(1 / self.gpus))
         self._children: dict[int, Child] = {}
         self._free: SimpleQueue[int] = SimpleQueue()
-        for slot in range(count):
+        for slot in range(self.workers):
             self._free.put(slot)
-        self._threads, self._closed = ThreadPoolExecutor(count), False
+        self._threads, self._closed = ThreadPoolExecutor(self.workers), False
 
     def submit(self, batch: JobBatch) -> Future[None]:
         return self._threads.submit(self._run, batch)
@@ -93,10 +87,11 @@ class LocalRunner:
 
     def _run(self, batch: JobBatch) -> None:
         slot = self._free.get()
+        gpu = {"CUDA_VISIBLE_DEVICES": self._devices[slot % len(self._devices)]} if self.gpus else {}
         try:
             for attempt in range(1, ATTEMPTS + 1):
                 if slot not in self._children:
-                    self._children[slot] = Child("job's", _serve, env=self._environments[slot])
+                    self._children[slot] = Child("job's", _serve, env=_threads(self.cpus) | gpu)
                 try:
                     self._children[slot].send(batch)
                     return self._children[slot].receive()

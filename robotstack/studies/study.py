@@ -4,12 +4,11 @@ import itertools
 import math
 import time
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Future
-from contextlib import ExitStack, closing
+from concurrent.futures import FIRST_COMPLETED, wait
+from contextlib import closing
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from pathlib import Path
-from queue import SimpleQueue
 
 from robotstack.core.config import bounded
 from robotstack.core.progress import notify, progress, warn
@@ -60,21 +59,19 @@ def run_study(
     from robotstack.studies.report import write_study_report  # its plots and statistics would slow --help
 
     plan, folder = read_plan(file, race, cpus=cpus, gpus=gpus), StudyFolder(Path(out).expanduser().absolute())
-    jobs, resources, failures = plan.shard(shard), plan.study.resources, []
-    with ExitStack() as stack:
-        runner: Runner | None = None
-        if _pending(plan, jobs, folder):  # a mistake is refused before the folder is made
-            folder.require_free()
-            plan.check()
-            for design in designs(plan):
-                (warn if design.too_small else notify)(str(design))
-            runner = RayRunner(resources, ray, workers) if ray else LocalRunner(resources, workers)
-            stack.enter_context(closing(runner))
-        stack.enter_context(folder.claim(plan.manifest()))
-        if runner:
-            left, logs = _pending(plan, jobs, folder), folder.path / "logs"
-            notify(f"{len(left)} of {len(plan.jobs)} jobs are to be run. Their logs are in {logs}.")
-            failures = _run_rounds(plan, folder, runner) if plan.study.race else _run(left, folder, runner)
+    jobs, resources = plan.shard(shard), plan.study.resources
+    if not _pending(plan, jobs, folder):
+        with folder.claim(plan.manifest()):
+            return StudyResult(write_study_report(folder.path), [])
+    folder.require_free()  # a mistake is refused before the folder is made
+    plan.check()
+    for design in designs(plan):
+        (warn if design.too_small else notify)(str(design))
+    runner = RayRunner(resources, ray, workers) if ray else LocalRunner(resources, workers)
+    with closing(runner), folder.claim(plan.manifest()):
+        left, logs = _pending(plan, jobs, folder), folder.path / "logs"
+        notify(f"{len(left)} of {len(plan.jobs)} jobs are to be run. Their logs are in {logs}.")
+        failures = _run_rounds(plan, folder, runner) if plan.study.race else _run(left, folder, runner)
         return StudyResult(write_study_report(folder.path), failures)
 
 
@@ -83,11 +80,8 @@ def _pending(plan: Plan, jobs: Iterable[Job], folder: StudyFolder) -> list[Job]:
     policies = list(plan.policies.values())
     eliminated = eliminations(policies, folder.results(plan.rounds))
     still_in = {entry.job for entry in policies if (entry.variant, entry.encoder) not in eliminated}
-    return [
-        job
-        for job in jobs
-        if not folder.done(job.id) and (job.kind != "evaluate" or job.needs[0] in still_in)
-    ]
+    wanted = (job for job in jobs if job.kind != "evaluate" or job.needs[0] in still_in)
+    return [job for job in wanted if not folder.done(job.id)]
 
 
 def _run_rounds(plan: Plan, folder: StudyFolder, runner: Runner) -> Failures:
@@ -104,9 +98,8 @@ def _run_rounds(plan: Plan, folder: StudyFolder, runner: Runner) -> Failures:
         if jobs := [job for job in _pending(plan, jobs, folder) if not failed_runs.intersection(job.needs)]:
             notify(f"Round {number} of {len(rounds)}.")
             failures += _run(jobs, folder, runner)
-            failed_runs |= {
-                job.needs[0] for job in jobs if job.kind == "evaluate" and not folder.done(job.id)
-            }
+            failed = (job for job in jobs if not folder.done(job.id))
+            failed_runs |= {job.needs[0] for job in failed if job.kind == "evaluate"}
     return failures
 
 
@@ -117,33 +110,28 @@ def _run(jobs: Sequence[Job], folder: StudyFolder, runner: Runner) -> Failures:
     for job in jobs:
         order.add(job.batch, *(batch_of[need] for need in job.needs if need in batch_of))
     order.prepare()
-    ended: SimpleQueue[tuple[str, tuple[Job, ...], BaseException | None]] = SimpleQueue()
-
-    def start(key: str) -> None:
-        ready = tuple(job for job in batches[key] if all(map(folder.done, job.needs)))
-
-        def report(future: Future[None]) -> None:
-            ended.put((key, ready, None if future.cancelled() else future.exception()))
-
-        if ready:
-            gpus = 0 if ready[0].kind == "record" else runner.gpus
-            runner.submit(JobBatch(folder, ready, runner.cpus, gpus)).add_done_callback(report)
-        else:
-            ended.put((key, (), None))
-
-    failures, left, started = [], len(jobs), time.monotonic()
+    running, failures, left, started = {}, [], len(jobs), time.monotonic()
     with progress("Jobs", len(jobs)) as advance:
         while order.is_active():
+            ended = []
             for key in order.get_ready():
-                start(key)
-            key, attempted, crash = ended.get()
-            for job in (job for job in attempted if not folder.done(job.id)):
-                if crash:
-                    folder.fail(job, str(crash).strip().splitlines()[-1])
-                failures.append((f"{job.kind} {job.label}", folder.failure(job.id) or "It left no result."))
-                warn("{} failed: {}".format(*failures[-1]))
-            order.done(key)
-            left -= len(batches[key])
+                if ready := tuple(job for job in batches[key] if all(map(folder.done, job.needs))):
+                    gpus = 0 if ready[0].kind == "record" else runner.gpus
+                    running[runner.submit(JobBatch(folder, ready, runner.cpus, gpus))] = ready
+                else:
+                    ended.append(key)
+            for future in () if ended else wait(running, return_when=FIRST_COMPLETED).done:
+                attempted = running.pop(future)
+                ended.append(attempted[0].batch)
+                for job in (job for job in attempted if not folder.done(job.id)):
+                    if crash := future.exception():
+                        folder.fail(job, str(crash).strip().splitlines()[-1])
+                    reason = folder.failure(job.id) or "It left no result."
+                    failures.append((f"{job.kind} {job.label}", reason))
+                    warn(f"{job.kind} {job.label} failed: {reason}")
+            order.done(*ended)
+            count = sum(len(batches[key]) for key in ended)
+            left -= count
             minutes = math.ceil((time.monotonic() - started) / (len(jobs) - left) * left / 60)
-            advance(len(batches[key]), f"{len(failures)} failed, {minutes:,} min left at this rate")
+            advance(count, f"{len(failures)} failed, {minutes:,} min left at this rate")
     return failures

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import filelock
 
@@ -27,7 +27,7 @@ from robotstack.runtime.pool import Pool
 from robotstack.runtime.record import record
 from robotstack.sim.options import SimOptions
 from robotstack.studies.jobs import STUDY_FILE, Job, StudyFolder, digest, episode_score
-from robotstack.training.config import ImitationConfig, RunConfig
+from robotstack.training.config import ImitationConfig
 from robotstack.training.recipes import make_config, train
 
 Result = dict[str, Any]
@@ -80,100 +80,90 @@ class JobBatch:
             else:
                 self.folder.fail(jobs[0], f"{error!r}; see logs/{jobs[0].batch}.log")
 
+    def _data(self, job: Job) -> dict[str, Any]:
+        """Return the `data` setting of a job that reads or writes episodes."""
+        if "recording" in job.settings:
+            return {"data": self.folder.place("data", job.settings["recording"])}
+        return {"data": Path(job.settings["folder"])} if "folder" in job.settings else {}
+
+    def _config(self, job: Job) -> Any:
+        settings, out = job.settings["recipe"] | self._data(job), self.folder.place("runs", job.id)
+        return make_config(**settings, out=out, device=self.device, workers=self.cpus)
+
     def _results(self, jobs: Sequence[Job]) -> Iterator[Result]:
         """Yield each job's result. Stacked runs train together, and a policy is loaded only once."""
-        kind = jobs[0].kind
-        if kind in ("train", "evaluate"):
-            return (_train if kind == "train" else _evaluate)(self, jobs)
-        work = {"record": _record, "encode": _encode, "harden": _harden, "probe": _probe}[kind]
-        return (work(self, job) or {} for job in jobs)
+        if (kind := jobs[0].kind) in ("train", "evaluate"):
+            return self._train(jobs) if kind == "train" else self._evaluate(jobs)
+        work = {"record": self._record, "encode": self._encode, "harden": self._harden, "probe": self._probe}
+        return (work[kind](job) or {} for job in jobs)
 
-    def data(self, job: Job) -> Path | None:
-        if "recording" in job.settings:
-            return self.folder.place("data", job.settings["recording"])
-        return Path(job.settings["folder"]) if "folder" in job.settings else None
+    def _record(self, job: Job) -> None:
+        scene, settings = from_plain(EnvConfig, job.settings["scene"], job.label), job.settings
+        options = {name: settings[name] for name in ("cameras", "frame_every")}
+        for name in ("protocol", "image_size", "quality"):
+            if getattr(scene.options, name) != getattr(SimOptions(), name):  # a lab's robot may take none
+                options[name] = getattr(scene.options, name)
+        record(scene.task, self._data(job)["data"], settings["episodes"], workers=self.cpus, **options)
 
-    def config(self, job: Job) -> RunConfig:
-        data: dict[str, Any] = {"data": folder} if (folder := self.data(job)) else {}
-        out = self.folder.place("runs", job.id)
-        return make_config(**job.settings["recipe"], **data, out=out, device=self.device, workers=self.cpus)
+    def _encode(self, job: Job) -> None:
+        from robotstack.training.imitation import cache_features
 
+        cache_features(self._config(job))
 
-def _record(batch: JobBatch, job: Job) -> None:
-    scene, settings = from_plain(EnvConfig, job.settings["scene"], job.label), job.settings
-    options = {name: settings[name] for name in ("cameras", "frame_every")}
-    for name in ("protocol", "image_size", "quality"):
-        if getattr(scene.options, name) != getattr(SimOptions(), name):  # a lab's robot may take none
-            options[name] = getattr(scene.options, name)
-    record(scene.task, cast(Path, batch.data(job)), settings["episodes"], workers=batch.cpus, **options)
+    def _train(self, jobs: Sequence[Job]) -> Iterator[Result]:
+        from robotstack.training.imitation import imitate
 
+        configs = [self._config(job) for job in jobs]
+        if isinstance(configs[0], ImitationConfig):
+            # Many jobs share one recording, and each would start a simulator only to replay it again.
+            configs = [replace(config, replay_demos=config.replay_demos or 0) for config in configs]
+        if len(configs) > 1:
+            imitate(*configs)
+        else:  # the run will not be continued, so any replay buffer can go
+            shutil.rmtree(train(configs[0]) / REPLAY_FOLDER, ignore_errors=True)
+        return ({} for _ in jobs)
 
-def _encode(batch: JobBatch, job: Job) -> None:
-    from robotstack.training.imitation import cache_features
+    def _harden(self, job: Job) -> None:
+        from robotstack.training.hardening.harden import harden
 
-    cache_features(cast(ImitationConfig, batch.config(job)))
+        plain, out = (self.folder.place("runs", key) for key in (job.settings["run"], job.id))
+        harden(plain, self._data(job)["data"], out, **job.settings["hardening"], device=self.device)
 
-
-def _train(batch: JobBatch, jobs: Sequence[Job]) -> Iterator[Result]:
-    from robotstack.training.imitation import imitate
-
-    configs: list[Any] = [batch.config(job) for job in jobs]
-    if isinstance(configs[0], ImitationConfig):
-        # Many jobs share one recording, and each would start a simulator only to replay it again.
-        configs = [replace(config, replay_demos=config.replay_demos or 0) for config in configs]
-    if len(configs) > 1:
-        imitate(*configs)
-    else:  # the run will not be continued, so any replay buffer can go
-        shutil.rmtree(train(configs[0]) / REPLAY_FOLDER, ignore_errors=True)
-    return ({} for _ in jobs)
-
-
-def _harden(batch: JobBatch, job: Job) -> None:
-    from robotstack.training.hardening.harden import harden
-
-    plain, out = (batch.folder.place("runs", key) for key in (job.settings["run"], job.id))
-    harden(plain, batch.data(job), out, **job.settings["hardening"], device=batch.device)
-
-
-def _evaluate(batch: JobBatch, jobs: Sequence[Job]) -> Iterator[Result]:
-    runner = load_runner(batch.folder.place("runs", jobs[0].settings["run"]), device=batch.device)
-    assert runner.policy and runner.checkpoint
-    encoder = runner.policy.encoder
-    family = encoder and (
-        "ViT" if encoder.patch else "ResNet" if "resnet" in encoder.config.architecture else None
-    )
-    evaluations = []
-    for settings in (job.settings for job in jobs):
-        scene = runner.scene(settings["task"], distractors=settings["distractors"])
-        # The folder does not depend on which episodes are asked for, so only new ones are rolled out.
-        whole = {key: value for key, value in settings.items() if key != "only"}
-        log = batch.folder.place("evaluations", digest(whole | {"episodes": None}))
-        counts = {settings["condition"]: settings["episodes"]}
-        evaluations.append(
-            (log, Evaluation(runner, scene, counts, end_early=True, only=settings.get("only")))
-        )
-    with Pool(batch.cpus) as pool:
-        if pool.size > 1:  # one worker gains nothing from a longer queue, and would open each scene twice
+    def _evaluate(self, jobs: Sequence[Job]) -> Iterator[Result]:
+        runner = load_runner(self.folder.place("runs", jobs[0].settings["run"]), device=self.device)
+        assert runner.policy and runner.checkpoint
+        encoder = runner.policy.encoder
+        resnet = encoder and "resnet" in encoder.config.architecture
+        family = "ViT" if encoder and encoder.patch else "ResNet" if resnet else None
+        evaluations = []
+        for settings in (job.settings for job in jobs):
+            scene = runner.scene(settings["task"], distractors=settings["distractors"])
+            # The folder does not depend on which episodes are asked for, so only new ones are rolled out.
+            whole = {key: value for key, value in settings.items() if key != "only"}
+            log = self.folder.place("evaluations", digest(whole | {"episodes": None}))
+            counts = {settings["condition"]: settings["episodes"]}
+            evaluation = Evaluation(runner, scene, counts, end_early=True, only=settings.get("only"))
+            evaluations.append((log, evaluation))
+        with Pool(self.cpus) as pool:
+            if pool.size > 1:  # one worker gains nothing from a long queue, and would open scenes twice
+                for log, evaluation in evaluations:
+                    evaluation.write_plan(log)
+                play_missing({log: evaluation.rollouts for log, evaluation in evaluations}, runner, pool)
             for log, evaluation in evaluations:
-                evaluation.write_plan(log)
-            play_missing({log: evaluation.rollouts for log, evaluation in evaluations}, runner, pool)
-        for log, evaluation in evaluations:
-            (score,) = evaluation.run(log, pool).conditions.values()
-            outcomes = read_outcomes(log)
-            yield {
-                "score": to_plain(score),
-                "scores": [episode_score(outcomes[key]) for key in evaluation.rollouts],
-                "only": evaluation.only,
-                "checkpoint": runner.checkpoint.label,
-                "family": family,
-                "log": log.name,
-            }
+                (score,) = evaluation.run(log, pool).conditions.values()
+                outcomes = read_outcomes(log)
+                yield {
+                    "score": to_plain(score),
+                    "scores": [episode_score(outcomes[key]) for key in evaluation.rollouts],
+                    "only": evaluation.only,
+                    "checkpoint": runner.checkpoint.label,
+                    "family": family,
+                    "log": log.name,
+                }
 
-
-def _probe(batch: JobBatch, job: Job) -> Result:
-    data = {"data": folder} if (folder := batch.data(job)) else {}
-    settings = job.settings["recipe"] | data | {"device": batch.device}
-    findings = probe(from_plain(PROBES[job.settings["probe"]], settings, job.label))
-    if findings.picture:
-        write_bytes(batch.folder.place("probes", job.id).with_suffix(".png"), findings.picture)
-    return {"values": findings.values, "not_applicable": findings.not_applicable}
+    def _probe(self, job: Job) -> Result:
+        settings = job.settings["recipe"] | self._data(job) | {"device": self.device}
+        findings = probe(from_plain(PROBES[job.settings["probe"]], settings, job.label))
+        if findings.picture:
+            write_bytes(self.folder.place("probes", job.id).with_suffix(".png"), findings.picture)
+        return {"values": findings.values, "not_applicable": findings.not_applicable}

@@ -1,16 +1,11 @@
-"""This module lays out a study's report.html, with the tables and plots that its numbers give."""
+"""This module makes the tables of a study's report from its numbers."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from statistics import fmean
-from typing import Any
-
-import matplotlib
 
 from robotstack.reporting.measurements import ALL, group_by, select
-from robotstack.reporting.pages import data_uri, write_page
-from robotstack.reporting.study_figures import Figures, Rows
+from robotstack.reporting.study_figures import Rows
 
 Table = list[list[str]]
 """The first row is the header."""
@@ -28,34 +23,6 @@ _LOWER_IS_BETTER = ("drift", "loss")
 _HIGHER_IS_BETTER = ("r2", "accuracy", "diagonal", "heads_averaged", "best_head", "pearson", "spearman")
 
 
-def write_study_page(
-    path: Path,
-    numbers: Rows,
-    encoders: Sequence[str],
-    pictures: Mapping[str, Mapping[bytes, str]],
-    treated: Collection[str],
-    **content: Any,
-) -> None:
-    """Write the page. `pictures` has each probe's PNGs and captions, and `content` goes to the template."""
-    figures, variants, sections, probes = Figures(encoders), group_by(numbers, "variant"), [], []
-    with matplotlib.rc_context({"text.parse_math": False}):  # a name may hold dollar signs
-        for name in group_by(select(numbers, "cells"), "variant"):
-            drawn = (
-                [] if name in treated else variants[name]
-            )  # a treatment is drawn beside its plain policies
-            questions, further = (
-                [plot for plot in plots if plot.source]
-                for plots in (figures.questions(drawn), figures.further(drawn))
-            )
-            sections.append((name, questions, further, list(_tables(variants[name]))))
-    for name, own in group_by(select(numbers, "probes"), "variant").items():
-        shown = [(caption, data_uri(png, "image/png")) for png, caption in pictures[name].items()]
-        probes.append((name, _probe_table(own), shown))
-    content["published"] = _published_table(numbers)
-    content["published_fits"] = _fits(select(numbers, "correlations", variant="published"))
-    write_page(path, "study.html", sections=sections, probes=probes, **content)
-
-
 def _pivot(numbers: Rows, down: str, across: str, cell: Callable[[Rows], str]) -> Table:
     """Arrange numbers by two of their attributes. `cell` gives the text for those that share both."""
     columns = list(group_by(numbers, across))
@@ -67,18 +34,11 @@ def _pivot(numbers: Rows, down: str, across: str, cell: Callable[[Rows], str]) -
 
 
 def _with_interval(found: Rows) -> str:
+    """Write a score as a percentage, and a gain in points."""
     row = found[0]
-    if row.low is None or row.high is None:
-        return f"{row.value:.0%}"
-    return f"{row.value:.0%} ({max(row.low, 0):.0%} to {min(row.high, 1):.0%})"
-
-
-def _points_gained(found: Rows) -> str:
-    row = found[0]
-    text = f"{100 * (row.value or 0):+.0f}"
-    if row.low is None or row.high is None:
-        return text
-    return f"{text} ({100 * row.low:+.0f} to {100 * row.high:+.0f})"
+    form = "{:+.0f}" if row.table == "gains" else "{:.0f}%"
+    value, low, high = (form.format(100 * (number or 0)) for number in (row.value, row.low, row.high))
+    return value if row.low is None else f"{value} ({low} to {high})"
 
 
 def _over_seeds(found: Rows) -> str:
@@ -88,13 +48,13 @@ def _over_seeds(found: Rows) -> str:
     return f"{fmean(values):.0%}"
 
 
-def _tables(numbers: Rows) -> Iterator[tuple[str, Table, bool]]:
+def score_tables(numbers: Rows) -> Iterator[tuple[str, Table, bool]]:
     """Yield each table's caption and content, and whether it starts folded."""
     for measure, own in group_by(select(numbers, "ranks", scope=ALL), "measure").items():
         yield f"Scores, {measure}", _pivot(own, "encoder", "statistic", _with_interval), True
     gains = [row for row in select(numbers, "gains") if row.at == row.encoder]
     for measure, own in group_by(gains, "measure").items():
-        table = _pivot(own, "encoder", "statistic", _points_gained)
+        table = _pivot(own, "encoder", "statistic", _with_interval)
         yield f"Points gained by each treatment, {measure}", table, False
     if left := [[row.encoder, row.at, f"{row.count} ({row.value:.0%})"] for row in select(numbers, "race")]:
         yield "Encoders eliminated early", [["", "Beaten by", "Episodes in each condition"], *left], False
@@ -104,21 +64,21 @@ def _tables(numbers: Rows) -> Iterator[tuple[str, Table, bool]]:
     unstable = select(numbers, "unstable")
     table = _pivot(unstable, "scope", "encoder", lambda own: f"{sum(row.value or 0 for row in own):.0f}")
     yield "Episodes whose physics went unstable, which no score counts", table, False
-    yield "Correlations with success", _fits(select(numbers, "correlations")), True
+    yield "Correlations with success", correlation_table(numbers), True
     for task, own in group_by(select(numbers, "cells"), "scope").items():
         incomplete = any(row.value is None for row in own)
         yield f"{task}: the mean of the seeds", _pivot(own, "measure", "encoder", _over_seeds), not incomplete
 
 
-def _fits(numbers: Rows) -> Table:
+def correlation_table(numbers: Rows) -> Table:
     def cell(found: Rows) -> str:
         fit = {row.statistic: row.value or 0.0 for row in found}
         return "r {pearson:.2f}, R² {r2:.2f}, rho {spearman:.2f} (n = {n})".format(**fit, n=found[0].count)
 
-    return _pivot(numbers, "scope", "encoder", cell)
+    return _pivot(select(numbers, "correlations"), "scope", "encoder", cell)
 
 
-def _probe_table(numbers: Rows) -> Table:
+def probe_table(numbers: Rows) -> Table:
     def heading(measure: str) -> str:
         if measure in _HIGHER_IS_BETTER or measure.startswith("r2_"):
             return f"{measure} ↑"
@@ -133,7 +93,7 @@ def _probe_table(numbers: Rows) -> Table:
     return [list(map(heading, header)), *rows]
 
 
-def _published_table(numbers: Rows) -> Table:
+def published_table(numbers: Rows) -> Table:
     theirs = [
         dataclasses.replace(row, measure=f"{label} (published)")
         for measure, label in _PUBLISHED.items()
