@@ -2,14 +2,13 @@
 
 from robotstack.cli.parsing import CommandLine
 from robotstack.cli.printing import print_report_path
+from robotstack.methods.act.import_config import ImportConfig
+from robotstack.policies.runs import find_checkpoint
+from robotstack.training.improvement.results import round_folder
+from robotstack.training.improvement.rounds import ImproveConfig, improve, output_folder
 
 
 def improve_command(line: CommandLine) -> None:
-    from robotstack.policies.runs import find_checkpoint
-    from robotstack.training.improvement.config import ImproveConfig
-    from robotstack.training.improvement.results import round_folder
-    from robotstack.training.improvement.rounds import improve, output_folder
-
     options = line.parse(improve, positional=("run",), settings=ImproveConfig())
     improvement, folder = improve(**options), output_folder(find_checkpoint(options["run"]), options["out"])
     for number, (minutes, score) in enumerate(improvement.curve):
@@ -20,8 +19,6 @@ def improve_command(line: CommandLine) -> None:
 
 
 def import_act_command(line: CommandLine) -> None:
-    from robotstack.methods.act.import_config import ImportConfig
-
     config = line.call(ImportConfig, positional=("source",))
     from robotstack.methods.act.importing import import_act  # this loads torch, which help must not
 

@@ -9,6 +9,9 @@ from robotstack.cli.parsing import CommandLine
 from robotstack.cli.printing import print_evaluation, print_report_path, print_table
 from robotstack.core.chunks import Execution
 from robotstack.core.errors import RobotstackError
+from robotstack.evaluation.evaluate import evaluate
+from robotstack.evaluation.trial import run_trial
+from robotstack.evaluation.trial_plan import DesignOptions
 
 
 @dataclass(frozen=True)
@@ -19,15 +22,13 @@ class _Evaluated:
 
 
 def eval_command(line: CommandLine) -> None:
-    from robotstack.evaluation.evaluate import evaluate
-
     options = line.parse(evaluate, omit=("run", "skip_seeds"), evaluated=_Evaluated(), execution=Execution())
     if not (runs := options.pop("evaluated").runs):
         raise RobotstackError("There is nothing to evaluate. Give a run's folder, or expert.")
     if len(runs) == 1:
         print_evaluation(evaluate(runs[0], **options), options["out"])
         return
-    from robotstack.evaluation.comparison import compare
+    from robotstack.evaluation.comparison import compare  # scipy.stats is slow to load
 
     comparison = compare(runs, **options)
     rows = []
@@ -41,9 +42,6 @@ def eval_command(line: CommandLine) -> None:
 
 
 def trial_command(line: CommandLine) -> None:
-    from robotstack.evaluation.trial import run_trial
-    from robotstack.evaluation.trial_plan import DesignOptions
-
     options = line.parse(run_trial, positional=("runs",), design=DesignOptions(), execution=LiveExecution())
     summary = run_trial(design=options.pop("design").design(), **options)
     if summary is None:

@@ -25,9 +25,8 @@ def print_listing(items: Sequence[Mapping[str, Any]], columns: Sequence[str], as
     if as_json:
         print(json.dumps(items, indent=2))
     else:
-        print_table(
-            [[name.upper() for name in columns], *([_cell(item[name]) for name in columns] for item in items)]
-        )
+        rows = [[_cell(item[name]) for name in columns] for item in items]
+        print_table([[name.upper() for name in columns], *rows])
 
 
 def print_findings(findings: "Iterable[Finding]") -> None:
@@ -49,7 +48,7 @@ def print_evaluation(summary: "Summary", folder: str | Path) -> None:
     quality = summary.quality and f"{summary.quality} quality"
     print(*filter(None, [summary.task, protocol, quality, who]), sep=", ")
     print_table(list(summary.conditions.items()))
-    if len(summary.by_kind) < len(summary.conditions) and summary.by_kind:
+    if 0 < len(summary.by_kind) < len(summary.conditions):
         print("\nBy kind of shift:")
         print_table(list(summary.by_kind.items()))
     if summary.advice:

@@ -59,9 +59,7 @@ def share_above(threshold: float) -> Statistic:
     return lambda scores: mean(scores > threshold)
 
 
-def estimate(
-    statistic: Statistic, *scores: np.ndarray, draws: int = DRAWS, seed: int = 0, level: float = 0.95
-) -> Estimate:
+def estimate(statistic: Statistic, *scores: np.ndarray, draws: int = DRAWS, level: float = 0.95) -> Estimate:
     """Estimate a statistic, with a percentile bootstrap that is stratified by task.
 
     There is no interval for too few runs, or for runs so alike that it would have no width.
@@ -80,10 +78,9 @@ def estimate(
         of_columns,
         n_resamples=draws,
         batch=1000,
-        vectorized=True,
         confidence_level=level,
         method="percentile",
-        rng=seed,
+        rng=0,
     ).confidence_interval
     return Estimate(value, (float(low), float(high)) if high - low > 1e-12 else None)
 

@@ -1,17 +1,13 @@
 """This module warns when a simulator shows a policy another picture than the one that it learned from."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from robotstack.core.errors import RobotstackError
+from robotstack.core.robot import RobotSpec
 from robotstack.runtime.environments import EnvConfig
-from robotstack.runtime.jobs import FirstFrames, ReadSpec
+from robotstack.runtime.jobs import FirstFrames
+from robotstack.runtime.policy_runner import PolicyRunner, RemotePolicyRunner
 from robotstack.runtime.pool import Pool
-from robotstack.serving.client import RemotePolicy
-
-if TYPE_CHECKING:
-    from robotstack.policies.base import Policy
 
 # Blocks average out JPEG's noise and the drivers' different edges, and keep changes of light and place.
 _BLOCK = 8  # pixels a side
@@ -27,11 +23,13 @@ def _changed_fraction(one: np.ndarray, other: np.ndarray) -> float:
     return float((np.abs(blocks).max(axis=2) > _CHANGED_LEVEL).mean())
 
 
-def scene_warnings(policy: "Policy | RemotePolicy", env: EnvConfig, pool: Pool) -> list[str]:
+def scene_warnings(runner: PolicyRunner, spec: RobotSpec, pool: Pool) -> list[str]:
+    policy = runner.remote if isinstance(runner, RemotePolicyRunner) else runner.policy
+    if policy is None:
+        return []
     info, warnings = policy.info, []
     if info.spec is None or not info.spec.simulated:
-        return [f"The policy's data names no simulator, so nothing shows that it looked like {env.task}."]
-    spec = pool.call(ReadSpec(env))
+        return [f"The policy's data names no simulator, so nothing shows that it looked like {spec.name}."]
     for name, then, now in [
         ("task", info.spec.name, spec.name),
         ("protocol", info.spec.protocol, spec.protocol),
@@ -42,9 +40,8 @@ def scene_warnings(policy: "Policy | RemotePolicy", env: EnvConfig, pool: Pool) 
     if info.scene is None or info.reference_seed is None or not policy.reference_frames:
         return warnings
     try:
-        today = pool.call(
-            FirstFrames(EnvConfig.of(info.spec.name, **info.scene), info.reference_seed, tuple(info.cameras))
-        )
+        scene = EnvConfig.of(info.spec.name, **info.scene)
+        today = pool.call(FirstFrames(scene, info.reference_seed, tuple(info.cameras)))
     except RobotstackError as error:
         return [*warnings, f"The policy's reference frame cannot be rendered again: {error}"]
     for camera, frame in policy.reference_frames.items():

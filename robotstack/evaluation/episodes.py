@@ -1,18 +1,17 @@
 """A worker plays an episode, and notes where it began and where it failed. This module needs no torch."""
 
-import dataclasses
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 import numpy as np
 
+from robotstack.core.capabilities import offered
 from robotstack.core.loop import Outcome
 from robotstack.runtime.environments import EnvCache
 from robotstack.runtime.jobs import Rollout
 from robotstack.runtime.pool import Request
 
 
-@runtime_checkable
 class TracksProgress(Protocol):
     def object_start(self) -> np.ndarray | None: ...
 
@@ -27,16 +26,11 @@ class EpisodeResult(Outcome):
     """The first stage that a failure did not pass, such as `grasp`, in a task that has stages."""
 
 
-@dataclass(frozen=True)
-class PlayEpisode:
-    rollout: Rollout
-
-    def __call__(self, robots: EnvCache, request: Request) -> EpisodeResult:
-        outcome = self.rollout(robots, request)
-        robot, start, stage = robots[self.rollout.scene], None, None
-        if isinstance(robot, TracksProgress):
-            if (place := robot.object_start()) is not None:
-                start = round(float(place[0]), 4), round(float(place[1]), 4)
-            if outcome.success is False and not outcome.unstable:
-                stage = robot.pending_stage()
-        return EpisodeResult(**dataclasses.asdict(outcome), start=start, failed_stage=stage)
+def play_episode(rollout: Rollout, robots: EnvCache, request: Request) -> EpisodeResult:
+    outcome = rollout(robots, request)
+    robot, start, stage = offered(robots[rollout.scene], TracksProgress), None, None
+    if robot and (place := robot.object_start()) is not None:
+        start = round(float(place[0]), 4), round(float(place[1]), 4)
+    if robot and outcome.success is False and not outcome.unstable:
+        stage = robot.pending_stage()
+    return EpisodeResult(**vars(outcome), start=start, failed_stage=stage)

@@ -1,9 +1,8 @@
 """This module rolls a policy out in each condition, on the same seeds, and stores what happened."""
 
-import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,27 +11,27 @@ import numpy as np
 from robotstack.core.chunks import Execution
 from robotstack.core.config import Between, bounded, to_plain
 from robotstack.core.errors import RobotstackError
-from robotstack.core.files import claim_output, exclusive_folder, write_bytes
+from robotstack.core.files import (
+    append_jsonl,
+    claim_output,
+    exclusive_folder,
+    read_json,
+    write_bytes,
+    write_json,
+)
 from robotstack.core.progress import progress, warn
 from robotstack.core.robot import ImageSize, Quality
 from robotstack.core.seeds import EVALUATION_SEED, unseen_seeds
 from robotstack.data.images import encode_jpeg
 from robotstack.evaluation import results
 from robotstack.evaluation.drift import scene_warnings
-from robotstack.evaluation.episodes import PlayEpisode
-from robotstack.evaluation.report import write_report
-from robotstack.evaluation.results import Summary
-from robotstack.evaluation.summary import advise, choose_videos, summarise
+from robotstack.evaluation.episodes import play_episode
+from robotstack.evaluation.results import FORMAT_VERSION, PLAN_FILE, SUMMARY_FILE, Summary
+from robotstack.evaluation.summary import advise, choose_videos, summarise, write_report
 from robotstack.policies.runs import Which
 from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.jobs import FirstFrames, ReadSpec, Rollout, RolloutVideo
-from robotstack.runtime.policy_runner import (
-    EXPERT,
-    PolicyRunner,
-    RemotePolicyRunner,
-    describe_latency,
-    load_runner,
-)
+from robotstack.runtime.policy_runner import EXPERT, PolicyRunner, load_runner
 from robotstack.runtime.pool import Pool
 from robotstack.sim.catalogue import available_shifts
 from robotstack.sim.field_shifts import FIELD
@@ -108,11 +107,16 @@ def evaluate(
     names = conditions(env.task, shifts)
     counts = {name: episodes if name == UNSHIFTED else shift_episodes or episodes for name in names}
     evaluation = Evaluation(runner.on(env), env, counts, seed, skip_seeds, end_early)
-    plan = evaluation.rollouts
-    with claim_output(folder, results.PLAN_FILE, "evaluation", results.FORMAT_VERSION, evaluation.identity):
-        if not (folder / results.PLAN_FILE).exists():  # one that has begun keeps its flags
-            _refuse_unused(evaluation.kinds, shift_episodes, env.options.distractors)
-        if others := [key for key in results.read_outcomes(folder) if key not in plan]:
+    with claim_output(folder, PLAN_FILE, "evaluation", FORMAT_VERSION, evaluation.identity):
+        if not (folder / PLAN_FILE).exists():  # one that has begun keeps its flags
+            kinds = set(evaluation.kinds.values())
+            if shift_episodes and not kinds:
+                raise RobotstackError("No shift is played. Leave out --shift-episodes, or add --shifts.")
+            if env.options.distractors != SimOptions.distractors and not kinds & KINDS_WITH_DISTRACTORS:
+                raise RobotstackError(
+                    "No shift adds distractors. Leave out --distractors, or add one that does."
+                )
+        if others := [key for key in results.read_outcomes(folder) if key not in evaluation.rollouts]:
             raise RobotstackError(
                 f"{folder} holds a larger evaluation, with {len(others)} more episodes, some in "
                 f"{others[0][0]}. Choose a new output folder, or ask for at least those episodes and shifts."
@@ -127,10 +131,8 @@ def write_evaluation_report(out: str | Path) -> Summary:
     """Draw an evaluation's page from what its folder holds."""
     folder = Path(out).expanduser()
     with exclusive_folder(folder):
-        if not (folder / results.SUMMARY_FILE).exists():
-            raise RobotstackError(
-                f"{folder} holds no finished evaluation. Run its `eval` again to finish it."
-            )
+        if not (folder / SUMMARY_FILE).exists():
+            raise RobotstackError(f"{folder} holds no finished evaluation. Run its `eval` again.")
         summary = results.read_summary(folder)
         write_report(folder, summary)
     return summary
@@ -203,7 +205,16 @@ class Evaluation:
         }
 
     def write_plan(self, folder: Path) -> None:
-        results.write_plan(folder, self.identity, shift_fingerprints(self.env.task, self.kinds))
+        """A shift that reads a file must stay as it was first played, so its fingerprint is stored too."""
+        path = folder / PLAN_FILE
+        plan = read_json(path, "evaluation", FORMAT_VERSION) if path.exists() else {}
+        stored = plan.get("fingerprints", {})
+        for name, fingerprint in shift_fingerprints(self.env.task, self.kinds).items():
+            if stored.setdefault(name, fingerprint) != fingerprint:
+                raise RobotstackError(
+                    f"The file of {name} has changed since {folder} was begun. Choose a new output folder."
+                )
+        write_json(path, "evaluation", FORMAT_VERSION, {**self.identity, "fingerprints": stored})
 
     def run(self, folder: Path, pool: Pool, videos: int = 0) -> Summary:
         """Play the episodes that the folder lacks, and store the results. The caller holds the folder."""
@@ -212,9 +223,7 @@ class Evaluation:
         spec = pool.call(ReadSpec(self.env))
         runner.require_fit(spec)
         cameras = (runner.interface.cameras if runner.interface else ()) or spec.default_cameras
-        remote = runner.remote if isinstance(runner, RemotePolicyRunner) else None
-        policy = remote or runner.policy
-        warnings = scene_warnings(policy, self.env, pool) if policy else []
+        warnings = scene_warnings(runner, spec, pool)
         # Looking at every scene first also finds a missing OpenGL or mesh before anything is written.
         frames = list(pool.run(FirstFrames(plan[name, seed].scene, seed, cameras) for name in self.episodes))
         for warning in warnings:
@@ -233,17 +242,14 @@ class Evaluation:
         jobs = (RolloutVideo(plan[video.condition, video.seed], cameras[0]) for video in missing)
         for encoded, video in zip(runner.run(pool, jobs), missing, strict=True):
             write_bytes(video.path(folder), encoded)
-        found = list(summary.warnings)
-        if remote and remote.latencies:  # it has none if every episode had been played before
-            found.append(_latency_warning(remote.latencies, spec.rate_hz))
-        for warning in found:
+        for warning in summary.warnings:
             warn(warning)
-        summary = replace(summary, videos=tuple(chosen), warnings=(*warnings, *found))
+        summary = replace(summary, videos=tuple(chosen), warnings=(*warnings, *summary.warnings))
         if runner.policy:
             hardened = bool(runner.checkpoint and runner.checkpoint.description.derivation)
             advice = advise(summary, runner.policy.info, self.env, folder.resolve(), hardened)
             summary = replace(summary, advice=advice)
-        results.write_summary(folder, summary)
+        write_json(folder / SUMMARY_FILE, "evaluation", FORMAT_VERSION, to_plain(summary))
         return summary
 
 
@@ -257,25 +263,11 @@ def play_missing(
         results.write_outcomes(folder, outcomes)  # drops a line that a crash cut short
         missing += [(folder, key) for key in plan if key not in outcomes]
     total = sum(map(len, plans.values()))
-    jobs = (PlayEpisode(plans[folder][key]) for folder, key in missing)
+    jobs = (partial(play_episode, plans[folder][key]) for folder, key in missing)
     with progress("Evaluating", total, total - len(missing)) as advance:
         for outcome, (folder, key) in zip(runner.run(pool, jobs), missing, strict=True):
-            results.append_outcome(folder, *key, outcome)
+            append_jsonl(folder / results.EPISODES_FILE, results.outcome_row(*key, outcome))
             advance(status=key[0])
-
-
-def _latency_warning(latencies: Sequence[float], rate_hz: float) -> str:
-    return (
-        f"The simulator waited for the server, with a {describe_latency(latencies)}. "
-        f"A robot would not wait: --latency {math.ceil(np.median(latencies) * rate_hz)} simulates that."
-    )
-
-
-def _refuse_unused(kinds: Mapping[str, str], shift_episodes: int | None, distractors: str) -> None:
-    if shift_episodes and not kinds:
-        raise RobotstackError("No shift is played. Leave out --shift-episodes, or add --shifts.")
-    if distractors != SimOptions.distractors and not set(kinds.values()) & KINDS_WITH_DISTRACTORS:
-        raise RobotstackError("No shift adds distractors. Leave out --distractors, or add one that does.")
 
 
 def _side_by_side_jpeg(images: Sequence[np.ndarray]) -> bytes:

@@ -1,17 +1,14 @@
 """This module says what an evaluation's folder holds, and reads and writes it."""
 
-import dataclasses
 import os
 import zlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from robotstack.core.chunks import Execution
-from robotstack.core.config import from_plain, to_plain
-from robotstack.core.errors import RobotstackError
-from robotstack.core.files import append_jsonl, read_json, read_jsonl, write_json, write_jsonl
+from robotstack.core.config import from_plain
+from robotstack.core.files import read_json, read_jsonl, write_jsonl
 from robotstack.core.robot import Quality
 from robotstack.evaluation.episodes import EpisodeResult
 from robotstack.evaluation.statistics import Score
@@ -73,9 +70,9 @@ class Summary:
     videos: tuple[Video, ...]
     warnings: tuple[str, ...]
     versions: dict[str, str]
-    by_kind: dict[str, Score] = dataclasses.field(default_factory=dict)
+    by_kind: dict[str, Score] = field(default_factory=dict)
     """The episodes of each kind of shift together; `none` is unshifted."""
-    failed_stages: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
+    failed_stages: dict[str, dict[str, int]] = field(default_factory=dict)
     """By kind, how many failures did not pass each stage, the commonest first."""
     worst_condition: str | None = None
     """None unless one does worse than another."""
@@ -90,22 +87,6 @@ def _file_stem(condition: str) -> str:
     """Return a condition's name, with a checksum in place of any path that it holds."""
     kind, colon, _ = condition.partition(":")
     return f"{kind}_{zlib.crc32(os.fsencode(condition)):08x}" if colon else condition
-
-
-def write_plan(folder: Path, identity: Mapping[str, Any], fingerprints: Mapping[str, str]) -> None:
-    """`fingerprints` are those of the shifts that read a file, which must stay as it was first played."""
-    path = folder / PLAN_FILE
-    stored = read_json(path, "evaluation", FORMAT_VERSION).get("fingerprints", {}) if path.exists() else {}
-    for name, fingerprint in fingerprints.items():
-        if stored.setdefault(name, fingerprint) != fingerprint:
-            raise RobotstackError(
-                f"The file of {name} has changed since {folder} was begun. Choose a new output folder."
-            )
-    write_json(path, "evaluation", FORMAT_VERSION, {**identity, "fingerprints": stored})
-
-
-def write_summary(folder: Path, summary: Summary) -> None:
-    write_json(folder / SUMMARY_FILE, "evaluation", FORMAT_VERSION, to_plain(summary))
 
 
 def read_summary(folder: Path) -> Summary:
@@ -126,12 +107,8 @@ def read_outcomes(folder: Path) -> Outcomes:
 
 
 def write_outcomes(folder: Path, outcomes: Outcomes) -> None:
-    write_jsonl(folder / EPISODES_FILE, [_row(*key, outcome) for key, outcome in outcomes.items()])
+    write_jsonl(folder / EPISODES_FILE, [outcome_row(*key, outcome) for key, outcome in outcomes.items()])
 
 
-def append_outcome(folder: Path, condition: str, seed: int, outcome: EpisodeResult) -> None:
-    append_jsonl(folder / EPISODES_FILE, _row(condition, seed, outcome))
-
-
-def _row(condition: str, seed: int, outcome: EpisodeResult) -> dict[str, Any]:
-    return {"condition": condition, "seed": seed, **dataclasses.asdict(outcome)}
+def outcome_row(condition: str, seed: int, outcome: EpisodeResult) -> dict[str, Any]:
+    return {"condition": condition, "seed": seed, **vars(outcome)}

@@ -43,10 +43,8 @@ class Score:
 
     def __str__(self) -> str:
         if self.rate is not None and self.ci95:
-            low, high = self.ci95
-            text = (
-                f"{self.successes}/{self.episodes} = {self.rate:.0%} (95% interval {low:.0%} to {high:.0%})"
-            )
+            interval = "{:.0%} to {:.0%}".format(*self.ci95)
+            text = f"{self.successes}/{self.episodes} = {self.rate:.0%} (95% interval {interval})"
         elif self.mean_return is not None:
             text = f"mean return {self.mean_return:.1f} over {self.episodes} episodes"
         else:

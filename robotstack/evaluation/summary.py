@@ -1,23 +1,39 @@
-"""This module turns an evaluation's episodes into scores, a choice of videos, and advice."""
+"""This module turns an evaluation's episodes into its scores, videos, advice and page."""
 
+import math
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path
+from statistics import fmean
+
+import numpy as np
 
 from robotstack.core.files import versions
+from robotstack.core.registry import METHODS
 from robotstack.core.robot import RobotSpec
 from robotstack.evaluation.episodes import EpisodeResult
-from robotstack.evaluation.results import Advice, Outcomes, PolicyRecord, Summary, Video
+from robotstack.evaluation.results import (
+    Advice,
+    Outcomes,
+    PolicyRecord,
+    Summary,
+    Video,
+    frame_path,
+    read_outcomes,
+)
 from robotstack.evaluation.statistics import pooled_score, score
 from robotstack.policies.info import PolicyInfo
+from robotstack.reporting.pages import REPORT_FILE, data_uri, figure_uri, new_figure, write_page
+from robotstack.reporting.run_page import learning_curves
 from robotstack.runtime.environments import EnvConfig
-from robotstack.runtime.policy_runner import PolicyRunner, RemotePolicyRunner
+from robotstack.runtime.policy_runner import PolicyRunner, RemotePolicyRunner, describe_latency
 from robotstack.sim.shifts import UNSHIFTED
 
 _COMPETENT = 0.6  # below this unshifted success rate, robustness is not yet the problem
 _LOSS = 0.15  # of success rate, from which a shift counts as harmful
 _MOSTLY_HELD = 0.5
+_LEAST_SPREAD = 0.01  # metres, within which a task has only one initial state
 _DATA = "DIR is the folder of the run's demonstrations."
 
 
@@ -41,6 +57,13 @@ def summarise(
         warnings.append(
             f"The physics went unstable in {unstable} of {len(outcomes)} episodes. "
             "No score counts them. Wild actions cause that: check the units of the policy's data."
+        )
+    # A server has no latencies if every episode had been played before.
+    if isinstance(runner, RemotePolicyRunner) and (latencies := runner.remote.latencies):
+        steps = math.ceil(np.median(latencies) * spec.rate_hz)
+        warnings.append(
+            f"The simulator waited for the server, with a {describe_latency(latencies)}. "
+            f"A robot would not wait: --latency {steps} simulates that."
         )
     return Summary(
         task=env.task,
@@ -145,3 +168,45 @@ def _more_demonstrations(finding: str, info: PolicyInfo, env: EnvConfig) -> Advi
 
 def _command(*words: object) -> str:
     return shlex.join(["robotstack", *map(str, words)])
+
+
+def write_report(folder: Path, summary: Summary) -> None:
+    write_page(
+        folder / REPORT_FILE,
+        "evaluation.html",
+        summary=summary,
+        method_titles={name: method.title for name, method in METHODS.items()},
+        start_map=_start_map(read_outcomes(folder)),
+        frames={
+            name: data_uri(path.read_bytes(), "image/jpeg")
+            for name in summary.conditions
+            if (path := frame_path(folder, name)).exists()
+        },
+        videos=[(video, data_uri(video.path(folder).read_bytes(), "video/mp4")) for video in summary.videos],
+        curves=learning_curves(Path(summary.policy.run)) if summary.policy else [],
+    )
+
+
+def _start_map(outcomes: Outcomes) -> str | None:
+    """Draw how often each initial position failed. Return None with no failure, or only one position."""
+    episodes = [
+        (condition, outcome.start, not outcome.success)
+        for (condition, _), outcome in outcomes.items()
+        if outcome.start and outcome.success is not None and not outcome.unstable
+    ]
+    starts = [start for _, start, _ in episodes]
+    if not any(failed for *_, failed in episodes) or np.ptp(starts, 0).max() < _LEAST_SPREAD:
+        return None
+    panels: dict[str, dict[tuple[float, float], list[bool]]] = {}
+    for condition, start, failed in episodes:
+        title = "Unshifted" if condition == UNSHIFTED else "Under shifts"
+        panels.setdefault(title, {}).setdefault(start, []).append(failed)
+    figure = new_figure(1.2 + 3.4 * len(panels), 3.3)
+    grid = figure.subplots(1, len(panels), squeeze=False, sharex=True, sharey=True)[0]
+    for axes, (title, failures) in zip(grid, panels.items(), strict=True):
+        percentages = [100 * fmean(own) for own in failures.values()]
+        x, y = 100 * np.array(list(failures)).T
+        dots = axes.scatter(x, y, 60, percentages, cmap="Reds", vmin=0, vmax=100, edgecolors="0.3")
+        axes.set(title=title, xlabel="x, cm", ylabel="y, cm", aspect="equal")
+    figure.colorbar(dots, label="episodes that failed, %")
+    return figure_uri(figure)

@@ -1,22 +1,37 @@
-"""This module compares runs on a robot: in a random order, blind, and paired by placement."""
+"""This module compares runs on a robot: in a random order, blind, and paired by placement.
 
-from collections.abc import Mapping, Sequence
+Videos and photos are named by rollout and by placement, never by run, so looking at them leaves it blind.
+"""
+
+import math
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from robotstack.core import files
 from robotstack.core.capabilities import JudgesOutcome, offered
 from robotstack.core.chunks import Execution
-from robotstack.core.config import differences, to_plain
+from robotstack.core.config import to_plain
 from robotstack.core.errors import RobotstackError
+from robotstack.core.loop import Transition, every
 from robotstack.core.progress import notify, warn
-from robotstack.evaluation.trial_camera import Overlay, VideoRecorder, photo_path, video_path
+from robotstack.data.images import decode_jpeg, encode_jpeg, jpeg_size
+from robotstack.data.video import encode_video
 from robotstack.evaluation.trial_plan import Design, draw_order, next_turn, require_decidable
-from robotstack.evaluation.trial_report import FORMAT_VERSION, TrialSummary, summarise, write_trial_report
+from robotstack.evaluation.trial_report import (
+    FORMAT_VERSION,
+    TrialSummary,
+    summarise,
+    video_path,
+    write_report,
+)
 from robotstack.policies.runs import find_checkpoint
+from robotstack.reporting.pages import write_page
 from robotstack.robots import is_rig_file
 from robotstack.runtime.deployment import PolicyController
 from robotstack.runtime.episode_report import EpisodeReport
@@ -26,6 +41,9 @@ from robotstack.runtime.supervisor import Quit, Verdict
 from robotstack.serving.client import Server, find_server
 
 PLAN_FILE, ROLLOUTS_FILE = "trial.json", "rollouts.jsonl"
+_OVERLAY_PAGE, _OVERLAY = "overlay.html", "overlay.jpg"
+_VIDEO_HZ, _VIDEO_WIDTH = 10, 320  # at most
+_VIDEO_FRAMES = 600  # at most, since they wait in memory until the robot stands still
 _ANSWERS = {"y": True, "c": True, "n": False, "a": False}  # c and a are a foot pedal's
 
 
@@ -84,19 +102,21 @@ def run_trial(
                 raise RobotstackError("A simulated scene tells two stages at most. Use --judge operator.")
             judged_by = "scene" if by_scene else "operator"
             conditions = {"robot": spec.name, "protocol": spec.protocol, "judge": judged_by}
-            _require_same_conditions(folder, conditions)
+            # An old plan may lack the protocol, which then passes, and the judge, whom its rollouts name too.
+            assumed = conditions | (rollouts[0] if rollouts else {})
+            files.check_output(
+                folder, PLAN_FILE, "trial", FORMAT_VERSION, conditions, lambda old: assumed | old
+            )
         if not finished:
             policies = [session.policy(checkpoint, execution, device) for checkpoint in found]
             if not (folder / PLAN_FILE).exists():
                 plan = identity | conditions | {"order": draw_order(design.placements, len(found))}
                 files.write_json(folder / PLAN_FILE, "trial", FORMAT_VERSION, plan)
             camera = next(iter(spec.default_cameras), None)
-            overlay = Overlay(folder, session.robot, camera) if camera else None
-            filmed = camera if videos else None
-            _Trial(session, policies, design, folder, judged_by, overlay, filmed).complete()
+            _Trial(session, policies, design, folder, judged_by, camera, videos).complete()
         rollouts, names = files.read_jsonl(folder / ROLLOUTS_FILE), [str(run) for run in runs]
         summary = summarise(_read_plan(folder)["robot"], names, design.stages, rollouts, design)
-        write_trial_report(folder, summary, rollouts)
+        write_report(folder, summary, rollouts)
         return summary
     return None  # the operator has quit
 
@@ -105,17 +125,24 @@ def _read_plan(folder: Path) -> dict[str, Any]:
     return files.read_json(folder / PLAN_FILE, "trial", FORMAT_VERSION)
 
 
-def _require_same_conditions(folder: Path, conditions: Mapping[str, Any]) -> None:
-    """A plan may lack the protocol, which then passes, and the judge, whom its rollouts name too."""
-    if not (folder / PLAN_FILE).exists():
-        return
-    rollouts = files.read_jsonl(folder / ROLLOUTS_FILE)
-    stored = {**conditions, **(rollouts[0] if rollouts else {}), **_read_plan(folder)}
-    if changes := list(differences({key: stored[key] for key in conditions}, dict(conditions))):
-        raise RobotstackError(
-            f"{folder} holds another trial: {'; '.join(changes)}. "
-            "Choose a new output folder, or repeat the original settings to continue it."
-        )
+class _VideoRecorder:
+    """This films one rollout. In the control loop it only subsamples a frame and keeps it."""
+
+    def __init__(self, camera: str, rate_hz: float, steps: int) -> None:
+        period = max(math.ceil(rate_hz / _VIDEO_HZ), math.ceil(steps / _VIDEO_FRAMES))
+        self.schedule = every(period, [camera])
+        self._camera, self._rate_hz = camera, rate_hz / period
+        self._frames: list[np.ndarray] = []
+
+    def add(self, transition: Transition) -> None:
+        if self.schedule(transition.index):
+            image = transition.observation.images[self._camera]
+            stride = math.ceil(image.shape[1] / _VIDEO_WIDTH)
+            self._frames.append(image[::stride, ::stride].copy())
+
+    def save(self, path: Path) -> None:
+        if min(self._frames[0].shape[:2]) > 1:  # H.264 holds nothing smaller than 2 x 2
+            files.write_bytes(path, encode_video(self._frames, self._rate_hz))
 
 
 @dataclass(frozen=True)
@@ -126,10 +153,12 @@ class _Trial:
     folder: Path
     judge: str
     """`scene` or `operator`."""
-    overlay: Overlay | None
-    video_camera: str | None
+    camera: str | None
+    videos: bool
 
     def complete(self) -> None:
+        if self.camera:
+            write_page(self.folder / _OVERLAY_PAGE, "overlay.html", camera=self.camera, picture=_OVERLAY)
         log = self.folder / ROLLOUTS_FILE
         order = _read_plan(self.folder)["order"]
         total = f"{'at most ' if self.design.sequential else ''}{sum(map(len, order))}"
@@ -150,51 +179,58 @@ class _Trial:
             if not scored:
                 cause = "physics blew up" if outcome.unstable else "policy was too slow, and mostly held"
                 warn(f"The {cause}, so that rollout is flagged and not scored.")
-            rows.append(
-                {
-                    "placement": placement,
-                    "run": run,
-                    "stages": self._stages(played),
-                    "late": played.late,
-                    "judge": self.judge,
-                    "steps": outcome.steps,
-                    "held_steps": played.held_steps,
-                    "scored": scored,
-                    "latencies": [round(seconds, 4) for seconds in played.latencies],
-                }
-            )
+            row = {
+                "placement": placement,
+                "run": run,
+                "stages": self._stages(played),
+                "late": played.late,
+                "judge": self.judge,
+                "steps": outcome.steps,
+                "held_steps": played.held_steps,
+                "scored": scored,
+                "latencies": [round(seconds, 4) for seconds in played.latencies],
+            }
+            rows.append(row)
             files.write_jsonl(log, rows)
             if video:
                 video.save(video_path(self.folder, len(rows) - 1))
         if rows[-1]["placement"] + 1 < len(order):
             notify(f"Enough: {len(rows)} rollouts have decided the trial.")
 
-    def _play(self, placement: int, run: int) -> tuple[EpisodeReport, VideoRecorder | None]:
+    def _play(self, placement: int, run: int) -> tuple[EpisodeReport, _VideoRecorder | None]:
         spec, design, set_up = self.session.robot.spec, self.design, partial(self._set_up, placement)
         play = partial(self.session.play, self.policies[run], design.seed + placement, design.steps)
-        if not self.video_camera:
+        if not (self.videos and self.camera):
             return play(prepare=set_up), None
-        video = VideoRecorder(self.video_camera, spec.rate_hz, design.steps or spec.episode_steps)
+        video = _VideoRecorder(self.camera, spec.rate_hz, design.steps or spec.episode_steps)
         return play([video.schedule], video.add, prepare=set_up), video
 
     def _set_up(self, placement: int) -> None:
         """The arms are in the start pose. Every policy is checked now, so that no warning tells on one."""
-        session, overlay = self.session, self.overlay
+        session, photo = self.session, self.folder / "placements" / f"{placement + 1}.jpg"
         for policy in self.policies:
             policy.check_views()
         notify(f"Placement {placement + 1}: {self.design.describe(placement)}.")
         if self.judge == "operator" or (session.robot.spec.real_time and session.terminal.interactive):
-            with ExitStack() as stack:
-                if overlay:
-                    overlay.show(placement)
-                    stack.enter_context(session.terminal.while_waiting(partial(overlay.show, placement)))
-                    if photo_path(self.folder, placement).exists():
-                        notify(f"Match it to its first set-up in {overlay.page.resolve()}.")
+            self._show_overlay(photo)
+            if photo.exists():
+                notify(f"Match it to its first set-up in {(self.folder / _OVERLAY_PAGE).resolve()}.")
+            with session.terminal.while_waiting(partial(self._show_overlay, photo)):
                 session.supervisor.confirm(
                     "Set it up, and press Enter. Enter again ends the rollout; r redoes it."
                 )
-        if overlay:
-            overlay.keep(placement)
+        if self.camera and not photo.exists():  # the first set-up is the one that the others are to match
+            files.write_bytes(
+                photo, encode_jpeg(session.robot.observe([self.camera]).images[self.camera], 90)
+            )
+
+    def _show_overlay(self, photo: Path) -> None:
+        """Lay the camera's view now over the placement as it was first set up."""
+        if self.camera:
+            now = self.session.robot.observe([self.camera]).images[self.camera]
+            stored = photo.read_bytes() if photo.exists() else None
+            before = decode_jpeg(stored, jpeg_size(stored)) if stored else now
+            files.write_bytes(self.folder / _OVERLAY, encode_jpeg(overlay(before, now), 85))
 
     def _stages(self, played: EpisodeReport) -> dict[str, bool]:
         stages, outcome = self.design.stages, played.outcome
@@ -208,3 +244,11 @@ class _Trial:
                 f"{stage}? y or n.", _ANSWERS
             )
         return answers
+
+
+def overlay(before: np.ndarray, now: np.ndarray) -> np.ndarray:
+    """Return an even blend, and beside it the frames' difference, which is black once they match."""
+    if before.shape != now.shape:  # the camera's size was changed in mid-trial
+        return now
+    first = before.astype(np.int16)
+    return np.hstack([(first + now) // 2, (2 * np.abs(first - now)).clip(max=255)]).astype(np.uint8)

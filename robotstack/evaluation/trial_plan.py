@@ -14,7 +14,6 @@ from robotstack.sim.aloha.tasks import SPREAD
 
 Rollouts = Sequence[Mapping[str, Any]]
 """The rows of a trial's rollouts.jsonl."""
-_SEQUENTIAL_PLACEMENTS = 50  # ten would seldom reach a verdict
 
 
 @dataclass(frozen=True)
@@ -36,12 +35,9 @@ class Design(Bounded):
 
     def describe(self, placement: int) -> str:
         """With the `burns` preset, this is where the twin and the virtual rig put the screwdriver."""
-        x, y, turn = np.random.RandomState(self.seed + placement).uniform(
-            np.negative(self.spread), self.spread
-        )
-        return (
-            f"{x * 100:+.1f} cm in x and {y * 100:+.1f} cm in y from the mark, turned by {turn:+.0f} degrees"
-        )
+        random = np.random.RandomState(self.seed + placement)
+        x, y, turn = random.uniform(np.negative(self.spread), self.spread) * (100, 100, 1)
+        return f"{x:+.1f} cm in x and {y:+.1f} cm in y from the mark, turned by {turn:+.0f} degrees"
 
 
 _PRESETS = {
@@ -74,7 +70,7 @@ class DesignOptions:
     def design(self) -> Design:
         given = {name: value for name, value in vars(self).items() if value is not None}
         if self.sequential:
-            given.setdefault("placements", _SEQUENTIAL_PLACEMENTS)
+            given.setdefault("placements", 50)  # ten would seldom reach a verdict
         return replace(_PRESETS[given.pop("preset")], **given)
 
 
@@ -94,9 +90,7 @@ def require_decidable(design: Design, runs: int) -> None:
     if not design.sequential:
         return
     if runs < 2:
-        raise RobotstackError(
-            "A sequential trial compares runs. Give at least two, or leave out --sequential."
-        )
+        raise RobotstackError("A sequential trial compares runs. Give at least two, or drop --sequential.")
     if log_evidence(np.ones((design.placements, 1)))[-1] < exact_log_threshold(runs, design.placements):
         raise RobotstackError(
             f"{design.placements} placements can give no verdict among {runs} runs. Allow more with "

@@ -12,7 +12,6 @@ from robotstack.core.loop import Outcome
 from robotstack.evaluation.results import SUMMARY_FILE
 from robotstack.evaluation.sequential import ERROR_RATE
 from robotstack.evaluation.statistics import Score, score
-from robotstack.evaluation.trial_camera import video_path
 from robotstack.evaluation.trial_plan import Design, Rollouts, beaten_runs
 from robotstack.reporting.pages import REPORT_FILE, data_uri, write_page
 from robotstack.runtime.policy_runner import describe_latency
@@ -35,10 +34,8 @@ class McNemarTest:
     stopping would flatter it."""
 
     def __str__(self) -> str:
-        text = (
-            f"Only {self.first} succeeded on {self.only_first} placements, and only {self.second} on "
-            f"{self.only_second}"
-        )
+        text = f"Only {self.first} succeeded on {self.only_first} placements"
+        text += f", and only {self.second} on {self.only_second}"
         if self.p_value is None:
             return f"{text}."
         unclear = ", so this trial cannot tell them apart" if self.p_value >= 0.05 else ""
@@ -62,9 +59,9 @@ class SequentialVerdict:
             text = f"After {used}, this trial cannot tell {' from '.join(self.left)}."
         for run, (by, placements) in self.beaten.items():
             text += f" {by} beat {run} after {placements} placements."
-        return text + (
-            f" Such verdicts are false in at most {ERROR_RATE:.0%} of trials." if self.beaten else ""
-        )
+        if self.beaten:
+            text += f" Such verdicts are false in at most {ERROR_RATE:.0%} of trials."
+        return text
 
 
 @dataclass(frozen=True)
@@ -111,7 +108,12 @@ def summarise(
         for name, rows in by_run.items()
     }
     wins = {name: {at for at, row in rows.items() if row[stages[0]]} for name, rows in reached.items()}
-    verdict = _verdict(names, design, rollouts) if design and design.sequential else None
+    verdict = None
+    if design and design.sequential:
+        beaten = beaten_runs(design, len(names), rollouts)
+        losses = {names[run]: (names[loss.by], loss.looks) for run, loss in beaten.items()}
+        left = [name for name in names if name not in losses]
+        verdict = SequentialVerdict(left, losses, len(rollouts), design.placements * len(names))
     comparisons = []
     for first, second in combinations(names, 2):
         paired = reached[first].keys() & reached[second].keys()
@@ -122,36 +124,23 @@ def summarise(
         name: {stage: score([Outcome(0, row[stage]) for row in rows.values()]) for stage in stages if rows}
         for name, rows in reached.items()
     }
-    held = {
-        name: HeldSteps(
-            sum(row.get("held_steps", 0) for row in rows),
-            sum(row.get("steps", 0) for row in rows),
-            len(rows) - len(reached[name]),
-            _latency(rows),
-        )
-        for name, rows in by_run.items()
-        if any("steps" in row for row in rows)
-    }
+    held = {}
+    for name, own in by_run.items():
+        if timed := [row for row in own if "steps" in row]:  # old rollouts have no steps
+            held_steps, steps = (sum(row.get(key, 0) for row in timed) for key in ("held_steps", "steps"))
+            seconds = [value for row in timed for value in row.get("latencies", ())]
+            latency = describe_latency(seconds) if seconds else None
+            held[name] = HeldSteps(held_steps, steps, len(own) - len(reached[name]), latency)
     judges, late = sorted({row["judge"] for row in rollouts}), sum(row["late"] for row in rollouts)
     return TrialSummary(robot, scores, comparisons, judges, late, held, verdict)
 
 
-def _verdict(names: Sequence[str], design: Design, rollouts: Rollouts) -> SequentialVerdict:
-    beaten = beaten_runs(design, len(names), rollouts)
-    return SequentialVerdict(
-        [name for run, name in enumerate(names) if run not in beaten],
-        {names[run]: (names[loss.by], loss.looks) for run, loss in beaten.items()},
-        len(rollouts),
-        design.placements * len(names),
-    )
+def video_path(folder: Path, rollout: int) -> Path:
+    """`rollout` is its row in rollouts.jsonl, from 0."""
+    return folder / "videos" / f"{rollout + 1}.mp4"
 
 
-def _latency(rollouts: Rollouts) -> str | None:
-    seconds = [value for row in rollouts for value in row.get("latencies", ())]
-    return describe_latency(seconds) if seconds else None
-
-
-def write_trial_report(folder: Path, summary: TrialSummary, rollouts: Rollouts) -> None:
+def write_report(folder: Path, summary: TrialSummary, rollouts: Rollouts) -> None:
     write_json(folder / SUMMARY_FILE, "trial", FORMAT_VERSION, to_plain(summary))
     videos: dict[int, list[tuple[Mapping[str, Any], str]]] = {}  # by placement
     size = 0

@@ -76,15 +76,10 @@ def line_chart(
         return np.interp(scale(values), scale(y_ticks[[0, -1]]), (height - _BOTTOM, _TOP)).round(1).tolist()
 
     y_labels = [f"{tick:.0%}" if percent else f"{tick:.4g}" for tick in y_ticks]
-    return Chart(
-        title,
-        width,
-        height,
-        [(line, list(zip(across(points[:, 0]), down(points[:, 1]), strict=True))) for line, points in drawn],
-        list(zip(across(x_ticks), (f"{tick:,.0f}" for tick in x_ticks), strict=True)),
-        list(zip(down(y_ticks), y_labels, strict=True)),
-        logarithmic,
-    )
+    placed = [(line, list(zip(across(own[:, 0]), down(own[:, 1]), strict=True))) for line, own in drawn]
+    x_axis = list(zip(across(x_ticks), (f"{tick:,.0f}" for tick in x_ticks), strict=True))
+    y_axis = list(zip(down(y_ticks), y_labels, strict=True))
+    return Chart(title, width, height, placed, x_axis, y_axis, logarithmic)
 
 
 def _round_ticks(low: float, high: float) -> np.ndarray:

@@ -2,24 +2,31 @@
 
 import base64
 import io
-from functools import cache
-from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import jinja2
 
 from robotstack.core.errors import RobotstackError
 from robotstack.core.files import write_text
 
 if TYPE_CHECKING:
-    import jinja2
     from matplotlib.figure import Figure
 
 REPORT_FILE = "report.html"
 _PAGE_MARK = b'<meta name="generator" content="robotstack">'
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("robotstack.reporting"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters["percent"] = "{:.0%}".format
 
 
 def write_page(path: Path, template: str, **content: Any) -> None:
-    write_text(path, _templates().get_template(template).render(**content))
+    write_text(path, _TEMPLATES.get_template(template).render(**content))
 
 
 def require_own_page(path: Path) -> None:
@@ -30,21 +37,6 @@ def require_own_page(path: Path) -> None:
         with path.open("rb") as file:
             if _PAGE_MARK not in file.read(1000):
                 raise RobotstackError(f"{path} exists, and is not one of our pages. Choose another --out.")
-
-
-@cache
-def _templates() -> "jinja2.Environment":
-    import jinja2
-
-    pages = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(str(resources.files("robotstack.reporting") / "templates")),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    pages.filters["percent"] = "{:.0%}".format
-    return pages
 
 
 def data_uri(content: bytes, media_type: str) -> str:

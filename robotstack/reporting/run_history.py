@@ -1,6 +1,6 @@
 """This module reads what a run's folder says of its training: settings, log and latest predictions."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -85,7 +85,9 @@ def read_history(address: str | Path) -> RunHistory:
     rows = read_jsonl(log := folder / runs.METRICS_FILE)
     if not all(isinstance(row, dict) and _is_number(row.get("step")) for row in rows):
         raise RobotstackError(f"{log} has a row with no step. Restore it, or delete it.")
-    description, actions = None, _read_actions(folder / PREDICTIONS_FILE)
+    description = actions = None
+    if (path := folder / PREDICTIONS_FILE).exists():
+        actions = from_plain(HeldOutActions, read_json(path, "predictions", FORMAT_VERSION), path)
     if checkpoint:
         description = runs.find_checkpoint(address).description
         rows = [row for row in rows if row["step"] <= description.progress.step]
@@ -103,13 +105,6 @@ def write_actions(folder: Path, actions: HeldOutActions) -> None:
     write_json(folder / PREDICTIONS_FILE, "predictions", FORMAT_VERSION, vars(actions) | stretches)
 
 
-def differing_settings(histories: Sequence[RunHistory]) -> dict[str, list[Any]]:
-    """Return each run's value. A setting that an older run lacks equals one that is unset, zero or off."""
-    names = dict.fromkeys(name for history in histories for name in history.settings)
-    values = {name: [history.settings.get(name) for history in histories] for name in names}
-    return {name: own for name, own in values.items() if any(own) and own.count(own[0]) < len(own)}
-
-
 def flattened(values: Mapping[str, Any], separator: str = ".") -> Iterator[tuple[str, Any]]:
     for name, value in values.items():
         if isinstance(value, Mapping):
@@ -122,21 +117,11 @@ def _settings(stored: dict[str, Any], description: runs.Description | None) -> d
     """An imported or a hardened run has no config, and is described by what it was made from."""
     settings: dict[str, Any] = {"method": description.method} if description else {}
     if "config" in stored:
-        settings |= {
-            "method": stored.get("method"),
-            **stored["config"],
-            "data_used": stored.get("data") or {},
-        }
+        settings = {"method": stored.get("method"), **stored["config"], "data_used": stored.get("data") or {}}
         settings.pop("out", None)
     else:
         settings |= stored | ({"model": description.model} if description else {})
     return dict(flattened(settings | {"precision": description.info.precision if description else {}}))
-
-
-def _read_actions(path: Path) -> HeldOutActions | None:
-    if not path.exists():
-        return None
-    return from_plain(HeldOutActions, read_json(path, "predictions", FORMAT_VERSION), path)
 
 
 def _is_number(value: object) -> bool:

@@ -11,7 +11,7 @@ from robotstack.core.files import read_jsonl
 from robotstack.policies.runs import METRICS_FILE
 from robotstack.reporting.charts import COLOURS, Chart, Line, line_chart
 from robotstack.reporting.pages import REPORT_FILE, require_own_page, write_page
-from robotstack.reporting.run_history import HeldOutActions, RunHistory, differing_settings, read_history
+from robotstack.reporting.run_history import HeldOutActions, RunHistory, read_history
 
 COMPARISON_FILE = "comparison.html"
 MAX_RUNS = len(COLOURS)
@@ -32,7 +32,9 @@ _SPEED = {
     "encoding_share": "Share of the time in the encoder",
 }
 _ERRORS = {"validation_l1": "Held-out error", "training_l1": "Training error"}
+_ERROR_TITLE = "Mean error, in standard deviations of an action"
 _HEADLINES = {"loss": "Loss"} | _ERRORS | _SUCCESS
+_NOT_LOSSES = {*_SUCCESS, *_SPEED, *_ERRORS, *_NOISE, "updates"}
 _DEMONSTRATED = "#9aa3b2"
 
 
@@ -56,10 +58,9 @@ def write_run_page(path: Path, histories: Sequence[RunHistory], *, live: bool = 
     """A `live` page loads itself again every few seconds."""
     alone, names = len(histories) == 1, run_names(histories)
     measures = dict.fromkeys(name for history in histories for name in history.measures())
-    losses = {
-        name: name for name in measures if name not in {*_SUCCESS, *_SPEED, *_ERRORS, *_NOISE, "updates"}
-    }
+    losses = {name: name for name in measures if name not in _NOT_LOSSES}
     validated = [history.held_out for history in histories if history.latest("validation_l1") is not None]
+    errors = _lines(histories, "validation_l1") + _lines(histories, "training_l1", dashed=True)
     write_page(
         path,
         "run.html",
@@ -69,7 +70,7 @@ def write_run_page(path: Path, histories: Sequence[RunHistory], *, live: bool = 
         figures=headline_figures(histories),
         settings=setting_rows(histories),
         losses=_charts(histories, losses, may_be_logarithmic=True),
-        error=_error_chart(histories),
+        error=line_chart(_ERROR_TITLE, errors, size=(500, 300), may_be_logarithmic=True),
         unlike_held_out=any(each != validated[0] for each in validated),
         joints=_joint_errors(histories),
         actions=_action_charts(histories[0].actions) if alone and histories[0].actions else [],
@@ -101,17 +102,21 @@ def headline_figures(histories: Sequence[RunHistory]) -> dict[str, list[str]]:
     for name, title in _HEADLINES.items():
         latest = [history.series(name)[1][-1:] for history in histories]
         if any(latest):
-            figures[title] = [
-                format(own[0], ".0%" if _is_fraction(name) else ".3g") if own else "-" for own in latest
-            ]
+            style = ".0%" if _is_fraction(name) else ".3g"
+            figures[title] = [format(own[0], style) if own else "-" for own in latest]
     return figures
 
 
 def setting_rows(histories: Sequence[RunHistory]) -> dict[str, list[str]]:
     """Return all the settings of one run, or those in which several runs differ."""
-    own = {name: [value] for name, value in histories[0].settings.items() if value not in (None, [])}
-    rows = differing_settings(histories) if histories[1:] else own
-    return {name: list(map(_in_words, values)) for name, values in rows.items()}
+    rows = {}
+    for name in dict.fromkeys(name for history in histories for name in history.settings):
+        own = [history.settings.get(name) for history in histories]
+        # A setting that an older run lacks equals one that is unset, zero or off.
+        differs = any(own) and own.count(own[0]) < len(own)
+        if differs or (len(own) == 1 and own[0] not in (None, [])):
+            rows[name] = list(map(_in_words, own))
+    return rows
 
 
 def _in_words(value: Any) -> str:
@@ -139,12 +144,6 @@ def _lines(histories: Sequence[RunHistory], name: str, dashed: bool = False) -> 
     ]
 
 
-def _error_chart(histories: Sequence[RunHistory]) -> Chart | None:
-    lines = _lines(histories, "validation_l1") + _lines(histories, "training_l1", dashed=True)
-    title = "Mean error, in standard deviations of an action"
-    return line_chart(title, lines, size=(500, 300), may_be_logarithmic=True)
-
-
 def _joint_errors(histories: Sequence[RunHistory]) -> dict[str, list[tuple[float | None, float | None]]]:
     """Return, for each action, each run's latest error on held-out and on training episodes."""
     latest = [
@@ -158,12 +157,8 @@ def _joint_errors(histories: Sequence[RunHistory]) -> dict[str, list[tuple[float
 def _action_charts(actions: HeldOutActions) -> list[Chart]:
     stretches = [("demonstrated", each, _DEMONSTRATED) for each in actions.demonstrated]
     stretches += [("predicted", each, COLOURS[0]) for each in actions.predicted]
-    charts = (
-        line_chart(
-            name,
-            [Line(label, each.rows, each.actions[index], colour) for label, each, colour in stretches],
-            size=(330, 130),
-        )
-        for index, name in enumerate(actions.names[:_MAX_ACTIONS])
-    )
+    charts = []
+    for index, name in enumerate(actions.names[:_MAX_ACTIONS]):
+        lines = [Line(label, each.rows, each.actions[index], colour) for label, each, colour in stretches]
+        charts.append(line_chart(name, lines, size=(330, 130)))
     return [chart for chart in charts if chart]

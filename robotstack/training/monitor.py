@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,9 +12,7 @@ from robotstack.reporting.pages import REPORT_FILE
 from robotstack.reporting.run_history import HeldOutActions, Stretch, read_history, write_actions
 from robotstack.reporting.run_page import write_run_page
 from robotstack.training.trackers import Tracker
-
-if TYPE_CHECKING:
-    from robotstack.training.validation import Predictions
+from robotstack.training.validation import Predictions
 
 _MIN_PERIOD = 5.0  # seconds between pages
 _TIME_SHARE = 0.01
@@ -37,7 +35,7 @@ class RunMonitor:
         self._next_page = 0.0  # the first row is shown at once
         notify(f"Curves: {(folder / REPORT_FILE).resolve()}")
 
-    def show(self, step: int, held_out: "Predictions") -> None:
+    def show(self, step: int, held_out: Predictions) -> None:
         """Keep these predictions for the next page."""
         self._predictions = step, held_out
 
@@ -70,7 +68,7 @@ class RunMonitor:
         self._next_page = now + max(_MIN_PERIOD, (now - started) * RunMonitor._open / _TIME_SHARE)
 
 
-def held_out_actions(step: int, held_out: "Predictions") -> HeldOutActions:
+def held_out_actions(step: int, held_out: Predictions) -> HeldOutActions:
     """Chunks are shown whole and one after another, as a robot would play them."""
     demonstrated, predicted, offset = [], [], 0
     for episode in np.unique(held_out.episodes[:_SHOWN_SAMPLES]):

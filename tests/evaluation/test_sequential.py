@@ -20,7 +20,7 @@ from robotstack.evaluation.sequential import (
     log_evidence,
     log_threshold,
 )
-from robotstack.evaluation.trial_camera import overlay
+from robotstack.evaluation.trial import overlay
 from robotstack.evaluation.trial_plan import Design, beaten_runs, next_turn
 from robotstack.runtime import session
 

@@ -50,16 +50,32 @@ _RESNETS = {
 }
 """The ResNets, by the number of blocks in the third stage and whether those are bottlenecks."""
 _DECODER = "transformer.decoder.layers."
-_LINEAR_LAYERS = {
-    "latent_token": "latent_out_proj",
-    "vector_token": "input_proj_robot_state",
-    "norm": "transformer.decoder.norm",
-    "head": "action_head",
-}
-_CVAE_LINEAR_LAYERS = {
-    "cvae.vector_token": "encoder_joint_proj",
-    "cvae.action_tokens": "encoder_action_proj",
-    "cvae.head": "latent_proj",
+# These rules, in order, turn our names into the original's.
+_ORIGINAL = {
+    r"^encoder\.backbone\.(\d+)\.backbone": r"backbones.\1",
+    r"^encoder\.backbone": "backbones.0",
+    r"^images\.projection": "input_proj",
+    r"^latent_token": "latent_out_proj",
+    r"^vector_token": "input_proj_robot_state",
+    r"^leading_positions": "additional_pos_embed.weight",
+    r"^step_positions": "query_embed.weight",
+    r"^(encoder|decoder)_layers": r"transformer.\1.layers",
+    r"^norm": "transformer.decoder.norm",
+    r"^head": "action_head",
+    r"^cvae\.summary_token": "cls_embed.weight",
+    r"^cvae\.positions": "pos_table",
+    r"^cvae\.vector_token": "encoder_joint_proj",
+    r"^cvae\.action_tokens": "encoder_action_proj",
+    r"^cvae\.layers": "encoder.layers",
+    r"^cvae\.head": "latent_proj",
+    r"(decoder.*)feed_forward\.norm": r"\1norm3",
+    r"(cross_attention|feed_forward)\.norm": "norm2",
+    r"attention\.norm": "norm1",
+    r"cross_attention": "multihead_attn",
+    r"attention": "self_attn",
+    r"\.output": ".out_proj",
+    r"feed_forward\.expand": "linear1",
+    r"feed_forward\.contract": "linear2",
 }
 # What a prediction never depends on, if it is left over: the CVAE's parts, and layers that are never called.
 _UNUSED = re.compile(
@@ -183,17 +199,24 @@ def load_original(
 ) -> None:
     """Every tensor of the file is used, or named as left out, or refused."""
     assert policy.encoder is not None
-    left, own = dict(original), policy.state_dict()
-    state = _convert(left, policy.config, _has_cvae(original))
-    for name in policy.encoder.state_dict():
-        theirs = re.sub(r"^backbone\.((\d+)\.backbone\.)?", lambda found: f"backbones.{found[2] or 0}.", name)
-        if not name.endswith("num_batches_tracked"):
-            state[f"encoder.{name}"] = left.pop(theirs)
+    left, own, has_cvae = dict(original), policy.state_dict(), _has_cvae(original)
+    state = {"step_tokens": _attended_zeros(left, f"{_DECODER}0").expand(policy.chunk, -1)}
+    for name, theirs in zip(own, renamed(own, _ORIGINAL), strict=True):
+        if name == theirs or name.endswith("_tracked") or (name.startswith("cvae.") and not has_cvae):
+            continue
+        if part := re.fullmatch(r"(.*)\.(query|key|value)\.(\w+)", theirs):  # the original stacks these three
+            stacked = f"{part[1]}.in_proj_{part[3]}"
+            state[name] = original[stacked].chunk(3)[("query", "key", "value").index(part[2])]
+            left.pop(stacked, None)
+        else:
+            state[name] = left.pop(theirs)
+    state["images.projection.weight"] = state["images.projection.weight"].flatten(1)  # a 1 x 1 convolution
     state |= {name: torch.from_numpy(values) for name, values in statistics.items()}
     actions = len(policy.info.action_names)  # fewer than the file's, if a base's are left out
     for name in ("head.weight", "head.bias", "action_mean", "action_std"):
         state[name] = state[name][:actions]
-    if _has_cvae(original):
+    if has_cvae:
+        state |= {name: state[name][0] for name in ("cvae.summary_token", "cvae.positions")}
         state["cvae.action_tokens.weight"] = state["cvae.action_tokens.weight"][:, :actions]
     else:
         notify("It was trained with no CVAE. An untrained one is added, which predictions do not use.")
@@ -229,55 +252,6 @@ def _report_left_over(names: Sequence[str], ignore: Sequence[str], path: Path) -
         )
     if names:
         notify(f"Left out, as predictions do not use them: {outline(names, _DECODER)}.")
-
-
-def _convert(original: State, config: ActModelConfig, with_cvae: bool) -> State:
-    """Take the transformers' tensors out of `original`, and return them under our names."""
-    state = {}
-
-    def move(ours: str, theirs: str) -> None:
-        for kind in ("weight", "bias"):
-            state[f"{ours}.{kind}"] = original.pop(f"{theirs}.{kind}")
-
-    def attention(ours: str, layer: str, part: str, norm: str) -> None:
-        for kind in ("weight", "bias"):
-            pieces = original.pop(f"{layer}.{part}.in_proj_{kind}").chunk(3)
-            for role, piece in zip(("query", "key", "value"), pieces, strict=True):
-                state[f"{ours}.{role}.{kind}"] = piece
-        del state[f"{ours}.key.bias"]  # softmax cancels it
-        move(f"{ours}.output", f"{layer}.{part}.out_proj")
-        move(f"{ours}.norm", f"{layer}.{norm}")
-
-    def feed_forward(ours: str, layer: str, norm: str) -> None:
-        for name, theirs in {"expand": "linear1", "contract": "linear2", "norm": norm}.items():
-            move(f"{ours}.feed_forward.{name}", f"{layer}.{theirs}")
-
-    def encoder(ours: str, theirs: str, layers: int) -> None:
-        for depth in range(layers):
-            attention(f"{ours}.{depth}.attention", f"{theirs}.layers.{depth}", "self_attn", "norm1")
-            feed_forward(f"{ours}.{depth}", f"{theirs}.layers.{depth}", "norm2")
-
-    for ours, theirs in _LINEAR_LAYERS.items():
-        move(ours, theirs)
-    move("images.projection", "input_proj")
-    state["images.projection.weight"] = state["images.projection.weight"].flatten(1)  # a 1 x 1 convolution
-    state["leading_positions"] = original.pop("additional_pos_embed.weight")
-    state["step_positions"] = original.pop("query_embed.weight")
-    state["step_tokens"] = _attended_zeros(original, f"{_DECODER}0").expand(config.chunk, -1)
-    encoder("encoder_layers", "transformer.encoder", config.encoder_layers)
-    for depth in range(config.decoder_layers):
-        ours, theirs = f"decoder_layers.{depth}", f"{_DECODER}{depth}"
-        if depth > 0:
-            attention(f"{ours}.attention", theirs, "self_attn", "norm1")
-        attention(f"{ours}.cross_attention", theirs, "multihead_attn", "norm2")
-        feed_forward(ours, theirs, "norm3")
-    if with_cvae:
-        for ours, theirs in _CVAE_LINEAR_LAYERS.items():
-            move(ours, theirs)
-        encoder("cvae.layers", "encoder", config.cvae_layers)
-        state["cvae.summary_token"] = original.pop("cls_embed.weight")[0]
-        state["cvae.positions"] = original.pop("pos_table")[0]
-    return state
 
 
 def _attended_zeros(original: State, layer: str) -> Tensor:

@@ -13,7 +13,7 @@ from robotstack.data.episode import Episode
 from robotstack.evaluation.statistics import Score
 from robotstack.reporting.pages import REPORT_FILE, figure_uri, new_figure, write_page
 
-IMPROVEMENT_FILE, KIND, FORMAT_VERSION = "improvement.json", "improvement", 1
+FILE, KIND, FORMAT_VERSION = "improvement.json", "improvement", 1
 
 
 @dataclass(frozen=True)
@@ -101,13 +101,13 @@ def round_folder(folder: Path, number: int) -> Path:
     return folder / f"round_{number}"
 
 
-def read_improvement(folder: Path) -> Improvement:
-    path = folder / IMPROVEMENT_FILE
-    return from_plain(Improvement, read_json(path, KIND, FORMAT_VERSION), path)
+def read_improvement(folder: Path) -> Improvement | None:
+    path = folder / FILE
+    return from_plain(Improvement, read_json(path, KIND, FORMAT_VERSION), path) if path.exists() else None
 
 
 def write_improvement(folder: Path, improvement: Improvement) -> None:
-    write_json(folder / IMPROVEMENT_FILE, KIND, FORMAT_VERSION, to_plain(improvement))
+    write_json(folder / FILE, KIND, FORMAT_VERSION, to_plain(improvement))
     if not improvement.rounds:
         return
     points = [
@@ -129,9 +129,8 @@ def _plot(points: list[tuple[int, float, Any]]) -> str:
     for (number, spent, score), rate in zip(points, rates, strict=True):
         axes.vlines(spent, *(100 * bound for bound in score.ci95), color="#2f6db5", alpha=0.4, linewidth=3)
         label = f"round {number}" if number else "start"
-        axes.annotate(
-            label, (spent, rate), (7, -13 if rate > 10 else 6), textcoords="offset points", color="#586274"
-        )
+        offset = 7, -13 if rate > 10 else 6
+        axes.annotate(label, (spent, rate), offset, textcoords="offset points", color="#586274")
     axes.set(xlabel="Minutes in the operator's hands", ylabel="Success, with no help (%)", ylim=(0, 100))
     axes.margins(x=0.09)
     axes.grid(axis="y", color="#e2e6ec")

@@ -2,20 +2,21 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
-from robotstack.core.config import override, read_toml, to_plain
+from robotstack.core.chunks import Execution
+from robotstack.core.config import Between, Bounded, Count, NonNegative, override, read_toml, to_plain
 from robotstack.core.errors import RobotstackError
 from robotstack.core.features import mismatches
 from robotstack.core.files import claim_output
 from robotstack.core.progress import notify
 from robotstack.core.robot import RobotSpec
-from robotstack.core.seeds import SELECTION_SEED
+from robotstack.core.seeds import EVALUATION_SEED, MAX_SEED, SELECTION_SEED
 from robotstack.core.takeover import TAKEOVER_LENGTH
 from robotstack.data.dataset import episode_files, open_dataset, open_episode
 from robotstack.data.episode import EpisodeInfo
@@ -33,16 +34,54 @@ from robotstack.runtime.record import record_corrections
 from robotstack.runtime.session import Session
 from robotstack.runtime.supervisor import Quit
 from robotstack.sim.shifts import UNSHIFTED
-from robotstack.training.config import ImitationConfig, RunConfig
+from robotstack.training.config import MAX_STEPS, ImitationConfig, RunConfig
 from robotstack.training.demonstrations import Demonstrations, data_identity, open_demonstrations
 from robotstack.training.improvement import results
-from robotstack.training.improvement.config import ImproveConfig
 from robotstack.training.improvement.results import BeforeAndAfter, Effort, Improvement, Round, round_folder
 from robotstack.training.pretrained import training_record
 from robotstack.training.recipes import find_method, make_config, train
 
 _UNFINISHED = "The round is unfinished. The same command continues it."
 _SIMULATED_EPISODES, _VIDEOS = 50, 2
+_MAX_ROLLOUTS = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImproveConfig(Bounded):
+    robot: str | None = None
+    """A rig file, a simulated task or a plug-in's robot. By default, the run's simulated task."""
+    data: tuple[Path, ...] = ()
+    """The demonstrations, which each round learns from again. By default, those of the run."""
+    rounds: Annotated[int, Between(1, 100)] = 1
+    """The number of rounds. A larger number continues a finished improvement."""
+    episodes: Annotated[int, Between(1, _MAX_ROLLOUTS)] = 10
+    """Rollouts that the operator watches and corrects, in each round."""
+    steps: Annotated[int, Between(1, MAX_STEPS)] | None = None
+    """Updates in each round's training. By default, as many as the run had."""
+    config: Path | None = None
+    """A recipe file of further settings for that training, such as lr or operator_share."""
+    eval_episodes: Annotated[int, Between(1, _MAX_ROLLOUTS)] | None = None
+    """Initial states on which two runs are compared. By default, 50 in simulation and 10 on a real robot."""
+    rollout_steps: Count | None = None
+    """On a real robot, the length of the comparison's rollouts. A corrected one may be twice as long."""
+    seed: Annotated[int, Between(SELECTION_SEED, MAX_SEED - _MAX_ROLLOUTS)] = EVALUATION_SEED
+    """The comparison's first seed. Those below 1,000,000,000 are kept for the corrections."""
+    horizon: Count | None = None
+    """Steps between predictions. By default a whole chunk is played."""
+    ensemble: NonNegative | None = None
+    """Predict as often as possible, and average the chunks with this decay. ACT uses 0.01."""
+    videos: Annotated[int, Between(0, 100)] | None = None
+    """Videos in each simulated evaluation's report. By default, 2."""
+    workers: Annotated[int, Between(1, 256)] | None = None
+    """Processes that simulate. By default, one for each core."""
+    device: str = "auto"
+    """auto (a GPU where there is one), cpu, cuda or cuda:N."""
+    yes: bool = False
+    """Let a real robot move though there is no terminal to ask in. It waives no mismatch."""
+
+    @property
+    def execution(self) -> Execution:
+        return Execution(self.horizon, self.ensemble)
 
 
 def improve(run: str | Path, out: str | Path | None = None, **settings: Any) -> Improvement:
@@ -81,9 +120,7 @@ def improve(run: str | Path, out: str | Path | None = None, **settings: Any) -> 
         "execution": to_plain(config.execution),
         **{name: getattr(config, name) for name in ("eval_episodes", "rollout_steps", "seed")},
     }
-    with claim_output(
-        folder, results.IMPROVEMENT_FILE, results.KIND, results.FORMAT_VERSION, {"identity": identity}
-    ):
+    with claim_output(folder, results.FILE, results.KIND, results.FORMAT_VERSION, {"identity": identity}):
         return _Rounds(source, dataset, folder, config).complete(identity)
 
 
@@ -121,21 +158,21 @@ class _Rounds:
 
     def complete(self, identity: dict[str, Any]) -> Improvement:
         config, folder = self._config, self._folder
-        stored = results.read_improvement(folder) if (folder / results.IMPROVEMENT_FILE).exists() else None
+        stored = results.read_improvement(folder)
         if stored and len(stored.rounds) >= config.rounds:
             notify(f"{folder} is finished. For another round, give --rounds {len(stored.rounds) + 1}.")
             results.write_improvement(folder, stored)
             return stored
         self._training(len(stored.rounds) + 1 if stored else 1)  # a mistake in its settings should show now
-        robot = config.robot or self._own_task()
+        own = self._source.description.info.spec
+        if not (robot := config.robot or (own.name if own and own.simulated else None)):
+            raise RobotstackError(f"{self._source.run} is of no simulated task. Give --robot its rig file.")
         spec, env = self._checked_robot(robot)
         state = stored or Improvement(
             identity, str(self._source.run.resolve()), spec.name, spec.rate_hz, spec.simulated
         )
         if state.robot != spec.name:
-            raise RobotstackError(
-                f"{folder} was begun on {state.robot}, not {spec.name}. Choose another --out."
-            )
+            raise RobotstackError(f"{folder} began on {state.robot}, not {spec.name}. Choose another --out.")
         results.write_improvement(folder, state)
         while len(state.rounds) < config.rounds:
             if (finished := self._play(len(state.rounds) + 1, env or robot)) is None:
@@ -165,9 +202,7 @@ class _Rounds:
         training = self._training(number)
         train(training)
         notify(f"Round {number}: comparing the new run with the one before.")
-        comparison = (
-            self._evaluate(number, robot) if isinstance(robot, EnvConfig) else self._trial(number, robot)
-        )
+        comparison = self._trial(number, robot) if isinstance(robot, str) else self._evaluate(number, robot)
         if comparison is None:
             notify(_UNFINISHED)
             return None
@@ -230,22 +265,23 @@ class _Rounds:
                 )
         before, after = (read_summary(folder).conditions[UNSHIFTED] for folder in folders.values())
         test = paired_test(read_outcomes(folders[number]), read_outcomes(folders[number - 1]), [UNSHIFTED])
-        return BeforeAndAfter(before, after, test.p_value if test else None, self._link(folders[number]))
+        report = f"round_{number}/eval/{REPORT_FILE}"
+        return BeforeAndAfter(before, after, test.p_value if test else None, report)
 
     def _trial(self, number: int, robot: str) -> BeforeAndAfter | None:
         """Compare on a real robot. Its scene drifts from day to day, so both runs play in every round."""
         config, out = self._config, round_folder(self._folder, number) / "trial"
         pair = [str(self._checkpoint(each).folder) for each in (number - 1, number)]
-        design = Design(
-            config.eval_episodes or Design.placements, seed=config.seed, steps=config.rollout_steps
-        )
+        placements = config.eval_episodes or Design.placements
+        design = Design(placements, seed=config.seed, steps=config.rollout_steps)
         trial = run_trial(
             pair, robot, out, design, execution=config.execution, device=config.device, yes=config.yes
         )
         if trial is None:
             return None
         before, after = (trial.runs[run].get(design.stages[0]) for run in pair)
-        return BeforeAndAfter(before, after, trial.comparisons[0].p_value, self._link(out))
+        report = f"round_{number}/trial/{REPORT_FILE}"
+        return BeforeAndAfter(before, after, trial.comparisons[0].p_value, report)
 
     def _training(self, number: int) -> RunConfig:
         """Start from the run before, and learn from the demonstrations and all the corrections so far."""
@@ -262,20 +298,11 @@ class _Rounds:
         settings |= {name: value for name in ("steps", "workers") if (value := getattr(config, name))}
         return make_config(before.description.method, config=config.config, **settings)
 
-    def _own_task(self) -> str:
-        spec = self._source.description.info.spec
-        if not (spec and spec.simulated):
-            raise RobotstackError(
-                f"{self._source.run} is of no simulated task. Give its rig file with --robot."
-            )
-        return spec.name
-
     def _checked_robot(self, robot: str) -> tuple[RobotSpec, EnvConfig | None]:
         """Open the robot, and move nothing, so that no operator corrects a policy in vain."""
-        info, sizes = self._source.description.info, self._dataset.cameras
-        with Session(
-            robot, like=replace(info, cameras=info.cameras or sizes), yes=self._config.yes
-        ) as session:
+        info = self._source.description.info
+        like = replace(info, cameras=info.cameras or self._dataset.cameras)
+        with Session(robot, like=like, yes=self._config.yes) as session:
             spec = session.robot.spec
             session.operator()
         if session.quit:
@@ -302,9 +329,6 @@ class _Rounds:
 
     def _corrections(self, number: int) -> Path:
         return round_folder(self._folder, number) / "corrections"
-
-    def _link(self, results_folder: Path) -> str:
-        return (results_folder / REPORT_FILE).relative_to(self._folder).as_posix()
 
 
 def _whole_rollouts(folder: Path) -> list[EpisodeInfo]:
