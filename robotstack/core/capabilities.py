@@ -81,8 +81,6 @@ _ABSENT: dict[object, str] = {
     HasExpert: "has no scripted expert. Use a trained run, or another --operator.",
     HasLeaders: "has no leader arms. Give a rig file, or use --operator keyboard.",
     HasOperator: "has neither leader arms nor an expert that can take over from a policy.",
-    SavesState: "cannot save and restore its state, which this needs. Use a simulated task.",
-    JudgesOutcome: "cannot tell how an episode went. Use --judge operator.",
 }
 
 

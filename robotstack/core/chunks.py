@@ -186,13 +186,10 @@ class ChunkExecutor(Controller):
             return observation
         if self._paused and self._spec.absolute_actions and self._last_action is not None:
             return CommittedObservation(**vars(observation), committed=self._last_action[None])
-        if not self._playing:
-            return observation
-        (chunk,) = self._playing
-        committed = chunk.actions[step - chunk.step :][: self._expected_delay]
-        if not len(committed):
-            return observation
-        return CommittedObservation(**vars(observation), committed=committed)
+        for chunk in self._playing:  # at most one, without ensembling
+            if len(committed := chunk.actions[step - chunk.step :][: self._expected_delay]):
+                return CommittedObservation(**vars(observation), committed=committed)
+        return observation
 
     def _collect(self, step: int) -> None:
         chunk = self._delayed or self._predictor.poll()

@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -167,23 +167,8 @@ def exclusive_folder(folder: Path) -> Iterator[None]:
     """
     created = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
-    with _lock(folder):
-        try:
-            _clear_partials(folder)
-            yield
-        finally:
-            _clear_partials(folder)
-            if created and list(folder.glob("*")) == [folder / LOCK_NAME]:
-                (folder / LOCK_NAME).unlink()
-                with suppress(OSError):  # another process has begun to use it
-                    for path in created:
-                        path.rmdir()
-
-
-def _lock(folder: Path) -> AbstractContextManager[object]:
-    """Where the file system has no `flock`, filelock uses the presence of the file instead."""
-    try:
-        return filelock.FileLock(folder / LOCK_NAME, blocking=False).acquire()
+    try:  # where the file system has no `flock`, filelock uses the presence of the file instead
+        held = filelock.FileLock(folder / LOCK_NAME, blocking=False).acquire()
     except filelock.Timeout as error:
         raise RobotstackError(
             f"Another robotstack process is writing to {folder}. Wait for it, or choose another folder."
@@ -195,6 +180,17 @@ def _lock(folder: Path) -> AbstractContextManager[object]:
             f"The file system of {folder} cannot lock files, so two commands could mix their results there. "
             "Choose a folder on a local disk, or mount this one with locks (on NFS, local_lock=flock)."
         ) from error
+    with held:
+        try:
+            _clear_partials(folder)
+            yield
+        finally:
+            _clear_partials(folder)
+            if created and list(folder.glob("*")) == [folder / LOCK_NAME]:
+                (folder / LOCK_NAME).unlink()
+                with suppress(OSError):  # another process has begun to use it
+                    for path in created:
+                        path.rmdir()
 
 
 def _clear_partials(folder: Path) -> None:

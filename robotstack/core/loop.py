@@ -44,6 +44,11 @@ class Outcome:
         return self.held_steps > self.steps / 2
 
     @property
+    def failed(self) -> bool:
+        """Return whether the robot itself says that this is no demonstration of the task."""
+        return self.success is False or self.unstable
+
+    @property
     def fair(self) -> bool:
         """Return whether the episode tested the controller, and not the machine or the physics."""
         return not self.unstable and not self.mostly_held

@@ -69,19 +69,16 @@ def _load(plugin: str, run: Callable[[], object], listed: bool) -> None:
     except RobotstackError as error:
         raise RobotstackError(f"The plug-in {plugin} cannot be loaded. {error}") from error
     except (Exception, SystemExit) as error:
+        # A file that is missing or does not parse has no line at which it failed.
+        lines = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+        place = f" ({lines[0].filename}, line {lines[0].lineno})" if lines else ""
         raise RobotstackError(
-            f"The plug-in {plugin} cannot be loaded{_place(error)}: {type(error).__name__}: {error}. "
+            f"The plug-in {plugin} cannot be loaded{place}: {type(error).__name__}: {error}. "
             f"Correct it, or {f'take it out of {VARIABLE}' if listed else 'uninstall it'}."
         ) from error
     finally:
         _loading.pop()
     _loaded[plugin] = listed
-
-
-def _place(error: BaseException) -> str:
-    """Return the line at which a plug-in failed. A file that is missing or does not parse has none."""
-    lines = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
-    return f" ({lines[0].filename}, line {lines[0].lineno})" if lines else ""
 
 
 def _run_entry_point(point: metadata.EntryPoint) -> None:

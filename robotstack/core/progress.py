@@ -3,15 +3,9 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Protocol
+from contextlib import contextmanager, nullcontext, suppress
 
 _LOG_PERIOD = 15.0  # seconds between lines where no terminal can redraw a bar
-
-
-class Advance(Protocol):
-    def __call__(self, count: int = 1, status: str | None = None) -> None:
-        """Count work as done, and optionally change the text beside the bar."""
 
 
 def notify(message: str) -> None:
@@ -24,49 +18,33 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def progress(title: str, total: int, done: int = 0, *, silent: bool = False) -> Iterator[Advance]:
+def progress(title: str, total: int, done: int = 0, *, silent: bool = False) -> Iterator[Callable[..., None]]:
     """Show a bar on a terminal, or an occasional line in a log, and yield the function that advances it."""
-    if silent:
-        yield lambda count=1, status=None: None
-        return
-    shown = ""
-    with (_bar if sys.stderr.isatty() else _lines)(title, total, done) as show:
-
-        def advance(count: int = 1, status: str | None = None) -> None:
-            nonlocal done, shown
-            done += count
-            shown = shown if status is None else status
-            show(done, shown)
-
-        yield advance
-
-
-@contextmanager
-def _bar(title: str, total: int, done: int) -> Iterator[Callable[[int, str], None]]:
     from rich import console
     from rich import progress as bars
 
-    columns = (
+    bar = bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
         bars.MofNCompleteColumn(),
         bars.TimeRemainingColumn(elapsed_when_finished=True),
         bars.TextColumn("{task.fields[status]}", markup=False),
+        console=console.Console(stderr=True),
+        refresh_per_second=2,
     )
-    with bars.Progress(*columns, console=console.Console(stderr=True), refresh_per_second=2) as bar:
-        task = bar.add_task(title, total=total, completed=done, status="")
-        yield lambda count, status: bar.update(task, completed=count, status=status)
-
-
-@contextmanager
-def _lines(title: str, total: int, done: int) -> Iterator[Callable[[int, str], None]]:
+    task, on_terminal = bar.add_task(title, total=total, completed=done, status=""), sys.stderr.isatty()
     started = last_line = time.monotonic()
+    shown = ""
 
-    def show(count: int, status: str) -> None:
-        nonlocal last_line
-        now = time.monotonic()
-        if count >= total or now - last_line >= _LOG_PERIOD:
+    def advance(count: int = 1, status: str | None = None) -> None:
+        """Count work as done, and optionally change the text beside the bar."""
+        nonlocal done, shown, last_line
+        done, shown, now = done + count, shown if status is None else status, time.monotonic()
+        if on_terminal:
+            bar.update(task, completed=done, status=shown)
+        elif not silent and (done >= total or now - last_line >= _LOG_PERIOD):
             last_line = now
-            notify(f"{title}: {count}/{total} in {now - started:.0f} s  {status}".rstrip())
+            notify(f"{title}: {done}/{total} in {now - started:.0f} s  {shown}".rstrip())
 
-    yield show
+    with bar if on_terminal and not silent else nullcontext():
+        yield advance

@@ -132,7 +132,7 @@ class RobotSpec:
                 raise RobotstackError(f"{self.name} gave no uint8 image of shape {shape} for {camera}.")
 
     def checked_action(self, action: ArrayLike) -> np.ndarray:
-        """Return A float64 copy of the action, which must have the right shape and be finite."""
+        """Return a float64 copy of the action, which must have the right shape and be finite."""
         values = np.array(action, dtype=np.float64)
         if values.shape != (len(self.action_names),):
             raise RobotstackError(

@@ -106,7 +106,7 @@ def checked_task(text: str | None) -> str | None:
 def describe_episode(
     env_config: EnvConfig | None, operator: str, seed: int, outcome: Outcome, task: str | None = None
 ) -> EpisodeInfo:
-    """An episode that was no fair test is stored with neither success nor failure."""
+    """Return what is stored about an episode. One that was no fair test is neither success nor failure."""
     return EpisodeInfo(
         seed=seed,
         scene=env_config.stored_options() if env_config else None,
@@ -117,11 +117,6 @@ def describe_episode(
         notes={"unstable": True} if outcome.unstable else {},
         task=task,
     )
-
-
-def failed(outcome: Outcome) -> bool:
-    """Return whether the robot itself says that this is no demonstration of the task."""
-    return outcome.success is False or outcome.unstable
 
 
 class EpisodeFolder(AbstractContextManager["EpisodeFolder"]):
@@ -144,11 +139,10 @@ class EpisodeFolder(AbstractContextManager["EpisodeFolder"]):
     def next_path(self) -> Path:
         return episode_path(self.path, self._number)
 
-    def add(self, partial: Path, seed: int) -> None:
+    def add(self, partial: Path) -> None:
         """Give a finished file the next number."""
         publish(partial, self.next_path)
         self._number += 1
-        self._unused_seed = max(self._unused_seed, seed + 1)
         self.summary.episodes += 1
         self.summary.new_episodes += 1
 

@@ -22,8 +22,7 @@ from robotstack.runtime.predictor import (
     WithLatestFrames,
 )
 from robotstack.runtime.supervisor import Quit, Supervisor
-from robotstack.serving.client import Server, find_server
-from robotstack.serving.connection import ServerError
+from robotstack.serving.client import Server, ServerError, find_server
 
 _GRIPPER_TOLERANCE = 0.1  # radians of the horn
 
@@ -66,6 +65,8 @@ class PolicyController(ChunkExecutor):
             load = WithLatestFrames(load, self._sharing.shared_frames(self._policy_cameras))
         self._guarded = guarded = offered(robot, Guarded)
         self._process = ProcessPredictor(load, len(info.action_names), guarded.clock if guarded else None)
+        self.latencies = self._process.latencies
+        """Seconds that each of this episode's predictions took to arrive."""
         try:
             execution.require_within(self._process.warm_up(self._warm_up_observation))
         except BaseException:
@@ -82,11 +83,6 @@ class PolicyController(ChunkExecutor):
         self.latencies.clear()
         if self._sharing:  # the policy's process would not notice a stale frame
             self._sharing.watch_cameras(self._policy_cameras)
-
-    @property
-    def latencies(self) -> list[float]:
-        """Seconds that each of this episode's predictions took to arrive."""
-        return self._process.latencies
 
     def act(self, observation: Observation, step: int) -> np.ndarray | None:
         try:

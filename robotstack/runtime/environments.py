@@ -50,10 +50,6 @@ class EnvConfig:
         return cls(task, chosen)
 
     @property
-    def protocols(self) -> tuple[str, ...]:
-        return TASKS[self.task].protocols if self.task in TASKS else ()
-
-    @property
     def shifts(self) -> Mapping[str, Shift]:
         return TASKS[self.task].shifts if self.task in TASKS else {}
 
@@ -93,7 +89,7 @@ def env_for(info: PolicyInfo, task: str | None = None, **options: Any) -> EnvCon
         "quality": simulated.quality if simulated else "full",
         "state": bool(info.state_size),
     }
-    if simulated and simulated.protocol in EnvConfig.of(task).protocols:
+    if simulated and task in TASKS and simulated.protocol in TASKS[task].protocols:
         own["protocol"] = simulated.protocol
     return EnvConfig.of(task, **_accepted(task, own) | _given(options))
 

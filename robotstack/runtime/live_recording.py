@@ -20,7 +20,6 @@ from robotstack.runtime.demonstrations import (
     FrameOptions,
     Recording,
     describe_episode,
-    failed,
 )
 from robotstack.runtime.episode_report import EpisodeReport
 from robotstack.runtime.recorder import OpenWriter, Recorder
@@ -57,11 +56,23 @@ class LiveRecording:
     def keep(self, played: EpisodeReport, seed: int, operator: str, success: bool | None = None) -> None:
         """Save the episode. One that was cut short is set aside, where it does not count."""
         with signals_deferred():
-            partial = self._finish(played, seed, operator, success)
+            outcome = Outcome(played.outcome.steps) if played.cut_short else played.outcome
+            info = describe_episode(self._session.scene, operator, seed, outcome, self._task)
+            notes = info.notes | {
+                "clamps": played.clamps,
+                "clamped_by": dict(played.clamped_by.most_common()),
+                "held_steps": played.held_steps,
+                "late": played.late,
+                "stalled": played.stalled,
+            }
+            if played.alarms:
+                notes["alarms"] = list(played.alarms)
             if played.cut_short:
-                self._folder.set_aside(partial)
-            else:
-                self._folder.add(partial, seed)
+                notes["incomplete"] = True
+            elif success is None:
+                success = info.success
+            store = self._folder.set_aside if played.cut_short else self._folder.add
+            store(self._recorder.finish(replace(info, success=success, notes=notes)))
 
     def drop(self, verdict: Verdict | None) -> None:
         self._recorder.begin(self._folder.next_path)  # so that its rows are not rescued
@@ -96,7 +107,7 @@ class LiveRecording:
                 played = self._play_to_the_end(controller, operator, seed, steps, episodes)
                 verdict = played.verdict
                 # The operator's word outranks the robot's.
-                left_out = verdict is None and failed(played.outcome) and not keep_failed
+                left_out = verdict is None and played.outcome.failed and not keep_failed
                 if left_out or verdict is Verdict.DISCARD or not played.outcome.steps:
                     self.drop(verdict if verdict is Verdict.DISCARD else None)
                     return False
@@ -122,7 +133,7 @@ class LiveRecording:
             played = self.play(controller, seed, steps)
             (warn if played.flagged else notify)(str(played))
             if not played.verdict and not played.cut_short:
-                played = replace(played, verdict=supervisor.ask_verdict())
+                played.verdict = supervisor.ask_verdict()
             if played.verdict is Verdict.REDO:
                 self.drop(played.verdict)
             elif played.verdict is Verdict.DISCARD or not played.cut_short:
@@ -142,21 +153,3 @@ class LiveRecording:
             self._folder.set_aside(self._recorder.finish(replace(info, notes={"incomplete": True})))
         except RobotstackError as error:  # the first fault is the one to report
             warn(str(error))
-
-    def _finish(self, played: EpisodeReport, seed: int, operator: str, success: bool | None) -> Path:
-        outcome = Outcome(played.outcome.steps) if played.cut_short else played.outcome
-        info = describe_episode(self._session.scene, operator, seed, outcome, self._task)
-        notes = info.notes | {
-            "clamps": played.clamps,
-            "clamped_by": dict(played.clamped_by),
-            "held_steps": played.held_steps,
-            "late": played.late,
-            "stalled": played.stalled,
-        }
-        if played.alarms:
-            notes["alarms"] = list(played.alarms)
-        if played.cut_short:
-            notes["incomplete"] = True
-        elif success is None:
-            success = info.success
-        return self._recorder.finish(replace(info, success=success, notes=notes))

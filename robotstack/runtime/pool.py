@@ -5,27 +5,23 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
-from typing import Annotated, Any, Protocol, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from robotstack.core.config import Between, bounded
 from robotstack.core.process import Child
 from robotstack.runtime.environments import EnvCache
 
-Result = TypeVar("Result", covariant=True)
+Result = TypeVar("Result")
 Request = Callable[[Any], Any]
 """It sends a question, such as an observation, to the parent, and waits for the answer."""
 Answer = Callable[[Sequence[Any]], Sequence[Any]]
 """It answers several workers' questions at once, in their order."""
+Job = Callable[[EnvCache, Request], Result]
+"""It is picklable work for a worker. Its module must not import torch."""
 
 MAX_WORKERS = 256
 _DEFAULT_WORKERS = 16  # at most; past this, the parent is the limit
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-
-
-class Job(Protocol[Result]):
-    """A job is picklable work for a worker. Its module must not import torch."""
-
-    def __call__(self, robots: EnvCache, request: Request) -> Result: ...
 
 
 @dataclass(frozen=True)
@@ -66,7 +62,9 @@ class Pool(AbstractContextManager["Pool"]):
         try:
             while self._hand_out(waiting, busy):
                 questions = {}
-                for worker in list(busy) if batched else _first_ready(busy):
+                ready = wait([worker.connection for worker in busy])
+                first = next(worker for worker in busy if worker.connection in ready)
+                for worker in list(busy) if batched else [first]:
                     message = worker.receive()
                     if isinstance(message, _Done):
                         finished[busy.pop(worker)] = message.result
@@ -105,11 +103,6 @@ class Pool(AbstractContextManager["Pool"]):
             busy[worker], job = numbered
             worker.send(job)
         return bool(busy)
-
-
-def _first_ready(busy: dict[Child, int]) -> list[Child]:
-    ready = wait([worker.connection for worker in busy])
-    return [next(worker for worker in busy if worker.connection in ready)]
 
 
 def _serve(connection: Connection) -> None:

@@ -19,8 +19,7 @@ from robotstack.hardware.clock import yield_to_control_loop
 from robotstack.hardware.frame_ring import FrameRing, RingHandle
 from robotstack.policies.alarms import WARM_UP_CALLS, Prediction, WarmUpObservation
 from robotstack.runtime.pool import core_count
-from robotstack.serving.client import RemotePolicy, Server
-from robotstack.serving.connection import ServerError
+from robotstack.serving.client import RemotePolicy, Server, ServerError
 
 if TYPE_CHECKING:
     from robotstack.policies.base import Policy

@@ -24,7 +24,6 @@ from robotstack.runtime.demonstrations import (
     Recording,
     checked_task,
     describe_episode,
-    failed,
 )
 from robotstack.runtime.deployment import find_policy
 from robotstack.runtime.environments import EnvCache, EnvConfig
@@ -163,9 +162,9 @@ def _fill_in_workers(
         def attempts(seeds: range) -> Iterator[bool]:
             rollouts = (replace(first.rollout, seed=check_seed(seed)) for seed in seeds)
             jobs = (replace(first, rollout=rollout, frames=frames) for rollout in rollouts)
-            for seed, partial in zip(seeds, runner.run(pool, jobs), strict=True):
+            for partial in runner.run(pool, jobs):
                 if partial:
-                    folder.add(partial, seed)
+                    folder.add(partial)
                 else:
                     folder.count_dropped()
                 yield partial is not None
@@ -203,7 +202,7 @@ class Attempt:
         played = run_episode(robot, controller, seed=seed, cameras=[first_pass.cameras_at], steps=steps)
         transitions = [first_pass.stored(transition) for transition in played]
         outcome = judge(robot.spec, [transition.step for transition in transitions], controller.held_steps)
-        if failed(outcome) and not self.keep_failed:
+        if outcome.failed and not self.keep_failed:
             return None
         path = self.folder / f"seed_{seed}.hdf5"
         with EpisodeWriter(path, robot.spec, lossless=self.frames.lossless) as writer:
@@ -220,8 +219,7 @@ class Attempt:
             assert observation.snapshot is not None
             state.restore(observation.snapshot)
             images = robot.observe(cameras).images
-            times = dict.fromkeys(images, observation.time)
-            return replace(observation, images=images, image_times=times)
+            return replace(observation, images=images, image_times=dict.fromkeys(images, observation.time))
 
         for transition in transitions:
             seen = with_frames(transition.observation, self.frames.cameras_at(transition.index))

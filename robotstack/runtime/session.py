@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,7 @@ from robotstack.policies.transform_catalogue import cautions
 from robotstack.robots import is_rig_file, load_triton_first, make_robot, opening_may_move
 from robotstack.runtime.deployment import PolicyController, find_policy
 from robotstack.runtime.environments import EnvConfig, env_for
-from robotstack.runtime.episode_report import EpisodeReport, Tally
+from robotstack.runtime.episode_report import EpisodeReport
 from robotstack.runtime.keyboard import Keyboard
 from robotstack.runtime.live_view import LiveView
 from robotstack.runtime.policy_runner import EXPERT
@@ -153,9 +152,8 @@ class Session(AbstractContextManager["Session"]):
         if policy:
             self._reconnect(policy)
         if self.robot.spec.real_time:
-            self.supervisor.ask_to_move(
-                " ".join([*self._cautions, _ASK_TO_PREPARE if prepare else _ASK_TO_BEGIN])
-            )
+            question = _ASK_TO_PREPARE if prepare else _ASK_TO_BEGIN
+            self.supervisor.ask_to_move(" ".join([*self._cautions, question]))
         self._cautions.clear()
         self._has_moved = True
         schedules = list(cameras)
@@ -164,9 +162,9 @@ class Session(AbstractContextManager["Session"]):
         supervised = _Supervised(controller, self.supervisor, self.cues, prepare, poll=not self._guarded)
         if self._guarded and resume:
             self._guarded.supervise(self._check_and_resume)
-        tally = Tally(self.robot.spec)
+        report = EpisodeReport(self.robot.spec)
         if self._guarded and policy:
-            self._guarded.supervise(partial(self._check_server, policy, tally.note_outage))
+            self._guarded.supervise(partial(self._check_server, policy, report.note_outage))
         try:
             with suppress(EndEpisode):
                 episode = run_episode(self.robot, supervised, seed=seed, cameras=schedules, steps=steps)
@@ -174,7 +172,7 @@ class Session(AbstractContextManager["Session"]):
                     consume(transition)
                     if self._view:
                         self._view.show(transition.index, transition.observation, transition.step.action)
-                    tally.add(transition)
+                    report.add(transition)
             controller.finish()
         except BaseException as error:
             with signals_deferred():
@@ -186,12 +184,11 @@ class Session(AbstractContextManager["Session"]):
             if self._guarded:
                 self._guarded.supervise(self.supervisor.check)
             finish_notices()
-        report = tally.report(controller.held_steps, self.supervisor.verdict, self.supervisor.stalled)
+        report.end(controller.held_steps)
+        report.verdict, report.stalled = self.supervisor.verdict, self.supervisor.stalled
         if policy:
-            lost_server = policy.outage is not None and not self.resumes_after_outage
-            report = replace(
-                report, latencies=tuple(policy.latencies), lost_server=lost_server, alarms=policy.alarms
-            )
+            report.latencies, report.alarms = tuple(policy.latencies), policy.alarms
+            report.lost_server = policy.outage is not None and not self.resumes_after_outage
         self._fault = report.fault
         if report.fault:
             self.cue(Cue.FAULT)

@@ -1,32 +1,41 @@
 """This module uses a policy at ws://HOST:PORT, on our server or on openpi's for ALOHA. It needs no torch."""
 
 import hashlib
+import os
+import socket
+import threading
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import parse_qsl, urlsplit
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from robotstack.core.chunks import CommittedObservation
-from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.errors import RobotstackError, require_extra, unknown_name
 from robotstack.core.progress import notify
 from robotstack.core.robot import Observation, RobotSpec
 from robotstack.data.images import decode_png
 from robotstack.hardware.gripper import Gripper
 from robotstack.policies.alarms import AlarmWarnings, WarmUpObservation
 from robotstack.policies.info import PolicyInfo
-from robotstack.serving import openpi_aloha
-from robotstack.serving.connection import ServerConnection, ServerError, one_line, parse_address
-from robotstack.serving.protocol import FORMAT, PolicyCard, pack, read_card
+from robotstack.serving import openpi_aloha, protocol
+from robotstack.serving.protocol import KEY_FOR_VARIABLE, KEY_VARIABLE, MAX_MESSAGE_BYTES, PolicyCard, pack
 
+CONNECT_TIMEOUT = 10.0
+"""Seconds to wait for a connection, and then for the server's metadata."""
 FIRST_ANSWER_TIMEOUT = 120.0
 """Seconds to wait for a connection's first answer, before which a server may compile its model."""
 _OPTIONS = ("prompt", "grippers", *openpi_aloha.CAMERAS)
 _MAX_ALARMS = 16  # of one answer, so that a server cannot flood the terminal
+
+
+class ServerError(RobotstackError):
+    """The server or the network failed, so a new connection may succeed."""
 
 
 @dataclass(frozen=True)
@@ -97,17 +106,21 @@ def find_server(run: str | Path) -> Server | None:
     """Ask a server what it serves. Return None if `run` is no address."""
     if not is_address(run):
         return None
-    address, options = _parse(str(run))
+    address, options = _parse_address(str(run))
+    for name in options.keys() - _OPTIONS:
+        raise unknown_name("option in an address", name, _OPTIONS)
+    if options.get("grippers", "openpi") not in ("openpi", "raw"):
+        raise unknown_name("value for grippers", options["grippers"], ["openpi", "raw"])
     with closing(ServerConnection(address)) as connection:
         metadata = connection.metadata
-    if metadata.get("format") != FORMAT:
+    if metadata.get("format") != protocol.FORMAT:
         return Server(address, options, metadata, openpi_aloha.INFO, None)
     if options:
         raise RobotstackError(
             f"{address} serves a run of robotstack, which takes its own cameras and no prompt. "
             "Leave out the ? and what follows it."
         )
-    card, info = read_card(metadata, address)
+    card, info = protocol.read_card(metadata, address)
     return Server(address, options, metadata, info, card)
 
 
@@ -135,7 +148,7 @@ class RemotePolicy:
                 started = time.perf_counter()
                 reply = self._connection.ask(request, self._timeout)
                 self.latencies.append(time.perf_counter() - started)
-            actions, self.alarms = self._actions(reply), self._alarms(reply)
+            actions, self.alarms = self._checked(reply)
         except BaseException:
             self.close()  # replies carry no id, so a late one would be taken for the next
             raise
@@ -149,7 +162,7 @@ class RemotePolicy:
             self._connection.close()
         self._connection = None
 
-    def _connect(self) -> ServerConnection:
+    def _connect(self) -> "ServerConnection":
         self._connection = ServerConnection(self.server.address)
         if pack(self._connection.metadata) != pack(self.server.metadata):
             raise ServerError(
@@ -178,39 +191,141 @@ class RemotePolicy:
         request: dict[str, Any] = {"state": state, "images": images}
         return request | {"prompt": options["prompt"]} if "prompt" in options else request
 
-    def _actions(self, reply: Mapping[Any, Any]) -> np.ndarray:
-        actions, width = reply.get("actions"), len(self.info.action_names)
+    def _checked(self, reply: Mapping[Any, Any]) -> tuple[np.ndarray, tuple[str, ...]]:
+        """Return a reply's actions and alarms."""
+        actions, alarms, width = reply.get("actions"), reply.get("alarms", []), len(self.info.action_names)
         if not isinstance(actions, np.ndarray):
             problem = "no array called actions"
         elif actions.shape[1:] != (width,) or not len(actions):
             problem = f"actions of the shape {actions.shape}, not steps x {width}"
         elif not np.isfinite(actions).all():
             problem = "NaN or infinity"
+        elif not (isinstance(alarms, list) and all(isinstance(one, str) and one_line(one) for one in alarms)):
+            problem = "alarms that are no list of sentences"
         else:
-            return actions
-        raise self._bad_answer(problem)
-
-    def _alarms(self, reply: Mapping[Any, Any]) -> tuple[str, ...]:
-        alarms = reply.get("alarms", [])
-        if not (isinstance(alarms, list) and all(isinstance(one, str) and one_line(one) for one in alarms)):
-            raise self._bad_answer("alarms that are no list of sentences")
-        return tuple(map(one_line, alarms[:_MAX_ALARMS]))
-
-    def _bad_answer(self, problem: str) -> ServerError:
-        return ServerError(
+            return actions, tuple(map(one_line, alarms[:_MAX_ALARMS]))
+        raise ServerError(
             f"{self.server.address} sent {problem}. None of it reached the robot. Check its policy."
         )
 
 
-def _parse(text: str) -> tuple[str, dict[str, str]]:
+def _parse_address(text: str) -> tuple[str, dict[str, str]]:
+    """Return ws://HOST:PORT in one spelling, and the options after it."""
+    with suppress(ValueError):
+        parts = urlsplit(text.strip(), allow_fragments=False)
+        port = protocol.DEFAULT_PORT if parts.port is None else parts.port
+        options = dict(parse_qsl(parts.query, keep_blank_values=True, strict_parsing=bool(parts.query)))
+        if parts.scheme == "ws" and parts.hostname and not parts.username and not parts.path.strip("/"):
+            host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
+            return f"ws://{host}:{port}", options
+    raise RobotstackError(
+        f"{text} is no server's address. Give ws://HOST:PORT, or 'ws://HOST:PORT?prompt=TEXT' for openpi."
+    )
+
+
+class ServerConnection:
+    """Every failure of a connection names its cause, and no wait is endless."""
+
+    def __init__(self, address: str) -> None:
+        require_extra("websockets", "serve")
+        require_extra("msgpack", "serve")
+        from websockets.exceptions import InvalidStatus, WebSocketException
+        from websockets.sync.client import connect
+
+        self._address, parts = address, urlsplit(address)
+        headers = {"Authorization": key} if (key := _key_for(address)) else {}
+        try:
+            with ExitStack() as stack:
+                # With our own socket, no proxy setting or redirect takes the frames and the key elsewhere.
+                self._socket = socket.create_connection((parts.hostname, parts.port), CONNECT_TIMEOUT)
+                stack.enter_context(self._socket)
+                self._socket.settimeout(None)
+                self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+                opened = connect(
+                    address,
+                    sock=self._socket,
+                    additional_headers=headers,
+                    compression=None,
+                    max_size=MAX_MESSAGE_BYTES,
+                    open_timeout=CONNECT_TIMEOUT,
+                    close_timeout=0.5,
+                    ping_interval=None,  # openpi's server answers no ping while it predicts
+                )
+                self._websocket = stack.enter_context(opened)
+                self.metadata = self.ask(None, CONNECT_TIMEOUT)
+                self.close = stack.pop_all().close
+        except (OSError, ValueError, WebSocketException) as error:
+            if isinstance(error, InvalidStatus) and error.response.status_code in (401, 403):
+                raise ServerError(
+                    f"{address} refused the key. Set {KEY_VARIABLE} to the server's."
+                    if key
+                    else f"{address} asks for a key, and none is set for that address. If you trust it, put "
+                    f"its key in {KEY_VARIABLE}, and set {KEY_FOR_VARIABLE}={address}"
+                ) from error
+            raise ServerError(
+                f"No policy server answers at {address} ({one_line(error)}). "
+                "Start it, and check the port and any SSH tunnel."
+            ) from error
+
+    def ask(self, request: Mapping[str, Any] | None, timeout: float) -> dict[Any, Any]:
+        """Send the request, if there is one, and return the server's next message."""
+        from websockets.exceptions import ConnectionClosed
+
+        packed = b"" if request is None else pack(request)
+        if len(packed) > MAX_MESSAGE_BYTES:
+            raise RobotstackError(
+                f"An observation takes {len(packed) / 2**20:.0f} MiB, and the limit is "
+                f"{MAX_MESSAGE_BYTES // 2**20} MiB. Use fewer or smaller frames."
+            )
+        # Sending to a frozen server blocks once the buffers are full, and only closing the socket ends that.
+        expired = threading.Event()
+        deadline = threading.Timer(timeout, self._give_up, [expired])
+        deadline.start()
+        try:
+            if packed:
+                self._websocket.send(packed)
+            frame = self._websocket.recv()
+        except ConnectionClosed as error:
+            if expired.is_set():
+                raise ServerError(
+                    f"{self._address} has not answered for {timeout:g} s. Check its load and the network."
+                ) from error
+            raise ServerError(
+                f"The connection to {self._address} was lost ({one_line(error)}). "
+                "Check the server and the network."
+            ) from error
+        finally:
+            deadline.cancel()
+        if isinstance(frame, str):
+            raise ServerError(f"{self._address} reported an error: {one_line(frame)}")
+        try:
+            return protocol.unpack(frame)
+        except ValueError as error:
+            raise ServerError(
+                f"{self._address} sent a message that is not in openpi's protocol: {error}. Check the port."
+            ) from error
+
+    def _give_up(self, expired: threading.Event) -> None:
+        expired.set()
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+
+def _key_for(address: str) -> str | None:
+    """Hosts are compared as they are written, since what a name stands for can change."""
+    named = os.environ.get(KEY_FOR_VARIABLE, "").replace(",", " ").split()
     try:
-        address, options = parse_address(text)
-    except ValueError as error:
+        bound = [_parse_address(text)[0] for text in named]
+    except RobotstackError:
+        # Its content is not shown, as the key may have been put there by mistake.
         raise RobotstackError(
-            f"{text} is no server's address. Give ws://HOST:PORT, or 'ws://HOST:PORT?prompt=TEXT' for openpi."
-        ) from error
-    for name in options.keys() - _OPTIONS:
-        raise unknown_name("option in an address", name, _OPTIONS)
-    if options.get("grippers", "openpi") not in ("openpi", "raw"):
-        raise unknown_name("value for grippers", options["grippers"], ["openpi", "raw"])
-    return address, options
+            f"{KEY_FOR_VARIABLE} holds something that is no server's address. Give ws://HOST:PORT, "
+            "or several of those with commas between them."
+        ) from None
+    return protocol.authorization() if address in bound else None
+
+
+def one_line(text: object) -> str:
+    """Return the end of a traceback, which names its cause, with nothing that a terminal would act on."""
+    last = str(text).strip().rpartition("\n")[2]
+    return "".join(filter(str.isprintable, last[:300]))

@@ -4,8 +4,6 @@ import json
 import logging
 import os
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -115,8 +113,9 @@ def _refusal(part: str, reason: object) -> RobotstackError:
 
 def _traced(policy: Policy, optional: Batch) -> "onnx.ModelProto":
     examples = _required_inputs(policy) | optional
+    logging.disable(logging.WARNING)  # the exporter warns about its own workings, and the result is checked
     try:
-        with _quietly(), torch.no_grad():
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
             program = torch.onnx.export(
                 _OneObservation(policy, list(optional)).eval(),
                 tuple(examples.values()),
@@ -126,6 +125,8 @@ def _traced(policy: Policy, optional: Batch) -> "onnx.ModelProto":
             )
     except torch.onnx.OnnxExporterError as error:
         raise _refusal(_parts(policy), error.__cause__ or error) from error
+    finally:
+        logging.disable(logging.NOTSET)
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this computer's paths
@@ -192,14 +193,3 @@ def _require_same_actions(content: bytes, policy: Policy) -> float:
             _parts(policy), f"the file's actions would differ from the run's by {errors.max():.2g}"
         )
     return float(errors.max())
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter's warnings are about its own workings, and the result is checked."""
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(logging.NOTSET)

@@ -21,7 +21,7 @@ from robotstack.core.errors import RobotstackError, require_extra
 from robotstack.core.progress import warn
 from robotstack.core.robot import Observation
 from robotstack.data.images import encode_png
-from robotstack.policies.alarms import WARM_UP_CALLS, Prediction, WarmUpObservation
+from robotstack.policies.alarms import WARM_UP_CALLS, WarmUpObservation
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import Checkpoint, Which, find_checkpoint
 from robotstack.serving import openpi_aloha, protocol
@@ -100,8 +100,7 @@ class _Service:
         self._policy = load_policy(found.folder, device=device, eager=eager)
         self._key, self._worker = key, worker
         frames = {camera: encode_png(frame) for camera, frame in self._policy.reference_frames.items()}
-        own = {"reference_frames": frames}
-        self._metadata = protocol.pack(protocol.describe(found, self._policy.chunk) | own)
+        self._metadata = protocol.describe(found, self._policy.chunk) | {"reference_frames": frames}
         for seed in (None, 0) * WARM_UP_CALLS:  # a GPU has a graph for each of the two sizes of batch
             self._predict(self._policy.info.blank_observation(), seed)
 
@@ -117,7 +116,7 @@ class _Service:
         from websockets.exceptions import ConnectionClosed
 
         with suppress(ConnectionClosed):
-            client.send(self._metadata)
+            client.send(protocol.pack(self._metadata))
             client.send(self._answer_until_error(client))
             client.close(1011, "see the last message")
 
@@ -128,7 +127,7 @@ class _Service:
             frame, started = client.recv(), time.perf_counter()
             try:
                 observation, seed = _read_request(frame, self._policy.info)
-                prediction, own = self._worker.submit(self._predict, observation, seed).result()
+                reply = self._worker.submit(self._predict, observation, seed).result()
             except RobotstackError as error:
                 warn(f"A request was refused. {ascii(str(error))[1:-1]:.300}")
                 return str(error)
@@ -136,13 +135,11 @@ class _Service:
                 warn(f"A prediction failed: {error!r}")
                 return "The prediction failed. The server's terminal shows why."
             timing = {"infer_ms": 1e3 * (time.perf_counter() - started)} | previous
-            reply = {"actions": prediction.actions, "alarms": prediction.alarms}
-            reply |= {"policy_timing": {"infer_ms": 1e3 * own}, "server_timing": timing}
-            client.send(protocol.pack(reply))
+            client.send(protocol.pack(reply | {"server_timing": timing}))
             previous = {"prev_total_ms": 1e3 * (time.perf_counter() - started)}
 
-    def _predict(self, observation: Observation, seed: int | None) -> tuple[Prediction, float]:
-        """Return the prediction, and the seconds that it took.
+    def _predict(self, observation: Observation, seed: int | None) -> dict[str, Any]:
+        """Return the reply: the actions, the alarms, and the time that they took.
 
         An evaluation sends seeds, and must round as a local one does, in a batch that a GPU pads. A robot
         sends none, and gets the faster batch of one, as it would from a local run.
@@ -152,7 +149,8 @@ class _Service:
             actions = self._policy.predict(observation)
         else:
             (actions,) = self._policy.predict_batch([observation], seeds=[seed])
-        return Prediction(actions, self._policy.alarms), time.perf_counter() - started
+        timing = {"infer_ms": 1e3 * (time.perf_counter() - started)}
+        return {"actions": actions, "alarms": self._policy.alarms, "policy_timing": timing}
 
 
 def _read_request(frame: str | bytes, info: PolicyInfo) -> tuple[Observation, int | None]:

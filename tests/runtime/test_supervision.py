@@ -9,6 +9,7 @@ import signal
 import tty
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from robotstack.core.terminal import Terminal
 from robotstack.evaluation.trial import run_trial
 from robotstack.evaluation.trial_plan import Design
 from robotstack.policies.info import PolicyInfo
+from robotstack.policies.transform_catalogue import cautions
 from robotstack.robots.guarded import GuardedRobot
 from robotstack.runtime import commands, deployment, session
 from robotstack.runtime.environments import EnvCache, EnvConfig
@@ -276,6 +278,21 @@ def fixed_policy(arm, monkeypatch, tmp_path):
     monkeypatch.setattr(Session, "policy", policy)
     monkeypatch.setattr(deployment, "find_checkpoint", Run)
     monkeypatch.setattr("robotstack.evaluation.trial.find_checkpoint", Run)
+
+
+def test_a_transforms_caution_is_in_the_first_question_and_not_in_the_second(arm, monkeypatch):
+    policy = arm.expert()
+    policy.close = lambda: None
+    monkeypatch.setattr(session, "PolicyController", lambda *_: policy)
+    arm.answers = ["\n", "\n"]
+    with Session("bench") as opened:
+        controller = opened.policy(SimpleNamespace(transforms=["jpeg_matching", "scene_filter"]))
+        monkeypatch.setattr(session, "PolicyController", deployment.PolicyController)
+        for _ in range(2):
+            opened.play(controller, 0)
+    (sent, first), (_, second) = arm.questions
+    assert sent == 0 and first == f"{cautions(['scene_filter'])[0]} {second}"
+    assert "can hide people" in first and "can hide people" not in second
 
 
 def test_deploy_saves_neither_a_discarded_rollout_nor_one_that_is_redone(arm, fixed_policy, tmp_path):

@@ -17,8 +17,7 @@ from robotstack.evaluation.trial_plan import Design
 from robotstack.policies.info import PolicyInfo
 from robotstack.runtime import commands, predictor
 from robotstack.runtime.predictor import ProcessPredictor
-from robotstack.serving.client import RemotePolicy, find_server
-from robotstack.serving.connection import ServerError
+from robotstack.serving.client import RemotePolicy, ServerError, find_server
 from robotstack.serving.protocol import FORMAT, PolicyCard
 from robotstack.serving.server import serving
 from tests.commands import call, refusal
