@@ -18,7 +18,7 @@ from robotstack.hardware.virtual.launch import virtual_rig
 from robotstack.hardware.virtual.options import VirtualOptions
 from robotstack.runtime.demonstrations import FrameOptions
 from robotstack.runtime.live_recording import LiveRecording
-from robotstack.runtime.predictor import ProcessPredictor, WithLatestFrames
+from robotstack.runtime.predictor import ProcessPredictor
 from robotstack.runtime.session import Session
 
 
@@ -68,8 +68,7 @@ def main(seconds: int = 60):
         with Session(rig.path, yes=True) as session:
             robot, times = session.robot, []
             session.robot.leaders()
-            load = WithLatestFrames(busy_policy, robot.cameras.rings)
-            with closing(ProcessPredictor(load, 14, robot.clock)) as predictor:
+            with closing(ProcessPredictor(busy_policy, 14, robot.clock, robot.cameras.rings)) as predictor:
                 predictor.warm_up(robot.observe(robot.spec.cameras))
                 executor = ChunkExecutor(predictor, (), robot.spec, Execution(horizon=10))
                 session.play(

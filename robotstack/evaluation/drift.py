@@ -6,7 +6,7 @@ from robotstack.core.errors import RobotstackError
 from robotstack.core.robot import RobotSpec
 from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.jobs import FirstFrames
-from robotstack.runtime.policy_runner import PolicyRunner, RemotePolicyRunner
+from robotstack.runtime.policy_runner import PolicyRunner
 from robotstack.runtime.pool import Pool
 
 # Blocks average out JPEG's noise and the drivers' different edges, and keep changes of light and place.
@@ -24,7 +24,7 @@ def _changed_fraction(one: np.ndarray, other: np.ndarray) -> float:
 
 
 def scene_warnings(runner: PolicyRunner, spec: RobotSpec, pool: Pool) -> list[str]:
-    policy = runner.remote if isinstance(runner, RemotePolicyRunner) else runner.policy
+    policy = runner.remote or runner.policy
     if policy is None:
         return []
     info, warnings = policy.info, []

@@ -27,7 +27,7 @@ from robotstack.policies.info import PolicyInfo
 from robotstack.reporting.pages import REPORT_FILE, data_uri, figure_uri, new_figure, write_page
 from robotstack.reporting.run_page import learning_curves
 from robotstack.runtime.environments import EnvConfig
-from robotstack.runtime.policy_runner import PolicyRunner, RemotePolicyRunner, describe_latency
+from robotstack.runtime.policy_runner import PolicyRunner, describe_latency
 from robotstack.sim.shifts import UNSHIFTED
 
 _COMPETENT = 0.6  # below this unshifted success rate, robustness is not yet the problem
@@ -59,7 +59,7 @@ def summarise(
             "No score counts them. Wild actions cause that: check the units of the policy's data."
         )
     # A server has no latencies if every episode had been played before.
-    if isinstance(runner, RemotePolicyRunner) and (latencies := runner.remote.latencies):
+    if runner.remote and (latencies := runner.remote.latencies):
         steps = math.ceil(np.median(latencies) * spec.rate_hz)
         warnings.append(
             f"The simulator waited for the server, with a {describe_latency(latencies)}. "
@@ -99,7 +99,7 @@ def choose_videos(summary: Summary, outcomes: Outcomes) -> list[Video]:
 
 
 def _policy_record(runner: PolicyRunner) -> PolicyRecord | None:
-    if isinstance(runner, RemotePolicyRunner):
+    if runner.remote:
         address, card = runner.remote.server.address, runner.remote.server.card
         if card is None:
             return PolicyRecord(address, "openpi", "(unknown encoder)", False, "served", 0)

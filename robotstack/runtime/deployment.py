@@ -1,6 +1,6 @@
 """This module makes a trained run or a server the controller of any robot that it fits."""
 
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +14,7 @@ from robotstack.core.robot import Observation, Robot, RobotSpec
 from robotstack.hardware.gripper import HasGrippers
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import Checkpoint, find_checkpoint
-from robotstack.runtime.predictor import (
-    ConnectToServer,
-    LoadCheckpoint,
-    Predict,
-    ProcessPredictor,
-    WithLatestFrames,
-)
+from robotstack.runtime.predictor import ProcessPredictor, load_predict
 from robotstack.runtime.supervisor import Quit, Supervisor
 from robotstack.serving.client import Server, ServerError, find_server
 
@@ -46,9 +40,8 @@ class PolicyController(ChunkExecutor):
         if isinstance(found, Server):
             posed, geared = offered(robot, HasStartPose), offered(robot, HasGrippers)
             found = found.on(spec, posed.start_action if posed else None, geared.grippers if geared else ())
-            load: Callable[[], Predict] = ConnectToServer(found, spec.real_time)
-        else:
-            load = LoadCheckpoint(found.folder, device)
+        source = found if isinstance(found, Server) else found.folder
+        load = partial(load_predict, source, device, spec.real_time)
         info = found.info
         info.require_fit(spec)
         self._robot, self._supervisor, self._policy_cameras = robot, supervisor, tuple(info.cameras)
@@ -61,10 +54,10 @@ class PolicyController(ChunkExecutor):
         if not isinstance(found, Server) or found.card:  # openpi's grippers are converted
             check_calibration(info, spec, supervisor)
         self._sharing = offered(robot, SharesFrames)
-        if self._sharing:
-            load = WithLatestFrames(load, self._sharing.shared_frames(self._policy_cameras))
-        self._guarded = guarded = offered(robot, Guarded)
-        self._process = ProcessPredictor(load, len(info.action_names), guarded.clock if guarded else None)
+        rings = self._sharing.shared_frames(self._policy_cameras) if self._sharing else None
+        self._guarded = offered(robot, Guarded)
+        clock = self._guarded.clock if self._guarded else None
+        self._process = ProcessPredictor(load, len(info.action_names), clock, rings)
         self.latencies = self._process.latencies
         """Seconds that each of this episode's predictions took to arrive."""
         try:

@@ -1,7 +1,7 @@
 """This module runs what acts in a pool's rollouts: the task's expert, a local policy, or a server's."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,32 +27,42 @@ EXPERT = "expert"
 
 @dataclass(frozen=True)
 class PolicyRunner:
+    """A runner has a local policy, a server's, or neither, which stands for the scripted expert."""
+
     policy: "Policy | None" = None
-    """The policy, or None for the scripted expert."""
     execution: Execution = field(default_factory=Execution)
     checkpoint: Checkpoint | None = None
-    """Where the policy was loaded from."""
+    """Where the local policy was loaded from."""
+    remote: RemotePolicy | None = None
+    """A simulator waits for each of its answers, so the network's timing changes no result."""
 
     def __post_init__(self) -> None:
         if self.policy:
             self.execution.require_within(self.policy.chunk)
-        elif self.execution != Execution():
+        elif not self.remote and self.execution != Execution():
             raise RobotstackError("The expert plays no chunks. Leave out horizon, ensemble and latency.")
 
     @property
     def info(self) -> PolicyInfo | None:
-        return self.policy.info if self.policy else None
+        return policy.info if (policy := self.policy or self.remote) else None
 
     @property
     def interface(self) -> PolicyInterface | None:
         return PolicyInterface(tuple(self.info.cameras), self.execution) if self.info else None
 
     def fingerprint(self) -> str:
-        return self.checkpoint.fingerprint() if self.checkpoint else EXPERT
+        source = self.remote.server if self.remote else self.checkpoint
+        return source.fingerprint() if source else EXPERT
 
     def on(self, env_config: EnvConfig) -> "PolicyRunner":
         """Return a runner that is ready to act in this environment."""
-        return self
+        if self.remote is None:
+            return self
+        with Pool(1) as pool:
+            remote = RemotePolicy(self.remote.server.on(pool.call(ReadSpec(env_config))))
+        with closing(remote):  # only an answer tells how long a server's chunks are
+            self.execution.require_within(len(remote.predict(remote.info.blank_observation())))
+        return replace(self, remote=remote)
 
     def scene(self, task: str | None, **options: Any) -> EnvConfig:
         """Return the environment to act in. A policy supplies the task and the options that are not given."""
@@ -71,47 +81,19 @@ class PolicyRunner:
 
     def run(self, pool: Pool, jobs: Iterable[Job[Result]]) -> Iterator[Result]:
         """Yield the jobs' results in order, while the policy answers their observations."""
-        if self.policy is None:
-            yield from pool.run(jobs)
-            return
-        with sharing_cores():
-            yield from pool.run(jobs, self._predict, batched=self.policy.accelerator.on_gpu)
+        if self.policy:
+            with sharing_cores():
+                yield from pool.run(jobs, self._predict, batched=self.policy.accelerator.on_gpu)
+        else:
+            with closing(self.remote) if self.remote else nullcontext():
+                yield from pool.run(jobs, self._predict)
 
     def _predict(self, requests: Sequence[tuple[Observation, int]]) -> list[np.ndarray]:
+        if self.remote:
+            return [self.remote.predict(observation, seed=seed) for observation, seed in requests]
         assert self.policy
         observations, seeds = zip(*requests, strict=True)
         return self.policy.predict_batch(observations, seeds=seeds)
-
-
-@dataclass(frozen=True, kw_only=True)
-class RemotePolicyRunner(PolicyRunner):
-    """A simulator waits for each of its answers, so the network's timing changes no result."""
-
-    remote: RemotePolicy
-
-    def __post_init__(self) -> None:
-        """Only an answer tells how long a server's chunks are, so `on` checks the execution."""
-
-    @property
-    def info(self) -> PolicyInfo:
-        return self.remote.info
-
-    def fingerprint(self) -> str:
-        return self.remote.server.fingerprint()
-
-    def on(self, env_config: EnvConfig) -> "RemotePolicyRunner":
-        with Pool(1) as pool:
-            remote = RemotePolicy(self.remote.server.on(pool.call(ReadSpec(env_config))))
-        with closing(remote):
-            self.execution.require_within(len(remote.predict(remote.info.blank_observation())))
-        return replace(self, remote=remote)
-
-    def run(self, pool: Pool, jobs: Iterable[Job[Result]]) -> Iterator[Result]:
-        with closing(self.remote):
-            yield from pool.run(jobs, self._predict)
-
-    def _predict(self, requests: Sequence[tuple[Observation, int]]) -> list[np.ndarray]:
-        return [self.remote.predict(observation, seed=seed) for observation, seed in requests]
 
 
 def require_local(
@@ -142,7 +124,7 @@ def load_runner(
         return PolicyRunner(None, execution)
     require_local([name], device, checkpoint, eager)
     if server := find_server(name):
-        return RemotePolicyRunner(execution=execution, remote=RemotePolicy(server))
+        return PolicyRunner(execution=execution, remote=RemotePolicy(server))
     found = find_checkpoint(name, checkpoint)
     from robotstack.policies.checkpoint import load_policy
 

@@ -2,11 +2,10 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
-from functools import partial
+from dataclasses import fields, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
@@ -21,9 +20,6 @@ from robotstack.policies.alarms import WARM_UP_CALLS, Prediction, WarmUpObservat
 from robotstack.runtime.pool import core_count
 from robotstack.serving.client import RemotePolicy, Server, ServerError
 
-if TYPE_CHECKING:
-    from robotstack.policies.base import Policy
-
 STALLED_AFTER = 5.0
 """Seconds without an answer until the command fails. The arms hold as soon as their actions run out."""
 _SERVER_TIMEOUT = 3.0  # seconds, in real time: below STALLED_AFTER, so that the message names the server
@@ -31,55 +27,31 @@ _SERVER_TIMEOUT = 3.0  # seconds, in real time: below STALLED_AFTER, so that the
 
 Predict = Callable[[Observation], Prediction | np.ndarray]
 """A policy that never raises an alarm may return the actions alone."""
+Rings = dict[str, RingHandle]
 
 
-def _with_alarms(policy: "Policy | RemotePolicy", observation: Observation) -> Prediction:
-    actions = policy.predict(observation)
-    return Prediction(actions, policy.alarms)
-
-
-@dataclass(frozen=True)
-class LoadCheckpoint:
-    folder: Path
-    device: str = "auto"
-
-    def __call__(self) -> Predict:
+def load_predict(source: Path | Server, device: str = "auto", real_time: bool = False) -> Predict:
+    """Load a checkpoint's folder, or connect to a server. Call this in the policy's process."""
+    policy: Any
+    if isinstance(source, Server):
+        policy = RemotePolicy(source, _SERVER_TIMEOUT) if real_time else RemotePolicy(source)
+    else:
         from robotstack.policies.checkpoint import load_policy
 
-        return partial(_with_alarms, load_policy(self.folder, device=self.device))
-
-
-@dataclass(frozen=True)
-class ConnectToServer:
-    server: Server
-    real_time: bool
-
-    def __call__(self) -> Predict:
-        policy = RemotePolicy(self.server, _SERVER_TIMEOUT) if self.real_time else RemotePolicy(self.server)
-        return partial(_with_alarms, policy)
-
-
-@dataclass(frozen=True)
-class WithLatestFrames:
-    """This has the policy's process fetch a rig's frames. Copying and sending them would delay the tick."""
-
-    load: Callable[[], Predict]
-    rings: dict[str, RingHandle]
-
-    def __call__(self) -> Predict:
-        predict, rings = self.load(), {name: FrameRing(handle) for name, handle in self.rings.items()}
-        return lambda seen: predict(
-            replace(seen, images={name: ring.latest().image for name, ring in rings.items()})
-        )
+        policy = load_policy(source, device=device)
+    return lambda observation: Prediction(policy.predict(observation), policy.alarms)
 
 
 class ProcessPredictor:
     """This is a `Predictor` in a child process. With no clock it waits for each answer, for a simulator."""
 
-    def __init__(self, load: Callable[[], Predict], actions: int, clock: Clock | None) -> None:
+    def __init__(
+        self, load: Callable[[], Predict], actions: int, clock: Clock | None, rings: Rings | None = None
+    ) -> None:
+        """The child fetches a rig's frames from `rings`. Copying and sending them would delay the tick."""
         self._actions, self._clock = actions, clock
         threads = {"OMP_NUM_THREADS": str(max(1, core_count() - 1))}  # the tick keeps a core
-        self._child = Child("policy", _serve, load, clock, env=threads)
+        self._child = Child("policy", _serve, load, clock, rings or {}, env=threads)
         self._outbox = Outbox(self._child)
         self._asked: tuple[int, float] | None = None
         self._stale = 0
@@ -137,12 +109,16 @@ class ProcessPredictor:
         raise RobotstackError(f"The policy gave {problem}. None of it was sent to the robot. Train it again.")
 
 
-def _serve(parent: Connection, load: Callable[[], Predict], clock: Clock | None) -> None:
+def _serve(parent: Connection, load: Callable[[], Predict], clock: Clock | None, handles: Rings) -> None:
     predict = load()  # at full priority, since nothing moves yet
+    rings = {camera: FrameRing(handle) for camera, handle in handles.items()}
     if clock:  # a simulator waits for the policy, and gains nothing from its yielding
         yield_to_control_loop(clock)
     while True:
+        seen = parent.recv()
+        if rings:
+            seen = replace(seen, images={camera: ring.latest().image for camera, ring in rings.items()})
         try:
-            parent.send(predict(parent.recv()))
+            parent.send(predict(seen))
         except ServerError as error:  # this process goes on, since the server may come back
             parent.send(error)

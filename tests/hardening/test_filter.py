@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import ExitStack, closing
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from robotstack.policies import alarms
 from robotstack.policies.runs import find_checkpoint
 from robotstack.policies.tensors import read_tensors
 from robotstack.policies.transform_catalogue import cautions
-from robotstack.runtime.predictor import ConnectToServer, LoadCheckpoint, ProcessPredictor
+from robotstack.runtime.predictor import ProcessPredictor, load_predict
 from robotstack.serving.client import RemotePolicy, find_server
 from robotstack.serving.server import serving
 from robotstack.training.hardening.camera_filter import FallbackReason
@@ -119,9 +120,10 @@ def test_a_warning_is_repeated_after_its_period(hardened, capsys, monkeypatch):
 @pytest.mark.parametrize("served", [False, True])
 def test_an_alarm_reaches_the_robot_with_its_own_chunk_and_a_warm_up_warns_nobody(hardened, capfd, served):
     with ExitStack() as stack:
-        load = LoadCheckpoint(find_checkpoint(hardened).folder, "cpu")
+        source = find_checkpoint(hardened).folder
         if served:
-            load = ConnectToServer(find_server(stack.enter_context(serving(hardened, port=0))), True)
+            source = find_server(stack.enter_context(serving(hardened, port=0)))
+        load = partial(load_predict, source, "cpu", real_time=True)
         predictor = stack.enter_context(closing(ProcessPredictor(load, 14, None)))
         predictor.warm_up(seen(COVERED))
         assert "warning" not in capfd.readouterr().err
