@@ -185,11 +185,7 @@ def explain(error: Exception) -> str | None:
         )
     if isinstance(error, OSError):
         return f"{error}. Check the path, its permissions and the free disk space."
-    return _missing_extra(error)
-
-
-def _missing_extra(error: Exception) -> str | None:
-    # By its text, since a worker's error arrives as that of its traceback.
+    # A missing extra is told by the text, since a worker's error arrives as that of its traceback.
     missing = re.search(r"No module named '(\w+)[\w.]*'\s*$", str(error))
     for extra, modules in EXTRAS.items():
         if missing and missing[1] in modules:

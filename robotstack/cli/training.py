@@ -1,5 +1,7 @@
 """This module holds the commands `train` and `harden`."""
 
+from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 
 from robotstack.cli.parsing import CommandLine
@@ -46,17 +48,11 @@ def _refuse_unused_flags(settings: RunConfig, defaults: RunConfig) -> None:
     if settings.out and (settings.out.expanduser() / RUN_FILE).exists():
         return
     for name, condition in settings.unused_settings().items():
-        value, default = (_setting(config, name) for config in (settings, defaults))
-        if value and value != default:
-            raise RobotstackError(f"--{name.replace('_', '-')} has an effect only {condition}. Leave it out.")
-
-
-def _setting(config: RunConfig, name: str) -> object:
-    """Return None for a setting that this method lacks."""
-    value: object = config
-    for key in name.split("."):
-        value = getattr(value, key, None)
-    return value
+        with suppress(AttributeError):  # a setting that this method lacks
+            value, default = map(attrgetter(name), (settings, defaults))
+            if value and value != default:
+                flag = name.replace("_", "-")
+                raise RobotstackError(f"--{flag} has an effect only {condition}. Leave it out.")
 
 
 def harden_command(line: CommandLine) -> None:

@@ -1,12 +1,12 @@
 """This module turns frozen dataclasses into plain data and back: users' TOML, and the JSON that we store."""
 
-import dataclasses
 import inspect
 import json
 import math
 import tomllib
 import typing
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import MISSING, asdict, dataclass, fields, is_dataclass
 from functools import cache, wraps
 from pathlib import Path
 from types import NoneType
@@ -22,7 +22,7 @@ Parameters = ParamSpec("Parameters")
 MAX_TOML_BYTES = 1_000_000
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Between:
     """These are a number's bounds, as in `steps: Annotated[int, Between(1, 1000)]`. Both are allowed.
 
@@ -64,12 +64,11 @@ def _check_bounds(owner: Any, values: Mapping[str, Any]) -> None:
 
 @cache
 def _declared_bounds(owner: Any) -> list[tuple[str, Between]]:
-    def within(hint: Any) -> list[Between]:
-        return (
-            [hint]
-            if isinstance(hint, Between)
-            else [b for part in typing.get_args(hint) for b in within(part)]
-        )
+    def within(hint: Any) -> Iterator[Between]:
+        if isinstance(hint, Between):
+            yield hint
+        for part in typing.get_args(hint):
+            yield from within(part)
 
     hints = typing.get_type_hints(owner, include_extras=True)
     return [(name, bounds) for name, hint in hints.items() for bounds in within(hint)]
@@ -94,8 +93,8 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def to_plain(config: Any) -> Any:
-    """Return a dataclass as the dicts, lists and scalars that JSON can hold."""
-    return json.loads(json.dumps(dataclasses.asdict(config), default=str))
+    """Return a dataclass, or a field's value, as the dicts, lists and scalars that JSON can hold."""
+    return json.loads(json.dumps(asdict(config) if is_dataclass(config) else config, default=str))  # type: ignore[arg-type]
 
 
 def from_plain(kind: type[Config], values: Any, source: object) -> Config:
@@ -123,16 +122,14 @@ def with_defaults(kind: Any, stored: Mapping[str, Any]) -> dict[str, Any]:
     A null stays where the field allows None. So a new field's default must be the earlier behaviour.
     """
     result, hints = dict(stored), typing.get_type_hints(kind)
-    for field in dataclasses.fields(kind):
+    for field in fields(kind):
         value, hint = stored.get(field.name), hints[field.name]
-        if dataclasses.is_dataclass(hint) and isinstance(value, Mapping):
+        default = field.default if field.default_factory is MISSING else field.default_factory()
+        may_be_null = field.name in stored and NoneType in typing.get_args(hint)
+        if is_dataclass(hint) and isinstance(value, Mapping):
             result[field.name] = with_defaults(hint, value)
-        elif (
-            value is None
-            and field.default is not dataclasses.MISSING
-            and NoneType not in typing.get_args(hint)
-        ):
-            result[field.name] = json.loads(json.dumps(field.default, default=str))
+        elif value is None and not may_be_null and default is not MISSING:
+            result[field.name] = to_plain(default)
     return result
 
 
@@ -153,12 +150,12 @@ def _merged(base: Any, change: Any) -> Any:
 
 def _refuse_unknown_keys(kind: Any, values: Any, prefix: str) -> None:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(values, Mapping):
+    if isinstance(kind, type) and is_dataclass(kind) and isinstance(values, Mapping):
         hints = typing.get_type_hints(kind)
-        fields = [field.name for field in dataclasses.fields(kind)]
+        names = [field.name for field in fields(kind)]
         for key, value in values.items():
-            if key not in fields:
-                raise unknown_name("key", prefix + key, (prefix + name for name in fields))
+            if key not in names:
+                raise unknown_name("key", prefix + key, (prefix + name for name in names))
             _refuse_unknown_keys(hints[key], value, f"{prefix}{key}.")
     elif origin is dict and isinstance(values, Mapping):
         for key, value in values.items():

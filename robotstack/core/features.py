@@ -128,52 +128,45 @@ def mismatches(needed: Signature, offered: Signature, *, both_ways: bool = False
     found = [*_missing_features(needed, offered)]
     if both_ways:
         found += _missing_features(offered, needed)
-    for name, feature in needed.features.items():
-        if name in offered.features:
-            found += _unlike_features(name, feature, needed, offered)
-    found += _unlike_actions(needed, offered, both_ways)
-    tasks = [*_unequal("task", "the task", needed.task, offered.task, needed, offered)]
-    return found + (
-        tasks or [*_unequal("protocol", "the protocol", needed.protocol, offered.protocol, needed, offered)]
-    )
+
+    def compare(aspect: Aspect, subject: str, ours: str | None, theirs: str | None) -> None:
+        if ours and theirs and ours != theirs:
+            reason = f"{subject} is {ours} for {needed.owner}, and {theirs} for {offered.owner}"
+            found.append(Mismatch(aspect, reason))
+
+    for name in (name for name in needed.features if name in offered.features):
+        one, other = needed.features[name], offered.features[name]
+        if one.names and other.names:
+            found += _unlike_names("joint", one.names, other.names, needed, offered)
+        elif one.shape and other.shape:
+            sizes = (" x ".join(map(str, shape[:2])) for shape in (one.shape, other.shape))
+            aspect: Aspect = "image_size" if one.kind == "image" else "state"
+            compare(aspect, f"the size of {name.removeprefix(IMAGES)}", *sizes)
+    ours, theirs = needed.actions, offered.actions
+    found += _unlike_names("action", ours.names, theirs.names, needed, offered)
+    if ours.rate_hz and theirs.rate_hz and abs(ours.rate_hz - theirs.rate_hz) > 1e-3:
+        compare("rate", "the rate", f"{ours.rate_hz:.7g} Hz", f"{theirs.rate_hz:.7g} Hz")
+    compare("action_kind", "the kind of action", ours.kind, theirs.kind)
+    compare("gripper_action", "gripper_action", ours.gripper_action, theirs.gripper_action)
+    if len(ours.names) == len(theirs.names):
+        reasons = (_other_units(column, needed, offered, both_ways) for column in range(len(ours.names)))
+        if reason := next(filter(None, reasons), None):
+            found.append(Mismatch("units", reason))
+    compare("task", "the task", needed.task, offered.task)
+    if not any(each.aspect == "task" for each in found):
+        compare("protocol", "the protocol", needed.protocol, offered.protocol)
+    return found
 
 
 def _missing_features(needed: Signature, offered: Signature) -> Iterator[Mismatch]:
     if lacking := [camera for camera in needed.cameras if camera not in offered.cameras]:
         has = ", ".join(offered.cameras) or "none"
-        yield Mismatch(
-            "cameras", f"{needed.owner} has the camera {lacking[0]}, and {offered.owner} has {has}"
-        )
+        reason = f"{needed.owner} has the camera {lacking[0]}, and {offered.owner} has {has}"
+        yield Mismatch("cameras", reason)
     if QPOS in needed.features and QPOS not in offered.features:
         yield Mismatch("joints", f"{needed.owner} has joint readings, and {offered.owner} has none")
     if STATE in needed.features and STATE not in offered.features:
         yield Mismatch("state", f"{needed.owner} has a simulator's privileged state, unlike {offered.owner}")
-
-
-def _unlike_features(name: str, ours: Feature, needed: Signature, offered: Signature) -> Iterator[Mismatch]:
-    theirs = offered.features[name]
-    if ours.names and theirs.names:
-        yield from _unlike_names("joint", ours.names, theirs.names, needed, offered)
-    elif ours.shape and theirs.shape:
-        sizes = (" x ".join(map(str, shape[:2])) for shape in (ours.shape, theirs.shape))
-        aspect: Aspect = "image_size" if ours.kind == "image" else "state"
-        subject = f"the size of {name.removeprefix(IMAGES)}"
-        yield from _unequal(aspect, subject, next(sizes), next(sizes), needed, offered)
-
-
-def _unlike_actions(needed: Signature, offered: Signature, both_ways: bool) -> Iterator[Mismatch]:
-    ours, theirs, sides = needed.actions, offered.actions, (needed, offered)
-    yield from _unlike_names("action", ours.names, theirs.names, *sides)
-    if ours.rate_hz and theirs.rate_hz and abs(ours.rate_hz - theirs.rate_hz) > 1e-3:
-        yield from _unequal("rate", "the rate", f"{ours.rate_hz:.7g} Hz", f"{theirs.rate_hz:.7g} Hz", *sides)
-    yield from _unequal("action_kind", "the kind of action", ours.kind, theirs.kind, *sides)
-    yield from _unequal(
-        "gripper_action", "gripper_action", ours.gripper_action, theirs.gripper_action, *sides
-    )
-    if len(ours.names) == len(theirs.names):
-        reasons = (_other_units(column, needed, offered, both_ways) for column in range(len(ours.names)))
-        if reason := next(filter(None, reasons), None):
-            yield Mismatch("units", reason)
 
 
 def _unlike_names(
@@ -225,10 +218,3 @@ def _other_units(column: int, needed: Signature, offered: Signature, both_ways: 
 
 def _in_words(unit: Readings) -> str:
     return "an angle" if unit == DEGREES else f"a fraction of the range {unit[0]:g} to {unit[1]:g}"
-
-
-def _unequal(
-    aspect: Aspect, subject: str, ours: str | None, theirs: str | None, needed: Signature, offered: Signature
-) -> Iterator[Mismatch]:
-    if ours and theirs and ours != theirs:
-        yield Mismatch(aspect, f"{subject} is {ours} for {needed.owner}, and {theirs} for {offered.owner}")

@@ -202,7 +202,8 @@ class Policy(nn.Module, ABC):
         """The network gets at least `rows`. Padding comes after `collate`, whose work on frames is slow."""
         batch = self.collate(observations)
         if len(observations) < rows:
-            batch = {name: _padded(values, rows) for name, values in batch.items()}
+            repeated = torch.arange(rows) % len(observations)
+            batch = {name: values[repeated] for name, values in batch.items()}
         if self.training:
             self.eval()
         with memory_advice("Free it of other work, or choose another --device."):
@@ -271,10 +272,3 @@ class ImitationPolicy(Policy):
     def output_layer(self) -> nn.Linear | None:
         """Return the layer, with a bias, whose output is the normalised actions, if there is such a one."""
         return None
-
-
-def _padded(values: Tensor, rows: int) -> Tensor:
-    """Fill a batch up to this many rows, with copies of its first."""
-    padded = torch.empty(rows, *values.shape[1:], dtype=values.dtype, pin_memory=values.is_pinned())
-    padded[: len(values)], padded[len(values) :] = values, values[0]
-    return padded

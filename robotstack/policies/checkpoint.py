@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from robotstack.core.config import from_plain, to_plain, with_defaults
 from robotstack.core.errors import RobotstackError
@@ -30,8 +30,7 @@ from robotstack.policies.runs import (
     find_checkpoint,
 )
 from robotstack.policies.tensors import read_tensors, require_same_layout, write_tensors
-from robotstack.policies.transform_catalogue import StoredTransform
-from robotstack.policies.transforms import Transform, build_transform
+from robotstack.policies.transforms import build_transform
 
 
 def policy_class(method: str, plugin: str | None = None) -> type[Policy]:
@@ -47,9 +46,6 @@ def load_policy(
     accelerator = Accelerator(device, eager)
     with torch.random.fork_rng(devices=[]):  # building a network draws weights, which are then replaced
         policy = _read_policy(found.folder, found.description)
-        policy.set_transforms(
-            [_read_transform(found.folder, each, policy) for each in found.description.transforms]
-        )
     policy.derivation = found.description.derivation
     policy.reference_frames = found.reference_frames()
     with memory_advice("Free it of other work, or choose another --device."):
@@ -130,9 +126,8 @@ def _read_policy(folder: Path, description: Description) -> Policy:
     if description.encoder:
         if description.encoder_plugin:
             ENCODERS.find(description.encoder.name, description.encoder_plugin)
-        encoder, tensors = build_encoder(description.encoder), read_tensors(folder / ENCODER_FILE)
-        require_same_layout(tensors, encoder.state_dict(), folder / ENCODER_FILE)
-        encoder.load_state_dict(tensors)
+        encoder = build_encoder(description.encoder)
+        _fill(encoder, folder / ENCODER_FILE)
     tensors = read_tensors(folder / WEIGHTS_FILE)
     with torch.device("meta"):  # takes no memory, whatever sizes the description claims
         wanted = _own_tensors(kind(config, description.info, encoder))
@@ -144,13 +139,14 @@ def _read_policy(folder: Path, description: Description) -> Policy:
         raise RobotstackError(
             f"{folder / WEIGHTS_FILE} has a standard deviation of zero or less. Restore it from a copy."
         )
+    policy.set_transforms([build_transform(stored, policy, source) for stored in description.transforms])
+    for transform in policy.transform_list:
+        if transform.state_dict():
+            _fill(transform, folder / transform.stored().file)
     return policy
 
 
-def _read_transform(folder: Path, stored: StoredTransform, policy: Policy) -> Transform:
-    transform = build_transform(stored, policy, folder / DESCRIPTION_FILE)
-    if wanted := transform.state_dict():
-        tensors = read_tensors(folder / stored.file)
-        require_same_layout(tensors, wanted, folder / stored.file)
-        transform.load_state_dict(tensors)
-    return transform
+def _fill(module: nn.Module, path: Path) -> None:
+    tensors = read_tensors(path)
+    require_same_layout(tensors, module.state_dict(), path)
+    module.load_state_dict(tensors)

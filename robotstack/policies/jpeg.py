@@ -50,13 +50,6 @@ class JpegMatching(Transform):
 
 
 class JpegRoundTrip(nn.Module):
-    cosines: Tensor
-    steps: Tensor
-    divisors: Tensor
-    to_ycbcr: Tensor
-    offsets: Tensor
-    to_rgb: Tensor
-
     def __init__(self) -> None:
         super().__init__()
         half = np.array(_HALF_COSINES)
@@ -64,18 +57,12 @@ class JpegRoundTrip(nn.Module):
         tables = JpegImagePlugin.JpegImageFile(io.BytesIO(sample)).quantization
         steps = np.reshape([tables[0], tables[1], tables[1]], (3, 1, 1, 8, 8))
         gains = np.append(1, 2**0.5 * np.cos(np.arange(1, 8) * np.pi / 16))  # of the fast transform
-        constants = {
-            "cosines": np.hstack([half, half[:, ::-1] * (-1) ** np.arange(8)[:, None]]),
-            "steps": steps,
-            "divisors": np.floor(steps * np.round(2**14 * np.outer(gains, gains)) / 2**11 + 0.5),
-            "to_ycbcr": np.transpose(_TO_YCBCR),
-            "offsets": np.array(
-                [-128 * 2**16, -1, -1]
-            ),  # centres brightness, and rounds colour's halves down
-            "to_rgb": np.transpose(_TO_RGB),
-        }
-        for name, values in constants.items():
-            self.register_buffer(name, torch.tensor(values, dtype=torch.float64), persistent=False)
+        self.cosines = _constant(np.hstack([half, half[:, ::-1] * (-1) ** np.arange(8)[:, None]]))
+        self.steps = _constant(steps)
+        self.divisors = _constant(np.floor(steps * np.round(2**14 * np.outer(gains, gains)) / 2**11 + 0.5))
+        self.to_ycbcr, self.to_rgb = _constant(np.transpose(_TO_YCBCR)), _constant(np.transpose(_TO_RGB))
+        # These centre the brightness, and round the colour's halves down.
+        self.offsets = _constant(np.array([-128 * 2**16, -1, -1]))
 
     def forward(self, frame: Tensor) -> Tensor:
         """Compress and decompress one uint8 frame, height x width x 3."""
@@ -88,6 +75,10 @@ class JpegRoundTrip(nn.Module):
         blocks = _rounded(_rounded(self.cosines.T @ spectrum, 11) @ self.cosines, 18).clamp(-128, 127)
         pixels = blocks.transpose(2, 3).reshape(planes.shape)[:, :height, :width].permute(1, 2, 0)
         return (_rounded(pixels @ self.to_rgb, 16) + 128).clamp(0, 255).to(torch.uint8)
+
+
+def _constant(values: np.ndarray) -> Tensor:
+    return nn.Buffer(torch.tensor(values, dtype=torch.float64), persistent=False)
 
 
 def _fast_transform(values: Tensor, axis: int) -> Tensor:

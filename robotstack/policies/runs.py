@@ -205,15 +205,10 @@ def _absent(run: Path, name: str, steps: list[int], best: int | None) -> Robotst
     for step in steps:
         marks = [mark for mark, own in (("@best", best), ("@last", steps[-1])) if own == step]
         listed.append(f"@{step} ({', '.join(marks)})" if marks else f"@{step}")
-    present = f"It has {', '.join(listed)}."
+    problem = f"has no checkpoint @{name}: training keeps more with --keep-every"
     if name == "best" and best is None:
-        return RobotstackError(
-            f"{run} has no best checkpoint: training picks one with --validation or --select-episodes. "
-            f"{present}"
-        )
-    return RobotstackError(
-        f"{run} has no checkpoint @{name}. {present} Training keeps more with --keep-every."
-    )
+        problem = "has no best checkpoint: training picks one with --validation or --select-episodes"
+    return RobotstackError(f"{run} {problem}. It has {', '.join(listed)}.")
 
 
 def _no_checkpoint(run: Path) -> RobotstackError:

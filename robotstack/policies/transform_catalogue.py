@@ -1,6 +1,5 @@
 """This module registers transforms by name, the built-in ones included. It needs no torch."""
 
-import pkgutil
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -37,15 +36,6 @@ class StoredTransform:
         return f"{self.name}.safetensors"
 
 
-@dataclass(frozen=True)
-class _Entry:
-    transform: "type[Transform] | str"
-    caution: str | None
-
-    def transform_class(self) -> Any:
-        return pkgutil.resolve_name(self.transform) if isinstance(self.transform, str) else self.transform
-
-
 def register_transform(
     transform: "type[Transform] | str", *, name: str | None = None, caution: str | None = None
 ) -> None:
@@ -57,13 +47,13 @@ def register_transform(
         caution: A sentence to show before a policy with this transform first moves a real robot.
     """
     stored = StoredTransform(name or getattr(transform, "name", ""))
-    TRANSFORMS.add(stored.name, _Entry(transform, caution))
+    TRANSFORMS.add(stored.name, (transform, caution))
 
 
 def cautions(names: Iterable[object]) -> list[str]:
     """Return what a person at the robot should know about a policy with these transforms."""
-    entries = (TRANSFORMS.get(str(name)) for name in names)
-    return [entry.caution for entry in entries if entry and entry.caution]
+    entries = (TRANSFORMS[name] for name in map(str, names) if name in TRANSFORMS)
+    return [caution for _, caution in entries if caution]
 
 
 def register_built_in_transforms() -> None:

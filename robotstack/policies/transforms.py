@@ -5,6 +5,7 @@ Training, prediction, serving and export all run that one list, so they cannot d
 
 import hashlib
 import inspect
+import pkgutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,8 @@ from robotstack.policies.transform_catalogue import StoredTransform
 
 if TYPE_CHECKING:
     from robotstack.policies.base import Policy
+
+_CHANGED = "changed."
 
 
 @dataclass(frozen=True)
@@ -89,9 +92,12 @@ class Transform(nn.Module):
 
 def build_transform(stored: StoredTransform, policy: "Policy", source: object) -> Transform:
     """Build an unfitted transform. A checkpoint can only name a registered one, and never code to run."""
-    kind = TRANSFORMS.find(stored.name, stored.plugin).transform_class()
+    given, _ = TRANSFORMS.find(stored.name, stored.plugin)
+    kind = pkgutil.resolve_name(given) if isinstance(given, str) else given
     if not (isinstance(kind, type) and issubclass(kind, Transform)):
         raise RobotstackError(f"The transform {stored.name!r} is not a subclass of robotstack.Transform.")
+    if getattr(kind, "name", None) != stored.name:  # or its checkpoints would not load
+        raise RobotstackError(f'{kind.__name__} needs `name = "{stored.name}"`, as it was registered.')
     return kind(from_plain(kind.config_type, stored.config, source), policy).eval()
 
 
@@ -131,12 +137,12 @@ class TransformList:
                         f"shape, {tuple(before.shape)}."
                     )
                 if transform.overrides("correct_features"):
-                    result[_changed_key(transform, camera)] = torch.tensor(float(after is not before))
+                    result[f"{_CHANGED}{transform.name}.{camera}"] = torch.tensor(float(after is not before))
         return result
 
     def correct_features(self, camera: str, features: Tensor, batch: Batch) -> Tensor:
         for transform in self:
-            if (changed := batch.get(_changed_key(transform, camera))) is not None:
+            if (changed := batch.get(f"{_CHANGED}{transform.name}.{camera}")) is not None:
                 features = transform.correct_features(camera, features, changed)
         return features
 
@@ -169,10 +175,6 @@ class TransformList:
             for tensor in transform.state_dict().values():
                 digest.update(tensor.cpu().numpy().tobytes())
         return [_TransformedEpisode(episode, self, digest.hexdigest(), joints) for episode in episodes]
-
-
-def _changed_key(transform: Transform, camera: str) -> str:
-    return f"changed.{transform.name}.{camera}"
 
 
 class _TransformedEpisode(Episode):

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Collection, Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from robotstack.core.features import IMAGES
 from robotstack.data.episode import Episode
@@ -43,11 +43,8 @@ class Augmenter:
             if len(photographs):  # drawn as often as the textures, however few they are
                 photographs = photographs.repeat(max(1, _TEXTURES // len(photographs)), 1, 1, 1)
             self._pictures = torch.cat([textures, photographs])
-        self._finders: dict[str, nn.Module] = {}
-        if strengths.replace_background:
-            self._finders = {
-                name: foreground_finder(FrameSample.read(dataset, name)) for name in self.cameras
-            }
+        masked = self.cameras if strengths.replace_background else ()
+        self._finders = {name: foreground_finder(FrameSample.read(dataset, name)) for name in masked}
         digest = hashlib.sha256(repr(strengths).encode() + self._pictures.numpy().tobytes())
         self._digests = {camera: digest.copy() for camera in self.cameras}
         for camera, finder in self._finders.items():
@@ -64,9 +61,8 @@ class Augmenter:
         strengths = self._strengths
         if strengths.replace_background:
             foreground = self._finders[camera](to_image(frames))
-            frames = augmentation.replace_background(
-                frames, foreground, self._pictures, strengths.replace_background
-            )
+            chance = strengths.replace_background
+            frames = augmentation.replace_background(frames, foreground, self._pictures, chance)
         if strengths.overlay:
             frames = augmentation.overlay(frames, self._pictures, strengths.overlay)
         if strengths.crop:

@@ -116,16 +116,11 @@ class RunConfig(Bounded):
         if not self.finetune:
             unused["encoder_lr"] = "with --finetune"
         if self.encoder == STATE:
+            augmenting = ("shift_pixels", "colour_jitter", "augment", "crop", "overlay", "replace_background")
             unused |= dict.fromkeys(
-                ("input_size", "blur", "token_stride", "shift_pixels", "colour_jitter"),
-                "with a vision encoder",
+                ("input_size", "blur", "token_stride", *augmenting), "with a vision encoder"
             )
         return unused
-
-    @property
-    def caches(self) -> bool:
-        """Tell whether frames are encoded once, before training."""
-        return False
 
     @property
     def stackable(self) -> bool:
@@ -135,7 +130,7 @@ class RunConfig(Bounded):
     @property
     def selects_best(self) -> bool:
         """Tell whether rollouts choose a best checkpoint, which is kept beside the last."""
-        return False
+        return getattr(self, "select_episodes", 0) > 0
 
     @property
     def replay_size(self) -> int:
@@ -240,10 +235,6 @@ class ImitationConfig(RunConfig):
         unused = super().unused_settings()
         if not self.caches:
             unused["cache_gb"] = "with a frozen vision encoder, and either no augmentation or --cached-views"
-        if self.encoder == STATE:
-            unused |= dict.fromkeys(
-                ("augment", "crop", "overlay", "replace_background"), "with a vision encoder"
-            )
         if not (self.augmentation.overlay or self.augmentation.replace_background):
             unused["backgrounds"] = "with --augment, --overlay or --replace-background"
         if self.finetune or not (self.augments and self.cache_gb):
@@ -286,19 +277,13 @@ class ImitationConfig(RunConfig):
 
     @property
     def caches(self) -> bool:
+        """Tell whether frames are encoded once, before training."""
         if self.encoder == STATE or self.finetune or not self.cache_gb:
             return False
         return not self.augments or self.augmented_views > 0
 
     @property
     def stackable(self) -> bool:
-        same_features = self.encoder == STATE or (
-            self.caches and is_pretrained(self.encoder) and not self.augments
-        )
-        return (
-            METHODS[self.method].stackable_heads and same_features and not (self.clip_norm or self.transforms)
-        )
-
-    @property
-    def selects_best(self) -> bool:
-        return self.select_episodes > 0
+        same_features = self.caches and is_pretrained(self.encoder) and not self.augments
+        plain = METHODS[self.method].stackable_heads and not (self.clip_norm or self.transforms)
+        return plain and (self.encoder == STATE or same_features)

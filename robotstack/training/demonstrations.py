@@ -4,8 +4,6 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.core.files import versions
 from robotstack.core.progress import warn
@@ -92,11 +90,6 @@ def describe_policy(dataset: Dataset, config: RunConfig, proprioception: bool) -
         versions=first.info.versions | versions("torch", "timm"),
         gripper_action=None if spec and spec.gripper_action else dataset.gripper_action,
     )
-
-
-def reference_frames(dataset: Dataset, info: PolicyInfo) -> dict[str, np.ndarray]:
-    row = int(seen_rows(dataset[0], tuple(info.cameras))[0])
-    return {camera: dataset[0].image(camera, row) for camera in info.cameras}
 
 
 def data_identity(dataset: Sequence[Episode]) -> dict[str, object]:

@@ -1,8 +1,8 @@
 """This is the one imitation trainer. It trains one policy, or several small ones as one batched model."""
 
 import time
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import groupby
 from typing import Any, cast
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from robotstack.core.files import read_jsonl
 from robotstack.core.progress import notify, progress, warn
-from robotstack.data.dataset import Dataset
+from robotstack.data.episode import seen_rows
 from robotstack.policies import runs
 from robotstack.policies.acceleration import Accelerator, Batch, memory_advice
 from robotstack.policies.base import ImitationPolicy
@@ -25,12 +25,12 @@ from robotstack.training.config import REPLAYED_DEMONSTRATIONS, STATE, Imitation
 from robotstack.training.demonstrations import Demonstrations
 from robotstack.training.distributed import ProcessGroup, init_process_group
 from robotstack.training.learner import Learner, StackedLearner, WeightAverage
-from robotstack.training.pretrained import find_pretrained
+from robotstack.training.pretrained import Pretrained, find_pretrained
 from robotstack.training.rollouts import Selection, selection_metrics, warn_if_replay_fails
-from robotstack.training.run_folder import RunFolder, claim_run
+from robotstack.training.run_folder import RunFolder
 from robotstack.training.samples import Samples, Sampling, feature_views
 from robotstack.training.start import starting_policy, widen_action_scale
-from robotstack.training.validation import Validation, choose_split, overfits_since, predict_samples
+from robotstack.training.validation import Predictions, choose_split, overfits_since, predict_samples
 
 _STEPS_THAT_REPAY_COMPILING = 8000
 _STEPS_THAT_REPAY_REPLAYING = 1000  # starting a simulator takes seconds
@@ -52,12 +52,21 @@ def imitate(*configs: ImitationConfig) -> None:
     ):
         trainings: list[ImitationRun] = []
         for config in configs:
-            dataset, info, folder = stack.enter_context(_open_run(config, group))
+            dataset, info, pretrained = _open_data(config)
+            folder = RunFolder(config, demonstrations.data_identity(dataset), group.size, pretrained)
+            if group.is_main:
+                stack.enter_context(folder.claim())
+            group.barrier()
+            if not group.is_main:
+                folder.read()
             if folder.complete:
                 notify(f"{folder.path} has finished its {config.steps} steps already.")
                 continue
             if group.is_main and not folder.last and not trainings:
-                _check_replay(config, dataset)
+                usual = REPLAYED_DEMONSTRATIONS if config.steps >= _STEPS_THAT_REPAY_REPLAYING else 0
+                count = usual if config.replay_demos is None else config.replay_demos
+                with Pool(1) as own:  # so that the simulator's memory is freed before the training
+                    warn_if_replay_fails(dataset, count, own)
             trainings.append(ImitationRun(config, dataset, info, folder, group, pool))
             trainings[-1].policy.encoder = trainings[0].policy.encoder  # one copy in memory
         group.barrier()  # every process has read the folder before one writes to it
@@ -66,42 +75,27 @@ def imitate(*configs: ImitationConfig) -> None:
         stacked = len(configs) > 1 and _stacking_pays(group.accelerator)
         # A crash between two of their checkpoints leaves runs at different steps.
         for _, alike in groupby(sorted(trainings, key=_step), _step if stacked else id):
-            together = list(alike)
-            _train(together, _learner(together, group, stacked), group)
+            _train(list(alike), group, stacked)
 
 
 def cache_features(config: ImitationConfig) -> None:
     """Fill the feature cache for a config that `caches`, augmented views included, and train nothing."""
-    dataset, info = _open_data(config)
+    dataset, info, pretrained = _open_data(config)
     accelerator = Accelerator(config.device, config.eager)
-    policy = starting_policy(config, info, None, accelerator, find_pretrained(config), dataset)
+    policy = starting_policy(config, info, None, accelerator, pretrained, dataset)
     shown = policy.transform_list.episodes(dataset, len(info.joint_names))
     feature_views(config, policy, shown, Augmenter(config, shown, policy))
 
 
-def _open_data(config: ImitationConfig) -> tuple[Demonstrations, PolicyInfo]:
+def _open_data(config: ImitationConfig) -> tuple[Demonstrations, PolicyInfo, Pretrained | None]:
+    """Open the episodes, and check that they fit any run to start from."""
+    pretrained = find_pretrained(config)
     dataset = demonstrations.open_demonstrations(config.data, config.demos)
     proprioception = config.encoder != STATE and getattr(config.model, "proprioception", True)  # type: ignore[attr-defined]
-    return dataset, demonstrations.describe_policy(dataset, config, proprioception)
-
-
-@contextmanager
-def _open_run(
-    config: ImitationConfig, group: ProcessGroup
-) -> Iterator[tuple[Demonstrations, PolicyInfo, RunFolder]]:
-    """Check the data. The main process then claims the folder, and the others read it under its lock."""
-    pretrained = find_pretrained(config)
-    dataset, info = _open_data(config)
+    info = demonstrations.describe_policy(dataset, config, proprioception)
     if pretrained:
         pretrained.require_fit(info, dataset.path)
-    data = demonstrations.data_identity(dataset)
-    if group.is_main:
-        with claim_run(config, data, group.size, pretrained) as folder:
-            group.barrier()
-            yield dataset, info, folder
-    else:
-        group.barrier()
-        yield dataset, info, RunFolder(config, data, group.size, pretrained)
+    return dataset, info, pretrained
 
 
 class ImitationRun:
@@ -148,47 +142,47 @@ class ImitationRun:
         self._held_out = samples(measured, view_count=1) if measured else None
         self._samples.hold_if_small(self._threads)
         if not folder.last:
-            policy.reference_frames = demonstrations.reference_frames(dataset, info)
+            row = int(seen_rows(dataset[0], tuple(info.cameras))[0])
+            policy.reference_frames = {camera: dataset[0].image(camera, row) for camera in info.cameras}
             self._fit_statistics()
         self.average = WeightAverage(policy, config.ema_decay)
         self._overfits = False
-        with torch.no_grad(), accelerator.autocast():  # a fault should show before the training, not after
-            (batch,) = self._samples.batches(self._samples.evenly_spaced(2, 2), 1)
-            policy.eval().robot_actions({name: batch[name] for name in batch.keys() - {"actions", "padded"}})
+        predict_samples(policy, self._samples, 2, 2, 1)  # a fault should show before the training, not after
         if group.is_main:
             self._announce(dataset, trained)
 
     def batches(self) -> Generator[Batch, None, None]:
-        """Yield a batch for each step that is left."""
-        return self._samples.batches(self._draws(self.folder.progress.step), self._threads)
+        """Yield a batch for each step that is left. It depends on the seed and the step alone."""
+        config, group = self.config, self._group
+
+        def draw(step: int) -> np.ndarray:
+            random = np.random.default_rng([config.seed, step])
+            drawn = self._samples.draw(random, group.size * config.batch_size, config.start_share)
+            return drawn.reshape(group.size, -1)[group.rank]  # processes share one draw
+
+        return self._samples.batches(map(draw, range(_step(self), config.steps)), self._threads)
 
     def pause_due(self, step: int) -> bool:
         config = self.config
-        periods = [
-            config.log_every,
-            config.checkpoint_every,
-            config.keep_every,
-            self._held_out and config.validate_every,
-            config.select_episodes and config.select_every,
-        ]
+        periods = [config.log_every, config.checkpoint_every, config.keep_every]
+        if self._held_out:
+            periods.append(config.validate_every)
+        if config.select_episodes:
+            periods.append(config.select_every)
         return step == config.steps or any(period and step % period == 0 for period in periods)
 
     def record(self, step: int, metrics: dict[str, Any], optimiser: dict[str, Tensor]) -> None:
         """Log a step, and validate, roll out and save where those are due."""
-        config, validation, result = self.config, None, None
+        config, error, score = self.config, None, None
         with self.average.applied() as unaveraged:
             if self._held_out and (step % config.validate_every == 0 or step == config.steps):
-                validation = self._validate(self._held_out)
-                metrics |= self._report(step, validation)
-                if self.folder.monitor:
-                    self.folder.monitor.show(step, validation.held_out)
+                metrics |= self._report(step, *self._validate(self._held_out))
+                error = None if self._selection else metrics["validation_l1"]
             if self._selection and (step % config.select_every == 0 or step == config.steps):
                 result = self._selection.score()
-                metrics |= selection_metrics(result)
+                metrics, score = metrics | selection_metrics(result), result.value
             self.folder.log(step, metrics)
-            error = validation.held_out.l1 if validation and not self._selection else None
-            if result or self.folder.lowers_error(error) or self.folder.save_due(step):
-                score = result.value if result else None
+            if score is not None or self.folder.lowers_error(error) or self.folder.save_due(step):
                 self.folder.save(step, self.policy, optimiser | unaveraged, score, error)
 
     def _fit_statistics(self) -> None:
@@ -228,28 +222,22 @@ class ImitationRun:
                 f"at a learning rate of {config.lr:g}."
             )
 
-    def _draws(self, first: int) -> Iterator[np.ndarray]:
-        """Each step's samples depend on the seed and the step alone. Processes share one draw."""
-        config, group = self.config, self._group
-        for step in range(first, config.steps):
-            random = np.random.default_rng([config.seed, step])
-            drawn = self._samples.draw(random, group.size * config.batch_size, config.start_share)
-            yield drawn.reshape(group.size, -1)[group.rank]
-
-    def _validate(self, held_out: Samples) -> Validation:
+    def _validate(self, held_out: Samples) -> tuple[Predictions, Predictions]:
         loading = self.config.batch_size, self._threads
-        return Validation(
-            predict_samples(self.policy, held_out, _HELD_OUT_SAMPLES, *loading),
-            predict_samples(self.policy, self._samples, _TRAINING_SAMPLES, *loading),
-        )
+        measured = predict_samples(self.policy, held_out, _HELD_OUT_SAMPLES, *loading)
+        return measured, predict_samples(self.policy, self._samples, _TRAINING_SAMPLES, *loading)
 
-    def _report(self, step: int, validation: Validation) -> dict[str, Any]:
+    def _report(self, step: int, held_out: Predictions, training: Predictions) -> dict[str, Any]:
         """Tell the user, and return what to log."""
-        metrics, path = validation.metrics(), self.folder.path
         notify(
-            f"Step {step}: the error is {validation.held_out.l1:.3g} on held-out episodes, "
-            f"and {validation.training.l1:.3g} on training episodes."
+            f"Step {step}: the error is {held_out.l1:.3g} on held-out episodes, "
+            f"and {training.l1:.3g} on training episodes."
         )
+        if self.folder.monitor:
+            self.folder.monitor.show(step, held_out)
+        path = self.folder.path
+        metrics: dict[str, Any] = {"validation_l1": held_out.l1, "training_l1": training.l1}
+        metrics |= {"validation_by_joint": held_out.by_joint, "training_by_joint": training.by_joint}
         lowest = overfits_since([*read_jsonl(path / runs.METRICS_FILE), metrics])
         if lowest and (not self._overfits or step == self.config.steps):
             best = "" if self._selection else f"Try {path}@best beside the last checkpoint. "
@@ -266,30 +254,21 @@ def _stacking_pays(accelerator: Accelerator) -> bool:
     return accelerator.on_gpu
 
 
-def _check_replay(config: ImitationConfig, dataset: Dataset) -> None:
-    usual = REPLAYED_DEMONSTRATIONS if config.steps >= _STEPS_THAT_REPAY_REPLAYING else 0
-    with Pool(1) as pool:  # of its own, so that the simulator's memory is freed before the training
-        warn_if_replay_fails(dataset, usual if config.replay_demos is None else config.replay_demos, pool)
-
-
 def _step(run: ImitationRun) -> int:
     return run.folder.progress.step
 
 
-def _learner(trainings: Sequence[ImitationRun], group: ProcessGroup, stacked: bool) -> Learner:
-    first, config = trainings[0], trainings[0].config
+def _train(trainings: Sequence[ImitationRun], group: ProcessGroup, stacked: bool) -> None:
+    leader, config, first = trainings[0], trainings[0].config, _step(trainings[0])
     if config.compile == "always" and (stacked or not group.accelerator.fast):
         warn("Nothing is compiled: that takes a GPU that is not eager, and one policy at a time.")
     if stacked:
-        return StackedLearner([run.policy for run in trainings], config, group)
-    repays = first.encodes and config.steps - _step(first) >= _STEPS_THAT_REPAY_COMPILING
-    compiled = config.compile == "always" or (config.compile == "auto" and repays)
-    return Learner(first.policy, config, group, compiled, augmenter=first.augmenter)
-
-
-def _train(trainings: Sequence[ImitationRun], learner: Learner, group: ProcessGroup) -> None:
-    config, first = trainings[0].config, _step(trainings[0])
-    if trainings[0].folder.last:
+        learner: Learner = StackedLearner([run.policy for run in trainings], config, group)
+    else:
+        repays = leader.encodes and config.steps - first >= _STEPS_THAT_REPAY_COMPILING
+        compiled = config.compile == "always" or (config.compile == "auto" and repays)
+        learner = Learner(leader.policy, config, group, compiled, augmenter=leader.augmenter)
+    if leader.folder.last:
         states = [run.folder.training_state() for run in trainings]
         learner.load_states(states)
         for run, state in zip(trainings, states, strict=True):

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -26,14 +26,12 @@ _MOMENTS = ("exp_avg", "exp_avg_sq")
 _PREFIX = "unaveraged."
 
 
-def lr_schedule(config: ImitationConfig, step: int) -> float:
+def cosine_schedule(step: int, steps: int) -> float:
     """Return the factor on the learning rates in the update that follows `step` others."""
-    if config.schedule == "constant":
-        return 1.0
-    rising = math.ceil(config.steps * _WARM_UP)
+    rising = math.ceil(steps * _WARM_UP)
     if step < rising:
         return (step + 1) / rising
-    return max(_FINAL_SHARE, (1 + math.cos(math.pi * (step - rising) / (config.steps - rising))) / 2)
+    return max(_FINAL_SHARE, (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2)
 
 
 class Learner:
@@ -62,14 +60,15 @@ class Learner:
         named = [pair for head in self._heads for pair in head.items()]
         own = [value for name, value in named if not name.startswith("encoder.")]
         encoder = [value for name, value in named if name.startswith("encoder.")]
-        groups = [(own, config.lr)]
-        if encoder:
-            groups.append((encoder, config.encoder_lr))
+        groups = [(own, config.lr), (encoder, config.encoder_lr)] if encoder else [(own, config.lr)]
         self._rates = [rate for _, rate in groups]
         self._optimiser = accelerator.adam(groups, config.weight_decay)
         objective: nn.Module = _Objective(policy)
         if group.size > 1:
-            objective = _distributed(objective)
+            # No update changes a buffer, so none is sent with one. Newer torch has renamed that switch.
+            renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+            switch: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
+            objective = DistributedDataParallel(objective, **switch)
         self._losses: Callable[[Batch], Batch] = accelerator.compiled(objective) if compiled else objective
         # DistributedDataParallel talks to the other processes from Python, which a graph cannot replay.
         self._step = accelerator.graphed(self._learn, capture=group.size == 1)
@@ -81,11 +80,12 @@ class Learner:
             self._policy.train()
         # Each process has its own noise, dropout and augmentation. Ranks lie more steps apart than a run has.
         self._group.accelerator.seed(self._config.seed * 1_000_003 + self._group.rank * MAX_STEPS + step)
-        if self._config.schedule != "constant":
+        if self._config.schedule == "cosine":
             for parameters, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
-                parameters["lr"].fill_(rate * lr_schedule(self._config, step))
+                parameters["lr"].fill_(rate * cosine_schedule(step, self._config.steps))
         batch = self._joined(batches)
-        with self._threads(batch):
+        heavy = self._group.accelerator.on_gpu or any(name.startswith(IMAGES) for name in batch)
+        with nullcontext() if heavy else update_threads(self._heads[0].values(), batch.values()):
             self._step(batch)
         self._meter.count()
         self._group.accelerator.keep_pace()
@@ -101,12 +101,6 @@ class Learner:
     def load_states(self, states: Sequence[dict[str, Tensor]]) -> None:
         for head, state in zip(self._heads, states, strict=True):
             load_optimiser(self._optimiser, head, state)
-
-    def _threads(self, batch: Batch) -> AbstractContextManager[None]:
-        encodes = any(name.startswith(IMAGES) for name in batch)
-        if self._group.accelerator.on_gpu or encodes:
-            return nullcontext()
-        return update_threads(self._heads[0].values(), batch.values())
 
     def _joined(self, batches: Sequence[Batch]) -> Batch:
         return batches[0]
@@ -175,22 +169,12 @@ class _Objective(nn.Module):
 
     def forward(self, batch: Batch) -> Batch:
         losses = self.policy.losses(self.policy.transform_list.inputs(batch))
-        if not (isinstance(losses, dict) and "loss" in losses and all(map(_is_scalar, losses.values()))):
+        valid = isinstance(losses, dict) and "loss" in losses
+        if not (valid and all(isinstance(each, Tensor) and each.ndim == 0 for each in losses.values())):
             raise broken_method(
                 self.policy.method, 'losses must return a dict of scalar tensors, with "loss"'
             )
         return losses
-
-
-def _distributed(objective: nn.Module) -> nn.Module:
-    """No update changes a buffer, so none is sent with one. Newer torch has renamed that switch."""
-    renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
-    switch: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
-    return DistributedDataParallel(objective, **switch)
-
-
-def _is_scalar(value: object) -> bool:
-    return isinstance(value, Tensor) and value.ndim == 0
 
 
 def optimiser_tensors(
@@ -211,9 +195,8 @@ def load_optimiser(
         try:
             # The fused kernel walks memory in order, so a moment needs its parameter's strides.
             state = {key: torch.empty_like(parameter).copy_(tensors[f"{name}.{key}"]) for key in _MOMENTS}
-            optimiser.state[parameter] = state | {
-                "step": tensors[f"{name}.step"].to(parameter.device, copy=True)
-            }
+            state["step"] = tensors[f"{name}.step"].to(parameter.device, copy=True)
+            optimiser.state[parameter] = state
         except (KeyError, RuntimeError) as error:
             raise RobotstackError(
                 f"The last checkpoint lacks the optimiser's state for {name}. Restore it, or start a new run."
@@ -224,19 +207,16 @@ class WeightAverage:
     """This moving average of the weights is what gets validated and saved. With no `decay` it is idle."""
 
     def __init__(self, policy: nn.Module, decay: float | None) -> None:
-        self._decay = decay or 0.0
-        self._weights = {
-            name: each for name, each in policy.named_parameters() if decay and each.requires_grad
-        }
+        self._decay, named = decay or 0.0, policy.named_parameters() if decay else ()
+        self._weights = {name: each for name, each in named if each.requires_grad}
         self._averages = [weight.detach().clone() for weight in self._weights.values()]
 
     @torch.no_grad()
     def update(self, step: int) -> None:
         """Call after the update `step`, from 1. Diffusion Policy's warm-up forgets the initial weights."""
         if self._weights:
-            torch._foreach_lerp_(
-                self._averages, list(self._weights.values()), max(1 - self._decay, step**-0.75)
-            )
+            share = max(1 - self._decay, step**-0.75)
+            torch._foreach_lerp_(self._averages, list(self._weights.values()), share)
 
     @contextmanager
     def applied(self) -> Iterator[dict[str, Tensor]]:

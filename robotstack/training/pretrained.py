@@ -30,7 +30,7 @@ class Pretrained:
     def require_fit(self, data: PolicyInfo, folder: Path) -> None:
         """`data` describes the policy that a new run would build on the episodes in `folder`."""
         require_data_fits(
-            self.checkpoint.description.info.signature,
+            self.checkpoint.info.signature,
             replace(data.signature, owner="the data", source=folder),
             f"{folder} does not fit {self.checkpoint.run}",
             "Train without --init-from.",

@@ -3,11 +3,12 @@
 `robotstack --help` lists the methods through this module, so it imports what is slow only where it is used.
 """
 
+import dataclasses
+import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal
 
 from robotstack.core.errors import RobotstackError, unknown_name
@@ -25,7 +26,8 @@ RECOMMENDED = "recommended"
 ChoosePreset = Callable[[Mapping[str, Any]], str]
 
 
-class Method(SimpleNamespace):  # not a dataclass, since importing that module slows `--help`
+@dataclasses.dataclass(frozen=True, eq=False)
+class Method:
     """`register_method` explains the fields. A part given as `module:name` is imported on first use."""
 
     name: str
@@ -79,7 +81,7 @@ class Method(SimpleNamespace):  # not a dataclass, since importing that module s
 
     @property
     def needs(self) -> frozenset[str]:
-        return self._config.NEEDS
+        return next(iter(self.presets.values())).NEEDS
 
     @property
     def needs_demonstrations(self) -> bool:
@@ -91,10 +93,6 @@ class Method(SimpleNamespace):  # not a dataclass, since importing that module s
         """Tell whether its demonstrations must have a frame on every row."""
         return "every frame" in self.needs
 
-    @property
-    def _config(self) -> "RunConfig":
-        return next(iter(self.presets.values()))
-
     def _imported(self, part: Any) -> Any:
         try:
             return pkgutil.resolve_name(part) if isinstance(part, str) else part
@@ -102,14 +100,11 @@ class Method(SimpleNamespace):  # not a dataclass, since importing that module s
             raise broken_method(self.name, f"{part} cannot be imported ({error})") from error
 
     def _policy_problem(self, policy: Any) -> str | None:
-        import dataclasses
-        import inspect
-
         from robotstack.policies.base import ImitationPolicy, Policy
         from robotstack.training.config import ImitationConfig
 
-        base = ImitationPolicy if isinstance(self._config, ImitationConfig) else Policy
-        if problem := _subclass_problem(policy, base):
+        imitates = any(isinstance(config, ImitationConfig) for config in self.presets.values())
+        if problem := _subclass_problem(policy, ImitationPolicy if imitates else Policy):
             return problem
         name, config_type = policy.__name__, getattr(policy, "config_type", None)
         if getattr(policy, "method", None) != self.name:
@@ -168,17 +163,9 @@ def register_method(
         raise RobotstackError(
             f'The method of {policy!r:.80} has no name. Give its class `method = "NAME"`, or pass name=.'
         )
-    method = Method(
-        name=name,
-        title=title or name,
-        summary=summary or f"Train {title or name}",
-        feature=feature or getattr(policy, "feature", "pooled"),
-        stackable_heads=stackable_heads,
-        policy=policy,
-        defaults=defaults,
-        choose_preset=choose_preset,
-        learner=learner,
-    )
+    title, feature = title or name, feature or getattr(policy, "feature", "pooled")
+    summary = summary or f"Train {title}"
+    method = Method(name, title, summary, feature, stackable_heads, policy, defaults, choose_preset, learner)
     if not isinstance(policy, str):
         _ = method.policy_class  # checks the interface now, since that takes no further import
     METHODS.add(name, method)
@@ -215,12 +202,12 @@ def base_config(
     if (named := str(values.pop("method", entry.name))).lower() != entry.name.lower():
         raise RobotstackError(f"{file} is a recipe for {named}. Run `robotstack train {named}` with it.")
     in_file = values.pop("preset", None)
-    name = preset or in_file or entry.default_preset(_listed({**values, **hints}))
-    if name == RECOMMENDED and name not in entry.presets:
-        name = entry.default_preset(_listed({**values, **hints}))
+    name, given = preset or in_file, {**values, **hints}
+    if not name or (name == RECOMMENDED and name not in entry.presets):
+        name = entry.default_preset(_listed(given))
     if not isinstance(name, str) or name not in entry.presets:
         raise unknown_name(f"{entry.name} preset", str(name), entry.presets)
-    base, given = entry.presets[name], {**values, **hints}
+    base = entry.presets[name]
     if given.get("init_from") and isinstance(base, ImitationConfig):
         from robotstack.training.pretrained import inherited_settings
 

@@ -59,9 +59,7 @@ def warn_if_replay_fails(episodes: Sequence[Episode], count: int, pool: Pool) ->
     places = np.linspace(0, len(successes) - 1, min(count, len(successes))).round().astype(int)
     chosen = [successes[place] for place in places]
     try:
-        jobs = [
-            _ReplayFails(_scene(episode), episode.info.seed, episode.applied_action) for episode in chosen
-        ]
+        jobs = [_ReplayFails(_scene(each), each.info.seed, each.applied_action) for each in chosen]
         failed = [episode for episode, fails in zip(chosen, list(pool.run(jobs)), strict=True) if fails]
     except RobotstackError as error:  # a machine that only trains need not have the simulator
         notify(f"The demonstrations were not replayed: {error}")

@@ -6,7 +6,7 @@ import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 from torch import Tensor
 
@@ -26,46 +26,8 @@ _MIN_PERIOD = 5.0  # seconds between checkpoints
 _TIME_SHARE = 0.02
 
 
-@contextmanager
-def claim_run(
-    config: RunConfig,
-    data: Mapping[str, object] | None,
-    processes: int = 1,
-    pretrained: Pretrained | None = None,
-) -> Iterator["RunFolder"]:
-    """Lock the run's folder, and only then read it, so that no other training changes what was read."""
-    assert config.out is not None
-    if config.track:
-        require_extra(config.track, config.track)
-    identity = _identity(config, data, processes, pretrained)
-
-    def migrate(stored: dict[str, Any]) -> dict[str, Any]:
-        settings = with_defaults(type(config), stored.get("settings", {}))
-        return stored | {"settings": {name: settings.get(name) for name in identity["settings"]}}
-
-    path = config.out.expanduser()
-    with files.claim_output(path, runs.RUN_FILE, "run", runs.FORMAT_VERSION, identity, migrate):
-        folder = RunFolder(config, data, processes, pretrained)
-        try:
-            yield folder
-        finally:
-            if folder.monitor:
-                folder.monitor.close(folder.complete)
-
-
-def _identity(
-    config: RunConfig, data: Mapping[str, object] | None, processes: int, pretrained: Pretrained | None
-) -> dict[str, Any]:
-    settings = {name: value for name, value in to_plain(config).items() if name not in config.RESUMABLE}
-    if "batch_size" in settings:
-        settings["batch_size"] *= processes
-    if hasattr(config, "init_from"):  # told by its weights, wherever they lie
-        settings["init_from"] = pretrained and pretrained.record["fingerprint"]
-    return {"method": config.method, "settings": settings, "data": data}
-
-
 class RunFolder:
-    """Making one only reads. The process that writes gets its own from `claim_run`."""
+    """The process that writes the run calls `claim`. Any other calls `read`, while that one has the lock."""
 
     def __init__(
         self,
@@ -75,21 +37,47 @@ class RunFolder:
         pretrained: Pretrained | None = None,
     ) -> None:
         assert config.out is not None
-        self.path, self._config = config.out.expanduser(), config
-        self._identity = _identity(config, data, processes, pretrained)
-        self.pretrained = pretrained
+        self.path, self._config, self.pretrained = config.out.expanduser(), config, pretrained
+        settings = {name: value for name, value in to_plain(config).items() if name not in config.RESUMABLE}
+        if "batch_size" in settings:
+            settings["batch_size"] *= processes
+        if hasattr(config, "init_from"):  # told by its weights, wherever they lie
+            settings["init_from"] = pretrained and pretrained.record["fingerprint"]
+        self._identity: dict[str, Any] = {"method": config.method, "settings": settings, "data": data}
         self.monitor: RunMonitor | None = None
         """Its page and its tracker, once it is being written."""
+        self._next_save = time.monotonic() + _MIN_PERIOD
+
+    @contextmanager
+    def claim(self) -> Iterator[Self]:
+        """Lock the folder, and only then read it, so that no other training changes what was read."""
+        if self._config.track:
+            require_extra(self._config.track, self._config.track)
+
+        def migrate(stored: dict[str, Any]) -> dict[str, Any]:
+            settings = with_defaults(type(self._config), stored.get("settings", {}))
+            return stored | {"settings": {name: settings.get(name) for name in self._identity["settings"]}}
+
+        with files.claim_output(
+            self.path, runs.RUN_FILE, "run", runs.FORMAT_VERSION, self._identity, migrate
+        ):
+            self.read()
+            try:
+                yield self
+            finally:
+                if self.monitor:
+                    self.monitor.close(self.complete)
+
+    def read(self) -> None:
         steps = runs.checkpoint_steps(self.path)
         self.last = runs.checkpoint_folder(self.path, steps[-1]) if steps else None
         """The latest checkpoint's folder."""
         self.progress = runs.read_description(self.last).progress if self.last else runs.Progress(0, False)
-        if self.progress.step > config.steps:
+        if self.progress.step > self._config.steps:
             raise RobotstackError(
-                f"{self.path} holds another run, which has gone past {config.steps} steps, to "
+                f"{self.path} holds another run, which has gone past {self._config.steps} steps, to "
                 f"{self.progress.step}. Choose a new output folder, or ask for at least that many."
             )
-        self._next_save = time.monotonic() + _MIN_PERIOD
 
     @property
     def complete(self) -> bool:
@@ -130,13 +118,6 @@ class RunFolder:
         lowest = self.progress.lowest_error
         return error is not None and (lowest is None or error <= lowest)
 
-    def _is_best(self, score: float) -> bool:
-        """The later wins a tie, but a start that already succeeds, as ROT's clone may, has to be beaten."""
-        best = self.progress.best_score
-        if best and self.progress.best_step == 0:
-            return score > best
-        return best is None or score >= best
-
     def save(
         self,
         step: int,
@@ -150,7 +131,9 @@ class RunFolder:
         if first_non_finite(policy.state_dict()):
             raise self._diverged(step, "A weight")
         progress = dataclasses.replace(self.progress, step=step, finished=step == self._config.steps)
-        if score is not None and self._is_best(score):
+        # The later wins a tie, but a start that already succeeds, as ROT's clone may, has to be beaten.
+        best, wins_tie = progress.best_score, not (progress.best_score and progress.best_step == 0)
+        if score is not None and (best is None or score > best or (score == best and wins_tie)):
             progress = dataclasses.replace(progress, best_step=step, best_score=score)
         if self.lowers_error(error):
             progress = dataclasses.replace(progress, lowest_error_step=step, lowest_error=error)
@@ -171,11 +154,9 @@ class RunFolder:
         return period is not None and step // period > self.progress.step // period
 
     def _diverged(self, step: int, what: str) -> RobotstackError:
-        kept = (
-            f"The last good checkpoint, of step {self.progress.step}, is kept"
-            if self.last
-            else "No checkpoint was saved"
-        )
+        kept = "No checkpoint was saved"
+        if self.last:
+            kept = f"The last good checkpoint, of step {self.progress.step}, is kept"
         return RobotstackError(
             f"{what} became NaN or infinite by step {step}, so training stopped. {kept}. "
             "Train into a new folder with a lower --lr."

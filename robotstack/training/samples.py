@@ -48,26 +48,23 @@ class Sampling:
 
     @classmethod
     def of(cls, config: ImitationConfig, dataset: Demonstrations) -> Self:
-        weights = dict(zip(config.data, config.data_weights or (), strict=False))
-        if config.data_weights is not None and not len(weights) == len(config.data) == len(
-            config.data_weights
-        ):
+        numbers = config.data_weights or ()
+        weights = dict(zip(config.data, numbers, strict=False))
+        if config.data_weights is not None and not len(weights) == len(config.data) == len(numbers):
             raise RobotstackError(
-                f"--data-weights has {len(config.data_weights)} numbers for {len(set(config.data))} "
+                f"--data-weights has {len(numbers)} numbers for {len(set(config.data))} "
                 "different folders. Give each folder once, and one number for each."
             )
         if unused := [folder for folder in weights if folder not in dataset.folders]:
             raise RobotstackError(
                 f"--demos {config.demos} leaves no episode of {unused[0]}, which has a weight. Leave out one."
             )
-        given = {
-            "--operator-share": config.operator_share is not None,
-            "--lead-in": config.lead_in != LEAD_IN,
-        }
-        if any(given.values()) and all(episode.intervention is None for episode in dataset):
+        given = config.operator_share or config.lead_in != LEAD_IN
+        if given and all(episode.intervention is None for episode in dataset):
+            flag = "--operator-share" if config.operator_share else "--lead-in"
             raise RobotstackError(
-                f"{next(filter(given.get, given))} has an effect only on episodes that store who acted, as "
-                "those of a take-over do. Leave it out."
+                f"{flag} has an effect only on episodes that store who acted, as those of a take-over do. "
+                "Leave it out."
             )
         return cls(dataset.folders, weights, config.operator_share, config.lead_in)
 
@@ -163,14 +160,12 @@ class Samples:
         self._frame: dict[str, np.ndarray] = {}
         for index, camera in enumerate(info.cameras):
             key = (ENCODED if features else IMAGES) + camera
-            self._readers[key] = (
-                [cached[index].read for cached in features]
-                if features
-                else [partial(episode.frame, camera) for episode in episodes]
-            )
-            self._frame[key] = np.concatenate(
-                [e.frame_index(camera)[own] for e, own in zip(episodes, rows, strict=True)]
-            )
+            if features:
+                self._readers[key] = [cached[index].read for cached in features]
+            else:
+                self._readers[key] = [partial(each.frame, camera) for each in episodes]
+            numbers = np.concatenate([episode.frame_index(camera) for episode in episodes])
+            self._frame[key] = numbers[self._row]
         self._resident: Batch | None = None
         self._recorded = len(self) // copies
 
@@ -295,12 +290,10 @@ def feature_views(
     recorded = cache(cameras, policy.encode, accelerator.arithmetic, config.cache_gb)
     if recorded is None:
         return None
-    sizes = {
-        name: sum(each[n].frames * each[n].frame_bytes for each in recorded) for n, name in enumerate(cameras)
-    }
-    gigabytes = (
-        sum(sizes.values()) + config.augmented_views * sum(map(sizes.__getitem__, augmenter.cameras))
-    ) / 1e9
+    gigabytes = 0.0
+    for index, camera in enumerate(cameras):
+        copies = 1 + (config.augmented_views if camera in augmenter.cameras else 0)
+        gigabytes += copies * sum(each[index].frames * each[index].frame_bytes for each in recorded) / 1e9
     if gigabytes > config.cache_gb:
         notify(
             f"Augmented views would take {gigabytes:.1f} GB, over {config.cache_gb:g}. Encoding on the fly."

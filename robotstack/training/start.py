@@ -107,10 +107,12 @@ def _inherited_policy(config: RunConfig, info: PolicyInfo, pretrained: Pretraine
         )
     changes = list(differences(to_plain(source.config), to_plain(policy.config)))
     shapes = [{name: value.shape for name, value in each.state_dict().items()} for each in (source, policy)]
-    if shapes[0] == shapes[1]:
+    if alike := shapes[0] == shapes[1]:
         policy.load_state_dict(source.state_dict())
-    # A setting of the loss or of dropout may change, whichever those are for this method.
-    if shapes[0] != shapes[1] or (changes and not _predict_alike(source, policy)):
+    if alike and changes:  # settings of the loss or of dropout may change, whichever those are
+        blank = known.blank_observation()
+        alike = np.array_equal(source.predict(blank, seed=0), policy.predict(blank, seed=0))
+    if not alike:
         raise RobotstackError(
             f"{pretrained.checkpoint.run} has another network: {'; '.join(changes[:3])}. "
             "Leave out those --model settings, or --init-from."
@@ -118,11 +120,6 @@ def _inherited_policy(config: RunConfig, info: PolicyInfo, pretrained: Pretraine
     cast(ImitationPolicy, policy).restart_training()
     policy.derivation = source.derivation
     return policy
-
-
-def _predict_alike(one: Policy, other: Policy) -> bool:
-    blank = one.info.blank_observation()
-    return np.array_equal(one.predict(blank, seed=0), other.predict(blank, seed=0))
 
 
 def _fitted_encoder(config: RunConfig, info: PolicyInfo) -> Encoder:
@@ -134,9 +131,8 @@ def _fitted_encoder(config: RunConfig, info: PolicyInfo) -> Encoder:
     own_size = encoder.config.preprocessing.size
     if own_size and config.input_size not in (None, own_size):
         warn(f"{config.encoder} takes only {own_size[0]} x {own_size[1]} pixels, so input_size is not used.")
-    preprocessing = replace(
-        encoder.config.preprocessing, size=own_size or config.input_size, blur=config.blur
-    )
+    seen_size = own_size or config.input_size
+    preprocessing = replace(encoder.config.preprocessing, size=seen_size, blur=config.blur)
     encoder.configure(replace(encoder.config, preprocessing=preprocessing, token_stride=config.token_stride))
     if stride := config.token_stride:
         size = next(iter(info.cameras.values()))

@@ -1,7 +1,7 @@
 """This module holds episodes out of training, and measures a policy's error on them and on the rest."""
 
 import hashlib
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -61,24 +61,24 @@ def draw_split(dataset: Demonstrations, share: float, seed: int, origin: Mapping
     keys = [episode_key(episode) for episode in dataset]
     was_held_out, was_trained = _sides(origin, dataset, keys)
     chosen = {position for position, key in enumerate(keys) if share and key in was_held_out}
-    for folder in dict.fromkeys(dataset.folders):
-        positions = _positions(dataset, folder)
+    folders = [[at for at, own in enumerate(dataset.folders) if own == each] for each in set(dataset.folders)]
+    for positions in folders:
         chosen |= {positions[own] for own in draw_held_out([keys[at] for at in positions], share, seed)}
     # A copy in another folder, such as the same episode rendered again, would give it away.
     drawn_in = {keys[position]: dataset.folders[position] for position in sorted(chosen)}
     chosen |= {at for at, folder in enumerate(dataset.folders) if drawn_in.get(keys[at], folder) != folder}
     chosen = {position for position in chosen if keys[position] not in was_trained}
-    for folder in dict.fromkeys(dataset.folders):
-        if chosen.issuperset(positions := _positions(dataset, folder)):  # a folder is given to be learned
+    for positions in folders:
+        if chosen.issuperset(positions):  # a folder is given to be learned
             chosen.difference_update(positions)
     trained = {key for position, key in enumerate(keys) if position not in chosen}
     return Split(tuple(sorted(chosen)), frozenset(trained | was_trained))
 
 
-def _held_out_count(dataset: Sized, share: float) -> int:
+def _held_out_count(episodes: int, share: float) -> int:
     """From three episodes on, any share above 0 holds out at least one."""
-    least = 1 if share > 0 and len(dataset) >= 3 else 0
-    return min(max(round(len(dataset) * share), least), len(dataset) - 1)
+    least = 1 if share > 0 and episodes >= 3 else 0
+    return min(max(round(episodes * share), least), episodes - 1)
 
 
 def draw_held_out(keys: Sequence[str], share: float, seed: int) -> list[int]:
@@ -90,7 +90,7 @@ def draw_held_out(keys: Sequence[str], share: float, seed: int) -> list[int]:
     chosen: list[int] = []
     start = 0
     for count in range(1, len(keys) + 1):
-        if _held_out_count(keys[:count], share) > len(chosen):
+        if _held_out_count(count, share) > len(chosen):
             lots = {at: hashlib.sha256(f"{seed} {keys[at]}".encode()).digest() for at in range(start, count)}
             chosen.append(min(lots, key=lots.__getitem__))
             start = count
@@ -101,7 +101,7 @@ def stored_split(dataset: Sequence[Episode], run: Mapping[str, Any]) -> Split:
     """Read the split of a run on this very data from its run.json. With none there, it was the newest."""
     if split := run.get("split"):
         return Split(tuple(each["position"] for each in split["held_out"]), frozenset(split["trained"]))
-    first = len(dataset) - _held_out_count(dataset, run["settings"].get("validation", 0))
+    first = len(dataset) - _held_out_count(len(dataset), run["settings"].get("validation", 0))
     return Split(tuple(range(first, len(dataset))), frozenset(map(episode_key, dataset[:first])))
 
 
@@ -116,10 +116,6 @@ def _sides(run: Mapping[str, Any], dataset: Demonstrations, keys: list[str]) -> 
                 old = stored_split(episodes, run)
                 return {keys[start + position] for position in old.held_out}, set(old.trained)
     return set(), set()
-
-
-def _positions(dataset: Demonstrations, folder: Path) -> list[int]:
-    return [position for position, own in enumerate(dataset.folders) if own == folder]
 
 
 @dataclass(frozen=True)
@@ -139,20 +135,6 @@ class Predictions:
     """The mean absolute error of each action, in robot units."""
 
 
-@dataclass(frozen=True)
-class Validation:
-    held_out: Predictions
-    training: Predictions
-
-    def metrics(self) -> dict[str, Any]:
-        return {
-            "validation_l1": self.held_out.l1,
-            "training_l1": self.training.l1,
-            "validation_by_joint": self.held_out.by_joint,
-            "training_by_joint": self.training.by_joint,
-        }
-
-
 @torch.no_grad()
 def predict_samples(
     policy: ImitationPolicy, samples: Samples, count: int, batch_size: int, threads: int
@@ -161,9 +143,10 @@ def predict_samples(
     groups, parts = samples.evenly_spaced(count, batch_size, recorded=True), []
     with policy.accelerator.seeded(0):
         for batch in samples.batches(groups, threads):
+            shown, padded = batch.pop("actions"), batch.pop("padded")
             with policy.accelerator.float32():
                 actions = policy.eval().robot_actions(batch)
-            parts.append([each.cpu().numpy() for each in (actions, batch["actions"], ~batch["padded"])])
+            parts.append([each.cpu().numpy() for each in (actions, shown, ~padded)])
     predicted, demonstrated, valid = map(np.concatenate, zip(*parts, strict=True))
     errors = np.abs(predicted - demonstrated)[valid].mean(0, dtype=np.float64)
     return Predictions(
@@ -184,8 +167,6 @@ def overfits_since(log: Sequence[Mapping[str, Any]]) -> Mapping[str, Any] | None
     lowest, last = min(rows, key=lambda row: row["validation_l1"]), rows[-1]
     stalled = len(rows) - 1 - rows.index(lowest) >= _PATIENCE
     learned = last["training_l1"] < lowest["training_l1"]
-    gap_grew = (
-        last["validation_l1"] * lowest["training_l1"]
-        > _WIDER_GAP * lowest["validation_l1"] * last["training_l1"]
-    )
+    widest = _WIDER_GAP * lowest["validation_l1"] * last["training_l1"]
+    gap_grew = last["validation_l1"] * lowest["training_l1"] > widest
     return lowest if stalled and learned and gap_grew else None

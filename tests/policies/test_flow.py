@@ -12,6 +12,7 @@ from robotstack.policies.info import PolicyInfo
 from robotstack.testing.policy import INFO, PolicyContract, random_batch, random_observation, untrained_policy
 from robotstack.training.recipes import make_config, train
 from tests.data.recordings import SPEC, write_dataset
+from tests.policies.test_transforms import Relative
 from tests.policies.tiny import RESNET
 from tests.training.runs import weights
 
@@ -41,6 +42,12 @@ def test_a_chunk_begins_with_the_committed_actions_and_the_rest_depends_on_them(
     for wrong in (np.zeros((2, 2)), np.zeros(2), np.full((2, 1), np.nan)):
         with pytest.raises(rs.RobotstackError, match="committed actions"):
             policy.predict(CommittedObservation(seen.qpos, committed=wrong))
+
+
+def test_committed_actions_stay_as_they_are_under_a_transform_of_the_actions():
+    policy, seen = make_flow(POINT), CommittedObservation(np.array([5.0]), committed=np.full((3, 1), 0.5))
+    policy.set_transforms([Relative(None, policy)])
+    np.testing.assert_allclose(policy.predict(seen)[:3], 0.5, atol=1e-5)
 
 
 def test_predictions_use_a_moving_average_of_the_weights():

@@ -136,6 +136,8 @@ def test_mistakes_name_the_transform(data, tmp_path, capsys, monkeypatch):
         return refusal(capsys, "train", "act", "--data", data, "--out", tmp_path / "new", *flags)
 
     assert "Did you mean 'negative'" in refused("--transforms", "negativ")
+    rs.register_transform(Negative, name="other")
+    assert 'needs `name = "other"`' in refused("--transforms", "other", *ACT_FLAGS)
     plain, run = (
         train_act(data, tmp_path / "plain"),
         train_act(data, tmp_path / "run", transforms=["white_balance"]),

@@ -17,12 +17,8 @@ def run(data, tmp_path_factory):
     validate, errors = ImitationRun._validate, iter(enumerate([5, 1, 2, 3, 4, 5, 6], 1))
 
     def scripted(self, samples):
-        measured, (step, error) = validate(self, samples), next(errors)
-        return replace(
-            measured,
-            held_out=replace(measured.held_out, l1=error),
-            training=replace(measured.training, l1=1 / step),
-        )
+        (held_out, training), (step, error) = validate(self, samples), next(errors)
+        return replace(held_out, l1=error), replace(training, l1=1 / step)
 
     out = tmp_path_factory.mktemp("lab@home") / "run"
     with pytest.MonkeyPatch.context() as patch:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import robotstack as rs
-from robotstack.core.config import to_plain
+from robotstack.core.config import to_plain, with_defaults
 from robotstack.core.files import read_jsonl
 from robotstack.core.registry import METHODS
 from robotstack.runtime.record import record
@@ -48,3 +48,10 @@ def test_a_recipe_takes_a_few_updates(path, data, tmp_path):
     run = train(make_config(method, config=path, **settings))
     assert rs.load_policy(run).method == method
     assert any("loss" in name for row in read_jsonl(run / "metrics.jsonl") for name in row)
+
+
+def test_a_stored_config_gets_the_default_of_each_setting_that_it_lacks():
+    config = make_config("rot")
+    filled = with_defaults(type(config), {"noise_decisions": None, "close_up": None})
+    assert (filled["demos"], filled["close_up"], filled["noise_decisions"]) == (1, False, None)
+    assert filled["model"] == to_plain(config.model)

@@ -36,8 +36,7 @@ class Act(ImitationPolicy):
         leading = len([token for token in (self.latent_token, self.vector_token) if token is not None])
         self.leading_positions = nn.Parameter(torch.randn(leading, width), requires_grad=leading > 0)
         self.encoder_layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
-        self._steps_per_token = config.steps_per_token
-        predicted_steps = math.ceil((config.chunk - 1) / self._steps_per_token) + 1
+        predicted_steps = math.ceil((config.chunk - 1) / config.steps_per_token) + 1
         self.step_tokens = nn.Parameter(torch.zeros(predicted_steps, width))
         self.step_positions = nn.Parameter(torch.randn(predicted_steps, width))
         self.decoder_layers = nn.ModuleList(
@@ -56,7 +55,8 @@ class Act(ImitationPolicy):
         for layer in self.decoder_layers:
             steps = layer(steps, self.step_positions, memory, placed_memory)
         with torch.autocast(steps.device.type, enabled=False):  # bf16 would round a joint to milliradians
-            return interpolate_steps(self.head(self.norm(steps.float())), self._steps_per_token, self.chunk)
+            actions = self.head(self.norm(steps.float()))
+            return interpolate_steps(actions, self.config.steps_per_token, self.chunk)
 
     def losses(self, batch: Batch) -> Batch:
         targets, valid = self.targets(batch), ~batch["padded"]
@@ -72,14 +72,9 @@ class Act(ImitationPolicy):
     def output_layer(self) -> nn.Linear:
         return self.head
 
-    @torch.no_grad()
     def fit_features(self, batches: Iterable[Batch]) -> None:
         if self.images is not None and self.config.centre_tokens:
-            total, count = torch.zeros_like(self.images.token_mean), 0
-            for batch in batches:
-                tokens = _token_sequence(self.see(batch))
-                total, count = total + tokens.sum(0), count + len(tokens)
-            self.images.token_mean.copy_(total / count)
+            self.images.fit_mean(map(self.see, batches))
 
     def _tokens(self, batch: Batch, latent: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return the latent's token, the joints' and the images', and the position of each."""
@@ -100,19 +95,23 @@ class Act(ImitationPolicy):
 class ImageTokens(nn.Module):
     """This gives every camera's grid of features as one sequence, at the transformer's width."""
 
-    positions: Tensor
-    token_mean: Tensor
-
     def __init__(self, config: ActModelConfig, info: PolicyInfo, encoder: Encoder) -> None:
         super().__init__()
         grids = [encoder.grid(size) for size in info.cameras.values()]
         self._counts = [rows * columns for rows, columns in grids]
         self._centred = config.centre_tokens
         self.projection = nn.Linear(encoder.token_dim, config.width)
-        self.register_buffer("positions", torch.cat([grid_positions(*grid, config.width) for grid in grids]))
+        self.positions = nn.Buffer(torch.cat([grid_positions(*grid, config.width) for grid in grids]))
         if config.centre_tokens:
-            self.register_buffer("token_mean", torch.zeros(sum(self._counts), encoder.token_dim))
+            self.token_mean = nn.Buffer(torch.zeros(sum(self._counts), encoder.token_dim))
         self.cameras = nn.Parameter(torch.zeros(len(grids), config.width)) if config.place_tokens else None
+
+    @torch.no_grad()
+    def fit_mean(self, batches: Iterable[list[Tensor]]) -> None:
+        total, count = torch.zeros_like(self.token_mean), 0
+        for tokens in map(_token_sequence, batches):
+            total, count = total + tokens.sum(0), count + len(tokens)
+        self.token_mean.copy_(total / count)
 
     def forward(self, grids: list[Tensor]) -> Tensor:
         features = _token_sequence(grids)
@@ -127,8 +126,6 @@ class ImageTokens(nn.Module):
 class LatentEncoder(nn.Module):
     """The CVAE's encoder finds what the demonstrated actions say beyond the joints. It sees no image."""
 
-    positions: Tensor
-
     def __init__(self, config: ActModelConfig, vector_size: int, actions: int) -> None:
         super().__init__()
         self.summary_token = nn.Parameter(torch.randn(config.width))
@@ -137,7 +134,7 @@ class LatentEncoder(nn.Module):
         self.layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.cvae_layers))
         self.head = nn.Linear(config.width, 2 * config.latent)
         length = config.chunk + (2 if vector_size else 1)  # after the summary token and the joints'
-        self.register_buffer("positions", sine_positions(torch.arange(length), config.width))
+        self.positions = nn.Buffer(sine_positions(torch.arange(length), config.width))
 
     def forward(self, vector: Tensor, actions: Tensor, valid: Tensor) -> tuple[Tensor, ...]:
         """Return the latent's mean and log-variance."""

@@ -33,15 +33,19 @@ class Bc(ImitationPolicy):
         if encoder and config.token_width:
             self.feature = "tokens"  # type: ignore[misc]
             self.projection = nn.Linear(encoder.token_dim, config.token_width, bias=False)
-            inputs += config.token_width * sum(
-                math.prod(encoder.grid(size)) for size in info.cameras.values()
-            )
+            tokens = sum(math.prod(encoder.grid(size)) for size in info.cameras.values())
+            inputs += config.token_width * tokens
         elif encoder:
             inputs += len(info.cameras) * encoder.pooled_dim
         self.norm = nn.LayerNorm(inputs) if config.norm == "layer" else nn.BatchNorm1d(inputs)
         widths = (inputs, *config.hidden, self.chunk * len(info.action_names))
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
-        self._initialise()
+        if config.squash:
+            for name, parameter in self.layers.named_parameters():
+                (nn.init.orthogonal_ if name.endswith("weight") else nn.init.zeros_)(parameter)
+        else:
+            for parameter in self.layers[-1].parameters():
+                parameter.detach().mul_(0.01)
 
     def forward(self, batch: Batch) -> Tensor:
         features, vector = self.see(batch), self.vector(batch)
@@ -75,12 +79,3 @@ class Bc(ImitationPolicy):
 
     def output_layer(self) -> nn.Linear | None:
         return None if self.config.squash or self.chunk > 1 else cast(nn.Linear, self.layers[-1])
-
-    @torch.no_grad()
-    def _initialise(self) -> None:
-        if self.config.squash:
-            for name, parameter in self.layers.named_parameters():
-                (nn.init.orthogonal_ if name.endswith("weight") else nn.init.zeros_)(parameter)
-        else:
-            for parameter in self.layers[-1].parameters():
-                parameter.mul_(0.01)

@@ -15,15 +15,11 @@ _LEAST_SPREAD = 0.01  # keeps an input that has hardly varied from turning a sma
 class Standardiser(nn.Module):
     """Without it, two moments of a task differ by a small change on a large constant."""
 
-    count: Tensor
-    mean: Tensor
-    variance: Tensor
-
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.register_buffer("count", torch.zeros(()))
-        self.register_buffer("mean", torch.zeros(size))
-        self.register_buffer("variance", torch.ones(size))
+        self.count: Tensor = nn.Buffer(torch.zeros(()))
+        self.mean: Tensor = nn.Buffer(torch.zeros(size))
+        self.variance: Tensor = nn.Buffer(torch.ones(size))
 
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.mean) * (self.variance + _LEAST_SPREAD**2).rsqrt()
@@ -77,10 +73,8 @@ class Critic(nn.Module):
         super().__init__()
         config = agent.config
         self.trunk = _trunk(agent.inputs, config)
-        self.heads = nn.ModuleList(
-            _head(config.trunk + len(agent.info.action_names), config, 1, config.critic_norm)
-            for _ in range(2)
-        )
+        inputs = config.trunk + len(agent.info.action_names)
+        self.heads = nn.ModuleList(_head(inputs, config, 1, config.critic_norm) for _ in range(2))
 
     def forward(self, features: Tensor, actions: Tensor) -> Tensor:
         """Return batch x 2."""

@@ -1,20 +1,31 @@
 """In flow matching, a chunk A with noise e is x = (1 - t) e + t A at time t, and moves at A - e."""
 
 import copy
+import math
 from collections.abc import Iterable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 
 from robotstack.core.chunks import committed_actions
 from robotstack.core.robot import Observation
 from robotstack.encoders.base import Encoder
+from robotstack.methods.act.config import ActModelConfig
+from robotstack.methods.act.policy import (
+    Attention,
+    EncoderLayer,
+    FeedForward,
+    ImageTokens,
+    interpolate_steps,
+    sine_positions,
+)
 from robotstack.methods.flow.config import FlowModelConfig
-from robotstack.methods.flow.network import Denoiser
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import ImitationPolicy
 from robotstack.policies.info import PolicyInfo
 
+_TIME_FREQUENCIES = 8
 _COMMITTED_SHARE = 0.5  # of the training draws; the others learn to start a chunk from the observation alone
 _SEAM_DECAY = 0.9  # for each step, of the gap between the committed actions and the network's idea of them
 
@@ -29,7 +40,6 @@ class Flow(ImitationPolicy):
     config_type = FlowModelConfig
     feature = "tokens"
     config: FlowModelConfig
-    updates: Tensor
 
     def __init__(self, config: FlowModelConfig, info: PolicyInfo, encoder: Encoder | None) -> None:
         super().__init__(config, info, encoder)
@@ -39,7 +49,7 @@ class Flow(ImitationPolicy):
         self.network = Denoiser(config, info, encoder, self.vector_size)
         self.average = copy.deepcopy(self.network).requires_grad_(False)
         """The moving average of the network's weights, which makes every prediction."""
-        self.register_buffer("updates", torch.zeros(()))
+        self.updates: Tensor = nn.Buffer(torch.zeros(()))
 
     def forward(self, batch: Batch) -> Tensor:
         """Besides the observation, the batch may hold any of `optional_inputs`."""
@@ -95,16 +105,16 @@ class Flow(ImitationPolicy):
             committed[index, : len(actions)], steps[index] = torch.tensor(actions), len(actions)
         return super().collate(observations, live) | {"committed": committed, "committed_steps": steps}
 
-    @torch.no_grad()
+    def robot_actions(self, batch: Batch) -> Tensor:
+        if "committed" in batch:  # the network continues them as it learned to, through the transforms
+            committed = self.transform_list.inputs(batch | {"actions": batch["committed"]})["actions"]
+            batch = batch | {"committed": committed}
+        return super().robot_actions(batch)
+
     def fit_features(self, batches: Iterable[Batch]) -> None:
-        if self.network.images is None or self.average.images is None:
-            return
-        total, count = torch.zeros_like(self.network.images.token_mean), 0
-        for batch in batches:
-            total += torch.cat([grid.flatten(1, 2).sum(0) for grid in self.see(batch)])
-            count += len(batch["qpos"])
-        for images in (self.network.images, self.average.images):
-            images.token_mean.copy_(total / count)
+        if self.network.images is not None and self.average.images is not None:
+            self.network.images.fit_mean(map(self.see, batches))
+            self.average.images.token_mean.copy_(self.network.images.token_mean)
 
     @torch.no_grad()
     def _update_average(self) -> None:
@@ -113,3 +123,79 @@ class Flow(ImitationPolicy):
         for average, weight in zip(self.average.parameters(), self.network.parameters(), strict=True):
             average.lerp_(weight, share)
         self.updates += 1
+
+
+class Denoiser(nn.Module):
+    """This transformer estimates a clean chunk from a noisy one and an observation."""
+
+    def __init__(
+        self, config: FlowModelConfig, info: PolicyInfo, encoder: Encoder | None, vector: int
+    ) -> None:
+        super().__init__()
+        width, actions, layers = config.width, len(info.action_names), config.layers
+        self._steps_per_token = config.steps_per_token
+        self.images = ImageTokens(layers, info, encoder) if encoder else None
+        self.vector_token = nn.Linear(vector, width) if vector else None
+        self.vector_position = nn.Parameter(torch.randn(1, width)) if vector else None
+        self.encoder_layers = nn.ModuleList(EncoderLayer(layers) for _ in range(config.encoder_layers))
+        tokens = math.ceil(config.chunk / config.steps_per_token) + 1
+        self.step_positions = nn.Parameter(sine_positions(torch.arange(tokens), width))
+        self.action_tokens = nn.Linear(config.steps_per_token * (actions + 1), width)
+        self.time_token = nn.Linear(2 * _TIME_FREQUENCIES, width)
+        self.decoder_layers = nn.ModuleList(DecoderLayer(layers) for _ in range(config.decoder_layers))
+        self.head = nn.Linear(width, actions)
+
+    def observe(self, vector: Tensor, grids: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """Return the observation's tokens, without and with their positions: batch x tokens x width."""
+        tokens = []
+        places: list[Tensor] = []
+        if self.vector_token is not None and self.vector_position is not None:
+            tokens.append(self.vector_token(vector)[:, None])
+            places.append(self.vector_position)
+        if self.images is not None:
+            tokens.append(self.images(grids))
+            places.append(self.images.positions)
+        memory, positions = torch.cat(tokens, 1), torch.cat(places)
+        for layer in self.encoder_layers:
+            memory = layer(memory, positions)
+        return memory, memory + positions
+
+    def forward(self, seen: tuple[Tensor, Tensor], noisy: Tensor, time: Tensor, pinned: Tensor) -> Tensor:
+        """`noisy` and the result are batch x draws x chunk x actions; `time` is batch x draws x 1 x 1.
+
+        `pinned`, batch x draws x chunk x 1, marks the rows of `noisy` that are clean actions already.
+        """
+        # The best linear guess of unit-variance actions. Pure noise becomes zero, and so disturbs nothing.
+        guess = torch.where(pinned, noisy, noisy * time / (time**2 + (1 - time) ** 2))
+        steps = torch.cat([guess, pinned.to(guess.dtype)], 3)
+        chunk, span = steps.shape[2], self._steps_per_token
+        # Token k stands at step k x span, and takes in the steps around that.
+        steps = functional.pad(steps, (0, 0, span // 2, len(self.step_positions) * span - chunk - span // 2))
+        grouped = steps.unflatten(2, (-1, span)).flatten(3)
+        angles = math.pi * time * torch.arange(1, _TIME_FREQUENCIES + 1, device=time.device)
+        tokens = self.action_tokens(grouped) + self.time_token(torch.cat([angles.sin(), angles.cos()], 3))
+        tokens = tokens + self.step_positions
+        for layer in self.decoder_layers:
+            tokens = layer(tokens, self.step_positions, *seen)
+        with torch.autocast(tokens.device.type, enabled=False):  # bf16 would round a joint to milliradians
+            # Straight lines join the tokens' actions. A head for each step of a token would leave a ripple.
+            return interpolate_steps(self.head(tokens.float()), span, chunk)
+
+
+class DecoderLayer(nn.Module):
+    """Each draw attends to itself. All draws then read the observation at once, which shares its keys."""
+
+    def __init__(self, config: ActModelConfig) -> None:
+        super().__init__()
+        self.attention = Attention(config)
+        self.cross_attention = Attention(config)
+        self.feed_forward = FeedForward(config)
+
+    def forward(self, tokens: Tensor, positions: Tensor, memory: Tensor, placed_memory: Tensor) -> Tensor:
+        _, draws, count, width = tokens.shape
+        apart = tokens.flatten(0, 1)
+        placed = apart + positions
+        together = self.attention(apart, placed, placed, apart).reshape(-1, draws * count, width)
+        queries = together + positions.repeat(draws, 1)
+        together = self.feed_forward(self.cross_attention(together, queries, placed_memory, memory))
+        return together.unflatten(1, (draws, count))

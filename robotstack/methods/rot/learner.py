@@ -68,12 +68,7 @@ class RotLearner(DrqLearner):
             self._reward = self._new_reward()
 
     def pretrain(self, run: Path) -> None:
-        """The cloned actor is saved too, so that it can be evaluated against the final one."""
-        self.clone_behaviour()
-        shutil.rmtree(run / CLONED_FOLDER, ignore_errors=True)
-        save_checkpoint(run / CLONED_FOLDER, self.agent, Progress(0, finished=False))
-
-    def clone_behaviour(self) -> None:
+        """Clone the demonstrations. That actor is saved too, to be evaluated against the final one."""
         accelerator, actor = self.agent.accelerator, self.agent.actor
         optimiser = accelerator.adam([(actor.parameters(), self.config.lr)])
         self.noise.fill_(self.config.noise[0])
@@ -90,6 +85,8 @@ class RotLearner(DrqLearner):
                 step({})
                 advance()
         self.cloned.load_state_dict(actor.state_dict())
+        shutil.rmtree(run / CLONED_FOLDER, ignore_errors=True)
+        save_checkpoint(run / CLONED_FOLDER, self.agent, Progress(0, finished=False))
 
     def actor_losses(self, features: Tensor, values: Tensor) -> Batch:
         with torch.no_grad():

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -28,9 +27,8 @@ class ObservationEncoder:
     def __init__(self, agent: Policy, with_frames: bool = False) -> None:
         """`with_frames` adds the frames, on the host, where the buffer would keep only their features."""
         self._agent, self._with_frames = agent, with_frames
-        self._keeps_frames = (
-            any(p.requires_grad for p in agent.encoder.parameters()) if agent.encoder else False
-        )
+        weights = agent.encoder.parameters() if agent.encoder else ()
+        self._keeps_frames = any(weight.requires_grad for weight in weights)
         self._run = agent.accelerator.graphed(self._encode)
 
     @torch.no_grad()
@@ -67,13 +65,6 @@ class ObservationEncoder:
         return batch | {ACTIONS: self._agent(batch)[:, 0]}
 
 
-@dataclass(frozen=True)
-class EpisodeBatch:
-    episodes: Batch
-    """The replay buffer's columns, with the task's own rewards."""
-    outcomes: list[Outcome]
-
-
 class Collector:
     def __init__(
         self, agent: Policy, config: RlConfig, scene: EnvConfig, pool: Pool, with_frames: bool = False
@@ -85,9 +76,7 @@ class Collector:
         self.encoding_seconds = 0.0
         self._agent, self._config, self._scene, self._pool = agent, config, scene, pool
         self._spec = agent.info.spec
-        self._action_mean, self._action_std = (
-            scale.cpu().numpy() for scale in (agent.action_mean, agent.action_std)
-        )
+        self._action_mean, self._action_std = agent.action_mean.cpu().numpy(), agent.action_std.cpu().numpy()
 
     @property
     def noise(self) -> float:
@@ -99,11 +88,13 @@ class Collector:
         seeds = (self._start(number)[0] for number in range(count))
         views = self._pool.run([FirstFrames(self._scene, seed, tuple(info.cameras)) for seed in seeds])
         qpos, state = np.zeros(len(info.joint_names)), np.zeros(info.state_size)
-        batch = self._agent.collate([Observation(qpos, images, state=state) for images in views])
-        return _frames(batch)
+        return _frames(self._agent.collate([Observation(qpos, images, state=state) for images in views]))
 
-    def collect(self, numbers: range, meanwhile: Callable[[], None]) -> EpisodeBatch:
-        """Play the episodes of these numbers, one for each worker at most. `meanwhile` runs as they step."""
+    def collect(self, numbers: range, meanwhile: Callable[[], None]) -> tuple[Batch, list[Outcome]]:
+        """Play the episodes of these numbers, one for each worker at most. `meanwhile` runs as they step.
+
+        Return the replay buffer's columns, with the task's own rewards, and how each episode went.
+        """
         generators = [self._start(number)[1] for number in numbers]
         cameras, attempts = tuple(self._agent.info.cameras), self._config.attempts
         seeds = [self._start(number // attempts)[0] for number in numbers]
@@ -122,13 +113,11 @@ class Collector:
             return [self._explore(*own) for own in zip(means, generators, noises, strict=True)]
 
         trajectories = list(self._pool.run(jobs, answer, batched=True, meanwhile=meanwhile))
-        actions = (
-            np.array([[step.action for step in steps] for steps in trajectories]) - self._action_mean
-        ) / self._action_std
+        actions = np.array([[step.action for step in steps] for steps in trajectories])
         episodes = {name: torch.stack([row[name] for row in rows], 1) for name in rows[0]}
-        episodes[ACTIONS] = torch.from_numpy(actions).float()
+        episodes[ACTIONS] = torch.from_numpy((actions - self._action_mean) / self._action_std).float()
         episodes[REWARDS] = torch.tensor([[step.reward or 0.0 for step in steps] for steps in trajectories])
-        return EpisodeBatch(episodes, [judge(self._spec, steps) for steps in trajectories])
+        return episodes, [judge(self._spec, steps) for steps in trajectories]
 
     def _start(self, number: int) -> tuple[int, np.random.Generator]:
         """Return the seed of the scene of this number, and the generator of that episode's noise."""

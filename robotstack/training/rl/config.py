@@ -78,10 +78,6 @@ class RlConfig(RunConfig):
         return self.noise[0] + share * (self.noise[1] - self.noise[0])
 
     @property
-    def selects_best(self) -> bool:
-        return bool(self.select_episodes)
-
-    @property
     def replay_size(self) -> int:
         return min(self.buffer, self.steps)
 

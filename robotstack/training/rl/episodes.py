@@ -22,10 +22,9 @@ class ExplorationEpisode:
     cameras: Collection[str]
 
     def __call__(self, robots: EnvCache, request: Request) -> list[Step]:
-        controller, steps = _RemoteController(request), []
-        for transition in run_episode(
-            robots[self.scene], controller, seed=self.seed, cameras=[every(1, self.cameras)]
-        ):
+        controller, cameras = _RemoteController(request), [every(1, self.cameras)]
+        steps = []
+        for transition in run_episode(robots[self.scene], controller, seed=self.seed, cameras=cameras):
             steps.append(transition.step)
         controller.act(transition.next_observation, len(steps))
         return steps

@@ -3,7 +3,8 @@
 import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any, cast
 
@@ -11,27 +12,30 @@ import numpy as np
 import torch
 
 from robotstack.core.errors import RobotstackError
+from robotstack.core.files import versions
 from robotstack.core.loop import Outcome
 from robotstack.core.progress import notify, progress, warn
 from robotstack.core.registry import METHODS
 from robotstack.core.seeds import SELECTION_SEED
 from robotstack.data.dataset import Dataset
+from robotstack.data.episode import Episode, seen_rows
 from robotstack.evaluation.statistics import Score, score
 from robotstack.policies.acceleration import Accelerator, memory_advice
 from robotstack.policies.base import Policy
+from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import REPLAY_FOLDER
 from robotstack.robots import is_rig_file
-from robotstack.runtime.environments import EnvConfig
-from robotstack.runtime.jobs import FirstFrames
+from robotstack.runtime.environments import EnvConfig, env_for
+from robotstack.runtime.jobs import FirstFrames, ReadSpec, StateSize
 from robotstack.runtime.policy_runner import sharing_cores
 from robotstack.runtime.pool import Pool
-from robotstack.training.demonstrations import data_identity, open_demonstrations
-from robotstack.training.rl import environment
+from robotstack.training.config import STATE
+from robotstack.training.demonstrations import data_identity, describe_policy, open_demonstrations
 from robotstack.training.rl.collector import Collector, ObservationEncoder
 from robotstack.training.rl.config import DemonstrationRewardConfig, RlConfig, TaskRewardConfig
 from robotstack.training.rl.replay import REWARDS, ReplayBuffer, ReplayFiles, require_room
 from robotstack.training.rollouts import Selection, selection_metrics, warn_if_replay_fails
-from robotstack.training.run_folder import RunFolder, claim_run
+from robotstack.training.run_folder import RunFolder
 from robotstack.training.start import starting_policy
 
 _MEMORY_ADVICE = "Lower --buffer or --batch-size, or freeze the encoder."
@@ -48,12 +52,12 @@ def reinforce(config: TaskRewardConfig | DemonstrationRewardConfig) -> None:
         )
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise RobotstackError(f"{config.method} runs in one process. Start it without torchrun.")
-    dataset = None
+    dataset: Sequence[Episode] = ()
     if isinstance(config, DemonstrationRewardConfig):
         dataset = open_demonstrations(config.data, config.demos)
     accelerator = Accelerator(config.device, config.eager)
     with (
-        claim_run(config, data_identity(dataset) if dataset else None) as run,
+        RunFolder(config, data_identity(dataset) if dataset else None).claim() as run,
         Pool(config.workers) as pool,
         memory_advice(_MEMORY_ADVICE),
         torch.random.fork_rng(devices=[]),
@@ -62,11 +66,11 @@ def reinforce(config: TaskRewardConfig | DemonstrationRewardConfig) -> None:
             notify(f"{run.path} has finished its {config.steps} steps already.")
             return
         if isinstance(config, DemonstrationRewardConfig):
-            scene, info = environment.from_demonstrations(config, cast(Dataset, dataset), pool)
-            warn_if_replay_fails(cast(Dataset, dataset), config.replay_demos, pool)
+            scene, info = _from_demonstrations(config, cast(Dataset, dataset), pool)
+            warn_if_replay_fails(dataset, config.replay_demos, pool)
         else:
-            scene, info = environment.from_task(config, pool)
-        agent = starting_policy(config, info, run.last, accelerator, episodes=dataset or ())
+            scene, info = _from_task(config, pool)
+        agent = starting_policy(config, info, run.last, accelerator, episodes=dataset)
         if not run.last:
             assert info.spec
             low, high = np.array(info.spec.action_low), np.array(info.spec.action_high)
@@ -79,12 +83,58 @@ def reinforce(config: TaskRewardConfig | DemonstrationRewardConfig) -> None:
             training.run()
 
 
+def _from_task(config: TaskRewardConfig, pool: Pool) -> tuple[EnvConfig, PolicyInfo]:
+    """Work out where an agent will learn, and what it will see and do there."""
+    if config.robot is None:
+        raise RobotstackError(
+            f"{METHODS[config.method].title} needs a simulated task. "
+            "Give one, such as --robot metaworld/door-open."
+        )
+    from_state = config.encoder == STATE
+    options = {"protocol": config.protocol, "image_size": config.image_size, "quality": config.quality}
+    scene = EnvConfig.of(config.robot, **options, state=from_state)
+    spec = pool.call(ReadSpec(scene))
+    if not spec.has_reward:
+        raise RobotstackError(
+            f"{spec.name} gives no reward. Choose another task, or a method that learns from demonstrations."
+        )
+    cameras = () if from_state else tuple(dict.fromkeys(config.cameras or spec.default_cameras))
+    spec.check_cameras(cameras)
+    return scene, PolicyInfo(
+        cameras={camera: spec.cameras[camera] for camera in cameras},
+        joint_names=() if from_state else spec.joint_names,
+        action_names=spec.action_names,
+        rate_hz=spec.rate_hz,
+        state_size=pool.call(StateSize(scene)) if from_state else 0,
+        spec=spec,
+        scene=scene.stored_options(),
+        reference_seed=SELECTION_SEED,
+        versions=versions(*scene.packages, "torch", "timm"),
+    )
+
+
+def _from_demonstrations(
+    config: DemonstrationRewardConfig, dataset: Dataset, pool: Pool
+) -> tuple[EnvConfig, PolicyInfo]:
+    info = describe_policy(dataset, config, proprioception=config.encoder != STATE)
+    for episode in dataset:
+        if len(seen_rows(episode, tuple(info.cameras))) < len(episode):
+            raise RobotstackError(
+                f"{episode.path} lacks frames on some rows, and {METHODS[config.method].title} "
+                "compares them all. Record with --frame-every 1."
+            )
+    scene = env_for(info, config.robot, protocol=config.protocol)
+    spec = pool.call(ReadSpec(scene))
+    info.require_fit(spec)
+    return scene, replace(info, spec=spec, scene=scene.stored_options(), reference_seed=SELECTION_SEED)
+
+
 class _Training:
     def __init__(
         self,
         config: RlConfig,
         agent: Policy,
-        dataset: Dataset | None,
+        dataset: Sequence[Episode],
         scene: EnvConfig,
         run: RunFolder,
         pool: Pool,
@@ -97,15 +147,14 @@ class _Training:
         self._episodes = math.ceil(config.steps / self._repeat / self._length)
         layout, device = ObservationEncoder(agent).layout(self._length), agent.accelerator.device
         self._columns = tuple(layout)
-        self._attempts = config.attempts
         # The buffer always holds all the attempts from one start at least.
-        capacity = min(self._episodes, max(math.ceil(config.buffer / self._length), 2 * self._attempts - 1))
+        capacity = min(self._episodes, max(math.ceil(config.buffer / self._length), 2 * config.attempts - 1))
         size = require_room(layout, capacity, device, run.path / REPLAY_FOLDER)
         notify(f"Training {config.method} on {agent.accelerator}, with a replay buffer of {size:.2f} GB.")
         self._buffer = ReplayBuffer(layout, capacity, device)
         self._diagnostics = Diagnostics(config, self._buffer, self._length)
         self._files = ReplayFiles(run.path / REPLAY_FOLDER)
-        self._learner = METHODS[config.method].learner_class(agent, config, self._buffer, dataset or ())
+        self._learner = METHODS[config.method].learner_class(agent, config, self._buffer, dataset)
         self._collector = Collector(agent, config, scene, pool, self._learner.needs_frames)
         self._learner.prepare(self._collector.starts)
         rollouts = config.select_episodes or config.eval_episodes
@@ -159,23 +208,21 @@ class _Training:
         first = self._buffer.episodes
         # The random numbers depend on the episode's number alone, so that a run resumes exactly.
         self._agent.accelerator.seed((self._config.seed * 1_000_003 + first) % 2**63)
-        collected = self._collector.collect(
-            range(first, min(first + self._workers, self._episodes)), self._run_due_updates
-        )
-        self._learner.observe(collected.episodes)
-        episodes = {name: collected.episodes[name] for name in self._columns} | {
-            REWARDS: self._learner.rewards(collected.episodes, collected.episodes[REWARDS])
-        }
+        numbers = range(first, min(first + self._workers, self._episodes))
+        collected, outcomes = self._collector.collect(numbers, self._run_due_updates)
+        self._learner.observe(collected)
+        episodes = {name: collected[name] for name in self._columns}
+        episodes[REWARDS] = self._learner.rewards(collected, collected[REWARDS])
         self._files.write(first, episodes)
         self._buffer.add(episodes)
         self._run_due_updates()
-        return collected.outcomes
+        return outcomes
 
     def _run_due_updates(self) -> None:
         """The number of updates follows from the number of decisions alone."""
         config, started = self._config, time.perf_counter()
         due = (self._collector.decisions - config.seed_steps // self._repeat) // config.update_every
-        while self._updates < due and self._buffer.episodes >= self._attempts:
+        while self._updates < due and self._buffer.episodes >= config.attempts:
             self._learner.update(self._collector.noise)
             self._updates += 1
         self._updating_seconds += time.perf_counter() - started
@@ -219,35 +266,27 @@ class Diagnostics:
         constant = high - low <= _ROUNDING * self._largest_reward
         if constant and self._buffer.episodes >= _EPISODES_TO_JUDGE and not self._warned_of_reward:
             self._warned_of_reward = True
+            cause = (
+                "the task rewards only what exploration has not yet reached. "
+                "Choose a task with a shaped reward, or a method that learns from demonstrations."
+                if "reward" in self._config.NEEDS
+                else "the features are the same for every frame. "
+                "Check that the camera sees the robot, and run `robotstack encoder check`."
+            )
             warn(
                 f"By step {step} the reward has never varied, so there is nothing to learn from. "
-                + self._cause_of_constant_reward()
+                f"Most likely {cause}"
             )
         possible = self._largest_reward * self._horizon
         if abs(losses.get("q", 0.0)) > 2 * possible + _UNTRAINED_VALUE and not self._warned_of_critic:
             self._warned_of_critic = True
+            cause = (
+                "Targets bootstrap past an episode's end, so they grow for ever. Give a --discount below 1."
+                if self._config.discount == 1
+                else "Most likely it learns from its own errors faster than from the rewards. "
+                "Train again with a lower --lr or --tau, or with layer normalisation in the critic."
+            )
             warn(
                 f"The critic is diverging: at step {step} it expects a return of {losses['q']:.3g}, and the "
-                f"rewards so far allow none beyond ±{possible:.3g}. {self._cause_of_divergence()}"
+                f"rewards so far allow none beyond ±{possible:.3g}. {cause}"
             )
-
-    def _cause_of_constant_reward(self) -> str:
-        if "reward" in self._config.NEEDS:
-            return (
-                "Most likely the task rewards only what exploration has not yet reached. "
-                "Choose a task with a shaped reward, or a method that learns from demonstrations."
-            )
-        return (
-            "Most likely the features are the same for every frame. "
-            "Check that the camera sees the robot, and run `robotstack encoder check`."
-        )
-
-    def _cause_of_divergence(self) -> str:
-        if self._config.discount == 1:
-            return (
-                "Targets bootstrap past an episode's end, so they grow for ever. Give a --discount below 1."
-            )
-        return (
-            "Most likely it learns from its own errors faster than from the rewards. "
-            "Train again with a lower --lr or --tau, or with layer normalisation in the critic."
-        )

@@ -137,14 +137,10 @@ class ReplayFiles:
 def require_room(layout: Layout, capacity: int, device: torch.device, folder: Path) -> float:
     """Return the buffer's size in GB, or refuse one that the device's memory or the disk cannot hold."""
     needed = capacity * sum(math.prod(shape) * dtype.itemsize for shape, dtype in layout.values())
-    memory = physical_memory()
+    memory = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else physical_memory()
     on_disk = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
     disk = shutil.disk_usage(next(parent for parent in folder.resolve().parents if parent.exists()))
-    rooms = {
-        "memory": (torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else memory) * _MEMORY_SHARE,
-        "the disk": disk.free + on_disk,
-    }
-    for place, room in rooms.items():
+    for place, room in ("memory", memory * _MEMORY_SHARE), ("the disk", disk.free + on_disk):
         if needed > room:
             raise RobotstackError(
                 f"The replay buffer needs {needed / 1e9:.1f} GB, and {place} has room for {room / 1e9:.1f}. "
