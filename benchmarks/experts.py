@@ -8,9 +8,8 @@ import fnmatch
 import numpy as np
 import tyro
 
-from robotstack.core.controller import Controller
-from robotstack.core.errors import RobotstackError
-from robotstack.core.loop import judge, run_episode
+from robotstack.core.loop import Controller, judge, run_episode
+from robotstack.core.messages import RobotstackError
 from robotstack.core.seeds import EVALUATION_SEED
 from robotstack.sim.catalogue import all_tasks, make_simulated
 from robotstack.sim.options import SimOptions

@@ -11,7 +11,7 @@ from typing import Literal
 
 import tyro
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import Quality
 from robotstack.evaluation.evaluate import evaluate
 from robotstack.runtime.record import record

@@ -14,9 +14,8 @@ import tyro
 from scipy.spatial.transform import Rotation
 
 from robotstack.core.capabilities import HasOperator, require
-from robotstack.core.controller import Controller
-from robotstack.core.errors import RobotstackError
-from robotstack.core.loop import judge, run_episode
+from robotstack.core.loop import Controller, judge, run_episode
+from robotstack.core.messages import RobotstackError
 from robotstack.core.seeds import EVALUATION_SEED
 from robotstack.core.takeover import TakeOver
 from robotstack.sim.aloha.robot import ARM_POSITIONS

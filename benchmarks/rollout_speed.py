@@ -9,9 +9,8 @@ import numpy as np
 import tyro
 
 from robotstack.core.process import Child
-from robotstack.runtime.jobs import Rollout
 from robotstack.runtime.policy_runner import load_runner
-from robotstack.runtime.pool import Pool
+from robotstack.runtime.pool import Pool, Rollout
 
 
 def gym_aloha(connection, steps):

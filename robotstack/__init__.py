@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from robotstack.core.controller import Controller as Controller
-    from robotstack.core.errors import RobotstackError as RobotstackError
+    from robotstack.core.loop import Controller as Controller
     from robotstack.core.loop import run_episode as run_episode
+    from robotstack.core.messages import RobotstackError as RobotstackError
     from robotstack.core.robot import Observation as Observation
     from robotstack.core.robot import Robot as Robot
     from robotstack.core.robot import RobotSpec as RobotSpec
@@ -29,14 +29,14 @@ if TYPE_CHECKING:
 
 # Each name loads on first use, so that `import robotstack` costs neither torch nor MuJoCo.
 _HOMES = {
-    "Controller": "core.controller",
+    "Controller": "core.loop",
     "Encoder": "encoders.base",
     "EpisodeInfo": "data.episode",
     "EpisodeWriter": "data.writer",
     "Observation": "core.robot",
     "Robot": "core.robot",
     "RobotSpec": "core.robot",
-    "RobotstackError": "core.errors",
+    "RobotstackError": "core.messages",
     "Step": "core.robot",
     "Transform": "policies.transforms",
     "load_policy": "policies.checkpoint",

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from robotstack.core.config import Count, bounded, with_defaults
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import exclusive_folder, visible_entries
-from robotstack.core.progress import notify
+from robotstack.core.messages import RobotstackError, notify
 from robotstack.core.robot import ImageSize
 from robotstack.encoders.catalogue import check_encoder_name
 from robotstack.evaluation.evaluate import evaluate

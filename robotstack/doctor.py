@@ -15,10 +15,9 @@ from torch import Tensor
 
 from robotstack.calibration.checkup import Finding
 from robotstack.core.aloha import joint_names
-from robotstack.core.errors import EXTRAS, RobotstackError
 from robotstack.core.files import cache_folder, versions
+from robotstack.core.messages import EXTRAS, RobotstackError, notify
 from robotstack.core.process import Child
-from robotstack.core.progress import notify
 from robotstack.core.robot import Observation
 from robotstack.encoders.factory import make_encoder
 from robotstack.policies.acceleration import Accelerator

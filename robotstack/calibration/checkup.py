@@ -9,7 +9,7 @@ import numpy as np
 
 from robotstack.core.aloha import ARM_JOINTS
 from robotstack.core.clock import SystemClock
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.hardware import registers as reg
 from robotstack.hardware.arm import GRIPPER, open_arm
 from robotstack.hardware.capture import Camera

@@ -11,8 +11,7 @@ from typing import Literal
 import numpy as np
 
 from robotstack.core.clock import SystemClock
-from robotstack.core.errors import RobotstackError, require_extra
-from robotstack.core.progress import warn
+from robotstack.core.messages import RobotstackError, require_extra, warn
 from robotstack.core.robot import Calibration, GripperRange
 from robotstack.core.terminal import Terminal
 from robotstack.hardware import realsense, webcam

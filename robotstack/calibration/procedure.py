@@ -12,9 +12,8 @@ from robotstack.calibration.checkup import follower_angles
 from robotstack.calibration.views import store_views
 from robotstack.core.clock import SystemClock
 from robotstack.core.config import to_plain
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import write_text
-from robotstack.core.progress import notify
+from robotstack.core.messages import RobotstackError, notify
 from robotstack.core.robot import Calibration, GripperRange
 from robotstack.hardware import registers as reg
 from robotstack.hardware.arm import GRIPPER, Arm, at_rest, open_arm

@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from robotstack.calibration.checkup import follower_angles, is_blank
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import read_json, write_bytes, write_json
+from robotstack.core.messages import RobotstackError
 from robotstack.data.images import decode_png, encode_png
 from robotstack.hardware.arm import at_rest
 from robotstack.hardware.capture import Cameras

@@ -10,7 +10,7 @@ import tyro
 from robotstack.cli.parsing import CommandLine
 from robotstack.cli.printing import print_table
 from robotstack.core.config import to_plain
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.data.formats.mapping import DatasetMapping, MappingOptions, make_mapping
 from robotstack.datatools.audit import Audit, EpisodeSummary, audit
 from robotstack.datatools.conversion import convert, preview_source

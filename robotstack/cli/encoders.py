@@ -4,7 +4,7 @@ from pathlib import Path
 
 from robotstack.cli.parsing import CommandLine, command
 from robotstack.cli.printing import print_table
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.probes.config import PROBES, AttentionProbe, ProbeConfig
 from robotstack.probes.run import PICTURE_FILE, probe
 

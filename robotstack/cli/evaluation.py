@@ -8,7 +8,7 @@ from robotstack.cli.operation import LiveExecution
 from robotstack.cli.parsing import CommandLine
 from robotstack.cli.printing import print_evaluation, print_report_path, print_table
 from robotstack.core.chunks import Execution
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.evaluation.evaluate import evaluate
 from robotstack.evaluation.trial import run_trial
 from robotstack.evaluation.trial_plan import DesignOptions

@@ -10,10 +10,10 @@ from typing import TextIO
 
 from robotstack.cli.parsing import CommandLine
 from robotstack.core.environment import no_telemetry
-from robotstack.core.errors import EXTRAS, RobotstackError, require_extra, unknown_name
+from robotstack.core.messages import EXTRAS, RobotstackError, require_extra, unknown_name
 from robotstack.core.plugins import load_plugins
+from robotstack.core.process import stop_on_sigterm
 from robotstack.core.registry import METHODS
-from robotstack.core.signals import stop_on_sigterm
 from robotstack.policies.errors import is_gpu_out_of_memory, is_out_of_memory
 from robotstack.runtime.supervisor import Quit
 
@@ -21,16 +21,14 @@ from robotstack.runtime.supervisor import Quit
 # Only the chosen module is imported, so help is quick.
 _MODULES = {
     "data": ["data"],
-    "derived_runs": ["improve", "import-act"],
     "encoders": ["encoder", "probe"],
     "evaluation": ["eval", "trial"],
     "first_steps": ["demo", "doctor"],
     "listing": ["list"],
-    "operation": ["record", "teleop", "replay", "deploy"],
+    "operation": ["record", "teleop", "replay", "deploy", "serve", "export"],
     "rig": ["rig"],
-    "serving": ["serve", "export"],
     "studies": ["study", "report"],
-    "training": ["train", "harden"],
+    "training": ["train", "harden", "improve", "import-act"],
 }
 _SUMMARIES = {
     "demo": "Record, train, harden and evaluate on a simulated task, and write a report",

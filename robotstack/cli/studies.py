@@ -8,7 +8,7 @@ import tyro
 
 from robotstack.cli.parsing import CommandLine, command
 from robotstack.cli.printing import print_evaluation, print_study, print_table
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 
 
 @dataclass(frozen=True)

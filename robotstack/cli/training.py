@@ -1,14 +1,18 @@
-"""This module holds the commands `train` and `harden`."""
+"""This module holds the commands that make a run: `train`, `harden`, `improve` and `import-act`."""
 
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
 
 from robotstack.cli.parsing import CommandLine
-from robotstack.core.errors import RobotstackError
-from robotstack.policies.runs import RUN_FILE
+from robotstack.cli.printing import print_report_path
+from robotstack.core.messages import RobotstackError
+from robotstack.methods.act.import_config import ImportConfig
+from robotstack.policies.runs import RUN_FILE, find_checkpoint
 from robotstack.training.config import RunConfig
 from robotstack.training.hardening.config import HardenConfig
+from robotstack.training.improvement.results import round_folder
+from robotstack.training.improvement.rounds import ImproveConfig, improve, output_folder
 from robotstack.training.recipes import base_config, find_method, train
 
 
@@ -74,3 +78,20 @@ def _harden(run: Path, /, data: tuple[Path, ...], out: Path, settings: HardenCon
 
     folder = harden(run, data, out, **vars(settings)).resolve()
     print(f"Run: {folder}\nWhat it sees: {folder / HARDENING_PAGE}")
+
+
+def improve_command(line: CommandLine) -> None:
+    options = line.parse(improve, positional=("run",), settings=ImproveConfig())
+    improvement, folder = improve(**options), output_folder(find_checkpoint(options["run"]), options["out"])
+    for number, (minutes, score) in enumerate(improvement.curve):
+        name = round_folder(folder, number) / "run" if number else improvement.run
+        print(f"{name}, after {minutes:.2f} minutes of corrections: {score or 'no scored rollout'}")
+    if improvement.rounds:
+        print_report_path(folder)
+
+
+def import_act_command(line: CommandLine) -> None:
+    config = line.call(ImportConfig, positional=("source",))
+    from robotstack.methods.act.importing import import_act  # this loads torch, which help must not
+
+    print(f"Run: {import_act(config).resolve()}")

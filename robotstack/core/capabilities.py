@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from robotstack.core.clock import Clock
-from robotstack.core.controller import Controller
-from robotstack.core.errors import RobotstackError
+from robotstack.core.loop import Controller
+from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import Robot
 from robotstack.core.takeover import Operator
 

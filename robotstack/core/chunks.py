@@ -7,8 +7,8 @@ from typing import Annotated, Protocol
 import numpy as np
 
 from robotstack.core.config import Between, Bounded, Count, NonNegative
-from robotstack.core.controller import Controller
-from robotstack.core.errors import RobotstackError
+from robotstack.core.loop import Controller
+from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import Observation, RobotSpec
 
 FRESH_FOR = 0.25

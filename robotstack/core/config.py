@@ -14,7 +14,7 @@ from typing import Annotated, Any, ParamSpec, TypeVar
 
 import pydantic
 
-from robotstack.core.errors import RobotstackError, require_between, unknown_name
+from robotstack.core.messages import RobotstackError, require_between, unknown_name
 
 Config = TypeVar("Config")
 Parameters = ParamSpec("Parameters")

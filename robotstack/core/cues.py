@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 from rich.console import Console
 from rich.text import Text
 
-from robotstack.core.progress import notify
+from robotstack.core.messages import notify
 
 _SAMPLE_RATE = 22_050
 _NOTE_SECONDS = 0.12

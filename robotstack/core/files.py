@@ -13,7 +13,7 @@ from typing import Any
 import filelock
 
 from robotstack.core.config import differences
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 
 Migrate = Callable[[dict[str, Any]], dict[str, Any]]
 

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy._core import multiarray, numeric
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 
 _NUMPY_BUILDERS = {
     "multiarray._reconstruct": multiarray._reconstruct,

@@ -9,7 +9,7 @@ from functools import partial
 from importlib import import_module, metadata
 from pathlib import Path
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 
 VARIABLE = "ROBOTSTACK_PLUGINS"
 ENTRY_POINT_GROUP = "robotstack.plugins"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.messages import RobotstackError, unknown_name
 from robotstack.core.plugins import VARIABLE, load_plugins, registering_plugin
 
 Entry = TypeVar("Entry")

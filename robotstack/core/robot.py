@@ -8,8 +8,8 @@ from typing import Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.core.features import IMAGES, QPOS, STATE, ActionSpace, Signature, observed_features
+from robotstack.core.messages import RobotstackError, unknown_name
 
 ImageSize = tuple[int, int]
 """Height, then width, in pixels."""

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Annotated
 
 from robotstack.core.config import Between
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 
 MAX_SEED = 2**32 - 1
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from robotstack.core.controller import Controller
+from robotstack.core.loop import Controller
 from robotstack.core.robot import Observation
 
 TAKEOVER_LENGTH = 2

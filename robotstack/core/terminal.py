@@ -11,9 +11,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Self, TypeVar
 
-from robotstack.core.errors import RobotstackError
-from robotstack.core.progress import notify
-from robotstack.core.signals import handling
+from robotstack.core.messages import RobotstackError, notify
+from robotstack.core.process import handling
 
 Meaning = TypeVar("Meaning")
 REPEATS_WITHIN = 0.7

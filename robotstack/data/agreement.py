@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from robotstack.core.errors import RobotstackError
 from robotstack.core.features import QPOS, Aspect, Mismatch, Signature, mismatches
+from robotstack.core.messages import RobotstackError
 from robotstack.data.episode import UNKNOWN_ROBOT
 
 

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, overload
 
-from robotstack.core.errors import RobotstackError
 from robotstack.core.features import Signature
-from robotstack.core.progress import notify, warn
+from robotstack.core.messages import RobotstackError, notify, warn
 from robotstack.core.robot import ImageSize, RobotSpec
 from robotstack.data.agreement import require_alike
 from robotstack.data.episode import UNKNOWN_ROBOT, Episode

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.core.features import ActionSpace, Signature, observed_features
+from robotstack.core.messages import RobotstackError, unknown_name
 from robotstack.core.robot import ImageSize, Observation, RobotSpec
 
 OBSERVED = ("qpos", "qvel", "effort", "time", "state", "snapshot")

@@ -9,7 +9,7 @@ import numpy as np
 
 from robotstack.core.aloha import vector_names
 from robotstack.core.config import from_plain
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import RobotSpec
 from robotstack.data import images
 from robotstack.data.episode import SCALARS, UNKNOWN_ROBOT, Episode, EpisodeInfo, inferred_spec

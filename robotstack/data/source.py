@@ -13,9 +13,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from robotstack.core.errors import RobotstackError, require_extra
 from robotstack.core.files import visible_entries
-from robotstack.core.progress import notify
+from robotstack.core.messages import RobotstackError, notify, require_extra
 from robotstack.data.episode import Episode
 from robotstack.data.formats import hdf5, pickles
 from robotstack.data.formats.mapping import (

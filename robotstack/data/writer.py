@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from robotstack.core import files
-from robotstack.core.errors import RobotstackError
 from robotstack.core.loop import Transition
+from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import ImageSize, Observation, RobotSpec
 from robotstack.data.episode import FLAGS, NO_FRAME, OBSERVED, Episode, EpisodeInfo, column_path
 from robotstack.data.formats.hdf5 import open_hdf5, write_hdf5

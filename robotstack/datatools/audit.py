@@ -12,8 +12,7 @@ from typing import Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from robotstack.core.errors import RobotstackError
-from robotstack.core.progress import progress
+from robotstack.core.messages import RobotstackError, progress
 from robotstack.data.agreement import minority
 from robotstack.data.dataset import BASE_NOTICE, drives_base
 from robotstack.data.episode import NO_FRAME, Episode

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.data.episode import NO_FRAME, Episode
 from robotstack.vision.frame_sample import SAME_VIEW, STEADY_SHARE, steady_share
 from robotstack.vision.images import shrink, to_image

@@ -10,9 +10,8 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from robotstack.core.config import to_plain
-from robotstack.core.errors import RobotstackError, require_extra, unknown_name
 from robotstack.core.files import read_json, write_bytes, write_json
-from robotstack.core.progress import notify, progress
+from robotstack.core.messages import RobotstackError, notify, progress, require_extra, unknown_name
 from robotstack.core.robot import ImageSize
 from robotstack.data.agreement import minority
 from robotstack.data.dataset import BASE_NOTICE, drives_base
@@ -28,8 +27,7 @@ from robotstack.datatools.writers.native import NativeWriter
 from robotstack.datatools.writers.staging import write_dataset
 from robotstack.robots import load_triton_first
 from robotstack.runtime.environments import EnvCache, EnvConfig
-from robotstack.runtime.jobs import ReadSpec
-from robotstack.runtime.pool import Pool
+from robotstack.runtime.pool import Pool, ReadSpec
 
 Format = Literal["robotstack", "lerobot", "aloha"]
 _SKIPPED_VERSION = 1

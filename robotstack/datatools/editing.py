@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 from robotstack.core.config import Between, Bounded
-from robotstack.core.errors import RobotstackError
 from robotstack.core.features import ActionSpace, Signature, mismatches, observed_features
+from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import ImageSize, Observation, RobotSpec
 from robotstack.data.array_episode import ArrayEpisode, FrameReader
 from robotstack.data.episode import UNKNOWN_ROBOT, Episode, spec_of

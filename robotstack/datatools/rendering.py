@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from robotstack.core.config import Count, bounded, from_plain, to_plain
-from robotstack.core.errors import RobotstackError, require_extra
 from robotstack.core.files import versions
-from robotstack.core.progress import progress
+from robotstack.core.messages import RobotstackError, progress, require_extra
 from robotstack.core.robot import ImageSize, Observation, Quality
 from robotstack.core.seeds import Seed
 from robotstack.data.array_episode import ArrayEpisode, FrameReader

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from robotstack.core.errors import RobotstackError
-from robotstack.core.progress import warn
+from robotstack.core.messages import RobotstackError, warn
 from robotstack.data.dataset import Dataset
 from robotstack.data.episode import Episode
 from robotstack.data.source import Source, open_source

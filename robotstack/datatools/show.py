@@ -13,9 +13,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import Image
 
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import atomic_path
-from robotstack.core.progress import progress, warn
+from robotstack.core.messages import RobotstackError, progress, warn
 from robotstack.data.agreement import minority
 from robotstack.data.episode import Episode, spec_of, task_text
 from robotstack.data.formats.mapping import MappingLike

@@ -8,7 +8,7 @@ import numpy as np
 import tyro
 
 from robotstack.core.config import NonNegative, bounded
-from robotstack.core.progress import warn
+from robotstack.core.messages import warn
 from robotstack.data.episode import FIRST_ROW_NOTE, Episode
 from robotstack.data.formats.mapping import DatasetMapping, MappingLike
 from robotstack.data.source import open_source

@@ -15,7 +15,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 
 from robotstack.core.config import to_plain
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.encoders.config import PLUGIN_PREFIX, EncoderConfig
 from robotstack.encoders.cpu_kernels import transformer_kernels
 

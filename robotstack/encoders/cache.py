@@ -13,9 +13,8 @@ from typing import Literal
 
 import numpy as np
 
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import atomic_path, cache_folder
-from robotstack.core.progress import notify, progress
+from robotstack.core.messages import RobotstackError, notify, progress
 from robotstack.core.robot import ImageSize
 from robotstack.data.episode import NO_FRAME, Episode
 from robotstack.encoders.base import Encoder

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from robotstack.core.config import from_plain, read_toml
-from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.messages import RobotstackError, unknown_name
 from robotstack.core.registry import ENCODERS
 from robotstack.encoders.config import IMAGENET_MEAN, IMAGENET_STD, Colour, Interpolation, Preprocessing
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from robotstack.core.environment import no_telemetry
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.encoders.catalogue import Row, catalogue
 from robotstack.encoders.factory import make_encoder
 from robotstack.encoders.untrained import random_images

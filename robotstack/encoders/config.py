@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from robotstack.core.config import Between, Bounded
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 
 Colour = tuple[float, float, float]
 Interpolation = Literal["bilinear", "bicubic"]

@@ -13,9 +13,8 @@ import huggingface_hub as hub
 from huggingface_hub import errors
 
 from robotstack.core.environment import no_telemetry
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import PARTIAL_SUFFIX, atomic_path, cache_folder
-from robotstack.core.progress import notify, progress
+from robotstack.core.messages import RobotstackError, notify, progress
 from robotstack.encoders.catalogue import Source
 from robotstack.encoders.weights import MAX_WEIGHT_BYTES, read_tensors
 

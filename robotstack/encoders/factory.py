@@ -5,8 +5,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from robotstack.core.errors import RobotstackError
-from robotstack.core.progress import notify
+from robotstack.core.messages import RobotstackError, notify
 from robotstack.core.registry import ENCODERS
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.catalogue import CONVNET, Source, catalogue, check_encoder_name, is_pretrained

@@ -13,8 +13,7 @@ import torch
 from torch import Tensor
 
 from robotstack.core.config import from_plain
-from robotstack.core.errors import RobotstackError, require_extra
-from robotstack.core.progress import notify
+from robotstack.core.messages import RobotstackError, notify, require_extra
 from robotstack.encoders.base import SMALL_FRAME, Encoder
 from robotstack.encoders.config import EncoderConfig, Preprocessing, split_prefix, under_protocol
 from robotstack.encoders.download import hub_file

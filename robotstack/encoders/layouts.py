@@ -9,8 +9,7 @@ from typing import Any
 import timm
 import torch
 
-from robotstack.core.errors import RobotstackError
-from robotstack.core.progress import notify
+from robotstack.core.messages import RobotstackError, notify
 from robotstack.encoders.renaming import State, renamings
 from robotstack.encoders.weights import describe_tensors, outline, same_tensors, some
 

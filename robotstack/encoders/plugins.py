@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from robotstack.core.environment import no_telemetry
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.registry import ENCODERS
 from robotstack.encoders.base import SMALL_FRAME, Encoder
 from robotstack.encoders.config import PLUGIN_PREFIX, EncoderConfig, split_prefix, under_protocol

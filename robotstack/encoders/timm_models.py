@@ -12,7 +12,7 @@ from timm.models import PretrainedCfg, VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.config import EncoderConfig
 from robotstack.encoders.cpu_kernels import pack_layers

@@ -17,7 +17,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.pickles import ALLOWED, read_pickle
 
 MAX_WEIGHT_BYTES = 16_000_000_000

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from robotstack.core.config import to_plain
-from robotstack.core.errors import RobotstackError, require_between
 from robotstack.core.files import claim_output, write_json
-from robotstack.core.progress import notify
+from robotstack.core.messages import RobotstackError, notify, require_between
 from robotstack.evaluation import results
 from robotstack.evaluation.aggregates import paired_p_value
 from robotstack.evaluation.evaluate import evaluate

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import RobotSpec
 from robotstack.runtime.environments import EnvConfig
-from robotstack.runtime.jobs import FirstFrames
 from robotstack.runtime.policy_runner import PolicyRunner
-from robotstack.runtime.pool import Pool
+from robotstack.runtime.pool import FirstFrames, Pool
 
 # Blocks average out JPEG's noise and the drivers' different edges, and keep changes of light and place.
 _BLOCK = 8  # pixels a side

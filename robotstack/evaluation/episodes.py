@@ -8,8 +8,7 @@ import numpy as np
 from robotstack.core.capabilities import offered
 from robotstack.core.loop import Outcome
 from robotstack.runtime.environments import EnvCache
-from robotstack.runtime.jobs import Rollout
-from robotstack.runtime.pool import Request
+from robotstack.runtime.pool import Request, Rollout
 
 
 class TracksProgress(Protocol):

@@ -8,18 +8,10 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from robotstack.core import files
 from robotstack.core.chunks import Execution
 from robotstack.core.config import Between, bounded, to_plain
-from robotstack.core.errors import RobotstackError
-from robotstack.core.files import (
-    append_jsonl,
-    claim_output,
-    exclusive_folder,
-    read_json,
-    write_bytes,
-    write_json,
-)
-from robotstack.core.progress import progress, warn
+from robotstack.core.messages import RobotstackError, progress, warn
 from robotstack.core.robot import ImageSize, Quality
 from robotstack.core.seeds import EVALUATION_SEED, unseen_seeds
 from robotstack.data.images import encode_jpeg
@@ -30,9 +22,8 @@ from robotstack.evaluation.results import FORMAT_VERSION, PLAN_FILE, SUMMARY_FIL
 from robotstack.evaluation.summary import advise, choose_videos, summarise, write_report
 from robotstack.policies.runs import Which
 from robotstack.runtime.environments import EnvConfig
-from robotstack.runtime.jobs import FirstFrames, ReadSpec, Rollout, RolloutVideo
 from robotstack.runtime.policy_runner import EXPERT, PolicyRunner, load_runner
-from robotstack.runtime.pool import Pool
+from robotstack.runtime.pool import FirstFrames, Pool, ReadSpec, Rollout, RolloutVideo
 from robotstack.sim.catalogue import available_shifts
 from robotstack.sim.field_shifts import FIELD
 from robotstack.sim.options import SimOptions
@@ -107,7 +98,7 @@ def evaluate(
     names = conditions(env.task, shifts)
     counts = {name: episodes if name == UNSHIFTED else shift_episodes or episodes for name in names}
     evaluation = Evaluation(runner.on(env), env, counts, seed, skip_seeds, end_early)
-    with claim_output(folder, PLAN_FILE, "evaluation", FORMAT_VERSION, evaluation.identity):
+    with files.claim_output(folder, PLAN_FILE, "evaluation", FORMAT_VERSION, evaluation.identity):
         if not (folder / PLAN_FILE).exists():  # one that has begun keeps its flags
             kinds = set(evaluation.kinds.values())
             if shift_episodes and not kinds:
@@ -130,7 +121,7 @@ def evaluate(
 def write_evaluation_report(out: str | Path) -> Summary:
     """Draw an evaluation's page from what its folder holds."""
     folder = Path(out).expanduser()
-    with exclusive_folder(folder):
+    with files.exclusive_folder(folder):
         if not (folder / SUMMARY_FILE).exists():
             raise RobotstackError(f"{folder} holds no finished evaluation. Run its `eval` again.")
         summary = results.read_summary(folder)
@@ -207,14 +198,14 @@ class Evaluation:
     def write_plan(self, folder: Path) -> None:
         """A shift that reads a file must stay as it was first played, so its fingerprint is stored too."""
         path = folder / PLAN_FILE
-        plan = read_json(path, "evaluation", FORMAT_VERSION) if path.exists() else {}
+        plan = files.read_json(path, "evaluation", FORMAT_VERSION) if path.exists() else {}
         stored = plan.get("fingerprints", {})
         for name, fingerprint in shift_fingerprints(self.env.task, self.kinds).items():
             if stored.setdefault(name, fingerprint) != fingerprint:
                 raise RobotstackError(
                     f"The file of {name} has changed since {folder} was begun. Choose a new output folder."
                 )
-        write_json(path, "evaluation", FORMAT_VERSION, {**self.identity, "fingerprints": stored})
+        files.write_json(path, "evaluation", FORMAT_VERSION, {**self.identity, "fingerprints": stored})
 
     def run(self, folder: Path, pool: Pool, videos: int = 0) -> Summary:
         """Play the episodes that the folder lacks, and store the results. The caller holds the folder."""
@@ -231,7 +222,7 @@ class Evaluation:
         self.write_plan(folder)
         for name, images in zip(self.episodes, frames, strict=True):
             if images:
-                write_bytes(results.frame_path(folder, name), _side_by_side_jpeg(list(images.values())))
+                files.write_bytes(results.frame_path(folder, name), _side_by_side_jpeg(list(images.values())))
         play_missing({folder: plan}, runner, pool)
         stored = results.read_outcomes(folder)
         outcomes = {key: stored[key] for key in plan}
@@ -241,7 +232,7 @@ class Evaluation:
         missing = [video for video in chosen if not video.path(folder).exists()]
         jobs = (RolloutVideo(plan[video.condition, video.seed], cameras[0]) for video in missing)
         for encoded, video in zip(runner.run(pool, jobs), missing, strict=True):
-            write_bytes(video.path(folder), encoded)
+            files.write_bytes(video.path(folder), encoded)
         for warning in summary.warnings:
             warn(warning)
         summary = replace(summary, videos=tuple(chosen), warnings=(*warnings, *summary.warnings))
@@ -249,7 +240,7 @@ class Evaluation:
             hardened = bool(runner.checkpoint and runner.checkpoint.description.derivation)
             advice = advise(summary, runner.policy.info, self.env, folder.resolve(), hardened)
             summary = replace(summary, advice=advice)
-        write_json(folder / SUMMARY_FILE, "evaluation", FORMAT_VERSION, to_plain(summary))
+        files.write_json(folder / SUMMARY_FILE, "evaluation", FORMAT_VERSION, to_plain(summary))
         return summary
 
 
@@ -266,7 +257,7 @@ def play_missing(
     jobs = (partial(play_episode, plans[folder][key]) for folder, key in missing)
     with progress("Evaluating", total, total - len(missing)) as advance:
         for outcome, (folder, key) in zip(runner.run(pool, jobs), missing, strict=True):
-            append_jsonl(folder / results.EPISODES_FILE, results.outcome_row(*key, outcome))
+            files.append_jsonl(folder / results.EPISODES_FILE, results.outcome_row(*key, outcome))
             advance(status=key[0])
 
 

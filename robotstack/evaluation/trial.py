@@ -17,19 +17,12 @@ from robotstack.core import files
 from robotstack.core.capabilities import JudgesOutcome, offered
 from robotstack.core.chunks import Execution
 from robotstack.core.config import to_plain
-from robotstack.core.errors import RobotstackError
 from robotstack.core.loop import Transition, every
-from robotstack.core.progress import notify, warn
+from robotstack.core.messages import RobotstackError, notify, warn
 from robotstack.data.images import decode_jpeg, encode_jpeg, jpeg_size
 from robotstack.data.video import encode_video
+from robotstack.evaluation import trial_report
 from robotstack.evaluation.trial_plan import Design, draw_order, next_turn, require_decidable
-from robotstack.evaluation.trial_report import (
-    FORMAT_VERSION,
-    TrialSummary,
-    summarise,
-    video_path,
-    write_report,
-)
 from robotstack.policies.runs import find_checkpoint
 from robotstack.reporting.pages import write_page
 from robotstack.robots import is_rig_file
@@ -60,7 +53,7 @@ def run_trial(
     protocol: str | None = None,
     yes: bool = False,
     **options: Any,
-) -> TrialSummary | None:
+) -> trial_report.TrialSummary | None:
     """Compare runs on a robot, blind and paired.
 
     A second call continues the first. There is no result while rollouts are left, so the trial stays blind.
@@ -88,7 +81,10 @@ def run_trial(
         "design": to_plain(design),
         "execution": to_plain(execution or Execution()),
     }
-    with files.claim_output(folder, PLAN_FILE, "trial", FORMAT_VERSION, identity), ExitStack() as stack:
+    with (
+        files.claim_output(folder, PLAN_FILE, "trial", trial_report.FORMAT_VERSION, identity),
+        ExitStack() as stack,
+    ):
         rollouts = files.read_jsonl(folder / ROLLOUTS_FILE)
         finished = bool(rollouts) and next_turn(design, _read_plan(folder)["order"], rollouts) is None
         # A finished trial gives its report again without the rig, but a name must still be the trial's own.
@@ -105,24 +101,24 @@ def run_trial(
             # An old plan may lack the protocol, which then passes, and the judge, whom its rollouts name too.
             assumed = conditions | (rollouts[0] if rollouts else {})
             files.check_output(
-                folder, PLAN_FILE, "trial", FORMAT_VERSION, conditions, lambda old: assumed | old
+                folder, PLAN_FILE, "trial", trial_report.FORMAT_VERSION, conditions, lambda old: assumed | old
             )
         if not finished:
             policies = [session.policy(checkpoint, execution, device) for checkpoint in found]
             if not (folder / PLAN_FILE).exists():
                 plan = identity | conditions | {"order": draw_order(design.placements, len(found))}
-                files.write_json(folder / PLAN_FILE, "trial", FORMAT_VERSION, plan)
+                files.write_json(folder / PLAN_FILE, "trial", trial_report.FORMAT_VERSION, plan)
             camera = next(iter(spec.default_cameras), None)
             _Trial(session, policies, design, folder, judged_by, camera, videos).complete()
         rollouts, names = files.read_jsonl(folder / ROLLOUTS_FILE), [str(run) for run in runs]
-        summary = summarise(_read_plan(folder)["robot"], names, design.stages, rollouts, design)
-        write_report(folder, summary, rollouts)
+        summary = trial_report.summarise(_read_plan(folder)["robot"], names, design.stages, rollouts, design)
+        trial_report.write_report(folder, summary, rollouts)
         return summary
     return None  # the operator has quit
 
 
 def _read_plan(folder: Path) -> dict[str, Any]:
-    return files.read_json(folder / PLAN_FILE, "trial", FORMAT_VERSION)
+    return files.read_json(folder / PLAN_FILE, "trial", trial_report.FORMAT_VERSION)
 
 
 class _VideoRecorder:
@@ -193,7 +189,7 @@ class _Trial:
             rows.append(row)
             files.write_jsonl(log, rows)
             if video:
-                video.save(video_path(self.folder, len(rows) - 1))
+                video.save(trial_report.video_path(self.folder, len(rows) - 1))
         if rows[-1]["placement"] + 1 < len(order):
             notify(f"Enough: {len(rows)} rollouts have decided the trial.")
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from robotstack.core.config import Between, Bounded, Count
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.seeds import EVALUATION_SEED, check_seed
 from robotstack.evaluation.sequential import Elimination, eliminations, exact_log_threshold, log_evidence
 from robotstack.sim.aloha.tasks import SPREAD

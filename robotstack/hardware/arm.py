@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from robotstack.core.clock import SystemClock
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.hardware.config import ArmConfig, RigConfig
 from robotstack.hardware.gripper import Gripper
 from robotstack.hardware.models import Role

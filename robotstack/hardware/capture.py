@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from pkgutil import resolve_name
 
 from robotstack.core.clock import Clock
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.process import Child
 from robotstack.hardware.clock import yield_to_control_loop
 from robotstack.hardware.config import CameraConfig

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from robotstack.core.clock import Clock, SystemClock
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.hardware.config import RigConfig
 
 _HORIZON, _STOPPED_FOR = range(2)

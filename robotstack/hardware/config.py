@@ -14,9 +14,8 @@ import tomlkit
 
 from robotstack.core.aloha import ARM_JOINTS
 from robotstack.core.config import Between, Bounded, from_plain, read_toml, to_plain
-from robotstack.core.errors import RobotstackError, require_between, unknown_name
 from robotstack.core.files import check_version, write_text
-from robotstack.core.progress import warn
+from robotstack.core.messages import RobotstackError, require_between, unknown_name, warn
 from robotstack.core.robot import Calibration, GripperRange, ImageSize
 from robotstack.hardware.models import MODELS, START_POSE, ArmModel, Pose, Role
 

@@ -11,10 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from robotstack.core.clock import SystemClock
-from robotstack.core.controller import Controller
 from robotstack.core.cues import notify_soon
-from robotstack.core.errors import RobotstackError
-from robotstack.core.progress import notify
+from robotstack.core.loop import Controller
+from robotstack.core.messages import RobotstackError, notify
 from robotstack.core.robot import Observation, Robot, RobotSpec
 from robotstack.core.takeover import Operator
 from robotstack.hardware.arm import GRIPPER, ArmGroup, ArmState, Part

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robotstack.core.aloha import ARM_JOINTS
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.hardware.config import ArmConfig
 
 _BEYOND_LIMITS = 0.6

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from robotstack.core.clock import Clock
-from robotstack.core.errors import RobotstackError, require_extra
+from robotstack.core.messages import RobotstackError, require_extra
 from robotstack.hardware.config import CameraConfig
 from robotstack.hardware.frame_ring import Frame
 

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from robotstack.core.aloha import joint_names
-from robotstack.core.controller import Controller
-from robotstack.core.errors import RobotstackError
+from robotstack.core.loop import Controller
+from robotstack.core.messages import RobotstackError
+from robotstack.core.process import signals_deferred
 from robotstack.core.robot import Calibration, Observation, Robot, RobotSpec, Step
-from robotstack.core.signals import signals_deferred
 from robotstack.core.takeover import Operator
 from robotstack.hardware.arm import GRIPPER, ArmGroup, ArmState
 from robotstack.hardware.capture import Cameras

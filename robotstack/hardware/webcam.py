@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 from robotstack.core.clock import Clock
-from robotstack.core.errors import RobotstackError, require_extra
+from robotstack.core.messages import RobotstackError, require_extra
 from robotstack.hardware.config import CameraConfig
 from robotstack.hardware.frame_ring import Frame
 

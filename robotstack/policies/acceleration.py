@@ -14,8 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robotstack.core.errors import RobotstackError
-from robotstack.core.progress import warn
+from robotstack.core.messages import RobotstackError, warn
 from robotstack.policies.errors import first_line, is_gpu_out_of_memory, is_out_of_memory
 from robotstack.policies.graphs import Batch, Function, Graph, Stage, compiled_or_plain
 

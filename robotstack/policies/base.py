@@ -10,14 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robotstack.core.errors import RobotstackError
 from robotstack.core.features import IMAGES, QPOS, STATE, Feature
+from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import Observation
 from robotstack.encoders.base import Encoder
 from robotstack.policies.acceleration import Accelerator, Batch, memory_advice
-from robotstack.policies.alarms import WarmUpObservation
 from robotstack.policies.errors import broken_method
-from robotstack.policies.info import PolicyInfo
+from robotstack.policies.info import PolicyInfo, WarmUpObservation
 from robotstack.policies.runs import Derivation
 from robotstack.policies.transforms import Transform, TransformList
 

@@ -10,25 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from robotstack.core.config import from_plain, to_plain, with_defaults
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import atomic_path, cache_folder, partial_path, publish, write_bytes, write_json
+from robotstack.core.messages import RobotstackError
 from robotstack.core.registry import ENCODERS, METHODS
 from robotstack.data.images import encode_png
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.factory import build_encoder
+from robotstack.policies import runs
 from robotstack.policies.acceleration import Accelerator, memory_advice
 from robotstack.policies.base import Policy
-from robotstack.policies.runs import (
-    CHECKPOINT_VERSION,
-    DESCRIPTION_FILE,
-    ENCODER_FILE,
-    TRAINING_FILE,
-    WEIGHTS_FILE,
-    Description,
-    Progress,
-    Which,
-    find_checkpoint,
-)
 from robotstack.policies.tensors import read_tensors, require_same_layout, write_tensors
 from robotstack.policies.transforms import build_transform
 
@@ -39,10 +29,10 @@ def policy_class(method: str, plugin: str | None = None) -> type[Policy]:
 
 
 def load_policy(
-    path: str | Path, *, checkpoint: Which = "auto", device: str = "auto", eager: bool = False
+    path: str | Path, *, checkpoint: runs.Which = "auto", device: str = "auto", eager: bool = False
 ) -> Policy:
     """Load a run, `RUN@best`, `RUN@STEP` or a checkpoint's folder, on a GPU where there is one."""
-    found = find_checkpoint(path, checkpoint)
+    found = runs.find_checkpoint(path, checkpoint)
     accelerator = Accelerator(device, eager)
     with torch.random.fork_rng(devices=[]):  # building a network draws weights, which are then replaced
         policy = _read_policy(found.folder, found.description)
@@ -55,14 +45,14 @@ def load_policy(
 def save_checkpoint(
     folder: Path,
     policy: Policy,
-    progress: Progress,
+    progress: runs.Progress,
     training: Mapping[str, Tensor] | None = None,
     frozen_encoder: Path | None = None,
 ) -> None:
     """The folder appears whole or not at all. `frozen_encoder` is an earlier checkpoint's file, to link."""
     encoder = policy.encoder
     finetuned = encoder is not None and any(parameter.requires_grad for parameter in encoder.parameters())
-    description = Description(
+    description = runs.Description(
         method=policy.method,
         model=to_plain(policy.config),
         encoder=encoder.config if encoder else None,
@@ -78,17 +68,19 @@ def save_checkpoint(
     partial = partial_path(folder)
     partial.mkdir(parents=True)
     try:
-        write_json(partial / DESCRIPTION_FILE, "checkpoint", CHECKPOINT_VERSION, to_plain(description))
-        write_tensors(partial / WEIGHTS_FILE, _own_tensors(policy))
+        write_json(
+            partial / runs.DESCRIPTION_FILE, "checkpoint", runs.CHECKPOINT_VERSION, to_plain(description)
+        )
+        write_tensors(partial / runs.WEIGHTS_FILE, _own_tensors(policy))
         if encoder and finetuned:
-            write_tensors(partial / ENCODER_FILE, encoder.state_dict())
+            write_tensors(partial / runs.ENCODER_FILE, encoder.state_dict())
         elif encoder:
-            _store_frozen(encoder, partial / ENCODER_FILE, frozen_encoder)
+            _store_frozen(encoder, partial / runs.ENCODER_FILE, frozen_encoder)
         for transform in policy.transform_list:
             if tensors := transform.state_dict():
                 write_tensors(partial / transform.stored().file, tensors)
         if training:
-            write_tensors(partial / TRAINING_FILE, training)
+            write_tensors(partial / runs.TRAINING_FILE, training)
         for index, camera in enumerate(policy.info.cameras if policy.reference_frames else ()):
             write_bytes(partial / f"reference_{index}.png", encode_png(policy.reference_frames[camera]))
         publish(partial, folder)
@@ -117,8 +109,8 @@ def _store_frozen(encoder: Encoder, path: Path, earlier: Path | None) -> None:
     return None
 
 
-def _read_policy(folder: Path, description: Description) -> Policy:
-    kind, source = policy_class(description.method, description.method_plugin), folder / DESCRIPTION_FILE
+def _read_policy(folder: Path, description: runs.Description) -> Policy:
+    kind, source = policy_class(description.method, description.method_plugin), folder / runs.DESCRIPTION_FILE
     config: object = from_plain(kind.config_type, with_defaults(kind.config_type, description.model), source)
     if bool(description.encoder) != bool(description.info.cameras):
         raise RobotstackError(f"{source} has only one of an encoder and cameras. Restore it from a copy.")
@@ -127,17 +119,17 @@ def _read_policy(folder: Path, description: Description) -> Policy:
         if description.encoder_plugin:
             ENCODERS.find(description.encoder.name, description.encoder_plugin)
         encoder = build_encoder(description.encoder)
-        _fill(encoder, folder / ENCODER_FILE)
-    tensors = read_tensors(folder / WEIGHTS_FILE)
+        _fill(encoder, folder / runs.ENCODER_FILE)
+    tensors = read_tensors(folder / runs.WEIGHTS_FILE)
     with torch.device("meta"):  # takes no memory, whatever sizes the description claims
         wanted = _own_tensors(kind(config, description.info, encoder))
-    require_same_layout(tensors, wanted, folder / WEIGHTS_FILE)
+    require_same_layout(tensors, wanted, folder / runs.WEIGHTS_FILE)
     # Built again, for the tensors that the constructor works out and no file holds.
     policy = kind(config, description.info, encoder)
     policy.load_state_dict(tensors, strict=False)
     if any((policy.get_buffer(f"{name}_std") <= 0).any() for name in ("qpos", "state", "action")):
         raise RobotstackError(
-            f"{folder / WEIGHTS_FILE} has a standard deviation of zero or less. Restore it from a copy."
+            f"{folder / runs.WEIGHTS_FILE} has a standard deviation of zero or less. Restore it from a copy."
         )
     policy.set_transforms([build_transform(stored, policy, source) for stored in description.transforms])
     for transform in policy.transform_list:

@@ -5,7 +5,7 @@ import gc
 import re
 import sys
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.registry import METHODS
 
 _GPU_IS_FULL = re.compile(

@@ -1,20 +1,27 @@
-"""This module says what a policy sees and does, and on which robot it learned. None stands for unknown."""
+"""This module says what a policy takes and gives, and on which robot it learned. It needs no torch."""
 
+import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from robotstack.core.errors import RobotstackError, require_at_least
 from robotstack.core.features import ActionSpace, Feature, Readings, Signature, mismatches, observed_features
+from robotstack.core.messages import RobotstackError, require_at_least, warn
 from robotstack.core.robot import ImageSize, Observation, RobotSpec
 from robotstack.data.episode import UNKNOWN_ROBOT, Episode
 from robotstack.data.images import MAX_SIDE
-from robotstack.policies.alarms import WarmUpObservation
+
+WARNING_PERIOD = 60.0  # seconds before the same warning is repeated
+WARM_UP_CALLS = 5
+"""Enough predictions for a GPU to capture its graph."""
 
 
 @dataclass(frozen=True)
 class PolicyInfo:
+    """In these fields, None stands for unknown."""
+
     cameras: dict[str, ImageSize]
     """In the order in which the policy takes them."""
     joint_names: tuple[str, ...]
@@ -95,3 +102,28 @@ class PolicyInfo:
         """Return an observation to warm a policy up with, and never to act on."""
         images = {camera: np.zeros((*size, 3), np.uint8) for camera, size in self.cameras.items()}
         return WarmUpObservation(np.zeros(len(self.joint_names)), images, state=np.zeros(self.state_size))
+
+
+class Prediction(NamedTuple):
+    actions: np.ndarray
+    alarms: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class WarmUpObservation(Observation):
+    """Nothing acts on its chunk. Its frames may be blank or show the rest pose, so nobody is warned of it."""
+
+
+class AlarmWarnings:
+    """A policy predicts many times a second, and the same alarm then comes with every chunk."""
+
+    def __init__(self) -> None:
+        self._warned: dict[str, float] = {}
+
+    def show(self, alarms: Iterable[str]) -> None:
+        now = time.monotonic()
+        self._warned = {alarm: then for alarm, then in self._warned.items() if now - then < WARNING_PERIOD}
+        for alarm in alarms:
+            if alarm not in self._warned:
+                self._warned[alarm] = now
+                warn(alarm)

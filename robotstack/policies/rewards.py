@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 
 _SAFE_EXPONENT = 250  # past this, products of exp(-cost / epsilon) can leave float64's range
 

@@ -10,8 +10,8 @@ import numpy as np
 import safetensors
 
 from robotstack.core.config import from_plain
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import read_json, visible_entries
+from robotstack.core.messages import RobotstackError
 from robotstack.data.images import decode_png
 from robotstack.encoders.config import EncoderConfig
 from robotstack.policies.info import PolicyInfo

@@ -7,8 +7,8 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import write_bytes
+from robotstack.core.messages import RobotstackError
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:

@@ -16,12 +16,12 @@ import torch
 from torch import Tensor, nn
 
 from robotstack.core.config import from_plain, to_plain
-from robotstack.core.errors import RobotstackError
 from robotstack.core.features import IMAGES, QPOS
+from robotstack.core.messages import RobotstackError
 from robotstack.core.registry import TRANSFORMS
 from robotstack.data.episode import Episode
-from robotstack.policies.alarms import AlarmWarnings
 from robotstack.policies.graphs import Batch
+from robotstack.policies.info import AlarmWarnings
 from robotstack.policies.transform_catalogue import StoredTransform
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from statistics import fmean
 import numpy as np
 from PIL import Image
 
-from robotstack.core.progress import progress
+from robotstack.core.messages import progress
 from robotstack.data.dataset import episode_files, open_dataset
 from robotstack.data.images import encode_png
 from robotstack.probes.config import JaccardProbe, NotApplicable, ProbeResult

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, ClassVar
 
 from robotstack.core.config import Between, Bounded, Count
-from robotstack.core.errors import RobotstackError, require_at_least
+from robotstack.core.messages import RobotstackError, require_at_least
 from robotstack.encoders.catalogue import check_encoder_name
 
 _Amount = Annotated[int, Between(1, 10_000)]

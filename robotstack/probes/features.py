@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robotstack.core.errors import RobotstackError
-from robotstack.core.progress import progress
+from robotstack.core.messages import RobotstackError, progress
 from robotstack.data.dataset import open_dataset
 from robotstack.data.episode import Episode
 from robotstack.encoders.base import Encoder

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from robotstack.core.environment import no_telemetry
-from robotstack.core.errors import RobotstackError, require_extra
+from robotstack.core.messages import RobotstackError, require_extra
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.catalogue import Source
 from robotstack.encoders.download import fetch

@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from robotstack.core.controller import Replay
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import visible_entries
-from robotstack.core.loop import run_episode
+from robotstack.core.loop import Replay, run_episode
+from robotstack.core.messages import RobotstackError
 from robotstack.core.seeds import EVALUATION_SEED
 from robotstack.probes.config import JaccardProbe
 from robotstack.runtime.environments import EnvCache, EnvConfig

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import write_text
+from robotstack.core.messages import RobotstackError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

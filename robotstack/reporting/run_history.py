@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from robotstack.core.config import from_plain
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import read_json, read_jsonl, write_json
+from robotstack.core.messages import RobotstackError
 from robotstack.policies import runs
 
 PREDICTIONS_FILE = "predictions.json"

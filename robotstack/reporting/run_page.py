@@ -6,8 +6,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import read_jsonl
+from robotstack.core.messages import RobotstackError
 from robotstack.policies.runs import METRICS_FILE
 from robotstack.reporting.charts import COLOURS, Chart, Line, line_chart
 from robotstack.reporting.pages import REPORT_FILE, require_own_page, write_page

@@ -14,7 +14,7 @@ import numpy as np
 
 from robotstack.core.capabilities import Guarded, offered
 from robotstack.core.config import from_plain, read_toml, to_plain
-from robotstack.core.errors import RobotstackError, require_extra, unknown_name
+from robotstack.core.messages import RobotstackError, require_extra, unknown_name
 from robotstack.core.registry import ROBOTS, TASKS
 from robotstack.core.robot import ImageSize, Quality, Robot, RobotSpec
 from robotstack.robots.guarded import GuardedRobot

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 
 from robotstack.core.capabilities import HasLeaders, HasOperator, HasStartPose, offered
 from robotstack.core.clock import Clock, SystemClock
-from robotstack.core.controller import Controller
-from robotstack.core.errors import RobotstackError
+from robotstack.core.loop import Controller
+from robotstack.core.messages import RobotstackError
+from robotstack.core.process import signals_deferred
 from robotstack.core.robot import Observation, Robot, Step
-from robotstack.core.signals import signals_deferred
 from robotstack.core.takeover import Operator
 from robotstack.hardware.pacing import Clutch, Rejoin, SupervisedTicker
 

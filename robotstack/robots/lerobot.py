@@ -20,11 +20,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from robotstack.core.config import Between, Bounded, Count, from_plain, read_toml
-from robotstack.core.controller import Controller
-from robotstack.core.errors import RobotstackError, require_between, unknown_name
 from robotstack.core.features import DEGREES, UNCHANGED, Readings
 from robotstack.core.files import check_version
-from robotstack.core.progress import warn
+from robotstack.core.loop import Controller
+from robotstack.core.messages import RobotstackError, require_between, unknown_name, warn
 from robotstack.core.robot import Observation, Robot, RobotSpec, Step
 from robotstack.data.formats.units import NORMALISED, POSITION, zero_and_scale
 

@@ -11,10 +11,9 @@ import numpy as np
 from robotstack.core.capabilities import Guarded, JudgesOutcome, offered
 from robotstack.core.chunks import Execution
 from robotstack.core.config import Count, bounded
-from robotstack.core.controller import Controller, Replay
 from robotstack.core.cues import Cue
-from robotstack.core.errors import RobotstackError, require_between
-from robotstack.core.progress import notify
+from robotstack.core.loop import Controller, Replay
+from robotstack.core.messages import RobotstackError, notify, require_between
 from robotstack.core.seeds import EVALUATION_SEED, unseen_seeds
 from robotstack.core.takeover import TAKEOVER_LENGTH, TakeOver
 from robotstack.data.dataset import open_dataset, open_episode

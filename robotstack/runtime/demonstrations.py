@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from robotstack.core.config import Between, Bounded, Count, differences
-from robotstack.core.errors import RobotstackError
 from robotstack.core.features import mismatches, observed_features
 from robotstack.core.files import exclusive_folder, publish, versions
 from robotstack.core.loop import Outcome, Transition
-from robotstack.core.progress import notify, progress
+from robotstack.core.messages import RobotstackError, notify, progress
 from robotstack.core.robot import Observation, RobotSpec
 from robotstack.data.dataset import episode_files, episode_path, open_episode
 from robotstack.data.episode import Episode, EpisodeInfo

@@ -8,8 +8,7 @@ import numpy as np
 from robotstack.calibration.views import view_warnings
 from robotstack.core.capabilities import Guarded, HasStartPose, SharesFrames, offered
 from robotstack.core.chunks import ChunkExecutor, Execution
-from robotstack.core.errors import RobotstackError
-from robotstack.core.progress import warn
+from robotstack.core.messages import RobotstackError, warn
 from robotstack.core.robot import Observation, Robot, RobotSpec
 from robotstack.hardware.gripper import HasGrippers
 from robotstack.policies.info import PolicyInfo

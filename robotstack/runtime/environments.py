@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from robotstack.core.config import from_plain, to_plain
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.registry import TASKS
 from robotstack.core.robot import Robot
 from robotstack.policies.info import PolicyInfo

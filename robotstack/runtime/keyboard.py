@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from robotstack.core.clock import SystemClock
-from robotstack.core.controller import Controller
-from robotstack.core.progress import notify
+from robotstack.core.loop import Controller
+from robotstack.core.messages import notify
 from robotstack.core.robot import Observation, RobotSpec
 from robotstack.hardware.pacing import Ticker
 

@@ -6,21 +6,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from robotstack.core.controller import Controller
 from robotstack.core.cues import Cue
-from robotstack.core.errors import RobotstackError
-from robotstack.core.loop import Outcome, Transition
-from robotstack.core.progress import notify, warn
+from robotstack.core.loop import Controller, Outcome, Transition
+from robotstack.core.messages import RobotstackError, notify, warn
+from robotstack.core.process import signals_deferred
 from robotstack.core.seeds import check_seed
-from robotstack.core.signals import signals_deferred
 from robotstack.data.writer import EpisodeWriter
-from robotstack.runtime.demonstrations import (
-    MAX_FAILURES,
-    EpisodeFolder,
-    FrameOptions,
-    Recording,
-    describe_episode,
-)
+from robotstack.runtime import demonstrations
 from robotstack.runtime.episode_report import EpisodeReport
 from robotstack.runtime.recorder import OpenWriter, Recorder
 from robotstack.runtime.session import Session
@@ -34,14 +26,16 @@ class LiveRecording:
         self,
         session: Session,
         folder: Path,
-        frames: FrameOptions,
+        frames: demonstrations.FrameOptions,
         open_writer: OpenWriter | None = None,
         *,
         task: str | None = None,
     ) -> None:
         robot, stack = session.robot, session.stack
         self._session, self._frames, self._task = session, frames.on(robot.spec), task
-        self._folder = stack.enter_context(EpisodeFolder(folder, robot.spec, self._frames, session.scene))
+        self._folder = stack.enter_context(
+            demonstrations.EpisodeFolder(folder, robot.spec, self._frames, session.scene)
+        )
         self.summary = self._folder.summary
         open_writer = open_writer or partial(EpisodeWriter, lossless=frames.lossless)
         self._recorder = stack.enter_context(closing(Recorder(robot, open_writer, frames.frame_every == 1)))
@@ -57,7 +51,7 @@ class LiveRecording:
         """Save the episode. One that was cut short is set aside, where it does not count."""
         with signals_deferred():
             outcome = Outcome(played.outcome.steps) if played.cut_short else played.outcome
-            info = describe_episode(self._session.scene, operator, seed, outcome, self._task)
+            info = demonstrations.describe_episode(self._session.scene, operator, seed, outcome, self._task)
             notes = info.notes | {
                 "clamps": played.clamps,
                 "clamped_by": dict(played.clamped_by.most_common()),
@@ -98,8 +92,8 @@ class LiveRecording:
         seed: int,
         steps: int | None,
         keep_failed: bool = False,
-        max_failures: int = MAX_FAILURES,
-    ) -> Recording:
+        max_failures: int = demonstrations.MAX_FAILURES,
+    ) -> demonstrations.Recording:
         """Record until the folder holds this many episodes, or the operator quits."""
 
         def attempt(seed: int) -> bool:
@@ -148,7 +142,7 @@ class LiveRecording:
             self._recorder.add(self._frames.stored(transition))
 
     def _rescue(self, seed: int, operator: str) -> None:
-        info = describe_episode(self._session.scene, operator, seed, Outcome(0), self._task)
+        info = demonstrations.describe_episode(self._session.scene, operator, seed, Outcome(0), self._task)
         try:
             self._folder.set_aside(self._recorder.finish(replace(info, notes={"incomplete": True})))
         except RobotstackError as error:  # the first fault is the one to report

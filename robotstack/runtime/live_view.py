@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from robotstack.core.environment import variables
-from robotstack.core.errors import RobotstackError, require_extra
+from robotstack.core.messages import RobotstackError, require_extra
 from robotstack.core.robot import Observation, RobotSpec
 
 WINDOW = "window"

@@ -10,13 +10,12 @@ import numpy as np
 
 from robotstack.core.capabilities import HasExpert, lacks
 from robotstack.core.chunks import Execution
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import Observation, RobotSpec
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import Checkpoint, Which, find_checkpoint
 from robotstack.runtime.environments import EnvConfig, env_for
-from robotstack.runtime.jobs import PolicyInterface, ReadSpec
-from robotstack.runtime.pool import Job, Pool, Result, core_count
+from robotstack.runtime.pool import Job, PolicyInterface, Pool, ReadSpec, Result, core_count
 from robotstack.serving.client import RemotePolicy, find_server, is_address
 
 if TYPE_CHECKING:

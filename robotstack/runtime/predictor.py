@@ -11,12 +11,12 @@ import numpy as np
 
 from robotstack.core.chunks import Chunk
 from robotstack.core.clock import Clock
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.process import Child, Outbox
 from robotstack.core.robot import Observation
 from robotstack.hardware.clock import yield_to_control_loop
 from robotstack.hardware.frame_ring import FrameRing, RingHandle
-from robotstack.policies.alarms import WARM_UP_CALLS, Prediction, WarmUpObservation
+from robotstack.policies.info import WARM_UP_CALLS, Prediction, WarmUpObservation
 from robotstack.runtime.pool import core_count
 from robotstack.serving.client import RemotePolicy, Server, ServerError
 

@@ -8,29 +8,20 @@ from typing import Any
 from robotstack.core.capabilities import HasOperator, SavesState, offered, require
 from robotstack.core.chunks import Execution
 from robotstack.core.config import Count, bounded
-from robotstack.core.errors import RobotstackError
 from robotstack.core.loop import Transition, judge, run_episode
+from robotstack.core.messages import RobotstackError
 from robotstack.core.registry import TASKS
 from robotstack.core.robot import ImageSize, Observation, Quality, Robot
 from robotstack.core.seeds import DEMONSTRATION_SEED, check_seed
 from robotstack.core.takeover import TAKEOVER_LENGTH, TakeOver
 from robotstack.data.dataset import episode_files
 from robotstack.data.writer import EpisodeWriter
-from robotstack.runtime.demonstrations import (
-    MAX_FAILURES,
-    EpisodeCount,
-    EpisodeFolder,
-    FrameOptions,
-    Recording,
-    checked_task,
-    describe_episode,
-)
+from robotstack.runtime import demonstrations
 from robotstack.runtime.deployment import find_policy
 from robotstack.runtime.environments import EnvCache, EnvConfig
-from robotstack.runtime.jobs import FirstFrames, ReadSpec, Rollout
 from robotstack.runtime.live_recording import LiveRecording
 from robotstack.runtime.policy_runner import EXPERT, PolicyRunner, load_runner, require_local
-from robotstack.runtime.pool import Pool, Request
+from robotstack.runtime.pool import FirstFrames, Pool, ReadSpec, Request, Rollout
 from robotstack.runtime.session import KEYBOARD, LEADER, Session
 
 
@@ -38,7 +29,7 @@ from robotstack.runtime.session import KEYBOARD, LEADER, Session
 def record(
     robot: str | Path,
     out: str | Path,
-    episodes: EpisodeCount,
+    episodes: demonstrations.EpisodeCount,
     *,
     operator: str | Path | None = EXPERT,
     seed: int = DEMONSTRATION_SEED,
@@ -51,7 +42,7 @@ def record(
     frame_every: int = 1,
     lossless: bool = False,
     keep_failed: bool = False,
-    max_failures: Count = MAX_FAILURES,
+    max_failures: Count = demonstrations.MAX_FAILURES,
     workers: int | None = None,
     device: str = "auto",
     steps: Count | None = None,
@@ -59,7 +50,7 @@ def record(
     task: str | None = None,
     sound: bool = True,
     yes: bool = False,
-) -> Recording:
+) -> demonstrations.Recording:
     """Record demonstrations. Failed attempts are left out and counted; running it again fills the folder.
 
     Args:
@@ -89,9 +80,9 @@ def record(
         yes: Let a real robot move though there is no terminal to ask in. It waives no mismatch.
     """
     check_seed(seed)
-    task = checked_task(task)
+    task = demonstrations.checked_task(task)
     require_local([operator or EXPERT], device)
-    folder, frames = Path(out).expanduser(), FrameOptions(cameras, frame_every, lossless)
+    folder, frames = Path(out).expanduser(), demonstrations.FrameOptions(cameras, frame_every, lossless)
     options: dict[str, Any] = {"protocol": protocol, "image_size": image_size, "quality": quality}
     options |= {"distractors": distractors, "shifts": [shifts] if isinstance(shifts, str) else shifts}
     watched = operator in (LEADER, KEYBOARD) or view
@@ -115,7 +106,7 @@ def record(
                 controller = session.controller(operator, device)
                 return recording.fill(controller, operator, episodes, seed, steps, keep_failed, max_failures)
         if session.quit:
-            return Recording(folder, len(episode_files(folder)))
+            return demonstrations.Recording(folder, len(episode_files(folder)))
 
     operator = str(operator or EXPERT)
     runner = load_runner(operator, device=device)
@@ -133,12 +124,12 @@ def record_corrections(
     episodes: int,
     *,
     seed: int,
-    frames: FrameOptions,
+    frames: demonstrations.FrameOptions,
     task: str | None = None,
     execution: Execution | None = None,
     workers: int | None = None,
     device: str = "auto",
-) -> Recording:
+) -> demonstrations.Recording:
     """Fill `out` with a policy's simulated rollouts, while the task's expert stands by to take over.
 
     Those that fail are kept, since their corrections are sound.
@@ -146,12 +137,12 @@ def record_corrections(
     runner = load_runner(run, execution, device=device)
     rollout = Rollout(env_config, check_seed(seed), runner.interface)
     first = Attempt(rollout, out, frames, str(run), task, keep_failed=True, takeover=True)
-    return _fill_in_workers(first, runner, episodes, workers, MAX_FAILURES)
+    return _fill_in_workers(first, runner, episodes, workers, demonstrations.MAX_FAILURES)
 
 
 def _fill_in_workers(
     first: "Attempt", runner: PolicyRunner, episodes: int, workers: int | None, max_failures: int
-) -> Recording:
+) -> demonstrations.Recording:
     """Repeat this attempt with seed after seed, until its folder holds this many episodes."""
     env_config, seed = first.rollout.scene, first.rollout.seed
     with Pool(workers) as pool:
@@ -169,7 +160,7 @@ def _fill_in_workers(
                     folder.count_dropped()
                 yield partial is not None
 
-        with EpisodeFolder(first.folder, spec, frames, env_config) as folder:
+        with demonstrations.EpisodeFolder(first.folder, spec, frames, env_config) as folder:
             pool.call(FirstFrames(env_config, seed, tuple(frames.cameras_at(0))))  # finds a missing OpenGL
             try:
                 return folder.fill(episodes, seed, attempts, max_failures)
@@ -183,7 +174,7 @@ class Attempt:
 
     rollout: Rollout
     folder: Path
-    frames: FrameOptions
+    frames: demonstrations.FrameOptions
     operator: str
     task: str | None
     keep_failed: bool
@@ -208,7 +199,9 @@ class Attempt:
         with EpisodeWriter(path, robot.spec, lossless=self.frames.lossless) as writer:
             for transition in self._rendered(transitions, robot, restorable) if restorable else transitions:
                 writer.add(transition)
-            return writer.finish(describe_episode(env_config, self.operator, seed, outcome, self.task))
+            return writer.finish(
+                demonstrations.describe_episode(env_config, self.operator, seed, outcome, self.task)
+            )
 
     def _rendered(
         self, transitions: list[Transition], robot: Robot, state: SavesState

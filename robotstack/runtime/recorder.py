@@ -9,8 +9,8 @@ from typing import Any
 
 from robotstack.core.capabilities import Guarded, SharesFrames, offered
 from robotstack.core.clock import Clock
-from robotstack.core.errors import RobotstackError
 from robotstack.core.loop import Transition
+from robotstack.core.messages import RobotstackError
 from robotstack.core.process import Child, Outbox
 from robotstack.core.robot import Observation, Robot, RobotSpec
 from robotstack.data.episode import EpisodeInfo

@@ -10,13 +10,11 @@ import numpy as np
 
 from robotstack.core.capabilities import Guarded, HasExpert, HasLeaders, HasOperator, offered, require
 from robotstack.core.chunks import Execution
-from robotstack.core.controller import Controller
 from robotstack.core.cues import Cue, Cues, finish_notices
-from robotstack.core.errors import RobotstackError
-from robotstack.core.loop import CameraSchedule, Transition, every, run_episode
-from robotstack.core.progress import warn
+from robotstack.core.loop import CameraSchedule, Controller, Transition, every, run_episode
+from robotstack.core.messages import RobotstackError, warn
+from robotstack.core.process import interrupt_on_signals, signals_deferred
 from robotstack.core.robot import Observation
-from robotstack.core.signals import interrupt_on_signals, signals_deferred
 from robotstack.core.takeover import Operator, TakeOver
 from robotstack.core.terminal import Terminal
 from robotstack.policies.info import PolicyInfo

@@ -5,8 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import TypeVar
 
-from robotstack.core.errors import RobotstackError
-from robotstack.core.progress import notify, warn
+from robotstack.core.messages import RobotstackError, notify, warn
 from robotstack.core.terminal import REPEATS_WITHIN, Terminal
 
 STALLED_AFTER = 0.5

@@ -16,13 +16,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from robotstack.core.chunks import CommittedObservation
-from robotstack.core.errors import RobotstackError, require_extra, unknown_name
-from robotstack.core.progress import notify
+from robotstack.core.messages import RobotstackError, notify, require_extra, unknown_name
 from robotstack.core.robot import Observation, RobotSpec
 from robotstack.data.images import decode_png
 from robotstack.hardware.gripper import Gripper
-from robotstack.policies.alarms import AlarmWarnings, WarmUpObservation
-from robotstack.policies.info import PolicyInfo
+from robotstack.policies.info import AlarmWarnings, PolicyInfo, WarmUpObservation
 from robotstack.serving import openpi_aloha, protocol
 from robotstack.serving.protocol import KEY_FOR_VARIABLE, KEY_VARIABLE, MAX_MESSAGE_BYTES, PolicyCard, pack
 

@@ -11,10 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robotstack.core.errors import RobotstackError, require_extra
 from robotstack.core.features import IMAGES, QPOS, STATE
 from robotstack.core.files import write_bytes
-from robotstack.core.progress import notify
+from robotstack.core.messages import RobotstackError, notify, require_extra
 from robotstack.core.robot import Observation
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import Policy

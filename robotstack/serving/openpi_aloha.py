@@ -7,8 +7,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from robotstack.core.aloha import joint_names
-from robotstack.core.errors import RobotstackError
-from robotstack.core.progress import warn
+from robotstack.core.messages import RobotstackError, warn
 from robotstack.core.robot import RobotSpec
 from robotstack.hardware.gripper import Gripper, Linkage
 from robotstack.policies.info import PolicyInfo

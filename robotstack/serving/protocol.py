@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from robotstack.core.config import from_plain, to_plain
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import Checkpoint
 

@@ -17,12 +17,10 @@ import numpy as np
 
 from robotstack.core.chunks import CommittedObservation
 from robotstack.core.config import Between, bounded
-from robotstack.core.errors import RobotstackError, require_extra
-from robotstack.core.progress import warn
+from robotstack.core.messages import RobotstackError, require_extra, warn
 from robotstack.core.robot import Observation
 from robotstack.data.images import encode_png
-from robotstack.policies.alarms import WARM_UP_CALLS, WarmUpObservation
-from robotstack.policies.info import PolicyInfo
+from robotstack.policies.info import WARM_UP_CALLS, PolicyInfo, WarmUpObservation
 from robotstack.policies.runs import Checkpoint, Which, find_checkpoint
 from robotstack.serving import openpi_aloha, protocol
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from robotstack.core.errors import RobotstackError, require_extra, unknown_name
+from robotstack.core.messages import RobotstackError, require_extra, unknown_name
 from robotstack.core.registry import ROBOTS, SHIFTS, TASKS
 from robotstack.sim.field_shifts import FIELD
 from robotstack.sim.opengl import load_mujoco

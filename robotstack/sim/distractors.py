@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from PIL import Image
 
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import cache_folder
+from robotstack.core.messages import RobotstackError
 from robotstack.sim.options import SimOptions
 from robotstack.sim.shifts import Shift, Vector, add_material
 from robotstack.sim.textures import Colour, packaging

@@ -7,8 +7,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from robotstack.core.errors import RobotstackError
 from robotstack.core.loop import judge
+from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import Step
 from robotstack.core.seeds import MAX_SEED
 from robotstack.sim.robot import SimRobot

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from robotstack.core.environment import variables
-from robotstack.core.errors import RobotstackError, require_extra, unknown_name
+from robotstack.core.messages import RobotstackError, require_extra, unknown_name
 
 _BACKENDS = {"egl": "egl", "osmesa": "osmesa", "glfw": "glfw", "glx": "glfw", "cgl": "cgl"}
 _INSTALL = "sudo apt-get install libegl1 libgl1 libgl1-mesa-dri libosmesa6"

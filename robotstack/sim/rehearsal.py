@@ -5,7 +5,7 @@ from itertools import repeat
 
 import numpy as np
 
-from robotstack.core.controller import Controller
+from robotstack.core.loop import Controller
 from robotstack.core.robot import Observation
 from robotstack.sim.robot import SimRobot
 

@@ -12,9 +12,8 @@ import mujoco
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robotstack.core.controller import Controller
-from robotstack.core.errors import RobotstackError
-from robotstack.core.progress import warn
+from robotstack.core.loop import Controller
+from robotstack.core.messages import RobotstackError, warn
 from robotstack.core.robot import Observation, Robot, RobotSpec, Step
 from robotstack.core.seeds import MAX_SEED, check_seed
 from robotstack.sim.options import SimOptions

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.messages import RobotstackError, unknown_name
 from robotstack.sim import textures
 from robotstack.sim.options import SimOptions
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 
 Colour = tuple[int, int, int]
 

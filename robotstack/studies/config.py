@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from robotstack.core.config import Between, Bounded, from_plain, read_toml
-from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.messages import RobotstackError, unknown_name
 from robotstack.core.robot import ImageSize, Quality
 from robotstack.core.seeds import Seed
 from robotstack.encoders.catalogue import check_encoder_name

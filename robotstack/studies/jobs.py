@@ -12,9 +12,9 @@ from typing import Any, Literal, TypeVar
 import filelock
 
 from robotstack.core.config import from_plain, to_plain
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import check_output, claim_output, read_json, write_json
 from robotstack.core.loop import Outcome
+from robotstack.core.messages import RobotstackError
 from robotstack.reporting.measurements import group_by
 
 FORMAT_VERSION = 1

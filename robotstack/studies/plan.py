@@ -10,16 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from robotstack.core.config import from_plain, override, to_plain
-from robotstack.core.errors import RobotstackError, unknown_name
-from robotstack.core.progress import warn
+from robotstack.core.messages import RobotstackError, unknown_name, warn
 from robotstack.core.robot import RobotSpec
 from robotstack.data.dataset import episode_files, open_dataset
 from robotstack.encoders.catalogue import is_pretrained
 from robotstack.encoders.config import split_prefix
 from robotstack.probes.config import PROBES, EpisodeProbe, JaccardProbe, ProbeConfig
 from robotstack.runtime.environments import EnvConfig
-from robotstack.runtime.jobs import ReadSpec
-from robotstack.runtime.pool import Pool
+from robotstack.runtime.pool import Pool, ReadSpec
 from robotstack.sim.shifts import KINDS_WITH_DISTRACTORS, UNSHIFTED
 from robotstack.studies.config import AUGMENTED, HARDENED, Study, read_study
 from robotstack.studies.jobs import Job, Kind, Manifest, PolicyEntry, ProbeEntry, digest

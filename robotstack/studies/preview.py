@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from robotstack.core.config import bounded
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import RobotSpec
 from robotstack.encoders.catalogue import catalogue
 from robotstack.reporting.measurements import group_by

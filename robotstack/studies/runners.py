@@ -10,10 +10,9 @@ from typing import Annotated
 
 from robotstack.core.config import Between
 from robotstack.core.environment import no_telemetry
-from robotstack.core.errors import RobotstackError, require_extra
+from robotstack.core.messages import RobotstackError, notify, require_extra
 from robotstack.core.plugins import load_plugins, plugin_environment
 from robotstack.core.process import Child
-from robotstack.core.progress import notify
 from robotstack.runtime.pool import MAX_WORKERS, core_count
 from robotstack.studies.config import Resources
 from robotstack.studies.worker import JobBatch

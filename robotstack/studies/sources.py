@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from robotstack.core.config import to_plain
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import ImageSize, RobotSpec
 from robotstack.data.dataset import open_dataset
 from robotstack.data.episode import Episode

@@ -11,7 +11,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 from robotstack.core.config import bounded
-from robotstack.core.progress import notify, progress, warn
+from robotstack.core.messages import notify, progress, warn
 from robotstack.reporting.measurements import group_by
 from robotstack.studies.jobs import Job, StudyFolder
 from robotstack.studies.plan import Plan, read_plan

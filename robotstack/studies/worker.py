@@ -13,8 +13,8 @@ from typing import Any
 import filelock
 
 from robotstack.core.config import from_plain, to_plain
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import versions, write_bytes
+from robotstack.core.messages import RobotstackError
 from robotstack.evaluation.evaluate import Evaluation, play_missing
 from robotstack.evaluation.results import read_outcomes
 from robotstack.policies.errors import is_gpu_out_of_memory, release_device_memory

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from robotstack.core.config import from_plain, to_plain
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.config import EncoderConfig
 from robotstack.encoders.factory import build_encoder

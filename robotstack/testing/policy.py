@@ -16,7 +16,7 @@ import pytest
 import torch
 
 from robotstack.core.aloha import joint_names
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import Observation
 from robotstack.encoders.factory import make_encoder
 from robotstack.policies.acceleration import Accelerator, Batch

@@ -6,9 +6,8 @@ The tests reset the robot and send it a few actions, so a real one moves.
 import numpy as np
 import pytest
 
-from robotstack.core.controller import Replay
-from robotstack.core.errors import RobotstackError
-from robotstack.core.loop import every, run_episode
+from robotstack.core.loop import Replay, every, run_episode
+from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import Robot
 
 

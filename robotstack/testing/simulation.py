@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_equal
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.process import Child
 from robotstack.robots import make_robot
 from robotstack.sim.catalogue import available_shifts, find_task

@@ -14,8 +14,7 @@ from robotstack.training.config import ImitationConfig
 from robotstack.vision import augmentation
 from robotstack.vision.frame_sample import FrameSample, foreground_finder
 from robotstack.vision.images import to_image
-from robotstack.vision.photographs import SIDE, read_photographs
-from robotstack.vision.textures import random_textures
+from robotstack.vision.textures import SIDE, random_textures, read_photographs
 
 _TEXTURES = 192
 

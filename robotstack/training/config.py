@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal
 import tyro
 
 from robotstack.core.config import Between, Bounded, Count, NonNegative
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.registry import METHODS, TRANSFORMS
 from robotstack.core.seeds import Seed
 from robotstack.encoders.catalogue import check_encoder_name, is_pretrained

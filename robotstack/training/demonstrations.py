@@ -4,9 +4,8 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.core.files import versions
-from robotstack.core.progress import warn
+from robotstack.core.messages import RobotstackError, unknown_name, warn
 from robotstack.data.dataset import Dataset, open_dataset
 from robotstack.data.episode import FIRST_ROW_NOTE, UNKNOWN_ROBOT, Episode, seen_rows
 from robotstack.policies.info import PolicyInfo

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from robotstack.core.files import read_jsonl
-from robotstack.core.progress import notify, progress, warn
+from robotstack.core.messages import notify, progress, warn
 from robotstack.data.episode import seen_rows
 from robotstack.policies import runs
 from robotstack.policies.acceleration import Accelerator, Batch, memory_advice

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from robotstack.core.errors import RobotstackError
 from robotstack.core.features import IMAGES
+from robotstack.core.messages import RobotstackError
 from robotstack.encoders.cpu_kernels import update_threads
 from robotstack.policies.acceleration import Batch, LossMeter
 from robotstack.policies.base import ImitationPolicy

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from robotstack.core.progress import notify, warn
+from robotstack.core.messages import notify, warn
 from robotstack.reporting.pages import REPORT_FILE
 from robotstack.reporting.run_history import HeldOutActions, Stretch, read_history, write_actions
 from robotstack.reporting.run_page import write_run_page

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from robotstack.core.config import from_plain, to_plain, with_defaults
-from robotstack.core.errors import RobotstackError
-from robotstack.core.progress import warn
+from robotstack.core.messages import RobotstackError, warn
 from robotstack.data.agreement import require_data_fits
 from robotstack.policies import runs
 from robotstack.policies.info import PolicyInfo

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.messages import RobotstackError, unknown_name
 from robotstack.core.registry import METHODS
 from robotstack.policies.errors import broken_method, release_device_memory
 

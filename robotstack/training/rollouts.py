@@ -5,20 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robotstack.core.controller import Replay
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import versions
-from robotstack.core.loop import judge, run_episode
-from robotstack.core.progress import notify, warn
+from robotstack.core.loop import Replay, judge, run_episode
+from robotstack.core.messages import RobotstackError, notify, warn
 from robotstack.core.registry import TASKS
 from robotstack.core.seeds import SELECTION_SEED, unseen_seeds
 from robotstack.data.episode import Episode, EpisodeInfo
 from robotstack.evaluation.statistics import Score, score
 from robotstack.policies.base import Policy
 from robotstack.runtime.environments import EnvCache, EnvConfig, env_for
-from robotstack.runtime.jobs import FirstFrames, ReadSpec, Rollout
 from robotstack.runtime.policy_runner import PolicyRunner
-from robotstack.runtime.pool import Pool, Request
+from robotstack.runtime.pool import FirstFrames, Pool, ReadSpec, Request, Rollout
 from robotstack.training.config import RunConfig
 
 

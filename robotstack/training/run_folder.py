@@ -12,8 +12,7 @@ from torch import Tensor
 
 from robotstack.core import files
 from robotstack.core.config import to_plain, with_defaults
-from robotstack.core.errors import RobotstackError, require_extra
-from robotstack.core.progress import notify
+from robotstack.core.messages import RobotstackError, notify, require_extra
 from robotstack.policies import runs
 from robotstack.policies.base import Policy
 from robotstack.policies.checkpoint import save_checkpoint

@@ -13,9 +13,8 @@ from typing import Self
 import numpy as np
 import torch
 
-from robotstack.core.errors import RobotstackError
 from robotstack.core.features import IMAGES, QPOS, STATE
-from robotstack.core.progress import notify
+from robotstack.core.messages import RobotstackError, notify
 from robotstack.data.episode import Episode, seen_rows
 from robotstack.encoders.cache import CachedFeatures, cached_features
 from robotstack.policies.acceleration import Accelerator, Batch

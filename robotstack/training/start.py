@@ -9,8 +9,7 @@ import numpy as np
 import torch
 
 from robotstack.core.config import differences, to_plain
-from robotstack.core.errors import RobotstackError
-from robotstack.core.progress import warn
+from robotstack.core.messages import RobotstackError, warn
 from robotstack.data.episode import Episode, seen_rows
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.config import SEEN_SIDE

@@ -15,8 +15,8 @@ from typing import Any
 
 from robotstack.core.environment import no_telemetry
 from robotstack.core.files import write_text
+from robotstack.core.messages import warn
 from robotstack.core.process import Child, Outbox
-from robotstack.core.progress import warn
 from robotstack.policies.runs import METRICS_FILE
 from robotstack.reporting.run_history import RunHistory, flattened
 

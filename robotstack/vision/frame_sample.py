@@ -9,14 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from robotstack.data.episode import Episode, seen_rows
-from robotstack.vision.empty_scene import (
-    LEVELS,
-    colour_numbers,
-    estimate_empty_scene,
-    exposure,
-    foreground_masks,
-    noise_tolerance,
-)
+from robotstack.vision import empty_scene
 from robotstack.vision.images import dilate, shrink, to_image
 from robotstack.vision.registration import MIN_MATCH, Registration, edge_field
 
@@ -114,10 +107,10 @@ def steady_share(clips: Sequence[Tensor]) -> float:
     """Return the share of the pixels that keep their colour through a typical episode."""
     shares = []
     for clip in clips[:: max(1, len(clips) // 10)]:
-        images = torch.stack([image / exposure(image, clip[0]) for image in clip])
+        images = torch.stack([image / empty_scene.exposure(image, clip[0]) for image in clip])
         median = images.median(0).values
         # Capped, since a moving view would pass for heavy noise.
-        tolerance = min(noise_tolerance(images, median), 0.1)
+        tolerance = min(empty_scene.noise_tolerance(images, median), 0.1)
         alike = (images - median).abs().amax(1) < tolerance
         shares.append((alike.float().mean(0) > 0.85).float().mean())
     return float(torch.stack(shares).median())
@@ -131,11 +124,11 @@ class KnownScene(nn.Module):
     def __init__(self, scene: Tensor, frames: Tensor) -> None:
         super().__init__()
         self.register_buffer("scene", scene)
-        self._tolerance = noise_tolerance(to_image(frames[:: max(1, len(frames) // 16)]), scene)
+        self._tolerance = empty_scene.noise_tolerance(to_image(frames[:: max(1, len(frames) // 16)]), scene)
 
     def forward(self, images: Tensor) -> Tensor:
         """Return batch x 1 x height x width: 1 on the foreground."""
-        return foreground_masks(images, self.scene, self._tolerance)
+        return empty_scene.foreground_masks(images, self.scene, self._tolerance)
 
 
 class CommonColours(nn.Module):
@@ -145,17 +138,17 @@ class CommonColours(nn.Module):
 
     def __init__(self, frames: Tensor) -> None:
         super().__init__()
-        colours = [colour_numbers(shrink(to_image(frame[None]))).flatten() for frame in frames]
-        shares = torch.stack([seen.bincount(minlength=LEVELS**3) / len(seen) for seen in colours])
+        colours = [empty_scene.colour_numbers(shrink(to_image(frame[None]))).flatten() for frame in frames]
+        shares = torch.stack([seen.bincount(minlength=empty_scene.LEVELS**3) / len(seen) for seen in colours])
         self.register_buffer("uncommon", (shares.median(0).values < _COMMON).float())
 
     def forward(self, images: Tensor) -> Tensor:
         """Return batch x 1 x height x width: 1 on the foreground, less specks and thin lines."""
-        return dilate(-dilate(-self.uncommon[colour_numbers(images)], 1), 1)
+        return dilate(-dilate(-self.uncommon[empty_scene.colour_numbers(images)], 1), 1)
 
 
 def foreground_finder(sample: FrameSample) -> nn.Module:
     view = sample.fixed_view()
     if len(view) < len(sample.episodes.unique()):
         return CommonColours(sample.frames)
-    return KnownScene(estimate_empty_scene(sample.frames), sample.frames)
+    return KnownScene(empty_scene.estimate_empty_scene(sample.frames), sample.frames)

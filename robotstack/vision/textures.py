@@ -1,15 +1,25 @@
-"""This module draws random surfaces and clutter, with torch's generator. No simulator uses them.
+"""This module supplies backgrounds for augmentation: random textures and shapes, and a user's photographs.
 
-Images are floats from 0 to 1, count x 3 x height x width.
+Images are floats from 0 to 1, count x 3 x height x width. No simulator uses them.
 """
 
 import math
+from pathlib import Path
 
+import numpy as np
 import torch
+from PIL import Image, ImageOps
 from torch import Tensor
 from torch.nn import functional
 
+from robotstack.core.files import visible_entries
+from robotstack.core.messages import RobotstackError, notify
 from robotstack.core.robot import ImageSize
+from robotstack.vision.images import to_image
+
+SIDE = 192
+MAX_PHOTOGRAPHS = 256
+_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".heic")
 
 
 def uniform(low: float, high: float, *shape: int, device: torch.device | None = None) -> Tensor:
@@ -71,3 +81,37 @@ def _noise(x: Tensor, y: Tensor) -> Tensor:
     lattice = torch.randn(len(x), 3, 32, 32)
     grid = torch.stack([x, y], -1) / 16
     return functional.grid_sample(lattice, grid, padding_mode="reflection", align_corners=False)
+
+
+def open_picture(path: Path) -> Image.Image:
+    """Open a picture upright, and in 8-bit RGB."""
+    try:
+        with Image.open(path) as image:
+            upright = ImageOps.exif_transpose(image)
+            if upright.mode.startswith("I;16"):
+                upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+            return upright.convert("RGB")
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise RobotstackError(
+            f"Cannot read the picture {path} ({error}). Save it again as JPEG or PNG, or leave it out."
+        ) from error
+
+
+def photograph_files(folder: Path) -> list[Path]:
+    folder = folder.expanduser()
+    files = [path for path in visible_entries(folder) if path.suffix.lower() in _SUFFIXES]
+    if not files:
+        problem = "holds no JPEG or PNG file" if folder.exists() else "does not exist"
+        raise RobotstackError(f"{folder} {problem}. Give a folder of photographs.")
+    return files
+
+
+def read_photographs(folder: Path | None) -> Tensor:
+    """Return the middle square of each photograph: count x 3 x SIDE x SIDE, from 0 to 1."""
+    if folder is None:
+        return torch.zeros(0, 3, SIDE, SIDE)
+    files = photograph_files(folder)
+    if len(files) > MAX_PHOTOGRAPHS:
+        notify(f"Using {MAX_PHOTOGRAPHS} of the {len(files)} photographs in {folder}.")
+        files = [files[index * len(files) // MAX_PHOTOGRAPHS] for index in range(MAX_PHOTOGRAPHS)]
+    return to_image(np.stack([np.asarray(ImageOps.fit(open_picture(path), (SIDE, SIDE))) for path in files]))

@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 
 
 def echo(connection, greeting):

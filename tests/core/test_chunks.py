@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from robotstack.core.chunks import Chunk, ChunkExecutor, Execution, InlinePredictor
-from robotstack.core.errors import RobotstackError
 from robotstack.core.loop import run_episode
+from robotstack.core.messages import RobotstackError
 from robotstack.robots.guarded import GuardedRobot
 from tests.clocks import ManualClock
 from tests.core.robots import SPEC, Slider

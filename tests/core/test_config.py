@@ -18,7 +18,7 @@ from robotstack.core.config import (
     read_toml,
     to_plain,
 )
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robotstack.core.errors import RobotstackError
 from robotstack.core.features import DEGREES, ActionSpace, Signature, mismatches, observed_features
+from robotstack.core.messages import RobotstackError
 from robotstack.data.agreement import minority, require_alike
 
 JOINTS = ("waist", "gripper")

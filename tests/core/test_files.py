@@ -1,7 +1,7 @@
 import pytest
 
 from robotstack.core import files
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 
 
 def test_a_failed_write_keeps_the_old_file_and_leaves_nothing(tmp_path):

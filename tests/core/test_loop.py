@@ -4,9 +4,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from robotstack.core.controller import Replay
-from robotstack.core.errors import RobotstackError, require_at_least
-from robotstack.core.loop import Outcome, every, judge, run_episode
+from robotstack.core.loop import Outcome, Replay, every, judge, run_episode
+from robotstack.core.messages import RobotstackError, require_at_least
 from robotstack.core.robot import Step, SuccessRule
 from tests.clocks import ManualClock
 from tests.core.robots import SPEC, Slider

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from numpy._core import multiarray
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.pickles import read_pickle
 
 EMPTY = multiarray._reconstruct, (np.ndarray, (0,), b"b")

@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.process import Child
 from tests.core import children
 

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.data.dataset import episode_files, open_dataset, open_episode
 from tests.data import aloha_files, recordings
 from tests.data.aloha_files import RED, picture, red_patch, trajectory, write_episode, write_folder

@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import pytest
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.data.dataset import open_episode
 from tests.data import aloha_files, recordings
 from tests.data.aloha_files import RED, SIZE, grey, red_patch, trajectory

@@ -9,8 +9,8 @@ import pytest
 from pyarrow import parquet
 
 import robotstack as rs
-from robotstack.core.controller import Controller
-from robotstack.core.errors import RobotstackError
+from robotstack.core.loop import Controller
+from robotstack.core.messages import RobotstackError
 from robotstack.data.dataset import episode_path
 from robotstack.data.episode import EpisodeInfo
 from robotstack.datatools.conversion import convert

@@ -7,8 +7,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import publish
+from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import Calibration, GripperRange
 from robotstack.data.dataset import episode_files, open_dataset, open_episode
 from robotstack.data.episode import EpisodeInfo
@@ -199,7 +199,7 @@ def run_script(script, *arguments):
 FULL_DISK = """
 import resource, sys
 from pathlib import Path
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 
 folder = Path(sys.argv[1])
 for limit in range(0, (folder / "episode_0.hdf5").stat().st_size, 997):

@@ -9,8 +9,8 @@ import av
 import numpy as np
 import pytest
 
-from robotstack.core.controller import Replay
-from robotstack.core.errors import RobotstackError
+from robotstack.core.loop import Replay
+from robotstack.core.messages import RobotstackError
 from robotstack.core.terminal import Terminal
 from robotstack.evaluation import trial
 from robotstack.evaluation.sequential import (

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import robotstack as rs
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.data.images import as_stored
-from robotstack.policies import alarms
+from robotstack.policies import info
 from robotstack.policies.runs import find_checkpoint
 from robotstack.policies.tensors import read_tensors
 from robotstack.policies.transform_catalogue import cautions
@@ -110,7 +110,7 @@ def test_out_of_its_depth_it_warns_once_and_invents_nothing(hardened, plain, cap
 
 
 def test_a_warning_is_repeated_after_its_period(hardened, capsys, monkeypatch):
-    monkeypatch.setattr(alarms, "WARNING_PERIOD", 0.0)
+    monkeypatch.setattr(info, "WARNING_PERIOD", 0.0)
     policy = rs.load_policy(hardened)
     for _ in range(2):
         policy.predict(seen(scenes.frame(100, block=False)))

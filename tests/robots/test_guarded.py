@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import robotstack as rs
-from robotstack.core.controller import Replay
+from robotstack.core.loop import Replay
 from robotstack.robots.guarded import GuardedRobot
 from tests.clocks import ManualClock
 from tests.core.robots import SPEC, Slider

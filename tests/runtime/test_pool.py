@@ -1,6 +1,6 @@
 import pytest
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.runtime.pool import Pool
 from tests.runtime.jobs import Chatty, die, imports_torch
 

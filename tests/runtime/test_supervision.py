@@ -15,10 +15,10 @@ import numpy as np
 import pytest
 
 import robotstack as rs
-from robotstack.core.controller import Replay
 from robotstack.core.cues import Cues
+from robotstack.core.loop import Replay
+from robotstack.core.process import interrupt_on_signals, signals_deferred
 from robotstack.core.robot import Calibration, GripperRange, SuccessRule
-from robotstack.core.signals import interrupt_on_signals, signals_deferred
 from robotstack.core.terminal import Terminal
 from robotstack.evaluation.trial import run_trial
 from robotstack.evaluation.trial_plan import Design
@@ -241,12 +241,12 @@ def test_ctrl_c_while_an_episode_is_being_saved_does_not_lose_it(arm, tmp_path, 
         return partial_file
 
     monkeypatch.setattr(Recorder, "finish", interrupted)
-    monkeypatch.setattr("robotstack.core.signals._interrupted_at", -1e9)
+    monkeypatch.setattr("robotstack.core.process._interrupted_at", -1e9)
     arm.answers = ["\n", "s"]
     with pytest.raises(KeyboardInterrupt):
         record("bench", tmp_path, 2, cameras=[])
     assert [(len(each), each.info.success) for each in rs.open_dataset(tmp_path)] == [(6, True)]
-    monkeypatch.setattr("robotstack.core.signals._interrupted_at", -1e9)
+    monkeypatch.setattr("robotstack.core.process._interrupted_at", -1e9)
 
 
 def test_the_keyboard_stops_the_arm_when_its_keys_stop(arm):

@@ -8,7 +8,7 @@ import pytest
 import robotstack as rs
 from robotstack.core.robot import SuccessRule
 from robotstack.runtime.environments import EnvCache, EnvConfig
-from robotstack.runtime.jobs import Rollout
+from robotstack.runtime.pool import Rollout
 from robotstack.sim.renderer import simplified
 
 

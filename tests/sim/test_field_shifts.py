@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.evaluation.evaluate import conditions, evaluate
 from robotstack.robots import make_robot
 

@@ -8,9 +8,8 @@ from scipy.spatial.transform import Rotation
 
 import robotstack as rs
 from robotstack.core.capabilities import HasOperator, require
-from robotstack.core.controller import Controller
-from robotstack.core.errors import RobotstackError
-from robotstack.core.loop import judge
+from robotstack.core.loop import Controller, judge
+from robotstack.core.messages import RobotstackError
 from robotstack.core.takeover import TakeOver
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.registry import ROBOTS, SHIFTS, TASKS
 from robotstack.robots import make_robot
 from robotstack.sim.aloha.robot import AlohaRobot

@@ -5,8 +5,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import robotstack as rs
-from robotstack.core.controller import Replay
-from robotstack.core.loop import judge
+from robotstack.core.loop import Replay, judge
 from robotstack.core.process import Child
 from robotstack.sim.catalogue import all_tasks
 from robotstack.sim.metaworld.tasks import BURNS_TASKS, HU_TASKS

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import exclusive_folder
+from robotstack.core.messages import RobotstackError
 from robotstack.studies.config import read_study
 from robotstack.studies.jobs import StudyFolder, digest
 from robotstack.studies.plan import Plan

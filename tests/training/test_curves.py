@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import robotstack as rs
-from robotstack.core import errors
+from robotstack.core import messages
 from robotstack.reporting.charts import Line, line_chart
 from robotstack.reporting.run_history import read_history
 from robotstack.training import monitor, trackers
@@ -158,7 +158,7 @@ def test_a_point_lies_on_its_tick_and_a_long_log_is_thinned():
 
 
 def test_a_missing_tracker_is_refused_before_anything_is_written(data, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(errors, "find_spec", lambda module: module != "wandb" or None)
+    monkeypatch.setattr(messages, "find_spec", lambda module: module != "wandb" or None)
     command = ["train", "act", "--data", data, *ACT_FLAGS, "--track", "wandb", "--out", tmp_path / "run"]
     assert '".[wandb]"' in refusal(capsys, *command) and not (tmp_path / "run").exists()
 
@@ -239,7 +239,7 @@ def test_wandb_keeps_the_rows_of_steps_that_a_lost_attempt_had_sent_and_reports_
 
 def tracked(tracker, data, folder, **variables):
     """A run that is continued once, on a network that leads nowhere."""
-    if not errors.find_spec(tracker):
+    if not messages.find_spec(tracker):
         pytest.skip(f"{tracker} is not installed")
     flags = ["--data", data, *ACT_FLAGS, "--log-every", 1, "--track", tracker, "--out", folder / "run"]
     for steps in (2, 4):

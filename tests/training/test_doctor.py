@@ -9,7 +9,7 @@ import torch
 
 from robotstack import doctor
 from robotstack.calibration.checkup import Finding
-from robotstack.core.errors import EXTRAS
+from robotstack.core.messages import EXTRAS
 from robotstack.policies import acceleration
 from robotstack.policies.acceleration import Accelerator
 from tests.commands import call, refusal

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import robotstack as rs
-from robotstack.core.controller import Replay
+from robotstack.core.loop import Replay
 from robotstack.core.takeover import TakeOver
 from robotstack.data.dataset import episode_path
 from robotstack.data.episode import EpisodeInfo

@@ -17,8 +17,8 @@ import pyarrow as pa
 from av.video.reformatter import Interpolation
 from pyarrow import parquet
 
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import MAX_JSON_BYTES, read_json
+from robotstack.core.messages import RobotstackError
 from robotstack.data.formats.presets import EXPORT_MARK, REQUESTED_ACTION
 from robotstack.data.formats.raw import Array, Opener, RawEpisode, damage_reported
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.pickles import read_pickle
 from robotstack.core.process import physical_memory
 from robotstack.data.formats.raw import Opener, RawEpisode, flattened

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 
 Array = Any
 """Anything with `shape`, `dtype`, `len`, and indexing by a row or by a slice of rows."""

@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from robotstack.core.errors import unknown_name
 from robotstack.core.files import MAX_JSON_BYTES
+from robotstack.core.messages import unknown_name
 from robotstack.data.formats import presets, units
 from robotstack.data.formats.mapping import ARRAY_FIELDS, COLUMN_FIELDS, DatasetMapping, mapping_path
 from robotstack.data.formats.presets import CUSTOM, PRESETS, Preset

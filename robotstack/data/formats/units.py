@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.core.features import DEGREES, UNCHANGED, Readings
+from robotstack.core.messages import RobotstackError, unknown_name
 
 NORMALISED: Readings = (-100.0, 100.0)
 """A joint of LeRobot's with use_degrees=false, from one end of its calibrated travel to the other."""

@@ -11,8 +11,8 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from robotstack.core.config import to_plain
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import atomic_path, read_json, write_bytes, write_json, write_text
+from robotstack.core.messages import RobotstackError
 from robotstack.data.episode import UNKNOWN_ROBOT, Episode, spec_of, task_text
 from robotstack.data.formats import units
 from robotstack.data.formats.lerobot import EXTRAS_FILE, EXTRAS_VERSION, INFO_FILE

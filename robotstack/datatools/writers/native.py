@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from robotstack.core.files import atomic_path
-from robotstack.core.progress import notify, progress
+from robotstack.core.messages import notify, progress
 from robotstack.data.dataset import episode_path, open_episode
 from robotstack.data.episode import COLUMNS, NO_FRAME, OBSERVED, Episode, column_path, spec_of
 from robotstack.data.formats.hdf5 import write_hdf5

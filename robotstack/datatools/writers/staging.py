@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from robotstack.core import files
-from robotstack.core.errors import RobotstackError
-from robotstack.core.progress import notify
+from robotstack.core.messages import RobotstackError, notify
 from robotstack.data.formats.raw import failed_write_reported
 from robotstack.data.source import ORIGIN_FILE, STAGE_FOLDER
 

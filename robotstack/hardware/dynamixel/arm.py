@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, suppress
 import numpy as np
 
 from robotstack.core.clock import SystemClock
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.hardware import registers as reg
 from robotstack.hardware.arm import GRIPPER, Arm, Part
 from robotstack.hardware.config import RigConfig

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Self
 
 from robotstack.core.clock import SystemClock
-from robotstack.core.errors import RobotstackError, require_extra
+from robotstack.core.messages import RobotstackError, require_extra
 from robotstack.hardware.config import RigConfig
 from robotstack.hardware.models import Motor
 from robotstack.hardware.registers import TABLE_BYTES, Register, Table

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.hardware import registers as reg
 from robotstack.hardware.config import ArmConfig, Limits
 from robotstack.hardware.dynamixel.bus import BAUD_RATE, Bus, SilentMotors

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from robotstack.core.clock import Clock
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.hardware.config import CameraConfig
 from robotstack.hardware.frame_ring import Frame
 

@@ -5,7 +5,7 @@ import socket
 from pathlib import Path
 from typing import Any
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.hardware.config import RigConfig, read_rig
 
 _TIMEOUT = 120.0  # real seconds

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from robotstack.core.clock import SystemClock
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.hardware.clock import LockstepClock
 from robotstack.hardware.virtual import camera
 from robotstack.hardware.virtual.arm import Arm

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from robotstack.core.clock import SystemClock
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.process import Child
 from robotstack.core.robot import Calibration
 from robotstack.hardware.clock import FILE_BYTES, LockstepClock

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from robotstack.core.config import Between, Bounded
-from robotstack.core.errors import unknown_name
+from robotstack.core.messages import unknown_name
 from robotstack.core.robot import ImageSize
 from robotstack.hardware.virtual.camera import VIEWS
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from robotstack.core.errors import unknown_name
+from robotstack.core.messages import unknown_name
 from robotstack.hardware.virtual.arm import GRIPPER
 from robotstack.hardware.virtual.camera import CONDITIONS, VIEWS
 from robotstack.hardware.virtual.emulator import Emulator

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from robotstack.core.config import Between, Bounded, NonNegative
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.training.config import MAX_LAYERS, STATE, ChunkLength, ImitationConfig, Layers, Width
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from robotstack.core.config import Between, Bounded
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import ImageSize
 from robotstack.data.formats.mapping import Units
 

@@ -8,9 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from robotstack.core.aloha import ARM_JOINTS, vector_names
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import versions
-from robotstack.core.progress import notify
+from robotstack.core.messages import RobotstackError, notify
 from robotstack.data.formats import units
 from robotstack.data.formats.presets import ALOHA_RATE_HZ
 from robotstack.methods.act.import_config import ImportConfig

@@ -13,8 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from robotstack.core.errors import RobotstackError
-from robotstack.core.progress import notify, warn
+from robotstack.core.messages import RobotstackError, notify, warn
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.config import Preprocessing
 from robotstack.encoders.factory import build_encoder, named_config

@@ -11,10 +11,9 @@ import numpy as np
 import torch
 
 from robotstack.core.config import to_plain
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import claim_output, visible_entries, write_json
+from robotstack.core.messages import RobotstackError, notify, warn
 from robotstack.core.pickles import read_pickle
-from robotstack.core.progress import notify, warn
 from robotstack.encoders.config import IMAGENET_MEAN, IMAGENET_STD, Preprocessing, split_prefix
 from robotstack.encoders.renaming import State
 from robotstack.encoders.weights import nested_entries, outline, read_tensors, read_torch_file

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from robotstack.core.config import Bounded
-from robotstack.core.errors import RobotstackError, require_between
+from robotstack.core.messages import RobotstackError, require_between
 from robotstack.training.config import MAX_LAYERS, STATE, ChunkLength, ImitationConfig, Switch, Width
 
 

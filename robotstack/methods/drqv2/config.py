@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from robotstack.core.config import Between, Bounded, NonNegative
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.encoders.catalogue import CONVNET
 from robotstack.training.config import STATE, Pixels, Switch, Width
 from robotstack.training.rl.config import TaskRewardConfig

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from robotstack.core.config import Between, NonNegative
-from robotstack.core.errors import RobotstackError, require_at_least
+from robotstack.core.messages import RobotstackError, require_at_least
 from robotstack.methods.drqv2.config import AgentConfig
 from robotstack.training.config import STATE, BatchSize, Switch
 from robotstack.training.rl.config import CountFromZero, DemonstrationRewardConfig

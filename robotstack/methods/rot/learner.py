@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from robotstack.core.progress import progress
+from robotstack.core.messages import progress
 from robotstack.core.robot import Observation
 from robotstack.data.episode import Episode
 from robotstack.methods.drqv2.learner import DrqLearner

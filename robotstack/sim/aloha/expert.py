@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from robotstack.core.aloha import ARM_JOINTS
-from robotstack.core.controller import Controller
+from robotstack.core.loop import Controller
 from robotstack.core.robot import Observation
 
 OPEN, CLOSED = 1.0, 0.0

@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from robotstack.core.controller import Controller
+from robotstack.core.loop import Controller
 from robotstack.core.takeover import Operator
 from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP, Script, ScriptedExpert, Waypoint
 from robotstack.sim.aloha.operator import InsertionOperator, Item

@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from robotstack.core.controller import Controller
+from robotstack.core.loop import Controller
 from robotstack.core.robot import Step, SuccessRule
 from robotstack.sim.kitchen.experts import scripts
 from robotstack.sim.kitchen.tasks import ACTION_SCALE, GOALS, START_POSE, STEP_SECONDS

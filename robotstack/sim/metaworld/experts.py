@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from metaworld.policies import ENV_POLICY_MAP
 
-from robotstack.core.controller import Controller
+from robotstack.core.loop import Controller
 from robotstack.core.robot import Observation
 from robotstack.sim.operator import SimulatedOperator
 from robotstack.sim.robot import SimRobot

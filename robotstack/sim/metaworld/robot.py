@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 
-from robotstack.core.controller import Controller
+from robotstack.core.loop import Controller
 from robotstack.core.robot import Step
 from robotstack.core.takeover import Operator
 from robotstack.sim.metaworld.experts import MetaWorldOperator, ScriptedExpert

@@ -9,8 +9,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from robotstack.core.controller import Controller
 from robotstack.core.environment import variables
+from robotstack.core.loop import Controller
 from robotstack.core.robot import Step, SuccessRule
 from robotstack.sim.options import SimOptions
 from robotstack.sim.rehearsal import RehearsedExpert

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import mujoco
 import numpy as np
 
-from robotstack.core.errors import RobotstackError, unknown_name
+from robotstack.core.messages import RobotstackError, unknown_name
 from robotstack.sim.options import SimOptions
 from robotstack.sim.renderer import Renderer, View
 from robotstack.sim.robosuite.tasks import SCENES

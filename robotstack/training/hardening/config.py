@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from robotstack.core.config import Between, Bounded, Count
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.core.seeds import Seed
 from robotstack.policies.runs import Which
 from robotstack.training.config import MAX_STEPS

@@ -6,15 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from robotstack.training.hardening.randomisation import (
-    CROP,
-    RandomScenery,
-    crops,
-    relit,
-    reshaded,
-    sometimes,
-    with_sensor_noise,
-)
+from robotstack.training.hardening import randomisation
 from robotstack.vision.images import dilate
 from robotstack.vision.textures import uniform
 
@@ -51,7 +43,7 @@ class ExampleGenerator:
     def __init__(self, groups: Sequence[tuple[LabelledFrames, float]], photographs: Tensor) -> None:
         """Each group comes with its share of the examples."""
         images = torch.cat([group.images for group, _ in groups])
-        self._size = (min(CROP, images.shape[2]), min(CROP, images.shape[3]))
+        self._size = (min(randomisation.CROP, images.shape[2]), min(randomisation.CROP, images.shape[3]))
         sizes = torch.tensor([len(group.images) for group, _ in groups])
         self._group = torch.arange(len(groups)).repeat_interleave(sizes)
         self._scenes = torch.stack([torch.cat([group.scene, group.occupancy]) for group, _ in groups])
@@ -65,7 +57,7 @@ class ExampleGenerator:
         self._frames = torch.multinomial(shares, 20_000, replacement=True)
         centres = torch.multinomial(interest, 64, replacement=True)
         self._centres = centres[self._frames, torch.randint(64, (len(self._frames),))]
-        self._scenery = RandomScenery(
+        self._scenery = randomisation.RandomScenery(
             self._size, photographs, images.flatten(2)[self._frames, :, self._centres]
         )
 
@@ -73,25 +65,25 @@ class ExampleGenerator:
         picks = torch.randint(len(self._frames), (count,))
         corners = self._corners(self._centres[picks])
         parallax = torch.randint(-_PARALLAX, _PARALLAX + 1, (count, 2))
-        layers = crops(self._layers, self._frames[picks], corners + parallax, self._size)
+        layers = randomisation.crops(self._layers, self._frames[picks], corners + parallax, self._size)
         foreground, masks, weights = layers.split([3, 1, 1], 1)
         groups = self._group[self._frames[picks]]
-        scene, occupancy = crops(self._scenes, groups, corners, self._size).split([3, 1], 1)
+        scene, occupancy = randomisation.crops(self._scenes, groups, corners, self._size).split([3, 1], 1)
         originals = foreground + (1 - masks) * scene
         slip = torch.randint(-1, 2, (count, 2))
-        slipped = crops(self._scenes[:, :3], groups, corners + slip, self._size)
-        background = self._surfaces(torch.lerp(scene, slipped, sometimes(0.4, count) * 0.6))
+        slipped = randomisation.crops(self._scenes[:, :3], groups, corners + slip, self._size)
+        background = self._surfaces(torch.lerp(scene, slipped, randomisation.sometimes(0.4, count) * 0.6))
         things, hidden = self._scenery.clutter(count)
         background = things + (1 - hidden) * background
-        lit = torch.lerp(foreground, reshaded(foreground), sometimes(0.3, count))
-        images = relit(lit) + (1 - masks) * background
+        lit = torch.lerp(foreground, randomisation.reshaded(foreground), randomisation.sometimes(0.3, count))
+        images = randomisation.relit(lit) + (1 - masks) * background
         # What is darker than the table, and of its colour, may be a shadow, which would fall on the new one.
         ratio = (originals + 0.02) / (scene + 0.02)
         shadow = (ratio.amax(1, keepdim=True) < 0.95) & (ratio.amin(1, keepdim=True) > 0.3)
         shadow &= ratio.amax(1, keepdim=True) - ratio.amin(1, keepdim=True) < 0.12
-        images = torch.lerp(images, background * ratio, shadow * sometimes(0.5, count))
+        images = torch.lerp(images, background * ratio, shadow * randomisation.sometimes(0.5, count))
         weights = weights.maximum(_CLUTTER_WEIGHT * hidden * occupancy)
-        return Examples(with_sensor_noise(images), scene, occupancy, masks, originals, weights)
+        return Examples(randomisation.with_sensor_noise(images), scene, occupancy, masks, originals, weights)
 
     def _corners(self, centres: Tensor) -> Tensor:
         """Most crops hold a chosen pixel of the foreground, and the rest lie anywhere."""
@@ -106,5 +98,5 @@ class ExampleGenerator:
         count = len(scene)
         key = scene.flatten(2)[:, :, torch.randint(scene[0, 0].numel(), ())][..., None, None]
         alike = ((scene - key).abs().amax(1, keepdim=True) < uniform(0.05, 0.3, count, 1, 1, 1)).float()
-        replaced = alike.maximum(sometimes(0.5, count)) * sometimes(0.75, count)
-        return torch.lerp(relit(scene), self._scenery.textures(count), replaced)
+        replaced = alike.maximum(randomisation.sometimes(0.5, count)) * randomisation.sometimes(0.75, count)
+        return torch.lerp(randomisation.relit(scene), self._scenery.textures(count), replaced)

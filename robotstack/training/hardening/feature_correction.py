@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from robotstack.core.features import IMAGES, QPOS
-from robotstack.core.progress import progress, warn
+from robotstack.core.messages import progress, warn
 from robotstack.data.dataset import Dataset
 from robotstack.encoders.cpu_kernels import update_threads
 from robotstack.policies.acceleration import Accelerator, Batch, memory_advice

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from robotstack.core.progress import progress
+from robotstack.core.messages import progress
 from robotstack.encoders.cpu_kernels import cpu_threads
 from robotstack.training.hardening.camera_filter import (
     BackgroundModel,
@@ -16,13 +16,7 @@ from robotstack.training.hardening.camera_filter import (
     connected_components,
 )
 from robotstack.training.hardening.examples import ExampleGenerator, Examples, LabelledFrames
-from robotstack.vision.empty_scene import (
-    add_resting_robot,
-    exposure,
-    foreground_masks,
-    noise_tolerance,
-    occupancy,
-)
+from robotstack.vision import empty_scene
 from robotstack.vision.frame_sample import FrameSample
 from robotstack.vision.images import dilate, shrink, to_image
 from robotstack.vision.registration import edge_field
@@ -49,7 +43,10 @@ def fit_filter(
     groups, backgrounds = [(everything, 0.6), (first, 0.15)], [(fitted.empty, everything)]
     if (resting := fitted.in_start_pose(sample.qpos)).any():
         at_start = _describe(
-            fitted.at_start, add_resting_robot(scene, frames[starts]), frames[resting], starts[resting]
+            fitted.at_start,
+            empty_scene.add_resting_robot(scene, frames[starts]),
+            frames[resting],
+            starts[resting],
         )
         if at_start.masks.mean() < 0.01:  # only small objects are counted: a large one may be found in pieces
             counts = [connected_components(mask[0] - 0.5)[1] for mask in at_start.masks]
@@ -77,9 +74,9 @@ def _describe(background: BackgroundModel, scene: Tensor, frames: Tensor, starts
     """Fill in what the frames say about a background, and label them against it."""
     images, masks = _labelled(frames, scene)
     background.scene.copy_(scene)
-    background.occupancy.copy_(occupancy(masks))
+    background.occupancy.copy_(empty_scene.occupancy(masks))
     background.beyond_rest.copy_(1 - dilate((masks[starts].mean(0) > 0.6).float(), 3))
-    background.tolerance.fill_(noise_tolerance(images, background.small_scene))
+    background.tolerance.fill_(empty_scene.noise_tolerance(images, background.small_scene))
     return LabelledFrames(images, masks, background.small_scene, background.occupancy)
 
 
@@ -87,13 +84,13 @@ def _labelled(frames: Tensor, scene: Tensor) -> tuple[Tensor, Tensor]:
     """Return the frames at the scene's exposure, and their foreground, both at the working size."""
 
     def evenly_exposed(part: Tensor) -> Tensor:
-        return torch.stack([image / exposure(image, scene) for image in to_image(part)])
+        return torch.stack([image / empty_scene.exposure(image, scene) for image in to_image(part)])
 
-    tolerance = noise_tolerance(evenly_exposed(frames[:: max(1, len(frames) // 16)]), scene)
+    tolerance = empty_scene.noise_tolerance(evenly_exposed(frames[:: max(1, len(frames) // 16)]), scene)
     images, masks = [], []
     for part in map(evenly_exposed, frames.split(4)):
         images.append(shrink(part))
-        masks.append(shrink(foreground_masks(part, scene, tolerance)))
+        masks.append(shrink(empty_scene.foreground_masks(part, scene, tolerance)))
     return torch.cat(images), torch.cat(masks)
 
 

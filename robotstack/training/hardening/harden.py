@@ -5,22 +5,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from robotstack.core.config import override, to_plain
-from robotstack.core.errors import RobotstackError, unknown_name
 from robotstack.core.files import claim_output, read_jsonl, write_json, write_jsonl
-from robotstack.core.progress import notify, warn
+from robotstack.core.messages import RobotstackError, notify, unknown_name, warn
+from robotstack.core.robot import ImageSize
+from robotstack.data.agreement import require_data_fits
 from robotstack.data.dataset import Dataset
+from robotstack.data.episode import seen_rows
 from robotstack.policies import runs
 from robotstack.policies.acceleration import Accelerator
 from robotstack.policies.base import ImitationPolicy, Policy
 from robotstack.policies.checkpoint import load_policy, save_checkpoint
+from robotstack.policies.runs import Checkpoint
 from robotstack.reporting.hardening_page import HARDENING_PAGE, CameraSection, write_hardening_page
 from robotstack.training.augmentation import Augmenter
 from robotstack.training.demonstrations import Demonstrations, data_identity, open_demonstrations
-from robotstack.training.hardening import inputs, preview
+from robotstack.training.hardening import preview
 from robotstack.training.hardening.camera_filter import CameraFilter, FallbackReason
 from robotstack.training.hardening.config import HardenConfig
 from robotstack.training.hardening.feature_correction import learn_correctors
@@ -32,10 +37,13 @@ from robotstack.training.pretrained import TRAINING_KEYS
 from robotstack.vision.empty_scene import estimate_empty_scene, exposure
 from robotstack.vision.frame_sample import FrameSample, KnownScene
 from robotstack.vision.images import shrink, to_frame, to_image
-from robotstack.vision.photographs import read_photographs
+from robotstack.vision.textures import open_picture, read_photographs
 
 _FEW_EPISODES = 10
 _TUNING_FOLDER = ".tuning"
+MIN_FRAMES = 20
+MIN_SIDE = 16
+MAX_PIXELS = 1080 * 1920
 
 
 def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path:
@@ -50,16 +58,16 @@ def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path
         raise RobotstackError(
             f"{folder} is, or lies in, the run to harden, which never changes. Choose another."
         )
-    inputs.require_hardenable(source)
+    _require_hardenable(source)
     cameras = source.description.info.cameras
     for camera in (*config.fixed, *config.moving):
         if camera not in cameras:
             raise unknown_name("camera", camera, cameras)
     folders = [data] if isinstance(data, str | Path) else data
     dataset = open_demonstrations([Path(each).expanduser() for each in folders], config.demos)
-    inputs.require_own_data(source, dataset)
+    _require_own_data(source, dataset)
     scenes, photographs = (
-        inputs.read_empty_scenes(config.empty_scene, cameras),
+        _read_empty_scenes(config.empty_scene, cameras),
         read_photographs(config.backgrounds),
     )
     Accelerator(config.device)  # a GPU that is not there should show before minutes are spent
@@ -209,3 +217,65 @@ def _save(policy: Policy, source: runs.Checkpoint, folder: Path) -> None:
 
 def _digest(*images: Tensor) -> str:
     return hashlib.sha256(b"".join(image.numpy().tobytes() for image in images)).hexdigest()[:16]
+
+
+def _require_hardenable(source: Checkpoint) -> None:
+    cameras = source.description.info.cameras
+    if not cameras:
+        raise RobotstackError(
+            f"{source.run} sees no images, only the simulator's state, so a changed scene cannot mislead it. "
+            "Harden a run that has a vision encoder."
+        )
+    if derivation := source.description.derivation:
+        raise RobotstackError(f"{source.run} is hardened already. Give its plain run, {derivation.source}.")
+    for camera, (height, width) in cameras.items():
+        if min(height, width) < MIN_SIDE or height * width > MAX_PIXELS:
+            raise RobotstackError(
+                f"{source.run} sees {camera} at {height} x {width}. Hardening takes frames from "
+                f"{MIN_SIDE} x {MIN_SIDE} to 1080 x 1920, so train at a size in between."
+            )
+
+
+def _require_own_data(source: Checkpoint, dataset: Dataset) -> None:
+    require_data_fits(
+        source.description.info.signature,
+        replace(dataset.signature, source=None),  # a conversion would not make other data the run's
+        f"{dataset.path} is not the data of {source.run}",
+        "Give the demonstrations that it was trained on.",
+    )
+    cameras = tuple(source.description.info.cameras)
+    counts = [len(seen_rows(episode, cameras)) for episode in dataset]
+    if 0 in counts:
+        raise RobotstackError(
+            f"{dataset[counts.index(0)].path} has no row with a frame from every camera. Move it away."
+        )
+    if sum(counts) < MIN_FRAMES:
+        raise RobotstackError(
+            f"{dataset.path} has too few frames: {sum(counts)}, where hardening needs at least {MIN_FRAMES}. "
+            "Record more episodes."
+        )
+
+
+def _read_empty_scenes(words: tuple[str, ...], cameras: dict[str, ImageSize]) -> dict[str, Tensor]:
+    """Read words such as `top=empty.png`. For a policy with one camera, the file alone will do."""
+    scenes = {}
+    for word in words:
+        camera, _, file = word.partition("=")
+        if not file or Path(word).expanduser().is_file():
+            if len(cameras) > 1:
+                raise RobotstackError(
+                    f"--empty-scene {word} names no camera. Write CAMERA=FILE, for {' or '.join(cameras)}."
+                )
+            camera, file = next(iter(cameras)), word
+        if camera not in cameras:
+            raise unknown_name("camera", camera, cameras)
+        if camera in scenes:
+            raise RobotstackError(f"--empty-scene has two pictures for {camera}. Give one.")
+        picture, (height, width) = open_picture(Path(file).expanduser()), cameras[camera]
+        if abs(picture.width / picture.height - width / height) > 0.02:
+            raise RobotstackError(
+                f"{file} is {picture.height} x {picture.width}, which is not the shape of {camera}'s frames, "
+                f"{height} x {width}. Take the picture of the empty scene with that camera."
+            )
+        scenes[camera] = to_image(np.asarray(picture.resize((width, height), Image.Resampling.BOX)))
+    return scenes

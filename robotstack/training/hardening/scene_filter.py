@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn, ones, zeros
 
-from robotstack.core.errors import RobotstackError
+from robotstack.core.messages import RobotstackError
 from robotstack.encoders.cache import feature_shape
 from robotstack.policies.base import Policy
 from robotstack.policies.transforms import Transform

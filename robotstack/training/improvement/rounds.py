@@ -11,10 +11,9 @@ import numpy as np
 
 from robotstack.core.chunks import Execution
 from robotstack.core.config import Between, Bounded, Count, NonNegative, override, read_toml, to_plain
-from robotstack.core.errors import RobotstackError
 from robotstack.core.features import mismatches
 from robotstack.core.files import claim_output
-from robotstack.core.progress import notify
+from robotstack.core.messages import RobotstackError, notify
 from robotstack.core.robot import RobotSpec
 from robotstack.core.seeds import EVALUATION_SEED, MAX_SEED, SELECTION_SEED
 from robotstack.core.takeover import TAKEOVER_LENGTH

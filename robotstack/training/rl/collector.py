@@ -14,8 +14,7 @@ from robotstack.core.seeds import SELECTION_SEED
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import ENCODED, Policy
 from robotstack.runtime.environments import EnvConfig
-from robotstack.runtime.jobs import FirstFrames
-from robotstack.runtime.pool import Pool
+from robotstack.runtime.pool import FirstFrames, Pool
 from robotstack.training.rl.config import ACTION_LIMIT, RlConfig
 from robotstack.training.rl.episodes import ExplorationEpisode
 from robotstack.training.rl.replay import ACTIONS, REWARDS, Layout

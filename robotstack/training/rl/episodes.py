@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robotstack.core.controller import Controller
-from robotstack.core.loop import every, run_episode
+from robotstack.core.loop import Controller, every, run_episode
 from robotstack.core.robot import Observation, Step
 from robotstack.runtime.environments import EnvCache, EnvConfig
 from robotstack.runtime.pool import Request

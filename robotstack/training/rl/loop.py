@@ -11,10 +11,9 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from robotstack.core.errors import RobotstackError
 from robotstack.core.files import versions
 from robotstack.core.loop import Outcome
-from robotstack.core.progress import notify, progress, warn
+from robotstack.core.messages import RobotstackError, notify, progress, warn
 from robotstack.core.registry import METHODS
 from robotstack.core.seeds import SELECTION_SEED
 from robotstack.data.dataset import Dataset
@@ -26,9 +25,8 @@ from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import REPLAY_FOLDER
 from robotstack.robots import is_rig_file
 from robotstack.runtime.environments import EnvConfig, env_for
-from robotstack.runtime.jobs import FirstFrames, ReadSpec, StateSize
 from robotstack.runtime.policy_runner import sharing_cores
-from robotstack.runtime.pool import Pool
+from robotstack.runtime.pool import FirstFrames, Pool, ReadSpec, StateSize
 from robotstack.training.config import STATE
 from robotstack.training.demonstrations import data_identity, describe_policy, open_demonstrations
 from robotstack.training.rl.collector import Collector, ObservationEncoder

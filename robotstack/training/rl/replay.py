@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from robotstack.core.errors import RobotstackError
 from robotstack.core.features import IMAGES
+from robotstack.core.messages import RobotstackError
 from robotstack.core.process import physical_memory
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import ENCODED

@@ -6,8 +6,7 @@ import pytest
 import torch
 
 import robotstack as rs
-from robotstack.core.controller import Replay
-from robotstack.core.loop import every
+from robotstack.core.loop import Replay, every
 from robotstack.core.seeds import SELECTION_SEED
 from robotstack.evaluation.statistics import Score
 from robotstack.methods.drqv2.learner import DrqLearner
