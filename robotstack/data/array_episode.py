@@ -1,8 +1,7 @@
 """This module holds an episode in memory: one that was edited or rendered anew, on its way into a file."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +38,7 @@ class ArrayEpisode(Episode):
         self.columns.setdefault("qpos", np.empty((len(self), 0)))
         self.joint_names, self.action_names, self.rate_hz = spec.joint_names, spec.action_names, spec.rate_hz
         self.image_sizes = {name: view.size for name, view in self.views.items()}
-        framed = dataclasses.replace(spec, cameras=spec.cameras | self.image_sizes)
-        self.info = dataclasses.replace(self.info, spec=framed)
+        self.info = replace(self.info, spec=replace(spec, cameras=spec.cameras | self.image_sizes))
 
     def __len__(self) -> int:
         return len(self.columns["action"])

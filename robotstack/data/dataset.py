@@ -1,8 +1,8 @@
 """A dataset is episodes that agree: a folder of ours, or another tool's files, read in place."""
 
-import dataclasses
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
@@ -53,7 +53,7 @@ class Dataset(Sequence[Episode]):
         self.joint_names = first.joint_names
         self.action_names = first.action_names
         self.rate_hz = first.rate_hz
-        self.spec: RobotSpec | None = first.info.spec and dataclasses.replace(
+        self.spec: RobotSpec | None = first.info.spec and replace(
             first.info.spec, gripper_action=stated, device_units=units
         )
         """The spec of the first episode that names a robot. ALOHA's own files have none."""
@@ -61,10 +61,8 @@ class Dataset(Sequence[Episode]):
         """The scene of that same episode."""
         kinds = {episode.gripper_action for episode in episodes} - {None}
         self.gripper_action = stated or min(filter(None, kinds), default=None)
-        actions = dataclasses.replace(
-            first.signature.actions, gripper_action=self.gripper_action, device_units=units
-        )
-        self.signature: Signature = dataclasses.replace(first.signature, owner="the data", actions=actions)
+        actions = replace(first.signature.actions, gripper_action=self.gripper_action, device_units=units)
+        self.signature: Signature = replace(first.signature, owner="the data", actions=actions)
         self._mixed_grippers = len(kinds) > 1 and (
             f"Some episodes have gripper_action = {stated!r}, and those of ALOHA's own "
             "recorder use 'horn', so one action opens the grippers differently in each. Train on them apart, "

@@ -248,8 +248,7 @@ class MappedEpisode(Episode):
         environment = raw.value("env_args.env_name|env_info.env_id") or "unnamed"
         robot = (self.resolved.preset.robot or UNKNOWN_ROBOT).format(environment)
         gripper_action = mapping.gripper_action or raw.value("gripper_action")
-        if not isinstance(gripper_action, str):
-            gripper_action = None
+        gripper_action = gripper_action if isinstance(gripper_action, str) else None
         device_units = self._device_units() if self.from_driver else None
         if self._absolute and robot == UNKNOWN_ROBOT and not gripper_action and not device_units:
             return info  # a spec would add nothing to what the rows say

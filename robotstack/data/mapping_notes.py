@@ -85,14 +85,13 @@ def _arm_order(raw: RawEpisode, episode: MappedEpisode) -> Iterator[str]:
     names = episode.joint_names
     if episode.resolved.given.joint_names or raw.exported_info or not names:
         return
+    stored = {name for own in raw.column_names.values() for name in units.bare(own)}
     if names == joint_names(("right", "left")):
         yield (
             "The files name the right arm first, and those names are kept. openpi's converter writes "
             "them over ALOHA's data, whose left arm comes first. See --joint-names and --action-names."
         )
-    elif names[-1].endswith("_gripper") and not any(
-        names[-1] in units.bare(own) for own in raw.column_names.values()
-    ):
+    elif names[-1].endswith("_gripper") and names[-1] not in stored:
         order = "the left arm first, then the right, each" if names == joint_names() else "each arm"
         yield f"The joints are named as ALOHA's: {order} with 6 and a gripper (--joint-names)."
 

@@ -61,9 +61,8 @@ class NativeEpisode(Episode):
         self._require_columns()
         self._frames = {camera: _Frames(file, camera, len(self)) for camera in cameras}
         self.image_sizes = {camera: frames.size for camera, frames in self._frames.items()}
-        self._final = {
-            name: StoredArray(file, f"final/{name}") for name in OBSERVED if f"final/{name}" in file
-        }
+        observed = [name for name in OBSERVED if f"final/{name}" in file]
+        self._final = {name: StoredArray(file, f"final/{name}") for name in observed}
         for name, array in self._final.items():
             if "qpos" not in self._final or array.shape != (1, *self._columns[name].shape[1:]):
                 raise ValueError("the final observation does not match the rows")

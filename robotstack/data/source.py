@@ -25,7 +25,7 @@ from robotstack.data.formats.mapping import (
     stored_mapping,
 )
 from robotstack.data.formats.raw import Opener, RawEpisode, Table, UnreadableEpisode, natural_order
-from robotstack.data.formats.resolving import resolve, with_sidecar
+from robotstack.data.formats.resolving import resolve
 from robotstack.data.mapped_episode import MappedEpisode
 from robotstack.data.mapping_notes import assumptions, contradictions, left_out, listing
 from robotstack.data.native import FORMAT, NativeEpisode
@@ -145,7 +145,8 @@ class Source:
     def _mapped(self, raw: RawEpisode, rows: range | None = None) -> Episode:
         first = self.first_mapped
         resolved = resolve(raw, self.given, first.resolved if first else None, self.path)
-        raw = with_sidecar(raw, resolved.preset)
+        if resolved.preset.sidecar:
+            raw = raw.with_sidecar(resolved.preset.sidecar)
         episode = MappedEpisode(raw, resolved, rows)
         if self.first_mapped is None:
             self.first_mapped = episode

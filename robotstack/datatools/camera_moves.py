@@ -25,9 +25,9 @@ def camera_moves(episodes: Sequence[Episode]) -> dict[str, list[Move]]:
     moves = {}
     sample = [episodes[position] for position in _evenly_spaced(len(episodes), _REFERENCE_EPISODES)]
     for camera, size in episodes[0].image_sizes.items():
-        clips = [
-            _images(episode, camera, _REFERENCE_FRAMES) for episode in sample if min(size) >= _LEAST_SIDE
-        ]
+        if min(size) < _LEAST_SIDE:
+            continue
+        clips = [_images(episode, camera, _REFERENCE_FRAMES) for episode in sample]
         images = [torch.stack(list(clip.values())) for clip in clips if len(clip) > 1]
         if images and steady_share(images) >= STEADY_SHARE:
             # A median has neither the objects, which move, nor the view of a minority of the episodes.

@@ -1,9 +1,8 @@
 """This module converts a dataset from any format that we read to any that we write, an episode at a time."""
 
-import dataclasses
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -192,7 +191,7 @@ class _Job:
                 episode = rerendered(episode, RenderConfig(frame_every=1), self.robots, stack)
                 self.notes["Only some rows had frames, so all were rendered again."] = None
             if task := self.source.given.task:
-                episode.info = dataclasses.replace(episode.info, task=task)
+                episode.info = replace(episode.info, task=task)
             writer.write(number, episode)
         self.notes.update(dict.fromkeys(writer.losses(episode)))
 

@@ -1,7 +1,6 @@
 """This module edits an episode on its way through `data convert`: its cameras, size, rate and robot."""
 
-import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated
 
@@ -44,7 +43,7 @@ class Edit(Bounded):
         if self.resample:
             rows, columns = _resampled(episode, columns, self.resample)
             steps = max(1, round(spec.episode_steps * self.resample / spec.rate_hz))
-            spec = dataclasses.replace(spec, rate_hz=self.resample, episode_steps=steps)
+            spec = replace(spec, rate_hz=self.resample, episode_steps=steps)
         cameras = self._cameras(episode)
         sizes = {new: self.image_size or episode.image_size(old) for new, old in cameras.items()}
 
@@ -52,27 +51,27 @@ class Edit(Bounded):
             return _resized(episode.image(cameras[camera], int(rows[row])), sizes[camera])
 
         views = {camera: FrameReader(size, partial(frame, camera)) for camera, size in sizes.items()}
-        spec = dataclasses.replace(spec, default_cameras=tuple(views))
+        spec = replace(spec, default_cameras=tuple(views))
         info = episode.info
         if self.robot:
             _require_fit(spec, self.robot, rate_is_known)
             self.robot.check_cameras(views)
             columns.pop("state", None)  # it is laid out otherwise than ours
             columns["qpos"] = columns["qpos"][:, : len(self.robot.joint_names)]
-            spec = dataclasses.replace(self.robot, quality="full")  # as other tools render
+            spec = replace(self.robot, quality="full")  # as other tools render
         if self.forget_robot:
-            spec = dataclasses.replace(spec, name=UNKNOWN_ROBOT, protocol=None)
-            info = dataclasses.replace(info, scene=None)
+            spec = replace(spec, name=UNKNOWN_ROBOT, protocol=None)
+            info = replace(info, scene=None)
 
         def last() -> Observation | None:
             if self.resample or (final := episode.final) is None:
                 return None
             seen = {new: final.images[old] for new, old in cameras.items() if old in final.images}
             images = {name: _resized(image, sizes[name]) for name, image in seen.items()}
-            return dataclasses.replace(final, images=images, image_times={})
+            return replace(final, images=images, image_times={})
 
         framed = np.flatnonzero(np.isin(rows, episode.frame_rows))
-        return ArrayEpisode(episode.path, dataclasses.replace(info, spec=spec), columns, views, framed, last)
+        return ArrayEpisode(episode.path, replace(info, spec=spec), columns, views, framed, last)
 
     def _renamed(self, spec: RobotSpec) -> RobotSpec:
         names = {}
@@ -81,7 +80,7 @@ class Edit(Bounded):
             if given and not len(set(given)) == len(given) == width:
                 raise RobotstackError(f"--{kind.replace('_', '-')} must give {width} different names.")
             names[kind] = given or getattr(spec, kind)
-        return dataclasses.replace(spec, **names)
+        return replace(spec, **names)
 
     def _cameras(self, episode: Episode) -> dict[str, str]:
         """Return the old name of each camera that is kept, by its new one."""
@@ -119,14 +118,11 @@ def _resampled(
     step = episode.rate_hz / rate_hz
     positions = np.arange(int((len(episode) - 1) / step + 1e-9) + 1) * step
     nearest, old = np.rint(positions).astype(int), np.arange(len(episode))
-
-    def interpolated(values: np.ndarray) -> np.ndarray:
-        return np.apply_along_axis(lambda column: np.interp(positions, old, column), 0, values)
-
-    return nearest, {
-        name: interpolated(values) if name in _CONTINUOUS and values.size else values[nearest]
-        for name, values in columns.items()
-    }
+    resampled = {name: values[nearest] for name, values in columns.items()}
+    for name, values in columns.items():
+        if name in _CONTINUOUS and values.size:
+            resampled[name] = np.apply_along_axis(partial(np.interp, positions, old), 0, values)
+    return nearest, resampled
 
 
 def _require_fit(found: RobotSpec, robot: RobotSpec, compare_rates: bool) -> None:
@@ -137,7 +133,7 @@ def _require_fit(found: RobotSpec, robot: RobotSpec, compare_rates: bool) -> Non
         observed_features(joints, {}),
         ActionSpace(found.action_names, rate_hz=found.rate_hz if compare_rates else None),
     )
-    needed = dataclasses.replace(robot.signature, features=observed_features(robot.joint_names, {}))
+    needed = replace(robot.signature, features=observed_features(robot.joint_names, {}))
     reasons = [each.reason for each in mismatches(needed, data) if not each.aspect.endswith("_names")]
     if found.name.startswith("d4rl/"):
         reasons = ["D4RL's actions have a scale of their own"]

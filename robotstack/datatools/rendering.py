@@ -1,9 +1,8 @@
 """This module renders simulated episodes again from their states. Workers load it, so it needs no torch."""
 
-import dataclasses
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -54,8 +53,8 @@ def rerendered(episode: Episode, config: RenderConfig, robots: EnvCache, stack: 
             f"{episode.path} holds no simulator's states, so frames cannot be rendered for it. "
             "Only robotstack's simulated episodes and robomimic's have them."
         )
-    scene = EnvConfig.of(spec.name, **episode.info.scene | config.options)
-    robot = robots[scene]
+    env_config = EnvConfig.of(spec.name, **episode.info.scene | config.options)
+    robot = robots[env_config]
     robot.reset(episode.info.seed or 0)  # some shifts draw from the seed, which a snapshot does not hold
     robot.spec.check_cameras(cameras := config.cameras or episode.cameras or spec.default_cameras)
 
@@ -67,13 +66,13 @@ def rerendered(episode: Episode, config: RenderConfig, robots: EnvCache, stack: 
         if (final := episode.final) is None or final.snapshot is None:
             return None
         seen = see(final.snapshot, cameras)
-        return dataclasses.replace(final, images=seen.images, image_times=seen.image_times)
+        return replace(final, images=seen.images, image_times=seen.image_times)
 
     def read(camera: str, row: int) -> np.ndarray:
         return see(snapshots[row], [camera]).images[camera]
 
     today = versions("mujoco", find_task(spec.name).package)
-    info = dataclasses.replace(episode.info, spec=robot.spec, scene=scene.stored_options(), versions=today)
+    info = replace(episode.info, spec=robot.spec, scene=env_config.stored_options(), versions=today)
     views = {name: FrameReader(robot.spec.cameras[name], partial(read, name)) for name in cameras}
     return ArrayEpisode(episode.path, info, episode.all_columns(), views, config.rows(episode), last)
 
@@ -159,7 +158,7 @@ def render_again(
 
     def job(index: int, writer: NativeWriter | None) -> partial[None]:
         own = {"shifts": [f"{VARIED}_{seed + index}" if s == VARIED else s for s in shifts]} if shifts else {}
-        return partial(_render, path, index, dataclasses.replace(config, options=options | own), writer)
+        return partial(_render, path, index, replace(config, options=options | own), writer)
 
     def fill(stage: Path) -> None:
         pool.call(job(0, None))

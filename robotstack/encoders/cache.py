@@ -23,7 +23,7 @@ from robotstack.encoders.timm_models import PerCameraEncoder
 
 Feature = Literal["tokens", "pooled"]
 Encode = Callable[[np.ndarray], np.ndarray]
-"""From uint8 frames, batch x height x width x 3, to their float32 features."""
+"""A function from uint8 frames, batch x height x width x 3, to their float32 features."""
 
 # Grids are large, and need less precision.
 _DTYPES: dict[Feature, np.dtype] = {"tokens": np.dtype("<f2"), "pooled": np.dtype("<f4")}
@@ -37,7 +37,7 @@ class CachedFeatures:
 
     path: Path
     shape: tuple[int, ...]
-    """Of one frame's features."""
+    """The shape of one frame's features."""
     dtype: np.dtype
     frames: int
 

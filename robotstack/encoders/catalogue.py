@@ -142,9 +142,7 @@ def catalogue() -> Mapping[str, Row]:
 
 def is_pretrained(name: str) -> bool:
     """Return whether the encoder has the same weights under every seed."""
-    if name in ENCODERS:
-        return ENCODERS[name].pretrained
-    return not name.startswith(f"{SCRATCH}:")
+    return ENCODERS[name].pretrained if name in ENCODERS else not name.startswith(f"{SCRATCH}:")
 
 
 def check_encoder_name(name: str) -> None:

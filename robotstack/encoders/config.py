@@ -46,7 +46,7 @@ class Preprocessing(Bounded):
 @dataclass(frozen=True)
 class EncoderConfig(Bounded):
     name: str
-    """As the user gave it: `resnet18`, `timm:NAME`, `hf:REPO` or `scratch`."""
+    """The name as the user gave it: `resnet18`, `timm:NAME`, `hf:REPO` or `scratch`."""
     architecture: str
     """timm's name for the network, transformers' model type, or `plug-in:` and the plug-in's name."""
     preprocessing: Preprocessing = Preprocessing()

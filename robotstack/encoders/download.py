@@ -90,11 +90,8 @@ def _hub_error(repo: str, file: str, error: Exception, fix: str) -> RobotstackEr
 
 def _status(error: Exception) -> int | None:
     """Return the status of an answer that the client did not expect, and reports as if there were none."""
-    if isinstance(error, errors.LocalEntryNotFoundError) and isinstance(
-        error.__cause__, errors.HfHubHTTPError
-    ):
-        return error.__cause__.response.status_code
-    return None
+    cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else None
+    return cause.response.status_code if isinstance(cause, errors.HfHubHTTPError) else None
 
 
 def is_full_disk(error: Exception) -> bool:

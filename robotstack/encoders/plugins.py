@@ -87,10 +87,8 @@ def build_plugin_encoder(config: EncoderConfig) -> Encoder:
 def _from_factory(name: str, pretrained: bool) -> Encoder:
     entry = ENCODERS[name]
     with _blaming_plugin(name, "cannot be made", "Correct its factory, which is called with no argument."):
-        if not pretrained and "pretrained" in inspect.signature(entry.factory).parameters:
-            made = entry.factory(pretrained=False)
-        else:
-            made = entry.factory()
+        untrained = not pretrained and "pretrained" in inspect.signature(entry.factory).parameters
+        made = entry.factory(pretrained=False) if untrained else entry.factory()
         if not isinstance(made, nn.Module):
             raise TypeError(f"its factory returns a {type(made).__name__}, not an Encoder or a torch module")
         if not isinstance(made, Encoder):

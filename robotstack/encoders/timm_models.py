@@ -18,7 +18,7 @@ from robotstack.encoders.config import EncoderConfig
 from robotstack.encoders.cpu_kernels import pack_layers
 
 SEPARATOR = ","
-"""Between a PerCameraEncoder's architectures, in the config's `architecture`."""
+"""The text between a PerCameraEncoder's architectures, in the config's `architecture`."""
 MAX_BACKBONES = 16
 
 

@@ -20,7 +20,7 @@ from robotstack.encoders.weights import read_tensors
 from robotstack.probes.config import NotApplicable
 
 Classifier = Callable[[Tensor], Tensor]
-"""From uint8 frames to logits, batch x 1000."""
+"""A function from uint8 frames to logits, batch x 1000."""
 
 CLASSES = 1000
 _META = "https://dl.fbaipublicfiles.com"

@@ -65,23 +65,23 @@ def _voc(config: JaccardProbe) -> Iterator[MaskedFrame]:
 
 
 def _rendered(config: JaccardProbe, task: str) -> Iterator[MaskedFrame]:
-    scene = EnvConfig.of(task, protocol=config.protocol, image_size=(SIDE, SIDE))
+    env_config = EnvConfig.of(task, protocol=config.protocol, image_size=(SIDE, SIDE))
     count = config.images or _SCENE_IMAGES
     with Pool(1) as pool:
         for seed, first in enumerate(range(0, count, _PER_EPISODE), EVALUATION_SEED):
-            yield from pool.call(partial(_render, scene, seed, config, min(_PER_EPISODE, count - first)))
+            yield from pool.call(partial(_render, env_config, seed, config, min(_PER_EPISODE, count - first)))
 
 
 def _render(
-    scene: EnvConfig, seed: int, config: JaccardProbe, count: int, robots: EnvCache, request: Request
+    env_config: EnvConfig, seed: int, config: JaccardProbe, count: int, robots: EnvCache, _: Request
 ) -> list[MaskedFrame]:
     """Render evenly spaced timesteps of one episode, through the cameras in turn. A worker runs it."""
-    robot = robots[scene]
+    robot = robots[env_config]
     spec, found = robot.spec, list[MaskedFrame]()
     cameras = config.cameras or spec.default_cameras
     shape = (spec.episode_steps, len(spec.action_names))
     actions = np.random.default_rng(seed).uniform(spec.action_low, spec.action_high, shape)
-    controller = robot.expert() if find_task(scene.task).has_expert else Replay(actions)
+    controller = robot.expert() if find_task(env_config.task).has_expert else Replay(actions)
     for transition in run_episode(robot, controller, seed=seed):
         if transition.index >= len(found) * spec.episode_steps / count:
             camera = cameras[(seed + len(found)) % len(cameras)]

@@ -14,15 +14,8 @@ import h5py
 import numpy as np
 
 from robotstack.core.messages import RobotstackError
-from robotstack.data.formats.raw import (
-    Opener,
-    RawEpisode,
-    UnreadableEpisode,
-    damage_reported,
-    flattened,
-    matching,
-    natural_order,
-)
+from robotstack.data.formats import raw
+from robotstack.data.formats.raw import Opener, RawEpisode, UnreadableEpisode, damage_reported
 
 SUFFIXES = (".hdf5", ".h5", ".hdf")
 MAX_READ_BYTES = 512_000_000
@@ -92,8 +85,8 @@ def list_groups(path: Path, pattern: str | None) -> tuple[dict[str, Opener], lis
         for _ in range(wanted.count("/") + 1 if pattern else 2):
             level = [child for group in level for child in group.values() if isinstance(child, h5py.Group)]
             names = [group.name.lstrip("/") for group in level]
-            found = matching(wanted, names) if pattern else filter(_EPISODE_GROUP.fullmatch, names)
-            if groups := sorted(found, key=natural_order):
+            found = raw.matching(wanted, names) if pattern else filter(_EPISODE_GROUP.fullmatch, names)
+            if groups := sorted(found, key=raw.natural_order):
                 break
         if pattern and not groups:
             raise RobotstackError(
@@ -131,7 +124,7 @@ def raw_episode(path: Path, file: h5py.File, group: str = "") -> RawEpisode:
             with suppress(OSError, TypeError):  # of a type that h5py cannot read
                 attributes[key] = own[key]
     detach = cache(lambda dataset: StoredArray(file, dataset.name.lstrip("/"), numeric=False))
-    return RawEpisode(path, group, arrays, flattened(attributes), detach=detach)
+    return RawEpisode(path, group, arrays, raw.flattened(attributes), detach=detach)
 
 
 class StoredArray:

@@ -1,8 +1,7 @@
 """A mapping says which of a file's arrays are the action, joints and cameras, and how to read them."""
 
-import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -91,7 +90,7 @@ class DatasetMapping(MappingOptions):
 
     def __or__(self, other: "DatasetMapping") -> "DatasetMapping":
         """Return the settings of both, and the right one's where they differ."""
-        return dataclasses.replace(self, **other.settings())
+        return replace(self, **other.settings())
 
 
 MappingLike = DatasetMapping | Mapping[str, Any] | Path | str | None

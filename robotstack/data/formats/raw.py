@@ -6,12 +6,13 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from robotstack.core.files import MAX_JSON_BYTES
 from robotstack.core.messages import RobotstackError
 
 Array = Any
@@ -85,6 +86,15 @@ class RawEpisode:
     @property
     def label(self) -> str:
         return f"{self.path} ({self.part})" if self.part else str(self.path)
+
+    def with_sidecar(self, pattern: str) -> "RawEpisode":
+        path = self.path.absolute().parent / pattern.format(self.path.stem)
+        if not path.is_file() or path.stat().st_size > MAX_JSON_BYTES:
+            return self
+        with damage_reported(path):
+            content = json.loads(path.read_text(encoding="utf-8-sig"))
+        attributes = flattened(content) if isinstance(content, dict) else {"task": content}
+        return replace(self, attributes=attributes | self.attributes, sidecar=path)
 
     def find(self, pattern: str) -> dict[str, str]:
         """Return the arrays that match, each with the text that `*` stood for. `a|b` falls back on `b`."""

@@ -3,33 +3,23 @@
 For a layout that no preset knows, it lists what the file holds, guesses, and gives the command that reads it.
 """
 
-import json
 import math
 import re
 import shlex
 from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from robotstack.core.files import MAX_JSON_BYTES
 from robotstack.core.messages import unknown_name
 from robotstack.data.formats import presets, units
 from robotstack.data.formats.mapping import ARRAY_FIELDS, COLUMN_FIELDS, DatasetMapping, mapping_path
 from robotstack.data.formats.presets import CUSTOM, PRESETS, Preset
-from robotstack.data.formats.raw import (
-    RawEpisode,
-    Table,
-    UnreadableEpisode,
-    damage_reported,
-    flattened,
-    is_encoded,
-    is_table,
-)
+from robotstack.data.formats.raw import RawEpisode, Table, UnreadableEpisode, is_encoded, is_table
 
 FALLBACK = DatasetMapping(colours="rgb", units="other", rate=30.0)
 """The settings for looking at a source whose files and preset leave them open."""
@@ -61,18 +51,6 @@ class Resolved:
     """The settings that are only `FALLBACK`'s."""
     opencv: bool
     """Whether encoded frames have red and blue swapped, and raw ones do not."""
-
-
-def with_sidecar(raw: RawEpisode, preset: Preset) -> RawEpisode:
-    if not preset.sidecar:
-        return raw
-    path = raw.path.absolute().parent / preset.sidecar.format(raw.path.stem)
-    if not path.is_file() or path.stat().st_size > MAX_JSON_BYTES:
-        return raw
-    with damage_reported(path):
-        content = json.loads(path.read_text(encoding="utf-8-sig"))
-    attributes = flattened(content) if isinstance(content, dict) else {"task": content}
-    return replace(raw, attributes=attributes | raw.attributes, sidecar=path)
 
 
 def resolve(raw: RawEpisode, given: DatasetMapping, first: Resolved | None, source: Path) -> Resolved:
@@ -182,9 +160,8 @@ def _contents(raw: RawEpisode) -> str:
 
 
 def _advice(raw: RawEpisode, source: Path) -> str:
-    opening = (
-        f"{raw.label} is intact, but robotstack does not know which array is its action. {_contents(raw)}"
-    )
+    problem = f"{raw.label} is intact, but robotstack does not know which array is its action."
+    opening = f"{problem} {_contents(raw)}"
     candidates = _tables(raw)
     named = [key for key in candidates if _ACTION.search(key)]
     if not (action := _pick(named) or candidates[:1]):

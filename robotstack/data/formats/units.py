@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Literal
 
 import numpy as np
@@ -83,9 +84,7 @@ def device_readings(
 ) -> dict[str, Readings]:
     """Return the readings of each column that changes. `stored_names` are those in the file."""
     joints = {"degrees": DEGREES, "normalised": NORMALISED}.get(units or "")
-    found = {
-        name: joints for name, angle in zip(names, angles(names, others), strict=True) if angle and joints
-    }
+    found = dict.fromkeys(compress(names, angles(names, others)), joints) if joints else {}
     usual = {arm[-1] for arm in so_arms(names) or so_arms(stored_names)}
     for number, name in enumerate(names):
         if number in usual or _GRIPPER.search(name):
