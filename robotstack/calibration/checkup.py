@@ -28,9 +28,7 @@ _MAX_RETRIES = 3  # in so many reads. A sound bus needs none.
 _BEYOND_LIMIT = 0.3  # radians, past which the driver gives a joint no torque
 _HEADROOM = 10  # degrees Celsius below a motor's limit
 _STREAM_SECONDS = 2.0
-_RATE_SHARE = 0.9
 _DARKEST, _BRIGHTEST = 15, 230
-_BLANK = 5  # grey levels of spread, which a sensor's noise alone can give
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,7 @@ def follower_angles(rig: RigConfig) -> np.ndarray:
 
 
 def is_blank(image: np.ndarray) -> bool:
-    return bool(image.std((0, 1)).max() < _BLANK)
+    return bool(image.std((0, 1)).max() < 5)  # grey levels, which a sensor's noise alone can give
 
 
 def _angles(arm: ArmConfig, tables: dict[int, reg.Table]) -> np.ndarray:
@@ -159,7 +157,7 @@ def _cameras(rig: RigConfig, clock: SystemClock) -> Iterator[Finding]:
         images = [camera.ring.latest().image.copy() for camera in opened]
     for camera, rate, image in zip(opened, rates, images, strict=True):
         yield _finding(
-            rate >= _RATE_SHARE * camera.config.fps,
+            rate >= 0.9 * camera.config.fps,
             f"Camera {camera.name} ({camera.description}): {rate:.1f} of {camera.config.fps} fps.",
             "Plug it straight into a USB 3 port, or lower its size or fps.",
         )

@@ -90,9 +90,8 @@ def _travel(
             ask_scene(config.scene, command="push_gripper", arm=name, to=end)
         else:
             wait(f"Push the {which}'s gripper fully {end} by hand, and press Enter.")
-        ends.append(
-            {arm: round(float(np.median([horn() for _ in range(5)])), 4) for arm, horn in horns.items()}
-        )
+        medians = {arm: np.median([horn() for _ in range(5)]) for arm, horn in horns.items()}
+        ends.append({arm: round(float(angle), 4) for arm, angle in medians.items()})
     closed, opened = ends
     pushed = [arm for arm in horns if abs(opened[arm] - closed[arm]) >= MIN_GRIPPER_TRAVEL]
     if pushed and name not in pushed:

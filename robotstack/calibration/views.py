@@ -67,9 +67,8 @@ def compare_views(path: Path, config: RigConfig) -> ViewComparison:
         for change in view_warnings({name: views[name]}, stored, _SOURCE):
             if unmoved or (parked and not on_arm):
                 hint = "" if unmoved else " If it moves with an arm, give it on_arm = true in the rig file."
-                faults.append(
-                    f"{change} Put it right, or keep its view with `robotstack rig calibrate`.{hint}"
-                )
+                fix = "Put it right, or keep its view with `robotstack rig calibrate`."
+                faults.append(f"{change} {fix}{hint}")
             else:
                 undecided.append(name)
     return ViewComparison(faults, undecided, bool(parked))

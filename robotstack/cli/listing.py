@@ -59,9 +59,8 @@ def list_encoders_command(json: bool = False) -> None:
             rows.append({**row, "size": None if json else "-", "papers": [], "licence": "-"})
     print_listing(rows, ["name", "title", "size", "papers", "checked", "licence"], json)
     if not json:
-        print(
-            "\nCHECKED: `weights` if the real file's features match a reference, `layout` if only a made-up"
-        )
+        print()
+        print("CHECKED: `weights` if the real file's features match a reference, `layout` if only a made-up")
         print("file of the same layout has been loaded. `robotstack encoder check NAME` checks the real one.")
 
 

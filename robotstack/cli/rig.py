@@ -60,11 +60,9 @@ def rig_check_command(robot: Path) -> None:
     if not views.undecided:
         print("The rig is ready.")
         return
-    advice = (
-        "`robotstack deploy` compares them with a policy's own, at the start pose."
-        if views.parked
-        else "Run `robotstack rig park`, and check again."
-    )
+    advice = "Run `robotstack rig park`, and check again."
+    if views.parked:
+        advice = "`robotstack deploy` compares them with a policy's own, at the start pose."
     print(
         f"No fault was found, but the views of {', '.join(views.undecided)} could not be compared with the "
         f"calibration's, since the arms stand elsewhere. {advice}"

@@ -148,6 +148,17 @@ def _merged(base: Any, change: Any) -> Any:
     return change
 
 
+def _check_named_table(kind: Any, values: Any, name: str) -> None:
+    """Say which of several like tables, such as a rig's arms, is refused. It does not know its own name."""
+    if is_dataclass(kind):
+        try:
+            _adapter(typing.cast(Any, kind)).validate_python(values)
+        except pydantic.ValidationError:
+            pass  # `from_plain` reports these, which carry their whole key
+        except RobotstackError as error:
+            raise RobotstackError(f"{name}: {error}") from error
+
+
 def _refuse_unknown_keys(kind: Any, values: Any, prefix: str) -> None:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if isinstance(kind, type) and is_dataclass(kind) and isinstance(values, Mapping):
@@ -160,6 +171,7 @@ def _refuse_unknown_keys(kind: Any, values: Any, prefix: str) -> None:
     elif origin is dict and isinstance(values, Mapping):
         for key, value in values.items():
             _refuse_unknown_keys(arguments[1], value, f"{prefix}{key}.")
+            _check_named_table(arguments[1], value, f"{prefix}{key}")
     elif origin in (tuple, list) and isinstance(values, list):
         for value in values:
             _refuse_unknown_keys(arguments[0], value, prefix)

@@ -109,8 +109,7 @@ class Cameras:
 def _capture(parent: Connection, config: CameraConfig, clock: Clock, handle: RingHandle) -> None:
     yield_to_control_loop(clock)
     ring = FrameRing(handle)
-    source = resolve_name(_SOURCES[config.kind])(config, clock)
-    with closing(source):
+    with closing(resolve_name(_SOURCES[config.kind])(config, clock)) as source:
         opened, last = clock.now(), -float("inf")
         while not parent.poll():  # the parent only ever hangs up
             frame = source.read()

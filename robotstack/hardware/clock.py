@@ -16,8 +16,6 @@ from robotstack.hardware.config import RigConfig
 _HORIZON, _STOPPED_FOR = range(2)
 FILE_BYTES = 16
 _ABANDONED_AFTER = 20.0  # real seconds past the horizon; time then runs on, so that every timeout ends
-_NICENESS = 10
-_POLL = 0.001  # real seconds
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ class LockstepClock(SystemClock):
     def sleep(self, seconds: float) -> None:
         until = self.now() + seconds
         while seconds > 0:
-            time.sleep(max(seconds / self.speed, _POLL))
+            time.sleep(max(seconds / self.speed, 0.001))
             seconds = until - self.now()
 
     def allow(self, seconds: float, latest: float = float("inf")) -> None:
@@ -67,15 +65,13 @@ class LockstepClock(SystemClock):
 
 
 def rig_clock(rig: RigConfig) -> SystemClock:
-    if rig.clock_file:
-        return LockstepClock(rig.clock_speed, rig.clock_file)
-    return SystemClock(rig.clock_speed)
+    return LockstepClock(rig.clock_speed, rig.clock_file) if rig.clock_file else SystemClock(rig.clock_speed)
 
 
 def yield_to_control_loop(clock: Clock) -> None:
     """Lower this process's priority, but not on a lockstep clock, which is meant for a busy machine."""
     if not isinstance(clock, LockstepClock):
-        niceness = os.nice(0) + _NICENESS
+        niceness = os.nice(0) + 10
         for thread in Path("/proc/self/task").iterdir():  # on Linux each thread has a priority of its own
             with suppress(ProcessLookupError):  # it has ended meanwhile
                 os.setpriority(os.PRIO_PROCESS, int(thread.name), niceness)

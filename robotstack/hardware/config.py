@@ -233,16 +233,11 @@ def _check_arm(name: str, arm: ArmConfig, rig: RigConfig) -> None:
             "Remove that line."
         )
     if rig.gripper_action == "trossen" and arm.model == "vx300s":
-        raise RobotstackError(
-            f'gripper_action = "trossen" is for aloha_vx300s followers, and {name} is not one.'
-        )
-    poses = {
-        "start": rig.start,
-        f"arms.{name}.rest": arm.rest_pose,
-        f"arms.{name}.rest_via": arm.rest_via or (),
-    }
+        raise RobotstackError(f'gripper_action = "trossen" is for aloha_vx300s followers; {name} is not one.')
+    poses = {"start": rig.start, f"arms.{name}.rest": arm.rest_pose, f"arms.{name}.rest_via": arm.rest_via}
+    low, high = arm.hardware.low, arm.hardware.high
     for key, pose in poses.items():
-        for joint, angle, *bounds in zip(ARM_JOINTS, pose, arm.hardware.low, arm.hardware.high, strict=False):
+        for joint, angle, *bounds in zip(ARM_JOINTS, pose or (), low, high, strict=False):
             require_between(*bounds, **{f"The {joint} in {key}": angle})
     if name not in rig.calibration.grippers:
         raise RobotstackError(
@@ -275,9 +270,7 @@ def _check_camera(name: str, camera: CameraConfig) -> None:
         raise RobotstackError(f"Remove cameras.{name}.focus: only a webcam's can be changed.")
     live = camera.kind == "webcam" or (camera.kind == "realsense" and camera.serial)
     if not live and (camera.exposure_ms or camera.white_balance):
-        raise RobotstackError(
-            f"Remove exposure_ms and white_balance from cameras.{name}, which has no sensor."
-        )
+        raise RobotstackError(f"Remove exposure_ms and white_balance: cameras.{name} has no sensor.")
 
 
 def _check_layout(rig: RigConfig) -> None:

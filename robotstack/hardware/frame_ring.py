@@ -40,9 +40,8 @@ class RingHandle:
 class FrameRing:
     """Frames are numbered from 0. `FrameRing(handle)` attaches to a ring that exists."""
 
-    def __init__(self, handle: RingHandle) -> None:
-        self.handle = handle
-        self._owned: int | None = None
+    def __init__(self, handle: RingHandle, descriptor: int | None = None) -> None:
+        self.handle, self._owned = handle, descriptor
         shared = np.asarray(np.memmap(handle.path, handle.layout, "r+"))
         self._count, self._times, self._images = shared["count"], shared["times"][0], shared["images"][0]
 
@@ -51,9 +50,7 @@ class FrameRing:
         descriptor = os.memfd_create("robotstack-frames")
         handle = RingHandle(f"/proc/{os.getpid()}/fd/{descriptor}", size, slots)
         os.ftruncate(descriptor, handle.layout.itemsize)
-        ring = cls(handle)
-        ring._owned = descriptor
-        return ring
+        return cls(handle, descriptor)
 
     @property
     def count(self) -> int:

@@ -66,15 +66,13 @@ def _points(wrist_camera: bool) -> tuple[np.ndarray, np.ndarray, int]:
         *((capsule, end) for capsule in capsules for end in (capsule.first, capsule.second)),
     ]
     # A column for each point: its homogeneous coordinates, in its own link's four rows.
-    placing = np.array(
-        [np.kron(np.eye(7)[part.link], (x, y * (part.finger or 1), z, 1)) for part, (x, y, z) in points]
-    ).T
+    columns = [np.kron(np.eye(7)[part.link], (x, y * (part.finger or 1), z, 1)) for part, (x, y, z) in points]
     slide = np.array([part.finger for part, _ in points], dtype=float)  # along the hand's y
-    return placing, slide, 8 * len(boxes)
+    return np.array(columns).T, slide, 8 * len(boxes)
 
 
 @cache
-def _pairs(our_count: int, their_count: int) -> tuple[np.ndarray, np.ndarray]:
+def _pairs(our_count: int, their_count: int) -> np.ndarray:
     """Fingers may touch the other gripper, as in a handover. Everything else keeps its distance."""
     pairs = []
     for i, j in product(range(our_count), range(their_count)):
@@ -82,8 +80,7 @@ def _pairs(our_count: int, their_count: int) -> tuple[np.ndarray, np.ndarray]:
         grippers = ours.link == theirs.link == HAND and _CAMERA_CAPSULE not in (ours, theirs)
         if not (grippers and (ours.finger or theirs.finger)):
             pairs.append((i, j))
-    first, second = np.array(pairs).T
-    return first, second
+    return np.array(pairs).T
 
 
 class Shape(NamedTuple):

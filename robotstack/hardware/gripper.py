@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from robotstack.core.messages import RobotstackError
-from robotstack.core.robot import GripperRange
 from robotstack.hardware.config import RigConfig
 
 _RANGE_TOLERANCE = 0.3
@@ -41,7 +40,7 @@ class Gripper:
     def __init__(self, name: str, rig: RigConfig) -> None:
         arm = rig.arms[name]
         self._name = name
-        self.range: GripperRange = rig.calibration.grippers[name]
+        self.range = rig.calibration.grippers[name]
         self._linkage = Linkage(arm.hardware.horn, arm.hardware.rod)
         self._linear = arm.role == "leader" or rig.gripper_action != "opening"
         self._closed = self._linkage.finger(max(self.range.closed, -math.pi / 2))

@@ -92,7 +92,6 @@ _WIDOWX = ArmModel(
 # Trossen's sleep pose for the follower, (0, -2.05, 1.7, 0, -2, 0), is beyond the firmware's limits, so no
 # goal reaches it. This is the nearest that is allowed. Once released, the arm settles the rest of the way.
 _ALOHA_2_FOLLOWER_REST: Pose = (0.0, -1.85, 1.6, 0.0, -1.86, 0.0)
-_ALOHA_2_LEADER_REST: Pose = (0.0, -1.88, 1.6, 0.0, -1.6, 0.0)
 
 MODELS = {
     "vx300s": _VIPERX,
@@ -100,5 +99,5 @@ MODELS = {
     "aloha_vx300s": replace(
         _VIPERX, rest=_ALOHA_2_FOLLOWER_REST, horn=0.0275, rod=0.035, finger_travel=0.035, wrist_camera=True
     ),
-    "aloha_wx250s": replace(_WIDOWX, rest=_ALOHA_2_LEADER_REST, horn=0.02, rod=0.02),
+    "aloha_wx250s": replace(_WIDOWX, rest=(0.0, -1.88, 1.6, 0.0, -1.6, 0.0), horn=0.02, rod=0.02),
 }

@@ -12,7 +12,6 @@ from robotstack.core.messages import RobotstackError, require_extra
 from robotstack.hardware.config import CameraConfig
 from robotstack.hardware.frame_ring import Frame
 
-_WAIT_MS = 500
 _RESET_SECONDS, _BACK_WITHIN = 2.0, 20.0  # for a camera to leave the USB after a reset, and to return
 _MAX_LATENCY = 0.1
 """Seconds from exposure to arrival beyond which a camera's idea of the host's time is not believed."""
@@ -70,7 +69,7 @@ class RealSense:
 
     def read(self) -> Frame | None:
         try:
-            arrived, frames = self._pipeline.try_wait_for_frames(_WAIT_MS)
+            arrived, frames = self._pipeline.try_wait_for_frames(500)  # ms
         except RuntimeError as error:
             raise RobotstackError(f"It was unplugged ({error}). Plug it in again.") from error
         if not arrived or not (colour := frames.get_color_frame()):

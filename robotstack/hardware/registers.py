@@ -86,9 +86,7 @@ def profile_velocity(speed: float, rate_hz: float, time_based: bool) -> int:
 
     A time-based profile cannot limit a speed, so there it spreads each goal over one tick instead.
     """
-    if time_based:
-        return round(1000 / rate_hz)
-    return math.ceil(speed / VELOCITY_UNIT)
+    return round(1000 / rate_hz) if time_based else math.ceil(speed / VELOCITY_UNIT)
 
 
 def hand_pwm(speed: float) -> int:

@@ -23,8 +23,6 @@ from robotstack.hardware import ros_bridge
 PYTHON_VARIABLE = "ROBOTSTACK_ROS_PYTHON"
 SYSTEM_PYTHON = "/usr/bin/python3"
 """The Python for which Ubuntu's and Debian's ROS are built."""
-_POLL = 0.001  # seconds
-_EXIT_SECONDS = 2.0
 
 
 class Deadlines(NamedTuple):
@@ -91,7 +89,7 @@ class Bridge:
                 )
             if received_at >= after:
                 return JointState(**state, age=max(now - received_at, 0.0))
-            time.sleep(_POLL)
+            time.sleep(0.001)
 
     def publish(self, topic: str, **fields: Any) -> None:
         """Send a message without waiting."""
@@ -156,7 +154,7 @@ class Bridge:
         with suppress(OSError):
             self._channel.shutdown(socket.SHUT_RDWR)
         try:
-            self._process.wait(_EXIT_SECONDS)
+            self._process.wait(timeout=2.0)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()

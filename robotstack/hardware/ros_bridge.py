@@ -29,9 +29,6 @@ _SERVICES = {
     "reboot_motors": "Reboot",
 }
 _TOPICS = {"commands/joint_group": "JointGroupCommand", "commands/joint_single": "JointSingleCommand"}
-_QUEUE = 10  # goals, as in the node
-_POLL = 0.01  # seconds
-_GRACE = 1.0  # seconds in which to leave ROS in good order
 
 
 class _Ros1:
@@ -92,7 +89,7 @@ class _Ros2:
         self._node.create_subscription(kind, topic, callback, 1)
 
     def advertise(self, topic: str, kind: Any) -> tuple[Any, Callable[[], int]]:
-        publisher = self._node.create_publisher(kind, topic, _QUEUE)
+        publisher = self._node.create_publisher(kind, topic, 10)  # a queue as long as the node's
         return publisher, publisher.get_subscription_count
 
     def find_service(self, service: str, path: str, kind: Any, expires: float) -> None:
@@ -171,7 +168,7 @@ def _wait_for(condition: Callable[[], object], expires: float) -> None:
     while not condition():
         if time.monotonic() > expires:
             raise TimeoutError("no answer")
-        time.sleep(_POLL)
+        time.sleep(0.01)
 
 
 def _serve(channel: socket.socket, relay: _Relay) -> None:
@@ -196,7 +193,7 @@ def _end_with_parent(channel: socket.socket) -> None:
     poller = select.poll()
     poller.register(channel, select.POLLHUP)
     poller.poll()
-    time.sleep(_GRACE)
+    time.sleep(1.0)  # in which to leave ROS in good order
     os._exit(0)
 
 

@@ -9,7 +9,6 @@ from robotstack.hardware.config import CameraConfig
 from robotstack.hardware.frame_ring import Frame
 
 _MAX_LATENCY = 0.5  # seconds
-_MANUAL_EXPOSURE = 1  # in Video4Linux's menu
 
 
 def connected(devices: Path = Path("/dev")) -> list[Path]:
@@ -20,9 +19,8 @@ def connected(devices: Path = Path("/dev")) -> list[Path]:
     by_id = sorted(devices.glob("v4l/by-id/*-video-index0"))
     by_port = sorted(devices.glob("v4l/by-path/*-usb*-video-index0"))
     realsenses = {link.resolve().name for link in by_id if "RealSense" in link.name}
-    for label in devices.parent.glob("sys/class/video4linux/*/name"):
-        if "RealSense" in label.read_text():
-            realsenses.add(label.parent.name)
+    labels = devices.parent.glob("sys/class/video4linux/*/name")
+    realsenses |= {label.parent.name for label in labels if "RealSense" in label.read_text()}
     found: dict[Path, Path] = {}
     for link in [*sorted(devices.glob("CAM_*")), *by_port, *by_id]:
         if link.resolve().name not in realsenses:
@@ -44,9 +42,8 @@ class Webcam:
             )
         cv2.setNumThreads(1)
         # Any other backend would open a camera too, and ignore its settings.
-        self._capture = cv2.VideoCapture(
-            device, cv2.CAP_V4L2 if Path(device).is_char_device() else cv2.CAP_ANY
-        )
+        backend = cv2.CAP_V4L2 if Path(device).is_char_device() else cv2.CAP_ANY
+        self._capture = cv2.VideoCapture(device, backend)
         if not self._capture.isOpened():
             raise RobotstackError(
                 f"{device} does not open as a camera. Close programs that use it, and join the group video."
@@ -56,7 +53,7 @@ class Webcam:
         self._capture.set(cv2.CAP_PROP_FPS, config.fps)
         self._capture.set(cv2.CAP_PROP_AUTOFOCUS, 0)  # a camera with a fixed focus refuses this
         if config.exposure_ms is not None:
-            self._set("exposure_ms", cv2.CAP_PROP_AUTO_EXPOSURE, _MANUAL_EXPOSURE)
+            self._set("exposure_ms", cv2.CAP_PROP_AUTO_EXPOSURE, 1)  # manual, in Video4Linux's menu
             self._set("exposure_ms", cv2.CAP_PROP_EXPOSURE, round(config.exposure_ms * 10))  # in 100 us
         if config.white_balance is not None:
             self._set("white_balance", cv2.CAP_PROP_AUTO_WB, 0)
@@ -80,9 +77,8 @@ class Webcam:
 
     def _set(self, key: str, control: int, value: int) -> None:
         """Video4Linux clamps a value without saying so, hence it is read back."""
-        if not self._capture.set(control, value) or not math.isclose(
-            self._capture.get(control), value, rel_tol=0.1
-        ):
+        accepted = self._capture.set(control, value)
+        if not accepted or not math.isclose(self._capture.get(control), value, rel_tol=0.1):
             self.close()
             raise RobotstackError(
                 f"It does not take this {key}. Correct or remove that line in the rig file; "

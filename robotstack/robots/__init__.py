@@ -62,9 +62,8 @@ def make_robot(
     given = {name: value for name, value in options.items() if value}
     if is_rig_file(robot):
         if given:
-            raise RobotstackError(
-                f"{robot} is a rig, and only a simulator takes {', '.join(given)}. Leave that out."
-            )
+            names = ", ".join(given)
+            raise RobotstackError(f"{robot} is a rig, and only a simulator takes {names}. Leave that out.")
         path = Path(robot).expanduser()
         return _open_registered(_driver(path), SimOptions(), path)
     load_triton_first()
@@ -133,9 +132,7 @@ def register_robot(name: str, factory: Factory | str) -> None:
     whose `driver` is `name`, and is given that file's path.
     """
     if not isinstance(factory, str) and not callable(factory):
-        raise RobotstackError(
-            f"The factory of {name} must be a Robot's class or a function that returns one."
-        )
+        raise RobotstackError(f"The factory of {name} must be a Robot's class or a function returning one.")
     if missing := sorted(getattr(factory, "__abstractmethods__", ())):
         raise RobotstackError(f"The robot {name} lacks {', '.join(missing)}. Add each as a method.")
     if name in TASKS:

@@ -141,9 +141,8 @@ class LeRobotArm(Robot):
         goals = dict(zip(self._keys, (requested / self._scale + self._zero).tolist(), strict=True))
         sent = goals | _call(self._device, "send_action", dict(goals))
         # What passed unchanged is returned exactly, rather than through the units and back.
-        return Step(
-            np.where([sent[key] == goals[key] for key in self._keys], requested, self.positions(sent))
-        )
+        unchanged = [sent[key] == goals[key] for key in self._keys]
+        return Step(np.where(unchanged, requested, self.positions(sent)))
 
     def close(self) -> None:
         self._stack.close()
@@ -177,9 +176,7 @@ class LeRobotArm(Robot):
             _call(device, "connect", False)  # without calibrating, which would ask questions and move the arm
             stack.callback(_call, device, "disconnect")
             if not device.is_calibrated:
-                raise RobotstackError(
-                    f"{device.name} is not calibrated. Run `lerobot-calibrate` on it first."
-                )
+                raise RobotstackError(f"{device.name} is not calibrated. Run `lerobot-calibrate` on it.")
             self._stack.push(stack.pop_all())
 
     def _open_teleoperator(self, settings: dict[str, Any]) -> Controller:

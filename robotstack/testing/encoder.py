@@ -73,9 +73,8 @@ class EncoderContract:
         stored = safetensors.torch.save({name: t.contiguous() for name, t in encoder.state_dict().items()})
         again = build_encoder(from_plain(EncoderConfig, to_plain(encoder.config), "config"))
         again.load_state_dict(safetensors.torch.load(stored))
-        assert torch.equal(again.pooled(_images(1)), encoder.pooled(_images(1))), (
-            "Its features depend on something outside its state_dict. Make that a parameter or a buffer."
-        )
+        advice = "Its features depend on something outside its state_dict. Make that a parameter or a buffer."
+        assert torch.equal(again.pooled(_images(1)), encoder.pooled(_images(1))), advice
 
     def test_refuses_frames_that_were_scaled_or_transposed(self, encoder: Encoder) -> None:
         images = _images(1)

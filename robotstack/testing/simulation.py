@@ -54,14 +54,9 @@ def trace(robot: SimRobot, actions: np.ndarray) -> Trace:
     for action in actions:
         steps.append(robot.act(action))
         seen.append(robot.observe())
-    return {
-        "qpos": [observation.qpos for observation in seen],
-        "state": [observation.state for observation in seen],
-        "snapshot": [observation.snapshot for observation in seen],
-        "time": [observation.time for observation in seen],
-        "scores": [(step.reward, step.success, step.strict_success) for step in steps],
-        "frame": frame(robot),
-    }
+    series = {name: [getattr(each, name) for each in seen] for name in ("qpos", "state", "snapshot", "time")}
+    scores = [(step.reward, step.success, step.strict_success) for step in steps]
+    return {**series, "scores": scores, "frame": frame(robot)}
 
 
 def global_state() -> dict[str, Any]:
@@ -203,10 +198,8 @@ class SimulationContract(RobotContract):
             reach = distance * min(1, model.cam_fovy[camera.fixedcamid] / 45)  # some lenses are long
             for side, colour in (1, (1, 0, 1, 1)), (-1, (0, 1, 0, 1)):
                 place, ball = eye + distance * forward + side * 0.15 * reach * up, scene.geoms[scene.ngeom]
-                size = np.full(3, 0.06 * reach)
-                mujoco.mjv_initGeom(
-                    ball, mujoco.mjtGeom.mjGEOM_SPHERE, size, place, np.eye(3).ravel(), colour
-                )
+                size, upright = np.full(3, 0.06 * reach), np.eye(3).ravel()
+                mujoco.mjv_initGeom(ball, mujoco.mjtGeom.mjGEOM_SPHERE, size, place, upright, colour)
                 ball.emission = 1
                 scene.ngeom += 1
 

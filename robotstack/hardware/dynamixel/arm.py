@@ -113,9 +113,8 @@ class DynamixelArm(Arm):
         self._bus.send(reg.GOAL_POSITION, {motor: goals[motor] for motor in chosen})
         if self.config.role == "follower":
             pwm, hand = reg.hand_pwm(self._rig.limits.speed), set(chosen) & {_WRIST_ROTATE_ID, GRIPPER_ID}
-            self._store_changes(
-                reg.GOAL_PWM, {motor: min(pwm, self._tables[motor][reg.PWM_LIMIT]) for motor in hand}
-            )
+            allowed = {motor: min(pwm, self._tables[motor][reg.PWM_LIMIT]) for motor in hand}
+            self._store_changes(reg.GOAL_PWM, allowed)
         if self.config.role == "follower" and GRIPPER_ID in chosen:
             self._store_changes(reg.GOAL_CURRENT, {GRIPPER_ID: self._tables[GRIPPER_ID][reg.CURRENT_LIMIT]})
         return np.array([reg.to_radians(goals[motor.id]) for motor in self._mains])
@@ -138,10 +137,8 @@ class DynamixelArm(Arm):
         bus.send(reg.TORQUE, dict.fromkeys(joints, 1))
 
     def _send_goal(self, goal: np.ndarray) -> None:
-        ticks = {
-            motor.id: _clip(reg.to_ticks(angle), motor.ticks)
-            for motor, angle in zip(self._mains, goal.tolist(), strict=True)
-        }
+        angles = zip(self._mains, goal.tolist(), strict=True)
+        ticks = {motor.id: _clip(reg.to_ticks(angle), motor.ticks) for motor, angle in angles}
         self._bus.send(reg.GOAL_POSITION, ticks)
 
     def _power_off(self, part: Part) -> None:
@@ -201,13 +198,11 @@ class DynamixelArm(Arm):
             elif motor.id == GRIPPER_ID:
                 goal = table[reg.GOAL_POSITION]  # its measured angle would loosen a grip
             else:
-                present = table[reg.PRESENT_POSITION]
                 if _contradicts(table, reg.GOAL_POSITION) and _contradicts(table, reg.POSITION_TRAJECTORY):
                     raise self._contradiction(motor.id, table)
                 # Taking a sagged pose for the goal would sag further. A joint further off is blocked.
-                goal = (
-                    table[reg.GOAL_POSITION] if abs(table[reg.GOAL_POSITION] - present) <= _SAG else present
-                )
+                holding = _distance(table, reg.GOAL_POSITION) <= _SAG
+                goal = table[reg.GOAL_POSITION if holding else reg.PRESENT_POSITION]
             goals[motor.id] = _clip(goal, motor.ticks)
             if abs(goals[motor.id] - goal) > _MAX_OVERSHOOT:
                 raise RobotstackError(
@@ -231,9 +226,8 @@ class DynamixelArm(Arm):
         self._tables |= bus.tables(goals)
         self._store_changes(reg.PROFILE_VELOCITY, slow)
         # A lost write would leave an old goal to head for. A goal that tracks the joint is harmless.
-        stale = [
-            motor for motor in goals if self._distance(motor, reg.GOAL_POSITION) > settings.SHADOW_TOLERANCE
-        ]
+        distances = {motor: _distance(self._tables[motor], reg.GOAL_POSITION) for motor in goals}
+        stale = [motor for motor in goals if distances[motor] > settings.SHADOW_TOLERANCE]
         self._store_changes(reg.GOAL_POSITION, {motor: goals[motor] for motor in stale})
         if in_hand:
             with suppress(FalseReading):  # the earlier goal is better than a leader without torque
@@ -261,9 +255,6 @@ class DynamixelArm(Arm):
         self._clock.sleep(min(max(beyond_limits, default=0), _MAX_OVERSHOOT) * reg.RADIANS_PER_TICK / speed)
         return goals
 
-    def _distance(self, motor: int, register: Register) -> int:
-        return abs(self._tables[motor][register] - self._tables[motor][reg.PRESENT_POSITION])
-
     def _profile_velocities(self, motors: Iterable[int], speed: float) -> dict[int, int]:
         values = {}
         for motor in motors:
@@ -290,8 +281,11 @@ def _contradicts(table: Table, setpoint: Register) -> bool:
     pwm = abs(table[reg.PRESENT_PWM])
     if pwm >= 0.9 * abs(table[reg.GOAL_PWM]) or not table[reg.P_GAIN]:
         return False
-    error = abs(table[setpoint] - table[reg.PRESENT_POSITION])
-    return error > pwm * _P_GAIN_SCALE / table[reg.P_GAIN] + _UNEXPLAINED_ERROR
+    return _distance(table, setpoint) > pwm * _P_GAIN_SCALE / table[reg.P_GAIN] + _UNEXPLAINED_ERROR
+
+
+def _distance(table: Table, setpoint: Register) -> int:
+    return abs(table[setpoint] - table[reg.PRESENT_POSITION])
 
 
 def _clip(ticks: int, limits: tuple[int, int]) -> int:

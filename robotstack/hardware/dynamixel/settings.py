@@ -47,10 +47,8 @@ def check_models(bus: Bus, arm: ArmConfig, tables: Tables) -> None:
 def modes(motor: Motor, arm: ArmConfig, limits: Limits) -> dict[Register, int]:
     """Return what other software is apt to change, and every connection puts right if nothing can fall."""
     if motor.id == GRIPPER_ID and arm.role == "follower":
-        return {
-            reg.CURRENT_LIMIT: round(limits.gripper_current / reg.CURRENT_UNIT),
-            reg.OPERATING_MODE: reg.CURRENT_BASED_POSITION_MODE,
-        }
+        current = round(limits.gripper_current / reg.CURRENT_UNIT)
+        return {reg.CURRENT_LIMIT: current, reg.OPERATING_MODE: reg.CURRENT_BASED_POSITION_MODE}
     return {reg.OPERATING_MODE: reg.POSITION_MODE}
 
 
@@ -82,13 +80,9 @@ def wrong_settings(bus: Bus, motor: int, table: Table, wanted: Mapping[Register,
 
 def shadow_gaps(bus: Bus, tables: Tables) -> dict[int, int]:
     """Return, for each shadow, the ticks by which its main motor reads higher."""
-    return {
-        motor.id: reg.shortest_turn(
-            tables[motor.shadows][reg.PRESENT_POSITION] - tables[motor.id][reg.PRESENT_POSITION]
-        )
-        for motor in bus.motors.values()
-        if motor.shadows
-    }
+    ticks = {motor: table[reg.PRESENT_POSITION] for motor, table in tables.items()}
+    mains = {motor.id: motor.shadows for motor in bus.motors.values() if motor.shadows}
+    return {shadow: reg.shortest_turn(ticks[main] - ticks[shadow]) for shadow, main in mains.items()}
 
 
 def misaligned_shadows(bus: Bus, tables: Tables) -> Iterator[str]:

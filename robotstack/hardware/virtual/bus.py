@@ -1,6 +1,6 @@
 """This module emulates an arm's shared wire, behind a pseudo-terminal that stands for its USB adapter.
 
-It decides which motors execute a packet, which answer, and how long that takes.
+It speaks Dynamixel Protocol 2.0, and decides which motors execute a packet, which answer, and how soon.
 """
 
 import fcntl
@@ -13,29 +13,95 @@ import tty
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from enum import IntEnum
 from pathlib import Path
 
 from robotstack.core.clock import SystemClock
-from robotstack.hardware.virtual.control_table import BAUD_RATES
-from robotstack.hardware.virtual.motor import Motor
-from robotstack.hardware.virtual.protocol import (
-    ALERT,
-    BROADCAST,
-    Error,
-    Instruction,
-    Receiver,
-    Request,
-    status_packet,
-)
+from robotstack.hardware.virtual.motor import BAUD_RATES, Error, Motor
 
+HEADER = b"\xff\xff\xfd\x00"
+BROADCAST = 0xFE
+ALERT = 0x80
+"""Set in a reply's error byte while the motor has a hardware error."""
+
+_PREFIX_BYTES = 7  # header, ID and length
+_MARKER, _STUFFED_MARKER = b"\xff\xff\xfd", b"\xff\xff\xfd\xfd"
 BITS_PER_BYTE = 10  # 8N1
 RETURN_DELAY_UNIT = 2e-6  # s
 ADAPTER_LATENCY = 0.001  # s
 _NO_SECONDARY_ID = 253
-_GROUPED = (Instruction.SYNC_READ, Instruction.SYNC_WRITE)
 
 _BAUDS = {getattr(termios, f"B{baud}", None): baud for baud in BAUD_RATES}
 _TIOCGEXCL = 0x80045440  # asks whether a terminal is in exclusive mode
+
+
+class Instruction(IntEnum):
+    PING = 0x01
+    READ = 0x02
+    WRITE = 0x03
+    REBOOT = 0x08
+    SYNC_READ = 0x82
+    SYNC_WRITE = 0x83
+
+
+@dataclass(frozen=True)
+class Request:
+    motor_id: int
+    instruction: int
+    parameters: bytes
+    intact: bool
+    """Whether the CRC matched."""
+    wire_bytes: int
+
+
+def _divide(byte: int) -> int:
+    remainder = byte << 8
+    for _ in range(8):
+        remainder = (remainder << 1 ^ (0x8005 if remainder & 0x8000 else 0)) & 0xFFFF
+    return remainder
+
+
+_REMAINDERS = tuple(map(_divide, range(256)))
+
+
+def crc(data: bytes | bytearray) -> bytes:
+    """Return the two check bytes that follow `data` on the wire."""
+    remainder = 0
+    for byte in data:
+        remainder = (remainder << 8 & 0xFFFF) ^ _REMAINDERS[remainder >> 8 ^ byte]
+    return remainder.to_bytes(2, "little")
+
+
+def status_packet(motor_id: int, error: int, data: bytes = b"") -> bytes:
+    body = (bytes([0x55, error]) + data).replace(_MARKER, _STUFFED_MARKER)  # 0x55 marks a status packet
+    packet = HEADER + bytes([motor_id]) + (len(body) + 2).to_bytes(2, "little") + body
+    return packet + crc(packet)
+
+
+class Receiver:
+    """A receiver finds the instruction packets in a stream, among any noise or unfinished packets."""
+
+    _pending = b""
+
+    def feed(self, data: bytes) -> Iterator[Request]:
+        self._pending += data
+        while (start := self._pending.find(HEADER)) >= 0:
+            pending = self._pending = self._pending[start:]
+            if len(pending) < _PREFIX_BYTES:
+                return
+            end = _PREFIX_BYTES + int.from_bytes(pending[5:7], "little")
+            # Stuffing keeps the header out of a packet's body, so one in there starts a new packet.
+            if end < _PREFIX_BYTES + 3 or HEADER in pending[1 : end - 2]:
+                self._pending = pending[1:]
+                continue
+            if len(pending) < end:
+                return
+            intact = crc(pending[: end - 2]) == pending[end - 2 : end]
+            self._pending = pending[end if intact else 1 :]
+            body = pending[_PREFIX_BYTES : end - 2].replace(_STUFFED_MARKER, _MARKER)
+            yield Request(pending[4], body[0], body[1:], intact, end)
+        self._pending = self._pending[1 - len(HEADER) :]
 
 
 class Bus:
@@ -50,17 +116,15 @@ class Bus:
 
     def exchange(self, request: Request, baud: int, now: float) -> tuple[bytes, float]:
         """Return the motors' replies, and the seconds for which the request and they keep the wire busy."""
-        listeners = [
-            motor
-            for motor in self.motors
-            if not motor.silent and now >= motor.awake_at and BAUD_RATES[motor.table["baud_rate"]] == baud
-        ]
+        awake = [motor for motor in self.motors if not motor.silent and now >= motor.awake_at]
+        listeners = [motor for motor in awake if BAUD_RATES[motor.table["baud_rate"]] == baud]
         for motor in listeners:
             if request.intact and not motor.harsh:  # only packets that address it feed a harsh one's watchdog
                 motor.last_packet = now
-        grouped = request.motor_id == BROADCAST and request.instruction in _GROUPED
+        sync = request.instruction in (Instruction.SYNC_READ, Instruction.SYNC_WRITE)
+        execute = _grouped if sync and request.motor_id == BROADCAST else _single
         reply, delay = b"", 0.0
-        for motor, error, data in (_grouped if grouped else _single)(request, listeners, now):
+        for motor, error, data in execute(request, listeners, now):
             sender = motor.table["id"] if request.motor_id == BROADCAST else request.motor_id
             alert = ALERT if motor.table["hardware_error"] else 0
             reply += self._over_the_wire(status_packet(sender, error | alert, data))

@@ -24,8 +24,6 @@ SHARED = np.dtype(
     align=True,
 )
 
-_UNSEEN = 1e-4  # radians or metres
-
 
 class VirtualCamera:
     """This is a camera source whose `device` is the virtual rig's folder, and its `serial` one of VIEWS."""
@@ -33,9 +31,8 @@ class VirtualCamera:
     def __init__(self, config: CameraConfig, clock: Clock) -> None:
         folder, self._view = Path(str(config.device)), str(config.serial)
         if self._view not in VIEWS:
-            raise RobotstackError(
-                f"No camera has the serial number {self._view}. Present: {', '.join(VIEWS)}."
-            )
+            present = ", ".join(VIEWS)
+            raise RobotstackError(f"No camera has the serial number {self._view}. Present: {present}.")
         if not (folder / POSE_FILE).exists():
             raise RobotstackError("Its virtual rig has stopped. Start one with `robotstack rig virtual`.")
         self._shared = np.memmap(folder / POSE_FILE, SHARED, "r+")[0]
@@ -64,7 +61,7 @@ class VirtualCamera:
         if self._scene is None:
             self._image[:8] = np.roll(self._image[:8], 1, axis=1)  # so that no two frames are the same
             return Frame(self._image, now)
-        if np.abs(self._scene.data.qpos - self._shared["qpos"]).max() > _UNSEEN:
+        if np.abs(self._scene.data.qpos - self._shared["qpos"]).max() > 1e-4:  # radians or metres
             self._scene.data.qpos = self._shared["qpos"]
             self._image = self._scene.draw(self._view)
         return Frame(self._scene.develop(self._image, self._view, now), now)

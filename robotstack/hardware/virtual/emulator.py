@@ -14,14 +14,11 @@ from robotstack.core.clock import SystemClock
 from robotstack.core.messages import RobotstackError
 from robotstack.hardware.clock import LockstepClock
 from robotstack.hardware.virtual import camera
-from robotstack.hardware.virtual.arm import Arm
-from robotstack.hardware.virtual.bus import Port
-from robotstack.hardware.virtual.leader import Leader
-from robotstack.hardware.virtual.monitor import ArmMonitor
+from robotstack.hardware.virtual.arm import Arm, ArmMonitor
+from robotstack.hardware.virtual.bus import Instruction, Port
 from robotstack.hardware.virtual.options import VirtualOptions
-from robotstack.hardware.virtual.protocol import Instruction
 from robotstack.hardware.virtual.scene import open_scene
-from robotstack.hardware.virtual.teleoperator import ScriptedTeleoperator
+from robotstack.hardware.virtual.teleoperator import Leader, ScriptedTeleoperator
 from robotstack.hardware.virtual.world import World
 
 # Seconds on the rig's clock. Real motors answer while they move, but here physics keeps the buses waiting.
@@ -50,9 +47,8 @@ class Emulator:
         self.ports = {arm.name: Port(folder / f"ttyDXL_{arm.name}", arm.bus, clock) for arm in arms}
         self.monitors = {arm.name: ArmMonitor(arm) for arm in arms}
         self.shared = np.memmap(folder / camera.POSE_FILE, camera.SHARED, "w+", shape=1)[0]
-        (folder / camera.RENDERING_FILE).write_text(
-            json.dumps({"rendered": options.rendered, "shifts": options.shifts, "kit": options.kit})
-        )
+        rendering = {"rendered": options.rendered, "shifts": options.shifts, "kit": options.kit}
+        (folder / camera.RENDERING_FILE).write_text(json.dumps(rendering))
         self.teleoperator = ScriptedTeleoperator(list(self.leaders.values()), self.world)
         self._moved_at = self._bodies_due = self._watch_due = self._ticked_at = now
 
@@ -75,10 +71,8 @@ class Emulator:
             if found := [item for item in others if item in ready]:
                 return found
             # Replies come first, unless the bodies are a whole period late.
-            due = self._bodies_due
-            if ready or any(port.replies for port in ports):
-                due += _BODY_PERIOD
-            if self.clock.now() >= due:
+            replying = ready or any(port.replies for port in ports)
+            if self.clock.now() >= self._bodies_due + (_BODY_PERIOD if replying else 0):
                 self._move_bodies()
 
     def apply_settings(self, *names: str) -> None:
@@ -129,9 +123,8 @@ class Emulator:
             for port in self.ports.values():
                 port.end_abandoned_exclusion()
             # A leader has no physics, and its operator can hold it against its motors for any time.
-            tripped = [
-                motor.supervise(now, arm.follower) for arm in self.arms.values() for motor in arm.motors
-            ]
+            arms = self.arms.values()
+            tripped = [motor.supervise(now, arm.follower) for arm in arms for motor in arm.motors]
             if any(tripped):
                 self.apply_settings()
 

@@ -1,6 +1,5 @@
 """This module answers requests to a virtual rig: a person's actions, faults, and reports."""
 
-import dataclasses
 import json
 from typing import Any
 
@@ -49,7 +48,7 @@ class Requests:
     def do_push_gripper(self, arm: str, to: str) -> None:
         """Push a limp gripper `to` an end: closed or open."""
         body = self._rig.arms[arm]
-        horn = dataclasses.asdict(body.gripper)[to]
+        horn = vars(body.gripper)[to]
         if body.follower:
             self._rig.world.push_gripper(body, horn)
         else:

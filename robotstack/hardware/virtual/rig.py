@@ -10,8 +10,6 @@ from robotstack.hardware.leaders import LeaderOperator, Leaders
 from robotstack.hardware.rig import Rig
 from robotstack.hardware.virtual.client import ask_scene
 
-_ASK_EVERY = 5  # ticks
-
 
 class EmulatedRig(Rig):
     def outcome(self) -> tuple[bool, bool]:
@@ -43,7 +41,7 @@ class _ScriptedOperator(LeaderOperator):
         self._ticks, self._had_control, self._wish = 0, False, "policy"
 
     def wants_control(self, observation: Observation, step: int, has_control: bool) -> bool:
-        if self._ticks % _ASK_EVERY == 0 or has_control != self._had_control:
+        if self._ticks % 5 == 0 or has_control != self._had_control:
             self._wish = self._ask("wish", has_control=has_control)["wish"]
         self._ticks, self._had_control = self._ticks + 1, has_control
         return self._wish != "policy"

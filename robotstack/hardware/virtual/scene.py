@@ -26,9 +26,8 @@ class RigScene(Screwdriver):
         self._kit, available = kit, available_shifts(TASK)
         task = dataclasses.replace(find_task(TASK), shifts=available)
         super().__init__(task, resolve_options(task, options))
-        self.shifts = [
-            part for name in options.shifts for part in find_shift(available, name).parts(available)
-        ]
+        chosen = (find_shift(available, name) for name in options.shifts)
+        self.shifts = [part for shift in chosen for part in shift.parts(available)]
 
     def draw(self, camera: str) -> np.ndarray:
         return self.renderer.render(self.data, self._views[camera])
