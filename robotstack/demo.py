@@ -92,7 +92,7 @@ def run_demo(
     folder = Path(out).expanduser()
     check_encoder_name(encoder)
     HardenConfig(steps=harden_steps)
-    scene, recipe = PolicyRunner().scene(task), recipe_for(task)
+    env_config, recipe = PolicyRunner().scene(task), recipe_for(task)
     last_run = read_run(folder / RUN)
     hardens = not last_run or "hardened" in last_run  # the first release trained straight into `run`
     plain = folder / (PLAIN_RUN if hardens else RUN)
@@ -119,7 +119,7 @@ def run_demo(
         notify(str(record(task, folder / DATA, count, image_size=recipe.image_size, frame_every=every)))
         notify(f"2/5 Training ACT on a frozen {encoder}")
         train(config)
-        each = shift_episodes if scene.shifts else None
+        each = shift_episodes if env_config.shifts else None
         score = partial(evaluate, episodes=episodes, shifts=[ALL_SHIFTS], shift_episodes=each, device=device)
         if not hardens:
             notify(

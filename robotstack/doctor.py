@@ -133,9 +133,8 @@ def _compare(accelerator: Accelerator) -> Iterator[Finding]:
     eager_actions, eager_loss, eager_gradient, eager_ms = _exercise(eager)
     actions, loss, gradient, ms = _exercise(accelerator)
     for stage, reason in accelerator.failures.items():
-        yield Finding(
-            False, f"Speed: training goes on without a {stage}, which failed ({reason}). {_FIXES[stage]}"
-        )
+        found = f"Speed: training goes on without a {stage}, which failed ({reason})."
+        yield Finding(False, f"{found} {_FIXES[stage]}")
     fix = " That is too far apart. Train with --eager, and update PyTorch and any GPU's driver."
     gap, cosine = abs(loss / eager_loss - 1), float(torch.cosine_similarity(gradient, eager_gradient, 0))
     update = (

@@ -47,8 +47,7 @@ def trial_command(line: CommandLine) -> None:
     if summary is None:
         print("Rollouts are left, so no result is shown yet. The same command continues the trial.")
         return
-    if rows := [(run, *item) for run, scores in summary.runs.items() for item in scores.items()]:
-        print_table(rows)
+    print_table([(run, *item) for run, scores in summary.runs.items() for item in scores.items()])
     for run, held in summary.held.items():
         print(f"{run}: {held}.")
     for comparison in summary.comparisons:

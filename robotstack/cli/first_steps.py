@@ -17,9 +17,8 @@ def demo_command(line: CommandLine) -> None:
     if (folder / PLAIN_EVALUATION).exists():
         plain = read_summary(folder / PLAIN_EVALUATION).by_kind
         print("\nOn the same starts:")
-        print_table(
-            [["", "plain", "hardened"], *([kind, plain[kind], summary.by_kind[kind]] for kind in plain)]
-        )
+        rows = [[kind, plain[kind], summary.by_kind[kind]] for kind in plain]
+        print_table([["", "plain", "hardened"], *rows])
         print(f"The gain: {(folder / REPORT_FILE).resolve()}")
 
 

@@ -36,10 +36,9 @@ def print_findings(findings: "Iterable[Finding]") -> None:
         print(f"{'ok  ' if finding.ok else 'FAIL'}  {finding.message}", flush=True)
         if not finding.ok:
             failures.append(finding.message)
-    if len(failures) > 1:
-        raise RobotstackError(f"{failures[0]} ({len(failures) - 1} more failures are above.)")
     if failures:
-        raise RobotstackError(failures[0])
+        more = f" ({len(failures) - 1} more failures are above.)" if len(failures) > 1 else ""
+        raise RobotstackError(failures[0] + more)
 
 
 def print_evaluation(summary: "Summary", folder: str | Path) -> None:

@@ -1,18 +1,17 @@
 """This module loads plug-ins: modules and files that register robots, tasks, shifts, encoders, methods."""
 
-import importlib.util
 import os
 import sys
 import traceback
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module, metadata
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 
 from robotstack.core.messages import RobotstackError
 
 VARIABLE = "ROBOTSTACK_PLUGINS"
-ENTRY_POINT_GROUP = "robotstack.plugins"
 
 _loaded: dict[str, bool] = {}
 """Each plug-in's module name or absolute path, and whether a child process has to be told of it."""
@@ -26,7 +25,7 @@ def load_plugins() -> None:
     if _loading:  # a plug-in is looking something up
         return
     if not _installed_are_loaded:
-        for point in metadata.entry_points(group=ENTRY_POINT_GROUP):
+        for point in metadata.entry_points(group="robotstack.plugins"):
             _load(point.module, partial(_run_entry_point, point), listed=False)
         _installed_are_loaded = True
     for entry in filter(None, map(str.strip, os.environ.get(VARIABLE, "").split(os.pathsep))):
@@ -93,18 +92,16 @@ def _import_file(path: Path) -> None:
     if not path.is_file():
         raise RobotstackError(f"There is no such file. Check the path in {VARIABLE}.")
     name = path.stem
-    taken = (
-        sys.modules[name].__spec__ if name in sys.modules else importlib.util.find_spec(name.split(".")[0])
-    )
+    taken = sys.modules[name].__spec__ if name in sys.modules else find_spec(name.split(".")[0])
     if taken and taken.origin and Path(taken.origin).resolve() == path:
         import_module(name)
         return
     while taken or name in sys.modules:  # such as a plug-in in a file named select.py
         name, taken = f"{name.replace('.', '_')}_plugin", None
-    spec = importlib.util.spec_from_file_location(name, path)
+    spec = spec_from_file_location(name, path)
     if spec is None or spec.loader is None:
         raise RobotstackError("It is not a Python file. Give a file whose name ends in .py.")
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    sys.modules[name] = module = module_from_spec(spec)
     try:
         spec.loader.exec_module(module)
     except BaseException:

@@ -52,9 +52,8 @@ class SuccessRule:
     def __str__(self) -> str:
         if self.steps == "last":
             return "the goal is met at the last step"
-        return (
-            f"the goal is met {f'on more than {self.more_than} steps' if self.more_than else 'at any step'}"
-        )
+        when = f"on more than {self.more_than} steps" if self.more_than else "at any step"
+        return f"the goal is met {when}"
 
 
 @dataclass(frozen=True)

@@ -69,9 +69,8 @@ def estimate(statistic: Statistic, *scores: np.ndarray, draws: int = DRAWS, leve
         return Estimate(value)
 
     def of_columns(*columns: np.ndarray, axis: int) -> np.ndarray:
-        return statistic(
-            *(np.stack(columns[first : first + tasks], -1) for first in range(0, len(columns), tasks))
-        )
+        matrices = (np.stack(columns[first : first + tasks], -1) for first in range(0, len(columns), tasks))
+        return statistic(*matrices)
 
     low, high = stats.bootstrap(
         [column for matrix in scores for column in matrix.T],

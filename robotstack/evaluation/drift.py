@@ -23,8 +23,7 @@ def _changed_fraction(one: np.ndarray, other: np.ndarray) -> float:
 
 
 def scene_warnings(runner: PolicyRunner, spec: RobotSpec, pool: Pool) -> list[str]:
-    policy = runner.remote or runner.policy
-    if policy is None:
+    if (policy := runner.remote or runner.policy) is None:
         return []
     info, warnings = policy.info, []
     if info.spec is None or not info.spec.simulated:
@@ -39,8 +38,8 @@ def scene_warnings(runner: PolicyRunner, spec: RobotSpec, pool: Pool) -> list[st
     if info.scene is None or info.reference_seed is None or not policy.reference_frames:
         return warnings
     try:
-        scene = EnvConfig.of(info.spec.name, **info.scene)
-        today = pool.call(FirstFrames(scene, info.reference_seed, tuple(info.cameras)))
+        env_config = EnvConfig.of(info.spec.name, **info.scene)
+        today = pool.call(FirstFrames(env_config, info.reference_seed, tuple(info.cameras)))
     except RobotstackError as error:
         return [*warnings, f"The policy's reference frame cannot be rendered again: {error}"]
     for camera, frame in policy.reference_frames.items():

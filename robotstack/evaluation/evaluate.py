@@ -21,9 +21,10 @@ from robotstack.evaluation.episodes import play_episode
 from robotstack.evaluation.results import FORMAT_VERSION, PLAN_FILE, SUMMARY_FILE, Summary
 from robotstack.evaluation.summary import advise, choose_videos, summarise, write_report
 from robotstack.policies.runs import Which
+from robotstack.runtime.demonstrations import EpisodeCount
 from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.policy_runner import EXPERT, PolicyRunner, load_runner
-from robotstack.runtime.pool import FirstFrames, Pool, ReadSpec, Rollout, RolloutVideo
+from robotstack.runtime.pool import FirstFrames, Pool, ReadSpec, Rollout, rollout_video
 from robotstack.sim.catalogue import available_shifts
 from robotstack.sim.field_shifts import FIELD
 from robotstack.sim.options import SimOptions
@@ -36,17 +37,15 @@ from robotstack.sim.shifts import (
     find_shift,
 )
 
-MAX_EPISODES = 100_000
-
 
 @bounded
 def evaluate(
     run: str | Path,
     out: str | Path,
     *,
-    episodes: Annotated[int, Between(1, MAX_EPISODES)] = 50,
+    episodes: EpisodeCount = 50,
     shifts: Sequence[str] = (UNSHIFTED,),
-    shift_episodes: Annotated[int, Between(1, MAX_EPISODES)] | None = None,
+    shift_episodes: EpisodeCount | None = None,
     robot: str | None = None,
     protocol: str | None = None,
     quality: Quality | None = None,
@@ -230,7 +229,7 @@ class Evaluation:
         summary = summarise(runner, self.env, spec, self.kinds, outcomes)
         chosen = choose_videos(summary, outcomes)[:videos] if cameras else []
         missing = [video for video in chosen if not video.path(folder).exists()]
-        jobs = (RolloutVideo(plan[video.condition, video.seed], cameras[0]) for video in missing)
+        jobs = (partial(rollout_video, plan[video.condition, video.seed], cameras[0]) for video in missing)
         for encoded, video in zip(runner.run(pool, jobs), missing, strict=True):
             files.write_bytes(video.path(folder), encoded)
         for warning in summary.warnings:

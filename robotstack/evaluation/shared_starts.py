@@ -87,9 +87,10 @@ def estimate(statistic: Statistic, *samples: Sample, draws: int = aggregates.DRA
     """Estimate any statistic by resampling the seeds, and adding the starts' noise to each draw."""
     if statistic is aggregates.mean:
         return mean_estimate(*samples)
-    seeds, tasks = samples[0].scores.shape
+    scores = [sample.scores for sample in samples]
+    seeds, tasks = scores[0].shape
     if seeds < MIN_RUNS:
-        return Estimate(float(statistic(*(sample.scores for sample in samples))))
+        return Estimate(float(statistic(*scores)))
     width = max(sample.starts.shape[-1] for sample in samples)
     random, shared = np.random.default_rng(0), [sample.widened(width).shared() for sample in samples]
 
@@ -97,16 +98,13 @@ def estimate(statistic: Statistic, *samples: Sample, draws: int = aggregates.DRA
         if resampled[0].ndim == 2:  # the scores themselves
             return statistic(*resampled)
         noise = random.standard_normal((len(resampled[0]), 1, width))
-        return statistic(
-            *((own + noise @ effects.T).clip(0, 1) for own, effects in zip(resampled, shared, strict=True))
-        )
+        noisy = ((own + noise @ effects.T).clip(0, 1) for own, effects in zip(resampled, shared, strict=True))
+        return statistic(*noisy)
 
     # Resampling few seeds understates their variance, which wider percentiles make up for.
     reach = np.sqrt(seeds / (seeds - 1)) * stats.t.ppf(0.975, tasks * (seeds - 1))
     level = float(2 * stats.norm.cdf(reach) - 1)
-    return aggregates.estimate(
-        with_other_starts, *(sample.scores for sample in samples), draws=draws, level=level
-    )
+    return aggregates.estimate(with_other_starts, *scores, draws=draws, level=level)
 
 
 def p_value(ours: Sample, theirs: Sample, draws: int = 9999) -> float:

@@ -12,16 +12,9 @@ import numpy as np
 from robotstack.core.files import versions
 from robotstack.core.registry import METHODS
 from robotstack.core.robot import RobotSpec
+from robotstack.evaluation import results
 from robotstack.evaluation.episodes import EpisodeResult
-from robotstack.evaluation.results import (
-    Advice,
-    Outcomes,
-    PolicyRecord,
-    Summary,
-    Video,
-    frame_path,
-    read_outcomes,
-)
+from robotstack.evaluation.results import Advice, Outcomes, PolicyRecord, Summary, Video
 from robotstack.evaluation.statistics import pooled_score, score
 from robotstack.policies.info import PolicyInfo
 from robotstack.reporting.pages import REPORT_FILE, data_uri, figure_uri, new_figure, write_page
@@ -106,15 +99,9 @@ def _policy_record(runner: PolicyRunner) -> PolicyRecord | None:
         return PolicyRecord(address, card.method, card.encoder, card.finetuned, card.checkpoint, card.step)
     if (checkpoint := runner.checkpoint) is None:
         return None
-    about = checkpoint.description
-    return PolicyRecord(
-        run=str(checkpoint.run.resolve()),
-        method=about.method,
-        encoder=about.encoder.name if about.encoder else None,
-        finetuned=about.finetuned,
-        checkpoint=checkpoint.label,
-        step=about.progress.step,
-    )
+    run, about = str(checkpoint.run.resolve()), checkpoint.description
+    encoder = about.encoder.name if about.encoder else None
+    return PolicyRecord(run, about.method, encoder, about.finetuned, checkpoint.label, about.progress.step)
 
 
 def advise(
@@ -128,9 +115,8 @@ def advise(
         reason = f"Most episodes were unstable, which suggests actions in the wrong units. {_DATA}"
         return Advice(reason, "robotstack data check DIR")
     if max(score.held_share for score in scores) > _MOSTLY_HELD:
-        return Advice(
-            "The robot mostly held, waiting for predictions. Lower --latency, or train a longer chunk."
-        )
+        reason = "The robot mostly held, waiting for predictions. Lower --latency, or train a longer chunk."
+        return Advice(reason)
     rates = {kind: score.rate for kind, score in summary.by_kind.items() if score.rate is not None}
     unshifted = rates.pop(UNSHIFTED, None)
     if unshifted is not None and unshifted < _COMPETENT:
@@ -140,10 +126,8 @@ def advise(
         reason = f"It loses most under {worst} shifts, where it succeeds in {rates[worst]:.0%} of episodes."
         if worst == "placement" or hardened or not info.cameras:
             return Advice(f"{reason} Record demonstrations in such scenes, and train on them too.")
-        return Advice(
-            f"{reason} Hardening needs no new demonstrations. {_DATA}",
-            _command("harden", run, "--data", "DIR", "--out", f"{run}_hardened"),
-        )
+        harden = _command("harden", run, "--data", "DIR", "--out", f"{run}_hardened")
+        return Advice(f"{reason} Hardening needs no new demonstrations. {_DATA}", harden)
     if info.cameras and env.shifts and "combined" not in rates:
         again = _command("eval", run, "--robot", env.task, "--shifts", "field", "--out", f"{folder}_field")
         return Advice("Nothing that was played troubles it. Try the shifts that labs meet.", again)
@@ -176,11 +160,11 @@ def write_report(folder: Path, summary: Summary) -> None:
         "evaluation.html",
         summary=summary,
         method_titles={name: method.title for name, method in METHODS.items()},
-        start_map=_start_map(read_outcomes(folder)),
+        start_map=_start_map(results.read_outcomes(folder)),
         frames={
             name: data_uri(path.read_bytes(), "image/jpeg")
             for name in summary.conditions
-            if (path := frame_path(folder, name)).exists()
+            if (path := results.frame_path(folder, name)).exists()
         },
         videos=[(video, data_uri(video.path(folder).read_bytes(), "video/mp4")) for video in summary.videos],
         curves=learning_curves(Path(summary.policy.run)) if summary.policy else [],

@@ -23,6 +23,7 @@ from robotstack.data.images import decode_jpeg, encode_jpeg, jpeg_size
 from robotstack.data.video import encode_video
 from robotstack.evaluation import trial_report
 from robotstack.evaluation.trial_plan import Design, draw_order, next_turn, require_decidable
+from robotstack.evaluation.trial_report import FORMAT_VERSION
 from robotstack.policies.runs import find_checkpoint
 from robotstack.reporting.pages import write_page
 from robotstack.robots import is_rig_file
@@ -81,10 +82,7 @@ def run_trial(
         "design": to_plain(design),
         "execution": to_plain(execution or Execution()),
     }
-    with (
-        files.claim_output(folder, PLAN_FILE, "trial", trial_report.FORMAT_VERSION, identity),
-        ExitStack() as stack,
-    ):
+    with files.claim_output(folder, PLAN_FILE, "trial", FORMAT_VERSION, identity), ExitStack() as stack:
         rollouts = files.read_jsonl(folder / ROLLOUTS_FILE)
         finished = bool(rollouts) and next_turn(design, _read_plan(folder)["order"], rollouts) is None
         # A finished trial gives its report again without the rig, but a name must still be the trial's own.
@@ -101,13 +99,13 @@ def run_trial(
             # An old plan may lack the protocol, which then passes, and the judge, whom its rollouts name too.
             assumed = conditions | (rollouts[0] if rollouts else {})
             files.check_output(
-                folder, PLAN_FILE, "trial", trial_report.FORMAT_VERSION, conditions, lambda old: assumed | old
+                folder, PLAN_FILE, "trial", FORMAT_VERSION, conditions, lambda old: assumed | old
             )
         if not finished:
             policies = [session.policy(checkpoint, execution, device) for checkpoint in found]
             if not (folder / PLAN_FILE).exists():
                 plan = identity | conditions | {"order": draw_order(design.placements, len(found))}
-                files.write_json(folder / PLAN_FILE, "trial", trial_report.FORMAT_VERSION, plan)
+                files.write_json(folder / PLAN_FILE, "trial", FORMAT_VERSION, plan)
             camera = next(iter(spec.default_cameras), None)
             _Trial(session, policies, design, folder, judged_by, camera, videos).complete()
         rollouts, names = files.read_jsonl(folder / ROLLOUTS_FILE), [str(run) for run in runs]
@@ -118,7 +116,7 @@ def run_trial(
 
 
 def _read_plan(folder: Path) -> dict[str, Any]:
-    return files.read_json(folder / PLAN_FILE, "trial", trial_report.FORMAT_VERSION)
+    return files.read_json(folder / PLAN_FILE, "trial", FORMAT_VERSION)
 
 
 class _VideoRecorder:
@@ -216,9 +214,8 @@ class _Trial:
                     "Set it up, and press Enter. Enter again ends the rollout; r redoes it."
                 )
         if self.camera and not photo.exists():  # the first set-up is the one that the others are to match
-            files.write_bytes(
-                photo, encode_jpeg(session.robot.observe([self.camera]).images[self.camera], 90)
-            )
+            frame = session.robot.observe([self.camera]).images[self.camera]
+            files.write_bytes(photo, encode_jpeg(frame, 90))
 
     def _show_overlay(self, photo: Path) -> None:
         """Lay the camera's view now over the placement as it was first set up."""
@@ -236,9 +233,8 @@ class _Trial:
             return dict(zip(stages, map(bool, told), strict=False))
         reached, answers = True, {}
         for stage in stages:  # a stage is reached only through those before it
-            reached = answers[stage] = reached and self.session.supervisor.choose(
-                f"{stage}? y or n.", _ANSWERS
-            )
+            reached = reached and self.session.supervisor.choose(f"{stage}? y or n.", _ANSWERS)
+            answers[stage] = reached
         return answers
 
 

@@ -147,8 +147,7 @@ def write_report(folder: Path, summary: TrialSummary, rollouts: Rollouts) -> Non
     for number, row in enumerate(rollouts):
         if (path := video_path(folder, number)).exists():
             size += path.stat().st_size
-            source = str(path.relative_to(folder))
-            if size <= _EMBEDDED_BYTES:
-                source = data_uri(path.read_bytes(), "video/mp4")
+            embedded = size <= _EMBEDDED_BYTES
+            source = data_uri(path.read_bytes(), "video/mp4") if embedded else str(path.relative_to(folder))
             videos.setdefault(row["placement"], []).append((row, source))
     write_page(folder / REPORT_FILE, "trial.html", summary=summary, names=list(summary.runs), videos=videos)

@@ -37,10 +37,6 @@ class Chart:
     logarithmic: bool
     left: int = _LEFT
 
-    @staticmethod
-    def svg_points(points: list[tuple[float, float]]) -> str:
-        return " ".join(f"{x},{y}" for x, y in points)
-
 
 def line_chart(
     title: str,

@@ -1,8 +1,10 @@
 """A study's numbers form one long table, which numbers.json and numbers.csv store."""
 
+import csv
+import io
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, fields
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -14,6 +16,7 @@ IN_DOMAIN, SHIFTED = "unshifted", "shifted"
 """The measures of success in the training scene, and of its mean over the shifted ones."""
 UNTREATED = "plain"
 """The statistic of a policy that is neither augmented nor hardened, beside those that are."""
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,8 +38,16 @@ class Measurement:
     """The number of episodes in a cell, of seeds in an aggregate, or of encoders in a correlation."""
     note: str = ""
 
+    @property
+    def label(self) -> str:
+        treated = self.table == "treatments" and self.statistic != UNTREATED
+        return f"{self.encoder}, {self.statistic}" if treated else self.encoder
 
-def select(numbers: Sequence[Measurement], table: str, **keys: object) -> list[Measurement]:
+
+Rows = Sequence[Measurement]
+
+
+def select(numbers: Rows, table: str, **keys: object) -> list[Measurement]:
     return [
         row
         for row in numbers
@@ -50,3 +61,14 @@ def group_by(items: Iterable[Item], attribute: str) -> dict[Any, list[Item]]:
     for item in items:
         groups[key(item)].append(item)
     return dict(groups)
+
+
+def to_csv(numbers: Rows) -> str:
+    def cell(value: Any) -> Any:
+        return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(field.name for field in fields(Measurement))
+    writer.writerows(map(cell, astuple(row)) for row in numbers)
+    return text.getvalue()

@@ -41,14 +41,13 @@ _DEMONSTRATED = "#9aa3b2"
 def report_runs(
     addresses: Sequence[str | Path], out: str | Path | None = None
 ) -> tuple[Path, list[RunHistory]]:
-    """Write the page of one run, or of several. Returns its path, and what was read."""
+    """Write the page of one run, or of several. Return its path, and what was read."""
     if not 1 <= len(addresses) <= MAX_RUNS:
         raise RobotstackError(f"That is {len(addresses)} runs. A page compares up to {MAX_RUNS}.")
     histories = list(map(read_history, addresses))
     first = histories[0].folder.resolve()
-    page = first.parent / COMPARISON_FILE if addresses[1:] else first / REPORT_FILE
-    if out:
-        page = Path(out).expanduser()
+    default = first.parent / COMPARISON_FILE if addresses[1:] else first / REPORT_FILE
+    page = Path(out).expanduser() if out else default
     require_own_page(page)
     write_run_page(page, histories)
     return page, histories

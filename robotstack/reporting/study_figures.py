@@ -11,18 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from robotstack.reporting.measurements import (
-    ALL,
-    IN_DOMAIN,
-    SHIFTED,
-    UNTREATED,
-    Measurement,
-    group_by,
-    select,
-)
+from robotstack.reporting.measurements import ALL, IN_DOMAIN, SHIFTED, Rows, group_by, select
 from robotstack.reporting.pages import figure_uri, new_figure
 
-Rows = Sequence[Measurement]
 Plot = tuple[str, str, str | None]
 """A question, a caption, and the picture as a data URI, or None if the study has no numbers for it."""
 _COLUMNS = 3
@@ -123,11 +114,11 @@ class Figures:
         if not rows:
             return None
         first = sorted(next(iter(group_by(rows, by).values())), key=lambda row: row.value or 0)
-        order = list(dict.fromkeys(map(_label, [*first, *rows])))
+        order = list(dict.fromkeys(row.label for row in [*first, *rows]))
         figure, panels = _panels(rows, by, 1 + 0.27 * len(order), sharey=True)
         for axes, own in panels.items():
             for row in own:
-                place, colour = order.index(_label(row)), self._colours[row.encoder]
+                place, colour = order.index(row.label), self._colours[row.encoder]
                 if row.low is not None and row.high is not None:
                     axes.barh(place, row.high - row.low, 0.6, row.low, color=colour, alpha=0.35)
                 axes.plot(row.value or 0, place, "o", color=colour)
@@ -207,8 +198,3 @@ def _panels(rows: Rows, by: str, height: float, sharey: bool = False) -> tuple[F
 def _by_rival(pairs: Rows, verb: str) -> Rows:
     """Give each comparison of two encoders to the second, in a scope that names the first."""
     return [replace(row, scope=f"{row.encoder} {verb}", encoder=row.at) for row in pairs]
-
-
-def _label(row: Measurement) -> str:
-    treated = row.table == "treatments" and row.statistic != UNTREATED
-    return f"{row.encoder}, {row.statistic}" if treated else row.encoder

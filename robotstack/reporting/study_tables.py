@@ -4,8 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from statistics import fmean
 
-from robotstack.reporting.measurements import ALL, group_by, select
-from robotstack.reporting.study_figures import Rows
+from robotstack.reporting.measurements import ALL, Rows, group_by, select
 
 Table = list[list[str]]
 """The first row is the header."""

@@ -20,7 +20,6 @@ from robotstack.runtime.supervisor import Quit, Verdict
 
 MAX_FAILURES = 100
 MAX_TASK_LENGTH = 1000
-INCOMPLETE_FOLDER = "incomplete"
 _OTHER_OUTPUTS = ("run.json", "evaluation.json", "trial.json", "study.json")
 
 EpisodeCount = Annotated[int, Between(1, 100_000)]
@@ -147,7 +146,7 @@ class EpisodeFolder(AbstractContextManager["EpisodeFolder"]):
 
     def set_aside(self, partial: Path) -> None:
         """Keep a finished file where it neither counts nor is trained on."""
-        (folder := self.path / INCOMPLETE_FOLDER).mkdir(exist_ok=True)
+        (folder := self.path / "incomplete").mkdir(exist_ok=True)
         publish(partial, path := episode_path(folder, _next_number(folder)))
         self.summary.incomplete += (path,)
         notify(f"The episode so far is kept as {path}, marked as incomplete.")

@@ -5,19 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from robotstack import robots
 from robotstack.core.config import from_plain, to_plain
 from robotstack.core.messages import RobotstackError
 from robotstack.core.registry import TASKS
 from robotstack.core.robot import Robot
 from robotstack.policies.info import PolicyInfo
-from robotstack.robots import (
-    accepted_options,
-    check_name,
-    factory_options,
-    is_rig_file,
-    open_named,
-    opening_may_move,
-)
 from robotstack.sim.catalogue import resolve_options
 from robotstack.sim.options import SimOptions
 from robotstack.sim.shifts import UNSHIFTED, Shift
@@ -33,20 +26,20 @@ class EnvConfig:
     @classmethod
     def of(cls, task: str, **options: Any) -> Self:
         """Check the task and its options, which are those of `SimOptions`. None leaves a default."""
-        if is_rig_file(task):
+        if robots.is_rig_file(task):
             raise RobotstackError(
                 f"{task} is a rig file, and this needs a simulated task. On a rig, use `robotstack trial`."
             )
-        check_name(task)
+        robots.check_name(task)
         given = _given(options)
-        if "state" not in accepted_options(task):  # it is asked for on the robot's behalf, never by a user
+        if "state" not in robots.accepted_options(task):  # asked for on the robot's behalf, never by a user
             given.pop("state", None)
         chosen = from_plain(SimOptions, given, task)
         if task in TASKS:
             return cls(task, resolve_options(TASKS[task], chosen))
         shifts = tuple(name for name in chosen.shifts if name != UNSHIFTED)
         chosen = dataclasses.replace(chosen, shifts=shifts)
-        factory_options(task, chosen)
+        robots.factory_options(task, chosen)
         return cls(task, chosen)
 
     @property
@@ -64,7 +57,7 @@ class EnvConfig:
         return ("mujoco", TASKS[self.task].package) if self.task in TASKS else ()
 
     def open(self) -> Robot:
-        return open_named(self.task, self.options)
+        return robots.open_named(self.task, self.options)
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with those of these changes that the robot takes."""
@@ -99,7 +92,7 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _accepted(task: str, options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if name in accepted_options(task)}
+    return {name: value for name, value in options.items() if name in robots.accepted_options(task)}
 
 
 class EnvCache:
@@ -122,7 +115,7 @@ class EnvCache:
 
 def _open_simulator(env_config: EnvConfig) -> Robot:
     """Nobody is beside a worker to consent to a real robot, and workers would share its one device."""
-    if not opening_may_move(env_config.task):
+    if not robots.opening_may_move(env_config.task):
         if not (robot := env_config.open()).spec.real_time:
             return robot
         robot.close()

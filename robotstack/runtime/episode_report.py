@@ -13,7 +13,6 @@ from robotstack.runtime.policy_runner import describe_latency
 from robotstack.runtime.supervisor import MARKS, Verdict
 
 _LATE_RATE, _LATE_GAP = 0.98, 2.5  # of the nominal rate, and of its period
-_CLAMPS_NAMED = 3
 
 
 class EpisodeReport:
@@ -103,7 +102,7 @@ class EpisodeReport:
             text += " (LATE)"
         text += f", {self.clamps} clamped"
         if self.clamped_by:
-            named = [f"{count} with {limit}" for limit, count in self.clamped_by.most_common(_CLAMPS_NAMED)]
+            named = [f"{count} with {limit}" for limit, count in self.clamped_by.most_common(3)]
             text += f" ({', '.join(named)}{', and others' if len(self.clamped_by) > len(named) else ''})"
         text += f", {self.held_steps} held"
         if self.takeovers:

@@ -23,17 +23,15 @@ class Keyboard(Controller):
 
     def reset(self) -> None:
         self._take_keys()  # what was typed during the reset moves nothing
-        notify(
-            f"j and l choose an action, and i and k move it. Chosen: {self._spec.action_names[self._chosen]}"
-        )
+        chosen = self._spec.action_names[self._chosen]
+        notify(f"j and l choose an action, and i and k move it. Chosen: {chosen}")
         self._ticker.restart()
 
     def act(self, observation: Observation, step: int) -> np.ndarray:
         spec = self._spec
         if step == 0:
-            self._action = (
-                observation.qpos.copy() if spec.absolute_actions else np.zeros(len(spec.action_names))
-            )
+            zeros = np.zeros(len(spec.action_names))
+            self._action = observation.qpos.copy() if spec.absolute_actions else zeros
             self._until = np.zeros(len(self._action))
         for key in self._take_keys():
             if key in "jl":

@@ -204,22 +204,15 @@ class FirstFrames:
         return robot.observe(self.cameras).images
 
 
-@dataclass(frozen=True)
-class RolloutVideo:
-    """This job returns a rollout as an MP4, at its real speed."""
-
-    rollout: Rollout
-    camera: str
-
-    def __call__(self, robots: EnvCache, request: Request) -> bytes:
-        env_config, seed = self.rollout.scene, self.rollout.seed
-        robot = robots[env_config]
-        played = run_episode(robot, self.rollout.controller(robot, request), seed=seed)
-        actions = np.array([transition.action for transition in played])
-        height, width = robot.spec.cameras[self.camera]
-        size = _VIDEO_HEIGHT, min(max(MIN_IMAGE_SIDE, width * _VIDEO_HEIGHT // height), 4 * _VIDEO_HEIGHT)
-        robot = robots[env_config.replace(image_size=size, quality="fast")]
-        period = math.ceil(len(actions) / _VIDEO_FRAMES)
-        replay = run_episode(robot, Replay(actions), seed=seed, cameras=[every(period, [self.camera])])
-        frames = (step.observation.images[self.camera] for step in replay if step.observation.images)
-        return encode_video(frames, robot.spec.rate_hz / period)
+def rollout_video(rollout: Rollout, camera: str, robots: EnvCache, request: Request) -> bytes:
+    """Return a rollout as an MP4, at its real speed."""
+    robot = robots[rollout.scene]
+    played = run_episode(robot, rollout.controller(robot, request), seed=rollout.seed)
+    actions = np.array([transition.action for transition in played])
+    height, width = robot.spec.cameras[camera]
+    size = _VIDEO_HEIGHT, min(max(MIN_IMAGE_SIDE, width * _VIDEO_HEIGHT // height), 4 * _VIDEO_HEIGHT)
+    robot = robots[rollout.scene.replace(image_size=size, quality="fast")]
+    period = math.ceil(len(actions) / _VIDEO_FRAMES)
+    replay = run_episode(robot, Replay(actions), seed=rollout.seed, cameras=[every(period, [camera])])
+    frames = (step.observation.images[camera] for step in replay if step.observation.images)
+    return encode_video(frames, robot.spec.rate_hz / period)

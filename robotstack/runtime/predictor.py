@@ -24,7 +24,6 @@ STALLED_AFTER = 5.0
 """Seconds without an answer until the command fails. The arms hold as soon as their actions run out."""
 _SERVER_TIMEOUT = 3.0  # seconds, in real time: below STALLED_AFTER, so that the message names the server
 
-
 Predict = Callable[[Observation], Prediction | np.ndarray]
 """A policy that never raises an alarm may return the actions alone."""
 Rings = dict[str, RingHandle]

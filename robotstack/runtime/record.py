@@ -88,9 +88,7 @@ def record(
     watched = operator in (LEADER, KEYBOARD) or view
     # Only its spec tells whether a robot that is no task runs in real time, so it is opened here first.
     if watched or robot not in TASKS:
-        like = None
-        if operator and operator not in (EXPERT, LEADER, KEYBOARD):
-            like = find_policy(operator).info
+        like = None if not operator or operator in (EXPERT, LEADER, KEYBOARD) else find_policy(operator).info
         with Session(robot, like=like, view=view, sound=sound, yes=yes, **options) as session:
             spec = session.robot.spec
             if watched or spec.real_time:

@@ -1,8 +1,8 @@
 """This module writes an episode as it happens, in a process of its own."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -56,8 +56,9 @@ class Recorder:
 
     def add(self, transition: Transition) -> None:
         if self._rings:  # the writer fetches those frames itself
-            before, after = map(_without_images, (transition.observation, transition.next_observation))
-            transition = dataclasses.replace(transition, observation=before, next_observation=after)
+            before = replace(transition.observation, images={})
+            after = replace(transition.next_observation, images={})
+            transition = replace(transition, observation=before, next_observation=after)
         self.has_rows = False  # if the writer has failed, its error comes out of `receive`
         self._outbox.post(transition)
         self._unwritten += 1
@@ -99,10 +100,6 @@ class Recorder:
             f"The disk has stalled or cannot keep up, so {self._path} is cut short. Earlier episodes are "
             "intact, and the arms hold. Record to a local disk, or lower the cameras' size or rate."
         )
-
-
-def _without_images(observation: Observation) -> Observation:
-    return dataclasses.replace(observation, images={})
 
 
 def _write(

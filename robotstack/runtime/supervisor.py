@@ -3,15 +3,12 @@
 import enum
 import math
 from collections.abc import Mapping
-from typing import TypeVar
 
 from robotstack.core.messages import RobotstackError, notify, warn
-from robotstack.core.terminal import REPEATS_WITHIN, Terminal
+from robotstack.core.terminal import REPEATS_WITHIN, Meaning, Terminal
 
 STALLED_AFTER = 0.5
 """Seconds by which a goal is overdue when the control process counts as stalled."""
-
-Meaning = TypeVar("Meaning")
 
 
 class Verdict(enum.Enum):

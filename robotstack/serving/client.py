@@ -77,8 +77,7 @@ class Server:
             openpi_aloha.require_openpis_grippers(spec)
         if spec.real_time:
             openpi_aloha.require_start(self.metadata.get("reset_pose"), start_action, not raw, self.address)
-        sizes = {name: spec.cameras[name] for name in cameras.values()}
-        info = replace(self.info, cameras=sizes)
+        info = replace(self.info, cameras={name: spec.cameras[name] for name in cameras.values()})
         return replace(self, info=info, cameras=cameras, grippers=() if raw else tuple(grippers))
 
     def fingerprint(self) -> str:
@@ -181,10 +180,8 @@ class RemotePolicy:
         return request if seed is None else request | {"seed": seed}
 
     def _openpi(self, observation: Observation) -> dict[str, Any]:
-        cameras, options = self.server.cameras, self.server.options
-        images = {
-            theirs: openpi_aloha.letterbox(observation.images[ours]) for theirs, ours in cameras.items()
-        }
+        cameras, options, frames = self.server.cameras, self.server.options, observation.images
+        images = {theirs: openpi_aloha.letterbox(frames[ours]) for theirs, ours in cameras.items()}
         state = openpi_aloha.state_for_openpi(observation.qpos, self.server.grippers)
         request: dict[str, Any] = {"state": state, "images": images}
         return request | {"prompt": options["prompt"]} if "prompt" in options else request

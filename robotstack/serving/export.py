@@ -28,8 +28,6 @@ TOLERANCE = 1e-4
 """In robot units or, where an action's spread is over 1, in spreads."""
 MAX_WEIGHT_BYTES = 2_000_000_000
 """One ONNX file holds 2 GiB."""
-METADATA_KEY = "robotstack"
-_OPSET = 20
 _INNER = "one/"  # leads the names inside the graph, which no camera's name may then meet
 
 
@@ -50,7 +48,7 @@ def export_onnx(run: str | Path, out: str | Path, *, checkpoint: Which = "auto")
     _require_exportable(policy, optional)
     notify(f"Exporting {_parts(policy)}. This can take a few minutes.")
     model = _batched(_traced(policy, optional), policy, optional)
-    onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(describe(found, policy.chunk))})
+    onnx.helper.set_model_props(model, {"robotstack": json.dumps(describe(found, policy.chunk))})
     content = model.SerializeToString()
     difference = _require_same_actions(content, policy)
     write_bytes(path, content)
@@ -119,7 +117,7 @@ def _traced(policy: Policy, optional: Batch) -> "onnx.ModelProto":
                 _OneObservation(policy, list(optional)).eval(),
                 tuple(examples.values()),
                 input_names=[f"input_{index}" for index in range(len(examples))],
-                opset_version=_OPSET,
+                opset_version=20,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -140,9 +138,7 @@ def _batched(single: "onnx.ModelProto", policy: Policy, optional: Batch) -> "onn
     shared = [value.name for value in body.input[len(required) :]]
     del body.input[len(required) :]
     nodes = [helper.make_node("Identity", [name], [own]) for name, own in zip(optional, shared, strict=True)]
-    nodes.append(
-        helper.make_node("Scan", list(required), ["actions"], body=body, num_scan_inputs=len(required))
-    )
+    scan = helper.make_node("Scan", list(required), ["actions"], body=body, num_scan_inputs=len(required))
     # A policy that uses no joints still takes them, so that one program can run any file.
     shapes: dict[str, list[int | str]] = {"qpos": ["batch", "joints"]}
     shapes |= {name: ["batch", *example.shape] for name, example in required.items()}
@@ -157,7 +153,7 @@ def _batched(single: "onnx.ModelProto", policy: Policy, optional: Batch) -> "onn
     output = helper.make_tensor_value_info("actions", TensorProto.FLOAT, chunks)
     defaults = [numpy_helper.from_array(default.numpy(), name) for name, default in optional.items()]
     return helper.make_model(
-        helper.make_graph(nodes, policy.method, inputs, [output], defaults),
+        helper.make_graph([*nodes, scan], policy.method, inputs, [output], defaults),
         opset_imports=single.opset_import,
         ir_version=single.ir_version,
         functions=single.functions,
@@ -188,7 +184,6 @@ def _require_same_actions(content: bytes, policy: Policy) -> float:
         raise _refusal(_parts(policy), f"onnxruntime cannot run it ({error})") from error
     errors = np.abs(actions - policy.predict_batch(observations, seeds=[0, 0]))
     if not (errors <= TOLERANCE * policy.action_std.numpy().clip(min=1)).all():
-        raise _refusal(
-            _parts(policy), f"the file's actions would differ from the run's by {errors.max():.2g}"
-        )
+        reason = f"the file's actions would differ from the run's by {errors.max():.2g}"
+        raise _refusal(_parts(policy), reason)
     return float(errors.max())

@@ -36,16 +36,9 @@ class PolicyCard:
 
 def describe(checkpoint: Checkpoint, chunk: int) -> dict[str, Any]:
     """Return a server's or an exported file's metadata: `PolicyInfo`'s fields, and the card as `policy`."""
-    about = checkpoint.description
-    card = PolicyCard(
-        about.method,
-        about.encoder.name if about.encoder else None,
-        about.finetuned,
-        checkpoint.label,
-        about.progress.step,
-        checkpoint.fingerprint(),
-        chunk,
-    )
+    about, fingerprint = checkpoint.description, checkpoint.fingerprint()
+    encoder, step = about.encoder.name if about.encoder else None, about.progress.step
+    card = PolicyCard(about.method, encoder, about.finetuned, checkpoint.label, step, fingerprint, chunk)
     header = {"format": FORMAT, "format_version": FORMAT_VERSION}
     return header | {"policy": to_plain(card), "transforms": checkpoint.transforms} | to_plain(about.info)
 

@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from websockets.http11 import Request, Response
     from websockets.sync.server import ServerConnection
 
-LOOPBACK = "127.0.0.1"
 _QUIET = logging.Logger(__name__, logging.CRITICAL)  # websockets logs a traceback for each stray connection
 
 
@@ -36,7 +35,7 @@ _QUIET = logging.Logger(__name__, logging.CRITICAL)  # websockets logs a traceba
 @bounded
 def serving(
     run: str | Path,
-    host: str = LOOPBACK,
+    host: str = "127.0.0.1",
     port: Annotated[int, Between(0, 65_535)] = protocol.DEFAULT_PORT,
     *,
     checkpoint: Which = "auto",

@@ -128,9 +128,7 @@ def _by_demos(policies: Sequence[PolicyScores], **keys: Any) -> Iterator[Measure
             yield _row("demos", found, scores, encoder=encoder, statistic="IQM", at=demos, **keys)
 
 
-def _comparisons(
-    by_encoder: Mapping[str, Sample], eliminated: set[str], **keys: Any
-) -> Iterator[Measurement]:
+def _comparisons(by_encoder: dict[str, Sample], eliminated: set[str], **keys: Any) -> Iterator[Measurement]:
     """Compare the encoders with each other. One that was eliminated cannot lead."""
     order = sorted(by_encoder, key=lambda name: (name in eliminated, -by_encoder[name].value))
     for one, other in itertools.combinations(order, 2):

@@ -11,7 +11,7 @@ from robotstack.core.messages import RobotstackError, unknown_name
 from robotstack.core.robot import ImageSize, Quality
 from robotstack.core.seeds import Seed
 from robotstack.encoders.catalogue import check_encoder_name
-from robotstack.evaluation.evaluate import MAX_EPISODES
+from robotstack.runtime.demonstrations import EpisodeCount
 from robotstack.sim.shifts import UNSHIFTED
 from robotstack.training.config import STATE, ImitationConfig
 from robotstack.training.hardening.config import HardenConfig
@@ -28,7 +28,6 @@ _RESERVED = {
 }
 
 Treatment = Literal["augmented", "hardened", "augmented+hardened"]
-Episodes = Annotated[int, Between(1, MAX_EPISODES)]
 AUGMENTED, HARDENED = "augmented", "hardened"
 
 
@@ -45,16 +44,16 @@ class Grid(Bounded):
     protocol: str | None = None
     cameras: tuple[str | tuple[str, ...], ...] | None = None
     """An inner list is one policy that sees several. By default, one policy sees the task's own."""
-    demos: tuple[Episodes, ...] | None = None
+    demos: tuple[EpisodeCount, ...] | None = None
     image_size: ImageSize | None = None
     quality: Quality = "fast"
-    frame_every: Episodes = 1
+    frame_every: EpisodeCount = 1
     preset: str | None = None
     train: dict[str, Any] = field(default_factory=dict)
     """Settings of `robotstack train`."""
     shifts: tuple[str, ...] = (UNSHIFTED,)
     distractors: str = "generated"
-    episodes: Episodes = 20
+    episodes: EpisodeCount = 20
     """Rollouts in each condition."""
     treatments: tuple[Treatment, ...] = ()
     """Each treatment gives a further policy beside every plain one."""

@@ -85,14 +85,14 @@ class Plan:
 
                 named_config(name)
         views = [(source.scene, source.cameras) for source in self.sources if source.scene]
-        scenes = list(dict(views))
+        env_configs = list(dict(views))
         with Pool() as pool:
-            specs = dict(zip(scenes, pool.run(map(ReadSpec, scenes)), strict=True))
-        for scene, cameras in views:
-            specs[scene].check_cameras(cameras or ())
-            if not (specs[scene].success_rule or specs[scene].has_reward):
+            specs = dict(zip(env_configs, pool.run(map(ReadSpec, env_configs)), strict=True))
+        for env_config, cameras in views:
+            specs[env_config].check_cameras(cameras or ())
+            if not (specs[env_config].success_rule or specs[env_config].has_reward):
                 raise RobotstackError(
-                    f"{specs[scene].name} tells neither success nor reward, so no policy can be scored "
+                    f"{specs[env_config].name} tells neither success nor reward, so no policy can be scored "
                     "on it. Give its spec a success_rule."
                 )
         for config in self._probes_of_user_data:
@@ -249,16 +249,14 @@ class Plan:
         for key in sorted(table.keys() & {"encoder", "weights", "device"}):
             raise RobotstackError(f"A study sets a probe's {key} itself. Leave it out.")
         config = from_plain(PROBES[kind], table, f"The probe {name}")
-        targets = list(self._probe_targets(config, table, tasks))
-        if not targets:
+        if not (targets := list(self._probe_targets(config, table, tasks))):
             raise RobotstackError(f"The probe {name} has nothing to run on. Give it data: {config.layout}.")
         for (label, work, inputs, needs), encoder in itertools.product(targets, self.study.encoders):
             if encoder != STATE:
                 weights, stamp = self._weights(encoder)
                 settings = work | {"probe": kind, "recipe": work["recipe"] | {"encoder": encoder, **weights}}
-                job = self._add(
-                    "probe", f"{name} of {encoder} on {label}", (settings, inputs, stamp), settings, needs
-                )
+                title = f"{name} of {encoder} on {label}"
+                job = self._add("probe", title, (settings, inputs, stamp), settings, needs)
                 self._probes.append(ProbeEntry(name, encoder, label, job))
 
     def _probe_targets(

@@ -56,14 +56,11 @@ class Design:
             text = f"the smallest difference that it can detect is about {found * 100:.0f} points ({size})"
         if not self.too_small:
             return f"{self.name}: {text}."
-        larger = (replace(self, seeds=seeds) for seeds in range(self.seeds, _ENOUGH_SEEDS))
-        enough = next((design for design in larger if not design.too_small), None)
-        fix = (
-            f"{enough.seeds} seeds would detect {enough.detectable() * 100:.0f} points."
-            if enough
-            else "Add seeds and episodes."
-        )
-        return f"{self.name} is too small to decide: {text}. {fix}"
+        verdict = f"{self.name} is too small to decide: {text}."
+        for seeds in range(self.seeds, _ENOUGH_SEEDS):
+            if not (larger := replace(self, seeds=seeds)).too_small:
+                return f"{verdict} {seeds} seeds would detect {larger.detectable() * 100:.0f} points."
+        return f"{verdict} Add seeds and episodes."
 
 
 def designs(plan: Plan) -> list[Design]:
@@ -72,10 +69,9 @@ def designs(plan: Plan) -> list[Design]:
     for variant, own in group_by(entries, "plain_variant").items():
         if len({(entry.encoder, entry.treatment) for entry in own}) > 1:
             shifted = [entry for entry in own if entry.kinds] or own
-            episodes = (
-                plan.jobs[job].settings["episodes"] for entry in shifted for job in entry.evaluations.values()
-            )
+            jobs = (plan.jobs[job] for entry in shifted for job in entry.evaluations.values())
+            episodes = round(fmean(job.settings["episodes"] for job in jobs))
             conditions = fmean(len(entry.kinds) or 1 for entry in shifted)
             tasks = len(group_by(shifted, "task"))
-            found.append(Design(variant, len(plan.study.seeds), tasks, conditions, round(fmean(episodes))))
+            found.append(Design(variant, len(plan.study.seeds), tasks, conditions, episodes))
     return found

@@ -48,9 +48,8 @@ def eliminations(policies: Sequence[PolicyEntry], results: Results) -> dict[tupl
         if len(names) > 1 and planned and (stops := round_ends(planned)):
             scores = np.stack([_weighted_scores(entries, results, stops) for entries in by_encoder.values()])
             threshold = sequential.log_threshold(len(names))
-            for loser, end in sequential.eliminations(
-                scores, threshold, planned=planned, stops=stops
-            ).items():
+            beaten = sequential.eliminations(scores, threshold, planned=planned, stops=stops)
+            for loser, end in beaten.items():
                 found[variant, names[loser]] = Elimination(names[end.by], end.looks, planned)
     return found
 

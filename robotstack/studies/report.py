@@ -1,8 +1,6 @@
 """This module reports on a study: it stores the numbers, draws conclusions, and writes the page."""
 
-import csv
 import dataclasses
-import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -12,15 +10,8 @@ import matplotlib
 
 from robotstack.core.files import write_json, write_text
 from robotstack.evaluation.aggregates import MIN_RUNS
-from robotstack.reporting.measurements import (
-    ALL,
-    IN_DOMAIN,
-    SHIFTED,
-    UNTREATED,
-    Measurement,
-    group_by,
-    select,
-)
+from robotstack.reporting import measurements
+from robotstack.reporting.measurements import ALL, IN_DOMAIN, SHIFTED, UNTREATED, Rows, group_by, select
 from robotstack.reporting.pages import REPORT_FILE, data_uri, write_page
 from robotstack.reporting.study_figures import Figures
 from robotstack.reporting.study_tables import correlation_table, probe_table, published_table, score_tables
@@ -29,7 +20,6 @@ from robotstack.studies.jobs import FORMAT_VERSION, Manifest, StudyFolder
 from robotstack.studies.results import StudyScores
 from robotstack.training.config import STATE
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _SIGNIFICANCE = 0.05
 
 
@@ -41,10 +31,9 @@ def write_study_report(folder: str | Path) -> list[str]:
         results = StudyScores(study)
         manifest, numbers = results.manifest, analyse(results)
         found = conclusions(numbers, manifest.encoders)
-        plain = [dataclasses.asdict(row) for row in numbers]
-        stored = {"answers": found, "numbers": plain}
+        stored = {"answers": found, "numbers": [dataclasses.asdict(row) for row in numbers]}
         write_json(study.path / "numbers.json", "numbers", FORMAT_VERSION, stored)
-        write_text(study.path / "numbers.csv", _csv(plain))
+        write_text(study.path / "numbers.csv", measurements.to_csv(numbers))
         trained = (entry for entry in manifest.policies if entry.job in results.by_job)
         write_page(
             study.path / REPORT_FILE,
@@ -66,19 +55,8 @@ def write_study_report(folder: str | Path) -> list[str]:
     return found
 
 
-def _csv(plain: Sequence[dict[str, Any]]) -> str:
-    def cell(value: Any) -> Any:
-        return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
-
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(field.name for field in dataclasses.fields(Measurement))
-    writer.writerows(map(cell, row.values()) for row in plain)
-    return text.getvalue()
-
-
 @matplotlib.rc_context({"text.parse_math": False})  # a name may hold dollar signs
-def _sections(manifest: Manifest, numbers: Sequence[Measurement]) -> list[tuple[Any, ...]]:
+def _sections(manifest: Manifest, numbers: Rows) -> list[tuple[Any, ...]]:
     """Return each variant's name, plots and tables. A treatment is drawn beside its plain policies."""
     figures, variants, sections = Figures(manifest.encoders), group_by(numbers, "variant"), []
     treated = {entry.variant for entry in manifest.policies if entry.treatment}
@@ -89,7 +67,7 @@ def _sections(manifest: Manifest, numbers: Sequence[Measurement]) -> list[tuple[
     return sections
 
 
-def _probe_sections(folder: StudyFolder, manifest: Manifest, numbers: Sequence[Measurement]) -> Iterator[Any]:
+def _probe_sections(folder: StudyFolder, manifest: Manifest, numbers: Rows) -> Iterator[Any]:
     """Yield each probe's name, table and pictures. Those are of its first data, to keep the page small."""
     for name, entries in group_by(manifest.probes, "name").items():
         captions: dict[str, str] = {}
@@ -101,7 +79,7 @@ def _probe_sections(folder: StudyFolder, manifest: Manifest, numbers: Sequence[M
         yield name, probe_table(select(numbers, "probes", variant=name)), captions
 
 
-def conclusions(numbers: Sequence[Measurement], encoders: Sequence[str]) -> list[str]:
+def conclusions(numbers: Rows, encoders: Sequence[str]) -> list[str]:
     """Say in plain words what the study found."""
     treated = {row.scope for row in select(numbers, "treatments") if row.statistic != UNTREATED}
     found = []
@@ -119,7 +97,7 @@ def conclusions(numbers: Sequence[Measurement], encoders: Sequence[str]) -> list
     return found or ["No policy is evaluated in this study, so it names no leader."]
 
 
-def _by_success(numbers: Sequence[Measurement], variant: str, encoders: Sequence[str]) -> str:
+def _by_success(numbers: Rows, variant: str, encoders: Sequence[str]) -> str:
     shifted = any(row.measure != "none" for row in select(numbers, "cells", variant=variant))
     measure = SHIFTED if shifted else IN_DOMAIN
     means = select(numbers, "ranks", variant=variant, scope=ALL, statistic="mean", measure=measure)
@@ -139,18 +117,17 @@ def _by_success(numbers: Sequence[Measurement], variant: str, encoders: Sequence
     tests = select(numbers, "tests", variant=variant)
     close = [row for row in tests if (row.value or 0) >= _SIGNIFICANCE]
     p = max(row.value or 0 for row in tests)  # against its closest rival
-    verdict = (
-        f"The data cannot tell it from {', '.join(row.at for row in close)} (p = {p:.2g}). Add seeds."
-        if close
-        else f"The data can tell: it beats every other encoder here (p = {p:.2g})."
-    )
-    if close and len(close) < len(tests):
-        verdict = f"It beats {', '.join(row.at for row in tests if row not in close)}. {verdict}"
+    verdict = f"The data can tell: it beats every other encoder here (p = {p:.2g})."
+    if close:
+        rivals = ", ".join(row.at for row in close)
+        verdict = f"The data cannot tell it from {rivals} (p = {p:.2g}). Add seeds."
+        if len(close) < len(tests):
+            verdict = f"It beats {', '.join(row.at for row in tests if row not in close)}. {verdict}"
     lead = f"{first.encoder} leads with {what}, against {others[0].value:.0%} for {others[0].encoder}"
     return f"{variant}: {lead}. {verdict}{left_out}"
 
 
-def _by_treatment(numbers: Sequence[Measurement], variant: str) -> list[str]:
+def _by_treatment(numbers: Rows, variant: str) -> list[str]:
     """Say whether it is better to treat the first encoder that was treated, or to take another."""
     rows = select(numbers, "treatments", variant=variant)
     rows = [row for row in rows if row.measure == rows[0].measure]
@@ -184,7 +161,7 @@ def _by_treatment(numbers: Sequence[Measurement], variant: str) -> list[str]:
     return [f"{variant}: {question} {answer} (p = {chance:.2g}). {text}"]
 
 
-def _by_drift(numbers: Sequence[Measurement]) -> list[str]:
+def _by_drift(numbers: Rows) -> list[str]:
     by_encoder = group_by(select(numbers, "probes", measure="r2_changed"), "encoder")
     means = {name: fmean(row.value or 0 for row in own) for name, own in by_encoder.items()}
     return [

@@ -27,13 +27,14 @@ class DataSource:
         self.folder: Path | None = None
         self.episodes: tuple[Episode, ...] = ()
         self._identities: dict[int, str] = {}
-        self.scene = scene = self._open_folder(Path(place)) if grid.data else self._open_task(str(place))
+        self.scene = env_config = self._open_folder(Path(place)) if grid.data else self._open_task(str(place))
         """It is None for a real robot's episodes, whose policies are not evaluated."""
-        self.suite = scene.task.partition("/")[0] if scene else "own data"
+        self.suite = env_config.task.partition("/")[0] if env_config else "own data"
         self.data: dict[str, Any] = {"folder": str(self.folder)} if self.folder else {"recording": self.key}
         """The settings by which a job finds the episodes."""
-        self.kinds = shift_kinds(scene.task, conditions(scene.task, grid.shifts)) if scene else {}
-        self.fingerprints = shift_fingerprints(scene.task, self.kinds) if scene else {}
+        names = conditions(env_config.task, grid.shifts) if env_config else []
+        self.kinds = shift_kinds(env_config.task, names) if env_config else {}
+        self.fingerprints = shift_fingerprints(env_config.task, self.kinds) if env_config else {}
 
     @cached_property
     def key(self) -> str:
@@ -59,13 +60,13 @@ class DataSource:
         return math.ceil(spec.episode_steps / self.grid.frame_every), sizes
 
     def _open_task(self, task: str) -> EnvConfig:
-        grid = self.grid
-        scene = EnvConfig.of(task, protocol=grid.protocol, image_size=grid.image_size, quality=grid.quality)
-        if grid.demos and not scene.has_expert:
+        grid, size = self.grid, self.grid.image_size
+        env_config = EnvConfig.of(task, protocol=grid.protocol, image_size=size, quality=grid.quality)
+        if grid.demos and not env_config.has_expert:
             raise RobotstackError(
                 f"{task} has no scripted expert. Give the grid your own data, or a method that needs none."
             )
-        return scene
+        return env_config
 
     def _open_folder(self, folder: Path) -> EnvConfig | None:
         """Read a lab's own episodes, and return the scene in which their policies are evaluated."""

@@ -87,9 +87,8 @@ def _pending(plan: Plan, jobs: Iterable[Job], folder: StudyFolder) -> list[Job]:
 def _run_rounds(plan: Plan, folder: StudyFolder, runner: Runner) -> Failures:
     """Evaluate in rounds, the first of which comes with the training. A failed job is not tried again."""
     parts = [jobs for entry in plan.policies.values() for jobs in entry.rounds.values()]
-    rounds = [
-        [plan.rounds[key] for key in dict.fromkeys(keys) if key] for keys in itertools.zip_longest(*parts)
-    ]
+    by_round = itertools.zip_longest(*parts)
+    rounds = [[plan.rounds[key] for key in dict.fromkeys(keys) if key] for keys in by_round]
     rounds.append([job for job in plan.jobs.values() if job.kind == "evaluate"])
     rounds[0] = [*(job for job in plan.jobs.values() if job.kind != "evaluate"), *rounds[0]]
     failures: Failures = []

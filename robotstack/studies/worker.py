@@ -59,8 +59,7 @@ class JobBatch:
         release_device_memory()
 
     def _attempt(self, jobs: Sequence[Job]) -> None:
-        jobs = [job for job in jobs if not self.folder.done(job.id)]
-        if not jobs:
+        if not (jobs := [job for job in jobs if not self.folder.done(job.id)]):
             return
         try:
             started = time.monotonic()
@@ -98,12 +97,13 @@ class JobBatch:
         return (work[kind](job) or {} for job in jobs)
 
     def _record(self, job: Job) -> None:
-        scene, settings = from_plain(EnvConfig, job.settings["scene"], job.label), job.settings
+        env_config, settings = from_plain(EnvConfig, job.settings["scene"], job.label), job.settings
         options = {name: settings[name] for name in ("cameras", "frame_every")}
         for name in ("protocol", "image_size", "quality"):
-            if getattr(scene.options, name) != getattr(SimOptions(), name):  # a lab's robot may take none
-                options[name] = getattr(scene.options, name)
-        record(scene.task, self._data(job)["data"], settings["episodes"], workers=self.cpus, **options)
+            value = getattr(env_config.options, name)
+            if value != getattr(SimOptions(), name):  # a lab's robot may take none
+                options[name] = value
+        record(env_config.task, self._data(job)["data"], settings["episodes"], workers=self.cpus, **options)
 
     def _encode(self, job: Job) -> None:
         from robotstack.training.imitation import cache_features
@@ -137,12 +137,12 @@ class JobBatch:
         family = "ViT" if encoder and encoder.patch else "ResNet" if resnet else None
         evaluations = []
         for settings in (job.settings for job in jobs):
-            scene = runner.scene(settings["task"], distractors=settings["distractors"])
+            env_config = runner.scene(settings["task"], distractors=settings["distractors"])
             # The folder does not depend on which episodes are asked for, so only new ones are rolled out.
             whole = {key: value for key, value in settings.items() if key != "only"}
             log = self.folder.place("evaluations", digest(whole | {"episodes": None}))
             counts = {settings["condition"]: settings["episodes"]}
-            evaluation = Evaluation(runner, scene, counts, end_early=True, only=settings.get("only"))
+            evaluation = Evaluation(runner, env_config, counts, end_early=True, only=settings.get("only"))
             evaluations.append((log, evaluation))
         with Pool(self.cpus) as pool:
             if pool.size > 1:  # one worker gains nothing from a long queue, and would open scenes twice
