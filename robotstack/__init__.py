@@ -28,31 +28,25 @@ if TYPE_CHECKING:
     from robotstack.training.recipes import register_method as register_method
 
 # Each name loads on first use, so that `import robotstack` costs neither torch nor MuJoCo.
-_HOMES = {
-    "Controller": "core.loop",
-    "Encoder": "encoders.base",
-    "EpisodeInfo": "data.episode",
-    "EpisodeWriter": "data.writer",
-    "Observation": "core.robot",
-    "Robot": "core.robot",
-    "RobotSpec": "core.robot",
-    "RobotstackError": "core.messages",
-    "Step": "core.robot",
-    "Transform": "policies.transforms",
-    "load_policy": "policies.checkpoint",
-    "make_encoder": "encoders.factory",
-    "make_gym_env": "robots",
-    "make_robot": "robots",
-    "open_dataset": "data.dataset",
-    "register_encoder": "encoders.catalogue",
-    "register_method": "training.recipes",
-    "register_robot": "robots",
-    "register_shift": "sim.catalogue",
-    "register_task": "sim.catalogue",
-    "register_transform": "policies.transform_catalogue",
-    "run_episode": "core.loop",
+_EXPORTS = {
+    "core.loop": ["Controller", "run_episode"],
+    "core.messages": ["RobotstackError"],
+    "core.robot": ["Observation", "Robot", "RobotSpec", "Step"],
+    "data.dataset": ["open_dataset"],
+    "data.episode": ["EpisodeInfo"],
+    "data.writer": ["EpisodeWriter"],
+    "encoders.base": ["Encoder"],
+    "encoders.catalogue": ["register_encoder"],
+    "encoders.factory": ["make_encoder"],
+    "policies.checkpoint": ["load_policy"],
+    "policies.transform_catalogue": ["register_transform"],
+    "policies.transforms": ["Transform"],
+    "robots": ["make_gym_env", "make_robot", "register_robot"],
+    "sim.catalogue": ["register_shift", "register_task"],
+    "training.recipes": ["register_method"],
 }
-__all__ = list(_HOMES)
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

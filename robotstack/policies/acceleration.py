@@ -167,7 +167,7 @@ class LossMeter:
         self._updates += 1
 
     def take(self, combine: Callable[[Tensor], Tensor] = lambda means: means) -> dict[str, float]:
-        """The means since the last call, if there was an update."""
+        """Return the means since the last call, if there was an update."""
         if not self._updates:
             return {}
         means = combine(torch.stack(list(self._totals.values())) / self._updates)

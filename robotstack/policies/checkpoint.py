@@ -68,9 +68,8 @@ def save_checkpoint(
     partial = partial_path(folder)
     partial.mkdir(parents=True)
     try:
-        write_json(
-            partial / runs.DESCRIPTION_FILE, "checkpoint", runs.CHECKPOINT_VERSION, to_plain(description)
-        )
+        content = to_plain(description)
+        write_json(partial / runs.DESCRIPTION_FILE, "checkpoint", runs.CHECKPOINT_VERSION, content)
         write_tensors(partial / runs.WEIGHTS_FILE, _own_tensors(policy))
         if encoder and finetuned:
             write_tensors(partial / runs.ENCODER_FILE, encoder.state_dict())

@@ -8,6 +8,7 @@ import sys
 from robotstack.core.messages import RobotstackError
 from robotstack.core.registry import METHODS
 
+_HOST_IS_FULL = re.compile(r"MemoryError|(can't|[Cc]annot) allocate memory|bad_alloc|out of memory")
 _GPU_IS_FULL = re.compile(
     r"CUDA( driver)?( error:)? out of memory|\[CUDA\]: out of memory|Cuda failure.*out of memory"
     r"|CU(BLAS|DNN|SOLVER)_STATUS_\w*(ALLOC|DEVICE_ALLOCATION)_FAILED"
@@ -28,9 +29,7 @@ def is_out_of_memory(error: Exception) -> bool:
         return True
     if isinstance(error, RuntimeError):
         last_line = str(error).strip().rpartition("\n")[2]
-        return bool(
-            re.search(r"MemoryError|(can't|[Cc]annot) allocate memory|bad_alloc|out of memory", last_line)
-        )
+        return bool(_HOST_IS_FULL.search(last_line))
     return isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
 
 

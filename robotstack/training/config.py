@@ -17,6 +17,8 @@ STATE = "state"
 """In place of an encoder's name: the simulator's privileged state, and no images."""
 REPLAYED_DEMONSTRATIONS = 3
 MAX_STEPS, MAX_LAYERS, MAX_CHUNK = 1_000_000_000, 64, 10_000
+_HARDWARE_SETTINGS = ("device", "eager", "compile", "workers")
+_OUTPUT_SETTINGS = ("log_every", "track", "checkpoint_every", "keep_every")
 
 BatchSize = Annotated[int, Between(1, 65_536)]
 Width = Annotated[int, Between(1, 16_384)]
@@ -36,20 +38,7 @@ class RunConfig(Bounded):
     """Every kind of training has these. A method's subclass adds `model`, its policy's config."""
 
     method: ClassVar[str]
-    RESUMABLE: ClassVar[frozenset[str]] = frozenset(
-        {
-            "out",
-            "steps",
-            "device",
-            "eager",
-            "compile",
-            "workers",
-            "log_every",
-            "track",
-            "checkpoint_every",
-            "keep_every",
-        }
-    )
+    RESUMABLE: ClassVar[frozenset[str]] = frozenset({"out", "steps", *_HARDWARE_SETTINGS, *_OUTPUT_SETTINGS})
     """Settings that may change when a run is continued."""
     LOOP: ClassVar[str]
     """`module:function`, which takes the config and trains. It is imported late, since it needs torch."""
@@ -117,9 +106,8 @@ class RunConfig(Bounded):
             unused["encoder_lr"] = "with --finetune"
         if self.encoder == STATE:
             augmenting = ("shift_pixels", "colour_jitter", "augment", "crop", "overlay", "replace_background")
-            unused |= dict.fromkeys(
-                ("input_size", "blur", "token_stride", *augmenting), "with a vision encoder"
-            )
+            visual = ("input_size", "blur", "token_stride", *augmenting)
+            unused |= dict.fromkeys(visual, "with a vision encoder")
         return unused
 
     @property

@@ -24,11 +24,11 @@ class Selection:
 
     def __init__(self, policy: Policy, config: RunConfig, episodes: int, pool: Pool) -> None:
         self._actor, self._pool = PolicyRunner(policy), pool
-        scene = env_for(policy.info, config.robot, protocol=config.protocol)
-        self._actor.require_fit(pool.call(ReadSpec(scene)))
-        pool.call(FirstFrames(scene, SELECTION_SEED, tuple(policy.info.cameras)))
+        env_config = env_for(policy.info, config.robot, protocol=config.protocol)
+        self._actor.require_fit(pool.call(ReadSpec(env_config)))
+        pool.call(FirstFrames(env_config, SELECTION_SEED, tuple(policy.info.cameras)))
         seeds = unseen_seeds(SELECTION_SEED, episodes, policy.info.training_seeds)
-        self._rollouts = [Rollout(scene, seed, self._actor.interface) for seed in seeds]
+        self._rollouts = [Rollout(env_config, seed, self._actor.interface) for seed in seeds]
 
     def score(self) -> Score:
         return score(list(self._actor.run(self._pool, self._rollouts)))
@@ -40,12 +40,12 @@ def selection_metrics(result: Score) -> dict[str, float | None]:
 
 @dataclass(frozen=True)
 class _ReplayFails:
-    scene: EnvConfig
+    env_config: EnvConfig
     seed: int | None
     actions: np.ndarray
 
     def __call__(self, robots: EnvCache, request: Request) -> bool:
-        robot = robots[self.scene]
+        robot = robots[self.env_config]
         played = run_episode(robot, Replay(self.actions), seed=self.seed, steps=len(self.actions))
         return judge(robot.spec, [transition.step for transition in played]).success is False
 
@@ -56,7 +56,7 @@ def warn_if_replay_fails(episodes: Sequence[Episode], count: int, pool: Pool) ->
     places = np.linspace(0, len(successes) - 1, min(count, len(successes))).round().astype(int)
     chosen = [successes[place] for place in places]
     try:
-        jobs = [_ReplayFails(_scene(each), each.info.seed, each.applied_action) for each in chosen]
+        jobs = [_ReplayFails(_env_config(each), each.info.seed, each.applied_action) for each in chosen]
         failed = [episode for episode, fails in zip(chosen, list(pool.run(jobs)), strict=True) if fails]
     except RobotstackError as error:  # a machine that only trains need not have the simulator
         notify(f"The demonstrations were not replayed: {error}")
@@ -72,13 +72,13 @@ def _can_be_replayed(info: EpisodeInfo) -> bool:
     return bool(info.scene and info.seed is not None and info.spec and info.spec.name in TASKS)
 
 
-def _scene(episode: Episode) -> EnvConfig:
+def _env_config(episode: Episode) -> EnvConfig:
     assert episode.info.spec and episode.info.scene
     return EnvConfig.of(episode.info.spec.name, **episode.info.scene)
 
 
 def _likely_cause(episode: Episode) -> str:
-    for package, installed in versions(*_scene(episode).packages).items():
+    for package, installed in versions(*_env_config(episode).packages).items():
         recorded = episode.info.versions.get(package, installed)
         if package != "robotstack" and recorded != installed:
             return (

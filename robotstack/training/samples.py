@@ -205,10 +205,7 @@ class Samples:
         room = torch.cuda.mem_get_info(device)[0] * _RESIDENT_SHARE_OF_GPU if on_gpu else _RESIDENT_ON_CPU
         if len(self) * sum(value.nbytes for value in example.values()) > room:
             return
-        held = {
-            name: value.new_empty(len(self), *value.shape[1:], device=device)
-            for name, value in example.items()
-        }
+        held = {key: row.new_empty(len(self), *row.shape[1:], device=device) for key, row in example.items()}
         groups = self.evenly_spaced(len(self), _LOADING_BATCH)
         for group, batch in zip(groups, self.batches(groups, threads), strict=True):
             for name, value in batch.items():

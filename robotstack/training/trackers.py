@@ -1,4 +1,4 @@
-"""Sends a run's log to TensorBoard, Weights & Biases or Trackio. This module needs no torch.
+"""This module sends a run's log to TensorBoard, Weights & Biases or Trackio. It needs no torch.
 
 A tracker runs in a process of its own, so that it cannot stop the training by failing, hanging or crashing.
 """

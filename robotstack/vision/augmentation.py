@@ -48,7 +48,7 @@ def replace_background(frames: Tensor, foreground: Tensor, pictures: Tensor, cha
 
 
 def _backdrops(pictures: Tensor, frames: Tensor) -> Tensor:
-    """Return A part of a random picture for each frame, at the frames' size and scale of brightness."""
+    """Return a part of a random picture for each frame, at the frames' size and scale of brightness."""
     chosen = pictures[torch.randint(len(pictures), (len(frames),), device=frames.device)]
     return 255 * _windows(chosen, frames.shape[1:3], 0.5)
 

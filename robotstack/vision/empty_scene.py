@@ -27,20 +27,19 @@ def estimate_empty_scene(frames: Tensor) -> Tensor:
     median = images.median(0).values
     tolerance = noise_tolerance(images, median)
     agreeing = torch.stack([(image - median).abs().amax(0) < tolerance for image in images])
-    steady = agreeing.sum(0) > 0.95 * len(images)
-    steady = _without_islands(steady)
-    density = _colour_density(median, steady)
+    steady = _without_islands(agreeing.sum(0) > 0.95 * len(images))
+    cell = max(1, max(steady.shape) // 16)  # the side of the squares in which colours are counted, in pixels
+    density = _colour_density(median, steady, cell)
     rows, columns = (~steady).nonzero().T
     seen, usual = images[:, :, rows, columns], median[None, :, rows, columns]  # frames x 3 x pixels
-    squares = rows // _cell(steady), columns // _cell(steady)
+    squares = rows // cell, columns // cell
     common, usually = density[*squares, colour_numbers(seen)], density[*squares, colour_numbers(usual)]
     # A colour must show in a few frames, so that one odd frame decides nothing.
     best = common.topk(1 + len(seen) // 20, 0).values[-1]
     chosen = torch.where(common >= 0.7 * best, seen, torch.nan).nanmedian(0).values
     corrected = torch.zeros_like(steady)
-    corrected[rows, columns] = (
-        (best > _CLEARLY * usually[0]) & ((chosen - usual[0]).abs() > tolerance).any(0)
-    )[0]
+    differs = ((chosen - usual[0]).abs() > tolerance).any(0)
+    corrected[rows, columns] = ((best > _CLEARLY * usually[0]) & differs)[0]
     median[:, corrected] = chosen[:, corrected[rows, columns]]
     # Pixels were judged one by one, which leaves specks.
     smoothed = torch.from_numpy(ndimage.median_filter(median.numpy(), (1, 5, 5)))
@@ -108,18 +107,11 @@ def _without_islands(steady: Tensor) -> Tensor:
     return torch.from_numpy(large[labels] & (labels > 0))
 
 
-def _cell(steady: Tensor) -> int:
-    """Return the side of the squares in which colours are counted, in pixels."""
-    return max(1, max(steady.shape) // 16)
-
-
-def _colour_density(scene: Tensor, steady: Tensor) -> Tensor:
+def _colour_density(scene: Tensor, steady: Tensor, cell: int) -> Tensor:
     """Return rows x columns x colours: how many steady pixels near each square have about that colour."""
-    cell = _cell(steady)
     counts = np.zeros((*(side // cell + 1 for side in steady.shape), LEVELS**3), np.float32)
     rows, columns = steady.nonzero().T.numpy()
     np.add.at(counts, (rows // cell, columns // cell, colour_numbers(scene[None])[0, 0][steady].numpy()), 1)
-    alike = ndimage.gaussian_filter(
-        counts.reshape(*counts.shape[:2], *[LEVELS] * 3), (0.7, 0.7, 0.5, 0.5, 0.5)
-    )
+    by_channel = counts.reshape(*counts.shape[:2], *[LEVELS] * 3)
+    alike = ndimage.gaussian_filter(by_channel, (0.7, 0.7, 0.5, 0.5, 0.5))
     return torch.from_numpy(alike + 0.2 * ndimage.gaussian_filter(alike, (2, 2, 0, 0, 0))).flatten(2)

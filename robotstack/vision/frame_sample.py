@@ -47,9 +47,8 @@ class FrameSample:
                 frames.append(dataset[position].image(camera, int(row)))
                 episodes.append(position)
                 qpos.append(joints[row])
-        return cls(
-            torch.from_numpy(np.stack(frames)), torch.tensor(episodes), torch.tensor(np.stack(qpos)).float()
-        )
+        poses = torch.tensor(np.stack(qpos)).float()
+        return cls(torch.from_numpy(np.stack(frames)), torch.tensor(episodes), poses)
 
     @property
     def starts(self) -> Tensor:
@@ -71,11 +70,8 @@ class FrameSample:
         for third in reversed(np.array_split(np.arange(len(clips)), min(3, len(clips)))):
             registration = Registration(torch.stack([edges[index] for index in third]).mean(0))
             found = [registration.align(clip[0]) for clip in clips]
-            same = [
-                position
-                for position, alignment in zip(positions, found, strict=True)
-                if alignment.match >= MIN_MATCH and alignment.distance < SAME_VIEW
-            ]
+            unmoved = [each.match >= MIN_MATCH and each.distance < SAME_VIEW for each in found]
+            same = [position for position, stays in zip(positions, unmoved, strict=True) if stays]
             shared = max(shared, same, key=len)
             if len(shared) > len(positions) / 2:
                 break
@@ -119,11 +115,9 @@ def steady_share(clips: Sequence[Tensor]) -> float:
 class KnownScene(nn.Module):
     """For a fixed camera, the background is what matches the empty scene."""
 
-    scene: Tensor
-
     def __init__(self, scene: Tensor, frames: Tensor) -> None:
         super().__init__()
-        self.register_buffer("scene", scene)
+        self.scene: Tensor = nn.Buffer(scene)
         self._tolerance = empty_scene.noise_tolerance(to_image(frames[:: max(1, len(frames) // 16)]), scene)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -134,13 +128,11 @@ class KnownScene(nn.Module):
 class CommonColours(nn.Module):
     """For a moving camera, the background is what has a colour that fills much of most frames."""
 
-    uncommon: Tensor
-
     def __init__(self, frames: Tensor) -> None:
         super().__init__()
         colours = [empty_scene.colour_numbers(shrink(to_image(frame[None]))).flatten() for frame in frames]
         shares = torch.stack([seen.bincount(minlength=empty_scene.LEVELS**3) / len(seen) for seen in colours])
-        self.register_buffer("uncommon", (shares.median(0).values < _COMMON).float())
+        self.uncommon: Tensor = nn.Buffer((shares.median(0).values < _COMMON).float())
 
     def forward(self, images: Tensor) -> Tensor:
         """Return batch x 1 x height x width: 1 on the foreground, less specks and thin lines."""
@@ -148,7 +140,6 @@ class CommonColours(nn.Module):
 
 
 def foreground_finder(sample: FrameSample) -> nn.Module:
-    view = sample.fixed_view()
-    if len(view) < len(sample.episodes.unique()):
+    if len(sample.fixed_view()) < len(sample.episodes.unique()):
         return CommonColours(sample.frames)
     return KnownScene(empty_scene.estimate_empty_scene(sample.frames), sample.frames)

@@ -30,9 +30,8 @@ _MAX_LANDMARKS = 400
 _MIN_LANDMARKS = 20
 _GUESSES = [*product((0, -3, 3), (1.0, 0.96, 1.04)), (-6, 1.0), (6, 1.0)]  # degrees of roll, and zoom
 _SEARCH_RADII = (4, 2, 2)  # pixels to each side of a landmark, in successive rounds
-_STIFFNESS = np.diag(
-    np.array([0.01, 0.01, 0.1, 0.1, 0.1, 0.1, 0.2, 0.2], np.float32)
-)  # holds what no edge decides
+# This holds what no edge decides.
+_STIFFNESS = np.diag(np.array([0.01, 0.01, 0.1, 0.1, 0.1, 0.1, 0.2, 0.2], np.float32))
 _CLEAR_GAIN = 1.08  # how much better than no motion a motion must fit
 
 
@@ -44,6 +43,10 @@ class Alignment:
     """How well the edges then agree: about 1 in the reference view, and 0 in an unrelated one."""
     distance: float = 0.0
     """How far the view has moved on average, as a share of the image's longer side."""
+
+    @property
+    def failed(self) -> bool:
+        return self.match < MIN_MATCH or self.distance > MAX_DISTANCE
 
 
 def edge_field(images: Tensor) -> Tensor:
@@ -160,9 +163,8 @@ class Registration:
     def _nearest_edges(self, edges: Tensor, points: Tensor, radius: int) -> tuple[Tensor, Tensor]:
         """Return how far along its normal each landmark's edge lies, in sub-pixels, and its strength."""
         steps = torch.arange(-radius - 1.0, radius + 2)
-        found = self._agreement(
-            edges, points[:, None] + self._normals[:, None] * steps[:, None] * self._pixel
-        )
+        along_normals = points[:, None] + self._normals[:, None] * steps[:, None] * self._pixel
+        found = self._agreement(edges, along_normals)
         nearness = 1 - 0.3 * (steps[1:-1] / radius).square()
         best = (found[:, 1:-1] * nearness).argmax(1, keepdim=True)
         before, peak, after = found.gather(1, best + torch.arange(3)).unbind(1)

@@ -22,8 +22,8 @@ MAX_PHOTOGRAPHS = 256
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".heic")
 
 
-def uniform(low: float, high: float, *shape: int, device: torch.device | None = None) -> Tensor:
-    return low + (high - low) * torch.rand(shape, device=device)
+def uniform(low: float, high: float, *shape: int) -> Tensor:
+    return low + (high - low) * torch.rand(shape)
 
 
 def random_colours(count: int) -> Tensor:
@@ -49,9 +49,8 @@ def random_textures(count: int, size: ImageSize) -> Tensor:
     base = random_colours(count)
     shade = base * uniform(0.3, 1.7, count, 1, 1, 1)
     other = torch.where(torch.rand(count, 1, 1, 1) < 0.5, shade, random_colours(count))
-    images = torch.lerp(
-        base, other, (pattern * sharpness).sigmoid() * uniform(0, 1.5, count, 1, 1, 1).clamp(max=1)
-    )
+    contrast = uniform(0, 1.5, count, 1, 1, 1).clamp(max=1)
+    images = torch.lerp(base, other, (pattern * sharpness).sigmoid() * contrast)
     blots = (clouds[:, 1:2] > uniform(0.4, 3, count, 1, 1, 1)).float()
     images = torch.lerp(images, random_colours(count), blots)
     return (images * (1 + uniform(0, 0.2, count, 1, 1, 1) * clouds[:, 2:])).clamp(0, 1)
@@ -97,20 +96,15 @@ def open_picture(path: Path) -> Image.Image:
         ) from error
 
 
-def photograph_files(folder: Path) -> list[Path]:
+def read_photographs(folder: Path | None) -> Tensor:
+    """Return the middle square of each photograph: count x 3 x SIDE x SIDE, from 0 to 1."""
+    if folder is None:
+        return torch.zeros(0, 3, SIDE, SIDE)
     folder = folder.expanduser()
     files = [path for path in visible_entries(folder) if path.suffix.lower() in _SUFFIXES]
     if not files:
         problem = "holds no JPEG or PNG file" if folder.exists() else "does not exist"
         raise RobotstackError(f"{folder} {problem}. Give a folder of photographs.")
-    return files
-
-
-def read_photographs(folder: Path | None) -> Tensor:
-    """Return the middle square of each photograph: count x 3 x SIDE x SIDE, from 0 to 1."""
-    if folder is None:
-        return torch.zeros(0, 3, SIDE, SIDE)
-    files = photograph_files(folder)
     if len(files) > MAX_PHOTOGRAPHS:
         notify(f"Using {MAX_PHOTOGRAPHS} of the {len(files)} photographs in {folder}.")
         files = [files[index * len(files) // MAX_PHOTOGRAPHS] for index in range(MAX_PHOTOGRAPHS)]

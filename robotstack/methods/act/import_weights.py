@@ -237,11 +237,8 @@ def _report_left_over(names: Sequence[str], ignore: Sequence[str], path: Path) -
     for part in ignore:
         if not any(is_within(name, part) for name in names):
             raise RobotstackError(f"{path} has no extra part called {part}. Take it out of --ignore.")
-    unknown = [
-        name
-        for name in names
-        if not _UNUSED.fullmatch(name) and not any(is_within(name, part) for part in ignore)
-    ]
+    extra = [name for name in names if not _UNUSED.fullmatch(name)]
+    unknown = [name for name in extra if not any(is_within(name, part) for part in ignore)]
     if unknown:
         parts = " ".join(dict.fromkeys([*ignore, *(name.split(".")[0] for name in unknown)]))
         raise RobotstackError(

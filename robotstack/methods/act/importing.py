@@ -127,11 +127,8 @@ def _checkpoint_file(source: Path) -> Path:
     for path in (source, *(source / name for name in _USUAL_WEIGHTS)):
         if path.is_file():
             return path
-    others = [
-        path
-        for path in visible_entries(source)
-        if _WEIGHTS_FILE.fullmatch(path.name) and not _STATISTICS_FILE.fullmatch(path.name)
-    ]
+    tensor_files = [path for path in visible_entries(source) if _WEIGHTS_FILE.fullmatch(path.name)]
+    others = [path for path in tensor_files if not _STATISTICS_FILE.fullmatch(path.name)]
     if len(others) == 1:
         return others[0]
     fix = f"Give one of its files, such as {others[-1]}" if others else "Give the checkpoint's folder"
@@ -170,9 +167,8 @@ def _vector_statistics(entries: Entries, sizes: Mapping[str, int], path: Path) -
             name = f"{vector}_{moment}"
             found = _arrays(entries, rf"({_STATISTICS[vector]})[._]{moment}", size, path)
             if not found:
-                held = [
-                    key for key in entries if re.search("mean|std|min|max", key) and "running_" not in key
-                ]
+                moments = [key for key in entries if re.search("mean|std|min|max", key)]
+                held = [key for key in moments if "running_" not in key]
                 raise RobotstackError(
                     f"{path} lacks {name}; the statistics that it holds are {', '.join(held[:8]) or 'none'}. "
                     "Put back the checkpoint's own dataset_stats.pkl, or give it with --stats."
@@ -193,9 +189,8 @@ def _image_preprocessing(entries: Entries, path: Path) -> Preprocessing:
 
 def _arrays(entries: Entries, pattern: str, size: int, path: Path) -> dict[str, np.ndarray]:
     # The plainest name wins: `qpos_mean` over `delta_qpos_mean`.
-    keys = [key for key in entries if re.fullmatch(pattern, key)] or [
-        key for key in entries if re.search(rf"(\.|buffer_|observation_){pattern}$", key)
-    ]
+    plain = [key for key in entries if re.fullmatch(pattern, key)]
+    keys = plain or [key for key in entries if re.search(rf"(\.|buffer_|observation_){pattern}$", key)]
     arrays = {}
     for key in keys:
         try:

@@ -99,11 +99,9 @@ class DrqLearner(RlLearner):
         return observations | {name: random_shift(observations[name], self._shift) for name in frames}
 
     def state(self) -> dict[str, Tensor]:
-        return (
-            self._checkpointed.state_dict()
-            | optimiser_tensors(self._actor_optimiser, self._actor_weights)
-            | optimiser_tensors(self._critic_optimiser, self._critic_weights)
-        )
+        actor = optimiser_tensors(self._actor_optimiser, self._actor_weights)
+        critic = optimiser_tensors(self._critic_optimiser, self._critic_weights)
+        return self._checkpointed.state_dict() | actor | critic
 
     def load_state(self, tensors: dict[str, Tensor], updated: bool) -> None:
         wanted = self._checkpointed.state_dict()

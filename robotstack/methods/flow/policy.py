@@ -11,15 +11,8 @@ from torch.nn import functional
 from robotstack.core.chunks import committed_actions
 from robotstack.core.robot import Observation
 from robotstack.encoders.base import Encoder
+from robotstack.methods.act import policy as act
 from robotstack.methods.act.config import ActModelConfig
-from robotstack.methods.act.policy import (
-    Attention,
-    EncoderLayer,
-    FeedForward,
-    ImageTokens,
-    interpolate_steps,
-    sine_positions,
-)
 from robotstack.methods.flow.config import FlowModelConfig
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import ImitationPolicy
@@ -134,12 +127,12 @@ class Denoiser(nn.Module):
         super().__init__()
         width, actions, layers = config.width, len(info.action_names), config.layers
         self._steps_per_token = config.steps_per_token
-        self.images = ImageTokens(layers, info, encoder) if encoder else None
+        self.images = act.ImageTokens(layers, info, encoder) if encoder else None
         self.vector_token = nn.Linear(vector, width) if vector else None
         self.vector_position = nn.Parameter(torch.randn(1, width)) if vector else None
-        self.encoder_layers = nn.ModuleList(EncoderLayer(layers) for _ in range(config.encoder_layers))
+        self.encoder_layers = nn.ModuleList(act.EncoderLayer(layers) for _ in range(config.encoder_layers))
         tokens = math.ceil(config.chunk / config.steps_per_token) + 1
-        self.step_positions = nn.Parameter(sine_positions(torch.arange(tokens), width))
+        self.step_positions = nn.Parameter(act.sine_positions(torch.arange(tokens), width))
         self.action_tokens = nn.Linear(config.steps_per_token * (actions + 1), width)
         self.time_token = nn.Linear(2 * _TIME_FREQUENCIES, width)
         self.decoder_layers = nn.ModuleList(DecoderLayer(layers) for _ in range(config.decoder_layers))
@@ -179,7 +172,7 @@ class Denoiser(nn.Module):
             tokens = layer(tokens, self.step_positions, *seen)
         with torch.autocast(tokens.device.type, enabled=False):  # bf16 would round a joint to milliradians
             # Straight lines join the tokens' actions. A head for each step of a token would leave a ripple.
-            return interpolate_steps(self.head(tokens.float()), span, chunk)
+            return act.interpolate_steps(self.head(tokens.float()), span, chunk)
 
 
 class DecoderLayer(nn.Module):
@@ -187,9 +180,9 @@ class DecoderLayer(nn.Module):
 
     def __init__(self, config: ActModelConfig) -> None:
         super().__init__()
-        self.attention = Attention(config)
-        self.cross_attention = Attention(config)
-        self.feed_forward = FeedForward(config)
+        self.attention = act.Attention(config)
+        self.cross_attention = act.Attention(config)
+        self.feed_forward = act.FeedForward(config)
 
     def forward(self, tokens: Tensor, positions: Tensor, memory: Tensor, placed_memory: Tensor) -> Tensor:
         _, draws, count, width = tokens.shape

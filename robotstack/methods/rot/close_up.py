@@ -50,17 +50,13 @@ class CloseUp:
         padded = np.pad(start.astype(np.float64), ((reach, reach), (reach, reach), (0, 0)), "edge")
         weights = self._weights[..., None].repeat(3, -1)
         # The weighted squared difference at each displacement, less a constant.
-        errors = (
-            signal.correlate(padded**2, weights, "valid")
-            - 2 * signal.correlate(padded, weights * self._demonstrated, "valid")
-        )[..., 0]
+        squares = signal.correlate(padded**2, weights, "valid")
+        errors = (squares - 2 * signal.correlate(padded, weights * self._demonstrated, "valid"))[..., 0]
         inner = errors[1:-1, 1:-1]
         row, column = np.add(np.unravel_index(inner.argmin(), inner.shape), 1)
-        fractions = (
-            _vertex(*errors[row - 1 : row + 2, column]),
-            _vertex(*errors[row, column - 1 : column + 2]),
-        )
-        return np.array([row, column]) - reach + fractions
+        down = _vertex(*errors[row - 1 : row + 2, column])
+        right = _vertex(*errors[row, column - 1 : column + 2])
+        return np.array([row, column]) - reach + (down, right)
 
 
 def _vertex(before: float, at: float, after: float) -> float:

@@ -40,9 +40,8 @@ class RotLearner(DrqLearner):
         device = agent.accelerator.device
         self.needs_frames = bool(config.close_up and agent.encoder)
         self._close_ups: dict[str, CloseUp] = {}
-        encoded = self._demo_rows = [
-            _encode_episode(agent, episode, self.needs_frames) for episode in demonstrations
-        ]
+        encoded = [_encode_episode(agent, episode, self.needs_frames) for episode in demonstrations]
+        self._demo_rows = encoded
         if agent.standardiser and not agent.standardiser.count:
             agent.standardiser.include(torch.cat([agent.joined(rows) for rows in encoded]))
             # An input that stays still in a demonstration varies in other scenes, so do not magnify it.
@@ -137,10 +136,9 @@ class RotLearner(DrqLearner):
         return self._negative_log_likelihood(features, actions)
 
     def _demonstrated(self) -> tuple[Tensor, Tensor]:
-        rows = torch.randint(
-            len(self._demo_features), (self.config.demo_batch_size,), device=self._demo_features.device
-        )
-        return self._demo_features[rows], self._demo_actions[rows]
+        features = self._demo_features
+        rows = torch.randint(len(features), (self.config.demo_batch_size,), device=features.device)
+        return features[rows], self._demo_actions[rows]
 
     def _negative_log_likelihood(self, features: Tensor, actions: Tensor) -> Tensor:
         """Return that of these actions under the noisy actor, less its constant."""

@@ -13,15 +13,7 @@ from torch.nn import functional
 
 from robotstack.core.robot import ImageSize
 from robotstack.vision.images import enlarge, shrink, to_frame, to_image, working_size
-from robotstack.vision.registration import (
-    MAX_DISTANCE,
-    MIN_MATCH,
-    Registration,
-    moved,
-    pixel_centres,
-    sample,
-    warp,
-)
+from robotstack.vision.registration import Registration, moved, pixel_centres, sample, warp
 
 _MOSTLY = 0.8  # of the background must be as it was, for the rest to count as clutter
 _FAINT = 0.1  # of the tolerance; a larger mean difference there is other light, or noise
@@ -34,15 +26,12 @@ class Segmentation(NamedTuple):
     """Positive where the demonstrations would show something other than the empty scene."""
     gain: Tensor
     offset: Tensor
+    """With `gain`, this restores the foreground to how the demonstrations' light would show it."""
 
     @property
     def mask(self) -> Tensor:
         """Return 0 to 1, and exactly 0 wherever foreground is unlikely, so the background stays clean."""
         return (0.5 + self.logits / 3).clamp(0, 1)
-
-    def restored(self, images: Tensor, empty_scene: Tensor) -> Tensor:
-        """Return the foreground as the demonstrations' light would show it."""
-        return empty_scene + self.gain * (images - empty_scene) + self.offset
 
 
 class Segmenter(nn.Module):
@@ -74,32 +63,26 @@ def _layer(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
 
 
 def connected_components(logits: Tensor) -> tuple[np.ndarray, int]:
-    """A number from 1 for each patch of foreground with its rim, and how many there are."""
+    """Return a number from 1 for each patch of foreground with its rim, and how many there are."""
     return ndimage.label(ndimage.maximum_filter((logits > 0).numpy(), 3), np.ones((3, 3)))
 
 
 class BackgroundModel(nn.Module):
-    scene: Tensor
-    occupancy: Tensor
-    beyond_rest: Tensor
-    """1 wherever the robot is not when an episode starts."""
-    least_foreground: Tensor
-    """In pixels beyond the robot at rest. With less, the object counts as lost."""
-    tolerance: Tensor
-    """The largest difference from the scene that the camera's own noise explains."""
-    familiar_change: Tensor
-    """How many pixels of the background may differ in a scene that is as it was."""
-    most_objects: Tensor
-    """How many separate things the demonstrations showed in front of it, at most; 0 for any number."""
-
     def __init__(self, size: ImageSize) -> None:
         super().__init__()
         self.size = size
-        self.register_buffer("scene", torch.zeros(3, *size))
-        for name in ("occupancy", "beyond_rest"):
-            self.register_buffer(name, torch.zeros(1, *working_size(size)))
-        for name in ("least_foreground", "tolerance", "familiar_change", "most_objects"):
-            self.register_buffer(name, torch.zeros(()))
+        self.scene: Tensor = nn.Buffer(torch.zeros(3, *size))
+        self.occupancy: Tensor = nn.Buffer(torch.zeros(1, *working_size(size)))
+        self.beyond_rest: Tensor = nn.Buffer(torch.zeros(1, *working_size(size)))
+        """1 wherever the robot is not when an episode starts."""
+        self.least_foreground: Tensor = nn.Buffer(torch.zeros(()))
+        """In pixels beyond the robot at rest. With less, the object counts as lost."""
+        self.tolerance: Tensor = nn.Buffer(torch.zeros(()))
+        """The largest difference from the scene that the camera's own noise explains."""
+        self.familiar_change: Tensor = nn.Buffer(torch.zeros(()))
+        """How many pixels of the background may differ in a scene that is as it was."""
+        self.most_objects: Tensor = nn.Buffer(torch.zeros(()))
+        """How many separate things the demonstrations showed in front of it, at most; 0 for any number."""
 
     @cached_property
     def small_scene(self) -> Tensor:
@@ -181,11 +164,6 @@ class Filtered:
 class CameraFilter(nn.Module):
     """Its buffers are what `harden` learned from the demonstrations. It keeps nothing between frames."""
 
-    edges: Tensor
-    """The mean edge field of the reference view."""
-    start_pose: Tensor
-    """2 x joints: the least and the most that each joint reads when an episode starts."""
-
     def __init__(self, size: ImageSize, joints: int) -> None:
         super().__init__()
         self.segmenter = Segmenter().eval()
@@ -193,8 +171,10 @@ class CameraFilter(nn.Module):
         self.at_start = BackgroundModel(size)
         """The empty scene with the robot in its start pose. A policy reads most from an episode's first
         frame, and is most easily misled there, so it gets the robot exactly as it knows it."""
-        self.register_buffer("edges", torch.zeros(2, *working_size(size)))
-        self.register_buffer("start_pose", torch.zeros(2, joints))
+        self.edges: Tensor = nn.Buffer(torch.zeros(2, *working_size(size)))
+        """The mean edge field of the reference view."""
+        self.start_pose: Tensor = nn.Buffer(torch.zeros(2, joints))
+        """2 x joints: the least and the most that each joint reads when an episode starts."""
 
     @cached_property
     def registration(self) -> Registration:
@@ -211,7 +191,7 @@ class CameraFilter(nn.Module):
         image = to_image(frame)
         small = shrink(image)
         alignment = self.registration.align(small)
-        if alignment.match < MIN_MATCH or alignment.distance > MAX_DISTANCE:
+        if alignment.failed:
             return Filtered(frame, FallbackReason.MOVED)
         background = self.at_start if self.in_start_pose(torch.tensor(qpos)) else self.empty
         motion = alignment.motion
@@ -220,9 +200,8 @@ class CameraFilter(nn.Module):
             small = torch.where(covered, warped, background.small_scene)
         found = background.likeliest_objects(self.segment(small[None], background))
         if background.foreground(found) < background.least_foreground:
-            return Filtered(
-                frame if motion is None else to_frame(warp(image, motion)[0]).numpy(), FallbackReason.LOST
-            )
+            aligned = frame if motion is None else to_frame(warp(image, motion)[0]).numpy()
+            return Filtered(aligned, FallbackReason.LOST)
         if motion is None and background.change(small[None], found) <= background.familiar_change:
             return Filtered(frame)
         if motion is None and (cleaned := background.without_clutter(frame, small, found)) is not None:
@@ -232,6 +211,5 @@ class CameraFilter(nn.Module):
 
     def segment(self, images: Tensor, background: BackgroundModel) -> Segmentation:
         """Segment a batch of the working size, in the reference view."""
-        return self.segmenter(
-            images, background.small_scene, background.occupancy.expand(len(images), -1, -1, -1)
-        )
+        occupancy = background.occupancy.expand(len(images), -1, -1, -1)
+        return self.segmenter(images, background.small_scene, occupancy)

@@ -57,9 +57,8 @@ class ExampleGenerator:
         self._frames = torch.multinomial(shares, 20_000, replacement=True)
         centres = torch.multinomial(interest, 64, replacement=True)
         self._centres = centres[self._frames, torch.randint(64, (len(self._frames),))]
-        self._scenery = randomisation.RandomScenery(
-            self._size, photographs, images.flatten(2)[self._frames, :, self._centres]
-        )
+        colours = images.flatten(2)[self._frames, :, self._centres]
+        self._scenery = randomisation.RandomScenery(self._size, photographs, colours)
 
     def draw(self, count: int) -> Examples:
         picks = torch.randint(len(self._frames), (count,))

@@ -65,37 +65,32 @@ def encode_pairs(
     firsts = samples.draw(random, int(_START_SHARE * count), 1.0)
     chosen = np.concatenate([firsts, random.permutation(len(samples))[: count - len(firsts)]])
     unfiltered = TransformList(each for each in policy.transform_list if each is not scene_filter)
+    groups = np.split(chosen, range(_ENCODING_BATCH, count, _ENCODING_BATCH))
+    cameras = tuple(policy.info.cameras)
     vectors, features, errors = [], [], []
     with (
-        closing(
-            samples.batches(np.split(chosen, range(_ENCODING_BATCH, count, _ENCODING_BATCH)), 1)
-        ) as batches,
+        closing(samples.batches(groups, 1)) as batches,
         progress("Filtering and encoding changed frames", count) as advance,
     ):
         for batch in batches:
-            shown = batch | {
-                IMAGES + camera: _transformed(unfiltered, camera, batch) for camera in policy.info.cameras
-            }
+            shown = batch | {IMAGES + camera: _transformed(unfiltered, camera, batch) for camera in cameras}
             recorded = policy.see(shown)
             views = [
                 policy.see(_changed(policy, scene_filter, batch, shown, randomisers)) for _ in range(_VIEWS)
             ]
             features.append(recorded)
-            errors.append(
-                [torch.stack(seen, 1) - own[:, None] for own, *seen in zip(recorded, *views, strict=True)]
-            )
+            by_camera = zip(recorded, *views, strict=True)
+            errors.append([torch.stack(seen, 1) - own[:, None] for own, *seen in by_camera])
             given = policy.transform_list.inputs({name: batch[name] for name in ("qpos", "state", "padded")})
-            encoded = {
-                ENCODED + camera: own for camera, own in zip(policy.info.cameras, recorded, strict=True)
-            }
+            encoded = {ENCODED + camera: own for camera, own in zip(cameras, recorded, strict=True)}
             actions = policy(given | encoded)
             vectors.append(given | {"actions": actions * policy.action_std + policy.action_mean})
             advance(len(actions))
-    cameras = list(enumerate(policy.info.cameras))
+    numbered = list(enumerate(cameras))
     return FeaturePairs(
         {name: torch.cat([part[name] for part in vectors]) for name in vectors[0]},
-        {camera: torch.cat([part[n] for part in features]) for n, camera in cameras},
-        {camera: torch.cat([part[n] for part in errors]) for n, camera in cameras if camera in randomisers},
+        {camera: torch.cat([part[n] for part in features]) for n, camera in numbered},
+        {camera: torch.cat([part[n] for part in errors]) for n, camera in numbered if camera in randomisers},
     )
 
 

@@ -42,20 +42,14 @@ def fit_filter(
     first = replace(everything, images=everything.images[starts], masks=everything.masks[starts])
     groups, backgrounds = [(everything, 0.6), (first, 0.15)], [(fitted.empty, everything)]
     if (resting := fitted.in_start_pose(sample.qpos)).any():
-        at_start = _describe(
-            fitted.at_start,
-            empty_scene.add_resting_robot(scene, frames[starts]),
-            frames[resting],
-            starts[resting],
-        )
+        with_robot = empty_scene.add_resting_robot(scene, frames[starts])
+        at_start = _describe(fitted.at_start, with_robot, frames[resting], starts[resting])
         if at_start.masks.mean() < 0.01:  # only small objects are counted: a large one may be found in pieces
             counts = [connected_components(mask[0] - 0.5)[1] for mask in at_start.masks]
             fitted.at_start.most_objects.fill_(torch.tensor(counts).float().quantile(0.9).ceil())
         groups.append((at_start, 0.3))
         backgrounds.append((fitted.at_start, at_start))
-    _train(
-        fitted.segmenter, ExampleGenerator(groups, photographs), steps, f"Learning what to keep in {camera}"
-    )
+    _train(fitted.segmenter, ExampleGenerator(groups, photographs), steps, camera)
     for background, labelled in backgrounds:
         _set_limits(fitted, background, labelled.images)
     return fitted
@@ -94,7 +88,8 @@ def _labelled(frames: Tensor, scene: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cat(images), torch.cat(masks)
 
 
-def _train(segmenter: Segmenter, scenes: ExampleGenerator, steps: int, title: str) -> None:
+def _train(segmenter: Segmenter, scenes: ExampleGenerator, steps: int, camera: str) -> None:
+    title = f"Learning what to keep in {camera}"
     segmenter.train()
     optimiser = torch.optim.AdamW(segmenter.parameters(), _RATE, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _RATE, steps + 1, pct_start=0.15)
@@ -118,7 +113,8 @@ def _loss(segmenter: Segmenter, examples: Examples) -> Tensor:
     mask_loss = functional.binary_cross_entropy_with_logits(found.logits, wanted, examples.weights)
     # The colours count wherever they should be shown, and wherever they would be.
     shown = wanted.maximum(found.mask.detach())
-    errors = (found.restored(examples.images, examples.empty_scene) - examples.originals).abs()
+    restored = examples.empty_scene + found.gain * (examples.images - examples.empty_scene) + found.offset
+    errors = (restored - examples.originals).abs()
     return mask_loss + 10 * (errors * (shown * examples.weights)).mean()
 
 

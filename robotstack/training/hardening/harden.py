@@ -1,6 +1,7 @@
 """A trained run and its demonstrations become a second run, which survives a changed scene."""
 
 import hashlib
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,9 +22,9 @@ from robotstack.policies import runs
 from robotstack.policies.acceleration import Accelerator
 from robotstack.policies.base import ImitationPolicy, Policy
 from robotstack.policies.checkpoint import load_policy, save_checkpoint
-from robotstack.policies.runs import Checkpoint
 from robotstack.reporting.hardening_page import HARDENING_PAGE, CameraSection, write_hardening_page
 from robotstack.training.augmentation import Augmenter
+from robotstack.training.config import ImitationConfig
 from robotstack.training.demonstrations import Demonstrations, data_identity, open_demonstrations
 from robotstack.training.hardening import preview
 from robotstack.training.hardening.camera_filter import CameraFilter, FallbackReason
@@ -32,15 +33,14 @@ from robotstack.training.hardening.feature_correction import learn_correctors
 from robotstack.training.hardening.fitting import fit_filter
 from robotstack.training.hardening.randomisation import FrameRandomiser
 from robotstack.training.hardening.scene_filter import SceneFilter, SceneFilterConfig
-from robotstack.training.hardening.tuning import tune
 from robotstack.training.pretrained import TRAINING_KEYS
+from robotstack.training.recipes import make_config, train
 from robotstack.vision.empty_scene import estimate_empty_scene, exposure
 from robotstack.vision.frame_sample import FrameSample, KnownScene
 from robotstack.vision.images import shrink, to_frame, to_image
 from robotstack.vision.textures import open_picture, read_photographs
 
 _FEW_EPISODES = 10
-_TUNING_FOLDER = ".tuning"
 MIN_FRAMES = 20
 MIN_SIDE = 16
 MAX_PIXELS = 1080 * 1920
@@ -59,26 +59,24 @@ def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path
             f"{folder} is, or lies in, the run to harden, which never changes. Choose another."
         )
     _require_hardenable(source)
-    cameras = source.description.info.cameras
+    cameras = source.info.cameras
     for camera in (*config.fixed, *config.moving):
         if camera not in cameras:
             raise unknown_name("camera", camera, cameras)
     folders = [data] if isinstance(data, str | Path) else data
     dataset = open_demonstrations([Path(each).expanduser() for each in folders], config.demos)
     _require_own_data(source, dataset)
-    scenes, photographs = (
-        _read_empty_scenes(config.empty_scene, cameras),
-        read_photographs(config.backgrounds),
-    )
+    scenes = _read_empty_scenes(config.empty_scene, cameras)
+    photographs = read_photographs(config.backgrounds)
     Accelerator(config.device)  # a GPU that is not there should show before minutes are spent
+    lasting = replace(config, device="auto", checkpoint="auto", backgrounds=None, empty_scene=())
+    pictures = (image.numpy().tobytes() for image in (photographs, *scenes.values()))
     identity = {
         "method": source.description.method,
         "hardened": source.fingerprint(),
         "data": data_identity(dataset),
-        "settings": to_plain(
-            replace(config, device="auto", checkpoint="auto", backgrounds=None, empty_scene=())
-        ),
-        "pictures": _digest(photographs, *scenes.values()),
+        "settings": to_plain(lasting),
+        "pictures": hashlib.sha256(b"".join(pictures)).hexdigest()[:16],
     }
     with claim_output(folder, runs.RUN_FILE, "run", runs.FORMAT_VERSION, identity):
         if runs.checkpoint_steps(folder):
@@ -138,7 +136,7 @@ def _harden_policy(
         sections.append(CameraSection(camera, "filtered", shown, to_frame(scene).numpy()))
     policy.derivation = runs.Derivation(str(source.run.resolve()), moving if tunes else ())
     if tunes:
-        augmenter = Augmenter(tune(policy, dataset, config, folder / _TUNING_FOLDER), dataset, policy)
+        augmenter = Augmenter(_tune(policy, dataset, config, folder / ".tuning"), dataset, policy)
         sections += [
             CameraSection(name, "augmented", preview.augmented(augmenter, dataset, name)) for name in moving
         ]
@@ -147,10 +145,37 @@ def _harden_policy(
     if filters:
         scene_filter = _add_scene_filter(policy, filters)
         if config.correct_steps != 0:
-            scene_filter.set_parts(
-                filters, learn_correctors(policy, scene_filter, dataset, randomisers, config)
-            )
+            correctors = learn_correctors(policy, scene_filter, dataset, randomisers, config)
+            scene_filter.set_parts(filters, correctors)
     return sections
+
+
+def _tune(policy: Policy, dataset: Demonstrations, settings: HardenConfig, scratch: Path) -> ImitationConfig:
+    """Train the policy in place, with its run's settings, on the cameras that its `derivation` names.
+
+    A moving camera has no empty scene, so the policy learns from its augmented frames instead.
+    The encoder stays frozen. `scratch` is a folder that is deleted afterwards.
+    """
+    shutil.rmtree(scratch, ignore_errors=True)
+    try:
+        save_checkpoint(scratch / "start", policy, runs.Progress())
+        config = make_config(
+            policy.method,
+            init_from=scratch / "start",
+            data=list(dict.fromkeys(dataset.folders)),
+            out=scratch / "run",
+            steps=settings.tune_steps,
+            schedule="cosine",
+            finetune=False,
+            select_episodes=0,
+            replay_demos=0,
+            **{name: getattr(settings, name) for name in ("demos", "backgrounds", "seed", "device")},
+        )
+        policy.load_state_dict(load_policy(train(config), device="cpu").state_dict())
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    assert isinstance(config, ImitationConfig)
+    return config
 
 
 def _add_scene_filter(policy: Policy, filters: dict[str, CameraFilter]) -> SceneFilter:
@@ -159,9 +184,8 @@ def _add_scene_filter(policy: Policy, filters: dict[str, CameraFilter]) -> Scene
         scene_filter = SceneFilter(SceneFilterConfig(tuple(filters)), policy)
     scene_filter.set_parts(filters, {})
     live = [transform for transform in policy.transform_list if transform.live_only]
-    policy.set_transforms(
-        [*live, scene_filter, *(each for each in policy.transform_list if each not in live)]
-    )
+    others = [transform for transform in policy.transform_list if not transform.live_only]
+    policy.set_transforms([*live, scene_filter, *others])
     return scene_filter
 
 
@@ -215,12 +239,8 @@ def _save(policy: Policy, source: runs.Checkpoint, folder: Path) -> None:
     save_checkpoint(checkpoint, policy, progress, frozen_encoder=source.folder / runs.ENCODER_FILE)
 
 
-def _digest(*images: Tensor) -> str:
-    return hashlib.sha256(b"".join(image.numpy().tobytes() for image in images)).hexdigest()[:16]
-
-
-def _require_hardenable(source: Checkpoint) -> None:
-    cameras = source.description.info.cameras
+def _require_hardenable(source: runs.Checkpoint) -> None:
+    cameras = source.info.cameras
     if not cameras:
         raise RobotstackError(
             f"{source.run} sees no images, only the simulator's state, so a changed scene cannot mislead it. "
@@ -236,14 +256,14 @@ def _require_hardenable(source: Checkpoint) -> None:
             )
 
 
-def _require_own_data(source: Checkpoint, dataset: Dataset) -> None:
+def _require_own_data(source: runs.Checkpoint, dataset: Dataset) -> None:
     require_data_fits(
-        source.description.info.signature,
+        source.info.signature,
         replace(dataset.signature, source=None),  # a conversion would not make other data the run's
         f"{dataset.path} is not the data of {source.run}",
         "Give the demonstrations that it was trained on.",
     )
-    cameras = tuple(source.description.info.cameras)
+    cameras = tuple(source.info.cameras)
     counts = [len(seen_rows(episode, cameras)) for episode in dataset]
     if 0 in counts:
         raise RobotstackError(

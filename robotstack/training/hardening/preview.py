@@ -1,4 +1,4 @@
-"""Recorded frames under made-up changes, beside what the policy will see of them."""
+"""This module shows recorded frames under made-up changes, beside what the policy will see of them."""
 
 import torch
 from torch import Tensor
@@ -16,17 +16,19 @@ _NUDGE = torch.tensor([0.05, -0.04, 0, -0.03, 0.03, 0, 0, 0])  # a slide, and a 
 
 
 def comparisons(camera_filter: CameraFilter, sample: FrameSample) -> list[Comparison]:
-    scene = camera_filter.empty.scene
+    scene, size = camera_filter.empty.scene, camera_filter.empty.size
     moments = _two_moments(sample)
     images, poses = to_image(sample.frames[moments]), sample.qpos[moments].numpy()
     masks = KnownScene(scene, sample.frames)(images)
-    table = torch.lerp(scene, random_textures(2, camera_filter.empty.size), _largest_surface(scene))
+    table = torch.lerp(scene, random_textures(2, size), _largest_surface(scene))
     on_table = torch.lerp(table, images, masks)
-    cluttered = torch.lerp(_cluttered(scene), images, masks)
+    clutter, shapes = scene, random_shapes(8, size, max(size) / 50, max(size) / 14)
+    for shape, paint in zip(shapes, random_textures(8, size), strict=True):
+        clutter = torch.lerp(clutter, paint, shape)
     moved = torch.stack([warp(image, _NUDGE)[0] for image in on_table])
     changes = {
         "Another table": on_table,
-        "Clutter": cluttered,
+        "Clutter": torch.lerp(clutter, images, masks),
         "Another table, a moved camera, less light and noise": 0.75 * moved + 0.02 * torch.randn_like(moved),
     }
     shown = []
@@ -56,11 +58,3 @@ def _largest_surface(scene: Tensor) -> Tensor:
     _, height, width = scene.shape
     colour = scene[:, height // 4 : -height // 4, width // 4 : -width // 4].flatten(1).median(1).values
     return ((scene - colour[:, None, None]).abs().amax(0) < 0.15).float()
-
-
-def _cluttered(scene: Tensor) -> Tensor:
-    size = (scene.shape[1], scene.shape[2])
-    shapes = random_shapes(8, size, max(size) / 50, max(size) / 14)
-    for shape, paint in zip(shapes, random_textures(8, size), strict=True):
-        scene = torch.lerp(scene, paint, shape)
-    return scene

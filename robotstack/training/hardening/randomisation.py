@@ -47,16 +47,14 @@ class RandomScenery:
                 borrowed = _any_of(self._colours, count)[..., None, None] + uniform(-0.2, 0.2, count, 3, 1, 1)
                 alike = sometimes(0.4, count)
                 plain = torch.lerp(plain, borrowed.clamp(0, 1), alike)
-            paint = torch.lerp(
-                self.textures(count), plain, uniform(-1, 2, count, 1, 1, 1).clamp(0, 1).maximum(alike)
-            )
+            texture, plainness = self.textures(count), uniform(-1, 2, count, 1, 1, 1).clamp(0, 1)
+            paint = torch.lerp(texture, plain, plainness.maximum(alike))
             grain = functional.interpolate(torch.randn(count, 1, *grains), self._size, mode="bilinear")
             printed = (3 * (grain - uniform(0, 2, count, 1, 1, 1))).clamp(0, 1)
             paint = torch.lerp(paint, self.textures(count), printed)
-            shapes = torch.lerp(
-                random_shapes(count, self._size, 1.5, 16), random_shapes(count, self._size, 3, 9), alike
-            )
-            shapes = shapes * sometimes(0.6, count)
+            any_size = random_shapes(count, self._size, 1.5, 16)
+            object_size = random_shapes(count, self._size, 3, 9)
+            shapes = torch.lerp(any_size, object_size, alike) * sometimes(0.6, count)
             layer = torch.lerp(layer, torch.cat([paint, torch.ones_like(shapes)], 1), shapes)
         return layer
 
@@ -97,9 +95,8 @@ def crops(images: Tensor, which: Tensor, corners: Tensor, size: ImageSize) -> Te
     """Cut a window from each of the chosen images. One that would reach past the edge is moved inside."""
     corners = corners.clamp(min=0).minimum(torch.tensor(images.shape[2:]) - torch.tensor(size))
     places = zip(which.tolist(), corners.tolist(), strict=True)
-    return torch.stack(
-        [images[n, :, top : top + size[0], left : left + size[1]] for n, (top, left) in places]
-    )
+    windows = [images[n, :, top : top + size[0], left : left + size[1]] for n, (top, left) in places]
+    return torch.stack(windows)
 
 
 def _any_of(items: Tensor, count: int) -> Tensor:
@@ -130,7 +127,9 @@ class FrameRandomiser:
         pools = enlarge(uniform(0.85, 1.15, count, 1, 3, 3), self._size)  # of light
         changed = torch.lerp(changed, relit(reshaded(changed)) * pools, sometimes(0.35, count))
         for index in sometimes(0.3, count).flatten().nonzero()[:, 0]:
-            changed[index] = warp(changed[index], _nudge())[0]
+            right, down, zoom, roll, pan, tilt = _LARGEST_NUDGE * uniform(-1, 1, 6)
+            nudge = torch.stack([right, down, zoom, -roll, roll, zoom, pan, tilt])
+            changed[index] = warp(changed[index], nudge)[0]
         return with_sensor_noise(changed, 0.3)
 
     def _rearranged(self, images: Tensor) -> Tensor:
@@ -166,8 +165,3 @@ def _like_a_surface(images: Tensor, background: Tensor) -> tuple[Tensor, Tensor]
     tint = (logarithms - key - lighter).abs().amax(1, keepdim=True)
     alike = (tint < uniform(0.07, 0.17, count, 1, 1, 1)) & (lighter.abs() < uniform(0.4, 1.2, count, 1, 1, 1))
     return (box_blur(alike.float(), 1) > 0.5).float(), (lighter * uniform(0, 1.2, count, 1, 1, 1)).exp()
-
-
-def _nudge() -> Tensor:
-    right, down, zoom, roll, pan, tilt = _LARGEST_NUDGE * uniform(-1, 1, 6)
-    return torch.stack([right, down, zoom, -roll, roll, zoom, pan, tilt])

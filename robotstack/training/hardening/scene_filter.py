@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor, nn, ones, zeros
+from torch import Tensor, nn
 
 from robotstack.core.messages import RobotstackError
 from robotstack.encoders.cache import feature_shape
@@ -36,13 +36,9 @@ class SceneFilter(Transform):
         self.doubts: dict[str, FallbackReason] = {}
         """The cameras whose latest frame could not be filtered, and why."""
         corrected = [camera for camera in sizes if config.corrected and camera in config.cameras]
-        self.set_parts(
-            {camera: CameraFilter(sizes[camera], joints) for camera in config.cameras},
-            {
-                name: FeatureAdapter(feature_shape(policy.encoder, policy.feature, sizes[name]))
-                for name in corrected
-            },
-        )
+        filters = {camera: CameraFilter(sizes[camera], joints) for camera in config.cameras}
+        shapes = {name: feature_shape(policy.encoder, policy.feature, sizes[name]) for name in corrected}
+        self.set_parts(filters, {camera: FeatureAdapter(shape) for camera, shape in shapes.items()})
 
     def set_parts(
         self, cameras: Mapping[str, CameraFilter], correctors: Mapping[str, "FeatureAdapter"]
@@ -78,14 +74,11 @@ class SceneFilter(Transform):
 class FeatureAdapter(nn.Module):
     """An adapter corrects one camera's features. It treats each token alone, and at first changes nothing."""
 
-    mean: Tensor
-    spread: Tensor
-
     def __init__(self, shape: tuple[int, ...]) -> None:
         """`shape` is that of one frame's features."""
         super().__init__()
-        self.register_buffer("mean", zeros(shape))
-        self.register_buffer("spread", ones(shape[-1]))
+        self.mean: Tensor = nn.Buffer(torch.zeros(shape))
+        self.spread: Tensor = nn.Buffer(torch.ones(shape[-1]))
         self.hidden = nn.Sequential(nn.Linear(shape[-1], _HIDDEN), nn.GELU())
         self.change = nn.Linear(_HIDDEN, shape[-1])
         for parameter in self.change.parameters():

@@ -110,11 +110,8 @@ def write_improvement(folder: Path, improvement: Improvement) -> None:
     write_json(folder / FILE, KIND, FORMAT_VERSION, to_plain(improvement))
     if not improvement.rounds:
         return
-    points = [
-        (number, minutes, score)
-        for number, (minutes, score) in enumerate(improvement.curve)
-        if score and score.rate is not None
-    ]
+    curve = enumerate(improvement.curve)
+    points = [(number, spent, score) for number, (spent, score) in curve if score and score.rate is not None]
     best = max(points, key=lambda point: (point[2].rate, point[0]), default=None)
     content = {"improvement": improvement, "points": points, "best": best, "plot": _plot(points)}
     write_page(folder / REPORT_FILE, "improvement.html", **content)

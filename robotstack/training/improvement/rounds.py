@@ -167,9 +167,8 @@ class _Rounds:
         if not (robot := config.robot or (own.name if own and own.simulated else None)):
             raise RobotstackError(f"{self._source.run} is of no simulated task. Give --robot its rig file.")
         spec, env = self._checked_robot(robot)
-        state = stored or Improvement(
-            identity, str(self._source.run.resolve()), spec.name, spec.rate_hz, spec.simulated
-        )
+        run = str(self._source.run.resolve())
+        state = stored or Improvement(identity, run, spec.name, spec.rate_hz, spec.simulated)
         if state.robot != spec.name:
             raise RobotstackError(f"{folder} began on {state.robot}, not {spec.name}. Choose another --out.")
         results.write_improvement(folder, state)

@@ -66,14 +66,14 @@ class ObservationEncoder:
 
 class Collector:
     def __init__(
-        self, agent: Policy, config: RlConfig, scene: EnvConfig, pool: Pool, with_frames: bool = False
+        self, agent: Policy, config: RlConfig, env_config: EnvConfig, pool: Pool, with_frames: bool = False
     ) -> None:
         assert agent.info.spec
         self.encode = ObservationEncoder(agent, with_frames)
         self.decisions = 0
         """Taken by all workers together."""
         self.encoding_seconds = 0.0
-        self._agent, self._config, self._scene, self._pool = agent, config, scene, pool
+        self._agent, self._config, self._env_config, self._pool = agent, config, env_config, pool
         self._spec = agent.info.spec
         self._action_mean, self._action_std = agent.action_mean.cpu().numpy(), agent.action_std.cpu().numpy()
 
@@ -85,7 +85,7 @@ class Collector:
         """Return the first frames of so many scenes, as the agent would see them."""
         info = self._agent.info
         seeds = (self._start(number)[0] for number in range(count))
-        views = self._pool.run([FirstFrames(self._scene, seed, tuple(info.cameras)) for seed in seeds])
+        views = self._pool.run([FirstFrames(self._env_config, seed, tuple(info.cameras)) for seed in seeds])
         qpos, state = np.zeros(len(info.joint_names)), np.zeros(info.state_size)
         return _frames(self._agent.collate([Observation(qpos, images, state=state) for images in views]))
 
@@ -97,7 +97,7 @@ class Collector:
         generators = [self._start(number)[1] for number in numbers]
         cameras, attempts = tuple(self._agent.info.cameras), self._config.attempts
         seeds = [self._start(number // attempts)[0] for number in numbers]
-        jobs = [ExplorationEpisode(self._scene, seed, cameras) for seed in seeds]
+        jobs = [ExplorationEpisode(self._env_config, seed, cameras) for seed in seeds]
         size, correlation = len(self._spec.action_names), self._config.noise_correlation
         noises = [correlated_noise(own, size, correlation) for own in generators]
         rows: list[Batch] = []

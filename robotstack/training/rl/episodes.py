@@ -16,14 +16,14 @@ from robotstack.runtime.pool import Request
 class ExplorationEpisode:
     """It shows the parent every observation, the final one too."""
 
-    scene: EnvConfig
+    env_config: EnvConfig
     seed: int
     cameras: Collection[str]
 
     def __call__(self, robots: EnvCache, request: Request) -> list[Step]:
         controller, cameras = _RemoteController(request), [every(1, self.cameras)]
         steps = []
-        for transition in run_episode(robots[self.scene], controller, seed=self.seed, cameras=cameras):
+        for transition in run_episode(robots[self.env_config], controller, seed=self.seed, cameras=cameras):
             steps.append(transition.step)
         controller.act(transition.next_observation, len(steps))
         return steps

@@ -28,7 +28,7 @@ class RlLearner(ABC):
         """Get ready, in a resumed run too. `starts(n)` gives the first `images.CAMERA` of n scenes."""
 
     def pretrain(self, run: Path) -> None:  # noqa: B027
-        """Called once, before a new run takes its first step. `run` is the run's folder."""
+        """The loop calls this once, before a new run takes its first step. `run` is the run's folder."""
 
     def observe(self, episodes: Batch) -> None:  # noqa: B027
         """Take note of a batch of new episodes, before they enter the buffer."""

@@ -64,17 +64,17 @@ def reinforce(config: TaskRewardConfig | DemonstrationRewardConfig) -> None:
             notify(f"{run.path} has finished its {config.steps} steps already.")
             return
         if isinstance(config, DemonstrationRewardConfig):
-            scene, info = _from_demonstrations(config, cast(Dataset, dataset), pool)
+            env_config, info = _from_demonstrations(config, cast(Dataset, dataset), pool)
             warn_if_replay_fails(dataset, config.replay_demos, pool)
         else:
-            scene, info = _from_task(config, pool)
+            env_config, info = _from_task(config, pool)
         agent = starting_policy(config, info, run.last, accelerator, episodes=dataset)
         if not run.last:
             assert info.spec
             low, high = np.array(info.spec.action_low), np.array(info.spec.action_high)
             agent.set_scale("action", (high + low) / 2, (high - low) / 2)
-            agent.reference_frames = pool.call(FirstFrames(scene, SELECTION_SEED, tuple(info.cameras)))
-        training = _Training(config, agent, dataset, scene, run, pool)
+            agent.reference_frames = pool.call(FirstFrames(env_config, SELECTION_SEED, tuple(info.cameras)))
+        training = _Training(config, agent, dataset, env_config, run, pool)
         run.start_writing()
         with sharing_cores():
             training.start()
@@ -90,24 +90,24 @@ def _from_task(config: TaskRewardConfig, pool: Pool) -> tuple[EnvConfig, PolicyI
         )
     from_state = config.encoder == STATE
     options = {"protocol": config.protocol, "image_size": config.image_size, "quality": config.quality}
-    scene = EnvConfig.of(config.robot, **options, state=from_state)
-    spec = pool.call(ReadSpec(scene))
+    env_config = EnvConfig.of(config.robot, **options, state=from_state)
+    spec = pool.call(ReadSpec(env_config))
     if not spec.has_reward:
         raise RobotstackError(
             f"{spec.name} gives no reward. Choose another task, or a method that learns from demonstrations."
         )
     cameras = () if from_state else tuple(dict.fromkeys(config.cameras or spec.default_cameras))
     spec.check_cameras(cameras)
-    return scene, PolicyInfo(
+    return env_config, PolicyInfo(
         cameras={camera: spec.cameras[camera] for camera in cameras},
         joint_names=() if from_state else spec.joint_names,
         action_names=spec.action_names,
         rate_hz=spec.rate_hz,
-        state_size=pool.call(StateSize(scene)) if from_state else 0,
+        state_size=pool.call(StateSize(env_config)) if from_state else 0,
         spec=spec,
-        scene=scene.stored_options(),
+        scene=env_config.stored_options(),
         reference_seed=SELECTION_SEED,
-        versions=versions(*scene.packages, "torch", "timm"),
+        versions=versions(*env_config.packages, "torch", "timm"),
     )
 
 
@@ -121,10 +121,11 @@ def _from_demonstrations(
                 f"{episode.path} lacks frames on some rows, and {METHODS[config.method].title} "
                 "compares them all. Record with --frame-every 1."
             )
-    scene = env_for(info, config.robot, protocol=config.protocol)
-    spec = pool.call(ReadSpec(scene))
+    env_config = env_for(info, config.robot, protocol=config.protocol)
+    spec = pool.call(ReadSpec(env_config))
     info.require_fit(spec)
-    return scene, replace(info, spec=spec, scene=scene.stored_options(), reference_seed=SELECTION_SEED)
+    info = replace(info, spec=spec, scene=env_config.stored_options(), reference_seed=SELECTION_SEED)
+    return env_config, info
 
 
 class _Training:
@@ -133,7 +134,7 @@ class _Training:
         config: RlConfig,
         agent: Policy,
         dataset: Sequence[Episode],
-        scene: EnvConfig,
+        env_config: EnvConfig,
         run: RunFolder,
         pool: Pool,
     ) -> None:
@@ -153,7 +154,7 @@ class _Training:
         self._diagnostics = Diagnostics(config, self._buffer, self._length)
         self._files = ReplayFiles(run.path / REPLAY_FOLDER)
         self._learner = METHODS[config.method].learner_class(agent, config, self._buffer, dataset)
-        self._collector = Collector(agent, config, scene, pool, self._learner.needs_frames)
+        self._collector = Collector(agent, config, env_config, pool, self._learner.needs_frames)
         self._learner.prepare(self._collector.starts)
         rollouts = config.select_episodes or config.eval_episodes
         self._evaluation = Selection(agent, config, rollouts, pool) if rollouts else None
