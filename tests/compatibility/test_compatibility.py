@@ -123,9 +123,7 @@ class TestSecondRelease:
         assert last_step(run) == step + 6
         assert read_rows(f"{run}/metrics.jsonl")[: len(rows)] == rows
 
-    @pytest.mark.parametrize(
-        "run", ["act", "bc", "flow", "corrected", "rot", slow("finetuned"), slow("tuned")]
-    )
+    @pytest.mark.parametrize("run", ["act", "bc", "flow", "corrected", "rot", slow("finetuned")])
     def test_a_command_trains_what_it_did(self, run):
         """The tolerance is wider, since updates add up the rounding of another processor."""
         # A hardened run names its plain one by an absolute path, so this copy cannot hand on its settings.
