@@ -7,16 +7,19 @@ from typing import BinaryIO
 
 import numpy as np
 
+# FFmpeg's defaults would darken every frame by a level or two, and smear its colours. These are libswscale's
+# flags as numbers, since PyAV 15, which LeRobot installs, has no names for the last two.
+_BICUBIC, _AREA, _FULL_CHR_H_INT, _ACCURATE_RND = 0x4, 0x20, 0x2000, 0x40000
+TO_RGB = _BICUBIC | _FULL_CHR_H_INT | _ACCURATE_RND
+_FROM_RGB = _AREA | _ACCURATE_RND
+
 
 def write_video(
     file: BinaryIO, frames: Iterable[np.ndarray], rate_hz: float, pixels: str, **options: str
 ) -> None:
     """Encode uint8 RGB frames of one size as H.264. `pixels` and `options` are FFmpeg's."""
     import av
-    from av.video.reformatter import Interpolation
 
-    # FFmpeg's defaults would darken every frame by a level or two, and smear its colours.
-    exact = Interpolation.AREA | Interpolation.ACCURATE_RND
     with av.open(file, "w", format="mp4") as container:
         rate = Fraction(rate_hz).limit_denominator(1000)
         stream = container.add_stream("libx264", rate, {"preset": "veryfast", **options})
@@ -25,7 +28,7 @@ def write_video(
             if index == 0:
                 stream.height, stream.width = frame.shape[:2]
             picture = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="rgb24")
-            container.mux(stream.encode(picture.reformat(format=pixels, interpolation=exact)))
+            container.mux(stream.encode(picture.reformat(format=pixels, interpolation=_FROM_RGB)))
         container.mux(stream.encode())
 
 

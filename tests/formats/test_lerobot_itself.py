@@ -13,6 +13,7 @@ from tests.data.aloha_files import picture
 from tests.data.recordings import write_dataset
 from tests.formats import so_arms, sources
 from tests.robots.test_lerobot import robotstack_in_lerobot
+from tests.shared_files import CHECKOUT
 
 PYTHON = os.environ.get("LEROBOT_PYTHON")
 SIDE = Path(__file__).with_name("lerobot_side.py")
@@ -95,6 +96,13 @@ def test_its_so101_s_recording_and_checkpoint_take_that_arm_to_the_recorded_tick
     joints = np.radians(theirs[:, :5]) if units == "degrees" else theirs[:, :5] / 200 + 0.5
     ours = rs.load_policy(run, device="cpu").predict(rs.Observation(read[0], {"front": picture(0)}))
     np.testing.assert_allclose(ours, np.c_[joints, theirs[:, 5] / 100], atol=1e-6, rtol=0)
+
+    # LeRobot's environment has an older PyAV than ours, and must read and write videos too.
+    again = ["-m", "robotstack", "data", "convert", "export", "again", "--to", "lerobot"]
+    subprocess.run([PYTHON, *again], check=True, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(CHECKOUT)})
+    assert (
+        np.abs(rs.open_dataset(tmp_path / "again")[0].image("front", 0) - picture(0).astype(int)).mean() < 4
+    )
 
     for command, wanted, slack in (
         (("deploy", run, "--steps", 90), ticks.mean(0), 40),

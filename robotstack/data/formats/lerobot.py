@@ -14,21 +14,19 @@ from typing import Any
 import av
 import numpy as np
 import pyarrow as pa
-from av.video.reformatter import Interpolation
 from pyarrow import parquet
 
 from robotstack.core.files import MAX_JSON_BYTES, read_json
 from robotstack.core.messages import RobotstackError
 from robotstack.data.formats.presets import EXPORT_MARK, REQUESTED_ACTION
 from robotstack.data.formats.raw import Array, Opener, RawEpisode, damage_reported
+from robotstack.data.video import TO_RGB
 
 INFO_FILE = "meta/info.json"
 EXTRAS_FILE, EXTRAS_VERSION = "meta/robotstack/episode_{}.json", 1
 """The file in which our export keeps what LeRobot's own metadata has no place for."""
 _VERSIONS = ("v3.0", "v2.1", "v2.0")
 _FIELD = re.compile(r"\{(\w+)(?::0([1-9])d)?\}")
-# FFmpeg's defaults would darken every frame by a level or two, and smear its colours.
-_TO_RGB = Interpolation.BICUBIC | Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND
 _reading = partial(damage_reported, also=(pa.ArrowException, AttributeError, IndexError))
 
 
@@ -204,7 +202,7 @@ class _Video:
                 if late > 0.5 or frame.is_corrupt:
                     break
                 if late > -0.5:
-                    yield frame.reformat(format="rgb24", interpolation=_TO_RGB).to_ndarray()
+                    yield frame.reformat(format="rgb24", interpolation=TO_RGB).to_ndarray()
                     row += 1
             raise ValueError(f"it has no frame at {self.start + row / self.rate_hz:.3f} s, for row {row}")
 

@@ -8,8 +8,8 @@ from dynamixel_sdk import GroupSyncRead, GroupSyncWrite, PacketHandler, PortHand
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robotstack.hardware.virtual import protocol
 from robotstack.hardware.virtual.arm import Arm
+from robotstack.hardware.virtual.bus import HEADER, Receiver, crc, status_packet
 
 TIMEOUT, CORRUPT = -3001, -3002
 DRIVE_MODE, MODE, HOMING, TORQUE, WATCHDOG, GOAL, POSITION = 10, 11, 20, 64, 98, 116, 132
@@ -25,7 +25,7 @@ class Wire(PortHandler):
         super().__init__("wire")
         self.arm = Arm("left", follower, quirks == "harsh")
         self.now, self.baudrate, self.received = 0.0, 1_000_000, b""
-        self._receiver = protocol.Receiver()
+        self._receiver = Receiver()
 
     def writePort(self, packet):
         for request in self._receiver.feed(bytes(packet)):
@@ -82,10 +82,8 @@ def wire():
 
 
 def test_published_packets(wire):
-    assert protocol.crc(b"123456789") == (0xFEE8).to_bytes(2, "little")
-    assert protocol.status_packet(1, 0, bytes([6, 4, 38])) == bytes.fromhex(
-        "FFFFFD00 01 0700 55 00 060426 655D"
-    )
+    assert crc(b"123456789") == (0xFEE8).to_bytes(2, "little")
+    assert status_packet(1, 0, bytes([6, 4, 38])) == bytes.fromhex("FFFFFD00 01 0700 55 00 060426 655D")
     wire.place(0, 166)
     assert wire.ask("FFFFFD00 01 0700 02 8400 0400 1D15") == bytes.fromhex(
         "FFFFFD00 01 0800 55 00 A6000000 8CC0"
@@ -94,13 +92,13 @@ def test_published_packets(wire):
     assert wire.get(1, GOAL, 4) == 512
     wire.ask("FFFFFD00 FE 1100 83 7400 0400 01 96000000 02 AA000000 8287")
     assert wire.get(1, GOAL, 4) == 150
-    (stuffed,) = protocol.Receiver().feed(bytes.fromhex("FFFFFD00 01 0A00 03 7400 FFFFFDFD00 21E7"))
+    (stuffed,) = Receiver().feed(bytes.fromhex("FFFFFD00 01 0A00 03 7400 FFFFFDFD00 21E7"))
     assert stuffed.intact and stuffed.parameters == bytes.fromhex("7400 FFFFFD00")
 
 
 @given(st.binary(max_size=20), st.integers(0, len(PING) - 1), st.integers(1, 12))
 def test_a_packet_is_found_after_noise_and_half_a_packet(noise, cut, piece):
-    stream, receiver = noise + PING[:cut] + PING, protocol.Receiver()
+    stream, receiver = noise + PING[:cut] + PING, Receiver()
     found = [
         request for i in range(0, len(stream), piece) for request in receiver.feed(stream[i : i + piece])
     ]
@@ -194,10 +192,10 @@ def test_what_is_not_emulated_is_refused_aloud(wire):
     for address in (65, 168, 224):  # the LED, an indirect address, and its data
         assert wire.put(1, address, 1, 1) == 7
         wire.sync_read([1], address, 1).txRxPacket()
-        assert wire.reply == protocol.status_packet(1, 7)
+        assert wire.reply == status_packet(1, 7)
     assert wire.put(1, 108, 8, 0) == 5  # two registers at once
     sdk.syncReadTx(wire, POSITION, 4, [1, 2], 2, True)  # a fast sync read
-    assert wire.reply.startswith(protocol.status_packet(1, 2))
+    assert wire.reply.startswith(status_packet(1, 2))
 
 
 @pytest.mark.parametrize(
@@ -248,7 +246,7 @@ class TestUnverifiedBehaviour:
         wire = Wire(quirks)
         wire.arm.motors[1].silent = True
         assert wire.sync_read([1, 2, 4]).txRxPacket() in (TIMEOUT, CORRUPT)
-        assert wire.reply.count(protocol.HEADER) == {"harsh": 1, "lenient": 2}[quirks]
+        assert wire.reply.count(HEADER) == {"harsh": 1, "lenient": 2}[quirks]
 
     def test_reboot_of_a_shadowed_motor(self, quirks):
         wire = Wire(quirks)
