@@ -100,9 +100,8 @@ def test_its_so101_s_recording_and_checkpoint_take_that_arm_to_the_recorded_tick
     # LeRobot's environment has an older PyAV than ours, and must read and write videos too.
     again = ["-m", "robotstack", "data", "convert", "export", "again", "--to", "lerobot"]
     subprocess.run([PYTHON, *again], check=True, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(CHECKOUT)})
-    assert (
-        np.abs(rs.open_dataset(tmp_path / "again")[0].image("front", 0) - picture(0).astype(int)).mean() < 4
-    )
+    frames = [rs.open_dataset(folder)[0].image("front", 0) for folder in (tmp_path / "again", data)]
+    np.testing.assert_allclose(frames[0].astype(int), frames[1], atol=1)
 
     for command, wanted, slack in (
         (("deploy", run, "--steps", 90), ticks.mean(0), 40),
