@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from robotstack.core.messages import RobotstackError, require_extra, unknown_name
 from robotstack.core.registry import ROBOTS, SHIFTS, TASKS
-from robotstack.sim.field_shifts import FIELD
+from robotstack.sim.field_shifts import FIELD, MISHAPS
 from robotstack.sim.opengl import load_mujoco
 from robotstack.sim.options import SimOptions
 from robotstack.sim.shifts import (
@@ -73,6 +73,8 @@ def register_built_in_shifts() -> None:
         # dm-control's scenes cannot be edited, and have no table and no object.
         scopes = [_ANY_SUITE] if shift.kind in ("colour", "clutter") else [_ANY_SUITE, "dmc"]
         register_shift(name, dict.fromkeys(scopes, shift))
+    for name, by_suite in MISHAPS.items():
+        register_shift(name, by_suite)
 
 
 def all_tasks() -> dict[str, Task]:

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 SCANS_URL = "https://raw.githubusercontent.com/vikashplus/YCB_sim/57546b87f4724c947eadd4241a7892473febb88d/"
 
-_DRAWN_GROUP = 1  # the one geom group that every suite draws
+DRAWN_GROUP = 1  # the one geom group that every suite draws
+OUT_OF_SIGHT = (0.0, 0.0, -50.0)  # where a body waits that an episode places only in its frames
 _SCAN_TEXTURE_SIDE = 512  # the files have 4096, which takes 50 MB an object and adds nothing in a frame
 
 
@@ -97,7 +98,7 @@ def add_distractor(
     kind, size = (mujoco.mjtGeom.mjGEOM_BOX, (x, y, z))
     if item.shape == "cylinder":
         kind, size = (mujoco.mjtGeom.mjGEOM_CYLINDER, (x, z, 0))
-    shape = body.add_geom(type=kind, size=size, group=_DRAWN_GROUP, rgba=(1, 1, 1, 1))
+    shape = body.add_geom(type=kind, size=size, group=DRAWN_GROUP, rgba=(1, 1, 1, 1))
     shape.contype = shape.conaffinity = int(collides)
     if source == "generated":
         shape.material = add_material(scene, packaging(item.colour, item.number), cube=True).name
@@ -117,7 +118,7 @@ def add_distractor(
         quat=(np.cos(item.scan_yaw / 2), 0, 0, np.sin(item.scan_yaw / 2)),
         contype=0,
         conaffinity=0,
-        group=_DRAWN_GROUP,
+        group=DRAWN_GROUP,
         rgba=(1, 1, 1, 1),
     )
     return body

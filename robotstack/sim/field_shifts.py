@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from robotstack.sim.distractors import OBJECTS, add_distractor
+from robotstack.sim.distractors import OBJECTS, OUT_OF_SIGHT, add_distractor
+from robotstack.sim.forearm import Forearm
 from robotstack.sim.options import SimOptions
 from robotstack.sim.shifts import FrameEffect, Lighting, Retexture, Shift
 
@@ -19,12 +20,11 @@ if TYPE_CHECKING:
 
     from robotstack.sim.robot import SimRobot
 
-_CAMERA_MOVE, _CAMERA_TURN = 0.02, 3.0  # metres and degrees
+_CAMERA_TURN = 3.0  # degrees
 _NOISE = 6.0  # the standard deviation, in grey levels of 255
 _EXPOSURE = 0.2  # the gain of an episode lies this far from 1, at most
 _DRIFT = 0.1  # the gain swings by this share to either side, once in 4 to 8 seconds
 _CLUTTER_GAP = 0.02, 0.05  # the least and the most metres from a bounding circle to that of the task's object
-_OUT_OF_SIGHT = (0.0, 0.0, -50.0)
 
 
 class _OnlyInFrames(Shift):
@@ -36,6 +36,7 @@ class CameraMove(_OnlyInFrames):
     """This shift moves every camera in a random direction, and turns it about a random axis."""
 
     kind = "camera"
+    distance = 0.02  # metres
 
     def start_episode(self, robot: "SimRobot", random: np.random.Generator) -> FrameEffect:
         from scipy.spatial.transform import Rotation
@@ -47,10 +48,34 @@ class CameraMove(_OnlyInFrames):
         def pose(posed: "MjData") -> None:
             # In each camera's own frame, so that one on a wrist stays fixed to it.
             frames = posed.cam_xmat.reshape(-1, 3, 3)
-            posed.cam_xpos += np.einsum("cij,cj->ci", frames, moves * _CAMERA_MOVE)
+            posed.cam_xpos += np.einsum("cij,cj->ci", frames, moves * self.distance)
             posed.cam_xmat = (frames @ turns).reshape(-1, 9)
 
         return FrameEffect(pose=pose)
+
+
+class FarCameraMove(CameraMove):
+    """This shift moves every camera as far as a knock does, or mounting it again from memory."""
+
+    kind = "far camera"
+    distance = 0.1
+
+
+class CameraCover(_OnlyInFrames):
+    """This shift puts something over every lens, so that it sees a blur of one colour, dark or pale."""
+
+    kind = "covered camera"
+
+    def start_episode(self, robot: "SimRobot", random: np.random.Generator) -> FrameEffect:
+        colour = random.uniform(0.5, 1, 3) * 230 * random.uniform(0.15, 1) ** 2
+        down, across = random.uniform(-0.25, 0.25, 2)  # light leaks in from one side
+
+        def develop(image: np.ndarray, camera: str, seconds: float) -> np.ndarray:
+            rows, columns = (np.linspace(-1, 1, side) for side in image.shape[:2])
+            light = 1 + down * rows[:, None] + across * columns
+            return np.clip(light[..., None] * colour, 0, 255).astype(np.uint8)
+
+        return FrameEffect(develop=develop)
 
 
 class SensorNoise(_OnlyInFrames):
@@ -94,7 +119,7 @@ class Clutter(Shift):
 
     def apply(self, scene: "MjSpec", options: SimOptions) -> None:
         for name in ("gelatin_box", "tuna_fish_can", "tomato_soup_can"):
-            body = add_distractor(scene, name, _OUT_OF_SIGHT, options.distractors, collides=False)
+            body = add_distractor(scene, name, OUT_OF_SIGHT, options.distractors, collides=False)
             body.name = f"clutter_{len(scene.bodies)}_{name}"
 
     def start_episode(self, robot: "SimRobot", random: np.random.Generator) -> FrameEffect:
@@ -119,7 +144,7 @@ class Clutter(Shift):
             distance = mujoco.mj_ray(model, start, above, down, None, 1, -1, np.zeros(1, np.int32))
             if 0 <= distance < 0.5:
                 place[2] = above[2] - distance
-            moves[model.geom_bodyid == body.id] = place - _OUT_OF_SIGHT
+            moves[model.geom_bodyid == body.id] = place - OUT_OF_SIGHT
 
         def pose(posed: "MjData") -> None:
             posed.geom_xpos += moves
@@ -147,3 +172,12 @@ FIELD: dict[str, Shift] = {
     "everything": Everything(),
 }
 """What `--shifts field` adds to `all`."""
+
+MISHAPS: dict[str, dict[str, Shift]] = {
+    "camera_far": dict.fromkeys(("*", "dmc"), FarCameraMove()),
+    "camera_covered": dict.fromkeys(("*", "dmc"), CameraCover()),
+    # A person stands at one of the table's long edges, since the arms are mounted at the short ones.
+    "forearm": {"aloha": Forearm(sides=(-90, 90), spread=40, grasp_at=3.0)},
+}
+"""Shifts that test a policy's alarms, each by the suites that have it. Holding can be the right answer to
+them, so their success would distort the mean of `field`, and they are played only when they are named."""

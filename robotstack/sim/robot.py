@@ -88,11 +88,13 @@ class SimRobot(Robot):
         self._effects: list[FrameEffect] = []
         self._best_reward = 0.0
         self.last_step: Step | None = None
+        self.contact_step: int | None = None
+        """The first step of this episode at which the robot touched a person whom a shift draws."""
 
     def reset(self, seed: int | None = None) -> None:
         seed = int(np.random.default_rng().integers(MAX_SEED)) if seed is None else check_seed(seed)
         self._reset(seed)
-        self._decisions, self._best_reward, self.last_step = 0, 0.0, None
+        self._decisions, self._best_reward, self.last_step, self.contact_step = 0, 0.0, None, None
         copy_pose(self.model, self.data, self.start_pose)
         self._effects = [
             shift.start_episode(self, np.random.default_rng([seed, zlib.crc32(shift.kind.encode())]))
@@ -120,6 +122,8 @@ class SimRobot(Robot):
         counts[_BLOW_UPS] = 0
         self.last_step = step = self._step(applied)
         self._best_reward = max(self._best_reward, step.reward or 0.0)
+        if self.contact_step is None and any(effect.touched and effect.touched() for effect in self._effects):
+            self.contact_step = self._decisions
         # MuJoCo has then reset the scene, and goes on as if nothing had happened.
         return dataclasses.replace(step, unstable=True) if counts[_BLOW_UPS].any() else step
 
@@ -131,6 +135,10 @@ class SimRobot(Robot):
         self.spec.check_cameras([camera])
         classes = np.append(_body_classes(self.model)[self.model.geom_bodyid], np.uint8(0))
         return classes[self.renderer.geoms(self.data, self._views[camera])]
+
+    def arm_geoms(self) -> np.ndarray:
+        """Return the ids of the geoms of the robot's arms."""
+        return np.flatnonzero(_body_classes(self.model)[self.model.geom_bodyid] == 1)
 
     def object_geoms(self) -> list[np.ndarray]:
         """Return the ids of each object's geoms, with those of the bodies that are fixed to it."""

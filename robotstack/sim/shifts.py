@@ -45,11 +45,15 @@ class FrameEffect:
     """Moves cameras or geoms in the copy of the state that is about to be drawn."""
     develop: Callable[[np.ndarray, str, float], np.ndarray] | None = None
     """From a drawn image, its camera and the episode's time in seconds, the image that is observed."""
+    touched: Callable[[], bool] | None = None
+    """Whether the robot now touches the person whom the shift draws."""
 
 
 class Shift(ABC):
     kind: ClassVar[str]
     """Reports group conditions by this word, such as `lighting`."""
+    moves: ClassVar[bool] = False
+    """Whether something of it moves during an episode, so that frames between predictions matter."""
 
     @abstractmethod
     def apply(self, scene: "MjSpec", options: SimOptions) -> None:

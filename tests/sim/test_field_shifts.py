@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from robotstack.core.loop import run_episode
 from robotstack.core.messages import RobotstackError
 from robotstack.evaluation.evaluate import conditions, evaluate
 from robotstack.robots import make_robot
@@ -40,12 +41,13 @@ def test_field_adds_to_all_and_leaves_it_as_it_was():
     assert conditions("dmc/walker_walk", ["field"]) == ["none", "camera_moved", "sensor_noise", "everything"]
 
 
-def test_the_camera_moves_2_cm_and_3_degrees_in_a_direction_that_the_seed_picks(plain):
+@pytest.mark.parametrize(("shift", "metres"), [("camera_moved", 0.02), ("camera_far", 0.1)])
+def test_the_camera_moves_and_turns_3_degrees_in_a_direction_that_the_seed_picks(plain, shift, metres):
     place, axes = eye(plain, 0)
-    with opened("camera_moved") as robot:
+    with opened(shift) as robot:
         moved = [eye(robot, seed) for seed in (0, 1, 0)]
     for new_place, new_axes in moved:
-        assert np.linalg.norm(new_place - place) == pytest.approx(0.02, abs=1e-4)
+        assert np.linalg.norm(new_place - place) == pytest.approx(metres, abs=1e-4)
         assert np.degrees(np.arccos((np.trace(new_axes @ axes.T) - 1) / 2)) == pytest.approx(3, abs=0.01)
     assert np.array_equal(moved[0][0], moved[2][0]) and not np.allclose(moved[0][0], moved[1][0])
 
@@ -86,6 +88,37 @@ def test_clutter_stands_on_the_table_beside_the_object_wherever_that_starts():
             for geom in clutter:
                 assert 0.08 < np.linalg.norm(geom.pos[:2] - cube) < 0.16
                 assert geom.pos[2] == pytest.approx(geom.size[2], abs=0.002)
+
+
+def test_a_covered_camera_shows_nothing_of_the_scene():
+    with opened("camera_covered") as robot:
+        first = top(robot, 0)
+        robot.act(np.zeros(14))
+        assert np.array_equal(robot.observe(["top"]).images["top"], first)
+        assert np.abs(np.diff(first.astype(int), axis=1)).max() <= 1 and (top(robot, 1) != first).any()
+
+
+def test_a_forearm_reaches_the_cube_from_beyond_the_table_and_only_a_robot_that_comes_touches_it(plain):
+    def drawn_arm():
+        robot.observe(["top"])
+        drawn = robot.renderer._scene.geoms[: robot.renderer._scene.ngeom]
+        return np.array([geom.pos for geom in drawn if geom.objtype == 5 and geom.objid >= plain.model.ngeom])
+
+    with opened("forearm") as robot:
+        began_outside = []
+        for seed in range(3, 8):
+            robot.reset(seed)
+            began_outside.append(np.abs(drawn_arm()[:, 1] - 0.6).min() > 0.381)  # half the table's depth
+            start = robot.observe().qpos
+            for _ in range(150):
+                robot.act(start)
+            distances = np.linalg.norm(drawn_arm()[:, :2] - robot.object_start()[:2], axis=1)
+            assert distances.min() < 0.08 and distances.max() > 0.5 and robot.contact_step is None
+        assert any(began_outside) and not all(began_outside)
+        # The expert's open gripper is 11 cm above the table at step 80, and around the cube at step 125.
+        reached = [list(run_episode(one, one.expert(), seed=0, steps=130))[-1] for one in (robot, plain)]
+        assert 80 < robot.contact_step < 125 and plain.contact_step is None
+        assert np.array_equal(*(last.next_observation.qpos for last in reached))
 
 
 def test_a_photograph_covers_the_table_and_must_not_change_under_an_evaluation(tmp_path, monkeypatch):
