@@ -20,6 +20,11 @@ class HasExpert(Protocol):
         """Return a controller that solves the task."""
 
 
+class HasUntidyExpert(Protocol):
+    def untidy_expert(self) -> Controller:
+        """Return a controller that solves the task with a person's uneven pace, waits, wander and tremor."""
+
+
 class HasLeaders(Protocol):
     def teleoperator(self) -> Controller:
         """Return a controller that passes on what a person does with leader arms or a like device."""
@@ -79,6 +84,7 @@ class SharesFrames(Protocol):
 
 _ABSENT: dict[object, str] = {
     HasExpert: "has no scripted expert. Use a trained run, or another --operator.",
+    HasUntidyExpert: "has no untidy expert, which the simulated ALOHA's tasks have. Use another --operator.",
     HasLeaders: "has no leader arms. Give a rig file, or use --operator keyboard.",
     HasOperator: "has neither leader arms nor an expert that can take over from a policy.",
 }

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from robotstack.core.capabilities import HasOperator, SavesState, offered, require
+from robotstack.core.capabilities import HasOperator, HasUntidyExpert, SavesState, offered, require
 from robotstack.core.chunks import Execution
 from robotstack.core.config import Count, bounded
 from robotstack.core.loop import Transition, judge, run_episode
@@ -22,7 +22,7 @@ from robotstack.runtime.environments import EnvCache, EnvConfig
 from robotstack.runtime.live_recording import LiveRecording
 from robotstack.runtime.policy_runner import EXPERT, PolicyRunner, load_runner, require_local
 from robotstack.runtime.pool import FirstFrames, Pool, ReadSpec, Request, Rollout
-from robotstack.runtime.session import KEYBOARD, LEADER, Session
+from robotstack.runtime.session import KEYBOARD, LEADER, UNTIDY, Session
 
 
 @bounded
@@ -57,10 +57,10 @@ def record(
         robot: A rig file, or a name from `robotstack list tasks` or `list robots`.
         out: The folder of episodes.
         episodes: How many episodes the folder should hold in the end.
-        operator: expert, leader, keyboard, a run's folder or ws://HOST:PORT. None is the robot's leaders if
-            it has any, and otherwise its expert.
+        operator: expert, untidy (the expert with a person's pace, waits and wander), leader, keyboard, a
+            run's folder or ws://HOST:PORT. None is the robot's leaders if it has any, or else its expert.
         seed: The seed of the first attempt's scene.
-        protocol: A simulated task's protocol. By default, its first.
+        protocol: A simulated task's protocol. By default, its first. ALOHA's `untidy` is a lab's scene.
         cameras: The cameras to store. By default, the task's own. Give none for state alone.
         image_size: Height and width. By default, the protocol's.
         quality: fast (the default) leaves out shadows, reflections and multisampling. draft also
@@ -88,7 +88,8 @@ def record(
     watched = operator in (LEADER, KEYBOARD) or view
     # Only its spec tells whether a robot that is no task runs in real time, so it is opened here first.
     if watched or robot not in TASKS:
-        like = None if not operator or operator in (EXPERT, LEADER, KEYBOARD) else find_policy(operator).info
+        named = operator in (EXPERT, UNTIDY, LEADER, KEYBOARD)
+        like = None if not operator or named else find_policy(operator).info
         with Session(robot, like=like, view=view, sound=sound, yes=yes, **options) as session:
             spec = session.robot.spec
             if watched or spec.real_time:
@@ -107,7 +108,7 @@ def record(
             return demonstrations.Recording(folder, len(episode_files(folder)))
 
     operator = str(operator or EXPERT)
-    runner = load_runner(operator, device=device)
+    runner = load_runner(EXPERT if operator == UNTIDY else operator, device=device)
     env_config = runner.scene(str(robot), **options).replace(state=True)
     runner = runner.on(env_config)
     rollout = Rollout(env_config, seed, runner.interface)
@@ -184,7 +185,10 @@ class Attempt:
         robot = robots[env_config]
         restorable = offered(robot, SavesState) if env_config.options.state else None
         first_pass = replace(self.frames, cameras=()) if restorable else self.frames
-        controller = self.rollout.controller(robot, request)
+        if self.operator == UNTIDY and not self.rollout.interface:
+            controller = require(robot, HasUntidyExpert).untidy_expert()
+        else:
+            controller = self.rollout.controller(robot, request)
         if self.takeover:
             controller = TakeOver(controller, require(robot, HasOperator).operator())
             steps = steps or TAKEOVER_LENGTH * robot.spec.episode_steps

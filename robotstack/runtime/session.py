@@ -8,7 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from robotstack.core.capabilities import Guarded, HasExpert, HasLeaders, HasOperator, offered, require
+from robotstack.core.capabilities import (
+    Guarded,
+    HasExpert,
+    HasLeaders,
+    HasOperator,
+    HasUntidyExpert,
+    offered,
+    require,
+)
 from robotstack.core.chunks import Execution
 from robotstack.core.cues import Cue, Cues, finish_notices
 from robotstack.core.loop import CameraSchedule, Controller, Transition, every, run_episode
@@ -30,7 +38,7 @@ from robotstack.runtime.policy_runner import EXPERT
 from robotstack.runtime.supervisor import EndEpisode, Quit, Supervisor
 from robotstack.serving.client import Server
 
-LEADER, KEYBOARD = "leader", "keyboard"
+LEADER, KEYBOARD, UNTIDY = "leader", "keyboard", "untidy"
 _ASK_TO_BEGIN = (
     "Set the scene up, stand clear, and press Enter: the robot moves. Enter again stops it; q quits."
 )
@@ -98,6 +106,8 @@ class Session(AbstractContextManager["Session"]):
 
     def controller(self, operator: str | Path, device: str = "auto") -> Controller:
         """`operator` is expert, leader, keyboard, a run's folder or a server's address."""
+        if operator == UNTIDY:
+            return require(self.robot, HasUntidyExpert).untidy_expert()
         if operator == EXPERT:
             return require(self.robot, HasExpert).expert()
         if operator in (LEADER, KEYBOARD):

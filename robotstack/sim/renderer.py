@@ -44,6 +44,8 @@ class Renderer:
         """Which groups of geoms and sites are drawn."""
         self.adjustments: list[Callable[[mujoco.MjData], None]] = []
         """Each moves cameras or geoms in the posed copy of the state, before a frame is drawn."""
+        self.shadows = quality == "full"
+        """Whether lights cast shadows. It is read at the first frame."""
         self._model = model
         self._size = size
         self._quality = quality
@@ -105,9 +107,11 @@ class Renderer:
         visual = self._model.vis
         visual.global_.offheight, visual.global_.offwidth = self._size
         if self._quality != "full":
-            visual.quality.offsamples = visual.quality.shadowsize = 0
-            self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
+            visual.quality.offsamples = 0
             self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
+        if not self.shadows:
+            visual.quality.shadowsize = 0
+            self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
         # The context holds the shapes that are drawn, so the physics keeps the model's own.
         drawn = simplified(self._model) if self._quality == "draft" else self._model
         return mujoco.MjrContext(drawn, mujoco.mjtFontScale.mjFONTSCALE_50)

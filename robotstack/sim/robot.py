@@ -65,6 +65,8 @@ class SimRobot(Robot):
     objects: Sequence[str] = ()
     """As in its Task. `make_simulated` sets this, and the shifts."""
     shifts: Sequence[Shift] = ()
+    surroundings: Sequence[Shift] = ()
+    """The shifts that belong to its protocol's own scene. They act before those that were asked for."""
 
     def __init__(
         self,
@@ -98,7 +100,7 @@ class SimRobot(Robot):
         copy_pose(self.model, self.data, self.start_pose)
         self._effects = [
             shift.start_episode(self, np.random.default_rng([seed, zlib.crc32(shift.kind.encode())]))
-            for shift in self.shifts
+            for shift in (*self.surroundings, *self.shifts)
         ]
         self.renderer.adjustments = [effect.pose for effect in self._effects if effect.pose]
 

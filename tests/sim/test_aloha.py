@@ -4,6 +4,9 @@ import pytest
 import robotstack as rs
 from robotstack.core.loop import judge
 from robotstack.core.process import Child
+from robotstack.policies.info import PolicyInfo
+from robotstack.runtime.environments import env_for
+from robotstack.runtime.record import record
 from robotstack.testing.simulation import frame, open_small
 from tests.commands import run
 from tests.shared_files import shared
@@ -92,3 +95,36 @@ def test_two_open_robots_can_take_turns_to_be_looked_at():
             robot.reset(seed)
             seen.append(frame(robot))
     assert np.array_equal(seen[3], seen[0]) and not np.array_equal(seen[3], seen[1])
+
+
+@pytest.mark.parametrize("task", ["transfer_cube", "insertion", "screwdriver"])
+def test_the_untidy_expert_waits_and_strays_and_still_succeeds(task):
+    with rs.make_robot(f"aloha/{task}", protocol="untidy") as robot:
+        played = list(rs.run_episode(robot, robot.untidy_expert(), seed=1))
+        assert played[-1].step.strict_success
+        untidy = np.array([t.action for t in played])[:, 7:13]
+
+        def plan(expert, seed):
+            robot.reset(seed)
+            seen = robot.observe()
+            return np.array([expert.act(seen, step) for step in range(len(played))])[:, 7:13]
+
+        np.testing.assert_allclose(plan(robot.untidy_expert(), 1), untidy)
+        tidy = plan(robot.expert(), 1)
+    from_the_path = np.linalg.norm(untidy[:, None] - tidy, axis=2).min(1)
+    assert 0.04 < from_the_path.max() < 0.4
+    assert np.abs(untidy[5] - untidy[0]).max() < 0.02 < np.abs(tidy[5] - tidy[0]).max()
+
+
+def test_the_untidy_scene_is_remembered_and_lies_under_shifts(tmp_path):
+    flags = {"operator": "untidy", "protocol": "untidy", "image_size": (60, 80), "quality": "draft"}
+    record("aloha/transfer_cube", tmp_path, 1, seed=1, frame_every=500, lossless=True, workers=1, **flags)
+    (episode,) = rs.open_dataset(tmp_path)
+    assert episode.info.operator == "untidy" and episode.info.strict_success
+    scene = env_for(PolicyInfo({"top": (60, 80)}, (), (), spec=episode.info.spec))
+    with scene.open() as lab, scene.replace(shifts=["blue-woodtable"]).open() as blue:
+        lab.reset(1), blue.reset(1)
+        own, shifted = frame(lab, "top"), frame(blue, "top")
+    np.testing.assert_array_equal(own, episode.image("top", 0))
+    np.testing.assert_array_equal(own[:8], shifted[:8])  # the floor
+    assert own[:8].std() > 20 and own[20, 40, 0] > shifted[20, 40, 0] + 50

@@ -36,6 +36,8 @@ class Waypoint:
     """Degrees about the gripper's own axis."""
     yaw: float = 0.0
     """Degrees about the vertical."""
+    careful: bool = False
+    """Whether a person would watch the fingers here, since a few millimetres matter."""
 
 
 Script = Mapping[str, Sequence[Waypoint]]
@@ -95,11 +97,19 @@ class ScriptedExpert(Controller):
 
     def act(self, observation: Observation, step: int) -> np.ndarray:
         if step == 0:
-            script, columns = self._script(), []
-            for side, pose in zip(("left", "right"), observation.qpos.reshape(2, 7), strict=True):
-                poses = np.array([pose, *map(Arm(self._model, side).reach, script[side])])
-                numbers, due = np.arange(len(poses)), [0, *(point.step for point in script[side])]
-                progress = np.interp(np.arange(self._steps), due, numbers)
-                columns += [np.interp(progress, numbers, joint) for joint in poses.T]
-            self._actions = np.column_stack(columns)  # steps x 14
+            self._actions = self._plan(self._script(), observation.qpos)
         return self._actions[min(step, self._steps - 1)]
+
+    def _plan(self, script: Script, start: np.ndarray) -> np.ndarray:
+        """Return the episode's actions, as steps x 14."""
+        return self._join(script, start, np.arange(self._steps))
+
+    def _join(self, script: Script, start: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """Return the actions at these steps, on straight lines from the start through the waypoints."""
+        columns = []
+        for side, pose in zip(("left", "right"), start.reshape(2, 7), strict=True):
+            poses = np.array([pose, *map(Arm(self._model, side).reach, script[side])])
+            numbers, due = np.arange(len(poses)), [0, *(point.step for point in script[side])]
+            progress = np.interp(steps, due, numbers)
+            columns += [np.interp(progress, numbers, joint) for joint in poses.T]
+        return np.column_stack(columns)

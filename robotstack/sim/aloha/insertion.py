@@ -3,9 +3,8 @@
 import mujoco
 import numpy as np
 
-from robotstack.core.loop import Controller
 from robotstack.core.takeover import Operator
-from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP, Script, ScriptedExpert, Waypoint
+from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP, Script, Waypoint
 from robotstack.sim.aloha.operator import InsertionOperator, Item
 from robotstack.sim.aloha.robot import AlohaRobot, Touching, load_scene
 
@@ -30,9 +29,6 @@ class Insertion(AlohaRobot):
         reward = max(stage for stage, reached in enumerate(stages) if reached)
         return float(reward), inserted, inserted and gripped and lifted
 
-    def expert(self) -> Controller:
-        return ScriptedExpert(self.model, self._script, self.episode_steps)
-
     def operator(self) -> Operator:
         peg = Item("red_peg_joint", _PEG, "right", grasp_height=0.012)
         return InsertionOperator(self, peg, Item("blue_socket_joint", _SOCKET, "left", grasp_height=0.024))
@@ -48,10 +44,10 @@ class Insertion(AlohaRobot):
         x, y, _ = self.data.joint(joint).qpos[:3]
         return [
             Waypoint(90, (x, y, 0.1), OPEN, pitch=STEEP),
-            Waypoint(140, (x, y, grasp_height), OPEN, pitch=STEEP),
-            Waypoint(160, (x, y, grasp_height), OPEN, pitch=STEEP),
-            Waypoint(200, (x, y, grasp_height), CLOSED, pitch=STEEP),
+            Waypoint(140, (x, y, grasp_height), OPEN, pitch=STEEP, careful=True),
+            Waypoint(160, (x, y, grasp_height), OPEN, pitch=STEEP, careful=True),
+            Waypoint(200, (x, y, grasp_height), CLOSED, pitch=STEEP, careful=True),
             Waypoint(270, (side * 0.09, 0.5, height), CLOSED, pitch=STEEP),
-            Waypoint(295, (side * 0.09, 0.5, height), CLOSED, pitch=STEEP),
-            Waypoint(360, (side * 0.045, 0.5, height), CLOSED, pitch=STEEP),
+            Waypoint(295, (side * 0.09, 0.5, height), CLOSED, pitch=STEEP, careful=True),
+            Waypoint(360, (side * 0.045, 0.5, height), CLOSED, pitch=STEEP, careful=True),
         ]

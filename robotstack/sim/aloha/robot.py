@@ -7,7 +7,12 @@ import mujoco
 import numpy as np
 
 from robotstack.core.aloha import joint_names
+from robotstack.core.loop import Controller
 from robotstack.core.robot import Step, SuccessRule
+from robotstack.sim.aloha.expert import Script, ScriptedExpert
+from robotstack.sim.aloha.tasks import UNTIDY
+from robotstack.sim.aloha.untidy_expert import UntidyExpert
+from robotstack.sim.aloha.untidy_scene import UntidyScene
 from robotstack.sim.options import SimOptions
 from robotstack.sim.robot import SimRobot, package_folder
 from robotstack.sim.shifts import compile_scene
@@ -19,6 +24,7 @@ CAMERAS = ("top", "angle", "front_close", "left_pillar", "right_pillar", "left_w
 START_ANGLES = np.array([0.0, -0.96, 1.16, 0.0, -0.3, 0.0])
 START_FINGER = 0.02239
 FINGER_CLOSED, FINGER_OPEN = 0.01844, 0.058  # metres of a finger's travel at a gripper value of 0 and of 1
+_TIME_FOR_WAITS = 100  # steps that the untidy protocol adds to an episode
 ARM_POSITIONS = 16  # in the model, each arm has 6 joints and then 2 fingers that mirror each other
 
 Touching = Callable[[str, str], bool]
@@ -37,20 +43,26 @@ def from_model(values: np.ndarray, closed: float = FINGER_CLOSED) -> np.ndarray:
 
 
 class AlohaRobot(SimRobot):
-    """A task supplies the scene, the objects' start and the score."""
+    """A task supplies the scene, the objects' start, the score and the expert's script."""
 
     cameras: tuple[str, ...] = CAMERAS
     default_cameras: tuple[str, ...] = ("top",)
     episode_steps = 400
 
     def __init__(self, task: Task, options: SimOptions) -> None:
-        model = compile_scene(self._scene(), task.shifts, options)
+        scene, untidy = self._scene(), options.protocol == UNTIDY
+        if untidy:
+            self.surroundings = (UntidyScene(),)
+            self.surroundings[0].apply(scene, options)
+            self.episode_steps += _TIME_FOR_WAITS
+        model = compile_scene(scene, task.shifts, options)
         low, high = (from_model(bound) for bound in model.actuator_ctrlrange.T)
         low[6::7], high[6::7] = 0.0, 1.0
         names, rule = joint_names(), SuccessRule("any")
         protocol = Protocol(self.default_cameras, (480, 640), names, 1, self.episode_steps, rule)
         spec = protocol.spec(task.name, options, self.cameras, names, 1 / RATE_HZ, (low, high), absolute=True)
         super().__init__(spec, options, model, mujoco.MjData(model))
+        self.renderer.shadows |= untidy
         self._substeps = round(1 / RATE_HZ / model.opt.timestep)
         self._geom_names = [model.geom(index).name for index in range(model.ngeom)]
 
@@ -65,7 +77,18 @@ class AlohaRobot(SimRobot):
     def _score(self, touching: Touching) -> tuple[float, bool, bool]:
         """Return the reward, the published success flag, and the strict one."""
 
+    @abstractmethod
+    def _script(self) -> Script:
+        """Return the waypoints that solve the task from where the objects now lie."""
+
+    def expert(self) -> Controller:
+        return ScriptedExpert(self.model, self._script, self.episode_steps)
+
+    def untidy_expert(self) -> Controller:
+        return UntidyExpert(self.model, self._script, self.episode_steps, lambda: self._seed)
+
     def _reset(self, seed: int) -> None:
+        self._seed = seed
         mujoco.mj_resetData(self.model, self.data)
         self._warm_solver()
         start = np.tile([*START_ANGLES, START_FINGER, -START_FINGER], 2)

@@ -10,6 +10,8 @@ from robotstack.sim.task import Task
 if TYPE_CHECKING:
     from mujoco import MjsGeom, MjSpec
 
+UNTIDY = "untidy"
+"""The protocol whose scene is a lab, and whose episodes leave time for a person's waits."""
 SCREWDRIVER = "screwdriver"
 """The body and its free joint, whose origin is the middle of the handle. Its geoms' names start so too."""
 SPREAD = (0.11, 0.15, 10.0)
@@ -41,24 +43,26 @@ class MovedAndRelit(Shift):
         Lighting({0: (-1, 0.5, -0.5), 1: (-1, 0, -0.5), 2: (-1, -0.5, -0.5)}).apply(scene, options)
 
 
-def _table_top(scene: "MjSpec") -> list["MjsGeom"]:
+def table_top(scene: "MjSpec") -> list["MjsGeom"]:
     """The table's mesh has no texture coordinates, so a box of its size is drawn in its place."""
     import mujoco
 
+    if drawn := [geom for geom in scene.geoms if geom.name == "drawn_table"]:
+        return drawn
     scene.geom("table").rgba = (0, 0, 0, 0)
     body = scene.worldbody.add_body(pos=(0, 0.6, -0.015))
-    size = (0.6096, 0.381, 0.015)
-    return [body.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=size, contype=0, conaffinity=0)]
+    box, size = mujoco.mjtGeom.mjGEOM_BOX, (0.6096, 0.381, 0.015)
+    return [body.add_geom(name="drawn_table", type=box, size=size, contype=0, conaffinity=0)]
 
 
 SHIFTS: dict[str, Shift] = {
     **METAWORLD_LIGHTING,
-    **{name: Retexture(wood, _table_top, cube=False) for name, wood in TABLE_WOODS.items()},
+    **{name: Retexture(wood, table_top, cube=False) for name, wood in TABLE_WOODS.items()},
     **distractor_shifts(_DISTRACTOR_PLACES),
 }
 
 TASKS = [
-    Task(f"aloha/{name}", f"robotstack.sim.aloha.{name}:{robot}", "gym_aloha", ("act",), shifts)
+    Task(f"aloha/{name}", f"robotstack.sim.aloha.{name}:{robot}", "gym_aloha", ("act", UNTIDY), shifts)
     for name, robot, shifts in (
         ("transfer_cube", "TransferCube", SHIFTS),
         ("insertion", "Insertion", SHIFTS),

@@ -3,9 +3,8 @@
 import mujoco
 import numpy as np
 
-from robotstack.core.loop import Controller
 from robotstack.core.takeover import Operator
-from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP, Script, ScriptedExpert, Waypoint
+from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP, Script, Waypoint
 from robotstack.sim.aloha.operator import HandoverOperator, Item
 from robotstack.sim.aloha.robot import AlohaRobot, Touching, load_scene
 
@@ -31,9 +30,6 @@ class TransferCube(AlohaRobot):
         held = left and touching(_CUBE, "vx300s_left/10_right") and not touching(_CUBE, "vx300s_right")
         return float(reward), reward == 4, held and lifted
 
-    def expert(self) -> Controller:
-        return ScriptedExpert(self.model, self._script, self.episode_steps)
-
     def operator(self) -> Operator:
         cube = Item("red_box_joint", _CUBE, "right", grasp_height=0.012, grasp_offset=-0.01, symmetry=90)
         meeting, waiting = (0.0, 0.5, 0.25), (-0.12, 0.5, 0.25)
@@ -46,20 +42,20 @@ class TransferCube(AlohaRobot):
         return {
             "right": [
                 Waypoint(80, (x, y, 0.11), OPEN, pitch=STEEP),
-                Waypoint(125, (x, y, 0.012), OPEN, pitch=STEEP),
-                Waypoint(140, (x, y, 0.012), OPEN, pitch=STEEP),
-                Waypoint(170, (x, y, 0.012), CLOSED, pitch=STEEP),
-                Waypoint(230, (0.0, 0.5, 0.25), CLOSED, pitch=STEEP),
-                Waypoint(310, (0.0, 0.5, 0.25), CLOSED, pitch=STEEP),
-                Waypoint(335, (0.0, 0.5, 0.25), OPEN, pitch=STEEP),
+                Waypoint(125, (x, y, 0.012), OPEN, pitch=STEEP, careful=True),
+                Waypoint(140, (x, y, 0.012), OPEN, pitch=STEEP, careful=True),
+                Waypoint(170, (x, y, 0.012), CLOSED, pitch=STEEP, careful=True),
+                Waypoint(230, (0.0, 0.5, 0.25), CLOSED, pitch=STEEP, careful=True),
+                Waypoint(310, (0.0, 0.5, 0.25), CLOSED, pitch=STEEP, careful=True),
+                Waypoint(335, (0.0, 0.5, 0.25), OPEN, pitch=STEEP, careful=True),
                 Waypoint(375, (0.08, 0.5, 0.29), OPEN, pitch=STEEP),
             ],
             "left": [
                 Waypoint(100, (-0.12, 0.5, 0.25), OPEN, roll=90),
                 Waypoint(220, (-0.12, 0.5, 0.25), OPEN, roll=90),
-                Waypoint(270, (0.011, 0.5, 0.258), OPEN, roll=90),
-                Waypoint(305, (0.011, 0.5, 0.258), CLOSED, roll=90),
-                Waypoint(335, (0.011, 0.5, 0.258), CLOSED, roll=90),
+                Waypoint(270, (0.011, 0.5, 0.258), OPEN, roll=90, careful=True),
+                Waypoint(305, (0.011, 0.5, 0.258), CLOSED, roll=90, careful=True),
+                Waypoint(335, (0.011, 0.5, 0.258), CLOSED, roll=90, careful=True),
                 Waypoint(375, (-0.1, 0.5, 0.25), CLOSED, roll=90),
             ],
         }
