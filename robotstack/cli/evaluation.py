@@ -1,17 +1,35 @@
 """This module holds the commands `eval` and `trial`."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from tyro.conf import Positional
 
 from robotstack.cli.operation import LiveExecution
 from robotstack.cli.parsing import CommandLine
-from robotstack.cli.printing import print_evaluation, print_report_path, print_table
+from robotstack.cli.printing import print_evaluation, print_offline_evaluation, print_report_path, print_table
 from robotstack.core.chunks import Execution
 from robotstack.core.messages import RobotstackError
 from robotstack.evaluation.evaluate import evaluate
 from robotstack.evaluation.trial import run_trial
 from robotstack.evaluation.trial_plan import DesignOptions
+from robotstack.offline.results import SAMPLES
+
+_EVAL = """Roll a policy out in simulation or, with --data, score it on recorded episodes, and write a report.
+
+In simulation, a second call continues the first, and more episodes or shifts add to the folder.
+"""
+_OFFLINE_FLAGS = (
+    "--data",
+    "--out",
+    "--samples",
+    "--horizon",
+    "--checkpoint",
+    "--device",
+    "--eager",
+    "--no-eager",
+)
 
 
 @dataclass(frozen=True)
@@ -19,12 +37,28 @@ class _Evaluated:
     runs: Positional[tuple[str, ...]] = ()
     """A run's folder, a server's ws://HOST:PORT, or `expert` for the task's scripted expert. Several are
     compared on the same initial states, each against the first."""
+    data: tuple[Path, ...] = ()
+    """Folders of episodes on which to score the runs, with no simulator. Only --samples, --horizon (the
+    steps of a chunk to score), --checkpoint, --device and --eager go with it."""
+    samples: int = SAMPLES
+    """With --data, the most rows to predict from."""
 
 
 def eval_command(line: CommandLine) -> None:
-    options = line.parse(evaluate, omit=("run", "skip_seeds"), evaluated=_Evaluated(), execution=Execution())
-    if not (runs := options.pop("evaluated").runs):
-        raise RobotstackError("There is nothing to evaluate. Give a run's folder, or expert.")
+    options = line.parse(
+        evaluate, omit=("run", "skip_seeds"), description=_EVAL, evaluated=_Evaluated(), execution=Execution()
+    )
+    evaluated = options.pop("evaluated")
+    if not (runs := evaluated.runs):
+        raise RobotstackError(
+            "There is nothing to evaluate. Give a run's folder, or expert, before the flags."
+        )
+    flags = [word.partition("=")[0].replace("_", "-") for word in line.arguments if word.startswith("--")]
+    if "--data" in flags:
+        _eval_offline(evaluated, flags, options)
+        return
+    if "--samples" in flags:
+        raise RobotstackError("--samples has an effect only with --data. In simulation, give --episodes.")
     if len(runs) == 1:
         print_evaluation(evaluate(runs[0], **options), options["out"])
         return
@@ -39,6 +73,31 @@ def eval_command(line: CommandLine) -> None:
     print(f"{comparison.task}, {len(comparison.runs)} runs on the same starts")
     print_table(rows)
     print_report_path(options["out"])
+
+
+def _eval_offline(evaluated: _Evaluated, flags: list[str], options: dict[str, Any]) -> None:
+    if not evaluated.data:
+        raise RobotstackError("--data names no folder. Give that of the episodes to score on.")
+    if unused := [flag for flag in flags if flag not in _OFFLINE_FLAGS]:
+        fix = (
+            "--samples limits the rows that are scored"
+            if unused[0] == "--episodes"
+            else "Leave out one of them"
+        )
+        raise RobotstackError(
+            f"{unused[0]} is for rollouts in a simulator, and with --data there are none. {fix}."
+        )
+    from robotstack.offline.evaluate import evaluate_offline  # this loads torch, which help must not
+
+    given = {name: options[name] for name in ("out", "checkpoint", "device", "eager")}
+    summary = evaluate_offline(
+        evaluated.runs,
+        evaluated.data,
+        samples=evaluated.samples,
+        horizon=options["execution"].horizon,
+        **given,
+    )
+    print_offline_evaluation(summary, options["out"])
 
 
 def trial_command(line: CommandLine) -> None:

@@ -35,7 +35,7 @@ _SUMMARIES = {
     "doctor": "Report what this machine will use, and what to fix",
     "record": "Record demonstrations, or fill a folder up to a number of them",
     "train": "",  # stands for a command for each registered method
-    "eval": "Evaluate a run in simulation, under visual shifts",
+    "eval": "Evaluate a run in simulation, under visual shifts, or on recorded episodes",
     "harden": "Make a run survive another table, clutter, other light and a nudged camera",
     "improve": "Correct a run as it plays, learn from that, and compare the new run with it",
     "study": "Run a grid of encoders, tasks, methods and seeds, and write a report",

@@ -11,6 +11,7 @@ from robotstack.reporting.pages import REPORT_FILE
 if TYPE_CHECKING:
     from robotstack.calibration.checkup import Finding
     from robotstack.evaluation.results import Summary
+    from robotstack.offline.results import OfflineSummary
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:
@@ -54,6 +55,17 @@ def print_evaluation(summary: "Summary", folder: str | Path) -> None:
         print(f"\n{summary.advice.reason}")
         if summary.advice.command:
             print(f"  {summary.advice.command}")
+    print_report_path(folder)
+
+
+def print_offline_evaluation(summary: "OfflineSummary", folder: str | Path) -> None:
+    from robotstack.offline import report
+
+    print(report.scope(summary), *report.notes(summary), sep="\n")
+    for table in filter(None, (report.error_table(summary), report.camera_table(summary))):
+        print()
+        print_table(table)
+    print("", *(finding.text for finding in report.findings(summary)), report.STAND_IN, sep="\n")
     print_report_path(folder)
 
 

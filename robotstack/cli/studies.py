@@ -7,7 +7,7 @@ from typing import Annotated
 import tyro
 
 from robotstack.cli.parsing import CommandLine, command
-from robotstack.cli.printing import print_evaluation, print_study, print_table
+from robotstack.cli.printing import print_evaluation, print_offline_evaluation, print_study, print_table
 from robotstack.core.messages import RobotstackError
 
 
@@ -66,6 +66,8 @@ def report_command(
     """
     from robotstack.evaluation.evaluate import write_evaluation_report
     from robotstack.evaluation.results import PLAN_FILE
+    from robotstack.offline import results as offline
+    from robotstack.offline.report import write_offline_report
     from robotstack.reporting.run_history import is_run
     from robotstack.reporting.run_page import headline_figures, report_runs, run_names, setting_rows
 
@@ -78,6 +80,8 @@ def report_command(
         raise RobotstackError(f"--out is for the page of runs, and {folder} is not a run. Leave it out.")
     elif (folder.expanduser() / PLAN_FILE).exists():
         print_evaluation(write_evaluation_report(folder), folder)
+    elif (folder.expanduser() / offline.PLAN_FILE).exists():
+        print_offline_evaluation(write_offline_report(folder), folder)
     else:
         from robotstack.studies.report import write_study_report  # its plots and statistics load slowly
 

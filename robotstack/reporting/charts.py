@@ -10,6 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 COLOURS = ("#1f6fc5", "#e07b00", "#2a9147", "#c93434", "#8557b8", "#8a564a", "#d45fb0", "#12a0ad")
+GREY = "#9aa3b2"
+"""For what a run is held against. page.html draws these lines wide and pale."""
 _MAX_POINTS = 300
 _LEFT, _RIGHT, _TOP, _BOTTOM = 50, 16, 8, 22  # pixels of margin
 _LOG_RATIO = 20  # of the largest value to the smallest, from which a logarithmic axis shows more

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from robotstack.core.files import read_jsonl
 from robotstack.core.messages import RobotstackError
 from robotstack.policies.runs import METRICS_FILE
-from robotstack.reporting.charts import COLOURS, Chart, Line, line_chart
+from robotstack.reporting.charts import COLOURS, GREY, Chart, Line, line_chart
 from robotstack.reporting.pages import REPORT_FILE, require_own_page, write_page
 from robotstack.reporting.run_history import HeldOutActions, RunHistory, read_history
 
@@ -31,11 +32,14 @@ _SPEED = {
     "updating_share": "Share of the time in updates",
     "encoding_share": "Share of the time in the encoder",
 }
-_ERRORS = {"validation_l1": "Held-out error", "training_l1": "Training error"}
+_ERRORS = {
+    "validation_l1": "Held-out error",
+    "training_l1": "Training error",
+    "holding_still_l1": "Error of holding still",
+}
 _ERROR_TITLE = "Mean error, in standard deviations of an action"
 _HEADLINES = {"loss": "Loss"} | _ERRORS | _SUCCESS
 _NOT_LOSSES = {*_SUCCESS, *_SPEED, *_ERRORS, *_NOISE, "updates"}
-_DEMONSTRATED = "#9aa3b2"
 
 
 def report_runs(
@@ -60,6 +64,7 @@ def write_run_page(path: Path, histories: Sequence[RunHistory], *, live: bool = 
     losses = {name: name for name in measures if name not in _NOT_LOSSES}
     validated = [history.held_out for history in histories if history.latest("validation_l1") is not None]
     errors = _lines(histories, "validation_l1") + _lines(histories, "training_l1", dashed=True)
+    errors = [replace(line, colour=GREY) for line in _lines(histories, "holding_still_l1")] + errors
     write_page(
         path,
         "run.html",
@@ -71,6 +76,7 @@ def write_run_page(path: Path, histories: Sequence[RunHistory], *, live: bool = 
         losses=_charts(histories, losses, may_be_logarithmic=True),
         error=line_chart(_ERROR_TITLE, errors, size=(500, 300), may_be_logarithmic=True),
         unlike_held_out=any(each != validated[0] for each in validated),
+        verdicts=list(map(_verdict, histories)),
         joints=_joint_errors(histories),
         actions=_action_charts(histories[0].actions) if alone and histories[0].actions else [],
         success=_charts(histories, _SUCCESS | _NOISE),
@@ -86,13 +92,17 @@ def learning_curves(run: Path) -> list[Chart]:
 
 
 def run_names(histories: Sequence[RunHistory]) -> list[str]:
-    """Return the runs' paths, without the folders that they share."""
-    folders = [history.folder.resolve() for history in histories]
-    shared = os.path.commonpath([folder.parent for folder in folders])
+    names = short_names([history.folder.resolve() for history in histories])
     return [
-        f"{folder.relative_to(shared)}{f'@{history.checkpoint}' if history.checkpoint else ''}"
-        for folder, history in zip(folders, histories, strict=True)
+        f"{name}@{history.checkpoint}" if history.checkpoint else name
+        for name, history in zip(names, histories, strict=True)
     ]
+
+
+def short_names(paths: Sequence[Path]) -> list[str]:
+    """Return these absolute paths, without the folders that they share."""
+    shared = os.path.commonpath([path.parent for path in paths])
+    return [str(path.relative_to(shared)) for path in paths]
 
 
 def headline_figures(histories: Sequence[RunHistory]) -> dict[str, list[str]]:
@@ -103,6 +113,8 @@ def headline_figures(histories: Sequence[RunHistory]) -> dict[str, list[str]]:
         if any(latest):
             style = ".0%" if _is_fraction(name) else ".3g"
             figures[title] = [format(own[0], style) if own else "-" for own in latest]
+    if any(verdicts := [history.latest("holding_still_verdict") for history in histories]):
+        figures["Against holding still"] = [verdict or "-" for verdict in verdicts]
     return figures
 
 
@@ -143,6 +155,14 @@ def _lines(histories: Sequence[RunHistory], name: str, dashed: bool = False) -> 
     ]
 
 
+def _verdict(history: RunHistory) -> tuple[str, str, float, float] | None:
+    """Return the latest verdict, the group of actions that it rests on, their error, and holding still's."""
+    if not (verdict := history.latest("holding_still_verdict")):
+        return None
+    group, error = next(iter(history.latest("validation_by_group").items()))
+    return verdict, group, error, history.latest("holding_still_by_group")[group]
+
+
 def _joint_errors(histories: Sequence[RunHistory]) -> dict[str, list[tuple[float | None, float | None]]]:
     """Return, for each action, each run's latest error on held-out and on training episodes."""
     latest = [
@@ -154,7 +174,7 @@ def _joint_errors(histories: Sequence[RunHistory]) -> dict[str, list[tuple[float
 
 
 def _action_charts(actions: HeldOutActions) -> list[Chart]:
-    stretches = [("demonstrated", each, _DEMONSTRATED) for each in actions.demonstrated]
+    stretches = [("demonstrated", each, GREY) for each in actions.demonstrated]
     stretches += [("predicted", each, COLOURS[0]) for each in actions.predicted]
     charts = []
     for index, name in enumerate(actions.names[:_MAX_ACTIONS]):

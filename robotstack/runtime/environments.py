@@ -74,7 +74,8 @@ def env_for(info: PolicyInfo, task: str | None = None, **options: Any) -> EnvCon
     task = task or (simulated.name if simulated else None)
     if task is None:
         raise RobotstackError(
-            "The policy's data does not name a simulated task. Give one, such as --robot aloha/transfer_cube."
+            "The policy's data does not name a simulated task. Give one, such as --robot "
+            "aloha/transfer_cube. To score it on recorded episodes, give `eval` their folder with --data."
         )
     own: dict[str, Any] = {
         "image_size": next(iter(info.cameras.values()), None),

@@ -30,7 +30,13 @@ from robotstack.training.rollouts import Selection, selection_metrics, warn_if_r
 from robotstack.training.run_folder import RunFolder
 from robotstack.training.samples import Samples, Sampling, feature_views
 from robotstack.training.start import starting_policy, widen_action_scale
-from robotstack.training.validation import Predictions, choose_split, overfits_since, predict_samples
+from robotstack.training.validation import (
+    Predictions,
+    against_holding_still,
+    choose_split,
+    overfits_since,
+    predict_samples,
+)
 
 _STEPS_THAT_REPAY_COMPILING = 8000
 _STEPS_THAT_REPAY_REPLAYING = 1000  # starting a simulator takes seconds
@@ -138,7 +144,7 @@ class ImitationRun:
             return Samples([shown[at] for at in positions], info, policy.chunk, features, accelerator, own)
 
         measured = [at for at in split.held_out if len(sampling.learned_rows(dataset[at], info))]
-        self._samples = samples(trained)
+        self._samples, self._measured = samples(trained), [dataset[at] for at in measured]
         self._held_out = samples(measured, view_count=1) if measured else None
         self._samples.hold_if_small(self._threads)
         if not folder.last:
@@ -229,15 +235,19 @@ class ImitationRun:
 
     def _report(self, step: int, held_out: Predictions, training: Predictions) -> dict[str, Any]:
         """Tell the user, and return what to log."""
+        still, verdict = against_holding_still(self.policy, held_out, self._measured)
         notify(
             f"Step {step}: the error is {held_out.l1:.3g} on held-out episodes, "
-            f"and {training.l1:.3g} on training episodes."
+            f"and {training.l1:.3g} on training episodes. Holding still has {still['holding_still_l1']:.3g}."
         )
+        if step == self.config.steps:
+            tell = warn if still["holding_still_verdict"] == "no better" else notify
+            tell(f"On held-out episodes, the run {verdict}.")
         if self.folder.monitor:
             self.folder.monitor.show(step, held_out)
         path = self.folder.path
         metrics: dict[str, Any] = {"validation_l1": held_out.l1, "training_l1": training.l1}
-        metrics |= {"validation_by_joint": held_out.by_joint, "training_by_joint": training.by_joint}
+        metrics |= {"validation_by_joint": held_out.by_joint, "training_by_joint": training.by_joint} | still
         lowest = overfits_since([*read_jsonl(path / runs.METRICS_FILE), metrics])
         if lowest and (not self._overfits or step == self.config.steps):
             best = "" if self._selection else f"Try {path}@best beside the last checkpoint. "

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from robotstack.data.episode import Episode
+from robotstack.evaluation.action_error import describe_verdict, targets_of
 from robotstack.policies.base import ImitationPolicy
 from robotstack.policies.runs import read_run
 from robotstack.training.config import ImitationConfig
@@ -43,8 +44,12 @@ class Split:
 
 def episode_key(episode: Episode) -> str:
     """Hash the motion alone, so that the key survives renaming, merging, converting and rendering again."""
-    rows = np.hstack([episode.applied_action, episode.qpos]).astype("<f4")
-    return hashlib.sha256(rows.tobytes()).hexdigest()[:16]
+    return hashlib.sha256(motion(episode).tobytes()).hexdigest()[:16]
+
+
+def motion(episode: Episode) -> np.ndarray:
+    """Return each row's action and joints, in the precision that every format keeps."""
+    return np.hstack([episode.applied_action, episode.qpos]).astype("<f4")
 
 
 def choose_split(
@@ -59,7 +64,7 @@ def choose_split(
 def draw_split(dataset: Demonstrations, share: float, seed: int, origin: Mapping[str, Any]) -> Split:
     """`origin` is the run.json of the run to start from, or empty. Its episodes keep their side."""
     keys = [episode_key(episode) for episode in dataset]
-    was_held_out, was_trained = _sides(origin, dataset, keys)
+    was_held_out, was_trained = sides(origin, dataset, keys)
     chosen = {position for position, key in enumerate(keys) if share and key in was_held_out}
     folders = [[at for at, own in enumerate(dataset.folders) if own == each] for each in set(dataset.folders)]
     for positions in folders:
@@ -105,7 +110,7 @@ def stored_split(dataset: Sequence[Episode], run: Mapping[str, Any]) -> Split:
     return Split(tuple(range(first, len(dataset))), frozenset(map(episode_key, dataset[:first])))
 
 
-def _sides(run: Mapping[str, Any], dataset: Demonstrations, keys: list[str]) -> tuple[set[str], set[str]]:
+def sides(run: Mapping[str, Any], dataset: Demonstrations, keys: list[str]) -> tuple[set[str], set[str]]:
     """Return the keys that a run held out, and those that it learned from, as far as they can be told."""
     if split := run.get("split"):
         return {each["key"] for each in split["held_out"]}, set(split["trained"])
@@ -148,15 +153,37 @@ def predict_samples(
                 actions = policy.eval().robot_actions(batch)
             parts.append([each.cpu().numpy() for each in (actions, shown, ~padded)])
     predicted, demonstrated, valid = map(np.concatenate, zip(*parts, strict=True))
-    errors = np.abs(predicted - demonstrated)[valid].mean(0, dtype=np.float64)
-    return Predictions(
-        predicted,
-        demonstrated,
-        valid,
-        *samples.locate(np.concatenate(groups)),
-        l1=float((errors / policy.action_std.cpu().numpy()).mean()),
-        by_joint=dict(zip(policy.info.action_names, errors.tolist(), strict=True)),
+    where = samples.locate(np.concatenate(groups))
+    errors = _mean_errors(policy, predicted, demonstrated, valid)
+    return Predictions(predicted, demonstrated, valid, *where, *errors)
+
+
+def against_holding_still(
+    policy: ImitationPolicy, held_out: Predictions, episodes: Sequence[Episode]
+) -> tuple[dict[str, Any], str]:
+    """Return what to log of holding still on the same samples, and the verdict in words."""
+    targets = targets_of(episodes, held_out.episodes, held_out.rows, held_out.valid)
+    l1, by_joint = _mean_errors(policy, targets.still, targets.demonstrated, targets.valid)
+    own, still = (
+        {group.name: targets.errors(chunks, group).error.mean for group in targets.groups}
+        for chunks in (held_out.predicted, targets.still)
     )
+    main = targets.groups[0]
+    verdict = targets.verdict(held_out.predicted, main)
+    metrics = {"holding_still_l1": l1, "holding_still_by_joint": by_joint, "holding_still_by_group": still}
+    return (
+        metrics | {"validation_by_group": own, "holding_still_verdict": verdict},
+        describe_verdict(verdict, main, own[main.name], still[main.name]),
+    )
+
+
+def _mean_errors(
+    policy: ImitationPolicy, predicted: np.ndarray, demonstrated: np.ndarray, valid: np.ndarray
+) -> tuple[float, dict[str, float]]:
+    """Return the `l1` and the `by_joint` of `Predictions`."""
+    errors = np.abs(predicted - demonstrated)[valid].mean(0, dtype=np.float64)
+    l1 = float((errors / policy.action_std.cpu().numpy()).mean())
+    return l1, dict(zip(policy.info.action_names, errors.tolist(), strict=True))
 
 
 def overfits_since(log: Sequence[Mapping[str, Any]]) -> Mapping[str, Any] | None:

@@ -39,6 +39,16 @@ def angles(names: Sequence[str], others: Sequence[str] = ()) -> np.ndarray:
     return ~(np.array(different, bool) | named(names, others))
 
 
+def grippers(names: Sequence[str]) -> np.ndarray:
+    """Return whether each column is named as a gripper."""
+    return np.array([bool(_GRIPPER.search(name)) for name in names], bool)
+
+
+def only_numbered(names: Sequence[str]) -> bool:
+    """Tell whether the names leave it open which column is a gripper."""
+    return bool(names) and names[-1][-1:].isdigit() and not grippers(names).any()
+
+
 def named(names: Sequence[str], chosen: Sequence[str]) -> np.ndarray:
     """Return whether each column's name or number is among those chosen."""
     wanted = set(bare(chosen))
@@ -52,7 +62,7 @@ def require_known_angles(joints: Sequence[str], actions: Sequence[str], others: 
         if name not in known and name.removesuffix(POSITION) not in known:
             raise unknown_name("column", name, dict.fromkeys([*joints, *actions]))
     for names in (joints, actions) if others is None else ():
-        if names and names[-1][-1:].isdigit() and not any(map(_GRIPPER.search, names)):
+        if only_numbered(names):
             raise RobotstackError(
                 f"The joints' units are to change, but none of {', '.join(names)} is named as a gripper. If "
                 f"the last is one, give --keep-units {len(names) - 1}, with the names or numbers of other "
