@@ -20,6 +20,7 @@ Verdict = Literal["better", "not clearly better", "no better"]
 
 RADIANS = "rad"
 _LEAST_GAIN = 0.05  # of holding still's error; a policy that only repeats its joints can gain this by chance
+_PLAIN_SHARE = 0.5  # of it, in every episode; one or two episodes give no interval that could tell
 _STILL_SHARE = 0.05  # of the widest travel among actions of the same kind
 _STILL_TRAVEL = 0.01  # radians, or of a gripper's range: a few ticks of an encoder
 _HAND = re.compile("hand|thumb|pinky", re.IGNORECASE)  # whose fingers are seldom in the arm's units
@@ -52,7 +53,7 @@ class Estimate:
         return 0 if self.ci95 is None else int(self.ci95[0] > 0) - int(self.ci95[1] < 0)
 
     def __str__(self) -> str:
-        return f"{self.mean:.3g}" + (" ({:.3g} to {:.3g})".format(*self.ci95) if self.ci95 else "")
+        return f"{self.mean:.4f}" + (" ({:.4f} to {:.4f})".format(*self.ci95) if self.ci95 else "")
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class GroupError:
     jump: Estimate
     """The error of a chunk's first action, by which the robot would leave the demonstration at once."""
     worst_jump: float
-    """The 95th percentile, over chunks, of the largest such error in the group."""
+    """The largest such error of any action in the group, in any chunk."""
 
 
 @dataclass(frozen=True)
@@ -90,10 +91,10 @@ class Targets:
         sums, counts = self._episode_sums(errors.mean(2)), self._episode_sums(self.valid)
         by_time = (sums / counts.clip(min=1)).sum(0) / (counts > 0).sum(0).clip(min=1)
         return GroupError(
-            _estimate(sums.sum(1) / counts.sum(1)),
+            _estimate(sums.sum(1) / counts.sum(1), least=0),
             tuple(by_time[counts.any(0)].tolist()),
-            _estimate(sums[:, 0] / counts[:, 0]),
-            float(np.percentile(errors[:, 0].max(1), 95)),
+            _estimate(sums[:, 0] / counts[:, 0], least=0),
+            float(errors[:, 0].max()),
         )
 
     def difference(self, predicted: np.ndarray, other: np.ndarray, group: Group) -> Estimate:
@@ -103,7 +104,9 @@ class Targets:
     def verdict(self, predicted: np.ndarray, group: Group) -> Verdict:
         if not beats(*(self.errors(each, group).error.mean for each in (predicted, self.still))):
             return "no better"
-        return "better" if self.difference(predicted, self.still, group).sign < 0 else "not clearly better"
+        own, still = (self._by_episode(each)[:, group.columns].mean(1) for each in (predicted, self.still))
+        clear = _estimate(own - still).sign < 0 or (own < _PLAIN_SHARE * still).all()
+        return "better" if clear else "not clearly better"
 
     def part(self, samples: np.ndarray) -> "Targets":
         arrays = self.demonstrated, self.valid, self.episodes, self.still
@@ -193,5 +196,6 @@ def describe_verdict(verdict: Verdict, group: Group, error: float, still: float)
     )
 
 
-def _estimate(by_episode: np.ndarray) -> Estimate:
-    return Estimate(float(by_episode.mean()), mean_interval(by_episode.tolist()))
+def _estimate(by_episode: np.ndarray, least: float = -np.inf) -> Estimate:
+    interval = mean_interval(by_episode.tolist())
+    return Estimate(float(by_episode.mean()), interval and (max(interval[0], least), interval[1]))

@@ -86,7 +86,7 @@ def error_table(summary: OfflineSummary) -> list[list[str]]:
     for group in summary.groups:
         for (name, _, errors), against in zip(_columns(summary), differences, strict=True):
             own, title = errors.by_group[group.name], _title(group) if errors is summary.holding_still else ""
-            jumps = f"{own.jump.mean:.3g}", f"{own.worst_jump:.3g}"
+            jumps = f"{own.jump.mean:.4f}", f"{own.worst_jump:.4f}"
             table.append([title, name, str(own.error), *jumps, str(against.get(group.name, ""))])
     return table if several else [row[:-1] for row in table]
 

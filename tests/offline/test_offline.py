@@ -17,7 +17,7 @@ from robotstack.core.config import to_plain
 from robotstack.core.loop import Transition
 from robotstack.data.array_episode import ArrayEpisode
 from robotstack.data.dataset import episode_path
-from robotstack.evaluation.action_error import action_groups, holding_still
+from robotstack.evaluation.action_error import Group, Targets, action_groups, holding_still
 from robotstack.offline.evaluate import evaluate_offline
 from robotstack.offline.rows import choose_rows
 from robotstack.policies.info import PolicyInfo
@@ -136,6 +136,23 @@ def test_an_idle_joint_neither_hides_a_failure_nor_moves_unnoticed(ramps, tmp_pa
         assert call("eval", flattered, wild, "--data", ramps, "--out", tmp_path) == 0
     said = capsys.readouterr().out
     assert f"{flattered} is no better" in said and f"{wild} moves the idle joints, by 2 rad" in said
+
+
+@pytest.mark.parametrize(
+    ("shares", "verdict"),
+    [
+        ([0.96, 0.97, 0.96], "no better"),
+        ([0.8, 0.81, 0.8], "better"),
+        ([0.4, 1.2, 0.8], "not clearly better"),
+        ([0.8], "not clearly better"),
+        ([0.4], "better"),
+    ],
+)
+def test_a_gain_counts_where_the_episodes_agree_on_it(shares, verdict):
+    count, group = len(shares), Group("joints", "rad", (0,), True)
+    shown = np.zeros((count, 1, 1))
+    targets = Targets(shown, np.ones((count, 1), bool), np.arange(count), shown + 1, (group,))
+    assert targets.verdict(np.reshape(shares, shown.shape), group) == verdict
 
 
 def test_only_the_camera_that_is_read_contributes_and_alarms_are_counted(tmp_path, capsys):
