@@ -1,7 +1,8 @@
 """A policy takes one observation and gives a chunk of actions, both in the robot's units."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
@@ -61,6 +62,9 @@ class Policy(nn.Module, ABC):
         self.derivation: Derivation | None = None
         self.transform_list = TransformList()
         """These are no submodules, since those that work on frames stay on the CPU."""
+        self.batch_alarms: list[tuple[str, ...]] = []
+        """After `predict_batch`, the alarms of each of its observations."""
+        self._collated_alarms: Sequence[tuple[str, ...]] = ()
         sizes = {QPOS: len(info.joint_names), STATE: info.state_size, "action": len(info.action_names)}
         for name, size in sizes.items():
             self.register_buffer(f"{name}_mean", torch.zeros(size))
@@ -85,14 +89,17 @@ class Policy(nn.Module, ABC):
     ) -> list[np.ndarray]:
         """Return a chunk for each observation and its seed. No chunk depends on the rest of the batch."""
         chunks: list[np.ndarray] = []
+        self.batch_alarms = []
         if self.deterministic and self.accelerator.on_gpu:
             for start in range(0, len(observations), GPU_BATCH):
                 chunks.extend(self._predict(observations[start : start + GPU_BATCH], GPU_BATCH))
+                self.batch_alarms += self._collated_alarms
             return chunks
         seeds = [None] * len(observations) if seeds is None else seeds
         for observation, seed in zip(observations, seeds, strict=True):
             with self.accelerator.seeded(seed):  # here, since a subclass's own `predict` may take no seed
                 chunks.append(self.predict(observation))
+            self.batch_alarms.append(self.alarms)
         return chunks
 
     def preprocess(self, observation: Observation) -> Observation:
@@ -105,6 +112,22 @@ class Policy(nn.Module, ABC):
     def alarms(self) -> tuple[str, ...]:
         """Return why it doubts the latest observation, whose chunk no real robot should then play."""
         return self.transform_list.alarms
+
+    def watcher(self) -> Callable[[Observation], tuple[str, ...]] | None:
+        """Return a function from an observation to its frames' alarms, or None if no transform raises any.
+
+        It has its own copy of the transforms, so it changes no prediction, and another thread may call it.
+        """
+        if not any(transform.overrides("alarms") for transform in self.transform_list):
+            return None
+        own = TransformList(copy.deepcopy(list(self.transform_list)))
+
+        @torch.no_grad()
+        def watch(observation: Observation) -> tuple[str, ...]:
+            own.frames(self._checked(observation))
+            return own.alarms
+
+        return watch
 
     def set_transforms(self, transforms: Iterable[Transform]) -> None:
         """Replace the list. Each transform also becomes an attribute under its name, where that is free."""
@@ -162,7 +185,8 @@ class Policy(nn.Module, ABC):
 
         Frames that are not `live` come from a recording.
         """
-        rows = [self._transformed(observation, live) for observation in observations]
+        shown = [(self._transformed(observation, live), self.alarms) for observation in observations]
+        rows, self._collated_alarms = zip(*shown, strict=True)
         batch = {}
         for name, first in rows[0].items():
             room = torch.empty(len(rows), *first.shape, dtype=first.dtype, pin_memory=self.accelerator.on_gpu)
@@ -210,13 +234,16 @@ class Policy(nn.Module, ABC):
 
     @torch.no_grad()
     def _transformed(self, observation: Observation, live: bool) -> Batch:
-        given = {QPOS: torch.zeros(0), STATE: torch.zeros(0)}
-        for name, feature in self.info.features.items():
-            given[name] = torch.from_numpy(self._checked_copy(name, feature, observation.feature(name)))
-        shown = self.transform_list.frames(given, live)
+        shown = self.transform_list.frames(self._checked(observation), live)
         if not isinstance(observation, WarmUpObservation):
             self.transform_list.warn()
         return shown
+
+    def _checked(self, observation: Observation) -> Batch:
+        given = {QPOS: torch.zeros(0), STATE: torch.zeros(0)}
+        for name, feature in self.info.features.items():
+            given[name] = torch.from_numpy(self._checked_copy(name, feature, observation.feature(name)))
+        return given
 
     def _checked_copy(self, name: str, feature: Feature, value: np.ndarray | None) -> np.ndarray:
         if feature.kind == "image":
