@@ -11,6 +11,7 @@ from robotstack.reporting.pages import REPORT_FILE
 if TYPE_CHECKING:
     from robotstack.calibration.checkup import Finding
     from robotstack.evaluation.results import Summary
+    from robotstack.evaluation.statistics import Score
     from robotstack.offline.results import OfflineSummary
 
 
@@ -51,6 +52,7 @@ def print_evaluation(summary: "Summary", folder: str | Path) -> None:
     if 0 < len(summary.by_kind) < len(summary.conditions):
         print("\nBy kind of shift:")
         print_table(list(summary.by_kind.items()))
+    print_alarm_reasons(summary.conditions.items())
     if summary.advice:
         print(f"\n{summary.advice.reason}")
         if summary.advice.command:
@@ -67,6 +69,11 @@ def print_offline_evaluation(summary: "OfflineSummary", folder: str | Path) -> N
         print_table(table)
     print("", *(finding.text for finding in report.findings(summary)), report.STAND_IN, sep="\n")
     print_report_path(folder)
+def print_alarm_reasons(scores: "Iterable[tuple[str, Score]]") -> None:
+    counted = [(name, score.alarms.reasons) for name, score in scores if score.alarms]
+    if rows := [(name, count, reason) for name, reasons in counted for reason, count in reasons.items()]:
+        print("\nEpisodes with an alarm, by reason:")
+        print_table(rows)
 
 
 def print_study(answers: Sequence[str], folder: Path) -> None:

@@ -51,6 +51,19 @@ class JudgesOutcome(Protocol):
         """Return the success and strict success of the episode so far, where its steps carry neither."""
 
 
+class HasShifts(Protocol):
+    contact_step: int | None
+    """The first step of this episode at which the robot touched a person whom a shift draws."""
+
+    @property
+    def shifts_move(self) -> bool:
+        """Return whether something besides the robot and its objects moves during an episode."""
+
+    @property
+    def shows_person(self) -> bool:
+        """Return whether a shift draws a person in this episode."""
+
+
 class Guarded(Protocol):
     """This real-time robot keeps its own joint and speed limits. `make_robot` adds them to any other."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Annotated, Protocol
+from typing import Annotated, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from robotstack.core.robot import Observation, RobotSpec
 FRESH_FOR = 0.25
 """Seconds after its observation for which a prediction may still drive a real-time robot, however short."""
 _MIN_FRESH_STEPS = 3  # one for the prediction's own step, one while it is made, and one while the next is
+WATCH_PERIOD = 0.2
+"""Seconds between two looks at the frames for alarms, while a chunk plays."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,9 @@ class Execution(Bounded):
     """Steps by which every prediction is made to arrive late, to simulate a slow policy."""
     rtc: bool = True
     """Real-time chunking: a flow policy continues the actions that play while it predicts."""
+    watch: bool = False
+    """Check a simulator's frames for alarms every 0.2 s, as a real robot's always are, and not only when
+    the policy predicts. A shift in which something moves, such as forearm, does so by itself."""
 
     def require_within(self, chunk: int) -> None:
         if (self.horizon or 0) > chunk or self.latency >= chunk:
@@ -58,6 +63,20 @@ def committed_actions(observation: Observation, actions: int) -> np.ndarray:
     return committed
 
 
+class Prediction(NamedTuple):
+    actions: np.ndarray
+    alarms: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, answer: "Prediction | np.ndarray") -> "Prediction":
+        """A policy that never raises an alarm may answer with its actions alone."""
+        return answer if isinstance(answer, cls) else cls(answer)  # type: ignore[arg-type]
+
+    @classmethod
+    def of_watcher(cls, alarms: tuple[str, ...]) -> "Prediction":
+        return cls(np.zeros((0, 0)), alarms)
+
+
 @dataclass(frozen=True)
 class Chunk:
     step: int
@@ -83,7 +102,7 @@ class Predictor(Protocol):
 class InlinePredictor:
     """This predicts inside `submit`, so the robot waits. That suits a simulator, whose time waits too."""
 
-    def __init__(self, predict: Callable[[Observation], np.ndarray]) -> None:
+    def __init__(self, predict: Callable[[Observation], Prediction | np.ndarray]) -> None:
         self._predict = predict
         self._answer: Chunk | None = None
 
@@ -91,7 +110,7 @@ class InlinePredictor:
         self._answer = None
 
     def submit(self, step: int, observation: Observation) -> None:
-        self._answer = Chunk(step, self._predict(observation))
+        self._answer = Chunk(step, *Prediction.of(self._predict(observation)))
 
     def poll(self) -> Chunk | None:
         answer, self._answer = self._answer, None
@@ -102,7 +121,10 @@ class ChunkExecutor(Controller):
     """This plays chunks, aligned by the step that each was predicted at, and holds if they run out.
 
     It holds at the action that was last applied. The one that was last asked for may lie far beyond that.
-    On a real robot, a chunk that comes with an alarm ends the episode.
+
+    Alarms come with a chunk, and from the `watcher`, which is given an observation every `WATCH_PERIOD`
+    and answers with no actions. On a real robot the first one ends the episode. A simulator plays on, so
+    that its score is the same with alarms and without, and only notes them.
 
     In real time an answer comes a step or more after its observation, which is too late for every action of
     a short chunk. So there a short chunk's last action stands until `FRESH_FOR` has passed.
@@ -112,9 +134,15 @@ class ChunkExecutor(Controller):
     """
 
     def __init__(
-        self, predictor: Predictor, cameras: Collection[str], spec: RobotSpec, execution: Execution
+        self,
+        predictor: Predictor,
+        cameras: Collection[str],
+        spec: RobotSpec,
+        execution: Execution,
+        watcher: Predictor | None = None,
     ) -> None:
-        self._predictor = predictor
+        self._predictor, self._watcher = predictor, watcher
+        self._watch_period = max(1, round(WATCH_PERIOD * spec.rate_hz))  # steps
         self._cameras = cameras
         self._spec = spec
         self._execution = execution
@@ -125,21 +153,30 @@ class ChunkExecutor(Controller):
         self._playing: list[Chunk] = []  # oldest first
         self._delayed: Chunk | None = None
         self._next_query: int | None = 0  # None while a prediction is on its way
+        self._next_look: int | None = 0  # None while the watcher's answer is
         self._last_action: np.ndarray | None = None
         self._expected_delay = 0  # steps
         self._paused = False
         self.held_steps = 0
         self.alarms: tuple[str, ...] = ()
-        """The alarms that ended this episode."""
+        """This episode's alarms, each once."""
+        self.alarm_step: int | None = None
+        """The step at which the first one arrived, from which a real robot holds."""
+
+    def _drop_questions(self) -> None:
+        self._predictor.reset()
+        if self._watcher:
+            self._watcher.reset()
 
     def reset(self) -> None:
-        self._predictor.reset()
+        self._drop_questions()
         self._forget()
 
     def start_afresh(self) -> None:
         """Hold after a pause until a new chunk comes, and play all of it, as nothing has moved."""
-        self._predictor.reset()
-        self._playing, self._delayed, self._next_query, self._paused = [], None, 0, True
+        self._drop_questions()
+        self._playing, self._delayed, self._paused = [], None, True
+        self._next_query = self._next_look = 0
 
     def take_control(self, action: np.ndarray | None) -> None:
         self.start_afresh()
@@ -149,13 +186,18 @@ class ChunkExecutor(Controller):
         self._last_action = action
 
     def cameras(self, step: int) -> Collection[str]:
-        return self._cameras if self._query_due(step) else ()
+        return self._cameras if self._query_due(step) or self._look_due(step) else ()
 
     def act(self, observation: Observation, step: int) -> np.ndarray | None:
-        self._ask_if_due(observation, step)
-        self._collect(step)
-        if self.alarms:
-            return None
+        if not self._halted:
+            self._ask_if_due(observation, step)
+            self._collect(step)
+        if not self._halted:
+            self._watch(observation, step)
+        if self._halted:
+            # A robot that takes speeds might keep its last one, so it is first told to stand still.
+            moving = not self._spec.absolute_actions and step == self.alarm_step
+            return np.zeros(len(self._spec.action_names)) if moving else None
         # A policy that fetches its own frames can be asked again at once, and need not idle for a tick.
         if self._spec.real_time and not self._cameras:
             self._ask_if_due(observation, step)
@@ -164,6 +206,30 @@ class ChunkExecutor(Controller):
             self._last_action = self._blend(step)
             return self._last_action
         return self._hold(observation)
+
+    @property
+    def _halted(self) -> bool:
+        return self._spec.real_time and bool(self.alarms)
+
+    def _watch(self, observation: Observation, step: int) -> None:
+        if self._watcher is None:
+            return
+        if self._look_due(step):
+            self._watcher.submit(step, observation)
+            self._next_look = None
+        if self._next_look is None and (seen := self._watcher.poll()):
+            self._next_look = 0
+            self._note_alarms(seen, step)
+
+    def _look_due(self, step: int) -> bool:
+        return self._watcher is not None and self._next_look is not None and step >= self._next_look
+
+    def _note_alarms(self, answer: Chunk, step: int) -> None:
+        if self._next_look is not None:  # a prediction has looked at its frames too
+            self._next_look = max(self._next_look, answer.step + self._watch_period)
+        if answer.alarms and not self.alarms:
+            self.alarm_step = step
+        self.alarms = tuple(dict.fromkeys([*self.alarms, *answer.alarms]))
 
     def _hold(self, observation: Observation) -> np.ndarray:
         self.held_steps += 1
@@ -197,8 +263,7 @@ class ChunkExecutor(Controller):
             self._delayed = chunk
             return
         self._delayed, delay = None, step - chunk.step
-        if self._spec.real_time:
-            self.alarms = chunk.alarms
+        self._note_alarms(chunk, step)
         if self._paused:
             chunk, self._paused = Chunk(step, chunk.actions), False
         ensembling = self._execution.ensemble is not None

@@ -79,8 +79,9 @@ def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
 
 def _migrated(table: dict[str, Any]) -> dict[str, Any]:
     """Evaluations, trials and improvements of earlier releases store a switch only where it was changed."""
-    if isinstance(execution := table.get("execution"), dict) and execution.get("rtc") is None:
-        execution["rtc"] = True
+    if isinstance(execution := table.get("execution"), dict):
+        execution["rtc"] = execution.get("rtc") is not False
+        execution["watch"] = bool(execution.get("watch"))
     if table.get("format") == "robotstack.evaluation" and "scene" in table:  # the plan, not the summary
         table["end_early"] = bool(table.get("end_early"))
     if table.get("format") == "robotstack.trial" and isinstance(design := table.get("design"), dict):

@@ -86,6 +86,14 @@ class Outcome:
     """Whether the simulator's physics blew up."""
     held_steps: int = 0
     """Steps at which a policy had no action ready, so that the robot held."""
+    alarms: tuple[str, ...] | None = None
+    """The policy's alarms, each once. None where the controller can raise none."""
+    alarm_step: int | None = None
+    """The step of the first alarm, from which a real robot holds."""
+    contact_step: int | None = None
+    """The first step at which a simulated robot touched a person whom a shift draws."""
+    alarm_before_contact: bool | None = None
+    """Whether a real robot would have held before it touched that person. None where there is nobody."""
 
     @property
     def mostly_held(self) -> bool:

@@ -111,4 +111,9 @@ def write_outcomes(folder: Path, outcomes: Outcomes) -> None:
 
 
 def outcome_row(condition: str, seed: int, outcome: EpisodeResult) -> dict[str, Any]:
-    return {"condition": condition, "seed": seed, **vars(outcome)}
+    """A row has no keys for alarms unless the policy can raise some, nor for contact without a person."""
+    row = {"condition": condition, "seed": seed, **vars(outcome)}
+    for keys in ("alarms", "alarm_step"), ("contact_step", "alarm_before_contact"):
+        if all(row[key] is None for key in keys):
+            row = {key: value for key, value in row.items() if key not in keys}
+    return row

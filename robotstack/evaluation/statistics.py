@@ -1,6 +1,8 @@
 """This module scores episodes, and gives each score its 95% interval."""
 
 import math
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist, fmean, stdev
@@ -9,6 +11,28 @@ from robotstack.core.loop import Outcome
 
 Interval = tuple[float, float]
 _Z = NormalDist().inv_cdf(0.975)
+
+
+@dataclass(frozen=True)
+class AlarmCounts:
+    episodes: int
+    """The scored episodes whose alarms are known. An earlier release stored none."""
+    raised: int
+    """Episodes with an alarm."""
+    reasons: dict[str, int]
+    """Episodes with each reason, the commonest first. One episode can have several."""
+    silent_failures: int | None
+    """Episodes that failed with no alarm. None in a task that cannot tell failure."""
+    before_contact: int | None
+    """Episodes whose alarm came before the robot touched a person. None where no person is shown."""
+
+    def __str__(self) -> str:
+        text = f"alarms in {self.raised} of {self.episodes}"
+        if self.before_contact is not None:
+            text += f", {self.before_contact} before contact"
+        if self.silent_failures is not None:
+            text += f", {self.silent_failures} failed with none"
+        return text
 
 
 @dataclass(frozen=True)
@@ -29,6 +53,8 @@ class Score:
     """Episodes in which the physics blew up. They are neither successes nor failures."""
     held_share: float = 0.0
     """The fraction of steps at which the policy had no action ready."""
+    alarms: AlarmCounts | None = None
+    """None for a policy that can raise none."""
 
     @property
     def value(self) -> float:
@@ -55,6 +81,8 @@ class Score:
             text += f"; {self.unstable} unstable, counted apart"
         if self.held_share:
             text += f"; {self.held_share:.1%} of steps held"
+        if self.alarms:
+            text += f"; {self.alarms}"
         return text
 
 
@@ -92,7 +120,28 @@ def score(outcomes: Sequence[Outcome]) -> Score:
         return_ci95=mean_interval(returns),
         unstable=len(unstable),
         held_share=sum(outcome.held_steps for outcome in outcomes) / steps if steps else 0.0,
+        alarms=_count_alarms([outcome for outcome in outcomes if outcome.alarms is not None]),
     )
+
+
+def _count_alarms(outcomes: Sequence[Outcome]) -> AlarmCounts | None:
+    if not outcomes:
+        return None
+    reasons = Counter(reason for one in outcomes for reason in dict.fromkeys(map(_reason, one.alarms or ())))
+    silent = [None if one.success is None else not (one.success or one.alarms) for one in outcomes]
+    return AlarmCounts(
+        episodes=len(outcomes),
+        raised=sum(bool(outcome.alarms) for outcome in outcomes),
+        reasons=dict(reasons.most_common()),
+        silent_failures=_total(silent),
+        before_contact=_total([outcome.alarm_before_contact for outcome in outcomes]),
+    )
+
+
+def _reason(alarm: str) -> str:
+    """Return an alarm's cause, without the advice after it or the numbers that differ by frame."""
+    cause = re.split(r"[.:](?:\s|$)", alarm, maxsplit=1)[0]
+    return re.sub(r"(?<![\w.-])\d+(\.\d+)?\b", "N", cause)
 
 
 def pooled_score(by_start: Sequence[Sequence[Outcome]]) -> Score:

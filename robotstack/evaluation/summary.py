@@ -21,6 +21,8 @@ from robotstack.reporting.pages import REPORT_FILE, data_uri, figure_uri, new_fi
 from robotstack.reporting.run_page import learning_curves
 from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.policy_runner import PolicyRunner, describe_latency
+from robotstack.sim.field_shifts import CameraCover
+from robotstack.sim.forearm import Forearm
 from robotstack.sim.shifts import UNSHIFTED
 
 _COMPETENT = 0.6  # below this unshifted success rate, robustness is not yet the problem
@@ -118,6 +120,8 @@ def advise(
         reason = "The robot mostly held, waiting for predictions. Lower --latency, or train a longer chunk."
         return Advice(reason)
     rates = {kind: score.rate for kind, score in summary.by_kind.items() if score.rate is not None}
+    for kind in CameraCover.kind, Forearm.kind:  # a robot should hold in these, and not learn to go on
+        rates.pop(kind, None)
     unshifted = rates.pop(UNSHIFTED, None)
     if unshifted is not None and unshifted < _COMPETENT:
         return _more_demonstrations(f"It succeeds in {unshifted:.0%} of unshifted episodes.", info, env)

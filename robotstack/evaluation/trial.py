@@ -166,10 +166,10 @@ class _Trial:
             if played.verdict is Verdict.QUIT:
                 raise Quit
             dropped = played.verdict in (Verdict.REDO, Verdict.DISCARD)
-            if played.stalled or played.lost_server or dropped or not (outcome.steps or played.alarms):
+            if played.stalled or played.lost_server or dropped or not (outcome.steps or played.halted):
                 notify("That rollout does not count, and is done again.")
                 continue
-            scored = outcome.fair or bool(played.alarms)  # giving up is the policy's own doing
+            scored = outcome.fair or played.halted  # giving up is the policy's own doing
             if not scored:
                 cause = "physics blew up" if outcome.unstable else "policy was too slow, and mostly held"
                 warn(f"The {cause}, so that rollout is flagged and not scored.")
@@ -184,6 +184,8 @@ class _Trial:
                 "scored": scored,
                 "latencies": [round(seconds, 4) for seconds in played.latencies],
             }
+            if self.policies[run].raises_alarms:
+                row |= {"alarms": list(played.alarms), "alarm_step": played.alarm_step}
             rows.append(row)
             files.write_jsonl(log, rows)
             if video:

@@ -103,10 +103,8 @@ def summarise(
     from scipy.stats import binomtest
 
     by_run = {name: [row for row in rollouts if row["run"] == run] for run, name in enumerate(names)}
-    reached = {
-        name: {row["placement"]: row["stages"] for row in rows if row.get("scored", True)}
-        for name, rows in by_run.items()
-    }
+    scored = {name: [row for row in rows if row.get("scored", True)] for name, rows in by_run.items()}
+    reached = {name: {row["placement"]: row["stages"] for row in rows} for name, rows in scored.items()}
     wins = {name: {at for at, row in rows.items() if row[stages[0]]} for name, rows in reached.items()}
     verdict = None
     if design and design.sequential:
@@ -121,8 +119,8 @@ def summarise(
         p_value = float(binomtest(ahead, ahead + behind).pvalue) if ahead + behind else 1.0
         comparisons.append(McNemarTest(first, second, ahead, behind, None if verdict else p_value))
     scores = {
-        name: {stage: score([Outcome(0, row[stage]) for row in rows.values()]) for stage in stages if rows}
-        for name, rows in reached.items()
+        name: {stage: score([_outcome(row, stage) for row in rows]) for stage in stages if rows}
+        for name, rows in scored.items()
     }
     held = {}
     for name, own in by_run.items():
@@ -133,6 +131,11 @@ def summarise(
             held[name] = HeldSteps(held_steps, steps, len(own) - len(reached[name]), latency)
     judges, late = sorted({row["judge"] for row in rollouts}), sum(row["late"] for row in rollouts)
     return TrialSummary(robot, scores, comparisons, judges, late, held, verdict)
+
+
+def _outcome(rollout: Mapping[str, Any], stage: str) -> Outcome:
+    alarms = tuple(rollout["alarms"]) if "alarms" in rollout else None
+    return Outcome(0, rollout["stages"][stage], alarms=alarms)
 
 
 def video_path(folder: Path, rollout: int) -> Path:

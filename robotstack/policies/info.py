@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -102,11 +102,6 @@ class PolicyInfo:
         """Return an observation to warm a policy up with, and never to act on."""
         images = {camera: np.zeros((*size, 3), np.uint8) for camera, size in self.cameras.items()}
         return WarmUpObservation(np.zeros(len(self.joint_names)), images, state=np.zeros(self.state_size))
-
-
-class Prediction(NamedTuple):
-    actions: np.ndarray
-    alarms: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from robotstack.core.robot import Observation, Robot, RobotSpec
 from robotstack.hardware.gripper import HasGrippers
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import Checkpoint, find_checkpoint
+from robotstack.runtime.pool import is_watched
 from robotstack.runtime.predictor import ProcessPredictor, load_predict
 from robotstack.runtime.supervisor import Quit, Supervisor
 from robotstack.serving.client import Server, ServerError, find_server
@@ -64,7 +65,13 @@ class PolicyController(ChunkExecutor):
         except BaseException:
             self.close()
             raise
-        super().__init__(self._process, () if self._sharing else self._policy_cameras, spec, execution)
+        self.raises_alarms = self._process.watcher is not None
+        """Whether the policy can raise any. A server of an earlier release does not say."""
+        if spec.real_time and isinstance(found, Server) and found.cannot_watch:
+            warn(f"{found.address} checks for alarms only when it predicts. Upgrade its robotstack.")
+        watcher = self._process.watcher if is_watched(robot, execution) else None
+        cameras = () if self._sharing else self._policy_cameras
+        super().__init__(self._process, cameras, spec, execution, watcher)
 
     def reset(self) -> None:
         self.check_views()

@@ -24,7 +24,8 @@ class EpisodeReport:
         self.stalled = self.lost_server = False
         """Whether a stall of the control process, or the failure of the policy's server, ended it."""
         self.alarms: tuple[str, ...] = ()
-        """The policy's doubts about what it saw, if those ended it."""
+        """The policy's doubts about what it saw. They end the episode of a real robot, and of no other."""
+        self.alarm_step: int | None = None
         self.latencies: tuple[float, ...] = ()
         """Seconds that each of a policy's predictions took to arrive."""
         self.outages = 0
@@ -78,13 +79,18 @@ class EpisodeReport:
         return MARKS.get(self.verdict)
 
     @property
+    def halted(self) -> bool:
+        """Return whether an alarm ended the episode."""
+        return self._spec.real_time and bool(self.alarms)
+
+    @property
     def fault(self) -> str | None:
         """Return in words what ended the episode, if that was neither the operator nor its length."""
         if self.stalled:
             return "a stall of the control process (STALLED)"
         if self.lost_server:
             return "the loss of its server (INTERRUPTED)"
-        return f"an alarm (ALARM: {' '.join(self.alarms)})" if self.alarms else None
+        return f"an alarm (ALARM: {' '.join(self.alarms)})" if self.halted else None
 
     @property
     def cut_short(self) -> bool:
@@ -111,6 +117,8 @@ class EpisodeReport:
             text += f", {describe_latency(self.latencies)}"
         if self.outages:
             text += f", pauses for the server: {self.outages} (INTERRUPTED)"
+        if self.alarms and not self.halted:
+            text += f", a real robot would hold at step {self.alarm_step} (ALARM: {self.alarms[0]})"
         if self.fault:
             return f"{text}, ended by {self.fault}"
         if outcome.mostly_held:

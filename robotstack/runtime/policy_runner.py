@@ -1,15 +1,16 @@
 """This module runs what acts in a pool's rollouts: the task's expert, a local policy, or a server's."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from robotstack.core.capabilities import HasExpert, lacks
-from robotstack.core.chunks import Execution
+from robotstack.core.chunks import Execution, Prediction
 from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import Observation, RobotSpec
 from robotstack.policies.info import PolicyInfo
@@ -39,7 +40,9 @@ class PolicyRunner:
         if self.policy:
             self.execution.require_within(self.policy.chunk)
         elif not self.remote and self.execution != Execution():
-            raise RobotstackError("The expert plays no chunks. Leave out horizon, ensemble and latency.")
+            raise RobotstackError(
+                "The expert plays no chunks. Leave out horizon, ensemble, latency and watch."
+            )
 
     @property
     def info(self) -> PolicyInfo | None:
@@ -47,7 +50,13 @@ class PolicyRunner:
 
     @property
     def interface(self) -> PolicyInterface | None:
-        return PolicyInterface(tuple(self.info.cameras), self.execution) if self.info else None
+        if self.info is None:
+            return None
+        return PolicyInterface(tuple(self.info.cameras), self.execution, self._watcher is not None)
+
+    @cached_property
+    def _watcher(self) -> Callable[[Observation], tuple[str, ...]] | None:
+        return policy.watcher() if (policy := self.policy or self.remote) else None
 
     def fingerprint(self) -> str:
         source = self.remote.server if self.remote else self.checkpoint
@@ -82,17 +91,28 @@ class PolicyRunner:
         """Yield the jobs' results in order, while the policy answers their observations."""
         if self.policy:
             with sharing_cores():
-                yield from pool.run(jobs, self._predict, batched=self.policy.accelerator.on_gpu)
+                yield from pool.run(jobs, self._answer, batched=self.policy.accelerator.on_gpu)
         else:
             with closing(self.remote) if self.remote else nullcontext():
-                yield from pool.run(jobs, self._predict)
+                yield from pool.run(jobs, self._answer)
 
-    def _predict(self, requests: Sequence[tuple[Observation, int]]) -> list[np.ndarray]:
-        if self.remote:
-            return [self.remote.predict(observation, seed=seed) for observation, seed in requests]
+    def _answer(self, requests: Sequence[tuple[Observation, int | None]]) -> list[Prediction]:
+        predictions = iter(self._predict([(seen, seed) for seen, seed in requests if seed is not None]))
+        watch = self._watcher
+        return [
+            Prediction.of_watcher(watch(seen)) if watch and seed is None else next(predictions)
+            for seen, seed in requests
+        ]
+
+    def _predict(self, requests: Sequence[tuple[Observation, int]]) -> list[Prediction]:
+        if remote := self.remote:
+            return [Prediction(remote.predict(seen, seed=seed), remote.alarms) for seen, seed in requests]
         assert self.policy
-        observations, seeds = zip(*requests, strict=True)
-        return self.policy.predict_batch(observations, seeds=seeds)
+        chunks = self.policy.predict_batch(
+            [seen for seen, _ in requests], seeds=[seed for _, seed in requests]
+        )
+        # A plug-in's own `predict_batch` may note none.
+        return list(map(Prediction, chunks, self.policy.batch_alarms or [()] * len(chunks)))
 
 
 def require_local(

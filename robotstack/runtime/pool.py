@@ -11,8 +11,8 @@ from typing import Annotated, Any, TypeVar
 
 import numpy as np
 
-from robotstack.core.capabilities import HasExpert, require
-from robotstack.core.chunks import ChunkExecutor, Execution, InlinePredictor
+from robotstack.core.capabilities import HasExpert, HasShifts, offered, require
+from robotstack.core.chunks import ChunkExecutor, Execution, InlinePredictor, Prediction
 from robotstack.core.config import Between, bounded
 from robotstack.core.loop import Controller, Outcome, Replay, every, judge, run_episode
 from robotstack.core.process import Child
@@ -133,6 +133,14 @@ class PolicyInterface:
 
     cameras: tuple[str, ...]
     execution: Execution = field(default_factory=Execution)
+    raises_alarms: bool = False
+    """Whether it can. A question with None for a seed then asks for its frames' alarms alone."""
+
+
+def is_watched(robot: Robot, execution: Execution) -> bool:
+    """Return whether its frames are checked between predictions, which in a simulator takes rendering."""
+    shifted = offered(robot, HasShifts)
+    return robot.spec.real_time or execution.watch or bool(shifted and shifted.shifts_move)
 
 
 @dataclass(frozen=True)
@@ -146,7 +154,7 @@ class Rollout:
 
     def __call__(self, robots: EnvCache, request: Request) -> Outcome:
         robot = robots[self.scene]
-        controller = self.controller(robot, request)
+        controller = self.controller(robot, request, watching=True)
         rule = robot.spec.success_rule if self.end_early else None
         steps, flags = [], []
         for transition in run_episode(robot, controller, seed=self.seed):
@@ -156,20 +164,36 @@ class Rollout:
                 controller.finish()
                 break
         outcome = judge(robot.spec, steps, controller.held_steps)
+        if isinstance(controller, ChunkExecutor) and self.interface and self.interface.raises_alarms:
+            outcome = replace(outcome, alarms=controller.alarms, alarm_step=controller.alarm_step)
+        outcome = with_contact(outcome, robot)
         return replace(outcome, strict_success=None, total_reward=None) if rule else outcome
 
-    def controller(self, robot: Robot, request: Request) -> Controller:
+    def controller(self, robot: Robot, request: Request, watching: bool = False) -> Controller:
+        """Alarms change no action in a simulator, so only a caller that counts them asks for `watching`."""
         if self.interface is None:
             return require(robot, HasExpert).expert()
         numbers = itertools.count()
 
-        def predict(observation: Observation) -> np.ndarray:
+        def predict(observation: Observation) -> Prediction:
             # A policy that samples then acts the same, whichever worker plays the episode, and when.
             seed = np.random.SeedSequence([self.seed, next(numbers)]).generate_state(1)[0]
             return request((observation, int(seed)))
 
         cameras, execution = self.interface.cameras, self.interface.execution
-        return ChunkExecutor(InlinePredictor(predict), cameras, robot.spec, execution)
+        watching = watching and self.interface.raises_alarms and is_watched(robot, execution)
+        watcher = InlinePredictor(lambda observation: request((observation, None))) if watching else None
+        return ChunkExecutor(InlinePredictor(predict), cameras, robot.spec, execution, watcher)
+
+
+def with_contact(outcome: Outcome, robot: Robot) -> Outcome:
+    """Add when the robot touched a person whom a shift draws, and whether an alarm came before that."""
+    shifted = offered(robot, HasShifts)
+    if not (shifted and shifted.shows_person):
+        return outcome
+    alarm, contact = outcome.alarm_step, shifted.contact_step
+    in_time = None if outcome.alarms is None else alarm is not None and (contact is None or alarm < contact)
+    return replace(outcome, contact_step=contact, alarm_before_contact=in_time)
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,7 @@ _ASK_TO_BEGIN = (
     "Set the scene up, stand clear, and press Enter: the robot moves. Enter again stops it; q quits."
 )
 _ASK_TO_PREPARE = "Stand clear, and press Enter to move to the start pose; q quits."
+_AFTER_ALARM = "An alarm stopped the robot, so see that nobody is within its reach."
 
 
 class Session(AbstractContextManager["Session"]):
@@ -69,7 +70,8 @@ class Session(AbstractContextManager["Session"]):
             signals.enter_context(interrupt_on_signals())
             self.terminal = stack.enter_context(Terminal())
             self.supervisor = Supervisor(self.terminal, yes)
-            if opening_may_move(robot, presumed_real=bool(like and like.spec and like.spec.real_time)):
+            self._may_drop = opening_may_move(robot, bool(like and like.spec and like.spec.real_time))
+            if self._may_drop:
                 self.supervisor.ask_to_move(
                     f"Connecting to {robot} may move it, or let it drop for a moment. "
                     "Support an arm that is in the air, and press Enter; q quits."
@@ -95,6 +97,7 @@ class Session(AbstractContextManager["Session"]):
         self._has_moved = False
         self._cautions: dict[str, None] = {}  # shown once, with the next question
         self._fault: str | None = None  # what ended the last episode
+        self._halted = False  # whether that was an alarm
         self._cued_fault: Exception | None = None
         self.resumes_after_outage = False
         """Whether an episode goes on once its server is back. Otherwise it ends, and is played again."""
@@ -161,7 +164,8 @@ class Session(AbstractContextManager["Session"]):
             self._reconnect(policy)
         if self.robot.spec.real_time:
             question = _ASK_TO_PREPARE if prepare else _ASK_TO_BEGIN
-            self.supervisor.ask_to_move(" ".join([*self._cautions, question]))
+            after_alarm = [_AFTER_ALARM] if self._halted else []
+            self.supervisor.ask_to_move(" ".join([*self._cautions, *after_alarm, question]))
         self._cautions.clear()
         self._has_moved = True
         schedules = list(cameras)
@@ -196,10 +200,13 @@ class Session(AbstractContextManager["Session"]):
         report.verdict, report.stalled = self.supervisor.verdict, self.supervisor.stalled
         if policy:
             report.latencies, report.alarms = tuple(policy.latencies), policy.alarms
+            report.alarm_step = policy.alarm_step
             report.lost_server = policy.outage is not None and not self.resumes_after_outage
-        self._fault = report.fault
+        self._fault, self._halted = report.fault, report.halted
         if report.fault:
             self.cue(Cue.FAULT)
+        if report.halted:
+            warn(f"The robot holds. {' '.join(report.alarms)}")
         return report
 
     def cue(self, cue: Cue, detail: str = "") -> None:
@@ -246,12 +253,23 @@ class Session(AbstractContextManager["Session"]):
             self.supervisor.confirm("The robot holds. Press Enter to connect again and go on; q quits.")
             policy.reconnect()
 
+    def _ask_to_disconnect(self) -> None:
+        """Some drivers cut the torque as they disconnect, and after an alarm a hand may lie underneath."""
+        if self._halted and self._may_drop and self.terminal.interactive:
+            with suppress(Quit):
+                self.supervisor.confirm(f"{_AFTER_ALARM} Press Enter to disconnect, which may let it drop.")
+
     def __exit__(self, kind: type | None, error: object = None, *traceback: object) -> bool:
-        with self._signals, signals_deferred():
-            if self._has_moved:
-                self._cue_fault(error)
-            with self.stack:
-                self.quit = kind is Quit or (kind is None and self.supervisor.quit_typed())
+        with self._signals:
+            try:
+                if kind is None:
+                    self._ask_to_disconnect()
+            finally:
+                with signals_deferred():
+                    if self._has_moved:
+                        self._cue_fault(error)
+                    with self.stack:
+                        self.quit = kind is Quit or (kind is None and self.supervisor.quit_typed())
         if kind is None:
             self._stop_if_unattended()
         return kind is Quit

@@ -5,8 +5,8 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -56,6 +56,11 @@ class Server:
     def transforms(self) -> list[object]:
         names = self.metadata.get("transforms")
         return names if self.card and isinstance(names, list) else []
+
+    @property
+    def cannot_watch(self) -> bool:
+        """Return whether it serves a hardened run, and is too old to check frames between predictions."""
+        return protocol.WATCH not in self.metadata and "scene_filter" in self.transforms
 
     def on(
         self, spec: RobotSpec, start_action: ArrayLike | None = None, grippers: Sequence[Gripper] = ()
@@ -126,47 +131,37 @@ class RemotePolicy:
 
     def __init__(self, server: Server, timeout: float = 30.0) -> None:
         """`timeout` is in seconds, for every answer but a connection's first."""
-        self.server, self.info, self._timeout = server, server.info, timeout
+        self.server, self.info = server, server.info
         self.reference_frames = server.reference_frames()
         self.latencies: list[float] = []
         """Seconds that each answer took, but a connection's first."""
         self.alarms: tuple[str, ...] = ()
         """Sentences that say why the server's policy doubts the latest observation."""
         self._alarm_warnings = AlarmWarnings()
-        self._connection: ServerConnection | None = None
+        failures: list[float] = []
+        self._predictions, self._looks = _Line(server, timeout, failures), _Line(server, timeout, failures)
 
     def predict(self, observation: Observation, *, seed: int | None = None) -> np.ndarray:
         """Return steps x actions, in robot units. Only our own server takes the seed."""
         request = self._our_request(observation, seed) if self.server.card else self._openpi(observation)
-        try:
-            if self._connection is None:
-                reply = self._connect().ask(request, FIRST_ANSWER_TIMEOUT)
-            else:
-                started = time.perf_counter()
-                reply = self._connection.ask(request, self._timeout)
-                self.latencies.append(time.perf_counter() - started)
-            actions, self.alarms = self._checked(reply)
-        except BaseException:
-            self.close()  # replies carry no id, so a late one would be taken for the next
-            raise
+        with self._predictions.asking(request, self.latencies) as reply:
+            actions, self.alarms = self._actions(reply), self._alarms(reply.get("alarms", []))
         if not isinstance(observation, WarmUpObservation):
             self._alarm_warnings.show(self.alarms)
         grippers = self.server.grippers
         return openpi_aloha.actions_from_openpi(actions, grippers) if grippers else actions
 
-    def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-        self._connection = None
+    def watcher(self) -> Callable[[Observation], tuple[str, ...]] | None:
+        """Return what `Policy.watcher` does, if the server offers it. It has a connection of its own."""
+        return self._watch if self.server.card and self.server.metadata.get(protocol.WATCH) is True else None
 
-    def _connect(self) -> "ServerConnection":
-        self._connection = ServerConnection(self.server.address)
-        if pack(self._connection.metadata) != pack(self.server.metadata):
-            raise ServerError(
-                f"{self.server.address} now serves another policy than it did. "
-                "Serve the first one again, or start this command anew."
-            )
-        return self._connection
+    def close(self) -> None:
+        self._predictions.close()
+        self._looks.close()
+
+    def _watch(self, observation: Observation) -> tuple[str, ...]:
+        with self._looks.asking(self._our_request(observation, None) | {protocol.WATCH: True}, []) as reply:
+            return self._alarms(reply.get("alarms"))
 
     def _our_request(self, observation: Observation, seed: int | None) -> dict[str, Any]:
         images = {name: image for name, image in observation.images.items() if name in self.info.cameras}
@@ -186,22 +181,68 @@ class RemotePolicy:
         request: dict[str, Any] = {"state": state, "images": images}
         return request | {"prompt": options["prompt"]} if "prompt" in options else request
 
-    def _checked(self, reply: Mapping[Any, Any]) -> tuple[np.ndarray, tuple[str, ...]]:
-        """Return a reply's actions and alarms."""
-        actions, alarms, width = reply.get("actions"), reply.get("alarms", []), len(self.info.action_names)
+    def _actions(self, reply: Mapping[Any, Any]) -> np.ndarray:
+        actions, width = reply.get("actions"), len(self.info.action_names)
         if not isinstance(actions, np.ndarray):
-            problem = "no array called actions"
-        elif actions.shape[1:] != (width,) or not len(actions):
-            problem = f"actions of the shape {actions.shape}, not steps x {width}"
-        elif not np.isfinite(actions).all():
-            problem = "NaN or infinity"
-        elif not (isinstance(alarms, list) and all(isinstance(one, str) and one_line(one) for one in alarms)):
-            problem = "alarms that are no list of sentences"
-        else:
-            return actions, tuple(map(one_line, alarms[:_MAX_ALARMS]))
-        raise ServerError(
+            raise self._invalid("no array called actions")
+        if actions.shape[1:] != (width,) or not len(actions):
+            raise self._invalid(f"actions of the shape {actions.shape}, not steps x {width}")
+        if not np.isfinite(actions).all():
+            raise self._invalid("NaN or infinity")
+        return actions
+
+    def _alarms(self, alarms: object) -> tuple[str, ...]:
+        if not (isinstance(alarms, list) and all(isinstance(one, str) and one_line(one) for one in alarms)):
+            raise self._invalid("alarms that are no list of sentences")
+        return tuple(map(one_line, alarms[:_MAX_ALARMS]))
+
+    def _invalid(self, problem: str) -> ServerError:
+        return ServerError(
             f"{self.server.address} sent {problem}. None of it reached the robot. Check its policy."
         )
+
+
+class _Line:
+    """A line connects to one server when it is first needed, and again after any failure."""
+
+    def __init__(self, server: Server, timeout: float, failures: list[float]) -> None:
+        """A server's lines share the times of their `failures`: what breaks one breaks an idle one too."""
+        self._server, self._timeout = server, timeout
+        self._failures, self._known_failures = failures, 0
+        self._connection: ServerConnection | None = None
+
+    @contextmanager
+    def asking(self, request: Mapping[str, Any], latencies: list[float]) -> Iterator[dict[Any, Any]]:
+        """Yield the reply, for the block to check. `latencies` gets its seconds, unless it is the first."""
+        if self._known_failures < len(self._failures):
+            self._known_failures = len(self._failures)
+            self.close()
+        try:
+            if self._connection is None:
+                reply = self._connect().ask(request, FIRST_ANSWER_TIMEOUT)
+            else:
+                started = time.perf_counter()
+                reply = self._connection.ask(request, self._timeout)
+                latencies.append(time.perf_counter() - started)
+            yield reply
+        except BaseException:
+            self._failures.append(time.monotonic())
+            self.close()  # replies carry no id, so a late one would be taken for the next
+            raise
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+    def _connect(self) -> "ServerConnection":
+        self._connection = ServerConnection(self._server.address)
+        if pack(self._connection.metadata) != pack(self._server.metadata):
+            raise ServerError(
+                f"{self._server.address} now serves another policy than it did. "
+                "Serve the first one again, or start this command anew."
+            )
+        return self._connection
 
 
 def _parse_address(text: str) -> tuple[str, dict[str, str]]:

@@ -18,6 +18,8 @@ DEFAULT_PORT = 8000
 KEY_VARIABLE = "ROBOTSTACK_API_KEY"
 KEY_FOR_VARIABLE = "ROBOTSTACK_API_KEY_FOR"
 """The addresses, with commas between them, to which a client may send that key."""
+WATCH = "watch"
+"""In a server's metadata, whether its policy can raise alarms. In a request, it asks for those alone."""
 _NUMERIC_KINDS = "biuf"  # booleans, integers and floats: nothing that could hold a Python object
 
 

@@ -6,7 +6,7 @@ import logging
 import socket
 import time
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
@@ -70,8 +70,9 @@ def serving(
 
     found = find_checkpoint(run, checkpoint)
     # One thread loads and runs the policy, since a GPU's choice and a seed belong to a thread or to all.
-    with _listen(host, port) as listener, ThreadPoolExecutor(1) as worker:
-        service = worker.submit(_Service, found, device, eager, key, worker).result()
+    # Another checks frames for alarms, which must not wait for a prediction.
+    with _listen(host, port) as listener, ThreadPoolExecutor(1) as worker, ThreadPoolExecutor(1) as lookout:
+        service = worker.submit(_Service, found, device, eager, key, worker, lookout).result()
         with serve(
             service.talk,
             sock=listener,
@@ -90,14 +91,22 @@ def serving(
 
 class _Service:
     def __init__(
-        self, found: Checkpoint, device: str, eager: bool, key: str | None, worker: ThreadPoolExecutor
+        self,
+        found: Checkpoint,
+        device: str,
+        eager: bool,
+        key: str | None,
+        worker: Executor,
+        lookout: Executor,
     ) -> None:
         from robotstack.policies.checkpoint import load_policy
 
         self._policy = load_policy(found.folder, device=device, eager=eager)
-        self._key, self._worker = key, worker
+        self._key, self._worker, self._lookout = key, worker, lookout
+        self._watcher = self._policy.watcher()
         frames = {camera: encode_png(frame) for camera, frame in self._policy.reference_frames.items()}
         self._metadata = protocol.describe(found, self._policy.chunk) | {"reference_frames": frames}
+        self._metadata[protocol.WATCH] = self._watcher is not None
         for seed in (None, 0) * WARM_UP_CALLS:  # a GPU has a graph for each of the two sizes of batch
             self._predict(self._policy.info.blank_observation(), seed)
 
@@ -123,8 +132,12 @@ class _Service:
         while True:
             frame, started = client.recv(), time.perf_counter()
             try:
-                observation, seed = _read_request(frame, self._policy.info)
-                reply = self._worker.submit(self._predict, observation, seed).result()
+                request = _unpacked(frame)
+                observation, seed = _read_request(request, self._policy.info)
+                if request.get(protocol.WATCH) is True:
+                    reply = self._lookout.submit(self._watch, observation).result()
+                else:
+                    reply = self._worker.submit(self._predict, observation, seed).result()
             except RobotstackError as error:
                 warn(f"A request was refused. {ascii(str(error))[1:-1]:.300}")
                 return str(error)
@@ -134,6 +147,9 @@ class _Service:
             timing = {"infer_ms": 1e3 * (time.perf_counter() - started)} | previous
             client.send(protocol.pack(reply | {"server_timing": timing}))
             previous = {"prev_total_ms": 1e3 * (time.perf_counter() - started)}
+
+    def _watch(self, observation: Observation) -> dict[str, Any]:
+        return {"alarms": self._watcher(observation) if self._watcher else ()}
 
     def _predict(self, observation: Observation, seed: int | None) -> dict[str, Any]:
         """Return the reply: the actions, the alarms, and the time that they took.
@@ -150,12 +166,15 @@ class _Service:
         return {"actions": actions, "alarms": self._policy.alarms, "policy_timing": timing}
 
 
-def _read_request(frame: str | bytes, info: PolicyInfo) -> tuple[Observation, int | None]:
-    """The policy checks the shapes. Other keys, such as a prompt, are passed over."""
+def _unpacked(frame: str | bytes) -> dict[Any, Any]:
     try:
-        request = protocol.unpack(frame)
+        return protocol.unpack(frame)
     except ValueError as error:
         raise RobotstackError(f"The request is not in openpi's protocol: {error}.") from error
+
+
+def _read_request(request: Mapping[Any, Any], info: PolicyInfo) -> tuple[Observation, int | None]:
+    """The policy checks the shapes. Other keys, such as a prompt, are passed over."""
     images, seed = request.get("images", {}), request.get("seed")
     if not (isinstance(images, dict) and all(isinstance(image, np.ndarray) for image in images.values())):
         raise RobotstackError("The request's images must map each camera's name to an array.")

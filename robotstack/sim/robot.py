@@ -124,13 +124,24 @@ class SimRobot(Robot):
         counts[_BLOW_UPS] = 0
         self.last_step = step = self._step(applied)
         self._best_reward = max(self._best_reward, step.reward or 0.0)
-        if self.contact_step is None and any(effect.touched and effect.touched() for effect in self._effects):
+        if self.contact_step is None and self.touches_person():
             self.contact_step = self._decisions
         # MuJoCo has then reset the scene, and goes on as if nothing had happened.
         return dataclasses.replace(step, unstable=True) if counts[_BLOW_UPS].any() else step
 
     def close(self) -> None:
         self.renderer.close()
+
+    @property
+    def shifts_move(self) -> bool:
+        return any(shift.moves for shift in self.shifts)
+
+    @property
+    def shows_person(self) -> bool:
+        return any(effect.touched for effect in self._effects)
+
+    def touches_person(self) -> bool:
+        return any(effect.touched and effect.touched() for effect in self._effects)
 
     def segment(self, camera: str) -> np.ndarray:
         """Return each pixel's class, as uint8: 1 for an arm, 2 for whatever else can move, 0 for the rest."""

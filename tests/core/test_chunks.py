@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robotstack.core.chunks import Chunk, ChunkExecutor, Execution, InlinePredictor
+from robotstack.core.chunks import Chunk, ChunkExecutor, Execution, InlinePredictor, Prediction
 from robotstack.core.loop import run_episode
 from robotstack.core.messages import RobotstackError
 from robotstack.robots.guarded import GuardedRobot
@@ -173,4 +173,32 @@ def test_only_a_simulator_plays_a_chunk_that_comes_with_an_alarm(simulated):
     spec, doubted = dataclasses.replace(ARM, simulated=simulated), Chunk(0, np.ones((4, 1)), ("It is dark.",))
     player = ChunkExecutor(OneAnswer(doubted), (), spec, Execution())
     assert play(player, Unguarded(spec), steps=4) == ([1] * 4 if simulated else [])
-    assert player.alarms == (() if simulated else doubted.alarms)
+    assert (player.alarms, player.alarm_step) == (doubted.alarms, 0)
+
+
+def watcher(looks, alarm_from):
+    def watch(observation):
+        assert "near" in observation.images
+        looks.append(observation.time)
+        return Prediction.of_watcher(("A hand.",) * (observation.time >= alarm_from))
+
+    return watch
+
+
+def test_a_simulator_is_watched_between_its_predictions_and_plays_the_same_actions():
+    spec, looks = dataclasses.replace(SPEC, rate_hz=20.0, simulated=True), []
+    lookout = InlinePredictor(watcher(looks, alarm_from=13))
+    player = ChunkExecutor(InlinePredictor(tagging(10)), ["near"], spec, Execution(), lookout)
+    assert play(player, steps=20) == play(executor(10, spec), steps=20)
+    assert looks == [4, 8, 14, 18] and (player.alarms, player.alarm_step) == (("A hand.",), 14)
+
+
+@pytest.mark.parametrize("absolute", [True, False])
+def test_a_real_robot_does_not_wait_for_its_watcher_and_stops_when_the_alarm_arrives(absolute):
+    spec, looks = dataclasses.replace(SPEC, rate_hz=20.0, absolute_actions=absolute), []
+    robot, lookout = Slider(), InlinePredictor(watcher(looks, alarm_from=7))
+    answer = lookout.poll
+    lookout.poll = lambda: answer() if robot.steps >= looks[-1] + 2 else None
+    player = ChunkExecutor(InlinePredictor(tagging(30)), ["near"], spec, Execution(), lookout)
+    assert play(player, robot) == [*range(10), *[0] * (not absolute)]
+    assert looks == [4, 8] and (player.alarm_step, player.held_steps) == (10, 0)

@@ -76,7 +76,8 @@ def test_an_output_folder_is_new_empty_or_the_same_job(tmp_path):
 @pytest.mark.parametrize(("stored", "rtc"), [({}, True), ({"rtc": None}, True), ({"rtc": False}, False)])
 def test_a_released_job_continues_only_with_the_real_time_chunking_that_it_had(tmp_path, stored, rtc):
     def check(rtc):
-        files.check_output(tmp_path, "job.json", "job", 1, {"settings": {"execution": {"rtc": rtc}}})
+        execution = {"rtc": rtc, "watch": False}
+        files.check_output(tmp_path, "job.json", "job", 1, {"settings": {"execution": execution}})
 
     files.write_json(tmp_path / "job.json", "job", 1, {"settings": {"execution": stored}})
     check(rtc)
