@@ -17,6 +17,8 @@ POSE_FILE, RENDERING_FILE = "pose", "rendering.json"
 SHARED = np.dtype(
     [
         ("qpos", np.float64, 23),
+        ("seed", np.int64),  # of the episode
+        ("began", np.float64),  # when it did, on the rig's clock; infinite before the first
         ("due", np.float64, len(VIEWS)),  # when each camera's next frame is, on the rig's clock
         ("seen_at", np.float64, len(VIEWS)),  # when it said so, on the machine's; 0 unless it is running
         ("condition", np.int8, len(VIEWS)),
@@ -41,9 +43,10 @@ class VirtualCamera:
         self._clock, self._period, self._due = clock, 1 / config.fps, 0.0
         self._scene, self._image = None, _pattern(config.size, VIEWS.index(self._view))
         if rendering["rendered"]:
-            from robotstack.hardware.virtual.scene import open_scene
+            from robotstack.hardware.virtual.scene import TASK, open_scene
 
-            self._scene = open_scene(tuple(rendering["shifts"]), config.size, rendering["kit"])
+            shifts, task = tuple(rendering["shifts"]), rendering.get("task", TASK)
+            self._scene, self._seed = open_scene(shifts, config.size, rendering["kit"], task), 0
             self._image = self._scene.draw(self._view)
 
     def read(self) -> Frame | None:
@@ -61,7 +64,12 @@ class VirtualCamera:
         if self._scene is None:
             self._image[:8] = np.roll(self._image[:8], 1, axis=1)  # so that no two frames are the same
             return Frame(self._image, now)
-        if np.abs(self._scene.data.qpos - self._shared["qpos"]).max() > 1e-4:  # radians or metres
+        if moving := self._scene.shifts_move:
+            if (seed := int(self._shared["seed"])) != self._seed:
+                self._seed = seed
+                self._scene.restart_moving_shifts(seed)
+            self._scene.data.time = now - self._shared["began"]
+        if moving or np.abs(self._scene.data.qpos - self._shared["qpos"]).max() > 1e-4:  # radians or metres
             self._scene.data.qpos = self._shared["qpos"]
             self._image = self._scene.draw(self._view)
         return Frame(self._scene.develop(self._image, self._view, now), now)

@@ -42,12 +42,13 @@ class Emulator:
         sides, harsh = sorted({*options.sides}), options.quirks == "harsh"
         arms = [Arm(side, role, harsh, options.kit) for role in roles for side in sides]
         self.arms = {arm.name: arm for arm in arms}
-        self.world = World([arm for arm in arms if arm.follower], options.shifts, now, options.kit)
+        self.world = World([arm for arm in arms if arm.follower], options, now)
         self.leaders = {arm.name: Leader(arm, now) for arm in arms if not arm.follower}
         self.ports = {arm.name: Port(folder / f"ttyDXL_{arm.name}", arm.bus, clock) for arm in arms}
         self.monitors = {arm.name: ArmMonitor(arm) for arm in arms}
         self.shared = np.memmap(folder / camera.POSE_FILE, camera.SHARED, "w+", shape=1)[0]
         rendering = {"rendered": options.rendered, "shifts": options.shifts, "kit": options.kit}
+        rendering["task"], self.shared["began"] = options.task, math.inf
         (folder / camera.RENDERING_FILE).write_text(json.dumps(rendering))
         self.teleoperator = ScriptedTeleoperator(list(self.leaders.values()), self.world)
         self._moved_at = self._bodies_due = self._watch_due = self._ticked_at = now
@@ -119,7 +120,7 @@ class Emulator:
         self.shared["qpos"] = self.world.data.qpos
         if now >= self._watch_due:
             self._watch_due = now + _WATCH_PERIOD
-            self.world.score_task()
+            self.world.score_task(now - self.shared["began"])
             for port in self.ports.values():
                 port.end_abandoned_exclusion()
             # A leader has no physics, and its operator can hold it against its motors for any time.
@@ -132,10 +133,10 @@ class Emulator:
 def affordable_speed(options: VirtualOptions) -> float:
     if not (options.rendered and options.cameras):
         return 1.0
-    with open_scene(options.shifts, options.image_size, options.kit) as scene:
-        scene.observe(options.cameras)
+    with open_scene(options.shifts, options.image_size, options.kit, options.task) as scene:
+        scene.draw(options.cameras[0])
         started = time.process_time()
-        for _ in range(3):
-            scene.observe(options.cameras)
+        for view in options.cameras * 3:
+            scene.develop(scene.draw(view), view, 0.0)
         cores = (time.process_time() - started) / 3 * options.fps + _OTHER_WORK
     return round(min(max(len(os.sched_getaffinity(0)) * _BUSY_SHARE / cores, 0.01), 1.0), 2)

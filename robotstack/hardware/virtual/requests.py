@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from robotstack.core.messages import unknown_name
+from robotstack.core.seeds import MAX_SEED
 from robotstack.hardware.virtual.arm import GRIPPER
 from robotstack.hardware.virtual.camera import CONDITIONS, VIEWS
 from robotstack.hardware.virtual.emulator import Emulator
@@ -28,8 +29,18 @@ class Requests:
 
     def do_reset(self, seed: int | None) -> None:
         self._rig.teleoperator.standing_by, self._rig.teleoperator.corrections = False, None
+        seed = int(np.random.default_rng().integers(MAX_SEED)) if seed is None else seed
         self._rig.world.place(seed)
-        self._rig.shared["qpos"] = self._rig.world.data.qpos
+        shared = self._rig.shared
+        shared["qpos"], shared["seed"], shared["began"] = (
+            self._rig.world.data.qpos,
+            seed,
+            self._rig.clock.now(),
+        )
+
+    def do_contact(self) -> dict[str, Any]:
+        """Say how many seconds into this episode an arm first touched the shift `forearm`, if it has."""
+        return {"seconds": self._rig.world.touched_at}
 
     def do_outcome(self) -> dict[str, Any]:
         return dict(zip(("success", "strict_success"), self._rig.world.best, strict=True))

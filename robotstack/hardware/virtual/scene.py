@@ -1,4 +1,4 @@
-"""This module builds the screwdriver task's scene as one of the kits."""
+"""This module builds a task's scene as one of the kits."""
 
 import dataclasses
 import math
@@ -8,8 +8,10 @@ import numpy as np
 
 from robotstack.hardware.virtual.arm import KITS, VirtualKit
 from robotstack.sim.aloha.screwdriver import Screwdriver
+from robotstack.sim.aloha.transfer_cube import TransferCube
 from robotstack.sim.catalogue import available_shifts, find_task, resolve_options
 from robotstack.sim.options import SimOptions
+from robotstack.sim.renderer import View
 from robotstack.sim.shifts import find_shift
 
 TASK = "aloha/screwdriver"
@@ -19,15 +21,25 @@ _D405_FRONT, _D405_TILT = (0.0254, 0.0, 0.0825), math.radians(25)
 _D405_HALF_SIZE = (0.0115, 0.021, 0.021)
 
 
-class RigScene(Screwdriver):
+class RigScene(TransferCube):
     """The rig's cameras draw only when something has moved, and yet give each frame its own noise."""
 
-    def __init__(self, options: SimOptions, kit: VirtualKit) -> None:
-        self._kit, available = kit, available_shifts(TASK)
-        task = dataclasses.replace(find_task(TASK), shifts=available)
+    def __init__(self, name: str, options: SimOptions, kit: VirtualKit) -> None:
+        self._kit, available = kit, available_shifts(name)
+        task = dataclasses.replace(find_task(name), shifts=available)
         super().__init__(task, resolve_options(task, options))
-        chosen = (find_shift(available, name) for name in options.shifts)
+        chosen = (find_shift(available, shift) for shift in options.shifts)
         self.shifts = [part for shift in chosen for part in shift.parts(available)]
+        self._views = {"front": View("angle"), **self._views}  # the cube's scene has none of that name
+
+    def restart_moving_shifts(self, seed: int) -> None:
+        """Draw anew what moves during an episode. The rest, such as a camera's pose, stays as it is."""
+        shifts, effects = self.shifts, self._effects
+        self.shifts = [shift for shift in shifts if shift.moves]
+        self.reset(seed)
+        self.shifts, anew = shifts, iter(self._effects)
+        self._effects = [next(anew) if one.moves else old for one, old in zip(shifts, effects, strict=True)]
+        self.renderer.adjustments = [effect.pose for effect in self._effects if effect.pose]
 
     def draw(self, camera: str) -> np.ndarray:
         return self.renderer.render(self.data, self._views[camera])
@@ -47,8 +59,15 @@ class RigScene(Screwdriver):
         return scene
 
 
-def open_scene(shifts: tuple[str, ...], size: tuple[int, int] | None = None, kit: str = "aloha1") -> RigScene:
-    robot = RigScene(SimOptions(shifts=shifts, image_size=size), KITS[kit])
+class _ScrewdriverScene(RigScene, Screwdriver):
+    pass
+
+
+def open_scene(
+    shifts: tuple[str, ...], size: tuple[int, int] | None = None, kit: str = "aloha1", task: str = TASK
+) -> RigScene:
+    scene = _ScrewdriverScene if task == TASK else RigScene
+    robot = scene(task, SimOptions(shifts=shifts, image_size=size), KITS[kit])
     robot.reset(0)
     return robot
 

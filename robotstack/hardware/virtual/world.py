@@ -1,4 +1,4 @@
-"""This module simulates the followers and the screwdriver in MuJoCo. A joint without torque falls."""
+"""This module simulates the followers and the task's object in MuJoCo. A joint without torque falls."""
 
 import mujoco
 import numpy as np
@@ -7,6 +7,7 @@ from robotstack.core.robot import Observation
 from robotstack.hardware.config import SIDES
 from robotstack.hardware.virtual.arm import FINGER_CLOSED, GRIPPER, KITS, Arm
 from robotstack.hardware.virtual.motor import FULL_POWER_ERROR, Motor
+from robotstack.hardware.virtual.options import VirtualOptions
 from robotstack.hardware.virtual.scene import open_scene
 
 _STIFFNESS = (800.0, 1600.0, 800.0, 200.0, 200.0, 50.0)
@@ -16,20 +17,22 @@ _STICTION = 0.9999  # MuJoCo's hardest impedance. Under its default, a limp join
 # Between a horn and each finger, as MuJoCo Menagerie has them for ALOHA 2: N/m, N s/m, and the gears' kg.
 _LINKAGE_STIFFNESS, _LINKAGE_DAMPING, _LINKAGE_INERTIA = 2000.0, 40.0, 0.243
 _LINKAGE_FLEX = 0.004  # metres, at which the gripper's motor stalls
-_FLOOR = -0.75  # metres: where a screwdriver that falls off the table ends up
+_FLOOR = -0.75  # metres: where an object that falls off the table ends up
 _CATCH_UP = 0.1  # seconds of physics in one call at most, so that a slow machine still answers the bus
 
 
 class World:
     """A powered joint is a DC servo: its torque grows with its error, and its back EMF damps it."""
 
-    def __init__(self, followers: list[Arm], shifts: tuple[str, ...], now: float, kit: str) -> None:
-        self.scene, self.twin = open_scene(shifts, kit=kit), open_scene(shifts, kit=kit)
+    def __init__(self, followers: list[Arm], options: VirtualOptions, now: float) -> None:
+        self.scene, self.twin = (
+            open_scene(options.shifts, None, options.kit, options.task) for _ in range(2)
+        )
         self.model, self.data = model, data = self.scene.model, self.scene.data
-        self._kit, self._time = KITS[kit], now
+        self._kit, self._time = KITS[options.kit], now
         self._arms = {arm: 8 * SIDES.index(arm.side) for arm in followers}  # each one's first joint
         self.best = (False, False)
-        """Whether the screwdriver has been picked up since it was placed, and whether it is handed over."""
+        """Whether the object has been picked up since it was placed, and whether it is handed over."""
         for arm, first in self._arms.items():
             joints, fingers = slice(first, first + GRIPPER), slice(first + GRIPPER, first + 8)
             data.qpos[joints] = rest = arm.angles[:GRIPPER]
@@ -46,15 +49,17 @@ class World:
             self.set_servos(arm)
         self.place(0)
 
-    def place(self, seed: int | None) -> None:
-        """Put the screwdriver where the twin has it under this seed."""
+    def place(self, seed: int) -> None:
+        """Put the object where the twin has it under this seed."""
         self.twin.reset(seed)
         self.data.qpos[16:], self.data.qvel[16:] = self.twin.data.qpos[16:], 0
         self.best = (False, False)
+        self.touched_at: float | None = None
+        """Seconds into the episode at which an arm first touched a person whom a shift draws."""
         # Planned now, while the client waits. Later, the buses would fall silent for as long as it takes.
         expert, seen = self.twin.expert(), self.twin.observe()
         self.plan = np.array([expert.act(seen, step) for step in range(self.twin.episode_steps)])
-        """The twin's expert's actions for the screwdriver as it was placed: steps x 14."""
+        """The twin's expert's actions for the object as it was placed: steps x 14."""
 
     def show_twin(self) -> Observation:
         """Put the twin's bodies where these are, for its operator to look at."""
@@ -124,7 +129,12 @@ class World:
                 shaft.angle, shaft.velocity = angles[index], float(qvel[index])
                 shaft.peak_speed = peaks[index]
 
-    def score_task(self) -> None:
+    def score_task(self, seconds: float) -> None:
+        """`seconds` have passed since the episode began."""
+        if self.touched_at is None and self.twin.shows_person:
+            self.show_twin()
+            self.twin.data.time = seconds
+            self.touched_at = float(seconds) if self.twin.touches_person() else None
         _, picked_up, handed_over = self.scene.score()
         self.best = (self.best[0] or picked_up, handed_over)
 
