@@ -8,7 +8,13 @@ from tyro.conf import Positional
 
 from robotstack.cli.operation import LiveExecution
 from robotstack.cli.parsing import CommandLine
-from robotstack.cli.printing import print_evaluation, print_offline_evaluation, print_report_path, print_table
+from robotstack.cli.printing import (
+    print_alarm_reasons,
+    print_evaluation,
+    print_offline_evaluation,
+    print_report_path,
+    print_table,
+)
 from robotstack.core.chunks import Execution
 from robotstack.core.messages import RobotstackError
 from robotstack.evaluation.evaluate import evaluate
@@ -69,9 +75,10 @@ def eval_command(line: CommandLine) -> None:
     for kind, scores in comparison.scores.items():
         for name, score, test in zip(comparison.folders, scores, comparison.tests[kind], strict=True):
             against = f"{test.difference:+.2f} against the first, p = {test.p_value:.2g}" if test else ""
-            rows.append([kind, name, score, against])
+            rows.append((kind, name, score, against))
     print(f"{comparison.task}, {len(comparison.runs)} runs on the same starts")
     print_table(rows)
+    print_alarm_reasons((f"{kind}, {name}", score) for kind, name, score, _ in rows)
     print_report_path(options["out"])
 
 
@@ -107,6 +114,8 @@ def trial_command(line: CommandLine) -> None:
         print("Rollouts are left, so no result is shown yet. The same command continues the trial.")
         return
     print_table([(run, *item) for run, scores in summary.runs.items() for item in scores.items()])
+    # Every stage of a run counts the same rollouts, so its first stands for all.
+    print_alarm_reasons((run, next(iter(own.values()))) for run, own in summary.runs.items() if own)
     for run, held in summary.held.items():
         print(f"{run}: {held}.")
     for comparison in summary.comparisons:

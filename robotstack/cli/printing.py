@@ -69,6 +69,8 @@ def print_offline_evaluation(summary: "OfflineSummary", folder: str | Path) -> N
         print_table(table)
     print("", *(finding.text for finding in report.findings(summary)), report.STAND_IN, sep="\n")
     print_report_path(folder)
+
+
 def print_alarm_reasons(scores: "Iterable[tuple[str, Score]]") -> None:
     counted = [(name, score.alarms.reasons) for name, score in scores if score.alarms]
     if rows := [(name, count, reason) for name, reasons in counted for reason, count in reasons.items()]:
