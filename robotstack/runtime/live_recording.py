@@ -60,7 +60,7 @@ class LiveRecording:
                 "stalled": played.stalled,
             }
             if played.alarms:
-                notes["alarms"] = list(played.alarms)
+                notes |= {"alarms": list(played.alarms), "alarm_step": played.alarm_step}
             if played.cut_short:
                 notes["incomplete"] = True
             elif success is None:
