@@ -184,7 +184,7 @@ class _Trial:
                 "scored": scored,
                 "latencies": [round(seconds, 4) for seconds in played.latencies],
             }
-            if self.policies[run].raises_alarms:
+            if played.raises_alarms:
                 row |= {"alarms": list(played.alarms), "alarm_step": played.alarm_step}
             rows.append(row)
             files.write_jsonl(log, rows)

@@ -26,6 +26,8 @@ class EpisodeReport:
         self.alarms: tuple[str, ...] = ()
         """The policy's doubts about what it saw. They end the episode of a real robot, and of no other."""
         self.alarm_step: int | None = None
+        self.raises_alarms = False
+        """Whether its controller could have raised one."""
         self.latencies: tuple[float, ...] = ()
         """Seconds that each of a policy's predictions took to arrive."""
         self.outages = 0

@@ -200,7 +200,7 @@ class Session(AbstractContextManager["Session"]):
         report.verdict, report.stalled = self.supervisor.verdict, self.supervisor.stalled
         if policy:
             report.latencies, report.alarms = tuple(policy.latencies), policy.alarms
-            report.alarm_step = policy.alarm_step
+            report.alarm_step, report.raises_alarms = policy.alarm_step, policy.raises_alarms
             report.lost_server = policy.outage is not None and not self.resumes_after_outage
         self._fault, self._halted = report.fault, report.halted
         if report.fault:
