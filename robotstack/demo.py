@@ -130,7 +130,8 @@ def run_demo(
         notify("3/5 Evaluating it in every condition")
         summaries = [score(plain, folder / PLAIN_EVALUATION)]
         notify("4/5 Hardening it against a changed scene")
-        harden(plain, folder / DATA, folder / RUN, steps=harden_steps, device=device)
+        # Trying augmentation too would take as long as the rest of the demo, and the camera is fixed.
+        harden(plain, folder / DATA, folder / RUN, steps=harden_steps, tune_steps=0, device=device)
         notify("5/5 Evaluating the hardened run on the same starts")
         summaries.append(score(folder / RUN, folder / EVALUATION))
         runs, evaluations = [plain, folder / RUN], [PLAIN_EVALUATION, EVALUATION]

@@ -79,4 +79,4 @@ def export_command(run: Path, /, out: Path, to: Literal["onnx"] = "onnx", checkp
     from robotstack.serving.export import export_onnx
 
     difference = export_onnx(run, out, checkpoint=checkpoint)
-    print(f"Wrote {out}. On two test observations, its actions are within {difference:.1e} of the run's.")
+    print(f"Wrote {out}. On three test observations, its actions are within {difference:.1e} of the run's.")

@@ -63,21 +63,22 @@ def harden_command(line: CommandLine) -> None:
     line.call(_harden, settings=HardenConfig())
 
 
-def _harden(run: Path, /, data: tuple[Path, ...], out: Path, settings: HardenConfig) -> None:
+def _harden(run: Path, /, out: Path, settings: HardenConfig, data: tuple[Path, ...] = ()) -> None:
     """Make a trained run survive another table, clutter, other light, noise and a nudged camera.
 
-    It learns from the run's own demonstrations, and writes a second run that takes raw frames as any other.
+    It learns from the run's own demonstrations, checks its work on some that it holds out, and writes a
+    second run that takes raw frames as any other.
 
     Args:
         run: The trained run. It is never changed.
-        data: The folders of its demonstrations.
         out: The hardened run's folder.
+        data: The folders of its demonstrations. By default, those that it was trained on.
     """
     from robotstack.reporting.hardening_page import HARDENING_PAGE
     from robotstack.training.hardening.harden import harden
 
     folder = harden(run, data, out, **vars(settings)).resolve()
-    print(f"Run: {folder}\nWhat it sees: {folder / HARDENING_PAGE}")
+    print(f"Run: {folder}\nWhat it sees, and the checks: {folder / HARDENING_PAGE}")
 
 
 def improve_command(line: CommandLine) -> None:

@@ -47,8 +47,9 @@ def _move(registration: Registration, episode: Episode, camera: str) -> Move:
         if found.match < MIN_MATCH:
             moves.append((MAX_DISTANCE, row, "shows another view than in most episodes, or is covered"))
         else:
-            pixels = found.distance * max(episode.image_size(camera))
-            moves.append((found.distance, row, f"is {pixels:.0f} pixels from where it is in most episodes"))
+            distance = float(found.distance)
+            pixels = distance * max(episode.image_size(camera))
+            moves.append((distance, row, f"is {pixels:.0f} pixels from where it is in most episodes"))
     return max(moves, key=lambda move: move[0])
 
 

@@ -20,7 +20,7 @@ from robotstack.policies import runs
 from robotstack.policies.acceleration import Accelerator, memory_advice
 from robotstack.policies.base import Policy
 from robotstack.policies.tensors import read_tensors, require_same_layout, write_tensors
-from robotstack.policies.transforms import build_transform
+from robotstack.policies.transforms import Transform, build_transform
 
 
 def policy_class(method: str, plugin: str | None = None) -> type[Policy]:
@@ -139,5 +139,8 @@ def _read_policy(folder: Path, description: runs.Description) -> Policy:
 
 def _fill(module: nn.Module, path: Path) -> None:
     tensors = read_tensors(path)
+    if isinstance(module, Transform):
+        with suppress(KeyError, RuntimeError):  # a damaged file, which the next line describes
+            tensors = module.migrated(tensors)
     require_same_layout(tensors, module.state_dict(), path)
     module.load_state_dict(tensors)

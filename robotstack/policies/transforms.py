@@ -79,6 +79,14 @@ class Transform(nn.Module):
         """Return sentences that say why the latest observation should not be acted on."""
         return ()
 
+    def alarm_flags(self) -> dict[str, Tensor]:
+        """Return every alarm that it can raise, with whether it now holds, for an exported file to give."""
+        return {}
+
+    def migrated(self, stored: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return a checkpoint's tensors in today's layout."""
+        return stored
+
     def device_modules(self) -> Iterable[nn.Module]:
         """Return what goes on the policy's device. By default, all of it, unless it works on frames."""
         return [] if self.overrides("frame") else [self]
@@ -137,7 +145,8 @@ class TransformList:
                         f"shape, {tuple(before.shape)}."
                     )
                 if transform.overrides("correct_features"):
-                    result[f"{_CHANGED}{transform.name}.{camera}"] = torch.tensor(float(after is not before))
+                    changed = torch.tensor(False) if after is before else (after != before).any()
+                    result[f"{_CHANGED}{transform.name}.{camera}"] = changed.float()
         return result
 
     def correct_features(self, camera: str, features: Tensor, batch: Batch) -> Tensor:

@@ -18,6 +18,7 @@ from robotstack.core.robot import Observation
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import Policy
 from robotstack.policies.checkpoint import load_policy
+from robotstack.policies.info import WarmUpObservation
 from robotstack.policies.runs import Which, find_checkpoint
 from robotstack.serving.protocol import describe
 
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 TOLERANCE = 1e-4
 """In robot units or, where an action's spread is over 1, in spreads."""
+REPAINTED_TOLERANCE = 3e-3
+"""A transform rounds its frames to whole levels, and other arithmetic can tip a pixel to the next."""
 MAX_WEIGHT_BYTES = 2_000_000_000
 """One ONNX file holds 2 GiB."""
 _INNER = "one/"  # leads the names inside the graph, which no camera's name may then meet
@@ -47,8 +50,11 @@ def export_onnx(run: str | Path, out: str | Path, *, checkpoint: Which = "auto")
         optional: Batch = getattr(policy, "optional_inputs", dict)()
     _require_exportable(policy, optional)
     notify(f"Exporting {_parts(policy)}. This can take a few minutes.")
-    model = _batched(_traced(policy, optional), policy, optional)
-    onnx.helper.set_model_props(model, {"robotstack": json.dumps(describe(found, policy.chunk))})
+    policy.preprocess(policy.info.blank_observation())  # what transforms prepare on first use is not traced
+    alarms = list(_alarm_flags(policy))
+    model = _batched(_traced(policy, optional), policy, optional, len(alarms))
+    properties = {"robotstack": describe(found, policy.chunk)} | ({"alarms": alarms} if alarms else {})
+    onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in properties.items()})
     content = model.SerializeToString()
     difference = _require_same_actions(content, policy)
     write_bytes(path, content)
@@ -72,11 +78,18 @@ class _OneObservation(nn.Module):
         self.policy, self._optional = policy, optional
         self.transforms = nn.ModuleList(policy.transform_list)  # so that the file gets their tensors
 
-    def forward(self, *tensors: Tensor) -> Tensor:
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        """Return the actions, and then the alarms' flags if it has any."""
         given = dict(zip([*self.policy.info.features, *self._optional], tensors, strict=True))
         optional = {name: given.pop(name) for name in self._optional}
         shown = self.policy.transform_list.frames({QPOS: torch.zeros(0), STATE: torch.zeros(0)} | given)
-        return self.policy.robot_actions({name: value[None] for name, value in shown.items()} | optional)[0]
+        actions = self.policy.robot_actions({name: value[None] for name, value in shown.items()} | optional)
+        flags = list(_alarm_flags(self.policy).values())
+        return (actions[0], torch.stack(flags)) if flags else (actions[0],)
+
+
+def _alarm_flags(policy: Policy) -> dict[str, Tensor]:
+    return {alarm: flag for each in policy.transform_list for alarm, flag in each.alarm_flags().items()}
 
 
 def _required_inputs(policy: Policy) -> Batch:
@@ -97,7 +110,7 @@ def _require_exportable(policy: Policy, optional: Batch) -> None:
         if transform.unexportable:
             raise _refusal(f"the {transform.name.replace('_', ' ')} of this run", transform.unexportable)
     for camera in policy.info.cameras:
-        if camera in ("qpos", "state", "actions", *optional) or camera.startswith(_INNER):
+        if camera in ("qpos", "state", "actions", "alarms", *optional) or camera.startswith(_INNER):
             raise _refusal(f"the camera {camera}", "the file uses that name for something else")
     if (size := sum(tensor.nbytes for tensor in policy.state_dict().values())) > MAX_WEIGHT_BYTES:
         raise _refusal(_parts(policy), f"its weights take {size / 1e9:.1f} GB, and one file holds 2")
@@ -130,7 +143,7 @@ def _traced(policy: Policy, optional: Batch) -> "onnx.ModelProto":
     return program.model_proto
 
 
-def _batched(single: "onnx.ModelProto", policy: Policy, optional: Batch) -> "onnx.ModelProto":
+def _batched(single: "onnx.ModelProto", policy: Policy, optional: Batch, alarms: int) -> "onnx.ModelProto":
     """Wrap it in a Scan over the batch, so that no code need be traceable with an unknown batch size."""
     from onnx import TensorProto, compose, helper, numpy_helper
 
@@ -138,7 +151,6 @@ def _batched(single: "onnx.ModelProto", policy: Policy, optional: Batch) -> "onn
     shared = [value.name for value in body.input[len(required) :]]
     del body.input[len(required) :]
     nodes = [helper.make_node("Identity", [name], [own]) for name, own in zip(optional, shared, strict=True)]
-    scan = helper.make_node("Scan", list(required), ["actions"], body=body, num_scan_inputs=len(required))
     # A policy that uses no joints still takes them, so that one program can run any file.
     shapes: dict[str, list[int | str]] = {"qpos": ["batch", "joints"]}
     shapes |= {name: ["batch", *example.shape] for name, example in required.items()}
@@ -150,10 +162,14 @@ def _batched(single: "onnx.ModelProto", policy: Policy, optional: Batch) -> "onn
         for name, shape in shapes.items()
     ]
     chunks: list[int | str] = ["batch", policy.chunk, len(policy.info.action_names)]
-    output = helper.make_tensor_value_info("actions", TensorProto.FLOAT, chunks)
+    outputs = [helper.make_tensor_value_info("actions", TensorProto.FLOAT, chunks)]
+    if alarms:
+        outputs.append(helper.make_tensor_value_info("alarms", TensorProto.BOOL, ["batch", alarms]))
+    names = [output.name for output in outputs]
+    scan = helper.make_node("Scan", list(required), names, body=body, num_scan_inputs=len(required))
     defaults = [numpy_helper.from_array(default.numpy(), name) for name, default in optional.items()]
     return helper.make_model(
-        helper.make_graph([*nodes, scan], policy.method, inputs, [output], defaults),
+        helper.make_graph([*nodes, scan], policy.method, inputs, outputs, defaults),
         opset_imports=single.opset_import,
         ir_version=single.ir_version,
         functions=single.functions,
@@ -167,23 +183,32 @@ def _require_same_actions(content: bytes, policy: Policy) -> float:
 
     info, random = policy.info, np.random.default_rng(0)
     noise = {name: random.integers(0, 256, (*size, 3), np.uint8) for name, size in info.cameras.items()}
+    known = noise | policy.reference_frames
+    changed = {name: np.roll(frame // 4 * 3, (2, 3), (0, 1)) for name, frame in known.items()}
     observations = [
         Observation(
             random.normal(policy.qpos_mean.numpy(), policy.qpos_std.numpy()),
             images,
             state=random.normal(policy.state_mean.numpy(), policy.state_std.numpy()),
         )
-        for images in (noise, noise | policy.reference_frames)
+        for images in (noise, known, changed)
     ]
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
     try:
         session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-        (actions,) = session.run(["actions"], onnx_inputs(policy, observations))
+        actions, *flags = session.run(None, onnx_inputs(policy, observations))
     except Exception as error:  # onnxruntime's errors share no other base
         raise _refusal(_parts(policy), f"onnxruntime cannot run it ({error})") from error
-    errors = np.abs(actions - policy.predict_batch(observations, seeds=[0, 0]))
-    if not (errors <= TOLERANCE * policy.action_std.numpy().clip(min=1)).all():
+    unwarned = [WarmUpObservation(**vars(each)) for each in observations]  # noise would raise alarms
+    errors = np.abs(actions - policy.predict_batch(unwarned, seeds=[0, 0, 0]))
+    repaints = any(each.overrides("frame") and not each.live_only for each in policy.transform_list)
+    tolerance = REPAINTED_TOLERANCE if repaints else TOLERANCE
+    if not (errors <= tolerance * policy.action_std.numpy().clip(min=1)).all():
         reason = f"the file's actions would differ from the run's by {errors.max():.2g}"
         raise _refusal(_parts(policy), reason)
+    for observation, raised in zip(unwarned, flags[0] if flags else (), strict=False):
+        policy.preprocess(observation)
+        if raised.tolist() != [bool(flag) for flag in _alarm_flags(policy).values()]:
+            raise _refusal(_parts(policy), "the file's alarms would differ from the run's")
     return float(errors.max())

@@ -6,19 +6,22 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from robotstack.vision.images import box_blur, dilate, to_image
+from robotstack.vision.images import box_blur, chroma, dilate, enlarge, to_image
 
 LEVELS = 16
-_CLEARLY = 3  # times as common as the median colour, which is otherwise the safer guess
 _VARIED_FRAMES = 80
 _LEAST_TOLERANCE = 0.06  # above JPEG's ringing
+_CLEARLY = 3  # times as common as the median colour, which is otherwise the safer guess
+_UNSTEADY_WEIGHT = 0.1  # in those counts, since such a pixel may be a parked arm
+_SURFACE = 0.15  # of the frame; a colour that fills more is no arm, even if arms cross all of it
+_SMALL_THING = 0.02  # of the frame
 
 
 def estimate_empty_scene(frames: Tensor) -> Tensor:
     """Return the median over time, except where something stood for most of it.
 
     An arm that hovers, or an object that lies in about the same place, covers some pixels in most frames. Of
-    the colours seen at such a pixel, the table's is the one that is common among the steady pixels around it.
+    the colours seen at such a pixel, the table's is the one that is common in the scene around it.
     """
     images = to_image(frames[_most_varied(frames, _VARIED_FRAMES)])
     median = images[::2].median(0).values
@@ -27,7 +30,7 @@ def estimate_empty_scene(frames: Tensor) -> Tensor:
     median = images.median(0).values
     tolerance = noise_tolerance(images, median)
     agreeing = torch.stack([(image - median).abs().amax(0) < tolerance for image in images])
-    steady = _without_islands(agreeing.sum(0) > 0.95 * len(images))
+    steady = agreeing.sum(0) > 0.95 * len(images)
     cell = max(1, max(steady.shape) // 16)  # the side of the squares in which colours are counted, in pixels
     density = _colour_density(median, steady, cell)
     rows, columns = (~steady).nonzero().T
@@ -40,18 +43,47 @@ def estimate_empty_scene(frames: Tensor) -> Tensor:
     corrected = torch.zeros_like(steady)
     differs = ((chosen - usual[0]).abs() > tolerance).any(0)
     corrected[rows, columns] = ((best > _CLEARLY * usually[0]) & differs)[0]
-    median[:, corrected] = chosen[:, corrected[rows, columns]]
+    corrected &= _colour_shares(median) < _SURFACE
     # Pixels were judged one by one, which leaves specks.
+    corrected = torch.from_numpy(ndimage.binary_opening(corrected.numpy(), np.ones((2, 2))))
+    median[:, corrected] = chosen[:, corrected[rows, columns]]
     smoothed = torch.from_numpy(ndimage.median_filter(median.numpy(), (1, 5, 5)))
-    return torch.where((dilate(corrected[None].float(), 1) > 0) & ~steady, smoothed, median)
+    scene = torch.where((dilate(corrected[None].float(), 1) > 0) & ~steady, smoothed, median)
+    return _without_coloured_things(scene, steady)
 
 
-def add_resting_robot(scene: Tensor, starts: Tensor) -> Tensor:
-    """Return the scene, with whatever nearly all of these first frames agree on."""
+def _without_coloured_things(scene: Tensor, steady: Tensor) -> Tensor:
+    """Paint out the ghosts of objects that barely move, whose middles no frame may ever uncover.
+
+    A ghost is small, more colourful than the surface around it, and unsteady in part.
+    """
+    size = (scene.shape[1], scene.shape[2])
+    cells = functional.adaptive_avg_pool2d(
+        chroma(scene)[None], (max(1, size[0] * 40 // max(size)), max(1, size[1] * 40 // max(size)))
+    )
+    around = torch.from_numpy(ndimage.median_filter(cells.numpy(), (1, 9, 9), mode="nearest"))
+    tint = (chroma(scene) - enlarge(around[None], size)[0, 0]).numpy()
+    labels, _ = ndimage.label(tint > _LEAST_TOLERANCE)
+    areas, unsteady, clear = (
+        np.bincount(labels.ravel(), np.ravel(weights))
+        for weights in (labels > 0, ~steady.numpy(), tint > 1.5 * _LEAST_TOLERANCE)
+    )
+    ghosts = ((areas < _SMALL_THING * labels.size) & (unsteady > areas / 4) & (clear > 0))[labels] & (
+        labels > 0
+    )
+    known = ~ndimage.binary_dilation(ghosts, iterations=1 + max(size) // 160)
+    blurred = ndimage.gaussian_filter(
+        np.vstack([scene.numpy() * known, known[None]]), max(size) / 40, axes=(1, 2)
+    )
+    return torch.where(torch.from_numpy(known), scene, torch.from_numpy(blurred[:3] / (blurred[3] + 1e-12)))
+
+
+def add_resting_robot(scene: Tensor, starts: Tensor, objects: Tensor) -> Tensor:
+    """Return the scene, with whatever nearly all of these first frames agree on, away from `objects`."""
     images = torch.stack([image / exposure(image, scene) for image in to_image(starts[:_VARIED_FRAMES])])
     median = images.median(0).values
     agreeing = (images - median).abs().amax(1) < 2 * noise_tolerance(images, median)
-    return torch.where(agreeing.float().mean(0) > 0.85, median, scene)
+    return torch.where((agreeing.float().mean(0) > 0.85) & ~objects, median, scene)
 
 
 def colour_numbers(images: Tensor) -> Tensor:
@@ -62,9 +94,13 @@ def colour_numbers(images: Tensor) -> Tensor:
 
 def exposure(image: Tensor, scene: Tensor) -> Tensor:
     """Return 3 x 1 x 1: how much brighter than the scene's automatic exposure has left each channel."""
-    ours, theirs = image[:, ::4, ::4].flatten(1), scene[:, ::4, ::4].flatten(1)
-    ratios = torch.where((theirs > 0.1) & (theirs < 0.95), ours / theirs, torch.nan)
-    return ratios.nanmedian(1).values.nan_to_num(1.0).clamp(0.5, 2)[:, None, None]
+    step = max(1, max(image.shape) // 32)
+    ours, theirs = image[:, ::step, ::step].flatten(1), scene[:, ::step, ::step].flatten(1)
+    ratios, order = (ours / theirs.clamp(min=0.1)).sort(1)
+    # This is the median over the pixels that are neither black nor clipped, in operations that export.
+    counted = ((theirs > 0.1) & (theirs < 0.95)).float().gather(1, order).cumsum(1)
+    middle = (counted < counted[:, -1:] / 2).sum(1, keepdim=True)
+    return torch.where(counted[:, -1:] > 0, ratios.gather(1, middle), 1).clamp(0.4, 2.5)[..., None]
 
 
 def noise_tolerance(images: Tensor, scene: Tensor) -> float:
@@ -100,18 +136,21 @@ def _most_varied(frames: Tensor, count: int) -> list[int]:
     return chosen
 
 
-def _without_islands(steady: Tensor) -> Tensor:
-    """A small steady patch amid change is the middle of an arm or an object, and no part of the table."""
-    labels, _ = ndimage.label(ndimage.binary_opening(steady.numpy(), np.ones((3, 3)), border_value=1))
-    large = np.bincount(labels.ravel()) > 0.08 * labels.size
-    return torch.from_numpy(large[labels] & (labels > 0))
+def _colour_shares(scene: Tensor) -> Tensor:
+    """Return, for each pixel, the share of the scene that has about its colour."""
+    numbers = colour_numbers(scene[None])[0, 0]
+    shares = (numbers.flatten().bincount(minlength=LEVELS**3) / numbers.numel()).view(*[LEVELS] * 3)
+    return torch.from_numpy(ndimage.convolve(shares.numpy(), np.ones((3, 3, 3)), mode="constant")).flatten()[
+        numbers
+    ]
 
 
 def _colour_density(scene: Tensor, steady: Tensor, cell: int) -> Tensor:
-    """Return rows x columns x colours: how many steady pixels near each square have about that colour."""
+    """Return rows x columns x colours: how many pixels near each square have about that colour."""
     counts = np.zeros((*(side // cell + 1 for side in steady.shape), LEVELS**3), np.float32)
-    rows, columns = steady.nonzero().T.numpy()
-    np.add.at(counts, (rows // cell, columns // cell, colour_numbers(scene[None])[0, 0][steady].numpy()), 1)
+    rows, columns = np.indices(steady.shape) // cell
+    weights = np.where(steady.numpy(), 1, _UNSTEADY_WEIGHT)
+    np.add.at(counts, (rows, columns, colour_numbers(scene[None])[0, 0].numpy()), weights)
     by_channel = counts.reshape(*counts.shape[:2], *[LEVELS] * 3)
     alike = ndimage.gaussian_filter(by_channel, (0.7, 0.7, 0.5, 0.5, 0.5))
-    return torch.from_numpy(alike + 0.2 * ndimage.gaussian_filter(alike, (2, 2, 0, 0, 0))).flatten(2)
+    return torch.from_numpy(alike + ndimage.gaussian_filter(alike, (2, 2, 0, 0, 0))).flatten(2)

@@ -1,8 +1,10 @@
 """A sample of one camera's frames tells whether the camera is fixed, and what its background is."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,16 +12,14 @@ from torch import Tensor, nn
 
 from robotstack.data.episode import Episode, seen_rows
 from robotstack.vision import empty_scene
-from robotstack.vision.images import dilate, shrink, to_image
-from robotstack.vision.registration import MIN_MATCH, Registration, edge_field
+from robotstack.vision.images import dilate, shrink, to_frame, to_image, working_size
+from robotstack.vision.registration import Registration, edge_field, inverse, warp
 
 _EPISODES = 100
 _FRAMES = 500
-STEADY_SHARE = 0.65  # of a fixed camera's pixels keep their colour through an episode, at least
-_LASTING_SHARE = 0.5  # of them keep it from one episode to the next
-_LEAST_LASTING_SHARE = 0.25  # with less, there is no background to tell the rest from
-_COMMON_VIEW = 0.4  # of the episodes; after one bump, about half of them or more still share a view
-_VIEW_CHANGES = 0.2  # of the episodes may enter or leave that view, which allows for a few misjudged ones
+STEADY_SHARE = 0.55  # of a fixed camera's pixels keep their colour through an episode, at least
+_LASTING_SHARE = 0.2  # keep it from one episode to the next, or there is no background to tell the rest from
+_LINED_UP = 0.9  # of the episodes, at least, or their edges say nothing about the camera
 SAME_VIEW = 0.005  # of the image's longer side
 _COMMON = 0.01  # the share of a typical frame that a colour must fill to be background
 
@@ -32,18 +32,17 @@ class FrameSample:
     """For each frame, its episode's position in the dataset."""
     qpos: Tensor
     """Count x joints."""
-    rearranged: bool = False
-    """Much of the scene stands elsewhere in each episode, so its edges say nothing about the camera."""
 
     @classmethod
     def read(cls, dataset: Sequence[Episode], camera: str) -> "FrameSample":
-        """Read each episode's first frame, and others at random."""
+        """Read each episode's first and last frame, and others at random."""
         random = np.random.default_rng(0)
         chosen = np.linspace(0, len(dataset) - 1, min(len(dataset), _EPISODES)).round().astype(int).tolist()
         frames, episodes, qpos = [], [], []
         for position in chosen:
             rows, joints = seen_rows(dataset[position], [camera]), dataset[position].qpos
-            for row in [*rows[:1], *sorted(random.permutation(rows[1:])[: _FRAMES // len(chosen) - 1])]:
+            between = random.permutation(rows[1:-1])[: _FRAMES // len(chosen) - 2]
+            for row in sorted({rows[0], *between, rows[-1]}):
                 frames.append(dataset[position].image(camera, int(row)))
                 episodes.append(position)
                 qpos.append(joints[row])
@@ -59,44 +58,62 @@ class FrameSample:
         chosen = torch.isin(self.episodes, torch.tensor(positions))
         return FrameSample(self.frames[chosen], self.episodes[chosen], self.qpos[chosen])
 
-    def fixed_view(self) -> list[int]:
-        """Return the episodes that share the commonest view, or none if the camera has no fixed view."""
-        positions, clips = self.episodes.unique().tolist(), self._clips
-        if not self._steady:
-            return []
-        edges = [edge_field(clip[::2]).mean(0) for clip in clips]
-        shared: list[int] = []
-        # In the mean of many episodes the objects fade out, and one third at least has no bump in it.
-        for third in reversed(np.array_split(np.arange(len(clips)), min(3, len(clips)))):
-            registration = Registration(torch.stack([edges[index] for index in third]).mean(0))
-            found = [registration.align(clip[0]) for clip in clips]
-            unmoved = [each.match >= MIN_MATCH and each.distance < SAME_VIEW for each in found]
-            same = [position for position, stays in zip(positions, unmoved, strict=True) if stays]
-            shared = max(shared, same, key=len)
-            if len(shared) > len(positions) / 2:
-                break
-        # A bump lasts. A view that comes and goes from one episode to the next is that of a changing scene.
-        changes = np.count_nonzero(np.diff(np.isin(positions, shared)))
-        if len(shared) < _COMMON_VIEW * len(positions) or changes > max(4, _VIEW_CHANGES * len(positions)):
-            return []
-        # Furniture that stands elsewhere in each episode leaves no empty scene either. Where it stands is
-        # what the policy has to see, and lining the frames up would hide that.
-        across = torch.stack([clips[positions.index(position)][-1] for position in shared])
-        return shared if steady_share([across]) >= _LASTING_SHARE else []
+    def thinned(self, most: int) -> "FrameSample":
+        step = math.ceil(len(self.frames) / most)
+        return FrameSample(self.frames[::step], self.episodes[::step], self.qpos[::step])
 
-    def stands_still(self) -> bool:
-        """Tell whether the camera stands still, even if much of the scene is placed anew each time."""
-        across = torch.stack([clip[-1] for clip in self._clips])
-        return self._steady and steady_share([across]) >= _LEAST_LASTING_SHARE
+    def as_if_fixed(self) -> "FixedView":
+        """Return a view with which nothing is lined up."""
+        count, size = len(self.frames), working_size((self.frames.shape[1], self.frames.shape[2]))
+        return FixedView(torch.zeros(2, *size), torch.zeros(count, 8), torch.zeros(count))
 
     @cached_property
-    def _steady(self) -> bool:
-        return steady_share(self._clips) >= STEADY_SHARE
+    def view(self) -> "FixedView | None":
+        """Return the commonest view and each frame's motion from it, or None if the camera moves."""
+        clips = [shrink(to_image(self.frames[self.episodes == each])) for each in self.episodes.unique()]
+        if steady_share(clips) < STEADY_SHARE:
+            return None
+        edges = _commonest_view([edge_field(clip[:: 1 + len(clip) // 8]).mean(0) for clip in clips])
+        registration = Registration(edges)
+        found = [registration.align(image) for clip in clips for image in clip]
+        motions = torch.stack([each.motion * ~each.failed for each in found])
+        distances = torch.stack([each.distance * ~each.failed for each in found])
+        lasts, ends = [clip[-1] for clip in clips], motions[self.starts.roll(-1)]
+        as_they_are, lined_up = (
+            steady_share([torch.stack(images)]) for images in (lasts, [*map(warp, lasts, ends)])
+        )
+        if max(as_they_are, lined_up) < _LASTING_SHARE:
+            return None
+        # Where furniture stands elsewhere in each episode, lining it up puts the rest out of line.
+        if lined_up < as_they_are - 0.02 or np.mean([not each.failed for each in found]) < _LINED_UP:
+            return self.as_if_fixed()
+        return FixedView(edges, motions, distances)
 
-    @cached_property
-    def _clips(self) -> list[Tensor]:
-        """Return each episode's frames, at the working size."""
-        return [shrink(to_image(self.frames[self.episodes == each])) for each in self.episodes.unique()]
+    def lined_up(self, view: "FixedView") -> "FrameSample":
+        """Return the frames as that view would show them."""
+        frames = self.frames.clone() if view.distances.any() else self.frames
+        for index in view.distances.nonzero()[:, 0]:
+            frames[index] = to_frame(warp(to_image(frames[index]), view.motions[index]))
+        return replace(self, frames=frames)
+
+
+class FixedView(NamedTuple):
+    edges: Tensor
+    """Its mean edge field, which is all zero if frames cannot be lined up with it."""
+    motions: Tensor
+    distances: Tensor
+    """These two are each frame's, as in an `Alignment`."""
+
+
+def _commonest_view(fields: list[Tensor]) -> Tensor:
+    """Return the mean of the episodes' edge fields, lined up with the episode that lies amid the others."""
+    registration = Registration(fields[len(fields) // 2])
+    motions = torch.stack([registration.align_edges(field).motion for field in fields])
+    amid = int(torch.cdist(motions, motions).sum(1).argmin())
+    if motions[amid].any():
+        registration = Registration(fields[amid])
+        motions = torch.stack([registration.align_edges(field).motion for field in fields])
+    return torch.stack([*map(warp, fields, motions)]).mean(0)
 
 
 def steady_share(clips: Sequence[Tensor]) -> float:
@@ -115,14 +132,20 @@ def steady_share(clips: Sequence[Tensor]) -> float:
 class KnownScene(nn.Module):
     """For a fixed camera, the background is what matches the empty scene."""
 
-    def __init__(self, scene: Tensor, frames: Tensor) -> None:
+    def __init__(self, scene: Tensor, frames: Tensor, edges: Tensor | None = None) -> None:
+        """`frames` show the scene's own view. With its `edges`, images may differ in view and exposure."""
         super().__init__()
+        self._registration = None if edges is None else Registration(edges)
         self.scene: Tensor = nn.Buffer(scene)
         self._tolerance = empty_scene.noise_tolerance(to_image(frames[:: max(1, len(frames) // 16)]), scene)
 
     def forward(self, images: Tensor) -> Tensor:
         """Return batch x 1 x height x width: 1 on the foreground."""
-        return empty_scene.foreground_masks(images, self.scene, self._tolerance)
+        scene = self.scene
+        if self._registration:
+            views = [warp(scene, inverse(self._registration.align(shrink(each)).motion)) for each in images]
+            scene = torch.stack(views) * torch.stack([*map(empty_scene.exposure, images, views)])
+        return empty_scene.foreground_masks(images, scene, self._tolerance)
 
 
 class CommonColours(nn.Module):
@@ -140,6 +163,6 @@ class CommonColours(nn.Module):
 
 
 def foreground_finder(sample: FrameSample) -> nn.Module:
-    if len(sample.fixed_view()) < len(sample.episodes.unique()):
+    if sample.view is None or sample.view.distances.quantile(0.95) > SAME_VIEW:
         return CommonColours(sample.frames)
     return KnownScene(empty_scene.estimate_empty_scene(sample.frames), sample.frames)

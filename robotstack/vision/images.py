@@ -52,5 +52,28 @@ def box_blur(images: Tensor, radius: int) -> Tensor:
     return functional.avg_pool2d(images, 2 * radius + 1, 1, radius, count_include_pad=False)
 
 
+def box_sum(masks: Tensor, radius: int) -> Tensor:
+    """Sum over the square around each pixel, from a table of running sums."""
+    side = 2 * radius + 1
+    table = functional.pad(masks, (radius + 1, radius, radius + 1, radius)).cumsum(-2).cumsum(-1)
+    rows = table[..., side:, :] - table[..., :-side, :]
+    return rows[..., side:] - rows[..., :-side]
+
+
 def dilate(masks: Tensor, radius: int) -> Tensor:
-    return functional.max_pool2d(masks, 2 * radius + 1, 1, radius)
+    """Take the maximum over a square, as maxima of shifted copies: pooling one channel is far slower."""
+    for axis, padding in ((-1, (radius, radius)), (-2, (0, 0, radius, radius))):
+        padded, side = functional.pad(masks, padding, value=-1e9), masks.shape[axis]
+        shifted = (padded.narrow(axis, first, side) for first in range(2 * radius + 1))
+        masks = functools.reduce(torch.maximum, shifted)
+    return masks
+
+
+def chroma(images: Tensor) -> Tensor:
+    """Return how far from grey each pixel is, from 0 to 1, with no channel axis."""
+    return images.amax(-3) - images.amin(-3)
+
+
+def known_true(condition: Tensor) -> bool:
+    """Tell whether work can be skipped. An exported graph cannot branch, and so does all of it."""
+    return not torch.compiler.is_exporting() and bool(condition)

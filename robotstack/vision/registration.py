@@ -8,16 +8,16 @@ frame. Points are measured from the image's centre, in halves of its longer side
 """
 
 import math
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable
 from itertools import product
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from robotstack.core.robot import ImageSize
+from robotstack.vision.images import known_true
 
 MAX_DISTANCE = 0.15
 """The farthest that a view is moved back, as a share of its longer side. Past it, parallax misleads."""
@@ -28,25 +28,30 @@ _FAINT_EDGE = 0.05  # the change of brightness a pixel at which an edge counts h
 _CELL = 3  # pixels; each square of this side gives at most one landmark
 _MAX_LANDMARKS = 400
 _MIN_LANDMARKS = 20
-_GUESSES = [*product((0, -3, 3), (1.0, 0.96, 1.04)), (-6, 1.0), (6, 1.0)]  # degrees of roll, and zoom
+_GUESSES = [
+    *product((0, -3, 3), (1.0, 0.94, 1.06, 0.88, 1.13)),
+    (-6, 1.0),
+    (6, 1.0),
+]  # degrees of roll, and zoom
 _SEARCH_RADII = (4, 2, 2)  # pixels to each side of a landmark, in successive rounds
-# This holds what no edge decides.
-_STIFFNESS = np.diag(np.array([0.01, 0.01, 0.1, 0.1, 0.1, 0.1, 0.2, 0.2], np.float32))
+_STIFFNESS = (0.01, 0.01, 0.1, 0.1, 0.1, 0.1, 0.2, 0.2)  # this holds what no edge decides
 _CLEAR_GAIN = 1.08  # how much better than no motion a motion must fit
 
+_Complex = tuple[Tensor, Tensor]
+"""These are the real and the imaginary part, since ONNX has no complex numbers."""
 
-@dataclass(frozen=True)
-class Alignment:
-    motion: Tensor | None
-    """None if the camera is where it was."""
-    match: float
+
+class Alignment(NamedTuple):
+    motion: Tensor
+    """All zero if the camera is where it was."""
+    match: Tensor
     """How well the edges then agree: about 1 in the reference view, and 0 in an unrelated one."""
-    distance: float = 0.0
+    distance: Tensor
     """How far the view has moved on average, as a share of the image's longer side."""
 
     @property
-    def failed(self) -> bool:
-        return self.match < MIN_MATCH or self.distance > MAX_DISTANCE
+    def failed(self) -> Tensor:
+        return (self.match < MIN_MATCH) | (self.distance > MAX_DISTANCE)
 
 
 def edge_field(images: Tensor) -> Tensor:
@@ -59,38 +64,57 @@ def edge_field(images: Tensor) -> Tensor:
     dx = (across[..., :-2, :] + 2 * across[..., 1:-1, :] + across[..., 2:, :]) / 8
     dy = (down[..., :-2] + 2 * down[..., 1:-1] + down[..., 2:]) / 8
     cosine, sine = (dx * dx - dy * dy).mean(1), (2 * dx * dy).mean(1)
-    contrast = (cosine * cosine + sine * sine + 1e-12).sqrt().sqrt()
+    contrast = (cosine * cosine + sine * sine).clamp(min=1e-12).sqrt().sqrt()
     return torch.stack([cosine, sine], 1) / (contrast * (contrast + _FAINT_EDGE))[:, None]
 
 
 def sample(image: Tensor, points: Tensor) -> Tensor:
     """Return channels x A x B: the image at points of A x B x 2. Beyond its edge, the edge goes on."""
-    height, width = image.shape[1:]
-    grid = points * torch.tensor([max(height, width) / width, max(height, width) / height])
+    grid = points * _to_grid((image.shape[1], image.shape[2]))
     return functional.grid_sample(image[None], grid[None], padding_mode="border", align_corners=False)[0]
 
 
 def moved(points: Tensor, motion: Tensor) -> Tensor:
     """Return where the reference view's points lie in a frame."""
     x, y = points.unbind(-1)
-    right, down, xx, xy, yx, yy, pan, tilt = motion.tolist()
+    right, down, xx, xy, yx, yy, pan, tilt = motion.unbind()
     stretch = 1 + pan * x + tilt * y
     return torch.stack([(stretch + xx) * x + xy * y + right, (stretch + yy) * y + yx * x + down], -1)
 
 
-@lru_cache(16)
-def pixel_centres(size: ImageSize) -> Tensor:
-    """Return height x width x 2, as x and y."""
-    rows, columns = ((2 * torch.arange(side) + 1 - side) / max(size) for side in size)
-    return torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)
+def inverse(motion: Tensor) -> Tensor:
+    """Return the motion that undoes this one, exactly but for its pan and tilt."""
+    right, down, xx, xy, yx, yy, pan, tilt = motion.unbind()
+    linear = torch.stack([1 + yy, -xy, -yx, 1 + xx]).view(2, 2) / ((1 + xx) * (1 + yy) - xy * yx)
+    slide = -(linear @ torch.stack([right, down])[:, None])
+    return torch.cat([slide.flatten(), (linear - torch.eye(2)).flatten(), -torch.stack([pan, tilt])])
 
 
-def warp(image: Tensor, motion: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the image as the reference view would show it, and which of those pixels it covers."""
-    height, width = size = (image.shape[1], image.shape[2])
-    points = moved(pixel_centres(size), motion)
-    covered = (points[..., 0].abs() <= width / max(size)) & (points[..., 1].abs() <= height / max(size))
-    return sample(image, points), covered
+def pixel_centres(size: ImageSize) -> tuple[Tensor, Tensor]:
+    """Return each column's x, and each row's y."""
+    y, x = ((2 * torch.arange(side) + 1 - side) / max(size) for side in size)
+    return x, y
+
+
+def warp(image: Tensor, motion: Tensor, beyond: Tensor | None = None) -> Tensor:
+    """Return the image as the reference view would show it. `beyond` fills in what the image lacks."""
+    if known_true((motion == 0).all()):
+        return image
+    size = (image.shape[1], image.shape[2])
+    x, y = pixel_centres(size)
+    # Along a column a motion is quadratic in y, so one small product moves every pixel.
+    top, middle, bottom = (moved(torch.stack([x, 0 * x + row], 1), motion) for row in (-1, 0, 1))
+    terms = torch.stack([middle, (bottom - top) / 2, (bottom + top) / 2 - middle]) * _to_grid(size)
+    grid = (torch.stack([1 + 0 * y, y, y * y], 1) @ terms.flatten(1)).view(1, *size, 2)
+    warped = functional.grid_sample(image[None], grid, padding_mode="border", align_corners=False)[0]
+    if beyond is None:
+        return warped
+    return torch.where(grid[..., 0].abs().maximum(grid[..., 1].abs()) <= 1, warped, beyond)
+
+
+def _to_grid(size: ImageSize) -> Tensor:
+    """Return the factors from points to the coordinates that `grid_sample` takes."""
+    return torch.tensor([max(size) / size[1], max(size) / size[0]])
 
 
 class Registration:
@@ -108,57 +132,65 @@ class Registration:
         self._points = self._points + offsets[:, None] * self._normals
         # How far each number of a motion carries each landmark across its edge.
         steps = [moved(self._points, unit) - self._points for unit in torch.eye(8)]
-        self._jacobian = (torch.stack(steps, 2) * self._normals[..., None]).sum(1).numpy()
+        self._jacobian = (torch.stack(steps, 2) * self._normals[..., None]).sum(1)
+        self._stiffness = torch.tensor(_STIFFNESS).diag()
         self._best_fit = self._fit(edges, torch.zeros(8))
         self._guesses = torch.stack([_similarity(math.radians(roll), zoom) for roll, zoom in _GUESSES])
-        # Padding keeps the correlation from wrapping round, and a multiple of 16 keeps the FFT quick.
-        self._padded = [16 * math.ceil(side * 0.6 / 16) for side in self._size]
+        # In pixels of half the working size. Padding by as many keeps the correlation from wrapping round.
+        reach = math.ceil(1.25 * MAX_DISTANCE * max(self._size) / 2)
+        self._slides = torch.arange(-reach, reach + 1.0)
+        sides = [side // 2 for side in self._size]
+        self._forward = [_fourier_matrix(-torch.arange(side), side + reach) for side in sides]
+        self._backward = [_fourier_matrix(self._slides, side + reach) for side in sides]
         sharpened = edges * edges.norm(dim=0)
-        views = torch.stack([warp(sharpened, -guess)[0] for guess in self._guesses])
-        self._spectra = self._spectrum(views).conj().resolve_conj()
+        views = torch.stack([warp(sharpened, inverse(guess), torch.zeros(())) for guess in self._guesses])
+        real, imaginary = self._spectrum(views / views.flatten(1).norm(dim=1)[:, None, None, None])
+        self._spectra = real, -imaginary
 
     def align(self, image: Tensor) -> Alignment:
         """`image` has the working size. A view with no edges to go by is taken to be where it was."""
+        return self.align_edges(edge_field(image[None])[0])
+
+    def align_edges(self, edges: Tensor) -> Alignment:
+        still, zero = torch.zeros(8), torch.zeros(())
         if len(self._points) < _MIN_LANDMARKS:
-            return Alignment(None, 1.0)
-        edges = edge_field(image[None])[0]
-        unmoved = self._fit(edges, torch.zeros(8)) / self._best_fit
-        if _CLEAR_GAIN * unmoved > 1:  # no motion could fit clearly better
-            return Alignment(None, unmoved)
+            return Alignment(still, zero + 1, zero)
+        unmoved = self._fit(edges, still) / self._best_fit
+        if known_true(_CLEAR_GAIN * unmoved > 1):  # no motion could fit clearly better
+            return Alignment(still, unmoved, zero)
         motion = self._refine(edges, self._search(edges))
         match = self._fit(edges, motion) / self._best_fit
-        if match < _CLEAR_GAIN * unmoved:
-            return Alignment(None, unmoved)
-        distance = (moved(self._points, motion) - self._points).norm(dim=1).mean() / 2
-        return Alignment(motion, match, float(distance))
+        stays = _CLEAR_GAIN * unmoved > match.clamp(max=1)
+        motion = torch.where(stays, still, motion)
+        distance = (moved(self._points, motion) - self._points).square().sum(1).sqrt().mean() / 2
+        return Alignment(motion, torch.where(stays, unmoved, match), distance)
 
-    def _spectrum(self, fields: Tensor) -> Tensor:
-        halved = functional.avg_pool2d(fields, 2)
-        return torch.fft.fft2(torch.complex(halved[:, 0], halved[:, 1]), self._padded)
+    def _spectrum(self, fields: Tensor) -> _Complex:
+        halved, (rows, columns) = functional.avg_pool2d(fields, 2), self._forward
+        across = _times(torch.matmul, (halved[:, 0], halved[:, 1]), columns)
+        return _times(torch.matmul, (rows[0].T, rows[1].T), across)
 
     def _search(self, edges: Tensor) -> Tensor:
         """Return the best of a few rolls and zooms, at the best of all translations, to within two pixels."""
-        scores = torch.fft.ifft2(self._spectrum(edges[None]) * self._spectra).real
-        rows, columns = self._padded
-        guess, place = divmod(int(scores.numpy().argmax()), rows * columns)
-        row, column = divmod(place, columns)
-        shift = [(column + columns // 2) % columns - columns // 2, (row + rows // 2) % rows - rows // 2]
-        motion = self._guesses[guess].clone()
-        motion[:2] = torch.tensor(shift) * 2 * self._pixel
-        return motion
+        rows, columns = self._backward
+        product = _times(torch.mul, self._spectrum(edges[None]), self._spectra)
+        across = _times(torch.matmul, product, (columns[0].T, columns[1].T))
+        scores = rows[0] @ across[0] - rows[1] @ across[1]  # guesses x slides down x slides to the right
+        best, count = scores.flatten().argmax()[None], len(self._slides)
+        slide = self._slides[torch.cat([best % count, best // count % count])] * 2 * self._pixel
+        return self._guesses[best // count**2][0] + functional.pad(slide, (0, 6))
 
     def _refine(self, edges: Tensor, start: Tensor) -> Tensor:
         """Refine a motion by robust least squares on each landmark's distance from its nearest edge."""
-        change = np.zeros(8, np.float32)  # NumPy, whose small operations cost far less than torch's
+        change = torch.zeros(8, 1)
         for radius in _SEARCH_RADII:
-            points = moved(self._points, start + torch.from_numpy(change))
-            offsets, strengths = self._nearest_edges(edges, points, radius)
-            wanted, weights = offsets.numpy() + self._jacobian @ change, (self._weights * strengths).numpy()
+            offsets, strengths = self._nearest_edges(edges, moved(self._points, start + change[:, 0]), radius)
+            wanted, weights = offsets[:, None] + self._jacobian @ change, (self._weights * strengths)[:, None]
             for _ in range(3):
                 misses = (wanted - self._jacobian @ change) / (self._pixel * radius / 4)
-                weighted = self._jacobian.T * (weights / (1 + misses**2))
-                change = np.linalg.solve(weighted @ self._jacobian + _STIFFNESS, weighted @ wanted)
-        return start + torch.from_numpy(change)
+                weighted = (self._jacobian * (weights / (1 + misses * misses))).T
+                change = _solve(weighted @ self._jacobian + self._stiffness, weighted @ wanted)
+        return start + change[:, 0]
 
     def _nearest_edges(self, edges: Tensor, points: Tensor, radius: int) -> tuple[Tensor, Tensor]:
         """Return how far along its normal each landmark's edge lies, in sub-pixels, and its strength."""
@@ -175,8 +207,29 @@ class Registration:
         """Return how strong an edge of its landmark's direction is at points of landmarks x samples x 2."""
         return (sample(edges, points) * self._directions.T[..., None]).sum(0)
 
-    def _fit(self, edges: Tensor, motion: Tensor) -> float:
-        return float(self._agreement(edges, moved(self._points, motion)[:, None])[:, 0] @ self._weights)
+    def _fit(self, edges: Tensor, motion: Tensor) -> Tensor:
+        return (self._agreement(edges, moved(self._points, motion)[:, None])[:, 0] * self._weights).sum()
+
+
+def _fourier_matrix(places: Tensor, period: int) -> _Complex:
+    """Return places x frequencies. At this size a product is as quick as an FFT, and it can be exported."""
+    angles = places[:, None] * torch.arange(period) * (2 * math.pi / period)
+    return angles.cos(), angles.sin()
+
+
+def _times(multiply: Callable[[Tensor, Tensor], Tensor], one: _Complex, other: _Complex) -> _Complex:
+    (a, b), (c, d) = one, other
+    return multiply(a, c) - multiply(b, d), multiply(a, d) + multiply(b, c)
+
+
+def _solve(matrix: Tensor, column: Tensor) -> Tensor:
+    """Solve a positive definite system. ONNX has no solver, so an export spells out the elimination."""
+    if not torch.compiler.is_exporting():
+        return torch.linalg.solve(matrix, column)
+    system = torch.cat([matrix, column], 1)
+    for row, unit in enumerate(torch.eye(len(matrix))):
+        system = system - (system[:, row] - unit)[:, None] * (system[row] / system[row, row])
+    return system[:, -1:]
 
 
 def _landmarks(edges: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -187,7 +240,8 @@ def _landmarks(edges: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     best, order = best.flatten().sort(descending=True, stable=True)
     places = places.flatten()[order[best > 0.25][:_MAX_LANDMARKS]]
     vectors = edges.flatten(1).T[places]
-    points = pixel_centres((edges.shape[1], edges.shape[2])).flatten(0, 1)[places]
+    x, y = pixel_centres((edges.shape[1], edges.shape[2]))
+    points = torch.stack([x[places % len(x)], y[places // len(x)]], 1)
     return points, functional.normalize(vectors), vectors.square().sum(1)
 
 

@@ -56,12 +56,17 @@ def random_textures(count: int, size: ImageSize) -> Tensor:
     return (images * (1 + uniform(0, 0.2, count, 1, 1, 1) * clouds[:, 2:])).clamp(0, 1)
 
 
-def random_shapes(count: int, size: ImageSize, smallest: float, largest: float) -> Tensor:
-    """Return count x 1 x height x width: the mask of one box or ellipse each. Half-lengths are in pixels."""
+def random_shapes(
+    count: int, size: ImageSize, smallest: float, largest: float, length: float | None = None
+) -> Tensor:
+    """Return count x 1 x height x width: the mask of one box or ellipse each. Half-lengths are in pixels.
+
+    With a `length`, the bounds are those of the breadth alone.
+    """
     along, across = _turned_axes(count, size)
-    length = smallest * (largest / smallest) ** torch.rand(count, 1, 1)
-    breadth = (length * uniform(0.3, 1, count, 1, 1)).clamp(min=smallest)
-    along, across = along.abs() / length, across.abs() / breadth
+    extent = smallest * (largest / smallest) ** torch.rand(count, 1, 1)
+    breadth = extent if length else (extent * uniform(0.3, 1, count, 1, 1)).clamp(min=smallest)
+    along, across = along.abs() / (length or extent), across.abs() / breadth
     reach = torch.where(torch.rand(count, 1, 1) < 0.6, along.maximum(across), along.hypot(across))
     return ((1 - reach) * breadth + 0.5).clamp(0, 1)[:, None]
 

@@ -49,7 +49,7 @@ def test_act_finds_the_block_and_once_hardened_finds_it_on_another_table():
     assert successes("plain", "toy/reach") >= LEAST_BY_SKILL
 
     robotstack(
-        "harden plain --data data --demos 40 --steps 350 --correct-steps 60 --device cpu --out hardened"
+        "harden plain --demos 40 --steps 350 --correct-steps 60 --tune-steps 0 --device cpu --out hardened"
     )
     assert successes("plain", "toy/reach_on_another_table") <= MOST_BY_LUCK
     assert successes("hardened", "toy/reach_on_another_table") >= LEAST_BY_SKILL

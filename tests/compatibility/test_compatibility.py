@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 import robotstack as rs
 from tests.commands import call, contents
@@ -18,9 +17,8 @@ FIRST, SECOND = (Path(__file__).with_name(release) for release in ("e36f6d5", "8
 COMMANDS = json.loads((SECOND / "commands.json").read_text())
 PREDICTIONS = json.loads((SECOND / "predictions.json").read_text())
 TOLERANCE = 1e-5
-# A scene filter rounds its frames to whole levels. Other instructions than those that wrote the stored
-# predictions can tip a pixel to the next level, which has moved an action by 4e-5.
-FILTERED_TOLERANCE = TOLERANCE if torch.backends.cpu.get_cpu_capability() == "AVX512" else 1e-3
+REPAINTED_TOLERANCE = 1e-3
+"""Where the released filter altered a frame, today's paints it a little differently."""
 
 
 def slow(run):
@@ -54,7 +52,7 @@ def assert_predicts(run, expected, tolerance=TOLERANCE):
     policy = rs.load_policy(run, device="cpu")
     for scene, answer in expected.items():
         chunk = policy.predict(observation(scene), seed=7)
-        allowed = max(tolerance, FILTERED_TOLERANCE) if answer.get("doubts") == {} else tolerance
+        allowed = REPAINTED_TOLERANCE if answer.get("doubts") == {} and scene != "unchanged" else tolerance
         np.testing.assert_allclose(chunk, answer["actions"], rtol=0, atol=allowed, err_msg=scene)
         if "doubts" in answer:
             doubts = {camera: doubt.name for camera, doubt in policy.scene_filter.doubts.items()}
@@ -145,9 +143,9 @@ class TestSecondRelease:
         assert_predicts("new", PREDICTIONS[run])
 
     def test_a_run_is_hardened(self):
-        flags = ["--steps", 10, "--correct-steps", 2, "--device", "cpu"]
+        flags = ["--steps", 10, "--correct-steps", 2, "--tune-steps", 0, "--device", "cpu"]
         assert call("harden", "flow", "--data", "data", *flags, "--out", "new") == 0
-        assert_predicts("new", {"covered": PREDICTIONS["flow"]["covered"] | {"doubts": {"top": "MOVED"}}})
+        assert_predicts("new", {"covered": PREDICTIONS["flow"]["covered"] | {"doubts": {"top": "COVERED"}}})
 
     @pytest.mark.parametrize("folder", ["corrections", "improved/round_1/corrections"])
     def test_corrected_episodes_say_who_acted(self, folder):

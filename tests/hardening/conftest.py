@@ -17,4 +17,4 @@ def plain(tabletop, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def hardened(plain, tabletop, tmp_path_factory):
-    return harden(plain, tabletop, tmp_path_factory.mktemp("hardened"), steps=400, correct_steps=20)
+    return harden(plain, None, tmp_path_factory.mktemp("hardened"), steps=400, correct_steps=20, tune_steps=0)

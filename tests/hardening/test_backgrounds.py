@@ -51,38 +51,56 @@ def test_a_moving_cameras_foreground_is_what_has_a_rare_colour():
 
 
 def test_a_wrist_camera_has_no_fixed_view():
-    assert footage(scenes.wrist_frame).fixed_view() == []
-    assert not footage(scenes.wrist_frame).stands_still()
+    assert footage(scenes.wrist_frame).view is None
 
 
-def test_a_camera_that_is_set_up_anew_for_each_episode_has_none():
-    def draw(seed, row):
-        return scenes.slid(scenes.frame(seed, row), 2 * (seed % 4) - 3, 2 * (seed // 4) - 2)
-
-    assert footage(draw).fixed_view() == []
+def slides(sample):
+    """Return each episode's motion, in pixels down and to the right."""
+    return (sample.view.motions[sample.starts][:, [1, 0]] * max(scenes.SIZE) / 2).numpy()
 
 
-def test_a_camera_whose_scene_is_rearranged_for_each_episode_has_none():
-    def draw(seed, row):
-        image = scenes.frame(seed, row)
-        tiles = np.random.default_rng(seed).integers(40, 250, (4, 5, 3), np.uint8)
-        image[8:40, 12:52] = tiles.repeat(8, 0).repeat(8, 1)
-        image[:4], image[-4:] = tiles[0, 0], tiles[0, 1]
-        return image
-
-    assert footage(draw).fixed_view() == []
+def test_views_a_few_pixels_apart_are_lined_up():
+    true = np.array([(2 * (seed % 3) - 2, 2 * (seed // 4) - 2) for seed in range(12)])
+    sample = footage(lambda seed, row: scenes.slid(noisy(seed, row), *true[seed]))
+    assert np.abs(slides(sample) - true).max() < 0.6
+    scene = to_frame(estimate_empty_scene(sample.lined_up(sample.view).frames)).numpy()
+    assert np.abs(scene.astype(int) - scenes.empty())[:, 14:].mean() < 5
+    assert isinstance(foreground_finder(sample), CommonColours)
 
 
-@pytest.mark.parametrize(("bump", "view"), [(3, range(3, 12)), (6, range(6, 12)), (8, range(8))])
-def test_a_bumped_camera_has_the_view_of_most_episodes_or_of_the_later_ones(bump, view):
+@pytest.mark.parametrize(("bump", "usual"), [(3, np.s_[3:]), (8, np.s_[:8])])
+def test_a_bumped_camera_has_the_view_of_most_episodes(bump, usual):
     def draw(seed, row):
         return scenes.slid(scenes.frame(seed, row), 2, -3) if seed >= bump else scenes.frame(seed, row)
 
-    assert footage(draw).fixed_view() == list(view)
+    found = slides(footage(draw))
+    assert not found[usual].any()
+    assert np.abs(found[-1] - found[0] - (2, -3)).max() < 0.5
 
 
-def test_a_view_that_keeps_coming_and_going_is_no_bump():
+def test_a_scene_that_is_all_new_in_each_episode_has_no_view():
     def draw(seed, row):
-        return scenes.frame(seed, row) if seed % 3 else scenes.slid(scenes.frame(seed, row), 2, -3)
+        return np.random.default_rng(seed).integers(40, 250, (6, 8, 3), np.uint8).repeat(8, 0).repeat(8, 1)
 
-    assert footage(draw).fixed_view() == []
+    assert footage(draw).view is None
+
+
+def test_an_object_that_barely_moves_leaves_no_ghost():
+    def draw(seed, row):
+        image = scenes.frame(seed, row, block=False)
+        image[12 + seed % 2 : 18 + seed % 2, 40 + seed % 3 : 46 + seed % 3] = scenes.RED
+        return image
+
+    scene = to_frame(estimate_empty_scene(footage(draw).frames)).numpy()
+    assert np.abs(scene[10:20, 38:50].astype(int) - 90).max() < 20
+
+
+def test_dark_arms_are_not_painted_into_a_pale_table_on_a_dark_floor():
+    def draw(seed, row):
+        image = scenes.empty((220, 215, 200))
+        top = np.random.default_rng([seed, row]).integers(2, 40)
+        image[top : top + 7] = 15
+        return image
+
+    scene = to_frame(estimate_empty_scene(footage(draw).frames)).numpy()
+    assert np.abs(scene.astype(int) - scenes.empty((220, 215, 200))).max() < 10

@@ -1,17 +1,21 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import robotstack as rs
 from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.info import PolicyInfo
-from robotstack.policies.runs import Progress
+from robotstack.policies.runs import Derivation, Progress, read_run
+from robotstack.training.hardening import harden as hardening
 from robotstack.training.hardening import randomisation
+from robotstack.training.hardening.camera_filter import CameraFilter, Filtered, Painting
 from robotstack.training.hardening.harden import harden
 from robotstack.training.recipes import make_config
-from robotstack.vision.images import to_image
+from robotstack.vision.images import to_frame
 from tests.commands import call, contents, refusal
 from tests.data.recordings import SPEC
 from tests.hardening import scenes
@@ -23,7 +27,7 @@ from tests.training.runs import train_act, weights
 def quick(monkeypatch):
     monkeypatch.setattr(randomisation, "_BANK", 12)
     monkeypatch.setattr("robotstack.training.augmentation._TEXTURES", 8)
-    return ("--steps", 10, "--correct-steps", 2)
+    return ("--steps", 10, "--correct-steps", 2, "--tune-steps", 0)
 
 
 @pytest.fixture
@@ -49,11 +53,8 @@ def test_it_uses_the_users_pictures_and_leaves_the_source_alone(
     pictures = ("--empty-scene", "top=~/empty.png", "--backgrounds", "~/photos")
     assert call(*command, *pictures) == 0
     assert contents(plain) == before
-    stored = rs.load_policy(tmp_path / "out").scene_filter.cameras["top"].empty.frame
+    stored = to_frame(rs.load_policy(tmp_path / "out").scene_filter.cameras["top"].scenes[0]).numpy()
     assert np.abs(stored.astype(int) - scenes.empty()).max() <= 2
-    page = (tmp_path / "out/hardening.html").read_text()
-    assert page.count("data:image/jpeg") == 13
-    assert "people" in page
 
     written = contents(tmp_path / "out")
     assert call(*command, *pictures) == 0
@@ -61,55 +62,92 @@ def test_it_uses_the_users_pictures_and_leaves_the_source_alone(
     assert contents(tmp_path / "out") == written
 
 
-def test_a_bumped_camera_is_named_and_its_commoner_view_is_learned(plain, tmp_path, quick, capsys):
-    def draw(seed, row):
-        return scenes.slid(scenes.frame(seed, row), 2, -3) if seed >= 8 else scenes.frame(seed, row)
+def test_the_page_gives_the_evidence(hardened):
+    page = (hardened / "hardening.html").read_text()
+    assert "top: the filter" in page and "no safety device" in page
+    assert page.count("data:image/jpeg") == 17 and page.count("not tried") == 2
 
-    assert (
-        call(
-            "harden",
-            plain,
-            "--data",
-            scenes.write(tmp_path / "data", top=draw),
-            "--out",
-            tmp_path / "out",
-            *quick,
-        )
-        == 0
+
+def test_data_of_another_view_is_refused(plain, tmp_path, capsys):
+    data = scenes.write(
+        tmp_path / "data", 4, top=lambda seed, row: scenes.slid(scenes.frame(seed, row), 3, -5)
     )
-    assert "top was bumped during the recording: 4 episodes, from episode_8.hdf5" in capsys.readouterr().err
-    stored = rs.load_policy(tmp_path / "out").scene_filter.cameras["top"].empty.frame
-    assert np.abs(stored.astype(int) - scenes.empty())[:, 12:].mean() < 2
+    assert "shows another view" in refusal(capsys, "harden", plain, "--data", data, "--out", tmp_path / "out")
+    assert not (tmp_path / "out/checkpoints").exists()
 
 
-def test_a_rearranged_scene_is_filtered_but_never_lined_up(plain, tmp_path, quick, capsys):
-    def draw(seed, row):
-        return scenes.slid(scenes.frame(seed, row), 2 * (seed % 4) - 3, 2 * (seed // 4) - 2)
+def test_a_run_finds_its_own_data_from_any_folder_and_says_when_it_is_gone(
+    tmp_path, quick, capsys, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    scenes.write(tmp_path / "data", 3)
+    train_act(Path("data"), Path("runs/plain"))
+    monkeypatch.chdir(tmp_path / "runs")
+    assert call("harden", "plain", "--out", "hard", *quick) == 0
+    shutil.rmtree(tmp_path / "data")
+    assert "data, which is not there" in refusal(capsys, "harden", "plain", "--out", "again")
 
-    data = scenes.write(tmp_path / "data", top=draw)
-    assert call("harden", plain, "--data", data, "--out", tmp_path / "out", *quick) == 0
-    said = capsys.readouterr().err
-    assert "top stands still" in said and "bumped" not in said
-    registration = rs.load_policy(tmp_path / "out").scene_filter.cameras["top"].registration
-    assert all(registration.align(to_image(draw(seed, 0))).motion is None for seed in range(12))
+
+def test_a_filter_that_erases_the_object_is_caught_and_paints_nothing(
+    plain, tmp_path, quick, capsys, monkeypatch
+):
+    def erase(self, frame, qpos):
+        shown = to_frame(self.scenes[0]) if self.painting > Painting.NOTHING else frame
+        return Filtered(shown, real(self, frame, qpos).doubts)
+
+    real = CameraFilter.forward
+    with monkeypatch.context() as patch:
+        patch.setattr(CameraFilter, "forward", erase)
+        assert call("harden", plain, "--out", tmp_path / "out", *quick) == 0
+    assert "top cannot be filtered at all: an object or an arm was lost" in capsys.readouterr().err
+    seen = rs.Observation(scenes.pose(2), {"top": scenes.frame(100, 2, table=scenes.stripes())})
+    assert np.array_equal(*(rs.load_policy(run).predict(seen) for run in (plain, tmp_path / "out")))
 
 
-def test_a_wrist_camera_is_found_and_the_policy_is_tuned_for_it(tmp_path, quick):
-    data = scenes.write(tmp_path / "data", 3, wrist=scenes.wrist_frame, top=scenes.frame)
-    run = train_act(data, tmp_path / "run")
-    assert call("harden", run, "--data", data, "--out", tmp_path / "out", "--tune-steps", 3, *quick) == 0
-    policy = rs.load_policy(tmp_path / "out")
+@pytest.mark.parametrize("helps", [True, False])
+def test_augmentation_is_kept_only_if_it_helps(tmp_path, quick, monkeypatch, helps):
+    """The source's head is spoiled, and tuning either mends it or spoils it further."""
+
+    def tuned(source, record, dataset, settings, scratch, cameras):
+        assert record["split"]["held_out"]
+        policy = rs.load_policy(source.folder)
+        policy.derivation = Derivation("source", cameras)
+        policy.head.bias.data += -5 if helps else 5
+        return policy
+
+    data = scenes.write(tmp_path / "data", 3, wrist=scenes.wrist_frame)
+    spoiled = rs.load_policy(train_act(data, tmp_path / "run"))
+    spoiled.head.bias.data += 5
+    save_checkpoint(tmp_path / "source", spoiled, Progress())
+    monkeypatch.setattr(hardening, "_tuned", tuned)
+    policy = rs.load_policy(harden(tmp_path / "source", data, tmp_path / "out"))
+    assert policy.derivation.augmented == (("wrist",) if helps else ())
+    torch.testing.assert_close(policy.head.bias, spoiled.head.bias - 5 * helps)
+    policy.preprocess(rs.Observation(scenes.pose(0), {"wrist": np.full((*scenes.SIZE, 3), 30, np.uint8)}))
+    assert policy.alarms[0].startswith("The camera wrist is covered")
+
+
+def test_a_wrist_camera_is_found_and_tuning_leaves_out_the_checked_episodes(tmp_path, quick, monkeypatch):
+    def train(config):
+        run = real(config)
+        splits.append(read_run(run)["split"])
+        assert not weights(run)["head.weight"].equal(weights(source)["head.weight"])
+        return run
+
+    data = scenes.write(tmp_path / "data", 4, wrist=scenes.wrist_frame, top=scenes.frame)
+    source, real, splits = train_act(data, tmp_path / "run"), hardening.train, []
+    monkeypatch.setattr(hardening, "train", train)
+    assert call("harden", source, "--out", tmp_path / "out", *quick, "--tune-steps", 3) == 0
     assert not (tmp_path / "out/.tuning").exists()
-    assert (policy.scene_filter.config.cameras, policy.derivation.augmented) == (("top",), ("wrist",))
-    before, after = weights(run), weights(tmp_path / "out")
-    changed = {name for name in before if not before[name].equal(after[name])}
-    assert "head.weight" in changed
-    assert not any(name.startswith("backbone") for name in changed)
+    assert "wrist" not in rs.load_policy(tmp_path / "out").scene_filter.cameras
+    (held_out,) = splits[0]["held_out"]
+    page = (tmp_path / "out/hardening.html").read_text()
+    assert f"{held_out['name']}." in page and "wrist moves" in page
 
 
 def test_a_run_keeps_its_training_settings_wherever_it_is_copied(tabletop, tmp_path, quick):
     source = train_act(tabletop, tmp_path / "source", lr=0.003)
-    out = harden(source, tabletop, tmp_path / "out", steps=10, correct_steps=0)
+    out = harden(source, tabletop, tmp_path / "out", steps=10, correct_steps=0, tune_steps=0)
     shutil.rmtree(source)
     assert make_config("act", data=tabletop, init_from=out).lr == 0.003
     assert not rs.load_policy(out).scene_filter.correctors
@@ -132,11 +170,12 @@ def test_a_checkpoint_that_knows_no_robot_and_no_frames_is_hardened(tabletop, tm
             "48 x 64 for the policy, and 32 x 32 for the data",
         ),
         ({"name": "test/other"}, "test/reach for the policy, and test/other for the data"),
-        ({}, "too few frames: 10"),
+        ({}, "too few episodes: 1"),
+        ({"episodes": 3, "rows": 5}, "too few frames: 15"),
     ],
 )
 def test_data_that_will_not_do(refused, tmp_path, options, words):
-    assert words in refused(data=scenes.write(tmp_path / "data", 1, **options))
+    assert words in refused(data=scenes.write(tmp_path / "data", **{"episodes": 1} | options))
 
 
 def test_runs_that_will_not_do(refused, hardened, tmp_path):

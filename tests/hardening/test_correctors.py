@@ -27,10 +27,8 @@ def moments_and_unseen(policy):
         return torch.from_numpy(random.standard_normal(shape, np.float32))
 
     features, errors = 1 + draw(200, 3) @ draw(3, width), draw(200, 2, 1) * draw(width)
-    with torch.no_grad():
-        actions = act(policy, features[:150]) * policy.action_std + policy.action_mean
     nothing = torch.zeros(150, 0)
-    vectors = {"qpos": nothing, "state": nothing, "actions": actions, "padded": torch.zeros(150, 1).bool()}
+    vectors = {"qpos": nothing, "state": nothing, "padded": torch.zeros(150, 1).bool()}
     return (
         FeaturePairs(vectors, {"top": features[:150]}, {"top": errors[:150]}),
         features[150:],

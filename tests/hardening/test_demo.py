@@ -9,7 +9,7 @@ from robotstack.training.recipes import make_config, train
 from tests.commands import call
 from tests.policies.tiny import RESNET
 
-FLAGS = ("--encoder", RESNET, "--demos", 2, "--steps", 2, "--episodes", 1, "--shift-episodes", 1)
+FLAGS = ("--encoder", RESNET, "--demos", 3, "--steps", 2, "--episodes", 1, "--shift-episodes", 1)
 
 
 @pytest.mark.slow
@@ -26,7 +26,7 @@ def test_the_demo_ends_hardened_and_one_that_began_plain_stays_so(tmp_path, caps
     (new / "data").rename(old / "data")
     train(
         make_config(
-            "act", preset="small", data=old / "data", out=old / "run", encoder=RESNET, demos=2, steps=2
+            "act", preset="small", data=old / "data", out=old / "run", encoder=RESNET, demos=3, steps=2
         )
     )
     assert call("demo", "--out", old, *FLAGS) == 0

@@ -1,6 +1,9 @@
 """A hardened run, as `load_policy` gives it."""
 
+import json
 import shutil
+import subprocess
+import sys
 from contextlib import ExitStack, closing
 from functools import partial
 
@@ -17,13 +20,15 @@ from robotstack.policies.tensors import read_tensors
 from robotstack.policies.transform_catalogue import cautions
 from robotstack.runtime.predictor import ProcessPredictor, load_predict
 from robotstack.serving.client import RemotePolicy, find_server
+from robotstack.serving.export import onnx_inputs
 from robotstack.serving.server import serving
-from robotstack.training.hardening.camera_filter import FallbackReason
+from robotstack.training.hardening.alarms import Doubt
+from tests.commands import call
 from tests.hardening import scenes
 from tests.training.runs import weights
 
 COVERED = np.zeros((*scenes.SIZE, 3), np.uint8)
-MOVED = "The camera top has moved too far"
+WARNING = "The camera top is covered"
 
 
 def seen(image, row=0):
@@ -38,6 +43,12 @@ def changed(seed, row=0):
     image = scenes.frame(seed, row, table=scenes.stripes())
     image[8:16, 12:22] = (40, 200, 60)
     return scenes.slid(image, 2, -3)
+
+
+def with_block(place, colour=scenes.RED, row=0):
+    image = scenes.frame(0, row, block=False)
+    image[place] = colour
+    return image
 
 
 def distance(one, other):
@@ -73,6 +84,38 @@ def test_at_the_start_no_more_objects_are_shown_than_the_demonstrations_had(hard
     assert sorted(distance(shown[place], scenes.RED) < 30 for place in places) == [False, True]
 
 
+@pytest.mark.parametrize("row", [0, 5])
+@pytest.mark.parametrize("colour", [(40, 80, 230), (60, 200, 60)])
+def test_an_object_of_another_colour_is_shown_in_the_known_one(hardened, row, colour):
+    place = np.s_[20:25, 38:43]
+    assert distance(shown_by(hardened, with_block(place, colour, row), row)[place], scenes.RED) < 30
+
+
+def test_beside_the_object_one_of_another_colour_is_clutter(hardened):
+    image = with_block(np.s_[12:17, 32:37])
+    image[28:33, 42:47] = (40, 80, 230)
+    assert distance(shown_by(hardened, image)[28:33, 42:47], 90) < 15
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_object_in_a_place_where_none_has_been_is_never_painted_over(hardened, seed):
+    top, left = np.random.default_rng(seed).integers((8, 10), (12, 22))
+    image = with_block(np.s_[top : top + 5, left : left + 5], row=5)
+    image[32:40, 42:52] = (40, 200, 60)
+    shown = shown_by(hardened, image, 5)
+    assert distance(shown[top : top + 5, left : left + 5], scenes.RED) < 15
+    assert distance(shown[32:40, 42:52], 90) < 5
+
+
+def test_an_arm_that_reaches_in_raises_an_alarm_and_clutter_in_its_place_does_not(hardened):
+    policy = rs.load_policy(hardened)
+    for place, doubts in ((np.s_[28:, 36:40], {"top": Doubt.INTRUDER}), (np.s_[28:35, 35:42], {})):
+        image = with_block(np.s_[12:17, 40:45], row=2)
+        image[place] = (200, 150, 120)
+        policy.preprocess(seen(image, 2))
+        assert policy.scene_filter.doubts == doubts
+
+
 def test_predict_takes_raw_frames(hardened, plain):
     robust, original = rs.load_policy(hardened), rs.load_policy(plain)
     wanted = original.predict(seen(scenes.frame(100)))
@@ -94,9 +137,10 @@ def test_in_the_known_scene_it_acts_exactly_as_the_plain_run(hardened, plain):
 @pytest.mark.parametrize(
     ("image", "doubt", "words"),
     [
-        (scenes.slid(scenes.frame(100), 3, 14), FallbackReason.MOVED, "top has moved too far"),
-        (COVERED, FallbackReason.MOVED, "or is covered"),
-        (scenes.frame(100, block=False), FallbackReason.LOST, "top shows no object"),
+        (scenes.slid(scenes.frame(100), 3, 14), Doubt.MOVED, "top has moved too far"),
+        (COVERED, Doubt.COVERED, "top is covered"),
+        (scenes.frame(100, block=False), Doubt.LOST, "top shows no object"),
+        (with_block(np.s_[8:13, 10:15]), Doubt.LOST, "top shows no object"),
     ],
 )
 def test_out_of_its_depth_it_warns_once_and_invents_nothing(hardened, plain, capsys, image, doubt, words):
@@ -131,9 +175,9 @@ def test_an_alarm_reaches_the_robot_with_its_own_chunk_and_a_warm_up_warns_nobod
         for step, image in enumerate([scenes.frame(100), COVERED, COVERED, scenes.frame(100)]):
             predictor.submit(step, seen(image))
             raised.append(predictor.poll().alarms)
-    sentence = f"The camera top {FallbackReason.MOVED.value}."
+    sentence = f"The camera top {Doubt.COVERED.value}."
     assert raised == [(), (sentence,), (sentence,), ()]
-    assert capfd.readouterr().err.count(MOVED) == 1 + served  # the server's terminal shows it too
+    assert capfd.readouterr().err.count(WARNING) == 1 + served  # the server's terminal shows it too
 
 
 def test_a_client_is_warned_though_the_server_has_warned_already(hardened, capsys):
@@ -143,7 +187,7 @@ def test_a_client_is_warned_though_the_server_has_warned_already(hardened, capsy
                 remote.predict(remote.info.blank_observation())
                 assert "warning" not in capsys.readouterr().err
                 assert remote.predict(seen(COVERED)).shape[1] == 14
-            assert capsys.readouterr().err.count(MOVED) == warnings
+            assert capsys.readouterr().err.count(WARNING) == warnings
 
 
 def test_a_run_and_its_server_say_whether_it_is_hardened(hardened, plain):
@@ -177,3 +221,32 @@ def test_a_filtered_frame_s_features_pass_through_its_corrector(hardened, plain)
         )
     np.testing.assert_allclose(robust.predict(seen(changed(100))), expected, atol=1e-6)
     assert np.abs(expected - plain_chunk).max() > 1e-4
+
+
+WITHOUT_TORCH = """
+import json, sys
+sys.modules.update(torch=None, robotstack=None, onnx=None)
+import numpy, onnxruntime
+session = onnxruntime.InferenceSession("policy.onnx")
+actions, alarms = session.run(["actions", "alarms"], dict(numpy.load("inputs.npz")))
+sentences = numpy.array(json.loads(session.get_modelmeta().custom_metadata_map["alarms"]))
+print(json.dumps([actions.tolist(), [sentences[raised].tolist() for raised in alarms]]))
+"""
+
+
+@pytest.mark.slow
+def test_the_exported_file_filters_and_raises_alarms_without_torch(hardened, tmp_path):
+    reaching = scenes.frame(100, 2)
+    reaching[28:, 36:40] = (200, 150, 120)
+    blue, missing = with_block(np.s_[20:25, 38:43], (40, 80, 230)), scenes.frame(100, block=False)
+    observations = [seen(image) for image in (scenes.frame(100), changed(100), blue, missing, COVERED)]
+    observations += [seen(changed(102, 2), 2), seen(reaching, 2)]
+    assert call("export", hardened, "--out", tmp_path / "policy.onnx") == 0
+    policy = rs.load_policy(hardened)
+    np.savez(tmp_path / "inputs.npz", **onnx_inputs(policy, observations))
+    output = subprocess.check_output([sys.executable, "-c", WITHOUT_TORCH], cwd=tmp_path)
+    actions, alarms = json.loads(output)
+    assert [len(raised) for raised in alarms] == [0, 0, 0, 1, 1, 0, 1]
+    for observation, chunk, raised in zip(observations, actions, alarms, strict=True):
+        np.testing.assert_allclose(chunk, policy.predict(observation), atol=2e-4)
+        assert tuple(raised) == policy.alarms

@@ -6,7 +6,7 @@ import torch
 from scipy import ndimage
 
 from robotstack.vision.images import shrink, to_image
-from robotstack.vision.registration import MIN_MATCH, Registration, edge_field, moved
+from robotstack.vision.registration import MIN_MATCH, Registration, edge_field, inverse, moved
 from tests.hardening import scenes
 
 SIZE = (120, 160)
@@ -23,16 +23,18 @@ def registration():
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_a_slide_and_a_roll_are_found_on_another_table_in_noise(seed):
+def test_a_slide_a_roll_and_a_zoom_are_found_on_another_table_in_noise(seed):
     random = np.random.default_rng(seed)
     grain = ndimage.gaussian_filter(random.normal(0, 90, (70, 110, 1)), (1, 3, 0))
     image = room((random.uniform(70, 160, 3) + grain).clip(0, 255), wall=240 if seed % 2 else 15)
     angle, slide = np.radians(random.uniform(-4, 4)), random.uniform(-10, 10, 2)
-    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])  # of rows and columns
+    zoom = 1 if seed < 4 else random.uniform(0.88, 1.13)
+    turn = zoom * np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    back = np.linalg.inv(turn)  # both are of rows and columns
     centre = (np.array(SIZE) - 1) / 2
-    offset = centre - turn.T @ (centre + slide)
+    offset = centre - back @ (centre + slide)
     channels = [
-        ndimage.affine_transform(image[..., n], turn.T, offset, order=1, mode="nearest") for n in range(3)
+        ndimage.affine_transform(image[..., n], back, offset, order=1, mode="nearest") for n in range(3)
     ]
     noisy = (np.stack(channels, 2) + random.normal(0, 3, image.shape)).clip(0, 255).astype(np.uint8)
 
@@ -44,10 +46,15 @@ def test_a_slide_and_a_roll_are_found_on_another_table_in_noise(seed):
     assert found.match > MIN_MATCH
 
 
+def test_a_motion_s_inverse_brings_points_back():
+    motion, points = torch.tensor([0.1, -0.05, 0.1, -0.05, 0.04, 0.12, 0, 0]), torch.rand(9, 2) - 0.5
+    torch.testing.assert_close(moved(moved(points, motion), inverse(motion)), points)
+
+
 def test_another_table_alone_is_no_motion():
     image = room(0)
     image[25:95, 25:135] = np.where(np.arange(70)[:, None, None] // 3 % 2, (200, 120, 40), (120, 60, 20))
-    assert registration().align(to_image(image)).motion is None
+    assert not registration().align(to_image(image)).motion.any()
 
 
 def test_a_covered_lens_matches_nothing():
@@ -57,7 +64,7 @@ def test_a_covered_lens_matches_nothing():
 
 def test_a_view_without_edges_is_left_where_it_is():
     found = Registration(torch.zeros(2, *scenes.SIZE)).align(to_image(scenes.frame(0)))
-    assert (found.motion, found.match) == (None, 1)
+    assert not found.motion.any() and found.match == 1
 
 
 @pytest.mark.parametrize(

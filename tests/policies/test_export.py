@@ -25,12 +25,12 @@ from robotstack.serving.export import onnx_inputs
 from robotstack.serving.server import serving
 from robotstack.testing.policy import INFO, random_observation
 from robotstack.training.hardening import randomisation
+from robotstack.training.hardening.harden import harden
 from robotstack.training.recipes import make_config, train
 from tests.commands import call, refusal
 from tests.hardening import scenes
 from tests.policies.test_flow import TINY, make_flow
 from tests.policies.tiny import RESNET, VIT, make_policy
-from tests.training.runs import weights
 
 STATE = dataclasses.replace(INFO, cameras={}, joint_names=(), state_size=3)
 WITHOUT_TORCH = """
@@ -119,35 +119,14 @@ def test_what_cannot_be_written_is_refused_before_the_work(tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_a_flow_run_is_hardened_and_served_and_its_filter_is_refused_by_name(tmp_path, monkeypatch, capsys):
+def test_a_flow_run_is_hardened_served_and_exported(tmp_path, monkeypatch):
     monkeypatch.setattr(randomisation, "_BANK", 12)
-    data, hard = (
-        scenes.write(tmp_path / "data", 3, top=scenes.frame, wrist=scenes.wrist_frame),
-        tmp_path / "hard",
-    )
+    data = scenes.write(tmp_path / "data", 3, top=scenes.frame, wrist=scenes.wrist_frame)
     run = train(make_config("flow", data=data, out=tmp_path / "run", encoder=RESNET, model=TINY, steps=2))
-    assert (
-        call(
-            "harden",
-            run,
-            "--data",
-            data,
-            "--out",
-            hard,
-            "--steps",
-            10,
-            "--tune-steps",
-            3,
-            "--correct-steps",
-            2,
-        )
-        == 0
-    )
-    assert not weights(hard)["average.head.weight"].equal(weights(run)["average.head.weight"])
+    hard = harden(run, data, tmp_path / "hard", steps=10, tune_steps=3, correct_steps=2)
     policy = rs.load_policy(hard)
-    assert policy.scene_filter.correctors["top"].change.weight.any()
     seen = rs.Observation(scenes.pose(0), {"top": scenes.frame(0, 0), "wrist": scenes.wrist_frame(0, 0)})
     with serving(hard, port=0) as address:
         served = RemotePolicy(find_server(address)).predict(seen, seed=0)
     np.testing.assert_array_equal(served, policy.predict(seen, seed=0))
-    assert "the scene filter" in refusal(capsys, "export", hard, "--out", tmp_path / "policy.onnx")
+    assert call("export", hard, "--out", tmp_path / "policy.onnx") == 0

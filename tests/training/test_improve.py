@@ -111,7 +111,9 @@ def test_effort_counts_each_take_over_and_each_of_the_operator_s_rows(tmp_path):
 
 @pytest.mark.slow
 def test_a_hardened_run_stays_hardened_over_two_rounds(demos, tmp_path):
-    hardened = harden(train_act(demos, tmp_path / "plain"), demos, tmp_path / "hard", steps=10, fixed=["top"])
+    hardened = harden(
+        train_act(demos, tmp_path / "plain"), demos, tmp_path / "hard", steps=10, tune_steps=0, fixed=["top"]
+    )
     for count in 1, 2:
         assert call("improve", hardened, "--rounds", count, *QUICK) == 0
     last = find_checkpoint(tmp_path / "hard_improved/round_2/run")

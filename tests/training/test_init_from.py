@@ -94,7 +94,7 @@ def test_a_hardened_run_stays_hardened_and_learns_from_filtered_frames(run, data
     policy.set_transforms([SceneFilter(SceneFilterConfig(("top",)), policy)])
     policy.derivation = Derivation(str(run), ())
     save_checkpoint(tmp_path / "hard/checkpoints/step_4", policy, Progress(4))
-    monkeypatch.setattr(CameraFilter, "forward", lambda self, frame, qpos: Filtered(255 - frame))
+    monkeypatch.setattr(CameraFilter, "forward", lambda self, frame, qpos: Filtered(255 - frame, {}))
     inverted = tmp_path / "inverted"
     for number, episode in enumerate(rs.open_dataset(data)):
         steps = transitions(

@@ -1,215 +1,240 @@
-"""A camera's filter registers a frame, finds the foreground, and lays it over the empty scene."""
+"""A camera's filter lines a frame up with the demonstrations' view, and paints over what is foreign in it.
 
-from dataclasses import dataclass
-from enum import Enum
+It keeps nothing between frames, and is written in tensor operations alone, so that it can be exported.
+"""
+
+from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
 import torch
-from scipy import ndimage
 from torch import Tensor, nn
-from torch.nn import functional
 
 from robotstack.core.robot import ImageSize
-from robotstack.vision.images import enlarge, shrink, to_frame, to_image, working_size
-from robotstack.vision.registration import Registration, moved, pixel_centres, sample, warp
+from robotstack.training.hardening.alarms import Doubt, LimbDetector
+from robotstack.training.hardening.objects import (
+    MAX_OBJECTS,
+    SMALLEST_OBJECT,
+    find_stand_in,
+    has_colour,
+    lone_objects,
+    surplus,
+    tint,
+)
+from robotstack.training.hardening.segmenter import Segmentation, Segmenter
+from robotstack.vision.empty_scene import exposure
+from robotstack.vision.images import (
+    box_sum,
+    chroma,
+    dilate,
+    enlarge,
+    known_true,
+    shrink,
+    to_frame,
+    to_image,
+    working_size,
+)
+from robotstack.vision.registration import Alignment, Registration, inverse, warp
 
-_MOSTLY = 0.8  # of the background must be as it was, for the rest to count as clutter
-_FAINT = 0.1  # of the tolerance; a larger mean difference there is other light, or noise
+_MOSTLY = 0.75  # of the background must be as it was, for the rest to count as clutter
+_SPECK = 5  # pixels of 3 x 3; with fewer, a foreign pixel is noise
+_CLEAR_CHROMA = 0.12
+_FAINTEST_OBJECT = 1.5  # pixels; with fewer of its colour in view, one of another colour may stand in
 
 
-class Segmentation(NamedTuple):
-    """Each is batch x channels x height x width."""
+class Painting(IntEnum):
+    """This is how much a filter may paint over. `harden` lowers it where its check finds harm."""
 
-    logits: Tensor
-    """Positive where the demonstrations would show something other than the empty scene."""
-    gain: Tensor
-    offset: Tensor
-    """With `gain`, this restores the foreground to how the demonstrations' light would show it."""
+    NOTHING = 0
+    CLUTTER = 1
+    SURFACES = 2
+
+
+class Filtered(NamedTuple):
+    frame: Tensor
+    """What the policy is shown."""
+    doubts: dict[Doubt, Tensor]
+    """Whether each holds. One that is left out does not."""
+
+
+class Reading(NamedTuple):
+    """This is what a filter makes of a frame, at the working size and in the demonstrations' view."""
+
+    alignment: Alignment
+    background: Tensor
+    """Its index: 1 in the start pose, and otherwise 0."""
+    image: Tensor
+    scene: Tensor
+    found: Segmentation
+    """With no batch axis."""
+    exposure: Tensor
+    differs: Tensor
+    """The pixels that are no foreground, and yet differ from the scene."""
+    residual: Tensor
+    """The mean difference of the other pixels from the scene, which noise and uneven light raise."""
+    coloured: Tensor
+    """For each of the task's objects, the pixels that have its colour."""
 
     @property
-    def mask(self) -> Tensor:
-        """Return 0 to 1, and exactly 0 wherever foreground is unlikely, so the background stays clean."""
-        return (0.5 + self.logits / 3).clamp(0, 1)
-
-
-class Segmenter(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.fine = nn.Sequential(_layer(7, 16, stride=2), _layer(16, 16))
-        self.coarse = nn.Sequential(
-            _layer(16, 32, stride=2), _layer(32, 32), _layer(32, 32), nn.Conv2d(32, 16, 1)
-        )
-        # Each position predicts its 2 x 2 pixels.
-        self.head = nn.Sequential(_layer(16, 24), nn.Conv2d(24, 5 * 4, 1), nn.PixelShuffle(2))
-        self.to(memory_format=torch.channels_last)
-
-    def forward(self, images: Tensor, empty_scene: Tensor, occupancy: Tensor) -> Segmentation:
-        """`occupancy` says how often the demonstrations had foreground near each pixel, from 0 to 1."""
-        height, width = images.shape[2:]
-        inputs = torch.cat([2 * images - 1, 2 * (images - empty_scene).abs(), occupancy], 1)
-        if width % 4 or height % 4:
-            inputs = functional.pad(inputs, (0, -width % 4, 0, -height % 4), mode="replicate")
-        fine = self.fine(inputs.contiguous(memory_format=torch.channels_last))
-        outputs = self.head(fine + functional.interpolate(self.coarse(fine), scale_factor=2.0))
-        logits, gain, offset = outputs[..., :height, :width].contiguous().split([1, 1, 3], 1)
-        return Segmentation(3 * logits, 2 * gain.sigmoid(), 0.25 * offset)
-
-
-def _layer(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
-    convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
-
-
-def connected_components(logits: Tensor) -> tuple[np.ndarray, int]:
-    """Return a number from 1 for each patch of foreground with its rim, and how many there are."""
-    return ndimage.label(ndimage.maximum_filter((logits > 0).numpy(), 3), np.ones((3, 3)))
-
-
-class BackgroundModel(nn.Module):
-    def __init__(self, size: ImageSize) -> None:
-        super().__init__()
-        self.size = size
-        self.scene: Tensor = nn.Buffer(torch.zeros(3, *size))
-        self.occupancy: Tensor = nn.Buffer(torch.zeros(1, *working_size(size)))
-        self.beyond_rest: Tensor = nn.Buffer(torch.zeros(1, *working_size(size)))
-        """1 wherever the robot is not when an episode starts."""
-        self.least_foreground: Tensor = nn.Buffer(torch.zeros(()))
-        """In pixels beyond the robot at rest. With less, the object counts as lost."""
-        self.tolerance: Tensor = nn.Buffer(torch.zeros(()))
-        """The largest difference from the scene that the camera's own noise explains."""
-        self.familiar_change: Tensor = nn.Buffer(torch.zeros(()))
-        """How many pixels of the background may differ in a scene that is as it was."""
-        self.most_objects: Tensor = nn.Buffer(torch.zeros(()))
-        """How many separate things the demonstrations showed in front of it, at most; 0 for any number."""
-
-    @cached_property
-    def small_scene(self) -> Tensor:
-        return shrink(self.scene)
-
-    @cached_property
-    def frame(self) -> np.ndarray:
-        return to_frame(self.scene).numpy()
-
-    def likeliest_objects(self, found: Segmentation) -> Segmentation:
-        """Drop one image's surplus things, which are clutter that looks like an object."""
-        limit = int(self.most_objects)
-        if not limit:
-            return found
-        labels, count = connected_components(found.logits[0, 0])
-        peaks = [found.logits[0, 0].numpy()[labels == label].max() for label in range(1, count + 1)]
-        kept = torch.from_numpy(np.isin(labels, 1 + np.argsort(peaks)[-limit:]))
-        return found._replace(logits=torch.where(kept, found.logits, -10))
-
-    def foreground(self, found: Segmentation) -> Tensor:
-        """Count each image's pixels that are kept beyond the robot at rest: at first, the objects' alone."""
-        return torch.where(found.logits > 0, self.beyond_rest, 0).sum((1, 2, 3))
-
-    def change(self, images: Tensor, found: Segmentation) -> Tensor:
-        """Count each working-size image's pixels that are not kept and yet differ from the scene."""
-        differs = (images - self.small_scene).abs().amax(1, keepdim=True) > self.tolerance
-        return (differs & (found.logits < 0)).sum((1, 2, 3))
-
-    def without_clutter(self, frame: np.ndarray, small: Tensor, found: Segmentation) -> np.ndarray | None:
-        """Return the frame with only its strange things painted over, or None if more has changed.
-
-        The camera's own pixels are truer than a composite, and some policies notice the difference.
-        """
-        difference = (small - self.small_scene).abs().amax(0).numpy()
-        background, differs = (found.logits[0, 0] < 0).numpy(), difference > float(self.tolerance)
-        rest = difference[background & ~differs]
-        if rest.size < _MOSTLY * background.sum() or rest.sum() >= _FAINT * float(self.tolerance) * rest.size:
-            return None
-        things = ndimage.maximum_filter(ndimage.minimum_filter(differs & background, 2), 7) & background
-        painted = enlarge(torch.from_numpy(things).float()[None, None], self.size)[0, 0].numpy() > 0.5
-        cleaned = frame.copy()
-        cleaned[painted] = self.frame[painted]
-        return cleaned
-
-    def behind(self, image: Tensor, motion: Tensor | None, mask: Tensor, colours: Tensor) -> np.ndarray:
-        """Return the frame with this scene behind it. `colours` are the segmenter's gain and offset.
-
-        Only the foreground, a small share of the pixels, is computed at the image's own size.
-        """
-        kept = np.flatnonzero(enlarge(mask[None], self.size).numpy() > 0)
-        points = pixel_centres(self.size).flatten(0, 1).index_select(0, torch.from_numpy(kept))[None]
-        gain, offset = sample(mask * colours, points).split([1, 3])
-        seen = sample(image, points if motion is None else moved(points, motion))
-        pixels = self.frame.reshape(-1, 3).copy()
-        pixels[kept] = to_frame(torch.lerp(to_image(pixels[kept][None]), seen, gain) + offset)[0].numpy()
-        return pixels.reshape(*self.size, 3)
-
-
-class FallbackReason(Enum):
-    """This says why a frame was not filtered. Each value continues "The camera NAME ..."."""
-
-    MOVED = (
-        "has moved too far from where it stood in the demonstrations, or is covered. "
-        "Put it back, so that it shows the view on the run's hardening.html"
-    )
-    LOST = (
-        "shows no object that the scene filter knows. "
-        "Check that the task's object is in its usual area, and looks as it did in the demonstrations"
-    )
-
-
-@dataclass(frozen=True)
-class Filtered:
-    frame: np.ndarray
-    """What the policy is shown."""
-    doubt: FallbackReason | None = None
+    def objects(self) -> Tensor:
+        return self.coloured & (self.found.foreground > 0)
 
 
 class CameraFilter(nn.Module):
-    """Its buffers are what `harden` learned from the demonstrations. It keeps nothing between frames."""
+    """Its buffers are what `harden` learned from the demonstrations.
+
+    Those with a first axis of 2 are for two backgrounds: the empty scene, and that with the robot in its
+    start pose. A policy reads most from an episode's first frame, and is most easily misled there.
+    """
 
     def __init__(self, size: ImageSize, joints: int) -> None:
         super().__init__()
+        small = working_size(size)
+        self.size = size
         self.segmenter = Segmenter().eval()
-        self.empty = BackgroundModel(size)
-        self.at_start = BackgroundModel(size)
-        """The empty scene with the robot in its start pose. A policy reads most from an episode's first
-        frame, and is most easily misled there, so it gets the robot exactly as it knows it."""
-        self.edges: Tensor = nn.Buffer(torch.zeros(2, *working_size(size)))
-        """The mean edge field of the reference view."""
+        self.limbs = LimbDetector(small)
+        self.painting: Tensor = nn.Buffer(torch.tensor(Painting.SURFACES.value))
+        self.edges: Tensor = nn.Buffer(torch.zeros(2, *small))
+        """The mean edge field of the demonstrations' view."""
         self.start_pose: Tensor = nn.Buffer(torch.zeros(2, joints))
-        """2 x joints: the least and the most that each joint reads when an episode starts."""
+        """The least and the most that each joint reads when an episode starts."""
+        self.scenes: Tensor = nn.Buffer(torch.zeros(2, 3, *size))
+        self.occupancy: Tensor = nn.Buffer(torch.zeros(2, 1, *small))
+        self.tolerance: Tensor = nn.Buffer(torch.zeros(2))
+        """The largest difference from the scene that the camera's own noise explains."""
+        self.usual_clutter: Tensor = nn.Buffer(torch.zeros(2))
+        """How many pixels may seem foreign in a scene that is as it was."""
+        self.usual_distance: Tensor = nn.Buffer(torch.zeros(()))
+        self.usual_exposure: Tensor = nn.Buffer(torch.zeros(()))
+        self.usual_residual: Tensor = nn.Buffer(torch.ones(()))
+        """These three bound what the demonstrations had. The exposure's is a logarithm."""
+        self.most_exposure: Tensor = nn.Buffer(torch.zeros(()))
+        """The logarithm of the largest change of exposure that is allowed for."""
+        self.colours: Tensor = nn.Buffer(torch.zeros(MAX_OBJECTS, 3))
+        """Those of the task's vivid objects. If it has none, the first object is of any colour."""
+        self.areas: Tensor = nn.Buffer(torch.zeros(2, MAX_OBJECTS, *small, dtype=torch.bool))
+        self.least_pixels: Tensor = nn.Buffer(torch.zeros(2, MAX_OBJECTS))
+        """With fewer of an object's pixels in its area, it counts as lost."""
+        self.radii: Tensor = nn.Buffer(torch.zeros(MAX_OBJECTS))
+        self.sole_object: Tensor = nn.Buffer(torch.tensor(False))
+        """Whether each episode began with exactly one object."""
+        self.swept: Tensor = nn.Buffer(torch.zeros(1, *small, dtype=torch.bool))
+        """Wherever the arms or the objects have been."""
 
     @cached_property
     def registration(self) -> Registration:
         return Registration(self.edges)
 
+    @cached_property
+    def _known(self) -> tuple[list[float], bool]:
+        """Return the vivid objects' radii, and `sole_object`, as values that an export can branch on."""
+        return self.radii[self.radii > 0].tolist(), bool(self.sole_object)
+
+    @cached_property
+    def _small_scenes(self) -> Tensor:
+        return shrink(self.scenes)
+
     def in_start_pose(self, qpos: Tensor) -> Tensor:
         """Tell whether joints, or each of a batch, are in the start pose. With no joints, they never are."""
-        low, high = self.start_pose
-        return ((low <= qpos) & (qpos <= high)).all(-1) & (len(low) > 0)
+        if not self.start_pose.shape[1]:
+            return torch.zeros(qpos.shape[:-1], dtype=torch.bool)
+        return ((self.start_pose[0] <= qpos) & (qpos <= self.start_pose[1])).all(-1)
 
     @torch.no_grad()
-    def forward(self, frame: np.ndarray, qpos: np.ndarray) -> Filtered:
-        """In doubt it invents nothing, and the policy sees what the camera saw."""
-        image = to_image(frame)
-        small = shrink(image)
-        alignment = self.registration.align(small)
-        if alignment.failed:
-            return Filtered(frame, FallbackReason.MOVED)
-        background = self.at_start if self.in_start_pose(torch.tensor(qpos)) else self.empty
-        motion = alignment.motion
-        if motion is not None:
-            warped, covered = warp(small, motion)
-            small = torch.where(covered, warped, background.small_scene)
-        found = background.likeliest_objects(self.segment(small[None], background))
-        if background.foreground(found) < background.least_foreground:
-            aligned = frame if motion is None else to_frame(warp(image, motion)[0]).numpy()
-            return Filtered(aligned, FallbackReason.LOST)
-        if motion is None and background.change(small[None], found) <= background.familiar_change:
-            return Filtered(frame)
-        if motion is None and (cleaned := background.without_clutter(frame, small, found)) is not None:
-            return Filtered(cleaned)
-        mask = found.mask[0] if motion is None else torch.where(covered, found.mask[0], 0)
-        return Filtered(background.behind(image, motion, mask, torch.cat([found.gain, found.offset], 1)[0]))
+    def read(self, small: Tensor, qpos: Tensor) -> Reading:
+        """`small` is an image of the working size."""
+        alignment, background = self.registration.align(small), self.in_start_pose(qpos).long()[None]
+        scene, tolerance = self._small_scenes[background][0], self.tolerance[background]
+        image = warp(small, alignment.motion, beyond=scene)
+        found = Segmentation(
+            *(each[0] for each in self.segmenter(image[None], scene, self.occupancy[background]))
+        )
+        # Light has little colour of its own. A plain table of another colour must not pass for it.
+        change, most = exposure(image, scene).log(), self.most_exposure
+        gain = (change.mean().clamp(-most, most) + (change - change.mean()).clamp(-most / 3, most / 3)).exp()
+        difference, kept = (image / gain - scene).abs().amax(0, keepdim=True), found.foreground > 0
+        agrees = (difference <= tolerance) & ~kept
+        residual = (difference * agrees).sum() / (agrees.sum() + 1)
+        count = len(self._known[0])
+        coloured = has_colour(image, self.colours[:count]) if count else torch.ones_like(kept)
+        return Reading(alignment, background, image, scene, found, gain, ~agrees & ~kept, residual, coloured)
 
-    def segment(self, images: Tensor, background: BackgroundModel) -> Segmentation:
-        """Segment a batch of the working size, in the reference view."""
-        occupancy = background.occupancy.expand(len(images), -1, -1, -1)
-        return self.segmenter(images, background.small_scene, occupancy)
+    @torch.no_grad()
+    def forward(self, frame: Tensor, qpos: Tensor) -> Filtered:
+        """If the camera or an object is out of place it invents nothing, and gives the frame as it came."""
+        image = to_image(frame)
+        seen = self.read(shrink(image), qpos)
+        alignment, found, background = seen.alignment, seen.found, seen.background
+        same_view = alignment.distance <= self.usual_distance
+        same_light = seen.exposure.log().abs().max() <= self.usual_exposure
+        mostly_same = seen.differs.sum() < (1 - _MOSTLY) * (found.foreground <= 0).sum()
+        repaints = ~(same_view & mostly_same & (seen.residual <= self.usual_residual))
+        clutter = seen.differs & (found.foreign > 0)
+        clutter = clutter & (box_sum(clutter.float(), 1) >= _SPECK)
+        things = (
+            clutter if known_true(~repaints) else (_on_new_surface(seen) & repaints) | (clutter & ~repaints)
+        )
+        foreground, clutter, stand_in = self._settle_objects(seen, clutter, things, repaints)
+        objects = (seen.coloured & (foreground > 0.5)) | (stand_in > 0.5)
+        pixels = (objects & self.areas[background][0, : len(objects)]).sum((1, 2))
+        lost = (pixels < self.least_pixels[background][0, : len(objects)]).any() & ~alignment.failed
+        intruded = self.limbs(things, self.swept) & ~alignment.failed
+        doubts = {Doubt.MOVED: alignment.failed, Doubt.LOST: lost, Doubt.INTRUDER: intruded}
+
+        tidy = (clutter.sum() <= self.usual_clutter[background][0]) & (stand_in.max() == 0)
+        allowed = self.painting > repaints.long()
+        untouched = alignment.failed | lost | ~allowed | (tidy & same_light & ~repaints)
+        if known_true(untouched):
+            return Filtered(frame, doubts)
+
+        # Only foreign pixels go, with their rims. On another surface, all go that are no foreground.
+        painted = dilate(clutter.float(), 2) * (1 - foreground)
+        shown = torch.where(repaints, foreground * found.gain, 1 - painted) * (1 - stand_in)
+        offset = foreground * found.offset * repaints * (1 - stand_in)
+        layers = torch.cat([shown, offset + stand_in * (self.colours[0][:, None, None] - seen.scene)])
+        # A view that the demonstrations had is kept, with its own pixels, and the rest is moved to it.
+        to_own, to_usual = inverse(alignment.motion * same_view), alignment.motion * ~same_view
+        shown, offset = enlarge(warp(layers, to_own)[None], self.size)[0].split([1, 3])
+        # So is an exposure that they had.
+        scene = warp(self.scenes[background][0], to_own) * torch.where(
+            same_light & ~repaints, seen.exposure, 1
+        )
+        image = warp(image, to_usual) / torch.where(same_light | repaints, 1, seen.exposure)
+        result = to_frame(torch.lerp(scene, image, shown).add_(offset))
+        return Filtered(result if known_true(~untouched) else torch.where(untouched, frame, result), doubts)
+
+    def _settle_objects(
+        self, seen: Reading, clutter: Tensor, things: Tensor, repaints: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Overrule the segmenter by the objects' colour, size and number, which it can only estimate.
+
+        Return each pixel's share of foreground, the clutter, and its share of an object in another colour.
+        """
+        foreground, (radii, sole) = (0.5 + seen.found.foreground / 3).clamp(0, 1), self._known
+        stand_in, at_start = torch.zeros_like(foreground), seen.background[0] == 1
+        if sole and not known_true(seen.coloured.sum() >= _FAINTEST_OBJECT):
+            difference = (seen.image / seen.exposure - seen.scene).abs().amax(0, keepdim=True)
+            # At the start the robot is part of the scene. Later, only colour tells the object from an arm.
+            strange = (foreground > 0.5) | (seen.differs & ~repaints)
+            coloured = chroma(seen.image) - chroma(seen.scene) > _CLEAR_CHROMA
+            candidates = (things | strange) & (at_start | coloured)
+            weights = difference * (at_start | coloured)
+            share = find_stand_in(candidates, weights, self.areas[seen.background][0, :1], radii[0])
+            share = share * (seen.coloured.sum() < _FAINTEST_OBJECT)
+            # Beside other coloured things it may be a glimpse of one, while an arm hides the object itself.
+            sure = at_start | ((candidates & (dilate(share, 1) == 0)).sum() < SMALLEST_OBJECT)
+            stand_in, foreground = share * sure, foreground.maximum(dilate(share, 1) * ~sure)
+        if radii and not known_true(repaints | (clutter.sum() == 0)):
+            foreground = foreground.maximum(lone_objects(seen.coloured, clutter, radii) * ~repaints)
+        if sole and not known_true(~at_start):
+            extra = surplus(seen.coloured & (foreground > 0), seen.found.foreground, radii[0]) & at_start
+            foreground, clutter = foreground * ~extra, clutter | extra
+        return foreground, clutter & (foreground < 1), stand_in
+
+
+def _on_new_surface(seen: Reading) -> Tensor:
+    """Return the things that have a colour of their own: a grain and a robot's arm are long too."""
+    tints = tint(seen.image)
+    surface = (tints * seen.differs).sum((1, 2), keepdim=True) / (seen.differs.sum() + 1)
+    coloured = ((tints - surface).abs().amax(0) > 0.07) & (chroma(seen.image) > 0.08)
+    return seen.differs & (seen.found.thing > 0) & coloured

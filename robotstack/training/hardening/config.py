@@ -27,7 +27,7 @@ class HardenConfig(Bounded):
     steps: Annotated[int, Between(10, MAX_STEPS)] = 2000
     """Updates of each fixed camera's filter."""
     tune_steps: Annotated[int, Between(0, MAX_STEPS)] = 1500
-    """Updates of the policy on augmented frames, if a camera moves. 0 leaves the policy as it is."""
+    """Updates of the policy on augmented frames, which are kept if they help. 0 does not try them."""
     correct_steps: Annotated[int, Between(0, MAX_STEPS)] | None = None
     """Updates of the networks that correct a filtered frame's features. 0 leaves them out. By default 1500,
     or 250 for a method that takes a grid of tokens, as ACT does."""

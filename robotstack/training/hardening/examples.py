@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from robotstack.training.hardening import randomisation
+from robotstack.training.hardening.objects import TaskObject
 from robotstack.vision.images import dilate
 from robotstack.vision.textures import uniform
 
 _CLUTTER_WEIGHT = 6  # against plain background, where the foreground often is
 _PARALLAX = 2  # pixels by which registration may leave the foreground off its place
+_ELSEWHERE = 12  # pixels by which some examples move it, since an object may lie somewhere new
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,9 @@ class Examples:
     """What the demonstrations showed."""
     weights: Tensor
     """High on foreground that is seldom in one place, as a small object is."""
+    foreign: Tensor
+    things: Tensor
+    """These two are shares of each pixel, and exact, since those parts were drawn here."""
 
 
 @dataclass(frozen=True)
@@ -35,54 +40,77 @@ class LabelledFrames:
 
     images: Tensor
     masks: Tensor
+    objects: Tensor
+    """The share of each pixel that is one of the task's vivid objects."""
     scene: Tensor
     occupancy: Tensor
 
 
 class ExampleGenerator:
-    def __init__(self, groups: Sequence[tuple[LabelledFrames, float]], photographs: Tensor) -> None:
+    def __init__(
+        self,
+        groups: Sequence[tuple[LabelledFrames, float]],
+        objects: Sequence[TaskObject],
+        photographs: Tensor,
+    ) -> None:
         """Each group comes with its share of the examples."""
-        images = torch.cat([group.images for group, _ in groups])
+        images, masks, vivid = (
+            torch.cat([getattr(group, name) for group, _ in groups])
+            for name in ("images", "masks", "objects")
+        )
         self._size = (min(randomisation.CROP, images.shape[2]), min(randomisation.CROP, images.shape[3]))
         sizes = torch.tensor([len(group.images) for group, _ in groups])
         self._group = torch.arange(len(groups)).repeat_interleave(sizes)
         self._scenes = torch.stack([torch.cat([group.scene, group.occupancy]) for group, _ in groups])
-        masks = torch.cat([group.masks for group, _ in groups])
+        scenes = self._scenes[self._group, :3]
         rarity = torch.cat([group.masks / (group.masks.mean(0) + 0.03) for group, _ in groups])
+        # Glare and shadows are faint, and an object counts even if it always lies in one place.
+        rarity = (rarity * (4 * (images - scenes).abs().amax(1, keepdim=True)).clamp(max=1)).maximum(
+            30 * vivid
+        )
         # Spread, so that a halo around an object costs as much as a hole in it.
         weights = dilate(rarity / 3, 2).clamp(min=1)
-        self._layers = torch.cat([images - (1 - masks) * self._scenes[self._group, :3], masks, weights], 1)
+        self._layers = torch.cat([images - (1 - masks) * scenes, masks, weights], 1)
         shares = (torch.tensor([share for _, share in groups]) / sizes)[self._group]
-        interest = rarity.flatten(1) + 1e-6
         self._frames = torch.multinomial(shares, 20_000, replacement=True)
-        centres = torch.multinomial(interest, 64, replacement=True)
+        centres = torch.multinomial(rarity.flatten(1) + 1e-6, 64, replacement=True)
         self._centres = centres[self._frames, torch.randint(64, (len(self._frames),))]
-        colours = images.flatten(2)[self._frames, :, self._centres]
-        self._scenery = randomisation.RandomScenery(self._size, photographs, colours)
+        self._scenery = randomisation.RandomScenery(self._size, photographs, objects)
 
     def draw(self, count: int) -> Examples:
         picks = torch.randint(len(self._frames), (count,))
         corners = self._corners(self._centres[picks])
-        parallax = torch.randint(-_PARALLAX, _PARALLAX + 1, (count, 2))
-        layers = randomisation.crops(self._layers, self._frames[picks], corners + parallax, self._size)
+        reach = torch.where(torch.rand(count, 1) < 0.25, _ELSEWHERE, _PARALLAX)
+        moves = (reach * uniform(-1, 1, count, 2)).round().long()
+        layers = randomisation.crops(self._layers, self._frames[picks], corners + moves, self._size)
         foreground, masks, weights = layers.split([3, 1, 1], 1)
         groups = self._group[self._frames[picks]]
         scene, occupancy = randomisation.crops(self._scenes, groups, corners, self._size).split([3, 1], 1)
         originals = foreground + (1 - masks) * scene
         slip = torch.randint(-1, 2, (count, 2))
         slipped = randomisation.crops(self._scenes[:, :3], groups, corners + slip, self._size)
-        background = self._surfaces(torch.lerp(scene, slipped, randomisation.sometimes(0.4, count) * 0.6))
-        things, hidden = self._scenery.clutter(count)
+        background, replaced = self._surfaces(
+            torch.lerp(scene, slipped, randomisation.sometimes(0.4, count) * 0.6)
+        )
+        things, hidden, alike = self._scenery.clutter(count)
         background = things + (1 - hidden) * background
         lit = torch.lerp(foreground, randomisation.reshaded(foreground), randomisation.sometimes(0.3, count))
         images = randomisation.relit(lit) + (1 - masks) * background
         # What is darker than the table, and of its colour, may be a shadow, which would fall on the new one.
         ratio = (originals + 0.02) / (scene + 0.02)
-        shadow = (ratio.amax(1, keepdim=True) < 0.95) & (ratio.amin(1, keepdim=True) > 0.3)
-        shadow &= ratio.amax(1, keepdim=True) - ratio.amin(1, keepdim=True) < 0.12
+        most, least = ratio.amax(1, keepdim=True), ratio.amin(1, keepdim=True)
+        shadow = (most < 0.95) & (least > 0.3) & (most - least < 0.12)
         images = torch.lerp(images, background * ratio, shadow * randomisation.sometimes(0.5, count))
-        weights = weights.maximum(_CLUTTER_WEIGHT * hidden * occupancy)
-        return Examples(randomisation.with_sensor_noise(images), scene, occupancy, masks, originals, weights)
+        return Examples(
+            randomisation.with_sensor_noise(images),
+            scene,
+            occupancy,
+            masks,
+            originals,
+            weights.maximum(_CLUTTER_WEIGHT * (hidden * occupancy + alike)),
+            foreign=(1 - masks) * hidden.maximum(replaced),
+            things=(1 - masks) * hidden,
+        )
 
     def _corners(self, centres: Tensor) -> Tensor:
         """Most crops hold a chosen pixel of the foreground, and the rest lie anywhere."""
@@ -92,10 +120,10 @@ class ExampleGenerator:
         pixels = torch.where(torch.rand(count, 1) < 0.8, pixels, torch.rand(count, 2) * whole)
         return (pixels - uniform(0.15, 0.85, count, 2) * size).long().clamp(min=0).minimum(whole - size)
 
-    def _surfaces(self, scene: Tensor) -> Tensor:
-        """Lay a new texture everywhere, on the parts of one colour, or nowhere."""
+    def _surfaces(self, scene: Tensor) -> tuple[Tensor, Tensor]:
+        """Lay a new texture everywhere, on the parts of one colour, or nowhere. Return where, too."""
         count = len(scene)
         key = scene.flatten(2)[:, :, torch.randint(scene[0, 0].numel(), ())][..., None, None]
         alike = ((scene - key).abs().amax(1, keepdim=True) < uniform(0.05, 0.3, count, 1, 1, 1)).float()
-        replaced = alike.maximum(randomisation.sometimes(0.5, count)) * randomisation.sometimes(0.75, count)
-        return torch.lerp(randomisation.relit(scene), self._scenery.textures(count), replaced)
+        replaced = alike.maximum(randomisation.sometimes(0.5, count)) * randomisation.sometimes(0.6, count)
+        return torch.lerp(randomisation.relit(scene), self._scenery.textures(count), replaced), replaced

@@ -3,19 +3,21 @@
 The policy itself does not change, and nor does what it makes of a frame that the filter leaves alone.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robotstack.core.features import IMAGES, QPOS
+from robotstack.core.features import IMAGES, QPOS, STATE
 from robotstack.core.messages import progress, warn
-from robotstack.data.dataset import Dataset
-from robotstack.encoders.cpu_kernels import update_threads
-from robotstack.policies.acceleration import Accelerator, Batch, memory_advice
+from robotstack.data.episode import Episode
+from robotstack.encoders.cpu_kernels import cpu_threads, update_threads
+from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import ENCODED, ImitationPolicy, Policy
 from robotstack.policies.tensors import first_non_finite
 from robotstack.policies.transforms import TransformList
@@ -42,7 +44,7 @@ _UNCHANGED = 0.15  # the chance that the filter leaves one of several cameras' f
 @dataclass(frozen=True)
 class FeaturePairs:
     vectors: Batch
-    """As in a training batch, except that the actions are the policy's own."""
+    """As the network takes them in training, without the actions."""
     features: dict[str, Tensor]
     """For each camera, those of the recorded frames."""
     errors: dict[str, Tensor]
@@ -52,40 +54,50 @@ class FeaturePairs:
 @torch.no_grad()
 def encode_pairs(
     policy: Policy,
+    filtering: TransformList,
     scene_filter: SceneFilter,
-    dataset: Dataset,
+    dataset: Sequence[Episode],
     randomisers: Mapping[str, FrameRandomiser],
-    most: int,
-    seed: int,
+    config: HardenConfig,
 ) -> FeaturePairs:
+    """`filtering` is the policy's list of transforms with the scene filter added."""
     samples = Samples(dataset, policy.info, policy.chunk, None, policy.accelerator)
     pixels = sum(height * width for height, width in policy.info.cameras.values())
-    count = min(most, len(samples), max(_FEWEST, min(_MOST, _PIXELS // pixels)))
-    random = np.random.default_rng(seed)
+    count = min(
+        _PAIRS_PER_STEP * corrector_steps(policy, config),
+        len(samples),
+        max(_FEWEST, min(_MOST, _PIXELS // pixels)),
+    )
+    random = np.random.default_rng(config.seed)
     firsts = samples.draw(random, int(_START_SHARE * count), 1.0)
     chosen = np.concatenate([firsts, random.permutation(len(samples))[: count - len(firsts)]])
-    unfiltered = TransformList(each for each in policy.transform_list if each is not scene_filter)
     groups = np.split(chosen, range(_ENCODING_BATCH, count, _ENCODING_BATCH))
     cameras = tuple(policy.info.cameras)
     vectors, features, errors = [], [], []
+
+    @torch.no_grad()
+    def prepare(batch: Batch) -> list[Batch]:
+        shown = batch | {IMAGES + name: transformed(policy.transform_list, name, batch) for name in cameras}
+        return [shown, *(_changed(filtering, scene_filter, batch, shown, randomisers) for _ in range(_VIEWS))]
+
+    # Frames are changed in one thread, which alone draws random numbers, while another encodes.
     with (
+        cpu_threads(max(1, torch.get_num_threads() // 2)),
         closing(samples.batches(groups, 1)) as batches,
+        ThreadPoolExecutor(1) as ahead,
         progress("Filtering and encoding changed frames", count) as advance,
     ):
-        for batch in batches:
-            shown = batch | {IMAGES + camera: _transformed(unfiltered, camera, batch) for camera in cameras}
-            recorded = policy.see(shown)
-            views = [
-                policy.see(_changed(policy, scene_filter, batch, shown, randomisers)) for _ in range(_VIEWS)
-            ]
+        waiting = (ahead.submit(prepare, batch) for batch in batches)
+        for ready, _ in pairwise(chain(waiting, [None])):
+            assert ready
+            batch = ready.result()[0]
+            recorded, *views = map(policy.see, ready.result())
             features.append(recorded)
             by_camera = zip(recorded, *views, strict=True)
             errors.append([torch.stack(seen, 1) - own[:, None] for own, *seen in by_camera])
-            given = policy.transform_list.inputs({name: batch[name] for name in ("qpos", "state", "padded")})
-            encoded = {ENCODED + camera: own for camera, own in zip(cameras, recorded, strict=True)}
-            actions = policy(given | encoded)
-            vectors.append(given | {"actions": actions * policy.action_std + policy.action_mean})
-            advance(len(actions))
+            given = {name: batch[name] for name in (QPOS, STATE, "padded")}
+            vectors.append(policy.transform_list.inputs(given))
+            advance(len(batch[QPOS]))
     numbered = list(enumerate(cameras))
     return FeaturePairs(
         {name: torch.cat([part[name] for part in vectors]) for name in vectors[0]},
@@ -94,15 +106,15 @@ def encode_pairs(
     )
 
 
-def _transformed(transforms: TransformList, camera: str, batch: Batch) -> Tensor:
-    """Return a camera's recorded frames as the network was shown them in training."""
+def transformed(transforms: TransformList, camera: str, batch: Batch, live: bool = False) -> Tensor:
+    """Return a camera's frames as the network is shown them. Those that are not `live` were recorded."""
     name, pairs = IMAGES + camera, zip(batch[IMAGES + camera].cpu(), batch[QPOS].cpu(), strict=True)
-    shown = [transforms.frames({name: frame, QPOS: qpos}, live=False)[name] for frame, qpos in pairs]
+    shown = [transforms.frames({name: frame, QPOS: qpos}, live)[name] for frame, qpos in pairs]
     return torch.stack(shown).to(batch[name].device)
 
 
 def _changed(
-    policy: Policy,
+    filtering: TransformList,
     scene_filter: SceneFilter,
     recorded: Batch,
     shown: Batch,
@@ -114,31 +126,19 @@ def _changed(
         name = IMAGES + camera
         changed[name] = shown[name].clone()
         for number, frame in enumerate(to_frame(change(to_image(recorded[name].cpu())))):
-            filtered = policy.transform_list.frames({name: frame, QPOS: poses[number]})[name]
+            filtered = filtering.frames({name: frame, QPOS: poses[number]})[name]
             if camera not in scene_filter.doubts:
                 changed[name][number] = filtered
     return changed
 
 
-def learn_correctors(
-    policy: Policy,
-    scene_filter: SceneFilter,
-    dataset: Dataset,
-    randomisers: Mapping[str, FrameRandomiser],
-    config: HardenConfig,
-) -> dict[str, FeatureAdapter]:
-    steps, accelerator = config.correct_steps or _STEPS[policy.feature], Accelerator(config.device)
-    with (
-        memory_advice("Choose another --device, or leave the features as they are with --correct-steps 0."),
-        accelerator.seeded(config.seed),
-    ):
-        policy.run_on(accelerator)
-        pairs = encode_pairs(policy, scene_filter, dataset, randomisers, _PAIRS_PER_STEP * steps, config.seed)
-        return fit_correctors(policy, pairs, steps)
+def corrector_steps(policy: Policy, config: HardenConfig) -> int:
+    return _STEPS[policy.feature] if config.correct_steps is None else config.correct_steps
 
 
 def fit_correctors(policy: Policy, pairs: FeaturePairs, steps: int) -> dict[str, FeatureAdapter]:
     """Fit them on the policy's device. There are none, with a warning, if they cannot be learned."""
+    pairs = replace(pairs, vectors=pairs.vectors | {"actions": _own_actions(policy, pairs)})
     correctors = {camera: _untrained(pairs.features[camera]) for camera in pairs.errors}
     together = policy.accelerator.place(nn.ModuleList(correctors.values()))
     parameters, rate = list(together.parameters()), _RATE[policy.feature]
@@ -164,6 +164,14 @@ def fit_correctors(policy: Policy, pairs: FeaturePairs, steps: int) -> dict[str,
         warn("Features are not corrected, since a weight became NaN or infinite. Try another --seed.")
         return {}
     return correctors
+
+
+@torch.no_grad()
+def _own_actions(policy: Policy, pairs: FeaturePairs) -> Tensor:
+    whole = pairs.vectors | {ENCODED + camera: features for camera, features in pairs.features.items()}
+    parts = torch.arange(len(whole[QPOS])).split(_BATCH[policy.feature])
+    actions = torch.cat([policy({name: values[part] for name, values in whole.items()}) for part in parts])
+    return actions * policy.action_std + policy.action_mean
 
 
 def _untrained(features: Tensor) -> FeatureAdapter:

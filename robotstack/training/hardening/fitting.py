@@ -9,49 +9,58 @@ from torch.nn import functional
 
 from robotstack.core.messages import progress
 from robotstack.encoders.cpu_kernels import cpu_threads
-from robotstack.training.hardening.camera_filter import (
-    BackgroundModel,
-    CameraFilter,
-    Segmenter,
-    connected_components,
-)
+from robotstack.training.hardening.camera_filter import CameraFilter
 from robotstack.training.hardening.examples import ExampleGenerator, Examples, LabelledFrames
+from robotstack.training.hardening.objects import (
+    SMALLEST_OBJECT,
+    TaskObject,
+    area_around,
+    find_objects,
+    has_colour,
+    is_sole,
+)
+from robotstack.training.hardening.segmenter import Segmenter
 from robotstack.vision import empty_scene
 from robotstack.vision.frame_sample import FrameSample
-from robotstack.vision.images import dilate, shrink, to_image
-from robotstack.vision.registration import edge_field
+from robotstack.vision.images import box_sum, dilate, enlarge, shrink, to_image
 
 _BATCH = 14
 _RATE = 1e-2
-_STARTS = 5  # episodes
+_STARTS = 4  # episodes
 _POSE_MARGIN = 0.015  # of the widest range that any joint covers
-_SMALLEST_OBJECT = 4  # pixels of the working size
+_CALIBRATION_FRAMES = 100
+_LOSS_WEIGHTS = (1.0, 0.1, 0.15)  # of the foreground, of what is foreign, and of things
 
 
 def fit_filter(
-    camera: str, sample: FrameSample, scene: Tensor, photographs: Tensor, steps: int
+    camera: str, sample: FrameSample, edges: Tensor, scene: Tensor, photographs: Tensor, steps: int
 ) -> CameraFilter:
-    """`scene` is the empty one, at the frames' size."""
+    """`sample` is lined up with the view of `edges`. `scene` is the empty one, at the frames' size."""
     frames, starts = sample.frames, sample.starts
     fitted = CameraFilter((frames.shape[1], frames.shape[2]), sample.qpos.shape[1])
     fitted.start_pose.copy_(_start_pose(sample))
-    everything = _describe(fitted.empty, scene, frames, starts)
-    if not sample.rearranged:  # a filter with no edges lines nothing up
-        edges = torch.stack([edge_field(part).sum(0) for part in everything.images.split(32)])
-        fitted.edges.copy_(edges.sum(0) / len(frames))
-    first = replace(everything, images=everything.images[starts], masks=everything.masks[starts])
-    groups, backgrounds = [(everything, 0.6), (first, 0.15)], [(fitted.empty, everything)]
+    fitted.edges.copy_(edges)
+    first = _labelled(frames[starts], scene, [])
+    objects = find_objects(first.images, first.masks)
+    everything = _labelled(frames, scene, objects)
+    first = replace(first, objects=everything.objects[starts], occupancy=everything.occupancy)
+    groups, backgrounds = [(everything, 0.6), (first, 0.15)], [(scene, everything, starts)] * 2
     if (resting := fitted.in_start_pose(sample.qpos)).any():
-        with_robot = empty_scene.add_resting_robot(scene, frames[starts])
-        at_start = _describe(fitted.at_start, with_robot, frames[resting], starts[resting])
-        if at_start.masks.mean() < 0.01:  # only small objects are counted: a large one may be found in pieces
-            counts = [connected_components(mask[0] - 0.5)[1] for mask in at_start.masks]
-            fitted.at_start.most_objects.fill_(torch.tensor(counts).float().quantile(0.9).ceil())
+        near_objects = enlarge(dilate(first.objects.amax(0), 2)[None], fitted.size)[0] > 0
+        with_robot = empty_scene.add_resting_robot(scene, frames[starts], near_objects)
+        at_start = _labelled(frames[resting], with_robot, objects)
         groups.append((at_start, 0.3))
-        backgrounds.append((fitted.at_start, at_start))
-    _train(fitted.segmenter, ExampleGenerator(groups, photographs), steps, camera)
-    for background, labelled in backgrounds:
-        _set_limits(fitted, background, labelled.images)
+        backgrounds[1] = with_robot, at_start, starts[resting]
+    for index, background in enumerate(backgrounds):
+        _describe(fitted, index, *background)
+    for number, thing in enumerate(objects):
+        fitted.colours[number], fitted.radii[number] = thing
+    fitted.sole_object.fill_(is_sole(first.objects, objects))
+    # Glare and shadows also differ from the scene, but faintly.
+    moving = (everything.images - everything.scene).abs().amax(1, keepdim=True) > 1.5 * fitted.tolerance[0]
+    fitted.swept.copy_(dilate(-dilate(-(moving.sum(0) > 0).float(), 1), 6) > 0)
+    fitted.most_exposure.fill_(0.5)
+    _train(fitted.segmenter, ExampleGenerator(groups, objects, photographs), steps, camera)
     return fitted
 
 
@@ -64,28 +73,33 @@ def _start_pose(sample: FrameSample) -> Tensor:
     return torch.stack([poses.amin(0) - margin, poses.amax(0) + margin])
 
 
-def _describe(background: BackgroundModel, scene: Tensor, frames: Tensor, starts: Tensor) -> LabelledFrames:
-    """Fill in what the frames say about a background, and label them against it."""
-    images, masks = _labelled(frames, scene)
-    background.scene.copy_(scene)
-    background.occupancy.copy_(empty_scene.occupancy(masks))
-    background.beyond_rest.copy_(1 - dilate((masks[starts].mean(0) > 0.6).float(), 3))
-    background.tolerance.fill_(empty_scene.noise_tolerance(images, background.small_scene))
-    return LabelledFrames(images, masks, background.small_scene, background.occupancy)
+def _describe(
+    fitted: CameraFilter, index: int, scene: Tensor, labelled: LabelledFrames, starts: Tensor
+) -> None:
+    """Fill in what the frames say about one of the filter's two backgrounds."""
+    fitted.scenes[index], fitted.occupancy[index] = scene, labelled.occupancy
+    fitted.tolerance[index] = empty_scene.noise_tolerance(labelled.images, labelled.scene)
+    # Without a colour to know it by, an object is whatever lies where the resting robot does not.
+    fitted.areas[index, 0] = dilate((labelled.masks[starts].mean(0) > 0.6).float(), 3)[0] == 0
 
 
-def _labelled(frames: Tensor, scene: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the frames at the scene's exposure, and their foreground, both at the working size."""
+def _labelled(frames: Tensor, scene: Tensor, objects: list[TaskObject]) -> LabelledFrames:
+    """Return the frames at the scene's exposure, and label them against it."""
 
     def evenly_exposed(part: Tensor) -> Tensor:
         return torch.stack([image / empty_scene.exposure(image, scene) for image in to_image(part)])
 
     tolerance = empty_scene.noise_tolerance(evenly_exposed(frames[:: max(1, len(frames) // 16)]), scene)
-    images, masks = [], []
-    for part in map(evenly_exposed, frames.split(4)):
-        images.append(shrink(part))
-        masks.append(shrink(empty_scene.foreground_masks(part, scene, tolerance)))
-    return torch.cat(images), torch.cat(masks)
+    parts = []
+    for images in map(evenly_exposed, frames.split(4)):
+        masks = empty_scene.foreground_masks(images, scene, tolerance)
+        vivid, where = torch.zeros_like(masks), masks[:, 0] > 0
+        pixels = images.movedim(1, -1)[where].T[..., None]  # few, and so quick to test
+        for thing in objects:
+            vivid[:, 0][where] += has_colour(pixels, thing.colour[None]).flatten()
+        parts.append(shrink(torch.cat([images, masks, vivid.clamp(max=1)], 1)))
+    images, masks, vivid = torch.cat(parts).split([3, 1, 1], 1)
+    return LabelledFrames(images, masks, vivid, shrink(scene), empty_scene.occupancy(masks))
 
 
 def _train(segmenter: Segmenter, scenes: ExampleGenerator, steps: int, camera: str) -> None:
@@ -108,25 +122,44 @@ def _train(segmenter: Segmenter, scenes: ExampleGenerator, steps: int, camera: s
 
 
 def _loss(segmenter: Segmenter, examples: Examples) -> Tensor:
-    found = segmenter(examples.images, examples.empty_scene, examples.occupancy)
+    # With instructions for it, bf16 saves a third of the time.
+    with torch.autocast("cpu", enabled=bool(torch.cpu.get_capabilities().get("avx512_bf16"))):
+        found = segmenter(examples.images, examples.empty_scene, examples.occupancy)
     wanted = (2 * examples.masks).clamp(max=1)
-    mask_loss = functional.binary_cross_entropy_with_logits(found.logits, wanted, examples.weights)
+    logits = torch.cat([found.foreground, found.foreign, found.thing], 1)
+    labels = torch.cat([wanted, examples.foreign, examples.things], 1).clamp(max=1)
+    weights = examples.weights * torch.tensor(_LOSS_WEIGHTS)[:, None, None]
+    mask_loss = 3 * functional.binary_cross_entropy_with_logits(logits, labels, weights)
     # The colours count wherever they should be shown, and wherever they would be.
-    shown = wanted.maximum(found.mask.detach())
+    shown = wanted.maximum((0.5 + found.foreground.detach() / 3).clamp(0, 1))
     restored = examples.empty_scene + found.gain * (examples.images - examples.empty_scene) + found.offset
     errors = (restored - examples.originals).abs()
     return mask_loss + 10 * (errors * (shown * examples.weights)).mean()
 
 
-@torch.no_grad()
-def _set_limits(fitted: CameraFilter, background: BackgroundModel, images: Tensor) -> None:
-    """Set the limits from the demonstrations themselves, so that those pass unchanged and raise no doubt."""
-    kept, changed = [], []
-    for part in images.split(8):
-        found = fitted.segment(part, background)
-        kept.append(background.foreground(found))
-        changed.append(background.change(part, found))
-    least = torch.cat(kept).quantile(0.005)
-    # Where episodes all start alike, no object can be told from the scene, and none can be missed.
-    background.least_foreground.fill_(0.3 * least if least >= _SMALLEST_OBJECT else 0)
-    background.familiar_change.fill_(1.5 * torch.cat(changed).float().quantile(0.98) + _SMALLEST_OBJECT)
+def calibrate(fitted: CameraFilter, sample: FrameSample) -> None:
+    """Set the limits from recorded frames, so that those pass unchanged and raise no doubt."""
+    chosen = sample.starts.clone()
+    chosen[:: 1 + len(chosen) // _CALIBRATION_FRAMES] = chosen[sample.starts.roll(-1).nonzero()[::4]] = True
+    rows = []
+    for frame, qpos in zip(sample.frames[chosen], sample.qpos[chosen], strict=True):
+        seen = fitted.read(shrink(to_image(frame)), qpos)
+        light = seen.exposure.log().abs().max()
+        rows.append((seen.background[0], seen.alignment.distance, light, seen.residual, seen.objects))
+    backgrounds, distances, lights, residuals, objects = map(torch.stack, zip(*rows, strict=True))
+    fitted.usual_distance.fill_(1.25 * distances.quantile(0.95))
+    fitted.usual_exposure.fill_(lights.quantile(0.99) + 0.05)
+    fitted.usual_residual.fill_((1.5 * residuals.quantile(0.98)).maximum(0.1 * fitted.tolerance[0]))
+    fitted.usual_clutter.fill_(SMALLEST_OBJECT)
+    for index in backgrounds.unique():
+        for number in fitted.colours.any(1).nonzero()[:, 0]:
+            places = (box_sum(objects[backgrounds == index, number].float(), 1) >= SMALLEST_OBJECT).any(0)
+            fitted.areas[index, number] = (
+                area_around(places, int(sample.starts.sum())) if places.any() else True
+            )
+    # An object is looked for in the start pose, if there is one, since later an arm may hide it.
+    index, count = backgrounds.max(), objects.shape[1]
+    least = (
+        (objects[backgrounds == index] & fitted.areas[index, :count]).sum((2, 3)).float().quantile(0.005, 0)
+    )
+    fitted.least_pixels[index, :count] = torch.where(least >= SMALLEST_OBJECT, 0.3 * least, 0)

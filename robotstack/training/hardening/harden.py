@@ -3,11 +3,11 @@
 import hashlib
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 from torch import Tensor
 
@@ -19,37 +19,31 @@ from robotstack.data.agreement import require_data_fits
 from robotstack.data.dataset import Dataset
 from robotstack.data.episode import seen_rows
 from robotstack.policies import runs
-from robotstack.policies.acceleration import Accelerator
+from robotstack.policies.acceleration import Accelerator, memory_advice
 from robotstack.policies.base import ImitationPolicy, Policy
 from robotstack.policies.checkpoint import load_policy, save_checkpoint
-from robotstack.reporting.hardening_page import HARDENING_PAGE, CameraSection, write_hardening_page
-from robotstack.training.augmentation import Augmenter
-from robotstack.training.config import ImitationConfig
+from robotstack.reporting.hardening_page import HARDENING_PAGE, write_hardening_page
 from robotstack.training.demonstrations import Demonstrations, data_identity, open_demonstrations
-from robotstack.training.hardening import preview
-from robotstack.training.hardening.camera_filter import CameraFilter, FallbackReason
+from robotstack.training.hardening.cameras import Camera, look_at_camera
 from robotstack.training.hardening.config import HardenConfig
-from robotstack.training.hardening.feature_correction import learn_correctors
-from robotstack.training.hardening.fitting import fit_filter
-from robotstack.training.hardening.randomisation import FrameRandomiser
-from robotstack.training.hardening.scene_filter import SceneFilter, SceneFilterConfig
-from robotstack.training.pretrained import TRAINING_KEYS
+from robotstack.training.hardening.treatments import choose_treatments
+from robotstack.training.pretrained import TRAINING_KEYS, training_record
 from robotstack.training.recipes import make_config, train
-from robotstack.vision.empty_scene import estimate_empty_scene, exposure
-from robotstack.vision.frame_sample import FrameSample, KnownScene
-from robotstack.vision.images import shrink, to_frame, to_image
+from robotstack.training.validation import Split, draw_split, episode_key
+from robotstack.vision.images import to_image
 from robotstack.vision.textures import open_picture, read_photographs
 
-_FEW_EPISODES = 10
-MIN_FRAMES = 20
+MIN_EPISODES, MIN_FRAMES = 3, 20
 MIN_SIDE = 16
 MAX_PIXELS = 1080 * 1920
+_HELD_OUT = 0.1
 
 
 def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path:
     """Write the hardened run, and return its folder. `run` is only read.
 
-    `data` is the folder of the run's demonstrations, or several. `settings` are `HardenConfig`'s fields.
+    `data` is the folder of the run's demonstrations, or several, or None for those that the run names.
+    `settings` are `HardenConfig`'s fields.
     """
     config = override(HardenConfig(), settings, "The settings")
     folder = Path(out).expanduser()
@@ -59,16 +53,15 @@ def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path
             f"{folder} is, or lies in, the run to harden, which never changes. Choose another."
         )
     _require_hardenable(source)
-    cameras = source.info.cameras
-    for camera in (*config.fixed, *config.moving):
-        if camera not in cameras:
-            raise unknown_name("camera", camera, cameras)
-    folders = [data] if isinstance(data, str | Path) else data
-    dataset = open_demonstrations([Path(each).expanduser() for each in folders], config.demos)
+    for name in (*config.fixed, *config.moving):
+        if name not in source.info.cameras:
+            raise unknown_name("camera", name, source.info.cameras)
+    folders = [Path(each).expanduser() for each in ([data] if isinstance(data, str | Path) else data or ())]
+    dataset = open_demonstrations(folders, config.demos) if folders else _own_data(source, config.demos)
     _require_own_data(source, dataset)
-    scenes = _read_empty_scenes(config.empty_scene, cameras)
+    scenes = _read_empty_scenes(config.empty_scene, source.info.cameras)
     photographs = read_photographs(config.backgrounds)
-    Accelerator(config.device)  # a GPU that is not there should show before minutes are spent
+    accelerator = Accelerator(config.device)  # a GPU that is not there should show before minutes are spent
     lasting = replace(config, device="auto", checkpoint="auto", backgrounds=None, empty_scene=())
     pictures = (image.numpy().tobytes() for image in (photographs, *scenes.values()))
     identity = {
@@ -82,83 +75,101 @@ def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path
         if runs.checkpoint_steps(folder):
             notify(f"{folder} is hardened already.")
             return folder
-        policy = load_policy(source.folder, device="cpu")
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(config.seed)
-            sections = _harden_policy(policy, source, dataset, config, scenes, photographs, folder)
-        # With these, it can be trained further wherever it is copied.
-        trained = {key: value for key, value in runs.read_run(source.run).items() if key in TRAINING_KEYS}
-        write_json(folder / runs.RUN_FILE, "run", runs.FORMAT_VERSION, identity | {"training": trained})
-        write_hardening_page(folder / HARDENING_PAGE, str(source.run), sections)
+        record = {key: value for key, value in training_record(source).items() if key in TRAINING_KEYS}
+        split, unseen = _held_out(dataset, record, config.seed)
+        policy = load_policy(source.folder, device=config.device)
+        policy.derivation = runs.Derivation(str(source.run.resolve()), ())
+        with accelerator.seeded(config.seed), memory_advice("Choose another --device."):
+            cameras = [
+                look_at_camera(name, policy, dataset, config, scenes.get(name), photographs)
+                for name in policy.info.cameras
+            ]
+            tunes = _tunes(policy, cameras, config)
+            for camera in cameras:
+                camera.learn_filter(split.held_out, config.steps)
+            tuning = record | {"split": split.to_plain(dataset)}
+            tune = partial(_tuned, source, tuning, dataset, config, folder / ".tuning") if tunes else None
+            policy, evidence = choose_treatments(
+                policy, cameras, dataset, split.held_out, unseen, tune, config
+            )
+        for section in evidence.cameras:
+            notify(section.verdict)
+        # With `training`, it can be trained further wherever it is copied.
+        learned = Split(unseen, split.trained.union(record.get("split", {}).get("trained", ())))
+        content = (
+            identity
+            | {"training": record}
+            | ({"split": learned.to_plain(dataset)} if "split" in record else {})
+        )
+        write_json(folder / runs.RUN_FILE, "run", runs.FORMAT_VERSION, content)
+        write_hardening_page(folder / HARDENING_PAGE, str(source.run), evidence)
         write_jsonl(folder / runs.METRICS_FILE, read_jsonl(source.run / runs.METRICS_FILE))  # for reports
         _save(policy, source, folder)
     return folder
 
 
-def _harden_policy(
-    policy: Policy,
-    source: runs.Checkpoint,
-    dataset: Demonstrations,
-    config: HardenConfig,
-    scenes: dict[str, Tensor],
-    photographs: Tensor,
-    folder: Path,
-) -> list[CameraSection]:
-    fixed: dict[str, FrameSample] = {}
-    for camera in policy.info.cameras:
-        sample = _fixed_frames(dataset, camera, config)
-        if camera in scenes:
-            scenes[camera] = _checked_scene(scenes[camera], sample, camera)
-        if sample:  # the filter is given the policy's joints, and some policies have none
-            fixed[camera] = replace(sample, qpos=sample.qpos[:, : len(policy.info.joint_names)])
-    moving = tuple(camera for camera in policy.info.cameras if camera not in fixed)
-    tunes = bool(moving and config.tune_steps) and isinstance(policy, ImitationPolicy)
-    if moving and not tunes:
+def _own_data(source: runs.Checkpoint, demos: int | None) -> Demonstrations:
+    """Open the folders that the run was trained on. They were typed from where the run's own path was."""
+    record = training_record(source)
+    trained = record.get("config", {})
+    named = trained.get("data") or ()
+    parts, here = Path(trained.get("out") or "").parts, source.run.resolve()
+    base = here.parents[len(parts) - 1] if parts and here.parts[1:][-len(parts) :] == parts else Path()
+    folders = [base / Path(each).expanduser() for each in ([named] if isinstance(named, str) else named)]
+    advice = "Give its demonstrations with --data."
+    if not folders:
+        raise RobotstackError(f"{source.run} does not say which data it learned from. {advice}")
+    if gone := [folder for folder in folders if not folder.exists()]:
+        raise RobotstackError(f"{source.run} was trained on {gone[0]}, which is not there. {advice}")
+    dataset = open_demonstrations(folders, demos or trained.get("demos"))
+    keys = set(record.get("split", {}).get("trained", ()))
+    if keys and keys.isdisjoint(map(episode_key, dataset)):
+        raise RobotstackError(f"{dataset.path} holds none of the episodes of {source.run}. {advice}")
+    return dataset
+
+
+def _held_out(dataset: Demonstrations, record: dict[str, Any], seed: int) -> tuple[Split, tuple[int, ...]]:
+    """Return the episodes to check on, and those of them that the run itself never learned from."""
+    known = "split" in record or "data" in record
+    unseen = draw_split(dataset, _HELD_OUT, seed, record).held_out if known else ()
+    drawn = draw_split(dataset, _HELD_OUT, seed, {}).held_out or (len(dataset) - 1,)
+    held_out = sorted([*dict.fromkeys((*unseen, *drawn))][: max(len(unseen), len(drawn))])
+    trained = frozenset(episode_key(each) for at, each in enumerate(dataset) if at not in held_out)
+    return Split(tuple(held_out), trained), unseen
+
+
+def _tunes(policy: Policy, cameras: list[Camera], config: HardenConfig) -> bool:
+    if config.tune_steps and isinstance(policy, ImitationPolicy):
+        return True
+    if moving := [camera.name for camera in cameras if camera.view is None]:
         reason = "it did not learn by imitation" if config.tune_steps else "--tune-steps is 0"
         problem = f"{', '.join(moving)} moves, and the policy is not tuned for that, since {reason}"
-        if not fixed:
+        if len(moving) == len(cameras):
             raise RobotstackError(
                 f"Nothing can be hardened: {problem}. If the camera is fixed, give --fixed."
             )
         warn(f"Not every camera is covered: {problem}.")
-    if fixed and len(dataset) < _FEW_EPISODES:
-        warn(f"With only {len(dataset)} episodes, the filter may hide an object that lies somewhere new.")
-
-    filters, randomisers, sections = {}, {}, []
-    for camera, sample in fixed.items():
-        scene = scenes[camera] if camera in scenes else estimate_empty_scene(sample.frames)
-        filters[camera] = fitted = fit_filter(camera, sample, scene, photographs, config.steps)
-        reference = policy.reference_frames.get(camera)
-        if reference is not None and fitted(reference, sample.qpos[0].numpy()).doubt is FallbackReason.MOVED:
-            warn(f"{camera} shows another view in {dataset.path} than where the run began. Is this its data?")
-        randomisers[camera] = FrameRandomiser(KnownScene(scene, sample.frames), photographs)
-        shown = preview.comparisons(fitted, sample)
-        sections.append(CameraSection(camera, "filtered", shown, to_frame(scene).numpy()))
-    policy.derivation = runs.Derivation(str(source.run.resolve()), moving if tunes else ())
-    if tunes:
-        augmenter = Augmenter(_tune(policy, dataset, config, folder / ".tuning"), dataset, policy)
-        sections += [
-            CameraSection(name, "augmented", preview.augmented(augmenter, dataset, name)) for name in moving
-        ]
-    else:
-        sections += [CameraSection(camera, "uncovered", []) for camera in moving]
-    if filters:
-        scene_filter = _add_scene_filter(policy, filters)
-        if config.correct_steps != 0:
-            correctors = learn_correctors(policy, scene_filter, dataset, randomisers, config)
-            scene_filter.set_parts(filters, correctors)
-    return sections
+    return False
 
 
-def _tune(policy: Policy, dataset: Demonstrations, settings: HardenConfig, scratch: Path) -> ImitationConfig:
-    """Train the policy in place, with its run's settings, on the cameras that its `derivation` names.
+def _tuned(
+    source: runs.Checkpoint,
+    record: dict[str, Any],
+    dataset: Demonstrations,
+    settings: HardenConfig,
+    scratch: Path,
+    cameras: tuple[str, ...],
+) -> Policy:
+    """Return the policy, trained further with its run's settings on these cameras' augmented frames.
 
-    A moving camera has no empty scene, so the policy learns from its augmented frames instead.
-    The encoder stays frozen. `scratch` is a folder that is deleted afterwards.
+    The encoder stays frozen, and `record` names the episodes to leave out. `scratch` is deleted afterwards.
     """
     shutil.rmtree(scratch, ignore_errors=True)
+    policy = load_policy(source.folder, device=settings.device)
+    policy.derivation = runs.Derivation(str(source.run.resolve()), cameras)
     try:
         save_checkpoint(scratch / "start", policy, runs.Progress())
+        write_json(scratch / "start" / runs.RUN_FILE, "run", runs.FORMAT_VERSION, {"training": record})
         config = make_config(
             policy.method,
             init_from=scratch / "start",
@@ -167,67 +178,16 @@ def _tune(policy: Policy, dataset: Demonstrations, settings: HardenConfig, scrat
             steps=settings.tune_steps,
             schedule="cosine",
             finetune=False,
+            validation=_HELD_OUT,
             select_episodes=0,
             replay_demos=0,
-            **{name: getattr(settings, name) for name in ("demos", "backgrounds", "seed", "device")},
+            demos=len(dataset),
+            **{name: getattr(settings, name) for name in ("backgrounds", "seed", "device")},
         )
         policy.load_state_dict(load_policy(train(config), device="cpu").state_dict())
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-    assert isinstance(config, ImitationConfig)
-    return config
-
-
-def _add_scene_filter(policy: Policy, filters: dict[str, CameraFilter]) -> SceneFilter:
-    """The filter knows frames as they were recorded, so it goes before the transforms that change those."""
-    with torch.random.fork_rng(devices=[]):  # building it draws weights, which the fitted ones replace
-        scene_filter = SceneFilter(SceneFilterConfig(tuple(filters)), policy)
-    scene_filter.set_parts(filters, {})
-    live = [transform for transform in policy.transform_list if transform.live_only]
-    others = [transform for transform in policy.transform_list if not transform.live_only]
-    policy.set_transforms([*live, scene_filter, *others])
-    return scene_filter
-
-
-def _fixed_frames(dataset: Dataset, camera: str, config: HardenConfig) -> FrameSample | None:
-    """Return the frames of the camera's commonest view, or None if it moves."""
-    if camera in config.moving:
-        return None
-    sample = FrameSample.read(dataset, camera)
-    view = sample.fixed_view()
-    if not view and sample.stands_still():
-        notify(f"The camera {camera} stands still, but its view differs by episode, so it is not lined up.")
-        return replace(sample, rearranged=True)
-    if not view and camera in config.fixed:
-        return sample
-    notify(f"The camera {camera} {'is fixed' if view else 'moves, or most of what it sees does'}.")
-    if not view:
-        return None
-    if others := sorted(set(sample.episodes.tolist()) - set(view)):
-        names = [dataset[position].path.name for position in others]
-        warn(
-            f"The camera {camera} was bumped during the recording: {len(names)} episodes, from {names[0]} to "
-            f"{names[-1]}, show another view than {dataset[view[0]].path.name}. The filter learns from the "
-            f"{len(view)} with that one's view, and lines every frame up with it."
-        )
-    return sample.of_episodes(view)
-
-
-def _checked_scene(scene: Tensor, sample: FrameSample | None, camera: str) -> Tensor:
-    """Return the user's picture, at the frames' exposure."""
-    if sample is None:
-        raise RobotstackError(
-            f"{camera} moves, so it has no empty scene. Leave its picture out, or give --fixed."
-        )
-    typical = to_image(sample.frames[:: max(1, len(sample.frames) // 15)].median(0).values)
-    scene = (scene / exposure(scene, typical)).clamp(0, 1)
-    differing = ((shrink(scene) - shrink(typical)).abs().amax(0) > 0.08).float().mean()
-    if differing > 0.25:
-        raise RobotstackError(
-            f"The picture of {camera}'s empty scene differs from the demonstrations in {differing:.0%} of "
-            "its pixels. Take it with that camera, in the same place and light, or leave it out."
-        )
-    return scene
+    return policy
 
 
 def _save(policy: Policy, source: runs.Checkpoint, folder: Path) -> None:
@@ -268,6 +228,11 @@ def _require_own_data(source: runs.Checkpoint, dataset: Dataset) -> None:
     if 0 in counts:
         raise RobotstackError(
             f"{dataset[counts.index(0)].path} has no row with a frame from every camera. Move it away."
+        )
+    if len(dataset) < MIN_EPISODES:
+        raise RobotstackError(
+            f"{dataset.path} has too few episodes: {len(dataset)}, where hardening needs {MIN_EPISODES}, "
+            "so that it can check its work on one that it did not learn from. Record more."
         )
     if sum(counts) < MIN_FRAMES:
         raise RobotstackError(

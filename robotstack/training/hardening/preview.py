@@ -1,11 +1,9 @@
-"""This module shows recorded frames under made-up changes, beside what the policy will see of them."""
+"""This module shows held-out frames under made-up changes, beside what the policy will see of them."""
 
 import torch
 from torch import Tensor
 
-from robotstack.data.dataset import Dataset
 from robotstack.reporting.hardening_page import Comparison
-from robotstack.training.augmentation import Augmenter
 from robotstack.training.hardening.camera_filter import CameraFilter
 from robotstack.vision.frame_sample import FrameSample, KnownScene
 from robotstack.vision.images import to_frame, to_image
@@ -16,35 +14,30 @@ _NUDGE = torch.tensor([0.05, -0.04, 0, -0.03, 0.03, 0, 0, 0])  # a slide, and a 
 
 
 def comparisons(camera_filter: CameraFilter, sample: FrameSample) -> list[Comparison]:
-    scene, size = camera_filter.empty.scene, camera_filter.empty.size
+    """`sample` is lined up with the filter's view."""
+    scene, size = camera_filter.scenes[0], camera_filter.size
     moments = _two_moments(sample)
-    images, poses = to_image(sample.frames[moments]), sample.qpos[moments].numpy()
+    images, poses = to_image(sample.frames[moments]), sample.qpos[moments]
     masks = KnownScene(scene, sample.frames)(images)
     table = torch.lerp(scene, random_textures(2, size), _largest_surface(scene))
     on_table = torch.lerp(table, images, masks)
     clutter, shapes = scene, random_shapes(8, size, max(size) / 50, max(size) / 14)
     for shape, paint in zip(shapes, random_textures(8, size), strict=True):
         clutter = torch.lerp(clutter, paint, shape)
-    moved = torch.stack([warp(image, _NUDGE)[0] for image in on_table])
+    moved = torch.stack([warp(image, _NUDGE) for image in on_table])
     changes = {
+        "As recorded": images,
         "Another table": on_table,
         "Clutter": torch.lerp(clutter, images, masks),
         "Another table, a moved camera, less light and noise": 0.75 * moved + 0.02 * torch.randn_like(moved),
     }
     shown = []
     for change, changed in changes.items():
-        for frame, qpos in zip(to_frame(changed).numpy(), poses, strict=True):
+        for frame, qpos in zip(to_frame(changed), poses, strict=True):
             filtered = camera_filter(frame, qpos)
-            doubt = filtered.doubt.value if filtered.doubt else None
-            shown.append(Comparison(change, frame, filtered.frame, doubt))
+            doubt = next((doubt.value for doubt, holds in filtered.doubts.items() if holds), None)
+            shown.append(Comparison(change, frame.numpy(), filtered.frame.numpy(), doubt))
     return shown
-
-
-def augmented(augmenter: Augmenter, dataset: Dataset, camera: str) -> list[Comparison]:
-    sample = FrameSample.read(dataset[:3], camera)
-    frames = sample.frames[_two_moments(sample) * 3]
-    changed = augmenter.change(frames.to(augmenter.device), camera).cpu()
-    return [Comparison("Augmented", *pair) for pair in zip(frames.numpy(), changed.numpy(), strict=True)]
 
 
 def _two_moments(sample: FrameSample) -> list[int]:

@@ -1,0 +1,184 @@
+"""This module learns one camera's filter, and checks on held-out episodes that it does no harm."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from robotstack.core.messages import RobotstackError, notify, warn
+from robotstack.data.dataset import Dataset
+from robotstack.policies.base import Policy
+from robotstack.reporting.hardening_page import Survival
+from robotstack.training.hardening.alarms import Doubt, contrast
+from robotstack.training.hardening.camera_filter import CameraFilter, Painting
+from robotstack.training.hardening.config import HardenConfig
+from robotstack.training.hardening.fitting import calibrate, fit_filter
+from robotstack.training.hardening.objects import SMALLEST_OBJECT, is_vivid
+from robotstack.training.hardening.randomisation import FrameRandomiser
+from robotstack.vision.empty_scene import estimate_empty_scene, exposure
+from robotstack.vision.frame_sample import CommonColours, FixedView, FrameSample, KnownScene
+from robotstack.vision.images import shrink, to_frame, to_image
+from robotstack.vision.registration import Registration, warp
+
+_CHECKED_FRAMES = 48
+_MOST_LOST = 0.05  # of the sightings
+_MOST_FALSE_ALARMS = 0.03  # of the frames
+_OTHER_VIEW = 0.03  # of the longer side, beyond the farthest of the demonstrations' views
+
+
+@dataclass
+class Camera:
+    """This is what hardening knows of one camera. One that moves has no view, no scene and no filter."""
+
+    name: str
+    sample: FrameSample
+    photographs: Tensor
+    view: FixedView | None = None
+    scene: Tensor | None = None
+    filter: CameraFilter | None = None
+    held_out: FrameSample | None = None
+    """These frames are lined up with the view."""
+    survival: list[Survival] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def least_contrast(self) -> Tensor:
+        return 0.3 * torch.stack([contrast(frame) for frame in self.sample.frames]).min()
+
+    def randomiser(self) -> FrameRandomiser:
+        frames = self.sample.frames
+        if self.view is None or self.scene is None:
+            foreground: CommonColours | KnownScene = CommonColours(frames)
+        else:
+            foreground = KnownScene(self.scene, self.sample.lined_up(self.view).frames, self.view.edges)
+        return FrameRandomiser((frames.shape[1], frames.shape[2]), foreground, self.photographs)
+
+    def learn_filter(self, held_out: Sequence[int], steps: int) -> None:
+        """Learn it without these episodes, and then let it do only what harms none of them."""
+        if self.view is None or self.scene is None:
+            return
+        lined_up, episodes = self.sample.lined_up(self.view), self.sample.episodes.unique().tolist()
+        checked = [position for position in episodes if position in held_out] or episodes[-1:]
+        learned = lined_up.of_episodes([position for position in episodes if position not in checked])
+        self.filter = fitted = fit_filter(
+            self.name, learned, self.view.edges, self.scene, self.photographs, steps
+        )
+        calibrate(fitted, self.sample)
+        self.held_out = lined_up.of_episodes(checked).thinned(_CHECKED_FRAMES)
+        self._check_alarms(fitted, self.sample.of_episodes(checked).thinned(_CHECKED_FRAMES))
+        if self.filter:
+            self._check_survival(fitted, self.held_out)
+
+    def _check_alarms(self, fitted: CameraFilter, sample: FrameSample) -> None:
+        doubts = [fitted(frame, qpos).doubts for frame, qpos in zip(sample.frames, sample.qpos, strict=True)]
+        moved, intruded = (
+            np.mean([each[doubt] for each in doubts]) for doubt in (Doubt.MOVED, Doubt.INTRUDER)
+        )
+        if moved > _MOST_FALSE_ALARMS:
+            self._note(
+                f"cannot be filtered: {moved:.0%} of the held-out frames cannot be lined up with its view"
+            )
+            self.filter = None
+        elif intruded > _MOST_FALSE_ALARMS:
+            self._note(f"will not notice a person: it saw one in {intruded:.0%} of the held-out frames")
+            fitted.swept.zero_()
+
+    def _check_survival(self, fitted: CameraFilter, sample: FrameSample) -> None:
+        known, images = KnownScene(fitted.scenes[0], sample.frames), to_image(sample.frames)
+        change = FrameRandomiser(fitted.size, known, self.photographs)
+        changed = torch.cat([to_frame(change(part, in_place=True)) for part in images.split(8)])
+        cases = {"Unchanged": sample.frames, "Changed": changed}
+        for painting, harm in ((Painting.SURFACES, "on another table"), (Painting.CLUTTER, "at all")):
+            fitted.painting.fill_(painting)
+            self.survival = [Survival(name, *_lost(fitted, sample, frames)) for name, frames in cases.items()]
+            worst = max(self.survival, key=lambda each: each.lost)
+            if worst.lost <= _MOST_LOST * worst.sightings:
+                return
+            lost = f"{worst.lost} of {worst.sightings} sightings"
+            self._note(f"cannot be filtered {harm}: an object or an arm was lost in {lost}")
+        fitted.painting.fill_(Painting.NOTHING)
+
+    def _note(self, words: str) -> None:
+        self.notes.append(f"The camera {self.name} {words}.")
+        warn(self.notes[-1])
+
+
+def _lost(fitted: CameraFilter, recorded: FrameSample, frames: Tensor) -> tuple[int, int]:
+    """Count the things in the recorded frames that vanish when `frames`, their changed copies, are filtered.
+
+    A thing is a patch that differs clearly from the empty scene. Vivid patches count apart from the rest, so
+    that an object in a gripper is no mere part of the arm. A pixel has vanished if it ends up within a third
+    of its former distance from the scene, unless the change itself did that.
+    """
+    scene, lost, sightings = shrink(fitted.scenes[0]), 0, 0
+    for original, frame, qpos in zip(recorded.frames, frames, recorded.qpos, strict=True):
+        before, given, shown = (
+            shrink(to_image(each)) for each in (original, frame, fitted(frame, qpos).frame)
+        )
+        was, came, left = ((each - scene).abs().amax(0) for each in (before, given, shown))
+        clear = (before / exposure(before, scene) - scene).abs().amax(0) > 2 * fitted.tolerance[0]
+        vanished = (left < was / 3) & (came >= was / 3)
+        for part in (clear & is_vivid(before), clear & ~is_vivid(before)):
+            solid = ndimage.binary_opening(part.numpy(), np.ones((2, 2)))
+            labels = (ndimage.label(ndimage.maximum_filter(solid, 7))[0] * solid).ravel()  # joining fragments
+            areas, gone = np.bincount(labels)[1:], np.bincount(labels, vanished.numpy().ravel())[1:]
+            counted = areas >= 2 * SMALLEST_OBJECT
+            lost, sightings = lost + int((gone > areas / 2)[counted].sum()), sightings + int(counted.sum())
+    return lost, sightings
+
+
+def look_at_camera(
+    name: str,
+    policy: Policy,
+    dataset: Dataset,
+    config: HardenConfig,
+    picture: Tensor | None,
+    photographs: Tensor,
+) -> Camera:
+    """Work out whether it is fixed, and its empty scene. `picture` is the user's own of that."""
+    sample = FrameSample.read(dataset, name)
+    # The filter is given the policy's joints, and some policies have none.
+    sample = replace(sample, qpos=sample.qpos[:, : len(policy.info.joint_names)])
+    view = None if name in config.moving else sample.view
+    if view is None and name in config.fixed:
+        view = sample.as_if_fixed()
+    if view is None:
+        if picture is not None:
+            raise RobotstackError(
+                f"{name} moves, so it has no empty scene. Leave its picture out, or give --fixed."
+            )
+        note = f"The camera {name} moves, or most of what it sees does, so it cannot be filtered."
+        notify(note)
+        return Camera(name, sample, photographs, notes=[note])
+    apart = float(view.distances.max()) * max(policy.info.cameras[name])
+    views = f", with views up to {apart:.0f} pixels from its usual one" if apart >= 1 else ""
+    notify(f"The camera {name} is fixed{views}.")
+    registration = Registration(view.edges)
+    if (reference := policy.reference_frames.get(name)) is not None:
+        found = registration.align(shrink(to_image(reference)))
+        if found.failed or found.distance > view.distances.max() + _OTHER_VIEW:
+            raise RobotstackError(
+                f"{name} shows another view in {dataset.path} than the run learned from, so a filter would "
+                "mislead it. Give the run's own demonstrations."
+            )
+    frames = sample.lined_up(view).frames
+    if picture is None:
+        return Camera(name, sample, photographs, view, estimate_empty_scene(frames))
+    picture = warp(picture, registration.align(shrink(picture)).motion)
+    return Camera(name, sample, photographs, view, _checked_scene(picture, frames, name))
+
+
+def _checked_scene(scene: Tensor, frames: Tensor, camera: str) -> Tensor:
+    """Return the user's picture, at the frames' exposure."""
+    typical = to_image(frames[:: max(1, len(frames) // 15)].median(0).values)
+    scene = (scene / exposure(scene, typical)).clamp(0, 1)
+    differing = ((shrink(scene) - shrink(typical)).abs().amax(0) > 0.08).float().mean()
+    if differing > 0.25:
+        raise RobotstackError(
+            f"The picture of {camera}'s empty scene differs from the demonstrations in {differing:.0%} of "
+            "its pixels. Take it with that camera, in the same place and light, or leave it out."
+        )
+    return scene
