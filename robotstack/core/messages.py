@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from importlib.util import find_spec
 
 EXTRAS = {
@@ -24,6 +25,7 @@ EXTRAS = {
 }
 """The modules that each optional part of the install brings."""
 _LOG_PERIOD = 15.0  # seconds between lines where no terminal can redraw a bar
+_muted = ContextVar("muted", default=False)
 
 
 class RobotstackError(Exception):
@@ -59,7 +61,22 @@ def require_between(low: float, high: float, **settings: float | None) -> None:
             raise RobotstackError(f"{name} is {value}; give a number {allowed}.")
 
 
+@contextmanager
+def only_progress() -> Iterator[None]:
+    """Keep back this thread's notes and warnings, for a step whose files and advice the user never gets."""
+    token = _muted.set(True)
+    try:
+        yield
+    finally:
+        _muted.reset(token)
+
+
 def notify(message: str) -> None:
+    if not _muted.get():
+        _print(message)
+
+
+def _print(message: str) -> None:
     with suppress(OSError):  # a closed terminal must not interrupt the work, or its clean-up
         print(message, file=sys.stderr, flush=True)
 
@@ -95,7 +112,7 @@ def progress(title: str, total: int, done: int = 0, *, silent: bool = False) -> 
             bar.update(task, completed=done, status=shown)
         elif not silent and (done >= total or now - last_line >= _LOG_PERIOD):
             last_line = now
-            notify(f"{title}: {done}/{total} in {now - started:.0f} s  {shown}".rstrip())
+            _print(f"{title}: {done}/{total} in {now - started:.0f} s  {shown}".rstrip())
 
     with bar if on_terminal and not silent else nullcontext():
         yield advance

@@ -46,7 +46,7 @@ class LimbDetector(nn.Module):
 
     def __init__(self, size: ImageSize) -> None:
         super().__init__()
-        self._reach = max(2, round(_LIMB * max(size) / 4))  # half its length, in pixels of half the size
+        self._reach = max(4, round(_LIMB * max(size) / 4))  # half its length, in pixels of half the size
         self.bars: Tensor = nn.Buffer(_bars(self._reach), persistent=False)
 
     def forward(self, things: Tensor, swept: Tensor) -> Tensor:

@@ -39,6 +39,7 @@ from robotstack.vision.registration import Alignment, Registration, inverse, war
 _MOSTLY = 0.75  # of the background must be as it was, for the rest to count as clutter
 _SPECK = 5  # pixels of 3 x 3; with fewer, a foreign pixel is noise
 _CLEAR_CHROMA = 0.12
+_TINTS, _RARE = 24, 0.2  # levels of a tint, and the share of a new surface below which one is not its own
 _FAINTEST_OBJECT = 1.5  # pixels; with fewer of its colour in view, one of another colour may stand in
 
 
@@ -171,9 +172,10 @@ class CameraFilter(nn.Module):
         repaints = ~(same_view & mostly_same & (seen.residual <= self.usual_residual))
         clutter = seen.differs & (found.foreign > 0)
         clutter = clutter & (box_sum(clutter.float(), 1) >= _SPECK)
-        things = (
-            clutter if known_true(~repaints) else (_on_new_surface(seen) & repaints) | (clutter & ~repaints)
-        )
+        # A dark arm over a dark table hardly differs from it, so the segmenter's word counts too.
+        things = (clutter | ((found.thing > 0) & (found.foreground <= 0))) & ~repaints
+        if not known_true(~repaints):
+            things = things | (_on_new_surface(seen) & repaints)
         foreground, clutter, stand_in = self._settle_objects(seen, clutter, things, repaints)
         objects = (seen.coloured & (foreground > 0.5)) | (stand_in > 0.5)
         pixels = (objects & self.areas[background][0, : len(objects)]).sum((1, 2))
@@ -190,7 +192,7 @@ class CameraFilter(nn.Module):
         # Only foreign pixels go, with their rims. On another surface, all go that are no foreground.
         painted = dilate(clutter.float(), 2) * (1 - foreground)
         shown = torch.where(repaints, foreground * found.gain, 1 - painted) * (1 - stand_in)
-        offset = foreground * found.offset * repaints * (1 - stand_in)
+        offset = torch.where(repaints, foreground * found.offset, painted * _shade(seen)) * (1 - stand_in)
         layers = torch.cat([shown, offset + stand_in * (self.colours[0][:, None, None] - seen.scene)])
         # A view that the demonstrations had is kept, with its own pixels, and the rest is moved to it.
         to_own, to_usual = inverse(alignment.motion * same_view), alignment.motion * ~same_view
@@ -233,8 +235,17 @@ class CameraFilter(nn.Module):
 
 
 def _on_new_surface(seen: Reading) -> Tensor:
-    """Return the things that have a colour of their own: a grain and a robot's arm are long too."""
-    tints = tint(seen.image)
-    surface = (tints * seen.differs).sum((1, 2), keepdim=True) / (seen.differs.sum() + 1)
-    coloured = ((tints - surface).abs().amax(0) > 0.07) & (chroma(seen.image) > 0.08)
-    return seen.differs & (seen.found.thing > 0) & coloured
+    """Return the things that have a colour of their own: a grain, stripes and a robot's arm are long too."""
+    red, _, blue = (tint(seen.image) * _TINTS).long().clamp(max=_TINTS - 1)
+    bins = (red * _TINTS + blue).flatten()
+    counts = torch.zeros(_TINTS**2).scatter_add(0, bins, seen.differs.flatten().float())
+    alike = box_sum(counts.view(_TINTS, _TINTS), 1).flatten()[bins].view(red.shape)
+    rare = (alike < _RARE * counts.sum()) & (chroma(seen.image) > 0.08)
+    return seen.differs & (seen.found.thing > 0) & rare
+
+
+def _shade(seen: Reading) -> Tensor:
+    """Return how the light around each pixel differs from the scene's, so that paint leaves no patch."""
+    agrees = (~seen.differs & (seen.found.foreground <= 0)).float()
+    sums = box_sum(torch.cat([(seen.image / seen.exposure - seen.scene) * agrees, agrees]), 8)
+    return sums[:3] / (sums[3:] + 10)

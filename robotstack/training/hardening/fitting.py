@@ -27,6 +27,7 @@ from robotstack.vision.images import box_sum, dilate, enlarge, shrink, to_image
 _BATCH = 14
 _RATE = 1e-2
 _STARTS = 4  # episodes
+_NEVER_HIDDEN = 20  # episodes; fewer cannot show that an object stays in sight throughout
 _POSE_MARGIN = 0.015  # of the widest range that any joint covers
 _CALIBRATION_FRAMES = 100
 _LOSS_WEIGHTS = (1.0, 0.1, 0.15)  # of the foreground, of what is foreign, and of things
@@ -159,6 +160,8 @@ def calibrate(fitted: CameraFilter, sample: FrameSample) -> None:
             )
     # An object is looked for in the start pose, if there is one, since later an arm may hide it.
     index, count = backgrounds.max(), objects.shape[1]
+    if index == 0 and sample.starts.sum() < _NEVER_HIDDEN:
+        return
     least = (
         (objects[backgrounds == index] & fitted.areas[index, :count]).sum((2, 3)).float().quantile(0.005, 0)
     )

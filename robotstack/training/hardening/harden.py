@@ -13,7 +13,7 @@ from torch import Tensor
 
 from robotstack.core.config import override, to_plain
 from robotstack.core.files import claim_output, read_jsonl, write_json, write_jsonl
-from robotstack.core.messages import RobotstackError, notify, unknown_name, warn
+from robotstack.core.messages import RobotstackError, notify, only_progress, unknown_name, warn
 from robotstack.core.robot import ImageSize
 from robotstack.data.agreement import require_data_fits
 from robotstack.data.dataset import Dataset
@@ -184,7 +184,9 @@ def _tuned(
             demos=len(dataset),
             **{name: getattr(settings, name) for name in ("backgrounds", "seed", "device")},
         )
-        policy.load_state_dict(load_policy(train(config), device="cpu").state_dict())
+        notify(f"Trying augmentation for {', '.join(cameras)}.")
+        with only_progress():
+            policy.load_state_dict(load_policy(train(config), device="cpu").state_dict())
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     return policy

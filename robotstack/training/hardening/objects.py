@@ -87,7 +87,7 @@ def lone_objects(coloured: Tensor, clutter: Tensor, radii: Sequence[float]) -> T
     patches = []
     for own, radius in zip(coloured.split(1), radii, strict=True):
         reach = math.ceil(2 * radius)
-        crowded = box_sum((own | clutter).float(), reach) > 1.6 * (2 * radius + 1) ** 2
+        crowded = box_sum((own | clutter).float(), reach) > 1.25 * (2 * radius + 1) ** 2
         patches.append(own & (box_sum(crowded.float(), reach) == 0))
     return dilate(torch.cat(patches).float().amax(0, keepdim=True), 1)
 
