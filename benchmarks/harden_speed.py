@@ -18,7 +18,7 @@ def main(run: str, data: str) -> None:
     policy, episode = rs.load_policy(run, device="cpu"), rs.open_dataset(data)[0]
     if not hasattr(policy, "scene_filter"):
         sys.exit(f"{run} has no scene filter. Give a run that `robotstack harden` wrote.")
-    poses = episode.qpos[:, : len(policy.info.joint_names)].astype(np.float32)
+    poses = torch.tensor(episode.qpos[:, : len(policy.info.joint_names)], dtype=torch.float32)
     changes = {
         "as recorded": lambda frame: frame,
         "darker": lambda frame: frame // 4 * 3,
@@ -29,7 +29,7 @@ def main(run: str, data: str) -> None:
         for name, change in changes.items():
             seconds = []
             for row in [*rows] * 3:
-                frame = change(episode.image(camera, int(row)))
+                frame = torch.tensor(change(episode.image(camera, int(row))))
                 started = time.process_time()
                 camera_filter(frame, poses[row])
                 seconds.append(time.process_time() - started)

@@ -79,11 +79,12 @@ def _without_coloured_things(scene: Tensor, steady: Tensor) -> Tensor:
 
 
 def add_resting_robot(scene: Tensor, starts: Tensor, objects: Tensor) -> Tensor:
-    """Return the scene, with whatever nearly all of these first frames agree on, away from `objects`."""
+    """Return the scene, with whatever nearly all of these first frames agree on, but for `objects`."""
     images = torch.stack([image / exposure(image, scene) for image in to_image(starts[:_VARIED_FRAMES])])
     median = images.median(0).values
     agreeing = (images - median).abs().amax(1) < 2 * noise_tolerance(images, median)
-    return torch.where((agreeing.float().mean(0) > 0.85) & ~objects, median, scene)
+    ghosts = dilate((objects & ((median - scene).abs().amax(0) > _LEAST_TOLERANCE)).float(), 2) > 0
+    return torch.where((agreeing.float().mean(0) > 0.85) & ~ghosts, median, scene)
 
 
 def colour_numbers(images: Tensor) -> Tensor:

@@ -46,7 +46,9 @@ class LimbDetector(nn.Module):
 
     def __init__(self, size: ImageSize) -> None:
         super().__init__()
-        self._reach = max(4, round(_LIMB * max(size) / 4))  # half its length, in pixels of half the size
+        self._reach = min(
+            max(4, round(_LIMB * max(size) / 4)), min(size) // 4
+        )  # half its length, in pixels of half the size
         self.bars: Tensor = nn.Buffer(_bars(self._reach), persistent=False)
 
     def forward(self, things: Tensor, swept: Tensor) -> Tensor:
@@ -55,7 +57,9 @@ class LimbDetector(nn.Module):
             return torch.tensor(False)
         things, swept = ((functional.avg_pool2d(mask.float(), 2) >= 0.5).float() for mask in (things, swept))
         filled, left, right = functional.conv2d(things[None], self.bars, padding=self._reach)[0].chunk(3)
-        long = filled > 0.9
+        # Anything that the frame's edge cuts lengthwise looks slender.
+        edge = self._reach - 1
+        long = functional.pad(filled[:, edge:-edge, edge:-edge], [edge] * 4) > 0.9
         if known_true(long.sum() == 0):
             return torch.tensor(False)
         inside = functional.pad(torch.ones_like(things)[:, 1:-1, 1:-1], (1, 1, 1, 1))

@@ -12,20 +12,13 @@ from torch import Tensor, nn
 
 from robotstack.core.robot import ImageSize
 from robotstack.training.hardening.alarms import Doubt, LimbDetector
-from robotstack.training.hardening.objects import (
-    MAX_OBJECTS,
-    SMALLEST_OBJECT,
-    find_stand_in,
-    has_colour,
-    lone_objects,
-    surplus,
-    tint,
-)
+from robotstack.training.hardening.object_rules import Layers, ObjectRules
+from robotstack.training.hardening.objects import MAX_OBJECTS, has_colour
+from robotstack.training.hardening.reading import Reading
 from robotstack.training.hardening.segmenter import Segmentation, Segmenter
 from robotstack.vision.empty_scene import exposure
 from robotstack.vision.images import (
     box_sum,
-    chroma,
     dilate,
     enlarge,
     known_true,
@@ -34,13 +27,9 @@ from robotstack.vision.images import (
     to_image,
     working_size,
 )
-from robotstack.vision.registration import Alignment, Registration, inverse, warp
+from robotstack.vision.registration import Registration, inverse, warp
 
 _MOSTLY = 0.75  # of the background must be as it was, for the rest to count as clutter
-_SPECK = 5  # pixels of 3 x 3; with fewer, a foreign pixel is noise
-_CLEAR_CHROMA = 0.12
-_TINTS, _RARE = 24, 0.2  # levels of a tint, and the share of a new surface below which one is not its own
-_FAINTEST_OBJECT = 1.5  # pixels; with fewer of its colour in view, one of another colour may stand in
 
 
 class Painting(IntEnum):
@@ -56,29 +45,6 @@ class Filtered(NamedTuple):
     """What the policy is shown."""
     doubts: dict[Doubt, Tensor]
     """Whether each holds. One that is left out does not."""
-
-
-class Reading(NamedTuple):
-    """This is what a filter makes of a frame, at the working size and in the demonstrations' view."""
-
-    alignment: Alignment
-    background: Tensor
-    """Its index: 1 in the start pose, and otherwise 0."""
-    image: Tensor
-    scene: Tensor
-    found: Segmentation
-    """With no batch axis."""
-    exposure: Tensor
-    differs: Tensor
-    """The pixels that are no foreground, and yet differ from the scene."""
-    residual: Tensor
-    """The mean difference of the other pixels from the scene, which noise and uneven light raise."""
-    coloured: Tensor
-    """For each of the task's objects, the pixels that have its colour."""
-
-    @property
-    def objects(self) -> Tensor:
-        return self.coloured & (self.found.foreground > 0)
 
 
 class CameraFilter(nn.Module):
@@ -127,9 +93,9 @@ class CameraFilter(nn.Module):
         return Registration(self.edges)
 
     @cached_property
-    def _known(self) -> tuple[list[float], bool]:
-        """Return the vivid objects' radii, and `sole_object`, as values that an export can branch on."""
-        return self.radii[self.radii > 0].tolist(), bool(self.sole_object)
+    def _rules(self) -> ObjectRules:
+        """The radii are plain numbers, on which an export can branch."""
+        return ObjectRules(self.colours, self.radii[self.radii > 0].tolist(), bool(self.sole_object))
 
     @cached_property
     def _small_scenes(self) -> Tensor:
@@ -156,7 +122,7 @@ class CameraFilter(nn.Module):
         difference, kept = (image / gain - scene).abs().amax(0, keepdim=True), found.foreground > 0
         agrees = (difference <= tolerance) & ~kept
         residual = (difference * agrees).sum() / (agrees.sum() + 1)
-        count = len(self._known[0])
+        count = len(self._rules.radii)
         coloured = has_colour(image, self.colours[:count]) if count else torch.ones_like(kept)
         return Reading(alignment, background, image, scene, found, gain, ~agrees & ~kept, residual, coloured)
 
@@ -165,87 +131,56 @@ class CameraFilter(nn.Module):
         """If the camera or an object is out of place it invents nothing, and gives the frame as it came."""
         image = to_image(frame)
         seen = self.read(shrink(image), qpos)
-        alignment, found, background = seen.alignment, seen.found, seen.background
-        same_view = alignment.distance <= self.usual_distance
+        behind, failed = seen.found.foreground <= 0, seen.alignment.failed
+        same_view = seen.alignment.distance <= self.usual_distance
         same_light = seen.exposure.log().abs().max() <= self.usual_exposure
-        mostly_same = seen.differs.sum() < (1 - _MOSTLY) * (found.foreground <= 0).sum()
-        repaints = ~(same_view & mostly_same & (seen.residual <= self.usual_residual))
-        clutter = seen.differs & (found.foreign > 0)
-        clutter = clutter & (box_sum(clutter.float(), 1) >= _SPECK)
-        # A dark arm over a dark table hardly differs from it, so the segmenter's word counts too.
-        things = (clutter | ((found.thing > 0) & (found.foreground <= 0))) & ~repaints
-        if not known_true(~repaints):
-            things = things | (_on_new_surface(seen) & repaints)
-        foreground, clutter, stand_in = self._settle_objects(seen, clutter, things, repaints)
-        objects = (seen.coloured & (foreground > 0.5)) | (stand_in > 0.5)
-        pixels = (objects & self.areas[background][0, : len(objects)]).sum((1, 2))
-        lost = (pixels < self.least_pixels[background][0, : len(objects)]).any() & ~alignment.failed
-        intruded = self.limbs(things, self.swept) & ~alignment.failed
-        doubts = {Doubt.MOVED: alignment.failed, Doubt.LOST: lost, Doubt.INTRUDER: intruded}
+        mostly_same = seen.differs.sum() < (1 - _MOSTLY) * behind.sum()
+        same_surface = same_view & mostly_same & (seen.residual <= self.usual_residual)
+        # A dark arm over a dark table hardly differs from it, so the segmenter's word alone counts too.
+        things = (seen.clutter() | ((seen.found.thing > 0) & behind)) & same_surface
+        if not known_true(same_surface):
+            things = things | (seen.things_on_new_surface() & ~same_surface)
+        layers = self._rules.apply(seen, things, self.areas[seen.background][0, :1], same_surface)
+        lost, intruded = self._lost(seen, layers) & ~failed, self.limbs(things, self.swept) & ~failed
+        doubts = {Doubt.MOVED: failed, Doubt.LOST: lost, Doubt.INTRUDER: intruded}
 
-        tidy = (clutter.sum() <= self.usual_clutter[background][0]) & (stand_in.max() == 0)
-        allowed = self.painting > repaints.long()
-        untouched = alignment.failed | lost | ~allowed | (tidy & same_light & ~repaints)
+        # Another lamp shades the robot otherwise than the table. At the start, the scene has it as it was.
+        repaints = ~same_surface | (~same_light & seen.at_start)
+        tidy = (layers.clutter.sum() <= self.usual_clutter[seen.background][0]) & (layers.stand_in.max() == 0)
+        untouched = failed | lost | (self.painting <= repaints.long()) | (tidy & same_light & same_surface)
         if known_true(untouched):
             return Filtered(frame, doubts)
+        painted = to_frame(self._painted(image, seen, layers, repaints, same_view, same_light))
+        return Filtered(painted if known_true(~untouched) else torch.where(untouched, frame, painted), doubts)
 
-        # Only foreign pixels go, with their rims. On another surface, all go that are no foreground.
-        painted = dilate(clutter.float(), 2) * (1 - foreground)
-        shown = torch.where(repaints, foreground * found.gain, 1 - painted) * (1 - stand_in)
-        offset = torch.where(repaints, foreground * found.offset, painted * _shade(seen)) * (1 - stand_in)
-        layers = torch.cat([shown, offset + stand_in * (self.colours[0][:, None, None] - seen.scene)])
-        # A view that the demonstrations had is kept, with its own pixels, and the rest is moved to it.
-        to_own, to_usual = inverse(alignment.motion * same_view), alignment.motion * ~same_view
-        shown, offset = enlarge(warp(layers, to_own)[None], self.size)[0].split([1, 3])
-        # So is an exposure that they had.
-        scene = warp(self.scenes[background][0], to_own) * torch.where(
-            same_light & ~repaints, seen.exposure, 1
-        )
-        image = warp(image, to_usual) / torch.where(same_light | repaints, 1, seen.exposure)
-        result = to_frame(torch.lerp(scene, image, shown).add_(offset))
-        return Filtered(result if known_true(~untouched) else torch.where(untouched, frame, result), doubts)
+    def _lost(self, seen: Reading, layers: Layers) -> Tensor:
+        objects = (seen.coloured & (layers.foreground > 0.5)) | (layers.stand_in > 0.5)
+        inside = (objects & self.areas[seen.background][0, : len(objects)]).sum((1, 2))
+        least = self.least_pixels[seen.background][0, : len(objects)]
+        mostly_outside = self.sole_object & seen.at_start & (least > 0) & (2 * inside < objects.sum((1, 2)))
+        return ((inside < least) | mostly_outside).any()
 
-    def _settle_objects(
-        self, seen: Reading, clutter: Tensor, things: Tensor, repaints: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Overrule the segmenter by the objects' colour, size and number, which it can only estimate.
-
-        Return each pixel's share of foreground, the clutter, and its share of an object in another colour.
-        """
-        foreground, (radii, sole) = (0.5 + seen.found.foreground / 3).clamp(0, 1), self._known
-        stand_in, at_start = torch.zeros_like(foreground), seen.background[0] == 1
-        if sole and not known_true(seen.coloured.sum() >= _FAINTEST_OBJECT):
-            difference = (seen.image / seen.exposure - seen.scene).abs().amax(0, keepdim=True)
-            # At the start the robot is part of the scene. Later, only colour tells the object from an arm.
-            strange = (foreground > 0.5) | (seen.differs & ~repaints)
-            coloured = chroma(seen.image) - chroma(seen.scene) > _CLEAR_CHROMA
-            candidates = (things | strange) & (at_start | coloured)
-            weights = difference * (at_start | coloured)
-            share = find_stand_in(candidates, weights, self.areas[seen.background][0, :1], radii[0])
-            share = share * (seen.coloured.sum() < _FAINTEST_OBJECT)
-            # Beside other coloured things it may be a glimpse of one, while an arm hides the object itself.
-            sure = at_start | ((candidates & (dilate(share, 1) == 0)).sum() < SMALLEST_OBJECT)
-            stand_in, foreground = share * sure, foreground.maximum(dilate(share, 1) * ~sure)
-        if radii and not known_true(repaints | (clutter.sum() == 0)):
-            foreground = foreground.maximum(lone_objects(seen.coloured, clutter, radii) * ~repaints)
-        if sole and not known_true(~at_start):
-            extra = surplus(seen.coloured & (foreground > 0), seen.found.foreground, radii[0]) & at_start
-            foreground, clutter = foreground * ~extra, clutter | extra
-        return foreground, clutter & (foreground < 1), stand_in
-
-
-def _on_new_surface(seen: Reading) -> Tensor:
-    """Return the things that have a colour of their own: a grain, stripes and a robot's arm are long too."""
-    red, _, blue = (tint(seen.image) * _TINTS).long().clamp(max=_TINTS - 1)
-    bins = (red * _TINTS + blue).flatten()
-    counts = torch.zeros(_TINTS**2).scatter_add(0, bins, seen.differs.flatten().float())
-    alike = box_sum(counts.view(_TINTS, _TINTS), 1).flatten()[bins].view(red.shape)
-    rare = (alike < _RARE * counts.sum()) & (chroma(seen.image) > 0.08)
-    return seen.differs & (seen.found.thing > 0) & rare
-
-
-def _shade(seen: Reading) -> Tensor:
-    """Return how the light around each pixel differs from the scene's, so that paint leaves no patch."""
-    agrees = (~seen.differs & (seen.found.foreground <= 0)).float()
-    sums = box_sum(torch.cat([(seen.image / seen.exposure - seen.scene) * agrees, agrees]), 8)
-    return sums[:3] / (sums[3:] + 10)
+    def _painted(
+        self,
+        image: Tensor,
+        seen: Reading,
+        layers: Layers,
+        repaints: Tensor,
+        same_view: Tensor,
+        same_light: Tensor,
+    ) -> Tensor:
+        """Paint over the clutter, with its rims. If it `repaints`, paint over all that is no foreground."""
+        foreground, clutter, stand_in = layers
+        unlike_scene = (seen.differs | (seen.found.foreground > 0)) & (foreground < 0.5)
+        clutter = clutter | (unlike_scene & (box_sum(clutter.float(), 3) > 0))
+        paint = dilate(clutter.float(), 2) * (1 - foreground)
+        shown = torch.where(repaints, foreground * seen.found.gain, 1 - paint) * (1 - stand_in)
+        offset = torch.where(repaints, foreground * seen.found.offset, paint * seen.shade())
+        offset = torch.lerp(offset, self.colours[0][:, None, None] - seen.scene, stand_in)
+        # A view or an exposure that the demonstrations had is kept, and the scene is fitted to it.
+        to_own, to_usual = inverse(seen.alignment.motion * same_view), seen.alignment.motion * ~same_view
+        shown, offset = enlarge(warp(torch.cat([shown, offset]), to_own)[None], self.size)[0].split([1, 3])
+        gain = torch.where(repaints, 1, seen.exposure)
+        scene = warp(self.scenes[seen.background][0], to_own) * torch.where(same_light, gain, 1)
+        image = warp(image, to_usual) / torch.where(same_light, 1, gain)
+        return torch.lerp(scene, image, shown).add_(offset)

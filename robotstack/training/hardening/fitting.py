@@ -27,6 +27,7 @@ from robotstack.vision.images import box_sum, dilate, enlarge, shrink, to_image
 _BATCH = 14
 _RATE = 1e-2
 _STARTS = 4  # episodes
+_MOST_SPECKS = 20  # pixels; more than these are painted over, even if the demonstrations had as many
 _NEVER_HIDDEN = 20  # episodes; fewer cannot show that an object stays in sight throughout
 _POSE_MARGIN = 0.015  # of the widest range that any joint covers
 _CALIBRATION_FRAMES = 100
@@ -142,16 +143,19 @@ def calibrate(fitted: CameraFilter, sample: FrameSample) -> None:
     """Set the limits from recorded frames, so that those pass unchanged and raise no doubt."""
     chosen = sample.starts.clone()
     chosen[:: 1 + len(chosen) // _CALIBRATION_FRAMES] = chosen[sample.starts.roll(-1).nonzero()[::4]] = True
-    rows = []
+    rows, clutter = [], []
     for frame, qpos in zip(sample.frames[chosen], sample.qpos[chosen], strict=True):
         seen = fitted.read(shrink(to_image(frame)), qpos)
         light = seen.exposure.log().abs().max()
         rows.append((seen.background[0], seen.alignment.distance, light, seen.residual, seen.objects))
+        clutter.append(seen.clutter().sum())
     backgrounds, distances, lights, residuals, objects = map(torch.stack, zip(*rows, strict=True))
     fitted.usual_distance.fill_(1.25 * distances.quantile(0.95))
     fitted.usual_exposure.fill_(lights.quantile(0.99) + 0.05)
     fitted.usual_residual.fill_((1.5 * residuals.quantile(0.98)).maximum(0.1 * fitted.tolerance[0]))
-    fitted.usual_clutter.fill_(SMALLEST_OBJECT)
+    fitted.usual_clutter.fill_(
+        torch.stack(clutter).float().quantile(0.99).clamp(SMALLEST_OBJECT, _MOST_SPECKS)
+    )
     for index in backgrounds.unique():
         for number in fitted.colours.any(1).nonzero()[:, 0]:
             places = (box_sum(objects[backgrounds == index, number].float(), 1) >= SMALLEST_OBJECT).any(0)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robotstack.vision.images import box_sum, chroma, dilate
+from robotstack.vision.images import chroma
 
 MAX_OBJECTS = 4
 SMALLEST_OBJECT = 4  # pixels of the working size
@@ -63,41 +63,8 @@ def area_around(places: Tensor, episodes: int) -> Tensor:
     along = pixels @ torch.stack([angles.cos(), angles.sin()])
     farthest = along[places.flatten()].amax(0)
     width = (farthest + farthest.roll(8)).max()
-    margin = 1.5 + (width + 0.1 * max(places.shape)) * 2 / episodes
+    margin = 0.5 + (width + 0.1 * max(places.shape)) * 2 / episodes
     return (along <= farthest + margin).all(1).view(places.shape)
-
-
-def find_stand_in(things: Tensor, difference: Tensor, area: Tensor, radius: float) -> Tensor:
-    """Return the share of each pixel that is the thing in `area` most like the object in size, if any is.
-
-    `things` is a mask, and `difference` is each pixel's from the empty scene. All are 1 x height x width.
-    """
-    inner = math.ceil(1.3 * radius)
-    near, wider = (box_sum(things.float(), reach) for reach in (inner, inner + 2))
-    size = near / (2 * radius) ** 2
-    fits = area & (size > 0.3) & (size < 2.5) & (wider - near <= 0.1 * near)
-    scores = torch.where(fits, 3 - size.clamp(min=0.1).log().abs(), 0).flatten()
-    best = (torch.arange(len(scores)) == scores.argmax()) & (scores > 0)
-    own = difference * (box_sum(best.view(area.shape).float(), inner + 1) > 0) * dilate(things.float(), 1)
-    return (1.7 * own / own.max().clamp(min=0.01) - 0.2).clamp(0, 1)
-
-
-def lone_objects(coloured: Tensor, clutter: Tensor, radii: Sequence[float]) -> Tensor:
-    """Return 1 on each patch that has an object's colour, is no larger, and is no part of any clutter."""
-    patches = []
-    for own, radius in zip(coloured.split(1), radii, strict=True):
-        reach = math.ceil(2 * radius)
-        crowded = box_sum((own | clutter).float(), reach) > 1.25 * (2 * radius + 1) ** 2
-        patches.append(own & (box_sum(crowded.float(), reach) == 0))
-    return dilate(torch.cat(patches).float().amax(0, keepdim=True), 1)
-
-
-def surplus(pixels: Tensor, logits: Tensor, radius: float) -> Tensor:
-    """Mark the look-alikes of a sole object: all of its colour's `pixels` but the surest patch, with rims."""
-    scores = box_sum(pixels * logits.clamp(min=0.1), 1).flatten()
-    best = (torch.arange(len(scores)) == scores.argmax()).view(pixels.shape)
-    near = box_sum(best.float(), _reach(radius)) > 0
-    return (box_sum((pixels & ~near).float(), 3) > 0) & ~near
 
 
 def is_sole(masks: Tensor, objects: Sequence[TaskObject]) -> bool:
@@ -105,9 +72,9 @@ def is_sole(masks: Tensor, objects: Sequence[TaskObject]) -> bool:
     if len(objects) != 1:
         return False
     spans = [np.ptp(np.argwhere(mask[0].numpy() > 0.5), axis=0).max() for mask in masks if mask.max() > 0.5]
-    return bool(np.quantile(spans, 0.95) <= _reach(objects[0].radius))
+    return bool(np.quantile(spans, 0.95) <= reach(objects[0].radius))
 
 
-def _reach(radius: float) -> int:
+def reach(radius: float) -> int:
     """Return how far an object's pixels may lie from one of them."""
     return math.ceil(2.5 * radius)

@@ -51,9 +51,11 @@ class Errors(NamedTuple):
 
 
 def _exceeds(errors: Tensor, others: Tensor) -> bool:
-    """Tell whether the mean is higher by more than is negligible, and by more than its standard error."""
+    """Tell whether the mean is higher by more than is negligible, and by over two standard errors."""
     gaps = errors - others
-    return not gaps.mean() <= (_NEGLIGIBLE * others.mean()).maximum(gaps.std(correction=0) / len(gaps) ** 0.5)
+    return not gaps.mean() <= (_NEGLIGIBLE * others.mean()).maximum(
+        2 * gaps.std(correction=0) / len(gaps) ** 0.5
+    )
 
 
 @dataclass(frozen=True)

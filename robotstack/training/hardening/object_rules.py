@@ -1,0 +1,100 @@
+"""These rules overrule the segmenter by the objects' colour, size and number, which it can only estimate."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from robotstack.training.hardening.objects import SMALLEST_OBJECT, reach
+from robotstack.training.hardening.reading import Reading
+from robotstack.vision.images import box_sum, chroma, dilate, known_true
+
+_CLEAR_CHROMA = 0.12
+_FAINTEST_OBJECT = 1.5  # pixels; with fewer of its colour in view, one of another colour may stand in
+
+
+class Layers(NamedTuple):
+    """Each is 1 x height x width."""
+
+    foreground: Tensor
+    """The share of each pixel that is to be kept."""
+    clutter: Tensor
+    stand_in: Tensor
+    """The share of each pixel that is the object in another colour."""
+
+
+class ObjectRules(NamedTuple):
+    colours: Tensor
+    radii: list[float]
+    """These two are those of the task's vivid objects."""
+    sole: bool
+    """Whether each episode began with exactly one object."""
+
+    def apply(self, seen: Reading, things: Tensor, area: Tensor, same_surface: Tensor) -> Layers:
+        """`things` marks what is foreign and no surface. `area` is where the first object may lie."""
+        foreground, clutter = (0.5 + seen.found.foreground / 3).clamp(0, 1), seen.clutter()
+        stand_in = torch.zeros_like(foreground)
+        cluttered = same_surface & (clutter.sum() > 0)
+        if not known_true(~cluttered):  # a speck that is kept amid clutter is a print on it
+            kept, around = box_sum(torch.cat([foreground, clutter.float()]), 3).split(1)
+            foreground = foreground * ~((kept < 2 * SMALLEST_OBJECT) & (around > 24) & cluttered)
+        absent = seen.coloured.sum() < _FAINTEST_OBJECT
+        if self.sole and not known_true(~absent):
+            # At the start the robot is part of the scene. Later, only colour tells the object from an arm.
+            possible = seen.at_start | _of_another_hue(seen, self.colours[0])
+            candidates = (things | (foreground > 0.5) | (seen.differs & same_surface)) & possible
+            difference = (seen.image / seen.exposure - seen.scene).abs().amax(0, keepdim=True)
+            share = _stand_in(candidates, difference * possible, area, self.radii[0]) * absent
+            # Beside other coloured things it may be a glimpse of one, while an arm hides the object itself.
+            sure = seen.at_start | ((candidates & (dilate(share, 1) == 0)).sum() < SMALLEST_OBJECT)
+            stand_in, foreground = share * sure, foreground.maximum(dilate(share, 1) * ~sure)
+        if self.radii and not known_true(~cluttered):
+            foreground = foreground.maximum(_lone_objects(seen.coloured, clutter, self.radii) * cluttered)
+        if self.sole and not known_true(~seen.at_start):
+            extra = _surplus(seen.coloured & (foreground > 0), seen.found.foreground, self.radii[0])
+            foreground, clutter = foreground * ~(extra & seen.at_start), clutter | (extra & seen.at_start)
+        return Layers(foreground, clutter & (foreground < 1), stand_in)
+
+
+def _of_another_hue(seen: Reading, colour: Tensor) -> Tensor:
+    """A glimpse of the object between two fingers is too mixed to have its colour, but keeps its hue."""
+    ours, theirs = seen.image - seen.image.mean(0), (colour - colour.mean())[:, None, None]
+    same_hue = functional.cosine_similarity(ours, theirs, 0) > 0.9
+    return (chroma(seen.image) - chroma(seen.scene) > _CLEAR_CHROMA) & ~same_hue
+
+
+def _stand_in(things: Tensor, difference: Tensor, area: Tensor, radius: float) -> Tensor:
+    """Return the share of each pixel that is the thing in `area` most like the object in size, if any is.
+
+    `things` is a mask, and `difference` is each pixel's from the empty scene. All are 1 x height x width.
+    """
+    inner = math.ceil(1.3 * radius)
+    near, wider = (box_sum(things.float(), half) for half in (inner, inner + 2))
+    size = near / (2 * radius) ** 2
+    fits = area & (size > 0.3) & (size < 2.5) & (wider - near <= 0.1 * near)
+    scores = torch.where(fits, 3 - size.clamp(min=0.1).log().abs(), 0).flatten()
+    best = (torch.arange(len(scores)) == scores.argmax()) & (scores > 0)
+    own = difference * (box_sum(best.view(area.shape).float(), inner + 1) > 0) * dilate(things.float(), 1)
+    return (1.7 * own / own.max().clamp(min=0.01) - 0.2).clamp(0, 1)
+
+
+def _lone_objects(coloured: Tensor, clutter: Tensor, radii: Sequence[float]) -> Tensor:
+    """Return 1 on each patch that has an object's colour and about its size, and is no part of clutter."""
+    patches = []
+    for own, radius in zip(coloured.split(1), radii, strict=True):
+        others = clutter & (dilate(own.float(), 1) == 0)
+        size, attached = box_sum(torch.cat([own, others]).float(), reach(radius)).split(1)
+        fits = (size > radius**2) & (size < 1.25 * (2 * radius + 1) ** 2) & (attached < 0.2 * size)
+        patches.append(own & (box_sum((own & ~fits).float(), reach(radius)) == 0))
+    return dilate(torch.cat(patches).float().amax(0, keepdim=True), 1)
+
+
+def _surplus(pixels: Tensor, logits: Tensor, radius: float) -> Tensor:
+    """Mark the look-alikes of a sole object: all of its colour's `pixels` but the surest patch, with rims."""
+    scores = box_sum(pixels * logits.clamp(min=0.1), 1).flatten()
+    best = (torch.arange(len(scores)) == scores.argmax()).view(pixels.shape)
+    near = box_sum(best.float(), reach(radius)) > 0
+    return (box_sum((pixels & ~near).float(), 3) > 0) & ~near

@@ -1,0 +1,61 @@
+"""A reading is what a filter makes of one frame, before it decides what to show."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from robotstack.training.hardening.objects import tint
+from robotstack.training.hardening.segmenter import Segmentation
+from robotstack.vision.images import box_sum, chroma
+from robotstack.vision.registration import Alignment
+
+_SPECK = 5  # pixels of 3 x 3; with fewer, a foreign pixel is noise
+_TINTS, _RARE = 24, 0.2  # levels of a tint, and the share of a new surface below which one is not its own
+
+
+class Reading(NamedTuple):
+    """Its images and masks have the working size, and are in the demonstrations' view."""
+
+    alignment: Alignment
+    background: Tensor
+    """Its index: 1 in the start pose, and otherwise 0."""
+    image: Tensor
+    scene: Tensor
+    found: Segmentation
+    """With no batch axis."""
+    exposure: Tensor
+    differs: Tensor
+    """The pixels that are no foreground, and yet differ from the scene."""
+    residual: Tensor
+    """The mean difference of the other pixels from the scene, which noise and uneven light raise."""
+    coloured: Tensor
+    """For each of the task's objects, the pixels that have its colour."""
+
+    @property
+    def objects(self) -> Tensor:
+        return self.coloured & (self.found.foreground > 0)
+
+    @property
+    def at_start(self) -> Tensor:
+        return self.background[0] == 1
+
+    def clutter(self) -> Tensor:
+        """Return the pixels that differ from the scene, and that the segmenter also finds foreign."""
+        foreign = self.differs & (self.found.foreign > 0)
+        return foreign & (box_sum(foreign.float(), 1) >= _SPECK)
+
+    def things_on_new_surface(self) -> Tensor:
+        """Return those with a colour of their own, since a grain, stripes and a robot's arm are long too."""
+        red, _, blue = (tint(self.image) * _TINTS).long().clamp(max=_TINTS - 1)
+        bins = (red * _TINTS + blue).flatten()
+        counts = torch.zeros(_TINTS**2).scatter_add(0, bins, self.differs.flatten().float())
+        alike = box_sum(counts.view(_TINTS, _TINTS), 1).flatten()[bins].view(red.shape)
+        rare = (alike < _RARE * counts.sum()) & (chroma(self.image) > 0.08)
+        return self.differs & (self.found.thing > 0) & rare
+
+    def shade(self) -> Tensor:
+        """Return how the light around each pixel differs from the scene's, so that paint leaves no patch."""
+        agrees = (~self.differs & (self.found.foreground <= 0)).float()
+        sums = box_sum(torch.cat([(self.image / self.exposure - self.scene) * agrees, agrees]), 8)
+        return sums[:3] / (sums[3:] + 10)
