@@ -83,7 +83,7 @@ def add_resting_robot(scene: Tensor, starts: Tensor, objects: Tensor) -> Tensor:
     images = torch.stack([image / exposure(image, scene) for image in to_image(starts[:_VARIED_FRAMES])])
     median = images.median(0).values
     agreeing = (images - median).abs().amax(1) < 2 * noise_tolerance(images, median)
-    ghosts = dilate((objects & ((median - scene).abs().amax(0) > _LEAST_TOLERANCE)).float(), 2) > 0
+    ghosts = dilate((objects & (chroma(median) > chroma(scene) + _LEAST_TOLERANCE)).float(), 2) > 0
     return torch.where((agreeing.float().mean(0) > 0.85) & ~ghosts, median, scene)
 
 
