@@ -54,13 +54,14 @@ class FrameSample:
         """Mark the frames that begin an episode."""
         return self.episodes.diff(prepend=torch.tensor([-1])) != 0
 
-    def of_episodes(self, positions: Sequence[int]) -> "FrameSample":
-        chosen = torch.isin(self.episodes, torch.tensor(positions))
+    def at(self, chosen: Tensor | slice) -> "FrameSample":
         return FrameSample(self.frames[chosen], self.episodes[chosen], self.qpos[chosen])
 
+    def of_episodes(self, positions: Sequence[int]) -> "FrameSample":
+        return self.at(torch.isin(self.episodes, torch.tensor(positions)))
+
     def thinned(self, most: int) -> "FrameSample":
-        step = math.ceil(len(self.frames) / most)
-        return FrameSample(self.frames[::step], self.episodes[::step], self.qpos[::step])
+        return self.at(slice(None, None, math.ceil(len(self.frames) / most)))
 
     def as_if_fixed(self) -> "FixedView":
         """Return a view with which nothing is lined up."""

@@ -87,14 +87,15 @@ class Camera:
             fitted.swept.zero_()
 
     def _check_survival(self, fitted: CameraFilter, sample: FrameSample) -> None:
-        known, images = KnownScene(fitted.scenes[0], sample.frames), to_image(sample.frames)
-        change = FrameRandomiser(fitted.size, known, self.photographs)
-        changed = torch.cat([to_frame(change(part, in_place=True)) for part in images.split(8)])
-        cases = {"Unchanged": sample.frames, "Changed": changed}
+        change = FrameRandomiser(fitted.size, KnownScene(fitted.scenes[0], sample.frames), self.photographs)
+        # A few frames are changed several times each, so that one unlucky change decides nothing.
+        again = sample.at(torch.arange(_CHECKED_FRAMES) % len(sample.frames))
+        changed = [to_frame(change(to_image(part), in_place=True)) for part in again.frames.split(8)]
+        cases = {"Unchanged": (sample, sample.frames), "Changed": (again, torch.cat(changed))}
         for painting, harm in ((Painting.SURFACES, "on another table"), (Painting.CLUTTER, "at all")):
             fitted.painting.fill_(painting)
-            self.survival = [Survival(name, *_lost(fitted, sample, frames)) for name, frames in cases.items()]
-            worst = max(self.survival, key=lambda each: each.lost)
+            self.survival = [Survival(name, *_lost(fitted, *case)) for name, case in cases.items()]
+            worst = max(self.survival, key=lambda each: each.lost / max(1, each.sightings))
             if worst.lost <= _MOST_LOST * worst.sightings:
                 return
             lost = f"{worst.lost} of {worst.sightings} sightings"
