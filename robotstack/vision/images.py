@@ -20,7 +20,7 @@ def to_image(frames: np.ndarray | Tensor) -> Tensor:
 
 
 def to_frame(images: Tensor) -> Tensor:
-    return (images * 255).round_().clamp_(0, 255).to(torch.uint8).movedim(-3, -1).contiguous()
+    return torch.stack((images * 255).round_().clamp_(0, 255).to(torch.uint8).unbind(-3), -1)
 
 
 def reduction(size: ImageSize) -> int:

@@ -181,6 +181,7 @@ class CameraFilter(nn.Module):
         to_own, to_usual = inverse(seen.alignment.motion * same_view), seen.alignment.motion * ~same_view
         shown, offset = enlarge(warp(torch.cat([shown, offset]), to_own)[None], self.size)[0].split([1, 3])
         gain = torch.where(repaints, 1, seen.exposure)
-        scene = warp(self.scenes[seen.background][0], to_own) * torch.where(same_light, gain, 1)
+        scene = self.scenes[0] if known_true(~seen.at_start) else self.scenes[seen.background][0]
+        scene = warp(scene, to_own) * torch.where(same_light, gain, 1)
         image = warp(image, to_usual) / torch.where(same_light, 1, gain)
-        return torch.lerp(scene, image, shown).add_(offset)
+        return scene.lerp_(image, shown).add_(offset)
