@@ -38,7 +38,7 @@ def main(out: Path, /, demos: int = 10, rollouts: int = 3, steps: int = 250):
         with rig(out, lockstep=True) as virtual:
             recording = ["--episodes", demos, "--steps", REACH_STEPS, "--out", out / "data", "--yes"]
             robotstack("record", "--robot", virtual.path, *recording)
-    training = ["--encoder", "resnet18", "--steps", 3000, "--model.proprioception"]
+    training = ["--preset", "hu", "--encoder", "resnet18", "--steps", 3000, "--model.proprioception"]
     robotstack("train", "bc", "--data", out / "data", "--out", out / "run", *training)
     if not rollouts:
         return

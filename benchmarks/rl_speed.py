@@ -25,7 +25,7 @@ from robotstack.training.rl.replay import ReplayBuffer
 
 
 def make_learner(spec, encoder, eager):
-    config, camera = make_config("drqv2"), spec.default_cameras[0]
+    config, camera = make_config("drqv2", preset="hu"), spec.default_cameras[0]
     info = PolicyInfo({camera: spec.cameras[camera]}, (), spec.action_names, spec=spec)
     agent = Agent(config.model, info, rs.make_encoder(encoder)).run_on(Accelerator(eager=eager))
     layout = ObservationEncoder(agent).layout(spec.episode_steps)
@@ -53,7 +53,7 @@ def loop_rate(steps, **settings):
     """Simulator steps a second in the second half of a run, when updates have long begun."""
     with tempfile.TemporaryDirectory() as out:
         quiet = {"eval_episodes": 0, "seed_steps": 0, "log_every": 1, "checkpoint_every": steps}
-        train(make_config("drqv2", out=out, steps=steps, **quiet, **settings))
+        train(make_config("drqv2", preset="hu", out=out, steps=steps, **quiet, **settings))
         rows = [row for row in read_jsonl(Path(out) / "metrics.jsonl") if row["step"] > steps / 2]
     return statistics.median(row["steps_a_second"] for row in rows)
 

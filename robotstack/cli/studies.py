@@ -30,7 +30,7 @@ def study_command(line: CommandLine) -> None:
     if mode.dry_run:
         if flags["ray"]:
             raise RobotstackError("A dry run starts no job, and estimates for this machine. Leave out --ray.")
-        plan = read_plan(flags["file"], flags["race"], cpus=flags["cpus"], gpus=flags["gpus"])
+        plan = read_plan(flags["file"], flags["race"], mode.out, cpus=flags["cpus"], gpus=flags["gpus"])
         jobs, summary = preview(plan, mode.out, flags["shard"], flags["workers"])
         print_table(jobs)
         print(*summary, sep="\n")

@@ -28,9 +28,10 @@ def train_command(line: CommandLine) -> None:
         robot: str | None = None,
         init_from: Path | None = None,
         out: Path | None = None,
+        finetune: bool = False,
     ) -> RunConfig:
         hints: dict[str, object] = {"data": data, "protocol": protocol, "encoder": encoder, "robot": robot}
-        hints |= {"init_from": init_from, "out": out}
+        hints |= {"init_from": init_from, "out": out, "finetune": finetune}
         return base_config(method.name, preset, config, {key: value for key, value in hints.items() if value})
 
     def run(settings: RunConfig, preset: str | None = None, config: Path | None = None) -> None:

@@ -1,8 +1,8 @@
 """This module turns a policy's chunks into one action a step, alike in simulation and on the rig."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from typing import Annotated, NamedTuple, Protocol
+from dataclasses import dataclass, replace
+from typing import Annotated, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class Execution(Bounded):
     """These settings say how a policy's chunks are played."""
 
     horizon: Count | None = None
-    """Steps between predictions. By default a whole chunk is played, or 1 step when ensembling."""
+    """Steps between predictions. By default, as the run was trained for, or 1 when ensembling."""
     ensemble: NonNegative | None = None
     """Average overlapping chunks with weights exp(-ensemble * i), i = 0 the oldest. ACT uses 0.01."""
     latency: Annotated[int, Between(0)] = 0
@@ -33,6 +33,10 @@ class Execution(Bounded):
     watch: bool = False
     """Check a simulator's frames for alarms every 0.2 s, as a real robot's always are, and not only when
     the policy predicts. A shift in which something moves, such as forearm, does so by itself."""
+
+    def for_policy(self, horizon: int | None) -> Self:
+        """Fill in the horizon that a policy was trained for."""
+        return self if self.horizon or self.ensemble is not None else replace(self, horizon=horizon)
 
     def require_within(self, chunk: int) -> None:
         if (self.horizon or 0) > chunk or self.latency >= chunk:

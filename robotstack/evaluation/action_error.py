@@ -3,7 +3,6 @@
 Training's validation and `eval --data` both use it. Every action here is in robot units.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -23,7 +22,6 @@ _LEAST_GAIN = 0.05  # of holding still's error; a policy that only repeats its j
 _PLAIN_SHARE = 0.5  # of it, in every episode; one or two episodes give no interval that could tell
 _STILL_SHARE = 0.05  # of the widest travel among actions of the same kind
 _STILL_TRAVEL = 0.01  # radians, or of a gripper's range: a few ticks of an encoder
-_HAND = re.compile("hand|thumb|pinky", re.IGNORECASE)  # whose fingers are seldom in the arm's units
 
 
 @dataclass(frozen=True)
@@ -162,7 +160,7 @@ def action_groups(episodes: Sequence[Episode]) -> tuple[Group, ...]:
     first = episodes[0]
     names, absolute = first.action_names, first.absolute_actions
     grippers, angles = units.grippers(names), units.angles(names) & absolute
-    grippers |= angles & [bool(_HAND.search(name)) for name in names]
+    grippers |= angles & units.hands(names)  # whose fingers are seldom in the arm's units
     angles &= ~grippers
     if units.only_numbered(names):
         angles[:] = False

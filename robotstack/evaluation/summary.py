@@ -66,7 +66,7 @@ def summarise(
         quality=spec.quality,
         success_rule=str(spec.success_rule) if spec.success_rule else None,
         policy=_policy_record(runner),
-        execution=runner.execution,
+        execution=runner.interface.execution if runner.interface else runner.execution,
         first_seed=min(seed for _, seed in outcomes),
         distractors=env.options.distractors,
         conditions=scores,

@@ -18,7 +18,6 @@ def register_built_in_methods() -> None:
         name="bc",
         title="BC",
         summary="Train an MLP by behaviour cloning",
-        choose_preset="robotstack.methods.bc.config:choose_preset",
         stackable_heads=True,
     )
     register_method(

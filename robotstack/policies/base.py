@@ -288,6 +288,14 @@ class ImitationPolicy(Policy):
     def fit_features(self, batches: Iterable[Batch]) -> None:
         """Take statistics of the encoder's output, if the policy uses any."""
 
+    def fit_episodes(self, frames: Iterable[Batch], motion: np.ndarray) -> None:
+        """Learn from how episodes differ, after `fit_features`.
+
+        Args:
+            frames: A batch for each of some episodes, spread over its first half, from its first sample on.
+            motion: For each of those episodes, the least, the greatest and the mean of every action.
+        """
+
     def training_kernels(self) -> AbstractContextManager[None]:
         """Return a context for the forward and backward passes of an update."""
         return nullcontext()

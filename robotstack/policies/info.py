@@ -46,9 +46,13 @@ class PolicyInfo:
     """These two are as in a spec, which imported policies and ALOHA's own files lack."""
     action_span: tuple[tuple[float, float], ...] = field(default=(), compare=False)
     """For each action, a low and a high value that are usual for it."""
+    horizon: int | None = None
+    """The steps of a chunk to play before predicting again, unless the user says. None is all of them."""
 
     def __post_init__(self) -> None:
         require_at_least(0, state_size=self.state_size)
+        if self.horizon is not None:
+            require_at_least(1, horizon=self.horizon)
         for camera, size in self.cameras.items():
             if not 1 <= min(size) <= max(size) <= MAX_SIDE:
                 raise RobotstackError(f"The size of {camera} is {size}; give sides of 1 to {MAX_SIDE}.")

@@ -11,7 +11,7 @@ from robotstack.core.registry import TRANSFORMS
 if TYPE_CHECKING:
     from robotstack.policies.transforms import Transform
 
-JPEG_MATCHING = "jpeg_matching"
+JPEG_MATCHING, RELATIVE_ACTIONS = "jpeg_matching", "relative_actions"
 _CHECKPOINT_FILES = ("policy", "encoder", "training")
 
 
@@ -58,6 +58,7 @@ def cautions(names: Iterable[object]) -> list[str]:
 
 def register_built_in_transforms() -> None:
     register_transform("robotstack.policies.jpeg:JpegMatching", name=JPEG_MATCHING)
+    register_transform("robotstack.policies.relative:RelativeActions", name=RELATIVE_ACTIONS)
     register_transform(
         "robotstack.training.hardening.scene_filter:SceneFilter",
         name="scene_filter",

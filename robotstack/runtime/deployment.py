@@ -71,7 +71,7 @@ class PolicyController(ChunkExecutor):
             warn(f"{found.address} checks for alarms only when it predicts. Upgrade its robotstack.")
         watcher = self._process.watcher if is_watched(robot, execution) else None
         cameras = () if self._sharing else self._policy_cameras
-        super().__init__(self._process, cameras, spec, execution, watcher)
+        super().__init__(self._process, cameras, spec, execution.for_policy(found.info.horizon), watcher)
 
     def reset(self) -> None:
         self.check_views()

@@ -52,7 +52,8 @@ class PolicyRunner:
     def interface(self) -> PolicyInterface | None:
         if self.info is None:
             return None
-        return PolicyInterface(tuple(self.info.cameras), self.execution, self._watcher is not None)
+        execution = self.execution.for_policy(self.info.horizon)
+        return PolicyInterface(tuple(self.info.cameras), execution, self._watcher is not None)
 
     @cached_property
     def _watcher(self) -> Callable[[Observation], tuple[str, ...]] | None:

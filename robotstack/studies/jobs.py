@@ -105,6 +105,8 @@ class Manifest:
     """Each grid's settings, in words."""
     labels: dict[str, str]
     """Every job's label, by its id."""
+    recommended_defaults: bool = False
+    """False if it began when a grid without a preset had the papers', which it then keeps."""
 
 
 @dataclass(frozen=True)
@@ -160,6 +162,9 @@ class StudyFolder:
                 f"{self.path} holds no study. Give the folder that `robotstack study` wrote."
             )
         return from_plain(Manifest, read_json(path, "study", FORMAT_VERSION), path)
+
+    def has_former_defaults(self) -> bool:
+        return (self.path / STUDY_FILE).exists() and not self.manifest().recommended_defaults
 
     def done(self, job: str) -> bool:
         return self._file("result", job).exists()

@@ -20,11 +20,12 @@ from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.pool import Pool, ReadSpec
 from robotstack.sim.shifts import KINDS_WITH_DISTRACTORS, UNSHIFTED
 from robotstack.studies.config import AUGMENTED, HARDENED, Study, read_study
-from robotstack.studies.jobs import Job, Kind, Manifest, PolicyEntry, ProbeEntry, digest
+from robotstack.studies.jobs import Job, Kind, Manifest, PolicyEntry, ProbeEntry, StudyFolder, digest
 from robotstack.studies.race import episode_order, round_ends
 from robotstack.studies.sources import DataSource
 from robotstack.training.config import STATE, ImitationConfig, RunConfig
 from robotstack.training.demonstrations import data_identity
+from robotstack.training.former_defaults import former_preset
 from robotstack.training.recipes import base_config, find_method, make_config
 
 MAX_POLICIES = 20_000
@@ -32,18 +33,25 @@ _STACKED = 32  # heads in one batched model, at most
 Needs = tuple[str, ...]
 
 
-def read_plan(file: str | Path, race: bool = False, **resources: Any) -> "Plan":
-    """Plan a study file. `race`, and the `cpus` and `gpus` that are not None, override what it says."""
+def read_plan(
+    file: str | Path, race: bool = False, out: str | Path | None = None, **resources: Any
+) -> "Plan":
+    """Plan a study file. `race`, and the `cpus` and `gpus` that are not None, override what it says.
+
+    A study that has begun in `out` keeps the default presets that it began with.
+    """
     study, given = read_study(file), {name: value for name, value in resources.items() if value is not None}
     study = replace(study, race=race or study.race, resources=replace(study.resources, **given))
+    former = out is not None and StudyFolder(Path(out).expanduser()).has_former_defaults()
     try:
-        return Plan(study)
+        return Plan(study, former)
     except RobotstackError as error:
         raise RobotstackError(f"{file}: {error}") from error
 
 
 class Plan:
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, former_defaults: bool = False) -> None:
+        self._former_defaults = former_defaults
         self.sources = [
             DataSource(grid, place, view)
             for grid in study.grid
@@ -75,7 +83,7 @@ class Plan:
     def manifest(self) -> Manifest:
         study, labels = self.study, {key: f"{job.kind} {job.label}" for key, job in self.jobs.items()}
         entries = tuple(self.policies.values()), tuple(self._probes), tuple(self._methods)
-        return Manifest(study.name, study.paper, study.encoders, *entries, labels)
+        return Manifest(study.name, study.paper, study.encoders, *entries, labels, not self._former_defaults)
 
     def check(self) -> dict[EnvConfig, RobotSpec]:
         """Refuse the names that only a simulator or timm can tell are wrong. Return each scene's spec."""
@@ -163,7 +171,8 @@ class Plan:
             settings["cameras"] = source.cameras
         if AUGMENTED in steps:
             settings["augment"] = True
-        preset = grid.preset or method.default_preset(settings)
+        named = former_preset(method.name, grid.preset, settings) if self._former_defaults else grid.preset
+        preset = named or method.default_preset(settings)
         config = override(base_config(grid.method, preset, None, {}), settings, "A grid's train")
         finetunes = make_config(grid.method, preset=preset, **grid.train).finetune
         variant = grid.name or f"{method.title}, {'fine-tuned' if finetunes else 'frozen'}"
@@ -190,7 +199,8 @@ class Plan:
             which = f"{encoder}, {source.label}, {f'{demos} demos, ' if demos else ''}seed {seed}"
             label = f"{variant}, {which}"
             batch = digest(recipe, source.key, needs, index // _STACKED) if config.stackable else ""
-            inputs, work = (own, stamp, source.identity(demos)), {"recipe": own, **data}
+            inputs = own | {"preset": grid.preset or preset}, stamp, source.identity(demos)
+            work = {"recipe": own, **data}
             job = self._add("train", f"{trained}, {which}", inputs, work, needs, batch)
             if HARDENED in steps:
                 hardening = {"run": job, "hardening": grid.hardening | {"seed": seed, "demos": demos}}

@@ -58,7 +58,8 @@ def run_study(
     """
     from robotstack.studies.report import write_study_report  # its plots and statistics would slow --help
 
-    plan, folder = read_plan(file, race, cpus=cpus, gpus=gpus), StudyFolder(Path(out).expanduser().absolute())
+    folder = StudyFolder(Path(out).expanduser().absolute())
+    plan = read_plan(file, race, out, cpus=cpus, gpus=gpus)
     jobs, resources = plan.shard(shard), plan.study.resources
     if not _pending(plan, jobs, folder):
         with folder.claim(plan.manifest()):

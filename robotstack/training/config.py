@@ -144,8 +144,15 @@ class Augmentation:
 
 RECOMMENDED_AUGMENTATION = Augmentation(colour_jitter=0.3, crop=0.05, overlay=0.3, replace_background=0.7)
 _CACHED_VIEWS = 3
+_CHUNK_SECONDS, _DISPLACEMENT_CHUNK = 2.0, 5  # the second in steps, since errors in displacements add up
 OPERATOR_SHARE = 0.5  # as in Sirius (Liu et al. 2023)
 LEAD_IN = 2.0  # seconds: one of ACT's chunks on an ALOHA, which is decided on before it plays
+
+
+def timed_chunk(rate_hz: float | None, absolute: bool) -> int:
+    """Return the steps in a chunk that no setting has fixed. An unknown rate is taken for ALOHA's."""
+    steps = round(_CHUNK_SECONDS * (rate_hz or 50.0)) if absolute else _DISPLACEMENT_CHUNK
+    return min(max(steps, 1), MAX_CHUNK)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -184,6 +191,22 @@ class ImitationConfig(RunConfig):
     """Validate and save a moving average of the weights, with this decay an update, such as 0.99."""
     transforms: tuple[str, ...] = ()
     """Transforms from plug-ins, which stand between the robot and the network in this order."""
+    relative_actions: Annotated[bool | None, tyro.conf.FlagConversionOff] = False
+    """Predict the arms' targets as offsets from the measured pose. None does so if the data allows it."""
+    relative_fade: Annotated[float, Between(0.001, 3600)] | None = None
+    """Seconds ahead at which that pose's weight has fallen to 37%. With None it never falls."""
+    horizon_share: Annotated[float, Between(0.001, 1)] | None = None
+    """The share of a chunk of joint targets that is played before the next prediction. By default, all."""
+    shared_scale: Switch = False
+    """Normalise the arms' joints alike, so that the tremor of one that hardly moves is not magnified."""
+    joint_noise: Annotated[float, Between(0, 1)] = 0.0
+    """Add noise of so many standard deviations to the joints that the network is given in training."""
+    even_pace: Switch = False
+    """Learn joint targets at the demonstrations' mean pace, and without the wait before the first motion."""
+    max_frames: Count | None = None
+    """Learn from about so many frames a camera, evenly spaced, but from at least five a second."""
+    max_side: _InputSide | None = None
+    """Without --input-size, shrink larger frames until their longer side has so many pixels."""
     shift_pixels: Pixels = 0
     """Augment: move each frame by up to this many pixels."""
     colour_jitter: _Fraction = 0.0
@@ -229,6 +252,12 @@ class ImitationConfig(RunConfig):
             unused["cached_views"] = "with augmentation, a frozen encoder and a cache"
         if self.init_from:
             unused |= dict.fromkeys(("weights", "input_size"), "without --init-from")
+        if self.relative_actions is False:
+            unused["relative_fade"] = "with --relative-actions"
+        if self.input_size or self.init_from or self.encoder == STATE:
+            unused["max_side"] = "with a vision encoder, and without --input-size or --init-from"
+        if self.encoder == STATE:
+            unused["max_frames"] = "with a vision encoder"
         if not self.validation:
             unused["validate_every"] = "with --validation"
         if not self.select_episodes:
@@ -273,5 +302,7 @@ class ImitationConfig(RunConfig):
     @property
     def stackable(self) -> bool:
         same_features = self.caches and is_pretrained(self.encoder) and not self.augments
-        plain = METHODS[self.method].stackable_heads and not (self.clip_norm or self.transforms)
+        plain = METHODS[self.method].stackable_heads and not (
+            self.clip_norm or self.transforms or self.joint_noise
+        )
         return plain and (self.encoder == STATE or same_features)

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from robotstack.core.files import read_jsonl
 from robotstack.core.messages import notify, progress, warn
-from robotstack.data.episode import seen_rows
+from robotstack.data.episode import Episode, seen_rows
 from robotstack.policies import runs
 from robotstack.policies.acceleration import Accelerator, Batch, memory_advice
-from robotstack.policies.base import ImitationPolicy
+from robotstack.policies.base import ImitationPolicy, Policy
 from robotstack.policies.info import PolicyInfo
 from robotstack.runtime.pool import Pool, core_count
 from robotstack.training import demonstrations
@@ -24,12 +24,13 @@ from robotstack.training.augmentation import Augmenter
 from robotstack.training.config import REPLAYED_DEMONSTRATIONS, STATE, ImitationConfig
 from robotstack.training.demonstrations import Demonstrations
 from robotstack.training.distributed import ProcessGroup, init_process_group
-from robotstack.training.learner import Learner, StackedLearner, WeightAverage
+from robotstack.training.learner import Learner, StackedLearner, WeightAverage, mixup_strength
 from robotstack.training.pretrained import Pretrained, find_pretrained
 from robotstack.training.rollouts import Selection, selection_metrics, warn_if_replay_fails
 from robotstack.training.run_folder import RunFolder
 from robotstack.training.samples import Samples, Sampling, feature_views
-from robotstack.training.start import starting_policy, widen_action_scale
+from robotstack.training.start import share_joint_scales, starting_policy, widen_action_scale
+from robotstack.training.thinning import thinned
 from robotstack.training.validation import (
     Predictions,
     against_holding_still,
@@ -42,6 +43,7 @@ _STEPS_THAT_REPAY_COMPILING = 8000
 _STEPS_THAT_REPAY_REPLAYING = 1000  # starting a simulator takes seconds
 _HELD_OUT_SAMPLES, _TRAINING_SAMPLES = 256, 128  # in a validation
 _STATISTICS_SAMPLES = 256
+_COMPARED_EPISODES, _COMPARED_FRAMES = 50, 12
 _MEMORY_ADVICE = "Lower --batch-size, see fewer --cameras, freeze the encoder, or choose a smaller one."
 
 
@@ -89,8 +91,16 @@ def cache_features(config: ImitationConfig) -> None:
     dataset, info, pretrained = _open_data(config)
     accelerator = Accelerator(config.device, config.eager)
     policy = starting_policy(config, info, None, accelerator, pretrained, dataset)
-    shown = policy.transform_list.episodes(dataset, len(info.joint_names))
+    shown = _shown_episodes(config, policy, dataset)
     feature_views(config, policy, shown, Augmenter(config, shown, policy))
+
+
+def _shown_episodes(config: ImitationConfig, policy: Policy, dataset: Demonstrations) -> list[Episode]:
+    """Frames are left out only for the cache, and never between short chunks of displacements."""
+    info = policy.info
+    thins = config.caches and info.signature.actions.kind == "absolute"
+    kept = thinned(dataset, tuple(info.cameras), config.max_frames if thins else None)
+    return policy.transform_list.episodes(kept, len(info.joint_names))
 
 
 def _open_data(config: ImitationConfig) -> tuple[Demonstrations, PolicyInfo, Pretrained | None]:
@@ -132,20 +142,25 @@ class ImitationRun:
             )
         self._threads = config.workers or (min(12, max(1, core_count() - 2)) if accelerator.on_gpu else 1)
 
-        shown = policy.transform_list.episodes(dataset, len(info.joint_names))
+        shown = _shown_episodes(config, policy, dataset)
         self.augmenter = Augmenter(config, shown, policy)
         views = feature_views(config, policy, shown, self.augmenter)
         self.encodes = bool(policy.encoder and not views)
         """Whether each update runs the encoder."""
 
-        def samples(positions: list[int], view_count: int | None = None) -> Samples:
-            features = [[view[at] for at in positions] for view in views[:view_count]] if views else None
+        def samples(positions: list[int], held_out: bool = False) -> Samples:
+            features = (
+                [[view[at] for at in positions] for view in views[: 1 if held_out else None]]
+                if views
+                else None
+            )
             own = replace(sampling, folders=tuple(dataset.folders[at] for at in positions))
+            own = replace(own, even_pace=False) if held_out else own  # errors are of what was done
             return Samples([shown[at] for at in positions], info, policy.chunk, features, accelerator, own)
 
         measured = [at for at in split.held_out if len(sampling.learned_rows(dataset[at], info))]
         self._samples, self._measured = samples(trained), [dataset[at] for at in measured]
-        self._held_out = samples(measured, view_count=1) if measured else None
+        self._held_out = samples(measured, held_out=True) if measured else None
         self._samples.hold_if_small(self._threads)
         if not folder.last:
             row = int(seen_rows(dataset[0], tuple(info.cameras))[0])
@@ -160,11 +175,13 @@ class ImitationRun:
     def batches(self) -> Generator[Batch, None, None]:
         """Yield a batch for each step that is left. It depends on the seed and the step alone."""
         config, group = self.config, self._group
+        mixup = mixup_strength(config, self.policy)
 
         def draw(step: int) -> np.ndarray:
             random = np.random.default_rng([config.seed, step])
             drawn = self._samples.draw(random, group.size * config.batch_size, config.start_share)
-            return drawn.reshape(group.size, -1)[group.rank]  # processes share one draw
+            own = drawn.reshape(group.size, -1)[group.rank]  # processes share one draw
+            return self._samples.paired(random, own) if mixup else own
 
         return self._samples.batches(map(draw, range(_step(self), config.steps)), self._threads)
 
@@ -199,9 +216,14 @@ class ImitationRun:
             widen_action_scale(policy, actions)
             return
         policy.fit_scales(qpos, state, actions)
+        if self.config.shared_scale:
+            share_joint_scales(policy)
         groups = samples.evenly_spaced(_STATISTICS_SAMPLES, self.config.batch_size)
         with closing(samples.batches(groups, self._threads)) as batches:
             policy.fit_features(map(policy.transform_list.inputs, batches))
+        groups, motion = samples.first_halves(_COMPARED_EPISODES, _COMPARED_FRAMES)
+        with closing(samples.batches(groups, self._threads)) as batches:
+            policy.fit_episodes(batches, motion)
 
     def _announce(self, dataset: Demonstrations, trained: list[int]) -> None:
         config, samples, pretrained = self.config, self._samples, self.folder.pretrained

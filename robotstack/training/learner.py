@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from robotstack.core.features import IMAGES
+from robotstack.core.features import IMAGES, QPOS
 from robotstack.core.messages import RobotstackError
 from robotstack.encoders.cpu_kernels import update_threads
 from robotstack.policies.acceleration import Batch, LossMeter
@@ -34,6 +34,11 @@ def cosine_schedule(step: int, steps: int) -> float:
     return max(_FINAL_SHARE, (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2)
 
 
+def mixup_strength(config: ImitationConfig, policy: ImitationPolicy) -> float:
+    """Pairs are matched by the path of their joint targets, so other actions get none."""
+    return getattr(config, "mixup", 0.0) if policy.info.signature.actions.kind == "absolute" else 0.0
+
+
 class Learner:
     def __init__(
         self,
@@ -51,6 +56,7 @@ class Learner:
         """
         self._policy, self._config, self._group = policy, config, group
         self._augmenter = augmenter or Augmenter(config, (), policy)
+        self._mixup = mixup_strength(config, policy)
         accelerator = group.accelerator
         accelerator.tune_for_training()
         self._heads = [
@@ -107,7 +113,13 @@ class Learner:
 
     def _learn(self, batch: Batch) -> Batch:
         self._optimiser.zero_grad()
-        batch = self._augmenter(batch)
+        batch = self._policy.transform_list.inputs(self._augmenter(batch))
+        if noise := self._config.joint_noise:  # after the transforms, so that offsets stay true
+            batch = batch | {
+                QPOS: batch[QPOS] + noise * self._policy.qpos_std * torch.randn_like(batch[QPOS])
+            }
+        if self._mixup:
+            batch = batch | {"blend": self._mixup * (2 * torch.rand_like(batch["actions"][:, 0, 0]) - 1)}
         with self._policy.training_kernels():
             with self._group.accelerator.autocast():
                 losses = self._losses(batch)
@@ -137,6 +149,7 @@ class StackedLearner(Learner):
                 own[name].data = view
             self._stacks[name] = stack.requires_grad_(owned[0][name].requires_grad)
         super().__init__(policies[0], config, group, others=policies[1:])
+        self._transforms = [policy.transform_list for policy in policies]
         objective = _Objective(policies[0])
         self._each = torch.vmap(
             lambda tensors, batch: torch.func.functional_call(objective, tensors, (batch,))
@@ -146,6 +159,7 @@ class StackedLearner(Learner):
         return [{"loss": loss} for loss in self._meter.take().values()]
 
     def _joined(self, batches: Sequence[Batch]) -> Batch:
+        batches = [own.inputs(batch) for own, batch in zip(self._transforms, batches, strict=True)]
         return {name: torch.stack([batch[name] for batch in batches]) for name in batches[0]}
 
     def _learn(self, batch: Batch) -> Batch:
@@ -168,7 +182,7 @@ class _Objective(nn.Module):
         self.policy = policy
 
     def forward(self, batch: Batch) -> Batch:
-        losses = self.policy.losses(self.policy.transform_list.inputs(batch))
+        losses = self.policy.losses(batch)
         valid = isinstance(losses, dict) and "loss" in losses
         if not (valid and all(isinstance(each, Tensor) and each.ndim == 0 for each in losses.values())):
             raise broken_method(

@@ -9,6 +9,7 @@ from robotstack.core.messages import RobotstackError, warn
 from robotstack.data.agreement import require_data_fits
 from robotstack.policies import runs
 from robotstack.policies.info import PolicyInfo
+from robotstack.policies.transform_catalogue import RELATIVE_ACTIONS
 from robotstack.training.config import STATE, ImitationConfig
 
 TRAINING_KEYS = ("config", "settings", "data", "split")
@@ -17,6 +18,7 @@ _NOT_INHERITED = frozenset(
     {"weights", "robot", "protocol", "seed", "demos", "data_weights", "operator_share", "lead_in"}
 )
 _CAUTIOUS_SETTINGS = {"lr": 1e-5, "batch_size": 8}  # the original ACT's, for a run that stores none
+_AIDS = ("horizon_share", "joint_noise", "mixup", "even_pace")  # which such a run was trained without
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,12 @@ def find_pretrained(config: ImitationConfig) -> Pretrained | None:
                 f"{name} is {stored} in {config.init_from}, and {given} here. "
                 f"A run starts with the other's encoder and cameras, so leave out --{name.replace('_', '-')}."
             )
+    for name, stored in _action_settings(checkpoint.description).items():
+        if (given := getattr(config, name)) not in (stored, None):
+            raise RobotstackError(
+                f"{name} is {stored} in {config.init_from}, and {given} here. Its weights depend on that, "
+                f"so leave out --{name.replace('_', '-')}, or --init-from."
+            )
     if _continues(config.init_from, config.out):
         return Pretrained(checkpoint, runs.read_run(checkpoint.run)["origin"])
     record = {"run": str(checkpoint.run.resolve()), "step": checkpoint.description.progress.step}
@@ -68,6 +76,7 @@ def inherited_settings(
         else:
             imported = about.progress.step == 0  # the original always trains its backbone
             settings = _CAUTIOUS_SETTINGS | {"finetune": about.finetuned or imported}
+            settings |= _without_aids(preset)
     if about.derivation and about.derivation.augmented:
         settings["augment"] = True  # or the policy would forget what it was tuned for
     if not about.encoder:
@@ -75,7 +84,7 @@ def inherited_settings(
     # An older run lacks the newer settings of its network, and must not take the preset's in their place.
     kind = type(preset.model)  # type: ignore[attr-defined]
     model = to_plain(from_plain(kind, with_defaults(kind, about.model), checkpoint.folder))
-    return settings | _encoder_settings(about) | {"model": model}
+    return settings | _encoder_settings(about) | _action_settings(about) | {"model": model}
 
 
 def training_record(checkpoint: runs.Checkpoint) -> dict[str, Any]:
@@ -113,6 +122,15 @@ def _checkpoint(method: str, init_from: str | Path, out: str | Path | None) -> r
             f"Give a run of {method}, or leave out --init-from."
         )
     return checkpoint
+
+
+def _without_aids(preset: ImitationConfig) -> dict[str, Any]:
+    return {field.name: field.default for field in fields(preset) if field.name in _AIDS}
+
+
+def _action_settings(about: runs.Description) -> dict[str, Any]:
+    own = next((each.config for each in about.transforms if each.name == RELATIVE_ACTIONS), None)
+    return {"relative_actions": own is not None, "relative_fade": (own or {}).get("fade")}
 
 
 def _encoder_settings(about: runs.Description) -> dict[str, Any]:

@@ -196,6 +196,7 @@ def base_config(
     """
     from robotstack.core.config import override, read_toml
     from robotstack.training.config import ImitationConfig
+    from robotstack.training.former_defaults import began_before, former_preset
 
     entry = find_method(method)
     values = read_toml(Path(file).expanduser()) if file else {}
@@ -203,6 +204,8 @@ def base_config(
         raise RobotstackError(f"{file} is a recipe for {named}. Run `robotstack train {named}` with it.")
     in_file = values.pop("preset", None)
     name, given = preset or in_file, {**values, **hints}
+    if began_before(given.get("out")):
+        name = former_preset(entry.name, name, _listed(given))
     if not name or (name == RECOMMENDED and name not in entry.presets):
         name = entry.default_preset(_listed(given))
     if not isinstance(name, str) or name not in entry.presets:

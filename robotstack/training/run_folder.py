@@ -18,6 +18,7 @@ from robotstack.policies.base import Policy
 from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.tensors import first_non_finite, read_tensors
 from robotstack.training.config import RunConfig
+from robotstack.training.former_defaults import MARK, began_before
 from robotstack.training.monitor import RunMonitor
 from robotstack.training.pretrained import Pretrained
 
@@ -88,7 +89,9 @@ class RunFolder:
 
     def start_writing(self, **records: Any) -> None:
         """Store the config and these records, and forget what was logged after the last checkpoint."""
-        content = self._identity | {"config": to_plain(self._config)} | records
+        content = (
+            self._identity | {"config": to_plain(self._config), MARK: not began_before(self.path)} | records
+        )
         if self.pretrained:
             content["origin"] = self.pretrained.record
         files.write_json(self.path / runs.RUN_FILE, "run", runs.FORMAT_VERSION, content)

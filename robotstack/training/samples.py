@@ -1,11 +1,12 @@
 """This module turns episodes into samples: an observation, and the chunk of actions that followed it."""
 
+import math
 import zlib
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Self
@@ -24,6 +25,7 @@ from robotstack.policies.transforms import TransformList
 from robotstack.training.augmentation import Augmenter
 from robotstack.training.config import LEAD_IN, OPERATOR_SHARE, ImitationConfig
 from robotstack.training.demonstrations import Demonstrations
+from robotstack.training.pacing import row_durations
 
 Features = Sequence[Sequence[CachedFeatures]]
 """These are one view's features, by episode and then by camera."""
@@ -32,6 +34,8 @@ _RESIDENT_ON_CPU = 128_000_000  # bytes; past this, memory would grow with the d
 _RESIDENT_SHARE_OF_GPU = 0.25  # of its free memory
 _LOADING_BATCH = 32
 _CHUNKS_FOR_STATISTICS = 4096
+_FIRST_MOTION, _BEFORE_IT = 0.02, 0.1  # radians from the first action, which is past a tremor, and seconds
+_PHASE = (-1, -0.5, -0.25, 0.25, 0.5, 1)  # seconds from a sample, at which its motion is compared
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class Sampling:
     """In proportion to each folder's share of the draws. With none, all folders are one pool of rows."""
     operator_share: float | None = None
     lead_in: float = LEAD_IN
+    even_pace: bool = False
 
     @classmethod
     def of(cls, config: ImitationConfig, dataset: Demonstrations) -> Self:
@@ -65,11 +70,34 @@ class Sampling:
                 f"{flag} has an effect only on episodes that store who acted, as those of a take-over do. "
                 "Leave it out."
             )
-        return cls(dataset.folders, weights, config.operator_share, config.lead_in)
+        return cls(dataset.folders, weights, config.operator_share, config.lead_in, config.even_pace)
 
     def learned_rows(self, episode: Episode, info: PolicyInfo) -> np.ndarray:
         rows = seen_rows(episode, tuple(info.cameras))
         return rows[self.target_ends(episode)[rows] > 0]
+
+    def durations(self, episodes: Sequence[Episode]) -> list[np.ndarray]:
+        """Return how many steps of a chunk each row takes. Only episodes of one task and folder are alike."""
+        durations, groups = [np.ones(len(episode)) for episode in episodes], defaultdict(list)
+        for at, episode in enumerate(episodes):
+            if self._retimes(episode):
+                groups[self.folders[at] if self.folders else None, episode.info.task].append(at)
+        for group in groups.values():
+            paced = row_durations([episodes[at].applied_action for at in group], episodes[0].rate_hz)
+            for at, own in zip(group, paced, strict=True):
+                durations[at] = own
+        return durations
+
+    def _retimes(self, episode: Episode) -> bool:
+        return self.even_pace and episode.intervention is None and episode.absolute_actions
+
+    def first_target(self, episode: Episode) -> int:
+        """Return the row from which the chunks of all earlier rows are taken."""
+        if not self._retimes(episode):
+            return 0
+        actions = episode.applied_action
+        moved = (np.abs(actions - actions[0]) > _FIRST_MOTION).any(1)
+        return max(0, int(moved.argmax()) - math.ceil(_BEFORE_IT * episode.rate_hz))
 
     def target_ends(self, episode: Episode) -> np.ndarray:
         """Return, for each row, the row before which its chunk of targets ends, or 0 if it is left out.
@@ -126,6 +154,10 @@ class Samples:
     ) -> None:
         """Each episode counts once for each of the `views` of its features. With none, frames are read."""
         sampling, copies = sampling or Sampling(), len(views) if views else 1
+        durations = np.concatenate(sampling.durations(episodes) * copies)
+        self._clock = np.cumsum(durations) - durations
+        """For each row of the vectors, the step at which it is due."""
+        self._all_rows = np.arange(len(durations), dtype=np.float64)
         episodes, sampling = [*episodes] * copies, replace(sampling, folders=sampling.folders * copies)
         features = [episode for view in views or () for episode in view]
 
@@ -147,6 +179,9 @@ class Samples:
             )
         self._first_rows = np.cumsum([0, *map(len, episodes)])
         self._row = np.concatenate(rows) + self._first_rows[self._episode]
+        starts = np.array([sampling.first_target(episode) for episode in episodes]) + self._first_rows[:-1]
+        self._start = np.maximum(self._row, starts[self._episode])
+        self._rate_hz = episodes[0].rate_hz
         self._end = np.concatenate(ends)[self._row] + self._first_rows[self._episode]
         self.learned = np.concatenate(ends) > 0
         """For each row of the vectors, whether it can be a target."""
@@ -182,6 +217,39 @@ class Samples:
             chosen = np.searchsorted(self._cumulative[:-1], random.random(count), side="right")
         firsts = np.searchsorted(self._end, self._end[chosen])
         return np.where(random.random(count) < start_share, firsts, chosen)
+
+    def paired(self, random: np.random.Generator, drawn: np.ndarray) -> np.ndarray:
+        """Replace every second sample by the one of another episode that moves most like its predecessor.
+
+        The others are those of the next two draws, so pairs keep to the folders' weights.
+        """
+        paired = drawn.copy()
+        others = self._episode[self.draw(random, 2 * len(drawn), 0)].reshape(-1, 2)
+        for index in range(1, len(drawn), 2):
+            ranges = (np.searchsorted(self._episode, [each, each + 1]) for each in others[index])
+            among = np.concatenate([np.arange(*each) for each in ranges])
+            distances = np.abs(self._motions[among] - self._motions[drawn[index - 1]]).sum(1)
+            paired[index] = among[distances.argmin()]
+        return paired
+
+    @cached_property
+    def _motions(self) -> np.ndarray:
+        """Return each sample's pose at half weight, and the way from it to the poses before and after."""
+        first, last, now = self._first_rows[self._episode], self._end - 1, self.actions[self._start]
+        rows = (np.clip(self._start + round(each * self._rate_hz), first, last) for each in _PHASE)
+        return np.hstack([now / 2, *(self.actions[each] - now for each in rows)])
+
+    def first_halves(self, episodes: int, frames: int) -> tuple[list[np.ndarray], np.ndarray]:
+        """Return what `fit_episodes` takes: sample numbers for at most so many episodes, and their motion."""
+        present = np.unique(self._episode[: self._recorded])
+        chosen = present[np.linspace(0, len(present) - 1, min(episodes, len(present))).round().astype(int)]
+        groups, motion = [], []
+        for episode in chosen:
+            first, end = np.searchsorted(self._episode, [episode, episode + 1])
+            groups.append(np.linspace(first, (first + end - 1) // 2, frames).round().astype(np.int64))
+            actions = self.actions[self._first_rows[episode] : self._first_rows[episode + 1]]
+            motion.append(np.concatenate([actions.min(0), actions.max(0), actions.mean(0)]))
+        return groups, np.array(motion)
 
     def fraction_of_draws(self, chosen: np.ndarray) -> float:
         """Return the fraction of all draws that fall on the samples that `chosen` marks."""
@@ -241,11 +309,14 @@ class Samples:
 
     def _vectors(self, group: np.ndarray) -> Batch:
         rows, ends = self._row[group], self._end[group, None]
-        following = rows[:, None] + np.arange(self._chunk)
+        due = self._clock[self._start[group], None] + np.arange(self._chunk)
+        following = np.interp(due, self._clock, self._all_rows, right=len(self._clock))
+        before = np.minimum(following.astype(np.int64), ends - 1)
+        first, second = self.actions[before], self.actions[np.minimum(before + 1, ends - 1)]
         vectors = {
             QPOS: self.qpos[rows],
             STATE: self.state[rows],
-            "actions": self.actions[np.minimum(following, ends - 1)],
+            "actions": first + (following % 1).astype(np.float32)[..., None] * (second - first),
             "padded": following >= ends,
         }
         return {name: self._stack(values, len(group)) for name, values in vectors.items()}

@@ -11,6 +11,7 @@ import torch
 from robotstack.core.config import differences, to_plain
 from robotstack.core.messages import RobotstackError, warn
 from robotstack.data.episode import Episode, seen_rows
+from robotstack.data.formats import units
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.config import SEEN_SIDE
 from robotstack.encoders.factory import make_encoder
@@ -18,11 +19,13 @@ from robotstack.policies.acceleration import Accelerator
 from robotstack.policies.base import ImitationPolicy, Policy
 from robotstack.policies.checkpoint import load_policy, policy_class
 from robotstack.policies.info import PolicyInfo
-from robotstack.policies.transform_catalogue import JPEG_MATCHING, StoredTransform
+from robotstack.policies.relative import why_not_relative
+from robotstack.policies.transform_catalogue import JPEG_MATCHING, RELATIVE_ACTIONS, StoredTransform
 from robotstack.policies.transforms import TransformList, build_transform
 from robotstack.training.config import RunConfig
 from robotstack.training.pretrained import Pretrained
 
+_LEAST_SHARE = 0.3  # of the widest joint's scale, that an action's has
 _WIDER = 3.0  # standard deviations: actions within this are learned as well on the scale that the policy has
 
 
@@ -44,7 +47,10 @@ def starting_policy(
         encoder = _fitted_encoder(config, info) if info.cameras else None
         policy = policy_class(config.method)(config.model, info, encoder)  # type: ignore[attr-defined]
     if not last:
-        _set_transforms(policy, config, episodes)
+        _set_transforms(policy, config, episodes, inherited=pretrained is not None)
+        share = getattr(config, "horizon_share", None)
+        if share and info.signature.actions.kind == "absolute":
+            policy.info = replace(policy.info, horizon=max(1, round(share * policy.chunk)))
     if policy.encoder:
         policy.encoder.set_trainable(config.finetune, policy.feature)
     policy.info = replace(policy.info, precision={"updates": accelerator.precision, "predictions": "float32"})
@@ -52,7 +58,7 @@ def starting_policy(
 
 
 @torch.no_grad()
-def _set_transforms(policy: Policy, config: RunConfig, episodes: Sequence[Episode]) -> None:
+def _set_transforms(policy: Policy, config: RunConfig, episodes: Sequence[Episode], inherited: bool) -> None:
     """Keep a pretrained policy's own, and fit the new ones. JPEG matching follows the new data."""
     cameras, joints = tuple(policy.info.cameras), len(policy.info.joint_names)
     transforms = [transform for transform in policy.transform_list if transform.name != JPEG_MATCHING]
@@ -60,12 +66,31 @@ def _set_transforms(policy: Policy, config: RunConfig, episodes: Sequence[Episod
         row = int(seen_rows(episodes[0], cameras)[0])
         if any(episodes[0].encoded_image(camera, row) for camera in cameras):
             transforms.insert(0, build_transform(StoredTransform(JPEG_MATCHING), policy, "--match-jpeg"))
-    for name in getattr(config, "transforms", ()):
-        if name not in (transform.name for transform in transforms):
-            new = build_transform(StoredTransform(name), policy, f"The transform {name}")
+    wanted = [StoredTransform(name) for name in getattr(config, "transforms", ())]
+    relative, obstacle = getattr(config, "relative_actions", False), why_not_relative(policy.info)
+    if obstacle and (relative or StoredTransform(RELATIVE_ACTIONS) in wanted):
+        raise RobotstackError(f"--relative-actions takes offsets from the measured joints, and {obstacle}.")
+    if relative is not False and not (obstacle or inherited):
+        wanted.append(StoredTransform(RELATIVE_ACTIONS, {"fade": config.relative_fade}))  # type: ignore[attr-defined]
+    for stored in wanted:
+        if stored.name not in (transform.name for transform in transforms):
+            new = build_transform(stored, policy, f"The transform {stored.name}")
             new.fit(TransformList(transforms).episodes(episodes, joints))
             transforms.append(new)
     policy.set_transforms(transforms)
+
+
+@torch.no_grad()
+def share_joint_scales(policy: Policy) -> None:
+    """Give the arms' joints the widest one's scale as inputs, and at least a share of it as actions."""
+    info = policy.info
+    scales = [(policy.qpos_std, info.joint_names, 1.0)]
+    if info.signature.actions.kind == "absolute":
+        scales.append((policy.action_std, info.action_names, _LEAST_SHARE))
+    for std, names, share in scales:
+        arm = torch.from_numpy(units.angles(names) & ~units.hands(names)).to(std.device)
+        if arm.any() and not units.only_numbered(units.bare(names)):
+            std[arm] = std[arm].clamp(min=share * std[arm].max())
 
 
 @torch.no_grad()
@@ -95,6 +120,7 @@ def _inherited_policy(config: RunConfig, info: PolicyInfo, pretrained: Pretraine
     source = load_policy(pretrained.checkpoint.folder, device="cpu")
     known = source.info
     info = replace(info, training_seeds=tuple(sorted({*info.training_seeds, *known.training_seeds})))
+    info = replace(info, horizon=known.horizon)
     if info.spec is None:  # ALOHA's own files do not name their robot
         info = replace(info, spec=known.spec, scene=known.scene)
     policy = type(source)(config.model, info, source.encoder)  # type: ignore[attr-defined]
@@ -131,9 +157,13 @@ def _fitted_encoder(config: RunConfig, info: PolicyInfo) -> Encoder:
     if own_size and config.input_size not in (None, own_size):
         warn(f"{config.encoder} takes only {own_size[0]} x {own_size[1]} pixels, so input_size is not used.")
     seen_size = own_size or config.input_size
+    largest, most = max(info.cameras.values(), key=max), getattr(config, "max_side", None)
+    if not seen_size and most and max(largest) > most:
+        seen_size = max(1, largest[0] * most // max(largest)), max(1, largest[1] * most // max(largest))
     preprocessing = replace(encoder.config.preprocessing, size=seen_size, blur=config.blur)
     encoder.configure(replace(encoder.config, preprocessing=preprocessing, token_stride=config.token_stride))
-    if stride := config.token_stride:
+    # A network that joins tokens into patches takes any grid, and only prefers a fine one.
+    if (stride := config.token_stride) and not getattr(config.model, "max_tokens", None):  # type: ignore[attr-defined]
         size = next(iter(info.cameras.values()))
         # Strides double from stage to stage, and an unpadded convolution loses a few rows besides.
         if encoder.input_size(size)[0] > 1.5 * stride * encoder.grid(size)[0]:

@@ -125,7 +125,12 @@ class TestSecondRelease:
     def test_a_command_trains_what_it_did(self, run):
         """The tolerance is wider, since updates add up the rounding of another processor."""
         # A hardened run names its plain one by an absolute path, so this copy cannot hand on its settings.
-        rerun(run, "--out", "again", *(["--batch-size", 4] if run == "corrected" else []))
+        flags = {
+            "corrected": ["--batch-size", 4],
+            "act": ["--preset", "small"],
+            "flow": ["--preset", "small"],
+        }
+        rerun(run, "--out", "again", *flags.get(run, []))
         assert_predicts("again", {"unchanged": PREDICTIONS[run]["unchanged"]}, tolerance=1e-3)
 
     @pytest.mark.parametrize("run", ["act", "rot", "hardened", "tuned"])

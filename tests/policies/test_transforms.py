@@ -105,7 +105,7 @@ def test_a_transform_of_the_actions_is_undone_in_predictions(tmp_path):
         "batch_size": 2,
     }
     settings |= {"transforms": ["relative"], "validation": 0.3}
-    run = train(make_config("bc", data=tmp_path / "data", out=tmp_path / "run", **settings))
+    run = train(make_config("bc", preset="hu", data=tmp_path / "data", out=tmp_path / "run", **settings))
     seen = replace(observation(tmp_path / "data"), qpos=np.full(14, 5.0))
     np.testing.assert_allclose(rs.load_policy(run).predict(seen)[0], 5 + step, atol=0.0101)
     assert max(metrics(run)[-1]["validation_by_joint"].values()) < 0.0101

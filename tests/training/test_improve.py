@@ -43,7 +43,7 @@ def demos(use_plugins, tmp_path):
 
 @pytest.fixture
 def run(demos, tmp_path):
-    return train(make_config("bc", data=demos, out=tmp_path / "run", steps=150, **SMALL))
+    return train(make_config("bc", preset="hu", data=demos, out=tmp_path / "run", steps=150, **SMALL))
 
 
 def test_a_round_teaches_what_the_demonstrations_lack_and_survives_an_interruption(run, monkeypatch, capsys):

@@ -51,7 +51,7 @@ def test_a_recipe_takes_a_few_updates(path, data, tmp_path):
 
 
 def test_a_stored_config_gets_the_default_of_each_setting_that_it_lacks():
-    config = make_config("rot")
+    config = make_config("rot", preset="hu")
     filled = with_defaults(type(config), {"noise_decisions": None, "close_up": None})
     assert (filled["demos"], filled["close_up"], filled["noise_decisions"]) == (1, False, None)
     assert filled["model"] == to_plain(config.model)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import robotstack as rs
-from robotstack.training.recipes import make_config, train
+from robotstack.training.recipes import find_method, make_config, train
 from tests.policies.tiny import RESNET
 from tests.training.runs import metrics
 
@@ -31,6 +31,6 @@ def test_it_learns_chunks_from_cached_tokens(data, tmp_path):
         assert policy.losses(batch)["loss"].item() == pytest.approx(0.5, abs=1e-4)
 
 
-@pytest.mark.parametrize("method", ["act", "flow"])
-def test_a_method_with_no_preset_of_that_name_takes_its_default(method):
-    assert make_config(method, preset="recommended") == make_config(method, preset="small")
+@pytest.mark.parametrize("method", ["act", "bc", "flow", "drqv2", "rot"])
+def test_the_recommended_preset_is_the_default(method):
+    assert make_config(method) == find_method(method).presets["recommended"]

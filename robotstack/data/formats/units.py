@@ -24,6 +24,7 @@ _TICK_TOLERANCE = 2e-3  # float32 keeps a reading to about 2e-4 of a tick
 MAX_RADIANS = 2.5 * np.pi  # a little over a whole turn
 
 _GRIPPER = re.compile(r"grip|finger|jaw|claw|carriage|effector", re.IGNORECASE)
+_HAND = re.compile("hand|thumb|pinky", re.IGNORECASE)
 _OTHER_QUANTITIES = {
     *("x", "y", "z", "qx", "qy", "qz", "qw", "quat", "eef", "height", "width", "mm", "linear", "angular"),
     *("vel", "velocity", "speed", "vx", "vy", "vz", "effort", "torque", "force", "current", "rail", "slider"),
@@ -42,6 +43,11 @@ def angles(names: Sequence[str], others: Sequence[str] = ()) -> np.ndarray:
 def grippers(names: Sequence[str]) -> np.ndarray:
     """Return whether each column is named as a gripper."""
     return np.array([bool(_GRIPPER.search(name)) for name in names], bool)
+
+
+def hands(names: Sequence[str]) -> np.ndarray:
+    """Return whether each column is named as a gripper, or as a joint of a hand."""
+    return grippers(names) | np.array([bool(_HAND.search(name)) for name in names], bool)
 
 
 def only_numbered(names: Sequence[str]) -> bool:

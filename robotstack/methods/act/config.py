@@ -7,13 +7,15 @@ from robotstack.core.config import Between, Bounded, NonNegative
 from robotstack.core.messages import RobotstackError
 from robotstack.training.config import MAX_LAYERS, STATE, ChunkLength, ImitationConfig, Layers, Width
 
+_VISUAL = ("centre_tokens", "place_tokens", "keypoints", "max_tokens")
+
 
 @dataclass(frozen=True)
 class ActModelConfig(Bounded):
     """These settings shape ACT's network and loss."""
 
-    chunk: ChunkLength = 100
-    """Actions in one prediction."""
+    chunk: ChunkLength | None = 100
+    """Actions in one prediction. None is two seconds of joint targets, or five displacements."""
     width: Width = 512
     """The transformers' width: a multiple of 4, and of the number of heads."""
     heads: Width = 8
@@ -36,8 +38,12 @@ class ActModelConfig(Bounded):
     """Take the training frames' mean off each image token, which leaves what varies in the scene."""
     place_tokens: bool = False
     """Add its place and its camera to each image token. The original gives places to attention alone."""
-    steps_per_token: ChunkLength = 1
-    """Predict only every so many steps, and join those by straight lines."""
+    steps_per_token: ChunkLength | None = 1
+    """Predict only every so many steps, and join those by straight lines. None is a tenth of the chunk."""
+    keypoints: Annotated[int, Between(0, 16)] = 0
+    """Look for up to so many objects in each camera. Their places then stand in for its tokens."""
+    max_tokens: Width | None = None
+    """Join each camera's tokens into at most so many patches."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,6 +56,8 @@ class ActTrainConfig(ImitationConfig):
     """Train ACT on demonstrations."""
 
     method = "act"
+    mixup: Annotated[float, Between(0, 1)] = 0.0
+    """Move each sample up to this share of the way to, or from, a like moment of another episode."""
     model: ActModelConfig = field(default_factory=ActModelConfig)
 
     def unused_settings(self) -> dict[str, str]:
@@ -57,7 +65,9 @@ class ActTrainConfig(ImitationConfig):
         if not self.model.cvae_layers:
             unused |= dict.fromkeys(("model.latent", "model.kl_weight"), "with --model.cvae-layers")
         if self.encoder == STATE:
-            unused |= dict.fromkeys(("model.centre_tokens", "model.place_tokens"), "with a vision encoder")
+            unused |= dict.fromkeys((f"model.{name}" for name in _VISUAL), "with a vision encoder")
+        elif self.finetune or not self.model.centre_tokens:
+            unused["model.keypoints"] = "with a frozen encoder and --model.centre-tokens"
         return unused
 
     @property
@@ -87,6 +97,29 @@ _SMALL = ActTrainConfig(
     ),
 )
 ACT_PRESETS = {
+    "recommended": replace(
+        _SMALL,
+        batch_size=32,
+        blur=1.0,
+        token_stride=8,
+        max_side=320,
+        max_frames=4000,
+        relative_actions=None,
+        relative_fade=0.3,
+        horizon_share=0.5,
+        shared_scale=True,
+        joint_noise=0.1,
+        even_pace=True,
+        mixup=0.5,
+        model=replace(
+            _SMALL.model,
+            chunk=None,
+            steps_per_token=None,
+            cvae_layers=0,
+            keypoints=4,
+            max_tokens=20,
+        ),
+    ),
     "small": _SMALL,
     "fast": replace(
         _SMALL,

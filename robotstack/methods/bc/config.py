@@ -1,9 +1,8 @@
 """This module holds behaviour cloning's settings and presets. It needs no torch, so that help is quick."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from robotstack.core.config import Bounded
 from robotstack.core.messages import RobotstackError, require_between
@@ -73,6 +72,7 @@ _RECOMMENDED = BcTrainConfig(
     ),
 )
 BC_PRESETS = {
+    "recommended": _RECOMMENDED,
     "hu": _HU,
     "hu_kitchen": dataclasses.replace(_HU, steps=110_000),
     "burns": BcTrainConfig(
@@ -83,22 +83,8 @@ BC_PRESETS = {
         log_every=100,
         model=BcModelConfig((256, 256), norm="batch", activation="tanh", proprioception=True, squash=False),
     ),
-    "recommended": _RECOMMENDED,
     # Its policies see no joints, and have to place a grasp from the hand's camera alone.
     "recommended_robosuite": dataclasses.replace(
         _RECOMMENDED, steps=3000, input_size=(112, 112), shift_pixels=8, cached_views=6
     ),
 }
-
-
-def choose_preset(settings: Mapping[str, Any]) -> str:
-    """Return the preset of the paper whose protocol the settings name or, failing that, the data."""
-    task, protocol = settings.get("robot"), settings.get("protocol")
-    if isinstance(data := settings.get("data"), Sequence) and data:
-        from robotstack.data.source import open_source
-
-        if spec := open_source(str(data[0])).first().info.spec:
-            task, protocol = task or spec.name, protocol or spec.protocol
-    if protocol == "burns":
-        return "burns"
-    return "hu_kitchen" if str(task).startswith("kitchen/") else "hu"

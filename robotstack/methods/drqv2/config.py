@@ -55,6 +55,22 @@ class DrqTrainConfig(TaskRewardConfig):
 
 
 DRQ_PRESETS = {
+    "recommended": DrqTrainConfig(
+        steps=100_000,
+        eval_every=10_000,
+        select_episodes=10,
+        seed_steps=1000,
+        uniform_decisions=0,
+        batch_size=128,
+        discount=0.95,
+        lr=1e-3,
+        tau=0.02,
+        noise=(0.8, 0.2),
+        noise_decisions=40_000,
+        noise_correlation=0.7,
+        reward_bonus=0.0,
+        model=AgentConfig(hidden=128, standardise=True, critic_norm=True),
+    ),
     "hu": DrqTrainConfig(),
     "hu_kitchen": DrqTrainConfig(steps=1_100_000),
     "state": DrqTrainConfig(
@@ -77,28 +93,11 @@ DRQ_PRESETS = {
         noise_decisions=500_000,
         reward_bonus=0.0,
     ),
-    "recommended": DrqTrainConfig(
-        steps=100_000,
-        eval_every=10_000,
-        select_episodes=10,
-        seed_steps=1000,
-        uniform_decisions=0,
-        batch_size=128,
-        discount=0.95,
-        lr=1e-3,
-        tau=0.02,
-        noise=(0.8, 0.2),
-        noise_decisions=40_000,
-        noise_correlation=0.7,
-        reward_bonus=0.0,
-        model=AgentConfig(hidden=128, standardise=True, critic_norm=True),
-    ),
 }
 
 
 def choose_preset(settings: Mapping[str, Any]) -> str:
-    if settings.get("encoder") == STATE:
-        return "state"
+    """The recommended preset standardises frozen features, so an encoder that is trained needs another."""
     if settings.get("encoder") == CONVNET:
         return "original"
-    return "hu_kitchen" if str(settings.get("robot")).startswith("kitchen/") else "hu"
+    return "hu" if settings.get("finetune") else "recommended"

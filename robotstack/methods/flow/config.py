@@ -1,6 +1,6 @@
 """This module holds the flow policy's settings and presets. It needs no torch, so that help is quick."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from robotstack.core.config import Between, Bounded
@@ -12,10 +12,10 @@ from robotstack.training.config import MAX_CHUNK, ChunkLength, Decay, ImitationC
 class FlowModelConfig(Bounded):
     """These settings shape the flow policy's network, loss and sampler."""
 
-    chunk: ChunkLength = 100
-    """Actions in one prediction."""
-    steps_per_token: ChunkLength = 1
-    """The decoder predicts one action in so many, and straight lines join them: quicker, and smoother."""
+    chunk: ChunkLength | None = 100
+    """Actions in one prediction. None is two seconds of joint targets, or five displacements."""
+    steps_per_token: ChunkLength | None = 1
+    """Predict only every so many steps, and join those by lines. None is a twentieth of the chunk."""
     width: int = 512
     """The transformer's width: a multiple of 4, and of the number of heads."""
     heads: int = 8
@@ -75,26 +75,36 @@ class FlowTrainConfig(ImitationConfig):
         return max(super().checkpoint_bytes, 4 * 4 * parameters)  # float32, its average and Adam's moments
 
 
-FLOW_PRESETS = {
-    "small": FlowTrainConfig(
-        steps=2600,
-        blur=2.5,
-        start_share=0.1,
-        schedule="cosine",
-        weight_decay=1e-4,
-        clip_norm=1.0,
-        validation=0.04,
-        model=FlowModelConfig(
-            steps_per_token=5,
-            width=128,
-            heads=4,
-            feed_forward=256,
-            encoder_layers=2,
-            decoder_layers=2,
-            dropout=0.0,
-            ema_decay=0.99,
-        ),
+_SMALL = FlowTrainConfig(
+    steps=2600,
+    blur=2.5,
+    start_share=0.1,
+    schedule="cosine",
+    weight_decay=1e-4,
+    clip_norm=1.0,
+    validation=0.04,
+    model=FlowModelConfig(
+        steps_per_token=5,
+        width=128,
+        heads=4,
+        feed_forward=256,
+        encoder_layers=2,
+        decoder_layers=2,
+        dropout=0.0,
+        ema_decay=0.99,
     ),
+)
+FLOW_PRESETS = {
+    "recommended": replace(
+        _SMALL,
+        max_frames=4000,
+        relative_actions=None,
+        relative_fade=0.3,
+        shared_scale=True,
+        even_pace=True,
+        model=replace(_SMALL.model, chunk=None, steps_per_token=None),
+    ),
+    "small": _SMALL,
     "full": FlowTrainConfig(
         finetune=True,
         steps=50_000,

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +18,7 @@ from robotstack.methods.flow.config import FlowModelConfig
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import ImitationPolicy
 from robotstack.policies.info import PolicyInfo
+from robotstack.training.config import timed_chunk
 
 _TIME_FREQUENCIES = 8
 _COMMITTED_SHARE = 0.5  # of the training draws; the others learn to start a chunk from the observation alone
@@ -35,9 +37,11 @@ class Flow(ImitationPolicy):
     config: FlowModelConfig
 
     def __init__(self, config: FlowModelConfig, info: PolicyInfo, encoder: Encoder | None) -> None:
+        chunk = config.chunk or timed_chunk(info.rate_hz, info.signature.actions.kind == "absolute")
+        config = replace(config, chunk=chunk, steps_per_token=config.steps_per_token or max(1, chunk // 20))
         super().__init__(config, info, encoder)
-        self.chunk = config.chunk
-        self.max_committed = min(config.max_committed, config.chunk // 2)
+        self.chunk = chunk
+        self.max_committed = min(config.max_committed, chunk // 2)
         """The most committed actions that a prediction continues."""
         self.network = Denoiser(config, info, encoder, self.vector_size)
         self.average = copy.deepcopy(self.network).requires_grad_(False)
@@ -126,6 +130,7 @@ class Denoiser(nn.Module):
     ) -> None:
         super().__init__()
         width, actions, layers = config.width, len(info.action_names), config.layers
+        assert config.chunk and config.steps_per_token
         self._steps_per_token = config.steps_per_token
         self.images = act.ImageTokens(layers, info, encoder) if encoder else None
         self.vector_token = nn.Linear(vector, width) if vector else None

@@ -67,8 +67,6 @@ _SMALL_ROT = dataclasses.replace(
     _HU_ROT, steps=40_000, seed_steps=4000, eval_every=10_000, update_every=1, model=AgentConfig(hidden=256)
 )
 ROT_PRESETS = {
-    "hu": _HU_ROT,
-    "small": _SMALL_ROT,
     "recommended": dataclasses.replace(
         _SMALL_ROT,
         select_episodes=20,
@@ -91,4 +89,6 @@ ROT_PRESETS = {
         tau=0.02,
         model=AgentConfig(hidden=128, standardise=True, critic_norm=True),
     ),
+    "hu": _HU_ROT,
+    "small": _SMALL_ROT,
 }

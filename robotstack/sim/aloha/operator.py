@@ -116,7 +116,8 @@ class Hands:
 
     def pose(self, side: str, position: ArrayLike, grip: float, **angles: float) -> np.ndarray:
         """Return the pose that puts a gripper there. `angles` are those of a Waypoint."""
-        return self._arms[side].reach(Waypoint(0, position, grip, **angles), twist=-angles.get("yaw", 0.0))
+        point = Waypoint(0, position, grip, careful=False, **angles)
+        return self._arms[side].reach(point, twist=-angles.get("yaw", 0.0))
 
     def gripping(self, side: str, grip: float) -> np.ndarray:
         return np.append(self._poses[side][:6], grip)

@@ -32,7 +32,7 @@ QUICK = (
     "--device",
     "cpu",
 )
-FROM_STATE = ("train", "drqv2", "--robot", TASK, "--encoder", "state", *QUICK)
+FROM_STATE = ("train", "drqv2", "--preset", "state", "--robot", TASK, "--encoder", "state", *QUICK)
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +73,7 @@ def test_an_agent_is_an_ordinary_checkpoint_and_its_returns_have_no_bonus(tmp_pa
 
 @pytest.mark.parametrize("flags", [("--encoder", "convnet"), ("--encoder", RESNET, "--finetune")])
 def test_the_original_form_trains_its_encoder(tmp_path, flags):
-    arguments = ["train", "drqv2", "--robot", "kitchen/light_on", "--image-size", 32, 32, *flags, *QUICK]
+    arguments = ["train", "drqv2", "--preset", "hu_kitchen", "--robot", "kitchen/light_on", "--image-size", 32, 32, *flags, *QUICK]
     assert call(*arguments, "--steps", 50, "--seed-steps", 40, "--out", tmp_path) == 0
     trained = rs.load_policy(tmp_path, device="cpu").encoder.state_dict()
     torch.manual_seed(0)
@@ -83,7 +83,7 @@ def test_the_original_form_trains_its_encoder(tmp_path, flags):
 
 def test_rot_keeps_its_cloned_start_for_comparison(demonstration, tmp_path):
     flags = ["--encoder", RESNET, "--steps", 250, "--bc-updates", 300, "--lr", 3e-3, *QUICK]
-    assert call("train", "rot", "--data", demonstration, "--out", tmp_path, *flags) == 0
+    assert call("train", "rot", "--preset", "hu", "--data", demonstration, "--out", tmp_path, *flags) == 0
     assert 0 <= metrics(tmp_path)[-1]["q_filter"] <= 1
     episode = rs.open_dataset(demonstration)[0]
     start, end = (rs.load_policy(path, device="cpu") for path in (tmp_path / "bc_start", tmp_path))
@@ -109,7 +109,7 @@ def test_recommended_rot_repeats_each_start_keeps_no_frames_and_resumes_exactly(
 def test_what_cannot_work_is_refused_before_any_work(demonstration, tmp_path, capsys):
     (tmp_path / "rig.toml").touch()
     sparse = record(TASK, tmp_path / "sparse", 1, image_size=(32, 32), frame_every=60).folder
-    before, rot = contents(tmp_path), ["train", "rot", "--encoder", RESNET, "--data", demonstration]
+    before, rot = contents(tmp_path), ["train", "rot", "--preset", "hu", "--encoder", RESNET, "--data", demonstration]
     huge = ["--finetune", "--encoder", RESNET, "--image-size", 2048, 2048]
     for arguments, message in [
         (["train", "rot"], "--data"),
@@ -117,7 +117,7 @@ def test_what_cannot_work_is_refused_before_any_work(demonstration, tmp_path, ca
         ([*rot, "--protocol", "burns"], "recorded with the protocol hu"),
         ([*rot, "--cameras", "corner3"], "Unknown camera 'corner3'"),
         ([*rot, "--robot", tmp_path / "rig.toml"], "unsafe"),
-        (["train", "rot", "--data", sparse], "--frame-every 1"),
+        (["train", "rot", "--preset", "hu", "--data", sparse], "--frame-every 1"),
         ([*rot, "--reward", "goal", "--epsilon", 0.5], "only with --reward transport"),
         ([*rot, "--imitate-best", 8], "--attempts 2 or more"),
         ([*rot, "--compile", "always"], "only in imitation learning"),

@@ -1,0 +1,153 @@
+"""This module finds the task's objects in a camera's demonstrations, without labels, and tracks them.
+
+A network that sees every token of a real scene can tell 50 episodes apart by their light and their
+background, and learns those in place of a small object. An object is therefore looked for directly: it stands
+out when episodes begin, and its place then predicts where the arms go.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+MIN_EPISODES = 8
+_CANDIDATES, _PEAKS = 32, 4  # detectors that are tried, and outliers taken from each first frame
+_WINDOW = 2.5  # tokens to each side of a detector's best one, over which its place is averaged
+_EXPLAINED, _CHANCE = 0.5, 0.01  # of a statistic of the motion, and that any candidate does so by luck
+_STILL = 0.005  # radians: a statistic that varies less between episodes says nothing
+_AT_REST, _SPOT = 0.75, 0.6  # tokens: from the first place, and the width of the spot to be learned
+_UPDATES, _BATCH, _RATE = 400, 16, 0.02
+_FARTHEST = 4.0  # standard deviations of an object's first places, since a lost one may be seen anywhere
+
+
+class Keypoints(nn.Module):
+    """Each keypoint is a linear detector on centred tokens. One that found no object always gives zeros."""
+
+    def __init__(self, count: int, grid: tuple[int, int], channels: int) -> None:
+        super().__init__()
+        self._grid = grid
+        places = torch.cartesian_prod(*(torch.arange(float(side)) for side in grid))
+        self.places: Tensor = nn.Buffer(places, persistent=False)
+        self.detectors: Tensor = nn.Buffer(torch.zeros(count, channels))
+        self.centre: Tensor = nn.Buffer(torch.zeros(count, 2))
+        self.gain: Tensor = nn.Buffer(torch.zeros(count, 1))
+        self.found = 0
+        """How many objects it tracks. This is no tensor, since reading one would break a CUDA graph."""
+        self.register_load_state_dict_post_hook(Keypoints._count)
+
+    def _count(self, *_: object) -> None:
+        self.found = int(self.gain.count_nonzero())
+
+    def forward(self, tokens: Tensor, mean: Tensor) -> Tensor:
+        """From batch x tokens x channels and their mean, return batch x (2 x keypoints)."""
+        with torch.autocast(tokens.device.type, enabled=False):  # bf16 would round a place to centimetres
+            places = self._locate(self.detectors @ tokens.float().mT - self.detectors @ mean.T)
+        return ((places - self.centre) * self.gain).clamp(-_FARTHEST, _FARTHEST).flatten(1)
+
+    @torch.no_grad()
+    def fit(self, tokens: Tensor, motion: Tensor) -> None:
+        """Find up to `count` objects.
+
+        Args:
+            tokens: Centred, as episodes x frames x tokens x channels. The frames start with the first.
+            motion: Episodes x statistics that say where the arms went.
+        """
+        if len(tokens) < MIN_EPISODES:
+            return
+        whitening = _whitening(tokens)
+        firsts = tokens[:, 0].float() @ whitening
+        candidates = _cluster(self._outliers(firsts - firsts.mean(0)))
+        for _ in range(2):  # each becomes the mean of its best match in every episode
+            best = (candidates @ firsts.mT).argmax(2)
+            candidates = functional.normalize(firsts.take_along_dim(best[..., None], 1).mean(0))
+        chosen = _predictive(self._roughly(candidates @ firsts.mT), motion, len(self.detectors))
+        if not chosen:
+            return
+        detectors = candidates[chosen]
+        tracks = torch.stack([self._roughly(detectors @ whitening @ each.float().mT) for each in tokens])
+        starts, count = tracks[:, :2].mean(1), len(chosen)
+        at_rest = ((tracks - starts[:, None]).norm(dim=3) < _AT_REST).cumprod(1)
+        self.detectors[:count] = self._refined(detectors, whitening, tokens, starts, at_rest) @ whitening
+        self.centre[:count] = starts.mean(0)
+        self.gain[:count] = 1 / starts.std(0).mean(1, keepdim=True).clamp(min=0.1)
+        self._count()
+
+    def _near_best(self, scores: Tensor) -> Tensor:
+        rows, columns = self.places.T
+        best = scores.argmax(-1, keepdim=True)
+        return ((rows - rows[best]).abs() < _WINDOW) & ((columns - columns[best]).abs() < _WINDOW)
+
+    def _locate(self, scores: Tensor) -> Tensor:
+        """Return the row and column of each peak, between tokens. Far tokens would pull it to the middle."""
+        return torch.where(self._near_best(scores), scores, -1e4).softmax(-1) @ self.places
+
+    def _roughly(self, scores: Tensor) -> Tensor:
+        """Locate the peaks of detectors whose scores are no logits yet."""
+        weights = scores.clamp(min=1e-3).square() * self._near_best(scores)
+        return weights @ self.places / weights.sum(-1, keepdim=True)
+
+    def _outliers(self, whitened: Tensor) -> Tensor:
+        """Return the tokens of each frame that are strongest, and stronger than their neighbours."""
+        strength = whitened.norm(dim=2).unflatten(1, self._grid)
+        peaks = (strength * (strength == functional.max_pool2d(strength, 5, 1, 2))).flatten(1)
+        strongest = peaks.topk(min(_PEAKS, peaks.shape[1])).indices
+        return whitened.take_along_dim(strongest[..., None], 1).flatten(0, 1)
+
+    def _refined(
+        self, detectors: Tensor, whitening: Tensor, tokens: Tensor, starts: Tensor, at_rest: Tensor
+    ) -> Tensor:
+        """Teach the detectors that an object stays in its first place while an arm comes near it."""
+        weights, frames = nn.Parameter(detectors / 2), at_rest.any(2).nonzero()
+        optimiser, generator = torch.optim.Adam([weights], _RATE), torch.Generator().manual_seed(0)
+        for update in range(_UPDATES if len(frames) else 0):
+            optimiser.param_groups[0]["lr"] = _RATE * (1 + math.cos(math.pi * update / _UPDATES)) / 2
+            episode, frame = frames[torch.randint(len(frames), (_BATCH,), generator=generator)].T
+            spots = (-(self.places - starts[episode, :, None]).square().sum(3) / (2 * _SPOT**2)).softmax(2)
+            with torch.enable_grad():
+                scores = weights @ whitening @ tokens[episode, frame].float().mT
+                misses = (self._locate(scores) - starts[episode]).abs().sum(2)
+                losses = 3 * misses - (spots * scores.log_softmax(2)).sum(2)
+                optimiser.zero_grad()
+                (losses * at_rest[episode, frame]).mean().backward()
+            optimiser.step()
+        return weights.detach()
+
+
+def _whitening(tokens: Tensor) -> Tensor:
+    """Return the symmetric matrix after which a rare token is a long one."""
+    rows = (each.flatten(0, 1)[::3].float() for each in tokens)
+    covariance = torch.stack([each.T @ each / len(each) for each in rows]).mean(0)
+    variances, axes = torch.linalg.eigh(covariance)
+    return axes * (variances + 0.01 * variances.mean() + 1e-12).rsqrt() @ axes.T
+
+
+def _cluster(points: Tensor) -> Tensor:
+    """Return the unit centres of spherical k-means."""
+    points = functional.normalize(points)
+    centres = points[torch.linspace(0, len(points) - 1, _CANDIDATES).long()]
+    for _ in range(15):
+        members = functional.one_hot((points @ centres.T).argmax(1), _CANDIDATES).float()
+        centres = functional.normalize(members.T @ points + 1e-3 * centres)
+    return centres
+
+
+def _predictive(places: Tensor, motion: Tensor, most: int) -> list[int]:
+    """Choose, one by one, the candidates whose places (episodes x candidates x 2) explain the motion."""
+    episodes, chosen = len(places), list[int]()
+
+    def unexplained(candidates: list[int]) -> Tensor:
+        inputs = functional.pad(places[:, candidates].flatten(1), (0, 1), value=1).double()
+        residuals = motion - inputs @ (inputs.pinverse() @ motion.double())
+        return residuals.square().mean(0) + _STILL**2
+
+    while len(chosen) < most and (freedom := episodes - 2 * len(chosen) - 3) > 0:
+        left = torch.stack([unexplained([*chosen, each]) for each in range(places.shape[1])])
+        left /= unexplained(chosen)
+        # This is the F-test of two more inputs, corrected for every candidate and statistic.
+        least = left.amin(1)
+        passes = (least < 1 - _EXPLAINED) & (least ** (freedom / 2) * left.numel() < _CHANCE)
+        if not passes.any():
+            break
+        chosen.append(int(torch.where(passes, left.mean(1), torch.inf).argmin()))
+    return chosen
