@@ -1,11 +1,15 @@
 """Runs the `robotstack` command as a user does."""
 
 import os
+import re
+import shlex
 import subprocess
 import sys
 import time
 
 from robotstack.cli.main import main
+
+_SHELL_WORDS = r"""(?:'[^']*'|"[^"]*"|[^`'"\n])+"""  # quotes may hold a backtick
 
 
 def command_line(*arguments):
@@ -34,6 +38,21 @@ def refusal(capsys, *arguments):
     errors = [line for line in capsys.readouterr().err.splitlines() if line.startswith("error: ")]
     assert len(errors) == 1
     return errors[0]
+
+
+def printed_commands(text):
+    """The arguments of each command that a message gives, in backticks or on a line of its own."""
+    found = re.finditer(rf"`robotstack ({_SHELL_WORDS})`|^ *robotstack ({_SHELL_WORDS})$", text, re.MULTILINE)
+    return [shlex.split(match[1] or match[2]) for match in found]
+
+
+def follow(text):
+    """Run each command that a message gives, as it stands. Return them, for the test to check the results."""
+    commands = printed_commands(text)
+    assert commands, f"no command in: {text}"
+    for command in commands:
+        assert call(*command) == 0, shlex.join(command)
+    return commands
 
 
 def kill_when(condition, *arguments):
