@@ -31,7 +31,20 @@ def drawer(tmp_path_factory):
 
 def test_hu_is_the_default_and_learns_a_task_from_state(drawer, tmp_path):
     assert (
-        call("train", "bc", "--preset", "hu", "--data", drawer, "--encoder", "state", "--steps", 300, "--out", tmp_path / "run")
+        call(
+            "train",
+            "bc",
+            "--preset",
+            "hu",
+            "--data",
+            drawer,
+            "--encoder",
+            "state",
+            "--steps",
+            300,
+            "--out",
+            tmp_path / "run",
+        )
         == 0
     )
     policy = rs.load_policy(tmp_path / "run")
@@ -77,7 +90,9 @@ def test_act_trains_and_is_selected_on_another_robot(kitchen, tmp_path):
 
 def test_bc_fine_tunes_on_aloha_data_within_the_demonstrated_range(data, tmp_path):
     run = train(
-        make_config("bc", preset="hu", data=data, out=tmp_path, encoder=RESNET, finetune=True, steps=3, batch_size=4)
+        make_config(
+            "bc", preset="hu", data=data, out=tmp_path, encoder=RESNET, finetune=True, steps=3, batch_size=4
+        )
     )
     episode = rs.open_dataset(data)[0]
     action = rs.load_policy(run).predict(rs.Observation(episode.qpos[0], {"top": episode.image("top", 0)}))

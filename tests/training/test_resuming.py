@@ -59,7 +59,9 @@ def test_a_finished_run_is_left_alone_and_can_be_extended(data, tmp_path):
 def test_a_run_continues_with_a_flag_that_a_new_one_would_refuse(data, tmp_path):
     train(make_config("bc", preset="hu", data=data, out=tmp_path, encoder=RESNET, encoder_lr=0.5, steps=1))
     flags = ["--data", data, "--encoder", RESNET, "--encoder-lr", 0.5, "--steps", 2]
-    assert call("train", "bc", "--preset", "hu", *flags, "--out", tmp_path) == 0 and checkpoint_steps(tmp_path) == [2]
+    assert call("train", "bc", "--preset", "hu", *flags, "--out", tmp_path) == 0 and checkpoint_steps(
+        tmp_path
+    ) == [2]
 
 
 def test_the_folder_is_locked_before_frames_are_encoded(data, tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""What the recommended presets do for a person's demonstrations: offsets, pace, keypoints and fewer frames."""
+"""What the recommended presets do for a person's data: offsets, pace, keypoints and fewer frames."""
 
 from dataclasses import replace
 

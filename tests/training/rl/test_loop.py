@@ -73,7 +73,19 @@ def test_an_agent_is_an_ordinary_checkpoint_and_its_returns_have_no_bonus(tmp_pa
 
 @pytest.mark.parametrize("flags", [("--encoder", "convnet"), ("--encoder", RESNET, "--finetune")])
 def test_the_original_form_trains_its_encoder(tmp_path, flags):
-    arguments = ["train", "drqv2", "--preset", "hu_kitchen", "--robot", "kitchen/light_on", "--image-size", 32, 32, *flags, *QUICK]
+    arguments = [
+        "train",
+        "drqv2",
+        "--preset",
+        "hu_kitchen",
+        "--robot",
+        "kitchen/light_on",
+        "--image-size",
+        32,
+        32,
+        *flags,
+        *QUICK,
+    ]
     assert call(*arguments, "--steps", 50, "--seed-steps", 40, "--out", tmp_path) == 0
     trained = rs.load_policy(tmp_path, device="cpu").encoder.state_dict()
     torch.manual_seed(0)
@@ -109,7 +121,10 @@ def test_recommended_rot_repeats_each_start_keeps_no_frames_and_resumes_exactly(
 def test_what_cannot_work_is_refused_before_any_work(demonstration, tmp_path, capsys):
     (tmp_path / "rig.toml").touch()
     sparse = record(TASK, tmp_path / "sparse", 1, image_size=(32, 32), frame_every=60).folder
-    before, rot = contents(tmp_path), ["train", "rot", "--preset", "hu", "--encoder", RESNET, "--data", demonstration]
+    before, rot = (
+        contents(tmp_path),
+        ["train", "rot", "--preset", "hu", "--encoder", RESNET, "--data", demonstration],
+    )
     huge = ["--finetune", "--encoder", RESNET, "--image-size", 2048, 2048]
     for arguments, message in [
         (["train", "rot"], "--data"),
