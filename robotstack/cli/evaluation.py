@@ -17,6 +17,7 @@ from robotstack.cli.printing import (
 )
 from robotstack.core.chunks import Execution
 from robotstack.core.messages import RobotstackError
+from robotstack.data.episode import Flaw
 from robotstack.evaluation.evaluate import evaluate
 from robotstack.evaluation.trial import run_trial
 from robotstack.evaluation.trial_plan import DesignOptions
@@ -30,6 +31,7 @@ _OFFLINE_FLAGS = (
     "--data",
     "--out",
     "--samples",
+    "--include",
     "--horizon",
     "--checkpoint",
     "--device",
@@ -44,10 +46,12 @@ class _Evaluated:
     """A run's folder, a server's ws://HOST:PORT, or `expert` for the task's scripted expert. Several are
     compared on the same initial states, each against the first."""
     data: tuple[Path, ...] = ()
-    """Folders of episodes on which to score the runs, with no simulator. Only --samples, --horizon (the
-    steps of a chunk to score), --checkpoint, --device and --eager go with it."""
+    """Folders of episodes on which to score the runs, with no simulator. Only --samples, --include,
+    --horizon (the steps of a chunk to score), --checkpoint, --device and --eager go with it."""
     samples: int = SAMPLES
     """With --data, the most rows to predict from."""
+    include: tuple[Flaw, ...] = ()
+    """With --data, also score on episodes that failed, were cut short, or `deploy` recorded with no mark."""
 
 
 def eval_command(line: CommandLine) -> None:
@@ -63,8 +67,8 @@ def eval_command(line: CommandLine) -> None:
     if "--data" in flags:
         _eval_offline(evaluated, flags, options)
         return
-    if "--samples" in flags:
-        raise RobotstackError("--samples has an effect only with --data. In simulation, give --episodes.")
+    for flag in (flag for flag in ("--samples", "--include") if flag in flags):
+        raise RobotstackError(f"{flag} has an effect only with --data. In simulation, give --episodes.")
     if len(runs) == 1:
         print_evaluation(evaluate(runs[0], **options), options["out"])
         return
@@ -101,6 +105,7 @@ def _eval_offline(evaluated: _Evaluated, flags: list[str], options: dict[str, An
         evaluated.runs,
         evaluated.data,
         samples=evaluated.samples,
+        include=evaluated.include,
         horizon=options["execution"].horizon,
         **given,
     )

@@ -87,7 +87,8 @@ def improve_command(line: CommandLine) -> None:
     improvement, folder = improve(**options), output_folder(find_checkpoint(options["run"]), options["out"])
     for number, (minutes, score) in enumerate(improvement.curve):
         name = round_folder(folder, number) / "run" if number else improvement.run
-        print(f"{name}, after {minutes:.2f} minutes of corrections: {score or 'no scored rollout'}")
+        best = " (the best)" if number == improvement.best else ""
+        print(f"{name}, after {minutes:.2f} minutes of corrections: {score or 'no scored rollout'}{best}")
     if improvement.rounds:
         print_report_path(folder)
 

@@ -48,8 +48,12 @@ class Registry(Mapping[str, Entry]):
 
     def plugin_of(self, name: str) -> str | None:
         """Return the name of the plug-in that added this entry, to store for `find`'s message."""
-        plugin = self._plugins[name] if name in self else None
+        plugin = self.source_of(name)
         return plugin and Path(plugin).name
+
+    def source_of(self, name: str) -> str | None:
+        """Return the module, or the absolute path of the file, of the plug-in that added this entry."""
+        return self._plugins[name] if name in self else None
 
     def __getitem__(self, name: str) -> Entry:
         return self._filled()[name]

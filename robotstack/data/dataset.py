@@ -38,8 +38,9 @@ def open_episode(path: Path | str) -> Episode:
 class Dataset(Sequence[Episode]):
     """A dataset's episodes agree on task, rate, joints and cameras. An index is not a file's number."""
 
-    def __init__(self, path: Path, episodes: Sequence[Episode]) -> None:
-        signatures = [episode.signature for episode in episodes]
+    def __init__(self, path: Path, episodes: Sequence[Episode], signatures: Sequence[Signature] = ()) -> None:
+        """`signatures` are for a caller who needs the episodes to agree in only a part of their own."""
+        signatures = signatures or [episode.signature for episode in episodes]
         require_alike(signatures)
         stated = next(filter(None, (each.actions.gripper_action for each in signatures)), None)
         units = next(filter(None, (each.actions.device_units for each in signatures)), None)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -25,6 +25,10 @@ UNKNOWN_ROBOT = "unknown"
 """The name in the spec of imported episodes whose source does not say."""
 FIRST_ROW_NOTE = "trimmed_from_row"
 """The note that gives the row of the recording at which a trimmed episode begins, unless that is row 0."""
+ROLLOUT_NOTE = "rollout"
+"""The note of an episode that a policy played as a test, and not to demonstrate the task."""
+
+Flaw = Literal["failed", "incomplete", "unjudged"]
 
 
 @dataclass(frozen=True)
@@ -136,6 +140,18 @@ class Episode(ABC):
     def source(self) -> Path:
         """Return the folder or file that `open_dataset` takes to find it."""
         return self.path.parent
+
+    @property
+    def flaw(self) -> Flaw | None:
+        """Return why it is no demonstration. A rollout that failed still counts if a person corrected it."""
+        info = self.info
+        if info.incomplete:
+            return "incomplete"
+        if info.notes.get("unstable"):
+            return "failed"
+        if info.success is False:
+            return None if (operator := self.intervention) is not None and operator.any() else "failed"
+        return "unjudged" if info.notes.get(ROLLOUT_NOTE) and info.success is None else None
 
     @property
     def absolute_actions(self) -> bool:

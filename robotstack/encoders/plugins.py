@@ -1,8 +1,6 @@
 """This module makes an encoder of what a plug-in's factory returns, and checks it before it is used."""
 
-import hashlib
 import inspect
-import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,6 +14,7 @@ from torch import Tensor, nn
 from robotstack.core.environment import no_telemetry
 from robotstack.core.messages import RobotstackError
 from robotstack.core.registry import ENCODERS
+from robotstack.core.stamps import loaded_code_stamp
 from robotstack.encoders.base import SMALL_FRAME, Encoder
 from robotstack.encoders.config import PLUGIN_PREFIX, EncoderConfig, split_prefix, under_protocol
 from robotstack.encoders.layouts import find_backbone, load_strictly
@@ -94,7 +93,7 @@ def _from_factory(name: str, pretrained: bool) -> Encoder:
         if not isinstance(made, Encoder):
             patch = (entry.patch, entry.patch) if entry.patch else None
             made = ModuleEncoder(None, made, patch, class_token=False)
-        made.code_digest = _source_digest(entry.factory, made)
+        made.code_digest = _source_digest(name, entry.factory, made)
         made.register_state_dict_post_hook(_copy_tied_weights)
         return made.cpu()
 
@@ -138,15 +137,10 @@ def _blaming_plugin(name: str, problem: str, fix: str) -> Iterator[None]:
         ) from error
 
 
-def _source_digest(factory: Callable[..., Any], encoder: Encoder) -> str:
-    """Hash the files that define the factory and the network's layers, torch's and our own aside."""
+def _source_digest(name: str, factory: Callable[..., Any], encoder: Encoder) -> str:
+    """Hash the code of the plug-in, the factory and the network's layers, torch's and our own aside."""
     modules = {getattr(factory, "__module__", ""), *(type(layer).__module__ for layer in encoder.modules())}
-    digest = hashlib.sha256()
-    for name in sorted(modules):
-        file = getattr(sys.modules.get(name), "__file__", None)
-        if file and name.partition(".")[0] not in ("torch", "robotstack") and Path(file).is_file():
-            digest.update(Path(file).read_bytes())
-    return digest.hexdigest()
+    return loaded_code_stamp(modules, ENCODERS.source_of(name))
 
 
 def _copy_tied_weights(encoder: nn.Module, state: dict[str, Tensor], prefix: str, metadata: object) -> None:

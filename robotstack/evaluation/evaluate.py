@@ -14,6 +14,7 @@ from robotstack.core.config import Between, bounded, to_plain
 from robotstack.core.messages import RobotstackError, progress, warn
 from robotstack.core.robot import ImageSize, Quality
 from robotstack.core.seeds import EVALUATION_SEED, unseen_seeds
+from robotstack.core.stamps import require_unchanged, scene_stamps
 from robotstack.data.images import encode_jpeg
 from robotstack.evaluation import results
 from robotstack.evaluation.drift import scene_warnings
@@ -195,7 +196,7 @@ class Evaluation:
         }
 
     def write_plan(self, folder: Path) -> None:
-        """A shift that reads a file must stay as it was first played, so its fingerprint is stored too."""
+        """Plug-ins, and the files that shifts read, must stay as they were first played."""
         path = folder / PLAN_FILE
         plan = files.read_json(path, "evaluation", FORMAT_VERSION) if path.exists() else {}
         stored = plan.get("fingerprints", {})
@@ -204,7 +205,12 @@ class Evaluation:
                 raise RobotstackError(
                     f"The file of {name} has changed since {folder} was begun. Choose a new output folder."
                 )
-        files.write_json(path, "evaluation", FORMAT_VERSION, {**self.identity, "fingerprints": stored})
+        earlier = plan.get("stamps", {}) if results.read_outcomes(folder) else {}
+        stamps = require_unchanged(
+            folder, earlier, self.runner.stamps() | scene_stamps(self.env.task, self.kinds)
+        )
+        content = {**self.identity, "fingerprints": stored, "stamps": stamps}
+        files.write_json(path, "evaluation", FORMAT_VERSION, content)
 
     def run(self, folder: Path, pool: Pool, videos: int = 0) -> Summary:
         """Play the episodes that the folder lacks, and store the results. The caller holds the folder."""
@@ -235,10 +241,8 @@ class Evaluation:
         for warning in summary.warnings:
             warn(warning)
         summary = replace(summary, videos=tuple(chosen), warnings=(*warnings, *summary.warnings))
-        if runner.policy:
-            hardened = bool(runner.checkpoint and runner.checkpoint.description.derivation)
-            advice = advise(summary, runner.policy.info, self.env, folder.resolve(), hardened)
-            summary = replace(summary, advice=advice)
+        if runner.checkpoint:
+            summary = replace(summary, advice=advise(summary, runner.checkpoint, self.env, folder.resolve()))
         files.write_json(folder / SUMMARY_FILE, "evaluation", FORMAT_VERSION, to_plain(summary))
         return summary
 

@@ -1,25 +1,32 @@
 """This module turns an evaluation's episodes into its scores, videos, advice and page."""
 
+import itertools
 import math
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
+from robotstack.core.chunks import Execution
 from robotstack.core.files import versions
+from robotstack.core.messages import RobotstackError
 from robotstack.core.registry import METHODS
 from robotstack.core.robot import RobotSpec
+from robotstack.core.seeds import SELECTION_SEED
+from robotstack.data.source import open_source
 from robotstack.evaluation import results
 from robotstack.evaluation.episodes import EpisodeResult
 from robotstack.evaluation.results import Advice, Outcomes, PolicyRecord, Summary, Video
 from robotstack.evaluation.statistics import pooled_score, score
-from robotstack.policies.info import PolicyInfo
+from robotstack.policies.runs import Checkpoint, data_folders, find_checkpoint
 from robotstack.reporting.pages import REPORT_FILE, data_uri, figure_uri, new_figure, write_page
 from robotstack.reporting.run_page import learning_curves
-from robotstack.runtime.environments import EnvConfig
+from robotstack.runtime.environments import EnvConfig, env_for
 from robotstack.runtime.policy_runner import PolicyRunner, describe_latency
 from robotstack.sim.field_shifts import CameraCover
 from robotstack.sim.forearm import Forearm
@@ -29,7 +36,6 @@ _COMPETENT = 0.6  # below this unshifted success rate, robustness is not yet the
 _LOSS = 0.15  # of success rate, from which a shift counts as harmful
 _MOSTLY_HELD = 0.5
 _LEAST_SPREAD = 0.01  # metres, within which a task has only one initial state
-_DATA = "DIR is the folder of the run's demonstrations."
 
 
 def summarise(
@@ -106,16 +112,18 @@ def _policy_record(runner: PolicyRunner) -> PolicyRecord | None:
     return PolicyRecord(run, about.method, encoder, about.finetuned, checkpoint.label, about.progress.step)
 
 
-def advise(
-    summary: Summary, info: PolicyInfo, env: EnvConfig, folder: Path, hardened: bool = False
-) -> Advice | None:
+def advise(summary: Summary, checkpoint: Checkpoint, env: EnvConfig, folder: Path) -> Advice | None:
     """Suggest the next command, by rules of thumb. `folder` is the evaluation's."""
-    if summary.policy is None or summary.success_rule is None:
+    if summary.success_rule is None:
         return None
-    run, scores = summary.policy.run, summary.conditions.values()
+    info, scores, path = checkpoint.info, summary.conditions.values(), checkpoint.run.resolve()
+    usual = find_checkpoint(path).folder == checkpoint.folder.resolve()
+    run = path if usual else f"{path}@{checkpoint.description.progress.step}"
+    data = data_folders(checkpoint)
+    data = data if all(map(Path.exists, data)) else []
     if sum(score.unstable for score in scores) > sum(score.episodes for score in scores):
-        reason = f"Most episodes were unstable, which suggests actions in the wrong units. {_DATA}"
-        return Advice(reason, "robotstack data check DIR")
+        reason = "Most episodes were unstable, which suggests actions in the wrong units."
+        return Advice(reason, _command("data", "check", data[0]) if data else None)
     if max(score.held_share for score in scores) > _MOSTLY_HELD:
         reason = "The robot mostly held, waiting for predictions. Lower --latency, or train a longer chunk."
         return Advice(reason)
@@ -124,34 +132,65 @@ def advise(
         rates.pop(kind, None)
     unshifted = rates.pop(UNSHIFTED, None)
     if unshifted is not None and unshifted < _COMPETENT:
-        return _more_demonstrations(f"It succeeds in {unshifted:.0%} of unshifted episodes.", info, env)
+        return _more_demonstrations(f"It succeeds in {unshifted:.0%} of unshifted episodes.", checkpoint, env)
     worst = min(rates, key=rates.__getitem__, default=None)
     if worst and rates[worst] < (1.0 if unshifted is None else unshifted) - _LOSS:
         reason = f"It loses most under {worst} shifts, where it succeeds in {rates[worst]:.0%} of episodes."
-        if worst == "placement" or hardened or not info.cameras:
+        if worst == "placement" or checkpoint.description.derivation or not info.cameras:
             return Advice(f"{reason} Record demonstrations in such scenes, and train on them too.")
-        harden = _command("harden", run, "--data", "DIR", "--out", f"{run}_hardened")
-        return Advice(f"{reason} Hardening needs no new demonstrations. {_DATA}", harden)
+        if not data:
+            return Advice(f"{reason} `harden` may help, if you give it the run's demonstrations with --data.")
+        harden = _command("harden", run, "--out", _unused(path, "hardened"))
+        return Advice(f"{reason} Hardening needs no new demonstrations.", harden)
     if info.cameras and env.shifts and "combined" not in rates:
-        again = _command("eval", run, "--robot", env.task, "--shifts", "field", "--out", f"{folder}_field")
+        flags = [*_scene_flags(env), *_execution_flags(summary.execution)]
+        again = _command("eval", run, *flags, "--shifts", "field", "--out", _unused(folder, "field"))
         return Advice("Nothing that was played troubles it. Try the shifts that labs meet.", again)
     return Advice(f"No kind of shift that was played costs it more than {_LOSS * 100:.0f} points.")
 
 
-def _more_demonstrations(finding: str, info: PolicyInfo, env: EnvConfig) -> Advice:
-    if not (info.training_seeds and env.has_expert):
+def _more_demonstrations(finding: str, checkpoint: Checkpoint, env: EnvConfig) -> Advice:
+    info = checkpoint.info
+    if not (info.training_seeds and env.has_expert and info.spec and info.spec.name == env.task):
         return Advice(f"{finding} Train for longer, or on more demonstrations, before you look at shifts.")
-    count, options = len(info.training_seeds), env.options
-    flags: list[object] = ["--robot", env.task, "--episodes", count, "--seed", max(info.training_seeds) + 1]
-    if options.protocol:
-        flags += ["--protocol", options.protocol, "--quality", options.quality]
-    if options.image_size:
-        flags += ["--image-size", *options.image_size]
+    # They must be like the run's own, whatever scene it was evaluated in.
+    flags, count = _scene_flags(env_for(info)), len(info.training_seeds)
+    seed = max((seed + 1 for seed in info.training_seeds if seed < SELECTION_SEED), default=0)
+    flags += ["--episodes", count, "--seed", seed]
+    beside = next((folder for folder in data_folders(checkpoint) if folder.is_dir()), None)
+    if beside:  # folders that train together have the same cameras, unless the policy's are named
+        with suppress(RobotstackError):
+            info = replace(info, cameras=open_source(beside).first().image_sizes)
+    out = _unused(beside, "more") if beside else _unused(checkpoint.run.resolve(), "more_data")
     return Advice(
         f"{finding} Raise that before you look at shifts: record {count} more demonstrations, and train for "
         "longer on both folders.",
-        _command("record", *flags, "--cameras", *info.cameras, "--out", "data/more"),
+        _command("record", *flags, "--cameras", *info.cameras, "--out", out),
     )
+
+
+def _scene_flags(env: EnvConfig) -> list[object]:
+    options = env.options
+    flags: list[object] = ["--robot", env.task]
+    if options.protocol:
+        flags += ["--protocol", options.protocol, "--quality", options.quality]
+    return [*flags, "--image-size", *options.image_size] if options.image_size else flags
+
+
+def _execution_flags(execution: Execution) -> list[object]:
+    values = {
+        "--horizon": execution.horizon,
+        "--ensemble": execution.ensemble,
+        "--latency": execution.latency or None,
+    }
+    flags = [word for flag, value in values.items() if value is not None for word in (flag, value)]
+    return [*flags, *([] if execution.rtc else ["--no-rtc"]), *(["--watch"] if execution.watch else [])]
+
+
+def _unused(path: Path, suffix: str) -> Path:
+    """Return a free name beside this folder."""
+    names = (f"{path.name}_{suffix}{number if number > 1 else ''}" for number in itertools.count(1))
+    return next(found for found in map(path.with_name, names) if not found.exists())
 
 
 def _command(*words: object) -> str:

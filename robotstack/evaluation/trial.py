@@ -19,6 +19,7 @@ from robotstack.core.chunks import Execution
 from robotstack.core.config import to_plain
 from robotstack.core.loop import Transition, every
 from robotstack.core.messages import RobotstackError, notify, warn
+from robotstack.core.stamps import require_unchanged
 from robotstack.data.images import decode_jpeg, encode_jpeg, jpeg_size
 from robotstack.data.video import encode_video
 from robotstack.evaluation import trial_report
@@ -85,6 +86,13 @@ def run_trial(
     with files.claim_output(folder, PLAN_FILE, "trial", FORMAT_VERSION, identity), ExitStack() as stack:
         rollouts = files.read_jsonl(folder / ROLLOUTS_FILE)
         finished = bool(rollouts) and next_turn(design, _read_plan(folder)["order"], rollouts) is None
+        stamps = {
+            f"{name} (run {number})": stamp
+            for number, one in enumerate(found, 1)
+            for name, stamp in ({} if isinstance(one, Server) else one.stamps()).items()
+        }
+        if rollouts:
+            require_unchanged(folder, _read_plan(folder).get("stamps", {}), stamps)
         # A finished trial gives its report again without the rig, but a name must still be the trial's own.
         if not (finished and is_rig_file(robot)):
             infos = [one.info for one in found]
@@ -103,9 +111,9 @@ def run_trial(
             )
         if not finished:
             policies = [session.policy(checkpoint, execution, device) for checkpoint in found]
-            if not (folder / PLAN_FILE).exists():
-                plan = identity | conditions | {"order": draw_order(design.placements, len(found))}
-                files.write_json(folder / PLAN_FILE, "trial", FORMAT_VERSION, plan)
+            plan = identity | conditions | {"order": draw_order(design.placements, len(found))}
+            plan = _read_plan(folder) if (folder / PLAN_FILE).exists() else plan
+            files.write_json(folder / PLAN_FILE, "trial", FORMAT_VERSION, plan | {"stamps": stamps})
             camera = next(iter(spec.default_cameras), None)
             _Trial(session, policies, design, folder, judged_by, camera, videos).complete()
         rollouts, names = files.read_jsonl(folder / ROLLOUTS_FILE), [str(run) for run in runs]

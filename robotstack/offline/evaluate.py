@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +16,7 @@ from robotstack.core.features import observed_features
 from robotstack.core.messages import RobotstackError, progress
 from robotstack.core.robot import Observation
 from robotstack.data.agreement import require_data_fits
-from robotstack.data.episode import seen_rows, spec_of
+from robotstack.data.episode import Flaw, seen_rows, spec_of
 from robotstack.evaluation.action_error import Targets
 from robotstack.evaluation.results import SUMMARY_FILE
 from robotstack.offline.exposure import exposures
@@ -38,6 +39,7 @@ from robotstack.policies.runs import Which, read_run
 from robotstack.reporting.run_page import MAX_RUNS, short_names
 from robotstack.runtime.policy_runner import EXPERT, PolicyRunner, load_runner, require_local
 from robotstack.serving.client import RemotePolicy, is_address
+from robotstack.training.config import EpisodeChoice
 from robotstack.training.demonstrations import Demonstrations, data_identity, open_demonstrations
 
 _SWAPPED_SAMPLES = 100  # or a quarter of the samples, if that is more
@@ -51,6 +53,7 @@ def evaluate_offline(
     out: str | Path,
     *,
     samples: Annotated[int, Between(1, 20_000)] = SAMPLES,
+    include: Sequence[Flaw] = (),
     horizon: Count | None = None,
     checkpoint: Which = "auto",
     device: str = "auto",
@@ -63,6 +66,7 @@ def evaluate_offline(
         data: The folders of episodes. Those that a run was trained on are left out, unless no other is left.
         out: The folder that receives report.html and summary.json.
         samples: The most rows to predict from, however large the data is.
+        include: Also score on episodes that are `failed`, `incomplete` or `unjudged`.
         horizon: The steps of each chunk to score. By default, those of the shortest chunk.
         checkpoint: auto is the checkpoint that the run's folder stands for in every other command.
         device: auto (a GPU where there is one), cpu, cuda or cuda:N.
@@ -70,15 +74,15 @@ def evaluate_offline(
     """
     addresses, folder = _addresses(runs), Path(out).expanduser()
     require_local(addresses, device, checkpoint, eager)
-    dataset = open_demonstrations([Path(each) for each in _listed(data)], None)
+    local = partial(load_runner, checkpoint=checkpoint, device=device, eager=eager)
+    runners = [load_runner(address) if is_address(address) else local(address) for address in addresses]
+    cameras = {camera for runner in runners if runner.info for camera in runner.info.cameras}
+    choice = EpisodeChoice(include=tuple(include), mix_tasks=True)
+    dataset = open_demonstrations([Path(each) for each in _listed(data)], None, choice, cameras or None)
     dataset.require_units()
     with ExitStack() as stack:
         scored = []
-        for name, address in zip(_names(addresses), addresses, strict=True):
-            if is_address(address):
-                runner = load_runner(address)
-            else:
-                runner = load_runner(address, checkpoint=checkpoint, device=device, eager=eager)
+        for name, address, runner in zip(_names(addresses), addresses, runners, strict=True):
             runner = _fitted(runner, name, dataset)
             if runner.remote:
                 stack.enter_context(closing(runner.remote))

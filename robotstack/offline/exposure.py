@@ -10,9 +10,8 @@ from robotstack.core.messages import RobotstackError
 from robotstack.data.dataset import open_dataset
 from robotstack.data.episode import Episode
 from robotstack.offline.results import Exposure
-from robotstack.policies.runs import Checkpoint, read_run
+from robotstack.policies.runs import Checkpoint, data_folders, read_run, training_record
 from robotstack.training.demonstrations import Demonstrations
-from robotstack.training.pretrained import training_record
 from robotstack.training.validation import episode_key, motion, sides
 
 _SHARED_ROWS = 0.8  # of the shorter of two episodes, from which it counts as cut from the longer
@@ -26,7 +25,7 @@ def exposures(checkpoint: Checkpoint | None, dataset: Demonstrations) -> list[Ex
     held_out, trained = sides(record, dataset, keys)
     originals = [episode for episode, key in zip(dataset, keys, strict=True) if key in trained]
     if not trained.issuperset(keys):
-        for own in _other_folders(record.get("config", {}).get("data") or (), dataset):
+        for own in _other_folders(data_folders(checkpoint), dataset):
             own_keys = list(map(episode_key, own))
             held_out, trained = map(set.union, (held_out, trained), sides(record, own, own_keys))
             originals += [episode for episode, key in zip(own, own_keys, strict=True) if key in trained]
@@ -44,15 +43,13 @@ def exposures(checkpoint: Checkpoint | None, dataset: Demonstrations) -> list[Ex
     return found
 
 
-def _other_folders(folders: Sequence[str], given: Demonstrations) -> Iterator[Demonstrations]:
+def _other_folders(folders: Sequence[Path], given: Demonstrations) -> Iterator[Demonstrations]:
     """Yield the run's own data, where it still lies at the paths that training was given."""
     opened = {folder.expanduser().resolve() for folder in given.folders}
-    for folder in (Path(name).expanduser().resolve() for name in folders):
+    for folder in folders:
         if folder.exists() and folder not in opened:
             with suppress(RobotstackError):  # the path may hold anything by now
-                episodes = [episode for episode in open_dataset(folder) if not episode.info.incomplete]
-                if episodes:
-                    yield Demonstrations(episodes, [folder] * len(episodes))
+                yield Demonstrations({folder: open_dataset(folder)})
 
 
 def _share_rows(episodes: Sequence[Episode], originals: Sequence[Episode]) -> Iterator[bool]:

@@ -11,7 +11,8 @@ import safetensors
 
 from robotstack.core.config import from_plain
 from robotstack.core.files import read_json, visible_entries
-from robotstack.core.messages import RobotstackError
+from robotstack.core.messages import RobotstackError, warn
+from robotstack.core.stamps import Stamps, file_stamps, policy_stamps
 from robotstack.data.images import decode_png
 from robotstack.encoders.config import EncoderConfig
 from robotstack.policies.info import PolicyInfo
@@ -111,6 +112,12 @@ class Checkpoint:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()[:16]
 
+    def stamps(self) -> Stamps:
+        """Return those of what decides its predictions beside the weights, which `fingerprint` covers."""
+        about = self.description
+        code = policy_stamps(about.method, about.encoder.name if about.encoder else None, self.transforms)
+        return code | file_stamps(f"the {DESCRIPTION_FILE} of the policy", self.folder / DESCRIPTION_FILE)
+
     def reference_frames(self) -> dict[str, np.ndarray]:
         """Return what each camera showed at the start of a demonstration, where that is known."""
         frames = {}
@@ -161,6 +168,36 @@ def _with_action_span(folder: Path, description: Description) -> Description:
 def read_run(run: Path) -> dict[str, Any]:
     """Return the content of run.json, or nothing for a checkpoint that was copied out of its run."""
     return read_json(run / RUN_FILE, "run", FORMAT_VERSION) if (run / RUN_FILE).is_file() else {}
+
+
+def training_record(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Return what run.json says of how a checkpoint was trained: `config`, `data` and `split`, if known."""
+    run, derivation = read_run(checkpoint.run), checkpoint.description.derivation
+    if "config" in run or not derivation:
+        return run
+    if "training" in run:
+        return run["training"]
+    if not Path(derivation.source).exists():
+        warn(f"{checkpoint.run} was trained as {derivation.source}, which is gone with its settings.")
+    return read_run(Path(derivation.source))
+
+
+def data_folders(checkpoint: Checkpoint) -> list[Path]:
+    """Return the folders that it was trained on, which need not exist any more."""
+    record = training_record(checkpoint)
+    trained, derivation = record.get("config", {}), checkpoint.description.derivation
+    named = trained.get("data") or ()
+    # They were typed from where the run's own path was. If the two have moved together, that still holds.
+    parts, bases = Path(trained.get("out") or "").parts, []
+    for run in checkpoint.run.resolve(), *([Path(derivation.source)] if derivation else ()):
+        if parts and run.parts[1:][-len(parts) :] == parts:
+            bases.append(run.parents[len(parts) - 1])
+    bases += [Path(record["typed_in"])] if "typed_in" in record else []
+    folders = []
+    for name in [named] if isinstance(named, str) else named:
+        places = [base / Path(name).expanduser() for base in (*bases, Path.cwd())]
+        folders.append(next(filter(Path.exists, places), places[0]).resolve())
+    return folders
 
 
 def split_address(address: str | Path) -> tuple[Path, str | None]:

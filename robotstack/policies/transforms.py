@@ -4,11 +4,9 @@ Training, prediction, serving and export all run that one list, so they cannot d
 """
 
 import hashlib
-import inspect
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -19,6 +17,7 @@ from robotstack.core.config import from_plain, to_plain
 from robotstack.core.features import IMAGES, QPOS
 from robotstack.core.messages import RobotstackError
 from robotstack.core.registry import TRANSFORMS
+from robotstack.core.stamps import loaded_code_stamp
 from robotstack.data.episode import Episode
 from robotstack.policies.graphs import Batch
 from robotstack.policies.info import AlarmWarnings
@@ -179,8 +178,8 @@ class TransformList:
         digest = hashlib.sha256()
         for transform in acting:  # the code counts too, so that an edited plug-in gets no stale features
             digest.update(repr(transform.stored()).encode())
-            if file := getattr(inspect.getmodule(type(transform)), "__file__", None):
-                digest.update(Path(file).read_bytes())
+            code = loaded_code_stamp([type(transform).__module__], TRANSFORMS.source_of(transform.name))
+            digest.update(code.encode())
             for tensor in transform.state_dict().values():
                 digest.update(tensor.cpu().numpy().tobytes())
         return [_TransformedEpisode(episode, self, digest.hexdigest(), joints) for episode in episodes]

@@ -120,7 +120,8 @@ def _settings(stored: dict[str, Any], description: runs.Description | None) -> d
         settings = {"method": stored.get("method"), **stored["config"], "data_used": stored.get("data") or {}}
         settings.pop("out", None)
     else:
-        settings |= stored | ({"model": description.model} if description else {})
+        settings |= {name: value for name, value in stored.items() if name != "stamps"}
+        settings |= {"model": description.model} if description else {}
     return dict(flattened(settings | {"precision": description.info.precision if description else {}}))
 
 

@@ -37,6 +37,7 @@ _ERRORS = {
     "training_l1": "Training error",
     "holding_still_l1": "Error of holding still",
 }
+_BY_FOLDER = "validation_by_folder", "holding_still_by_folder"
 _ERROR_TITLE = "Mean error, in standard deviations of an action"
 _HEADLINES = {"loss": "Loss"} | _ERRORS | _SUCCESS
 _NOT_LOSSES = {*_SUCCESS, *_SPEED, *_ERRORS, *_NOISE, "updates"}
@@ -77,7 +78,8 @@ def write_run_page(path: Path, histories: Sequence[RunHistory], *, live: bool = 
         error=line_chart(_ERROR_TITLE, errors, size=(500, 300), may_be_logarithmic=True),
         unlike_held_out=any(each != validated[0] for each in validated),
         verdicts=list(map(_verdict, histories)),
-        joints=_joint_errors(histories),
+        joints=_latest_pairs(histories, "validation_by_joint", "training_by_joint"),
+        folders=_latest_pairs(histories, *_BY_FOLDER),
         actions=_action_charts(histories[0].actions) if alone and histories[0].actions else [],
         success=_charts(histories, _SUCCESS | _NOISE),
         speed=_charts(histories, _SPEED),
@@ -113,6 +115,8 @@ def headline_figures(histories: Sequence[RunHistory]) -> dict[str, list[str]]:
         if any(latest):
             style = ".0%" if _is_fraction(name) else ".3g"
             figures[title] = [format(own[0], style) if own else "-" for own in latest]
+    for folder, errors in _latest_pairs(histories, *_BY_FOLDER).items():
+        figures[f"Held-out error of {folder}"] = ["-" if own is None else f"{own:.3g}" for own, _ in errors]
     if any(verdicts := [history.latest("holding_still_verdict") for history in histories]):
         figures["Against holding still"] = [verdict or "-" for verdict in verdicts]
     return figures
@@ -163,14 +167,13 @@ def _verdict(history: RunHistory) -> tuple[str, str, float, float] | None:
     return verdict, group, error, history.latest("holding_still_by_group")[group]
 
 
-def _joint_errors(histories: Sequence[RunHistory]) -> dict[str, list[tuple[float | None, float | None]]]:
-    """Return, for each action, each run's latest error on held-out and on training episodes."""
-    latest = [
-        (history.latest("validation_by_joint") or {}, history.latest("training_by_joint") or {})
-        for history in histories
-    ]
-    names = dict.fromkeys(name for held_out, _ in latest for name in held_out)
-    return {name: [(held_out.get(name), trained.get(name)) for held_out, trained in latest] for name in names}
+def _latest_pairs(
+    histories: Sequence[RunHistory], main: str, other: str
+) -> dict[str, list[tuple[float | None, float | None]]]:
+    """Return, for each key of the table that is logged as `main`, each run's latest value in both tables."""
+    latest = [(history.latest(main) or {}, history.latest(other) or {}) for history in histories]
+    names = dict.fromkeys(name for first, _ in latest for name in first)
+    return {name: [(first.get(name), second.get(name)) for first, second in latest] for name in names}
 
 
 def _action_charts(actions: HeldOutActions) -> list[Chart]:

@@ -143,7 +143,7 @@ def deploy(
                 if recording and played.verdict in (Verdict.DISCARD, Verdict.REDO):
                     recording.drop(played.verdict)
                 elif recording and played.outcome.steps:
-                    recording.keep(played, scene_seed, str(run), _success(session, played))
+                    recording.keep(played, scene_seed, str(run), _success(session, played), not takeover)
                     if not played.cut_short:
                         session.cue(Cue.SAVED, f"{len(results) + 1}/{episodes}")
             if played.verdict is not Verdict.REDO and not played.lost_server:

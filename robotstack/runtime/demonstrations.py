@@ -13,6 +13,7 @@ from robotstack.core.files import exclusive_folder, publish, versions
 from robotstack.core.loop import Outcome, Transition
 from robotstack.core.messages import RobotstackError, notify, progress
 from robotstack.core.robot import Observation, RobotSpec
+from robotstack.core.stamps import Stamps, require_unchanged, scene_stamps
 from robotstack.data.dataset import episode_files, episode_path, open_episode
 from robotstack.data.episode import Episode, EpisodeInfo
 from robotstack.runtime.environments import EnvConfig
@@ -20,6 +21,8 @@ from robotstack.runtime.supervisor import Quit, Verdict
 
 MAX_FAILURES = 100
 MAX_TASK_LENGTH = 1000
+INCOMPLETE_FOLDER = "incomplete"
+_STAMPS_NOTE = "stamps"
 _OTHER_OUTPUTS = ("run.json", "evaluation.json", "trial.json", "study.json")
 
 EpisodeCount = Annotated[int, Between(1, 100_000)]
@@ -105,6 +108,9 @@ def describe_episode(
     env_config: EnvConfig | None, operator: str, seed: int, outcome: Outcome, task: str | None = None
 ) -> EpisodeInfo:
     """Return what is stored about an episode. One that was no fair test is neither success nor failure."""
+    notes: dict[str, Any] = {"unstable": True} if outcome.unstable else {}
+    if stamps := _stamps(env_config):
+        notes[_STAMPS_NOTE] = stamps
     return EpisodeInfo(
         seed=seed,
         scene=env_config.stored_options() if env_config else None,
@@ -112,9 +118,14 @@ def describe_episode(
         success=outcome.success if outcome.fair else None,
         strict_success=outcome.strict_success if outcome.fair else None,
         versions=versions(*env_config.packages) if env_config else versions(),
-        notes={"unstable": True} if outcome.unstable else {},
+        notes=notes,
         task=task,
     )
+
+
+def _stamps(env_config: EnvConfig | None) -> Stamps:
+    """A real robot has none, since its driver may be mended between two episodes."""
+    return scene_stamps(env_config.task, env_config.options.shifts) if env_config else {}
 
 
 class EpisodeFolder(AbstractContextManager["EpisodeFolder"]):
@@ -127,11 +138,31 @@ class EpisodeFolder(AbstractContextManager["EpisodeFolder"]):
         _saved_episodes(path, spec, frames, env_config)  # so that a stranger's folder gets no lock file
         with ExitStack() as stack:
             stack.enter_context(exclusive_folder(path))
-            saved = _saved_episodes(path, spec, frames, env_config)
+            self._saved = saved = _saved_episodes(path, spec, frames, env_config)
             self._stack = stack.pop_all()
+        self._frames, self._stamps = frames, _stamps(env_config)
         self.summary = Recording(path, sum(not episode.info.incomplete for episode in saved))
         self._unused_seed = max((e.info.seed + 1 for e in saved if e.info.seed is not None), default=0)
         self._number = _next_number(path)
+
+    def count_like(self, task: str | None, keep_failed: bool, script: str | None = None) -> None:
+        """Count the saved episodes that this recording could have made, and refuse those of another.
+
+        `script` is the operator, if that is one of the task's scripted experts.
+        """
+        wanted = {"the task": task, "the operator": script, "--frame-every": self._frames.frame_every}
+        wanted["--lossless"] = self._frames.lossless
+        for episode in self._saved:
+            require_unchanged(self.path, episode.info.notes.get(_STAMPS_NOTE, {}), self._stamps)
+            found: dict[str, Any] = {"the task": episode.info.task, "the operator": episode.info.operator}
+            if episode.cameras and len(rows := episode.frame_rows) > 1:
+                found["--frame-every"] = int(rows[1] - rows[0])
+                found["--lossless"] = episode.encoded_image(episode.cameras[0], int(rows[0])) is None
+            known = [name for name in found if None not in (found[name], wanted[name])]
+            for reason in differences(*({name: each[name] for name in known} for each in (found, wanted))):
+                raise _other_recording(self.path, episode, reason)
+        counted = (None, "failed") if keep_failed else (None,)
+        self.summary.episodes = sum(episode.flaw in counted for episode in self._saved)
 
     @property
     def next_path(self) -> Path:
@@ -146,7 +177,7 @@ class EpisodeFolder(AbstractContextManager["EpisodeFolder"]):
 
     def set_aside(self, partial: Path) -> None:
         """Keep a finished file where it neither counts nor is trained on."""
-        (folder := self.path / "incomplete").mkdir(exist_ok=True)
+        (folder := self.path / INCOMPLETE_FOLDER).mkdir(exist_ok=True)
         publish(partial, path := episode_path(folder, _next_number(folder)))
         self.summary.incomplete += (path,)
         notify(f"The episode so far is kept as {path}, marked as incomplete.")
@@ -205,11 +236,15 @@ def _saved_episodes(
         reasons = [*differences(_source(episode.info.spec, episode.info.scene), source)]
         reasons += (each.reason for each in mismatches(episode.signature, signature, both_ways=True))
         if reasons:
-            raise RobotstackError(
-                f"{folder} holds another recording: in {episode.path.name}, {reasons[0]}. "
-                "Choose a new output folder, or repeat the original settings to fill it."
-            )
+            raise _other_recording(folder, episode, reasons[0])
     return episodes
+
+
+def _other_recording(folder: Path, episode: Episode, reason: str) -> RobotstackError:
+    return RobotstackError(
+        f"{folder} holds another recording: in {episode.path.name}, {reason}. "
+        "Choose a new output folder, or repeat the original settings to fill it."
+    )
 
 
 def _source(spec: RobotSpec | None, scene: dict[str, Any] | None) -> dict[str, Any]:

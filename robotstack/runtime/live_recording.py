@@ -11,6 +11,7 @@ from robotstack.core.loop import Controller, Outcome, Transition
 from robotstack.core.messages import RobotstackError, notify, warn
 from robotstack.core.process import signals_deferred
 from robotstack.core.seeds import check_seed
+from robotstack.data.episode import ROLLOUT_NOTE
 from robotstack.data.writer import EpisodeWriter
 from robotstack.runtime import demonstrations
 from robotstack.runtime.episode_report import EpisodeReport
@@ -47,8 +48,18 @@ class LiveRecording:
         self._recorder.begin(self._folder.next_path)
         return self._session.play(controller, seed, steps, [self._frames.cameras_at], self._add)
 
-    def keep(self, played: EpisodeReport, seed: int, operator: str, success: bool | None = None) -> None:
-        """Save the episode. One that was cut short is set aside, where it does not count."""
+    def keep(
+        self,
+        played: EpisodeReport,
+        seed: int,
+        operator: str,
+        success: bool | None = None,
+        rollout: bool = False,
+    ) -> None:
+        """Save the episode. One that was cut short is set aside, where it does not count.
+
+        A `rollout` tests a policy with nobody to take over, and is a demonstration only if it succeeds.
+        """
         with signals_deferred():
             outcome = Outcome(played.outcome.steps) if played.cut_short else played.outcome
             info = demonstrations.describe_episode(self._session.scene, operator, seed, outcome, self._task)
@@ -59,6 +70,8 @@ class LiveRecording:
                 "late": played.late,
                 "stalled": played.stalled,
             }
+            if rollout:
+                notes[ROLLOUT_NOTE] = True
             if played.alarms:
                 notes |= {"alarms": list(played.alarms), "alarm_step": played.alarm_step}
             if played.cut_short:
@@ -110,6 +123,7 @@ class LiveRecording:
                     self._session.cue(Cue.SAVED, f"{self.summary.episodes}/{episodes}")
                 return True
 
+        self._folder.count_like(self._task, keep_failed)
         try:
             return self._folder.fill(episodes, seed, partial(map, attempt), max_failures, silent=True)
         except BaseException:
@@ -144,6 +158,8 @@ class LiveRecording:
     def _rescue(self, seed: int, operator: str) -> None:
         info = demonstrations.describe_episode(self._session.scene, operator, seed, Outcome(0), self._task)
         try:
-            self._folder.set_aside(self._recorder.finish(replace(info, notes={"incomplete": True})))
+            self._folder.set_aside(
+                self._recorder.finish(replace(info, notes=info.notes | {"incomplete": True}))
+            )
         except RobotstackError as error:  # the first fault is the one to report
             warn(str(error))

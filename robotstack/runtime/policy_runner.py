@@ -13,6 +13,7 @@ from robotstack.core.capabilities import HasExpert, lacks
 from robotstack.core.chunks import Execution, Prediction
 from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import Observation, RobotSpec
+from robotstack.core.stamps import Stamps
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import Checkpoint, Which, find_checkpoint
 from robotstack.runtime.environments import EnvConfig, env_for
@@ -62,6 +63,10 @@ class PolicyRunner:
     def fingerprint(self) -> str:
         source = self.remote.server if self.remote else self.checkpoint
         return source.fingerprint() if source else EXPERT
+
+    def stamps(self) -> Stamps:
+        """A server tells only its weights' fingerprint, and the expert is a part of its task."""
+        return self.checkpoint.stamps() if self.checkpoint else {}
 
     def on(self, env_config: EnvConfig) -> "PolicyRunner":
         """Return a runner that is ready to act in this environment."""

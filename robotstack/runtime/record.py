@@ -160,6 +160,7 @@ def _fill_in_workers(
                 yield partial is not None
 
         with demonstrations.EpisodeFolder(first.folder, spec, frames, env_config) as folder:
+            folder.count_like(first.task, first.keep_failed, None if runner.info else first.operator)
             pool.call(FirstFrames(env_config, seed, tuple(frames.cameras_at(0))))  # finds a missing OpenGL
             try:
                 return folder.fill(episodes, seed, attempts, max_failures)

@@ -1,9 +1,7 @@
 """This module holds a study's jobs as plain data, and the folder in which they leave their results."""
 
-import hashlib
-import json
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +13,7 @@ from robotstack.core.config import from_plain, to_plain
 from robotstack.core.files import check_output, claim_output, read_json, write_json
 from robotstack.core.loop import Outcome
 from robotstack.core.messages import RobotstackError
+from robotstack.core.stamps import Stamps
 from robotstack.reporting.measurements import group_by
 
 FORMAT_VERSION = 1
@@ -25,8 +24,26 @@ Results = dict[str, dict[str, Any]]
 """The results of finished jobs, by their ids."""
 
 
-def digest(*inputs: Any) -> str:
-    return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=str).encode()).hexdigest()[:16]
+class Changes:
+    """A job's id has only the stamps that differ from the first that its study saw under their names.
+
+    So a change gives the jobs that it touches new ids, and undoing it brings their results back.
+    """
+
+    def __init__(self, first: Mapping[str, str]) -> None:
+        self.first = dict(first)
+        self.names: dict[str, None] = {}
+        """Those that have changed."""
+
+    def among(self, stamps: Stamps) -> Stamps:
+        changed = {
+            name: stamp for name, stamp in stamps.items() if self.first.setdefault(name, stamp) != stamp
+        }
+        self.names |= dict.fromkeys(changed)
+        return changed
+
+    def added_to(self, inputs: Any, stamps: Stamps) -> Any:
+        return (inputs, changed) if (changed := self.among(stamps)) else inputs
 
 
 def episode_score(outcome: Outcome) -> float | None:
@@ -107,6 +124,8 @@ class Manifest:
     """Every job's label, by its id."""
     recommended_defaults: bool = False
     """False if it began when a grid without a preset had the papers', which it then keeps."""
+    first_stamps: dict[str, str] = field(default_factory=dict)
+    """See `Changes`."""
 
 
 @dataclass(frozen=True)
@@ -163,8 +182,8 @@ class StudyFolder:
             )
         return from_plain(Manifest, read_json(path, "study", FORMAT_VERSION), path)
 
-    def has_former_defaults(self) -> bool:
-        return (self.path / STUDY_FILE).exists() and not self.manifest().recommended_defaults
+    def begun(self) -> Manifest | None:
+        return self.manifest() if (self.path / STUDY_FILE).exists() else None
 
     def done(self, job: str) -> bool:
         return self._file("result", job).exists()

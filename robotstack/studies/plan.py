@@ -12,18 +12,20 @@ from typing import Any
 from robotstack.core.config import from_plain, override, to_plain
 from robotstack.core.messages import RobotstackError, unknown_name, warn
 from robotstack.core.robot import RobotSpec
+from robotstack.core.stamps import Stamps, digest, file_stamps, scene_stamps
 from robotstack.data.dataset import episode_files, open_dataset
 from robotstack.encoders.catalogue import is_pretrained
 from robotstack.encoders.config import split_prefix
+from robotstack.policies.runs import find_checkpoint
 from robotstack.probes.config import PROBES, EpisodeProbe, JaccardProbe, ProbeConfig
 from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.pool import Pool, ReadSpec
 from robotstack.sim.shifts import KINDS_WITH_DISTRACTORS, UNSHIFTED
 from robotstack.studies.config import AUGMENTED, HARDENED, Study, read_study
-from robotstack.studies.jobs import Job, Kind, Manifest, PolicyEntry, ProbeEntry, StudyFolder, digest
+from robotstack.studies.jobs import Changes, Job, Kind, Manifest, PolicyEntry, ProbeEntry, StudyFolder
 from robotstack.studies.race import episode_order, round_ends
-from robotstack.studies.sources import DataSource
-from robotstack.training.config import STATE, ImitationConfig, RunConfig
+from robotstack.studies.sources import DataSource, reading_stamps
+from robotstack.training.config import STATE, ImitationConfig, RunConfig, encoder_stamps, picture_stamps
 from robotstack.training.demonstrations import data_identity
 from robotstack.training.former_defaults import former_preset
 from robotstack.training.recipes import base_config, find_method, make_config
@@ -42,18 +44,20 @@ def read_plan(
     """
     study, given = read_study(file), {name: value for name, value in resources.items() if value is not None}
     study = replace(study, race=race or study.race, resources=replace(study.resources, **given))
-    former = out is not None and StudyFolder(Path(out).expanduser()).has_former_defaults()
+    begun = StudyFolder(Path(out).expanduser()).begun() if out is not None else None
     try:
-        return Plan(study, former)
+        return Plan(study, begun)
     except RobotstackError as error:
         raise RobotstackError(f"{file}: {error}") from error
 
 
 class Plan:
-    def __init__(self, study: Study, former_defaults: bool = False) -> None:
-        self._former_defaults = former_defaults
+    def __init__(self, study: Study, begun: Manifest | None = None) -> None:
+        self._former_defaults = begun is not None and not begun.recommended_defaults
+        self.changes = Changes(begun.first_stamps if begun else {})
+        self._encoder_stamps = cache(encoder_stamps)  # it reads the weights
         self.sources = [
-            DataSource(grid, place, view)
+            DataSource(grid, place, view, self.changes)
             for grid in study.grid
             for place in grid.data or grid.tasks or ()
             for view in grid.cameras or [None]
@@ -83,7 +87,8 @@ class Plan:
     def manifest(self) -> Manifest:
         study, labels = self.study, {key: f"{job.kind} {job.label}" for key, job in self.jobs.items()}
         entries = tuple(self.policies.values()), tuple(self._probes), tuple(self._methods)
-        return Manifest(study.name, study.paper, study.encoders, *entries, labels, not self._former_defaults)
+        began = not self._former_defaults, self.changes.first
+        return Manifest(study.name, study.paper, study.encoders, *entries, labels, *began)
 
     def check(self) -> dict[EnvConfig, RobotSpec]:
         """Refuse the names that only a simulator or timm can tell are wrong. Return each scene's spec."""
@@ -183,28 +188,39 @@ class Plan:
         most = max(grid.demos) if grid.demos else None
         recipe = {"method": method.name, "preset": preset, **settings}
         data = source.data if method.needs_demonstrations else {}
-        needs = self._record(source, most)
+        needs, stamps = self._record(source, most), config.stamps()
+        if start := getattr(config, "init_from", None):
+            checkpoint = find_checkpoint(start)
+            stamps[f"the run {start}"] = digest(checkpoint.fingerprint(), checkpoint.stamps())
         if isinstance(config, ImitationConfig) and config.caches and is_pretrained(encoder):
             view: object = (config.input_size, config.blur) if config.input_size else config.blur
             view = (view, config.token_stride) if config.token_stride else view
             inputs: Any = source.identity(most), encoder, stamp, method.name, view, config.protocol
+            inputs += (changed,) if (changed := self.changes.among(stamps)) else ()
             work, label = {"recipe": recipe | {"demos": most}, **data}, f"{source.label} by {encoder}"
             if AUGMENTED in steps:  # after the plain frames, which it would otherwise encode too
                 needs += (plain,) if (plain := digest("encode", inputs)) in self.jobs else ()
                 inputs += to_plain(config.augmentation), config.augmented_views
                 label += f", {AUGMENTED}"
             needs = (self._add("encode", label, inputs, work, needs),)
+        scenes = (
+            part for word in grid.hardening.get("empty_scene", ()) for part in (word, word.partition("=")[2])
+        )
+        pictures = picture_stamps(grid.hardening.get("backgrounds"), *filter(None, scenes))
         for index, (demos, seed) in enumerate(itertools.product(grid.demos or [None], self.study.seeds)):
             own = recipe | {"seed": seed} | ({"demos": demos} if data else {})
             which = f"{encoder}, {source.label}, {f'{demos} demos, ' if demos else ''}seed {seed}"
             label = f"{variant}, {which}"
-            batch = digest(recipe, source.key, needs, index // _STACKED) if config.stackable else ""
+            batch = (
+                digest(recipe, source.identity(None), needs, index // _STACKED) if config.stackable else ""
+            )
             inputs = own | {"preset": grid.preset or preset}, stamp, source.identity(demos)
-            work = {"recipe": own, **data}
+            inputs, work = self.changes.added_to(inputs, stamps), {"recipe": own, **data}
             job = self._add("train", f"{trained}, {which}", inputs, work, needs, batch)
             if HARDENED in steps:
                 hardening = {"run": job, "hardening": grid.hardening | {"seed": seed, "demos": demos}}
-                job = self._add("harden", label, hardening, hardening | data, (job,))
+                inputs = self.changes.added_to(hardening, pictures)
+                job = self._add("harden", label, inputs, hardening | data, (job,))
             entry = (variant, encoder, source.suite, source.label, demos, seed)
             if entry in self.policies:
                 raise RobotstackError(f"Two grids give the policy {label}. Give one of them another name.")
@@ -221,6 +237,8 @@ class Plan:
             settings["distractors"] = grid.distractors if distracted else None
             if name in source.fingerprints:
                 settings["fingerprint"] = source.fingerprints[name]
+            if changed := self.changes.among(source.stamps[name]):
+                settings["changed"] = changed
             jobs[name] = self._add("evaluate", f"{label}, {name}", settings, settings, (run,), batch)
         return jobs
 
@@ -261,25 +279,40 @@ class Plan:
         config = from_plain(PROBES[kind], table, f"The probe {name}")
         if not (targets := list(self._probe_targets(config, table, tasks))):
             raise RobotstackError(f"The probe {name} has nothing to run on. Give it data: {config.layout}.")
-        for (label, work, inputs, needs), encoder in itertools.product(targets, self.study.encoders):
+        for (label, work, inputs, own_stamps, needs), encoder in itertools.product(
+            targets, self.study.encoders
+        ):
             if encoder != STATE:
                 weights, stamp = self._weights(encoder)
                 settings = work | {"probe": kind, "recipe": work["recipe"] | {"encoder": encoder, **weights}}
                 title = f"{name} of {encoder} on {label}"
-                job = self._add("probe", title, (settings, inputs, stamp), settings, needs)
+                stamps = own_stamps | self._encoder_stamps(encoder, weights.get("weights"))
+                job = self._add(
+                    "probe", title, self.changes.added_to((settings, inputs, stamp), stamps), settings, needs
+                )
                 self._probes.append(ProbeEntry(name, encoder, label, job))
 
     def _probe_targets(
         self, config: ProbeConfig, table: Mapping[str, Any], tasks: Any
-    ) -> Iterator[tuple[str, dict[str, Any], Any, Needs]]:
-        """Yield each job's label, settings, further inputs and needs. The default data is the grids'."""
+    ) -> Iterator[tuple[str, dict[str, Any], Any, Stamps, Needs]]:
+        """Yield each job's label, settings, further inputs, stamps and needs. By default, on the grids'."""
         if config.data or getattr(config, "robot", None):
             self._probes_of_user_data.append(config)
             folder = config.data and config.data.expanduser().absolute()
             data = {"data": str(folder)} if folder else {}
-            # Episodes are identified by their content, and a folder of images by its path alone.
-            stamp = data_identity(open_dataset(folder)) if folder and episode_files(folder) else None
-            yield str(table.get("data") or table["robot"]), {"recipe": {**table, **data}}, stamp, ()
+            identity, stamps = None, scene_stamps(getattr(config, "robot", None))
+            if folder and episode_files(folder):
+                identity = data_identity(dataset := open_dataset(folder))
+                stamps = reading_stamps(dataset, identity)
+            elif folder:
+                stamps = file_stamps(f"the content of {folder}", folder)
+            yield (
+                str(table.get("data") or table["robot"]),
+                {"recipe": {**table, **data}},
+                identity,
+                stamps,
+                (),
+            )
             return
         known = [source.scene.task for source in self.sources if source.scene]
         for task in set(from_plain(list[str], tasks or [], "A probe's tasks")) - set(known):
@@ -290,11 +323,11 @@ class Plan:
             grid, recipe = source.grid, {"cameras": source.cameras, **table}
             if isinstance(config, JaccardProbe) and source.scene:
                 scene = {"robot": source.scene.task, "protocol": source.scene.options.protocol}
-                yield source.label, {"recipe": scene | recipe}, None, ()
+                yield source.label, {"recipe": scene | recipe}, None, source.stamps[UNSHIFTED], ()
             elif isinstance(config, EpisodeProbe) and find_method(grid.method).needs_demonstrations:
                 demos = config.demos or (grid.demos and max(*grid.demos, config.fewest)) or None
                 work = {"recipe": recipe | {"demos": demos}, **source.data}
-                yield source.label, work, source.identity(demos), self._record(source, demos)
+                yield source.label, work, source.identity(demos, probed=True), {}, self._record(source, demos)
 
 
 def _described(variant: str, source: DataSource, config: RunConfig, preset: str) -> str:

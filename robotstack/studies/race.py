@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from robotstack.core.stamps import digest
 from robotstack.reporting.measurements import group_by
 from robotstack.sim.shifts import UNSHIFTED
-from robotstack.studies.jobs import PolicyEntry, Results, digest, with_most_demos
+from robotstack.studies.jobs import PolicyEntry, Results, with_most_demos
 
 _FRACTIONS = (1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4)  # of the episodes, after each round but the last
 

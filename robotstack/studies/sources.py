@@ -1,54 +1,80 @@
 """This module says what a grid learns from: episodes that the study records, a lab's own, or a task."""
 
+import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from robotstack.core.config import to_plain
+from robotstack.core.config import from_plain, to_plain
 from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import ImageSize, RobotSpec
+from robotstack.core.stamps import Stamps, digest, scene_stamps
 from robotstack.data.dataset import open_dataset
 from robotstack.data.episode import Episode
 from robotstack.evaluation.evaluate import conditions, shift_fingerprints, shift_kinds
 from robotstack.runtime.environments import EnvConfig
+from robotstack.sim.shifts import UNSHIFTED
 from robotstack.studies.config import Grid
-from robotstack.studies.jobs import digest
-from robotstack.training.demonstrations import data_identity
+from robotstack.studies.jobs import Changes
+from robotstack.training.config import EpisodeChoice
+from robotstack.training.demonstrations import data_identity, data_stamps, first_demonstrations, without_flaws
+
+
+def reading_stamps(episodes: Sequence[Episode], identity: Mapping[str, object]) -> Stamps:
+    """A study may read several datasets, so each stamp's name has their `data_identity`."""
+    return {f"{name} ({identity['content']})": stamp for name, stamp in data_stamps(episodes).items()}
+
+
+def _asking(flaws: Sequence[str]) -> str:
+    return f"put include = {json.dumps(flaws)} in the grid's train"
 
 
 class DataSource:
     """This is one of a grid's tasks or folders, as one policy's cameras see it."""
 
-    def __init__(self, grid: Grid, place: str | Path, view: str | tuple[str, ...] | None) -> None:
+    def __init__(
+        self, grid: Grid, place: str | Path, view: str | tuple[str, ...] | None, changes: Changes
+    ) -> None:
         self.grid, self.cameras = grid, (view,) if isinstance(view, str) else view
         self.label = f"{place} ({', '.join(self.cameras)})" if self.cameras else str(place)
         self.folder: Path | None = None
         self.episodes: tuple[Episode, ...] = ()
-        self._identities: dict[int, str] = {}
+        self._every_episode: Sequence[Episode] = ()
+        self._changes, self._identities = changes, dict[tuple[int | None, bool], str]()
         self.scene = env_config = self._open_folder(Path(place)) if grid.data else self._open_task(str(place))
         """It is None for a real robot's episodes, whose policies are not evaluated."""
         self.suite = env_config.task.partition("/")[0] if env_config else "own data"
-        self.data: dict[str, Any] = {"folder": str(self.folder)} if self.folder else {"recording": self.key}
-        """The settings by which a job finds the episodes."""
         names = conditions(env_config.task, grid.shifts) if env_config else []
         self.kinds = shift_kinds(env_config.task, names) if env_config else {}
         self.fingerprints = shift_fingerprints(env_config.task, self.kinds) if env_config else {}
+        task = env_config.task if env_config else None
+        self.stamps = {name: scene_stamps(task, [name]) for name in (UNSHIFTED, *self.kinds)}
+        """Those of each condition's scene."""
+        self.data: dict[str, Any] = {"folder": str(self.folder)} if self.folder else {"recording": self.key}
+        """The settings by which a job finds the episodes."""
 
     @cached_property
     def key(self) -> str:
-        if self.folder:
-            return digest(data_identity(self.episodes), self.cameras)
-        return digest(to_plain(self.scene), self.cameras, self.grid.frame_every)
+        """Return the name of the recording that the study makes."""
+        scene = self._changes.added_to(to_plain(self.scene), self.stamps[UNSHIFTED])
+        return digest(scene, self.cameras, self.grid.frame_every)
 
-    def identity(self, demos: int | None) -> str:
-        """Return a hash of the first so many episodes, which adding more to the folder does not change."""
-        if not (self.folder and demos):
+    def identity(self, demos: int | None, probed: bool = False) -> str:
+        """Return a hash of the first so many episodes, which adding more to the folder does not change.
+
+        A policy learns only from demonstrations, and a probe takes failures too.
+        """
+        if not self.folder:
             return digest(self.key, demos)
-        if demos not in self._identities:  # it reads the episodes, and every policy asks
-            self._identities[demos] = digest(data_identity(self.episodes[:demos]), self.cameras)
-        return self._identities[demos]
+        if (demos, probed) not in self._identities:  # it reads the episodes, and every policy asks
+            (chosen,) = first_demonstrations({self.folder: self.episodes}, None if probed else demos).values()
+            episodes = self._every_episode[:demos] if probed else chosen
+            identity = data_identity(episodes)
+            found = digest(self._changes.added_to(identity, reading_stamps(episodes, identity)), self.cameras)
+            self._identities[demos, probed] = found if demos else digest(found, None)
+        return self._identities[demos, probed]
 
     def frame_sizes(self, specs: Mapping[EnvConfig, RobotSpec]) -> tuple[int, list[ImageSize]]:
         """Return how many timesteps of an episode have frames, and the size of each camera's."""
@@ -71,9 +97,13 @@ class DataSource:
     def _open_folder(self, folder: Path) -> EnvConfig | None:
         """Read a lab's own episodes, and return the scene in which their policies are evaluated."""
         grid, dataset = self.grid, open_dataset(folder)
-        self.folder, self.episodes = dataset.path.resolve(), tuple(dataset)
-        if (most := max(grid.demos or [0])) > len(dataset):
-            raise RobotstackError(f"{folder} holds {len(dataset)} episodes, and demos asks for {most}.")
+        choice = from_plain(EpisodeChoice, {"include": grid.train.get("include", ())}, "A grid's train")
+        self.folder, self._every_episode = dataset.path.resolve(), dataset
+        self.episodes = tuple(without_flaws(folder, dataset, choice.include, _asking))
+        if (most := max(grid.demos or [0])) > len(self.episodes):
+            raise RobotstackError(
+                f"{folder} holds {len(self.episodes)} demonstrations, and demos asks for {most}."
+            )
         for camera in self.cameras or ():
             dataset[0].image_size(camera)
         spec = dataset.spec if dataset.spec and dataset.spec.simulated else None

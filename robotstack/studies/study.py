@@ -68,6 +68,8 @@ def run_study(
     plan.check()
     for design in designs(plan):
         (warn if design.too_small else notify)(str(design))
+    for name in plan.changes.names:
+        notify(f"Since this study began, {name} changed. Its earlier results with that are set aside.")
     runner = RayRunner(resources, ray, workers) if ray else LocalRunner(resources, workers)
     with closing(runner), folder.claim(plan.manifest()):
         left, logs = _pending(plan, jobs, folder), folder.path / "logs"

@@ -15,6 +15,7 @@ import filelock
 from robotstack.core.config import from_plain, to_plain
 from robotstack.core.files import versions, write_bytes
 from robotstack.core.messages import RobotstackError
+from robotstack.core.stamps import digest
 from robotstack.evaluation.evaluate import Evaluation, play_missing
 from robotstack.evaluation.results import read_outcomes
 from robotstack.policies.errors import is_gpu_out_of_memory, release_device_memory
@@ -26,7 +27,7 @@ from robotstack.runtime.policy_runner import load_runner
 from robotstack.runtime.pool import Pool
 from robotstack.runtime.record import record
 from robotstack.sim.options import SimOptions
-from robotstack.studies.jobs import STUDY_FILE, Job, StudyFolder, digest, episode_score
+from robotstack.studies.jobs import STUDY_FILE, Job, StudyFolder, episode_score
 from robotstack.training.config import ImitationConfig
 from robotstack.training.recipes import make_config, train
 

@@ -8,10 +8,12 @@ import tyro
 
 from robotstack.core.config import Between, Bounded, Count, NonNegative
 from robotstack.core.messages import RobotstackError
-from robotstack.core.registry import METHODS, TRANSFORMS
+from robotstack.core.registry import ENCODERS, METHODS, TRANSFORMS
 from robotstack.core.seeds import Seed
+from robotstack.core.stamps import Stamps, file_stamps, policy_stamps, scene_stamps
+from robotstack.data.episode import Flaw
 from robotstack.encoders.catalogue import check_encoder_name, is_pretrained
-from robotstack.encoders.config import MAX_BLUR, MAX_SIDE
+from robotstack.encoders.config import MAX_BLUR, MAX_SIDE, split_prefix
 
 STATE = "state"
 """In place of an encoder's name: the simulator's privileged state, and no images."""
@@ -110,6 +112,16 @@ class RunConfig(Bounded):
             unused |= dict.fromkeys(visual, "with a vision encoder")
         return unused
 
+    def stamps(self, task: str | None = None) -> Stamps:
+        """Return those of the code and the files that the settings only name. `task` is the data's."""
+        simulates = "simulator" in self.NEEDS or self.selects_best
+        return (
+            policy_stamps(self.method, None, getattr(self, "transforms", ()))
+            | encoder_stamps(self.encoder, self.weights)
+            | scene_stamps((self.robot or task) if simulates else None)
+            | picture_stamps(getattr(self, "backgrounds", None))
+        )
+
     @property
     def stackable(self) -> bool:
         """Tell whether runs that differ only in seed and demos can train as one batched model."""
@@ -129,6 +141,44 @@ class RunConfig(Bounded):
     def checkpoint_bytes(self) -> float:
         """Estimate the size for planning disk space, with the optimiser's state and without the encoder."""
         return 12e6
+
+
+def encoder_stamps(name: str, weights: str | None) -> Stamps:
+    file = weights or getattr(ENCODERS.get(name), "weights", None)
+    return policy_stamps(None, name) | file_stamps(f"the weights of {name}", file and split_prefix(file)[0])
+
+
+def picture_stamps(*paths: str | Path | None) -> Stamps:
+    return {
+        name: stamp for path in paths for name, stamp in file_stamps(f"the content of {path}", path).items()
+    }
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpisodeChoice(Bounded):
+    """Every command that learns from episodes has these settings, each of which waives a check."""
+
+    include: tuple[Flaw, ...] = ()
+    """Also learn from episodes that failed, that were cut short, or that `deploy` recorded with no mark."""
+    mix_tasks: Switch = False
+    """Learn from folders whose tasks have different sentences, though the policy is not told them."""
+    trust_data: Switch = False
+    """Learn although the actions contradict the joints."""
+
+    @property
+    def choice(self) -> "EpisodeChoice":
+        return EpisodeChoice(include=self.include, mix_tasks=self.mix_tasks, trust_data=self.trust_data)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DemonstrationsConfig(EpisodeChoice, RunConfig):
+    # The data's identity tells whether these choose the episodes that a run began with.
+    RESUMABLE = RunConfig.RESUMABLE | {"data", "replay_demos", *vars(EpisodeChoice())}
+
+    data: tuple[Path, ...] = ()
+    """Folders of episodes, ours or ALOHA's."""
+    demos: Count | None = None
+    """Use only so many demonstrations, taken from the folders in turn. Corrections are all kept."""
 
 
 @dataclass(frozen=True)
@@ -156,13 +206,11 @@ def timed_chunk(rate_hz: float | None, absolute: bool) -> int:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImitationConfig(RunConfig):
-    RESUMABLE = RunConfig.RESUMABLE | {"data", "init_from", "cache_gb", "validate_every", "replay_demos"}
+class ImitationConfig(DemonstrationsConfig):
+    RESUMABLE = DemonstrationsConfig.RESUMABLE | {"init_from", "cache_gb", "validate_every"}
     LOOP = "robotstack.training.imitation:imitate"
     NEEDS = frozenset({"demonstrations"})
 
-    data: tuple[Path, ...] = ()
-    """Folders of episodes, ours or ALOHA's."""
     data_weights: tuple[Annotated[float, Between(1e-6, 1_000_000)], ...] | None = None
     """A number for each folder, in proportion to its share of the samples. By default, its frames' share."""
     init_from: Path | None = None
@@ -171,8 +219,6 @@ class ImitationConfig(RunConfig):
     """Draw this share of the samples from an operator's corrections. By default, at least half."""
     lead_in: Annotated[float, Between(0, 3600)] = LEAD_IN
     """Leave out the policy's rows for so many seconds before each take-over."""
-    demos: Count | None = None
-    """Use only the first so many episodes."""
     replay_demos: Annotated[int, Between(0)] | None = None
     """First replay so many simulated episodes, and warn if they fail. By default 3, from 1,000 steps up."""
     batch_size: BatchSize = 16

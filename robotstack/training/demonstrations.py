@@ -1,59 +1,226 @@
-"""This module opens the episodes that a training learns from, and describes the policy that fits them."""
+"""This module chooses the episodes that a training learns from, and describes the policy that fits them."""
 
 import hashlib
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations, zip_longest
 from pathlib import Path
 
+from robotstack.core.features import IMAGES, Signature
 from robotstack.core.files import versions
-from robotstack.core.messages import RobotstackError, unknown_name, warn
-from robotstack.data.dataset import Dataset, open_dataset
-from robotstack.data.episode import FIRST_ROW_NOTE, UNKNOWN_ROBOT, Episode, seen_rows
+from robotstack.core.messages import RobotstackError, notify, unknown_name, warn
+from robotstack.core.stamps import Stamps, digest
+from robotstack.data.dataset import Dataset, episode_files, open_dataset
+from robotstack.data.episode import FIRST_ROW_NOTE, UNKNOWN_ROBOT, Episode, Flaw, seen_rows
+from robotstack.data.native import NativeEpisode
 from robotstack.policies.info import PolicyInfo
-from robotstack.training.config import STATE, RunConfig
+from robotstack.runtime.demonstrations import INCOMPLETE_FOLDER
+from robotstack.training.config import STATE, DemonstrationsConfig, EpisodeChoice, RunConfig
+
+ByFolder = Mapping[Path, Sequence[Episode]]
+_FLAWS: dict[Flaw, str] = {
+    "failed": "failed",
+    "incomplete": "cut short",
+    "unjudged": "played by a policy and not marked as a success",
+}
 
 
 class Demonstrations(Dataset):
-    """These are the episodes of one or more folders."""
+    """These are the episodes of one or more folders, which may be of a rig and of its simulated twin."""
 
-    def __init__(self, episodes: Sequence[Episode], folders: Sequence[Path]) -> None:
-        super().__init__(folders[0], episodes)
-        self.folders = tuple(folders)
+    def __init__(
+        self,
+        episodes: ByFolder,
+        choice: EpisodeChoice = EpisodeChoice(),  # noqa: B008 (it is frozen)
+        cameras: Collection[str] | None = None,
+    ) -> None:
+        """The episodes may differ in cameras that are not among `cameras`, if those are given."""
+        joined = [episode for own in episodes.values() for episode in own]
+        self.folders = tuple(folder for folder, own in episodes.items() for _ in own)
         """The one that each episode came from, as the user gave it."""
+        self.choice = choice
+        """With this, another training on these folders takes the same kinds of episode."""
+        shared = {name for name, size in joined[0].image_sizes.items() if _all_have(joined, name, size)}
+        spare = set[str]()
+        if cameras is not None and all(set(cameras) <= set(episode.cameras) for episode in joined):
+            spare = {name for episode in joined for name in episode.cameras} - shared - set(cameras)
+        simulated = next((each for each in joined if each.info.spec and each.info.spec.simulated), None)
+        rigs = list(filter(is_from_rig, joined)) if simulated else []
+        signatures = [_without(each.signature, spare, bool(rigs) and is_from_rig(each)) for each in joined]
+        super().__init__(self.folders[0], joined, signatures)
+        self.cameras = {name: size for name, size in self.cameras.items() if name not in spare}
+        self.signature = _without(self.signature, spare, False)
+        self.reference = (rigs or joined)[0]
+        """The episode whose frames a policy keeps, to compare a robot's cameras with."""
+        if simulated and rigs:  # `eval` needs the task and its scene, and `deploy` the rig's calibration
+            task, rig = simulated.info.spec, self.reference.info.spec
+            assert task and rig and self.spec
+            meanings = {name: getattr(self.spec, name) for name in ("gripper_action", "device_units")}
+            self.spec = replace(task, calibration=rig.calibration, **meanings)
+            self.scene = simulated.info.scene
+            self.signature = replace(self.signature, task=task.name, protocol=task.protocol or "none")
 
 
-def open_demonstrations(folders: Sequence[Path], count: int | None) -> Demonstrations:
-    """Open the first `count` episodes of the folders, in order, or else all of them."""
+def is_from_rig(episode: Episode) -> bool:
+    """Tell whether its spec names a real robot, and no task. Other tools' simulators pass for real too."""
+    spec = episode.info.spec
+    return bool(spec and spec.real_time and (episode.info.operator or spec.calibration))
+
+
+def _all_have(episodes: Sequence[Episode], camera: str, size: tuple[int, int]) -> bool:
+    return all(episode.image_sizes.get(camera) == size for episode in episodes)
+
+
+def _without(signature: Signature, cameras: Collection[str], task: bool) -> Signature:
+    dropped = {IMAGES + camera for camera in cameras}
+    features = {name: feature for name, feature in signature.features.items() if name not in dropped}
+    narrowed = replace(signature, features=features)
+    return replace(narrowed, task=None, protocol=None) if task else narrowed
+
+
+def open_for_training(config: DemonstrationsConfig, stored: Mapping[str, object]) -> Demonstrations:
+    """`stored` is the run.json of the run that is continued, or empty."""
+    settings = stored.get("config")
+    asked = isinstance(settings, dict) and settings.get("include")
+    cameras = () if config.encoder == STATE else config.cameras
+    choice = replace(config.choice, mix_tasks=config.mix_tasks or bool(stored))
+    return open_demonstrations(
+        config.data, config.demos, choice, cameras, None if asked else stored.get("data")
+    )
+
+
+def open_demonstrations(
+    folders: Sequence[Path],
+    count: int | None,
+    choice: EpisodeChoice = EpisodeChoice(),  # noqa: B008 (it is frozen)
+    cameras: Collection[str] | None = None,
+    began_with: object = None,
+) -> Demonstrations:
+    """Open `count` demonstrations of the folders, or all, with every correction, and say what is left out.
+
+    `began_with` is the `data_identity` of work that is continued. If an earlier release began it, it keeps
+    the episodes that were taken then.
+    """
     if not folders:
         raise RobotstackError("This training needs demonstrations. Give their folder with --data.")
-    opened = {folder: _whole_episodes(folder) for folder in dict.fromkeys(folders)}
-    episodes = [episode for own in opened.values() for episode in own]
-    if count and count > len(episodes):
-        raise RobotstackError(
-            f"--demos asks for {count} episodes, and {', '.join(map(str, folders))} holds {len(episodes)}. "
-            f"Give 1 to {len(episodes)}, or record more."
-        )
-    dataset = Demonstrations(episodes[:count], [folder for folder in opened for _ in opened[folder]][:count])
-    if failed := len([each for each in dataset if each.info.success is False and each.intervention is None]):
-        warn(f"{failed} of the {len(dataset)} episodes are marked as failures, and are learned from too.")
+    opened = {folder: open_dataset(folder) for folder in dict.fromkeys(folders)}
+    if began_with and (earlier := as_released(opened, count, began_with)):
+        flaws = Counter(episode.flaw for own in earlier.values() for episode in own if episode.flaw)
+        reasons = [f"{_in_words(flaws)}"] if flaws else []
+        reasons += [f"none of {folder}" for folder in opened if folder not in earlier]
+        if reasons:
+            warn(f"This goes on with the episodes that it began with: {'; '.join(reasons)}.")
+        return Demonstrations(earlier, replace(choice, include=(*choice.include, *flaws)), cameras)
+    usable = {folder: without_flaws(folder, own, choice.include) for folder, own in opened.items()}
+    chosen = first_demonstrations(usable, count)
+    for folder, own in chosen.items():
+        if len(own) < len(usable[folder]) and len(chosen) > 1:
+            notify(f"{folder} gives {len(own)} of its {len(usable[folder])} episodes to --demos {count}.")
+    dataset = Demonstrations(chosen, choice, cameras)
+    if not choice.mix_tasks:
+        _require_one_task(chosen)
     return dataset
 
 
-def _whole_episodes(folder: Path) -> list[Episode]:
-    dataset = open_dataset(folder)
-    whole = [episode for episode in dataset if not episode.info.incomplete]
-    if not whole:
+def as_released(opened: ByFolder, count: int | None, identity: object) -> ByFolder | None:
+    """Return the first episodes, good or bad, which earlier releases took, if they have this identity."""
+    first = [(folder, episode) for folder, own in opened.items() for episode in own][:count]
+    if data_identity([episode for _, episode in first]) != identity:
+        return None
+    episodes: dict[Path, list[Episode]] = {}
+    for folder, episode in first:
+        episodes.setdefault(folder, []).append(episode)
+    return episodes
+
+
+def without_flaws(
+    folder: Path,
+    episodes: Sequence[Episode],
+    include: Collection[Flaw],
+    asking: Callable[[list[Flaw]], str] = lambda flaws: f"give --include {' '.join(flaws)}",
+) -> list[Episode]:
+    """Return the episodes to learn from, and count the others. `asking` says how to include those."""
+    flaws = [episode.flaw for episode in episodes]
+    kept = [episode for episode, flaw in zip(episodes, flaws, strict=True) if not flaw or flaw in include]
+    left_out = Counter(flaw for flaw in flaws if flaw and flaw not in include)
+    advice = asking([*include, *left_out])
+    if not kept:
         raise RobotstackError(
-            f"Every episode in {folder} was cut short, so none is a demonstration. Leave that folder out."
+            f"{folder} holds no demonstration: {_in_words(left_out)}. "
+            f"Leave that folder out or, to use them all the same, {advice}."
         )
-    if len(whole) < len(dataset):
-        warn(f"{len(dataset) - len(whole)} of the episodes in {folder} were cut short, and are left out.")
-    return whole
+    if left_out:
+        warn(
+            f"{left_out.total()} of the {len(episodes)} episodes in {folder} are left out: "
+            f"{_in_words(left_out)}. To use them all the same, {advice}."
+        )
+    if included := Counter(flaw for flaw in flaws if flaw and flaw in include):
+        notify(f"{included.total()} episodes in {folder} are used, as was asked: {_in_words(included)}.")
+    aside = folder.expanduser() / INCOMPLETE_FOLDER
+    if aside.is_dir() and (count := len(episode_files(aside))):
+        notify(f"{count} more episodes were cut short. They lie in {aside}, and are no part of {folder}.")
+    return kept
 
 
-def describe_policy(dataset: Dataset, config: RunConfig, proprioception: bool) -> PolicyInfo:
+def _in_words(flaws: Mapping[Flaw, int]) -> str:
+    return ", ".join(f"{count} {_FLAWS[flaw]}" for flaw, count in flaws.items())
+
+
+def first_demonstrations(episodes: ByFolder, count: int | None) -> ByFolder:
+    """Take `count` from the folders in turn. Corrected rollouts are not counted, unless there is no other."""
+    if count is None:
+        return episodes
+    plain = {folder: [e for e in own if e.intervention is None] for folder, own in episodes.items()}
+    counted: ByFolder = {folder: own for folder, own in plain.items() if own} or episodes
+    in_turn = [each for turn in zip_longest(*counted.values()) for each in turn if each is not None]
+    names = ", ".join(map(str, counted))
+    if count > len(in_turn):
+        raise RobotstackError(
+            f"--demos asks for {count} episodes, and {names} holds {len(in_turn)} demonstrations. "
+            f"Give {len(counted)} to {len(in_turn)}, or record more."
+        )
+    if count < len(counted):
+        raise RobotstackError(
+            f"--demos {count} is too few to take an episode from each of {names}. "
+            f"Give --demos {len(counted)} or more, or fewer folders."
+        )
+    dropped = set(in_turn[count:])
+    return {folder: [each for each in own if each not in dropped] for folder, own in episodes.items()}
+
+
+def _require_one_task(episodes: ByFolder) -> None:
+    """A policy is not told the sentence, so it would blend what different ones ask for."""
+    sentences = {folder: _sentences(own) for folder, own in episodes.items()}
+    for (one, ours), (other, theirs) in combinations(sentences.items(), 2):
+        if ours and theirs and ours.keys().isdisjoint(theirs):
+            raise RobotstackError(
+                f"The task is {min(ours.values())!r} in {one}, and {min(theirs.values())!r} in {other}. "
+                "A policy is not told which is meant, so it would blend them. Train on each apart or, if "
+                "they are one task or the scene shows which it is, give --mix-tasks True."
+            )
+    for folder, own in sentences.items():
+        if len(own) > 1:
+            warn(
+                f"{folder} holds {len(own)} tasks, such as {min(own.values())!r} and {max(own.values())!r}. "
+                "A policy is not told which is meant, and blends them unless the scene shows it."
+            )
+
+
+def _sentences(episodes: Sequence[Episode]) -> dict[str, str]:
+    """Return the tasks in words, by their bare words. An export without one gives the robot's name."""
+    return {
+        " ".join(re.findall(r"\w+", task.casefold())): task
+        for info in (episode.info for episode in episodes)
+        if (task := info.task) and task not in (UNKNOWN_ROBOT, info.spec and info.spec.name)
+    }
+
+
+def describe_policy(dataset: Demonstrations, config: RunConfig, proprioception: bool) -> PolicyInfo:
     """Say what a policy on this data sees and does. Refuse data that lacks any of it."""
     dataset.require_units()
-    spec, first = dataset.spec, dataset[0]
+    spec, first = dataset.spec, dataset.reference
     for name, given, found in (
         ("task", config.robot, spec and spec.name),
         ("protocol", config.protocol, spec and spec.protocol),
@@ -72,10 +239,11 @@ def describe_policy(dataset: Dataset, config: RunConfig, proprioception: bool) -
     for episode in dataset:
         if not len(seen_rows(episode, cameras)):
             raise RobotstackError(f"{episode.path} has no row with a frame from every camera. Move it away.")
-    qualities = {episode.info.spec.quality for episode in dataset if episode.info.spec}
+    qualities = {episode.info.spec.quality for episode in dataset if episode.info.spec} - {None}
     if len(qualities) > 1:
         warn(f"The episodes differ in render quality. Evaluation follows the first: {spec and spec.quality}.")
     row = int(seen_rows(first, cameras)[0])
+    shows_scene = row == 0 and FIRST_ROW_NOTE not in first.info.notes and not is_from_rig(first)
     return PolicyInfo(
         cameras={camera: dataset.cameras[camera] for camera in cameras},
         joint_names=dataset.joint_names if proprioception else (),
@@ -84,7 +252,7 @@ def describe_policy(dataset: Dataset, config: RunConfig, proprioception: bool) -
         state_size=_state_size(dataset) if config.encoder == STATE else 0,
         spec=spec,
         scene=dataset.scene,
-        reference_seed=first.info.seed if row == 0 and FIRST_ROW_NOTE not in first.info.notes else None,
+        reference_seed=first.info.seed if shows_scene else None,
         training_seeds=tuple(sorted({e.info.seed for e in dataset if e.info.seed is not None})),
         versions=first.info.versions | versions("torch", "timm"),
         gripper_action=None if spec and spec.gripper_action else dataset.gripper_action,
@@ -93,15 +261,35 @@ def describe_policy(dataset: Dataset, config: RunConfig, proprioception: bool) -
 
 def data_identity(dataset: Sequence[Episode]) -> dict[str, object]:
     """Return what tells datasets apart wherever they lie, without reading every frame."""
-    digest = hashlib.sha256()
+    content = hashlib.sha256()
     for episode in dataset:
-        digest.update(episode.applied_action.tobytes() + episode.qpos.tobytes())
+        content.update(episode.applied_action.tobytes() + episode.qpos.tobytes())
         if (operator := episode.intervention) is not None:
-            digest.update(operator.tobytes())
+            content.update(operator.tobytes())
         for camera in episode.cameras:
             index = episode.frame_index(camera)
-            digest.update(index.tobytes() + episode.stored_frame(camera, int(max(index.max(), 0))))
-    return {"episodes": len(dataset), "content": digest.hexdigest()[:16]}
+            content.update(index.tobytes() + episode.stored_frame(camera, int(max(index.max(), 0))))
+    return {"episodes": len(dataset), "content": content.hexdigest()[:16]}
+
+
+def data_stamps(dataset: Sequence[Episode]) -> Stamps:
+    """Return how the episodes are read, which a mapping or a mark changes and `data_identity` leaves out."""
+    meanings, frames = [], hashlib.sha256()
+    for episode in dataset:
+        actions = episode.signature.actions
+        names = episode.joint_names, actions.names
+        meanings.append((names, actions.kind, episode.gripper_action, actions.device_units))
+        if isinstance(episode, NativeEpisode):  # which stores a hash of all that it holds
+            frames.update(episode.fingerprint().encode())
+            continue
+        for camera in episode.cameras:
+            frames.update(camera.encode() + episode.image(camera, len(episode) // 2).tobytes())
+    return {
+        "the data's rate": ", ".join(sorted({f"{episode.rate_hz:.6g} Hz" for episode in dataset})),
+        "the meaning of the data's joints and actions": digest(meanings),
+        "the data's frames": frames.hexdigest()[:16],
+        "the episodes' outcomes": digest([(each.flaw, each.info.success is False) for each in dataset]),
+    }
 
 
 def _state_size(dataset: Dataset) -> int:

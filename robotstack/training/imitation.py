@@ -13,6 +13,7 @@ from torch import Tensor
 
 from robotstack.core.files import read_jsonl
 from robotstack.core.messages import notify, progress, warn
+from robotstack.data.agreement import require_data_fits
 from robotstack.data.episode import Episode, seen_rows
 from robotstack.policies import runs
 from robotstack.policies.acceleration import Accelerator, Batch, memory_advice
@@ -27,7 +28,7 @@ from robotstack.training.distributed import ProcessGroup, init_process_group
 from robotstack.training.learner import Learner, StackedLearner, WeightAverage, mixup_strength
 from robotstack.training.pretrained import Pretrained, find_pretrained
 from robotstack.training.rollouts import Selection, selection_metrics, warn_if_replay_fails
-from robotstack.training.run_folder import RunFolder
+from robotstack.training.run_folder import RunFolder, continued_run
 from robotstack.training.samples import Samples, Sampling, feature_views
 from robotstack.training.start import share_joint_scales, starting_policy, widen_action_scale
 from robotstack.training.thinning import thinned
@@ -41,7 +42,7 @@ from robotstack.training.validation import (
 
 _STEPS_THAT_REPAY_COMPILING = 8000
 _STEPS_THAT_REPAY_REPLAYING = 1000  # starting a simulator takes seconds
-_HELD_OUT_SAMPLES, _TRAINING_SAMPLES = 256, 128  # in a validation
+_HELD_OUT_SAMPLES, _TRAINING_SAMPLES, _FOLDER_SAMPLES = 256, 128, 128  # in a validation
 _STATISTICS_SAMPLES = 256
 _COMPARED_EPISODES, _COMPARED_FRAMES = 50, 12
 _MEMORY_ADVICE = "Lower --batch-size, see fewer --cameras, freeze the encoder, or choose a smaller one."
@@ -61,12 +62,21 @@ def imitate(*configs: ImitationConfig) -> None:
         trainings: list[ImitationRun] = []
         for config in configs:
             dataset, info, pretrained = _open_data(config)
-            folder = RunFolder(config, demonstrations.data_identity(dataset), group.size, pretrained)
+            folder = RunFolder(config, dataset, group.size, pretrained)
             if group.is_main:
                 stack.enter_context(folder.claim())
             group.barrier()
             if not group.is_main:
                 folder.read()
+            if folder.last:  # a run of an earlier release has no stamps that would tell
+                require_data_fits(
+                    runs.read_description(folder.last).info.signature,
+                    replace(info.signature, owner="the data"),
+                    f"{folder.path} was begun with another reading of {dataset.path}",
+                    "Choose a new output folder.",
+                    both_ways=True,
+                    ignoring=("task", "protocol"),
+                )
             if folder.complete:
                 notify(f"{folder.path} has finished its {config.steps} steps already.")
                 continue
@@ -106,11 +116,12 @@ def _shown_episodes(config: ImitationConfig, policy: Policy, dataset: Demonstrat
 def _open_data(config: ImitationConfig) -> tuple[Demonstrations, PolicyInfo, Pretrained | None]:
     """Open the episodes, and check that they fit any run to start from."""
     pretrained = find_pretrained(config)
-    dataset = demonstrations.open_demonstrations(config.data, config.demos)
+    dataset = demonstrations.open_for_training(config, continued_run(config))
     proprioception = config.encoder != STATE and getattr(config.model, "proprioception", True)  # type: ignore[attr-defined]
     info = demonstrations.describe_policy(dataset, config, proprioception)
     if pretrained:
         pretrained.require_fit(info, dataset.path)
+        info = pretrained.completed(info)
     return dataset, info, pretrained
 
 
@@ -161,10 +172,15 @@ class ImitationRun:
         measured = [at for at in split.held_out if len(sampling.learned_rows(dataset[at], info))]
         self._samples, self._measured = samples(trained), [dataset[at] for at in measured]
         self._held_out = samples(measured, held_out=True) if measured else None
+        self._measured_by_folder = {
+            str(each): np.flatnonzero([dataset.folders[at] == each for at in measured])
+            for each in dict.fromkeys(dataset.folders)
+        }
         self._samples.hold_if_small(self._threads)
         if not folder.last:
-            row = int(seen_rows(dataset[0], tuple(info.cameras))[0])
-            policy.reference_frames = {camera: dataset[0].image(camera, row) for camera in info.cameras}
+            first = dataset.reference
+            row = int(seen_rows(first, tuple(info.cameras))[0])
+            policy.reference_frames = {camera: first.image(camera, row) for camera in info.cameras}
             self._fit_statistics()
         self.average = WeightAverage(policy, config.ema_decay)
         self._overfits = False
@@ -200,6 +216,7 @@ class ImitationRun:
         with self.average.applied() as unaveraged:
             if self._held_out and (step % config.validate_every == 0 or step == config.steps):
                 metrics |= self._report(step, *self._validate(self._held_out))
+                metrics |= self._report_folders(self._held_out)
                 error = None if self._selection else metrics["validation_l1"]
             if self._selection and (step % config.select_every == 0 or step == config.steps):
                 result = self._selection.score()
@@ -279,6 +296,23 @@ class ImitationRun:
             )
         self._overfits = bool(lowest)
         return metrics | ({"overfits": True} if lowest else {})
+
+    def _report_folders(self, held_out: Samples) -> dict[str, Any]:
+        """Measure each folder on samples of its own, since a large one would hide a small one's error."""
+        if len(self._measured_by_folder) == 1:
+            return {}
+        errors, still, loading = {}, {}, (self.config.batch_size, self._threads)
+        for folder, episodes in self._measured_by_folder.items():
+            if not len(episodes):
+                notify(f"  {folder}: no episode is held out, so it has no error of its own.")
+                continue
+            own = predict_samples(self.policy, held_out, _FOLDER_SAMPLES, *loading, episodes)
+            errors[folder] = own.l1
+            still[folder] = against_holding_still(self.policy, own, self._measured)[0]["holding_still_l1"]
+            notify(
+                f"  {folder}: {own.l1:.3g} on its held-out episodes. Holding still has {still[folder]:.3g}."
+            )
+        return {"validation_by_folder": errors, "holding_still_by_folder": still}
 
 
 def _stacking_pays(accelerator: Accelerator) -> bool:

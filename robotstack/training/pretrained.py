@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from robotstack.core.config import from_plain, to_plain, with_defaults
-from robotstack.core.messages import RobotstackError, warn
+from robotstack.core.messages import RobotstackError
 from robotstack.data.agreement import require_data_fits
 from robotstack.policies import runs
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.transform_catalogue import RELATIVE_ACTIONS
 from robotstack.training.config import STATE, ImitationConfig
 
-TRAINING_KEYS = ("config", "settings", "data", "split")
+TRAINING_KEYS = ("config", "settings", "data", "split", "typed_in", "stamps")
 """These keys of run.json say how a run was trained."""
 _NOT_INHERITED = frozenset(
     {"weights", "robot", "protocol", "seed", "demos", "data_weights", "operator_share", "lead_in"}
@@ -38,6 +38,19 @@ class Pretrained:
             both_ways=True,
             ignoring=("task", "gripper_action", "units"),  # training adapts the policy to these
         )
+
+    def completed(self, data: PolicyInfo) -> PolicyInfo:
+        """Add what only the run knows of its actions, so that a robot is still checked against that."""
+        known, stated = self.checkpoint.info.signature.actions, data.signature.actions
+        kept = {
+            "gripper_action": stated.gripper_action or known.gripper_action,
+            "device_units": stated.device_units or known.device_units,
+        }
+        if data.spec is None:
+            return replace(data, **kept)  # type: ignore[arg-type]
+        source = self.checkpoint.info.spec
+        calibration = data.spec.calibration or (source.calibration if source else None)
+        return replace(data, spec=replace(data.spec, calibration=calibration, **kept))  # type: ignore[arg-type]
 
 
 def find_pretrained(config: ImitationConfig) -> Pretrained | None:
@@ -70,7 +83,7 @@ def inherited_settings(
     about, settings = checkpoint.description, {}
     if training:
         names = {field.name for field in fields(preset)} - preset.RESUMABLE - _NOT_INHERITED
-        if stored := training_record(checkpoint).get("config"):
+        if stored := runs.training_record(checkpoint).get("config"):
             stored = with_defaults(type(preset), stored)
             settings = {name: stored[name] for name in names if name in stored}
         else:
@@ -85,18 +98,6 @@ def inherited_settings(
     kind = type(preset.model)  # type: ignore[attr-defined]
     model = to_plain(from_plain(kind, with_defaults(kind, about.model), checkpoint.folder))
     return settings | _encoder_settings(about) | _action_settings(about) | {"model": model}
-
-
-def training_record(checkpoint: runs.Checkpoint) -> dict[str, Any]:
-    """Return what run.json says of how a checkpoint was trained: `config`, `data` and `split`, if known."""
-    run, derivation = runs.read_run(checkpoint.run), checkpoint.description.derivation
-    if "config" in run or not derivation:
-        return run
-    if "training" in run:
-        return run["training"]
-    if not Path(derivation.source).exists():
-        warn(f"{checkpoint.run} was trained as {derivation.source}, which is gone with its settings.")
-    return runs.read_run(Path(derivation.source))
 
 
 def _continues(init_from: str | Path, out: str | Path | None) -> bool:

@@ -1,5 +1,6 @@
 """These are a training's rollouts in simulation: of its demonstrations first, and then of its policy."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -85,7 +86,9 @@ def _likely_cause(episode: Episode) -> str:
                 f"It was recorded with {package} {recorded}, and this is {installed}. "
                 "Install that version, or record again."
             )
+    replay = shlex.join(["robotstack", "replay", str(episode.path), "--view", "window"])
+    shared_file = episode.name != episode.path.name  # `replay` takes a file for one episode
     return (
-        "Most likely its actions were edited, cut or resampled after recording, or the task has changed. "
-        "Watch it with `robotstack replay --view window`."
+        "Most likely its actions were edited, cut or resampled after recording, or the task has changed."
+        + ("" if shared_file else f" Watch it with `{replay}`.")
     )

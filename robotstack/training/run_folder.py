@@ -6,6 +6,7 @@ import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Self
 
 from torch import Tensor
@@ -13,11 +14,13 @@ from torch import Tensor
 from robotstack.core import files
 from robotstack.core.config import to_plain, with_defaults
 from robotstack.core.messages import RobotstackError, notify, require_extra
+from robotstack.core.stamps import require_unchanged
 from robotstack.policies import runs
 from robotstack.policies.base import Policy
 from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.tensors import first_non_finite, read_tensors
 from robotstack.training.config import RunConfig
+from robotstack.training.demonstrations import Demonstrations, data_identity, data_stamps
 from robotstack.training.former_defaults import MARK, began_before
 from robotstack.training.monitor import RunMonitor
 from robotstack.training.pretrained import Pretrained
@@ -26,13 +29,19 @@ _MIN_PERIOD = 5.0  # seconds between checkpoints
 _TIME_SHARE = 0.02
 
 
+def continued_run(config: RunConfig) -> dict[str, Any]:
+    """Return the run.json of the run that this config continues, or nothing if it has no checkpoint."""
+    folder = config.out and config.out.expanduser()
+    return runs.read_run(folder) if folder and runs.checkpoint_steps(folder) else {}
+
+
 class RunFolder:
     """The process that writes the run calls `claim`. Any other calls `read`, while that one has the lock."""
 
     def __init__(
         self,
         config: RunConfig,
-        data: Mapping[str, object] | None,
+        dataset: Demonstrations | None,
         processes: int = 1,
         pretrained: Pretrained | None = None,
     ) -> None:
@@ -43,6 +52,9 @@ class RunFolder:
             settings["batch_size"] *= processes
         if hasattr(config, "init_from"):  # told by its weights, wherever they lie
             settings["init_from"] = pretrained and pretrained.record["fingerprint"]
+        data = data_identity(dataset) if dataset else None
+        self._stamps = config.stamps(dataset.signature.task if dataset else None)
+        self._stamps |= data_stamps(dataset) if dataset else {}
         self._identity: dict[str, Any] = {"method": config.method, "settings": settings, "data": data}
         self.monitor: RunMonitor | None = None
         """Its page and its tracker, once it is being written."""
@@ -62,6 +74,9 @@ class RunFolder:
             self.path, runs.RUN_FILE, "run", runs.FORMAT_VERSION, self._identity, migrate
         ):
             self.read()
+            if self.last:  # a plug-in that failed before the first checkpoint may be mended
+                stored = runs.read_run(self.path).get("stamps", {})
+                self._stamps = require_unchanged(self.path, stored, self._stamps)
             try:
                 yield self
             finally:
@@ -92,6 +107,7 @@ class RunFolder:
         content = (
             self._identity | {"config": to_plain(self._config), MARK: not began_before(self.path)} | records
         )
+        content |= {"stamps": self._stamps, "typed_in": str(Path.cwd())}
         if self.pretrained:
             content["origin"] = self.pretrained.record
         files.write_json(self.path / runs.RUN_FILE, "run", runs.FORMAT_VERSION, content)

@@ -59,10 +59,6 @@ class Sampling:
                 f"--data-weights has {len(numbers)} numbers for {len(set(config.data))} "
                 "different folders. Give each folder once, and one number for each."
             )
-        if unused := [folder for folder in weights if folder not in dataset.folders]:
-            raise RobotstackError(
-                f"--demos {config.demos} leaves no episode of {unused[0]}, which has a weight. Leave out one."
-            )
         given = config.operator_share or config.lead_in != LEAD_IN
         if given and all(episode.intervention is None for episode in dataset):
             flag = "--operator-share" if config.operator_share else "--lead-in"
@@ -103,7 +99,7 @@ class Sampling:
         """Return, for each row, the row before which its chunk of targets ends, or 0 if it is left out.
 
         A chunk ends where the controller changes, and before the rows that led to a failure: the policy's
-        last ones before a take-over, and all since it last got control in an episode that failed.
+        last ones before a take-over, and all since it last got control in an episode that failed or stopped.
         """
         rows, operator = len(episode), episode.intervention
         if operator is None:
@@ -113,7 +109,7 @@ class Sampling:
         for start, end in pairwise([0, *(np.flatnonzero(np.diff(operator)) + 1), rows]):
             if not operator[start] and end < rows:
                 end = max(start, end - lead_in)
-            elif not operator[start] and episode.info.success is False:
+            elif not operator[start] and (episode.info.success is False or episode.info.incomplete):
                 end = start
             ends[start:end] = end
         return ends
@@ -255,10 +251,14 @@ class Samples:
         """Return the fraction of all draws that fall on the samples that `chosen` marks."""
         return float(chosen.mean() if self._chances is None else self._chances[chosen].sum())
 
-    def evenly_spaced(self, count: int, batch_size: int, *, recorded: bool = False) -> list[np.ndarray]:
+    def evenly_spaced(
+        self, count: int, batch_size: int, *, recorded: bool = False, episodes: np.ndarray | None = None
+    ) -> list[np.ndarray]:
         """Return the numbers of at most `count` samples, in batches. `recorded` skips augmented views."""
-        total = self._recorded if recorded else len(self)
-        chosen = np.linspace(0, total - 1, min(count, total)).round().astype(np.int64)
+        among = np.arange(self._recorded if recorded else len(self))
+        if episodes is not None:
+            among = among[np.isin(self._episode[among], episodes)]
+        chosen = among[np.linspace(0, len(among) - 1, min(count, len(among))).round().astype(np.int64)]
         return np.split(chosen, range(batch_size, len(chosen), batch_size))
 
     def locate(self, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

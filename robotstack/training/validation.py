@@ -12,10 +12,10 @@ import torch
 from robotstack.data.episode import Episode
 from robotstack.evaluation.action_error import describe_verdict, targets_of
 from robotstack.policies.base import ImitationPolicy
-from robotstack.policies.runs import read_run
+from robotstack.policies.runs import read_run, training_record
 from robotstack.training.config import ImitationConfig
 from robotstack.training.demonstrations import Demonstrations, data_identity
-from robotstack.training.pretrained import Pretrained, training_record
+from robotstack.training.pretrained import Pretrained
 from robotstack.training.samples import Samples
 
 _PATIENCE = 3  # validations without a new lowest error, before a run can be said to overfit
@@ -142,10 +142,18 @@ class Predictions:
 
 @torch.no_grad()
 def predict_samples(
-    policy: ImitationPolicy, samples: Samples, count: int, batch_size: int, threads: int
+    policy: ImitationPolicy,
+    samples: Samples,
+    count: int,
+    batch_size: int,
+    threads: int,
+    episodes: np.ndarray | None = None,
 ) -> Predictions:
-    """Predictions never see the actions. A policy that samples gets the same noise each time."""
-    groups, parts = samples.evenly_spaced(count, batch_size, recorded=True), []
+    """Predictions never see the actions. A policy that samples gets the same noise each time.
+
+    `episodes` are the positions of those to take samples from. By default, all.
+    """
+    groups, parts = samples.evenly_spaced(count, batch_size, recorded=True, episodes=episodes), []
     with policy.accelerator.seeded(0):
         for batch in samples.batches(groups, threads):
             shown, padded = batch.pop("actions"), batch.pop("padded")

@@ -1,25 +1,31 @@
 """What a report concludes, from episodes that are made up."""
 
 import dataclasses
-import shlex
 from pathlib import Path
 
 import pytest
 from scipy.stats import binomtest
 
+import robotstack as rs
+from robotstack.core.chunks import Execution
 from robotstack.core.robot import RobotSpec, SuccessRule
 from robotstack.evaluation.comparison import paired_test
 from robotstack.evaluation.episodes import EpisodeResult
 from robotstack.evaluation.evaluate import shift_kinds
-from robotstack.evaluation.results import PolicyRecord, Video
+from robotstack.evaluation.results import Video, read_summary
 from robotstack.evaluation.summary import advise, choose_videos, summarise
-from robotstack.policies.info import PolicyInfo
-from robotstack.runtime.environments import EnvConfig
+from robotstack.policies.runs import find_checkpoint
+from robotstack.runtime.environments import EnvConfig, env_for
 from robotstack.runtime.policy_runner import PolicyRunner
+from robotstack.runtime.record import record
+from robotstack.training.demonstrations import open_demonstrations
+from tests.commands import call, follow, printed_commands
+from tests.hardening.test_command import quick  # noqa: F401
+from tests.training.runs import train_act
+from tests.training.test_improve import demos  # noqa: F401
 
 TASK = "aloha/screwdriver"
 SPEC = RobotSpec(TASK, 50, (), (), (), (), True, {}, (), 10, SuccessRule())
-INFO = PolicyInfo({"top": (48, 64)}, (), ("a",), training_seeds=(0, 1))
 
 
 def played(**wins):
@@ -33,30 +39,62 @@ def played(**wins):
 
 def summary_of(outcomes):
     kinds = shift_kinds(TASK, [name for name, _ in outcomes])
-    summary = summarise(PolicyRunner(), EnvConfig.of(TASK), SPEC, kinds, outcomes)
-    return dataclasses.replace(summary, policy=PolicyRecord("/my runs/a;b", "act", None, False, "final", 1))
+    return summarise(PolicyRunner(), EnvConfig.of(TASK), SPEC, kinds, outcomes)
 
 
-@pytest.mark.parametrize(
-    ("wins", "words"),
-    [
-        ({"none": 10, "darker": 9, "camera_moved": 3}, ["robotstack", "harden", "/my runs/a;b", "--data"]),
-        ({"none": 4, "camera_moved": 0}, ["robotstack", "record", "--robot", TASK]),
-        ({"none": 10, "darker": 9}, ["robotstack", "eval", "/my runs/a;b", "--robot"]),
-        ({"none": 10, "burns_test": 2}, []),
-        ({"none": 10, "everything": 9}, []),
-    ],
-)
-def test_the_command_fits_what_went_wrong(wins, words):
-    advice = advise(summary_of(played(**wins)), INFO, EnvConfig.of(TASK), Path("out"))
-    assert shlex.split(advice.command or "")[:4] == words
+@pytest.fixture
+def checkpoint(demos, tmp_path, monkeypatch):  # noqa: F811
+    """Its data was named by a relative path, from another folder than the one that advice is taken in."""
+    monkeypatch.chdir(tmp_path)
+    run = train_act(Path(demos.name), Path("my runs/a;b"), steps=2, keep_every=1)
+    monkeypatch.chdir(demos)
+    return find_checkpoint(tmp_path / run)
 
 
-def test_a_hardened_run_is_not_sent_to_be_hardened_again():
-    advice = advise(
-        summary_of(played(none=10, camera_moved=3)), INFO, EnvConfig.of(TASK), Path("out"), hardened=True
-    )
-    assert advice.command is None
+def advised(checkpoint, outcomes, task="test/slider"):
+    advice = advise(summary_of(outcomes), checkpoint, EnvConfig.of(task), checkpoint.run.with_name("eval"))
+    return advice.command
+
+
+def test_a_run_that_loses_under_a_shift_is_hardened_by_the_command_that_it_is_given(checkpoint, quick):  # noqa: F811
+    earlier, outcomes = find_checkpoint(f"{checkpoint.run}@1"), played(none=10, darker=9, camera_moved=3)
+    checkpoint.run.with_name("a;b_hardened").mkdir()
+    (command,) = printed_commands(advised(earlier, outcomes))
+    assert call(*command, *quick, "--fixed", "top") == 0
+    hardened = find_checkpoint(checkpoint.run.with_name("a;b_hardened2"))
+    assert hardened.description.derivation.source == str(checkpoint.run)
+    assert hardened.description.progress.step == 1 and advised(hardened, outcomes) is None
+
+
+def test_a_weak_run_gets_new_demonstrations_that_train_with_its_own(checkpoint, demos, tmp_path):  # noqa: F811
+    (command,) = follow(advised(checkpoint, played(none=4, camera_moved=0)) + " --workers 1")
+    more = rs.open_dataset(tmp_path / "demos_more")
+    assert command[0] == "record" and [episode.info.seed for episode in more] == [3, 4, 5]
+    assert len(open_demonstrations([demos, more.path], None)) == 6
+
+
+def test_an_unstable_run_has_its_own_data_checked_if_that_is_there(checkpoint, demos):  # noqa: F811
+    outcomes = {("none", seed): EpisodeResult(10, False, unstable=seed > 0) for seed in range(3)}
+    assert follow(advised(checkpoint, outcomes)) == [["data", "check", str(demos)]]
+    demos.rename(demos.with_name("elsewhere"))
+    assert advised(checkpoint, outcomes) is None
+    assert advised(checkpoint, played(none=10, camera_moved=3)) is None
+
+
+@pytest.mark.parametrize("wins", [{"burns_test": 2}, {"everything": 9}])
+def test_no_command_is_given_where_none_helps(wins, checkpoint):
+    assert advised(checkpoint, played(none=10, **wins), TASK) is None
+
+
+@pytest.mark.slow
+def test_a_sound_run_meets_the_field_s_shifts_as_it_met_the_others(tmp_path):
+    record("metaworld/drawer-close", tmp_path / "data", 1, image_size=(32, 32), frame_every=20)
+    found = find_checkpoint(train_act(tmp_path / "data", tmp_path / "run"))
+    env, execution = env_for(found.info, quality="full"), Execution(horizon=4, latency=1)
+    summary = dataclasses.replace(summary_of(played(none=10)), execution=execution)
+    follow(advise(summary, found, env, tmp_path / "eval").command + " --episodes 1 --videos 0 --end-early")
+    again = read_summary(tmp_path / "eval_field")
+    assert (again.quality, again.execution) == ("full", execution) and "camera_moved" in again.conditions
 
 
 def test_kinds_pool_their_conditions_and_the_first_video_is_a_failure_in_the_worst():

@@ -89,7 +89,7 @@ def test_failures_have_their_start_and_stage_and_a_weak_policy_is_sent_for_more_
         "distractor": 3,
     }
     assert summary.failed_stages["none"] == {"reach": 2}
-    assert "record --robot aloha/transfer_cube --episodes 3 --seed 3" in summary.advice.command
+    assert "--image-size 48 64 --episodes 3 --seed 3 --cameras top" in summary.advice.command
 
 
 def test_several_runs_play_the_same_starts_and_are_tested_against_the_first(run, tmp_path, capsys):

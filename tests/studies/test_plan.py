@@ -5,8 +5,9 @@ import pytest
 
 from robotstack.core.files import exclusive_folder
 from robotstack.core.messages import RobotstackError
+from robotstack.core.stamps import digest
 from robotstack.studies.config import read_study
-from robotstack.studies.jobs import StudyFolder, digest
+from robotstack.studies.jobs import StudyFolder
 from robotstack.studies.plan import Plan
 from robotstack.studies.preview import disk_needs, time_left
 from tests.commands import call, refusal

@@ -9,17 +9,18 @@ import numpy as np
 import pytest
 
 import robotstack as rs
-from robotstack.core.loop import Replay
+from robotstack.core.loop import Outcome, Replay
 from robotstack.core.takeover import TakeOver
 from robotstack.data.dataset import episode_path
 from robotstack.data.episode import EpisodeInfo
+from robotstack.evaluation.statistics import score
 from robotstack.hardware.virtual.launch import virtual_rig
 from robotstack.hardware.virtual.options import VirtualOptions
 from robotstack.policies.runs import find_checkpoint
 from robotstack.runtime.record import record
 from robotstack.training.hardening.harden import harden
 from robotstack.training.improvement import rounds
-from robotstack.training.improvement.results import Effort
+from robotstack.training.improvement.results import BeforeAndAfter, Effort, Improvement, Round
 from robotstack.training.recipes import make_config, train
 from tests.commands import call, contents, refusal
 from tests.data.recordings import save, write_dataset
@@ -75,6 +76,47 @@ def test_a_round_teaches_what_the_demonstrations_lack_and_survives_an_interrupti
     assert call("improve", run, *QUICK) == 0 and contents(out) == done
     assert "--rounds 2" in capsys.readouterr().err
     assert "eval_episodes" in refusal(capsys, "improve", run, "--eval-episodes", 5)
+    assert "steps is 150 there and 9 here" in refusal(capsys, "improve", run, *QUICK, "--steps", 9)
+
+
+def test_rounds_start_from_the_best_run_and_keep_its_settings_and_every_correction(
+    demos, tmp_path, monkeypatch
+):
+    more = shutil.copytree(demos, tmp_path / "more")
+    settings = {"demos": 4, "data_weights": [3, 1], "steps": 2, "seed": 5}
+    run = train(make_config("bc", preset="hu", data=[demos, more], out=tmp_path / "run", **settings, **SMALL))
+    (recipe := tmp_path / "recipe.toml").write_text("demos = 2")
+    wins = {0: 5, 1: 2, 2: 7}
+
+    def compare(self, pair, env):
+        return BeforeAndAfter(*(scored(wins[each]) for each in pair), None, "")
+
+    monkeypatch.setattr(rounds._Rounds, "_evaluate", compare)
+    done = rounds.improve(run, rounds=2, episodes=2, workers=1, config=recipe)
+    assert [each.started_from for each in done.rounds] == [0, 0] and done.best == 2
+    last = json.loads((tmp_path / "run_improved/round_2/run/run.json").read_text())
+    assert last["origin"]["run"] == str(run) and last["data"]["episodes"] == 2 + 4
+    assert (last["config"]["data_weights"], last["config"]["seed"]) == ([3, 1, 2, 2], 5)
+    seeds = [
+        e.info.seed for n in (1, 2) for e in rs.open_dataset(tmp_path / f"run_improved/round_{n}/corrections")
+    ]
+    assert seeds == [2, 3, 4, 5]
+
+
+def scored(wins):
+    return score([Outcome(1, success=number < wins) for number in range(10)])
+
+
+@pytest.mark.parametrize(("simulated", "best"), [(True, 1), (False, 3)])
+def test_a_real_robot_s_runs_are_compared_only_within_a_round(simulated, best):
+    """The scene got harder in round 3, where the new run still beat that of round 1."""
+    played = [(0, 5, 8), (1, 8, 6), (1, 3, 4)]
+    effort = Effort(1, 0, 1, 1, 1)
+    finished = tuple(
+        Round(number, effort, 1, BeforeAndAfter(scored(before), scored(after), None, ""), start)
+        for number, (start, before, after) in enumerate(played, 1)
+    )
+    assert Improvement({}, "run", "robot", 10.0, simulated, finished).best == best
 
 
 def test_mistakes_are_refused_before_any_rollout(run, demos, tmp_path, capsys):
@@ -91,11 +133,14 @@ def test_mistakes_are_refused_before_any_rollout(run, demos, tmp_path, capsys):
     assert "rounds" in refused("--rounds", 0)
     (recipe := tmp_path / "recipe.toml").write_text("operator_shar = 0.5")
     assert "operator_share" in refused("--config", recipe)
-    assert "could not be learned together" in refused("--data", write_dataset(tmp_path / "other", 1))
+    for line in 'data = ["more"]', "data_weights = [1, 2]", "demos = 4":
+        recipe.write_text(line)
+        assert line.split()[0] in refused("--config", recipe)
+    assert "does not fit" in refused("--data", write_dataset(tmp_path / "other", 1))
     shutil.copy(episode_path(demos, 0), episode_path(demos, 3))
     assert "learned from 3 episodes" in refused()
     shutil.rmtree(demos)
-    assert "no longer in" in refused()
+    assert "which is not there" in refused()
 
 
 def test_a_run_that_learned_from_rewards_is_refused(tmp_path, capsys):

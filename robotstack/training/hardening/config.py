@@ -4,22 +4,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from robotstack.core.config import Between, Bounded, Count
+from robotstack.core.config import Between, Count
 from robotstack.core.messages import RobotstackError
 from robotstack.core.seeds import Seed
 from robotstack.policies.runs import Which
-from robotstack.training.config import MAX_STEPS
+from robotstack.training.config import MAX_STEPS, EpisodeChoice
 
 
 @dataclass(frozen=True, kw_only=True)
-class HardenConfig(Bounded):
+class HardenConfig(EpisodeChoice):
     empty_scene: tuple[str, ...] = ()
     """CAMERA=FILE: that camera's own picture of the scene without the objects, and with the arms out of
     the way. By default, it is worked out from the frames."""
     backgrounds: Path | None = None
     """A folder of photographs, to learn from beside the generated textures."""
     demos: Count | None = None
-    """Use only the first so many episodes."""
+    """Use only so many demonstrations, taken from the folders in turn."""
     fixed: tuple[str, ...] = ()
     """Cameras to treat as fixed, whatever the frames suggest."""
     moving: tuple[str, ...] = ()

@@ -15,6 +15,7 @@ from robotstack.core.config import override, to_plain
 from robotstack.core.files import claim_output, read_jsonl, write_json, write_jsonl
 from robotstack.core.messages import RobotstackError, notify, only_progress, unknown_name, warn
 from robotstack.core.robot import ImageSize
+from robotstack.core.stamps import require_unchanged
 from robotstack.data.agreement import require_data_fits
 from robotstack.data.dataset import Dataset
 from robotstack.data.episode import seen_rows
@@ -23,12 +24,13 @@ from robotstack.policies.acceleration import Accelerator, memory_advice
 from robotstack.policies.base import ImitationPolicy, Policy
 from robotstack.policies.checkpoint import load_policy, save_checkpoint
 from robotstack.reporting.hardening_page import HARDENING_PAGE, write_hardening_page
-from robotstack.training.demonstrations import Demonstrations, data_identity, open_demonstrations
+from robotstack.training.demonstrations import Demonstrations, data_identity, data_stamps
 from robotstack.training.hardening.cameras import Camera, look_at_camera
 from robotstack.training.hardening.config import HardenConfig
 from robotstack.training.hardening.treatments import choose_treatments
-from robotstack.training.pretrained import TRAINING_KEYS, training_record
+from robotstack.training.pretrained import TRAINING_KEYS
 from robotstack.training.recipes import make_config, train
+from robotstack.training.source_data import open_source_data, sampling_settings
 from robotstack.training.validation import Split, draw_split, episode_key
 from robotstack.vision.images import to_image
 from robotstack.vision.textures import open_picture, read_photographs
@@ -48,16 +50,20 @@ def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path
     config = override(HardenConfig(), settings, "The settings")
     folder = Path(out).expanduser()
     source = runs.find_checkpoint(run, config.checkpoint)
-    if folder.resolve().is_relative_to(source.run.resolve()):
-        raise RobotstackError(
-            f"{folder} is, or lies in, the run to harden, which never changes. Choose another."
-        )
     _require_hardenable(source)
     for name in (*config.fixed, *config.moving):
         if name not in source.info.cameras:
             raise unknown_name("camera", name, source.info.cameras)
-    folders = [Path(each).expanduser() for each in ([data] if isinstance(data, str | Path) else data or ())]
-    dataset = open_demonstrations(folders, config.demos) if folders else _own_data(source, config.demos)
+    given = [data] if isinstance(data, str | Path) else data or ()
+    stored = runs.read_run(folder)
+    began_with = None if "stamps" in stored else stored.get("data")
+    dataset, count = open_source_data(source, given, config.demos, config, folder, began_with)
+    record = {key: value for key, value in runs.training_record(source).items() if key in TRAINING_KEYS}
+    keys = set(record.get("split", {}).get("trained", ()))
+    if not given and keys and keys.isdisjoint(map(episode_key, dataset)):
+        raise RobotstackError(
+            f"{dataset.path} holds none of the episodes of {source.run}. Give its demonstrations with --data."
+        )
     _require_own_data(source, dataset)
     scenes = _read_empty_scenes(config.empty_scene, source.info.cameras)
     photographs = read_photographs(config.backgrounds)
@@ -68,14 +74,17 @@ def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path
         "method": source.description.method,
         "hardened": source.fingerprint(),
         "data": data_identity(dataset),
-        "settings": to_plain(lasting),
+        "settings": {
+            name: value for name, value in to_plain(lasting).items() if name not in vars(config.choice)
+        },
         "pictures": hashlib.sha256(b"".join(pictures)).hexdigest()[:16],
     }
     with claim_output(folder, runs.RUN_FILE, "run", runs.FORMAT_VERSION, identity):
+        stamps = source.stamps() | data_stamps(dataset)
         if runs.checkpoint_steps(folder):
+            require_unchanged(folder, runs.read_run(folder).get("stamps", {}), stamps)
             notify(f"{folder} is hardened already.")
             return folder
-        record = {key: value for key, value in training_record(source).items() if key in TRAINING_KEYS}
         split, unseen = _held_out(dataset, record, config.seed)
         policy = load_policy(source.folder, device=config.device)
         policy.derivation = runs.Derivation(str(source.run.resolve()), ())
@@ -88,7 +97,9 @@ def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path
             for camera in cameras:
                 camera.learn_filter(split.held_out, config.steps)
             tuning = record | {"split": split.to_plain(dataset)}
-            tune = partial(_tuned, source, tuning, dataset, config, folder / ".tuning") if tunes else None
+            tune = (
+                partial(_tuned, source, tuning, dataset, count, config, folder / ".tuning") if tunes else None
+            )
             policy, evidence = choose_treatments(
                 policy, cameras, dataset, split.held_out, unseen, tune, config
             )
@@ -98,7 +109,7 @@ def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path
         learned = Split(unseen, split.trained.union(record.get("split", {}).get("trained", ())))
         content = (
             identity
-            | {"training": record}
+            | {"training": record, "stamps": stamps}
             | ({"split": learned.to_plain(dataset)} if "split" in record else {})
         )
         write_json(folder / runs.RUN_FILE, "run", runs.FORMAT_VERSION, content)
@@ -106,26 +117,6 @@ def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path
         write_jsonl(folder / runs.METRICS_FILE, read_jsonl(source.run / runs.METRICS_FILE))  # for reports
         _save(policy, source, folder)
     return folder
-
-
-def _own_data(source: runs.Checkpoint, demos: int | None) -> Demonstrations:
-    """Open the folders that the run was trained on. They were typed from where the run's own path was."""
-    record = training_record(source)
-    trained = record.get("config", {})
-    named = trained.get("data") or ()
-    parts, here = Path(trained.get("out") or "").parts, source.run.resolve()
-    base = here.parents[len(parts) - 1] if parts and here.parts[1:][-len(parts) :] == parts else Path()
-    folders = [base / Path(each).expanduser() for each in ([named] if isinstance(named, str) else named)]
-    advice = "Give its demonstrations with --data."
-    if not folders:
-        raise RobotstackError(f"{source.run} does not say which data it learned from. {advice}")
-    if gone := [folder for folder in folders if not folder.exists()]:
-        raise RobotstackError(f"{source.run} was trained on {gone[0]}, which is not there. {advice}")
-    dataset = open_demonstrations(folders, demos or trained.get("demos"))
-    keys = set(record.get("split", {}).get("trained", ()))
-    if keys and keys.isdisjoint(map(episode_key, dataset)):
-        raise RobotstackError(f"{dataset.path} holds none of the episodes of {source.run}. {advice}")
-    return dataset
 
 
 def _held_out(dataset: Demonstrations, record: dict[str, Any], seed: int) -> tuple[Split, tuple[int, ...]]:
@@ -156,6 +147,7 @@ def _tuned(
     source: runs.Checkpoint,
     record: dict[str, Any],
     dataset: Demonstrations,
+    count: int | None,
     settings: HardenConfig,
     scratch: Path,
     cameras: tuple[str, ...],
@@ -170,10 +162,11 @@ def _tuned(
     try:
         save_checkpoint(scratch / "start", policy, runs.Progress())
         write_json(scratch / "start" / runs.RUN_FILE, "run", runs.FORMAT_VERSION, {"training": record})
+        folders, trained = list(dict.fromkeys(dataset.folders)), record.get("config", {})
         config = make_config(
             policy.method,
             init_from=scratch / "start",
-            data=list(dict.fromkeys(dataset.folders)),
+            data=folders,
             out=scratch / "run",
             steps=settings.tune_steps,
             schedule="cosine",
@@ -181,7 +174,9 @@ def _tuned(
             validation=_HELD_OUT,
             select_episodes=0,
             replay_demos=0,
-            demos=len(dataset),
+            demos=count,
+            **sampling_settings(trained, dataset),
+            **vars(replace(dataset.choice, mix_tasks=True, trust_data=True)),
             **{name: getattr(settings, name) for name in ("backgrounds", "seed", "device")},
         )
         notify(f"Trying augmentation for {', '.join(cameras)}.")

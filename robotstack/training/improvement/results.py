@@ -1,7 +1,7 @@
 """This module says what an improvement's folder holds, and writes its JSON file and its page."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -42,7 +42,7 @@ class Effort:
 
 @dataclass(frozen=True)
 class BeforeAndAfter:
-    """This compares a round's run with the one before it, on the same initial states."""
+    """This compares a round's run with the one that it started from, on the same initial states."""
 
     before: Score | None
     after: Score | None
@@ -59,6 +59,12 @@ class Round:
     effort: Effort
     updates: int
     comparison: BeforeAndAfter
+    start: int | None = None
+    """The round whose run it started from, where 0 is the first run. None is the round before."""
+
+    @property
+    def started_from(self) -> int:
+        return self.number - 1 if self.start is None else self.start
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,20 @@ class Improvement:
     simulated: bool
     rounds: tuple[Round, ...] = ()
     """The rounds that are finished."""
+    stamps: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def best(self) -> int:
+        """Return the round whose run has done best, where 0 is the first run. The later wins a tie.
+
+        A real scene drifts from day to day, so there only the two scores of one round are compared.
+        """
+        best, scores = 0, [score for _, score in self.curve]
+        for each in self.rounds:
+            rival = scores[best] if self.simulated else each.comparison.before
+            worse = _value(each.comparison.after) < _value(rival)
+            best = each.number if not worse else best if self.simulated else each.started_from
+        return best
 
     def minutes(self, steps: int) -> float:
         return steps / self.rate_hz / 60
@@ -97,6 +117,10 @@ class Improvement:
         )
 
 
+def _value(score: Score | None) -> float:
+    return score.value if score and score.episodes else -np.inf
+
+
 def round_folder(folder: Path, number: int) -> Path:
     return folder / f"round_{number}"
 
@@ -112,8 +136,7 @@ def write_improvement(folder: Path, improvement: Improvement) -> None:
         return
     curve = enumerate(improvement.curve)
     points = [(number, spent, score) for number, (spent, score) in curve if score and score.rate is not None]
-    best = max(points, key=lambda point: (point[2].rate, point[0]), default=None)
-    content = {"improvement": improvement, "points": points, "best": best, "plot": _plot(points)}
+    content = {"improvement": improvement, "points": points, "plot": _plot(points)}
     write_page(folder / REPORT_FILE, "improvement.html", **content)
 
 

@@ -1,22 +1,23 @@
-"""This module plays the rounds of `improve`: roll out, correct, retrain, and compare with the run before."""
+"""This module plays the rounds of `improve`: roll out the best run, correct, retrain, and compare."""
 
 import shlex
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 
 from robotstack.core.chunks import Execution
-from robotstack.core.config import Between, Bounded, Count, NonNegative, override, read_toml, to_plain
+from robotstack.core.config import Between, Count, NonNegative, differences, override, read_toml, to_plain
 from robotstack.core.features import mismatches
 from robotstack.core.files import claim_output
-from robotstack.core.messages import RobotstackError, notify
+from robotstack.core.messages import RobotstackError, notify, only_progress
 from robotstack.core.robot import RobotSpec
 from robotstack.core.seeds import EVALUATION_SEED, MAX_SEED, SELECTION_SEED
+from robotstack.core.stamps import require_unchanged, scene_stamps
 from robotstack.core.takeover import TAKEOVER_LENGTH
+from robotstack.data.agreement import require_data_fits
 from robotstack.data.dataset import episode_files, open_dataset, open_episode
 from robotstack.data.episode import EpisodeInfo
 from robotstack.evaluation.comparison import paired_test
@@ -33,20 +34,26 @@ from robotstack.runtime.record import record_corrections
 from robotstack.runtime.session import Session
 from robotstack.runtime.supervisor import Quit
 from robotstack.sim.shifts import UNSHIFTED
-from robotstack.training.config import MAX_STEPS, ImitationConfig, RunConfig
-from robotstack.training.demonstrations import Demonstrations, data_identity, open_demonstrations
+from robotstack.training.config import MAX_STEPS, EpisodeChoice, ImitationConfig
+from robotstack.training.demonstrations import Demonstrations, as_released, data_identity, data_stamps
 from robotstack.training.improvement import results
 from robotstack.training.improvement.results import BeforeAndAfter, Effort, Improvement, Round, round_folder
-from robotstack.training.pretrained import training_record
 from robotstack.training.recipes import find_method, make_config, train
+from robotstack.training.source_data import open_source_data, sampling_settings
 
 _UNFINISHED = "The round is unfinished. The same command continues it."
 _SIMULATED_EPISODES, _VIDEOS = 50, 2
 _MAX_ROLLOUTS = 1000
+_KEPT = ("seed", "steps", "operator_share", "lead_in", "robot", "protocol")  # beside what --init-from keeps
+_SET_BY_ROUNDS = {
+    "data": "Give it with --data",
+    "init_from": "Give that run to `improve`",
+    "out": "Use --out",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImproveConfig(Bounded):
+class ImproveConfig(EpisodeChoice):
     robot: str | None = None
     """A rig file, a simulated task or a plug-in's robot. By default, the run's simulated task."""
     data: tuple[Path, ...] = ()
@@ -107,12 +114,28 @@ def improve(run: str | Path, out: str | Path | None = None, **settings: Any) -> 
             f"{source.run} is a run of {method.title}, which learns from rewards, not corrections. "
             "Give a run that learned by imitation."
         )
-    dataset = _find_demonstrations(source, config.data)
-    for read in source.run, *dataset.folders:
-        if folder.is_relative_to(read.resolve()):
-            raise RobotstackError(
-                f"{folder} is, or lies in, {read}, which is never changed. Choose another --out."
-            )
+    recipe = read_toml(config.config.expanduser()) if config.config else {}
+    for name in (name for name in _SET_BY_ROUNDS if name in recipe):
+        raise RobotstackError(
+            f"{config.config} sets {name}, as each round does itself. {_SET_BY_ROUNDS[name]}."
+        )
+    asked = cast(ImitationConfig, make_config(method.name, config=config.config))
+    stored = results.read_improvement(folder)
+    began_with = stored.identity.get("data") if stored else None
+    choice = override(
+        asked.choice, {name: value for name, value in vars(config.choice).items() if value}, run
+    )
+    demos = asked.demos if "demos" in recipe else None
+    dataset, count = open_source_data(source, config.data, demos, choice, folder, began_with)
+    if not (config.data or demos or began_with):
+        _require_the_same_episodes(source, dataset, count)
+    require_data_fits(
+        source.info.signature,
+        dataset.signature,
+        f"{dataset.path} does not fit {source.run}",
+        "Give the demonstrations that it was trained on.",
+        ignoring=("task", "gripper_action", "units", "state"),  # no episode's signature has the last
+    )
     identity = {
         "policy": source.fingerprint(),
         "data": data_identity(dataset),
@@ -120,7 +143,7 @@ def improve(run: str | Path, out: str | Path | None = None, **settings: Any) -> 
         **{name: getattr(config, name) for name in ("eval_episodes", "rollout_steps", "seed")},
     }
     with claim_output(folder, results.FILE, results.KIND, results.FORMAT_VERSION, {"identity": identity}):
-        return _Rounds(source, dataset, folder, config).complete(identity)
+        return _Rounds(source, dataset, folder, config, recipe | {"demos": count}).complete(identity)
 
 
 def output_folder(source: runs.Checkpoint, out: str | Path | None) -> Path:
@@ -128,41 +151,49 @@ def output_folder(source: runs.Checkpoint, out: str | Path | None) -> Path:
     return Path(out).expanduser().resolve() if out else run.with_name(f"{run.name}_improved")
 
 
-def _find_demonstrations(checkpoint: runs.Checkpoint, given: Sequence[str | Path]) -> Demonstrations:
-    """Open the demonstrations that are given, or else the very ones that the run learned from."""
-    if given:
-        return open_demonstrations([Path(folder).expanduser().resolve() for folder in given], None)
-    stored = training_record(checkpoint)
-    folders = [Path(folder).expanduser().resolve() for folder in stored.get("config", {}).get("data", ())]
-    if not folders or not all(folder.exists() for folder in folders):
-        where = f"are no longer in {shlex.join(map(str, folders))}" if folders else "are not on record"
-        raise RobotstackError(
-            f"The episodes that {checkpoint.run} learned from {where}. Name them with --data."
-        )
-    dataset = open_demonstrations(folders, None)
-    if data_identity(dataset) != stored["data"]:
-        raise RobotstackError(
-            f"{checkpoint.run} learned from {stored['data']['episodes']} episodes, and "
-            f"{shlex.join(map(str, folders))} holds {len(dataset)} that are not just those. A gain could "
-            "come from the difference. To learn from them all the same, name them with --data."
-        )
-    return dataset
+def _require_the_same_episodes(source: runs.Checkpoint, dataset: Demonstrations, count: int | None) -> None:
+    learned, folders = runs.training_record(source)["data"], list(dict.fromkeys(dataset.folders))
+    if data_identity(dataset) == learned:
+        return
+    with only_progress():  # an earlier release learned from failures too, which the rounds leave out
+        if as_released({folder: open_dataset(folder) for folder in folders}, count, learned):
+            return
+    raise RobotstackError(
+        f"{source.run} learned from {learned['episodes']} episodes, and "
+        f"{shlex.join(map(str, folders))} holds {len(dataset)} that are not just those. A gain could "
+        "come from the difference. To learn from them all the same, name them with --data."
+    )
 
 
 class _Rounds:
-    def __init__(self, source: runs.Checkpoint, dataset: Demonstrations, folder: Path, config: ImproveConfig):
+    def __init__(
+        self,
+        source: runs.Checkpoint,
+        dataset: Demonstrations,
+        folder: Path,
+        config: ImproveConfig,
+        recipe: dict[str, Any],
+    ) -> None:
+        """`recipe` has the settings of the recipe file, and the `demos` that chose the dataset."""
         self._source, self._dataset, self._folder, self._config = source, dataset, folder, config
+        self._recipe, self._cameras = recipe, tuple(dataset.cameras)
         self._seen_seeds = {*source.description.info.training_seeds}
         self._seen_seeds |= {each.info.seed for each in dataset if each.info.seed is not None}
 
     def complete(self, identity: dict[str, Any]) -> Improvement:
         config, folder = self._config, self._folder
         stored = results.read_improvement(folder)
+        earlier = stored.stamps if stored and episode_files(self._corrections(1)) else {}
+        simulator = stored.robot if stored and stored.simulated else None
+        stamps = self._source.stamps() | data_stamps(self._dataset) | scene_stamps(simulator)
+        stamps = require_unchanged(folder, earlier, stamps)
         if stored and len(stored.rounds) >= config.rounds:
+            self._require_the_same_training(stored)
             notify(f"{folder} is finished. For another round, give --rounds {len(stored.rounds) + 1}.")
             results.write_improvement(folder, stored)
             return stored
-        self._training(len(stored.rounds) + 1 if stored else 1)  # a mistake in its settings should show now
+        # A mistake in its settings should show now.
+        self._training(len(stored.rounds) + 1 if stored else 1, stored.best if stored else 0)
         own = self._source.description.info.spec
         if not (robot := config.robot or (own.name if own and own.simulated else None)):
             raise RobotstackError(f"{self._source.run} is of no simulated task. Give --robot its rig file.")
@@ -171,22 +202,46 @@ class _Rounds:
         state = stored or Improvement(identity, run, spec.name, spec.rate_hz, spec.simulated)
         if state.robot != spec.name:
             raise RobotstackError(f"{folder} began on {state.robot}, not {spec.name}. Choose another --out.")
+        state = replace(state, stamps=stamps | scene_stamps(spec.name if spec.simulated else None))
         results.write_improvement(folder, state)
-        while len(state.rounds) < config.rounds:
-            if (finished := self._play(len(state.rounds) + 1, env or robot)) is None:
+        while (number := len(state.rounds) + 1) <= config.rounds:
+            start = self._start(number, state.best)
+            if start != number - 1:
+                notify(f"Round {number} starts from {self._checkpoint(start).run}, the best run so far.")
+            if (finished := self._play(number, start, env or robot)) is None:
                 break
             state = replace(state, rounds=(*state.rounds, finished))
             results.write_improvement(folder, state)
             notify(state.describe(finished))
         return state
 
-    def _play(self, number: int, robot: EnvConfig | str) -> Round | None:
-        """Play one round, in a simulator or on the real robot of this name."""
-        before, corrections = self._checkpoint(number - 1), self._corrections(number)
+    def _require_the_same_training(self, finished: Improvement) -> None:
+        """Refuse to give a finished round's result for settings that it did not have."""
+        number = len(finished.rounds)
+        if not (trained := runs.read_run(self._run(number)).get("config")):
+            return
+        asked = {name: value for name, value in self._recipe.items() if name not in ("demos", "data_weights")}
+        asked |= {"steps": self._config.steps} if self._config.steps else {}
+        wanted = to_plain(self._training(number, finished.rounds[-1].started_from))
+        names = [name for name in asked if name in wanted and name in trained]
+        for change in differences(*({name: each[name] for name in names} for each in (trained, wanted))):
+            raise RobotstackError(
+                f"Round {number} of {self._folder} was trained with other settings: {change}. "
+                f"Choose a new output folder, or give --rounds {number + 1} for a round with these."
+            )
+
+    def _start(self, number: int, best: int) -> int:
+        """A round whose training an earlier release began goes on from the last run, as it did then."""
+        origin = runs.read_run(self._run(number)).get("origin", {}).get("fingerprint")
+        return number - 1 if origin and origin != self._checkpoint(best).fingerprint() else best
+
+    def _play(self, number: int, start: int, robot: EnvConfig | str) -> Round | None:
+        """Play one round from the run of round `start`, in a simulator or on the real robot of this name."""
+        before, corrections = self._checkpoint(start), self._corrections(number)
         # Once its training has begun, a round takes no more corrections.
         if not (self._run(number) / runs.RUN_FILE).exists():
             notify(f"Round {number}: rolling out, with an operator who can take over.")
-            if not self._correct(before, robot, corrections):
+            if not self._correct(before, robot, number):
                 notify(_UNFINISHED)
                 return None
         effort = Effort.of(open_dataset(corrections))
@@ -197,24 +252,26 @@ class _Rounds:
             )
             return None
         notify(f"Round {number}: learning from {effort.takeovers} corrections.")
-        training = self._training(number)
+        training = self._training(number, start)
         train(training)
-        notify(f"Round {number}: comparing the new run with the one before.")
-        comparison = self._trial(number, robot) if isinstance(robot, str) else self._evaluate(number, robot)
+        notify(f"Round {number}: comparing the new run with the one that it started from.")
+        pair = start, number
+        comparison = self._trial(pair, robot) if isinstance(robot, str) else self._evaluate(pair, robot)
         if comparison is None:
             notify(_UNFINISHED)
             return None
-        return Round(number, effort, training.steps, comparison)
+        return Round(number, effort, training.steps, comparison, start)
 
-    def _correct(self, before: runs.Checkpoint, robot: EnvConfig | str, out: Path) -> bool:
+    def _correct(self, before: runs.Checkpoint, robot: EnvConfig | str, number: int) -> bool:
         """Record a round's corrected rollouts. Return False if the operator quits."""
-        config, first = self._config, self._dataset[0]
+        config, first = self._config, self._dataset.reference
+        out = self._corrections(number)
         # Corrections go on from the demonstrations' seeds, so that no run has seen their initial states.
-        seen = {*self._seen_seeds, *before.description.info.training_seeds}
+        seen = {*self._seen_seeds, *self._checkpoint(number - 1).info.training_seeds}
         seed = max((seed + 1 for seed in seen if seed < SELECTION_SEED), default=0)
         gaps = np.diff(first.frame_rows)  # they get a frame as often as the demonstrations have one
         options: dict[str, Any] = {
-            "frames": FrameOptions(tuple(self._dataset.cameras), int(np.median(gaps)) if len(gaps) else 1),
+            "frames": FrameOptions(self._cameras, int(np.median(gaps)) if len(gaps) else 1),
             "task": first.info.task,
             "execution": config.execution,
             "device": config.device,
@@ -243,10 +300,10 @@ class _Rounds:
                 return False
         return True
 
-    def _evaluate(self, number: int, env: EnvConfig) -> BeforeAndAfter:
-        """Compare in simulation. Each run is evaluated once, for the comparisons on both sides of it."""
-        config = self._config
-        folders = {each: round_folder(self._folder, each) / "eval" for each in (number - 1, number)}
+    def _evaluate(self, pair: tuple[int, int], env: EnvConfig) -> BeforeAndAfter:
+        """Compare in simulation. Each run is evaluated once, for all the comparisons that it is in."""
+        config, (start, number) = self._config, pair
+        folders = {each: round_folder(self._folder, each) / "eval" for each in pair}
         for each, folder in folders.items():
             if not all((folder / name).exists() for name in (SUMMARY_FILE, REPORT_FILE)):
                 evaluate(
@@ -262,14 +319,15 @@ class _Rounds:
                     skip_seeds=self._seen_seeds,
                 )
         before, after = (read_summary(folder).conditions[UNSHIFTED] for folder in folders.values())
-        test = paired_test(read_outcomes(folders[number]), read_outcomes(folders[number - 1]), [UNSHIFTED])
+        test = paired_test(read_outcomes(folders[number]), read_outcomes(folders[start]), [UNSHIFTED])
         report = f"round_{number}/eval/{REPORT_FILE}"
         return BeforeAndAfter(before, after, test.p_value if test else None, report)
 
-    def _trial(self, number: int, robot: str) -> BeforeAndAfter | None:
+    def _trial(self, rounds: tuple[int, int], robot: str) -> BeforeAndAfter | None:
         """Compare on a real robot. Its scene drifts from day to day, so both runs play in every round."""
-        config, out = self._config, round_folder(self._folder, number) / "trial"
-        pair = [str(self._checkpoint(each).folder) for each in (number - 1, number)]
+        config, number = self._config, rounds[1]
+        out = round_folder(self._folder, number) / "trial"
+        pair = [str(self._checkpoint(each).folder) for each in rounds]
         placements = config.eval_episodes or Design.placements
         design = Design(placements, seed=config.seed, steps=config.rollout_steps)
         trial = run_trial(
@@ -281,20 +339,38 @@ class _Rounds:
         report = f"round_{number}/trial/{REPORT_FILE}"
         return BeforeAndAfter(before, after, trial.comparisons[0].p_value, report)
 
-    def _training(self, number: int) -> RunConfig:
-        """Start from the run before, and learn from the demonstrations and all the corrections so far."""
-        config, before = self._config, self._checkpoint(number - 1)
-        settings: dict[str, Any] = {
-            "data": [*dict.fromkeys(self._dataset.folders), *map(self._corrections, range(1, number + 1))],
-            "init_from": before.folder,
-            "out": self._run(number),
-            "device": config.device,
+    def _training(self, number: int, start: int) -> ImitationConfig:
+        """Start from round `start`'s run, and learn from the demonstrations and all corrections so far."""
+        config, before = self._config, self._checkpoint(start)
+        folders = list(dict.fromkeys(self._dataset.folders))
+        own = runs.training_record(before).get("config", {})
+        settings = {
+            name: own[name] for name in _KEPT if own.get(name) is not None and name not in self._recipe
         }
-        own = training_record(before).get("config", {})
-        in_recipe = read_toml(config.config.expanduser()) if config.config else {}
-        settings |= {name: own[name] for name in ("seed", "steps") if name in own and name not in in_recipe}
+        original = runs.training_record(self._source).get("config", {}) | self._recipe
+        if weights := sampling_settings(original, self._dataset).get("data_weights"):
+            # The rollouts then get half of the draws.
+            settings["data_weights"] = [*weights, *[sum(weights) / number] * number]
+        elif "data_weights" in self._recipe:
+            raise RobotstackError(
+                f"{config.config} needs one of its data_weights for each of the {len(folders)} folders of "
+                "demonstrations, and none for the corrections. Correct that line."
+            )
+        settings["demos"] = self._recipe["demos"]
+        if begun := runs.read_run(self._run(number)).get("config"):  # an earlier release kept fewer of these
+            settings = {name: value for name, value in settings.items() if begun.get(name) is not None}
+        settings |= vars(replace(self._dataset.choice, mix_tasks=True, trust_data=True))  # checked by now
         settings |= {name: value for name in ("steps", "workers") if (value := getattr(config, name))}
-        return make_config(before.description.method, config=config.config, **settings)
+        training = make_config(
+            before.description.method,
+            config=config.config,
+            data=[*folders, *map(self._corrections, range(1, number + 1))],
+            init_from=before.folder,
+            out=self._run(number),
+            device=config.device,
+            **settings,
+        )
+        return cast(ImitationConfig, training)
 
     def _checked_robot(self, robot: str) -> tuple[RobotSpec, EnvConfig | None]:
         """Open the robot, and move nothing, so that no operator corrects a policy in vain."""
@@ -306,11 +382,17 @@ class _Rounds:
         if session.quit:
             raise Quit
         info.require_fit(spec)
-        if found := mismatches(self._dataset.signature, spec.signature):
+        # Training passes over the cameras that the policy does not see, and a rig's name beside a task's.
+        self._cameras = tuple(
+            name for name, size in self._dataset.cameras.items() if spec.cameras.get(name) == size
+        )
+        twins = self._dataset.spec and self._dataset.spec.simulated != spec.simulated
+        overlooked = {"cameras", "image_size", *(("task", "protocol") if twins else ())}
+        found = mismatches(self._dataset.signature, spec.signature)
+        for mismatch in (each for each in found if each.aspect not in overlooked):
             raise RobotstackError(
                 f"Corrections from this robot could not be learned together with {self._dataset.path}: "
-                f"{found[0].reason}. Use the robot that recorded it, or give --data a copy that "
-                "`robotstack data convert` has made to match."
+                f"{mismatch.reason}. Use the robot that recorded it, or give --data this robot's episodes."
             )
         for name in ("rollout_steps",) if spec.simulated else ("videos", "workers"):
             if getattr(self._config, name) is not None:

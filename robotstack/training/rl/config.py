@@ -6,7 +6,14 @@ from typing import Annotated
 
 from robotstack.core.config import Between, Count, NonNegative
 from robotstack.core.robot import ImageSize, Quality
-from robotstack.training.config import MAX_STEPS, REPLAYED_DEMONSTRATIONS, BatchSize, Episodes, RunConfig
+from robotstack.training.config import (
+    MAX_STEPS,
+    REPLAYED_DEMONSTRATIONS,
+    BatchSize,
+    DemonstrationsConfig,
+    Episodes,
+    RunConfig,
+)
 
 _LOOP = "robotstack.training.rl.loop:reinforce"
 CountFromZero = Annotated[int, Between(0)]
@@ -96,16 +103,16 @@ class TaskRewardConfig(RlConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DemonstrationRewardConfig(RlConfig):
+class DemonstrationRewardConfig(RlConfig, DemonstrationsConfig):
     """A method of this kind works out its rewards from demonstrations, in the scene that they show."""
 
-    RESUMABLE = RlConfig.RESUMABLE | {"data", "replay_demos"}
+    RESUMABLE = RlConfig.RESUMABLE | DemonstrationsConfig.RESUMABLE
     LOOP = _LOOP
     NEEDS = RlConfig.NEEDS | {"demonstrations", "every frame"}
 
     data: tuple[Path, ...] = ()
     """Folders of simulated episodes, with a frame on every row."""
     demos: Count | None = 1
-    """Use the first so many. None uses all."""
+    """Use so many, taken from the folders in turn. None uses all."""
     replay_demos: CountFromZero = REPLAYED_DEMONSTRATIONS
     """Replay so many of them in the simulator first, and warn if they fail."""

@@ -2,11 +2,12 @@
 
 import math
 import os
+import shlex
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +17,6 @@ from robotstack.core.loop import Outcome
 from robotstack.core.messages import RobotstackError, notify, progress, warn
 from robotstack.core.registry import METHODS
 from robotstack.core.seeds import SELECTION_SEED
-from robotstack.data.dataset import Dataset
 from robotstack.data.episode import Episode, seen_rows
 from robotstack.evaluation.statistics import Score, score
 from robotstack.policies.acceleration import Accelerator, memory_advice
@@ -28,12 +28,12 @@ from robotstack.runtime.environments import EnvConfig, env_for
 from robotstack.runtime.policy_runner import sharing_cores
 from robotstack.runtime.pool import FirstFrames, Pool, ReadSpec, StateSize
 from robotstack.training.config import STATE
-from robotstack.training.demonstrations import data_identity, describe_policy, open_demonstrations
+from robotstack.training.demonstrations import Demonstrations, describe_policy, open_for_training
 from robotstack.training.rl.collector import Collector, ObservationEncoder
 from robotstack.training.rl.config import DemonstrationRewardConfig, RlConfig, TaskRewardConfig
 from robotstack.training.rl.replay import REWARDS, ReplayBuffer, ReplayFiles, require_room
 from robotstack.training.rollouts import Selection, selection_metrics, warn_if_replay_fails
-from robotstack.training.run_folder import RunFolder
+from robotstack.training.run_folder import RunFolder, continued_run
 from robotstack.training.start import starting_policy
 
 _MEMORY_ADVICE = "Lower --buffer or --batch-size, or freeze the encoder."
@@ -50,12 +50,13 @@ def reinforce(config: TaskRewardConfig | DemonstrationRewardConfig) -> None:
         )
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise RobotstackError(f"{config.method} runs in one process. Start it without torchrun.")
-    dataset: Sequence[Episode] = ()
+    opened = None
     if isinstance(config, DemonstrationRewardConfig):
-        dataset = open_demonstrations(config.data, config.demos)
+        opened = open_for_training(config, continued_run(config))
+    dataset: Sequence[Episode] = opened or ()
     accelerator = Accelerator(config.device, config.eager)
     with (
-        RunFolder(config, data_identity(dataset) if dataset else None).claim() as run,
+        RunFolder(config, opened).claim() as run,
         Pool(config.workers) as pool,
         memory_advice(_MEMORY_ADVICE),
         torch.random.fork_rng(devices=[]),
@@ -64,7 +65,8 @@ def reinforce(config: TaskRewardConfig | DemonstrationRewardConfig) -> None:
             notify(f"{run.path} has finished its {config.steps} steps already.")
             return
         if isinstance(config, DemonstrationRewardConfig):
-            env_config, info = _from_demonstrations(config, cast(Dataset, dataset), pool)
+            assert opened
+            env_config, info = _from_demonstrations(config, opened, pool)
             warn_if_replay_fails(dataset, config.replay_demos, pool)
         else:
             env_config, info = _from_task(config, pool)
@@ -112,7 +114,7 @@ def _from_task(config: TaskRewardConfig, pool: Pool) -> tuple[EnvConfig, PolicyI
 
 
 def _from_demonstrations(
-    config: DemonstrationRewardConfig, dataset: Dataset, pool: Pool
+    config: DemonstrationRewardConfig, dataset: Demonstrations, pool: Pool
 ) -> tuple[EnvConfig, PolicyInfo]:
     info = describe_policy(dataset, config, proprioception=config.encoder != STATE)
     for episode in dataset:
@@ -265,12 +267,14 @@ class Diagnostics:
         constant = high - low <= _ROUNDING * self._largest_reward
         if constant and self._buffer.episodes >= _EPISODES_TO_JUDGE and not self._warned_of_reward:
             self._warned_of_reward = True
+            weights = ["--weights", self._config.weights] if self._config.weights else []
+            check = shlex.join(["robotstack", "encoder", "check", self._config.encoder, *weights])
+            sees = "" if self._config.encoder == STATE else f", and run `{check}`"
             cause = (
                 "the task rewards only what exploration has not yet reached. "
                 "Choose a task with a shaped reward, or a method that learns from demonstrations."
                 if "reward" in self._config.NEEDS
-                else "the features are the same for every frame. "
-                "Check that the camera sees the robot, and run `robotstack encoder check`."
+                else f"the features are the same for every frame. Check that the camera sees the robot{sees}."
             )
             warn(
                 f"By step {step} the reward has never varied, so there is nothing to learn from. "
