@@ -18,6 +18,7 @@ EXTRAS = {
     "hf": ("transformers",),
     "view": ("rerun",),
     "lerobot": ("pyarrow",),
+    "zarr": ("imagecodecs", "numcodecs", "zarr"),
     "cluster": ("ray",),
     "serve": ("msgpack", "websockets"),
     "onnx": ("onnx", "onnxruntime", "onnxscript"),
