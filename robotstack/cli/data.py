@@ -147,8 +147,9 @@ def data_trim_command(line: CommandLine) -> None:
 
 
 def data_select_command(line: CommandLine) -> None:
-    given = line.parse(select_episodes, positional=["folder"])
-    print(f"{given['out']} holds {select_episodes(**given)} episodes.")
+    given = line.parse(select_episodes, positional=["folder"], mapping=MappingFlags())
+    mapping = given.pop("mapping").merged()
+    print(f"{given['out']} holds {select_episodes(**given, mapping=mapping)} episodes.")
 
 
 def data_merge_command(line: CommandLine) -> None:

@@ -72,6 +72,8 @@ class Signature:
     """A robot would move by what it is sent, so numbered columns never pass for its named joints."""
     source: Path | None = field(default=None, compare=False)
     """The folder or file of an episode's dataset."""
+    flags: tuple[str, ...] = field(default=(), compare=False)
+    """The flags with which that was read."""
 
     @property
     def cameras(self) -> dict[str, tuple[int, ...]]:
@@ -169,6 +171,11 @@ def _missing_features(needed: Signature, offered: Signature) -> Iterator[Mismatc
         yield Mismatch("state", f"{needed.owner} has a simulator's privileged state, unlike {offered.owner}")
 
 
+def are_numbered(names: Sequence[str]) -> bool:
+    """Tell whether these only stand in for names that a file does not give."""
+    return all(map(_PLACEHOLDER.fullmatch, names))
+
+
 def _unlike_names(
     kind: Literal["joint", "action"],
     ours: Sequence[str],
@@ -180,8 +187,9 @@ def _unlike_names(
         reason = f"{needed.owner} has {len(ours)} {kind}s, and {offered.owner} has {len(theirs)}"
         yield Mismatch("joints" if kind == "joint" else "actions", reason)
         return
-    only_numbered = any(all(map(_PLACEHOLDER.fullmatch, names)) for names in (ours, theirs))
-    if ours == theirs or (only_numbered and not offered.is_robot):
+    # Columns of the same name in different places are in another order, even if they are only numbered.
+    moved = any(one != other and one in theirs for one, other in zip(ours, theirs, strict=True))
+    if ours == theirs or ((are_numbered(ours) or are_numbered(theirs)) and not (offered.is_robot or moved)):
         return
     one, other = next(pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1])
     reason = f"{needed.owner} has the {kind} {one} where {offered.owner} has {other}"

@@ -20,6 +20,7 @@ Migrate = Callable[[dict[str, Any]], dict[str, Any]]
 MAX_JSON_BYTES = 64_000_000
 PARTIAL_SUFFIX = ".partial"
 LOCK_NAME = ".lock"
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 def partial_path(path: Path) -> Path:
@@ -61,8 +62,19 @@ def write_json(path: Path, kind: str, version: int, content: Mapping[str, Any]) 
     write_text(path, json.dumps({**header, **content}, indent=2, ensure_ascii=False) + "\n")
 
 
+def require_fetched(path: Path, error: type[RobotstackError] = RobotstackError) -> None:
+    """Refuse the few lines of text that a clone without Git LFS has in the place of a large file."""
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise error(
+                f"{path} is a Git LFS pointer, and its content has not been downloaded. Install Git LFS, "
+                "and run `git lfs pull` in its repository."
+            )
+
+
 def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
     """Return the content that `write_json` stored, without its header. A later version is refused."""
+    require_fetched(path)
     try:
         if path.stat().st_size > MAX_JSON_BYTES:
             raise RobotstackError(f"{path} is over 64 MB, too large for robotstack's {kind} file.")

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy._core import multiarray, numeric
 
+from robotstack.core.files import require_fetched
 from robotstack.core.messages import RobotstackError
 
 _NUMPY_BUILDERS = {
@@ -101,6 +102,7 @@ class _Unpickler(pickle._Unpickler):  # the one written in Python, as only its o
 
 def read_pickle(path: Path, max_bytes: int) -> Any:
     """Read containers, numbers, strings and numpy arrays from a pickle of at most `max_bytes`."""
+    require_fetched(path)
     try:
         if path.stat().st_size > max_bytes:
             raise RobotstackError(f"{path} is over the limit of {max_bytes / 1e6:.0f} MB. Check the path.")

@@ -1,5 +1,6 @@
 """This module refuses data that does not agree, and gives the `data convert` command that reconciles it."""
 
+import itertools
 import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -7,15 +8,46 @@ from pathlib import Path
 
 from robotstack.core.features import QPOS, Aspect, Mismatch, Signature, mismatches
 from robotstack.core.messages import RobotstackError
-from robotstack.data.episode import UNKNOWN_ROBOT
+from robotstack.data.formats.mapping import data_command
+from robotstack.data.names import paired, paired_columns, same_columns
+
+_APART = "Use them apart: `data select` splits a folder."
+_WHICH_COLUMN = (
+    "Their names do not settle which column is which. In `data convert`, --keep-joints NEW=OLD ... and "
+    "--keep-actions choose, order and name the columns, and --joint-names and --action-names only name them."
+)
+_NO_COMMAND: dict[Aspect, str] = {
+    "cameras": "Their names do not say which camera is which. If they show the same views, name them alike, "
+    "with `--keep-cameras NEW=OLD` in `data convert`.",
+    "joint_names": _WHICH_COLUMN,
+    "action_names": _WHICH_COLUMN,
+    "gripper_action": "One action would open the grippers differently in each. Train on them apart, and set "
+    "gripper_action in the rig file to record more like the old ones.",
+    "task": f"A policy could not tell which of the two is wanted. {_APART}",
+}
+"""What to say where only the user can know the cure."""
 
 
-def require_alike(signatures: Sequence[Signature]) -> None:
+def require_alike(signatures: Sequence[Signature], ignoring: Collection[Aspect] = ()) -> None:
     """Refuse episodes that cannot be one dataset."""
     kinds: list[Signature] = []
     for signature in signatures:
-        if problem := _admit(signature, kinds):
+        if problem := _admit(signature, kinds, ignoring):
             raise RobotstackError(problem)
+
+
+def require_same_columns(signatures: Sequence[Signature]) -> None:
+    """Refuse numbered columns beside named ones, which `require_alike` lets pass by their position."""
+    for kind, owners in (
+        ("joint", {_columns(each, "joints"): each.owner for each in signatures}),
+        ("action", {_columns(each, "actions"): each.owner for each in signatures}),
+    ):
+        for (one, owner), (other, second) in itertools.combinations(owners.items(), 2):
+            if not same_columns(one, other):
+                raise RobotstackError(
+                    f"{owner} has the {kind}s {', '.join(one)}, and {second} has {', '.join(other)}. "
+                    f"{_WHICH_COLUMN}"
+                )
 
 
 def minority(signatures: Sequence[Signature]) -> dict[int, str]:
@@ -47,17 +79,16 @@ def require_data_fits(
         raise RobotstackError(f"{opening}: {'; '.join(each.reason for each in found)}. {advice}")
 
 
-def _admit(signature: Signature, kinds: list[Signature]) -> str | None:
+def _admit(signature: Signature, kinds: list[Signature], ignoring: Collection[Aspect] = ()) -> str | None:
     """Add it to the kinds of episode that agree with each other, or return why it cannot join them."""
     if signature in kinds:
         return None
     for other in kinds:
-        if found := mismatches(other, signature, both_ways=True):
-            advice = "No conversion reconciles that. Use them apart: `data select` splits a folder."
-            if any(each.aspect == "gripper_action" for each in found):
-                advice += " Record the new ones again, with the other gripper_action in the rig file."
-            reasons = "; ".join(each.reason for each in found)
-            return f"The episodes do not match: {reasons}. {_reconciling(found, other, signature) or advice}"
+        if found := [
+            each for each in mismatches(other, signature, both_ways=True) if each.aspect not in ignoring
+        ]:
+            advice = _reconciling(found, other, signature) or _APART
+            return f"The episodes do not match: {'; '.join(each.reason for each in found)}. {advice}"
     kinds.append(signature)
     return None
 
@@ -65,64 +96,56 @@ def _admit(signature: Signature, kinds: list[Signature]) -> str | None:
 def _reconciling(found: Sequence[Mismatch], first: Signature, second: Signature) -> str | None:
     """Return the advice that mends every mismatch. Only a signature with a `source` can be converted."""
     aspects = dict.fromkeys(each.aspect for each in found)
-    flags: dict[Path, list[str]] = defaultdict(list)
     if "cameras" in aspects:
-        if (pairs := _paired_cameras(first, second)) is None:
-            return (
-                "Their names do not say which camera is which. Name them alike, with "
-                "`--keep-cameras NEW=OLD` in `data convert`."
-            )
-        if any(first.cameras[one] != second.cameras[other] for one, other in pairs.items()):
-            aspects["image_size"] = None
+        aspects["image_size"] = None  # which only shows once they are paired
+    flags: dict[tuple[Path, tuple[str, ...]], dict[str, list[str]]] = defaultdict(dict)
     for aspect in aspects:
         fixes = list(_fixes(aspect, first, second))
-        if not fixes:
-            return None
-        for converted, words in fixes:
+        if not fixes and aspect != "image_size":
+            return _NO_COMMAND.get(aspect) if first.source or aspect == "cameras" else None
+        for converted, flag, values in fixes:
             if converted.source is None:
                 return None
-            flags[converted.source] += words
-    commands = []
-    for source, words in flags.items():
-        matched = source.resolve().with_name(f"{source.resolve().stem}_matched")
-        commands.append(shlex.join(["robotstack", "data", "convert", str(source), str(matched), *words]))
+            # A conversion takes every episode of a folder, and the others lack the old name.
+            if first.source == second.source and any("=" in value for value in values):
+                return f"Split it with `data select`, and convert a part with {flag} {shlex.join(values)}."
+            flags[converted.source, converted.flags][flag] = values
+    commands = [
+        data_command("convert", source, "matched", *reading, *(w for flag in own for w in (flag, *own[flag])))
+        for (source, reading), own in flags.items()
+    ]
     return f"To reconcile them, run `{'` and `'.join(commands)}`, and use the result."
 
 
-def _fixes(aspect: Aspect, first: Signature, second: Signature) -> Iterator[tuple[Signature, list[str]]]:
-    """Yield which of the two to convert, and with which flag. Pixels and rows are never made up."""
-    rates = first.actions.rate_hz or 0, second.actions.rate_hz or 0
+def _fixes(aspect: Aspect, first: Signature, second: Signature) -> Iterator[tuple[Signature, str, list[str]]]:
+    """Yield which of the two to convert, with which flag and values. Pixels and rows are never made up."""
     match aspect:
-        case "cameras":
-            fewer, more = sorted((first, second), key=lambda signature: len(signature.cameras))
-            if pairs := _paired_cameras(fewer, more):
-                yield more, ["--keep-cameras", *(f"{new}={old}" for new, old in pairs.items())]
+        case "cameras" | "joints" | "joint_names" | "actions" | "action_names":
+            kind = aspect.replace("_names", "s")
+            fewer, more = sorted((first, second), key=lambda signature: len(_columns(signature, kind)))
+            pair = paired if kind == "cameras" else paired_columns
+            if pairs := pair(_columns(fewer, kind), _columns(more, kind)):
+                yield (
+                    more,
+                    f"--keep-{kind}",
+                    [new if new == old else f"{new}={old}" for new, old in pairs.items()],
+                )
         case "image_size":
-            sizes = [*first.cameras.values(), *second.cameras.values()]
-            smallest = [min(sides) for sides in zip(*sizes, strict=True)]
-            for signature in first, second:
-                if set(signature.cameras.values()) != {tuple(smallest)}:
-                    yield signature, ["--image-size", *map(str, smallest)]
+            fewer, more = sorted((first, second), key=lambda signature: len(signature.cameras))
+            shared = {name: name for name in fewer.cameras if name in more.cameras}
+            pairs = paired(list(fewer.cameras), list(more.cameras)) or shared
+            sizes = [fewer.cameras[name] for name in pairs], [more.cameras[name] for name in pairs.values()]
+            smallest = tuple(min(sides) for sides in zip(*sizes[0], *sizes[1], strict=True))
+            for signature, own in zip((fewer, more), sizes, strict=True):
+                if sizes[0] != sizes[1] and set(own) != {smallest}:
+                    yield signature, "--image-size", list(map(str, smallest))
         case "rate" if first.actions.kind == "absolute":
-            yield first if rates[0] > rates[1] else second, ["--resample", f"{min(rates):g}"]
-        case "joint_names":
-            yield second, ["--joint-names", *(first.features[QPOS].names or ())]
-        case "action_names":
-            yield second, ["--action-names", *first.actions.names]
-        case "task" | "protocol":
-            yield second, ["--robot", UNKNOWN_ROBOT]
+            slower, faster = sorted((first, second), key=lambda signature: signature.actions.rate_hz or 0)
+            yield faster, "--resample", [f"{slower.actions.rate_hz:.10g}"]
 
 
-def _paired_cameras(first: Signature, second: Signature) -> dict[str, str] | None:
-    """Return the second's name for each camera that both have, or None if the names leave that in doubt."""
-    theirs = {_view(camera): camera for camera in second.cameras}
-    pairs = {camera: theirs[_view(camera)] for camera in first.cameras if _view(camera) in theirs}
-    if len(first.cameras) == len(second.cameras) == 1:
-        return dict(zip(first.cameras, second.cameras, strict=True))
-    # Where each has a camera left over, those may be one view under two names, or two views.
-    return pairs if len(pairs) == min(len(first.cameras), len(second.cameras)) else None
-
-
-def _view(camera: str) -> str:
-    """Return our name for a camera, which ALOHA's recorder calls cam_high or cam_left_wrist, for example."""
-    return "top" if camera == "cam_high" else camera.removeprefix("cam_")
+def _columns(signature: Signature, kind: str) -> tuple[str, ...]:
+    """Return the names of its `cameras`, `joints` or `actions`."""
+    if kind == "joints":
+        return (signature.features[QPOS].names or ()) if QPOS in signature.features else ()
+    return tuple(signature.cameras) if kind == "cameras" else signature.actions.names

@@ -1,22 +1,26 @@
 """A dataset is episodes that agree: a folder of ours, or another tool's files, read in place."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
+import numpy as np
+
 from robotstack.core.features import Signature
 from robotstack.core.messages import RobotstackError, notify, warn
 from robotstack.core.robot import ImageSize, RobotSpec
-from robotstack.data.agreement import require_alike
+from robotstack.data.agreement import require_alike, require_same_columns
+from robotstack.data.contradictions import refusal, widest_angle
 from robotstack.data.episode import UNKNOWN_ROBOT, Episode
 from robotstack.data.formats.mapping import MappingLike, mapping_path, stored_mapping
 from robotstack.data.formats.raw import UnreadableEpisode
+from robotstack.data.formats.units import MAX_RADIANS
 from robotstack.data.mapped_episode import MappedEpisode
 from robotstack.data.source import Source, numbered_files, open_source, require_whole
 
 BASE_NOTICE = "a mobile base is driven; `base_action` is no part of `action`, so no policy learns it."
+_BASE_AT_REST = 0.02  # m/s and rad/s, which the odometry of a parked base stays within
 
 
 def episode_path(folder: Path | str, number: int) -> Path:
@@ -41,8 +45,10 @@ class Dataset(Sequence[Episode]):
     def __init__(self, path: Path, episodes: Sequence[Episode], signatures: Sequence[Signature] = ()) -> None:
         """`signatures` are for a caller who needs the episodes to agree in only a part of their own."""
         signatures = signatures or [episode.signature for episode in episodes]
-        require_alike(signatures)
-        stated = next(filter(None, (each.actions.gripper_action for each in signatures)), None)
+        require_alike(signatures, ignoring=["gripper_action"])  # earlier releases merged such episodes
+        self._signatures = signatures
+        grippers = dict.fromkeys(filter(None, (each.actions.gripper_action for each in signatures)))
+        self.gripper_action = next(iter(grippers), None)
         units = next(filter(None, (each.actions.device_units for each in signatures)), None)
         self._episodes = tuple(episodes)
         self.path = path
@@ -55,30 +61,25 @@ class Dataset(Sequence[Episode]):
         self.action_names = first.action_names
         self.rate_hz = first.rate_hz
         self.spec: RobotSpec | None = first.info.spec and replace(
-            first.info.spec, gripper_action=stated, device_units=units
+            first.info.spec, gripper_action=self.gripper_action, device_units=units
         )
         """The spec of the first episode that names a robot. ALOHA's own files have none."""
         self.scene: dict[str, Any] | None = first.info.scene
         """The scene of that same episode."""
-        kinds = {episode.gripper_action for episode in episodes} - {None}
-        self.gripper_action = stated or min(filter(None, kinds), default=None)
         actions = replace(first.signature.actions, gripper_action=self.gripper_action, device_units=units)
         self.signature: Signature = replace(first.signature, owner="the data", actions=actions)
-        self._mixed_grippers = len(kinds) > 1 and (
-            f"Some episodes have gripper_action = {stated!r}, and those of ALOHA's own "
-            "recorder use 'horn', so one action opens the grippers differently in each. Train on them apart, "
-            'and set gripper_action = "horn" in the rig file to record more like the old ones.'
-        )
-        if self._mixed_grippers:
-            warn(self._mixed_grippers)
+        if len(grippers) > 1:
+            warn(f"The episodes differ in gripper_action ({', '.join(grippers)}), so train on them apart.")
 
-    def require_units(self) -> None:
+    def require_settled(self) -> None:
         """Refuse numbers that no robot here would take as they were meant, before a policy learns them."""
-        if self._mixed_grippers:
-            raise RobotstackError(self._mixed_grippers)
-        for episode in self:
-            if isinstance(episode, MappedEpisode) and episode.from_driver:
+        require_alike(self._signatures)
+        require_same_columns(self._signatures)
+        for episode in (episode for episode in self if isinstance(episode, MappedEpisode)):
+            if episode.from_driver or widest_angle(episode, episode.qpos, episode.joint_names) > MAX_RADIANS:
                 episode.require_settled("units", "gripper_range")
+            if episode.contradictions:
+                raise refusal(episode.source, episode.contradictions)
 
     def __len__(self) -> int:
         return len(self._episodes)
@@ -96,7 +97,16 @@ class Dataset(Sequence[Episode]):
 
 def drives_base(episode: Episode) -> bool:
     speeds = episode.base_action
-    return speeds is not None and bool(speeds.any())
+    return speeds is not None and bool(np.abs(speeds).max() > _BASE_AT_REST)
+
+
+def require_base_unused(episodes: Sequence[Episode]) -> None:
+    """A policy that moves only the arms would do so wherever the base happened to stand."""
+    if driving := [episode for episode in episodes if drives_base(episode)]:
+        raise RobotstackError(
+            f"In {len(driving)} of the episodes, such as {driving[0].source / driving[0].name}, "
+            f"{BASE_NOTICE} To learn the arms' actions alone, give --drop-base True."
+        )
 
 
 def open_dataset(
@@ -112,10 +122,11 @@ def open_dataset(
         first, *others = errors
         also = f" Also unreadable: {', '.join(others)}." if others else ""
         raise UnreadableEpisode(
-            f"{errors[first]}{also} `robotstack data convert {shlex.quote(str(source.path))} NEW_FOLDER` "
+            f"{errors[first]}{also} `{source.command('convert', 'readable')}` "
             f"copies the {len(episodes)} that can be read."
         ) from errors[first]
-    source.require_settled("rate")
+    if source.first_mapped:  # a contradiction stops only what would learn or store it
+        source.first_mapped.require_settled("rate")
     dataset = Dataset(source.path, list(episodes.values()))
     for skipped in errors.values():
         warn(f"Left out: {skipped}")

@@ -9,9 +9,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from robotstack.core.config import from_plain
 from robotstack.core.features import ActionSpace, Signature, observed_features
 from robotstack.core.messages import RobotstackError, unknown_name
 from robotstack.core.robot import ImageSize, Observation, RobotSpec
+from robotstack.data.images import Jpeg
 
 OBSERVED = ("qpos", "qvel", "effort", "time", "state", "snapshot")
 """The columns that are fields of an Observation."""
@@ -27,6 +29,10 @@ FIRST_ROW_NOTE = "trimmed_from_row"
 """The note that gives the row of the recording at which a trimmed episode begins, unless that is row 0."""
 ROLLOUT_NOTE = "rollout"
 """The note of an episode that a policy played as a test, and not to demonstrate the task."""
+JPEG_NOTE = "source_jpeg"
+"""The note that gives, by camera, the `Jpeg` of another tool's frames. Its artefacts stay in every copy."""
+SCENE_CAMERAS_NOTE = "scene_cameras"
+"""The note that gives the simulator's name for each camera that has been renamed."""
 
 Flaw = Literal["failed", "incomplete", "unjudged"]
 
@@ -82,6 +88,8 @@ class Episode(ABC):
     """The nominal rate; see `measured_rate_hz`."""
     image_sizes: dict[str, ImageSize]
     """Each camera's size, in recorded order."""
+    flags: tuple[str, ...] = ()
+    """The flags with which a command reads it in the same way."""
 
     qpos: np.ndarray = _column("qpos")
     """Rows x joints. There may be no joints."""
@@ -125,6 +133,11 @@ class Episode(ABC):
         """Return the row's frame as a true-colour JPEG, or None if the file does not hold one."""
         self._frame_number(camera, row)
         return None
+
+    def compression(self, camera: str) -> Jpeg | None:
+        """Return the coarsest JPEG compression that the camera's frames have been through, if any."""
+        stored = self.info.notes.get(JPEG_NOTE, {}).get(camera)
+        return from_plain(Jpeg, stored, self.path) if stored else None
 
     def frame_times(self, camera: str) -> np.ndarray | None:
         """Return when each row's frame was captured (NaN if it has none), if that was measured."""
@@ -172,7 +185,7 @@ class Episode(ABC):
             self.action_names,
             "absolute" if self.absolute_actions else "relative",
             self.rate_hz,
-            spec.gripper_action if spec else None,
+            self.gripper_action,
             spec.device_units if spec else None,
         )
         return Signature(
@@ -182,6 +195,7 @@ class Episode(ABC):
             named.name if named else None,
             (named.protocol or "none") if named else None,
             source=self.source,
+            flags=self.flags,
         )
 
     @property

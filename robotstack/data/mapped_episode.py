@@ -1,6 +1,7 @@
 """This module reads another tool's episode in place, through a mapping."""
 
 import dataclasses
+import hashlib
 import re
 from pathlib import Path
 from typing import Any
@@ -11,28 +12,26 @@ from robotstack.core.aloha import vector_names
 from robotstack.core.config import from_plain
 from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import RobotSpec
-from robotstack.data import images
-from robotstack.data.episode import SCALARS, UNKNOWN_ROBOT, Episode, EpisodeInfo, inferred_spec
+from robotstack.data.episode import JPEG_NOTE, SCALARS, UNKNOWN_ROBOT, Episode, EpisodeInfo, inferred_spec
 from robotstack.data.formats import units
 from robotstack.data.formats.mapping import COLUMN_FIELDS, mapping_path
 from robotstack.data.formats.presets import NOTE_KEYS
 from robotstack.data.formats.raw import (
-    Array,
     RawEpisode,
     Table,
     UnreadableEpisode,
-    damage_reported,
     is_encoded,
+    require_equal_lengths,
     require_finite,
     require_limits,
     row_bytes,
 )
 from robotstack.data.formats.resolving import Resolved
+from robotstack.data.mapped_frames import MappedFrames
 
 _REQUIRED, _OPTIONAL = COLUMN_FIELDS[:2], COLUMN_FIELDS[2:]
-_WITH_THE_ACTION = ("action", "applied_action", "intervention")
+WITH_THE_ACTION = ("action", "applied_action", "intervention")
 _BOILERPLATE = {"obs", "observation", "observations", "images", "image", "rgb", "rgb_images", "sensor_data"}
-_STEPS = {"upright": (1, 1), "upside-down": (-1, 1), "mirrored": (1, -1), "rotated": (-1, -1)}
 _FLAGS = {
     "colours": "--colours rgb or bgr",
     "units": "--units radians, degrees, normalised (LeRobot's use_degrees=false) or other",
@@ -42,10 +41,10 @@ _FLAGS = {
 
 
 class MappedEpisode(Episode):
-    def __init__(self, raw: RawEpisode, resolved: Resolved, rows: range | None = None) -> None:
-        """Check the episode. `rows` picks one episode from arrays that hold many, end to end."""
-        self.path, self.resolved = raw.path, resolved
-        self.part = raw.part if rows is None else f"rows {rows.start} to {rows.stop - 1}"
+    def __init__(self, raw: RawEpisode, resolved: Resolved) -> None:
+        self.path, self.part, self.resolved = raw.path, raw.part, resolved
+        self.contradictions: dict[str, str] = {}
+        """By setting, a sentence on how its data speaks against the mapping. Its `Source` fills this."""
         mapping = resolved.mapping
         self.self_contained = not (self.part or raw.sidecar or resolved.given.settings())
         """Whether a copy of its file, wherever it lay, would be this same episode."""
@@ -53,12 +52,13 @@ class MappedEpisode(Episode):
         self._absolute = mapping.actions == "absolute"
         self._scales: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         """The zero and the scale that give each column our units."""
+        self._seconds = 1.0  # in a unit of its times
         self._fingerprint: str | None = None
         exported = from_plain(EpisodeInfo, raw.exported_info, raw.label) if raw.exported_info else None
         try:
             self._tables = {name: Table(raw, getattr(mapping, name)) for name in _REQUIRED}
             self._frames, self.camera_keys = self._find_cameras(raw)
-            self._rows = rows or range(self._count_rows() - (mapping.action_offset or 0))
+            self._length = self._count_rows()
             require_limits(len(self), len(self._frames))
             for name in _REQUIRED:
                 require_finite(self._tables[name], self.column(name))
@@ -75,9 +75,14 @@ class MappedEpisode(Episode):
             raise UnreadableEpisode(f"{raw.label} cannot be read: {error}.") from error
         self.image_sizes = {name: frames.size for name, frames in self._frames.items()}
         self.info = self._describe(raw, exported)
+        if jpeg := {name: dataclasses.asdict(own.jpeg) for name, own in self._frames.items() if own.jpeg}:
+            notes = self.info.notes  # an export's own are of a coarser compression, before that of the export
+            self.info = dataclasses.replace(
+                self.info, notes=notes | {JPEG_NOTE: jpeg | notes.get(JPEG_NOTE, {})}
+            )
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self._length
 
     @property
     def name(self) -> str:
@@ -114,60 +119,79 @@ class MappedEpisode(Episode):
     def column(self, name: str) -> np.ndarray | None:
         if name not in self._tables:
             return None
-        offset = (self.resolved.mapping.action_offset or 0) if name in _WITH_THE_ACTION else 0
-        values = self._tables[name].read(self._rows.start + offset, self._rows.stop + offset)
+        offset = (self.resolved.mapping.action_offset or 0) if name in WITH_THE_ACTION else 0
+        values = self._tables[name].read(offset, len(self) + offset)
+        if name in SCALARS:
+            return values[:, 0] * (self._seconds if name == "time" else 1)
         zero, scale = self._scales.get(name, (0.0, 1.0))
-        return values[:, 0] if name in SCALARS else (values - zero) * scale
+        return (values - zero) * scale
 
     def stored_frame(self, camera: str, number: int) -> bytes:
         frames = self._frames[camera]
         # Fingerprints are made of this. They key cached features, so they must change with the reading.
         usual = frames.orientation == "upright" and frames.swapped == is_encoded(frames.array)
         reading = b"" if usual else f"{frames.orientation} {frames.swapped}".encode()
-        return row_bytes(frames.array[self._rows[number]]) + reading
+        return row_bytes(frames.array[range(len(self))[number]]) + reading
 
     def frame(self, camera: str, number: int) -> np.ndarray:
-        return self._frames[camera].read(self._rows[number])
+        return self._frames[camera].read(range(len(self))[number])
 
     def fingerprint(self) -> str:
-        self._fingerprint = self._fingerprint or super().fingerprint()
+        if not self._fingerprint:
+            readings = sorted((name, own.channels, own.levels) for name, own in self._frames.items())
+            self._fingerprint = hashlib.sha256(f"{super().fingerprint()}{readings}".encode()).hexdigest()
         return self._fingerprint
 
-    def _find_cameras(self, raw: RawEpisode) -> tuple[dict[str, "_Frames"], dict[str, str]]:
-        mapping, frames = self.resolved.mapping, {}
-        orientation = mapping.orientation or "upright"
+    def _find_cameras(self, raw: RawEpisode) -> tuple[dict[str, MappedFrames], dict[str, str]]:
+        mapping, group, frames = self.resolved.mapping, self.resolved.preset.group, {}
         keys: dict[str, str] = {}
         for entry in mapping.cameras or ():
             given, _, pattern = ("", "", entry) if raw.find(entry) else entry.rpartition("=")
             found, channels = raw.select(pattern)
+            if given in keys:
+                raise RobotstackError(f"--cameras gives the name {given} twice. Give each camera its own.")
             for key, wildcard in found.items():
                 if key in keys.values() or (wildcard and not raw.is_colour_camera(key)):
                     continue
-                name = given or (wildcard if key == f"observations/images/{wildcard}" else _camera_name(key))
+                own = wildcard if key == f"observations/images/{wildcard}" else _camera_name(key, group)
+                name = given or own
                 name = (key if name in keys else name).replace("/", "_")
                 array = raw.detach(raw.arrays[key])
                 swapped = mapping.colours == "bgr" or (self.resolved.opencv and is_encoded(array))
-                frames[name] = _Frames(raw.path, name, array, channels, swapped, orientation)
+                frames[name] = MappedFrames(
+                    raw.label,
+                    raw.path,
+                    name,
+                    array,
+                    channels,
+                    swapped,
+                    mapping.orientation or "upright",
+                    mapping.pixel_range,
+                )
                 keys[name] = key
         return frames, keys
 
     def _count_rows(self) -> int:
         lengths = self._tables["action"].lengths | self._tables["qpos"].lengths
         lengths |= {self.camera_keys[name]: len(frames.array) for name, frames in self._frames.items()}
-        if len(set(lengths.values())) > 1 and not self.resolved.mapping.trim:
-            counts = ", ".join(f"/{key} has {count} rows" for key, count in lengths.items())
-            raise ValueError(
-                f"its arrays differ in length: {counts}. If they start together, "
-                "--trim cuts them to the shortest"
-            )
-        return min(lengths.values())
+        mapping = self.resolved.mapping
+        require_equal_lengths({} if mapping.trim else lengths)
+        rows, offset = min(lengths.values()), mapping.action_offset or 0
+        if 0 < rows <= offset:
+            raise ValueError(f"it has {rows} rows, of which --action-offset {offset} leaves none")
+        return rows - offset
 
     def _add_optional_tables(self, raw: RawEpisode) -> list[str]:
         """Recorders often create these arrays and never fill them, which does not spoil the episode."""
         mapping, problems = self.resolved.mapping, []
-        for name in _OPTIONAL:
+        keys = {name: getattr(mapping, name) for name in _OPTIONAL}
+        if (clock := self.resolved.clock) and (clock.is_measured or self.resolved.given.time):
+            keys["time"], self._seconds = [clock.key], clock.unit
+        if raw.selected(keys["base_action"]) <= raw.selected(mapping.action):
+            del keys["base_action"]  # it is part of the action
+        for name in keys:
             try:
-                if not (table := Table(raw, getattr(mapping, name))).width:
+                if not (table := Table(raw, keys[name])).width:
                     continue
                 spare = table.rows - self._tables["action"].rows
                 if spare < 0 or (spare and not mapping.trim) or (name in SCALARS and table.width > 1):
@@ -276,70 +300,8 @@ class MappedEpisode(Episode):
         )
 
 
-def _camera_name(key: str) -> str:
+def _camera_name(key: str, group: str) -> str:
     """Return `top` for each of `observation.images.top`, `obs/top_image` and `observation/top/rgb`."""
-    words = re.split("/" if "/" in key else r"\.", key)
+    words = re.split("/" if "/" in key else r"\.", key.removeprefix(group))
     name = "_".join(word for word in words if word not in _BOILERPLATE) or words[-1]
     return re.sub(r"(?<=.)_(image|rgb)$", "", name) if "/" in key else name
-
-
-@dataclasses.dataclass
-class _Frames:
-    """One camera's frames come from an array of pixels or of encoded images, and become upright RGB."""
-
-    path: Path
-    camera: str
-    array: Array
-    channels: slice
-    """The part of the array's second axis, which holds the channels if they come first."""
-    swapped: bool
-    """Whether the array, or an ordinary decoder, gives blue first."""
-    orientation: str
-
-    def __post_init__(self) -> None:
-        """Raise ValueError if the array holds no frames."""
-        self._scale = 1.0
-        if is_encoded(self.array):
-            with damage_reported(self.path, f"the first frame of {self.camera}: "):
-                self.size = images.encoded_size(row_bytes(self.array[0]))
-            return
-        if len(self.array.shape) not in (3, 4) or self.array.dtype.kind not in "uif":
-            raise ValueError(f"{self.camera} is {self.array.dtype} {self.array.shape}, which are not frames")
-        # Decoding a video's frame is slow, and its shape says as much.
-        blank = np.broadcast_to(np.uint8(0), self.array.shape[1:])
-        self.size = images.check_size(self._channels_last(blank).shape[:2])
-        if self.array.dtype.kind == "f":
-            samples = (self.array[row] for row in (0, len(self.array) // 2, len(self.array) - 1))
-            self._scale = 255.0 if max(sample.max() for sample in samples) <= 1 else 1.0
-
-    def read(self, row: int) -> np.ndarray:
-        if is_encoded(self.array):
-            # The zeros that pad a row do no harm, so its length need not be known.
-            with damage_reported(self.path, f"frame {row} of {self.camera}: "):
-                image = images.decode(row_bytes(self.array[row]), self.size, swapped=self.swapped)
-        else:
-            image = self._as_uint8(self._channels_last(self.array[row]), row)
-            image = image[..., ::-1] if self.swapped else image
-        down, across = _STEPS[self.orientation]
-        return np.require(image[::down, ::across], requirements=("C", "W", "O"))
-
-    def _channels_last(self, pixels: np.ndarray) -> np.ndarray:
-        pixels = np.atleast_3d(pixels[self.channels])
-        if pixels.shape[2] not in (1, 3, 4):
-            pixels = pixels.transpose(1, 2, 0)
-        if pixels.shape[2] not in (1, 3, 4):
-            raise ValueError(
-                f"{self.camera} has the shape {self.array.shape}, with no axis of 1, 3 or 4 channels"
-            )
-        return np.broadcast_to(pixels[..., :3], (*pixels.shape[:2], 3))
-
-    def _as_uint8(self, pixels: np.ndarray, row: int) -> np.ndarray:
-        if pixels.dtype == np.uint8:
-            return pixels
-        levels = np.rint(pixels.astype(np.float32) * self._scale)
-        if not 0 <= levels.min() <= levels.max() <= 255:
-            raise UnreadableEpisode(
-                f"{self.path}: frame {row} of {self.camera} runs from {pixels.min():g} to {pixels.max():g}, "
-                "and pixels must lie in 0 to 1 or 0 to 255. Name only the other cameras, with --cameras."
-            )
-        return levels.astype(np.uint8)

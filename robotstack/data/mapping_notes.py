@@ -1,19 +1,15 @@
-"""This module says what a mapping leaves out and assumes, and where the data speaks against it."""
+"""This module says what a mapping leaves out and assumes."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
 from robotstack.core.aloha import joint_names
-from robotstack.data.formats import presets, units
+from robotstack.data.formats import units
 from robotstack.data.formats.raw import RawEpisode, is_encoded
-from robotstack.data.formats.resolving import follows
 from robotstack.data.mapped_episode import MappedEpisode
 
 _LISTED = 30
-_RATE_TOLERANCE = 0.2
 
 
 def listing(names: Iterable[str]) -> str:
@@ -29,7 +25,7 @@ def left_out(raw: RawEpisode, episode: MappedEpisode) -> Iterator[str]:
     mapping, preset = episode.resolved.mapping, episode.resolved.preset
     texts = [key for key in (mapping.task_key or "").split("|") if raw.value(key) == episode.info.task]
     used = {*episode.table_keys, *episode.camera_keys.values(), *preset.ignored, *texts}
-    used.update(mapping.episode_ends or ())
+    used.update(mapping.episode_ends or (), [clock.key] if (clock := episode.resolved.clock) else ())
     if unread := [key for key in raw.arrays if key not in used]:
         yield f"These arrays are left out: {listing(unread)}."
     yield from episode.unusable
@@ -94,38 +90,3 @@ def _arm_order(raw: RawEpisode, episode: MappedEpisode) -> Iterator[str]:
     elif names[-1].endswith("_gripper") and names[-1] not in stored:
         order = "the left arm first, then the right, each" if names == joint_names() else "each arm"
         yield f"The joints are named as ALOHA's: {order} with 6 and a gripper (--joint-names)."
-
-
-def contradictions(raw: RawEpisode, episode: MappedEpisode) -> Iterator[str]:
-    resolved, qpos = episode.resolved, episode.qpos
-    mapping = resolved.mapping
-    angles = np.abs(qpos[:, units.angles(episode.joint_names, mapping.keep_units or ())])
-    widest, foreign = angles.max(initial=0), not raw.exported_info
-    if angles.size and mapping.units == "degrees" and widest < np.radians(units.MAX_RADIANS):
-        yield f"No joint passes {np.degrees(widest):.3g} degrees. Are they radians (--units)?"
-    if widest > units.MAX_RADIANS and resolved.given.units in (None, "radians") and foreign:
-        yield f"Joints reach {widest:.4g}, too much for radians. Give --units degrees, or another."
-    if "actions" in resolved.assumed and qpos.size and foreign:
-        if episode.absolute_actions and not follows(episode.action, qpos):
-            yield "The actions are far from the joints, so they may be displacements (--actions relative)."
-        if not episode.absolute_actions and follows(episode.action, qpos):
-            yield "The actions follow the joints, so they may be positions (--actions absolute)."
-    stated = raw.value(presets.RATE_KEYS)
-    if resolved.given.rate and isinstance(stated, int | float) and stated != mapping.rate:
-        yield f"The files state {stated:g} Hz. They are labelled {mapping.rate:g} Hz, with the same rows."
-    implied = _rate_from_velocities(episode)
-    if implied and abs(implied / episode.rate_hz - 1) > _RATE_TOLERANCE:
-        yield f"The joints' velocities suggest {implied:.0f} Hz, not {episode.rate_hz:g} Hz. Check --rate."
-
-
-def _rate_from_velocities(episode: MappedEpisode) -> float | None:
-    """A velocity is the change in a row, times the rate. Return None unless the two clearly go together."""
-    qpos, qvel = episode.qpos, episode.qvel
-    if qvel is None or qvel.shape != qpos.shape or len(qpos) < 3:
-        return None
-    arm = units.angles(episode.joint_names)
-    changes, speeds = np.diff(qpos, axis=0)[:, arm].ravel(), (qvel[1:] + qvel[:-1])[:, arm].ravel() / 2
-    product = float(changes @ speeds)
-    if product <= 0.9 * np.linalg.norm(changes) * np.linalg.norm(speeds):
-        return None
-    return product / float(changes @ changes)

@@ -114,6 +114,14 @@ class NativeEpisode(Episode):
         number = self._frame_number(camera, row)
         return self.stored_frame(camera, number) if self._frames[camera].encoding == "jpeg" else None
 
+    def compression(self, camera: str) -> images.Jpeg | None:
+        self.image_size(camera)
+        own, earlier = (
+            images.Jpeg() if self._frames[camera].encoding == "jpeg" else None,
+            super().compression(camera),
+        )
+        return min(filter(None, (earlier, own)), key=lambda jpeg: jpeg.quality, default=None)
+
     def frame_times(self, camera: str) -> np.ndarray:
         index = self.frame_index(camera)
         return np.append(self._frames[camera].times.read(), np.nan)[index]  # NO_FRAME picks the NaN

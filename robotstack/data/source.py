@@ -4,37 +4,39 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import h5py
-import numpy as np
 
 from robotstack.core.files import visible_entries
 from robotstack.core.messages import RobotstackError, notify, require_extra
+from robotstack.data.contradictions import objections, refusal
 from robotstack.data.episode import Episode
 from robotstack.data.formats import hdf5, pickles
+from robotstack.data.formats.boundaries import split_table
 from robotstack.data.formats.mapping import (
     MAPPING_FILE,
     DatasetMapping,
     MappingLike,
+    data_command,
     make_mapping,
     stored_mapping,
 )
-from robotstack.data.formats.raw import Opener, RawEpisode, Table, UnreadableEpisode, natural_order
+from robotstack.data.formats.raw import Opener, RawEpisode, UnreadableEpisode, damage_reported, natural_order
 from robotstack.data.formats.resolving import resolve
 from robotstack.data.mapped_episode import MappedEpisode
-from robotstack.data.mapping_notes import assumptions, contradictions, left_out, listing
+from robotstack.data.mapping_notes import assumptions, left_out, listing
 from robotstack.data.native import FORMAT, NativeEpisode
 
 ORIGIN_FILE, SKIPPED_FILE, STAGE_FOLDER = "origin.json", "skipped.json", ".unfinished"
 _EPISODE_NAME = re.compile(r"episode_([0-9]+)\.(?:hdf5|h5)", re.IGNORECASE)
 _KNOWN = (
     "HDF5 files of robotstack, ALOHA, AgileX, RoboTwin, robomimic, LIBERO, Isaac Lab, ManiSkill, D4RL or any "
-    "other layout; a LeRobot folder; a pickle of R3M, Burns or Hu"
+    "other layout; a LeRobot folder; a Zarr store of Diffusion Policy or UMI; a pickle of R3M, Burns or Hu"
 )
 _DEPTH = 4  # levels of folders to search
 _TRIES = 20  # episodes in a row that may fail before the whole source is taken to be unreadable
@@ -46,6 +48,8 @@ class Source:
 
     path: Path
     given: DatasetMapping
+    flags: tuple[str, ...] = ()
+    """The flags that repeat what was given, beyond the source's own mapping."""
     openers: dict[str, Callable[[], Episode]] = field(default_factory=dict)
     """The function that opens each episode, by its name and in order."""
     strays: list[str] = field(default_factory=list)
@@ -55,7 +59,9 @@ class Source:
     notes: dict[str, None] = field(default_factory=dict)
     """Sentences on what reading it leaves out or assumes, in order."""
     warnings: dict[str, None] = field(default_factory=dict)
-    """Sentences on where the data speaks against the mapping."""
+    """Sentences on where the data speaks against what a user gave, or only faintly against an assumption."""
+    contradictions: dict[str, str] = field(default_factory=dict)
+    """By setting, the first sentence on data that contradicts an assumption. These stop the work."""
     first_mapped: MappedEpisode | None = None
     """The first episode to be opened that is not in our own format. It decides what is inferred."""
 
@@ -110,15 +116,27 @@ class Source:
     def remarks(self) -> list[str]:
         """Return all that a user should be told about the episodes that have been opened."""
         strays = f"These files are left out: {listing(self.strays)}. To take them, give --files."
-        return [*self.warnings, *([strays] if self.strays else []), *self.notes]
+        return [
+            *self.contradictions.values(),
+            *self.warnings,
+            *([strays] if self.strays else []),
+            *self.notes,
+        ]
 
     def report(self) -> None:
         for remark in self.remarks():
             notify(remark)
 
+    def command(self, verb: str, suffix: str, *flags: str) -> str:
+        """Return a `convert`, `select` or `trim` that reads the source in this same way."""
+        return data_command(verb, self.path, suffix, *self.flags, *flags)
+
     def require_settled(self, *names: str) -> None:
+        """Refuse if one of these settings is unknown, or an episode that has been opened contradicts any."""
         if self.first_mapped:
             self.first_mapped.require_settled(*names)
+        if self.contradictions:
+            raise refusal(self.path, self.contradictions)
 
     def require_mapping_used(self, *honoured: str) -> None:
         """Refuse a mapping if all the episodes that have been opened are ours, which would ignore it."""
@@ -131,29 +149,35 @@ class Source:
                 "`data convert` changes them with --resample, --keep-cameras, --image-size and --joint-names."
             )
 
-    def open_file(self, path: Path, rows: range | None = None) -> Episode:
-        """Open a file that is one episode, ours or another tool's, or these rows of one that holds many."""
+    def open_file(self, path: Path) -> Episode:
+        """Open a file that is one episode, ours or another tool's."""
         with hdf5.open_hdf5(path) as file:
             if str(file.attrs.get("format")) == FORMAT:
                 return NativeEpisode(path, file)
-            return self._mapped(hdf5.raw_episode(path, file), rows)
+            return self._mapped(hdf5.raw_episode(path, file))
 
     def _open_part(self, opener: Opener) -> Episode:
         with opener() as raw:
             return self._mapped(raw)
 
-    def _mapped(self, raw: RawEpisode, rows: range | None = None) -> Episode:
+    def _mapped(self, raw: RawEpisode) -> Episode:
         first = self.first_mapped
         resolved = resolve(raw, self.given, first.resolved if first else None, self.path)
         if resolved.preset.sidecar:
             raw = raw.with_sidecar(resolved.preset.sidecar)
-        episode = MappedEpisode(raw, resolved, rows)
+        episode = MappedEpisode(raw, resolved)
+        episode.flags = self.flags
+        for setting, sentence, stops in objections(raw, episode, first):
+            if stops:
+                episode.contradictions[setting] = sentence
+                self.contradictions.setdefault(setting, sentence)
+            elif first is None:
+                self.warnings[sentence] = None
         if self.first_mapped is None:
             self.first_mapped = episode
             self.notes.update(dict.fromkeys(assumptions(raw, episode)))
             if self.other_files:
                 self.notes[f"These are not read as episodes: {listing(self.other_files)}."] = None
-            self.warnings.update(dict.fromkeys(contradictions(raw, episode)))
         self.notes.update(dict.fromkeys(left_out(raw, episode)))
         return episode
 
@@ -175,7 +199,24 @@ class Source:
 
         reader = LeRobotReader(self.path)
         self._add_parts(self.path.resolve().name, reader.openers())
-        self.notes.update(dict.fromkeys(reader.notes))
+        self.warnings.update(dict.fromkeys(reader.warnings))
+
+    def add_zarr(self, store: Path) -> None:
+        if self.given.files or self.given.episode_groups:
+            raise RobotstackError(f"{store} is a Zarr store. Leave out --files and --episode-groups.")
+        require_extra("zarr", "zarr")
+        require_extra("imagecodecs", "zarr")
+        from robotstack.data.formats.zarr_stores import open_store, with_videos
+
+        whole = open_store(store)
+        with damage_reported(store):
+            openers = self._split(whole, lambda: nullcontext(whole))
+        if not openers:
+            raise RobotstackError(f"{store} does not say where its episodes end. Give --episode-ends.")
+        parts: dict[str, Opener] = {
+            f"episode {n}": partial(with_videos, own, n) for n, own in enumerate(openers)
+        }
+        self._add_parts(store.resolve().name, parts)
 
     def add_files(self) -> None:
         files, strays = _find_files(self.path, self.given.files)
@@ -204,24 +245,17 @@ class Source:
         return bool(openers)
 
     def _add_rows(self, path: Path) -> bool:
-        """Split one table of steps, by flags that end each episode or by the rows at which they end."""
         with hdf5.open_hdf5(path) as file:
             if str(file.attrs.get("format")) == FORMAT:
                 return False
-            raw = hdf5.raw_episode(path, file)
-            mapping = resolve(raw, self.given, None, self.path).mapping
-            if not mapping.episode_ends:
-                return False
-            total = Table(raw, mapping.action).rows
-            ends = {total}
-            for key in (key for pattern in mapping.episode_ends for key in raw.find(pattern)):
-                values = raw.detach(raw.arrays[key])[:].ravel()
-                ends.update(map(int, np.flatnonzero(values) + 1 if len(values) == total else values))
-        stops = sorted(end for end in ends if 0 < end <= total)
-        for number, rows in enumerate(map(range, [0, *stops], stops)):
-            rows = rows[: len(rows) - (mapping.action_offset or 0)]
-            self.openers[f"{self._name(path)} (episode {number})"] = partial(self.open_file, path, rows)
-        return True
+            openers = self._split(hdf5.raw_episode(path, file), partial(hdf5.open_group, path))
+        self._add_parts(self._name(path), {f"episode {n}": opener for n, opener in enumerate(openers)})
+        return bool(openers)
+
+    def _split(self, whole: RawEpisode, reopen: Opener) -> list[Opener]:
+        """Return the episodes of one table of steps, or none if the mapping does not take it for that."""
+        mapping = resolve(whole, self.given, None, self.path).mapping
+        return split_table(whole, reopen, mapping) if mapping.episode_ends else []
 
 
 def open_source(path: Path | str, mapping: MappingLike = None, **settings: Any) -> Source:
@@ -230,14 +264,33 @@ def open_source(path: Path | str, mapping: MappingLike = None, **settings: Any) 
     if not path.exists():
         raise RobotstackError(f"{path} does not exist. Give a folder of episodes, or a file of them.")
     require_whole(path)
-    source = Source(path, stored_mapping(path) | make_mapping(mapping) | make_mapping(settings))
+    asked = make_mapping(mapping) | make_mapping(settings)
+    source = Source(path, stored_mapping(path) | asked, asked.flags())
     if (path / "meta/info.json").exists() or any(path.glob("data/chunk-*")):
         source.add_lerobot()
+    elif store := _zarr_store(path):
+        source.add_zarr(store)
     else:
         source.add_files()
     if not source.openers:
         raise RobotstackError(f"{path} holds no episodes. Check the path.")
     return source
+
+
+def _zarr_store(path: Path) -> Path | None:
+    """Return the path if it is a store, or else the only one in a folder that has no HDF5 files."""
+    if not path.is_dir():
+        return path if path.suffix.lower() == ".zip" else None
+    if any((path / name).exists() for name in (".zgroup", "zarr.json", "meta/episode_ends")):
+        return path
+    stores = [entry for entry in visible_entries(path) if entry.name.endswith((".zarr", ".zarr.zip"))]
+    if not stores or _hdf5_files(path, 0):
+        return None
+    if len(stores) > 1:
+        raise RobotstackError(
+            f"{path} holds several Zarr stores: {listing(s.name for s in stores)}. Give one."
+        )
+    return stores[0]
 
 
 def require_whole(folder: Path) -> None:
@@ -288,9 +341,7 @@ def _usual(folder: Path, every: list[Path]) -> list[Path]:
     if not every:
         if held := listing(entry.name for entry in visible_entries(folder)):
             raise RobotstackError(f"{folder} holds no episodes. It holds {held}. Give {_KNOWN}.")
-        raise RobotstackError(
-            f"{folder} holds no episodes. Check the path, or fill it with `robotstack record`."
-        )
+        raise RobotstackError(f"{folder} holds no episodes. Check the path, or fill it with `record`.")
     folders = {file.parent for file in every}
     numbered = any(_EPISODE_NAME.fullmatch(file.name) for file in every)
     # Folders that differ only in their numbers hold one episode each, and not one task each.

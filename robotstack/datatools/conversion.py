@@ -20,7 +20,7 @@ from robotstack.data.formats.raw import UnreadableEpisode
 from robotstack.data.images import encode_png
 from robotstack.data.source import SKIPPED_FILE, Source, open_source
 from robotstack.datatools.editing import Edit
-from robotstack.datatools.rendering import RenderConfig, rerendered
+from robotstack.datatools.rendering import RenderConfig, has_states, rerendered
 from robotstack.datatools.writers.aloha import AlohaWriter
 from robotstack.datatools.writers.native import NativeWriter
 from robotstack.datatools.writers.staging import write_dataset
@@ -58,13 +58,15 @@ def convert(
     keep_cameras: Sequence[str] | None = None,
     image_size: ImageSize | None = None,
     resample: float | None = None,
+    keep_joints: Sequence[str] | None = None,
+    keep_actions: Sequence[str] | None = None,
 ) -> Conversion:
     """Convert a dataset. The source is never changed, and a second call continues where the first stopped.
 
     If some episodes cannot be converted, the others are, and then an error names them.
 
     Args:
-        source: A folder of HDF5 files or of LeRobot, one HDF5 file, or a pickle of R3M or Hu.
+        source: A folder of HDF5 files or of LeRobot, one HDF5 file, a Zarr store, or a pickle of R3M or Hu.
         out: A new or empty folder.
         to: The format to write.
         robot: The simulated task that it is of, so that its policies can be evaluated; or `unknown`.
@@ -76,6 +78,8 @@ def convert(
         keep_cameras: Write only these cameras. NEW=OLD renames one.
         image_size: Resize every frame to this height and width.
         resample: Interpolate the rows to this rate in Hz, with the nearest frames.
+        keep_joints: Write only these joints, in this order. NEW=OLD renames one.
+        keep_actions: Write only these actions, in this order. NEW=OLD renames one.
     """
     if to not in get_args(Format):
         raise unknown_name("format", to, get_args(Format))
@@ -86,21 +90,28 @@ def convert(
         )
     if to == "lerobot":
         require_extra("pyarrow", "lerobot")
+        if resample and resample % 1:
+            raise RobotstackError(
+                f"LeRobot's rate is a whole number. Give one to --resample, not {resample:g}."
+            )
     found = open_source(source, mapping, colours=colours, units=units, rate=rate, task=task)
-    if found.given.keep_units is not None and found.given.units not in ("degrees", "normalised"):
-        raise RobotstackError("--keep-units is for --units degrees or normalised. Add that, or leave it out.")
+    if found.given.keep_units is not None and found.given.units in (None, "other"):
+        raise RobotstackError(
+            "--keep-units is for --units radians, degrees or normalised. Add that, or leave it out."
+        )
     found.first()
     found.require_settled("colours", "units", "gripper_range", *([] if known_robot else ["rate"]))
     with Pool(1) as pool:
         spec = pool.call(ReadSpec(EnvConfig.of(known_robot, protocol=protocol))) if known_robot else None
     names = (found.given.joint_names, found.given.action_names)
-    kept = None if keep_cameras is None else tuple(keep_cameras)
-    edit = Edit(spec, robot == UNKNOWN_ROBOT, camera, kept, image_size, resample, *names)
+    kept = [None if own is None else tuple(own) for own in (keep_cameras, keep_joints, keep_actions)]
+    edit = Edit(spec, robot == UNKNOWN_ROBOT, camera, kept[0], image_size, resample, *names)
+    edit = replace(edit, keep_joints=kept[1], keep_actions=kept[2], action_offset=found.given.action_offset)
 
     # `origin.json` keeps these five settings, and the task, apart from the rest.
     rest = to_plain(found.given) | to_plain(edit) | {"forget_robot": edit.forget_robot or None}
     answers = {key: rest.pop(key) for key in ("colours", "units", "rate", "robot", "camera")}
-    rest = {key: value for key, value in rest.items() if value not in (None, task)}
+    rest = {key: value for key, value in rest.items() if value not in (None, task) and key != "read_from"}
     settings = {"to": to, "answers": answers, "task": task, "jpeg": jpeg, "lossless": lossless}
     folder, count = Path(out).expanduser(), len(found.openers)
     with closing(EnvCache()) as robots:
@@ -143,7 +154,7 @@ class _Job:
             for name in self.source.openers:
                 try:
                     if name not in skipped:
-                        self._write(writer, written, self._episode(name))
+                        self._write(writer, written, self.source.openers[name]())
                         written += 1
                 except UnreadableEpisode as error:
                     skipped[name] = str(error)
@@ -157,23 +168,32 @@ class _Job:
         if self.to == "lerobot":
             writer.finish()
 
-    def _episode(self, name: str) -> Episode:
-        return self.edit.apply(self.source.openers[name](), self.source.rate_is_known)
+    def _edited(self, episode: Episode) -> Episode:
+        return self.edit.apply(episode, self.source.rate_is_known)
+
+    def _lacks_frames(self, episode: Episode) -> bool:
+        return self.to != "robotstack" and len(episode.frame_rows) < len(episode)
 
     def _survey(self) -> tuple[dict[str, str], set[frozenset[str]]]:
         """Return why each episode that is unreadable or unlike most is left out, and the sets of columns."""
         skipped, signatures, columns = {}, {}, set()
         for name in self.source.openers:
             try:
-                episode = self._episode(name)
+                episode = self._edited(original := self.source.openers[name]())
+                if self._lacks_frames(episode) and not has_states(original):
+                    raise UnreadableEpisode(_needs_frames(original, self.to))
             except UnreadableEpisode as error:
                 skipped[name] = str(error)
                 continue
-            signatures[name] = episode.signature
+            # No printed command could repeat the edit.
+            signatures[name] = (
+                episode.signature if episode is original else replace(episode.signature, source=None)
+            )
             columns.add(frozenset(episode.all_columns()))
             if drives_base(episode):
                 self.notes[f"In some episodes {BASE_NOTICE}"] = None
-        self.source.require_mapping_used("joint_names", "action_names")
+        self.source.require_mapping_used("joint_names", "action_names", "action_offset")
+        self.source.require_settled()
         names, reasons = list(signatures), minority(list(signatures.values()))
         return skipped | {names[position]: reason for position, reason in reasons.items()}, columns
 
@@ -184,16 +204,28 @@ class _Job:
 
         return LeRobotWriter(stage, columns)
 
-    def _write(self, writer: Any, number: int, episode: Episode) -> None:
+    def _write(self, writer: Any, number: int, original: Episode) -> None:
         with ExitStack() as stack:
-            if self.to != "robotstack" and len(episode.frame_rows) < len(episode):
+            if self._lacks_frames(episode := self._edited(original)):
                 load_triton_first()
-                episode = rerendered(episode, RenderConfig(frame_every=1), self.robots, stack)
+                episode = self._edited(rerendered(original, RenderConfig(frame_every=1), self.robots, stack))
                 self.notes["Only some rows had frames, so all were rendered again."] = None
             if task := self.source.given.task:
                 episode.info = replace(episode.info, task=task)
             writer.write(number, episode)
         self.notes.update(dict.fromkeys(writer.losses(episode)))
+
+
+def _needs_frames(episode: Episode, to: Format) -> str:
+    """A frame that was held for the rows after it would show a policy the past."""
+    rows = episode.frame_rows
+    problem = f"{episode.path} has frames on {len(rows)} of its {len(episode)} rows, and an export needs all."
+    period = int(rows[1]) if len(rows) > 1 else len(episode)
+    if episode.absolute_actions and np.array_equal(rows, np.arange(0, len(episode), period)):
+        rates = (episode.rate_hz / (period * times) for times in range(1, 1 + int(episode.rate_hz)))
+        if rate := next((rate for rate in rates if to != "lerobot" or rate % 1 == 0), None):
+            return f"{problem} Give --resample {rate:.10g}, which takes only rows that have frames."
+    return f"{problem} Record with a frame on every row, without --frame-every."
 
 
 def preview_source(source: str | Path, picture: str | Path, mapping: MappingLike = None) -> list[str]:

@@ -16,7 +16,7 @@ from robotstack.core.robot import ImageSize, Observation, Quality
 from robotstack.core.seeds import Seed
 from robotstack.data.array_episode import ArrayEpisode, FrameReader
 from robotstack.data.dataset import episode_path
-from robotstack.data.episode import Episode, task_text
+from robotstack.data.episode import JPEG_NOTE, SCENE_CAMERAS_NOTE, Episode, EpisodeInfo, task_text
 from robotstack.data.formats.presets import MODEL_NOTE
 from robotstack.data.formats.raw import damage_reported
 from robotstack.data.source import open_source
@@ -43,20 +43,39 @@ class RenderConfig:
         return np.arange(0, len(episode), self.frame_every) if self.frame_every else episode.frame_rows
 
 
+def has_states(episode: Episode) -> bool:
+    """Tell whether frames can be rendered for it."""
+    return _is_robomimic(episode) or not (episode.snapshots is None or episode.info.scene is None)
+
+
+def _is_robomimic(episode: Episode) -> bool:
+    return bool(episode.info.notes.get(MODEL_NOTE)) and episode.state is not None
+
+
 def rerendered(episode: Episode, config: RenderConfig, robots: EnvCache, stack: ExitStack) -> ArrayEpisode:
     """Return the same rows, with frames that are rendered as they are read."""
-    if episode.info.notes.get(MODEL_NOTE) and episode.state is not None:
-        return _robomimic(episode, config, stack)
-    spec, snapshots = episode.info.spec, episode.snapshots
-    if spec is None or snapshots is None or episode.info.scene is None:
+    if not has_states(episode):
         raise RobotstackError(
             f"{episode.path} holds no simulator's states, so frames cannot be rendered for it. "
             "Only robotstack's simulated episodes and robomimic's have them."
         )
+    if _is_robomimic(episode):
+        return _robomimic(episode, config, stack)
+    spec, snapshots = episode.info.spec, np.asarray(episode.snapshots)
+    assert spec and episode.info.scene is not None
+    cameras, info = _scene_cameras(episode, config, spec.default_cameras)
     env_config = EnvConfig.of(spec.name, **episode.info.scene | config.options)
+    sizes = {
+        robots[env_config].spec.cameras.get(own): episode.image_sizes.get(name)
+        for name, own in cameras.items()
+    }
+    if "image_size" not in config.options and (
+        size := next((s for o, s in sizes.items() if s and s != o), None)
+    ):
+        env_config = env_config.replace(image_size=size)  # it has been resized since it was recorded
     robot = robots[env_config]
     robot.reset(episode.info.seed or 0)  # some shifts draw from the seed, which a snapshot does not hold
-    robot.spec.check_cameras(cameras := config.cameras or episode.cameras or spec.default_cameras)
+    robot.spec.check_cameras(cameras.values())
 
     def see(snapshot: np.ndarray, names: Sequence[str]) -> Observation:
         robot.restore(snapshot)
@@ -65,15 +84,19 @@ def rerendered(episode: Episode, config: RenderConfig, robots: EnvCache, stack: 
     def last() -> Observation | None:
         if (final := episode.final) is None or final.snapshot is None:
             return None
-        seen = see(final.snapshot, cameras)
-        return replace(final, images=seen.images, image_times=seen.image_times)
+        seen = see(final.snapshot, list(cameras.values()))
+        images = {name: seen.images[own] for name, own in cameras.items()}
+        times = {name: seen.image_times[own] for name, own in cameras.items() if own in seen.image_times}
+        return replace(final, images=images, image_times=times)
 
     def read(camera: str, row: int) -> np.ndarray:
         return see(snapshots[row], [camera]).images[camera]
 
     today = versions("mujoco", find_task(spec.name).package)
-    info = replace(episode.info, spec=robot.spec, scene=env_config.stored_options(), versions=today)
-    views = {name: FrameReader(robot.spec.cameras[name], partial(read, name)) for name in cameras}
+    # Its rate and names are its own, which `data convert` may have changed.
+    spec = replace(spec, cameras=robot.spec.cameras, quality=robot.spec.quality)
+    info = replace(info, spec=spec, scene=env_config.stored_options(), versions=today)
+    views = {name: FrameReader(spec.cameras[own], partial(read, own)) for name, own in cameras.items()}
     return ArrayEpisode(episode.path, info, episode.all_columns(), views, config.rows(episode), last)
 
 
@@ -91,9 +114,19 @@ def _robomimic(episode: Episode, config: RenderConfig, stack: ExitStack) -> Arra
     def read(camera: str, row: int) -> np.ndarray:
         return scene.render(states[row], camera)
 
-    cameras = config.cameras or episode.cameras or [DEFAULT_CAMERA]
-    views = {name: FrameReader(scene.size, partial(read, name)) for name in cameras}
-    return ArrayEpisode(episode.path, episode.info, episode.all_columns(), views, config.rows(episode))
+    cameras, info = _scene_cameras(episode, config, [DEFAULT_CAMERA])
+    views = {name: FrameReader(scene.size, partial(read, own)) for name, own in cameras.items()}
+    return ArrayEpisode(episode.path, info, episode.all_columns(), views, config.rows(episode))
+
+
+def _scene_cameras(
+    episode: Episode, config: RenderConfig, usual: Sequence[str]
+) -> tuple[dict[str, str], EpisodeInfo]:
+    """Return the scene's name for each camera to render, and the info without its note on the old frames."""
+    notes = {name: note for name, note in episode.info.notes.items() if name != JPEG_NOTE}
+    renamed = notes.get(SCENE_CAMERAS_NOTE, {})
+    cameras = {name: renamed.get(name, name) for name in config.cameras or episode.cameras or usual}
+    return cameras, replace(episode.info, notes=notes)
 
 
 _source = lru_cache(1)(open_source)

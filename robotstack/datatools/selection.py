@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from robotstack.core.config import to_plain
 from robotstack.core.messages import RobotstackError, warn
 from robotstack.data.dataset import Dataset
 from robotstack.data.episode import Episode
+from robotstack.data.formats.mapping import MappingLike
+from robotstack.data.mapping_notes import listing
 from robotstack.data.source import Source, open_source
 from robotstack.datatools.motion import motion_digest
 from robotstack.datatools.writers.native import copy_episodes
@@ -18,19 +21,23 @@ def select_episodes(
     keep: Sequence[str] = (),
     drop: Sequence[str] = (),
     drop_failed: bool = False,
+    mapping: MappingLike = None,
 ) -> int:
     """Copy some of a folder's episodes into a new one, numbered from 0, and count them.
 
     Args:
-        folder: The folder of episode_<n>.hdf5 files. It is not changed.
+        folder: A folder of episodes or a file of them, ours or another tool's. It is not changed.
         out: A new or empty folder.
-        keep: Numbers from the files' names, as in `0 4 7-9`. By default, all.
+        keep: Numbers from the files' names, or else positions from 0, as in `0 4 7-9`. By default, all.
         drop: Numbers to leave out. Their files may be unreadable.
         drop_failed: Leave out those that are marked as failures.
     """
-    source = open_source(folder)
+    source = open_source(folder, mapping)
     kept, dropped = source.numbered(keep), source.numbered(drop) if drop else {}
     episodes = [source.openers[kept[number]]() for number in sorted(kept.keys() - dropped)]
+    if source.flags and episodes:
+        source.require_mapping_used()
+    source.require_settled("colours", "units", "rate")
     if drop_failed and all(episode.info.success is None for episode in episodes):
         warn("No episode says whether it succeeded, so --drop-failed drops none.")
     return _copy([e for e in episodes if not (drop_failed and e.info.success is False)], [source], out)
@@ -46,18 +53,24 @@ def merge_datasets(folders: Sequence[str | Path], out: str | Path) -> int:
     sources = [open_source(folder) for folder in folders]
     if len({source.path.resolve() for source in sources}) < len(sources):
         raise RobotstackError("A folder is named twice. Give each once.")
-    episodes = [opener() for source in sources for opener in source.openers.values()]
+    opened = [[opener() for opener in source.openers.values()] for source in sources]
+    episodes = [episode for own in opened for episode in own]
     if repeats := len(episodes) - len(set(map(motion_digest, episodes))):
         warn(f"{repeats} episodes repeat another's joints and actions. They are copied too.")
+    for source in sources:
+        source.require_settled("colours", "units", "rate")
+    texts = [{episode.info.task for episode in own if episode.info.task} for own in opened]
+    if sum(map(len, texts)) == len(apart := set().union(*texts)) and sum(map(bool, texts)) > 1:
+        warn(f"A policy would blend the folders' different tasks: {listing(map(repr, sorted(apart)))}.")
+    Dataset(sources[0].path, episodes).require_settled()
     return _copy(episodes, sources, out)
 
 
 def _copy(episodes: Sequence[Episode], sources: Sequence[Source], out: str | Path) -> int:
     if not episodes:
         raise RobotstackError("That leaves no episode. Keep at least one.")
-    for source in sources:
-        source.require_settled("colours", "units", "rate")
     dataset = Dataset(sources[0].path, episodes)
     names = [f"{episode.path.resolve().parent.name}/{episode.name}" for episode in dataset]
-    copy_episodes(dict(enumerate(dataset)), sources, out, {"episodes": names})
+    mapping = to_plain(sources[0].given.settings()) if sources[0].flags else None
+    copy_episodes(dict(enumerate(dataset)), sources, out, {"episodes": names, "mapping": mapping})
     return len(dataset)

@@ -17,6 +17,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from robotstack.core.files import require_fetched
 from robotstack.core.messages import RobotstackError
 from robotstack.core.pickles import ALLOWED, read_pickle
 
@@ -158,6 +159,7 @@ def outline(names: Iterable[str], prefix: str = "") -> str:
 
 
 def _first_bytes(path: Path) -> bytes:
+    require_fetched(path)
     try:
         with path.open("rb") as file:
             start = file.read(256)

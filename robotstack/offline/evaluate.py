@@ -79,7 +79,7 @@ def evaluate_offline(
     cameras = {camera for runner in runners if runner.info for camera in runner.info.cameras}
     choice = EpisodeChoice(include=tuple(include), mix_tasks=True)
     dataset = open_demonstrations([Path(each) for each in _listed(data)], None, choice, cameras or None)
-    dataset.require_units()
+    dataset.require_settled()
     with ExitStack() as stack:
         scored = []
         for name, address, runner in zip(_names(addresses), addresses, runners, strict=True):

@@ -219,7 +219,7 @@ def _sentences(episodes: Sequence[Episode]) -> dict[str, str]:
 
 def describe_policy(dataset: Demonstrations, config: RunConfig, proprioception: bool) -> PolicyInfo:
     """Say what a policy on this data sees and does. Refuse data that lacks any of it."""
-    dataset.require_units()
+    dataset.require_settled()
     spec, first = dataset.spec, dataset.reference
     for name, given, found in (
         ("task", config.robot, spec and spec.name),

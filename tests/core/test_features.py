@@ -82,12 +82,15 @@ def test_the_commonest_kind_of_episode_stays():
     ("theirs", "advice"),
     [
         (("cam_high", "cam_left_wrist"), "top=cam_high left_wrist=cam_left_wrist`"),
+        (("camera_wrist_left", "camera_high"), "top=camera_high left_wrist=camera_wrist_left`"),
+        (("cam_high", "cam_top", "left_wrist"), "do not say which camera is which"),
         (("front", "left_wrist"), "do not say which camera is which"),
     ],
 )
 def test_cameras_are_paired_by_meaning_or_not_at_all(theirs, advice, tmp_path):
     sets = [
-        signature(tmp_path, cameras=dict.fromkeys(own, (8, 8))) for own in (("top", "left_wrist"), theirs)
+        signature(tmp_path / own[0], cameras=dict.fromkeys(own, (8, 8)))
+        for own in (("top", "left_wrist"), theirs)
     ]
     with pytest.raises(RobotstackError, match=advice):
         require_alike(sets)

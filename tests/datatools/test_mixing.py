@@ -2,13 +2,12 @@
 
 import dataclasses
 import re
-import shlex
 
 import numpy as np
 import pytest
 
 import robotstack as rs
-from tests.commands import call, refusal
+from tests.commands import call, follow, printed_commands, refusal
 from tests.data.aloha_files import grey, trajectory, write_folder
 from tests.data.recordings import SPEC, write_dataset
 
@@ -19,10 +18,13 @@ def ours(folder, cameras=("top",), **changes):
 
 def test_aloha_s_files_merge_with_ours_and_export_together(tmp_path, capsys):
     old, new = write_folder(tmp_path / "old", "aloha1", 2, cameras=["top"]), tmp_path / "new"
-    assert call("data", "merge", old, ours(new, gripper_action="opening"), "--out", tmp_path / "all") == 0
-    assert "use 'horn'" in capsys.readouterr().err
+    other = ours(tmp_path / "other", gripper_action="opening")
+    assert "gripper_action is horn for" in refusal(
+        capsys, "data", "merge", old, other, "--out", tmp_path / "all"
+    )
+    assert call("data", "merge", old, ours(new, gripper_action="horn"), "--out", tmp_path / "all") == 0
     dataset = rs.open_dataset(tmp_path / "all")
-    assert (len(dataset), dataset.spec.name, dataset.spec.gripper_action) == (3, SPEC.name, "opening")
+    assert (len(dataset), dataset.spec.name, dataset.spec.gripper_action) == (3, SPEC.name, "horn")
     assert call("data", "convert", dataset.path, tmp_path / "export", "--to", "lerobot") == 0
     assert "not every episode has them: effort, reward" in capsys.readouterr().out
     for back, episode in zip(rs.open_dataset(tmp_path / "export"), dataset, strict=True):
@@ -33,10 +35,8 @@ def test_aloha_s_files_merge_with_ours_and_export_together(tmp_path, capsys):
     ("changes", "values"),
     [
         ({"rate_hz": 25.0}, "50 Hz for .*/a/.*, and 25 Hz for .*/b/"),
-        ({"cameras": ("side",)}, "/a/.* has the camera top, and .*/b/.* has side"),
         ({"cameras": ("top", "side")}, "/b/.* has the camera side, and .*/a/.* has top"),
-        ({"joint_names": SPEC.joint_names[:-1] + ("claw",)}, "joint right_gripper where .*/b/.* has claw"),
-        ({"name": "test/push", "rate_hz": 100.0}, "test/reach for .*/a/.*, and test/push for"),
+        ({"joint_names": SPEC.joint_names[::-1]}, "joint left_waist where .*/b/.* has right_gripper"),
     ],
     ids=str,
 )
@@ -47,10 +47,51 @@ def test_the_command_in_a_refusal_reconciles_the_sets(changes, values, tmp_path,
     assert len(reconciled(message, folders, tmp_path / "all")) == 2
 
 
+NUMBERED = tuple(f"joint_{number}" for number in range(14))
+
+
+@pytest.mark.parametrize(
+    ("changes", "question"),
+    [
+        ({"cameras": ("side",)}, "which camera is which"),
+        ({"joint_names": SPEC.joint_names[:-1] + ("claw",)}, "which column is which"),
+        ({"joint_names": SPEC.joint_names[7:] + SPEC.joint_names[:7]}, "which column is which"),
+        ({"joint_names": NUMBERED}, "which column is which"),
+        ({"name": "test/push", "rate_hz": 100.0}, "which of the two is wanted"),
+    ],
+    ids=str,
+)
+def test_what_the_names_leave_open_is_asked_and_no_command_guesses_it(changes, question, tmp_path, capsys):
+    folders = [ours(tmp_path / "a"), ours(tmp_path / "b", **changes)]
+    message = refusal(capsys, "data", "merge", *folders, "--out", tmp_path / "all")
+    assert question in message and not printed_commands(message) and "--robot unknown" not in message
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (("--keep-cameras", "top=top", "top=side"), "name top twice"),
+        (("--keep-cameras", "../up=top"), "cannot name a camera"),
+        (("--keep-joints", "left_wais"), "Did you mean 'left_waist'"),
+        (("--resample", 10_000), "1,100,001 rows"),
+        (("--resample", 12.5, "--to", "lerobot"), "whole number"),
+    ],
+)
+def test_an_edit_that_cannot_be_what_was_meant_is_refused(flags, words, tmp_path, capsys):
+    source = ours(tmp_path / "a", ("top", "side"), rate_hz=0.1)
+    assert words in refusal(capsys, "data", "convert", source, tmp_path / "out", *flags)
+    assert not (tmp_path / "out").exists()
+
+
+def test_our_own_episodes_take_a_later_action_too(tmp_path):
+    assert call("data", "convert", ours(tmp_path / "a"), tmp_path / "b", "--action-offset", 2) == 0
+    (before,), (after,) = rs.open_dataset(tmp_path / "a"), rs.open_dataset(tmp_path / "b")
+    np.testing.assert_equal([after.action, after.qpos], [before.action[2:], before.qpos[:-2]])
+
+
 def reconciled(message, folders, out):
     names = list(map(str, folders))
-    for command in map(shlex.split, re.findall("`robotstack (data convert .*?)`", message)):
-        assert call(*command) == 0
+    for command in follow(message):
         names[names.index(command[2])] = command[3]
     assert call("data", "merge", *names, "--out", out) == 0
     return rs.open_dataset(out)

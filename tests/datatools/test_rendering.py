@@ -50,6 +50,34 @@ def test_another_look_keeps_the_actions_and_trains_beside_the_first(recorded, tm
     assert json.loads((tmp_path / "run/run.json").read_text())["data"]["episodes"] == 4
 
 
+def test_rendering_keeps_the_size_and_names_that_were_asked_for(recorded, tmp_path):
+    flags = ["--image-size", 32, 32, "--keep-cameras", "left_cap2=corner", "--action-names", *"abcd"]
+    assert call("data", "convert", recorded.path, tmp_path / "edited", *flags) == 0
+    episode = render(tmp_path / "edited", tmp_path / "again")[0]
+    wanted = render(recorded.path, tmp_path / "small", "--image-size", 32, 32)[0].image("corner", 30)
+    assert (episode.image_sizes, episode.action_names) == ({"left_cap2": (32, 32)}, tuple("abcd"))
+    assert np.array_equal(episode.image("left_cap2", 30), wanted)
+
+
+def test_an_export_that_renders_keeps_the_rate_and_size_that_were_asked_for(tmp_path):
+    record(
+        "aloha/transfer_cube",
+        tmp_path / "a",
+        1,
+        image_size=(48, 64),
+        frame_every=400,
+        quality="draft",
+        workers=1,
+    )
+    flags = ["--to", "aloha", "--resample", 0.25, "--image-size", 24, 32, "--keep-cameras", "cam_high=top"]
+    assert call("data", "convert", tmp_path / "a", tmp_path / "b", *flags) == 0
+    with h5py.File(tmp_path / "b/episode_0.hdf5") as file:
+        assert (file.attrs["rate_hz"], file["observations/images/cam_high"].shape) == (0.25, (2, 24, 32, 3))
+        np.testing.assert_allclose(
+            file["observations/qpos"], rs.open_dataset(tmp_path / "a")[0].qpos[::200], atol=1e-6
+        )
+
+
 def test_an_export_renders_the_rows_that_lack_frames(recorded, tmp_path):
     assert call("data", "select", recorded.path, "--keep", 1, "--out", tmp_path / "one") == 0
     assert call("data", "convert", tmp_path / "one", tmp_path / "out", "--to", "aloha") == 0

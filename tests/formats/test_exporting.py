@@ -95,7 +95,9 @@ def test_destinations_and_sources_that_cannot_work_are_refused(tmp_path, capsys)
     before = contents(tmp_path)
     assert "already holds other files" in refusal(capsys, "data", "convert", source, other)
     assert "change its source" in refusal(capsys, "data", "convert", source, source / "inner")
-    assert "cannot be rendered" in refusal(capsys, "data", "convert", source, tmp_path / "c", "--to", "aloha")
+    assert "an export needs all" in refusal(
+        capsys, "data", "convert", source, tmp_path / "c", "--to", "aloha"
+    )
     assert "Leave those options out" in refusal(
         capsys, "data", "convert", source, tmp_path / "c", "--colours", "bgr"
     )

@@ -134,6 +134,8 @@ def test_numbers_that_were_only_renamed_are_refused_before_the_arm_moves(
     """With radians, this is what `data convert --units degrees --joint-names` once wrote."""
     values = smoothed("degrees") * ([np.pi / 180] * 5 + [1] if joints == "radians" else 1)
     source, run = recording(tmp_path / "in", values, list(JOINTS)), tmp_path / "run"
+    assert joints == "radians" or "--units" in refusal(capsys, *train(source, run))
+    (source / "mapping.toml").write_text('units = "other"')
     assert call(*train(source, run)) == 0
     stored = next(run.glob("checkpoints/*/policy.json"))
     assert not json.loads(stored.read_text())["info"]["action_span"]  # so that older runs are checked alike

@@ -35,6 +35,8 @@ def arguments(reference, tmp_path):
         *case["cameras"],
         "--image-size",
         *case["image_size"],
+        "--decoder-output",  # since its seeded weights make every layer look trained
+        "first",
         "--out",
         tmp_path / "run",
     ]

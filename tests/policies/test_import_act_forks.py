@@ -133,8 +133,8 @@ def test_agilex_keeps_positions_apart_and_may_read_the_last_decoder_layer(source
         "model.additional_pos_embed.weight"
     ).chunk(2)
     source.write(state, model.stats)
-    source.assert_predicts(model.predict(observation()))
-    assert "--decoder-output last" in capsys.readouterr().err
+    assert "--decoder-output last" in refusal(capsys, *source.command()) and not source.run.exists()
+    source.assert_predicts(model.predict(observation()), "--decoder-output", "first")
     source.assert_predicts(model.predict(observation(), decoder_layers=3), "--decoder-output", "last")
 
 
@@ -295,6 +295,23 @@ def test_an_extra_head_is_left_out_only_on_request(source, capsys):
 def test_another_kind_of_policy_is_described(source, capsys):
     source.write({"nets": {"policy.noise_pred_net.weight": torch.ones(2, 3)}}, original().stats)
     assert "nets.policy.noise_pred_net.weight (2, 3) float32" in refusal(capsys, *source.command())
+
+
+def test_another_architecture_is_told_the_way_that_works_before_any_other_complaint(source, capsys):
+    config = {"type": "diffusion", "input_features": {}, "normalization_mapping": {"STATE": "MIN_MAX"}}
+    (source.folder / "config.json").write_text(json.dumps(config))
+    message = refusal(capsys, *source.command())
+    assert "type diffusion" in message and "ws://" in message
+
+
+def test_cameras_under_other_names_must_keep_their_places(source, capsys):
+    source.write({}, None, camera_names=["cam_high", "cam_left_wrist"])
+    assert "another order" in refusal(capsys, *source.command(cameras=["left_wrist", "top"]))
+
+
+def test_weights_that_git_lfs_has_not_fetched(source, capsys):
+    source.file.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n")
+    assert "`git lfs pull`" in refusal(capsys, *source.command())
 
 
 def test_a_folder_in_use_is_refused_before_the_weights_are_read(source, capsys):

@@ -1,6 +1,7 @@
 """This module opens HDF5 files that nobody has vouched for, finds their episodes, and reads their arrays."""
 
 import io
+import json
 import math
 import os
 import re
@@ -15,12 +16,17 @@ import numpy as np
 
 from robotstack.core.messages import RobotstackError
 from robotstack.data.formats import raw
-from robotstack.data.formats.raw import Opener, RawEpisode, UnreadableEpisode, damage_reported
+from robotstack.data.formats.presets import EXPORT_MARK
+from robotstack.data.formats.raw import (
+    MAX_CACHED_BYTES,
+    MAX_READ_BYTES,
+    Opener,
+    RawEpisode,
+    UnreadableEpisode,
+    damage_reported,
+)
 
 SUFFIXES = (".hdf5", ".h5", ".hdf")
-MAX_READ_BYTES = 512_000_000
-"""The most that one array of numbers, one frame or one compressed chunk may take in memory."""
-_MAX_CACHED_BYTES = 32_000_000
 _EPISODE_GROUP = re.compile(r"(?:[^/]+/)?(?:demo|traj|trajectory|episode|ep)[_-]?\d+|(?:data/)?\d+", re.I)
 
 
@@ -94,14 +100,14 @@ def list_groups(path: Path, pattern: str | None) -> tuple[dict[str, Opener], lis
             )
         ancestors = {str(parent) for group in groups for parent in PurePosixPath(group).parents}
         beside = {str(PurePosixPath(parent, name)) for parent in ancestors for name in file[parent]}
-    openers: dict[str, Opener] = {group: partial(_open_group, path, group) for group in groups}
+    openers: dict[str, Opener] = {group: partial(open_group, path, group) for group in groups}
     return openers, sorted(beside - ancestors - set(groups))
 
 
 @contextmanager
-def _open_group(path: Path, group: str) -> Iterator[RawEpisode]:
+def open_group(path: Path, group: str = "") -> Iterator[RawEpisode]:
     # `list_groups` has looked for links to other files, which takes too long to repeat for each episode.
-    with damage_reported(path, f"{group}: "), h5py.File(path, "r", locking=False) as file:
+    with damage_reported(path, f"{group}: " if group else ""), h5py.File(path, "r", locking=False) as file:
         yield raw_episode(path, file, group)
 
 
@@ -124,7 +130,10 @@ def raw_episode(path: Path, file: h5py.File, group: str = "") -> RawEpisode:
             with suppress(OSError, TypeError):  # of a type that h5py cannot read
                 attributes[key] = own[key]
     detach = cache(lambda dataset: StoredArray(file, dataset.name.lstrip("/"), numeric=False))
-    return RawEpisode(path, group, arrays, raw.flattened(attributes), detach=detach)
+    names, info = {}, json.loads(attributes.pop(EXPORT_MARK, "null"))
+    if info:
+        names = {"action": info["spec"]["action_names"], "observations/qpos": info["spec"]["joint_names"]}
+    return RawEpisode(path, group, arrays, raw.flattened(attributes), names, info, detach)
 
 
 class StoredArray:
@@ -202,7 +211,7 @@ class StoredArray:
             if self._offsets is not None:
                 self._fill(rows, start, self._offsets)
                 return rows
-            if len(rows) == 1 and 0 < self._block_rows * self._row_bytes <= _MAX_CACHED_BYTES:
+            if len(rows) == 1 and 0 < self._block_rows * self._row_bytes <= MAX_CACHED_BYTES:
                 # A compressed chunk is inflated whole, so the rows after this one come free.
                 first = start - start % self._block_rows
                 block = _h5py_rows(self._path, self.name, first, first + self._block_rows, status.st_mtime_ns)

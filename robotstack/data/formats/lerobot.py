@@ -1,32 +1,32 @@
 """This module finds the episodes of a LeRobot dataset, version 3.0, 2.1 or 2.0, with pyarrow and av."""
 
 import json
-import os
 import re
-import threading
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
-import av
 import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
 from robotstack.core.files import MAX_JSON_BYTES, read_json
 from robotstack.core.messages import RobotstackError
+from robotstack.data.formats.evidence import rates_differ
 from robotstack.data.formats.presets import EXPORT_MARK, REQUESTED_ACTION
-from robotstack.data.formats.raw import Array, Opener, RawEpisode, damage_reported
-from robotstack.data.video import TO_RGB
+from robotstack.data.formats.raw import Array, Opener, RawEpisode, UnreadableEpisode, damage_reported
+from robotstack.data.formats.videos import Video, video_header
 
 INFO_FILE = "meta/info.json"
 EXTRAS_FILE, EXTRAS_VERSION = "meta/robotstack/episode_{}.json", 1
 """The file in which our export keeps what LeRobot's own metadata has no place for."""
 _VERSIONS = ("v3.0", "v2.1", "v2.0")
 _FIELD = re.compile(r"\{(\w+)(?::0([1-9])d)?\}")
+_MEND_TABLE = "A faulty merge or edit leaves that. Correct the table, or merge the originals again."
 _reading = partial(damage_reported, also=(pa.ArrowException, AttributeError, IndexError))
 
 
@@ -36,9 +36,20 @@ def _text(path: Path) -> str:
     return path.read_text(encoding="utf-8-sig")
 
 
+class _Span(NamedTuple):
+    """A span is the part of a video, in seconds, that the table of episodes gives to one of them."""
+
+    start: float
+    end: float | None
+    """None in version 2, where an episode has the whole video."""
+    episode: int
+    rows: int
+
+
 class LeRobotReader:
     def __init__(self, folder: Path) -> None:
         self._folder, self._info_path = folder, folder / INFO_FILE
+        self._table_problem = f"The table of episodes in {folder / 'meta'}"
         with _reading(self._info_path):
             self._info = dict(json.loads(_text(self._info_path)))
             version = self._info["codebase_version"]
@@ -56,12 +67,15 @@ class LeRobotReader:
             if not 0 < self._fps < np.inf:
                 raise ValueError("it lacks a rate above 0")
         self._episodes = self._episode_table() if version == "v3.0" else self._episode_lines()
-        self.notes = []
+        counts = Counter(entry["episode_index"] for entry in self._episodes)
+        if repeated := [number for number, count in counts.items() if count > 1]:
+            raise RobotstackError(f"{self._table_problem} lists episode {repeated[0]} twice. {_MEND_TABLE}")
+        self.warnings = []
         if len(self._episodes) != (total := self._info.get("total_episodes")):
             problem = f"{folder / 'meta'} lists {len(self._episodes)} episodes, and info.json counts {total}."
             if not self._episodes:
                 raise RobotstackError(f"{problem} Download or copy the dataset again.")
-            self.notes.append(f"{problem} Those that are listed are read.")
+            self.warnings.append(f"{problem} Those that are listed are read.")
         self._ours = all(self._extras_path(entry).exists() for entry in self._episodes)
 
     def openers(self) -> dict[str, Opener]:
@@ -79,7 +93,9 @@ class LeRobotReader:
             padded = extras.get("padded", [])  # columns that it was given only to match the other episodes
             arrays = {key: array for key, array in self._arrays(path, entry).items() if key not in padded}
             info = extras["info"] if self._ours else None
-            yield RawEpisode(path, f"episode {number}", arrays, attributes, names, info, _vetted)
+            yield RawEpisode(
+                path, f"episode {number}", arrays, attributes, names, info, partial(self._vetted, number)
+            )
 
     def _arrays(self, path: Path, entry: dict[str, Any]) -> dict[str, Array]:
         number, length = entry["episode_index"], entry["length"]
@@ -88,7 +104,10 @@ class LeRobotReader:
         large = {key: feature for key, feature in self._features.items() if _is_picture(feature)}
         table = _episode_rows(path, number, [key for key in stored if key not in large])
         if len(table) != length:
-            raise ValueError(f"episode {number} has {len(table)} rows of its {length}")
+            raise UnreadableEpisode(
+                f"{self._table_problem} gives episode {number} {length} rows in {path}, which has "
+                f"{len(table)} of it. {_MEND_TABLE}"
+            )
         if (np.diff(table["frame_index"].to_numpy()) != 1).any():
             raise ValueError(f"episode {number} repeats or skips a frame_index")
         arrays: dict[str, Array] = {key: _values(table[key], -1) for key in table.column_names}
@@ -102,13 +121,71 @@ class LeRobotReader:
                 arrays[key] = _Pictures(self._folder, path, number, key, shape, dtype)
         return arrays
 
-    def _video(self, entry: dict[str, Any], key: str, feature: dict[str, Any]) -> "_Video":
-        table, about = f"videos/{key}", feature.get("info") or feature.get("video_info") or {}
+    def _video(self, entry: dict[str, Any], key: str, feature: dict[str, Any]) -> Video:
+        """Its shape is only what the metadata claims, until it is vetted."""
+        about = feature.get("info") or feature.get("video_info") or {}
         depth = about.get("is_depth_map") or about.get("video.is_depth_map")
         shape = (*feature["shape"][:2], 1) if depth else feature["shape"]
-        start, end = entry.get(f"{table}/from_timestamp"), entry.get(f"{table}/to_timestamp")
-        path = self._path("video_path", entry, table, key).absolute()
-        return _Video(path, self._fps, (entry["length"], *shape), start or 0.0, end)
+        path, span = self._span(entry, key)
+        return Video(path, self._fps, (span.rows, *shape), span.start)
+
+    def _span(self, entry: dict[str, Any], key: str) -> tuple[Path, _Span]:
+        start, end = (entry.get(f"videos/{key}/{side}_timestamp") for side in ("from", "to"))
+        path = self._path("video_path", entry, f"videos/{key}", key).absolute()
+        return path, _Span(start or 0.0, end, entry["episode_index"], entry["length"])
+
+    @cached_property
+    def _spans(self) -> dict[Path, dict[int, _Span]]:
+        """Return each video's spans by episode, from the earliest to the latest."""
+        spans: dict[Path, list[_Span]] = defaultdict(list)
+        for key in (key for key, feature in self._features.items() if feature["dtype"] == "video"):
+            for entry in self._episodes:
+                path, span = self._span(entry, key)
+                spans[path].append(span)
+        return {
+            path: {span.episode: span for span in sorted(own, key=lambda span: span.start)}
+            for path, own in spans.items()
+        }
+
+    @cached_property
+    def _overlaps(self) -> dict[tuple[Path, int], int]:
+        """Return, for a video and an episode, another episode that is given some of the same frames."""
+        overlaps: dict[tuple[Path, int], int] = {}
+        for path, spans in self._spans.items():
+            reached, latest = -np.inf, -1
+            for start, end, episode, rows in spans.values():
+                if start < reached - 0.5 / self._fps:
+                    overlaps |= {(path, episode): latest, (path, latest): episode}
+                stop = min(start + rows / self._fps, np.inf if end is None else end)
+                reached, latest = max((reached, latest), (stop, episode))
+        return overlaps
+
+    def _vetted(self, episode: int, video: Array) -> Array:
+        """A video is opened only if the mapping takes it, so one that is left out may be absent."""
+        if not isinstance(video, Video):
+            return video
+        header, spans = video_header(video.path), self._spans[video.path]
+        if (other := self._overlaps.get((video.path, episode))) is not None:
+            raise UnreadableEpisode(
+                f"{self._table_problem} gives episodes {episode} and {other} the same frames of "
+                f"{video.path}. {_MEND_TABLE}"
+            )
+        own, first, last = spans[episode], next(iter(spans.values())), next(reversed(spans.values()))
+        # Spans that start late and end too late are all displaced, even those that lie within the video.
+        for start, end, number, rows in [own, last] if first.start > 0.5 / self._fps else [own]:
+            if end is not None and min(end, start + rows / self._fps) > header.seconds + 0.5 / self._fps:
+                raise UnreadableEpisode(
+                    f"{self._table_problem} puts episode {number} at {start:g} to {end:g} s of {video.path}, "
+                    f"which is whole, and has no frame at {header.seconds:g} s or later. {_MEND_TABLE}"
+                )
+
+        def count(rate_hz: float) -> int:
+            return header.frames or own.rows if own.end is None else round((own.end - own.start) * rate_hz)
+
+        # Where the video has a frame for each row, they belong together whatever rate the metadata claims.
+        relabelled = header.rate_hz and rates_differ(header.rate_hz, self._fps, 0.05)
+        rate_hz = header.rate_hz if relabelled and count(header.rate_hz) == own.rows else self._fps
+        return replace(video, rate_hz=rate_hz, shape=(count(rate_hz), *header.size, 3))
 
     def _extras_path(self, entry: dict[str, Any]) -> Path:
         return self._folder / EXTRAS_FILE.format(entry["episode_index"])
@@ -127,10 +204,22 @@ class LeRobotReader:
 
     def _path(self, template: str, entry: dict[str, Any], table: str, key: str = "") -> Path:
         with _reading(self._info_path):
-            fields = {name: entry.get(f"{table}/{name}") for name in ("chunk_index", "file_index")}
-            fields |= {"video_key": key, "episode_index": entry["episode_index"]}
-            fields["total_episodes"] = len(self._episodes)
-            fields["episode_chunk"] = entry["episode_index"] // max(1, self._info.get("chunks_size", 1000))
+            chunk = entry["episode_index"] // max(1, self._info.get("chunks_size", 1000))
+            fields = {"video_key": key, "episode_index": entry["episode_index"], "episode_chunk": chunk}
+            fields |= {
+                "total_episodes": len(self._episodes),
+                "chunk_index": chunk,
+            }  # the last as in some v2.1
+            for name in "chunk_index", "file_index":
+                if (value := entry.get(f"{table}/{name}")) is not None:
+                    fields[name] = value
+            if unknown := [
+                field[1] for field in _FIELD.finditer(self._info[template]) if field[1] not in fields
+            ]:
+                raise RobotstackError(
+                    f"The {template} in {self._info_path} has the field {unknown[0]}, which its episodes do "
+                    f"not give. Correct it, with {', '.join(fields)}."
+                )
             name = _FIELD.sub(
                 lambda field: str(fields[field[1]]).zfill(int(field[2] or 0)), self._info[template]
             )
@@ -160,69 +249,6 @@ class _Pictures:
             return cell["bytes"] or _inside(self.folder, cell["path"], self.path).read_bytes()
 
 
-@dataclass(frozen=True)
-class _Video:
-    """This array holds one episode's frames, from `start` to `end` seconds of a file, or else all of it.
-
-    It keeps nothing open, so it pickles. Rows in order are the quickest.
-    """
-
-    path: Path
-    rate_hz: float
-    shape: tuple[int, ...]
-    """The shape that the dataset's metadata claims, until the video is `measured`."""
-    start: float
-    end: float | None
-    dtype = np.dtype(np.uint8)
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, row: int) -> np.ndarray:
-        with damage_reported(self.path):
-            waiting = _waiting_decoder(self, self.path.stat().st_mtime_ns, os.getpid(), threading.get_ident())
-        decoder = waiting.get(row) or self._frames_from(row)
-        waiting.clear()  # a decoder that fails is spent
-        image = next(decoder)
-        waiting[row + 1] = decoder
-        return image
-
-    def measured(self) -> "_Video":
-        with self._opened() as (_, stream):
-            rows = stream.frames or len(self)
-            if self.end is not None:
-                rows = round((self.end - self.start) * self.rate_hz)
-            return replace(self, shape=(rows, stream.height, stream.width, 3))
-
-    def _frames_from(self, row: int) -> Iterator[np.ndarray]:
-        with self._opened() as (container, stream):
-            container.seek(int((self.start + row / self.rate_hz) / stream.time_base), stream=stream)
-            for frame in container.decode(stream):
-                late = (frame.time - self.start) * self.rate_hz - row  # in frames
-                if late > 0.5 or frame.is_corrupt:
-                    break
-                if late > -0.5:
-                    yield frame.reformat(format="rgb24", interpolation=TO_RGB).to_ndarray()
-                    row += 1
-            raise ValueError(f"it has no frame at {self.start + row / self.rate_hz:.3f} s, for row {row}")
-
-    @contextmanager
-    def _opened(self) -> Iterator[tuple[Any, Any]]:
-        with damage_reported(self.path), self.path.open("rb") as file:
-            try:
-                # Naming the format keeps out playlists, which would open other files.
-                with av.open(file, "r", format="mp4") as container:
-                    yield container, container.streams.video[0]
-            except (av.FFmpegError, IndexError) as error:
-                raise ValueError(f"it is not a whole video ({getattr(error, 'strerror', error)})") from error
-
-
-@lru_cache(16)
-def _waiting_decoder(video: _Video, modified: int, pid: int, thread: int) -> dict[int, Iterator[np.ndarray]]:
-    """A decoder waits here under its next row. It keeps its place, so no two threads may share one."""
-    return {}
-
-
 @lru_cache(8)
 def _picture_column(path: Path, modified: int, episode: int, key: str) -> pa.ChunkedArray:
     return _episode_rows(path, episode, [key, "frame_index"])[key]
@@ -241,11 +267,6 @@ def _values(column: pa.ChunkedArray, *shape: int) -> np.ndarray:
             return np.empty(len(column), object)  # rows of different lengths can only be named
         flat = flat.flatten()
     return flat.to_numpy(zero_copy_only=False).reshape(len(column), *shape)
-
-
-def _vetted(array: Array) -> Array:
-    """A video is opened only if the mapping takes it, so one that is left out may be absent."""
-    return array.measured() if isinstance(array, _Video) else array
 
 
 def _inside(folder: Path, name: str, origin: Path) -> Path:

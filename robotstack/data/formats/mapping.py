@@ -1,12 +1,16 @@
 """A mapping says which of a file's arrays are the action, joints and cameras, and how to read them."""
 
+import itertools
+import os
+import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from robotstack.core.config import Between, Bounded, from_plain, read_toml
 from robotstack.core.features import Readings
+from robotstack.core.messages import RobotstackError
 from robotstack.data.formats.units import require_gripper_range
 
 Colours = Literal["rgb", "bgr"]
@@ -39,6 +43,8 @@ class MappingOptions(Bounded):
     """The arrays of the joints, or `none`."""
     cameras: Keys | None = None
     """The arrays of frames, each as ARRAY or NAME=ARRAY, or `none`."""
+    time: Keys | None = None
+    """The array of each row's time, or `none` if the files' times are wrong."""
     rate: Rate | None = None
     """Rows a second, where the files do not say. No row is added or dropped."""
     units: Units | None = None
@@ -49,6 +55,8 @@ class MappingOptions(Bounded):
     """With --units, the names or numbers of more columns to leave as they are, or `none`."""
     colours: Colours | None = None
     """The order of the channels, as the arrays hold them or an ordinary viewer shows them."""
+    pixel_range: Readings | None = None
+    """The values of black and of white, in frames that do not run from 0 to 1 or from 0 to 255."""
     orientation: Literal["upright", "upside-down", "mirrored", "rotated"] | None = None
     """How the frames are stored. `rotated` is by half a turn."""
     actions: Literal["absolute", "relative"] | None = None
@@ -65,6 +73,8 @@ class MappingOptions(Bounded):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_gripper_range(self.gripper_range)
+        if self.pixel_range and not 0 < self.pixel_range[1] - self.pixel_range[0] < float("inf"):
+            raise RobotstackError("--pixel-range takes the value of black and then of white, as in -1 1.")
 
 
 @dataclass(frozen=True)
@@ -79,18 +89,31 @@ class DatasetMapping(MappingOptions):
     state: Keys | None = None
     reward: Keys | None = None
     success: Keys | None = None
-    time: Keys | None = None
     intervention: Keys | None = None
     gripper_action: str | None = None
     task: str | None = None
     task_key: str | None = None
+    read_from: str | None = field(default=None, compare=False)
+    """The file that a user gave for it. This is no setting."""
 
     def settings(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value is not None}
+        return {
+            name: value for name, value in vars(self).items() if value is not None and name != "read_from"
+        }
 
     def __or__(self, other: "DatasetMapping") -> "DatasetMapping":
         """Return the settings of both, and the right one's where they differ."""
-        return replace(self, **other.settings())
+        return replace(self, **other.settings(), read_from=other.read_from or self.read_from)
+
+    def flags(self) -> tuple[str, ...]:
+        """Return the words that give it to a command."""
+        start = self.read_from or self.preset
+        words, stored = ["--mapping", start] if start else [], make_mapping(self.read_from)
+        for name in (option.name for option in fields(MappingOptions)):
+            if (value := getattr(self, name)) not in (None, False, getattr(stored, name)):
+                values = () if value is True else value or ["none"] if isinstance(value, tuple) else [value]
+                words += [f"--{name.replace('_', '-')}", *map(str, values)]
+        return tuple(words)
 
 
 MappingLike = DatasetMapping | Mapping[str, Any] | Path | str | None
@@ -115,7 +138,7 @@ def make_mapping(mapping: MappingLike) -> DatasetMapping:
     if isinstance(mapping, Path | str):
         file = Path(mapping).expanduser()
         if file.suffix or file.is_file() or len(file.parts) != 1:
-            return from_plain(DatasetMapping, as_fields(read_toml(file)), file)
+            return from_plain(DatasetMapping, as_fields(read_toml(file)) | {"read_from": str(file)}, file)
         mapping = {"preset": mapping}
     if isinstance(mapping, Mapping):
         return from_plain(DatasetMapping, as_fields(mapping), "the mapping")
@@ -129,3 +152,16 @@ def mapping_path(source: Path) -> Path:
 
 def stored_mapping(source: Path) -> DatasetMapping:
     return make_mapping(file if (file := mapping_path(source)).is_file() else None)
+
+
+def data_command(verb: str, source: Path, suffix: str, *flags: str) -> str:
+    """Return the `convert`, `select` or `trim` into a new folder, named after the source and `suffix`."""
+    whole = source.resolve()
+    stem = whole.stem if whole.is_file() else whole.name
+    parent = whole.parent if os.access(whole.parent, os.W_OK) else Path.cwd()
+    names = itertools.chain([f"{stem}_{suffix}"], (f"{stem}_{suffix}_{n}" for n in itertools.count(2)))
+    out = next(str(parent / name) for name in names if not (parent / name).exists())
+    given = str(whole if str(source).startswith("-") else source)
+    return shlex.join(
+        ["robotstack", "data", verb, given, *([] if verb == "convert" else ["--out"]), out, *flags]
+    )

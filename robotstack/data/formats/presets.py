@@ -33,7 +33,9 @@ LEROBOT_FEATURES = {
 """LeRobot's name for each of our columns. Its `action` is what was applied, which policies learn from."""
 REQUESTED_ACTION = "extra.requested_action"
 EXPORT_MARK = "robotstack_export"
-"""The attribute that the reader of LeRobot's datasets gives the episodes of our own export."""
+"""The attribute that marks our own export. In ALOHA's format, it holds the episode's `EpisodeInfo`."""
+ZARR_MARK = "zarr_store"
+"""The attribute that the reader of Zarr stores gives them."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Preset:
     ignored: tuple[str, ...] = ()
     """Arrays that only repeat what is read, and so are not reported as left out."""
     note: str | None = None
+    group: str = ""
+    """What stands before the name of every array, and so is no part of a camera's."""
 
     def variant(self, **changes: Any) -> "Preset":
         """Return a copy in which these fields, its own or its mapping's, are changed."""
@@ -110,6 +114,27 @@ _LEROBOT = _ANY.variant(**LEROBOT_FEATURES).variant(
 )
 _EXPORT = _LEROBOT.variant(requires=(*_LEROBOT.requires, EXPORT_MARK), colours="rgb", units="radians")
 _PICKLE = _ANY.variant(action="actions", reward="rewards", units="radians", actions="relative")
+_REPLAY_BUFFER = _ANY.variant(
+    title="Diffusion Policy",
+    requires=(ZARR_MARK, "meta/episode_ends", "data/action"),
+    episode_ends="meta/episode_ends",
+    action="data/action",
+    qpos="data/robot_eef_pose|data/agent_pos",
+    cameras="data/**",
+    colours="rgb",
+    group="data/",
+)
+_UMI_POSES = [
+    f"data/robot{n}_{part}" for n in (0, 1) for part in ("eef_pos", "eef_rot_axis_angle", "gripper_width")
+]
+_UMI = _REPLAY_BUFFER.variant(
+    title="UMI",
+    requires=(ZARR_MARK, "meta/episode_ends", *_UMI_POSES[:3]),
+    qpos=_UMI_POSES,
+    units="radians",
+    actions="absolute",
+    note="Its poses are of the hand, and not of joints: a position, a rotation vector and a width in metres.",
+)
 _ISAAC_JOINTS = "obs/joint_pos|obs/robot_joint_pos|states/articulation/robot/joint_position"
 
 # The first that fits is taken, so a variant stands before its base.
@@ -186,6 +211,17 @@ PRESETS = {
         robot="d4rl/kitchen",
         note="It has only state, and an action of 1 is 2 rad/s there but 2 pi rad/s in our kitchen.",
     ),
+    "umi-actions": _UMI.variant(requires=(*_UMI.requires, "data/action")),
+    "umi": _UMI.variant(action=_UMI_POSES, action_offset=1),  # a hand-held gripper gets no commands
+    "pusht": _REPLAY_BUFFER.variant(
+        title="Diffusion Policy's Push-T",
+        requires=(*_REPLAY_BUFFER.requires, "data/action=2", "data/state=5"),
+        qpos="data/state[:2]",  # the agent, before the block
+        state="data/state",
+        units="other",  # pixels
+        actions="absolute",
+    ),
+    "diffusion-policy": _REPLAY_BUFFER,
     "r3m": _PICKLE.variant(
         title="R3M",
         requires=("actions", "observations", "images"),

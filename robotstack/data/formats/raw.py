@@ -12,13 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from robotstack.core.files import MAX_JSON_BYTES
+from robotstack.core.files import MAX_JSON_BYTES, require_fetched
 from robotstack.core.messages import RobotstackError
 
 Array = Any
 """Anything with `shape`, `dtype`, `len`, and indexing by a row or by a slice of rows."""
 
 MAX_ROWS, MAX_WIDTH, MAX_CAMERAS = 1_000_000, 100_000, 64
+MAX_READ_BYTES = 512_000_000
+"""The most that one array of numbers, one frame or one compressed chunk may take in memory."""
+MAX_CACHED_BYTES = 32_000_000
 JPEG_START, PNG_START = b"\xff\xd8\xff", b"\x89PNG"
 _SHORTEST_IMAGE = 60  # bytes
 _NOT_COLOUR = re.compile(r"depth|segment|(?<![a-z])(seg|mask|normals?)(?![a-z])|^next_obs", re.IGNORECASE)
@@ -39,6 +42,7 @@ def damage_reported(path: Path, part: str = "", also: tuple[type[Exception], ...
         reason = os.strerror(error.errno or 0)
         raise UnreadableEpisode(f"Cannot read {path}: {reason}. Check the path.") from error
     except kinds as error:
+        require_fetched(path, UnreadableEpisode)
         reason = part + str(error).partition("\n")[0]
         advice = "Restore it from a copy, or move it out of the folder."
         raise UnreadableEpisode(f"{path} is damaged or incomplete: {reason}. {advice}") from error
@@ -59,6 +63,14 @@ def require_limits(rows: int, cameras: int) -> None:
         raise ValueError(f"it claims {rows:,} rows, and an episode has 1 to {MAX_ROWS:,}")
     if cameras > MAX_CAMERAS:
         raise ValueError(f"it claims {cameras} cameras, and the limit is {MAX_CAMERAS}")
+
+
+def require_equal_lengths(lengths: Mapping[str, int]) -> None:
+    if len(set(lengths.values())) > 1:
+        counts = ", ".join(f"/{key} has {count} rows" for key, count in lengths.items())
+        raise ValueError(
+            f"its arrays differ in length: {counts}. If they start together, --trim cuts them to the shortest"
+        )
 
 
 def require_finite(label: object, values: Array) -> None:

@@ -9,21 +9,25 @@ import shlex
 from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from robotstack.core.messages import unknown_name
 from robotstack.data.formats import presets, units
-from robotstack.data.formats.mapping import ARRAY_FIELDS, COLUMN_FIELDS, DatasetMapping, mapping_path
+from robotstack.data.formats.evidence import Clock, find_clock, follows, rates_differ
+from robotstack.data.formats.mapping import (
+    ARRAY_FIELDS,
+    COLUMN_FIELDS,
+    DatasetMapping,
+    data_command,
+    mapping_path,
+)
 from robotstack.data.formats.presets import CUSTOM, PRESETS, Preset
 from robotstack.data.formats.raw import RawEpisode, Table, UnreadableEpisode, is_encoded, is_table
 
 FALLBACK = DatasetMapping(colours="rgb", units="other", rate=30.0)
 """The settings for looking at a source whose files and preset leave them open."""
-_USUAL_RATES = np.array([5, 10, 15, 20, 25, 30, 50, 60, 100])
 _LISTED = 60
 _ACTION = re.compile(r"action|(?<![a-z])act(?![a-z])|cmd|command|target|ctrl|control|master|leader", re.I)
 _JOINTS = re.compile(r"qpos|joint|(?<![a-z])q(?![a-z])|angle", re.I)
@@ -44,13 +48,14 @@ class Resolved:
     given: DatasetMapping
     mapping: DatasetMapping
     inferred: DatasetMapping
-    """The settings that were worked out from the data. A dataset's first episode decides them for all."""
+    """The settings that were worked out from the data. The first episode decides all but the rate."""
     assumed: tuple[str, ...]
     """The settings that only the preset vouches for."""
     unsettled: tuple[str, ...]
     """The settings that are only `FALLBACK`'s."""
     opencv: bool
     """Whether encoded frames have red and blue swapped, and raw ones do not."""
+    clock: Clock | None
 
 
 def resolve(raw: RawEpisode, given: DatasetMapping, first: Resolved | None, source: Path) -> Resolved:
@@ -58,7 +63,11 @@ def resolve(raw: RawEpisode, given: DatasetMapping, first: Resolved | None, sour
     preset = _choose_preset(raw, given, source)
     stated = DatasetMapping(rate=_stated_rate(raw))
     known = preset.mapping | stated | given
-    inferred = first.inferred if first and first.preset == preset else _infer(raw, known, stated | given)
+    clock = None if raw.exported_info else _clock(raw, known, given)
+    if not (first and first.preset == preset):
+        inferred = _infer(raw, known, stated | given, clock)
+    elif (inferred := first.inferred).rate and clock and rates_differ(clock.rate_hz, inferred.rate):
+        inferred = replace(inferred, rate=clock.rate_hz)
     mapping = preset.mapping | inferred | stated | given
     unsettled = tuple(name for name in FALLBACK.settings() if getattr(mapping, name) is None)
     opencv = preset.opencv and not given.colours
@@ -66,7 +75,7 @@ def resolve(raw: RawEpisode, given: DatasetMapping, first: Resolved | None, sour
     if raw.exported_info:  # our own export is written as its preset reads it
         vouched |= {"colours", "units", "actions"}
     assumed = tuple(name for name in preset.mapping.settings() if name not in vouched)
-    return Resolved(source, preset, given, FALLBACK | mapping, inferred, assumed, unsettled, opencv)
+    return Resolved(source, preset, given, FALLBACK | mapping, inferred, assumed, unsettled, opencv, clock)
 
 
 def _choose_preset(raw: RawEpisode, given: DatasetMapping, source: Path) -> Preset:
@@ -82,7 +91,7 @@ def _choose_preset(raw: RawEpisode, given: DatasetMapping, source: Path) -> Pres
                     f"{_contents(raw)}"
                 )
     if not raw.selected((preset.mapping | given).action):
-        raise UnreadableEpisode(_advice(raw, source))
+        raise UnreadableEpisode(_advice(raw, given, source))
     return preset
 
 
@@ -94,8 +103,15 @@ def _holds(raw: RawEpisode, mark: str) -> bool:
     return str(found[0][0] if found and found[0] else raw.value(pattern)) == wanted
 
 
-def _infer(raw: RawEpisode, mapping: DatasetMapping, settled: DatasetMapping) -> DatasetMapping:
-    found: dict[str, Any] = {"rate": None if settled.rate else _measured_rate(raw)}
+def _clock(raw: RawEpisode, mapping: DatasetMapping, given: DatasetMapping) -> Clock | None:
+    shapes = [raw.arrays[key].shape for key in raw.selected(mapping.action)]
+    return find_clock(raw, min((shape[0] for shape in shapes if shape), default=0), given.time)
+
+
+def _infer(
+    raw: RawEpisode, mapping: DatasetMapping, settled: DatasetMapping, clock: Clock | None
+) -> DatasetMapping:
+    found: dict[str, Any] = {"rate": clock.rate_hz if clock and not settled.rate else None}
     if settled.qpos is None and mapping.qpos != () and not raw.selected(mapping.qpos):
         taken = raw.selected(key for name in COLUMN_FIELDS for key in getattr(mapping, name) or ())
         found["qpos"] = tuple(_guess_qpos(raw, taken)) or None
@@ -113,15 +129,6 @@ def _infer(raw: RawEpisode, mapping: DatasetMapping, settled: DatasetMapping) ->
     return DatasetMapping(**found)
 
 
-def follows(actions: np.ndarray, qpos: np.ndarray) -> bool:
-    """Return whether actions lie near the joints, as targets do. Either may have more, such as a base's."""
-    width = min(actions.shape[1], qpos.shape[1])
-    if not width or abs(actions.shape[1] - qpos.shape[1]) > 3:
-        return False
-    gaps, sizes = np.abs(actions[:, :width] - qpos[:, :width]).mean(0), np.abs(qpos[:, :width]).mean(0)
-    return bool(gaps.sum() < 0.5 * sizes.sum() or np.mean(gaps < 0.2 * sizes) > 0.5)
-
-
 def _stated_rate(raw: RawEpisode) -> float | None:
     candidates = [raw.value(presets.RATE_KEYS)]
     for keys in presets.PERIOD_KEYS:
@@ -130,23 +137,6 @@ def _stated_rate(raw: RawEpisode) -> float | None:
             candidates.append(round(1 / math.prod(factors), 3))
     rates = (rate for rate in candidates if isinstance(rate, int | float) and 0.01 <= rate <= 10_000)
     return next(rates, None)
-
-
-def _measured_rate(raw: RawEpisode) -> float | None:
-    """A column of times may be in s, ms, us or ns, and only one of these gives 2 to 500 Hz."""
-    for key in raw.find(presets.TIME_KEYS):
-        array = raw.arrays[key]
-        if not is_table(array) or math.prod(array.shape[1:]) != 1 or len(array) < 3:
-            continue
-        try:
-            period = np.median(np.diff(raw.detach(array)[:].ravel().astype(np.float64)))
-        except ValueError:  # it was never filled
-            continue
-        for rate in (unit / period for unit in (1, 1e3, 1e6, 1e9) if period > 0):
-            if 2 <= rate <= 500:
-                usual = _USUAL_RATES[np.abs(_USUAL_RATES - rate).argmin()]
-                return float(usual if abs(usual / rate - 1) < 0.05 else round(rate))
-    return None
 
 
 def _contents(raw: RawEpisode) -> str:
@@ -159,7 +149,7 @@ def _contents(raw: RawEpisode) -> str:
     return "\n".join(lines) if raw.arrays else "It holds no arrays."
 
 
-def _advice(raw: RawEpisode, source: Path) -> str:
+def _advice(raw: RawEpisode, given: DatasetMapping, source: Path) -> str:
     problem = f"{raw.label} is intact, but robotstack does not know which array is its action."
     opening = f"{problem} {_contents(raw)}"
     candidates = _tables(raw)
@@ -174,19 +164,20 @@ def _advice(raw: RawEpisode, source: Path) -> str:
         "cameras": list(filter(raw.is_colour_camera, raw.arrays)),
         "episode-ends": [key for key in _ENDS if key in raw.arrays and not raw.part],
     }
-    guess = {flag: keys for flag, keys in guess.items() if keys}
+    guess = {
+        flag: keys for flag, keys in guess.items() if keys and getattr(given, flag.replace("-", "_")) is None
+    }
     in_words = "; ".join(f"{flag} from {' and '.join(keys)}" for flag, keys in guess.items())
     lines = [opening, f"Our best guess: {in_words}."]
     if others := [f"--action {shlex.quote(key)}" for key in named if key not in action]:
         lines.append(f"The action could also be: {', or '.join(others)}.")
     words = [word for flag, keys in guess.items() for word in (f"--{flag}", *keys)]
-    if not (_stated_rate(raw) or _measured_rate(raw)):
+    if not (given.rate or _stated_rate(raw) or _clock(raw, DatasetMapping(action=tuple(action)), given)):
         lines.append(f"It stores no rate, so put the true one in place of {FALLBACK.rate:g}.")
         words += ["--rate", f"{FALLBACK.rate:g}"]
-    whole = source.resolve()
-    command = ["robotstack", "data", "convert", str(source), str(whole.with_name(f"{whole.stem}_converted"))]
+    command = data_command("convert", source, "converted", *given.flags(), *words)
     lines.append(f"To read it in place, put these settings in {mapping_path(source)}. To convert it:")
-    return "\n".join([*lines, f"  {shlex.join(command + words)}"])
+    return "\n".join([*lines, f"  {command}"])
 
 
 def _guess_qpos(raw: RawEpisode, taken: Collection[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """This module writes ALOHA's episode files, as the loaders of ACT and Mobile ALOHA expect them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -8,10 +9,11 @@ import numpy as np
 
 from robotstack.core.files import atomic_path
 from robotstack.data.dataset import episode_path
-from robotstack.data.episode import Episode, column_path
+from robotstack.data.episode import Episode, column_path, spec_of
 from robotstack.data.formats.hdf5 import write_hdf5
-from robotstack.data.formats.presets import ALOHA_RATE_HZ
+from robotstack.data.formats.presets import ALOHA_RATE_HZ, EXPORT_MARK
 from robotstack.data.images import STORED_QUALITY, encode_jpeg
+from robotstack.data.writer import encode_info
 
 _NO_PLACE = {"time": "times", "reward": "rewards", "success": "success flags", "state": "privileged state"}
 
@@ -25,8 +27,8 @@ class AlohaWriter:
         lost = [words for name, words in _NO_PLACE.items() if episode.column(name) is not None]
         if episode.column("applied_action") is not None:
             lost.append("actions as they were before clamping")
-        if episode.info.spec:
-            yield f"ALOHA's files hold float32, and have no place for {', '.join(['the robot', *lost])}."
+        if lost:
+            yield f"ALOHA's files hold float32, and have no place for {', '.join(lost)}."
         if episode.rate_hz != ALOHA_RATE_HZ:
             yield f"The files state {episode.rate_hz:g} Hz, but ALOHA's own code takes {ALOHA_RATE_HZ:g}."
         if episode.qvel is None:
@@ -47,6 +49,8 @@ class AlohaWriter:
             # ALOHA's loaders pass over these, and ours reads them back.
             extras = {"rate_hz": episode.rate_hz, "task": episode.info.task}
             extras["gripper_action"] = spec.gripper_action if spec else None
+            own = replace(spec_of(episode), device_units=None)  # the numbers stay in our units
+            extras[EXPORT_MARK] = encode_info(replace(episode.info, spec=own))
             file.attrs.update({name: value for name, value in extras.items() if value})
             for name, values in (columns | {"action": episode.applied_action}).items():
                 if values is not None:

@@ -15,6 +15,7 @@ from robotstack.core.files import atomic_path, read_json, write_bytes, write_jso
 from robotstack.core.messages import RobotstackError
 from robotstack.data.episode import UNKNOWN_ROBOT, Episode, spec_of, task_text
 from robotstack.data.formats import units
+from robotstack.data.formats.evidence import rates_differ
 from robotstack.data.formats.lerobot import EXTRAS_FILE, EXTRAS_VERSION, INFO_FILE
 from robotstack.data.formats.presets import LEROBOT_FEATURES, REQUESTED_ACTION
 from robotstack.data.video import write_video
@@ -65,6 +66,11 @@ class LeRobotWriter:
 
     def write(self, number: int, episode: Episode) -> None:
         text, length = task_text(episode), len(episode)
+        if rates_differ(_fps(episode), episode.rate_hz, 0.05):
+            raise RobotstackError(
+                f"LeRobot's rate is whole, so it would play {episode.rate_hz:g} Hz at {_fps(episode)}. "
+                f"Give --resample {_fps(episode)}, or another format."
+            )
         first = self._rows[-1]["dataset_to_index"] if self._rows else 0
         self._fps, self._robot = _fps(episode), _robot_type(episode)
         padding = self._padding(episode)

@@ -8,6 +8,7 @@ from typing import Any
 
 from robotstack.core import files
 from robotstack.core.messages import RobotstackError, notify
+from robotstack.data.formats.mapping import mapping_path
 from robotstack.data.formats.raw import failed_write_reported
 from robotstack.data.source import ORIGIN_FILE, STAGE_FOLDER
 
@@ -57,7 +58,7 @@ def _digest(sources: Sequence[Path]) -> str:
     """Return a hash that changes when any of their files does."""
     digest = hashlib.sha256()
     for source in sources:
-        for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
+        for path in sorted(source.rglob("*")) if source.is_dir() else [source, mapping_path(source)]:
             if path.is_file() and not path.name.startswith("."):
                 digest.update(repr((path.name, path.stat().st_size, path.stat().st_mtime_ns)).encode())
     return digest.hexdigest()[:16]

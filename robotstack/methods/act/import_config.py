@@ -22,7 +22,7 @@ class ImportConfig(Bounded):
         heads: The number of attention heads. By default that of a config file beside the weights, or 8.
         stats: The file of means and standard deviations. By default the one beside the weights.
         rate: The episodes' rate in Hz. By default ALOHA's 50, or LeRobot's 30 for an SO-101 and its like.
-        decoder_output: The decoder layer that gives the actions. By default the first, or LeRobot's last.
+        decoder_output: The decoder layer that gives the actions. Needed if a fork has trained the last.
         drop_base: Leave out Mobile ALOHA's last two actions, which drive its base.
         ignore: Parts that a fork added and that only its training uses, such as an extra head.
         units: The joints' units. `normalised` is LeRobot's -100 to 100; `other` leaves the numbers alone.

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from robotstack.core.messages import RobotstackError, notify, warn
+from robotstack.core.messages import RobotstackError, notify
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.config import Preprocessing
 from robotstack.encoders.factory import build_encoder, named_config
@@ -24,6 +24,11 @@ from robotstack.methods.act.config import ActModelConfig
 from robotstack.methods.act.policy import Act
 
 LEROBOT_MARK = "decoder_pos_embed.weight"
+OTHER_POLICIES = (
+    "Only ACT can be imported. To run another policy, serve it from its own code with openpi's protocol, and "
+    "give its ws:// address to `deploy` or `eval` in place of a run. Or train on its episodes here: `train` "
+    "reads LeRobot's and Diffusion Policy's."
+)
 _MARK = re.compile(r"(|.*\.)(query_embed|decoder_pos_embed)\.weight")
 _LEROBOT = {
     r"^(encoder|decoder)\.": r"transformer.\1.",
@@ -94,7 +99,7 @@ def find_network(tensors: State, chosen: str | None, path: Path) -> State:
     if not networks:
         raise RobotstackError(
             f"{path} holds no ACT: it has no query_embed.weight, but {describe_tensors(tensors)}. "
-            "Give a checkpoint of an ACT policy; other policies, such as Diffusion, cannot be imported."
+            f"{OTHER_POLICIES}"
         )
     prefixes = [p for p in networks if p == chosen] or [p for p in networks if p.startswith(chosen or "")]
     if not prefixes or not all(same_tensors(networks[prefixes[0]], networks[p]) for p in prefixes[1:]):
@@ -142,10 +147,10 @@ def network_config(original: State, heads: int, output: str | None, path: Path) 
     layers = _count_layers(original, _DECODER)
     # A layer that the head never reads gets no gradient, so its norm's bias is still 0.
     if output is None and layers > 1 and original[f"{_DECODER}{layers - 1}.norm3.bias"].any():
-        warn(
-            f"The last of the {layers} decoder layers looks trained, which the original's never is. The "
-            "first layer's output is used, as in the original (--decoder-output first). If this fork takes "
-            "hs[-1], its actions will be wrong: import it again with --decoder-output last."
+        raise RobotstackError(
+            f"The last of the {layers} decoder layers in {path} is trained, which the original's never is. "
+            "Give --decoder-output last if this fork's actions come from it (hs[-1]), or --decoder-output "
+            "first if they come from hs[0], as in the original."
         )
     return ActModelConfig(
         chunk=chunk,

@@ -3,7 +3,9 @@
 import hashlib
 import json
 import re
+import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,10 @@ import numpy as np
 import torch
 
 from robotstack.core.config import to_plain
-from robotstack.core.files import claim_output, visible_entries, write_json
+from robotstack.core.files import claim_output, require_fetched, visible_entries, write_json
 from robotstack.core.messages import RobotstackError, notify, warn
 from robotstack.core.pickles import read_pickle
+from robotstack.data.names import meaning
 from robotstack.encoders.config import IMAGENET_MEAN, IMAGENET_STD, Preprocessing, split_prefix
 from robotstack.encoders.renaming import State
 from robotstack.encoders.weights import nested_entries, outline, read_tensors, read_torch_file
@@ -52,6 +55,7 @@ _FIXED_SETTINGS = {
 def import_act(config: ImportConfig) -> Path:
     """Write the run, unless an earlier call has, and return its folder."""
     given, prefix = split_prefix(config.source)
+    _require_act(given)
     path, folder = _checkpoint_file(given), config.out.expanduser()
     stats_path = config.stats.expanduser() if config.stats else _statistics_file(path)
     heads = _attention_heads(path, config.cameras, config.heads)
@@ -121,6 +125,18 @@ def _digest(*paths: Path | None) -> str:
     return digest.hexdigest()[:16]
 
 
+def _require_act(source: Path) -> None:
+    """Refuse another architecture by its config, before any complaint about its files or settings."""
+    folder = source if source.is_dir() else source.parent
+    kind = "Orbax" if (folder / "params/_METADATA").exists() else None  # as openpi's checkpoints are
+    for path in filter(Path.is_file, (folder / "config.json", folder / "pretrained_model/config.json")):
+        with suppress(RobotstackError):
+            settings = _read_entries(path)
+            kind = settings.get("type") if "input_features" in settings else settings.get("model_type")
+    if isinstance(kind, str) and not re.search(r"(?<![a-z])act", kind.lower()):
+        raise RobotstackError(f"{source} holds a policy of the type {kind}. {import_weights.OTHER_POLICIES}")
+
+
 def _checkpoint_file(source: Path) -> Path:
     if not source.exists():
         raise RobotstackError(f"{source} does not exist. Give a checkpoint, or the folder that holds it.")
@@ -141,7 +157,7 @@ def _statistics_file(checkpoint: Path) -> Path | None:
     if (usual := checkpoint.with_name("dataset_stats.pkl")) in found:
         return usual
     if len(found) > 1:
-        choices = " or ".join(f"--stats {str(path)!r}" for path in found)
+        choices = " or ".join(f"--stats {shlex.quote(str(path))}" for path in found)
         raise RobotstackError(f"{checkpoint.parent} has several files of statistics. Give {choices}.")
     return found[0] if found else None
 
@@ -151,6 +167,7 @@ def _read_entries(path: Path) -> Entries:
         return dict(nested_entries(read_pickle(path, _MAX_BYTES)))
     if path.suffix != ".json":
         return read_tensors(path)
+    require_fetched(path)
     if path.stat().st_size > _MAX_BYTES:
         raise RobotstackError(f"{path} is over the limit of {_MAX_BYTES / 1e6:.0f} MB. Check the path.")
     try:
@@ -233,7 +250,8 @@ def _attention_heads(checkpoint: Path, cameras: Sequence[str], given: int | None
         visual = [key for key, value in settings.items() if key.endswith(".type") and value == "VISUAL"]
         stored = settings.get("camera_names") or [key.split(".")[-2] for key in visual]
         # A camera may be given another name, but not another place.
-        moved = [name for name, own in zip(cameras, stored, strict=False) if name != own and name in stored]
+        views = [meaning(str(name)) for name in stored]
+        moved = any(own != meaning(name) in views for name, own in zip(cameras, views, strict=False))
         if stored and (moved or len(stored) != len(cameras)):
             raise RobotstackError(
                 f"{path} lists other cameras, or another order. Give --cameras {' '.join(map(str, stored))}."
