@@ -10,7 +10,9 @@ import pytest
 
 _LOOK = """<script>addEventListener("load", () => {
   const all = (selector) => [...document.querySelectorAll(selector)];
+  const done = (() => { ACTIONS })();
   document.body.dataset.seen = JSON.stringify({
+    done,
     text: document.body.innerText,
     images: all("img").map((image) => image.naturalWidth),
     videos: all("video").map((video) => video.videoWidth),
@@ -22,11 +24,13 @@ _LOOK = """<script>addEventListener("load", () => {
 _FLAGS = "--headless --disable-gpu --no-sandbox --no-first-run --disable-background-networking --disable-sync"
 
 
-def look_at(page, scratch):
+def look_at(page, scratch, actions=""):
+    """`actions` is JavaScript that uses the page first. What it returns is seen as `done`."""
     browser = shutil.which("chromium") or shutil.which("google-chrome")
     if not browser:
         pytest.skip("Chromium is not installed")
-    (copy := scratch / "page.html").write_text(page.read_text().replace("</body>", _LOOK + "</body>"))
+    script = _LOOK.replace("ACTIONS", actions)
+    (copy := scratch / "page.html").write_text(page.read_text().replace("</body>", script + "</body>"))
     own = [
         "--disable-component-update",
         f"--user-data-dir={scratch / 'profile'}",

@@ -53,8 +53,10 @@ class PreviewFlag:
 
 
 def data_check_command(line: CommandLine) -> None:
-    given = line.parse(audit, positional=["folder"], output=JsonFlag(), mapping=MappingFlags())
-    result = audit(given["folder"], frames=given["frames"], mapping=given["mapping"].merged())
+    given = line.parse(audit, positional=["folder", "others"], output=JsonFlag(), mapping=MappingFlags())
+    result = audit(
+        given["folder"], given["others"], frames=given["frames"], mapping=given["mapping"].merged()
+    )
     if given["output"].json:
         print(json.dumps(to_plain(result), indent=2))
     else:

@@ -1,12 +1,13 @@
 """This module ranks episodes by how unlike the rest they are: in pauses, jerks, length, pose and view."""
 
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from robotstack.data.episode import Episode
-from robotstack.datatools.motion import is_gripper, moving_rows, poses, still_rows
+from robotstack.data.motion import Motion, gripper_columns
 
 MIN_EPISODES = 8  # fewer do not show what is usual
 UNUSUAL_SPREADS = 3.0
@@ -27,8 +28,8 @@ class Outlier:
     """The row to look at."""
 
 
-@dataclass(frozen=True)
-class _Measure:
+@dataclass(frozen=True, slots=True)
+class Measure:
     kind: str
     value: float
     min_std: float
@@ -41,24 +42,18 @@ class _Measure:
     """Whether less than usual is odd too."""
 
 
-def rank_episodes(episodes: Mapping[str, Episode], cameras: bool = True) -> list[Outlier]:
-    """Rank every episode, the most unusual first, unless they are too few. Their signatures must agree."""
+def rank_episodes(episodes: Mapping[str, Sequence[Measure]]) -> list[Outlier]:
+    """Rank every episode, the most unusual first, unless they are too few. All need the same measures."""
     if len(episodes) < MIN_EPISODES:
         return []
-    measured = [list(_motion(episode)) for episode in episodes.values()]
-    if cameras and next(iter(episodes.values())).cameras:
-        from robotstack.datatools.camera_moves import camera_moves  # which needs torch
-
-        for camera, moves in camera_moves(list(episodes.values())).items():
-            for own, (distance, row, words) in zip(measured, moves, strict=True):
-                wording = _literal(f"its camera {camera} {words}")
-                own.append(_Measure("camera", distance, 0.002, wording, row))
+    measured = list(episodes.values())
     kinds, values = measured[0], np.array([[each.value for each in own] for own in measured])
     usual = np.median(values, axis=0)
     logarithmic = np.array([kind.logarithmic for kind in kinds])
     offsets = values - usual
     offsets[:, logarithmic] = np.log(values[:, logarithmic] / usual[logarithmic])
-    std = np.maximum(1.4826 * np.median(np.abs(offsets), axis=0), [kind.min_std for kind in kinds])
+    floors = np.median([[each.min_std for each in own] for own in measured], axis=0)
+    std = np.maximum(1.4826 * np.median(np.abs(offsets), axis=0), floors)
     distances = np.where([kind.either_way for kind in kinds], np.abs(offsets), offsets) / std
     outliers = []
     for name, own, distance in zip(episodes, measured, distances, strict=True):
@@ -72,33 +67,39 @@ def unusual(ranking: list[Outlier]) -> list[Outlier]:
     return [outlier for outlier in ranking if outlier.spreads >= UNUSUAL_SPREADS]
 
 
-def _motion(episode: Episode) -> Iterator[_Measure]:
-    (pose, names), rate = poses(episode), episode.rate_hz
+def motion_measures(episode: Episode) -> Iterator[Measure]:
+    motion, qpos = Motion.of(episode), episode.qpos
+    pose, rate, moving = motion.pose, motion.rate_hz, motion.moving_rows()
     wording = "its length in rows is {value:.0f}, where {usual:.0f} is usual"
-    yield _Measure("length", len(episode), 0.08, wording, logarithmic=True, either_way=True)
-    for joint, mean in zip(episode.joint_names, episode.qpos.mean(0), strict=True):
-        wording = f"its mean {_literal(joint)} is {{value:.4g}}, where {{usual:.4g}} is usual"
-        yield _Measure("pose", mean, 0.1, wording, either_way=True)
-    moving = moving_rows(pose)
+    yield Measure("length", len(episode), 0.08, wording, logarithmic=True, either_way=True)
+    grippers = gripper_columns(qpos, episode.joint_names)
+    for joint, mean, size, gripper in zip(
+        episode.joint_names, qpos.mean(0), motion.sizes, grippers, strict=False
+    ):
+        # One string serves all episodes. A finger that is not used rests anywhere.
+        wording = sys.intern(f"its mean {literal(joint)} is {{value:.4g}}, where {{usual:.4g}} is usual")
+        yield Measure("pose", float(mean), float(size) * (0.15 if gripper else 0.1), wording, either_way=True)
     wording = "it is idle for {value:.1f} s at its ends, where {usual:.1f} s is usual. `data trim` cuts that"
-    yield _Measure("idle", (len(episode) - len(moving)) / rate, 0.3, wording)
-    still = moving.start + np.flatnonzero(still_rows(pose, rate)[moving.start : moving.stop])
+    yield Measure("idle", (len(episode) - len(moving)) / rate, 0.3, wording)
+    still = moving.start + np.flatnonzero(motion.still_rows()[moving.start : moving.stop])
     longest = max(np.split(still, np.flatnonzero(np.diff(still) > 1) + 1), key=len)
     row = int(longest[0]) if len(longest) else None
     wording = "it pauses for {value:.1f} s in all, where {usual:.1f} s is usual"
     wording += f". The longest pause starts at {row / rate:.1f} s" if row is not None else ""
-    yield _Measure("pause", len(still) / rate, 0.15, wording, row)
+    yield Measure("pause", len(still) / rate, 0.15, wording, row)
     # A jerk is a change of speed from one row to the next. A gripper may rightly snap shut.
     changes = np.zeros_like(pose)
-    changes[1:-1] = np.abs(np.diff(pose, 2, axis=0)) * ~is_gripper(names)
+    snapping = np.r_[grippers, gripper_columns(episode.applied_action, episode.action_names)]
+    changes[1:-1] = np.abs(np.diff(pose, 2, axis=0)) * ~np.pad(snapping, (0, pose.shape[1] - len(snapping)))
     row, column = map(int, np.unravel_index(changes.argmax(), changes.shape))
-    joint = _literal(names[column])
+    joint = literal(motion.names[column])
     wording = f"its {joint} jerks at {row / rate:.1f} s, {{ratio:.1f}} times as hard as usual"
-    yield _Measure("jerk", changes.max() + _NEGLIGIBLE_JERK, 0.2, wording, row, logarithmic=True)
+    yield Measure("jerk", changes.max() + _NEGLIGIBLE_JERK, 0.2, wording, row, logarithmic=True)
     typical = np.median(changes[moving or slice(None)].max(1)) + _NEGLIGIBLE_JERK
     wording = "it shakes {ratio:.1f} times as much as is usual"
-    yield _Measure("shaking", float(typical), 0.15, wording, logarithmic=True)
+    yield Measure("shaking", float(typical), 0.15, wording, logarithmic=True)
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
+    """Return text that stays as it is in a measure's wording."""
     return text.replace("{", "{{").replace("}", "}}")

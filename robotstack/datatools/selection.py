@@ -9,8 +9,8 @@ from robotstack.data.dataset import Dataset
 from robotstack.data.episode import Episode
 from robotstack.data.formats.mapping import MappingLike
 from robotstack.data.mapping_notes import listing
+from robotstack.data.motion import motion_digest
 from robotstack.data.source import Source, open_source
-from robotstack.datatools.motion import motion_digest
 from robotstack.datatools.writers.native import copy_episodes
 
 

@@ -1,9 +1,12 @@
 """This module shows a folder of episodes: as one page of videos and plots, or in Rerun."""
 
+import base64
+import hashlib
 import io
 import os
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -15,22 +18,24 @@ from PIL import Image
 
 from robotstack.core.files import atomic_path
 from robotstack.core.messages import RobotstackError, progress, warn
-from robotstack.data.agreement import minority
 from robotstack.data.episode import Episode, spec_of, task_text
 from robotstack.data.formats.mapping import MappingLike
 from robotstack.data.formats.raw import failed_write_reported
-from robotstack.data.source import open_source
+from robotstack.data.images import encode_jpeg
+from robotstack.data.motion import unit_sizes
+from robotstack.data.source import Source, open_source
+from robotstack.data.tracking import paired_joints
 from robotstack.data.video import encode_video
-from robotstack.datatools.audit import check_rows
-from robotstack.datatools.ranking import Outlier, rank_episodes, unusual
-from robotstack.reporting.pages import data_uri, figure_uri, new_figure, require_own_page, write_page
+from robotstack.datatools.audit import Audit, FolderAudit
+from robotstack.datatools.ranking import unusual
+from robotstack.reporting.pages import data_uri, require_own_page, write_page
 from robotstack.runtime.live_view import LiveView
 
-MAX_SHOWN = 200
-_VIDEO_RATE, _VIDEO_HEIGHT = 10, 180  # Hz and pixels, at most
-_COLOURS = [f"tab:{name}" for name in ("blue", "orange", "green", "red", "purple", "brown", "pink")]
-_MAX_LEGEND = 21  # lines that can be told apart
-_LEGEND: dict[str, Any] = {"ncols": 3, "fontsize": 7, "frameon": False, "labelspacing": 0.2}
+MAX_VIDEOS = 200
+_VIDEO_RATE, _VIDEO_HEIGHT, _POSTER_HEIGHT = 10, 180, 96  # Hz and pixels, at most
+_POINTS_IN_ALL, _POINTS = 100_000, (60, 600)  # of one joint's curves together, and of each
+_LEVELS = 65_535
+_LEAST_RANGE = 0.2  # of a plot, in radians, so that the tremor of a joint at rest looks as small as it is
 
 
 def show_page(
@@ -40,7 +45,7 @@ def show_page(
     *,
     mapping: MappingLike = None,
 ) -> Path:
-    """Write one page with each episode's video, joints and timing, or with its error if it is unreadable.
+    """Write one page on which to see all episodes at a glance, watch each, and mark those to drop.
 
     Args:
         folder: A folder of episodes or a file of them, ours or another tool's.
@@ -48,30 +53,76 @@ def show_page(
         episodes: Numbers from the files' names, or else positions, as in `0 4 7-9`. By default all are
             shown, and those that are unlike the rest come first.
     """
-    source = open_source(folder, mapping)
+    source = open_source(Path(folder).expanduser().absolute(), mapping)  # its command is run from anywhere
     page = Path(out or f"{source.path.resolve()}.html").expanduser()
-    names = source.numbered(episodes).values()
-    if len(names) > MAX_SHOWN:
-        raise RobotstackError(
-            f"That is {len(names)} episodes, and a page shows {MAX_SHOWN}. Choose some with --episodes."
-        )
+    numbers = {name: number for number, name in source.numbered(episodes).items()}
     require_own_page(page)
-    opened, _ = source.open_all(episodes)
-    outliers, shown = {} if episodes else _outliers(opened), []
-    with progress("Drawing", len(names)) as advance:
-        for name in dict.fromkeys([*outliers, *names]):
-            section = {"name": name, "error": None, "oddity": outliers.get(name)}
+    source.first()  # which explains a layout that is not known
+    audit = FolderAudit(source, episodes, frames=False, cameras=True).result
+    remarks, rows = _remarks(audit), {outlier.file: outlier.row for outlier in unusual(audit.ranking)}
+    errors = {each.file: each.message for each in audit.errors if each.kind == "unreadable"}
+    points, shown = int(np.clip(_POINTS_IN_ALL // len(numbers), *_POINTS)), []
+    with progress("Drawing", len(numbers)) as advance:
+        for name in dict.fromkeys([*([] if episodes else [*errors, *rows]), *numbers]):
+            section = {"name": name, "number": numbers[name], "remarks": remarks[name], "error": None}
             try:
-                shown.append(section | _section(source.openers[name](), outliers.get(name)))
+                episode = source.openers[name]()
+                section |= _section(episode, points, rows.get(name), filmed=len(shown) < MAX_VIDEOS)
             except RobotstackError as error:
-                shown.append(section | {"error": str(error)})
+                section["error"] = str(error)
                 warn(str(error))
+            shown.append(section)
             advance()
     source.report()
+    findings = [
+        (each, [numbers[name] for name in each.episodes])
+        for each in audit.findings
+        if each.file not in numbers
+    ]
     with failed_write_reported(page, "or choose another file"):
-        title = source.path.resolve().name
-        write_page(page, "episodes.html", folder=title, episodes=shown, notes=source.remarks())
+        write_page(
+            page,
+            "episodes.html",
+            folder=source.path.resolve().name,
+            episodes=shown,
+            findings=findings,
+            notes=audit.notes,
+            max_videos=MAX_VIDEOS,
+            **_dropping(source, audit),
+        )
     return page
+
+
+def _remarks(audit: Audit) -> dict[str, list[tuple[str, str]]]:
+    """Return each episode's findings, as a word for the overview and a sentence."""
+    remarks = defaultdict(list)
+    for outlier in unusual(audit.ranking):
+        remarks[outlier.file].append((outlier.kind, f"Unlike the rest: {outlier.reason}."))
+    for each in audit.findings:
+        if each.kind not in ("outlier", "unreadable"):
+            sentence = each.message.removeprefix(f"{each.file}: ")
+            remarks[each.file].append((each.kind.replace("_", " "), sentence[0].upper() + sentence[1:]))
+        for name in each.episodes:
+            remarks[name].append((each.kind, ""))  # the overview has the sentence
+    return remarks
+
+
+def _dropping(source: Source, audit: Audit) -> dict[str, Any]:
+    """Return the command to which the page adds the marked numbers, and the key under which it keeps them."""
+    first = source.first_mapped
+    # What the files leave open is copied as the page shows it, which changes no number and no pixel.
+    settled = {
+        name: getattr(first.resolved.mapping, name)
+        for name in ("colours", "units")
+        if first and name in first.unsettled
+    }
+    flags = [word for name, value in settled.items() for word in (f"--{name}", value)]
+    content = repr([source.path, [(episode.file, episode.rows) for episode in audit.episodes]])
+    return {
+        "command": source.command("select", "kept", *flags, "--drop"),
+        "assumed": " ".join(flags),
+        "key": hashlib.sha256(content.encode(errors="replace")).hexdigest(),
+    }
 
 
 def show_in_rerun(
@@ -119,69 +170,70 @@ def _piped_to(path: Path) -> Iterator[Path]:
             copied.result()
 
 
-def _outliers(episodes: dict[str, Episode]) -> dict[str, Outlier]:
-    """Return the unusual episodes, in the order of `data check`."""
-    misfits = minority([episode.signature for episode in episodes.values()])
-    alike = {name: episode for place, (name, episode) in enumerate(episodes.items()) if place not in misfits}
-    return {outlier.file: outlier for outlier in unusual(rank_episodes(alike))}
-
-
-def _section(episode: Episode, outlier: Outlier | None) -> dict[str, Any]:
+def _section(episode: Episode, points: int, marked_row: int | None, filmed: bool) -> dict[str, Any]:
+    """Return what the template shows of an episode. episodes.js draws its `plots`."""
+    rows, operator = episode.frame_rows if episode.cameras else np.empty(0, int), episode.intervention
+    gap = np.median(np.diff(rows)) if len(rows) > 1 else 1
+    stride = max(1, round(episode.rate_hz / gap / _VIDEO_RATE))
+    video, poster, frame_rate = None, None, episode.rate_hz / gap / stride
+    if len(rows):
+        middle = _view(episode, episode.cameras[0], int(rows[len(rows) // 2]), _POSTER_HEIGHT)
+        poster = data_uri(encode_jpeg(middle, 70), "image/jpeg")
+    if len(rows := rows[::stride] if filmed else rows[:0]):
+        views = (
+            [_view(episode, camera, int(row), _VIDEO_HEIGHT) for camera in episode.cameras] for row in rows
+        )
+        video = data_uri(encode_video(map(np.hstack, views), frame_rate), "video/mp4")
+    changes = [] if operator is None else np.flatnonzero(np.diff(operator, prepend=False, append=False))
     return {
-        "episode": episode,
         "task": task_text(episode),
-        "warnings": [message for _, message in check_rows(episode)],
-        "video": _video(episode),
-        "plot": _plot(episode, outlier.row if outlier else None),
+        "success": episode.info.success,
+        "cameras": episode.cameras,
+        "measured_rate_hz": episode.measured_rate_hz,
+        "worst_gap": episode.worst_gap,
+        "video": video,
+        "poster": poster,
+        "plots": {
+            "rows": len(episode),
+            "rate": episode.rate_hz,
+            "frameRows": rows.tolist(),
+            "frameRate": frame_rate,
+            "markedRow": marked_row,
+            "operator": np.reshape(changes, (-1, 2)).tolist(),
+            "panels": [_panel(name, curves, points) for name, curves in _curves(episode)],
+        },
     }
 
 
-def _video(episode: Episode) -> str | None:
-    """Return a video of the cameras side by side, at the episode's own speed."""
-    rows = episode.frame_rows
-    if not (episode.cameras and len(rows)):
-        return None
-    gap = np.median(np.diff(rows)) if len(rows) > 1 else 1
-    stride = max(1, round(episode.rate_hz / gap / _VIDEO_RATE))
-
-    def view(camera: str, row: int) -> np.ndarray:
-        image = Image.fromarray(episode.image(camera, row))
-        return np.array(image.resize((max(2, image.width * _VIDEO_HEIGHT // image.height), _VIDEO_HEIGHT)))
-
-    frames = (np.hstack([view(camera, int(row)) for camera in episode.cameras]) for row in rows[::stride])
-    return data_uri(encode_video(frames, episode.rate_hz / gap / stride), "video/mp4")
+def _view(episode: Episode, camera: str, row: int, height: int) -> np.ndarray:
+    image = Image.fromarray(episode.image(camera, row))
+    return np.array(image.resize((max(2, image.width * height // image.height), height)))
 
 
-def _plot(episode: Episode, marked_row: int | None) -> str:
-    times, figure = episode.times, new_figure(9.5, 2.9)
-    seconds = np.arange(len(episode)) / episode.rate_hz if times is None else times - times[0]
-    panels = {"joints": (episode.qpos, episode.joint_names)}
-    panels["actions"] = (episode.applied_action, episode.action_names)
-    if times is not None:
-        panels["ms between rows"] = (np.diff(times, prepend=np.nan)[:, None] * 1e3, ())
-    panels = {title: panel for title, panel in panels.items() if panel[0].size}
-    row_of_axes = figure.subplots(1, len(panels), squeeze=False)[0]
-    for axes, (title, (values, names)) in zip(row_of_axes, panels.items(), strict=True):
-        # With seven colours, the same joint of a second arm has the same colour, dashed.
-        axes.set_prop_cycle(color=_COLOURS * 3, linestyle=np.repeat(["-", "--", ":"], 7))
-        lines = axes.plot(seconds, values, linewidth=0.9)
-        marks: dict[str, Any] = {}
-        if (operator := episode.intervention) is not None:
-            marks["operator acts"] = axes.fill_between(
-                seconds, 0, 1, where=operator, transform=axes.get_xaxis_transform(), color="0.88", zorder=0
-            )
-        if marked_row is not None:
-            marks["unlike the rest"] = axes.axvline(seconds[marked_row], color="black", linestyle="-.")
-        axes.set_title(title, fontsize=10)
-        axes.set_xlabel("seconds")
-        repeated = title == "actions" and names == episode.joint_names
-        if 0 < len(names) <= _MAX_LEGEND and not repeated:
-            corner: Any = "outside lower left" if title == "joints" else "outside lower right"
-            legend = figure.legend(lines, names, loc=corner, **_LEGEND)
-            for text in legend.get_texts():
-                text.set_parse_math(False)
-    if marks:
-        axes.legend(marks.values(), marks, fontsize=7, loc="upper right")
-    if times is not None:
-        axes.set_ylim(0, 1e3 * max(2 / episode.rate_hz, 1.1 * (episode.worst_gap or 0)))
-    return figure_uri(figure)
+def _curves(episode: Episode) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+    """Yield each plot's name and curves. A joint shares its plot with its target."""
+    qpos, action = episode.qpos.T, episode.applied_action.T
+    targets = {joint: column for column, joint in paired_joints(episode).items() if episode.absolute_actions}
+    for joint, name in enumerate(episode.joint_names):
+        yield name, {"joint": qpos[joint]} | ({"action": action[targets[joint]]} if joint in targets else {})
+    for column, name in enumerate(episode.action_names):
+        if column not in targets.values():
+            yield f"{name} (action)", {"action": action[column]}
+    if (times := episode.times) is not None and len(times) > 1:
+        yield "ms between rows", {"joint": np.pad(np.diff(times), (1, 0), "edge") * 1e3}
+
+
+def _panel(name: str, curves: dict[str, np.ndarray], points: int) -> dict[str, Any]:
+    """Each curve becomes base64 of 16-bit levels from `low` to `high`, evenly spaced over the rows."""
+    values = np.array(list(curves.values()))
+    margin = max(_LEAST_RANGE * unit_sizes(values.reshape(-1, 1), [name])[0] - np.ptp(values), 0) / 2
+    low, high = float(values.min() - margin), float(values.max() + margin)
+    if values.shape[1] > points:  # each stretch keeps the extreme that stands out more, so spikes stay
+        starts = np.linspace(0, values.shape[1], points, endpoint=False).astype(int)
+        least, most, total = (each.reduceat(values, starts, 1) for each in (np.minimum, np.maximum, np.add))
+        values = np.where(least + most > 2 * total / np.diff(starts, append=values.shape[1]), most, least)
+    levels = np.rint((values - low) / (high - low) * _LEVELS).astype("<u2")
+    encoded = {
+        kind: base64.b64encode(own.tobytes()).decode() for kind, own in zip(curves, levels, strict=True)
+    }
+    return {"name": name, "low": low, "high": high, "curves": encoded}

@@ -11,8 +11,8 @@ from robotstack.core.config import NonNegative, bounded
 from robotstack.core.messages import warn
 from robotstack.data.episode import FIRST_ROW_NOTE, Episode
 from robotstack.data.formats.mapping import DatasetMapping, MappingLike
+from robotstack.data.motion import Motion
 from robotstack.data.source import open_source
-from robotstack.datatools.motion import IDLE_TOLERANCE, moving_rows, poses
 from robotstack.datatools.writers.native import copy_episodes
 
 _STORED_ORDER = """preset files episode_groups episode_ends action qpos cameras applied_action qvel effort
@@ -34,7 +34,7 @@ def trim_dataset(
     folder: str | Path,
     out: str | Path | None = None,
     *,
-    tolerance: NonNegative = IDLE_TOLERANCE,
+    tolerance: NonNegative | None = None,
     keep_before: NonNegative = 0.2,
     keep_after: NonNegative = 0.5,
     lossless: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False,
@@ -45,7 +45,8 @@ def trim_dataset(
     Args:
         folder: A folder of episodes or a file of them, ours or another tool's. It is not changed.
         out: A new or empty folder. Without one, the cuts are only listed.
-        tolerance: The robot is idle while it is this near its first or last pose, in radians or metres.
+        tolerance: The robot is idle while it is this near its first or last pose, in the data's units.
+            By default 0.02 radians, or as much in other units, and more for a joint that trembles.
         keep_before: Seconds to keep before it starts to move.
         keep_after: Seconds to keep after it has stopped.
         lossless: Store another tool's frames as PNG, and not as JPEG. Our own are copied as they are.
@@ -72,9 +73,9 @@ def trim_dataset(
     return list(cuts.values())
 
 
-def _cut(episode: Episode, tolerance: float, keep_before: float, keep_after: float) -> Cut:
+def _cut(episode: Episode, tolerance: float | None, keep_before: float, keep_after: float) -> Cut:
     length, rate = len(episode), episode.rate_hz
-    if not (moving := moving_rows(poses(episode)[0], tolerance)):
+    if not (moving := Motion.of(episode).moving_rows(tolerance)):
         warn(f"{episode.name} never moves, and is kept whole. `data select --drop` leaves it out.")
         return Cut(episode.name, range(length), 0.0, 0.0)
     # An object may go on moving after the robot has stopped, and only then decide the outcome.

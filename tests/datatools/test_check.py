@@ -87,6 +87,17 @@ def test_an_idle_and_failed_episode(tmp_path):
     assert set(problems(tmp_path, steps, info=EpisodeInfo(success=False))) == {"idle", "failed"}
 
 
+def test_episodes_that_are_no_demonstrations_are_named(tmp_path):
+    (tmp_path / "incomplete").mkdir()
+    marks = {"episode_0": {"incomplete": True}, "episode_1": {"rollout": True}, "incomplete/episode_0": {}}
+    for seed, (name, notes) in enumerate(marks.items()):
+        save(tmp_path / f"{name}.hdf5", transitions(seed=seed), info=EpisodeInfo(notes=notes))
+    kinds = ["incomplete", "unjudged", "incomplete"]
+    assert list(findings(tmp_path)) == [
+        (kind, f"{name}.hdf5") for kind, name in zip(kinds, marks, strict=True)
+    ]
+
+
 def test_duplicates_outliers_and_misnamed_files(tmp_path):
     write_folder(tmp_path, "act_sim", 9)
     shutil.copy(tmp_path / "episode_1.hdf5", tmp_path / "episode_20.hdf5")

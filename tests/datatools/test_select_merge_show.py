@@ -2,10 +2,11 @@
 
 import pytest
 
-from robotstack.data.dataset import episode_path
+from robotstack.data.dataset import episode_path, open_episode
 from robotstack.data.episode import EpisodeInfo
+from robotstack.datatools import show
 from tests.browser import look_at
-from tests.commands import call, contents, refusal
+from tests.commands import call, contents, follow, refusal
 from tests.data.aloha_files import write_folder
 from tests.data.recordings import save, transitions
 
@@ -61,12 +62,54 @@ def test_merge_keeps_the_order_and_refuses_unlike_folders(tmp_path, capsys):
     assert "cameras" in refusal(capsys, "data", "merge", one, other, "--out", tmp_path / "mixed")
 
 
-def test_the_page_plays_each_episode_and_keeps_text_as_text(data, tmp_path):
-    assert call("data", "show", data) == 0
-    seen = look_at(tmp_path / "data.html", tmp_path)
+USING_THE_PAGE = """
+  const press = (key) => document.body.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
+  const arrive = () => dispatchEvent(new Event("hashchange"));  // which the browser would do only later
+  const visible = (selector) => all(selector).filter((part) => part.checkVisibility());
+  const overview = [document.body.innerText, visible(".card").length, visible("#together polyline").length];
+  all(".card[data-number='10'] a")[0].click();
+  arrive();
+  const [video, ...others] = visible("video"), plot = visible(".panels svg")[2];
+  const { left, width } = plot.getBoundingClientRect();
+  plot.dispatchEvent(new PointerEvent("pointerdown", { buttons: 1, clientX: left + (width * 6) / 11 }));
+  const sought = video.currentTime;
+  video.currentTime = 0.25;
+  video.dispatchEvent(new Event("timeupdate"));
+  const cursors = visible(".cursor").map((line) => line.x1.baseVal.value);
+  const caption = plot.previousSibling.innerText.split("\\n");
+  press("ArrowLeft");
+  arrive();
+  press("d");
+  return { overview, sought, cursors, caption, others: others.length, command: all("#command")[0].innerText };
+"""
+
+
+def test_the_page_opens_on_an_overview_ties_plots_to_videos_and_drops_what_is_marked(data, tmp_path):
+    data = data.rename(tmp_path / "it's <b>$data")
+    assert call("data", "show", data, "--out", tmp_path / "shown.html") == 0
+    seen = look_at(tmp_path / "shown.html", tmp_path, USING_THE_PAGE)
+    done = seen["done"]
+    overview, cards, curves = done["overview"]
+    assert (cards, curves) == (4, 3) and "episode_2.hdf5 is damaged" in overview and "failed" in overview
     assert seen["videos"] == [2 * 240] * 3 and len(seen["images"]) == 3 and all(seen["images"])
-    assert f"{TASK}: failure" in seen["text"] and "episode_2.hdf5 is damaged" in seen["text"]
-    assert not (seen["scripts"] or seen["outside"] or seen["overflows"])
+    # The video has every fifth row, ten times a second. Row 6 is in its second frame, and row 10 its third.
+    assert done["others"] == 0 and 0.1 <= done["sought"] < 0.2 and done["cursors"] == [10] * 15
+    episode = open_episode(episode_path(data, 10))
+    name, action, joint = done["caption"]
+    assert name == "left_elbow"
+    assert [float(action), float(joint)] == pytest.approx(
+        [episode.applied_action[10, 2], episode.qpos[10, 2]], abs=1e-3
+    )
+    assert f"{TASK}: failure" in seen["text"] and not (seen["outside"] or seen["overflows"])
+    follow(done["command"])
+    kept = data.with_name(f"{data.name}_kept")
+    assert [path.read_bytes() for path in sorted(kept.glob("*.hdf5"))] == held(data, [0, 10])
+
+
+def test_a_page_shows_all_of_many_episodes_and_films_the_first(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(show, "MAX_VIDEOS", 2)
+    page = show.show_page(data).read_text()
+    assert (page.count('class="card"'), page.count("<video")) == (4, 1) and "--episodes 10<" in page
 
 
 def test_show_writes_a_rerun_file_and_overwrites_no_one_s_page(data, tmp_path, capsys):

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -15,11 +16,12 @@ import robotstack as rs
 from robotstack.data.array_episode import ArrayEpisode, FrameReader
 from robotstack.data.dataset import episode_path
 from robotstack.data.episode import EpisodeInfo
+from robotstack.data.motion import Motion
 from robotstack.datatools import show
-from robotstack.datatools.audit import audit, check_rows
-from robotstack.datatools.camera_moves import camera_moves
-from robotstack.datatools.motion import moving_rows, poses
-from robotstack.datatools.ranking import rank_episodes, unusual
+from robotstack.datatools.audit import audit
+from robotstack.datatools.camera_moves import UsualView
+from robotstack.datatools.episode_checks import check_rows
+from robotstack.datatools.ranking import motion_measures, rank_episodes, unusual
 from robotstack.datatools.trimming import trim_dataset
 from tests.commands import call, contents, refusal
 from tests.data.aloha_files import write_folder
@@ -122,7 +124,7 @@ def test_trim_refuses_bad_input_and_writes_nothing(tmp_path, capsys):
 @given(st.lists(st.floats(-0.1, 0.1), min_size=1, max_size=30))
 def test_only_rows_near_the_first_or_the_last_pose_are_idle(values):
     pose = np.array(values)[:, None]
-    if rows := moving_rows(pose):
+    if rows := Motion(pose, ["joint"], np.ones(1), 100).moving_rows(0.02):
         assert 0 <= rows.start < rows.stop <= len(pose)
         assert np.abs(pose[: rows.start + 1] - pose[0]).max() <= 0.02
         assert np.abs(pose[rows.stop - 1 :] - pose[-1]).max() <= 0.02
@@ -133,11 +135,28 @@ def episode_of(action, views=None, spec=SPEC, **columns):
     return ArrayEpisode(Path(), EpisodeInfo(spec), {"qpos": action, "action": action} | columns, readers)
 
 
+@pytest.mark.parametrize("unit", [1, 180 / np.pi, 4096 / (2 * np.pi)], ids=["radians", "degrees", "ticks"])
+def test_a_wait_is_found_in_any_unit_despite_a_catch_up_a_tremor_and_a_flicker(unit):
+    action = ramp(100, 40, 0) + np.pi / 2
+    action[:, 6::7] = 0.4
+    action[20:24, 6] -= 0.0008
+    action[:, 1] += np.random.default_rng(0).normal(0, 0.008, len(action))
+    qpos = action.copy()
+    qpos[:10, 0] -= np.linspace(0.05, 0.01, 10)
+    scale = np.where(np.arange(14) % 7 == 6, 1, unit)
+    assert Motion.of(episode_of(action * scale, qpos=qpos * scale)).moving_rows().start in (100, 101)
+
+
+def test_a_first_motion_that_is_quick_is_no_catch_up():
+    motion = np.r_[ramp(0, 15, 60), ramp(0, 15, 0) + 0.45]
+    assert Motion.of(episode_of(motion)).moving_rows().start == 0
+
+
 def test_a_steady_displacement_is_motion_and_a_steady_gripper_is_not():
     action = np.zeros((30, 14))
     action[:, 6], action[10:, 0] = -1, 1.5
     spec = dataclasses.replace(SPEC, absolute_actions=False)
-    assert moving_rows(poses(episode_of(action, spec=spec, qpos=0 * action))[0]) == range(9, 30)
+    assert Motion.of(episode_of(action, spec=spec, qpos=0 * action)).moving_rows() == range(9, 30)
 
 
 def sweep(seed, rows=200, clock=None):
@@ -145,6 +164,15 @@ def sweep(seed, rows=200, clock=None):
     clock = np.linspace(0, 1, rows + seed) if clock is None else clock
     path = 0.5 * np.sin(2 * np.pi * clock[:, None] + np.arange(14) + random.normal(0, 0.1, 14))
     return path + random.normal(0, 2e-4, path.shape)
+
+
+def ranked(motions):
+    return rank_episodes({name: list(motion_measures(episode_of(own))) for name, own in motions.items()})
+
+
+def watched(camera, episodes):
+    view = UsualView(camera, episodes)
+    return view, {str(number): view.look(episode) for number, episode in enumerate(episodes)}
 
 
 def test_each_planted_fault_is_ranked_first_and_named():
@@ -159,10 +187,10 @@ def test_each_planted_fault_is_ranked_first_and_named():
     shaken[:, 0] += 0.003 * (-1) ** np.arange(len(shaken))
     faults = {"pause": held(100, 80), "idle": held(0, 100), "jerk": jerked, "length": sweep(3, 450)}
     motions = {str(seed): sweep(seed) for seed in range(12)} | faults | {"shaking": shaken}
-    odd = {each.file: each for each in unusual(rank_episodes({k: episode_of(v) for k, v in motions.items()}))}
+    odd = {each.file: each for each in unusual(ranked(motions))}
     assert {name: each.kind for name, each in odd.items()} == {name: name for name in [*faults, "shaking"]}
     assert 100 <= odd["pause"].row <= 120 and "right_elbow jerks at 3.0 s" in odd["jerk"].reason
-    assert not rank_episodes({str(seed): episode_of(sweep(seed)) for seed in range(7)})
+    assert not ranked({str(seed): sweep(seed) for seed in range(7)})
 
 
 def test_a_bumped_or_covered_camera_is_found_and_a_wrist_camera_is_not_blamed():
@@ -171,34 +199,53 @@ def test_a_bumped_or_covered_camera_is_found_and_a_wrist_camera_is_not_blamed():
         frame = scenes.slid(scenes.frame(seed, row), 0, 3 * moved)
         return np.full_like(frame, 60) if seed == 2 else frame
 
-    episodes = {
-        str(seed): episode_of(
-            sweep(0, 10),
-            {
-                "top": lambda row, s=seed: top(s, row),
-                "{wrist}": lambda row, s=seed: scenes.wrist_frame(s, row),
-            },
-        )
+    episodes = [
+        episode_of(sweep(0, 10), {"top": partial(top, seed), "{wrist}": partial(scenes.wrist_frame, seed)})
         for seed in range(15)
-    }
-    odd = {each.file: each.reason for each in unusual(rank_episodes(episodes))}
+    ]
+    (view, looks), (wrist, wrist_looks) = watched("top", episodes), watched("{wrist}", episodes)
+    ranking = rank_episodes({name: [move] for name, move in view.moves(looks).items()})
+    odd = {each.file: each.reason for each in unusual(ranking)}
     assert "covered" in odd.pop("2") and set(odd) == {"5", "12", "13", "14"}
     assert set(odd.values()) == {"its camera top is 3 pixels from where it is in most episodes"}
-    assert not unusual(rank_episodes(episodes, cameras=False))
+    assert not wrist.moves(wrist_looks) and not wrist.fault(wrist_looks)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda frame: scenes.slid(frame, 0, 3), "has moved by 3 pixels"),
+        (lambda frame: frame[..., ::-1], "has red and blue swapped"),
+        (lambda frame: scenes.wrist_frame(0, 0), "shows another picture"),
+    ],
+)
+def test_a_camera_that_differs_in_half_of_the_episodes_or_between_folders(change, words):
+    def top(seed, row):
+        frame = scenes.frame(seed, row, table=(140, 100, 70))
+        return change(frame) if seed >= 5 else frame
+
+    episodes = [episode_of(sweep(0, 4), {"top": partial(top, seed)}) for seed in range(10)]
+    view, looks = watched("top", episodes)
+    fault = view.fault(looks)
+    assert (fault.episodes, fault.others) == (tuple("01234"), tuple("56789")) and words in fault.text
+    (one, first), (other, second) = watched("top", episodes[:5]), watched("top", episodes[5:])
+    assert words in one.difference([*first.values()], other, [*second.values()])
+    assert not one.difference([*first.values()], one, [*first.values()])
 
 
 def test_a_scene_that_stands_elsewhere_in_each_episode_has_no_usual_view():
     def moves(places):
         frames = [scenes.slid(scenes.wrist_frame(0, 0), *place) for place in places]
-        return camera_moves([episode_of(sweep(0, 4), {"top": lambda _, f=frame: f}) for frame in frames])
+        view, looks = watched("top", [episode_of(sweep(0, 4), {"top": lambda _, f=one: f}) for one in frames])
+        return view.moves(looks)
 
     around = [(1.5, 0), (-1.5, 0), (0, 1.5), (0, -1.5)]
-    assert "top" in moves([(0, 0)] * 5 + around) and not moves([(0, 0)] * 3 + around * 2)
+    assert moves([(0, 0)] * 5 + around) and not moves([(0, 0)] * 3 + around * 2)
 
 
-def test_check_lists_the_odd_episode_and_show_puts_it_first(tmp_path, capsys, monkeypatch):
+def test_check_lists_the_odd_episode_and_show_puts_it_first(tmp_path, capsys):
     for number in range(8):
-        motion = sweep(number, 20)
+        motion = sweep(0, 19) + number / 100
         motion[10, 2] += 0.19 * (number == 6)
         record(episode_path(tmp_path / "data", number), motion / 2, cameras=())
     assert call("data", "check", tmp_path / "data") == 0
@@ -207,15 +254,11 @@ def test_check_lists_the_odd_episode_and_show_puts_it_first(tmp_path, capsys, mo
     assert (
         json.loads(capsys.readouterr().out)["ranking"][0]["file"] == audit(tmp_path / "data").ranking[0].file
     )
-    with monkeypatch.context() as patch:
-        patch.setattr(show, "_plot", lambda *_: "")
-        page = show.show_page(tmp_path / "data", tmp_path / "page.html").read_text()
-    assert re.findall(r"<h2>episode_(\d)", page) == list("60123457") and page.count("Unlike the rest") == 1
-    monkeypatch.setattr(show, "figure_uri", lambda figure: figure)
-    figure = show._plot(rs.open_dataset(tmp_path / "data")[6], 10)
-    legends = [figure.legends[0], figure.axes[-1].get_legend()]
-    names = [text.get_text() for legend in legends for text in legend.get_texts()]
-    assert names == [*SPEC.joint_names, "operator acts", "unlike the rest"]
+    page = show.show_page(tmp_path / "data", tmp_path / "page.html").read_text()
+    assert re.findall(r'class="card".*data-number="(\d)', page) == list("60123457")
+    plots = json.loads(re.search(r'application/json">(.*)</script>', page)[1])
+    assert plots["markedRow"] == 10 and plots["operator"] == [[row, row + 1] for row in range(0, 19, 3)]
+    assert [panel["name"] for panel in plots["panels"]] == [*SPEC.joint_names, "ms between rows"]
 
 
 def test_the_wait_for_an_operator_s_hand_is_no_late_tick():
