@@ -40,7 +40,7 @@ def objections(raw: RawEpisode, episode: MappedEpisode, first: MappedEpisode | N
 def refusal(source: Path, contradictions: Mapping[str, str]) -> RobotstackError:
     return RobotstackError(
         f"{source} contradicts itself, or what is assumed of it. {' '.join(contradictions.values())} "
-        f"A command without these flags takes them from {mapping_path(source)}, as in rate = 30."
+        f"A command without these flags, such as `train`, takes them as keys of {mapping_path(source)}."
     )
 
 

@@ -26,7 +26,7 @@ from robotstack.data.formats.mapping import (
     make_mapping,
     stored_mapping,
 )
-from robotstack.data.formats.raw import Opener, RawEpisode, UnreadableEpisode, damage_reported, natural_order
+from robotstack.data.formats.raw import Opener, RawEpisode, UnreadableEpisode, natural_order
 from robotstack.data.formats.resolving import resolve
 from robotstack.data.mapped_episode import MappedEpisode
 from robotstack.data.mapping_notes import assumptions, left_out, listing
@@ -209,8 +209,7 @@ class Source:
         from robotstack.data.formats.zarr_stores import open_store, with_videos
 
         whole = open_store(store)
-        with damage_reported(store):
-            openers = self._split(whole, lambda: nullcontext(whole))
+        openers = self._split(whole, lambda: nullcontext(whole))
         if not openers:
             raise RobotstackError(f"{store} does not say where its episodes end. Give --episode-ends.")
         parts: dict[str, Opener] = {

@@ -16,7 +16,7 @@ from robotstack.core.loop import Controller, Replay
 from robotstack.core.messages import RobotstackError, notify, require_between
 from robotstack.core.seeds import EVALUATION_SEED, unseen_seeds
 from robotstack.core.takeover import TAKEOVER_LENGTH, TakeOver
-from robotstack.data.dataset import open_dataset, open_episode
+from robotstack.data.dataset import Dataset, open_dataset, open_episode
 from robotstack.policies.info import PolicyInfo
 from robotstack.runtime.demonstrations import EpisodeCount, FrameOptions, checked_task
 from robotstack.runtime.deployment import check_calibration, find_policy
@@ -62,6 +62,7 @@ def replay(
     episodes = [open_episode(path)] if path.is_file() else open_dataset(path)
     require_between(0, len(episodes) - 1, episode=episode)
     shown = episodes[episode]
+    Dataset(path, [shown]).require_settled()
     spec = shown.info.spec
     if robot is None and (spec is None or spec.real_time):
         raise RobotstackError(f"{shown.path} names no simulated task. Give a robot with --robot.")

@@ -70,6 +70,7 @@ def test_evidence_in_any_episode_stops_the_work_until_its_flag_is_given(name, tm
         ["data", "convert", source, out],
         ["data", "trim", source, "--out", out],
         ["data", "merge", source, "--out", out],
+        ["replay", source, "--episode", 1, "--robot", "aloha/transfer_cube"],
         ["train", "bc", "--data", source, "--encoder", RESNET, "--steps", 1, "--out", out],
     ):
         message = refusal(capsys, *command)
@@ -146,6 +147,7 @@ def test_an_episode_with_no_row_left_is_named_and_the_others_are_whole(tmp_path,
     [
         ({"eye": np.zeros((ROWS - 1, 16, 16, 3), "u1")}, "/eye has 39 rows"),
         ({"ends": [18, ROWS - 1]}, "after 39 rows, and the arrays have 40"),
+        ({"ends": [b"here"]}, "not an array of numbers"),
         ({"ends": np.arange(ROWS) // 10}, "after 3 rows"),
         ({"ends": [25, ROWS], "time": ticks(30) + 9 * (np.arange(ROWS) >= 20)}, "jumps by 9.03 s at row 20"),
     ],

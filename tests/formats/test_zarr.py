@@ -110,7 +110,10 @@ def test_a_codec_that_runs_code_is_never_loaded(key, place, tmp_path, capsys):
         shutil.rmtree(source / (key := "data/action"))
     with_codec(source, key, (11, 2), "<f4", codec, [pickle.dumps(Code())] * 11)
     command = ["data", "convert", source, tmp_path / "out", "--rate", 10]
-    assert call(*command) == 0 if key == "task" else "codec pickle" in refusal(capsys, *command)
+    if key == "task":  # which no policy needs
+        assert call(*command) == 0
+    else:
+        assert "codec pickle, which could run code" in refusal(capsys, *command)
     assert not (tmp_path / "ran").exists()
 
 

@@ -10,22 +10,30 @@ import numpy as np
 
 from robotstack.core.messages import RobotstackError
 from robotstack.data.formats.mapping import DatasetMapping
-from robotstack.data.formats.raw import Array, Opener, RawEpisode, Table, require_equal_lengths
+from robotstack.data.formats.raw import (
+    Array,
+    Opener,
+    RawEpisode,
+    Table,
+    UnreadableEpisode,
+    require_equal_lengths,
+)
 
 
 def split_table(whole: RawEpisode, reopen: Opener, mapping: DatasetMapping) -> list[Opener]:
     """Return an opener for each episode, once the boundaries prove to fit the arrays."""
-    lengths = Table(whole, mapping.action).lengths | Table(whole, mapping.qpos).lengths
     cameras = whole.selected(entry.rpartition("=")[2] for entry in mapping.cameras or ())
-    lengths |= {key: len(whole.arrays[key]) for key in sorted(cameras) if whole.is_colour_camera(key)}
     try:
+        lengths = Table(whole, mapping.action).lengths | Table(whole, mapping.qpos).lengths
+        lengths |= {key: len(whole.arrays[key]) for key in sorted(cameras) if whole.is_colour_camera(key)}
         require_equal_lengths({} if mapping.trim else lengths)
+        ends = {total := min(lengths.values())}
+        for key in sorted(whole.selected(mapping.episode_ends)):
+            ends.update(_ends(whole, key, range(total, max(lengths.values()) + 1)))
     except ValueError as error:
         raise RobotstackError(f"{whole.label} cannot be read: {error}.") from error
-    total = min(lengths.values())
-    ends = {total}
-    for key in sorted(whole.selected(mapping.episode_ends)):
-        ends.update(_ends(whole, key, range(total, max(lengths.values()) + 1)))
+    except UnreadableEpisode as error:  # no episode of it can be told from the next
+        raise RobotstackError(str(error)) from error
     stops = sorted(end for end in ends if 0 < end <= total)
     longest = np.inf if mapping.trim else total
     return [partial(_open_rows, reopen, rows, total, longest) for rows in map(range, [0, *stops], stops)]
@@ -42,9 +50,9 @@ def _ends(whole: RawEpisode, key: str, lengths: range) -> list[int]:
         problem = f"ends the last episode after {values[-1]:.0f} rows, and the arrays have {lengths[0]}"
     else:
         return values.astype(int).tolist()
-    raise RobotstackError(
-        f"In {whole.label}, {key} {problem}, so the episodes would be cut in the wrong places. "
-        "Correct that array, or name another with --episode-ends."
+    raise ValueError(
+        f"/{key} {problem}, so the episodes would be cut in the wrong places. "
+        "Correct that array, or name another with --episode-ends"
     )
 
 

@@ -38,6 +38,7 @@ _IMAGE_CODECS = tuple(f"imagecodecs_{name}" for name in ("jpegxl", "jpeg2k", "jp
 _PLAIN_CODECS = {
     *("blosc", "zstd", "lz4", "zlib", "gzip", "bz2", "lzma", "crc32", "crc32c", "adler32", "fletcher32"),
     *("bytes", "transpose", "shuffle", "delta", "quantize", "bitround", "sharding_indexed", "vlen-utf8"),
+    "vlen-bytes",
 }
 """These only decode data. A store can name any codec that is installed, and `pickle` would run its code."""
 _reading = partial(damage_reported, also=(zipfile.BadZipFile, zlib.error, EOFError, AttributeError))
@@ -51,9 +52,12 @@ def open_store(path: Path) -> RawEpisode:
         folders = {name.parent for name in documents}
         roots = sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
         if len(roots) != 1:
-            raise RobotstackError(
-                f"{path} holds {len(roots)} Zarr stores. Unpack it, and give what you need."
+            fix = (
+                "Unpack it, and give the dataset in it."
+                if path.is_file()
+                else "Copy it again, with its hidden files."
             )
+            raise RobotstackError(f"{path} holds {len(roots)} Zarr stores, and not one. {fix}")
         arrays = {
             str(name.parent.relative_to(roots[0])): _ZarrArray.described(path, str(name.parent), about)
             for name, about in sorted(documents.items())
