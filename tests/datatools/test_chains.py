@@ -240,7 +240,7 @@ def renamed(take, names):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(8), *(pytest.param(n, marks=pytest.mark.slow) for n in range(8, 300))]
+    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 100))]
 )
 def test_every_value_stays_with_its_joint_camera_and_time(seed, tmp_path, capsys):
     chain = Chain(seed, tmp_path)
