@@ -1,9 +1,14 @@
-"""How well `data check` ranks episodes with planted faults, among simulated demonstrations.
+"""How well `data check` finds planted faults.
 
-python benchmarks/data_ranking.py DATA
+python benchmarks/data_ranking.py single DATA
+python benchmarks/data_ranking.py shared DATA [DATA ...]
 
-Each trial plants one episode with each fault. `varied` first gives every episode its own pace, hesitations
-and tremor, as a stand-in for a person. The moved camera is the shift `camera_moved`, rendered anew.
+`single` plants one episode with each fault among simulated demonstrations. `varied` first gives every episode
+its own pace, hesitations and tremor, as a stand-in for a person. The moved camera is the shift
+`camera_moved`, rendered anew.
+
+`shared` plants a fault of random size, on a random joint of an arm, in all episodes of a folder and in a
+random half. It also checks random subsets of the folder as it is.
 """
 
 from collections import defaultdict
@@ -18,7 +23,12 @@ from scipy.ndimage import gaussian_filter1d
 
 import robotstack as rs
 from robotstack.data.array_episode import ArrayEpisode, FrameReader
-from robotstack.datatools.ranking import OUTLIER_SPREADS, UNUSUAL_SPREADS, rank_episodes
+from robotstack.data.consistency import survey_of
+from robotstack.data.episode import EpisodeInfo, spec_of
+from robotstack.data.formats import units
+from robotstack.data.shared_faults import shared_faults
+from robotstack.datatools.camera_moves import UsualView
+from robotstack.datatools.ranking import OUTLIER_SPREADS, UNUSUAL_SPREADS, motion_measures, rank_episodes
 from robotstack.datatools.rendering import RenderConfig, rerendered
 from robotstack.robots import load_triton_first
 from robotstack.runtime.environments import EnvCache
@@ -76,7 +86,16 @@ def changed(episode, fault, varied, random):
     return ArrayEpisode(episode.path, episode.info, columns, views)
 
 
-def main(data: Path, /, trials: int = 10, seed: int = 1000):
+def ranked(episodes):
+    measures = {name: list(motion_measures(episode)) for name, episode in episodes.items()}
+    sample = [episodes[at] for at in np.linspace(0, len(episodes) - 1, 15).round().astype(int)]
+    for view in (UsualView(camera, sample) for camera in sample[0].cameras):
+        for name, move in view.moves({name: view.look(each) for name, each in episodes.items()}).items():
+            measures[name].append(move)
+    return rank_episodes(measures)
+
+
+def single(data: Path, /, trials: int = 10, seed: int = 1000):
     load_triton_first()
     dataset, nudge = rs.open_dataset(data), RenderConfig(options={"shifts": ["camera_moved"]})
     with closing(EnvCache()) as robots, ExitStack() as stack:
@@ -90,7 +109,7 @@ def main(data: Path, /, trials: int = 10, seed: int = 1000):
                     fault = planted.get(position)
                     source = rerendered(episode, nudge, robots, stack) if fault == "camera" else episode
                     episodes[position] = changed(source, fault, varied, random)
-                for place, oddity in enumerate(rank_episodes(episodes)):
+                for place, oddity in enumerate(ranked(episodes)):
                     marks = [
                         place < len(FAULTS),
                         oddity.spreads >= UNUSUAL_SPREADS,
@@ -102,5 +121,58 @@ def main(data: Path, /, trials: int = 10, seed: int = 1000):
                 print(f"  {name}: {np.sum(marks, 0).tolist()} of {len(marks)}", flush=True)
 
 
+def shared_plants(random, rate, arm):
+    """By its description, the kind of finding that each plant should get, and what it does to an episode."""
+    joint, other = random.choice(arm, 2, replace=False)
+    only, order = np.arange(arm.max() + 1) == joint, np.arange(arm.max() + 1)
+    order[[joint, other]] = other, joint
+    rows, offset = round(rate * random.uniform(0.2, 1)), random.choice([-1, 1]) * random.uniform(0.1, 0.5)
+    wait, noise = round(rate * random.uniform(1.2, 4)), random.uniform(0, 0.003)
+
+    def of_arm(change):
+        return lambda action, qpos: (np.c_[change(action[:, : len(only)]), action[:, len(only) :]], qpos)
+
+    def shifted(values, by):
+        return values[np.clip(np.arange(len(values)) + by, 0, len(values) - 1)]
+
+    def waiting(values):
+        return np.r_[values[0] + random.normal(0, noise, (wait, values.shape[1])), values]
+
+    return {
+        "the action copies the joints": ("copy", lambda action, qpos: (qpos, qpos)),
+        "actions 0.2 to 1 s late": ("lag", lambda action, qpos: (shifted(action, -rows), qpos)),
+        "actions 0.2 to 1 s early": ("lag", lambda action, qpos: (shifted(action, rows), qpos)),
+        "an offset of 0.1 to 0.5 rad": ("offset", of_arm(lambda action: action + offset * only)),
+        "a sign": ("sign", of_arm(lambda action: np.where(only, -action, action))),
+        "two actions crossed": ("order", of_arm(lambda action: action[:, order])),
+        "a wait of 1.2 to 4 s": ("wait", lambda action, qpos: (waiting(action), waiting(qpos))),
+    }
+
+
+def shared(folders: list[Path], /, trials: int = 10, seed: int = 2000):
+    found, alarms, random = defaultdict(list), [], np.random.default_rng(seed)
+    for folder in folders:
+        dataset = rs.open_dataset(folder)
+        pairs, info = [(each.action, each.qpos) for each in dataset], EpisodeInfo(spec_of(dataset[0]))
+        arm = np.flatnonzero(~units.hands(dataset.action_names))
+
+        def kinds(pairs, info=info):
+            episodes = (ArrayEpisode(Path(), info, {"action": a, "qpos": qpos}) for a, qpos in pairs)
+            return {fault.kind for fault in shared_faults(survey_of(enumerate(episodes)))}
+
+        for _ in range(trials):
+            for name, (kind, plant) in shared_plants(random, dataset.rate_hz, arm).items():
+                half = random.permutation(len(pairs)) < len(pairs) / 2
+                some = [plant(*pair) if chosen else pair for pair, chosen in zip(pairs, half, strict=True)]
+                every = kinds(plant(*pair) for pair in pairs), kinds(some)
+                found[name].append([[kind in own, bool(own)] for own in every])
+                subset = random.permutation(len(pairs))[: random.integers(4, len(pairs) + 1)]
+                alarms.append(bool(kinds(pairs[at] for at in subset)))
+    print("In all episodes, and in half: named rightly, and warned of at all")
+    for name, marks in found.items():
+        print(f"  {name}: {np.sum(marks, 0).tolist()} of {len(marks)}")
+    print(f"Subsets as they are with an alarm: {sum(alarms)} of {len(alarms)}")
+
+
 if __name__ == "__main__":
-    tyro.cli(main)
+    tyro.extras.subcommand_cli_from_dict({"single": single, "shared": shared})

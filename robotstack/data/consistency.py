@@ -46,7 +46,7 @@ def require_consistent(episodes: Sequence[Episode], *, trusted: bool = False) ->
     folders: dict[Path, list[Episode]] = defaultdict(list)
     for episode in episodes:
         folders[episode.source].append(episode)
-    surveys = {path: _survey((each.name, each) for each in own) for path, own in folders.items()}
+    surveys = {path: survey_of((each.name, each) for each in own) for path, own in folders.items()}
     errors = []
     for path, survey in surveys.items():
         faults = shared_faults(survey)
@@ -65,7 +65,7 @@ def require_consistent(episodes: Sequence[Episode], *, trusted: bool = False) ->
         raise RobotstackError(f"{' '.join(errors)} If the data is right as it is, give --trust-data True.")
 
 
-def _survey(episodes: Iterable[tuple[str, Episode]]) -> Survey:
+def survey_of(episodes: Iterable[tuple[str, Episode]]) -> Survey:
     profiles = {}
     for name, episode in episodes:
         profiles[name] = Profile.of(episode)
@@ -75,7 +75,7 @@ def _survey(episodes: Iterable[tuple[str, Episode]]) -> Survey:
 def _with_cures(path: Path) -> list[str]:
     """A cure is for the whole folder, and a training may have been given only a part of it."""
     source = open_source(path)
-    survey = _survey(source.open_all()[0].items())
+    survey = survey_of(source.open_all()[0].items())
     faults = (fault for fault in shared_faults(survey) if fault.stops)
     return [finding(fault, path, len(survey.profiles), source).message for fault in faults]
 

@@ -196,7 +196,7 @@ def _columns(survey: Survey) -> Iterator[Fault]:
             value = np.sort(values[marked[:, column], column])[marked[:, column].sum() // 2]
             text = text.format(first.action_names[column], value)
             text += f", and likewise for {_listing([first.action_names[at] for at in more])}" if more else ""
-            yield Fault(kind, bool(stops and shared.any()), survey.names(marked[:, columns].any(1)), text)
+            yield Fault(kind, bool(stops and shared.any()), survey.names(marked[:, columns].max(1)), text)
 
     followers = np.array([*first.joint_names, ""])[actions["follower"]]
     yield from fault("order", sure, crossed, followers, "the action {} is followed by another joint, {}")

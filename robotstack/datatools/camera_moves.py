@@ -114,8 +114,9 @@ class UsualView:
         if tints and abs(sum(tints.medians)) < 0.5 * max(np.abs(tints.medians)):
             return tints, f"the camera {self.camera} has red and blue swapped in one of them"
         pictures = (thumbnails - np.median(np.nan_to_num(thumbnails), 0)).reshape(len(looks), -1)
-        groups = split(_main_component(pictures), _OTHER_PICTURE, first)
-        return groups and (groups, f"the camera {self.camera} shows another picture, or in other light")
+        if groups := split(_main_component(pictures), _OTHER_PICTURE, first):
+            return groups, f"the camera {self.camera} shows another picture, or has other light"
+        return None
 
     def _moved(self, distance: float | None) -> str:
         change = "shows another view" if distance is None else f"has moved by {self._pixels(distance)}"

@@ -61,7 +61,8 @@ def show_page(
     audit = FolderAudit(source, episodes, frames=False, cameras=True).result
     remarks, rows = _remarks(audit), {outlier.file: outlier.row for outlier in unusual(audit.ranking)}
     errors = {each.file: each.message for each in audit.errors if each.kind == "unreadable"}
-    points, shown = int(np.clip(_POINTS_IN_ALL // len(numbers), *_POINTS)), []
+    points = int(np.clip(_POINTS_IN_ALL // len(numbers), *_POINTS))
+    shown: list[dict[str, Any]] = []
     with progress("Drawing", len(numbers)) as advance:
         for name in dict.fromkeys([*([] if episodes else [*errors, *rows]), *numbers]):
             section = {"name": name, "number": numbers[name], "remarks": remarks[name], "error": None}
@@ -184,7 +185,7 @@ def _section(episode: Episode, points: int, marked_row: int | None, filmed: bool
             [_view(episode, camera, int(row), _VIDEO_HEIGHT) for camera in episode.cameras] for row in rows
         )
         video = data_uri(encode_video(map(np.hstack, views), frame_rate), "video/mp4")
-    changes = [] if operator is None else np.flatnonzero(np.diff(operator, prepend=False, append=False))
+    changes = np.flatnonzero(np.diff([] if operator is None else operator, prepend=False, append=False))
     return {
         "task": task_text(episode),
         "success": episode.info.success,
@@ -199,7 +200,7 @@ def _section(episode: Episode, points: int, marked_row: int | None, filmed: bool
             "frameRows": rows.tolist(),
             "frameRate": frame_rate,
             "markedRow": marked_row,
-            "operator": np.reshape(changes, (-1, 2)).tolist(),
+            "operator": changes.reshape(-1, 2).tolist(),
             "panels": [_panel(name, curves, points) for name, curves in _curves(episode)],
         },
     }

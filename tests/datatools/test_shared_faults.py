@@ -5,9 +5,8 @@ import pytest
 
 import robotstack as rs
 from robotstack.core.messages import RobotstackError
-from robotstack.data.consistency import number_spans, require_consistent
+from robotstack.data.consistency import number_spans, require_consistent, survey_of
 from robotstack.data.groups import split
-from robotstack.data.profiles import Profile, Survey
 from robotstack.data.shared_faults import shared_faults
 from robotstack.data.source import open_source
 from robotstack.datatools.episode_checks import check_rows
@@ -20,8 +19,7 @@ TICKS = 4096 / (2 * np.pi)
 
 
 def faults(episodes):
-    profiles = {str(number): Profile.of(episode) for number, episode in enumerate(episodes)}
-    return shared_faults(Survey(episodes[0], profiles))
+    return shared_faults(survey_of((str(number), episode) for number, episode in enumerate(episodes)))
 
 
 def plants(rate, column):
