@@ -18,8 +18,9 @@ from robotstack.data.source import Source, open_source
 _BY_HAND = {
     "copy": "Check what the recorder stores as the action.",
     "lag": "Check that the recorder stores each action with the observation before it.",
-    "order": "Check --action and --qpos, or name the columns truly with --action-names and --joint-names.",
+    "order": "In `data convert`, --keep-actions or --keep-joints NEW=OLD moves columns to their places.",
     "scale": "Check --action and --qpos, and what the recorder stores.",
+    "unrelated": "Check that motor, and which columns the recorder stores.",
     "sign": "Check the leader's calibration, and what the recorder stores.",
     "offset": "Check the leader's calibration.",
 }
@@ -98,18 +99,30 @@ def finding(fault: Fault, path: Path, total: int, source: Source | None = None) 
         text = f"in {len(own)} of {total} episodes{listed(own) if len(own) < total else ''}, {fault.text}."
     if source and fault.shift:
         given = source.first_mapped and source.first_mapped.resolved.mapping.action_offset
-        command = source.command("convert", "shifted", "--action-offset", str(fault.shift + (given or 0)))
+        command = cure(source, "convert", "shifted", "--action-offset", str(fault.shift + (given or 0)))
         text += f" To take each action from a later row, run `{command}`, and use the result."
     elif source and fault.kind == "wait":
-        text += f" To cut the waits, run `{source.command('trim', 'trimmed')}`."
+        text += f" To cut the waits, run `{cure(source, 'trim', 'trimmed')}`."
     elif source and others:
         text += " Watch both groups in `data show`. If one is wrong, `data select` leaves it out."
     elif source and not whole:
-        text += f" To leave them out, run `{source.command('select', 'kept', '--drop', *spans(own))}`."
+        text += f" To leave them out, run `{cure(source, 'select', 'kept', '--drop', *spans(own))}`."
     elif not others and fault.kind in _BY_HAND:
         text += f" {_BY_HAND[fault.kind]}"
     marked = min(own, others or own, key=len)
     return Finding("error" if fault.stops else "warning", fault.kind, path.name, f"{path}: {text}", marked)
+
+
+def cure(source: Source, verb: str, suffix: str, *flags: str) -> str:
+    """Return a command that copies the colours and numbers as they were checked, even if no file states them.
+
+    A LeRobot driver's units decide how its robot moves, so the command is left to ask for them.
+    """
+    first, reading = source.first_mapped, []
+    for name in "colours", "units":
+        if first and name in first.unsettled and not (name == "units" and first.from_driver):
+            reading += [f"--{name}", getattr(first.resolved.mapping, name)]
+    return source.command(verb, suffix, *reading, *flags)
 
 
 def compare_folders(surveys: Mapping[Path, Survey]) -> Iterator[Finding]:

@@ -60,5 +60,9 @@ class Survey:
         """Return the seconds by which the actions come before the joints."""
         return np.array([profile.tracking.lead for profile in self.profiles.values()]) / self.first.rate_hz
 
+    @cached_property
+    def misfits(self) -> np.ndarray:
+        return np.array([profile.tracking.misfit for profile in self.profiles.values()])
+
     def names(self, chosen: np.ndarray) -> tuple[str, ...]:
         return tuple(name for name, own in zip(self.profiles, chosen, strict=True) if own)

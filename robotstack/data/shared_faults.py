@@ -11,17 +11,18 @@ import numpy as np
 
 from robotstack.data.formats import units
 from robotstack.data.groups import Split, split
+from robotstack.data.mapped_episode import MappedEpisode
 from robotstack.data.profiles import Survey
 from robotstack.data.tracking import TRAVEL, paired_joints
 
 SHARED = 0.25
 """The share of a folder's episodes from which a fault is the folder's, and may stop a training."""
 LONG_WAIT = 1.0  # seconds
-_TRAILING = -0.25  # rows of lead
+_TRAILING_ROWS, _TRAILING_SECONDS = 0.25, 0.015
 _LEAST_LEAD, _LONG_LEAD = 0.02, 0.3  # seconds. Servos follow their leaders by 0.05 to 0.2
 _CLOSE_FIT = 0.03  # a misfit that leaves the joints a delayed copy of the actions
 _OFFSET, _RESTING_OFFSET = 0.06, 0.09  # radians. A limb that leans on the table is pushed off its target
-_OTHER_SCALE = 3.0
+_OTHER_SCALE, _OTHER_UNITS = 1.8, 8.0  # factors. A slow servo may cover only a part of a quick motion
 _RARE = 1.5  # a fault of a few episodes must pass its threshold by this factor
 _VARIED = ("pose", "pace")  # in which sound episodes differ widely
 _LISTED = 3
@@ -113,8 +114,9 @@ def _measures(survey: Survey) -> Iterator[_Measure]:
     if (arm := ~joints["gripper"].any(0)).any():
         sizes = np.log(np.median(joints["size"][:, arm], axis=1))
         reach = np.log(np.median(np.abs(joints["mean"][:, arm]) + joints["travel"][:, arm], axis=1) + TRAVEL)
+        apart = np.log(_OTHER_UNITS)
         wording = "the joints have other units, with about {0:.3g} against {1:.3g} of them to a radian"
-        yield _Measure("units", "", sizes, np.log(8), wording, np.log(8), logarithmic=True, echo=reach)
+        yield _Measure("units", "", sizes, apart, wording, apart, logarithmic=True, echo=reach)
     if first.absolute_actions:
         wording = "the actions lead the joints by {0:.2f} s against {1:.2f} s"
         yield _Measure("lag", "", survey.leads, max(0.7 / first.rate_hz, 0.04), wording)
@@ -160,7 +162,7 @@ def _timing(survey: Survey) -> Iterator[Fault]:
     yield from early("copy", True, copied, text)
     # Next to episodes whose actions trail, those that are merely level have the same cause.
     behind = ~copied & ~ahead & ~np.isnan(rows)
-    if behind.any() and np.median(rows[behind]) < _TRAILING:
+    if behind.any() and np.median(rows[behind]) < -max(_TRAILING_ROWS, _TRAILING_SECONDS * rate):
         yield from early(
             "lag", True, behind, "the actions come {:.2f} s after the motion that they should cause"
         )
@@ -168,7 +170,7 @@ def _timing(survey: Survey) -> Iterator[Fault]:
         yield from early(
             "lag", False, behind, "the actions are level with the joints, which they should lead"
         )
-    close = np.array([profile.tracking.misfit < _CLOSE_FIT for profile in survey.profiles.values()])
+    close = survey.misfits < _CLOSE_FIT
     if (late := _beyond(np.where(close, leads, 0), max(_LONG_LEAD, 2.5 / rate))).any():
         text = f"the joints follow the actions only {np.median(leads[late]):.2f} s later, which is a long lag"
         yield Fault("lag", False, survey.names(late), text)
@@ -176,17 +178,14 @@ def _timing(survey: Survey) -> Iterator[Fault]:
 
 def _columns(survey: Survey) -> Iterator[Fault]:
     first, actions = survey.first, survey.actions
-    if not first.absolute_actions:
-        # Targets with a wrong sign or offset lie so far from the joints that they pass for displacements.
-        follows = [p.tracking.misfit < _CLOSE_FIT and p.tracking.lead > 0.5 for p in survey.profiles.values()]
-        if np.mean(follows) < 0.5:
-            return
+    if not (first.absolute_actions or _pass_for_displacements(survey)):
+        return
     gain, offset, crossed = actions["gain"], actions["offset"], actions["follower"] >= 0
     arm = ~actions["gripper"] & ~crossed
     # Columns that are only numbered, or only paired by their place, may rightly be in another order.
     names, joints = units.bare(first.action_names), units.bare(first.joint_names)
     named = all(names[at] == joints[joint] for at, joint in paired_joints(first).items())
-    sure = first.absolute_actions and named and not units.only_numbered(names)
+    sure = named and not units.only_numbered(names)
 
     def fault(kind: str, stops: bool, marked: np.ndarray, values: np.ndarray, text: str) -> Iterator[Fault]:
         """`marked` is episodes x actions. The columns that many episodes have marked hide the rest."""
@@ -196,6 +195,7 @@ def _columns(survey: Survey) -> Iterator[Fault]:
             value = np.sort(values[marked[:, column], column])[marked[:, column].sum() // 2]
             text = text.format(first.action_names[column], value)
             text += f", and likewise for {_listing([first.action_names[at] for at in more])}" if more else ""
+            text += "" if first.absolute_actions else ", so the actions pass for displacements (--actions)"
             yield Fault(kind, bool(stops and shared.any()), survey.names(marked[:, columns].max(1)), text)
 
     followers = np.array([*first.joint_names, ""])[actions["follower"]]
@@ -204,17 +204,28 @@ def _columns(survey: Survey) -> Iterator[Fault]:
     yield from fault("sign", sure, (gain < 0) & arm, gain, text)
     text = "the action {} rises as its joint falls, so the two count from opposite ends"
     yield from fault("sign", False, (gain < 0) & actions["gripper"], gain, text)
-    scaled = arm & (np.abs(np.log(np.abs(gain))) > np.log(_OTHER_SCALE))
-    text = "the action {} moves {:.3g} times as far as its joint, so their units differ"
-    yield from fault("scale", sure, scaled, 1 / np.abs(gain), text)
+    factors = np.where(arm, np.maximum(np.abs(gain), 1 / np.abs(gain)), 1)
+    other_units = sure and (factors > _OTHER_UNITS).mean(0).max() >= SHARED
+    text = "the action {} moves {:.3g} times as far as its joint, as if their units differed"
+    yield from fault("scale", other_units, _beyond(factors, _OTHER_SCALE), 1 / np.abs(gain), text)
+    ignored = actions["ignored"] & sure & ~crossed.any(1, keepdims=True)
+    yield from fault("unrelated", False, ignored, gain, "the action {} does not go with its joint")
     least = np.where(actions["moves"] & arm, _OFFSET, _RESTING_OFFSET)
     constant = _beyond(np.where(crossed, 0, np.abs(offset)), np.maximum(least, 5 * actions["scatter"]))
     text = "the action {} is off its joint by a constant {:+.2f}, as after a wrong calibration"
-    yield from fault("offset", False, constant, offset, text)
+    yield from fault("offset", sure and not first.absolute_actions, constant, offset, text)
     copies = actions["copied"] & arm
     copies &= (2 * copies.sum(1) <= (actions["moves"] & arm).sum(1))[:, None]  # more make the episode a copy
     copies &= copies.mean(0) >= SHARED
     yield from fault("copy", False, copies, gain, "the action {} is a copy of the same row's joint")
+
+
+def _pass_for_displacements(survey: Survey) -> bool:
+    """Targets with a wrong sign, scale or offset lie so far from the joints that a reader infers that."""
+    first, close = survey.first, survey.misfits < _CLOSE_FIT
+    inferred = isinstance(first, MappedEpisode) and first.resolved.inferred.actions
+    followed = close & (survey.leads > 0.5 / first.rate_hz) & (survey.leads < _LONG_LEAD)
+    return bool(inferred and followed.mean() >= 0.5)
 
 
 def _waits(survey: Survey) -> Iterator[Fault]:

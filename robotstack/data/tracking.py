@@ -12,7 +12,7 @@ TRAVEL = 0.1
 """A column moves if it covers this many radians, or this share of a gripper's range."""
 _LEAST_ROWS, _COMPARED_ROWS = 20, 200
 _LONGEST_LEAD = 2.0  # seconds
-_TOGETHER = 0.9  # the correlation from which a joint goes with an action
+_TOGETHER, _UNRELATED = 0.9, 0.5  # correlations of a joint with an action
 _COPY = 0.05  # of the usual change in a row
 _FLAT = 1e-3  # of the joints' variance: fits that differ by less are equally good
 
@@ -21,6 +21,7 @@ _COLUMN = np.dtype(
         ("moves", bool),
         ("gripper", bool),
         ("copied", bool),  # it moves, and is the same row's joint
+        ("ignored", bool),  # one of it and its joint moves far, and the other goes its own way
         ("follower", np.int16),  # the joint that follows it in place of its own, or -1
         ("gain", np.float32),  # how far its joint moves when it moves by 1
         ("offset", np.float32),  # by how much it usually exceeds its joint, in radians
@@ -50,7 +51,7 @@ def paired_joints(episode: Episode) -> dict[int, int]:
 
 def tracking(episode: Episode) -> Tracking:
     """Compare the actions with the joints, if the episode is long enough to tell."""
-    unknown = (False, False, False, -1, np.nan, np.nan, np.nan)
+    unknown = (False, False, False, False, -1, np.nan, np.nan, np.nan)
     found = np.array([unknown] * len(episode.action_names), _COLUMN)
     if len(episode) < _LEAST_ROWS or not (pairs := paired_joints(episode)):
         return Tracking(found)
@@ -75,14 +76,16 @@ def _compared(found: np.ndarray, action: np.ndarray, qpos: np.ndarray, rate_hz: 
     rows = np.unique(np.linspace(reach, len(action) - 1 - reach, _COMPARED_ROWS).astype(int))
     found["follower"] = np.where(arm, _other_followers(action[rows], qpos[rows + 1]), -1)
     lead, misfit = _lead(action[rows][:, arm], qpos[:, arm], rows, reach)
-    if np.isnan(lead):
-        return Tracking(found)
-    rows = np.arange(max(0, -round(lead)), len(action) - max(0, round(lead)))
-    action, qpos = action[rows], qpos[rows + round(lead)]
+    shift = 1 if np.isnan(lead) else round(lead)
+    rows = np.arange(max(0, -shift), len(action) - max(0, shift))
+    action, qpos = action[rows], qpos[rows + shift]
     correlation = _correlation(action, qpos)
+    travels = np.maximum(np.ptp(action, axis=0) * moves, np.ptp(qpos, axis=0)) > 3 * TRAVEL
+    apart = np.median(np.abs(action - qpos), axis=0) > TRAVEL
+    found["ignored"] = ~grippers & travels & apart & (np.abs(correlation) < _UNRELATED)
     together = moves & (np.abs(correlation) > _TOGETHER)
     # Actions of another kind, such as a hand's position, may by chance go with a few of the joints.
-    if 2 * together[arm].sum() <= arm.sum():
+    if np.isnan(lead) or 2 * together[arm].sum() <= arm.sum():
         return Tracking(found)
     gain = np.where(together, correlation * qpos.std(0) / action.std(0).clip(1e-12), np.nan)
     offset = np.median(action - qpos, axis=0)
@@ -91,9 +94,8 @@ def _compared(found: np.ndarray, action: np.ndarray, qpos: np.ndarray, rate_hz: 
     # A gripper stops at what it holds, and its action may have a scale of its own.
     follows = np.abs(gain - 1) < np.where(grippers, 0.1, 0.5)
     found["follower"][follows] = -1
-    found["offset"] = np.where(
-        follows | (~moves & ~grippers & ~mirrored & follows[arm].any()), offset, np.nan
-    )
+    rests = ~moves & ~grippers & ~mirrored & ~found["ignored"] & follows[arm].any()
+    found["offset"] = np.where(follows | rests, offset, np.nan)
     found["scatter"] = np.median(np.abs(action - qpos - offset), axis=0)
     return Tracking(found, lead, misfit)
 

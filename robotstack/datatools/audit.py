@@ -27,7 +27,14 @@ from robotstack.data.profiles import Profile, Survey
 from robotstack.data.shared_faults import shared_faults
 from robotstack.data.source import Source, open_source
 from robotstack.datatools.episode_checks import check_camera, check_rows
-from robotstack.datatools.ranking import OUTLIER_SPREADS, Measure, Outlier, motion_measures, rank_episodes
+from robotstack.datatools.ranking import (
+    MIN_EPISODES,
+    OUTLIER_SPREADS,
+    Measure,
+    Outlier,
+    motion_measures,
+    rank_episodes,
+)
 from robotstack.runtime.demonstrations import INCOMPLETE_FOLDER
 
 if TYPE_CHECKING:
@@ -76,7 +83,9 @@ def audit(
         frames: Decode every frame, which takes most of the time, and look for cameras that have moved.
     """
     sources = [open_source(path, mapping) for path in dict.fromkeys(map(Path, [folder, *others]))]
-    first, *rest = (FolderAudit(source, frames=frames, cameras=frames) for source in sources)
+    first, *rest = (
+        FolderAudit(source, frames=frames, cameras=frames, alone=not others) for source in sources
+    )
     if not rest:
         return first.result
     parts = [each.named_by_path() for each in (first, *rest)]
@@ -102,11 +111,17 @@ class _Record:
 
 
 class FolderAudit:
-    def __init__(self, source: Source, words: Sequence[str] = (), *, frames: bool, cameras: bool) -> None:
-        """Audit the episodes that `words` choose, or all. `cameras` compares two frames of each."""
+    def __init__(
+        self, source: Source, words: Sequence[str] = (), *, frames: bool, cameras: bool, alone: bool = True
+    ) -> None:
+        """Audit the episodes that `words` choose, or all.
+
+        `cameras` compares two frames of each, unless they are too few and the folder stands `alone`.
+        """
         self._source, self._whole, names = source, not words, list(source.numbered(words).values())
         with suppress(UnreadableEpisode):  # the first decides what is inferred, whichever thread is quickest
             source.first()
+        cameras = cameras and not (alone and len(names) < MIN_EPISODES)  # which saves importing torch
         self._views = self._usual_views(names) if cameras else {}
         records, findings = self._examine_all(names, frames)
         summaries = [record.summary for record in records.values()]
@@ -136,7 +151,7 @@ class FolderAudit:
             with suppress(RobotstackError):  # which is reported with the others
                 sample.append(self._source.openers[names[position]]())
         sizes = Counter(tuple(episode.image_sizes.items()) for episode in sample)
-        if len(names) < 2 or not (sizes and (usual := dict(sizes.most_common(1)[0][0]))):
+        if not (sizes and (usual := dict(sizes.most_common(1)[0][0]))):
             return {}
         from robotstack.datatools.camera_moves import UsualView  # which needs torch
 

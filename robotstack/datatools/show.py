@@ -18,6 +18,7 @@ from PIL import Image
 
 from robotstack.core.files import atomic_path
 from robotstack.core.messages import RobotstackError, progress, warn
+from robotstack.data.consistency import cure
 from robotstack.data.episode import Episode, spec_of, task_text
 from robotstack.data.formats.mapping import MappingLike
 from robotstack.data.formats.raw import failed_write_reported
@@ -89,7 +90,8 @@ def show_page(
             findings=findings,
             notes=audit.notes,
             max_videos=MAX_VIDEOS,
-            **_dropping(source, audit),
+            command=cure(source, "select", "kept", "--drop"),
+            key=_marks_key(source, audit),
         )
     return page
 
@@ -108,22 +110,10 @@ def _remarks(audit: Audit) -> dict[str, list[tuple[str, str]]]:
     return remarks
 
 
-def _dropping(source: Source, audit: Audit) -> dict[str, Any]:
-    """Return the command to which the page adds the marked numbers, and the key under which it keeps them."""
-    first = source.first_mapped
-    # What the files leave open is copied as the page shows it, which changes no number and no pixel.
-    settled = {
-        name: getattr(first.resolved.mapping, name)
-        for name in ("colours", "units")
-        if first and name in first.unsettled
-    }
-    flags = [word for name, value in settled.items() for word in (f"--{name}", value)]
-    content = repr([source.path, [(episode.file, episode.rows) for episode in audit.episodes]])
-    return {
-        "command": source.command("select", "kept", *flags, "--drop"),
-        "assumed": " ".join(flags),
-        "key": hashlib.sha256(content.encode(errors="replace")).hexdigest(),
-    }
+def _marks_key(source: Source, audit: Audit) -> str:
+    """Return the key under which a browser keeps the marks. They must not outlast the episodes."""
+    content = ascii([source.path, [(episode.file, episode.rows) for episode in audit.episodes]])
+    return hashlib.sha256(content.encode()).hexdigest()
 
 
 def show_in_rerun(

@@ -31,8 +31,9 @@ def test_good_aloha_data_raises_no_alarm(tmp_path, variant):
 
 def test_a_parked_joint_sparse_frames_and_a_slower_camera_are_fine(tmp_path):
     steps = transitions(60, every=2, draw=lambda row, size: picture(row // 4, size))
-    parked = [observing(step, qpos=step.observation.qpos * (np.arange(14) < 7)) for step in steps]
-    assert problems(tmp_path, parked) == {}
+    for step in steps:
+        step.observation.qpos[7:] = step.action[7:] = step.step.action[7:] = 0
+    assert problems(tmp_path, steps) == {}
 
 
 def test_a_slow_rig(tmp_path):

@@ -1,7 +1,10 @@
 """The faults that all episodes share, or half of them, and the sound data that must raise no alarm."""
 
+import shutil
+
 import numpy as np
 import pytest
+from pyarrow import parquet
 
 import robotstack as rs
 from robotstack.core.messages import RobotstackError
@@ -39,6 +42,7 @@ def plants(rate, column):
         "sign": (lambda action, qpos: (changed(action, column, gain=-1), qpos), "sign", True, True),
         "degrees": (lambda action, qpos: (np.degrees(action), qpos), "scale", True, True),
         "crossed": (lambda action, qpos: (crossed(action), qpos), "order", True, True),
+        "dead": (lambda action, qpos: (action, changed(qpos, column, gain=0)), "unrelated", False, False),
         "wait": (lambda *pair: [waiting(each, 2 * rate) for each in pair], "wait", False, False),
     }
 
@@ -47,9 +51,8 @@ def assert_found(pairs, names, rate, column, plant):
     change, kind, *stops = plants(rate, column)[plant]
     for every, stop in zip((1, 2), stops, strict=True):
         planted = [change(*pair) if number % every == 0 else pair for number, pair in enumerate(pairs)]
-        (fault,) = faults(as_episodes(planted, names, rate))
-        assert (fault.kind, fault.stops) == (kind, stop)
-        assert fault.episodes == tuple(map(str, range(0, len(pairs), every)))
+        found = [(each.kind, each.stops, each.episodes) for each in faults(as_episodes(planted, names, rate))]
+        assert found == [(kind, stop, tuple(map(str, range(0, len(pairs), every))))], plant
 
 
 @pytest.mark.parametrize("plant", plants(30, 0))
@@ -104,15 +107,20 @@ def test_scripted_data_raises_no_alarm():
     for row in range(1, len(goals)):
         approaching[row] = approaching[row - 1] + 0.1 * (goals[row - 1] - approaching[row - 1])
     hand = np.sin(PEOPLE[0][0] @ np.random.default_rng(0).normal(size=(6, 6)))  # an action of another kind
-    pairs = [(wiping[1:], wiping[:-1]), (ramp + 0.01, ramp), (goals, approaching), (hand, PEOPLE[0][1])]
+    assert not faults(as_episodes([(hand, PEOPLE[0][1])] * 4, action_names=tuple("xyzabc")))
+    pairs = [(wiping[1:], wiping[:-1]), (ramp + 0.01, ramp), (goals, approaching)]
     for pair in [*pairs, (0 * ramp, 0 * ramp), (ramp[:1], ramp[:1])]:
         assert not faults(as_episodes([pair] * 4))
     assert not faults(as_episodes([(goals - approaching, approaching)] * 4, absolute_actions=False))
 
 
-def test_targets_that_pass_for_displacements_are_still_compared():
-    (fault,) = faults(as_episodes([(a + 2, qpos) for a, qpos in PEOPLE], absolute_actions=False))
-    assert (fault.kind, fault.stops) == ("offset", False)
+def test_targets_that_pass_for_displacements_are_refused_until_the_user_says_what_they_are(tmp_path, capsys):
+    write_takes(tmp_path / "data", [(-action, qpos) for action, qpos in PEOPLE[:2]], mapped=False)
+    flags = ["--action", "command", "--qpos", "joints", "--rate", 30, "--joint-names", *NAMES]
+    flags += ["--action-names", *NAMES]
+    output = checked(capsys, tmp_path / "data", *flags, status=2)
+    assert "opposite sign" in output and "pass for displacements (--actions)" in output
+    checked(capsys, tmp_path / "data", *flags, "--actions", "relative", status=0)
 
 
 def test_one_group_is_seldom_taken_for_two():
@@ -174,6 +182,18 @@ def test_the_advice_on_waits_cuts_them(tmp_path, capsys):
     follow(output)
     trimmed = rs.open_dataset(tmp_path / "data_trimmed")
     assert [len(each) - len(qpos) for each, (_, qpos) in zip(trimmed, PEOPLE, strict=False)] == [6, 6]
+
+
+def test_the_advice_on_real_episodes_runs_as_it_stands(tmp_path, capsys):
+    folder = shutil.copytree(shared("data/real/g1/next"), tmp_path / "g1", copy_function=shutil.copyfile)
+    for file in sorted(folder.glob("data/*/*.parquet"))[1:]:
+        table = parquet.read_table(file)
+        parquet.write_table(
+            table.drop_columns("action").append_column("action", table["observation.state"]), file
+        )
+    follow(checked(capsys, folder, status=2))
+    (kept,) = rs.open_dataset(tmp_path / "g1_kept")
+    np.testing.assert_array_equal(kept.action, open_source(folder).first().action)
 
 
 def test_train_stops_on_half_of_a_folder_and_its_advice_leaves_the_sound_half(tmp_path, capsys):
