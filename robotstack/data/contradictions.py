@@ -17,6 +17,7 @@ from robotstack.data.formats.raw import RawEpisode
 from robotstack.data.mapped_episode import MappedEpisode
 
 _VELOCITY_TOLERANCE = 0.2  # ALOHA's recorder keeps an episode that ran at 42 Hz of its 50
+_SIMULATED_TOLERANCE = 1 / 3  # in its simulator, the velocities of the wrist alone give 34 Hz
 _BREAK_SECONDS = 2.0  # between two rows of one table, where the scene is set up again
 
 
@@ -92,7 +93,8 @@ def _rate(raw: RawEpisode, episode: MappedEpisode, qpos: np.ndarray) -> Iterator
             "The joints' velocities",
             evidence.rate_from_velocities(qpos[:, arm], qvel[:, arm]) or rate,
         )
-        if not evidence.rates_differ(found, rate, _VELOCITY_TOLERANCE):
+        tolerance = _SIMULATED_TOLERANCE if episode.info.notes.get("sim") else _VELOCITY_TOLERANCE
+        if not evidence.rates_differ(found, rate, tolerance):
             return
     sentence = (
         f"{witness} in {episode.name} suggest {found:.3g} Hz, not {rate:g} Hz. Give the true rate, as in "

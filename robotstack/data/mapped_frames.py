@@ -73,7 +73,7 @@ class MappedFrames:
             brightest = max(samples, key=lambda row: samples[row].max())
             if (pixels := samples[brightest]).max() <= 1 + _OVERSHOOT:
                 self.levels = (0.0, 1.0)
-            elif pixels.max() < _DARKEST and (pixels % 1).any():
+            elif _may_be_fractions(pixels):
                 raise self._out_of_range(pixels, brightest)
         for row, pixels in samples.items():
             self._as_uint8(pixels, row)
@@ -104,3 +104,9 @@ class MappedFrames:
             "which does not fit its range. Give the values of black and of white, as in --pixel-range -1 1, "
             "or name only the other cameras, with --cameras."
         )
+
+
+def _may_be_fractions(pixels: np.ndarray) -> bool:
+    """Tell whether floats that pass 1 would be black as 0 to 255, but for a few hot pixels at most."""
+    usual, bright = np.percentile(pixels, [50, 99])
+    return bool((pixels % 1).any() and (pixels.max() < _DARKEST or (usual > 0 and bright <= 1 + _OVERSHOOT)))

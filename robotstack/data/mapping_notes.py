@@ -48,7 +48,7 @@ def assumptions(raw: RawEpisode, episode: MappedEpisode) -> Iterator[str]:
         yield f"The joints are taken from {' and '.join(inferred.qpos)}. If they are others, give --qpos."
     if not episode.joint_names and resolved.given.qpos is None:
         yield "No array is read as the joints. If there is one, give --qpos."
-    if "units" in doubtful:
+    if "units" in doubtful and resolved.preset.mapping.units != "other":
         yield "Angles are taken as radians, and left as they are. If they are degrees, give --units degrees."
     if inferred.units:
         yield f"The steps between the first episode's readings show that its units are `{inferred.units}`."

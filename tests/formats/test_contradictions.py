@@ -58,6 +58,7 @@ CONTRADICTIONS = {
         lambda e: np.allclose(e.action, QPOS),
     ),
     "displacements": ({"action": STEPS}, {}, "--actions relative", lambda e: not e.absolute_actions),
+    "speeds": ({"action": STEPS * 50}, {}, "--actions relative", lambda e: not e.absolute_actions),
     "two takes": ({"timestamps": np.tile(ticks(50)[:20], 2)}, {}, "--time none", lambda e: e.times is None),
 }
 
@@ -77,6 +78,17 @@ def test_evidence_in_any_episode_stops_the_work_until_its_flag_is_given(name, tm
         assert flag in message and "episode_1.hdf5" in message and not out.exists()
     assert call("data", "convert", source, out, *flag.split()) == 0
     assert holds(rs.open_dataset(out)[1])
+
+
+def test_a_simulated_aloha_s_stiff_joints_do_not_contradict_its_rate(tmp_path):
+    with rs.make_robot("aloha/screwdriver") as robot:  # whose velocities are the furthest from its rate
+        steps = list(rs.run_episode(robot, robot.expert(), seed=2))
+    arrays = {
+        f"observations/{name}": [getattr(s.observation, name) for s in steps] for name in ("qpos", "qvel")
+    }
+    hdf5(tmp_path / "episode_0.hdf5", arrays | {"action": [step.action for step in steps]})
+    assert not rs.open_dataset(tmp_path)[0].contradictions
+    assert list(rs.open_dataset(tmp_path, mapping="agilex")[0].contradictions) == ["rate"]
 
 
 def test_units_that_cannot_be_true_are_refused_even_if_they_are_given(tmp_path, capsys):
@@ -128,6 +140,13 @@ def test_float_frames_keep_their_grey_if_a_pixel_overshoots(black, white, flags,
     assert not flags or "--pixel-range" in refusal(capsys, *command)
     assert call(*command, *flags) == 0
     assert rs.open_dataset(tmp_path / "out")[0].image("top", 5)[0, :3, 0].tolist() == [0, 255, 115]
+
+
+def test_a_hot_pixel_does_not_turn_the_others_black(tmp_path, capsys):
+    frames = np.full((ROWS, 16, 16, 3), 0.45, "f4")
+    frames[:, 0, 0] = 200
+    source = aloha(tmp_path / "in", {"observations/images/top": frames})
+    assert "--pixel-range" in refusal(capsys, "data", "convert", source, tmp_path / "out")
 
 
 def table(path, **arrays):

@@ -60,11 +60,13 @@ def rates_differ(one: float, other: float, tolerance: float = 0.15) -> bool:
 
 def rate_from_velocities(qpos: np.ndarray, qvel: np.ndarray) -> float | None:
     """A velocity is the change in a row, times the rate. Return None unless the two clearly go together."""
-    changes, speeds = np.diff(qpos, axis=0).ravel(), (qvel[1:] + qvel[:-1]).ravel() / 2
-    product = float(changes @ speeds)
-    if len(qpos) < 3 or product <= 0.9 * np.linalg.norm(changes) * np.linalg.norm(speeds):
+    changes, speeds = np.diff(qpos, axis=0), (qvel[1:] + qvel[:-1]) / 2
+    products, travels = (changes * speeds).sum(0), (changes**2).sum(0)
+    if len(qpos) < 3 or products.sum() <= 0.9 * np.linalg.norm(changes) * np.linalg.norm(speeds):
         return None
-    rate = product / float(changes @ changes)
+    # A stiff joint has slowed down by the time that it is read, so the higher estimates are the truer ones.
+    moving = travels > 0.01 * travels.max()
+    rate = float(np.percentile(products[moving] / travels[moving], 75))
     return _rounded(rate) if _RATES[0] <= rate <= _RATES[1] else None  # or they have other units
 
 
@@ -92,8 +94,9 @@ def displaces(actions: np.ndarray, qpos: np.ndarray) -> bool:
     if np.abs(actions).mean() < 0.25 * np.abs(qpos).mean():
         return True
     pushes, changes = _sample(actions[:-1]), _sample(np.diff(qpos, axis=0))
+    pushes, changes = pushes - pushes.mean(0), changes - changes.mean(0)
     bounds = np.outer(np.linalg.norm(pushes, axis=0), np.linalg.norm(changes, axis=0))
-    return bool((pushes.T @ changes > 0.8 * bounds).any(1).mean() > 0.5)
+    return bool((pushes.T @ changes > 0.8 * bounds + 1e-9).any(1).mean() > 0.5)
 
 
 def _rounded(rate_hz: float) -> float:
