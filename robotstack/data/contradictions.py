@@ -18,6 +18,7 @@ from robotstack.data.mapped_episode import MappedEpisode
 
 _VELOCITY_TOLERANCE = 0.2  # ALOHA's recorder keeps an episode that ran at 42 Hz of its 50
 _SIMULATED_TOLERANCE = 1 / 3  # in its simulator, the velocities of the wrist alone give 34 Hz
+_FLICKER = 0.3  # degrees, a few ticks of a motor at rest
 _BREAK_SECONDS = 2.0  # between two rows of one table, where the scene is set up again
 
 
@@ -81,26 +82,19 @@ def _rate(raw: RawEpisode, episode: MappedEpisode, qpos: np.ndarray) -> Iterator
     if resolved.given.rate and isinstance(stated, int | float) and stated != rate:
         sentence = f"The files state {stated:g} Hz. They are labelled {rate:g} Hz, with the same rows."
         yield Objection("rate", sentence, False)
-    if resolved.clock:
-        witness, found = "The times", resolved.clock.rate_hz
-        if not evidence.rates_differ(found, rate):
-            return
-    else:
-        qvel, arm = episode.qvel, units.angles(episode.joint_names)
-        if qvel is None or qvel.shape != qpos.shape:
-            return
-        witness, found = (
-            "The joints' velocities",
-            evidence.rate_from_velocities(qpos[:, arm], qvel[:, arm]) or rate,
-        )
+    clock, qvel, arm = resolved.clock, episode.qvel, units.angles(episode.joint_names)
+    witnesses = [("times", clock.rate_hz, evidence.RATE_TOLERANCE)] if clock else []
+    if not (clock and clock.is_measured) and qvel is not None and qvel.shape == qpos.shape:
+        implied = evidence.rate_from_velocities(qpos[:, arm], qvel[:, arm]) or rate
         tolerance = _SIMULATED_TOLERANCE if episode.info.notes.get("sim") else _VELOCITY_TOLERANCE
-        if not evidence.rates_differ(found, rate, tolerance):
-            return
-    sentence = (
-        f"{witness} in {episode.name} suggest {found:.3g} Hz, not {rate:g} Hz. Give the true rate, as in "
-        f"--rate {found:.3g}."
-    )
-    yield Objection("rate", sentence, not resolved.given.rate and "rate" not in resolved.unsettled)
+        witnesses.append(("joints' velocities", implied, tolerance))
+    for witness, found, tolerance in witnesses:
+        if evidence.rates_differ(found, rate, tolerance):
+            sentence = (
+                f"The {witness} in {episode.name} suggest {found:g} Hz, not {rate:g} Hz. Give the true rate, "
+                f"as in --rate {found:g}."
+            )
+            yield Objection("rate", sentence, not resolved.given.rate and "rate" not in resolved.unsettled)
 
 
 def _units(
@@ -109,9 +103,7 @@ def _units(
     resolved, joints = episode.resolved, episode.joint_names
     mapping, widest = resolved.mapping, widest_angle(episode, qpos, joints)
     if mapping.units == "degrees" and is_first and 0 < np.degrees(widest) < units.MAX_RADIANS:
-        moves = (
-            np.degrees(widest_angle(episode, qpos - qpos[0], joints)) > 0.3
-        )  # more than a reading flickers
+        moves = np.degrees(widest_angle(episode, qpos - qpos[0], joints)) > _FLICKER
         sentence = (
             f"No joint in {episode.name} passes {np.degrees(widest):.3g} degrees. If they are radians, give "
             "--units radians; --units other also leaves them as they are."

@@ -116,12 +116,8 @@ class Source:
     def remarks(self) -> list[str]:
         """Return all that a user should be told about the episodes that have been opened."""
         strays = f"These files are left out: {listing(self.strays)}. To take them, give --files."
-        return [
-            *self.contradictions.values(),
-            *self.warnings,
-            *([strays] if self.strays else []),
-            *self.notes,
-        ]
+        objected = [*self.contradictions.values(), *self.warnings]
+        return [*objected, *([strays] if self.strays else []), *self.notes]
 
     def report(self) -> None:
         for remark in self.remarks():
@@ -340,7 +336,9 @@ def _usual(folder: Path, every: list[Path]) -> list[Path]:
     if not every:
         if held := listing(entry.name for entry in visible_entries(folder)):
             raise RobotstackError(f"{folder} holds no episodes. It holds {held}. Give {_KNOWN}.")
-        raise RobotstackError(f"{folder} holds no episodes. Check the path, or fill it with `record`.")
+        raise RobotstackError(
+            f"{folder} holds no episodes. Check the path, or fill it with `robotstack record`."
+        )
     folders = {file.parent for file in every}
     numbered = any(_EPISODE_NAME.fullmatch(file.name) for file in every)
     # Folders that differ only in their numbers hold one episode each, and not one task each.

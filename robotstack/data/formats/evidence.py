@@ -12,6 +12,8 @@ from robotstack.data.formats.raw import RawEpisode, is_table
 
 MIN_ROWS = 10
 """Fewer rows than this can resemble anything, so their motion is no ground for a refusal."""
+RATE_TOLERANCE = 0.15
+"""This tells 25 Hz from 30, and passes a recorder that runs a little slow."""
 _RATES = (2, 500)  # Hz; only one of s, ms, us and ns puts a column of times in this range
 _USUAL_RATES = np.array([5, 10, 15, 20, 25, 30, 50, 60, 100])
 _SAMPLED_ROWS, _MAX_COLUMNS = 200, 128  # for comparing every action with every joint
@@ -53,8 +55,7 @@ def find_clock(raw: RawEpisode, rows: int, patterns: Sequence[str] | None) -> Cl
     return None
 
 
-def rates_differ(one: float, other: float, tolerance: float = 0.15) -> bool:
-    """The default tells 25 Hz from 30, and passes a recorder that runs a little slow."""
+def rates_differ(one: float, other: float, tolerance: float = RATE_TOLERANCE) -> bool:
     return 1 - min(one, other) / max(one, other) > tolerance
 
 
