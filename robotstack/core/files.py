@@ -1,6 +1,7 @@
 """This module writes so that a crash leaves the old file or the new one, and reads versioned files."""
 
 import errno
+import itertools
 import json
 import os
 import shutil
@@ -137,6 +138,12 @@ def visible_entries(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise RobotstackError(f"{folder} is a file. Give a folder instead.")
     return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+
+
+def unused_path(folder: Path, name: str) -> Path:
+    """Return a path in the folder that is free, for advice to name: `name`, or else `name_2` and so on."""
+    names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+    return next(folder / each for each in names if not (folder / each).exists())
 
 
 def check_output(

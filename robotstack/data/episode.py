@@ -129,11 +129,6 @@ class Episode(ABC):
         """Return the bytes that the file holds for a frame, in whatever encoding."""
         return self.frame(camera, number).tobytes()
 
-    def encoded_image(self, camera: str, row: int) -> bytes | None:
-        """Return the row's frame as a true-colour JPEG, or None if the file does not hold one."""
-        self._frame_number(camera, row)
-        return None
-
     def compression(self, camera: str) -> Jpeg | None:
         """Return the coarsest JPEG compression that the camera's frames have been through, if any."""
         stored = self.info.notes.get(JPEG_NOTE, {}).get(camera)

@@ -110,10 +110,6 @@ class NativeEpisode(Episode):
         with damage_reported(self.path, f"frame {number} of {camera}: "):
             return images.decode(self.stored_frame(camera, number), self.image_sizes[camera])
 
-    def encoded_image(self, camera: str, row: int) -> bytes | None:
-        number = self._frame_number(camera, row)
-        return self.stored_frame(camera, number) if self._frames[camera].encoding == "jpeg" else None
-
     def compression(self, camera: str) -> images.Jpeg | None:
         self.image_size(camera)
         own, earlier = (

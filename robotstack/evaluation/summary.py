@@ -1,6 +1,5 @@
 """This module turns an evaluation's episodes into its scores, videos, advice and page."""
 
-import itertools
 import math
 import shlex
 from collections import Counter, defaultdict
@@ -13,7 +12,7 @@ from statistics import fmean
 import numpy as np
 
 from robotstack.core.chunks import Execution
-from robotstack.core.files import versions
+from robotstack.core.files import unused_path, versions
 from robotstack.core.messages import RobotstackError
 from robotstack.core.registry import METHODS
 from robotstack.core.robot import RobotSpec
@@ -188,9 +187,7 @@ def _execution_flags(execution: Execution) -> list[object]:
 
 
 def _unused(path: Path, suffix: str) -> Path:
-    """Return a free name beside this folder."""
-    names = (f"{path.name}_{suffix}{number if number > 1 else ''}" for number in itertools.count(1))
-    return next(found for found in map(path.with_name, names) if not found.exists())
+    return unused_path(path.parent, f"{path.name}_{suffix}")
 
 
 def _command(*words: object) -> str:

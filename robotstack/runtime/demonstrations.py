@@ -157,9 +157,10 @@ class EpisodeFolder(AbstractContextManager["EpisodeFolder"]):
             found: dict[str, Any] = {"the task": episode.info.task, "the operator": episode.info.operator}
             if episode.cameras and len(rows := episode.frame_rows) > 1:
                 found["--frame-every"] = int(rows[1] - rows[0])
-                found["--lossless"] = episode.encoded_image(episode.cameras[0], int(rows[0])) is None
+                found["--lossless"] = episode.compression(episode.cameras[0]) is None
             known = [name for name in found if None not in (found[name], wanted[name])]
-            for reason in differences(*({name: each[name] for name in known} for each in (found, wanted))):
+            then, now = ({name: each[name] for name in known} for each in (found, wanted))
+            for reason in differences(then, now):
                 raise _other_recording(self.path, episode, reason)
         counted = (None, "failed") if keep_failed else (None,)
         self.summary.episodes = sum(episode.flaw in counted for episode in self._saved)

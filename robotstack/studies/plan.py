@@ -97,6 +97,8 @@ class Plan:
                 from robotstack.encoders.factory import named_config
 
                 named_config(name)
+        for source in {(source.folder, id(source.grid)): source for source in self.sources}.values():
+            source.require_learnable()
         views = [(source.scene, source.cameras) for source in self.sources if source.scene]
         env_configs = list(dict(views))
         with Pool() as pool:

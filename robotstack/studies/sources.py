@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from robotstack.core.config import from_plain, to_plain
+from robotstack.core.config import to_plain
 from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import ImageSize, RobotSpec
 from robotstack.core.stamps import Stamps, digest, scene_stamps
@@ -19,7 +19,14 @@ from robotstack.sim.shifts import UNSHIFTED
 from robotstack.studies.config import Grid
 from robotstack.studies.jobs import Changes
 from robotstack.training.config import EpisodeChoice
-from robotstack.training.demonstrations import data_identity, data_stamps, first_demonstrations, without_flaws
+from robotstack.training.demonstrations import (
+    Demonstrations,
+    data_identity,
+    data_stamps,
+    first_demonstrations,
+    require_learnable,
+    without_flaws,
+)
 
 
 def reading_stamps(episodes: Sequence[Episode], identity: Mapping[str, object]) -> Stamps:
@@ -76,6 +83,12 @@ class DataSource:
             self._identities[demos, probed] = found if demos else digest(found, None)
         return self._identities[demos, probed]
 
+    def require_learnable(self) -> None:
+        """Refuse a lab's episodes now, and not in the log of each job."""
+        if self.folder:
+            choice = EpisodeChoice().or_those_of(self.grid.train)
+            require_learnable(Demonstrations({self.folder: self.episodes}, choice))
+
     def frame_sizes(self, specs: Mapping[EnvConfig, RobotSpec]) -> tuple[int, list[ImageSize]]:
         """Return how many timesteps of an episode have frames, and the size of each camera's."""
         if self.folder or not self.scene:
@@ -97,7 +110,7 @@ class DataSource:
     def _open_folder(self, folder: Path) -> EnvConfig | None:
         """Read a lab's own episodes, and return the scene in which their policies are evaluated."""
         grid, dataset = self.grid, open_dataset(folder)
-        choice = from_plain(EpisodeChoice, {"include": grid.train.get("include", ())}, "A grid's train")
+        choice = EpisodeChoice().or_those_of(grid.train)
         self.folder, self._every_episode = dataset.path.resolve(), dataset
         self.episodes = tuple(without_flaws(folder, dataset, choice.include, _asking))
         if (most := max(grid.demos or [0])) > len(self.episodes):

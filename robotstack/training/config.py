@@ -1,12 +1,13 @@
 """This module holds the settings that all methods share, and the imitation trainer's. It needs no torch."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import tyro
 
-from robotstack.core.config import Between, Bounded, Count, NonNegative
+from robotstack.core.config import Between, Bounded, Count, NonNegative, from_plain
 from robotstack.core.messages import RobotstackError
 from robotstack.core.registry import ENCODERS, METHODS, TRANSFORMS
 from robotstack.core.seeds import Seed
@@ -62,7 +63,7 @@ class RunConfig(Bounded):
     token_stride: Annotated[int, Between(1, MAX_SIDE)] | None = None
     """Take tokens from the encoder's last stage with at most so many pixels between them, such as 16."""
     match_jpeg: bool = True
-    """If a frozen encoder learns from our JPEG frames, compress those that it later acts on as well."""
+    """If a frozen encoder learns from JPEG frames, compress those that it later acts on as well."""
     robot: str | None = None
     """The simulated task. By default, that of the data."""
     protocol: str | None = None
@@ -164,10 +165,21 @@ class EpisodeChoice(Bounded):
     """Learn from folders whose tasks have different sentences, though the policy is not told them."""
     trust_data: Switch = False
     """Learn although the actions contradict the joints."""
+    drop_base: Switch = False
+    """Learn the arms' actions alone, from episodes that also drive a mobile base."""
 
     @property
     def choice(self) -> "EpisodeChoice":
-        return EpisodeChoice(include=self.include, mix_tasks=self.mix_tasks, trust_data=self.trust_data)
+        return EpisodeChoice(**{name: getattr(self, name) for name in vars(EpisodeChoice())})
+
+    def accepted(self) -> "EpisodeChoice":
+        """Return the choice for data that a run has begun on, which no check of a new one stops."""
+        return EpisodeChoice(include=self.include, mix_tasks=True, trust_data=True, drop_base=True)
+
+    def or_those_of(self, settings: Mapping[str, Any]) -> "EpisodeChoice":
+        """Return the choice with what is not set here taken from a run's or a recipe's settings."""
+        given = {name: value or settings.get(name) or value for name, value in vars(self.choice).items()}
+        return from_plain(EpisodeChoice, given, "The settings")
 
 
 @dataclass(frozen=True, kw_only=True)

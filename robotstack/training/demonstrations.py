@@ -7,13 +7,16 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations, zip_longest
 from pathlib import Path
+from typing import Any
 
 from robotstack.core.features import IMAGES, Signature
 from robotstack.core.files import versions
 from robotstack.core.messages import RobotstackError, notify, unknown_name, warn
 from robotstack.core.stamps import Stamps, digest
-from robotstack.data.dataset import Dataset, episode_files, open_dataset
+from robotstack.data.consistency import require_consistent
+from robotstack.data.dataset import Dataset, episode_files, open_dataset, require_base_unused
 from robotstack.data.episode import FIRST_ROW_NOTE, UNKNOWN_ROBOT, Episode, Flaw, seen_rows
+from robotstack.data.images import Jpeg
 from robotstack.data.native import NativeEpisode
 from robotstack.policies.info import PolicyInfo
 from robotstack.runtime.demonstrations import INCOMPLETE_FOLDER
@@ -80,15 +83,22 @@ def _without(signature: Signature, cameras: Collection[str], task: bool) -> Sign
     return replace(narrowed, task=None, protocol=None) if task else narrowed
 
 
-def open_for_training(config: DemonstrationsConfig, stored: Mapping[str, object]) -> Demonstrations:
+def open_for_training(config: DemonstrationsConfig, stored: Mapping[str, Any]) -> Demonstrations:
     """`stored` is the run.json of the run that is continued, or empty."""
-    settings = stored.get("config")
-    asked = isinstance(settings, dict) and settings.get("include")
+    began_with = None if stored.get("config", {}).get("include") else stored.get("data")
     cameras = () if config.encoder == STATE else config.cameras
-    choice = replace(config.choice, mix_tasks=config.mix_tasks or bool(stored))
-    return open_demonstrations(
-        config.data, config.demos, choice, cameras, None if asked else stored.get("data")
-    )
+    choice = config.choice.accepted() if stored else config.choice
+    dataset = open_demonstrations(config.data, config.demos, choice, cameras, began_with)
+    require_learnable(dataset)
+    return dataset
+
+
+def require_learnable(dataset: Demonstrations) -> None:
+    """Make the checks that read no frame, less those that the dataset's choice waives."""
+    dataset.require_settled()
+    if not dataset.choice.drop_base:
+        require_base_unused(dataset)
+    require_consistent(dataset, trusted=dataset.choice.trust_data)
 
 
 def open_demonstrations(
@@ -219,7 +229,6 @@ def _sentences(episodes: Sequence[Episode]) -> dict[str, str]:
 
 def describe_policy(dataset: Demonstrations, config: RunConfig, proprioception: bool) -> PolicyInfo:
     """Say what a policy on this data sees and does. Refuse data that lacks any of it."""
-    dataset.require_settled()
     spec, first = dataset.spec, dataset.reference
     for name, given, found in (
         ("task", config.robot, spec and spec.name),
@@ -257,6 +266,13 @@ def describe_policy(dataset: Demonstrations, config: RunConfig, proprioception: 
         versions=first.info.versions | versions("torch", "timm"),
         gripper_action=None if spec and spec.gripper_action else dataset.gripper_action,
     )
+
+
+def usual_compression(episodes: Sequence[Episode], cameras: Collection[str]) -> Jpeg | None:
+    """Return how most frames were compressed, if at all. Beside a simulator's, a real robot's decide."""
+    real = [episode for episode in episodes if not (episode.info.spec and episode.info.spec.simulated)]
+    found = Counter(episode.compression(camera) for episode in real or episodes for camera in cameras)
+    return max(found, key=lambda jpeg: (found[jpeg], jpeg is not None), default=None)
 
 
 def data_identity(dataset: Sequence[Episode]) -> dict[str, object]:

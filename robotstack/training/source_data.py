@@ -38,11 +38,8 @@ def open_source_data(
             raise RobotstackError(
                 f"{out} is, or lies in, {read}, which is never changed. Choose another --out."
             )
-    choice = EpisodeChoice(
-        include=choice.include or tuple(trained.get("include") or ()),
-        mix_tasks=bool(choice.mix_tasks or trained.get("mix_tasks") or began_with or not given),
-        trust_data=bool(choice.trust_data or trained.get("trust_data") or began_with or not given),
-    )
+    choice = choice.or_those_of(trained)
+    choice = choice.accepted() if began_with or not given else choice
     count = count or (None if given else trained.get("demos"))
     return open_demonstrations(folders, count, choice, tuple(source.info.cameras), began_with), count
 

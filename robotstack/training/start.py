@@ -10,7 +10,7 @@ import torch
 
 from robotstack.core.config import differences, to_plain
 from robotstack.core.messages import RobotstackError, warn
-from robotstack.data.episode import Episode, seen_rows
+from robotstack.data.episode import Episode
 from robotstack.data.formats import units
 from robotstack.encoders.base import Encoder
 from robotstack.encoders.config import SEEN_SIDE
@@ -23,6 +23,7 @@ from robotstack.policies.relative import why_not_relative
 from robotstack.policies.transform_catalogue import JPEG_MATCHING, RELATIVE_ACTIONS, StoredTransform
 from robotstack.policies.transforms import TransformList, build_transform
 from robotstack.training.config import RunConfig
+from robotstack.training.demonstrations import usual_compression
 from robotstack.training.pretrained import Pretrained
 
 _LEAST_SHARE = 0.3  # of the widest joint's scale, that an action's has
@@ -60,12 +61,16 @@ def starting_policy(
 @torch.no_grad()
 def _set_transforms(policy: Policy, config: RunConfig, episodes: Sequence[Episode], inherited: bool) -> None:
     """Keep a pretrained policy's own, and fit the new ones. JPEG matching follows the new data."""
-    cameras, joints = tuple(policy.info.cameras), len(policy.info.joint_names)
+    joints = len(policy.info.joint_names)
     transforms = [transform for transform in policy.transform_list if transform.name != JPEG_MATCHING]
-    if episodes and config.match_jpeg and not config.finetune:
-        row = int(seen_rows(episodes[0], cameras)[0])
-        if any(episodes[0].encoded_image(camera, row) for camera in cameras):
-            transforms.insert(0, build_transform(StoredTransform(JPEG_MATCHING), policy, "--match-jpeg"))
+    if (
+        config.match_jpeg
+        and not config.finetune
+        and (jpeg := usual_compression(episodes, policy.info.cameras))
+    ):
+        transforms.insert(
+            0, build_transform(StoredTransform(JPEG_MATCHING, to_plain(jpeg)), policy, "--match-jpeg")
+        )
     wanted = [StoredTransform(name) for name in getattr(config, "transforms", ())]
     relative, obstacle = getattr(config, "relative_actions", False), why_not_relative(policy.info)
     if obstacle and (relative or StoredTransform(RELATIVE_ACTIONS) in wanted):

@@ -57,12 +57,10 @@ def test_red_stays_red(episode):
         np.testing.assert_allclose(red_patch(image), RED, atol=5)
 
 
-def test_an_encoded_image_is_true_colour_or_absent(episode, kind):
-    data = episode.encoded_image(episode.cameras[0], 5)
-    assert (data is not None) == (kind == "jpeg")
-    if data:
-        bgr = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
-        np.testing.assert_allclose(red_patch(bgr)[::-1], RED, atol=5)
+def test_our_own_jpeg_is_true_colour_to_any_decoder(tmp_path):
+    data = rs.open_dataset(write_dataset(tmp_path, 1))[0].stored_frame("top", 5)
+    bgr = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
+    np.testing.assert_allclose(red_patch(bgr)[::-1], RED, atol=5)
 
 
 def test_changing_what_was_read_does_not_change_the_episode(episode):

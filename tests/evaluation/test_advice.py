@@ -61,7 +61,7 @@ def test_a_run_that_loses_under_a_shift_is_hardened_by_the_command_that_it_is_gi
     checkpoint.run.with_name("a;b_hardened").mkdir()
     (command,) = printed_commands(advised(earlier, outcomes))
     assert call(*command, *quick, "--fixed", "top") == 0
-    hardened = find_checkpoint(checkpoint.run.with_name("a;b_hardened2"))
+    hardened = find_checkpoint(checkpoint.run.with_name("a;b_hardened_2"))
     assert hardened.description.derivation.source == str(checkpoint.run)
     assert hardened.description.progress.step == 1 and advised(hardened, outcomes) is None
 

@@ -13,13 +13,12 @@ import torch
 
 import robotstack as rs
 from robotstack.core.chunks import CommittedObservation
-from robotstack.data.images import as_stored
+from robotstack.data.images import Jpeg, as_stored
 from robotstack.methods.bc.policy import Bc
 from robotstack.policies.base import Policy
 from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.jpeg import JpegMatching, JpegRoundTrip
 from robotstack.policies.runs import Progress
-from robotstack.policies.transforms import NoSettings
 from robotstack.serving.client import RemotePolicy, find_server
 from robotstack.serving.export import onnx_inputs
 from robotstack.serving.server import serving
@@ -32,6 +31,7 @@ from tests.hardening import scenes
 from tests.policies.test_flow import TINY, make_flow
 from tests.policies.tiny import RESNET, VIT, make_policy
 
+ALOHAS = Jpeg(50, "420", swapped=True)
 STATE = dataclasses.replace(INFO, cameras={}, joint_names=(), state_size=3)
 WITHOUT_TORCH = """
 import sys
@@ -52,11 +52,12 @@ def saved(policy, folder):
     return folder / "run"
 
 
-@pytest.mark.parametrize("size", [(48, 64), (13, 21), (1, 1)])
-def test_the_jpeg_arithmetic_gives_libjpegs_pixels_exactly(size):
+@pytest.mark.parametrize("jpeg", [Jpeg(), ALOHAS, Jpeg(75, "422")])
+@pytest.mark.parametrize("size", [(48, 64), (13, 21), (18, 10), (9, 4), (1, 1)])
+def test_the_jpeg_arithmetic_gives_libjpegs_pixels_exactly(size, jpeg):
     noise = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
     for frame in (noise, noise // 16 + 100, noise // 128 * 255):
-        np.testing.assert_array_equal(JpegRoundTrip()(torch.from_numpy(frame)), as_stored(frame))
+        np.testing.assert_array_equal(JpegRoundTrip(jpeg)(torch.from_numpy(frame)), as_stored(frame, jpeg))
 
 
 @pytest.mark.slow
@@ -73,7 +74,7 @@ def test_the_jpeg_arithmetic_gives_libjpegs_pixels_exactly(size):
 def test_a_file_gives_the_runs_actions_without_torch(method, encoder, info, tmp_path):
     policy = make_flow(info) if method == "flow" else make_policy(method, encoder, info)
     if method in ("act", "flow"):
-        policy.set_transforms([JpegMatching(NoSettings(), policy)])
+        policy.set_transforms([JpegMatching(Jpeg() if method == "act" else ALOHAS, policy)])
     run = saved(policy, tmp_path)
     assert call("export", run, "--to", "onnx", "--out", tmp_path / "policy.onnx") == 0
     policy, observations = rs.load_policy(run), [random_observation(seed, info) for seed in (1, 2, 3)]

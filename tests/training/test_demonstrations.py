@@ -23,7 +23,7 @@ from robotstack.training.config import EpisodeChoice
 from robotstack.training.demonstrations import data_identity, open_demonstrations
 from robotstack.training.samples import Sampling
 from tests.commands import call, refusal
-from tests.data.aloha_files import picture
+from tests.data.aloha_files import picture, write_folder
 from tests.data.recordings import SPEC, save, transitions
 from tests.data.test_intervention import flagged
 from tests.policies.tiny import ACT_FLAGS
@@ -194,3 +194,9 @@ def test_a_policy_of_the_virtual_rig_and_the_simulator_runs_on_both(tmp_path):
     assert list(metrics(run)[-1]["validation_by_folder"]) == [str(simulated), str(tmp_path / "real")]
     assert call("eval", run, "--episodes", 1, "--videos", 0, "--out", tmp_path / "eval") == 0
     assert json.loads((tmp_path / "eval/summary.json").read_text())["warnings"] == []
+
+
+def test_a_driven_base_stops_a_new_run_and_not_one_that_has_begun(tmp_path, capsys):
+    command = training(write_folder(tmp_path / "data", "mobile", 1, cameras=["top"]), out=tmp_path / "run")
+    flag = re.search(r"give (--drop-base True)", refusal(capsys, *command))[1].split()
+    assert call(*command, *flag) == 0 and call(*command, "--steps", 2) == 0

@@ -1,8 +1,10 @@
+import cv2
 import h5py
 import numpy as np
 import pytest
 import simplejpeg
 import torch
+from scipy.ndimage import gaussian_filter
 
 import robotstack as rs
 from robotstack.encoders.cache import cached_features
@@ -74,3 +76,14 @@ def test_a_frozen_policy_sees_live_frames_as_it_saw_stored_ones(data, tmp_path, 
     stored = simplejpeg.decode_jpeg(simplejpeg.encode_jpeg(live, 90, colorsubsampling="444", fastdct=False))
     np.testing.assert_array_equal(policy.collate([seen])["images.top"][0], stored if compresses else live)
     np.testing.assert_array_equal(policy.collate([seen], live=False)["images.top"][0], live)
+
+
+def test_a_policy_of_aloha_s_jpeg_files_sees_live_frames_as_its_recorder_compressed_them(tmp_path):
+    data = aloha_files.write_folder(tmp_path / "data", "trossen", 1, cameras=["top"])
+    policy = rs.load_policy(train_act(data, tmp_path / "run", steps=1), device="cpu")
+    noise = gaussian_filter(np.random.default_rng(0).normal(size=(48, 64, 3)), (1, 1, 0))
+    live = (128 + 150 * noise).clip(0, 255).astype(np.uint8)
+    recorded = cv2.imdecode(cv2.imencode(".jpg", live, [cv2.IMWRITE_JPEG_QUALITY, 50])[1], cv2.IMREAD_COLOR)
+    shown = policy.preprocess(rs.Observation(np.zeros(14), {"top": live})).images["top"]
+    matched, raw = (np.abs(frame.astype(int) - recorded).mean() for frame in (shown, live))
+    assert matched < raw / 10

@@ -1,6 +1,5 @@
 """A mapping says which of a file's arrays are the action, joints and cameras, and how to read them."""
 
-import itertools
 import os
 import shlex
 from collections.abc import Mapping
@@ -10,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from robotstack.core.config import Between, Bounded, from_plain, read_toml
 from robotstack.core.features import Readings
+from robotstack.core.files import unused_path
 from robotstack.core.messages import RobotstackError
 from robotstack.data.formats.units import require_gripper_range
 
@@ -159,8 +159,7 @@ def data_command(verb: str, source: Path, suffix: str, *flags: str) -> str:
     whole = source.resolve()
     stem = whole.stem if whole.is_file() else whole.name
     parent = whole.parent if os.access(whole.parent, os.W_OK) else Path.cwd()
-    names = itertools.chain([f"{stem}_{suffix}"], (f"{stem}_{suffix}_{n}" for n in itertools.count(2)))
-    out = next(str(parent / name) for name in names if not (parent / name).exists())
+    out = str(unused_path(parent, f"{stem}_{suffix}"))
     given = str(whole if str(source).startswith("-") else source)
     return shlex.join(
         ["robotstack", "data", verb, given, *([] if verb == "convert" else ["--out"]), out, *flags]

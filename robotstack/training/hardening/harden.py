@@ -24,7 +24,7 @@ from robotstack.policies.acceleration import Accelerator, memory_advice
 from robotstack.policies.base import ImitationPolicy, Policy
 from robotstack.policies.checkpoint import load_policy, save_checkpoint
 from robotstack.reporting.hardening_page import HARDENING_PAGE, write_hardening_page
-from robotstack.training.demonstrations import Demonstrations, data_identity, data_stamps
+from robotstack.training.demonstrations import Demonstrations, data_identity, data_stamps, require_learnable
 from robotstack.training.hardening.cameras import Camera, look_at_camera
 from robotstack.training.hardening.config import HardenConfig
 from robotstack.training.hardening.treatments import choose_treatments
@@ -85,6 +85,7 @@ def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path
             require_unchanged(folder, runs.read_run(folder).get("stamps", {}), stamps)
             notify(f"{folder} is hardened already.")
             return folder
+        require_learnable(dataset)
         split, unseen = _held_out(dataset, record, config.seed)
         policy = load_policy(source.folder, device=config.device)
         policy.derivation = runs.Derivation(str(source.run.resolve()), ())
@@ -176,7 +177,7 @@ def _tuned(
             replay_demos=0,
             demos=count,
             **sampling_settings(trained, dataset),
-            **vars(replace(dataset.choice, mix_tasks=True, trust_data=True)),
+            **vars(dataset.choice.accepted()),
             **{name: getattr(settings, name) for name in ("backgrounds", "seed", "device")},
         )
         notify(f"Trying augmentation for {', '.join(cameras)}.")

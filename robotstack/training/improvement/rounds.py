@@ -35,7 +35,13 @@ from robotstack.runtime.session import Session
 from robotstack.runtime.supervisor import Quit
 from robotstack.sim.shifts import UNSHIFTED
 from robotstack.training.config import MAX_STEPS, EpisodeChoice, ImitationConfig
-from robotstack.training.demonstrations import Demonstrations, as_released, data_identity, data_stamps
+from robotstack.training.demonstrations import (
+    Demonstrations,
+    as_released,
+    data_identity,
+    data_stamps,
+    require_learnable,
+)
 from robotstack.training.improvement import results
 from robotstack.training.improvement.results import BeforeAndAfter, Effort, Improvement, Round, round_folder
 from robotstack.training.recipes import find_method, make_config, train
@@ -122,9 +128,7 @@ def improve(run: str | Path, out: str | Path | None = None, **settings: Any) -> 
     asked = cast(ImitationConfig, make_config(method.name, config=config.config))
     stored = results.read_improvement(folder)
     began_with = stored.identity.get("data") if stored else None
-    choice = override(
-        asked.choice, {name: value for name, value in vars(config.choice).items() if value}, run
-    )
+    choice = config.or_those_of(recipe)
     demos = asked.demos if "demos" in recipe else None
     dataset, count = open_source_data(source, config.data, demos, choice, folder, began_with)
     if not (config.data or demos or began_with):
@@ -192,7 +196,8 @@ class _Rounds:
             notify(f"{folder} is finished. For another round, give --rounds {len(stored.rounds) + 1}.")
             results.write_improvement(folder, stored)
             return stored
-        # A mistake in its settings should show now.
+        # A mistake in the data or the settings should show now.
+        require_learnable(self._dataset)
         self._training(len(stored.rounds) + 1 if stored else 1, stored.best if stored else 0)
         own = self._source.description.info.spec
         if not (robot := config.robot or (own.name if own and own.simulated else None)):
@@ -224,7 +229,8 @@ class _Rounds:
         asked |= {"steps": self._config.steps} if self._config.steps else {}
         wanted = to_plain(self._training(number, finished.rounds[-1].started_from))
         names = [name for name in asked if name in wanted and name in trained]
-        for change in differences(*({name: each[name] for name in names} for each in (trained, wanted))):
+        then, now = ({name: each[name] for name in names} for each in (trained, wanted))
+        for change in differences(then, now):
             raise RobotstackError(
                 f"Round {number} of {self._folder} was trained with other settings: {change}. "
                 f"Choose a new output folder, or give --rounds {number + 1} for a round with these."
@@ -359,7 +365,7 @@ class _Rounds:
         settings["demos"] = self._recipe["demos"]
         if begun := runs.read_run(self._run(number)).get("config"):  # an earlier release kept fewer of these
             settings = {name: value for name, value in settings.items() if begun.get(name) is not None}
-        settings |= vars(replace(self._dataset.choice, mix_tasks=True, trust_data=True))  # checked by now
+        settings |= vars(self._dataset.choice.accepted())  # no check may waste the corrections
         settings |= {name: value for name in ("steps", "workers") if (value := getattr(config, name))}
         training = make_config(
             before.description.method,
