@@ -58,7 +58,7 @@ def test_red_stays_red(episode):
 
 
 def test_our_own_jpeg_is_true_colour_to_any_decoder(tmp_path):
-    data = rs.open_dataset(write_dataset(tmp_path, 1))[0].stored_frame("top", 5)
+    data = write(tmp_path / "episode_0.hdf5", "jpeg").stored_frame("top", 5)
     bgr = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
     np.testing.assert_allclose(red_patch(bgr)[::-1], RED, atol=5)
 

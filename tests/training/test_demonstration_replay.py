@@ -7,6 +7,7 @@ from robotstack.data.array_episode import ArrayEpisode
 from robotstack.runtime.pool import Pool
 from robotstack.runtime.record import record
 from robotstack.training.rollouts import warn_if_replay_fails
+from tests.commands import call, printed_commands
 
 
 @pytest.fixture(scope="module")
@@ -39,3 +40,10 @@ def test_a_success_whose_replay_fails_is_reported_with_its_cause(episode, pool, 
     warn_if_replay_fails([episode, standing_still(episode, **changes)], 3, pool)
     said = capsys.readouterr().err
     assert "1 of the 2 demonstrations" in said and cause in said
+
+
+def test_the_command_in_the_warning_shows_that_episode(episode, pool, tmp_path, capsys):
+    warn_if_replay_fails([standing_still(episode)], 1, pool)
+    ((*command, view),) = printed_commands(capsys.readouterr().err)
+    assert view == "window" and call(*command, tmp_path / "seen.rrd") == 0  # a file needs no screen
+    assert f"{len(episode)} steps" in capsys.readouterr().out and (tmp_path / "seen.rrd").stat().st_size

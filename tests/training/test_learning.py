@@ -10,7 +10,7 @@ from robotstack.encoders.base import Encoder
 from robotstack.encoders.factory import make_encoder
 from robotstack.methods.act.config import ActTrainConfig
 from robotstack.policies.acceleration import Accelerator
-from robotstack.training.demonstrations import describe_policy
+from robotstack.training.demonstrations import describe_policy, open_demonstrations
 from robotstack.training.samples import Samples
 from tests.data import aloha_files, recordings
 from tests.policies.tiny import ACT, RESNET, VIT
@@ -59,9 +59,8 @@ def test_red_stays_red_from_each_aloha_to_the_encoder(tmp_path, monkeypatch, var
         return pixels
 
     monkeypatch.setattr(Encoder, "preprocess", watched)
-    train_act(
-        aloha_files.write_folder(tmp_path / "data", variant, 2), tmp_path / "run", steps=1, finetune=finetune
-    )
+    data = aloha_files.write_folder(tmp_path / "data", variant, 2)
+    train_act(data, tmp_path / "run", steps=1, finetune=finetune, drop_base=True)
     assert inputs
     for image in inputs:
         np.testing.assert_allclose(aloha_files.red_patch(image), aloha_files.RED, atol=12)
@@ -87,7 +86,7 @@ def test_a_sample_is_a_framed_row_and_the_applied_actions_from_there(tmp_path, r
         recordings.save(
             tmp_path / f"episode_{number}.hdf5", recordings.transitions(rows, seed=number, every=3)
         )
-    dataset = rs.open_dataset(tmp_path)
+    dataset = open_demonstrations([tmp_path], None)
     samples = Samples(dataset, describe_policy(dataset, ActTrainConfig(), True), 4, None, Accelerator("cpu"))
     if resident:
         samples.hold_if_small(2)

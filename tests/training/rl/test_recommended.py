@@ -16,6 +16,8 @@ from robotstack.methods.rot.config import ROT_PRESETS
 from robotstack.methods.rot.learner import RotLearner
 from robotstack.training.rl.collector import correlated_noise
 from robotstack.training.rl.loop import Diagnostics
+from tests.commands import follow
+from tests.policies.tiny import saved_resnet
 from tests.training.rl.test_rules import ROWS, agent, buffer_of, numbered, rot  # noqa: F401
 
 
@@ -75,6 +77,15 @@ def test_a_reward_that_never_varies_is_reported_once(config, cause, capsys):
         diagnostics.check(1, {})
         warned.append(cause in capsys.readouterr().err)
     assert warned == [False, True, False]
+
+
+def test_the_command_for_constant_features_checks_the_run_s_own_encoder(tmp_path, capsys):
+    (folder := tmp_path / "my weights").mkdir()
+    buffer = buffer_of(20, 0)
+    buffer.add(numbered(0, 10) | {"rewards": torch.full((10, ROWS), 2.0)})
+    Diagnostics(dataclasses.replace(ROT_PRESETS["hu"], **saved_resnet(folder)), buffer, ROWS).check(1, {})
+    follow(capsys.readouterr().err)
+    assert "timm:test_resnet loads" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(("discount", "cause"), [(0.5, None), (1.0, "--discount below 1")])
