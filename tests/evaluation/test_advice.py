@@ -90,11 +90,11 @@ def test_no_command_is_given_where_none_helps(wins, checkpoint):
 def test_a_sound_run_meets_the_field_s_shifts_as_it_met_the_others(tmp_path):
     record("metaworld/drawer-close", tmp_path / "data", 1, image_size=(32, 32), frame_every=20)
     found = find_checkpoint(train_act(tmp_path / "data", tmp_path / "run"))
-    env, execution = env_for(found.info, quality="full"), Execution(horizon=4, latency=1)
+    env, execution = env_for(found.info), Execution(horizon=5, latency=1)
     summary = dataclasses.replace(summary_of(played(none=10)), execution=execution)
     follow(advise(summary, found, env, tmp_path / "eval").command + " --episodes 1 --videos 0 --end-early")
     again = read_summary(tmp_path / "eval_field")
-    assert (again.quality, again.execution) == ("full", execution) and "camera_moved" in again.conditions
+    assert (again.quality, again.execution) == ("fast", execution) and "camera_moved" in again.conditions
 
 
 def test_kinds_pool_their_conditions_and_the_first_video_is_a_failure_in_the_worst():
