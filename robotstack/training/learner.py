@@ -115,9 +115,9 @@ class Learner:
         self._optimiser.zero_grad()
         batch = self._policy.transform_list.inputs(self._augmenter(batch))
         if noise := self._config.joint_noise:  # after the transforms, so that offsets stay true
-            batch = batch | {
-                QPOS: batch[QPOS] + noise * self._policy.qpos_std * torch.randn_like(batch[QPOS])
-            }
+            qpos = batch[QPOS]
+            strength = 2 * noise * torch.rand_like(qpos[:, :1])  # so that some samples stay nearly exact
+            batch = batch | {QPOS: qpos + strength * self._policy.qpos_std * torch.randn_like(qpos)}
         if self._mixup:
             batch = batch | {"blend": self._mixup * (2 * torch.rand_like(batch["actions"][:, 0, 0]) - 1)}
         with self._policy.training_kernels():

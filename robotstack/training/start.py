@@ -87,15 +87,21 @@ def _set_transforms(policy: Policy, config: RunConfig, episodes: Sequence[Episod
 
 @torch.no_grad()
 def share_joint_scales(policy: Policy) -> None:
-    """Give the arms' joints the widest one's scale as inputs, and at least a share of it as actions."""
+    """Give the arms' joints the widest one's scale as inputs, and at least a share of it as actions.
+
+    A parked joint's reading differs only between episodes, so on its own scale it would name the episode.
+    """
     info = policy.info
     scales = [(policy.qpos_std, info.joint_names, 1.0)]
     if info.signature.actions.kind == "absolute":
         scales.append((policy.action_std, info.action_names, _LEAST_SHARE))
     for std, names, share in scales:
-        arm = torch.from_numpy(units.angles(names) & ~units.hands(names)).to(std.device)
-        if arm.any() and not units.only_numbered(units.bare(names)):
-            std[arm] = std[arm].clamp(min=share * std[arm].max())
+        hand, angle = (torch.from_numpy(kind(names)).to(std.device) for kind in (units.hands, units.angles))
+        if (arm := angle & ~hand).any() and not units.only_numbered(units.bare(names)):
+            widest = share * std[arm].max()
+            std[arm] = std[arm].clamp(min=widest)
+            if hand.any():  # it may be in other units, so it comes only so near to the arms' scale
+                std[hand] = std[hand].clamp(min=widest.minimum(2 * share * std[hand].max()))
 
 
 @torch.no_grad()
