@@ -1,14 +1,12 @@
 """This transform has a network predict joint targets as offsets from the measured pose."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robotstack.core.config import Between, Bounded
 from robotstack.core.features import QPOS
 from robotstack.data.episode import Episode
 from robotstack.data.formats import units
@@ -22,12 +20,6 @@ if TYPE_CHECKING:
 
 _LEAST_SPREAD = 0.01  # as in the policy's own scales
 _ROWS_FOR_STATISTICS = 4096
-
-
-@dataclass(frozen=True)
-class RelativeActionsConfig(Bounded):
-    fade: Annotated[float, Between(0.001)] | None = None
-    """Seconds ahead at which the measured pose's weight has fallen to 1/e. None keeps it whole."""
 
 
 def measured_joints(info: PolicyInfo) -> dict[int, int]:
@@ -44,6 +36,14 @@ def measured_joints(info: PolicyInfo) -> dict[int, int]:
     return {index: joints.index(name) for index, name in enumerate(actions) if arm[index] and name in joints}
 
 
+def joint_of_action(info: PolicyInfo) -> Tensor:
+    """Return joints x actions: 1 where `measured_joints` pairs the two."""
+    pairs = torch.zeros(len(info.joint_names), len(info.action_names))
+    for action, joint in measured_joints(info).items():
+        pairs[joint, action] = 1
+    return pairs
+
+
 def why_not_relative(info: PolicyInfo) -> str | None:
     """Return what keeps this policy's actions from being offsets, and the fix, if anything does."""
     if measured_joints(info):
@@ -58,26 +58,18 @@ def why_not_relative(info: PolicyInfo) -> str | None:
 
 
 class RelativeActions(Transform):
-    """A chunk then starts where the robot is. As the pose's weight fades, it rejoins the demonstrations.
+    """A chunk then starts where the robot is.
 
     Each step ahead has its own mean and spread, so the first steps are learned as closely as the last. The
     result is put back on the actions' own scale, which keeps the policy's statistics in the robot's units.
     """
 
     name = RELATIVE_ACTIONS
-    config_type = RelativeActionsConfig
 
-    def __init__(self, config: RelativeActionsConfig, policy: "Policy") -> None:
+    def __init__(self, config: Any, policy: "Policy") -> None:
         super().__init__(config, policy)
-        info = policy.info
-        joints, shape = torch.zeros(len(info.joint_names), len(info.action_names)), (policy.chunk, -1)
-        for action, joint in measured_joints(info).items():
-            joints[joint, action] = 1
-        seconds = torch.arange(policy.chunk)[:, None] / (info.rate_hz or 1.0)
-        self.joints: Tensor = nn.Buffer(joints)
-        """Joints x actions: 1 where the action is that joint's target."""
-        self.weight: Tensor = nn.Buffer((-seconds / (config.fade or torch.inf)).exp())
-        self.gain: Tensor = nn.Buffer(torch.ones(len(info.action_names)).expand(shape).clone())
+        self.joints: Tensor = nn.Buffer(joint_of_action(policy.info))
+        self.gain: Tensor = nn.Buffer(torch.ones(policy.chunk, len(policy.info.action_names)))
         self.bias: Tensor = nn.Buffer(torch.zeros_like(self.gain))
 
     def fit(self, episodes: Sequence[Episode]) -> None:
@@ -103,5 +95,5 @@ class RelativeActions(Transform):
         return (actions - self.bias) / self.gain + self._origin(batch[QPOS])
 
     def _origin(self, qpos: Tensor) -> Tensor:
-        """Return batch x chunk x actions. It is no matrix product, which a GPU would round to bf16."""
-        return (qpos[:, :, None] * self.joints).sum(1)[:, None] * self.weight
+        """Return batch x 1 x actions. It is no matrix product, which a GPU would round to bf16."""
+        return (qpos[:, :, None] * self.joints).sum(1)[:, None]

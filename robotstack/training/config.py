@@ -251,14 +251,12 @@ class ImitationConfig(DemonstrationsConfig):
     """Transforms from plug-ins, which stand between the robot and the network in this order."""
     relative_actions: Annotated[bool | None, tyro.conf.FlagConversionOff] = False
     """Predict the arms' targets as offsets from the measured pose. None does so if the data allows it."""
-    relative_fade: Annotated[float, Between(0.001, 3600)] | None = None
-    """Seconds ahead at which that pose's weight has fallen to 37%. With None it never falls."""
     horizon_share: Annotated[float, Between(0.001, 1)] | None = None
     """The share of a chunk of joint targets that is played before the next prediction. By default, all."""
     shared_scale: Switch = False
     """Normalise the arms' joints alike, so that the tremor of one that hardly moves is not magnified."""
     joint_noise: Annotated[float, Between(0, 1)] = 0.0
-    """Add noise of so many standard deviations to the joints that the network is given in training."""
+    """Disturb the joints by about so many standard deviations, and teach the way back from there."""
     even_pace: Switch = False
     """Learn joint targets at the demonstrations' mean pace, and without the wait before the first motion."""
     max_frames: Count | None = None
@@ -310,8 +308,6 @@ class ImitationConfig(DemonstrationsConfig):
             unused["cached_views"] = "with augmentation, a frozen encoder and a cache"
         if self.init_from:
             unused |= dict.fromkeys(("weights", "input_size"), "without --init-from")
-        if self.relative_actions is False:
-            unused["relative_fade"] = "with --relative-actions"
         if self.input_size or self.init_from or self.encoder == STATE:
             unused["max_side"] = "with a vision encoder, and without --input-size or --init-from"
         if self.encoder == STATE:

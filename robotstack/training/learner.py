@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from robotstack.core.features import IMAGES, QPOS
+from robotstack.core.features import IMAGES
 from robotstack.core.messages import RobotstackError
 from robotstack.encoders.cpu_kernels import update_threads
 from robotstack.policies.acceleration import Batch, LossMeter
@@ -19,6 +19,7 @@ from robotstack.policies.errors import broken_method
 from robotstack.training.augmentation import Augmenter
 from robotstack.training.config import MAX_STEPS, ImitationConfig
 from robotstack.training.distributed import ProcessGroup
+from robotstack.training.joint_noise import JointNoise
 
 _WARM_UP = 0.1  # of the steps
 _FINAL_SHARE = 1e-3  # of the peak rate
@@ -57,6 +58,7 @@ class Learner:
         self._policy, self._config, self._group = policy, config, group
         self._augmenter = augmenter or Augmenter(config, (), policy)
         self._mixup = mixup_strength(config, policy)
+        self._joint_noise = JointNoise(config.joint_noise, policy)
         accelerator = group.accelerator
         accelerator.tune_for_training()
         self._heads = [
@@ -113,11 +115,7 @@ class Learner:
 
     def _learn(self, batch: Batch) -> Batch:
         self._optimiser.zero_grad()
-        batch = self._policy.transform_list.inputs(self._augmenter(batch))
-        if noise := self._config.joint_noise:  # after the transforms, so that offsets stay true
-            qpos = batch[QPOS]
-            strength = 2 * noise * torch.rand_like(qpos[:, :1])  # so that some samples stay nearly exact
-            batch = batch | {QPOS: qpos + strength * self._policy.qpos_std * torch.randn_like(qpos)}
+        batch = self._policy.transform_list.inputs(self._joint_noise(self._augmenter(batch)))
         if self._mixup:
             batch = batch | {"blend": self._mixup * (2 * torch.rand_like(batch["actions"][:, 0, 0]) - 1)}
         with self._policy.training_kernels():

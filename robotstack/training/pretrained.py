@@ -63,12 +63,11 @@ def find_pretrained(config: ImitationConfig) -> Pretrained | None:
                 f"{name} is {stored} in {config.init_from}, and {given} here. "
                 f"A run starts with the other's encoder and cameras, so leave out --{name.replace('_', '-')}."
             )
-    for name, stored in _action_settings(checkpoint.description).items():
-        if (given := getattr(config, name)) not in (stored, None):
-            raise RobotstackError(
-                f"{name} is {stored} in {config.init_from}, and {given} here. Its weights depend on that, "
-                f"so leave out --{name.replace('_', '-')}, or --init-from."
-            )
+    if config.relative_actions not in (relative := _is_relative(checkpoint.description), None):
+        raise RobotstackError(
+            f"relative_actions is {relative} in {config.init_from}, and {config.relative_actions} here. "
+            "Its weights depend on that, so leave out --relative-actions, or --init-from."
+        )
     if _continues(config.init_from, config.out):
         return Pretrained(checkpoint, runs.read_run(checkpoint.run)["origin"])
     record = {"run": str(checkpoint.run.resolve()), "step": checkpoint.description.progress.step}
@@ -97,7 +96,7 @@ def inherited_settings(
     # An older run lacks the newer settings of its network, and must not take the preset's in their place.
     kind = type(preset.model)  # type: ignore[attr-defined]
     model = to_plain(from_plain(kind, with_defaults(kind, about.model), checkpoint.folder))
-    return settings | _encoder_settings(about) | _action_settings(about) | {"model": model}
+    return settings | _encoder_settings(about) | {"relative_actions": _is_relative(about), "model": model}
 
 
 def _continues(init_from: str | Path, out: str | Path | None) -> bool:
@@ -129,9 +128,8 @@ def _without_aids(preset: ImitationConfig) -> dict[str, Any]:
     return {field.name: field.default for field in fields(preset) if field.name in _AIDS}
 
 
-def _action_settings(about: runs.Description) -> dict[str, Any]:
-    own = next((each.config for each in about.transforms if each.name == RELATIVE_ACTIONS), None)
-    return {"relative_actions": own is not None, "relative_fade": (own or {}).get("fade")}
+def _is_relative(about: runs.Description) -> bool:
+    return any(each.name == RELATIVE_ACTIONS for each in about.transforms)
 
 
 def _encoder_settings(about: runs.Description) -> dict[str, Any]:

@@ -76,7 +76,7 @@ def _set_transforms(policy: Policy, config: RunConfig, episodes: Sequence[Episod
     if obstacle and (relative or StoredTransform(RELATIVE_ACTIONS) in wanted):
         raise RobotstackError(f"--relative-actions takes offsets from the measured joints, and {obstacle}.")
     if relative is not False and not (obstacle or inherited):
-        wanted.append(StoredTransform(RELATIVE_ACTIONS, {"fade": config.relative_fade}))  # type: ignore[attr-defined]
+        wanted.append(StoredTransform(RELATIVE_ACTIONS))
     for stored in wanted:
         if stored.name not in (transform.name for transform in transforms):
             new = build_transform(stored, policy, f"The transform {stored.name}")

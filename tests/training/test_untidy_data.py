@@ -14,12 +14,14 @@ from robotstack.data.episode import EpisodeInfo
 from robotstack.methods.act.keypoints import Keypoints
 from robotstack.policies.acceleration import Accelerator
 from robotstack.policies.info import PolicyInfo
-from robotstack.policies.relative import RelativeActions, RelativeActionsConfig, measured_joints
+from robotstack.policies.relative import RelativeActions, measured_joints
 from robotstack.runtime.policy_runner import load_runner
 from robotstack.testing.policy import untrained_policy
+from robotstack.training.joint_noise import JointNoise
 from robotstack.training.pacing import row_durations
 from robotstack.training.recipes import make_config, train
 from robotstack.training.samples import Samples, Sampling
+from robotstack.training.start import share_joint_scales
 from robotstack.training.thinning import thinned
 from tests.commands import call
 from tests.data.recordings import SPEC, write_dataset
@@ -54,7 +56,7 @@ def test_the_default_at_ten_hertz_is_two_relative_seconds(method, tmp_path):
     assert load_runner(run).interface.execution.horizon == (10 if method == "act" else None)
     normalised, poses = torch.zeros(1, 20, 5), [torch.full((1, 5), value) for value in (0.0, 1.0)]
     near, far = (policy.relative_actions.outputs(normalised, {"qpos": pose})[0] for pose in poses)
-    np.testing.assert_allclose(far - near, np.outer(np.exp(-np.arange(20) / 3), [1, 1, 1, 0, 0]), atol=1e-5)
+    np.testing.assert_allclose(far - near, np.tile([1, 1, 1, 0, 0], (20, 1)), atol=1e-5)
 
     more = {"init_from": run, "data": data, "steps": 1, "lr": 0}
     seen = rs.Observation(np.ones(5), {"top": rs.open_dataset(data)[0].image("top", 0)})
@@ -88,11 +90,33 @@ def test_relative_flow_continues_its_committed_actions(data):
     episodes = rs.open_dataset(data)
     info = PolicyInfo({}, SPEC.joint_names, SPEC.action_names, 50.0)
     policy = untrained_policy("flow", info=info, chunk=8, width=8, heads=2)
-    (transform := RelativeActions(RelativeActionsConfig(0.1), policy)).fit(episodes)
+    (transform := RelativeActions(RelativeActions.config_type(), policy)).fit(episodes)
     policy.set_transforms([transform])
     committed = episodes[0].action[:3]
     chunk = policy.predict(CommittedObservation(np.ones(14), {}, committed=committed))
     np.testing.assert_allclose(chunk[:3], committed, atol=1e-5)
+
+
+def test_a_disturbed_sample_starts_at_its_pose_and_returns_to_the_demonstration():
+    policy = untrained_policy(
+        "act", info=PolicyInfo({}, HUMANOID, HUMANOID, 10.0), chunk=20, width=8, heads=2
+    )
+    torch.manual_seed(0)
+    batch = JointNoise(0.1, policy)({"qpos": torch.zeros(4000, 5), "actions": torch.zeros(4000, 20, 5)})
+    assert batch["qpos"].std() == pytest.approx(0.2 / 3**0.5, rel=0.05)
+    left = np.outer(np.exp(-np.arange(20) / 3), [1, 1, 1, 0, 0])
+    np.testing.assert_allclose(batch["actions"], batch["qpos"].numpy()[:, None] * left, atol=1e-6)
+
+
+def test_a_parked_hand_shares_the_scale_of_the_joints_that_move():
+    policy = untrained_policy("act", info=PolicyInfo({}, HUMANOID, HUMANOID, 10.0), width=8, heads=2)
+    for given, wanted in (
+        ([0.01, 0.3, 0.1, 0.02, 0.2], [0.3] * 5),
+        ([0.3] * 3 + [0.01] * 2, [0.3] * 3 + [0.02] * 2),
+    ):
+        policy.qpos_std.copy_(torch.tensor(given))
+        share_joint_scales(policy)
+        np.testing.assert_allclose(policy.qpos_std, wanted, rtol=1e-6)
 
 
 def test_a_wait_of_one_episode_goes_and_a_shared_one_stays():

@@ -99,7 +99,7 @@ FLOW_PRESETS = {
         _SMALL,
         max_frames=4000,
         relative_actions=None,
-        relative_fade=0.3,
+        joint_noise=0.12,
         shared_scale=True,
         even_pace=True,
         model=replace(_SMALL.model, chunk=None, steps_per_token=None),
