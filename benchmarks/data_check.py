@@ -1,10 +1,11 @@
-"""The time and peak memory of `data check`, as a folder grows to 1,000 episodes.
+"""The processor time and peak memory of `data check`, as a folder grows to 1,000 episodes.
 
 python benchmarks/data_check.py
 
-An episode has 14 joints and 400 rows, as 8 s of an ALOHA's, and one camera of 48 x 64 pixels.
+An episode has 14 joints and 200 rows, as 4 s of an ALOHA's, and one camera of 48 x 64 pixels.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -35,7 +36,7 @@ def write_episodes(folder, count, rows):
             file.create_dataset("observations/images/top", data=frames, compression="lzf")
 
 
-def main(episodes: tuple[int, ...] = (100, 300, 1000), rows: int = 400, lerobot: bool = False):
+def main(episodes: tuple[int, ...] = (100, 1000), rows: int = 200, lerobot: bool = False):
     """With `lerobot`, the episodes are first exported to that format."""
     for count in episodes:
         with tempfile.TemporaryDirectory() as scratch:
@@ -44,8 +45,10 @@ def main(episodes: tuple[int, ...] = (100, 300, 1000), rows: int = 400, lerobot:
                 convert(folder, folder := Path(scratch, "lerobot"), to="lerobot", task="Reach")
             command = [sys.executable, "-m", "robotstack", "data", "check", folder]
             for flags in [], ["--no-frames"]:
+                before = sum(os.times()[2:4])  # of the child processes, whatever else the machine does
                 cost = measure(command + flags, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-                print(count, *flags, f"{cost.seconds:.1f} s, {cost.resident_gb * 1e3:.0f} MB", flush=True)
+                seconds = sum(os.times()[2:4]) - before
+                print(count, *flags, f"{seconds:.1f} s, {cost.resident_gb * 1e3:.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

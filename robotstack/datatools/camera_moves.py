@@ -20,7 +20,7 @@ from robotstack.vision.registration import MAX_DISTANCE, MIN_MATCH, Registration
 
 _REFERENCE_FRAMES = 5
 _LEAST_SIDE = 16  # pixels
-_THUMBNAIL = (4, 6)
+_THUMBNAIL = (9, 12)
 _OTHER_PICTURE, _OTHER_TINT = 0.08, 0.03  # of the range of a pixel's values
 _MOVED, _UNSTEADY_MOVED = 2 * SAME_VIEW, 0.06  # of the image's longer side
 
