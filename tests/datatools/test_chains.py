@@ -4,9 +4,9 @@ A `Truth` follows each chain without our code. Every column has a curve of its o
 camera, its episode and its row as three greys.
 """
 
-import dataclasses
 import json
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -126,7 +126,7 @@ class Chain:
         bounds = {"action_low": (-3,) * len(first.action), "action_high": (3,) * len(first.action)}
         names = {"joint_names": tuple(first.qpos), "action_names": tuple(first.action)}
         cameras = dict.fromkeys(truth.cameras, truth.size)
-        spec = dataclasses.replace(SPEC, rate_hz=truth.rate, cameras=cameras, **names, **bounds)
+        spec = replace(SPEC, rate_hz=truth.rate, cameras=cameras, **names, **bounds)
         for number, take in enumerate(truth.takes):
             steps = []
             for row, (qpos, action) in enumerate(zip(table(take.qpos), table(take.action), strict=True)):
@@ -171,10 +171,10 @@ class Chain:
         mapping |= {} if layout == "files" else {"episode_ends": "meta/episode_ends"}
         (folder / "mapping.toml").write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in mapping.items()))
 
-    def convert(self):
+    def convert(self, to):
         """Return a command's words, without its folders, and what it should make."""
-        truth, flags = self.truth, ["--to", self.pick(["robotstack", "robotstack", "lerobot", "aloha"])]
-        flags += ["--jpeg"] * (flags[1] == "aloha" and self.pick([0, 1]))
+        truth, flags = self.truth, ["--to", to]
+        flags += ["--jpeg"] * (to == "aloha" and self.pick([0, 1]))
         if self.pick([0, 1]):
             truth = truth.resampled(rate := self.pick(RATES))
             flags += ["--resample", rate]
@@ -240,15 +240,14 @@ def renamed(take, names):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 100))]
+    "seed", [*range(2), *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 50))]
 )
 def test_every_value_stays_with_its_joint_camera_and_time(seed, tmp_path, capsys):
     chain = Chain(seed, tmp_path)
     chain.truth.check(chain.folder)
-    for _ in range(4):
-        words, flags, truth = chain.pick(
-            [chain.convert, chain.convert, chain.trim, chain.select, chain.merge]
-        )()
+    exports = [partial(chain.convert, to) for to in ("robotstack", "lerobot", "aloha")]
+    for step in chain.random.permutation([*exports, chain.trim, chain.select, chain.merge]):
+        words, flags, truth = step()
         if call("data", *words, out := chain.new_folder(), *flags) == 0:
             truth.check(out)
             chain.folder, chain.truth = out, truth
