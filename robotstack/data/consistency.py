@@ -116,11 +116,12 @@ def finding(fault: Fault, path: Path, total: int, source: Source | None = None) 
 def cure(source: Source, verb: str, suffix: str, *flags: str) -> str:
     """Return a command that copies the colours and numbers as they were checked, even if no file states them.
 
-    A LeRobot driver's units decide how its robot moves, so the command is left to ask for them.
+    It is left to ask for what the data contradicts, and for a LeRobot driver's units, which move a robot.
     """
     first, reading = source.first_mapped, []
     for name in "colours", "units":
-        if first and name in first.unsettled and not (name == "units" and first.from_driver):
+        doubted = name in source.contradictions or (name == "units" and first and first.from_driver)
+        if first and name in first.unsettled and not doubted:
             reading += [f"--{name}", getattr(first.resolved.mapping, name)]
     return source.command(verb, suffix, *reading, *flags)
 

@@ -9,7 +9,7 @@ from robotstack.data.episode import Episode
 from robotstack.data.motion import Motion, gripper_columns
 from robotstack.data.tracking import Tracking, tracking
 
-_JOINT = np.dtype([("gripper", bool), *((name, np.float32) for name in ("start", "mean", "travel", "size"))])
+_JOINT = np.dtype([("gripper", bool), *((name, float) for name in ("start", "mean", "travel", "size"))])
 """The first three numbers are in the episode's own units, of which `size` make about a radian."""
 
 

@@ -23,9 +23,9 @@ _COLUMN = np.dtype(
         ("copied", bool),  # it moves, and is the same row's joint
         ("ignored", bool),  # one of it and its joint moves far, and the other goes its own way
         ("follower", np.int16),  # the joint that follows it in place of its own, or -1
-        ("gain", np.float32),  # how far its joint moves when it moves by 1
-        ("offset", np.float32),  # by how much it usually exceeds its joint, in radians
-        ("scatter", np.float32),  # the median distance of that excess from `offset`
+        ("gain", float),  # how far its joint moves when it moves by 1
+        ("offset", float),  # by how much it usually exceeds its joint, in radians
+        ("scatter", float),  # the median distance of that excess from `offset`
     ]
 )
 

@@ -13,6 +13,7 @@ from robotstack.data.groups import split
 from robotstack.data.shared_faults import shared_faults
 from robotstack.data.source import open_source
 from robotstack.datatools.episode_checks import check_rows
+from robotstack.datatools.ranking import motion_measures, rank_episodes
 from tests.commands import call, follow, refusal
 from tests.datatools.people import NAMES, as_episodes, changed, later, teleoperated, waiting, write_takes
 from tests.shared_files import shared
@@ -132,6 +133,27 @@ def test_one_group_is_seldom_taken_for_two():
     values = np.r_[random.normal(0, 1, 20), np.nan, random.normal(9, 1, 10), 1000]
     groups = split(values, 1)
     assert np.flatnonzero(groups.second).tolist() == list(range(21, 32)) and not split(values, 11)
+
+
+@pytest.mark.filterwarnings("error")
+def test_no_shape_or_size_of_numbers_upsets_the_checks():
+    random = np.random.default_rng(0)
+
+    def numbers(rows, width, size):
+        return size * random.choice([np.round, np.sin, np.sign])(random.uniform(-1, 1, (rows, width)))
+
+    for _ in range(40):
+        joints, actions = random.choice([(0, 2), (1, 1), (3, 3), (3, 2)])
+        sizes = random.choice([0, 1e-30, 1, 1e4, 3e38], 2)
+
+        lengths = random.choice([1, 2, 3, 20, 45], 8)
+        pairs = [(numbers(rows, actions, sizes[0]), numbers(rows, joints, sizes[1])) for rows in lengths]
+        episodes = as_episodes(
+            pairs, NAMES[:actions], random.choice([0.01, 30, 1e4]), joint_names=NAMES[:joints]
+        )
+        assert not any(fault.stops for fault in faults(episodes))
+        assert len(rank_episodes({each.name: list(motion_measures(each)) for each in episodes})) == 8
+        assert {kind for each in episodes for kind, _ in check_rows(each)} <= {"jump", "idle"}
 
 
 def test_number_spans():

@@ -148,7 +148,8 @@ function step(by) {
 for (const button of all("[data-step]")) button.onclick = () => step(Number(button.dataset.step));
 
 addEventListener("keydown", (event) => {
-  if (!opened() || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("video")) return;
+  if (!opened() || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.target.matches("video") && !["d", "Escape"].includes(event.key)) return; // it has keys of its own
   const video = one("video", opened());
   const action = {
     ArrowLeft: () => step(-1),
