@@ -41,7 +41,7 @@ class LiveRecording:
         open_writer = open_writer or partial(EpisodeWriter, lossless=frames.lossless)
         self._recorder = stack.enter_context(closing(Recorder(robot, open_writer, frames.frame_every == 1)))
         if robot.spec.real_time and frames.frame_every > 1:
-            warn("With --frame-every, a real robot's episodes cannot be exported to other tools' formats.")
+            warn("With --frame-every, an export of a real robot's episodes must --resample to fewer rows.")
 
     def play(self, controller: Controller, seed: int, steps: int | None) -> EpisodeReport:
         """Play and record an episode, which is dropped unless `keep` follows."""
