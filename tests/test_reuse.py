@@ -16,6 +16,7 @@ from robotstack.policies.runs import find_checkpoint, read_run
 from robotstack.runtime.record import record
 from robotstack.studies.jobs import StudyFolder
 from robotstack.studies.plan import read_plan
+from robotstack.training.demonstrations import data_stamps
 from robotstack.training.hardening.harden import harden
 from robotstack.training.improvement import rounds
 from tests.commands import call, contents, refusal
@@ -66,28 +67,44 @@ def edited(path):
 
 
 @pytest.mark.parametrize(
-    ("mapping", "words"),
+    ("mapping", "changed"),
     [
-        ("rate = 30", "rate changed from 50 Hz to 30 Hz"),
-        ('gripper_action = "trossen"', "meaning of the data's joints and actions changed"),
-        ('cameras = ["b=observations/images/a", "a=observations/images/b"]', "frames changed"),
+        ('gripper_action = "trossen"', "the meaning of the data's joints and actions"),
+        ('cameras = ["b=observations/images/a", "a=observations/images/b"]', "the data's frames"),
     ],
 )
-def test_a_run_is_not_continued_on_data_that_is_now_read_otherwise(mapping, words, tmp_path):
-    data = aloha_files.write_folder(tmp_path / "data", "act_sim", 1, cameras=["a", "b"])
-    with h5py.File(data / "episode_0.hdf5", "r+") as file:
+def test_a_mapping_that_leaves_the_numbers_alone_changes_a_stamp(mapping, changed, tmp_path):
+    aloha_files.write_folder(tmp_path, "act_sim", 1, cameras=["a", "b"])
+    with h5py.File(tmp_path / "episode_0.hdf5", "r+") as file:
         file["observations/images/b"][:] = 7
+    before = data_stamps(rs.open_dataset(tmp_path))
+    (tmp_path / "mapping.toml").write_text(mapping)
+    assert [name for name, _ in data_stamps(rs.open_dataset(tmp_path)).items() - before.items()] == [changed]
+
+
+def test_a_run_is_not_continued_at_a_rate_that_has_since_been_corrected(tmp_path):
+    data = aloha_files.write_folder(tmp_path / "data", "act_sim", 1)
     run = train_act(data, tmp_path / "run", steps=1)
     before = contents(run)
-    (data / "mapping.toml").write_text(mapping)
-    with pytest.raises(rs.RobotstackError, match=words):
+    (data / "mapping.toml").write_text("rate = 30")
+    with pytest.raises(rs.RobotstackError, match="rate changed from 50 Hz to 30 Hz"):
         train_act(data, run, steps=1)
     assert contents(run) == before
-    if "rate" in mapping:  # a released run has no stamps, and its checkpoint tells
-        stored = json.loads((run / "run.json").read_text())
-        (run / "run.json").write_text(json.dumps({key: stored[key] for key in stored if key != "stamps"}))
-        with pytest.raises(rs.RobotstackError, match="50 Hz for the policy, and 30 Hz for the data"):
-            train_act(data, run, steps=2)
+    stored = json.loads((run / "run.json").read_text())
+    del stored["stamps"]  # as in a released run, whose checkpoint tells all the same
+    (run / "run.json").write_text(json.dumps(stored))
+    with pytest.raises(rs.RobotstackError, match="50 Hz for the policy, and 30 Hz for the data"):
+        train_act(data, run, steps=2)
+
+
+def test_a_run_is_not_continued_with_an_edited_plug_in_nor_hardened_into_its_data(lab, capsys):
+    data = write_dataset(lab / "data", 1)
+    run, before = train_act(data, lab / "run", encoder="mine", steps=1), contents(data)
+    with edited(lab / "my_layers.py"), pytest.raises(rs.RobotstackError, match="encoder mine changed"):
+        train_act(data, run, encoder="mine", steps=2)
+    for given in [], ["--data", data]:
+        assert "never changed" in refusal(capsys, "harden", run, *given, "--out", data / "h")
+    assert contents(data) == before
 
 
 def test_a_run_is_not_continued_with_other_weights_under_the_same_name(tmp_path):
@@ -100,6 +117,7 @@ def test_a_run_is_not_continued_with_other_weights_under_the_same_name(tmp_path)
     assert find_checkpoint(train_act(data, run, steps=2, **encoder)).description.progress.step == 2
 
 
+@pytest.mark.slow
 def test_no_command_reuses_what_other_code_made(lab, quick, capsys, monkeypatch):  # noqa: F811
     robot, layers = lab / "my_robot.py", lab / "my_layers.py"
     recording = ["record", "--robot", "test/slider", "--episodes", 3, "--workers", 1, "--out", lab / "data"]
@@ -154,6 +172,7 @@ def test_a_trial_is_not_continued_with_other_code(lab, capsys):
         assert "the code of the encoder mine (run 1) changed" in refusal(capsys, *command)
 
 
+@pytest.mark.slow
 def test_record_counts_only_what_it_was_asked_for(lab):
     options = {"workers": 1, "task": "Slide", "cameras": []}
     assert record("test/slider", lab / "data", 1, steps=1, keep_failed=True, **options).new_episodes == 1
@@ -214,13 +233,10 @@ def test_a_study_counts_demonstrations_and_learns_from_failures_only_if_asked(la
     assert jobs_after(lab, grid + 'train = { include = ["failed"] }')
 
 
-def test_a_hardened_run_keeps_its_source_s_episodes_and_settings_and_out_of_its_data(tmp_path, quick, capsys):  # noqa: F811
+@pytest.mark.slow
+def test_a_hardened_run_keeps_its_source_s_episodes_and_settings(tmp_path, quick):  # noqa: F811
     data = folder_of(tmp_path / "data", GOOD, FAILED, GOOD, FAILED, GOOD)
-    settings = {"include": ["failed"], "demos": 4, "lr": 0.003, "steps": 2}
-    run, before = train_act(data, tmp_path / "run", **settings), contents(data)
-    for given in [], ["--data", data]:
-        assert "never changed" in refusal(capsys, "harden", run, *given, "--out", data / "h")
-    assert contents(data) == before
+    run = train_act(data, tmp_path / "run", include=["failed"], demos=4, lr=0.003, steps=2)
     hardened = harden(run, None, tmp_path / "hard", steps=10, correct_steps=0, tune_steps=0, fixed=["top"])
     assert read_run(hardened)["data"] == read_run(run)["data"]
     shutil.rmtree(run)

@@ -5,7 +5,6 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -156,15 +155,16 @@ def _more_demonstrations(finding: str, checkpoint: Checkpoint, env: EnvConfig) -
     flags, count = _scene_flags(env_for(info)), len(info.training_seeds)
     seed = max((seed + 1 for seed in info.training_seeds if seed < SELECTION_SEED), default=0)
     flags += ["--episodes", count, "--seed", seed]
-    beside = next((folder for folder in data_folders(checkpoint) if folder.is_dir()), None)
-    if beside:  # folders that train together have the same cameras, unless the policy's are named
-        with suppress(RobotstackError):
-            info = replace(info, cameras=open_source(beside).first().image_sizes)
-    out = _unused(beside, "more") if beside else _unused(checkpoint.run.resolve(), "more_data")
+    out, cameras = _unused(checkpoint.run.resolve(), "more_data"), tuple(info.cameras)
+    for folder in reversed(data_folders(checkpoint)):
+        with suppress(RobotstackError):  # it may be gone
+            first = open_source(folder).first()
+            if first.signature.task == env.task:  # the policy may see fewer cameras than its data has
+                out, cameras = _unused(folder, "more"), first.cameras
     return Advice(
         f"{finding} Raise that before you look at shifts: record {count} more demonstrations, and train for "
         "longer on both folders.",
-        _command("record", *flags, "--cameras", *info.cameras, "--out", out),
+        _command("record", *flags, "--cameras", *cameras, "--out", out),
     )
 
 

@@ -216,7 +216,6 @@ class ImitationRun:
         with self.average.applied() as unaveraged:
             if self._held_out and (step % config.validate_every == 0 or step == config.steps):
                 metrics |= self._report(step, *self._validate(self._held_out))
-                metrics |= self._report_folders(self._held_out)
                 error = None if self._selection else metrics["validation_l1"]
             if self._selection and (step % config.select_every == 0 or step == config.steps):
                 result = self._selection.score()
@@ -279,6 +278,7 @@ class ImitationRun:
             f"Step {step}: the error is {held_out.l1:.3g} on held-out episodes, "
             f"and {training.l1:.3g} on training episodes. Holding still has {still['holding_still_l1']:.3g}."
         )
+        by_folder = self._report_folders()
         if step == self.config.steps:
             tell = warn if still["holding_still_verdict"] == "no better" else notify
             tell(f"On held-out episodes, the run {verdict}.")
@@ -287,6 +287,7 @@ class ImitationRun:
         path = self.folder.path
         metrics: dict[str, Any] = {"validation_l1": held_out.l1, "training_l1": training.l1}
         metrics |= {"validation_by_joint": held_out.by_joint, "training_by_joint": training.by_joint} | still
+        metrics |= by_folder
         lowest = overfits_since([*read_jsonl(path / runs.METRICS_FILE), metrics])
         if lowest and (not self._overfits or step == self.config.steps):
             best = "" if self._selection else f"Try {path}@best beside the last checkpoint. "
@@ -297,16 +298,16 @@ class ImitationRun:
         self._overfits = bool(lowest)
         return metrics | ({"overfits": True} if lowest else {})
 
-    def _report_folders(self, held_out: Samples) -> dict[str, Any]:
+    def _report_folders(self) -> dict[str, Any]:
         """Measure each folder on samples of its own, since a large one would hide a small one's error."""
-        if len(self._measured_by_folder) == 1:
+        if self._held_out is None or len(self._measured_by_folder) == 1:
             return {}
         errors, still, loading = {}, {}, (self.config.batch_size, self._threads)
         for folder, episodes in self._measured_by_folder.items():
             if not len(episodes):
                 notify(f"  {folder}: no episode is held out, so it has no error of its own.")
                 continue
-            own = predict_samples(self.policy, held_out, _FOLDER_SAMPLES, *loading, episodes)
+            own = predict_samples(self.policy, self._held_out, _FOLDER_SAMPLES, *loading, episodes)
             errors[folder] = own.l1
             still[folder] = against_holding_still(self.policy, own, self._measured)[0]["holding_still_l1"]
             notify(

@@ -56,6 +56,7 @@ def advised(checkpoint, outcomes, task="test/slider"):
     return advice.command
 
 
+@pytest.mark.slow
 def test_a_run_that_loses_under_a_shift_is_hardened_by_the_command_that_it_is_given(checkpoint, quick):  # noqa: F811
     earlier, outcomes = find_checkpoint(f"{checkpoint.run}@1"), played(none=10, darker=9, camera_moved=3)
     checkpoint.run.with_name("a;b_hardened").mkdir()
@@ -66,6 +67,7 @@ def test_a_run_that_loses_under_a_shift_is_hardened_by_the_command_that_it_is_gi
     assert hardened.description.progress.step == 1 and advised(hardened, outcomes) is None
 
 
+@pytest.mark.slow
 def test_a_weak_run_gets_new_demonstrations_that_train_with_its_own(checkpoint, demos, tmp_path):  # noqa: F811
     (command,) = follow(advised(checkpoint, played(none=4, camera_moved=0)) + " --workers 1")
     more = rs.open_dataset(tmp_path / "demos_more")

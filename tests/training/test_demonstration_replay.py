@@ -42,6 +42,7 @@ def test_a_success_whose_replay_fails_is_reported_with_its_cause(episode, pool, 
     assert "1 of the 2 demonstrations" in said and cause in said
 
 
+@pytest.mark.slow
 def test_the_command_in_the_warning_shows_that_episode(episode, pool, tmp_path, capsys):
     warn_if_replay_fails([standing_still(episode)], 1, pool)
     ((*command, view),) = printed_commands(capsys.readouterr().err)

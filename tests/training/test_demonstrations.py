@@ -95,6 +95,7 @@ def test_the_policy_s_rows_before_a_stop_are_never_learned(tmp_path):
     assert Sampling().target_ends(stopped).tolist() == [2, 2, 0, 0]
 
 
+@pytest.mark.slow
 def test_a_rollout_is_a_demonstration_only_if_it_is_marked_as_a_success(arm, tmp_path):  # noqa: F811
     arm.answers, arm.spec = ["\n", "\n"], dataclasses.replace(arm.spec, default_cameras=("near",))
     record("bench", tmp_path / "data", 1)
@@ -143,7 +144,7 @@ def test_a_released_run_goes_on_with_the_episodes_that_it_began_with(
     assert f"none of {folders[1]}" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("order", [1, pytest.param(-1, marks=pytest.mark.slow)])
 def test_a_rig_and_its_simulated_twin_train_together_with_an_error_each(order, tmp_path, capsys):
     twin = dataclasses.replace(SPEC, simulated=True, protocol="act", quality="fast")
     rig = dataclasses.replace(SPEC, name="aloha1", calibration=Calibration({}), gripper_action="opening")
@@ -191,11 +192,15 @@ def test_a_policy_of_the_virtual_rig_and_the_simulator_runs_on_both(tmp_path):
         assert call("record", *flags, "--episodes", 3, "--out", tmp_path / "real") == 0
         run = train_act([simulated, tmp_path / "real"], tmp_path / "run", cameras=["top"])
         assert call("deploy", run, *flags) == 0
+        quick = ["--steps", 10, "--correct-steps", 0, "--tune-steps", 2, "--out", tmp_path / "hard"]
+        assert call("harden", run, *quick) == 0
+    assert read_run(tmp_path / "hard")["data"] == data_identity(rs.open_dataset(tmp_path / "real"))
     assert list(metrics(run)[-1]["validation_by_folder"]) == [str(simulated), str(tmp_path / "real")]
     assert call("eval", run, "--episodes", 1, "--videos", 0, "--out", tmp_path / "eval") == 0
     assert json.loads((tmp_path / "eval/summary.json").read_text())["warnings"] == []
 
 
+@pytest.mark.slow
 def test_a_driven_base_stops_a_new_run_and_not_one_that_has_begun(tmp_path, capsys):
     command = training(write_folder(tmp_path / "data", "mobile", 1, cameras=["top"]), out=tmp_path / "run")
     flag = re.search(r"give (--drop-base True)", refusal(capsys, *command))[1].split()

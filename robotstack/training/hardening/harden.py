@@ -17,14 +17,19 @@ from robotstack.core.messages import RobotstackError, notify, only_progress, unk
 from robotstack.core.robot import ImageSize
 from robotstack.core.stamps import require_unchanged
 from robotstack.data.agreement import require_data_fits
-from robotstack.data.dataset import Dataset
-from robotstack.data.episode import seen_rows
+from robotstack.data.episode import Episode, seen_rows
 from robotstack.policies import runs
 from robotstack.policies.acceleration import Accelerator, memory_advice
 from robotstack.policies.base import ImitationPolicy, Policy
 from robotstack.policies.checkpoint import load_policy, save_checkpoint
 from robotstack.reporting.hardening_page import HARDENING_PAGE, write_hardening_page
-from robotstack.training.demonstrations import Demonstrations, data_identity, data_stamps, require_learnable
+from robotstack.training.demonstrations import (
+    Demonstrations,
+    data_identity,
+    data_stamps,
+    is_from_rig,
+    require_learnable,
+)
 from robotstack.training.hardening.cameras import Camera, look_at_camera
 from robotstack.training.hardening.config import HardenConfig
 from robotstack.training.hardening.treatments import choose_treatments
@@ -58,6 +63,7 @@ def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path
     stored = runs.read_run(folder)
     began_with = None if "stamps" in stored else stored.get("data")
     dataset, count = open_source_data(source, given, config.demos, config, folder, began_with)
+    dataset, count = _of_one_scene(dataset, count, source)
     record = {key: value for key, value in runs.training_record(source).items() if key in TRAINING_KEYS}
     keys = set(record.get("split", {}).get("trained", ()))
     if not given and keys and keys.isdisjoint(map(episode_key, dataset)):
@@ -118,6 +124,22 @@ def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path
         write_jsonl(folder / runs.METRICS_FILE, read_jsonl(source.run / runs.METRICS_FILE))  # for reports
         _save(policy, source, folder)
     return folder
+
+
+def _of_one_scene(
+    dataset: Demonstrations, count: int | None, source: runs.Checkpoint
+) -> tuple[Demonstrations, int | None]:
+    """A filter knows one scene, so of a rig and its simulated twin it learns the rig's."""
+    real: dict[Path, list[Episode]] = {}
+    for folder, episode in zip(dataset.folders, dataset, strict=True):
+        if is_from_rig(episode):
+            real.setdefault(folder, []).append(episode)
+    if not (real and dataset.spec and dataset.spec.simulated):
+        return dataset, count
+    others = ", ".join(str(folder) for folder in dict.fromkeys(dataset.folders) if folder not in real)
+    notify(f"Hardening learns the real robot's scene, and leaves out the simulated episodes of {others}.")
+    kept = Demonstrations(real, dataset.choice, source.info.cameras)
+    return kept, count and sum(episode.intervention is None for episode in kept)
 
 
 def _held_out(dataset: Demonstrations, record: dict[str, Any], seed: int) -> tuple[Split, tuple[int, ...]]:
@@ -214,12 +236,14 @@ def _require_hardenable(source: runs.Checkpoint) -> None:
             )
 
 
-def _require_own_data(source: runs.Checkpoint, dataset: Dataset) -> None:
+def _require_own_data(source: runs.Checkpoint, dataset: Demonstrations) -> None:
+    twins = source.info.spec and source.info.spec.simulated and is_from_rig(dataset.reference)
     require_data_fits(
         source.info.signature,
         replace(dataset.signature, source=None),  # a conversion would not make other data the run's
         f"{dataset.path} is not the data of {source.run}",
         "Give the demonstrations that it was trained on.",
+        ignoring=("task", "protocol") if twins else (),
     )
     cameras = tuple(source.info.cameras)
     counts = [len(seen_rows(episode, cameras)) for episode in dataset]
