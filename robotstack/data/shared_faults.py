@@ -142,11 +142,8 @@ def _measures(survey: Survey) -> Iterator[_Measure]:
 def _timing(survey: Survey) -> Iterator[Fault]:
     if not survey.first.absolute_actions:
         return
-    rate, leads, arm = (
-        survey.first.rate_hz,
-        survey.leads,
-        survey.actions["moves"] & ~survey.actions["gripper"],
-    )
+    rate, leads = survey.first.rate_hz, survey.leads
+    arm = survey.actions["moves"] & ~survey.actions["gripper"]
     copied = 2 * (survey.actions["copied"] & arm).sum(1) > arm.sum(1)
     rows = np.where(copied, 0, leads * rate)
     ahead = rows >= min(0.4, _LEAST_LEAD * rate)
@@ -163,13 +160,11 @@ def _timing(survey: Survey) -> Iterator[Fault]:
     # Next to episodes whose actions trail, those that are merely level have the same cause.
     behind = ~copied & ~ahead & ~np.isnan(rows)
     if behind.any() and np.median(rows[behind]) < -max(_TRAILING_ROWS, _TRAILING_SECONDS * rate):
-        yield from early(
-            "lag", True, behind, "the actions come {:.2f} s after the motion that they should cause"
-        )
+        text = "the actions come {:.2f} s after the motion that they should cause"
+        yield from early("lag", True, behind, text)
     elif behind.mean() >= SHARED:
-        yield from early(
-            "lag", False, behind, "the actions are level with the joints, which they should lead"
-        )
+        text = "the actions are level with the joints, which they should lead"
+        yield from early("lag", False, behind, text)
     close = survey.misfits < _CLOSE_FIT
     if (late := _beyond(np.where(close, leads, 0), max(_LONG_LEAD, 2.5 / rate))).any():
         text = f"the joints follow the actions only {np.median(leads[late]):.2f} s later, which is a long lag"

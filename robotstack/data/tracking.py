@@ -11,6 +11,7 @@ from robotstack.data.motion import gripper_columns, unit_sizes
 TRAVEL = 0.1
 """A column moves if it covers this many radians, or this share of a gripper's range."""
 _LEAST_ROWS, _COMPARED_ROWS = 20, 200
+_LEAST_SECONDS = 2.0  # in less, a joint may only go one way, and then a lag looks like an offset
 _LONGEST_LEAD = 2.0  # seconds
 _TOGETHER, _UNRELATED = 0.9, 0.5  # correlations of a joint with an action
 _COPY = 0.05  # of the usual change in a row
@@ -72,6 +73,8 @@ def _compared(found: np.ndarray, action: np.ndarray, qpos: np.ndarray, rate_hz: 
     if not (arm := moves & ~grippers).any():
         return Tracking(found)
     found["copied"] = moves & (_rms(action - qpos) < _COPY * _rms(np.diff(action, axis=0)))
+    if len(action) < _LEAST_SECONDS * rate_hz:
+        return Tracking(found)
     reach = min(round(_LONGEST_LEAD * rate_hz) + 2, len(action) // 5)
     rows = np.unique(np.linspace(reach, len(action) - 1 - reach, _COMPARED_ROWS).astype(int))
     found["follower"] = np.where(arm, _other_followers(action[rows], qpos[rows + 1]), -1)

@@ -99,6 +99,13 @@ def test_no_alarm_at_any_rate_or_in_any_unit_with_an_unnamed_gripper(rate, lag, 
     assert "qpos of motor_0 jumps" in dict(check_rows(episode))["jump"]
 
 
+def test_a_piece_of_a_motion_is_too_short_to_tell_a_lag_from_an_offset():
+    action, qpos = teleoperated(0, 50, 0.15)
+    for start in range(0, len(action) - 50, 5):
+        piece = slice(start, start + 50)
+        assert not faults(as_episodes([(action[piece], qpos[piece])], rate=50))
+
+
 def test_scripted_data_raises_no_alarm():
     clock = np.arange(200)[:, None] / 30
     wiping = 0.4 * np.sin(2 * np.pi * clock + np.arange(6))  # which fits again half a period later, negated
