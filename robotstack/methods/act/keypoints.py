@@ -17,6 +17,7 @@ _WINDOW = 2.5  # tokens to each side of a detector's best one, over which its pl
 _EXPLAINED, _CHANCE = 0.5, 0.01  # of a statistic of the motion, and that any candidate does so by luck
 _STILL = 0.005  # radians: a statistic that varies less between episodes says nothing
 _AT_REST, _SPOT = 0.75, 0.6  # tokens: from the first place, and the width of the spot to be learned
+_STEADY = 0.9  # the share of the episodes in which an object is seen to lie still at first
 _UPDATES, _BATCH, _RATE = 400, 16, 0.02
 _FARTHEST = 4.0  # standard deviations of an object's first places, since a lost one may be seen anywhere
 
@@ -61,13 +62,15 @@ class Keypoints(nn.Module):
         for _ in range(2):  # each becomes the mean of its best match in every episode
             best = (candidates @ firsts.mT).argmax(2)
             candidates = functional.normalize(firsts.take_along_dim(best[..., None], 1).mean(0))
-        chosen = _predictive(self._roughly(candidates @ firsts.mT), motion, len(self.detectors))
-        if not chosen:
-            return
-        detectors = candidates[chosen]
-        tracks = torch.stack([self._roughly(detectors @ whitening @ each.float().mT) for each in tokens])
-        starts, count = tracks[:, :2].mean(1), len(chosen)
+        tracks = torch.stack([self._roughly(candidates @ whitening @ each.float().mT) for each in tokens])
+        starts = tracks[:, :2].mean(1)
         at_rest = ((tracks - starts[:, None]).norm(dim=3) < _AT_REST).cumprod(1)
+        # Light and habits drift together over a day, so a speck that jumps about can predict the motion too.
+        steady = (at_rest[:, tokens.shape[1] // 4].float().mean(0) >= _STEADY).nonzero()[:, 0]
+        chosen = steady[_predictive(tracks[:, 0, steady], motion, len(self.detectors))]
+        if not (count := len(chosen)):
+            return
+        detectors, starts, at_rest = candidates[chosen], starts[:, chosen], at_rest[..., chosen]
         self.detectors[:count] = self._refined(detectors, whitening, tokens, starts, at_rest) @ whitening
         self.centre[:count] = starts.mean(0)
         self.gain[:count] = 1 / starts.std(0).mean(1, keepdim=True).clamp(min=0.1)
@@ -141,7 +144,7 @@ def _predictive(places: Tensor, motion: Tensor, most: int) -> list[int]:
         residuals = motion - inputs @ (inputs.pinverse() @ motion.double())
         return residuals.square().mean(0) + _STILL**2
 
-    while len(chosen) < most and (freedom := episodes - 2 * len(chosen) - 3) > 0:
+    while len(chosen) < min(most, places.shape[1]) and (freedom := episodes - 2 * len(chosen) - 3) > 0:
         left = torch.stack([unexplained([*chosen, each]) for each in range(places.shape[1])])
         left /= unexplained(chosen)
         # This is the F-test of two more inputs, corrected for every candidate and statistic.
