@@ -1,5 +1,6 @@
 """This module holds the commands that make a run: `train`, `harden`, `improve` and `import-act`."""
 
+import re
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
@@ -32,6 +33,8 @@ def train_command(line: CommandLine) -> None:
     ) -> RunConfig:
         hints: dict[str, object] = {"data": data, "protocol": protocol, "encoder": encoder, "robot": robot}
         hints |= {"init_from": init_from, "out": out, "finetune": finetune}
+        shaped = re.findall(r"--model\.(?:no[-_])?([\w-]+)", " ".join(line.arguments))
+        hints["model"] = dict.fromkeys(name.replace("-", "_") for name in shaped)
         return base_config(method.name, preset, config, {key: value for key, value in hints.items() if value})
 
     def run(settings: RunConfig, preset: str | None = None, config: Path | None = None) -> None:

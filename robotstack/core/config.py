@@ -113,7 +113,7 @@ def from_plain(kind: type[Config], values: Any, source: object) -> Config:
 
 def override(base: Config, values: Mapping[str, Any], source: object) -> Config:
     """Return a copy of `base` with these settings changed. A table changes only the keys that it names."""
-    return from_plain(type(base), _merged(to_plain(base), values), source)
+    return from_plain(type(base), merged(to_plain(base), values), source)
 
 
 def with_defaults(kind: Any, stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -142,9 +142,9 @@ def differences(stored: Any, wanted: Any, key: str = "") -> Iterator[str]:
         yield f"{key} is {stored!r:.80} there and {wanted!r:.80} here"
 
 
-def _merged(base: Any, change: Any) -> Any:
+def merged(base: Any, change: Any) -> Any:
     if isinstance(base, dict) and isinstance(change, Mapping):
-        return base | {key: _merged(base.get(key), value) for key, value in change.items()}
+        return base | {key: merged(base.get(key), value) for key, value in change.items()}
     return change
 
 

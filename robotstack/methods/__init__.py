@@ -10,6 +10,7 @@ def register_built_in_methods() -> None:
         name="act",
         title="ACT",
         summary="Train ACT on demonstrations",
+        choose_preset="robotstack.methods.act.config:choose_preset",
         feature="tokens",
     )
     register_method(

@@ -37,7 +37,8 @@ def cosine_schedule(step: int, steps: int) -> float:
 
 def mixup_strength(config: ImitationConfig, policy: ImitationPolicy) -> float:
     """Pairs are matched by the path of their joint targets, so other actions get none."""
-    return getattr(config, "mixup", 0.0) if policy.info.signature.actions.kind == "absolute" else 0.0
+    blends = policy.info.signature.actions.kind == "absolute" and "mixup" not in config.unused_settings()
+    return getattr(config, "mixup", 0.0) if blends else 0.0
 
 
 class Learner:

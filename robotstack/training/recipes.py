@@ -194,7 +194,7 @@ def base_config(
 
     The settings of a run to start from come between the two. A preset that is named yields only its network.
     """
-    from robotstack.core.config import override, read_toml
+    from robotstack.core.config import merged, override, read_toml
     from robotstack.training.config import ImitationConfig
     from robotstack.training.former_defaults import began_before, former_preset
 
@@ -203,7 +203,7 @@ def base_config(
     if (named := str(values.pop("method", entry.name))).lower() != entry.name.lower():
         raise RobotstackError(f"{file} is a recipe for {named}. Run `robotstack train {named}` with it.")
     in_file = values.pop("preset", None)
-    name, given = preset or in_file, {**values, **hints}
+    name, given = preset or in_file, merged(values, hints)
     if began_before(given.get("out")):
         name = former_preset(entry.name, name, _listed(given))
     if not name or (name == RECOMMENDED and name not in entry.presets):

@@ -173,8 +173,8 @@ def _fitted_encoder(config: RunConfig, info: PolicyInfo) -> Encoder:
         seen_size = max(1, largest[0] * most // max(largest)), max(1, largest[1] * most // max(largest))
     preprocessing = replace(encoder.config.preprocessing, size=seen_size, blur=config.blur)
     encoder.configure(replace(encoder.config, preprocessing=preprocessing, token_stride=config.token_stride))
-    # A network that joins tokens into patches takes any grid, and only prefers a fine one.
-    if (stride := config.token_stride) and not getattr(config.model, "max_tokens", None):  # type: ignore[attr-defined]
+    # A network that pools the tokens takes any grid, and only prefers a fine one.
+    if (stride := config.token_stride) and not getattr(config.model, "mlp", False):  # type: ignore[attr-defined]
         size = next(iter(info.cameras.values()))
         # Strides double from stage to stage, and an unpadded convolution loses a few rows besides.
         if encoder.input_size(size)[0] > 1.5 * stride * encoder.grid(size)[0]:

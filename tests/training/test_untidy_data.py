@@ -86,6 +86,15 @@ def test_other_actions_stay_as_they_are_unless_that_was_not_asked(changes, cause
         train(make_config("act", out=tmp_path / "asked", relative_actions=True, **settings))
 
 
+@pytest.mark.parametrize(
+    ("flags", "mlp"), [([], True), (["--model.heads", 2], False), (["--finetune"], False)]
+)
+def test_shaping_the_transformer_or_fine_tuning_chooses_it(flags, mlp, data, tmp_path):
+    tiny = ["--encoder", RESNET, "--steps", 1, "--batch-size", 2, "--model.width", 8]
+    assert call("train", "act", "--data", data, "--out", tmp_path, *tiny, *flags) == 0
+    assert rs.load_policy(tmp_path).config.mlp == mlp
+
+
 def test_relative_flow_continues_its_committed_actions(data):
     episodes = rs.open_dataset(data)
     info = PolicyInfo({}, SPEC.joint_names, SPEC.action_names, 50.0)
@@ -164,7 +173,10 @@ def test_keypoints_track_what_the_motion_depends_on_and_nothing_else():
     keypoints, unrelated = Keypoints(2, (12, 12), 16), Keypoints(2, (12, 12), 16)
     keypoints.fit(tokens[:20], task[:20] @ torch.tensor([[0.1, 0.05], [0.0, 0.1]]))
     unrelated.fit(tokens[:20], torch.randn(20, 40, generator=random))
-    assert (keypoints.found, unrelated.found) == (1, 0)
+    assert (keypoints.gain.count_nonzero(), unrelated.gain.count_nonzero()) == (1, 0)
+    jumpy = Keypoints(2, (12, 12), 16)
+    jumpy.fit(torch.cat([tokens[:20], tokens[:20].roll(1, 0).repeat(1, 3, 1, 1)], 1), task[:20])
+    assert not jumpy.gain.any()
     places = keypoints(tokens[20:, 0], torch.zeros(144, 16))[:, :2] / keypoints.gain[0] + keypoints.centre[0]
     torch.testing.assert_close(places, task[20:], atol=0.25, rtol=0)
 
@@ -175,7 +187,7 @@ def test_a_run_with_keypoints_continues_exactly_and_exports(tracked, tmp_path, m
 
     def fit(self, tokens, motion):
         if left and left.pop():
-            self.detectors[0, 0] = self.gain[0] = self.found = 1
+            self.detectors[0, 0] = self.gain[0] = 1
 
     monkeypatch.setattr(Keypoints, "fit", fit)
     data = write_dataset(tmp_path / "data", 2, cameras=("top", "side"))
@@ -185,6 +197,6 @@ def test_a_run_with_keypoints_continues_exactly_and_exports(tracked, tmp_path, m
             settings = TINY | {"steps": steps, "schedule": "constant", "model": {"width": 8}}
             run = train(make_config("act", data=data, out=tmp_path / name, **settings))
     torch.testing.assert_close(weights(run), weights(tmp_path / "whole"), atol=0, rtol=0)
-    assert rs.load_policy(run).images.untracked == [1][: 2 - tracked]
+    assert [int(view.keypoints.gain[0]) for view in rs.load_policy(run).mlp.views] == [1, tracked - 1]
     if tracked == 2:
         assert call("export", run, "--out", tmp_path / "policy.onnx") == 0

@@ -1,13 +1,17 @@
 """This module holds ACT's settings and presets. It needs no torch, so that help is quick."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Annotated
+from typing import Annotated, Any
 
 from robotstack.core.config import Between, Bounded, NonNegative
 from robotstack.core.messages import RobotstackError
 from robotstack.training.config import MAX_LAYERS, STATE, ChunkLength, ImitationConfig, Layers, Width
 
-_VISUAL = ("centre_tokens", "place_tokens", "keypoints", "max_tokens")
+_TRANSFORMER_SETTINGS = (
+    *("heads", "feed_forward", "encoder_layers", "decoder_layers", "cvae_layers", "latent", "dropout"),
+    *("kl_weight", "centre_tokens", "place_tokens"),
+)
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,10 @@ class ActModelConfig(Bounded):
     """Add its place and its camera to each image token. The original gives places to attention alone."""
     steps_per_token: ChunkLength | None = 1
     """Predict only every so many steps, and join those by straight lines. None is a tenth of the chunk."""
+    mlp: bool = False
+    """Predict with an MLP of twice the width, in place of the transformer."""
     keypoints: Annotated[int, Between(0, 16)] = 0
-    """Look for up to so many objects in each camera. Their places then stand in for its tokens."""
-    max_tokens: Width | None = None
-    """Join each camera's tokens into at most so many patches."""
+    """Look for up to so many objects in each camera. The MLP then sees only their places in it."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -65,9 +69,13 @@ class ActTrainConfig(ImitationConfig):
         if not self.model.cvae_layers:
             unused |= dict.fromkeys(("model.latent", "model.kl_weight"), "with --model.cvae-layers")
         if self.encoder == STATE:
-            unused |= dict.fromkeys((f"model.{name}" for name in _VISUAL), "with a vision encoder")
-        elif self.finetune or not self.model.centre_tokens:
-            unused["model.keypoints"] = "with a frozen encoder and --model.centre-tokens"
+            unused |= dict.fromkeys(("model.centre_tokens", "model.place_tokens"), "with a vision encoder")
+        if self.model.mlp:
+            unused |= {f"model.{name}": "with --preset transformer" for name in _TRANSFORMER_SETTINGS}
+        else:
+            unused["mixup"] = "with --model.mlp"
+        if self.encoder == STATE or self.finetune or not self.model.mlp:
+            unused["model.keypoints"] = "with --model.mlp and a frozen vision encoder"
         return unused
 
     @property
@@ -96,29 +104,27 @@ _SMALL = ActTrainConfig(
         place_tokens=True,
     ),
 )
+_TRANSFORMER = replace(
+    _SMALL,
+    max_frames=4000,
+    relative_actions=None,
+    horizon_share=0.5,
+    shared_scale=True,
+    joint_noise=0.12,
+    even_pace=True,
+    model=replace(_SMALL.model, chunk=None, steps_per_token=None),
+)
 ACT_PRESETS = {
     "recommended": replace(
-        _SMALL,
+        _TRANSFORMER,
         batch_size=32,
         blur=1.0,
         token_stride=8,
         max_side=320,
-        max_frames=4000,
-        relative_actions=None,
-        horizon_share=0.5,
-        shared_scale=True,
-        joint_noise=0.12,
-        even_pace=True,
         mixup=0.5,
-        model=replace(
-            _SMALL.model,
-            chunk=None,
-            steps_per_token=None,
-            cvae_layers=0,
-            keypoints=4,
-            max_tokens=20,
-        ),
+        model=replace(_TRANSFORMER.model, mlp=True, keypoints=4),
     ),
+    "transformer": _TRANSFORMER,
     "small": _SMALL,
     "fast": replace(
         _SMALL,
@@ -131,3 +137,10 @@ ACT_PRESETS = {
         finetune=True, steps=10_000, batch_size=8, lr=1e-5, weight_decay=1e-4, validation=0.2
     ),
 }
+
+
+def choose_preset(settings: Mapping[str, Any]) -> str:
+    """Whoever fine-tunes the encoder, or shapes the transformer, gets a transformer."""
+    model = settings.get("model")
+    shaped = isinstance(model, Mapping) and not model.keys().isdisjoint(_TRANSFORMER_SETTINGS)
+    return "transformer" if shaped or settings.get("finetune") else "recommended"

@@ -33,17 +33,10 @@ class Keypoints(nn.Module):
         self.detectors: Tensor = nn.Buffer(torch.zeros(count, channels))
         self.centre: Tensor = nn.Buffer(torch.zeros(count, 2))
         self.gain: Tensor = nn.Buffer(torch.zeros(count, 1))
-        self.found = 0
-        """How many objects it tracks. This is no tensor, since reading one would break a CUDA graph."""
-        self.register_load_state_dict_post_hook(Keypoints._count)
-
-    def _count(self, *_: object) -> None:
-        self.found = int(self.gain.count_nonzero())
 
     def forward(self, tokens: Tensor, mean: Tensor) -> Tensor:
         """From batch x tokens x channels and their mean, return batch x (2 x keypoints)."""
-        with torch.autocast(tokens.device.type, enabled=False):  # bf16 would round a place to centimetres
-            places = self._locate(self.detectors @ tokens.float().mT - self.detectors @ mean.T)
+        places = self._locate(self.detectors @ tokens.mT - self.detectors @ mean.T)
         return ((places - self.centre) * self.gain).clamp(-_FARTHEST, _FARTHEST).flatten(1)
 
     @torch.no_grad()
@@ -74,7 +67,6 @@ class Keypoints(nn.Module):
         self.detectors[:count] = self._refined(detectors, whitening, tokens, starts, at_rest) @ whitening
         self.centre[:count] = starts.mean(0)
         self.gain[:count] = 1 / starts.std(0).mean(1, keepdim=True).clamp(min=0.1)
-        self._count()
 
     def _near_best(self, scores: Tensor) -> Tensor:
         rows, columns = self.places.T

@@ -4,11 +4,8 @@ Its layers are DETR's: post-norm, with positions added to queries and keys but n
 """
 
 import math
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
-from itertools import pairwise
-from typing import cast
 
 import numpy as np
 import torch
@@ -16,17 +13,14 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robotstack.core.features import QPOS, STATE
 from robotstack.core.messages import notify
 from robotstack.encoders.base import Encoder
 from robotstack.methods.act.config import ActModelConfig
-from robotstack.methods.act.keypoints import Keypoints
+from robotstack.methods.act.mlp import ChunkMlp
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import ImitationPolicy
 from robotstack.policies.info import PolicyInfo
 from robotstack.training.config import timed_chunk
-
-_PATCH_CHANNELS, _TRACKER_LAYERS = 16, 3
 
 
 class Act(ImitationPolicy):
@@ -39,18 +33,27 @@ class Act(ImitationPolicy):
     def __init__(self, config: ActModelConfig, info: PolicyInfo, encoder: Encoder | None) -> None:
         chunk = config.chunk or timed_chunk(info.rate_hz, info.signature.actions.kind == "absolute")
         period = config.steps_per_token or max(1, chunk // 10)
-        config = replace(config, chunk=chunk, steps_per_token=period)
-        super().__init__(config, info, encoder)
-        width, actions = config.width, len(info.action_names)
+        super().__init__(replace(config, chunk=chunk, steps_per_token=period), info, encoder)
         self.chunk, self._period = chunk, period
-        self.cvae = LatentEncoder(config, chunk, self.vector_size, actions) if config.cvae_layers else None
+        steps = math.ceil((chunk - 1) / period) + 1
+        outputs = steps * len(info.action_names)
+        self.mlp = ChunkMlp(config, info, encoder, self.vector_size, outputs) if config.mlp else None
+        if not config.mlp:
+            self._add_transformer(config, info, encoder, steps)
+
+    def _add_transformer(
+        self, config: ActModelConfig, info: PolicyInfo, encoder: Encoder | None, predicted_steps: int
+    ) -> None:
+        width, actions = config.width, len(info.action_names)
+        self.cvae = (
+            LatentEncoder(config, self.chunk, self.vector_size, actions) if config.cvae_layers else None
+        )
         self.images = ImageTokens(config, info, encoder) if encoder else None
         self.latent_token = nn.Linear(config.latent, width) if self.cvae else None
         self.vector_token = nn.Linear(self.vector_size, width) if self.vector_size else None
         leading = len([token for token in (self.latent_token, self.vector_token) if token is not None])
         self.leading_positions = nn.Parameter(torch.randn(leading, width), requires_grad=leading > 0)
         self.encoder_layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
-        predicted_steps = math.ceil((chunk - 1) / period) + 1
         self.step_tokens = nn.Parameter(torch.zeros(predicted_steps, width))
         self.step_positions = nn.Parameter(torch.randn(predicted_steps, width))
         self.decoder_layers = nn.ModuleList(
@@ -58,67 +61,32 @@ class Act(ImitationPolicy):
         )
         self.norm = nn.LayerNorm(width)
         self.head = nn.Linear(width, actions)
-        self.tracker: nn.Sequential | None = None
-        """This MLP maps the joints and the keypoints to a chunk, to which the transformer adds."""
-        if self.images is not None and self.images.keypoints:
-            widths = self.vector_size + self.images.keypoint_size, *[2 * width] * _TRACKER_LAYERS
-            hidden = [each for pair in pairwise(widths) for each in (nn.Linear(*pair), nn.GELU())]
-            self.tracker = nn.Sequential(*hidden, nn.Linear(widths[-1], predicted_steps * actions))
-            self._freeze_unused()
-            self.register_load_state_dict_post_hook(Act._freeze_unused)
 
     def forward(self, batch: Batch, latent: Tensor | None = None) -> Tensor:
         """With no latent, it takes the prior's mean."""
-        grids, vector = self.see(batch), self.vector(batch)
-        parts = [self._attend(batch, vector, grids, latent)] if self._attends else []
-        with torch.autocast(vector.device.type, enabled=False):  # bf16 would round a joint to milliradians
-            actions = [self.head(self.norm(steps.float())) for steps in parts]
-            if self.images is not None and self.tracker is not None and self._tracks:
-                inputs = torch.cat([vector, _blended(self.images.locate(grids), batch)], 1)
-                actions.append(self.tracker(inputs).unflatten(1, (len(self.step_tokens), -1)))
-            return interpolate_steps(sum(actions[1:], actions[0]), self._period, self.chunk)
-
-    @property
-    def _tracks(self) -> bool:
-        return self.images is not None and any(self.images.found())
-
-    @property
-    def _attends(self) -> bool:
-        return self.images is None or self.cvae is not None or bool(self.images.untracked)
-
-    def _freeze_unused(self, *_: object) -> None:
-        """The optimiser and DistributedDataParallel expect a gradient for every parameter that wants one."""
-        assert self.images is not None
-        for name, parameter in self.named_parameters():
-            part, rest = name.partition(".")[::2]
-            if part == "tracker":
-                parameter.requires_grad_(self._tracks)
-            elif part == "images":
-                patch = re.match(r"patches\.(\d+)", rest)
-                parameter.requires_grad_(
-                    int(patch[1]) in self.images.untracked if patch else bool(self.images.untracked)
-                )
-            elif part != "encoder":
-                parameter.requires_grad_(self._attends and parameter.numel() > 0)
-
-    def _attend(self, batch: Batch, vector: Tensor, grids: list[Tensor], latent: Tensor | None) -> Tensor:
-        """Return the decoder's token for each predicted step."""
-        memory, positions = self._tokens(batch, vector, grids, latent)
+        if self.mlp is not None:
+            grids, vector = self.see(batch), self.vector(batch)
+            with torch.autocast(vector.device.type, enabled=False):  # bf16 would round a place to centimetres
+                actions = self.mlp.layers(_blended(self.mlp.inputs(vector, grids), batch))
+            return interpolate_steps(
+                actions.unflatten(1, (-1, len(self.action_std))), self._period, self.chunk
+            )
+        memory, positions = self._tokens(batch, latent)
         for layer in self.encoder_layers:
             memory = layer(memory, positions)
         placed_memory = memory + positions
         steps = self.step_tokens.expand(len(memory), -1, -1)
         for layer in self.decoder_layers:
             steps = layer(steps, self.step_positions, memory, placed_memory)
-        return steps
+        with torch.autocast(steps.device.type, enabled=False):  # bf16 would round a joint to milliradians
+            actions = self.head(self.norm(steps.float()))
+            return interpolate_steps(actions, self._period, self.chunk)
 
     def losses(self, batch: Batch) -> Batch:
-        if "blend" in batch:
-            batch = batch | {name: _blended(batch[name], batch) for name in (QPOS, STATE, "actions")}
-            batch["padded"] = batch["padded"] | _partners(batch["padded"])
-        targets, valid = self.targets(batch), ~batch["padded"]
+        targets, valid = _blended(self.targets(batch), batch), ~batch["padded"]
+        valid = valid & _partners(valid) if "blend" in batch else valid
         latent, kl = None, targets.new_zeros(())
-        if self.cvae is not None:
+        if self.mlp is None and self.cvae is not None:
             mean, log_variance = self.cvae(self.vector(batch), targets, valid)
             latent = mean + (log_variance / 2).exp() * torch.randn_like(mean)
             kl = (mean**2 + log_variance.exp() - 1 - log_variance).sum(1).mean() / 2
@@ -127,26 +95,26 @@ class Act(ImitationPolicy):
         return {"loss": l1 + self.config.kl_weight * kl, "l1": l1, "kl": kl}
 
     def output_layer(self) -> nn.Linear | None:
-        return None if self._tracks else self.head
+        return self.head if self.mlp is None else None
 
     def fit_features(self, batches: Iterable[Batch]) -> None:
-        if self.images is not None and self.config.centre_tokens:
+        if self.mlp is not None:
+            self.mlp.fit_means(map(self.see, batches))
+        elif self.images is not None and self.config.centre_tokens:
             self.images.fit_mean(map(self.see, batches))
 
     def fit_episodes(self, frames: Iterable[Batch], motion: np.ndarray) -> None:
-        """The features of an encoder that is trained would drift away from the detectors."""
-        if self.images is None or self.encoder is None or not self.images.keypoints:
+        """The features of an encoder that is trained would drift away from the keypoints' detectors."""
+        if self.mlp is None or self.encoder is None or not self.config.keypoints:
             return
-        if self.config.centre_tokens and not any(each.requires_grad for each in self.encoder.parameters()):
-            self.images.fit_keypoints(map(self.see, frames), torch.from_numpy(motion))
-            self._freeze_unused()
-            found = zip(self.images.found(), self.info.cameras, strict=True)
+        if not any(each.requires_grad for each in self.encoder.parameters()):
+            counts = self.mlp.fit_keypoints(map(self.see, frames), torch.from_numpy(motion))
+            found = zip(counts, self.info.cameras, strict=True)
             notify(f"Objects found to track: {', '.join(f'{count} in {name}' for count, name in found)}.")
 
-    def _tokens(
-        self, batch: Batch, vector: Tensor, grids: list[Tensor], latent: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
+    def _tokens(self, batch: Batch, latent: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return the latent's token, the joints' and the images', and the position of each."""
+        vector = self.vector(batch)
         tokens = []
         positions: list[Tensor] = [self.leading_positions]
         if self.latent_token is not None:
@@ -154,9 +122,9 @@ class Act(ImitationPolicy):
             tokens.append(self.latent_token(latent)[:, None])
         if self.vector_token is not None:
             tokens.append(self.vector_token(vector)[:, None])
-        if self.images is not None and self.images.untracked:
-            tokens.append(_blended(self.images(grids), batch))
-            positions.append(self.images.shown_positions())
+        if self.images is not None:
+            tokens.append(self.images(self.see(batch)))
+            positions.append(self.images.positions)
         return torch.cat(tokens, 1), torch.cat(positions)
 
 
@@ -168,18 +136,7 @@ class ImageTokens(nn.Module):
         grids = [encoder.grid(size) for size in info.cameras.values()]
         self._counts = [rows * columns for rows, columns in grids]
         self._centred = config.centre_tokens
-        self.keypoints = nn.ModuleList(
-            Keypoints(config.keypoints, grid, encoder.token_dim) for grid in grids if config.keypoints
-        )
-        self.keypoint_size = 2 * config.keypoints * len(grids)
-        self.projection = nn.Linear(encoder.token_dim, _PATCH_CHANNELS if config.max_tokens else config.width)
-        self._sides = [_patch_side(grid, config.max_tokens) for grid in grids if config.max_tokens]
-        self.patches = nn.ModuleList(
-            nn.Linear(side**2 * _PATCH_CHANNELS, config.width) for side in self._sides
-        )
-        if self._sides:
-            grids = [(-(-r // side), -(-c // side)) for (r, c), side in zip(grids, self._sides, strict=True)]
-        self._shown = [rows * columns for rows, columns in grids]
+        self.projection = nn.Linear(encoder.token_dim, config.width)
         self.positions = nn.Buffer(torch.cat([grid_positions(*grid, config.width) for grid in grids]))
         if config.centre_tokens:
             self.token_mean = nn.Buffer(torch.zeros(sum(self._counts), encoder.token_dim))
@@ -192,75 +149,14 @@ class ImageTokens(nn.Module):
             total, count = total + tokens.sum(0), count + len(tokens)
         self.token_mean.copy_(total / count)
 
-    @torch.no_grad()
-    def fit_keypoints(self, episodes: Iterable[list[Tensor]], motion: Tensor) -> None:
-        centred = [(_token_sequence(grids) - self.token_mean).half().cpu() for grids in episodes]
-        for index, (keypoints, device) in enumerate((each, each.gain.device) for each in self._keypoints):
-            keypoints.cpu().fit(torch.stack([each.split(self._counts, 1)[index] for each in centred]), motion)
-            keypoints.to(device)
-
-    def found(self) -> list[int]:
-        """Return how many objects each camera's keypoints track."""
-        return [each.found for each in self._keypoints]
-
-    @property
-    def untracked(self) -> list[int]:
-        """Return the cameras that are seen as tokens. One with an object to track gives only keypoints."""
-        return [index for index in range(len(self._counts)) if not (self.keypoints and self.found()[index])]
-
-    def shown_positions(self) -> Tensor:
-        return self._of_untracked(self.positions, 0)
-
-    def _of_untracked(self, values: Tensor, axis: int) -> Tensor:
-        if len(self.untracked) == len(self._shown):
-            return values
-        return torch.cat([values.split(self._shown, axis)[index] for index in self.untracked], axis)
-
-    def locate(self, grids: list[Tensor]) -> Tensor:
-        """Return the keypoints of all cameras: batch x keypoint_size."""
-        parts = zip(self._keypoints, grids, self._means(), strict=True)
-        return torch.cat([keypoints(grid.flatten(1, 2), mean) for keypoints, grid, mean in parts], 1)
-
-    @property
-    def _keypoints(self) -> list[Keypoints]:
-        return cast(list[Keypoints], list(self.keypoints))
-
-    def _means(self) -> Sequence[Tensor]:
-        if self._centred:
-            return self.token_mean.split(self._counts)
-        return [self.positions.new_zeros(count, self.projection.in_features) for count in self._counts]
-
-    def _as_patches(self, grids: list[Tensor]) -> Tensor:
-        """The mean is taken off after the projection, where there are fewer numbers."""
-        tokens = []
-        for index in self.untracked:
-            grid, mean, side, layer = (
-                grids[index],
-                self._means()[index],
-                self._sides[index],
-                self.patches[index],
-            )
-            narrow = self.projection(grid) - functional.linear(
-                mean.view(grid.shape[1:]), self.projection.weight
-            )
-            narrow = functional.pad(narrow, (0, 0, 0, -grid.shape[2] % side, 0, -grid.shape[1] % side))
-            tokens.append(
-                layer(rearrange(narrow, "b (h i) (w j) d -> b (h w) (i j d)", i=side, j=side)) / side
-            )
-        return torch.cat(tokens, 1)
-
     def forward(self, grids: list[Tensor]) -> Tensor:
-        if self._sides:
-            tokens = self._as_patches(grids)
-        else:
-            features = _token_sequence(grids)
-            tokens = self._of_untracked(
-                self.projection(features - self.token_mean if self._centred else features), 1
-            )
+        features = _token_sequence(grids)
+        features = features - self.token_mean if self._centred else features
+        tokens = self.projection(features)
         if self.cameras is None:
             return tokens
-        cameras = [self.cameras[index].expand(self._shown[index], -1) for index in self.untracked]
-        return tokens + self.shown_positions() + torch.cat(cameras)
+        cameras = [self.cameras[index].expand(count, -1) for index, count in enumerate(self._counts)]
+        return tokens + self.positions + torch.cat(cameras)
 
 
 class LatentEncoder(nn.Module):
@@ -295,11 +191,6 @@ def interpolate_steps(actions: Tensor, period: int, chunk: int) -> Tensor:
         starts, ends = actions[..., :-1, None, :], actions[..., 1:, None, :]
         actions = torch.cat([(starts + shares * (ends - starts)).flatten(-3, -2), actions[..., -1:, :]], -2)
     return actions[..., :chunk, :]
-
-
-def _patch_side(grid: tuple[int, int], most: int) -> int:
-    sides = range(1, max(grid) + 1)
-    return next(side for side in sides if math.ceil(grid[0] / side) * math.ceil(grid[1] / side) <= most)
 
 
 def _partners(values: Tensor) -> Tensor:
