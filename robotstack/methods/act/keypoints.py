@@ -15,6 +15,7 @@ MIN_EPISODES = 8
 _CANDIDATES, _PEAKS = 32, 4  # detectors that are tried, and outliers taken from each first frame
 _WINDOW = 2.5  # tokens to each side of a detector's best one, over which its place is averaged
 _EXPLAINED, _CHANCE = 0.5, 0.01  # of a statistic of the motion, and that any candidate does so by luck
+_FIRST_EXPLAINED = 0.75  # more is asked of the first, since the rest of the camera's view is given up for it
 _STILL = 0.005  # radians: a statistic that varies less between episodes says nothing
 _AT_REST, _SPOT = 0.75, 0.6  # tokens: from the first place, and the width of the spot to be learned
 _STEADY = 0.9  # the share of the episodes in which an object is seen to lie still at first
@@ -141,7 +142,8 @@ def _predictive(places: Tensor, motion: Tensor, most: int) -> list[int]:
         left /= unexplained(chosen)
         # This is the F-test of two more inputs, corrected for every candidate and statistic.
         least = left.amin(1)
-        passes = (least < 1 - _EXPLAINED) & (least ** (freedom / 2) * left.numel() < _CHANCE)
+        enough = _EXPLAINED if chosen else _FIRST_EXPLAINED
+        passes = (least < 1 - enough) & (least ** (freedom / 2) * left.numel() < _CHANCE)
         if not passes.any():
             break
         chosen.append(int(torch.where(passes, left.mean(1), torch.inf).argmin()))
