@@ -75,6 +75,9 @@ def test_a_sequential_trial_stays_blind_stops_early_and_shows_each_rollout(tmp_p
         def __init__(self, name):
             self.folder = tmp_path / name
 
+        def stamps(self):
+            return {}
+
         def fingerprint(self):
             return self.folder.name
 

@@ -108,7 +108,7 @@ def test_a_filter_that_erases_the_object_is_caught_and_paints_nothing(
 def test_augmentation_is_kept_only_if_it_helps(tmp_path, quick, monkeypatch, helps):
     """The source's head is spoiled, and tuning either mends it or spoils it further."""
 
-    def tuned(source, record, dataset, settings, scratch, cameras):
+    def tuned(source, record, dataset, count, settings, scratch, cameras):
         assert record["split"]["held_out"]
         policy = rs.load_policy(source.folder)
         policy.derivation = Derivation("source", cameras)
@@ -201,4 +201,4 @@ def test_flags_that_will_not_do(refused, plain, tabletop, capsys):
     assert "tpo" in refused("--moving", "tpo")
     assert "both --fixed and --moving" in refused("--moving", "top", "--fixed", "top")
     assert "Nothing can be hardened" in refused("--moving", "top", "--tune-steps", 0)
-    assert "never changes" in refusal(capsys, "harden", plain, "--data", tabletop, "--out", plain / "inside")
+    assert "never changed" in refusal(capsys, "harden", plain, "--data", tabletop, "--out", plain / "inside")

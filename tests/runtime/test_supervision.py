@@ -267,6 +267,9 @@ def fixed_policy(arm, monkeypatch, tmp_path):
         def __init__(self, held):
             self.folder, self.held = tmp_path / str(held), int(held)
 
+        def stamps(self):
+            return {}
+
         def fingerprint(self):
             return str(self.held)
 
