@@ -29,6 +29,11 @@ class ChunkMlp(nn.Module):
         widths = vector + sum(view.size for view in views), *[2 * config.width] * _HIDDEN_LAYERS
         hidden = [each for pair in pairwise(widths) for each in (nn.Linear(*pair), nn.GELU())]
         self.layers = nn.Sequential(*hidden, nn.Linear(widths[-1], outputs))
+        # The usual initial weights would drown the few joints and keypoints among the many cells.
+        places = [torch.arange(view.size) < 2 * config.keypoints for view in views]
+        exact = torch.cat([torch.ones(vector, dtype=torch.bool), *places])
+        gain = (len(exact) / exact.sum().clamp(min=1)).sqrt()
+        cast(nn.Linear, self.layers[0]).weight.detach().mul_(torch.where(exact, gain, 1))
 
     def inputs(self, vector: Tensor, grids: list[Tensor]) -> Tensor:
         """Return what `layers` take: batch x numbers."""
