@@ -171,21 +171,38 @@ def test_keypoints_track_what_the_motion_depends_on_and_nothing_else():
     for channel, places in enumerate((task, loose)):
         tokens[..., channel] += 3 * (-(cells - places[:, None]).square().sum(2)).exp()[:, None]
     keypoints, unrelated = Keypoints(2, (12, 12), 16), Keypoints(2, (12, 12), 16)
-    keypoints.fit(tokens[:20], task[:20] @ torch.tensor([[0.1, 0.05], [0.0, 0.1]]))
-    unrelated.fit(tokens[:20], torch.randn(20, 40, generator=random))
+    keypoints.fit(tokens[:20], torch.zeros(144, 16), task[:20] @ torch.tensor([[0.1, 0.05], [0.0, 0.1]]))
+    unrelated.fit(tokens[:20], torch.zeros(144, 16), torch.randn(20, 40, generator=random))
     assert (keypoints.gain.count_nonzero(), unrelated.gain.count_nonzero()) == (1, 0)
     jumpy = Keypoints(2, (12, 12), 16)
-    jumpy.fit(torch.cat([tokens[:20], tokens[:20].roll(1, 0).repeat(1, 3, 1, 1)], 1), task[:20])
+    jumpy.fit(
+        torch.cat([tokens[:20], tokens[:20].roll(1, 0).repeat(1, 3, 1, 1)], 1),
+        torch.zeros(144, 16),
+        task[:20],
+    )
     assert not jumpy.gain.any()
     places = keypoints(tokens[20:, 0], torch.zeros(144, 16))[:, :2] / keypoints.gain[0] + keypoints.centre[0]
     torch.testing.assert_close(places, task[20:], atol=0.25, rtol=0)
+
+
+def test_a_keypoint_allows_for_a_camera_that_has_crept():
+    random = torch.Generator().manual_seed(0)
+    task, creep = 2 + 7 * torch.rand(40, 2, generator=random), 0.3 * torch.randn(40, 2, generator=random)
+    cells = torch.cartesian_prod(torch.arange(12.0), torch.arange(12.0)) - creep[:, None]
+    tokens = 0.05 * torch.randn(40, 2, 144, 16, generator=random)
+    tokens[..., 0] += 3 * (-(cells - task[:, None]).square().sum(2)).exp()[:, None]
+    tokens[..., 1:3] += (1.2 * cells).sin()[:, None]  # the background
+    keypoints, mean = Keypoints(1, (12, 12), 16), tokens.mean((0, 1))
+    keypoints.fit(tokens - mean, mean, task)
+    errors = keypoints(tokens[:, 0], mean) / keypoints.gain + keypoints.centre - task
+    assert errors.std() < 0.4 * creep.std()
 
 
 @pytest.mark.parametrize("tracked", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_run_with_keypoints_continues_exactly_and_exports(tracked, tmp_path, monkeypatch):
     left = []
 
-    def fit(self, tokens, motion):
+    def fit(self, tokens, mean, motion):
         if left and left.pop():
             self.detectors[0, 0] = self.gain[0] = 1
 

@@ -20,6 +20,7 @@ _STILL = 0.005  # radians: a statistic that varies less between episodes says no
 _AT_REST, _SPOT = 0.75, 0.6  # tokens: from the first place, and the width of the spot to be learned
 _STEADY = 0.9  # the share of the episodes in which an object is seen to lie still at first
 _UPDATES, _BATCH, _RATE = 400, 16, 0.02
+_SHARPER = 1.3  # an edge's slope, over the difference between the tokens on either side of it
 _FARTHEST = 4.0  # standard deviations of an object's first places, since a lost one may be seen anywhere
 
 
@@ -34,18 +35,22 @@ class Keypoints(nn.Module):
         self.detectors: Tensor = nn.Buffer(torch.zeros(count, channels))
         self.centre: Tensor = nn.Buffer(torch.zeros(count, 2))
         self.gain: Tensor = nn.Buffer(torch.zeros(count, 1))
+        self.creep: Tensor = nn.Buffer(torch.zeros(2, len(places) * channels if count else 0))
+        """From centred tokens, this gives how far the whole view has moved, in rows and columns."""
 
     def forward(self, tokens: Tensor, mean: Tensor) -> Tensor:
         """From batch x tokens x channels and their mean, return batch x (2 x keypoints)."""
         places = self._locate(self.detectors @ tokens.mT - self.detectors @ mean.T)
+        places = places - ((tokens.flatten(1) @ self.creep.T) - self.creep @ mean.flatten())[:, None]
         return ((places - self.centre) * self.gain).clamp(-_FARTHEST, _FARTHEST).flatten(1)
 
     @torch.no_grad()
-    def fit(self, tokens: Tensor, motion: Tensor) -> None:
+    def fit(self, tokens: Tensor, mean: Tensor, motion: Tensor) -> None:
         """Find up to `count` objects.
 
         Args:
             tokens: Centred, as episodes x frames x tokens x channels. The frames start with the first.
+            mean: What was taken off them, as tokens x channels.
             motion: Episodes x statistics that say where the arms went.
         """
         if len(tokens) < MIN_EPISODES:
@@ -68,6 +73,7 @@ class Keypoints(nn.Module):
         self.detectors[:count] = self._refined(detectors, whitening, tokens, starts, at_rest) @ whitening
         self.centre[:count] = starts.mean(0)
         self.gain[:count] = 1 / starts.std(0).mean(1, keepdim=True).clamp(min=0.1)
+        self.creep.copy_(_creep(tokens, mean.unflatten(0, self._grid)))
 
     def _near_best(self, scores: Tensor) -> Tensor:
         rows, columns = self.places.T
@@ -108,6 +114,19 @@ class Keypoints(nn.Module):
                 (losses * at_rest[episode, frame]).mean().backward()
             optimiser.step()
         return weights.detach()
+
+
+def _creep(tokens: Tensor, mean: Tensor) -> Tensor:
+    """Return one step of Lucas and Kanade's method as a matrix, which trusts the tokens that seldom change.
+
+    A camera that creeps by a pixel or two would otherwise misplace an object by a centimetre.
+    """
+    if min(mean.shape[:2]) < 2:
+        return torch.zeros(2, mean.numel())
+    variance = torch.stack([each.float().square().mean((0, 2)) for each in tokens]).mean(0)[:, None]
+    slopes = _SHARPER * torch.stack(torch.gradient(mean, dim=(0, 1))).flatten(1, 2)
+    weighted = (slopes / (variance + variance.median() + 1e-9)).flatten(1)
+    return -(weighted @ slopes.flatten(1).T).pinverse() @ weighted
 
 
 def _whitening(tokens: Tensor) -> Tensor:

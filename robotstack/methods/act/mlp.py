@@ -59,7 +59,7 @@ class ChunkMlp(nn.Module):
             for grids in episodes
         ]
         for view, tokens in zip(self.views, zip(*centred, strict=True), strict=True):
-            view.keypoints.cpu().fit(torch.stack(tokens), motion)
+            view.keypoints.cpu().fit(torch.stack(tokens), view.mean.cpu(), motion)
             view.keypoints.to(view.mean.device)
         return [int(view.keypoints.gain.count_nonzero()) for view in self.views]
 
