@@ -6,7 +6,15 @@ from typing import Annotated, Any
 
 from robotstack.core.config import Between, Bounded, NonNegative
 from robotstack.core.messages import RobotstackError
-from robotstack.training.config import MAX_LAYERS, STATE, ChunkLength, ImitationConfig, Layers, Width
+from robotstack.training.config import (
+    MAX_CHUNK,
+    MAX_LAYERS,
+    STATE,
+    ChunkLength,
+    ImitationConfig,
+    Layers,
+    Width,
+)
 
 _TRANSFORMER_SETTINGS = (
     *("heads", "feed_forward", "encoder_layers", "decoder_layers", "cvae_layers", "latent", "dropout"),
@@ -42,8 +50,8 @@ class ActModelConfig(Bounded):
     """Take the training frames' mean off each image token, which leaves what varies in the scene."""
     place_tokens: bool = False
     """Add its place and its camera to each image token. The original gives places to attention alone."""
-    steps_per_token: ChunkLength | None = 1
-    """Predict only every so many steps, and join those by straight lines. None is a tenth of the chunk."""
+    steps_per_token: Annotated[int, Between(0, MAX_CHUNK)] = 1
+    """Predict only every so many steps, and join those by straight lines. 0 is a tenth of the chunk."""
     mlp: bool = False
     """Predict with an MLP of twice the width, in place of the transformer."""
     keypoints: Annotated[int, Between(0, 16)] = 0
@@ -112,7 +120,7 @@ _TRANSFORMER = replace(
     shared_scale=True,
     joint_noise=0.12,
     even_pace=True,
-    model=replace(_SMALL.model, chunk=None, steps_per_token=None),
+    model=replace(_SMALL.model, chunk=None, steps_per_token=0),
 )
 ACT_PRESETS = {
     "recommended": replace(

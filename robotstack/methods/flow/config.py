@@ -14,8 +14,8 @@ class FlowModelConfig(Bounded):
 
     chunk: ChunkLength | None = 100
     """Actions in one prediction. None is two seconds of joint targets, or five displacements."""
-    steps_per_token: ChunkLength | None = 1
-    """Predict only every so many steps, and join those by lines. None is a twentieth of the chunk."""
+    steps_per_token: Annotated[int, Between(0, MAX_CHUNK)] = 1
+    """Predict only every so many steps, and join those by lines. 0 is a twentieth of the chunk."""
     width: int = 512
     """The transformer's width: a multiple of 4, and of the number of heads."""
     heads: int = 8
@@ -102,7 +102,7 @@ FLOW_PRESETS = {
         joint_noise=0.12,
         shared_scale=True,
         even_pace=True,
-        model=replace(_SMALL.model, chunk=None, steps_per_token=None),
+        model=replace(_SMALL.model, chunk=None, steps_per_token=0),
     ),
     "small": _SMALL,
     "full": FlowTrainConfig(

@@ -130,7 +130,7 @@ class Denoiser(nn.Module):
     ) -> None:
         super().__init__()
         width, actions, layers = config.width, len(info.action_names), config.layers
-        assert config.chunk and config.steps_per_token
+        assert config.chunk
         self._steps_per_token = config.steps_per_token
         self.images = act.ImageTokens(layers, info, encoder) if encoder else None
         self.vector_token = nn.Linear(vector, width) if vector else None
