@@ -119,6 +119,7 @@ def test_the_example_works_in_train_serve_and_export(data, tmp_path):
     assert [(each["name"], each["plugin"]) for each in stored] == [
         ("jpeg_matching", None),
         ("white_balance", EXAMPLE.name),
+        ("relative_actions", None),
     ]
     policy, usual = rs.load_policy(run), observation(data, 0)
     dim = replace(usual, images={"top": (usual.images["top"] * [0.5, 0.7, 0.6]).astype(np.uint8)})

@@ -29,7 +29,7 @@ def drawer(tmp_path_factory):
     return folder
 
 
-def test_hu_is_the_default_and_learns_a_task_from_state(drawer, tmp_path):
+def test_hu_learns_a_task_from_state(drawer, tmp_path):
     assert (
         call(
             "train",

@@ -65,7 +65,7 @@ def test_the_drawn_actions_are_the_policy_s_on_a_held_out_episode(run, data):
     assert "Finished after 4" in page and "refresh" not in page and page.count("<title>demonstrated") == 14
     policy = rs.load_policy(run)
     batch = policy.collate([list(episode.observations())[5]], live=False)
-    chunk = policy(batch)[0].detach() * policy.action_std + policy.action_mean
+    chunk = policy.robot_actions(batch)[0].detach()
     np.testing.assert_allclose(drawn.predicted[1].actions, chunk.T, atol=1e-3)
 
 

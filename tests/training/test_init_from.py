@@ -20,7 +20,7 @@ from tests.training.runs import train_act, weights
 
 MODELS = {
     "act": {"chunk": 5, "width": 16, "feed_forward": 16, "encoder_layers": 1},
-    "bc": {"hidden": [8], "proprioception": True},
+    "bc": {"hidden": [8], "proprioception": True, "norm": "layer"},
     "flow": {"chunk": 5, "width": 16, "feed_forward": 16, "encoder_layers": 1, "decoder_layers": 1},
 }
 
@@ -91,7 +91,7 @@ def test_another_origin_is_another_run(run, data, tmp_path):
 
 def test_a_hardened_run_stays_hardened_and_learns_from_filtered_frames(run, data, tmp_path, monkeypatch):
     policy = rs.load_policy(run, device="cpu")
-    policy.set_transforms([SceneFilter(SceneFilterConfig(("top",)), policy)])
+    policy.set_transforms([SceneFilter(SceneFilterConfig(("top",)), policy), policy.relative_actions])
     policy.derivation = Derivation(str(run), ())
     save_checkpoint(tmp_path / "hard/checkpoints/step_4", policy, Progress(4))
     monkeypatch.setattr(CameraFilter, "forward", lambda self, frame, qpos: Filtered(255 - frame, {}))

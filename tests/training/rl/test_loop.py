@@ -73,19 +73,7 @@ def test_an_agent_is_an_ordinary_checkpoint_and_its_returns_have_no_bonus(tmp_pa
 
 @pytest.mark.parametrize("flags", [("--encoder", "convnet"), ("--encoder", RESNET, "--finetune")])
 def test_the_original_form_trains_its_encoder(tmp_path, flags):
-    arguments = [
-        "train",
-        "drqv2",
-        "--preset",
-        "hu_kitchen",
-        "--robot",
-        "kitchen/light_on",
-        "--image-size",
-        32,
-        32,
-        *flags,
-        *QUICK,
-    ]
+    arguments = ["train", "drqv2", "--robot", "kitchen/light_on", "--image-size", 32, 32, *flags, *QUICK]
     assert call(*arguments, "--steps", 50, "--seed-steps", 40, "--out", tmp_path) == 0
     trained = rs.load_policy(tmp_path, device="cpu").encoder.state_dict()
     torch.manual_seed(0)
