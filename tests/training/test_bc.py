@@ -30,23 +30,8 @@ def drawer(tmp_path_factory):
 
 
 def test_hu_learns_a_task_from_state(drawer, tmp_path):
-    assert (
-        call(
-            "train",
-            "bc",
-            "--preset",
-            "hu",
-            "--data",
-            drawer,
-            "--encoder",
-            "state",
-            "--steps",
-            300,
-            "--out",
-            tmp_path / "run",
-        )
-        == 0
-    )
+    flags = ["--preset", "hu", "--encoder", "state", "--steps", 300]
+    assert call("train", "bc", "--data", drawer, *flags, "--out", tmp_path / "run") == 0
     policy = rs.load_policy(tmp_path / "run")
     assert isinstance(policy.norm, nn.LayerNorm)
     assert [layer.out_features for layer in policy.layers] == [512, 256, 128, 4]
@@ -62,11 +47,8 @@ def test_burns_keeps_the_best_checkpoint_and_labels_it_apart(kitchen, tmp_path, 
         return Score(5, 0, next(rates), None, None, None, 0.0, None)
 
     monkeypatch.setattr(Selection, "score", scripted)
-    run = train(
-        make_config(
-            "bc", data=kitchen, out=tmp_path / "run", encoder=RESNET, steps=8, select_every=2, workers=1
-        )
-    )
+    settings = {"preset": "burns", "encoder": RESNET, "steps": 8, "select_every": 2, "workers": 1}
+    run = train(make_config("bc", data=kitchen, out=tmp_path / "run", **settings))
     policy = rs.load_policy(run)
     assert (
         isinstance(policy.norm, nn.BatchNorm1d) and policy.norm.num_features == policy.encoder.pooled_dim + 9

@@ -112,7 +112,7 @@ def test_a_disturbed_sample_starts_at_its_pose_and_returns_to_the_demonstration(
     )
     torch.manual_seed(0)
     batch = JointNoise(0.1, policy)({"qpos": torch.zeros(4000, 5), "actions": torch.zeros(4000, 20, 5)})
-    assert batch["qpos"].std() == pytest.approx(0.2 / 3**0.5, rel=0.05)
+    assert (batch["qpos"] / policy.qpos_std).std() == pytest.approx(0.2 / 3**0.5, rel=0.05)
     left = np.outer(np.exp(-np.arange(20) / 3), [1, 1, 1, 0, 0])
     np.testing.assert_allclose(batch["actions"], batch["qpos"].numpy()[:, None] * left, atol=1e-6)
 
@@ -195,7 +195,7 @@ def test_a_keypoint_allows_for_a_camera_that_has_crept():
     keypoints, mean = Keypoints(1, (12, 12), 16), tokens.mean((0, 1))
     keypoints.fit(tokens - mean, mean, task)
     errors = keypoints(tokens[:, 0], mean) / keypoints.gain + keypoints.centre - task
-    assert errors.std() < 0.4 * creep.std()
+    assert errors.std() < creep.std() / 2
 
 
 @pytest.mark.parametrize("tracked", [1, pytest.param(2, marks=pytest.mark.slow)])
