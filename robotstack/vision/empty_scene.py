@@ -33,6 +33,7 @@ def estimate_empty_scene(frames: Tensor) -> Tensor:
     steady = agreeing.sum(0) > 0.95 * len(images)
     cell = max(1, max(steady.shape) // 16)  # the side of the squares in which colours are counted, in pixels
     density = _colour_density(median, steady, cell)
+    furniture = find_furniture(median)
     rows, columns = (~steady).nonzero().T
     seen, usual = images[:, :, rows, columns], median[None, :, rows, columns]  # frames x 3 x pixels
     squares = rows // cell, columns // cell
@@ -43,16 +44,29 @@ def estimate_empty_scene(frames: Tensor) -> Tensor:
     corrected = torch.zeros_like(steady)
     differs = ((chosen - usual[0]).abs() > tolerance).any(0)
     corrected[rows, columns] = ((best > _CLEARLY * usually[0]) & differs)[0]
-    corrected &= _colour_shares(median) < _SURFACE
+    corrected &= (_colour_shares(median) < _SURFACE) & ~furniture
     # Pixels were judged one by one, which leaves specks.
     corrected = torch.from_numpy(ndimage.binary_opening(corrected.numpy(), np.ones((2, 2))))
     median[:, corrected] = chosen[:, corrected[rows, columns]]
     smoothed = torch.from_numpy(ndimage.median_filter(median.numpy(), (1, 5, 5)))
     scene = torch.where((dilate(corrected[None].float(), 1) > 0) & ~steady, smoothed, median)
-    return _without_coloured_things(scene, steady)
+    return _without_coloured_things(scene, steady, furniture)
 
 
-def _without_coloured_things(scene: Tensor, steady: Tensor) -> Tensor:
+def find_furniture(image: Tensor) -> Tensor:
+    """Mark the groups of vivid things that reach the frame's edge, but for a vivid table.
+
+    Daylight, parallax and passers-by change them between episodes, so they would pass for a task's objects.
+    """
+    vivid = (chroma(image) > (0.4 * image.amax(0)).clamp(min=0.12)).numpy()
+    labels, _ = ndimage.label(ndimage.maximum_filter(vivid, 3 + 2 * (max(image.shape) // 100)))
+    found = np.zeros(labels.max() + 1, bool)
+    found[labels[[0, -1]]] = found[labels[:, [0, -1]]] = True
+    found &= np.bincount(labels.ravel(), vivid.ravel()) < _SURFACE * labels.size
+    return torch.from_numpy(found[labels] & (labels > 0))
+
+
+def _without_coloured_things(scene: Tensor, steady: Tensor, furniture: Tensor) -> Tensor:
     """Paint out the ghosts of objects that barely move, whose middles no frame may ever uncover.
 
     A ghost is small, more colourful than the surface around it, and unsteady in part.
@@ -68,9 +82,8 @@ def _without_coloured_things(scene: Tensor, steady: Tensor) -> Tensor:
         np.bincount(labels.ravel(), np.ravel(weights))
         for weights in (labels > 0, ~steady.numpy(), tint > 1.5 * _LEAST_TOLERANCE)
     )
-    ghosts = ((areas < _SMALL_THING * labels.size) & (unsteady > areas / 4) & (clear > 0))[labels] & (
-        labels > 0
-    )
+    likely = (areas < _SMALL_THING * labels.size) & (unsteady > areas / 4) & (clear > 0)
+    ghosts = likely[labels] & (labels > 0) & ~furniture.numpy()
     known = ~ndimage.binary_dilation(ghosts, iterations=1 + max(size) // 160)
     blurred = ndimage.gaussian_filter(
         np.vstack([scene.numpy() * known, known[None]]), max(size) / 40, axes=(1, 2)

@@ -16,7 +16,7 @@ from robotstack.training.hardening.object_rules import Layers, ObjectRules
 from robotstack.training.hardening.objects import MAX_OBJECTS, has_colour
 from robotstack.training.hardening.reading import Reading
 from robotstack.training.hardening.segmenter import Segmentation, Segmenter
-from robotstack.vision.empty_scene import exposure
+from robotstack.vision.empty_scene import exposure, find_furniture
 from robotstack.vision.images import (
     box_sum,
     dilate,
@@ -101,6 +101,11 @@ class CameraFilter(nn.Module):
     def _small_scenes(self) -> Tensor:
         return shrink(self.scenes)
 
+    @cached_property
+    def _clear_of_furniture(self) -> Tensor:
+        """This is where an object is looked for. A box may have been pushed a little since."""
+        return dilate(find_furniture(self._small_scenes[0])[None].float(), 3) == 0
+
     def in_start_pose(self, qpos: Tensor) -> Tensor:
         """Tell whether joints, or each of a batch, are in the start pose. With no joints, they never are."""
         if not self.start_pose.shape[1]:
@@ -123,7 +128,9 @@ class CameraFilter(nn.Module):
         agrees = (difference <= tolerance) & ~kept
         residual = (difference * agrees).sum() / (agrees.sum() + 1)
         count = len(self._rules.radii)
-        coloured = has_colour(image, self.colours[:count]) if count else torch.ones_like(kept)
+        coloured = torch.ones_like(kept)
+        if count:
+            coloured = has_colour(image, self.colours[:count]) & self._clear_of_furniture
         return Reading(alignment, background, image, scene, found, gain, ~agrees & ~kept, residual, coloured)
 
     @torch.no_grad()

@@ -43,7 +43,7 @@ def fit_filter(
     fitted.start_pose.copy_(_start_pose(sample))
     fitted.edges.copy_(edges)
     first = _labelled(frames[starts], scene, [])
-    objects = find_objects(first.images, first.masks)
+    objects = find_objects(first.images, first.masks * _clear_of_furniture(first.images))
     everything = _labelled(frames, scene, objects)
     first = replace(first, objects=everything.objects[starts], occupancy=everything.occupancy)
     groups, backgrounds = [(everything, 0.6), (first, 0.15)], [(scene, everything, starts)] * 2
@@ -101,7 +101,12 @@ def _labelled(frames: Tensor, scene: Tensor, objects: list[TaskObject]) -> Label
             vivid[:, 0][where] += has_colour(pixels, thing.colour[None]).flatten()
         parts.append(shrink(torch.cat([images, masks, vivid.clamp(max=1)], 1)))
     images, masks, vivid = torch.cat(parts).split([3, 1, 1], 1)
+    vivid = vivid * _clear_of_furniture(images)
     return LabelledFrames(images, masks, vivid, shrink(scene), empty_scene.occupancy(masks))
+
+
+def _clear_of_furniture(images: Tensor) -> Tensor:
+    return ~torch.stack([empty_scene.find_furniture(image) for image in images])[:, None]
 
 
 def _train(segmenter: Segmenter, scenes: ExampleGenerator, steps: int, camera: str) -> None:
