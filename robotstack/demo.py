@@ -87,7 +87,7 @@ def run_demo(
     from robotstack.encoders.factory import make_encoder  # torch and scipy would slow --help
     from robotstack.evaluation.comparison import paired_comparison
     from robotstack.policies.acceleration import Accelerator
-    from robotstack.training.hardening.harden import harden
+    from robotstack.training.hardening.harden import MIN_EPISODES, harden
 
     folder = Path(out).expanduser()
     check_encoder_name(encoder)
@@ -103,6 +103,10 @@ def run_demo(
     settings |= {name: value for name, value in given.items() if value is not None}
     settings |= {"data": folder / DATA, "out": plain, "replay_demos": 0}
     config = make_config("act", **settings)
+    if hardens and settings["demos"] < MIN_EPISODES:
+        raise RobotstackError(
+            f"Hardening checks its work on held-out episodes, so give --demos {MIN_EPISODES} or more."
+        )
     if (entries := visible_entries(folder)) and folder / DATA not in entries:
         raise RobotstackError(
             f"{folder} already holds other files, such as {entries[0].name}. Choose a new or empty folder."

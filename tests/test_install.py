@@ -37,7 +37,7 @@ def test_the_demo_runs_from_the_wheel(tmp_path):
     (wheel,) = tmp_path.glob("dist/*.whl")
     robotstack = install(tmp_path, wheel)
     robotstack(
-        "demo --task toy/reach --encoder toy_patches --demos 2 --steps 2 --harden-steps 10 --episodes 1 "
+        "demo --task toy/reach --encoder toy_patches --demos 3 --steps 2 --harden-steps 10 --episodes 1 "
         "--device cpu --out demo",
         ROBOTSTACK_PLUGINS=str(CHECKOUT / "tests/closed_loop/toy.py"),
     )

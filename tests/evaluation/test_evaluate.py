@@ -26,7 +26,7 @@ MODEL = {"width": 32, "heads": 2, "feed_forward": 32, "encoder_layers": 1, "chun
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cube")
     record("aloha/transfer_cube", folder / "data", 3, image_size=(48, 64), frame_every=50)
-    return train_act(folder / "data", folder / ODD_NAME, model=MODEL)
+    return train_act(folder / "data", folder / ODD_NAME, preset="small", model=MODEL)
 
 
 @pytest.fixture(scope="module")

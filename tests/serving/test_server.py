@@ -19,7 +19,6 @@ from robotstack.methods.flow.policy import Flow
 from robotstack.policies import jpeg
 from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.runs import Progress, find_checkpoint
-from robotstack.policies.transforms import NoSettings
 from robotstack.serving import server
 from robotstack.serving.client import RemotePolicy, find_server
 from robotstack.serving.protocol import KEY_FOR_VARIABLE, KEY_VARIABLE, MAX_MESSAGE_BYTES, pack, unpack
@@ -94,7 +93,7 @@ def test_our_client_gets_the_runs_description_and_its_real_time_chunking(address
 
 def test_on_a_gpu_a_frame_is_prepared_once_and_only_an_evaluations_batch_is_padded(tmp_path, monkeypatch):
     policy = make_policy("act")
-    policy.set_transforms([jpeg.JpegMatching(NoSettings(), policy), *policy.transform_list])
+    policy.set_transforms([jpeg.JpegMatching(jpeg.Jpeg(), policy), *policy.transform_list])
     save_checkpoint(tmp_path / "run", policy, Progress())
     expected, empty, compress, forward = (
         policy.predict(SEEN),

@@ -59,7 +59,7 @@ def test_a_released_demo_continues_with_the_settings_that_it_stored(release, run
     monkeypatch.setattr(demo, "record", lambda *_, **__: None)
     monkeypatch.setattr(demo, "train", stop)
     with pytest.raises(InterruptedError) as stopped:
-        demo.run_demo(tmp_path, demos=2)
+        demo.run_demo(tmp_path, demos=3)
     (config,), stored = stopped.value.args, read_run(tmp_path / run)["config"]
     assert config.out == tmp_path / run
     assert (config.steps, config.model.width) == (stored["steps"], stored["model"]["width"])
