@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from robotstack.vision.empty_scene import estimate_empty_scene
+from robotstack.vision.empty_scene import estimate_empty_scene, find_furniture
 from robotstack.vision.frame_sample import CommonColours, FrameSample, KnownScene, foreground_finder
 from robotstack.vision.images import to_frame, to_image
 from tests.hardening import scenes
@@ -104,3 +104,11 @@ def test_dark_arms_are_not_painted_into_a_pale_table_on_a_dark_floor():
 
     scene = to_frame(estimate_empty_scene(footage(draw).frames)).numpy()
     assert np.abs(scene.astype(int) - scenes.empty((220, 215, 200))).max() < 10
+
+
+def test_vivid_things_at_the_edge_are_furniture_but_an_object_and_a_vivid_table_are_not():
+    image, red = torch.full((3, 60, 80), 0.5), torch.tensor([0.9, 0.1, 0.1])[:, None, None]
+    image[:, :10, :12] = image[:, 11:16, :6] = image[:, 30:35, 40:45] = red
+    found = find_furniture(image)
+    assert found[:10, :12].all() and found[11:16, :6].all() and not found[20:].any()
+    assert not find_furniture(red.expand(3, 60, 80)).any()

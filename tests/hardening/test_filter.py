@@ -65,10 +65,11 @@ def test_another_table_clutter_and_a_nudge_become_the_known_scene(hardened, seed
     assert distance(shown[scenes.block_place(seed)], scenes.RED) < 30
 
 
-def test_clutter_alone_is_painted_over_and_the_rest_keeps_its_pixels(hardened):
+@pytest.mark.parametrize("colour", [(40, 200, 60), (55, 58, 62)], ids=["vivid", "as dull as a shadow"])
+def test_clutter_alone_is_painted_over_and_the_rest_keeps_its_pixels(hardened, colour):
     wanted = scenes.frame(100, 2)
     cluttered = wanted.copy()
-    cluttered[8:16, 12:22] = (40, 200, 60)
+    cluttered[8:16, 12:22] = colour
     shown = shown_by(hardened, cluttered, 2)
     wanted = as_stored(wanted)
     assert distance(shown[8:16, 12:22], wanted[8:16, 12:22]) < 3

@@ -118,9 +118,8 @@ class CameraFilter(nn.Module):
         alignment, background = self.registration.align(small), self.in_start_pose(qpos).long()[None]
         scene, tolerance = self._small_scenes[background][0], self.tolerance[background]
         image = warp(small, alignment.motion, beyond=scene)
-        found = Segmentation(
-            *(each[0] for each in self.segmenter(image[None], scene, self.occupancy[background]))
-        )
+        occupancy = self.occupancy[background]
+        found = Segmentation(*(each[0] for each in self.segmenter(image[None], scene, occupancy)))
         # Light has little colour of its own. A plain table of another colour must not pass for it.
         change, most = exposure(image, scene).log(), self.most_exposure
         gain = (change.mean().clamp(-most, most) + (change - change.mean()).clamp(-most / 3, most / 3)).exp()
@@ -131,7 +130,10 @@ class CameraFilter(nn.Module):
         coloured = torch.ones_like(kept)
         if count:
             coloured = has_colour(image, self.colours[:count]) & self._clear_of_furniture
-        return Reading(alignment, background, image, scene, found, gain, ~agrees & ~kept, residual, coloured)
+        differs = ~agrees & ~kept
+        return Reading(
+            alignment, background, image, scene, found, gain, differs, residual, coloured, occupancy[0]
+        )
 
     @torch.no_grad()
     def forward(self, frame: Tensor, qpos: Tensor) -> Filtered:

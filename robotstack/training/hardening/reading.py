@@ -11,6 +11,7 @@ from robotstack.vision.images import box_sum, chroma
 from robotstack.vision.registration import Alignment
 
 _SPECK = 5  # pixels of 3 x 3; with fewer, a foreign pixel is noise
+_NEVER = 0.05  # an occupancy; one sighting in 500 frames gives more
 _TINTS, _RARE = 24, 0.2  # levels of a tint, and the share of a new surface below which one is not its own
 
 
@@ -31,6 +32,7 @@ class Reading(NamedTuple):
     """The mean difference of the other pixels from the scene, which noise and uneven light raise."""
     coloured: Tensor
     """For each of the task's objects, the pixels that have its colour."""
+    occupancy: Tensor
 
     @property
     def objects(self) -> Tensor:
@@ -41,8 +43,11 @@ class Reading(NamedTuple):
         return self.background[0] == 1
 
     def clutter(self) -> Tensor:
-        """Return the pixels that differ from the scene, and that the segmenter also finds foreign."""
-        foreign = self.differs & (self.found.foreign > 0)
+        """Return the pixels that differ from the scene, and that the segmenter also finds foreign.
+
+        It takes a dull thing for a shadow, so it is not asked where the demonstrations never had either.
+        """
+        foreign = self.differs & ((self.found.foreign > 0) | (self.occupancy < _NEVER))
         return foreign & (box_sum(foreign.float(), 1) >= _SPECK)
 
     def things_on_new_surface(self) -> Tensor:
