@@ -125,7 +125,7 @@ _TRANSFORMER = replace(
 ACT_PRESETS = {
     "recommended": replace(
         _TRANSFORMER,
-        batch_size=32,
+        batch_size=64,
         blur=1.0,
         token_stride=8,
         max_side=320,

@@ -29,11 +29,6 @@ class ChunkMlp(nn.Module):
         widths = vector + sum(view.size for view in views), *[2 * config.width] * _HIDDEN_LAYERS
         hidden = [each for pair in pairwise(widths) for each in (nn.Linear(*pair), nn.GELU())]
         self.layers = nn.Sequential(*hidden, nn.Linear(widths[-1], outputs))
-        # The usual initial weights would drown the few joints and keypoints among the many cells.
-        places = [torch.arange(view.size) < 2 * config.keypoints for view in views]
-        exact = torch.cat([torch.ones(vector, dtype=torch.bool), *places])
-        gain = (len(exact) / exact.sum().clamp(min=1)).sqrt()
-        cast(nn.Linear, self.layers[0]).weight.detach().mul_(torch.where(exact, gain, 1))
 
     def inputs(self, vector: Tensor, grids: list[Tensor]) -> Tensor:
         """Return what `layers` take: batch x numbers."""
@@ -61,7 +56,18 @@ class ChunkMlp(nn.Module):
         for view, tokens in zip(self.views, zip(*centred, strict=True), strict=True):
             view.keypoints.cpu().fit(torch.stack(tokens), view.mean.cpu(), motion)
             view.keypoints.to(view.mean.device)
-        return [int(view.keypoints.gain.count_nonzero()) for view in self.views]
+        counts = [int(view.keypoints.gain.count_nonzero()) for view in self.views]
+        if any(counts):
+            self._strengthen_exact_inputs()
+        return counts
+
+    def _strengthen_exact_inputs(self) -> None:
+        """The initial weights are scaled for hundreds of cells, and too weak for a few joints and places."""
+        weight = cast(nn.Linear, self.layers[0]).weight
+        joints = torch.ones(weight.shape[1] - sum(view.size for view in self.views), dtype=torch.bool)
+        places = (torch.arange(view.size) < view.keypoints.centre.numel() for view in self.views)
+        exact = torch.cat([joints, *places]).to(weight.device)
+        weight[:, exact] *= (len(exact) / exact.sum()).sqrt()
 
 
 class CameraView(nn.Module):
