@@ -108,7 +108,7 @@ def test_on_a_gpu_a_frame_is_prepared_once_and_only_an_evaluations_batch_is_padd
         monkeypatch.setattr(policy.accelerator, "on_gpu", True)
         monkeypatch.setattr(policy.accelerator, "seeded", nullcontext)
         monkeypatch.setattr(torch, "empty", lambda *size, pin_memory=False, **rest: empty(*size, **rest))
-        monkeypatch.setattr(jpeg, "as_stored", lambda frame: compressed.append(frame) or compress(frame))
+        monkeypatch.setattr(jpeg, "as_stored", lambda *given: compressed.append(given) or compress(*given))
         monkeypatch.setattr(
             type(policy),
             "forward",
