@@ -3,20 +3,27 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import matplotlib
 
-from robotstack.core.files import write_json, write_text
+from robotstack.core.files import read_jsonl, write_json, write_text
 from robotstack.evaluation.aggregates import MIN_RUNS
+from robotstack.policies.runs import METRICS_FILE
 from robotstack.reporting import measurements
 from robotstack.reporting.measurements import ALL, IN_DOMAIN, SHIFTED, UNTREATED, Rows, group_by, select
 from robotstack.reporting.pages import REPORT_FILE, data_uri, write_page
+from robotstack.reporting.run_history import RunHistory
 from robotstack.reporting.study_figures import Figures
-from robotstack.reporting.study_tables import correlation_table, probe_table, published_table, score_tables
+from robotstack.reporting.study_tables import (
+    Table,
+    correlation_table,
+    probe_table,
+    published_table,
+    score_tables,
+)
 from robotstack.studies.analysis import analyse
-from robotstack.studies.jobs import FORMAT_VERSION, Manifest, StudyFolder
+from robotstack.studies.jobs import FORMAT_VERSION, Manifest, PolicyEntry, StudyFolder
 from robotstack.studies.results import StudyScores
 from robotstack.training.config import STATE
 
@@ -50,7 +57,7 @@ def write_study_report(folder: str | Path) -> list[str]:
             jobs=len(manifest.labels) - len(results.skipped),
             in_rounds=any(entry.rounds for entry in manifest.policies),
             failures=results.failures(),
-            unevaluated=[entry for entry in trained if not entry.evaluations],
+            unevaluated=_unevaluated_table(study, [entry for entry in trained if not entry.evaluations]),
         )
     return found
 
@@ -79,6 +86,20 @@ def _probe_sections(folder: StudyFolder, manifest: Manifest, numbers: Rows) -> I
         yield name, probe_table(select(numbers, "probes", variant=name)), captions
 
 
+def _unevaluated_table(study: StudyFolder, entries: Sequence[PolicyEntry]) -> Table:
+    """List the policies that no simulator can score, with their errors in standard deviations."""
+    header = ["Encoder", "Policy", "Data", "Seed", "Held-out error", "Holding still", "Run"]
+    rows = []
+    for entry in entries:
+        run = study.place("runs", entry.job)
+        history = RunHistory(run, read_jsonl(run / METRICS_FILE))
+        errors = map(history.latest, ("validation_l1", "holding_still_l1"))
+        data = entry.task + (f", {entry.demos} demos" if entry.demos else "")
+        figures = ("none held out" if error is None else f"{error:.3g}" for error in errors)
+        rows.append([entry.encoder, entry.variant, data, str(entry.seed), *figures, f"runs/{entry.job}"])
+    return [header, *rows] if rows else []
+
+
 def conclusions(numbers: Rows, encoders: Sequence[str]) -> list[str]:
     """Say in plain words what the study found."""
     treated = {row.scope for row in select(numbers, "treatments") if row.statistic != UNTREATED}
@@ -88,13 +109,15 @@ def conclusions(numbers: Rows, encoders: Sequence[str]) -> list[str]:
             entered = group_by(cells, "encoder")
             found.append(_by_success(numbers, variant, [name for name in encoders if name in entered]))
             found += _by_treatment(numbers, variant)
-    found = found or _by_drift(numbers)
     for variant, own in group_by(select(numbers, "unstable"), "variant").items():
         found.append(
             f"{variant}: the physics went unstable in {sum(row.value or 0 for row in own):.0f} episodes, of "
             f"{', '.join(group_by(own, 'encoder'))}. No score counts them."
         )
-    return found or ["No policy is evaluated in this study, so it names no leader."]
+    return found or [
+        "No policy was rolled out, so this study names no leader. Neither a probe nor a held-out error has "
+        "been shown to predict success: compare the runs with `robotstack trial`."
+    ]
 
 
 def _by_success(numbers: Rows, variant: str, encoders: Sequence[str]) -> str:
@@ -159,13 +182,3 @@ def _by_treatment(numbers: Rows, variant: str) -> list[str]:
         answer = f"The data cannot tell {'which helps more' if rivals else 'whether that helps'}"
     question = "a better encoder, or a treatment?" if rivals else "does a treatment help?"
     return [f"{variant}: {question} {answer} (p = {chance:.2g}). {text}"]
-
-
-def _by_drift(numbers: Rows) -> list[str]:
-    by_encoder = group_by(select(numbers, "probes", measure="r2_changed"), "encoder")
-    means = {name: fmean(row.value or 0 for row in own) for name, own in by_encoder.items()}
-    return [
-        f"{name} predicts the held-out actions best from changed frames (R² {means[name]:.2f}). "
-        "No policy was rolled out, so the data cannot tell which succeeds more: `robotstack trial` can."
-        for name in sorted(means, key=lambda name: -means[name])[:1]
-    ]

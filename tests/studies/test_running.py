@@ -65,7 +65,7 @@ def test_a_killed_study_ends_with_its_report_and_then_redoes_nothing(file, finis
     assert stamps(finished) == before and str(finished / "report.html") in capsys.readouterr().out
 
 
-def test_a_failure_stops_only_what_needs_it_and_own_data_is_ranked_by_drift(tmp_path, capsys):
+def test_a_failure_stops_only_what_needs_it_and_a_probe_names_no_winner(tmp_path, capsys):
     data = write_folder(tmp_path / "data", "act_sim", 4)
     (tmp_path / "empty.pt").touch()
     (tmp_path / "study.toml").write_text(f"""
@@ -77,9 +77,11 @@ def test_a_failure_stops_only_what_needs_it_and_own_data_is_ranked_by_drift(tmp_
     """)
     assert call("study", tmp_path / "study.toml", "--out", tmp_path / "out", "--workers", 1, "--gpus", 0) == 2
     printed = capsys.readouterr()
-    assert "Failed jobs: 2" in printed.err and "scratch:test_resnet predicts" in printed.out
+    assert "Failed jobs: 2" in printed.err and "names no leader" in printed.out
+    assert "resnet" not in printed.out
     page = (tmp_path / "out/report.html").read_text()
     assert "empty.pt is empty" in page and "2 of 5 jobs" in page and "Runs for a trial" in page
+    assert "scripted experts" not in page and "Held-out error" in page
 
 
 def on_loopback_only(command):
