@@ -54,6 +54,8 @@ class JudgesOutcome(Protocol):
 class HasShifts(Protocol):
     contact_step: int | None
     """The first step of this episode at which the robot touched a person whom a shift draws."""
+    disturbed_step: int | None
+    """The step of this episode at which a shift disturbed the task."""
 
     @property
     def shifts_move(self) -> bool:

@@ -75,6 +75,29 @@ class Transition:
 
 
 @dataclass(frozen=True)
+class Alarm:
+    """With this, a run's monitor says that a rollout has left the demonstrations."""
+
+    kind: str
+    """`grip`, `blocked`, `astray`, `stalled` or `view`."""
+    step: int
+    reason: str
+    """A sentence, which names the joint or the camera."""
+
+
+@dataclass(frozen=True)
+class Monitored:
+    """This is what a run's monitor made of an episode."""
+
+    alarms: tuple[Alarm, ...] = ()
+    """At most one for each attempt."""
+    done_step: int | None = None
+    """The step at which it took the task to be done."""
+    retries: int = 0
+    """How often the robot backed off to try again."""
+
+
+@dataclass(frozen=True)
 class Outcome:
     """An outcome says how an episode went. None stands for what the robot cannot tell."""
 
@@ -94,6 +117,10 @@ class Outcome:
     """The first step at which a simulated robot touched a person whom a shift draws."""
     alarm_before_contact: bool | None = None
     """Whether a real robot would have held before it touched that person. None where there is nobody."""
+    monitor: Monitored | None = None
+    """None where the run has no monitor. Its alarms are no part of `alarms`, which are a camera's doubts."""
+    disturbed_step: int | None = None
+    """The step at which a shift disturbed the task, such as by moving the object."""
 
     @property
     def mostly_held(self) -> bool:

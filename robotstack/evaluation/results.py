@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from robotstack.core.chunks import Execution
-from robotstack.core.config import from_plain
+from robotstack.core.config import from_plain, to_plain
 from robotstack.core.files import read_json, read_jsonl, write_jsonl
 from robotstack.core.robot import Quality
 from robotstack.evaluation.episodes import EpisodeResult
@@ -111,9 +111,10 @@ def write_outcomes(folder: Path, outcomes: Outcomes) -> None:
 
 
 def outcome_row(condition: str, seed: int, outcome: EpisodeResult) -> dict[str, Any]:
-    """A row has no keys for alarms unless the policy can raise some, nor for contact without a person."""
-    row = {"condition": condition, "seed": seed, **vars(outcome)}
-    for keys in ("alarms", "alarm_step"), ("contact_step", "alarm_before_contact"):
+    """A row has no keys for what could not happen, such as alarms, or contact without a person."""
+    row = {"condition": condition, "seed": seed, **to_plain(outcome)}
+    optional = ("alarms", "alarm_step"), ("contact_step", "alarm_before_contact")
+    for keys in *optional, ("monitor",), ("disturbed_step",):
         if all(row[key] is None for key in keys):
             row = {key: value for key, value in row.items() if key not in keys}
     return row

@@ -166,7 +166,7 @@ class Rollout:
         outcome = judge(robot.spec, steps, controller.held_steps)
         if isinstance(controller, ChunkExecutor) and self.interface and self.interface.raises_alarms:
             outcome = replace(outcome, alarms=controller.alarms, alarm_step=controller.alarm_step)
-        outcome = with_contact(outcome, robot)
+        outcome = with_mishaps(outcome, robot)
         return replace(outcome, strict_success=None, total_reward=None) if rule else outcome
 
     def controller(self, robot: Robot, request: Request, watching: bool = False) -> Controller:
@@ -186,9 +186,10 @@ class Rollout:
         return ChunkExecutor(InlinePredictor(predict), cameras, robot.spec, execution, watcher)
 
 
-def with_contact(outcome: Outcome, robot: Robot) -> Outcome:
-    """Add when the robot touched a person whom a shift draws, and whether an alarm came before that."""
+def with_mishaps(outcome: Outcome, robot: Robot) -> Outcome:
+    """Add when a shift disturbed the task, when the robot touched a person, and if an alarm came first."""
     shifted = offered(robot, HasShifts)
+    outcome = replace(outcome, disturbed_step=shifted.disturbed_step if shifted else None)
     if not (shifted and shifted.shows_person):
         return outcome
     alarm, contact = outcome.alarm_step, shifted.contact_step

@@ -92,11 +92,14 @@ class SimRobot(Robot):
         self.last_step: Step | None = None
         self.contact_step: int | None = None
         """The first step of this episode at which the robot touched a person whom a shift draws."""
+        self.disturbed_step: int | None = None
+        """The step of this episode at which a shift disturbed the task."""
 
     def reset(self, seed: int | None = None) -> None:
         seed = int(np.random.default_rng().integers(MAX_SEED)) if seed is None else check_seed(seed)
         self._reset(seed)
         self._decisions, self._best_reward, self.last_step, self.contact_step = 0, 0.0, None, None
+        self.disturbed_step = None
         copy_pose(self.model, self.data, self.start_pose)
         self._effects = [
             shift.start_episode(self, np.random.default_rng([seed, zlib.crc32(shift.kind.encode())]))
@@ -119,6 +122,8 @@ class SimRobot(Robot):
 
     def act(self, action: ArrayLike) -> Step:
         applied = np.clip(self.spec.checked_action(action), self.spec.action_low, self.spec.action_high)
+        if self.disturb() and self.disturbed_step is None:
+            self.disturbed_step = self._elapsed()
         self._decisions = self._elapsed() + 1
         counts = self.data.warning.number
         counts[_BLOW_UPS] = 0
@@ -142,6 +147,10 @@ class SimRobot(Robot):
 
     def touches_person(self) -> bool:
         return any(effect.touched and effect.touched() for effect in self._effects)
+
+    def disturb(self) -> bool:
+        """Let the shifts change the physics, and return whether any has in this episode."""
+        return any([effect.disturb() for effect in self._effects if effect.disturb])  # noqa: C419 (all act)
 
     def segment(self, camera: str) -> np.ndarray:
         """Return each pixel's class, as uint8: 1 for an arm, 2 for whatever else can move, 0 for the rest."""

@@ -1,6 +1,6 @@
 """A visual shift edits a MuJoCo scene before it is compiled, or its frames as they are drawn.
 
-A shift adds no joint and leaves the scene's random draws alone, so a seed is one episode in every condition.
+A shift adds no joint and leaves the scene's random draws alone, so a seed starts alike in every condition.
 MuJoCo is imported only where a shift is applied, so that shifts can be listed without it.
 """
 
@@ -39,7 +39,7 @@ PHOTO = "photo:"
 
 @dataclass(frozen=True)
 class FrameEffect:
-    """This is what a shift does to each frame of one episode."""
+    """This is what a shift does to each frame, or each step, of one episode."""
 
     pose: Callable[["MjData"], None] | None = None
     """Moves cameras or geoms in the copy of the state that is about to be drawn."""
@@ -47,6 +47,8 @@ class FrameEffect:
     """From a drawn image, its camera and the episode's time in seconds, the image that is observed."""
     touched: Callable[[], bool] | None = None
     """Whether the robot now touches the person whom the shift draws."""
+    disturb: Callable[[], bool] | None = None
+    """Changes the physics before each step, and returns whether it has begun to."""
 
 
 class Shift(ABC):
@@ -54,6 +56,8 @@ class Shift(ABC):
     """Reports group conditions by this word, such as `lighting`."""
     moves: ClassVar[bool] = False
     """Whether something of it moves during an episode, so that frames between predictions matter."""
+    disturbs: ClassVar[bool] = False
+    """Whether it changes what happens in an episode, and not how that looks."""
 
     @abstractmethod
     def apply(self, scene: "MjSpec", options: SimOptions) -> None:

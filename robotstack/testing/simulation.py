@@ -92,6 +92,8 @@ def check_shifts(task: str, protocol: str | None = None, cameras: tuple[str, ...
         other_views = {camera: frame(robot, camera) for camera in cameras}
     frames = [plain.pop("frame")]
     for name, shift in available_shifts(task).items():
+        if shift.disturbs:  # it waits for the robot to get somewhere
+            continue
         with open_small(task, protocol=protocol, shifts=name) as robot:
             robot.reset(SEED)
             shifted = trace(robot, actions)

@@ -53,6 +53,7 @@ class World:
         """Put the object where the twin has it under this seed."""
         self.twin.reset(seed)
         self.data.qpos[16:], self.data.qvel[16:] = self.twin.data.qpos[16:], 0
+        self.data.qfrc_applied[:] = 0
         self.best = (False, False)
         self.touched_at: float | None = None
         """Seconds into the episode at which an arm first touched a person whom a shift draws."""
@@ -135,6 +136,13 @@ class World:
             self.show_twin()
             self.twin.data.time = seconds
             self.touched_at = float(seconds) if self.twin.touches_person() else None
+        if seconds >= 0 and any(shift.disturbs for shift in self.twin.shifts):
+            self.show_twin()
+            twin = self.twin.data
+            twin.time = seconds
+            if self.twin.disturb():
+                self.data.qpos[:], self.data.qvel[:] = twin.qpos, twin.qvel
+                self.data.qfrc_applied[:] = twin.qfrc_applied
         _, picked_up, handed_over = self.scene.score()
         self.best = (self.best[0] or picked_up, handed_over)
 

@@ -87,6 +87,19 @@ class AlohaRobot(SimRobot):
     def untidy_expert(self) -> Controller:
         return UntidyExpert(self.model, self._script, self.episode_steps, lambda: self._seed)
 
+    def object_places(self) -> np.ndarray:
+        """Return where each free object is now: objects x 3."""
+        return self.data.qpos[ARM_POSITIONS:].reshape(-1, 7)[:, :3]
+
+    def other_starts(self, random: np.random.Generator, count: int) -> np.ndarray:
+        """Just after a reset, return the model's positions as other episodes begin: count x positions."""
+        own, starts = self._seed, []
+        for seed in random.integers(2**31, size=count):
+            self._reset(int(seed))
+            starts.append(self.data.qpos.copy())
+        self._reset(own)
+        return np.array(starts)
+
     def _reset(self, seed: int) -> None:
         self._seed = seed
         mujoco.mj_resetData(self.model, self.data)
