@@ -160,6 +160,8 @@ class Observation:
     """Privileged state, from a simulated robot made with `state=True`."""
     snapshot: np.ndarray | None = None
     """What `restore` takes to return to this moment, from a simulated robot made with `state=True`."""
+    task: str | None = None
+    """The sentence that says what to do. A robot that draws a goal at each reset gives it here."""
 
     def feature(self, name: str) -> np.ndarray | None:
         """Return the value of `qpos`, `state` or `images.CAMERA`, or None if it was not observed."""

@@ -15,10 +15,11 @@ from robotstack.core.cues import Cue
 from robotstack.core.loop import Controller, Replay
 from robotstack.core.messages import RobotstackError, notify, require_between
 from robotstack.core.seeds import EVALUATION_SEED, unseen_seeds
+from robotstack.core.sentences import checked_sentence
 from robotstack.core.takeover import TAKEOVER_LENGTH, TakeOver
 from robotstack.data.dataset import Dataset, open_dataset, open_episode
 from robotstack.policies.info import PolicyInfo
-from robotstack.runtime.demonstrations import EpisodeCount, FrameOptions, checked_task
+from robotstack.runtime.demonstrations import EpisodeCount, FrameOptions
 from robotstack.runtime.deployment import check_calibration, find_policy
 from robotstack.runtime.episode_report import EpisodeReport
 from robotstack.runtime.live_recording import LiveRecording
@@ -116,7 +117,8 @@ def deploy(
         sound: Sound each cue, as well as showing it.
     """
     require_local([run], device)
-    if (task := checked_task(task)) and not out:
+    task = None if task is None else checked_sentence(task)
+    if task and not out:
         raise RobotstackError("--task is stored with the episodes, and none are recorded. Give --out too.")
     found = find_policy(run)
     info = found.info
@@ -127,7 +129,7 @@ def deploy(
         spec = session.robot.spec
         seen = [camera for camera in info.cameras if camera in spec.cameras]
         frames = frames or FrameOptions([*spec.default_cameras, *seen])
-        recording = LiveRecording(session, Path(out).expanduser(), frames, task=task) if out else None
+        recording = LiveRecording(session, Path(out).expanduser(), frames) if out else None
         session.resumes_after_outage = out is None  # a recording must have no gap
         controller: Controller = session.policy(found, execution, device)
         if operator:
@@ -139,7 +141,7 @@ def deploy(
         while len(results) < episodes:
             scene_seed = seeds[len(results)]
             with recording.keeping_incomplete(scene_seed, str(run)) if recording else nullcontext():
-                played = (recording or session).play(controller, scene_seed, steps)
+                played = (recording or session).play(controller, scene_seed, steps, task=task)
                 report(played)
                 if recording and played.verdict in (Verdict.DISCARD, Verdict.REDO):
                     recording.drop(played.verdict)

@@ -13,6 +13,7 @@ from robotstack.core.files import exclusive_folder, publish, versions
 from robotstack.core.loop import Outcome, Transition
 from robotstack.core.messages import RobotstackError, notify, progress
 from robotstack.core.robot import Observation, RobotSpec
+from robotstack.core.sentences import checked_sentence
 from robotstack.core.stamps import Stamps, require_unchanged, scene_stamps
 from robotstack.data.dataset import episode_files, episode_path, open_episode
 from robotstack.data.episode import Episode, EpisodeInfo
@@ -20,7 +21,6 @@ from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.supervisor import Quit, Verdict
 
 MAX_FAILURES = 100
-MAX_TASK_LENGTH = 1000
 INCOMPLETE_FOLDER = "incomplete"
 _STAMPS_NOTE = "stamps"
 _OTHER_OUTPUTS = ("run.json", "evaluation.json", "trial.json", "study.json")
@@ -94,16 +94,6 @@ def _with_only(observation: Observation, cameras: Sequence[str]) -> Observation:
     )
 
 
-def checked_task(text: str | None) -> str | None:
-    """Return the task in words, without the spaces around it."""
-    if text is not None and not 0 < len(text.strip()) <= MAX_TASK_LENGTH:
-        raise RobotstackError(
-            f"--task has {len(text.strip())} characters. Say what the robot does in 1 to {MAX_TASK_LENGTH}, "
-            'as in --task "Close the drawer".'
-        )
-    return text and text.strip()
-
-
 def describe_episode(
     env_config: EnvConfig | None, operator: str, seed: int, outcome: Outcome, task: str | None = None
 ) -> EpisodeInfo:
@@ -119,7 +109,7 @@ def describe_episode(
         strict_success=outcome.strict_success if outcome.fair else None,
         versions=versions(*env_config.packages) if env_config else versions(),
         notes=notes,
-        task=task,
+        task=None if task is None else checked_sentence(task, "The robot's sentence"),
     )
 
 
@@ -145,15 +135,16 @@ class EpisodeFolder(AbstractContextManager["EpisodeFolder"]):
         self._unused_seed = max((e.info.seed + 1 for e in saved if e.info.seed is not None), default=0)
         self._number = _next_number(path)
 
-    def count_like(self, task: str | None, keep_failed: bool, script: str | None = None) -> None:
+    def count_like(self, tasks: Sequence[str], keep_failed: bool, script: str | None = None) -> None:
         """Count the saved episodes that this recording could have made, and refuse those of another.
 
         `script` is the operator, if that is one of the task's scripted experts.
         """
-        wanted = {"the task": task, "the operator": script, "--frame-every": self._frames.frame_every}
+        wanted: dict[str, Any] = {"the operator": script, "--frame-every": self._frames.frame_every}
         wanted["--lossless"] = self._frames.lossless
         for episode in self._saved:
             require_unchanged(self.path, episode.info.notes.get(_STAMPS_NOTE, {}), self._stamps)
+            wanted["the task"] = None if episode.info.task in tasks else " or ".join(tasks) or None
             found: dict[str, Any] = {"the task": episode.info.task, "the operator": episode.info.operator}
             if episode.cameras and len(rows := episode.frame_rows) > 1:
                 found["--frame-every"] = int(rows[1] - rows[0])

@@ -1,6 +1,6 @@
 """This module records episodes one at a time, as they happen in a session."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -30,10 +30,12 @@ class LiveRecording:
         frames: demonstrations.FrameOptions,
         open_writer: OpenWriter | None = None,
         *,
-        task: str | None = None,
+        tasks: Sequence[str] = (),
     ) -> None:
+        """`fill` takes the `tasks` in turn."""
         robot, stack = session.robot, session.stack
-        self._session, self._frames, self._task = session, frames.on(robot.spec), task
+        self._session, self._frames, self._tasks = session, frames.on(robot.spec), tasks
+        self._task: str | None = None  # that of the episode's observations
         self._folder = stack.enter_context(
             demonstrations.EpisodeFolder(folder, robot.spec, self._frames, session.scene)
         )
@@ -43,10 +45,12 @@ class LiveRecording:
         if robot.spec.real_time and frames.frame_every > 1:
             warn("With --frame-every, an export of a real robot's episodes must --resample to fewer rows.")
 
-    def play(self, controller: Controller, seed: int, steps: int | None) -> EpisodeReport:
+    def play(
+        self, controller: Controller, seed: int, steps: int | None, *, task: str | None = None
+    ) -> EpisodeReport:
         """Play and record an episode, which is dropped unless `keep` follows."""
         self._recorder.begin(self._folder.next_path)
-        return self._session.play(controller, seed, steps, [self._frames.cameras_at], self._add)
+        return self._session.play(controller, seed, steps, [self._frames.cameras_at], self._add, task=task)
 
     def keep(
         self,
@@ -123,7 +127,7 @@ class LiveRecording:
                     self._session.cue(Cue.SAVED, f"{self.summary.episodes}/{episodes}")
                 return True
 
-        self._folder.count_like(self._task, keep_failed)
+        self._folder.count_like(self._tasks, keep_failed)
         try:
             return self._folder.fill(episodes, seed, partial(map, attempt), max_failures, silent=True)
         except BaseException:
@@ -136,9 +140,10 @@ class LiveRecording:
         """Play this start again for as long as it is redone or cut short."""
         supervisor = self._session.supervisor
         while True:
-            notify(f"Episode {self.summary.episodes + 1} of {episodes}.")
+            task = self._tasks[self.summary.episodes % len(self._tasks)] if self._tasks else None
+            notify(f"Episode {self.summary.episodes + 1} of {episodes}{f': {task!r}' if task else ''}.")
             supervisor.explain_keys()
-            played = self.play(controller, seed, steps)
+            played = self.play(controller, seed, steps, task=task)
             (warn if played.flagged else notify)(str(played))
             if not played.verdict and not played.cut_short:
                 played.verdict = supervisor.ask_verdict()
@@ -153,6 +158,7 @@ class LiveRecording:
 
     def _add(self, transition: Transition) -> None:
         with signals_deferred():  # so that Ctrl-C leaves no half of a row
+            self._task = transition.observation.task
             self._recorder.add(self._frames.stored(transition))
 
     def _rescue(self, seed: int, operator: str) -> None:

@@ -13,6 +13,7 @@ from robotstack.core.messages import RobotstackError
 from robotstack.core.registry import TASKS
 from robotstack.core.robot import ImageSize, Observation, Quality, Robot
 from robotstack.core.seeds import DEMONSTRATION_SEED, check_seed
+from robotstack.core.sentences import checked_tasks, told
 from robotstack.core.takeover import TAKEOVER_LENGTH, TakeOver
 from robotstack.data.dataset import episode_files
 from robotstack.data.writer import EpisodeWriter
@@ -48,6 +49,7 @@ def record(
     steps: Count | None = None,
     view: str | None = None,
     task: str | None = None,
+    tasks: Sequence[str] = (),
     sound: bool = True,
     yes: bool = False,
 ) -> demonstrations.Recording:
@@ -75,12 +77,13 @@ def record(
         device: Where a trained operator runs: auto, cpu, cuda or cuda:N.
         steps: The most steps in an episode. By default, the robot's episode length.
         view: Record one episode at a time, and show it in Rerun: `window`, or an .rrd file to write.
-        task: The task in words, which each episode stores.
+        task: The task in words, which each episode stores. By default, any that the robot draws.
+        tasks: Several such sentences, each in quotes. Episodes take them in turn.
         sound: Sound the cues that a person at the robot gets, as well as showing them.
         yes: Let a real robot move though there is no terminal to ask in. It waives no mismatch.
     """
     check_seed(seed)
-    task = demonstrations.checked_task(task)
+    tasks = checked_tasks(task, tasks)
     require_local([operator or EXPERT], device)
     folder, frames = Path(out).expanduser(), demonstrations.FrameOptions(cameras, frame_every, lossless)
     options: dict[str, Any] = {"protocol": protocol, "image_size": image_size, "quality": quality}
@@ -100,7 +103,7 @@ def record(
                         f"{spec.name} cannot tell failure, so your keys decide what is kept. "
                         "Leave out --keep-failed."
                     )
-                recording = LiveRecording(session, folder, frames, task=task)
+                recording = LiveRecording(session, folder, frames, tasks=tasks)
                 operator = str(operator or session.default_operator())
                 controller = session.controller(operator, device)
                 return recording.fill(controller, operator, episodes, seed, steps, keep_failed, max_failures)
@@ -112,7 +115,7 @@ def record(
     env_config = runner.scene(str(robot), **options).replace(state=True)
     runner = runner.on(env_config)
     rollout = Rollout(env_config, seed, runner.interface)
-    first = Attempt(rollout, folder, frames, operator, task, keep_failed, steps)
+    first = Attempt(rollout, folder, frames, operator, tasks, keep_failed, steps)
     return _fill_in_workers(first, runner, episodes, workers, max_failures)
 
 
@@ -135,7 +138,7 @@ def record_corrections(
     """
     runner = load_runner(run, execution, device=device)
     rollout = Rollout(env_config, check_seed(seed), runner.interface)
-    first = Attempt(rollout, out, frames, str(run), task, keep_failed=True, takeover=True)
+    first = Attempt(rollout, out, frames, str(run), checked_tasks(task), keep_failed=True, takeover=True)
     return _fill_in_workers(first, runner, episodes, workers, demonstrations.MAX_FAILURES)
 
 
@@ -160,7 +163,7 @@ def _fill_in_workers(
                 yield partial is not None
 
         with demonstrations.EpisodeFolder(first.folder, spec, frames, env_config) as folder:
-            folder.count_like(first.task, first.keep_failed, None if runner.info else first.operator)
+            folder.count_like(first.tasks, first.keep_failed, None if runner.info else first.operator)
             pool.call(FirstFrames(env_config, seed, tuple(frames.cameras_at(0))))  # finds a missing OpenGL
             try:
                 return folder.fill(episodes, seed, attempts, max_failures)
@@ -176,7 +179,7 @@ class Attempt:
     folder: Path
     frames: demonstrations.FrameOptions
     operator: str
-    task: str | None
+    tasks: Sequence[str]
     keep_failed: bool
     steps: int | None = None
     takeover: bool = False
@@ -193,7 +196,8 @@ class Attempt:
         if self.takeover:
             controller = TakeOver(controller, require(robot, HasOperator).operator())
             steps = steps or TAKEOVER_LENGTH * robot.spec.episode_steps
-        played = run_episode(robot, controller, seed=seed, cameras=[first_pass.cameras_at], steps=steps)
+        asked = told(robot, self.tasks[seed % len(self.tasks)] if self.tasks else None, strict=True)
+        played = run_episode(asked, controller, seed=seed, cameras=[first_pass.cameras_at], steps=steps)
         transitions = [first_pass.stored(transition) for transition in played]
         outcome = judge(robot.spec, [transition.step for transition in transitions], controller.held_steps)
         if outcome.failed and not self.keep_failed:
@@ -202,8 +206,9 @@ class Attempt:
         with EpisodeWriter(path, robot.spec, lossless=self.frames.lossless) as writer:
             for transition in self._rendered(transitions, robot, restorable) if restorable else transitions:
                 writer.add(transition)
+            task = transitions[0].observation.task if transitions else None
             return writer.finish(
-                demonstrations.describe_episode(env_config, self.operator, seed, outcome, self.task)
+                demonstrations.describe_episode(env_config, self.operator, seed, outcome, task)
             )
 
     def _rendered(

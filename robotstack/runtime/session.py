@@ -23,6 +23,7 @@ from robotstack.core.loop import CameraSchedule, Controller, Transition, every, 
 from robotstack.core.messages import RobotstackError, warn
 from robotstack.core.process import interrupt_on_signals, signals_deferred
 from robotstack.core.robot import Observation
+from robotstack.core.sentences import told
 from robotstack.core.takeover import Operator, TakeOver
 from robotstack.core.terminal import Terminal
 from robotstack.policies.info import PolicyInfo
@@ -150,11 +151,13 @@ class Session(AbstractContextManager["Session"]):
         *,
         prepare: Callable[[], None] | None = None,
         resume: bool = False,
+        task: str | None = None,
     ) -> EpisodeReport:
         """Play one episode. A real robot moves only with consent.
 
         `prepare` runs at the start pose, and takes over asking before the controller acts.
         With `resume`, a stall does not end the episode: it goes on when the operator asks.
+        `task` is the sentence, in place of any that the robot draws.
         """
         first = controller.policy if isinstance(controller, TakeOver) else controller
         policy = first if isinstance(first, PolicyController) else None
@@ -179,7 +182,8 @@ class Session(AbstractContextManager["Session"]):
             self._guarded.supervise(partial(self._check_server, policy, report.note_outage))
         try:
             with suppress(EndEpisode):
-                episode = run_episode(self.robot, supervised, seed=seed, cameras=schedules, steps=steps)
+                robot = told(self.robot, task, strict=policy is None)
+                episode = run_episode(robot, supervised, seed=seed, cameras=schedules, steps=steps)
                 for transition in episode:
                     consume(transition)
                     if self._view:

@@ -36,6 +36,14 @@ def load_scene(file: str) -> mujoco.MjSpec:
     return mujoco.MjSpec.from_file(str(package_folder("gym_aloha") / "assets" / file))
 
 
+def flatten_table(scene: mujoco.MjSpec) -> None:
+    """A mesh touches a box at one point, on which a long object would rock. Two boxes touch at several."""
+    table = scene.geom("table")
+    table.contype = table.conaffinity = 0
+    box, size = mujoco.mjtGeom.mjGEOM_BOX, (0.6096, 0.381, 0.05)
+    scene.body("table").add_geom(name="table_top", type=box, pos=(0, 0, -0.05), size=size, group=3)
+
+
 def from_model(values: np.ndarray, closed: float = FINGER_CLOSED) -> np.ndarray:
     """Return the model's joint positions as 14 ALOHA values. For velocities, pass `closed=0`."""
     arms = values[:ARM_POSITIONS].reshape(2, 8)
@@ -48,6 +56,7 @@ class AlohaRobot(SimRobot):
     cameras: tuple[str, ...] = CAMERAS
     default_cameras: tuple[str, ...] = ("top",)
     episode_steps = 400
+    image_size = (480, 640)
 
     def __init__(self, task: Task, options: SimOptions) -> None:
         scene, untidy = self._scene(), options.protocol == UNTIDY
@@ -59,7 +68,7 @@ class AlohaRobot(SimRobot):
         low, high = (from_model(bound) for bound in model.actuator_ctrlrange.T)
         low[6::7], high[6::7] = 0.0, 1.0
         names, rule = joint_names(), SuccessRule("any")
-        protocol = Protocol(self.default_cameras, (480, 640), names, 1, self.episode_steps, rule)
+        protocol = Protocol(self.default_cameras, self.image_size, names, 1, self.episode_steps, rule)
         spec = protocol.spec(task.name, options, self.cameras, names, 1 / RATE_HZ, (low, high), absolute=True)
         super().__init__(spec, options, model, mujoco.MjData(model))
         self.renderer.shadows |= untidy

@@ -6,7 +6,7 @@ import numpy as np
 from robotstack.core.takeover import Operator
 from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP, Script, Waypoint
 from robotstack.sim.aloha.operator import HandoverOperator, Item
-from robotstack.sim.aloha.robot import Touching
+from robotstack.sim.aloha.robot import Touching, flatten_table
 from robotstack.sim.aloha.tasks import SCREWDRIVER, SPREAD
 from robotstack.sim.aloha.transfer_cube import TransferCube
 
@@ -31,17 +31,7 @@ class Screwdriver(TransferCube):
             key.delete()
         scene.detach_body(scene.body("box"))
         _add_screwdriver(scene)
-
-        # A mesh touches a box at one point, on which a long handle would rock. Two boxes touch at several.
-        table = scene.geom("table")
-        table.contype = table.conaffinity = 0
-        scene.body("table").add_geom(
-            name="table_top",
-            type=mujoco.mjtGeom.mjGEOM_BOX,
-            pos=(0, 0, -0.05),
-            size=(0.6096, 0.381, 0.05),
-            group=3,
-        )
+        flatten_table(scene)
 
         # The stock top view is too wide to show the handle, and the wrists' too narrow to show the table.
         for camera in ("top", "left_wrist", "right_wrist"):

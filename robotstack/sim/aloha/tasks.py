@@ -60,6 +60,11 @@ SHIFTS: dict[str, Shift] = {
     **{name: Retexture(wood, table_top, cube=False) for name, wood in TABLE_WOODS.items()},
     **distractor_shifts(_DISTRACTOR_PLACES),
 }
+# Its objects lie up to the table's near edge, so all distractors stand along the far one.
+_FAR_PLACES = {
+    name: (x, y, z) if y > 0.5 else (1.5 * x, 0.95, z) for name, (x, y, z) in _DISTRACTOR_PLACES.items()
+}
+_TABLETOP_SHIFTS = SHIFTS | distractor_shifts(_FAR_PLACES)
 
 TASKS = [
     Task(f"aloha/{name}", f"robotstack.sim.aloha.{name}:{robot}", "gym_aloha", ("act", UNTIDY), shifts)
@@ -67,5 +72,6 @@ TASKS = [
         ("transfer_cube", "TransferCube", SHIFTS),
         ("insertion", "Insertion", SHIFTS),
         ("screwdriver", "Screwdriver", {**SHIFTS, "burns_test": MovedAndRelit()}),
+        ("tabletop", "Tabletop", _TABLETOP_SHIFTS),
     )
 ]

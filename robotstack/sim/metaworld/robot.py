@@ -1,6 +1,8 @@
 """This module makes a robot of a Meta-World task. The package gives the scene, reward and success flag."""
 
+import dataclasses
 import sys
+from collections.abc import Collection
 from typing import Any
 
 import mujoco
@@ -8,10 +10,10 @@ import numpy as np
 from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 
 from robotstack.core.loop import Controller
-from robotstack.core.robot import Step
+from robotstack.core.robot import Observation, Step
 from robotstack.core.takeover import Operator
 from robotstack.sim.metaworld.experts import MetaWorldOperator, ScriptedExpert
-from robotstack.sim.metaworld.tasks import protocols
+from robotstack.sim.metaworld.tasks import SENTENCES, protocols
 from robotstack.sim.options import SimOptions
 from robotstack.sim.renderer import View
 from robotstack.sim.robot import SimRobot
@@ -79,6 +81,14 @@ class MetaWorldRobot(SimRobot):
         protocol = protocols(self._task)[str(options.protocol)]
         spec = protocol.spec(task.name, options, list(views), _ACTIONS, environment.dt)
         super().__init__(spec, options, environment.model, environment.data, views)
+
+    def observe(self, cameras: Collection[str] = ()) -> Observation:
+        sentence = SENTENCES.get(self._task, self._task.replace("-", " "))
+        return dataclasses.replace(super().observe(cameras), task=sentence)
+
+    def set_goal(self, sentence: str) -> bool:
+        """Its scene has one goal, so any sentence is taken for a wording of that."""
+        return True
 
     def expert(self) -> Controller:
         return ScriptedExpert(self._task, self._state)

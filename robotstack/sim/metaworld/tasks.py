@@ -22,6 +22,18 @@ HU_TASKS = {
 }
 """The camera, and the episode's length in simulator steps."""
 
+SENTENCES = {
+    "hammer": "hammer the nail into the wall",
+    "bin-picking": "move the cube from one bin to the other",
+    "button-press-topdown": "press the button from above",
+    "drawer-close": "close the drawer",
+    "door-open": "open the door",
+    "window-close": "close the window",
+    "lever-pull": "pull the lever up",
+    "coffee-pull": "pull the mug away from the coffee machine",
+}
+"""Any other task's sentence is the words of its name."""
+
 BURNS_TASKS = ("assembly", "bin-picking", "button-press-topdown", "drawer-open", "hammer")
 
 OTHER_TASKS = (
