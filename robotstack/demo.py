@@ -14,7 +14,6 @@ from robotstack.evaluation.evaluate import evaluate
 from robotstack.evaluation.results import Summary, read_outcomes
 from robotstack.methods.act.config import ActTrainConfig
 from robotstack.policies.runs import checkpoint_steps, read_run
-from robotstack.reporting.pages import REPORT_FILE, write_page
 from robotstack.runtime.policy_runner import PolicyRunner
 from robotstack.runtime.record import record
 from robotstack.sim.shifts import ALL_SHIFTS
@@ -85,7 +84,7 @@ def run_demo(
         task: A task with an expert, from `robotstack list tasks`, such as aloha/insertion.
     """
     from robotstack.encoders.factory import make_encoder  # torch and scipy would slow --help
-    from robotstack.evaluation.comparison import paired_comparison
+    from robotstack.evaluation.comparison import paired_comparison, write_comparison_page
     from robotstack.policies.acceleration import Accelerator
     from robotstack.training.hardening.harden import MIN_EPISODES, harden
 
@@ -137,9 +136,12 @@ def run_demo(
         # Trying augmentation too would take as long as the rest of the demo, and the camera is fixed.
         harden(plain, folder / DATA, folder / RUN, steps=harden_steps, tune_steps=0, device=device)
         notify("5/5 Evaluating the hardened run on the same starts")
-        summaries.append(score(folder / RUN, folder / EVALUATION))
-        runs, evaluations = [plain, folder / RUN], [PLAIN_EVALUATION, EVALUATION]
+        summaries.append(score(folder / RUN, folder / EVALUATION, rival=summaries[0].videos))
+        runs, evaluations = (
+            [str(run.resolve()) for run in (plain, folder / RUN)],
+            [PLAIN_EVALUATION, EVALUATION],
+        )
         outcomes = [read_outcomes(folder / name) for name in evaluations]
-        comparison = paired_comparison([str(run.resolve()) for run in runs], evaluations, summaries, outcomes)
-        write_page(folder / REPORT_FILE, "comparison.html", comparison=comparison)
+        comparison = paired_comparison(runs, evaluations, summaries, outcomes, ["plain", "hardened"])
+        write_comparison_page(folder, comparison)
         return summaries[1]

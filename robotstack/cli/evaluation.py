@@ -56,7 +56,11 @@ class _Evaluated:
 
 def eval_command(line: CommandLine) -> None:
     options = line.parse(
-        evaluate, omit=("run", "skip_seeds"), description=_EVAL, evaluated=_Evaluated(), execution=Execution()
+        evaluate,
+        omit=("run", "skip_seeds", "rival"),
+        description=_EVAL,
+        evaluated=_Evaluated(),
+        execution=Execution(),
     )
     evaluated = options.pop("evaluated")
     if not (runs := evaluated.runs):

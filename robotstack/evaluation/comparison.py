@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -17,8 +18,11 @@ from robotstack.evaluation.aggregates import paired_p_value
 from robotstack.evaluation.evaluate import evaluate
 from robotstack.evaluation.results import Outcomes, Summary
 from robotstack.evaluation.statistics import Score
+from robotstack.evaluation.summary import cases_of
 from robotstack.policies.runs import find_checkpoint
+from robotstack.reporting.charts import COLOURS
 from robotstack.reporting.pages import REPORT_FILE, write_page
+from robotstack.reporting.run_page import short_names
 from robotstack.runtime.environments import env_for
 from robotstack.runtime.policy_runner import EXPERT
 from robotstack.serving.client import is_address
@@ -51,6 +55,37 @@ class Comparison:
     """The scores, by kind of shift; `none` is unshifted."""
     tests: dict[str, list[PairedTest | None]]
     """The tests, by kind. None for the first run, and where no episode pairs up."""
+    names: list[str]
+    """What pages call the runs."""
+
+    def verdicts(self) -> list[str]:
+        """Say under which kinds of shift each run differs from the first, at the 5% level."""
+        (first, *others), said = self.names, []
+        for run, name in enumerate(others, 1):
+            kinds: dict[str, list[str]] = {"better": [], "worse": [], "": []}
+            for kind, scores in self.scores.items():
+                test, where = (
+                    self.tests[kind][run],
+                    "unshifted" if kind == UNSHIFTED else f"under {kind} shifts",
+                )
+                side = (
+                    "" if not test or test.p_value >= 0.05 else "better" if test.difference > 0 else "worse"
+                )
+                kinds[side].append(f"{where} ({_headline(scores[run])} against {_headline(scores[0])})")
+            for side, own in kinds.items():
+                claim = (
+                    f"{name} does {side} than {first}"
+                    if side
+                    else f"These episodes cannot tell {name} from {first}"
+                )
+                said += [f"{claim} {' and '.join(own) if len(own) < 3 else ', '.join(own)}."] if own else []
+        return said
+
+
+def _headline(score: Score) -> str:
+    if score.rate is not None:
+        return f"{score.rate:.0%}"
+    return "no score" if score.mean_return is None else f"a return of {score.mean_return:.1f}"
 
 
 def compare(runs: Sequence[str | Path], out: str | Path, **options: Any) -> Comparison:
@@ -80,15 +115,38 @@ def compare(runs: Sequence[str | Path], out: str | Path, **options: Any) -> Comp
             for run, own in zip(runs, folders, strict=True):
                 notify(f"Run {len(summaries) + 1} of {len(runs)}: {run}")
                 given = {key: options[key] for key in options if run != EXPERT or key not in _POLICY_OPTIONS}
-                summaries.append(evaluate(run, folder / own, skip_seeds=trained_on, **given))
+                rival = summaries[0].videos if summaries else ()
+                summaries.append(evaluate(run, folder / own, skip_seeds=trained_on, rival=rival, **given))
         finally:
             if not (folder / folders[0]).exists():  # it was refused, and the folder is free again
                 stored.unlink()
         outcomes = [results.read_outcomes(folder / own) for own in folders]
         comparison = paired_comparison(names, folders, summaries, outcomes)
         write_json(stored, "comparison", results.FORMAT_VERSION, to_plain(comparison))
-        write_page(folder / REPORT_FILE, "comparison.html", comparison=comparison)
+        write_comparison_page(folder, comparison)
     return comparison
+
+
+def write_comparison_page(folder: Path, comparison: Comparison) -> None:
+    """Lead with the verdict, and with an episode that the first run and another ended differently."""
+    cases = []
+    for own in (folder / name for name in comparison.folders):
+        cases.append(cases_of(results.read_summary(own), results.read_outcomes(own), own))
+    pairs = [
+        {0: one, run: other}
+        for run, own in enumerate(cases[1:], 1)
+        for key, other in own.items()
+        if other.video and (one := cases[0].get(key)) and one.video and one.stage != other.stage
+    ]
+    write_page(
+        folder / REPORT_FILE,
+        "comparison.html",
+        comparison=comparison,
+        colours=list(islice(cycle(COLOURS), len(comparison.runs))),
+        pair=min(
+            pairs, key=lambda pair: [not each.stage for each in pair.values()] != [False, True], default={}
+        ),
+    )
 
 
 def paired_test(ours: Outcomes, theirs: Outcomes, conditions: Collection[str]) -> PairedTest | None:
@@ -114,11 +172,18 @@ def paired_test(ours: Outcomes, theirs: Outcomes, conditions: Collection[str]) -
 
 
 def paired_comparison(
-    runs: list[str], folders: list[str], summaries: Sequence[Summary], outcomes: Sequence[Outcomes]
+    runs: list[str],
+    folders: list[str],
+    summaries: Sequence[Summary],
+    outcomes: Sequence[Outcomes],
+    names: Sequence[str] = (),
 ) -> Comparison:
+    """By default, the runs are named by their folders."""
+    short = iter(short_names([Path(run) for run in runs if run != EXPERT]))
+    names = names or [run if run == EXPERT else next(short) for run in runs]
     first, scores, tests = summaries[0], {}, {}
     for kind in first.by_kind:
         conditions = {name for name in first.conditions if first.kinds.get(name, UNSHIFTED) == kind}
         scores[kind] = [summary.by_kind[kind] for summary in summaries]
         tests[kind] = [None, *(paired_test(own, outcomes[0], conditions) for own in outcomes[1:])]
-    return Comparison(runs, folders, first.task, scores, tests)
+    return Comparison(runs, folders, first.task, scores, tests, list(names))

@@ -7,8 +7,11 @@ import numpy as np
 
 from robotstack.core.capabilities import offered
 from robotstack.core.loop import Outcome
+from robotstack.core.robot import Robot
 from robotstack.runtime.environments import EnvCache
 from robotstack.runtime.pool import Request, Rollout
+
+Point = tuple[float, float]
 
 
 class TracksProgress(Protocol):
@@ -19,17 +22,29 @@ class TracksProgress(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class EpisodeResult(Outcome):
-    start: tuple[float, float] | None = None
+    start: Point | None = None
     """The x and y at which the task's object began, in metres."""
     failed_stage: str | None = None
     """The first stage that a failure did not pass, such as `grasp`, in a task that has stages."""
 
+    @property
+    def stage(self) -> str | None:
+        """Return what a report files its failure under, be it only by the strict rule, or None."""
+        if self.unstable or False not in (self.success, self.strict_success):
+            return None
+        return (self.failed_stage or "the task") + (" (strict rule)" if self.success else "")
+
+
+def object_start(robot: Robot) -> Point | None:
+    tracking = offered(robot, TracksProgress)
+    place = tracking.object_start() if tracking else None
+    return None if place is None else (round(float(place[0]), 4), round(float(place[1]), 4))
+
 
 def play_episode(rollout: Rollout, robots: EnvCache, request: Request) -> EpisodeResult:
     outcome = rollout(robots, request)
-    robot, start, stage = offered(robots[rollout.scene], TracksProgress), None, None
-    if robot and (place := robot.object_start()) is not None:
-        start = round(float(place[0]), 4), round(float(place[1]), 4)
-    if robot and outcome.success is False and not outcome.unstable:
-        stage = robot.pending_stage()
-    return EpisodeResult(**vars(outcome), start=start, failed_stage=stage)
+    robot, stage = robots[rollout.scene], None
+    failed = False in (outcome.success, outcome.strict_success) and not outcome.unstable
+    if failed and (tracking := offered(robot, TracksProgress)):
+        stage = tracking.pending_stage()
+    return EpisodeResult(**vars(outcome), start=object_start(robot), failed_stage=stage)

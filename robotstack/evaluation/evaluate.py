@@ -17,15 +17,19 @@ from robotstack.core.seeds import EVALUATION_SEED, unseen_seeds
 from robotstack.core.stamps import require_unchanged, scene_stamps
 from robotstack.data.images import encode_jpeg
 from robotstack.evaluation import results
+from robotstack.evaluation.advice import advise
 from robotstack.evaluation.drift import scene_warnings
 from robotstack.evaluation.episodes import play_episode
-from robotstack.evaluation.results import FORMAT_VERSION, PLAN_FILE, SUMMARY_FILE, Summary
-from robotstack.evaluation.summary import advise, choose_videos, summarise, write_report
+from robotstack.evaluation.failures import first_alarm
+from robotstack.evaluation.results import FORMAT_VERSION, PLAN_FILE, SUMMARY_FILE, Summary, Video
+from robotstack.evaluation.starts import demonstrations_of, simulated_coverage
+from robotstack.evaluation.summary import choose_videos, summarise, write_report
+from robotstack.evaluation.videos import first_step, simulated_video
 from robotstack.policies.runs import Which
 from robotstack.runtime.demonstrations import EpisodeCount
 from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.policy_runner import EXPERT, PolicyRunner, load_runner
-from robotstack.runtime.pool import FirstFrames, Pool, ReadSpec, Rollout, rollout_video
+from robotstack.runtime.pool import FirstFrames, Pool, ReadSpec, Rollout
 from robotstack.sim.catalogue import available_shifts
 from robotstack.sim.field_shifts import FIELD
 from robotstack.sim.options import SimOptions
@@ -61,6 +65,7 @@ def evaluate(
     eager: bool = False,
     skip_seeds: Collection[int] = (),
     end_early: bool = False,
+    rival: Sequence[Video] = (),
 ) -> Summary:
     """Roll a policy out in simulation, on the same seeds in every condition, and write a report.
 
@@ -80,13 +85,14 @@ def evaluate(
         distractors: `generated` shapes, `ycb` to download the real meshes, or a folder that holds them.
         checkpoint: auto is the best checkpoint of a run that selected one, and otherwise the last.
         seed: The first episode's seed. Seeds of the run's demonstrations are passed over.
-        videos: The most videos to keep.
+        videos: The most videos to keep. Each stage at which episodes fail gets one first.
         workers: Simulator processes. By default, one for each core. Results do not depend on it.
         device: auto (a GPU where there is one), cpu, cuda or cuda:N.
         eager: On a GPU, run plain float32 PyTorch.
         skip_seeds: More seeds to pass over.
         end_early: End an episode once its success or failure is settled. That is quicker, and gives no
             return and no strict success.
+        rival: Another run's videos. The first whose episode ends otherwise here is filmed too.
     """
     folder = Path(out).expanduser()
     if run == EXPERT and (checkpoint != "auto" or device not in ("auto", "cpu") or eager):
@@ -113,7 +119,7 @@ def evaluate(
                 f"{others[0][0]}. Choose a new output folder, or ask for at least those episodes and shifts."
             )
         with Pool(workers) as pool:
-            summary = evaluation.run(folder, pool, videos)
+            summary = evaluation.run(folder, pool, videos, rival)
         write_report(folder, summary)
     return summary
 
@@ -212,8 +218,13 @@ class Evaluation:
         content = {**self.identity, "fingerprints": stored, "stamps": stamps}
         files.write_json(path, "evaluation", FORMAT_VERSION, content)
 
-    def run(self, folder: Path, pool: Pool, videos: int = 0) -> Summary:
-        """Play the episodes that the folder lacks, and store the results. The caller holds the folder."""
+    def run(
+        self, folder: Path, pool: Pool, videos: int | None = None, rival: Sequence[Video] = ()
+    ) -> Summary:
+        """Play the episodes that the folder lacks, and store the results. The caller holds the folder.
+
+        With None for `videos`, there are only scores, and nothing explains the failures.
+        """
         runner, plan = self.runner, self.rollouts
         seed = min(seed for _, seed in plan)
         spec = pool.call(ReadSpec(self.env))
@@ -233,18 +244,39 @@ class Evaluation:
         outcomes = {key: stored[key] for key in plan}
         results.write_outcomes(folder, outcomes | stored)  # in the plan's order
         summary = summarise(runner, self.env, spec, self.kinds, outcomes)
-        chosen = choose_videos(summary, outcomes)[:videos] if cameras else []
-        missing = [video for video in chosen if not video.path(folder).exists()]
-        jobs = (partial(rollout_video, plan[video.condition, video.seed], cameras[0]) for video in missing)
-        for encoded, video in zip(runner.run(pool, jobs), missing, strict=True):
-            files.write_bytes(video.path(folder), encoded)
         for warning in summary.warnings:
             warn(warning)
-        summary = replace(summary, videos=tuple(chosen), warnings=(*warnings, *summary.warnings))
-        if runner.checkpoint:
-            summary = replace(summary, advice=advise(summary, runner.checkpoint, self.env, folder.resolve()))
+        summary = replace(summary, warnings=(*warnings, *summary.warnings))
+        if videos is not None:
+            chosen = choose_videos(summary, outcomes, rival)[: videos if cameras else 0]
+            summary = self._explained(replace(summary, videos=tuple(chosen)), outcomes, cameras, folder, pool)
         files.write_json(folder / SUMMARY_FILE, "evaluation", FORMAT_VERSION, to_plain(summary))
         return summary
+
+    def _explained(
+        self, summary: Summary, outcomes: results.Outcomes, cameras: Sequence[str], folder: Path, pool: Pool
+    ) -> Summary:
+        """Add the demonstrations' starts and the advice, and film the summary's videos."""
+        checkpoint, failed = self.runner.checkpoint, any(outcome.stage for outcome in outcomes.values())
+        demonstrations = demonstrations_of(checkpoint) if checkpoint and failed else {}
+        coverage = simulated_coverage(demonstrations, self.env, pool)
+        summary = replace(summary, demonstration_starts=dict(coverage.starts))
+        stored = results.read_summary(folder).videos if (folder / SUMMARY_FILE).exists() else ()
+        videos, jobs = [], {}
+        for video in summary.videos:
+            outcome, rollout = (each[video.condition, video.seed] for each in (outcomes, self.rollouts))
+            if outcome.stage:
+                alarm, nearest = first_alarm(outcome), coverage.nearest(outcome.start)
+                first = first_step(alarm[0], summary.rate_hz) if alarm and summary.rate_hz else 0
+                video = replace(video, first_step=first, beside=nearest[0] if nearest else None)
+            videos.append(video)
+            if video not in stored or not video.path(folder).exists():
+                beside = demonstrations.get(video.beside or "")
+                jobs[video] = partial(simulated_video, rollout, cameras[0], video.first_step, beside)
+        for encoded, video in zip(self.runner.run(pool, jobs.values()), jobs, strict=True):
+            files.write_bytes(video.path(folder), encoded)
+        advice = advise(summary, outcomes, checkpoint, self.env, folder.resolve()) if checkpoint else None
+        return replace(summary, videos=tuple(videos), advice=advice)
 
 
 def play_missing(

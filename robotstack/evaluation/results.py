@@ -10,7 +10,7 @@ from robotstack.core.chunks import Execution
 from robotstack.core.config import from_plain, to_plain
 from robotstack.core.files import read_json, read_jsonl, write_jsonl
 from robotstack.core.robot import Quality
-from robotstack.evaluation.episodes import EpisodeResult
+from robotstack.evaluation.episodes import EpisodeResult, Point
 from robotstack.evaluation.statistics import Score
 
 FORMAT_VERSION = 1
@@ -27,6 +27,9 @@ class Video:
     condition: str
     seed: int
     success: bool | None
+    first_step: int = 0
+    beside: str | None = None
+    """The demonstration that it shows on its right."""
 
     def path(self, folder: Path) -> Path:
         return folder / "videos" / f"{_file_stem(self.condition)}_{self.seed}.mp4"
@@ -73,10 +76,13 @@ class Summary:
     by_kind: dict[str, Score] = field(default_factory=dict)
     """The episodes of each kind of shift together; `none` is unshifted."""
     failed_stages: dict[str, dict[str, int]] = field(default_factory=dict)
-    """By kind, how many failures did not pass each stage, the commonest first."""
+    """By kind, how many failures did not pass each stage, the commonest first. Strict ones count too."""
     worst_condition: str | None = None
     """None unless one does worse than another."""
     advice: Advice | None = None
+    rate_hz: float | None = None
+    demonstration_starts: dict[str, Point] = field(default_factory=dict)
+    """Where the object began in each of the run's demonstrations. They are looked up only after a failure."""
 
 
 def frame_path(folder: Path, condition: str) -> Path:

@@ -1,39 +1,28 @@
-"""This module turns an evaluation's episodes into its scores, videos, advice and page."""
+"""This module turns an evaluation's episodes into its scores, its choice of videos and its page."""
 
 import math
-import shlex
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
 
-from robotstack.core.chunks import Execution
-from robotstack.core.files import unused_path, versions
-from robotstack.core.messages import RobotstackError
+from robotstack.core.files import versions
 from robotstack.core.registry import METHODS
 from robotstack.core.robot import RobotSpec
-from robotstack.core.seeds import SELECTION_SEED
-from robotstack.data.source import open_source
 from robotstack.evaluation import results
 from robotstack.evaluation.episodes import EpisodeResult
-from robotstack.evaluation.results import Advice, Outcomes, PolicyRecord, Summary, Video
+from robotstack.evaluation.failures import Case, by_stage, start_map, timed_alarm
+from robotstack.evaluation.results import Outcomes, PolicyRecord, Summary, Video
+from robotstack.evaluation.starts import Coverage
 from robotstack.evaluation.statistics import pooled_score, score
-from robotstack.policies.runs import Checkpoint, data_folders, find_checkpoint
-from robotstack.reporting.pages import REPORT_FILE, data_uri, figure_uri, new_figure, write_page
+from robotstack.reporting.pages import REPORT_FILE, data_uri, write_page
 from robotstack.reporting.run_page import learning_curves
-from robotstack.runtime.environments import EnvConfig, env_for
+from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.policy_runner import PolicyRunner, describe_latency
-from robotstack.sim.field_shifts import CameraCover
-from robotstack.sim.forearm import Forearm
 from robotstack.sim.shifts import UNSHIFTED
-
-_COMPETENT = 0.6  # below this unshifted success rate, robustness is not yet the problem
-_LOSS = 0.15  # of success rate, from which a shift counts as harmful
-_MOSTLY_HELD = 0.5
-_LEAST_SPREAD = 0.01  # metres, within which a task has only one initial state
 
 
 def summarise(
@@ -47,8 +36,8 @@ def summarise(
         kind = kinds.get(condition, UNSHIFTED)
         by_condition[condition].append(outcome)
         by_kind[kind][seed].append(outcome)
-        if outcome.failed_stage:
-            stages[kind][outcome.failed_stage] += 1
+        if outcome.failed_stage and outcome.stage:
+            stages[kind][outcome.stage] += 1
     scores = {name: score(own) for name, own in by_condition.items()}
     values = {name: found.value for name, found in scores.items() if found.episodes}
     warnings = []
@@ -81,20 +70,52 @@ def summarise(
         by_kind={kind: pooled_score(list(own.values())) for kind, own in by_kind.items()},
         failed_stages={kind: dict(counts.most_common()) for kind, counts in stages.items()},
         worst_condition=min(values, key=values.__getitem__) if len(set(values.values())) > 1 else None,
+        rate_hz=spec.rate_hz,
     )
 
 
-def choose_videos(summary: Summary, outcomes: Outcomes) -> list[Video]:
-    """Return a failure in the worst condition, each kind's first episode, then one that ended otherwise."""
-    episodes = [Video(*key, outcome.success) for key, outcome in outcomes.items() if not outcome.unstable]
-    worst = [video for video in episodes if video.condition == summary.worst_condition and not video.success]
-    firsts: dict[str, Video] = {}
-    contrasts: dict[str, Video] = {}
-    for video in episodes:
-        kind = summary.kinds.get(video.condition, UNSHIFTED)
-        if firsts.setdefault(kind, video).success != video.success:
-            contrasts.setdefault(kind, video)
-    return list(dict.fromkeys([*worst[:1], *firsts.values(), *contrasts.values()]))
+def choose_videos(summary: Summary, outcomes: Outcomes, rival: Sequence[Video] = ()) -> list[Video]:
+    """Order the episodes by what their videos would show.
+
+    A failure at each stage comes first, be it unshifted or else in the worst condition, and then a success.
+    After those the unshifted failures, and then all others, take turns by stage. `rival` is as in `evaluate`.
+    """
+    episodes = {
+        Video(*key, outcome.success): outcome for key, outcome in outcomes.items() if not outcome.unstable
+    }
+    queues: dict[tuple[bool, str | None], list[Video]] = defaultdict(list)
+    for video in sorted(episodes, key=lambda video: summary.conditions[video.condition].value):
+        queues[video.condition != UNSHIFTED, episodes[video].stage].append(video)
+
+    def in_turn(shifted: bool, failed: bool) -> list[Video]:
+        own = [videos for key, videos in queues.items() if (key[0], key[1] is not None) == (shifted, failed)]
+        return [video for turn in zip_longest(*own) for video in turn if video]
+
+    plain, shifted = in_turn(False, True), in_turn(True, True)
+    successes = in_turn(False, False) + in_turn(True, False)
+    firsts = {episodes[video].stage: video for video in reversed(plain + shifted)}
+    flipped = (Video(video.condition, video.seed, not video.success) for video in rival[::-1])
+    contrast = sorted(filter(episodes.__contains__, flipped), key=lambda video: bool(video.success))[-1:]
+    ordered = [*contrast, *(video for video in plain + shifted if video in firsts.values()), *shifted[:1]]
+    return list(dict.fromkeys([*ordered, *successes[:1], *plain, *shifted, *successes]))
+
+
+def cases_of(summary: Summary, outcomes: Outcomes, folder: Path | None = None) -> dict[tuple[str, int], Case]:
+    """Return the scored episodes as a report shows them. With the evaluation's folder, they have videos."""
+    cases = {
+        (condition, seed): Case(
+            f"{'Unshifted' if condition == UNSHIFTED else condition}, seed {seed}",
+            outcome.stage,
+            outcome.start,
+            timed_alarm(outcome, summary.rate_hz),
+        )
+        for (condition, seed), outcome in outcomes.items()
+        if not outcome.unstable
+    }
+    for video in summary.videos if folder else ():
+        key, source = (video.condition, video.seed), data_uri(video.path(folder).read_bytes(), "video/mp4")
+        cases[key] = replace(cases[key], video=source, beside=video.beside)
+    return cases
 
 
 def _policy_record(runner: PolicyRunner) -> PolicyRecord | None:
@@ -110,127 +131,28 @@ def _policy_record(runner: PolicyRunner) -> PolicyRecord | None:
     return PolicyRecord(run, about.method, encoder, about.finetuned, checkpoint.label, about.progress.step)
 
 
-def advise(summary: Summary, checkpoint: Checkpoint, env: EnvConfig, folder: Path) -> Advice | None:
-    """Suggest the next command, by rules of thumb. `folder` is the evaluation's."""
-    if summary.success_rule is None:
-        return None
-    info, scores, path = checkpoint.info, summary.conditions.values(), checkpoint.run.resolve()
-    usual = find_checkpoint(path).folder == checkpoint.folder.resolve()
-    run = path if usual else f"{path}@{checkpoint.description.progress.step}"
-    data = data_folders(checkpoint)
-    data = data if all(map(Path.exists, data)) else []
-    if sum(score.unstable for score in scores) > sum(score.episodes for score in scores):
-        reason = "Most episodes were unstable, which suggests actions in the wrong units."
-        return Advice(reason, _command("data", "check", data[0]) if data else None)
-    if max(score.held_share for score in scores) > _MOSTLY_HELD:
-        reason = "The robot mostly held, waiting for predictions. Lower --latency, or train a longer chunk."
-        return Advice(reason)
-    rates = {kind: score.rate for kind, score in summary.by_kind.items() if score.rate is not None}
-    for kind in CameraCover.kind, Forearm.kind:  # a robot should hold in these, and not learn to go on
-        rates.pop(kind, None)
-    unshifted = rates.pop(UNSHIFTED, None)
-    if unshifted is not None and unshifted < _COMPETENT:
-        return _more_demonstrations(f"It succeeds in {unshifted:.0%} of unshifted episodes.", checkpoint, env)
-    worst = min(rates, key=rates.__getitem__, default=None)
-    if worst and rates[worst] < (1.0 if unshifted is None else unshifted) - _LOSS:
-        reason = f"It loses most under {worst} shifts, where it succeeds in {rates[worst]:.0%} of episodes."
-        if worst == "placement" or checkpoint.description.derivation or not info.cameras:
-            return Advice(f"{reason} Record demonstrations in such scenes, and train on them too.")
-        if not data:
-            return Advice(f"{reason} `harden` may help, if you give it the run's demonstrations with --data.")
-        harden = _command("harden", run, "--out", _unused(path, "hardened"))
-        return Advice(f"{reason} Hardening needs no new demonstrations.", harden)
-    if info.cameras and env.shifts and "combined" not in rates:
-        flags = [*_scene_flags(env), *_execution_flags(summary.execution)]
-        again = _command("eval", run, *flags, "--shifts", "field", "--out", _unused(folder, "field"))
-        return Advice("Nothing that was played troubles it. Try the shifts that labs meet.", again)
-    return Advice(f"No kind of shift that was played costs it more than {_LOSS * 100:.0f} points.")
-
-
-def _more_demonstrations(finding: str, checkpoint: Checkpoint, env: EnvConfig) -> Advice:
-    info = checkpoint.info
-    if not (info.training_seeds and env.has_expert and info.spec and info.spec.name == env.task):
-        return Advice(f"{finding} Train for longer, or on more demonstrations, before you look at shifts.")
-    # They must be like the run's own, whatever scene it was evaluated in.
-    flags, count = _scene_flags(env_for(info)), len(info.training_seeds)
-    seed = max((seed + 1 for seed in info.training_seeds if seed < SELECTION_SEED), default=0)
-    flags += ["--episodes", count, "--seed", seed]
-    out, cameras = _unused(checkpoint.run.resolve(), "more_data"), tuple(info.cameras)
-    for folder in reversed(data_folders(checkpoint)):
-        with suppress(RobotstackError):  # it may be gone
-            first = open_source(folder).first()
-            if first.signature.task == env.task:  # the policy may see fewer cameras than its data has
-                out, cameras = _unused(folder, "more"), first.cameras
-    return Advice(
-        f"{finding} Raise that before you look at shifts: record {count} more demonstrations, and train for "
-        "longer on both folders.",
-        _command("record", *flags, "--cameras", *cameras, "--out", out),
-    )
-
-
-def _scene_flags(env: EnvConfig) -> list[object]:
-    options = env.options
-    flags: list[object] = ["--robot", env.task]
-    if options.protocol:
-        flags += ["--protocol", options.protocol, "--quality", options.quality]
-    return [*flags, "--image-size", *options.image_size] if options.image_size else flags
-
-
-def _execution_flags(execution: Execution) -> list[object]:
-    values = {
-        "--horizon": execution.horizon,
-        "--ensemble": execution.ensemble,
-        "--latency": execution.latency or None,
-    }
-    flags = [word for flag, value in values.items() if value is not None for word in (flag, value)]
-    return [*flags, *([] if execution.rtc else ["--no-rtc"]), *(["--watch"] if execution.watch else [])]
-
-
-def _unused(path: Path, suffix: str) -> Path:
-    return unused_path(path.parent, f"{path.name}_{suffix}")
-
-
-def _command(*words: object) -> str:
-    return shlex.join(["robotstack", *map(str, words)])
-
-
 def write_report(folder: Path, summary: Summary) -> None:
+    cases, coverage = (
+        cases_of(summary, results.read_outcomes(folder), folder),
+        Coverage(summary.demonstration_starts),
+    )
+    panels: dict[str, tuple[list[Case], Coverage]] = {}
+    for (condition, _), case in cases.items():
+        title = "Unshifted" if condition == UNSHIFTED else "Under shifts"
+        panels.setdefault(title, ([], coverage))[0].append(case)
     write_page(
         folder / REPORT_FILE,
         "evaluation.html",
         summary=summary,
         method_titles={name: method.title for name, method in METHODS.items()},
-        start_map=_start_map(results.read_outcomes(folder)),
+        start_map=start_map(panels),
+        failures=by_stage(list(cases.values())),
+        coverage=coverage,
         frames={
             name: data_uri(path.read_bytes(), "image/jpeg")
             for name in summary.conditions
             if (path := results.frame_path(folder, name)).exists()
         },
-        videos=[(video, data_uri(video.path(folder).read_bytes(), "video/mp4")) for video in summary.videos],
+        videos=[case for case in cases.values() if case.video and not case.stage],
         curves=learning_curves(Path(summary.policy.run)) if summary.policy else [],
     )
-
-
-def _start_map(outcomes: Outcomes) -> str | None:
-    """Draw how often each initial position failed. Return None with no failure, or only one position."""
-    episodes = [
-        (condition, outcome.start, not outcome.success)
-        for (condition, _), outcome in outcomes.items()
-        if outcome.start and outcome.success is not None and not outcome.unstable
-    ]
-    starts = [start for _, start, _ in episodes]
-    if not any(failed for *_, failed in episodes) or np.ptp(starts, 0).max() < _LEAST_SPREAD:
-        return None
-    panels: dict[str, dict[tuple[float, float], list[bool]]] = {}
-    for condition, start, failed in episodes:
-        title = "Unshifted" if condition == UNSHIFTED else "Under shifts"
-        panels.setdefault(title, {}).setdefault(start, []).append(failed)
-    figure = new_figure(1.2 + 3.4 * len(panels), 3.3)
-    grid = figure.subplots(1, len(panels), squeeze=False, sharex=True, sharey=True)[0]
-    for axes, (title, failures) in zip(grid, panels.items(), strict=True):
-        percentages = [100 * fmean(own) for own in failures.values()]
-        x, y = 100 * np.array(list(failures)).T
-        dots = axes.scatter(x, y, 60, percentages, cmap="Reds", vmin=0, vmax=100, edgecolors="0.3")
-        axes.set(title=title, xlabel="x, cm", ylabel="y, cm", aspect="equal")
-    figure.colorbar(dots, label="episodes that failed, %")
-    return figure_uri(figure)

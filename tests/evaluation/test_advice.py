@@ -6,19 +6,18 @@ from pathlib import Path
 import pytest
 from scipy.stats import binomtest
 
-import robotstack as rs
 from robotstack.core.chunks import Execution
 from robotstack.core.robot import RobotSpec, SuccessRule
+from robotstack.evaluation.advice import advise
 from robotstack.evaluation.comparison import paired_test
 from robotstack.evaluation.episodes import EpisodeResult
 from robotstack.evaluation.evaluate import shift_kinds
 from robotstack.evaluation.results import Video, read_summary
-from robotstack.evaluation.summary import advise, choose_videos, summarise
+from robotstack.evaluation.summary import choose_videos, summarise
 from robotstack.policies.runs import find_checkpoint
 from robotstack.runtime.environments import EnvConfig, env_for
 from robotstack.runtime.policy_runner import PolicyRunner
 from robotstack.runtime.record import record
-from robotstack.training.demonstrations import open_demonstrations
 from tests.commands import call, follow, printed_commands
 from tests.hardening.test_command import quick  # noqa: F401
 from tests.training.runs import train_act
@@ -52,7 +51,9 @@ def checkpoint(demos, tmp_path, monkeypatch):  # noqa: F811
 
 
 def advised(checkpoint, outcomes, task="test/slider"):
-    advice = advise(summary_of(outcomes), checkpoint, EnvConfig.of(task), checkpoint.run.with_name("eval"))
+    advice = advise(
+        summary_of(outcomes), outcomes, checkpoint, EnvConfig.of(task), checkpoint.run / "../eval"
+    )
     return advice.command
 
 
@@ -68,11 +69,26 @@ def test_a_run_that_loses_under_a_shift_is_hardened_by_the_command_that_it_is_gi
 
 
 @pytest.mark.slow
-def test_a_weak_run_gets_new_demonstrations_that_train_with_its_own(checkpoint, demos, tmp_path):  # noqa: F811
-    (command,) = follow(advised(checkpoint, played(none=4, camera_moved=0)) + " --workers 1")
-    more = rs.open_dataset(tmp_path / "demos_more")
-    assert command[0] == "record" and [episode.info.seed for episode in more] == [3, 4, 5]
-    assert len(open_demonstrations([demos, more.path], None)) == 6
+def test_a_weak_run_is_improved_by_the_command_that_it_is_given(checkpoint):
+    command = advised(checkpoint, played(none=4, camera_moved=0))
+    follow(command + " --workers 1 --episodes 1 --eval-episodes 2 --videos 0")
+    assert (checkpoint.run.with_name("a;b_improved") / "round_1/run/run.json").exists()
+
+
+def test_strict_failures_have_a_stage_and_a_video_and_trouble_the_advice(checkpoint):
+    outcomes = {
+        ("none", seed): EpisodeResult(
+            10, seed < 18, seed < 13, failed_stage="hand over" if seed > 12 else None
+        )
+        for seed in range(20)
+    }
+    summary = summary_of(outcomes)
+    assert summary.failed_stages == {"none": {"hand over (strict rule)": 5, "hand over": 2}}
+    videos = choose_videos(summary, outcomes)
+    assert [video.seed for video in videos[:5]] == [13, 18, 0, 14, 19] and len(videos) == 20
+    advice = advise(summary, outcomes, checkpoint, EnvConfig.of("test/slider"), checkpoint.run)
+    assert advice.reason.startswith('7 of 20 failed, 5 of them at "hand over (strict rule)".')
+    assert advice.command.startswith("robotstack improve")
 
 
 def test_an_unstable_run_has_its_own_data_checked_if_that_is_there(checkpoint, demos):  # noqa: F811
@@ -94,7 +110,10 @@ def test_a_sound_run_meets_the_field_s_shifts_as_it_met_the_others(tmp_path):
     found = find_checkpoint(train_act(tmp_path / "data", tmp_path / "run"))
     env, execution = env_for(found.info), Execution(horizon=5, latency=1)
     summary = dataclasses.replace(summary_of(played(none=10)), execution=execution)
-    follow(advise(summary, found, env, tmp_path / "eval").command + " --episodes 1 --videos 0 --end-early")
+    follow(
+        advise(summary, played(none=10), found, env, tmp_path / "eval").command
+        + " --episodes 1 --videos 0 --end-early"
+    )
     again = read_summary(tmp_path / "eval_field")
     assert (again.quality, again.execution) == ("fast", execution) and "camera_moved" in again.conditions
 
@@ -109,6 +128,13 @@ def test_kinds_pool_their_conditions_and_the_first_video_is_a_failure_in_the_wor
     }
     assert summary.failed_stages == {"lighting": {"grasp": 9}, "camera": {"grasp": 5}}
     assert choose_videos(summary, outcomes)[0] == Video("brighter", 3, False)
+    rival = [Video("none", 1, True), Video("brighter", 9, False), Video("darker", 2, False)]
+    assert choose_videos(summary, outcomes, rival)[0] == Video("darker", 2, True)
+    outcomes = played(none=9, brighter=3)
+    assert choose_videos(summary_of(outcomes), outcomes)[:2] == [
+        Video("none", 9, False),
+        Video("brighter", 3, False),
+    ]
 
 
 def test_the_paired_test_is_mcnemar_s_and_counts_a_shared_start_once():

@@ -2,6 +2,7 @@ import base64
 import html.parser
 import io
 import json
+import shlex
 import shutil
 
 import av
@@ -74,10 +75,10 @@ def test_the_report_is_one_file_and_keeps_text_as_text(evaluation):
     with av.open(io.BytesIO(media["video"][0])) as video:
         frames = [frame.to_ndarray(format="rgb24") for frame in video.decode()]
         assert video.duration / 1e6 == pytest.approx(8, abs=0.2)
-    assert np.abs(frames[0] - frames[-1].astype(int)).max() > 30
+    assert np.abs(frames[0] - frames[-1].astype(int)).max() > 30 and frames[0].shape == (240, 644, 3)
 
 
-def test_failures_have_their_start_and_stage_and_a_weak_policy_is_sent_for_more_data(evaluation):
+def test_failures_have_their_start_and_stage_and_a_weak_policy_is_sent_for_more_data(evaluation, run):
     summary, first = read_summary(evaluation), rows(evaluation)[0]
     assert first["start"] == pytest.approx(
         np.random.RandomState(first["seed"]).uniform((0, 0.4), (0.2, 0.6)), abs=1e-4
@@ -89,7 +90,14 @@ def test_failures_have_their_start_and_stage_and_a_weak_policy_is_sent_for_more_
         "distractor": 3,
     }
     assert summary.failed_stages["none"] == {"reach": 2}
-    assert "--image-size 48 64 --episodes 3 --seed 3 --cameras top" in summary.advice.command
+    assert shlex.split(summary.advice.command)[1:3] == ["improve", str(run)]
+    starts = [np.random.RandomState(seed).uniform((0, 0.4), (0.2, 0.6)) for seed in range(3)]
+    assert np.allclose(list(summary.demonstration_starts.values()), starts, atol=1e-4)
+    nearest = np.linalg.norm(np.subtract(starts, first["start"]), axis=1).argmin()
+    assert (summary.videos[0].seed, summary.videos[0].beside) == (
+        first["seed"],
+        f"data/episode_{nearest}.hdf5",
+    )
 
 
 def test_several_runs_play_the_same_starts_and_are_tested_against_the_first(run, tmp_path, capsys):
