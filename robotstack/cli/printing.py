@@ -72,6 +72,10 @@ def print_offline_evaluation(summary: "OfflineSummary", folder: str | Path) -> N
 
 
 def print_alarm_reasons(scores: "Iterable[tuple[str, Score]]") -> None:
+    scores = list(scores)
+    if watched := [(name, score.monitor) for name, score in scores if score.monitor]:
+        print("\nThe monitor:")
+        print_table(watched)
     counted = [(name, score.alarms.reasons) for name, score in scores if score.alarms]
     if rows := [(name, count, reason) for name, reasons in counted for reason, count in reasons.items()]:
         print("\nEpisodes with an alarm, by reason:")

@@ -1,4 +1,4 @@
-"""This module holds the commands that make a run: `train`, `harden`, `improve` and `import-act`."""
+"""This module holds the commands for runs: `train`, `harden`, `monitor`, `improve` and `import-act`."""
 
 import re
 from contextlib import suppress
@@ -14,6 +14,7 @@ from robotstack.training.config import RunConfig
 from robotstack.training.hardening.config import HardenConfig
 from robotstack.training.improvement.results import round_folder
 from robotstack.training.improvement.rounds import ImproveConfig, improve, output_folder
+from robotstack.training.monitoring import add_monitor
 from robotstack.training.recipes import base_config, find_method, train
 
 
@@ -83,6 +84,10 @@ def _harden(run: Path, /, out: Path, settings: HardenConfig, data: tuple[Path, .
 
     folder = harden(run, data, out, **vars(settings)).resolve()
     print(f"Run: {folder}\nWhat it sees, and the checks: {folder / HARDENING_PAGE}")
+
+
+def monitor_command(line: CommandLine) -> None:
+    print(add_monitor(**line.parse(add_monitor, positional=("run",))))
 
 
 def improve_command(line: CommandLine) -> None:

@@ -33,6 +33,12 @@ class Execution(Bounded):
     watch: bool = False
     """Check a simulator's frames for alarms every 0.2 s, as a real robot's always are, and not only when
     the policy predicts. A shift in which something moves, such as forearm, does so by itself."""
+    retries: Annotated[int, Between(0, 100)] | None = None
+    """Act on the run's monitor: end when the task is done and, after an alarm, back off and try again, up to
+    so many times. Each retry adds an episode's length. By default, its findings are only recorded."""
+
+    def episode_steps(self, spec: RobotSpec) -> int:
+        return spec.episode_steps * (1 + (self.retries or 0))
 
     def for_policy(self, horizon: int | None) -> Self:
         """Fill in the horizon that a policy was trained for."""
@@ -209,6 +215,7 @@ class ChunkExecutor(Controller):
         if self._playing:
             self._last_action = self._blend(step)
             return self._last_action
+        self.held_steps += 1
         return self._hold(observation)
 
     @property
@@ -236,7 +243,6 @@ class ChunkExecutor(Controller):
         self.alarms = tuple(dict.fromkeys([*self.alarms, *answer.alarms]))
 
     def _hold(self, observation: Observation) -> np.ndarray:
-        self.held_steps += 1
         if not self._spec.absolute_actions:
             return np.zeros(len(self._spec.action_names))
         if self._last_action is None:

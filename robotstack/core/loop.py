@@ -21,6 +21,8 @@ class Controller(ABC):
     """Whether its last action was an operator's in a policy's place. None where nobody can take over."""
     awaiting_operator = False
     """Whether its last action only holds the robot until a person is ready, and is no step of the episode."""
+    needs_help = False
+    """Whether it has failed and has no retry left, so that an operator should take over."""
 
     def reset(self) -> None:  # noqa: B027 (a stateless controller needs none)
         """Get ready for an episode. The robot has just been reset."""
@@ -79,7 +81,7 @@ class Alarm:
     """With this, a run's monitor says that a rollout has left the demonstrations."""
 
     kind: str
-    """`grip`, `blocked`, `astray`, `stalled` or `view`."""
+    """`grip`, `blocked`, `astray`, `stalled`, `unfinished` or `view`."""
     step: int
     reason: str
     """A sentence, which names the joint or the camera."""
@@ -95,6 +97,11 @@ class Monitored:
     """The step at which it took the task to be done."""
     retries: int = 0
     """How often the robot backed off to try again."""
+
+    def __str__(self) -> str:
+        parts = [f"{alarm.kind} alarm at step {alarm.step}" for alarm in self.alarms]
+        parts += [f"retries: {self.retries}"] * bool(self.retries)
+        return ", ".join(parts + [f"done at step {self.done_step}"] * (self.done_step is not None))
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,7 @@ class TakeOver(Controller):
         wanted = self.operator.wants_control(observation, step, bool(self.intervening))
         if self._key_pressed():
             wanted = not self.intervening
+        wanted = wanted or (self.policy.needs_help and not self.intervening)
         if wanted and not self.intervening:
             self.intervening = True
             self.operator.take_control(self._last_action)

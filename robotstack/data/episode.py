@@ -29,6 +29,8 @@ FIRST_ROW_NOTE = "trimmed_from_row"
 """The note that gives the row of the recording at which a trimmed episode begins, unless that is row 0."""
 ROLLOUT_NOTE = "rollout"
 """The note of an episode that a policy played as a test, and not to demonstrate the task."""
+MONITOR_NOTE = "monitor"
+"""The note that gives the alarms, the retries and the `done_step` that a run's monitor had in a rollout."""
 JPEG_NOTE = "source_jpeg"
 """The note that gives, by camera, the `Jpeg` of another tool's frames. Its artefacts stay in every copy."""
 SCENE_CAMERAS_NOTE = "scene_cameras"
@@ -151,13 +153,13 @@ class Episode(ABC):
 
     @property
     def flaw(self) -> Flaw | None:
-        """Return why it is no demonstration. A rollout that failed still counts if a person corrected it."""
+        """Return why it is no demonstration. A failed or retried rollout counts if a person corrected it."""
         info = self.info
         if info.incomplete:
             return "incomplete"
         if info.notes.get("unstable"):
             return "failed"
-        if info.success is False:
+        if info.success is False or info.notes.get(MONITOR_NOTE, {}).get("retries"):
             return None if (operator := self.intervention) is not None and operator.any() else "failed"
         return "unjudged" if info.notes.get(ROLLOUT_NOTE) and info.success is None else None
 

@@ -36,6 +36,33 @@ class AlarmCounts:
 
 
 @dataclass(frozen=True)
+class MonitorCounts:
+    """These count episodes, of those that a monitor watched."""
+
+    episodes: int
+    alarmed: int
+    kinds: dict[str, int]
+    """Episodes with each kind of alarm, the commonest first."""
+    done: int
+    retried: int
+    silent_failures: int | None
+    """Those that failed with no alarm. This and the next two are None in a task that cannot tell failure."""
+    alarmed_successes: int | None
+    """Those that succeeded after an alarm: by a retry, or because the alarm was false."""
+    failed_though_done: int | None
+
+    def __str__(self) -> str:
+        kinds = ", ".join(f"{kind} {count}" for kind, count in self.kinds.items())
+        text = f"alarms in {self.alarmed} of {self.episodes}" + (f" ({kinds})" if kinds else "")
+        text += f", {self.retried} retried" if self.retried else ""
+        if self.silent_failures is None:
+            return f"{text}; {self.done} done"
+        text += f", {self.alarmed_successes} of which succeeded" if self.alarmed else ""
+        text += f"; {self.silent_failures} failed with none; {self.done} done"
+        return text + (f", {self.failed_though_done} of which failed" if self.done else "")
+
+
+@dataclass(frozen=True)
 class Score:
     """None stands for what the task does not define."""
 
@@ -55,6 +82,8 @@ class Score:
     """The fraction of steps at which the policy had no action ready."""
     alarms: AlarmCounts | None = None
     """None for a policy that can raise none."""
+    monitor: MonitorCounts | None = None
+    """None for a run without a monitor."""
 
     @property
     def value(self) -> float:
@@ -121,6 +150,28 @@ def score(outcomes: Sequence[Outcome]) -> Score:
         unstable=len(unstable),
         held_share=sum(outcome.held_steps for outcome in outcomes) / steps if steps else 0.0,
         alarms=_count_alarms([outcome for outcome in outcomes if outcome.alarms is not None]),
+        monitor=_count_findings(outcomes),
+    )
+
+
+def _count_findings(outcomes: Sequence[Outcome]) -> MonitorCounts | None:
+    watched = [(one.success, one.monitor) for one in outcomes if one.monitor]
+    if not watched:
+        return None
+    kinds = Counter(kind for _, own in watched for kind in dict.fromkeys(alarm.kind for alarm in own.alarms))
+    judged = all(success is not None for success, _ in watched)
+    alarmed = [success for success, own in watched if own.alarms]
+    done = [success for success, own in watched if own.done_step is not None]
+    silent = [success for success, own in watched if not own.alarms]
+    return MonitorCounts(
+        episodes=len(watched),
+        alarmed=len(alarmed),
+        kinds=dict(kinds.most_common()),
+        done=len(done),
+        retried=sum(bool(own.retries) for _, own in watched),
+        silent_failures=silent.count(False) if judged else None,
+        alarmed_successes=alarmed.count(True) if judged else None,
+        failed_though_done=done.count(False) if judged else None,
     )
 
 

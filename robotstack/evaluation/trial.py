@@ -194,6 +194,8 @@ class _Trial:
             }
             if played.raises_alarms:
                 row |= {"alarms": list(played.alarms), "alarm_step": played.alarm_step}
+            if outcome.monitor:
+                row["monitor"] = to_plain(outcome.monitor)
             rows.append(row)
             files.write_jsonl(log, rows)
             if video:
@@ -206,7 +208,7 @@ class _Trial:
         play = partial(self.session.play, self.policies[run], design.seed + placement, design.steps)
         if not (self.videos and self.camera):
             return play(prepare=set_up), None
-        video = _VideoRecorder(self.camera, spec.rate_hz, design.steps or spec.episode_steps)
+        video = _VideoRecorder(self.camera, spec.rate_hz, design.steps or self.policies[run].episode_steps)
         return play([video.schedule], video.add, prepare=set_up), video
 
     def _set_up(self, placement: int) -> None:

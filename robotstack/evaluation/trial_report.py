@@ -6,9 +6,9 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from robotstack.core.config import to_plain
+from robotstack.core.config import from_plain, to_plain
 from robotstack.core.files import write_json
-from robotstack.core.loop import Outcome
+from robotstack.core.loop import Monitored, Outcome
 from robotstack.evaluation.results import SUMMARY_FILE
 from robotstack.evaluation.sequential import ERROR_RATE
 from robotstack.evaluation.statistics import Score, score
@@ -135,7 +135,8 @@ def summarise(
 
 def _outcome(rollout: Mapping[str, Any], stage: str) -> Outcome:
     alarms = tuple(rollout["alarms"]) if "alarms" in rollout else None
-    return Outcome(0, rollout["stages"][stage], alarms=alarms)
+    monitor = from_plain(Monitored, rollout["monitor"], "A rollout") if "monitor" in rollout else None
+    return Outcome(0, rollout["stages"][stage], alarms=alarms, monitor=monitor)
 
 
 def video_path(folder: Path, rollout: int) -> Path:

@@ -15,6 +15,7 @@ from robotstack.core.features import IMAGES, QPOS, STATE, Feature
 from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import Observation
 from robotstack.encoders.base import Encoder
+from robotstack.monitor.model import Monitor
 from robotstack.policies.acceleration import Accelerator, Batch, memory_advice
 from robotstack.policies.errors import broken_method
 from robotstack.policies.info import PolicyInfo, WarmUpObservation
@@ -60,6 +61,8 @@ class Policy(nn.Module, ABC):
         self.reference_frames: dict[str, np.ndarray] = {}
         """What each camera showed at the start of a demonstration, where that is known."""
         self.derivation: Derivation | None = None
+        self.monitor: Monitor | None = None
+        """What watches its rollouts. It changes no prediction."""
         self.transform_list = TransformList()
         """These are no submodules, since those that work on frames stay on the CPU."""
         self.batch_alarms: list[tuple[str, ...]] = []

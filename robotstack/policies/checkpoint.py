@@ -37,7 +37,7 @@ def load_policy(
     with torch.random.fork_rng(devices=[]):  # building a network draws weights, which are then replaced
         policy = _read_policy(found.folder, found.description)
     policy.derivation = found.description.derivation
-    policy.reference_frames = found.reference_frames()
+    policy.reference_frames, policy.monitor = found.reference_frames(), found.monitor()
     with memory_advice("Free it of other work, or choose another --device."):
         return policy.eval().run_on(accelerator)
 
@@ -78,6 +78,8 @@ def save_checkpoint(
         for transform in policy.transform_list:
             if tensors := transform.state_dict():
                 write_tensors(partial / transform.stored().file, tensors)
+        if policy.monitor:
+            write_bytes(partial / runs.MONITOR_FILE, policy.monitor.to_bytes())
         if training:
             write_tensors(partial / runs.TRAINING_FILE, training)
         for index, camera in enumerate(policy.info.cameras if policy.reference_frames else ()):

@@ -15,6 +15,7 @@ from robotstack.core.messages import RobotstackError, warn
 from robotstack.core.stamps import Stamps, file_stamps, policy_stamps
 from robotstack.data.images import decode_png
 from robotstack.encoders.config import EncoderConfig
+from robotstack.monitor.model import Monitor
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.transform_catalogue import StoredTransform, list_version_1_transforms
 
@@ -28,6 +29,7 @@ DESCRIPTION_FILE = "policy.json"
 WEIGHTS_FILE = "policy.safetensors"
 ENCODER_FILE = "encoder.safetensors"
 TRAINING_FILE = "training.safetensors"
+MONITOR_FILE = "failure-monitor.safetensors"  # no transform's file has a hyphen
 
 Which = Literal["auto", "final", "best"]
 """`auto` is the best checkpoint of a run that selected one by rollouts, and otherwise the last.
@@ -116,7 +118,12 @@ class Checkpoint:
         """Return those of what decides its predictions beside the weights, which `fingerprint` covers."""
         about = self.description
         code = policy_stamps(about.method, about.encoder.name if about.encoder else None, self.transforms)
+        code |= file_stamps("the monitor of the policy", self.folder / MONITOR_FILE)
         return code | file_stamps(f"the {DESCRIPTION_FILE} of the policy", self.folder / DESCRIPTION_FILE)
+
+    def monitor(self) -> Monitor | None:
+        path = self.folder / MONITOR_FILE
+        return Monitor.from_bytes(path.read_bytes(), self.info, self.run) if path.exists() else None
 
     def reference_frames(self) -> dict[str, np.ndarray]:
         """Return what each camera showed at the start of a demonstration, where that is known."""

@@ -131,10 +131,11 @@ def deploy(
         frames = frames or FrameOptions([*spec.default_cameras, *seen])
         recording = LiveRecording(session, Path(out).expanduser(), frames) if out else None
         session.resumes_after_outage = out is None  # a recording must have no gap
-        controller: Controller = session.policy(found, execution, device)
+        policy = session.policy(found, execution, device)
+        controller: Controller = policy
         if operator:
             controller = TakeOver(controller, operator, session.supervisor.switch_pressed)
-            steps = steps or TAKEOVER_LENGTH * spec.episode_steps
+            steps = steps or TAKEOVER_LENGTH * policy.episode_steps
             session.supervisor.explain_keys()
         if recording:
             session.stack.callback(lambda: notify(str(recording.summary)))

@@ -7,10 +7,12 @@ import numpy as np
 
 from robotstack.calibration.views import view_warnings
 from robotstack.core.capabilities import Guarded, HasStartPose, SharesFrames, offered
-from robotstack.core.chunks import ChunkExecutor, Execution
+from robotstack.core.chunks import Execution
+from robotstack.core.cues import notify_soon
 from robotstack.core.messages import RobotstackError, warn
 from robotstack.core.robot import Observation, Robot, RobotSpec
 from robotstack.hardware.gripper import HasGrippers
+from robotstack.monitor.executor import MonitoredExecutor, usable_monitor
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import Checkpoint, find_checkpoint
 from robotstack.runtime.pool import is_watched
@@ -25,7 +27,7 @@ def find_policy(run: str | Path) -> Checkpoint | Server:
     return find_server(run) or find_checkpoint(run)
 
 
-class PolicyController(ChunkExecutor):
+class PolicyController(MonitoredExecutor):
     """Making one checks the policy against the robot and warms it up, and moves nothing."""
 
     def __init__(
@@ -44,6 +46,7 @@ class PolicyController(ChunkExecutor):
         load = partial(load_predict, source, device, spec.real_time)
         info = found.info
         info.require_fit(spec)
+        monitor = usable_monitor(found.monitor(), spec, execution)
         self._robot, self._supervisor, self._policy_cameras = robot, supervisor, tuple(info.cameras)
         self._references = found.reference_frames() if spec.real_time else {}
         if not spec.real_time:
@@ -71,7 +74,9 @@ class PolicyController(ChunkExecutor):
             warn(f"{found.address} checks for alarms only when it predicts. Upgrade its robotstack.")
         watcher = self._process.watcher if is_watched(robot, execution) else None
         cameras = () if self._sharing else self._policy_cameras
-        super().__init__(self._process, cameras, spec, execution.for_policy(found.info.horizon), watcher)
+        execution = execution.for_policy(found.info.horizon)
+        super().__init__(self._process, cameras, spec, execution, watcher, monitor)
+        self.episode_steps = execution.episode_steps(spec)
 
     def reset(self) -> None:
         self.check_views()
@@ -84,6 +89,7 @@ class PolicyController(ChunkExecutor):
             self._sharing.watch_cameras(self._policy_cameras)
 
     def act(self, observation: Observation, step: int) -> np.ndarray | None:
+        before = self.monitored
         try:
             return super().act(observation, step)
         except ServerError as error:
@@ -91,7 +97,14 @@ class PolicyController(ChunkExecutor):
                 raise
             self.outage = error
             self.start_afresh()
+            self.held_steps += 1
             return self._hold(observation)
+        finally:
+            if before and (now := self.monitored) and now is not before:
+                again = " Backing off to try again." * (now.retries > before.retries)
+                notify_soon(
+                    "Done." if now.done_step is not None else f"Alarm: {now.alarms[-1].reason}{again}"
+                )
 
     def reconnect(self) -> None:
         """Wait for the server to answer again, which ends the outage, or to fail again."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from robotstack.core.cues import notify_soon
-from robotstack.core.loop import Outcome, Transition, judge
+from robotstack.core.loop import Monitored, Outcome, Transition, judge
 from robotstack.core.robot import RobotSpec, Step
 from robotstack.runtime.policy_runner import describe_latency
 from robotstack.runtime.supervisor import MARKS, Verdict
@@ -28,6 +28,8 @@ class EpisodeReport:
         self.alarm_step: int | None = None
         self.raises_alarms = False
         """Whether its controller could have raised one."""
+        self.gave_up = False
+        """Whether the run's monitor raised an alarm with no retry left, which also stops a real robot."""
         self.latencies: tuple[float, ...] = ()
         """Seconds that each of a policy's predictions took to arrive."""
         self.outages = 0
@@ -63,13 +65,13 @@ class EpisodeReport:
         """Note that the step which is under way waits for a server."""
         self.outages, self._paused_at = self.outages + 1, len(self._successes)
 
-    def end(self, held_steps: int) -> None:
+    def end(self, held_steps: int, monitor: Monitored | None = None) -> None:
         """Work out the outcome and the timing. `held_steps` are those at which a policy had no action."""
         steps, rule, nominal = len(self._successes), self._spec.success_rule, self._spec.rate_hz
         self.held_steps = min(held_steps, steps)  # the action that a key cut off does not count
         success = rule.judge(list(map(bool, self._successes))) if rule else None
         summed = judge(self._spec, [self._summed], self.held_steps)
-        self.outcome: Outcome = replace(summed, steps=steps, success=success)
+        self.outcome: Outcome = replace(summed, steps=steps, success=success, monitor=monitor)
         gaps = self._gaps if sum(self._gaps) > 0 else [1 / nominal]
         self.rate_hz, self.worst_gap = len(gaps) / sum(gaps), max(gaps)
         self.late = bool(self.rate_hz < _LATE_RATE * nominal or self.worst_gap > _LATE_GAP / nominal)
@@ -83,7 +85,12 @@ class EpisodeReport:
     @property
     def halted(self) -> bool:
         """Return whether an alarm ended the episode."""
-        return self._spec.real_time and bool(self.alarms)
+        return self._spec.real_time and (bool(self.alarms) or self.gave_up)
+
+    @property
+    def halted_by(self) -> str:
+        monitor = self.outcome.monitor
+        return " ".join(self.alarms) or (monitor.alarms[-1].reason if monitor and monitor.alarms else "")
 
     @property
     def fault(self) -> str | None:
@@ -92,7 +99,7 @@ class EpisodeReport:
             return "a stall of the control process (STALLED)"
         if self.lost_server:
             return "the loss of its server (INTERRUPTED)"
-        return f"an alarm (ALARM: {' '.join(self.alarms)})" if self.halted else None
+        return f"an alarm (ALARM: {self.halted_by})" if self.halted else None
 
     @property
     def cut_short(self) -> bool:
@@ -121,6 +128,8 @@ class EpisodeReport:
             text += f", pauses for the server: {self.outages} (INTERRUPTED)"
         if self.alarms and not self.halted:
             text += f", a real robot would hold at step {self.alarm_step} (ALARM: {self.alarms[0]})"
+        if outcome.monitor and (found := str(outcome.monitor)):
+            text += f", {found}"
         if self.fault:
             return f"{text}, ended by {self.fault}"
         if outcome.mostly_held:

@@ -6,12 +6,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from robotstack.core.config import to_plain
 from robotstack.core.cues import Cue
 from robotstack.core.loop import Controller, Outcome, Transition
 from robotstack.core.messages import RobotstackError, notify, warn
 from robotstack.core.process import signals_deferred
 from robotstack.core.seeds import check_seed
-from robotstack.data.episode import ROLLOUT_NOTE
+from robotstack.data.episode import MONITOR_NOTE, ROLLOUT_NOTE
 from robotstack.data.writer import EpisodeWriter
 from robotstack.runtime import demonstrations
 from robotstack.runtime.episode_report import EpisodeReport
@@ -76,6 +77,8 @@ class LiveRecording:
             }
             if rollout:
                 notes[ROLLOUT_NOTE] = True
+            if played.outcome.monitor:
+                notes[MONITOR_NOTE] = to_plain(played.outcome.monitor)
             if played.alarms:
                 notes |= {"alarms": list(played.alarms), "alarm_step": played.alarm_step}
             if played.cut_short:

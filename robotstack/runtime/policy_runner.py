@@ -14,6 +14,8 @@ from robotstack.core.chunks import Execution, Prediction
 from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import Observation, RobotSpec
 from robotstack.core.stamps import Stamps
+from robotstack.monitor.executor import usable_monitor
+from robotstack.monitor.model import Monitor
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import Checkpoint, Which, find_checkpoint
 from robotstack.runtime.environments import EnvConfig, env_for
@@ -42,7 +44,7 @@ class PolicyRunner:
             self.execution.require_within(self.policy.chunk)
         elif not self.remote and self.execution != Execution():
             raise RobotstackError(
-                "The expert plays no chunks. Leave out horizon, ensemble, latency and watch."
+                "The expert plays no chunks. Leave out horizon, ensemble, latency, watch and retries."
             )
 
     @property
@@ -54,7 +56,13 @@ class PolicyRunner:
         if self.info is None:
             return None
         execution = self.execution.for_policy(self.info.horizon)
-        return PolicyInterface(tuple(self.info.cameras), execution, self._watcher is not None)
+        return PolicyInterface(tuple(self.info.cameras), execution, self._watcher is not None, self.monitor)
+
+    @property
+    def monitor(self) -> Monitor | None:
+        """A policy in training has no use for its own."""
+        policy = self.policy if self.checkpoint else self.remote
+        return policy.monitor if policy else None
 
     @cached_property
     def _watcher(self) -> Callable[[Observation], tuple[str, ...]] | None:
@@ -92,6 +100,7 @@ class PolicyRunner:
     def require_fit(self, spec: RobotSpec) -> None:
         if self.info:
             self.info.require_fit(spec)
+            usable_monitor(self.monitor, spec, self.execution)
 
     def run(self, pool: Pool, jobs: Iterable[Job[Result]]) -> Iterator[Result]:
         """Yield the jobs' results in order, while the policy answers their observations."""

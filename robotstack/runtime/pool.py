@@ -12,12 +12,14 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 
 from robotstack.core.capabilities import HasExpert, HasShifts, offered, require
-from robotstack.core.chunks import ChunkExecutor, Execution, InlinePredictor, Prediction
+from robotstack.core.chunks import Execution, InlinePredictor, Prediction
 from robotstack.core.config import Between, bounded
 from robotstack.core.loop import Controller, Outcome, Replay, every, judge, run_episode
 from robotstack.core.process import Child
 from robotstack.core.robot import Observation, Robot, RobotSpec
 from robotstack.data.video import encode_video
+from robotstack.monitor.executor import MonitoredExecutor
+from robotstack.monitor.model import Monitor
 from robotstack.runtime.environments import EnvCache, EnvConfig
 from robotstack.sim.options import MIN_IMAGE_SIDE
 
@@ -135,6 +137,7 @@ class PolicyInterface:
     execution: Execution = field(default_factory=Execution)
     raises_alarms: bool = False
     """Whether it can. A question with None for a seed then asks for its frames' alarms alone."""
+    monitor: Monitor | None = field(default=None, compare=False)
 
 
 def is_watched(robot: Robot, execution: Execution) -> bool:
@@ -156,18 +159,23 @@ class Rollout:
         robot = robots[self.scene]
         controller = self.controller(robot, request, watching=True)
         rule = robot.spec.success_rule if self.end_early else None
-        steps, flags = [], []
-        for transition in run_episode(robot, controller, seed=self.seed):
+        steps, flags, limit = [], [], self.steps(robot.spec)
+        for transition in run_episode(robot, controller, seed=self.seed, steps=limit):
             steps.append(transition.step)
             flags.append(bool(transition.step.success))
-            if rule and rule.settled(flags, robot.spec.episode_steps - len(flags)):
+            if rule and rule.settled(flags, limit - len(flags)):
                 controller.finish()
                 break
         outcome = judge(robot.spec, steps, controller.held_steps)
-        if isinstance(controller, ChunkExecutor) and self.interface and self.interface.raises_alarms:
-            outcome = replace(outcome, alarms=controller.alarms, alarm_step=controller.alarm_step)
+        if isinstance(controller, MonitoredExecutor) and self.interface:
+            outcome = replace(outcome, monitor=controller.monitored)
+            if self.interface.raises_alarms:
+                outcome = replace(outcome, alarms=controller.alarms, alarm_step=controller.alarm_step)
         outcome = with_mishaps(outcome, robot)
         return replace(outcome, strict_success=None, total_reward=None) if rule else outcome
+
+    def steps(self, spec: RobotSpec) -> int:
+        return self.interface.execution.episode_steps(spec) if self.interface else spec.episode_steps
 
     def controller(self, robot: Robot, request: Request, watching: bool = False) -> Controller:
         """Alarms change no action in a simulator, so only a caller that counts them asks for `watching`."""
@@ -181,9 +189,11 @@ class Rollout:
             return request((observation, int(seed)))
 
         cameras, execution = self.interface.cameras, self.interface.execution
+        needed = execution.retries is not None or (watching and not self.end_early)
+        monitor = self.interface.monitor if needed else None
         watching = watching and self.interface.raises_alarms and is_watched(robot, execution)
         watcher = InlinePredictor(lambda observation: request((observation, None))) if watching else None
-        return ChunkExecutor(InlinePredictor(predict), cameras, robot.spec, execution, watcher)
+        return MonitoredExecutor(InlinePredictor(predict), cameras, robot.spec, execution, watcher, monitor)
 
 
 def with_mishaps(outcome: Outcome, robot: Robot) -> Outcome:
@@ -232,12 +242,15 @@ class FirstFrames:
 def rollout_video(rollout: Rollout, camera: str, robots: EnvCache, request: Request) -> bytes:
     """Return a rollout as an MP4, at its real speed."""
     robot = robots[rollout.scene]
-    played = run_episode(robot, rollout.controller(robot, request), seed=rollout.seed)
+    controller, steps = rollout.controller(robot, request), rollout.steps(robot.spec)
+    played = run_episode(robot, controller, seed=rollout.seed, steps=steps)
     actions = np.array([transition.action for transition in played])
     height, width = robot.spec.cameras[camera]
     size = _VIDEO_HEIGHT, min(max(MIN_IMAGE_SIDE, width * _VIDEO_HEIGHT // height), 4 * _VIDEO_HEIGHT)
     robot = robots[rollout.scene.replace(image_size=size, quality="fast")]
     period = math.ceil(len(actions) / _VIDEO_FRAMES)
-    replay = run_episode(robot, Replay(actions), seed=rollout.seed, cameras=[every(period, [camera])])
+    replay = run_episode(
+        robot, Replay(actions), seed=rollout.seed, cameras=[every(period, [camera])], steps=steps
+    )
     frames = (step.observation.images[camera] for step in replay if step.observation.images)
     return encode_video(frames, robot.spec.rate_hz / period)

@@ -165,6 +165,7 @@ class Session(AbstractContextManager["Session"]):
         self._stop_if_unattended()
         if policy:
             self._reconnect(policy)
+            steps = steps or policy.episode_steps
         if self.robot.spec.real_time:
             question = _ASK_TO_PREPARE if prepare else _ASK_TO_BEGIN
             after_alarm = [_AFTER_ALARM] if self._halted else []
@@ -200,17 +201,18 @@ class Session(AbstractContextManager["Session"]):
             if self._guarded:
                 self._guarded.supervise(self.supervisor.check)
             finish_notices()
-        report.end(controller.held_steps)
+        report.end(controller.held_steps, policy.monitored if policy else None)
         report.verdict, report.stalled = self.supervisor.verdict, self.supervisor.stalled
         if policy:
             report.latencies, report.alarms = tuple(policy.latencies), policy.alarms
             report.alarm_step, report.raises_alarms = policy.alarm_step, policy.raises_alarms
+            report.gave_up = policy.needs_help
             report.lost_server = policy.outage is not None and not self.resumes_after_outage
         self._fault, self._halted = report.fault, report.halted
         if report.fault:
             self.cue(Cue.FAULT)
         if report.halted:
-            warn(f"The robot holds. {' '.join(report.alarms)}")
+            warn(f"The robot holds. {report.halted_by}")
         return report
 
     def cue(self, cue: Cue, detail: str = "") -> None:

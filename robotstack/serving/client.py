@@ -20,6 +20,7 @@ from robotstack.core.messages import RobotstackError, notify, require_extra, unk
 from robotstack.core.robot import Observation, RobotSpec
 from robotstack.data.images import decode_png
 from robotstack.hardware.gripper import Gripper
+from robotstack.monitor.model import Monitor
 from robotstack.policies.info import AlarmWarnings, PolicyInfo, WarmUpObservation
 from robotstack.serving import openpi_aloha, protocol
 from robotstack.serving.protocol import KEY_FOR_VARIABLE, KEY_VARIABLE, MAX_MESSAGE_BYTES, PolicyCard, pack
@@ -92,6 +93,10 @@ class Server:
         known = {"address": self.address, "options": sorted(self.options.items()), "metadata": self.metadata}
         return hashlib.sha256(pack(known)).hexdigest()[:16]
 
+    def monitor(self) -> Monitor | None:
+        content = self.metadata.get(protocol.MONITOR) if self.card else None
+        return None if content is None else Monitor.from_bytes(content, self.info, self.address)
+
     def reference_frames(self) -> dict[str, np.ndarray]:
         try:
             frames = self.metadata.get("reference_frames", {}) if self.card else {}
@@ -132,7 +137,7 @@ class RemotePolicy:
     def __init__(self, server: Server, timeout: float = 30.0) -> None:
         """`timeout` is in seconds, for every answer but a connection's first."""
         self.server, self.info = server, server.info
-        self.reference_frames = server.reference_frames()
+        self.reference_frames, self.monitor = server.reference_frames(), server.monitor()
         self.latencies: list[float] = []
         """Seconds that each answer took, but a connection's first."""
         self.alarms: tuple[str, ...] = ()

@@ -20,6 +20,8 @@ KEY_FOR_VARIABLE = "ROBOTSTACK_API_KEY_FOR"
 """The addresses, with commas between them, to which a client may send that key."""
 WATCH = "watch"
 """In a server's metadata, whether its policy can raise alarms. In a request, it asks for those alone."""
+MONITOR = "monitor"
+"""In a server's metadata, the file of its run's monitor. The client runs that, beside the robot."""
 _NUMERIC_KINDS = "biuf"  # booleans, integers and floats: nothing that could hold a Python object
 
 

@@ -107,6 +107,8 @@ class _Service:
         frames = {camera: encode_png(frame) for camera, frame in self._policy.reference_frames.items()}
         self._metadata = protocol.describe(found, self._policy.chunk) | {"reference_frames": frames}
         self._metadata[protocol.WATCH] = self._watcher is not None
+        if self._policy.monitor:
+            self._metadata[protocol.MONITOR] = self._policy.monitor.to_bytes()
         for seed in (None, 0) * WARM_UP_CALLS:  # a GPU has a graph for each of the two sizes of batch
             self._predict(self._policy.info.blank_observation(), seed)
 

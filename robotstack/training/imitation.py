@@ -26,6 +26,7 @@ from robotstack.training.config import REPLAYED_DEMONSTRATIONS, STATE, Imitation
 from robotstack.training.demonstrations import Demonstrations
 from robotstack.training.distributed import ProcessGroup, init_process_group
 from robotstack.training.learner import Learner, StackedLearner, WeightAverage, mixup_strength
+from robotstack.training.monitoring import monitor_of
 from robotstack.training.pretrained import Pretrained, find_pretrained
 from robotstack.training.rollouts import Selection, selection_metrics, warn_if_replay_fails
 from robotstack.training.run_folder import RunFolder, continued_run
@@ -186,6 +187,7 @@ class ImitationRun:
         self._overfits = False
         predict_samples(policy, self._samples, 2, 2, 1)  # a fault should show before the training, not after
         if group.is_main:
+            policy.monitor = policy.monitor or monitor_of(dataset, info)
             self._announce(dataset, trained)
 
     def batches(self) -> Generator[Batch, None, None]:
@@ -260,6 +262,8 @@ class ImitationRun:
                 f"  The operator's corrections are {samples.corrections.mean():.0%} of the samples, "
                 f"and {samples.fraction_of_draws(samples.corrections):.0%} of the draws."
             )
+        if self.policy.monitor:
+            notify(str(self.policy.monitor))
         if pretrained and not self.folder.last:
             notify(
                 f"Starting from step {pretrained.record['step']} of {pretrained.record['run']}, "
@@ -282,8 +286,8 @@ class ImitationRun:
         if step == self.config.steps:
             tell = warn if still["holding_still_verdict"] == "no better" else notify
             tell(f"On held-out episodes, the run {verdict}.")
-        if self.folder.monitor:
-            self.folder.monitor.show(step, held_out)
+        if self.folder.curves:
+            self.folder.curves.show(step, held_out)
         path = self.folder.path
         metrics: dict[str, Any] = {"validation_l1": held_out.l1, "training_l1": training.l1}
         metrics |= {"validation_by_joint": held_out.by_joint, "training_by_joint": training.by_joint} | still

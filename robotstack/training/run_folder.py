@@ -20,9 +20,9 @@ from robotstack.policies.base import Policy
 from robotstack.policies.checkpoint import save_checkpoint
 from robotstack.policies.tensors import first_non_finite, read_tensors
 from robotstack.training.config import RunConfig
+from robotstack.training.curves import LiveCurves
 from robotstack.training.demonstrations import Demonstrations, data_identity, data_stamps
 from robotstack.training.former_defaults import MARK, began_before
-from robotstack.training.monitor import RunMonitor
 from robotstack.training.pretrained import Pretrained
 
 _MIN_PERIOD = 5.0  # seconds between checkpoints
@@ -56,7 +56,7 @@ class RunFolder:
         self._stamps = config.stamps(dataset.signature.task if dataset else None)
         self._stamps |= data_stamps(dataset) if dataset else {}
         self._identity: dict[str, Any] = {"method": config.method, "settings": settings, "data": data}
-        self.monitor: RunMonitor | None = None
+        self.curves: LiveCurves | None = None
         """Its page and its tracker, once it is being written."""
         self._next_save = time.monotonic() + _MIN_PERIOD
 
@@ -80,8 +80,8 @@ class RunFolder:
             try:
                 yield self
             finally:
-                if self.monitor:
-                    self.monitor.close(self.complete)
+                if self.curves:
+                    self.curves.close(self.complete)
 
     def read(self) -> None:
         steps = runs.checkpoint_steps(self.path)
@@ -115,7 +115,7 @@ class RunFolder:
         files.write_jsonl(log, [row for row in files.read_jsonl(log) if row["step"] <= self.progress.step])
         if self.last:
             notify(f"Continuing {self.path} from step {self.progress.step}.")
-        self.monitor = RunMonitor(self.path, self._config.track)
+        self.curves = LiveCurves(self.path, self._config.track)
 
     def require_finite(self, step: int, losses: Mapping[str, float]) -> None:
         if not all(map(math.isfinite, losses.values())):
@@ -123,8 +123,8 @@ class RunFolder:
 
     def log(self, step: int, metrics: Mapping[str, Any]) -> None:
         files.append_jsonl(self.path / runs.METRICS_FILE, row := {"step": step, **metrics})
-        if self.monitor:
-            self.monitor.logged(row)
+        if self.curves:
+            self.curves.logged(row)
 
     def save_due(self, step: int) -> bool:
         period = self._config.checkpoint_every

@@ -18,7 +18,8 @@ import robotstack as rs
 from robotstack.core import messages
 from robotstack.reporting.charts import Line, line_chart
 from robotstack.reporting.run_history import read_history
-from robotstack.training import monitor, trackers
+from robotstack.training import curves as live_curves
+from robotstack.training import trackers
 from robotstack.training.learner import Learner
 from tests.browser import look_at
 from tests.commands import call, command_line, contents, refusal
@@ -79,8 +80,8 @@ def test_the_page_is_current_during_training_and_after_a_stop(data, tmp_path, mo
         update(learner, batches, step)
 
     monkeypatch.setattr(Learner, "update", look_and_update)
-    monkeypatch.setattr(monitor, "_MIN_PERIOD", 0)
-    monkeypatch.setattr(monitor, "_TIME_SHARE", float("inf"))
+    monkeypatch.setattr(live_curves, "_MIN_PERIOD", 0)
+    monkeypatch.setattr(live_curves, "_TIME_SHARE", float("inf"))
     with pytest.raises(KeyboardInterrupt):
         train_act(data, tmp_path, **SETTINGS)
     assert [re.search(r"Training: step (\d) of 4", page)[1] for page in pages] == list("0123")
@@ -101,7 +102,7 @@ def test_a_page_that_cannot_be_written_stops_nothing(data, tmp_path, monkeypatch
     def full(*_, **__):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(monitor, "write_run_page", full)
+    monkeypatch.setattr(live_curves, "write_run_page", full)
     assert metrics(train_act(data, tmp_path, steps=2))[-1]["step"] == 2
     assert capsys.readouterr().err.count("page was not written") == 1
 

@@ -20,7 +20,7 @@ _SHOWN_SAMPLES = 16  # held-out episodes are drawn until they have this many pre
 _SHOWN_ROWS = 200  # of a stretch
 
 
-class RunMonitor:
+class LiveCurves:
     """Make one once the run's file and its log are in place."""
 
     _open: ClassVar[int] = 0
@@ -30,7 +30,7 @@ class RunMonitor:
         self._folder, self._warned = folder, False
         self._predictions: tuple[int, Predictions] | None = None
         self._tracker = Tracker(track, read_history(folder)) if track else None
-        RunMonitor._open += 1
+        LiveCurves._open += 1
         self._write_page(live=True)
         self._next_page = 0.0  # the first row is shown at once
         notify(f"Curves: {(folder / REPORT_FILE).resolve()}")
@@ -46,7 +46,7 @@ class RunMonitor:
             self._write_page(live=True)
 
     def close(self, finished: bool) -> None:
-        RunMonitor._open -= 1
+        LiveCurves._open -= 1
         try:
             self._write_page(live=False)
         finally:
@@ -65,7 +65,7 @@ class RunMonitor:
                 warn(f"The run's page was not written ({error}). Training goes on.")
             self._warned = True
         now = time.monotonic()
-        self._next_page = now + max(_MIN_PERIOD, (now - started) * RunMonitor._open / _TIME_SHARE)
+        self._next_page = now + max(_MIN_PERIOD, (now - started) * LiveCurves._open / _TIME_SHARE)
 
 
 def held_out_actions(step: int, held_out: Predictions) -> HeldOutActions:

@@ -1,0 +1,110 @@
+"""This module checks a camera's frames against the joints, and the last one against the demonstrations'.
+
+It works on thumbnails, so it needs no encoder, and is quick enough for the control loop. Frozen and jumping
+views are told from an episode's own frames, so another table or other light raises no alarm.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+SHAPE = 24, 32, 3
+_SAMPLES = 3  # pixels to a side of each cell
+_UNCHANGED = 3  # grey levels, by which no cell of a frozen view changes
+_LEAST_CHANGE = 0.02  # of the view's contrast, below which a change is noise
+_REMEMBERED = 20  # changes, whose median is this episode's own noise
+_ODD_CELLS = 4  # so many must differ for a scene to count as another
+
+Look = tuple[np.ndarray, np.ndarray]
+"""A thumbnail, and the pose at which it was seen."""
+
+
+def thumbnail(image: np.ndarray) -> np.ndarray:
+    rows, columns = (
+        ((np.arange(side * _SAMPLES) + 0.5) * own / (side * _SAMPLES)).astype(int)
+        for side, own in zip(SHAPE[:2], image.shape, strict=False)
+    )
+    samples = image.take(rows, 0).take(columns, 1).reshape(SHAPE[0], _SAMPLES, SHAPE[1], _SAMPLES, 3)
+    return (samples.sum(1, np.uint16).sum(2, np.uint16) // _SAMPLES**2).astype(np.uint8)
+
+
+@dataclass(frozen=True)
+class View:
+    """This is what the demonstrations say of one camera."""
+
+    weights: np.ndarray
+    """From how far each value of the pose has moved, and a 1, these give how much the view changes."""
+    firsts: np.ndarray
+    lasts: np.ndarray
+    """The thumbnails with which the demonstrations began, and ended."""
+
+    @classmethod
+    def of(cls, demonstrations: Sequence[Sequence[Look]]) -> Self:
+        from scipy.optimize import nnls
+
+        moves, changes = [np.zeros(len(demonstrations[0][0][1]) + 1)], [0.0]
+        for looks in demonstrations:
+            for (before, then), (after, now) in pairwise(looks):
+                moves.append(np.append(np.abs(now - then), 1))
+                changes.append(_change(before, after))
+        firsts, lasts = (np.stack([looks[at][0] for looks in demonstrations]) for at in (0, -1))
+        return cls(nnls(np.array(moves), np.array(changes), maxiter=10_000)[0], firsts, lasts)
+
+
+class ViewCheck:
+    """This checks one camera during one episode."""
+
+    def __init__(self, view: View, arms: np.ndarray, left_out: int | None = None) -> None:
+        """`arms` marks the values of a pose whose motion a camera should see."""
+        self._view, self._arms = view, arms
+        self._kept = np.arange(len(view.firsts)) != left_out
+        self._last: Look | None = None  # at which the view last changed
+        self._changes = deque[float](maxlen=_REMEMBERED)
+        self.unfamiliar = np.inf
+        """How much the episode's first frame differed from the demonstrations' first ones."""
+
+    def look(self, small: np.ndarray, pose: np.ndarray) -> dict[str, float]:
+        """Return how far the arms have moved in a frozen view, or how many times too much the view jumped."""
+        if self._last is None:
+            self._last, self.unfamiliar = (small, pose), _novelty(small, self._view.firsts[self._kept])
+            return {}
+        before, then = self._last
+        if np.abs(small.astype(np.int16) - before).max() <= _UNCHANGED:
+            return {"frozen": np.abs(pose - then)[self._arms].max(initial=0)}
+        self._last, change = (small, pose), _change(before, small)
+        expected = self._view.weights @ np.append(np.abs(pose - then), 1)
+        noise = np.median(self._changes) if self._changes else np.inf
+        self._changes.append(change)
+        return {"jumped": change / (max(expected, noise) + _LEAST_CHANGE)}
+
+    def unfinished(self, small: np.ndarray) -> float:
+        """Return how much a frame differs from the demonstrations' last ones."""
+        return _novelty(small, self._view.lasts[self._kept])
+
+
+def _normalised(small: np.ndarray) -> np.ndarray:
+    """A camera's exposure and white balance drift."""
+    centred = small - small.mean((-3, -2), np.float32, keepdims=True)
+    return centred / (np.abs(centred).mean((-3, -2, -1), keepdims=True) + 1)
+
+
+def _change(before: np.ndarray, after: np.ndarray) -> float:
+    """Return the median cell's change, which an arm or an object that passes leaves alone."""
+    return float(np.median(np.abs(_normalised(after) - _normalised(before)).mean(2)))
+
+
+def _novelty(small: np.ndarray, known: np.ndarray) -> float:
+    """Return by how much the oddest few cells lie outside what is known of them and of their neighbours."""
+    if not len(known):
+        return np.inf
+    seen, known = _normalised(small), _normalised(known)
+    low, high = (
+        extreme(np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (0, 1)), (3, 4))
+        for extreme in (np.min, np.max)
+        for padded in [np.pad(extreme(known, 0), [(1, 1), (1, 1), (0, 0)], mode="edge")]
+    )
+    return float(np.sort(np.abs(seen - seen.clip(low, high)).max(2), axis=None)[-_ODD_CELLS])

@@ -1,0 +1,101 @@
+"""This module plans the way back after an alarm, along the path by which the robot came.
+
+A stage lasts while the same hands stay closed. The robot returns to the latest stage whose hands still hold
+their objects. Any other hand that holds something opens only at the pose at which it closed, which puts the
+object down where it was picked up. One that took its object from another hand never opens.
+"""
+
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from robotstack.monitor.course import Course, Place
+from robotstack.monitor.watch import Tick
+
+_CLOSES, _OPENS = 0.5, 0.75  # shares of a hand's travel. An object can keep it wider than half
+_SETTLED = 10  # ticks after which a stage counts as reached
+_SHORT_CUT, _STILL = 0.6, 0.02  # over the course's scale: between poses that the way may join directly
+
+
+class WayBack(NamedTuple):
+    tick: int
+    """The one that it leads to."""
+    poses: np.ndarray
+    """Its corners, over the course's scale, from the robot's pose on."""
+    put_down: np.ndarray
+    """For each value, whether it is a hand that holds something, and will let go of it."""
+
+
+class Trail:
+    """This remembers where the robot has been, and which of its hands were closed there."""
+
+    def __init__(self, course: Course, handed_over: bool = False) -> None:
+        """If an operator has `handed_over`, a closed hand may hold something from the start."""
+        self._hands, self._handed_over = course.hands, handed_over
+        openings = course.hands * course.poses
+        self._tightest, self._travel = openings.min((0, 1)), np.ptp(openings, axis=(0, 1)).clip(min=1)
+        self._ticks: list[Tick] = []
+        self._closed: list[np.ndarray] = []
+
+    def add(self, tick: Tick) -> None:
+        opening = self._opening(tick.pose)
+        if self._ticks:
+            closing = (opening < _CLOSES) & (self._opening(self._ticks[-1].pose) >= _CLOSES)
+            closed = closing | (self._closed[-1] & (opening < _OPENS))
+        else:
+            closed = (opening < _OPENS) & self._handed_over
+        self._ticks.append(tick)
+        self._closed.append(closed & (self._hands != 0))
+
+    def return_to(self, tick: int) -> Place:
+        del self._ticks[tick + 1 :], self._closed[tick + 1 :]
+        return self._ticks[-1].place
+
+    @property
+    def lost_hold(self) -> bool:
+        return bool((self._closed[-1] & self._ticks[-1].empty).any())
+
+    def way_back(self, before: float = np.inf) -> WayBack:
+        """Plan the way to the latest stage that still holds, if possible one `before` this tick."""
+        holding = self._closed[-1] & ~self._ticks[-1].empty
+        earliest, stages, start = self._earliest(holding), [], 0
+        for _, own in groupby(self._closed, np.ndarray.tobytes):
+            length = len(list(own))
+            if (start == 0 or length > _SETTLED) and not (start and (self._closed[start] & ~holding).any()):
+                stages.append(start + _SETTLED if start else 0)
+            start += length
+        allowed = [tick for tick in stages if tick >= earliest] or [earliest]
+        tick = max((each for each in allowed if each < before), default=allowed[0])
+        poses = np.array([each.pose for each in self._ticks[tick:]])[::-1]
+        kept = holding & np.all(self._closed[tick:], axis=0)
+        openings = self._hands * poses
+        # An empty hand opens at once, so that it does not come down closed on what it has dropped.
+        widest = np.maximum.accumulate(openings[::-1])[::-1]
+        openings = np.where(kept, openings.min(0), np.where(holding, openings, widest))
+        way = np.where(self._hands != 0, self._hands * openings, poses)
+        # Where no joint is named as a hand, any of them may hold something.
+        reach = _SHORT_CUT if self._hands.any() and not (holding & ~kept).any() else _STILL
+        return WayBack(tick, np.vstack([poses[:1], self._without_loops(way, reach)]), holding & ~kept)
+
+    def _opening(self, pose: np.ndarray) -> np.ndarray:
+        return (self._hands * pose - self._tightest) / self._travel
+
+    def _earliest(self, holding: np.ndarray) -> int:
+        """Return the tick past which the way must not lead, since a hand would open in the air there."""
+        closed, earliest = np.array(self._closed), 0
+        for hand in np.flatnonzero(holding):
+            began = len(closed) - int(np.append(closed[::-1, hand], False).argmin())
+            givers = closed[max(0, began - _SETTLED) : began + 1].all(0) & ~holding
+            if givers.any():
+                earliest = max(earliest, min(began + _SETTLED, len(closed) - 1))
+        return earliest
+
+    def _without_loops(self, way: np.ndarray, reach: float) -> np.ndarray:
+        """From each corner, go on to the last one that is within reach. That leaves out waits, too."""
+        compared = way[:, self._hands == 0] if reach > _STILL else way
+        corners = [0]
+        while (at := corners[-1]) < len(way) - 1:
+            near = np.abs(compared[at:] - compared[at]).max(1, initial=0) <= reach
+            corners.append(at + max(1, int(np.flatnonzero(near)[-1])))
+        return way[corners]
