@@ -19,7 +19,8 @@ FALSE_ALARMS = 0.05
 _TICK, _LEAST_TICKS = 0.1, 40  # seconds, or less if a demonstration would then have fewer ticks than that
 _MOST_TICKS = 16_000  # of all the demonstrations that are kept, which a tick compares in about 1 ms
 _WATCHED = 40  # episodes whose signs set the limits. With 39 or more, the worst one does not
-_USUAL, _MARGIN = 0.9, 1.3  # a limit is at least so many times this quantile of the episodes' peaks
+_USUAL, _MARGIN = 0.8, 1.3  # a limit is at least so many times this quantile of the episodes' peaks
+_FUMBLED = 1.5  # times the limit of a hand's width
 
 
 def calibrate(episodes: Sequence[Episode], cameras: Sequence[str]) -> Monitor:
@@ -40,10 +41,9 @@ def calibrate(episodes: Sequence[Episode], cameras: Sequence[str]) -> Monitor:
     views = {camera: View.of(own) for camera, own in looks.items() if all(own)}
     least = JOINT_SIGNS | {f"{sign} {camera}": VIEW_SIGNS[sign] for sign in VIEW_SIGNS for camera in views}
     count = len(watched)
-    worse = max(1, math.floor(FALSE_ALARMS * (count + 1)))
     unlimited = dict.fromkeys(least, math.inf)
     settings = MonitorSettings(
-        period, first.absolute_actions, pose_names(first), tuple(views), unlimited, count, worse / (count + 1)
+        period, first.absolute_actions, pose_names(first), tuple(views), unlimited, count, 1.0
     )
     monitor = Monitor(settings, course, tuple(views.values()))
     peaks = np.zeros((count, len(least)))
@@ -51,10 +51,14 @@ def calibrate(episodes: Sequence[Episode], cameras: Sequence[str]) -> Monitor:
         deque(replay(watch := Watch(monitor, number), ticks), 0)
         peaks[number] = [watch.peaks.get(sign, 0.0) for sign in least]
     limits = np.maximum(list(least.values()), _MARGIN * np.quantile(peaks, _USUAL, axis=0))
+    # A demonstrator who drops the object now and then must not teach the monitor that this is usual.
+    fumbled = peaks[:, list(least).index("grip")] > _FUMBLED * limits[list(least).index("grip")]
+    worse = max(math.floor(FALSE_ALARMS * (count + 1)), int(fumbled.sum()) + 1)
     alarming = [not sign.startswith("unfamiliar") for sign in least]
-    passing = peaks[np.argsort((peaks / limits)[:, alarming].max(1))[: count - worse + 1]]
+    passing = peaks[np.lexsort([(peaks / limits)[:, alarming].max(1), fumbled])[: count - worse + 1]]
     limits = np.maximum(limits, _MARGIN * passing.max(0))
-    return replace(monitor, settings=replace(settings, limits=dict(zip(least, limits.tolist(), strict=True))))
+    found = dict(zip(least, limits.tolist(), strict=True))
+    return replace(monitor, settings=replace(settings, limits=found, false_alarms=worse / (count + 1)))
 
 
 def _mixed(episodes: Sequence[Episode]) -> list[Episode]:

@@ -21,7 +21,7 @@ _TRIMMED_FROM = 8  # with so many, the most extreme is ignored: it may have miss
 _WINDOW = 2  # ticks to either side of the aligned one
 _SKIP_COST = 0.5  # for each unit of a demonstration's path that the alignment moves on by
 _LAG = 4  # ticks: a joint that is where any of so many commands asked is following them
-_LASTING = {"grip": 2, "blocked": 5, "astray": 5}  # ticks for which a sign must last
+_LASTING = {"grip": 2, "blocked": 18, "astray": 5}  # ticks that a sign must last. A nudge does no harm
 _LEAST_SHARE, _LEAST_SCALE = 0.5, 0.02  # of the widest like joint's scale, and in the joint's own unit
 _WIDER = 0.3  # the weight of a gripper that is too wide: an object held askew may still do
 _EMPTY = 0.1  # of a hand's scale
@@ -172,10 +172,12 @@ class Follower:
         grip = blocked = np.zeros(len(pose))
         if len(readings):
             off = _outside(readings, course.readings[nearest[:, None], around])
-            blocked = np.abs(off) * (course.hands == 0)
+            # A joint that lags less than theirs has lost a resistance, as an unnamed gripper does.
+            freed = np.abs(readings) < np.abs(readings - off)
+            blocked, loose = (np.abs(off) * (course.hands == 0) * each for each in (~freed, freed))
             # A hand that was told to be elsewhere says nothing by being there.
             wider = course.hands * (off - astray.clip(np.minimum(off, 0), np.maximum(off, 0)))
-            grip = np.maximum(-wider, _WIDER * wider)
+            grip = np.maximum(-wider, _WIDER * wider) + loose
             self.empty = -wider > np.maximum(_EMPTY, 1.5 * np.abs(readings - pose))
         for kind, sign in ("grip", grip), ("blocked", blocked), ("astray", np.abs(astray)):
             self._signs[kind].append(sign)

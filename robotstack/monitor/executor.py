@@ -132,7 +132,8 @@ class MonitoredExecutor(ChunkExecutor):
         watch.look(small)
         if self._execution.retries:
             self._trail.add(tick)
-        over, self._looks_at_the_end = self._looks_at_the_end, watch.finished
+        last = step + 2 * self._monitor.settings.period >= self._execution.episode_steps(self._spec) > step
+        over, self._looks_at_the_end = self._looks_at_the_end, watch.finished or (last and watch.at_the_end)
         if over:
             watch.look_at_the_end(small)
         resumed, self._resumed = self._resumed, False

@@ -12,8 +12,8 @@ from robotstack.monitor.course import Follower, Place, Senses, ticks_of
 from robotstack.monitor.model import Monitor
 from robotstack.monitor.views import ViewCheck, thumbnail
 
-_AT_REST, _RESTING = 0.03, 4  # the most that a pose moves by, over its scale, in so many ticks
-_ENDED_FOR = 15  # ticks at the demonstrations' end, after which a robot that still moves is done too
+_AT_REST, _RESTING = 0.03, 10  # the most that a pose moves by, over its scale, in so many ticks
+_ENDED_FOR = 30  # ticks at the demonstrations' end, after which a robot that still moves is done too
 _ALARMS = {
     "grip": ("grip", "{} is not as wide as it was at this point of the demonstrations."),
     "blocked": ("blocked", "{} does not follow its commands. Something pushes it, or is in its way."),

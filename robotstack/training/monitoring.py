@@ -22,7 +22,9 @@ def monitor_of(episodes: Sequence[Episode], info: PolicyInfo) -> Monitor | None:
         for episode in episodes
         if not episode.flaw and ((taken := episode.intervention) is None or not taken.any())
     ]
-    return calibrate(smooth, tuple(info.cameras)) if smooth else None
+    # A published test of success may pass an episode in which the object was dropped afterwards.
+    strict = [episode for episode in smooth if episode.info.strict_success is not False]
+    return calibrate(strict if 2 * len(strict) > len(smooth) else smooth, tuple(info.cameras)) if smooth else None
 
 
 def add_monitor(run: Path, data: tuple[Path, ...] = ()) -> Monitor:
