@@ -14,6 +14,7 @@ from robotstack.cli.printing import (
     print_offline_evaluation,
     print_report_path,
     print_table,
+    print_trial,
 )
 from robotstack.core.chunks import Execution
 from robotstack.core.messages import RobotstackError
@@ -122,13 +123,4 @@ def trial_command(line: CommandLine) -> None:
     if summary is None:
         print("Rollouts are left, so no result is shown yet. The same command continues the trial.")
         return
-    print_table([(run, *item) for run, scores in summary.runs.items() for item in scores.items()])
-    # Every stage of a run counts the same rollouts, so its first stands for all.
-    print_alarm_reasons((run, next(iter(own.values()))) for run, own in summary.runs.items() if own)
-    for run, held in summary.held.items():
-        print(f"{run}: {held}.")
-    for comparison in summary.comparisons:
-        print(comparison)
-    if summary.verdict:
-        print(summary.verdict)
-    print_report_path(options["out"])
+    print_trial(summary, options["out"])

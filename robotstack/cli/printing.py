@@ -10,8 +10,9 @@ from robotstack.reporting.pages import REPORT_FILE
 
 if TYPE_CHECKING:
     from robotstack.calibration.checkup import Finding
-    from robotstack.evaluation.results import Summary
+    from robotstack.evaluation.results import Advice, Summary
     from robotstack.evaluation.statistics import Score
+    from robotstack.evaluation.trial_report import TrialSummary
     from robotstack.offline.results import OfflineSummary
 
 
@@ -53,11 +54,29 @@ def print_evaluation(summary: "Summary", folder: str | Path) -> None:
         print("\nBy kind of shift:")
         print_table(list(summary.by_kind.items()))
     print_alarm_reasons(summary.conditions.items())
-    if summary.advice:
-        print(f"\n{summary.advice.reason}")
-        if summary.advice.command:
-            print(f"  {summary.advice.command}")
+    _print_advice(summary.advice)
     print_report_path(folder)
+
+
+def print_trial(summary: "TrialSummary", folder: str | Path) -> None:
+    print_table([(run, *item) for run, scores in summary.runs.items() for item in scores.items()])
+    # Every stage of a run counts the same rollouts, so its first stands for all.
+    print_alarm_reasons((run, next(iter(own.values()))) for run, own in summary.runs.items() if own)
+    for run, held in summary.held.items():
+        print(f"{run}: {held}.")
+    for comparison in summary.comparisons:
+        print(comparison)
+    if summary.verdict:
+        print(summary.verdict)
+    _print_advice(summary.advice)
+    print_report_path(folder)
+
+
+def _print_advice(advice: "Advice | None") -> None:
+    if advice:
+        print(f"\n{advice.reason}")
+        if advice.command:
+            print(f"  {advice.command}")
 
 
 def print_offline_evaluation(summary: "OfflineSummary", folder: str | Path) -> None:

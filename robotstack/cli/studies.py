@@ -7,7 +7,13 @@ from typing import Annotated
 import tyro
 
 from robotstack.cli.parsing import CommandLine, command
-from robotstack.cli.printing import print_evaluation, print_offline_evaluation, print_study, print_table
+from robotstack.cli.printing import (
+    print_evaluation,
+    print_offline_evaluation,
+    print_study,
+    print_table,
+    print_trial,
+)
 from robotstack.core.messages import RobotstackError
 
 
@@ -54,18 +60,20 @@ def report_command(
     /,
     out: Path | None = None,
 ) -> None:
-    """Write the page of a run, a study or an evaluation again, or compare several runs on one page.
+    """Write the page of a run, study, evaluation or trial again, or compare several runs on one page.
 
     A study also gets its numbers.csv and numbers.json, from the jobs that have finished.
 
     Args:
-        folder: The --out of `train`, `study` or `eval`. RUN@best or RUN@STEP ends a run's curves there.
+        folder: The --out of `train`, `study`, `eval` or `trial`. RUN@best or RUN@STEP ends curves there.
         others: More runs, to compare with the first.
         out: The page of runs to write. By default, a run's own report.html, or comparison.html beside
             the first of several.
     """
+    from robotstack.evaluation import trial_folder
     from robotstack.evaluation.evaluate import write_evaluation_report
     from robotstack.evaluation.results import PLAN_FILE
+    from robotstack.evaluation.trial_report import write_trial_report
     from robotstack.offline import results as offline
     from robotstack.offline.report import write_offline_report
     from robotstack.reporting.run_history import is_run
@@ -82,6 +90,8 @@ def report_command(
         print_evaluation(write_evaluation_report(folder), folder)
     elif (folder.expanduser() / offline.PLAN_FILE).exists():
         print_offline_evaluation(write_offline_report(folder), folder)
+    elif (folder.expanduser() / trial_folder.PLAN_FILE).exists():
+        print_trial(write_trial_report(folder), folder)
     else:
         from robotstack.studies.report import write_study_report  # its plots and statistics load slowly
 

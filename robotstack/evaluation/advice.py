@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from robotstack.core.chunks import Execution
@@ -13,6 +14,7 @@ from robotstack.evaluation.starts import Coverage
 from robotstack.evaluation.summary import cases_of
 from robotstack.policies.runs import Checkpoint, data_folders, find_checkpoint
 from robotstack.runtime.environments import EnvConfig
+from robotstack.sim.disturbances import DropObject, MoveObject, PushArm, RemoveObject
 from robotstack.sim.field_shifts import CameraCover
 from robotstack.sim.forearm import Forearm
 from robotstack.sim.shifts import UNSHIFTED
@@ -41,12 +43,20 @@ def advise(
         reason = "The robot mostly held, waiting for predictions. Lower --latency, or train a longer chunk."
         return Advice(reason)
     rates = {kind: score.rate for kind, score in summary.by_kind.items() if score.rate is not None}
-    for kind in CameraCover.kind, Forearm.kind:  # a robot should hold in these, and not learn to go on
+    # A robot should hold in these, and not learn to go on.
+    for kind in CameraCover.kind, Forearm.kind, RemoveObject.kind:
         rates.pop(kind, None)
     unshifted = rates.pop(UNSHIFTED, 1.0)
     worst = min(rates, key=rates.__getitem__, default=None)
     if worst and unshifted >= _COMPETENT and rates[worst] < unshifted - _LOSS:
         reason = f"It loses most under {worst} shifts, where it succeeds in {rates[worst]:.0%} of episodes."
+        if worst in (MoveObject.kind, DropObject.kind, PushArm.kind):
+            if summary.execution.retries or not any(score.monitor for score in scores):
+                return Advice(reason)
+            flags = [*_scene_flags(env), *_execution_flags(replace(summary.execution, retries=2))]
+            flags += ["--shifts", *(name for name, kind in summary.kinds.items() if kind == worst)]
+            again = _command("eval", run, *flags, "--out", _unused(folder, "retries"))
+            return Advice(f"{reason} Let it back off and try again after an alarm.", again)
         if worst == "placement" or checkpoint.description.derivation or not info.cameras:
             return Advice(f"{reason} Record demonstrations in such scenes, and train on them too.")
         if not data:
@@ -54,8 +64,8 @@ def advise(
         harden = _command("harden", run, "--out", _unused(checkpoint.run.resolve(), "hardened"))
         return Advice(f"{reason} Hardening needs no new demonstrations.", harden)
     cases = [case for (condition, _), case in cases_of(summary, outcomes).items() if condition == UNSHIFTED]
-    failed = sum(case.stage is not None for case in cases)
-    if failed > _LOSS * len(cases):
+    failed = any(case.stage for case in cases)
+    if is_weak(cases):
         own_task = env.has_expert and info.spec and info.spec.simulated and info.spec.name == env.task
         flags = _execution_flags(Execution(summary.execution.horizon, summary.execution.ensemble))
         coverage = Coverage(summary.demonstration_starts)
@@ -70,12 +80,16 @@ def advise(
     return Advice(finding.strip()) if finding else None
 
 
+def is_weak(cases: Sequence[Case]) -> bool:
+    return sum(case.stage is not None for case in cases) > _LOSS * len(cases)
+
+
 def more_demonstrations(
-    cases: Sequence[Case], coverage: Coverage, checkpoint: Checkpoint, flags: Sequence[object] | None
+    cases: Sequence[Case], coverage: Coverage, checkpoint: Checkpoint | None, flags: Sequence[object] | None
 ) -> Advice:
     """Advise a run that failed in some of these rollouts. With None for its `flags`, `improve` cannot run."""
     finding, farther = diagnose(cases, coverage)
-    if flags is None or METHODS[checkpoint.description.method].needs != {"demonstrations"}:
+    if flags is None or not checkpoint or METHODS[checkpoint.description.method].needs != {"demonstrations"}:
         return Advice(f"{finding} Train for longer, or on more demonstrations.")
     if not _data(checkpoint):
         return Advice(f"{finding} `improve` may help, if you give it the run's demonstrations with --data.")
@@ -110,6 +124,7 @@ def _execution_flags(execution: Execution) -> list[object]:
         "--horizon": execution.horizon,
         "--ensemble": execution.ensemble,
         "--latency": execution.latency or None,
+        "--retries": execution.retries,
     }
     flags = [word for flag, value in values.items() if value is not None for word in (flag, value)]
     return [*flags, *([] if execution.rtc else ["--no-rtc"]), *(["--watch"] if execution.watch else [])]

@@ -20,7 +20,6 @@ from robotstack.evaluation import results
 from robotstack.evaluation.advice import advise
 from robotstack.evaluation.drift import scene_warnings
 from robotstack.evaluation.episodes import play_episode
-from robotstack.evaluation.failures import first_alarm
 from robotstack.evaluation.results import FORMAT_VERSION, PLAN_FILE, SUMMARY_FILE, Summary, Video
 from robotstack.evaluation.starts import demonstrations_of, simulated_coverage
 from robotstack.evaluation.summary import choose_videos, summarise, write_report
@@ -266,8 +265,7 @@ class Evaluation:
         for video in summary.videos:
             outcome, rollout = (each[video.condition, video.seed] for each in (outcomes, self.rollouts))
             if outcome.stage:
-                alarm, nearest = first_alarm(outcome), coverage.nearest(outcome.start)
-                first = first_step(alarm[0], summary.rate_hz) if alarm and summary.rate_hz else 0
+                first, nearest = first_step(outcome, summary.rate_hz or 0), coverage.nearest(outcome.start)
                 video = replace(video, first_step=first, beside=nearest[0] if nearest else None)
             videos.append(video)
             if video not in stored or not video.path(folder).exists():

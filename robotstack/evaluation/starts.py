@@ -4,13 +4,14 @@ A simulator tells. On a real robot, the object is what differs between the episo
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
 import numpy as np
+from PIL import Image
 
 from robotstack.core.capabilities import offered
 from robotstack.core.messages import RobotstackError, only_progress
@@ -25,6 +26,7 @@ from robotstack.sim.catalogue import available_shifts
 Key = TypeVar("Key")
 
 _WIDTH = 160  # pixels, to about which frames are reduced before they are compared
+_GROUP = 3  # frames, of which the median shows the scene without its object
 _STANDS_OUT, _LEAST_CHANGE = 2.0, 3.0  # times the frame's 95th percentile, and grey levels
 
 
@@ -93,52 +95,56 @@ def _start(scene: EnvConfig, seed: int | None, robots: EnvCache, request: Reques
     return object_start(robots[scene])
 
 
-def seen_coverage(demonstrations: Mapping[str, Episode], camera: str, size: Collection[int]) -> Coverage:
-    """Only demonstrations whose camera has this height and width are looked at."""
-    firsts = {
-        name: _reduced(each.image(camera, int(rows[0])))
-        for name, each in demonstrations.items()
-        if each.image_sizes.get(camera) == size and len(rows := seen_rows(each, [camera]))
-    }
-    places = _locate(list(firsts.values()), max(size))
-    return Coverage({name: place for name, place in zip(firsts, places, strict=True) if place}, True)
+class SeenStarts:
+    """This finds the object in one camera's photos of placements, and in the demonstrations' first frames."""
 
+    def __init__(
+        self, photos: Mapping[int, np.ndarray], demonstrations: Mapping[str, Episode], camera: str | None
+    ) -> None:
+        size = next((photo.shape[:2] for photo in photos.values()), (0, 0))
+        self._step = max(1, max(size) // _WIDTH)
+        self._photos = {at: self._reduced(photo) for at, photo in photos.items() if photo.shape[:2] == size}
+        self._firsts = {
+            name: self._reduced(each.image(camera, int(rows[0])))
+            for name, each in demonstrations.items()
+            if camera and each.image_sizes.get(camera) == size and len(rows := seen_rows(each, [camera]))
+        }
+        self.places = self._locate(self._photos)
+        """The column and row of the object in each placement in which it stands out."""
+        self.coverage = Coverage(self._locate(self._firsts), in_pixels=True)
 
-def locate_objects(frames: Sequence[np.ndarray]) -> list[Point | None]:
-    """Return the column and row at which each frame differs most from the others, if it clearly does.
+    def nearest(self, placement: int) -> str | None:
+        """Return the demonstration whose object lay nearest or else, whose first frame is most alike."""
+        if found := self.coverage.nearest(self.places.get(placement)):
+            return found[0]
+        if (photo := self._photos.get(placement)) is None:
+            return None
+        return min(self._firsts, key=lambda name: np.square(self._firsts[name] - photo).sum(), default=None)
 
-    The frames are of one scene and one camera. It takes three of them to tell which one differs.
-    """
-    return _locate([_reduced(frame) for frame in frames], max(frames[0].shape[:2]) if frames else 0)
+    def _reduced(self, frame: np.ndarray) -> np.ndarray:
+        """Return it small, and at one mean brightness, since a lab's light changes between episodes."""
+        small = np.asarray(Image.fromarray(frame).reduce(self._step), np.float32)
+        return small * 128 / max(small.mean(), 1)
 
+    def _locate(self, frames: Mapping[Key, np.ndarray]) -> dict[Key, Point]:
+        """Each frame is compared with its own group, since the table may have changed in between."""
+        from scipy import ndimage
 
-def _reduced(frame: np.ndarray) -> np.ndarray:
-    """Return it small, and at a mean brightness of 128, since a lab's light changes between episodes."""
-    step = _step(max(frame.shape[:2]))
-    rows, columns = (side // step for side in frame.shape[:2])
-    small = frame[: rows * step, : columns * step].reshape(rows, step, columns, step, 3).mean((1, 3))
-    return (small * 128 / max(small.mean(), 1)).astype(np.float32)
-
-
-def _step(side: int) -> int:
-    return max(1, side // _WIDTH)
-
-
-def _locate(reduced: Sequence[np.ndarray], side: int) -> list[Point | None]:
-    from scipy import ndimage
-
-    if len(reduced) < 3:
-        return [None] * len(reduced)
-    usual, step, places = np.median(reduced, 0), _step(side), list[Point | None]()
-    # A colour that the usual scene has a pixel away is no change, so a camera that creeps shows no edges.
-    low, high = (extreme(usual, (3, 3, 1)) for extreme in (ndimage.minimum_filter, ndimage.maximum_filter))
-    for frame in reduced:
-        change = ndimage.gaussian_filter(np.abs(frame - frame.clip(low, high)).max(2), 2)
-        peak = np.unravel_index(change.argmax(), change.shape)
-        if change[peak] < max(_STANDS_OUT * np.percentile(change, 95), _LEAST_CHANGE):
-            places.append(None)
-            continue
-        blobs = ndimage.label(change > change[peak] / 2)[0]
-        row, column = ndimage.center_of_mass(change, blobs, blobs[peak])
-        places.append((round((column + 0.5) * step - 0.5, 1), round((row + 0.5) * step - 0.5, 1)))
-    return places
+        group = (
+            [*frames.values()] if len(frames) >= _GROUP else [*self._photos.values(), *self._firsts.values()]
+        )
+        if len(group) < _GROUP:
+            return {}
+        usual, places = np.median(group, 0), {}
+        # A colour that the usual scene has a pixel away is no change, so a camera that creeps shows no edges.
+        low, high = ndimage.minimum_filter(usual, (3, 3, 1)), ndimage.maximum_filter(usual, (3, 3, 1))
+        for key, frame in frames.items():
+            change = ndimage.gaussian_filter(np.abs(frame - frame.clip(low, high)).max(2), 2)
+            peak = np.unravel_index(change.argmax(), change.shape)
+            if change[peak] >= max(_STANDS_OUT * np.percentile(change, 95), _LEAST_CHANGE):
+                blobs = ndimage.label(change > change[peak] / 2)[0]
+                row, column = (
+                    np.add(ndimage.center_of_mass(change, blobs, blobs[peak]), 0.5) * self._step
+                ).tolist()
+                places[key] = round(column - 0.5, 1), round(row - 0.5, 1)
+        return places

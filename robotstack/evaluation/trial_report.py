@@ -1,22 +1,29 @@
-"""This module reports a finished trial: each run's rate at each stage, and paired tests between runs."""
+"""This module reports a finished trial: each run's rates, paired tests, and where each run failed."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from robotstack.core.config import from_plain, to_plain
-from robotstack.core.files import write_json
-from robotstack.core.loop import Monitored, Outcome
-from robotstack.evaluation.results import SUMMARY_FILE
+from robotstack.core.config import to_plain
+from robotstack.core.files import exclusive_folder, read_json, write_bytes, write_json, write_text
+from robotstack.core.messages import RobotstackError
+from robotstack.data.dataset import open_episode
+from robotstack.evaluation.advice import is_weak, more_demonstrations
+from robotstack.evaluation.failures import Case, by_stage, first_alarm, start_map, timed_alarm
+from robotstack.evaluation.results import SUMMARY_FILE, Advice
 from robotstack.evaluation.sequential import ERROR_RATE
+from robotstack.evaluation.starts import Coverage, SeenStarts, demonstrations_of
 from robotstack.evaluation.statistics import Score, score
+from robotstack.evaluation.trial_folder import FORMAT_VERSION, FinishedTrial, outcome_of, video_path
 from robotstack.evaluation.trial_plan import Design, Rollouts, beaten_runs
+from robotstack.evaluation.videos import first_step, recorded_video
+from robotstack.reporting.measurements import spreadsheet
 from robotstack.reporting.pages import REPORT_FILE, data_uri, write_page
 from robotstack.runtime.policy_runner import describe_latency
 
-FORMAT_VERSION = 1
+TABLE_FILE = "rollouts.csv"
 _EMBEDDED_BYTES = 40e6  # of video in the page. Further ones are played from the folder
 
 
@@ -34,12 +41,22 @@ class McNemarTest:
     stopping would flatter it."""
 
     def __str__(self) -> str:
-        text = f"Only {self.first} succeeded on {self.only_first} placements"
-        text += f", and only {self.second} on {self.only_second}"
+        (fewer, worse), (more, better) = sorted(
+            [(self.only_second, self.second), (self.only_first, self.first)], key=lambda each: each[0]
+        )
+        if not more:
+            return (
+                f"{self.first} and {self.second} did alike throughout, so this trial cannot tell them apart."
+            )
+        text = f"{better} succeeded on {more} placement{'s' * (more > 1)} where {worse} failed"
+        text += f", and failed on {fewer or 'none'} where it succeeded"
         if self.p_value is None:
             return f"{text}."
-        unclear = ", so this trial cannot tell them apart" if self.p_value >= 0.05 else ""
-        return f"{text}: p = {self.p_value:.3f}{unclear}."
+        if self.p_value >= 0.05:
+            return (
+                f"{text}. That may be chance (p = {self.p_value:.3f}), so this trial cannot tell them apart."
+            )
+        return f"{better} is better than {worse} (p = {self.p_value:.2g}). {text}."
 
 
 @dataclass(frozen=True)
@@ -94,6 +111,8 @@ class TrialSummary:
     late_rollouts: int
     held: dict[str, HeldSteps]
     verdict: SequentialVerdict | None
+    advice: Advice | None = None
+    """For the run that did best, if that still fails."""
 
 
 def summarise(
@@ -119,7 +138,7 @@ def summarise(
         p_value = float(binomtest(ahead, ahead + behind).pvalue) if ahead + behind else 1.0
         comparisons.append(McNemarTest(first, second, ahead, behind, None if verdict else p_value))
     scores = {
-        name: {stage: score([_outcome(row, stage) for row in rows]) for stage in stages if rows}
+        name: {stage: score([outcome_of(row, stage) for row in rows]) for stage in stages if rows}
         for name, rows in scored.items()
     }
     held = {}
@@ -133,25 +152,90 @@ def summarise(
     return TrialSummary(robot, scores, comparisons, judges, late, held, verdict)
 
 
-def _outcome(rollout: Mapping[str, Any], stage: str) -> Outcome:
-    alarms = tuple(rollout["alarms"]) if "alarms" in rollout else None
-    monitor = from_plain(Monitored, rollout["monitor"], "A rollout") if "monitor" in rollout else None
-    return Outcome(0, rollout["stages"][stage], alarms=alarms, monitor=monitor)
+def write_trial_report(out: str | Path) -> TrialSummary:
+    """Draw a trial's page again, from what its folder holds."""
+    with exclusive_folder(folder := Path(out).expanduser()):
+        trial = FinishedTrial(folder)
+        if not (folder / SUMMARY_FILE).exists():
+            raise RobotstackError(f"{folder} was stopped before its first report. Run its `trial` again.")
+        return write_report(trial, list(read_json(folder / SUMMARY_FILE, "trial", FORMAT_VERSION)["runs"]))
 
 
-def video_path(folder: Path, rollout: int) -> Path:
-    """`rollout` is its row in rollouts.jsonl, from 0."""
-    return folder / "videos" / f"{rollout + 1}.mp4"
-
-
-def write_report(folder: Path, summary: TrialSummary, rollouts: Rollouts) -> None:
+def write_report(trial: FinishedTrial, names: Sequence[str]) -> TrialSummary:
+    folder, design, source = trial.folder, trial.design, _Sources(trial.folder)
+    summary = summarise(trial.plan["robot"], names, design.stages, trial.rollouts, design)
+    panels = {name: _cases(trial, run, source) for run, name in enumerate(names)}
+    rates = [own[design.stages[0]].value if own else -1 for own in summary.runs.values()]
+    best = rates.index(max(rates))
+    cases, coverage = panels[names[best]]
+    if is_weak(cases):
+        flags = ["--robot", trial.plan.get("opened_as")]
+        if not trial.plan.get("simulated"):
+            flags += [
+                "--trial",
+                folder.resolve(),
+                *(["--rollout-steps", design.steps] if design.steps else []),
+            ]
+        advice = more_demonstrations(cases, coverage, trial.checkpoint(best), flags)
+        summary = replace(summary, advice=replace(advice, reason=f"{names[best]}: {advice.reason}"))
     write_json(folder / SUMMARY_FILE, "trial", FORMAT_VERSION, to_plain(summary))
+    write_text(folder / TABLE_FILE, spreadsheet(_table(trial, names)))
     videos: dict[int, list[tuple[Mapping[str, Any], str]]] = {}  # by placement
-    size = 0
-    for number, row in enumerate(rollouts):
+    for number, row in enumerate(trial.rollouts):
         if (path := video_path(folder, number)).exists():
-            size += path.stat().st_size
-            embedded = size <= _EMBEDDED_BYTES
-            source = data_uri(path.read_bytes(), "video/mp4") if embedded else str(path.relative_to(folder))
-            videos.setdefault(row["placement"], []).append((row, source))
-    write_page(folder / REPORT_FILE, "trial.html", summary=summary, names=list(summary.runs), videos=videos)
+            videos.setdefault(row["placement"], []).append((row, source(path)))
+    write_page(
+        folder / REPORT_FILE,
+        "trial.html",
+        summary=summary,
+        names=names,
+        videos=videos,
+        start_map=start_map(panels, next(iter(trial.photos.values()))) if trial.photos else None,
+        failures={name: (by_stage(cases), coverage) for name, (cases, coverage) in panels.items()},
+    )
+    return summary
+
+
+class _Sources:
+    """This gives what a page plays for each video, and puts the first of them inside the page."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._bytes = folder, 0
+
+    def __call__(self, path: Path) -> str:
+        self._bytes += path.stat().st_size
+        embedded = self._bytes <= _EMBEDDED_BYTES
+        return data_uri(path.read_bytes(), "video/mp4") if embedded else str(path.relative_to(self._folder))
+
+
+def _cases(trial: FinishedTrial, run: int, source: _Sources) -> tuple[list[Case], Coverage]:
+    """Return a run's rollouts, with a video of each failure whose episode is there, and its coverage."""
+    checkpoint, cases = trial.checkpoint(run), []
+    demonstrations = demonstrations_of(checkpoint) if checkpoint else {}
+    starts = SeenStarts(trial.photos, demonstrations, trial.camera)
+    for number, row in trial.scored(run).items():
+        outcome, placement = outcome_of(row), row["placement"]
+        alarm = timed_alarm(outcome, trial.plan.get("rate_hz"))
+        cases.append(Case(f"Placement {placement + 1}", outcome.stage, starts.places.get(placement), alarm))
+        if not (outcome.stage and trial.camera and (file := trial.folder / row.get("episode", "")).is_file()):
+            continue
+        if trial.camera in (episode := open_episode(file)).cameras:
+            path, beside = video_path(trial.folder, number, "_failure"), starts.nearest(placement)
+            first = first_step(outcome, episode.rate_hz)
+            write_bytes(path, recorded_video(episode, trial.camera, first, demonstrations.get(beside or "")))
+            cases[-1] = replace(cases[-1], video=source(path), beside=beside)
+    return cases, starts.coverage
+
+
+def _table(trial: FinishedTrial, names: Sequence[str]) -> Iterator[list[object]]:
+    stages = trial.design.stages
+    yield ["rollout", "placement", "run", *stages, "scored", "failed_stage", "alarm_step", "alarm", "episode"]
+    for number, row in enumerate(trial.rollouts):
+        outcome, reached = outcome_of(row), [int(row["stages"][stage]) for stage in stages]
+        judged = [
+            *reached,
+            int(row.get("scored", True)),
+            outcome.stage,
+            *(first_alarm(outcome) or [None] * 2),
+        ]
+        yield [number + 1, row["placement"] + 1, names[row["run"]], *judged, row.get("episode")]

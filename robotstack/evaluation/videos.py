@@ -7,9 +7,10 @@ import numpy as np
 from PIL import Image
 
 from robotstack.core.capabilities import SavesState, offered
-from robotstack.core.loop import Replay, run_episode
+from robotstack.core.loop import Outcome, Replay, run_episode
 from robotstack.data.episode import Episode, seen_rows
 from robotstack.data.video import encode_video
+from robotstack.evaluation.failures import first_alarm
 from robotstack.evaluation.starts import scene_of
 from robotstack.runtime.environments import EnvCache
 from robotstack.runtime.pool import Request, Rollout
@@ -18,13 +19,14 @@ from robotstack.sim.options import MIN_IMAGE_SIDE
 _LEAD = 1.5  # seconds before the alarm, which is about how long a fault takes to raise one
 _HEIGHT = 240
 _SIMULATED_FRAMES = 50  # in a whole episode, so that its video costs about as much as playing it did
-_RECORDED_HZ = 10
+RECORDED_HZ = 10
+"""Frames a second that a trial keeps."""
 _PACE = 0.3  # radians of difference in pose that a second's difference in time counts as
 
 
-def first_step(alarm_step: int, rate_hz: float) -> int:
+def first_step(outcome: Outcome, rate_hz: float) -> int:
     """Return the step at which a failure's video begins."""
-    return max(0, alarm_step - round(_LEAD * rate_hz))
+    return max(0, alarm[0] - round(_LEAD * rate_hz)) if (alarm := first_alarm(outcome)) else 0
 
 
 def simulated_video(
@@ -32,10 +34,11 @@ def simulated_video(
 ) -> bytes:
     """Play a rollout again, and return it from step `first` on as an MP4: small, and at its real speed."""
     robot = robots[rollout.scene]
-    played = list(run_episode(robot, rollout.controller(robot, request), seed=rollout.seed))
+    controller = rollout.controller(robot, request)
+    played = list(run_episode(robot, controller, seed=rollout.seed, steps=rollout.steps(robot.spec)))
     actions, first = np.array([each.action for each in played]), min(first, len(played) - 1)
     small = rollout.scene.replace(image_size=_video_size(*robot.spec.cameras[camera]), quality="fast")
-    steps = range(first, len(actions), math.ceil(len(actions) / _SIMULATED_FRAMES))
+    steps = range(first, len(actions), math.ceil(robot.spec.episode_steps / _SIMULATED_FRAMES))
     wanted = [lambda step: [camera] if step in steps else []]
     replay = run_episode(
         robots[small], Replay(actions), seed=rollout.seed, cameras=wanted, steps=len(actions)
@@ -59,7 +62,7 @@ def simulated_video(
 
 def recorded_video(episode: Episode, camera: str, first: int, beside: Episode | None) -> bytes:
     """Return a recorded rollout from row `first` on, as an MP4."""
-    steps = range(min(first, len(episode) - 1), len(episode), math.ceil(episode.rate_hz / _RECORDED_HZ))
+    steps = range(min(first, len(episode) - 1), len(episode), math.ceil(episode.rate_hz / RECORDED_HZ))
     size = _video_size(*episode.image_size(camera))
     frames: Iterable[np.ndarray] = (_resized(each, size) for each in _stored_frames(episode, camera, steps))
     if beside is not None:

@@ -64,11 +64,15 @@ def group_by(items: Iterable[Item], attribute: str) -> dict[Any, list[Item]]:
 
 
 def to_csv(numbers: Rows) -> str:
+    return spreadsheet([[field.name for field in fields(Measurement)], *map(astuple, numbers)])
+
+
+def spreadsheet(rows: Iterable[Iterable[Any]]) -> str:
+    """Return the rows as CSV, in which no text passes for a formula."""
+
     def cell(value: Any) -> Any:
         return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
 
     text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(field.name for field in fields(Measurement))
-    writer.writerows(map(cell, astuple(row)) for row in numbers)
+    csv.writer(text).writerows(map(cell, row) for row in rows)
     return text.getvalue()

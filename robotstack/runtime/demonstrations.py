@@ -22,6 +22,8 @@ from robotstack.runtime.supervisor import Quit, Verdict
 
 MAX_FAILURES = 100
 INCOMPLETE_FOLDER = "incomplete"
+REQUESTS_FILE = "requests.json"
+"""It marks a folder of demonstrations that `improve` asked for, and lists their starts."""
 _STAMPS_NOTE = "stamps"
 _OTHER_OUTPUTS = ("run.json", "evaluation.json", "trial.json", "study.json")
 
@@ -160,19 +162,21 @@ class EpisodeFolder(AbstractContextManager["EpisodeFolder"]):
     def next_path(self) -> Path:
         return episode_path(self.path, self._number)
 
-    def add(self, partial: Path) -> None:
+    def add(self, partial: Path) -> Path:
         """Give a finished file the next number."""
-        publish(partial, self.next_path)
+        publish(partial, path := self.next_path)
         self._number += 1
         self.summary.episodes += 1
         self.summary.new_episodes += 1
+        return path
 
-    def set_aside(self, partial: Path) -> None:
+    def set_aside(self, partial: Path) -> Path:
         """Keep a finished file where it neither counts nor is trained on."""
         (folder := self.path / INCOMPLETE_FOLDER).mkdir(exist_ok=True)
         publish(partial, path := episode_path(folder, _next_number(folder)))
         self.summary.incomplete += (path,)
         notify(f"The episode so far is kept as {path}, marked as incomplete.")
+        return path
 
     def count_dropped(self, verdict: Verdict | None = None) -> None:
         """Count an attempt that is left out. With no verdict, the robot has said that it failed."""

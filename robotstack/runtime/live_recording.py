@@ -1,6 +1,6 @@
 """This module records episodes one at a time, as they happen in a session."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -43,15 +43,20 @@ class LiveRecording:
         self.summary = self._folder.summary
         open_writer = open_writer or partial(EpisodeWriter, lossless=frames.lossless)
         self._recorder = stack.enter_context(closing(Recorder(robot, open_writer, frames.frame_every == 1)))
-        if robot.spec.real_time and frames.frame_every > 1:
-            warn("With --frame-every, an export of a real robot's episodes must --resample to fewer rows.")
 
     def play(
-        self, controller: Controller, seed: int, steps: int | None, *, task: str | None = None
+        self,
+        controller: Controller,
+        seed: int,
+        steps: int | None,
+        *,
+        task: str | None = None,
+        prepare: Callable[[], None] | None = None,
     ) -> EpisodeReport:
         """Play and record an episode, which is dropped unless `keep` follows."""
         self._recorder.begin(self._folder.next_path)
-        return self._session.play(controller, seed, steps, [self._frames.cameras_at], self._add, task=task)
+        cameras = [self._frames.cameras_at]
+        return self._session.play(controller, seed, steps, cameras, self._add, prepare=prepare, task=task)
 
     def keep(
         self,
@@ -60,8 +65,8 @@ class LiveRecording:
         operator: str,
         success: bool | None = None,
         rollout: bool = False,
-    ) -> None:
-        """Save the episode. One that was cut short is set aside, where it does not count.
+    ) -> Path:
+        """Save the episode, and return its file. One that was cut short is set aside, and does not count.
 
         A `rollout` tests a policy with nobody to take over, and is a demonstration only if it succeeds.
         """
@@ -86,7 +91,7 @@ class LiveRecording:
             elif success is None:
                 success = info.success
             store = self._folder.set_aside if played.cut_short else self._folder.add
-            store(self._recorder.finish(replace(info, success=success, notes=notes)))
+            return store(self._recorder.finish(replace(info, success=success, notes=notes)))
 
     def drop(self, verdict: Verdict | None) -> None:
         self._recorder.begin(self._folder.next_path)  # so that its rows are not rescued
@@ -116,20 +121,7 @@ class LiveRecording:
     ) -> demonstrations.Recording:
         """Record until the folder holds this many episodes, or the operator quits."""
 
-        def attempt(seed: int) -> bool:
-            with self.keeping_incomplete(check_seed(seed), operator):
-                played = self._play_to_the_end(controller, operator, seed, steps, episodes)
-                verdict = played.verdict
-                # The operator's word outranks the robot's.
-                left_out = verdict is None and played.outcome.failed and not keep_failed
-                if left_out or verdict is Verdict.DISCARD or not played.outcome.steps:
-                    self.drop(verdict if verdict is Verdict.DISCARD else None)
-                    return False
-                with signals_deferred():
-                    self.keep(played, seed, operator, played.marked)
-                    self._session.cue(Cue.SAVED, f"{self.summary.episodes}/{episodes}")
-                return True
-
+        attempt = partial(self.attempt, controller, operator, episodes, steps, keep_failed)
         self._folder.count_like(self._tasks, keep_failed)
         try:
             return self._folder.fill(episodes, seed, partial(map, attempt), max_failures, silent=True)
@@ -137,16 +129,43 @@ class LiveRecording:
             notify(str(self.summary))
             raise
 
+    def attempt(
+        self,
+        controller: Controller,
+        operator: str,
+        episodes: int,
+        steps: int | None,
+        keep_failed: bool,
+        seed: int,
+        prepare: Callable[[], None] | None = None,
+        task: str | None = None,
+    ) -> bool:
+        """Record the next of so many demonstrations, and return whether it is kept."""
+        with self.keeping_incomplete(check_seed(seed), operator):
+            task = self._tasks[self.summary.episodes % len(self._tasks)] if self._tasks else task
+            title = f"Episode {self.summary.episodes + 1} of {episodes}{f': {task!r}' if task else ''}."
+            play = partial(self.play, controller, seed, steps, task=task, prepare=prepare)
+            played = self._play_to_the_end(play, title, operator, seed)
+            verdict = played.verdict
+            # The operator's word outranks the robot's.
+            left_out = verdict is None and played.outcome.failed and not keep_failed
+            if left_out or verdict is Verdict.DISCARD or not played.outcome.steps:
+                self.drop(verdict if verdict is Verdict.DISCARD else None)
+                return False
+            with signals_deferred():
+                self.keep(played, seed, operator, played.marked)
+                self._session.cue(Cue.SAVED, f"{self.summary.episodes}/{episodes}")
+            return True
+
     def _play_to_the_end(
-        self, controller: Controller, operator: str, seed: int, steps: int | None, episodes: int
+        self, play: Callable[[], EpisodeReport], title: str, operator: str, seed: int
     ) -> EpisodeReport:
         """Play this start again for as long as it is redone or cut short."""
         supervisor = self._session.supervisor
         while True:
-            task = self._tasks[self.summary.episodes % len(self._tasks)] if self._tasks else None
-            notify(f"Episode {self.summary.episodes + 1} of {episodes}{f': {task!r}' if task else ''}.")
+            notify(title)
             supervisor.explain_keys()
-            played = self.play(controller, seed, steps, task=task)
+            played = play()
             (warn if played.flagged else notify)(str(played))
             if not played.verdict and not played.cut_short:
                 played.verdict = supervisor.ask_verdict()

@@ -1,7 +1,6 @@
 """A pool runs jobs, such as rollouts, in simulator processes that have their own OpenGL and no torch."""
 
 import itertools
-import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -14,14 +13,12 @@ import numpy as np
 from robotstack.core.capabilities import HasExpert, HasShifts, offered, require
 from robotstack.core.chunks import Execution, InlinePredictor, Prediction
 from robotstack.core.config import Between, bounded
-from robotstack.core.loop import Controller, Outcome, Replay, every, judge, run_episode
+from robotstack.core.loop import Controller, Outcome, judge, run_episode
 from robotstack.core.process import Child
 from robotstack.core.robot import Observation, Robot, RobotSpec
-from robotstack.data.video import encode_video
 from robotstack.monitor.executor import MonitoredExecutor
 from robotstack.monitor.model import Monitor
 from robotstack.runtime.environments import EnvCache, EnvConfig
-from robotstack.sim.options import MIN_IMAGE_SIDE
 
 Result = TypeVar("Result")
 Request = Callable[[Any], Any]
@@ -34,8 +31,6 @@ Job = Callable[[EnvCache, Request], Result]
 MAX_WORKERS = 256
 _DEFAULT_WORKERS = 16  # at most; past this, the parent is the limit
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-# A video is played again, small and at fast quality, so that it costs about as much as one episode.
-_VIDEO_HEIGHT, _VIDEO_FRAMES = 240, 50
 
 
 @dataclass(frozen=True)
@@ -237,20 +232,3 @@ class FirstFrames:
         robot = robots[self.env_config]
         robot.reset(self.seed)
         return robot.observe(self.cameras).images
-
-
-def rollout_video(rollout: Rollout, camera: str, robots: EnvCache, request: Request) -> bytes:
-    """Return a rollout as an MP4, at its real speed."""
-    robot = robots[rollout.scene]
-    controller, steps = rollout.controller(robot, request), rollout.steps(robot.spec)
-    played = run_episode(robot, controller, seed=rollout.seed, steps=steps)
-    actions = np.array([transition.action for transition in played])
-    height, width = robot.spec.cameras[camera]
-    size = _VIDEO_HEIGHT, min(max(MIN_IMAGE_SIDE, width * _VIDEO_HEIGHT // height), 4 * _VIDEO_HEIGHT)
-    robot = robots[rollout.scene.replace(image_size=size, quality="fast")]
-    period = math.ceil(len(actions) / _VIDEO_FRAMES)
-    replay = run_episode(
-        robot, Replay(actions), seed=rollout.seed, cameras=[every(period, [camera])], steps=steps
-    )
-    frames = (step.observation.images[camera] for step in replay if step.observation.images)
-    return encode_video(frames, robot.spec.rate_hz / period)

@@ -9,7 +9,7 @@ from robotstack.core.capabilities import HasOperator, HasUntidyExpert, SavesStat
 from robotstack.core.chunks import Execution
 from robotstack.core.config import Count, bounded
 from robotstack.core.loop import Transition, judge, run_episode
-from robotstack.core.messages import RobotstackError
+from robotstack.core.messages import RobotstackError, progress, warn
 from robotstack.core.registry import TASKS
 from robotstack.core.robot import ImageSize, Observation, Quality, Robot
 from robotstack.core.seeds import DEMONSTRATION_SEED, check_seed
@@ -103,6 +103,8 @@ def record(
                         f"{spec.name} cannot tell failure, so your keys decide what is kept. "
                         "Leave out --keep-failed."
                     )
+                if spec.real_time and frame_every > 1:
+                    warn("With --frame-every, an export of these episodes must --resample to fewer rows.")
                 recording = LiveRecording(session, folder, frames, tasks=tasks)
                 operator = str(operator or session.default_operator())
                 controller = session.controller(operator, device)
@@ -142,17 +144,36 @@ def record_corrections(
     return _fill_in_workers(first, runner, episodes, workers, demonstrations.MAX_FAILURES)
 
 
-def _fill_in_workers(
-    first: "Attempt", runner: PolicyRunner, episodes: int, workers: int | None, max_failures: int
+def record_starts(
+    env_config: EnvConfig,
+    out: Path,
+    seeds: Sequence[int],
+    *,
+    operator: str,
+    frames: demonstrations.FrameOptions,
+    task: str | None = None,
+    workers: int | None = None,
 ) -> demonstrations.Recording:
-    """Repeat this attempt with seed after seed, until its folder holds this many episodes."""
+    """Add a scripted expert's demonstration from each of these starts at which it succeeds."""
+    first = Attempt(Rollout(env_config, seeds[0], None), out, frames, operator, checked_tasks(task), False)
+    return _fill_in_workers(first, PolicyRunner(), seeds, workers, demonstrations.MAX_FAILURES)
+
+
+def _fill_in_workers(
+    first: "Attempt",
+    runner: PolicyRunner,
+    episodes: int | Sequence[int],
+    workers: int | None,
+    max_failures: int,
+) -> demonstrations.Recording:
+    """Repeat this attempt until its folder holds this many episodes, or once for each of these seeds."""
     env_config, seed = first.rollout.scene, first.rollout.seed
     with Pool(workers) as pool:
         spec = pool.call(ReadSpec(env_config))
         runner.require_fit(spec)
         frames = first.frames.on(spec)
 
-        def attempts(seeds: range) -> Iterator[bool]:
+        def attempts(seeds: Sequence[int]) -> Iterator[bool]:
             rollouts = (replace(first.rollout, seed=check_seed(seed)) for seed in seeds)
             jobs = (replace(first, rollout=rollout, frames=frames) for rollout in rollouts)
             for partial in runner.run(pool, jobs):
@@ -166,7 +187,12 @@ def _fill_in_workers(
             folder.count_like(first.tasks, first.keep_failed, None if runner.info else first.operator)
             pool.call(FirstFrames(env_config, seed, tuple(frames.cameras_at(0))))  # finds a missing OpenGL
             try:
-                return folder.fill(episodes, seed, attempts, max_failures)
+                if isinstance(episodes, int):
+                    return folder.fill(episodes, seed, attempts, max_failures)
+                with progress("Recording", len(episodes)) as advance:
+                    for _ in attempts(episodes):
+                        advance()
+                return folder.summary
             finally:
                 pool.close()  # while the folder is still ours, so that no worker writes to it afterwards
 

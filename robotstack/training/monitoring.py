@@ -24,7 +24,11 @@ def monitor_of(episodes: Sequence[Episode], info: PolicyInfo) -> Monitor | None:
     ]
     # A published test of success may pass an episode in which the object was dropped afterwards.
     strict = [episode for episode in smooth if episode.info.strict_success is not False]
-    return calibrate(strict if 2 * len(strict) > len(smooth) else smooth, tuple(info.cameras)) if smooth else None
+    return (
+        calibrate(strict if 2 * len(strict) > len(smooth) else smooth, tuple(info.cameras))
+        if smooth
+        else None
+    )
 
 
 def add_monitor(run: Path, data: tuple[Path, ...] = ()) -> Monitor:

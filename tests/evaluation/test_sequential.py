@@ -13,6 +13,7 @@ from robotstack.core.loop import Replay
 from robotstack.core.messages import RobotstackError
 from robotstack.core.terminal import Terminal
 from robotstack.evaluation import trial
+from robotstack.evaluation.overlay import overlay
 from robotstack.evaluation.sequential import (
     Elimination,
     eliminations,
@@ -20,7 +21,6 @@ from robotstack.evaluation.sequential import (
     log_evidence,
     log_threshold,
 )
-from robotstack.evaluation.trial import overlay
 from robotstack.evaluation.trial_plan import Design, beaten_runs, next_turn
 from robotstack.runtime import session
 
@@ -107,8 +107,8 @@ def test_a_sequential_trial_stays_blind_stops_early_and_shows_each_rollout(tmp_p
     assert "overlay.html" in told and "strong" not in told and not (out / "report.html").exists()
     verdict = play("\nn" + "\ny\nn" * 18).verdict
     assert verdict.left == ["strong"] and verdict.rollouts == 2 * verdict.beaten["weak"][1] < 20
-    assert (out / "report.html").read_text().count("data:video/mp4") == verdict.rollouts
+    assert (out / "report.html").read_text().count("data:video/mp4") == 1.5 * verdict.rollouts  # and failures
     with av.open(out / "videos/1.mp4") as video:
-        assert [(frame.height, frame.width) for frame in video.decode()] == [(24, 32)] * 2
+        assert [(frame.height, frame.width) for frame in video.decode()] == [(240, 320)] * 2
     assert play("").verdict == verdict
     assert json.loads((out / "summary.json").read_text())["comparisons"][0]["p_value"] is None

@@ -22,7 +22,7 @@ from robotstack.training.hardening.harden import harden
 from robotstack.training.improvement import rounds
 from robotstack.training.improvement.results import BeforeAndAfter, Effort, Improvement, Round
 from robotstack.training.recipes import make_config, train
-from tests.commands import call, contents, refusal
+from tests.commands import call, contents, printed_commands, refusal
 from tests.data.recordings import save, write_dataset
 from tests.data.test_intervention import flagged
 from tests.runtime.test_supervision import arm  # noqa: F401
@@ -30,6 +30,7 @@ from tests.training.runs import train_act
 
 SMALL = {"encoder": "state", "lr": 1e-2, "batch_size": 32, "model": {"hidden": [32], "norm": "batch"}}
 QUICK = ["--episodes", 4, "--eval-episodes", 12, "--videos", 0, "--workers", 1]
+CORRECT = [*QUICK, "--teach", "corrections"]
 
 
 @pytest.fixture
@@ -47,7 +48,24 @@ def run(demos, tmp_path):
     return train(make_config("bc", preset="hu", data=demos, out=tmp_path / "run", steps=150, **SMALL))
 
 
-def test_a_round_teaches_what_the_demonstrations_lack_and_survives_an_interruption(run, monkeypatch, capsys):
+def test_a_round_asks_for_demonstrations_only_where_the_run_fails(demos, tmp_path):
+    shutil.copy(episode_path(demos, 0), episode_path(demos, 3))  # which --demos leaves out
+    run = train(make_config("bc", preset="hu", data=demos, demos=3, out=tmp_path / "run", steps=150, **SMALL))
+    done = rounds.improve(run, episodes=3, eval_episodes=12, videos=0, workers=1)
+    out, (finished,) = tmp_path / "run_improved", done.rounds
+    added = rs.open_dataset(out / "round_1/demonstrations")
+    assert [episode.info.seed for episode in added] == [4, 6, 8]  # the goals that lie to the left
+    assert (finished.effort.rollouts, finished.effort.operator_steps) == (9, 3 * 12)
+    assert finished.comparison.before.successes <= 6 and finished.comparison.after.successes >= 11
+    trained = json.loads((out / "best/run.json").read_text())
+    assert trained["data"]["episodes"] == 3 + 3 and not trained["split"]["held_out"]
+    assert trained["config"]["init_from"] is None and trained["config"]["model"]["hidden"] == [32]
+    assert (out / "best").resolve() == out / "round_1/run"
+
+
+def test_a_round_of_corrections_teaches_what_the_demonstrations_lack_and_survives_an_interruption(
+    run, monkeypatch, capsys
+):
     out, untouched = run.with_name("run_improved"), contents(run)
 
     def interrupt(config):
@@ -55,9 +73,9 @@ def test_a_round_teaches_what_the_demonstrations_lack_and_survives_an_interrupti
 
     with monkeypatch.context() as patch:
         patch.setattr(rounds, "train", interrupt)
-        assert call("improve", run, *QUICK) == 130
+        assert call("improve", run, *CORRECT) == 130
     corrections = contents(out / "round_1/corrections")
-    assert call("improve", run, *QUICK) == 0
+    assert call("improve", run, *CORRECT) == 0
     assert contents(out / "round_1/corrections") == corrections and contents(run) == untouched
 
     (finished,) = json.loads((out / "improvement.json").read_text())["rounds"]
@@ -73,10 +91,10 @@ def test_a_round_teaches_what_the_demonstrations_lack_and_survives_an_interrupti
     assert f"with {steps / 600:.2f} minutes" in (out / "report.html").read_text()
 
     done = contents(out)
-    assert call("improve", run, *QUICK) == 0 and contents(out) == done
+    assert call("improve", run, *CORRECT) == 0 and contents(out) == done
     assert "--rounds 2" in capsys.readouterr().err
     assert "eval_episodes" in refusal(capsys, "improve", run, "--eval-episodes", 5)
-    assert "steps is 150 there and 9 here" in refusal(capsys, "improve", run, *QUICK, "--steps", 9)
+    assert "steps is 150 there and 9 here" in refusal(capsys, "improve", run, *CORRECT, "--steps", 9)
 
 
 def test_rounds_start_from_the_best_run_and_keep_its_settings_and_every_correction(
@@ -92,7 +110,7 @@ def test_rounds_start_from_the_best_run_and_keep_its_settings_and_every_correcti
         return BeforeAndAfter(*(scored(wins[each]) for each in pair), None, "")
 
     monkeypatch.setattr(rounds._Rounds, "_evaluate", compare)
-    done = rounds.improve(run, rounds=2, episodes=2, workers=1, config=recipe)
+    done = rounds.improve(run, rounds=2, episodes=2, workers=1, config=recipe, teach="corrections")
     assert [each.started_from for each in done.rounds] == [0, 0] and done.best == 2
     last = json.loads((tmp_path / "run_improved/round_2/run/run.json").read_text())
     assert last["origin"]["run"] == str(run) and last["data"]["episodes"] == 2 + 4
@@ -127,8 +145,9 @@ def test_mistakes_are_refused_before_any_rollout(run, demos, tmp_path, capsys):
 
     assert "never changed" in refused("--out", run / "better")
     assert "never changed" in refused("--out", demos / "better")
-    assert "take over" in refused("--robot", "test/unattended")
+    assert "take over" in refused("--robot", "test/unattended", "--teach", "corrections")
     assert "only on a real robot" in refused("--rollout-steps", 5)
+    assert "holds no trial" in refused("--trial", demos)
     assert "seed" in refused("--seed", 0)
     assert "rounds" in refused("--rounds", 0)
     (recipe := tmp_path / "recipe.toml").write_text("operator_shar = 0.5")
@@ -160,7 +179,7 @@ def test_a_hardened_run_stays_hardened_over_two_rounds(demos, tmp_path):
         train_act(demos, tmp_path / "plain"), demos, tmp_path / "hard", steps=10, tune_steps=0, fixed=["top"]
     )
     for count in 1, 2:
-        assert call("improve", hardened, "--rounds", count, *QUICK) == 0
+        assert call("improve", hardened, "--rounds", count, *CORRECT) == 0
     last = find_checkpoint(tmp_path / "hard_improved/round_2/run")
     name = "scene_filter.safetensors"
     assert (last.folder / name).read_bytes() == (find_checkpoint(hardened).folder / name).read_bytes()
@@ -189,12 +208,35 @@ def test_a_whole_round_through_the_virtual_rig_s_leaders(tmp_path):
         )
         run = train_act(tmp_path / "data", tmp_path / "run")
         done = rounds.improve(
-            run, robot=str(rig.path), episodes=1, eval_episodes=1, rollout_steps=200, yes=True
+            run,
+            robot=str(rig.path),
+            episodes=1,
+            eval_episodes=1,
+            rollout_steps=200,
+            yes=True,
+            teach="corrections",
         )
     (episode,) = rs.open_dataset(tmp_path / "run_improved/round_1/corrections")
     assert done.rounds[0].effort.operator_steps == episode.intervention.sum() > 20
     assert np.ptp(episode.qpos[episode.intervention], axis=0).max() > 0.1
     assert (tmp_path / "run_improved" / done.rounds[0].comparison.report).exists()
+
+
+@pytest.mark.slow
+def test_a_trial_s_advice_has_its_failed_placements_demonstrated_on_the_virtual_rig(tmp_path, capsys):
+    options = VirtualOptions(("top",), (120, 160), fps=5, speed=1.0, lockstep=True)
+    with virtual_rig(tmp_path / "rig.toml", options) as rig:
+        robot = ["--robot", rig.path, "--yes"]
+        assert call("record", *robot, "--episodes", 3, "--steps", 20, "--out", tmp_path / "data") == 0
+        run = train_act(tmp_path / "data", tmp_path / "run")
+        assert call("trial", run, *robot, "--placements", 3, "--steps", 20, "--out", tmp_path / "trial") == 0
+        (command,) = printed_commands(capsys.readouterr().out)
+        assert call(*command, "--yes", "--episodes", 2, "--eval-episodes", 1) == 0
+    added = rs.open_dataset(tmp_path / "run_improved/round_1/demonstrations")
+    played = {episode.info.seed for episode in rs.open_dataset(tmp_path / "trial/episodes")}
+    assert len(added) == 2 and {episode.info.seed for episode in added} < played
+    compared = rs.open_dataset(tmp_path / "run_improved/round_1/trial/episodes")
+    assert {episode.info.seed for episode in compared} == {max(played) + 1}
 
 
 def test_q_in_the_last_rollout_ends_the_command_before_any_training(arm, tmp_path):  # noqa: F811
@@ -211,6 +253,8 @@ def test_q_in_the_last_rollout_ends_the_command_before_any_training(arm, tmp_pat
     act = TakeOver.act
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(TakeOver, "act", act_and_type)
-        done = rounds.improve(run, tmp_path / "out", robot="bench", episodes=1, rollout_steps=20)
+        done = rounds.improve(
+            run, tmp_path / "out", robot="bench", episodes=1, rollout_steps=20, teach="corrections"
+        )
     (corrected,) = rs.open_dataset(tmp_path / "out/round_1/corrections")
     assert corrected.intervention.any() and not done.rounds and not (tmp_path / "out/round_1/run").exists()

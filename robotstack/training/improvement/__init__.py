@@ -1,1 +1,1 @@
-"""`improve` runs HG-DAgger: in each round an operator corrects a policy, and a new run learns from that."""
+"""`improve` works in rounds: an operator teaches a run where it fails, and a new run learns from that."""

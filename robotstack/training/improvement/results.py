@@ -1,6 +1,7 @@
 """This module says what an improvement's folder holds, and writes its JSON file and its page."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -12,8 +13,11 @@ from robotstack.core.files import read_json, write_json
 from robotstack.data.episode import Episode
 from robotstack.evaluation.statistics import Score
 from robotstack.reporting.pages import REPORT_FILE, figure_uri, new_figure, write_page
+from robotstack.training.improvement.requests import Requests
 
 FILE, KIND, FORMAT_VERSION = "improvement.json", "improvement", 1
+BEST = "best"
+"""The link to the run that has done best."""
 
 
 @dataclass(frozen=True)
@@ -22,11 +26,23 @@ class Effort:
 
     rollouts: int
     unaided: int
-    """Rollouts in which nobody took over."""
+    """Rollouts that succeeded or, with corrections, in which nobody took over."""
     takeovers: int
     operator_steps: int
     steps: int
-    """The steps of all the rollouts, which the operator had to watch."""
+    """The steps of all the rollouts and demonstrations, for which an operator at a real robot is there."""
+    demonstrations: int = 0
+
+    def __str__(self) -> str:
+        if self.demonstrations:
+            failed = f"{self.rollouts - self.unaided} of {self.rollouts} rollouts failed"
+            return f"{failed}, and the operator demonstrated at {self.demonstrations} of those starts"
+        return f"{self.takeovers} take-overs in {self.rollouts} rollouts"
+
+    @classmethod
+    def of_demonstrations(cls, requests: Requests, episodes: Sequence[Episode]) -> Self:
+        driven, unaided = sum(map(len, episodes)), requests.rollouts - requests.failures
+        return cls(requests.rollouts, unaided, 0, driven, requests.steps + driven, len(episodes))
 
     @classmethod
     def of(cls, episodes: Sequence[Episode]) -> Self:
@@ -111,7 +127,7 @@ class Improvement:
         before, after = (score or "no scored rollout" for score in (compared.before, compared.after))
         test = "" if compared.p_value is None else f" (p = {compared.p_value:.3f})"
         return (
-            f"Round {finished.number}: {effort.takeovers} take-overs in {effort.rollouts} rollouts, with "
+            f"Round {finished.number}: {effort}, with "
             f"{self.minutes(effort.operator_steps):.2f} minutes in the operator's hands.\n"
             f"  Before: {before}\n  After:  {after}{test}"
         )
@@ -134,6 +150,12 @@ def write_improvement(folder: Path, improvement: Improvement) -> None:
     write_json(folder / FILE, KIND, FORMAT_VERSION, to_plain(improvement))
     if not improvement.rounds:
         return
+    link, best = folder / BEST, improvement.best
+    target = round_folder(Path(), best) / "run" if best else Path(improvement.run)
+    with suppress(OSError):  # some file systems have no links, and the page names the run too
+        if not (link.is_symlink() and link.readlink() == target):
+            link.unlink(missing_ok=True)
+            link.symlink_to(target)
     curve = enumerate(improvement.curve)
     points = [(number, spent, score) for number, (spent, score) in curve if score and score.rate is not None]
     content = {"improvement": improvement, "points": points, "plot": _plot(points)}

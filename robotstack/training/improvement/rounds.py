@@ -1,17 +1,28 @@
-"""This module plays the rounds of `improve`: roll out the best run, correct, retrain, and compare."""
+"""This module plays the rounds of `improve`: find where the best run fails, teach it, and compare."""
 
 import shlex
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 
 from robotstack.core.chunks import Execution
-from robotstack.core.config import Between, Count, NonNegative, differences, override, read_toml, to_plain
+from robotstack.core.config import (
+    Between,
+    Count,
+    NonNegative,
+    differences,
+    merged,
+    override,
+    read_toml,
+    to_plain,
+    with_defaults,
+)
 from robotstack.core.features import mismatches
-from robotstack.core.files import claim_output
+from robotstack.core.files import claim_output, visible_entries
 from robotstack.core.messages import RobotstackError, notify, only_progress
 from robotstack.core.robot import RobotSpec
 from robotstack.core.seeds import EVALUATION_SEED, MAX_SEED, SELECTION_SEED
@@ -24,14 +35,18 @@ from robotstack.evaluation.comparison import paired_test
 from robotstack.evaluation.evaluate import evaluate
 from robotstack.evaluation.results import SUMMARY_FILE, read_outcomes, read_summary
 from robotstack.evaluation.trial import run_trial
+from robotstack.evaluation.trial_folder import FinishedTrial
 from robotstack.evaluation.trial_plan import Design
+from robotstack.evaluation.trial_report import TrialSummary
 from robotstack.policies import runs
+from robotstack.policies.info import PolicyInfo
 from robotstack.reporting.pages import REPORT_FILE
 from robotstack.runtime.commands import deploy
 from robotstack.runtime.demonstrations import FrameOptions
 from robotstack.runtime.environments import EnvConfig
-from robotstack.runtime.record import record_corrections
-from robotstack.runtime.session import Session
+from robotstack.runtime.policy_runner import EXPERT
+from robotstack.runtime.record import record_corrections, record_starts
+from robotstack.runtime.session import UNTIDY, Session
 from robotstack.runtime.supervisor import Quit
 from robotstack.sim.shifts import UNSHIFTED
 from robotstack.training.config import MAX_STEPS, EpisodeChoice, ImitationConfig
@@ -42,7 +57,7 @@ from robotstack.training.demonstrations import (
     data_stamps,
     require_learnable,
 )
-from robotstack.training.improvement import results
+from robotstack.training.improvement import requests, results
 from robotstack.training.improvement.results import BeforeAndAfter, Effort, Improvement, Round, round_folder
 from robotstack.training.recipes import find_method, make_config, train
 from robotstack.training.source_data import open_source_data, sampling_settings
@@ -50,6 +65,8 @@ from robotstack.training.source_data import open_source_data, sampling_settings
 _UNFINISHED = "The round is unfinished. The same command continues it."
 _SIMULATED_EPISODES, _VIDEOS = 50, 2
 _MAX_ROLLOUTS = 1000
+_SEARCHED = 3  # simulated rollouts for each demonstration, so that there are failures to choose among
+DEMONSTRATIONS, CORRECTIONS = "demonstrations", "corrections"
 _KEPT = ("seed", "steps", "operator_share", "lead_in", "robot", "protocol")  # beside what --init-from keeps
 _SET_BY_ROUNDS = {
     "data": "Give it with --data",
@@ -66,8 +83,13 @@ class ImproveConfig(EpisodeChoice):
     """The demonstrations, which each round learns from again. By default, those of the run."""
     rounds: Annotated[int, Between(1, 100)] = 1
     """The number of rounds. A larger number continues a finished improvement."""
+    teach: Literal["demonstrations", "corrections"] | None = None
+    """The operator demonstrates from the starts at which the run failed, which gains most, or takes over in
+    its rollouts. By default as in the round before, and at first with demonstrations."""
     episodes: Annotated[int, Between(1, _MAX_ROLLOUTS)] = 10
-    """Rollouts that the operator watches and corrects, in each round."""
+    """The most demonstrations in a round, or the rollouts that the operator watches and corrects."""
+    trial: Path | None = None
+    """On a real robot, a finished trial of the run. Its failures spare the first round a search for some."""
     steps: Annotated[int, Between(1, MAX_STEPS)] | None = None
     """Updates in each round's training. By default, as many as the run had."""
     config: Path | None = None
@@ -75,9 +97,9 @@ class ImproveConfig(EpisodeChoice):
     eval_episodes: Annotated[int, Between(1, _MAX_ROLLOUTS)] | None = None
     """Initial states on which two runs are compared. By default, 50 in simulation and 10 on a real robot."""
     rollout_steps: Count | None = None
-    """On a real robot, the length of the comparison's rollouts. A corrected one may be twice as long."""
+    """On a real robot, the length of a rollout. A demonstration or a corrected one may be twice as long."""
     seed: Annotated[int, Between(SELECTION_SEED, MAX_SEED - _MAX_ROLLOUTS)] = EVALUATION_SEED
-    """The comparison's first seed. Those below 1,000,000,000 are kept for the corrections."""
+    """The comparison's first seed. Those below 1,000,000,000 are kept for teaching."""
     horizon: Count | None = None
     """Steps between predictions. By default a whole chunk is played."""
     ensemble: NonNegative | None = None
@@ -97,14 +119,15 @@ class ImproveConfig(EpisodeChoice):
 
 
 def improve(run: str | Path, out: str | Path | None = None, **settings: Any) -> Improvement:
-    """Roll a run out while an operator corrects it, learn from that, and compare the new run with the old.
+    """Find where a run fails, have an operator teach it there, and compare the new run with the old.
 
-    On a rig you take over at the leaders, and in simulation the expert does. A second call continues the
-    first. It ends with fewer rounds than were asked for if the operator quits, or never has to take over.
+    On a rig you are the operator, at the leaders, and in simulation the expert is. A second call continues
+    the first. It ends with fewer rounds than were asked for if the operator quits, or the run never fails.
 
     Args:
         run: The trained run. It is never changed.
-        out: Receives each round's corrections, run and comparison, and report.html. By default, RUN_improved.
+        out: Receives each round's episodes, run and comparison, report.html, and the link `best` to the best
+            run. By default, RUN_improved.
         settings: The fields of `ImproveConfig`.
 
     Raises:
@@ -117,7 +140,7 @@ def improve(run: str | Path, out: str | Path | None = None, **settings: Any) -> 
     method = find_method(source.description.method)
     if not all(isinstance(preset, ImitationConfig) for preset in method.presets.values()):
         raise RobotstackError(
-            f"{source.run} is a run of {method.title}, which learns from rewards, not corrections. "
+            f"{source.run} is a run of {method.title}, which learns from rewards. "
             "Give a run that learned by imitation."
         )
     recipe = read_toml(config.config.expanduser()) if config.config else {}
@@ -187,7 +210,7 @@ class _Rounds:
     def complete(self, identity: dict[str, Any]) -> Improvement:
         config, folder = self._config, self._folder
         stored = results.read_improvement(folder)
-        earlier = stored.stamps if stored and episode_files(self._corrections(1)) else {}
+        earlier = stored.stamps if stored and round_folder(folder, 1).exists() else {}
         simulator = stored.robot if stored and stored.simulated else None
         stamps = self._source.stamps() | data_stamps(self._dataset) | scene_stamps(simulator)
         stamps = require_unchanged(folder, earlier, stamps)
@@ -198,11 +221,12 @@ class _Rounds:
             return stored
         # A mistake in the data or the settings should show now.
         require_learnable(self._dataset)
-        self._training(len(stored.rounds) + 1 if stored else 1, stored.best if stored else 0)
+        number = len(stored.rounds) + 1 if stored else 1
+        self._training(number, stored.best if stored else 0)
         own = self._source.description.info.spec
         if not (robot := config.robot or (own.name if own and own.simulated else None)):
             raise RobotstackError(f"{self._source.run} is of no simulated task. Give --robot its rig file.")
-        spec, env = self._checked_robot(robot)
+        spec, env = self._checked_robot(robot, {self._kind(number), self._kind(config.rounds)})
         run = str(self._source.run.resolve())
         state = stored or Improvement(identity, run, spec.name, spec.rate_hz, spec.simulated)
         if state.robot != spec.name:
@@ -243,21 +267,10 @@ class _Rounds:
 
     def _play(self, number: int, start: int, robot: EnvConfig | str) -> Round | None:
         """Play one round from the run of round `start`, in a simulator or on the real robot of this name."""
-        before, corrections = self._checkpoint(start), self._corrections(number)
-        # Once its training has begun, a round takes no more corrections.
-        if not (self._run(number) / runs.RUN_FILE).exists():
-            notify(f"Round {number}: rolling out, with an operator who can take over.")
-            if not self._correct(before, robot, number):
-                notify(_UNFINISHED)
-                return None
-        effort = Effort.of(open_dataset(corrections))
-        if not effort.takeovers:
-            notify(
-                f"Nobody had to take over in {effort.rollouts} rollouts, so there is nothing to learn. "
-                "To look further, give more --episodes."
-            )
+        teach = self._demonstrated if self._kind(number) == DEMONSTRATIONS else self._corrected
+        if (effort := teach(number, start, robot)) is None:
             return None
-        notify(f"Round {number}: learning from {effort.takeovers} corrections.")
+        notify(f"Round {number}: {effort}. Learning from that.")
         training = self._training(number, start)
         train(training)
         notify(f"Round {number}: comparing the new run with the one that it started from.")
@@ -268,20 +281,103 @@ class _Rounds:
             return None
         return Round(number, effort, training.steps, comparison, start)
 
-    def _correct(self, before: runs.Checkpoint, robot: EnvConfig | str, number: int) -> bool:
-        """Record a round's corrected rollouts. Return False if the operator quits."""
-        config, first = self._config, self._dataset.reference
-        out = self._corrections(number)
-        # Corrections go on from the demonstrations' seeds, so that no run has seen their initial states.
+    def _kind(self, number: int) -> str:
+        """Return how a round teaches, which is also the name of its folder of episodes."""
+        folder = round_folder(self._folder, number)
+        if begun := [kind for kind in (DEMONSTRATIONS, CORRECTIONS) if visible_entries(folder / kind)]:
+            return begun[0]
+        return self._config.teach or (self._kind(number - 1) if number > 1 else DEMONSTRATIONS)
+
+    def _takes_episodes(self, number: int) -> bool:
+        """Once its training has begun, a round takes no more."""
+        return not (self._run(number) / runs.RUN_FILE).exists()
+
+    def _first_seed(self, number: int) -> int:
+        """Teaching goes on from the demonstrations' seeds, so that no run has seen its initial states."""
         seen = {*self._seen_seeds, *self._checkpoint(number - 1).info.training_seeds}
-        seed = max((seed + 1 for seed in seen if seed < SELECTION_SEED), default=0)
-        gaps = np.diff(first.frame_rows)  # they get a frame as often as the demonstrations have one
-        options: dict[str, Any] = {
-            "frames": FrameOptions(self._cameras, int(np.median(gaps)) if len(gaps) else 1),
-            "task": first.info.task,
-            "execution": config.execution,
-            "device": config.device,
-        }
+        asked = (requests.read_requests(self._episodes(each)) for each in range(1, number))
+        unseen = [seed + 1 for seed in seen] + [each.next_seed for each in asked if each]
+        return max((seed for seed in unseen if seed <= SELECTION_SEED), default=0)
+
+    def _recording(self) -> dict[str, Any]:
+        """New episodes get frames as often as the demonstrations have, and their task if they share one."""
+        gaps, tasks = (
+            np.diff(self._dataset.reference.frame_rows),
+            {each.info.task for each in self._dataset} - {None},
+        )
+        frames = FrameOptions(self._cameras, int(np.median(gaps)) if len(gaps) else 1)
+        return {"frames": frames, "task": tasks.pop() if len(tasks) == 1 else None}
+
+    def _demonstrated(self, number: int, start: int, robot: EnvConfig | str) -> Effort | None:
+        """Record demonstrations where the run fails. Return None if there is nothing to learn from."""
+        config, out = self._config, self._episodes(number)
+        if not (asked := requests.read_requests(out) or self._search(number, start, robot)):
+            notify(_UNFINISHED)
+            return None
+        if not asked.starts:
+            more = "--eval-episodes, with another --out" if isinstance(robot, str) else "--episodes"
+            notify(
+                f"None of {asked.rollouts} rollouts failed, so there is nothing to teach. "
+                f"To look further, give more {more}."
+            )
+            return None
+        requests.write_requests(out, asked)
+        if self._takes_episodes(number) and (missing := asked.missing(out)):
+            notify(f"Round {number}: demonstrating from {len(missing)} of the starts at which it failed.")
+            if isinstance(robot, EnvConfig):
+                operator = UNTIDY if self._dataset.reference.info.operator == UNTIDY else EXPERT
+                seeds = [each.seed for each in missing]
+                record_starts(
+                    robot, out, seeds, operator=operator, workers=config.workers, **self._recording()
+                )
+            else:
+                with Session(robot, like=self._like, yes=config.yes) as session:
+                    steps = config.rollout_steps and TAKEOVER_LENGTH * config.rollout_steps
+                    requests.demonstrate(session, asked, out, steps=steps, **self._recording())
+                if session.quit:
+                    notify(_UNFINISHED)
+                    return None
+        episodes = [open_episode(path) for path in episode_files(out).values()]
+        if all(each.flaw for each in episodes):
+            notify(f"No demonstration from those starts succeeded. {_UNFINISHED}")
+            return None
+        return Effort.of_demonstrations(asked, episodes)
+
+    def _search(self, number: int, start: int, robot: EnvConfig | str) -> requests.Requests | None:
+        """Find failures on other starts than the comparison's. Return None if the operator quits."""
+        config, before, seed = self._config, self._checkpoint(start), self._first_seed(number)
+        out = round_folder(self._folder, number) / "search"
+        if isinstance(robot, EnvConfig):
+            notify(f"Round {number}: looking for starts from which the run fails.")
+            count = max(_SEARCHED * config.episodes, len(read_outcomes(out)))
+            self._evaluation(start, robot, out, episodes=count, seed=seed, videos=0)
+            return requests.from_evaluation(out, config.episodes)
+        # An operator's time is dear, so a trial that has been played already is the search.
+        earlier = round_folder(self._folder, number - 1) / "trial" if number > 1 else config.trial
+        if not (earlier or self._run_trial([start], robot, out, seed)):
+            return None
+        trial = FinishedTrial(earlier.expanduser() if earlier else out)
+        return requests.from_trial(trial, before, config.episodes, own=not earlier)
+
+    def _corrected(self, number: int, start: int, robot: EnvConfig | str) -> Effort | None:
+        """Record rollouts in which the operator takes over. Return None if there is nothing to learn from."""
+        if self._takes_episodes(number):
+            notify(f"Round {number}: rolling out, with an operator who can take over.")
+            if not self._correct(self._checkpoint(start), robot, number):
+                notify(_UNFINISHED)
+                return None
+        if not (effort := Effort.of(open_dataset(self._episodes(number)))).takeovers:
+            notify(
+                f"Nobody had to take over in {effort.rollouts} rollouts, so there is nothing to learn. "
+                "To look further, give more --episodes."
+            )
+            return None
+        return effort
+
+    def _correct(self, before: runs.Checkpoint, robot: EnvConfig | str, number: int) -> bool:
+        """Return False if the operator quits."""
+        config, out, seed = self._config, self._episodes(number), self._first_seed(number)
+        options = self._recording() | {"execution": config.execution, "device": config.device}
         if isinstance(robot, EnvConfig):
             record_corrections(
                 before.folder, robot, out, config.episodes, seed=seed, workers=config.workers, **options
@@ -312,41 +408,43 @@ class _Rounds:
         folders = {each: round_folder(self._folder, each) / "eval" for each in pair}
         for each, folder in folders.items():
             if not all((folder / name).exists() for name in (SUMMARY_FILE, REPORT_FILE)):
-                evaluate(
-                    self._checkpoint(each).folder,
-                    folder,
-                    episodes=config.eval_episodes or _SIMULATED_EPISODES,
-                    robot=env.task,
-                    execution=config.execution,
-                    seed=config.seed,
-                    videos=_VIDEOS if config.videos is None else config.videos,
-                    workers=config.workers,
-                    device=config.device,
-                    skip_seeds=self._seen_seeds,
-                )
+                episodes, videos = config.eval_episodes or _SIMULATED_EPISODES, config.videos
+                videos = _VIDEOS if videos is None else videos
+                self._evaluation(each, env, folder, episodes=episodes, seed=config.seed, videos=videos)
         before, after = (read_summary(folder).conditions[UNSHIFTED] for folder in folders.values())
         test = paired_test(read_outcomes(folders[number]), read_outcomes(folders[start]), [UNSHIFTED])
         report = f"round_{number}/eval/{REPORT_FILE}"
         return BeforeAndAfter(before, after, test.p_value if test else None, report)
 
+    def _evaluation(self, number: int, env: EnvConfig, out: Path, **options: Any) -> None:
+        config = self._config
+        options |= {"execution": config.execution, "workers": config.workers, "device": config.device}
+        evaluate(self._checkpoint(number).folder, out, robot=env.task, skip_seeds=self._seen_seeds, **options)
+
+    def _run_trial(self, rounds: Sequence[int], robot: str, out: Path, seed: int) -> TrialSummary | None:
+        config, names = self._config, [str(self._checkpoint(each).folder) for each in rounds]
+        design = Design(config.eval_episodes or Design.placements, seed=seed, steps=config.rollout_steps)
+        if config.trial:  # so that its placements reach as far
+            design = replace(design, spread=FinishedTrial(config.trial.expanduser()).design.spread)
+        return run_trial(
+            names, robot, out, design, execution=config.execution, device=config.device, yes=config.yes
+        )
+
     def _trial(self, rounds: tuple[int, int], robot: str) -> BeforeAndAfter | None:
         """Compare on a real robot. Its scene drifts from day to day, so both runs play in every round."""
-        config, number = self._config, rounds[1]
-        out = round_folder(self._folder, number) / "trial"
-        pair = [str(self._checkpoint(each).folder) for each in rounds]
-        placements = config.eval_episodes or Design.placements
-        design = Design(placements, seed=config.seed, steps=config.rollout_steps)
-        trial = run_trial(
-            pair, robot, out, design, execution=config.execution, device=config.device, yes=config.yes
-        )
+        number = rounds[1]
+        asked = (requests.read_requests(self._episodes(each)) for each in range(1, number + 1))
+        # No run is compared on a placement that has been demonstrated.
+        seed = max([self._config.seed, *(each.next_seed for each in asked if each)])
+        trial = self._run_trial(rounds, robot, round_folder(self._folder, number) / "trial", seed)
         if trial is None:
             return None
-        before, after = (trial.runs[run].get(design.stages[0]) for run in pair)
+        before, after = (own.get(Design.stages[0]) for own in trial.runs.values())
         report = f"round_{number}/trial/{REPORT_FILE}"
         return BeforeAndAfter(before, after, trial.comparisons[0].p_value, report)
 
     def _training(self, number: int, start: int) -> ImitationConfig:
-        """Start from round `start`'s run, and learn from the demonstrations and all corrections so far."""
+        """Learn from the demonstrations and all that the rounds have added, as round `start`'s run did."""
         config, before = self._config, self._checkpoint(start)
         folders = list(dict.fromkeys(self._dataset.folders))
         own = runs.training_record(before).get("config", {})
@@ -355,39 +453,55 @@ class _Rounds:
         }
         original = runs.training_record(self._source).get("config", {}) | self._recipe
         if weights := sampling_settings(original, self._dataset).get("data_weights"):
-            # The rollouts then get half of the draws.
+            # The rounds' episodes then get half of the draws.
             settings["data_weights"] = [*weights, *[sum(weights) / number] * number]
         elif "data_weights" in self._recipe:
             raise RobotstackError(
                 f"{config.config} needs one of its data_weights for each of the {len(folders)} folders of "
-                "demonstrations, and none for the corrections. Correct that line."
+                "demonstrations, and none for what the rounds add. Correct that line."
             )
         settings["demos"] = self._recipe["demos"]
         if begun := runs.read_run(self._run(number)).get("config"):  # an earlier release kept fewer of these
             settings = {name: value for name, value in settings.items() if begun.get(name) is not None}
-        settings |= vars(self._dataset.choice.accepted())  # no check may waste the corrections
+        settings |= vars(self._dataset.choice.accepted())  # no check may waste the operator's work
         settings |= {name: value for name in ("steps", "workers") if (value := getattr(config, name))}
-        training = make_config(
-            before.description.method,
-            config=config.config,
-            data=[*folders, *map(self._corrections, range(1, number + 1))],
-            init_from=before.folder,
-            out=self._run(number),
-            device=config.device,
-            **settings,
-        )
-        return cast(ImitationConfig, training)
+        settings |= {"data": [*folders, *map(self._episodes, range(1, number + 1))], "out": self._run(number)}
+        settings |= {"device": config.device}
+        method, demonstrated = before.description.method, self._kind(number) == DEMONSTRATIONS
+        if demonstrated and "validation" not in self._recipe:
+            settings["validation"] = 0.0  # each was asked for to fill a gap, and rollouts judge the run
+        # What a run derives from its data, such as which objects it tracks, is fixed at its first step. So
+        # it is trained afresh, unless it owes something to another run or to a file that may be gone.
+        owes = before.description.derivation or own.get("init_from") or own.get("weights")
+        if demonstrated and own and not owes:
+            kind = type(make_config(method))
+            like = {
+                name: value for name, value in with_defaults(kind, own).items() if name not in kind.RESUMABLE
+            }
+            recipe = {name: value for name, value in self._recipe.items() if name not in ("method", "preset")}
+            settings = merged(like | {"data_weights": None}, recipe) | settings
+        else:
+            settings["init_from"] = before.folder
+        return cast(ImitationConfig, make_config(method, config=config.config, **settings))
 
-    def _checked_robot(self, robot: str) -> tuple[RobotSpec, EnvConfig | None]:
-        """Open the robot, and move nothing, so that no operator corrects a policy in vain."""
-        info = self._source.description.info
-        like = replace(info, cameras=info.cameras or self._dataset.cameras)
-        with Session(robot, like=like, yes=self._config.yes) as session:
+    @property
+    def _like(self) -> PolicyInfo:
+        info = self._source.info
+        return replace(info, cameras=info.cameras or self._dataset.cameras)
+
+    def _checked_robot(self, robot: str, kinds: Collection[str]) -> tuple[RobotSpec, EnvConfig | None]:
+        """Open the robot, and move nothing, so that no operator teaches in vain."""
+        if self._config.trial:
+            FinishedTrial(self._config.trial.expanduser()).position(self._source)
+        with Session(robot, like=self._like, yes=self._config.yes) as session:
             spec = session.robot.spec
-            session.operator()
+            if CORRECTIONS in kinds:
+                session.operator()
+            if DEMONSTRATIONS in kinds:
+                session.controller(EXPERT if spec.simulated else session.default_operator())
         if session.quit:
             raise Quit
-        info.require_fit(spec)
+        self._source.info.require_fit(spec)
         # Training passes over the cameras that the policy does not see, and a rig's name beside a task's.
         self._cameras = tuple(
             name for name, size in self._dataset.cameras.items() if spec.cameras.get(name) == size
@@ -397,13 +511,15 @@ class _Rounds:
         found = mismatches(self._dataset.signature, spec.signature)
         for mismatch in (each for each in found if each.aspect not in overlooked):
             raise RobotstackError(
-                f"Corrections from this robot could not be learned together with {self._dataset.path}: "
+                f"Episodes from this robot could not be learned together with {self._dataset.path}: "
                 f"{mismatch.reason}. Use the robot that recorded it, or give --data this robot's episodes."
             )
-        for name in ("rollout_steps",) if spec.simulated else ("videos", "workers"):
+        for name in ("rollout_steps", "trial") if spec.simulated else ("videos", "workers"):
             if getattr(self._config, name) is not None:
                 where = "on a real robot" if spec.simulated else "in simulation"
                 raise RobotstackError(f"--{name.replace('_', '-')} has an effect only {where}. Leave it out.")
+        if self._config.trial and DEMONSTRATIONS not in kinds:
+            raise RobotstackError("--trial has an effect only with --teach demonstrations. Leave it out.")
         return spec, session.scene
 
     def _checkpoint(self, number: int) -> runs.Checkpoint:
@@ -413,8 +529,8 @@ class _Rounds:
     def _run(self, number: int) -> Path:
         return round_folder(self._folder, number) / "run"
 
-    def _corrections(self, number: int) -> Path:
-        return round_folder(self._folder, number) / "corrections"
+    def _episodes(self, number: int) -> Path:
+        return round_folder(self._folder, number) / self._kind(number)
 
 
 def _whole_rollouts(folder: Path) -> list[EpisodeInfo]:
