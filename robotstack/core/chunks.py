@@ -35,10 +35,11 @@ class Execution(Bounded):
     the policy predicts. A shift in which something moves, such as forearm, does so by itself."""
     retries: Annotated[int, Between(0, 100)] | None = None
     """Act on the run's monitor: end when the task is done and, after an alarm, back off and try again, up to
-    so many times. Each retry adds an episode's length. By default, its findings are only recorded."""
+    so many times. By default, its findings are only recorded."""
 
     def episode_steps(self, spec: RobotSpec) -> int:
-        return spec.episode_steps * (1 + (self.retries or 0))
+        """Return the most steps in a rollout. A retry needs time to go back, and to come forward again."""
+        return spec.episode_steps * (1 + 2 * (self.retries or 0))
 
     def for_policy(self, horizon: int | None) -> Self:
         """Fill in the horizon that a policy was trained for."""

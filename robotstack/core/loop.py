@@ -81,7 +81,7 @@ class Alarm:
     """With this, a run's monitor says that a rollout has left the demonstrations."""
 
     kind: str
-    """`grip`, `blocked`, `astray`, `stalled`, `unfinished` or `view`."""
+    """`grip`, `blocked`, `astray`, `stalled`, `unfinished`, `frozen` or `view`."""
     step: int
     reason: str
     """A sentence, which names the joint or the camera."""

@@ -12,7 +12,7 @@ from robotstack.core.messages import progress
 from robotstack.data.episode import Episode
 from robotstack.monitor.course import Course, Senses, pose_names
 from robotstack.monitor.model import JOINT_SIGNS, VIEW_SIGNS, Monitor, MonitorSettings
-from robotstack.monitor.views import Look, View
+from robotstack.monitor.views import Look, View, as_seen
 from robotstack.monitor.watch import Recorded, Watch, read_ticks, replay
 
 FALSE_ALARMS = 0.05
@@ -72,7 +72,7 @@ def _mixed(episodes: Sequence[Episode]) -> list[Episode]:
 
 def _looks(course: Course, like: Episode, ticks: Recorded, camera: str) -> list[Look]:
     senses = Senses(like.absolute_actions, course.hands)
-    poses = [senses.read(qpos, actions)[0] / course.scale for qpos, actions, _ in ticks]
+    poses = [as_seen(qpos, senses.read(qpos, actions)[0]) / course.scale for qpos, actions, _ in ticks]
     return [
         (small[camera], pose) for (_, _, small), pose in zip(ticks, poses, strict=True) if camera in small
     ]

@@ -26,7 +26,7 @@ _LEAST_SHARE, _LEAST_SCALE = 0.5, 0.02  # of the widest like joint's scale, and 
 _WIDER = 0.3  # the weight of a gripper that is too wide: an object held askew may still do
 _EMPTY = 0.1  # of a hand's scale
 _FINISHED = 0.06  # the share of a demonstration's reach within which it has come to its end
-_ADVANCE = 0.03  # the share of the way that counts as progress
+_ADVANCE, _REALIGNED = 0.03, 0.2  # shares of the way: progress, and a step back that corrects an alignment
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,13 @@ class Course:
         return np.where(far.any(1), far.shape[1] - far[:, ::-1].argmax(1), 0)
 
     @cached_property
-    def speed(self) -> float:
-        """Return the demonstrations' brisk pace: what their fastest value moves by in a tick."""
-        steps = np.abs(np.diff(self.poses, axis=1)).max(2, initial=0)
-        return float(np.quantile(steps[steps > 0], 0.75)) if steps.any() else 0.1
+    def speed(self) -> np.ndarray:
+        """Return a brisk pace for each value, in its own unit a tick: that of the fastest one like it."""
+        steps, speed = np.abs(np.diff(self.poses, axis=1)) * self.scale, self.scale / 10
+        for alike in self.hands != 0, self.hands == 0:
+            if (fastest := steps[..., alike].max(2, initial=0)).any():
+                speed[alike] = np.quantile(fastest[fastest > 0], 0.9)
+        return speed
 
 
 def pose_names(episode: Episode) -> tuple[str, ...]:
@@ -179,7 +182,10 @@ class Follower:
             wider = course.hands * (off - astray.clip(np.minimum(off, 0), np.maximum(off, 0)))
             grip = np.maximum(-wider, _WIDER * wider) + loose
             self.empty = -wider > np.maximum(_EMPTY, 1.5 * np.abs(readings - pose))
-        for kind, sign in ("grip", grip), ("blocked", blocked), ("astray", np.abs(astray)):
+        # People hold a hand of many fingers as they please, where two grippers are either open or closed.
+        fingers = min(1.0, np.sqrt(2 / max(1, np.count_nonzero(course.hands))))
+        astray = np.abs(astray) * np.where(course.hands, fingers, 1)
+        for kind, sign in ("grip", grip), ("blocked", blocked), ("astray", astray):
             self._signs[kind].append(sign)
 
     def _note_progress(self, nearest: np.ndarray, at: np.ndarray) -> None:
@@ -187,7 +193,7 @@ class Follower:
         progress = np.mean(np.minimum(1, (path[nearest, at] + 1e-6) / (path[nearest, ends] + 1e-6)))
         self.ended = self.ended + 1 if np.mean(at >= ends) >= 0.5 else 0
         self.stalled += 1
-        if progress > self._best_progress + _ADVANCE or self.ended:
+        if self.ended or not -_REALIGNED < progress - self._best_progress < _ADVANCE:
             self._best_progress, self.stalled = progress, 0
 
 

@@ -1,5 +1,6 @@
 """This module plays a policy under its monitor, and backs off to try again after an alarm."""
 
+from collections import deque
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -12,11 +13,9 @@ from robotstack.core.robot import Observation, RobotSpec
 from robotstack.monitor.model import Monitor
 from robotstack.monitor.views import thumbnail
 from robotstack.monitor.watch import Watch
-from robotstack.monitor.way_back import Trail, WayBack
+from robotstack.monitor.way_back import Retreat, Trail
 
-_SLOW_SPEED, _SLOW_SHARE = 1.0, 1 / 3  # radians a second, or of the robot's own limit, as in a reset
-_BEHIND, _ARRIVED = 0.5, 0.15  # over the course's scale: how far an arm may be from its commands
-_PAUSE, _PATIENCE = 0.3, 5.0  # seconds at both ends of the way back, and for an arm that does not follow
+_PAUSE = 4  # ticks after an alarm, in which the hands come to rest and show what they still hold
 
 
 def usable_monitor(monitor: Monitor | None, spec: RobotSpec, execution: Execution) -> Monitor | None:
@@ -41,7 +40,7 @@ class MonitoredExecutor(ChunkExecutor):
 
     With them, the episode ends when the task is done. The way back is played a step at a time like any
     other action, so the guard, the stop keys and the cameras' alarms all apply to it. With no retry left, a
-    real robot holds, and a simulator plays on.
+    real robot holds, and a simulator plays the attempt out.
     """
 
     def __init__(
@@ -53,165 +52,172 @@ class MonitoredExecutor(ChunkExecutor):
         watcher: Predictor | None = None,
         monitor: Monitor | None = None,
     ) -> None:
-        self._monitor = usable_monitor(monitor, spec, execution)
         super().__init__(predictor, cameras, spec, execution, watcher)
-        self._forget_attempts()
+        self._monitor = usable_monitor(monitor, spec, execution)
+        self._attempts: _Attempts | None = None
+        self._stopped, self._held_before = False, 0
 
-    def _forget_attempts(self) -> None:
-        self.monitored = Monitored() if self._monitor else None
-        self.needs_help = False
-        self._lookout = Watch(self._monitor) if self._monitor else None
-        self._trail = Trail(self._monitor.course) if self._monitor else None
-        self._watching = self._monitor is not None
-        self._applied: list[np.ndarray] = []  # since the last tick
-        self._way: _Retreat | None = None
-        self._last_return = np.inf  # the tick of the trail at which the last retry began
-        self._resumed = self._looks_at_the_end = self._stopped = False
-        self._frames: dict[str, np.ndarray] = {}  # since the last tick
-        self._step = 0
+    @property
+    def monitored(self) -> Monitored | None:
+        return self._attempts.found if self._attempts else None
 
     def reset(self) -> None:
         super().reset()
-        self._forget_attempts()
+        self._attempts = _Attempts(self._monitor, self._spec, self._execution) if self._monitor else None
+        self._stopped, self.needs_help, self._held_before = False, False, 0
 
     def take_control(self, action: np.ndarray | None) -> None:
         super().take_control(action)
-        if self._monitor and self._lookout and self.monitored:
-            self._lookout.resume(None)
-            self._trail, self._last_return = Trail(self._monitor.course, handed_over=True), np.inf
-            self._way, self._applied, self._frames = None, [], {}
-            self._watching, self.needs_help = self.monitored.done_step is None, False
-            self._resumed = self._looks_at_the_end = self._stopped = False
+        self._stopped = self.needs_help = False
+        if self._attempts:
+            self._attempts.take_over()
 
     def note_applied(self, action: np.ndarray) -> None:
         super().note_applied(action)
-        if self._watching and self._monitor:
-            self._applied = [*self._applied, action][-self._monitor.settings.period :]
+        if self._attempts:
+            self._attempts.applied.append(action)
 
     def cameras(self, step: int) -> Collection[str]:
-        """A simulator renders for the monitor only at the end, unless it is asked to `watch`."""
-        own = super().cameras(step)
-        if not (self._watching and self._monitor and not self._way and self._is_tick(step)):
-            return own
-        looks = self._spec.real_time or self._execution.watch or self._looks_at_the_end
-        return {*own, *self._monitor.settings.cameras} if looks else own
+        return {*super().cameras(step), *(self._attempts.cameras(step) if self._attempts else ())}
 
     def act(self, observation: Observation, step: int) -> np.ndarray | None:
-        self._step = step
         if self._stopped:
             return None
-        if self._watching and not self._way:
-            self._follow(observation, step)
-        if len(observation.images) > len(self._cameras):  # sending frames to the policy would delay the tick
-            own = {name: image for name, image in observation.images.items() if name in self._cameras}
-            observation = replace(observation, images=own)
-        if self._way:
-            return self._back_off(self._way, observation, step)
-        done = self._execution.retries is not None and self.monitored and self.monitored.done_step is not None
+        if (attempts := self._attempts) is None:
+            return super().act(observation, step)
+        was_backing_off = attempts.backing_off
+        # To wait for a slow policy is no failure, and no reason to move.
+        waits = self.held_steps > self._held_before and not was_backing_off
+        action = None if waits else attempts.step(observation, self._hold(observation), step)
+        self._held_before = self.held_steps
+        # Sending frames to a policy that fetches its own would delay the tick.
+        own = {name: image for name, image in observation.images.items() if name in self._cameras}
+        observation = replace(observation, images=own)
+        if attempts.backing_off != was_backing_off:
+            self.start_afresh()
+        if action is not None:
+            self._next_query = None
+            if was_backing_off:
+                self._watch(observation, step)
+            return None if self._halted else action
+        if was_backing_off:  # this observation lacks the policy's frames
+            return self._hold(observation)
+        self.needs_help = attempts.gave_up
         # One more action stops a robot that takes speeds, and leaves a step in which to call an operator.
-        self._stopped = bool(done) or (self.needs_help and self._spec.real_time)
+        self._stopped = attempts.over(step)
         return self._hold(observation) if self._stopped else super().act(observation, step)
 
     def finish(self) -> None:
-        """Time may run out at the demonstrations' end, before the robot has settled."""
-        if self._watching and not self._way and self._lookout and self._lookout.at_the_end and self.monitored:
-            self.monitored, self._watching = replace(self.monitored, done_step=self._step), False
+        if self._attempts:
+            self._attempts.finish()
 
-    def _is_tick(self, step: int) -> bool:
-        return self._monitor is not None and step % self._monitor.settings.period == 0
 
-    def _follow(self, observation: Observation, step: int) -> None:
-        assert self._monitor and self._lookout and self._trail and self.monitored
-        cameras, watch = self._monitor.settings.cameras, self._lookout
-        self._frames |= observation.images
-        if not self._is_tick(step):
-            return
-        tick = watch.tick(observation.qpos, np.array(self._applied or [self._hold(observation)]))
-        small = {name: thumbnail(image) for name, image in self._frames.items() if name in cameras}
-        self._applied, self._frames = [], {}
-        watch.look(small)
+class _Attempts:
+    """This watches one episode, and decides what follows an alarm."""
+
+    def __init__(self, monitor: Monitor, spec: RobotSpec, execution: Execution) -> None:
+        self._monitor, self._spec, self._execution = monitor, spec, execution
+        self._period, self._watch = monitor.settings.period, Watch(monitor)
+        self.found = Monitored()
+        self._step = self._began = 0  # the latest step, and the attempt's first
+        self._begin(Trail(monitor.course))
+
+    def _begin(self, trail: Trail) -> None:
+        self._trail, self._watching = trail, self.found.done_step is None
+        self.applied = deque[np.ndarray](maxlen=self._period)
+        self._frames: dict[str, np.ndarray] = {}  # since the last tick
+        self._pause = 0  # ticks that are left of it
+        self._retreat: Retreat | None = None
+        self._last_return = np.inf  # the tick of the trail at which the last retry began
+        self._looks_at_the_end = False
+
+    def take_over(self) -> None:
+        """An operator has moved the robot, so the way by which it came is unknown."""
+        self._watch.resume(None)
+        self._begin(Trail(self._monitor.course, handed_over=True))
+
+    @property
+    def backing_off(self) -> bool:
+        return bool(self._pause or self._retreat)
+
+    @property
+    def gave_up(self) -> bool:
+        return self._execution.retries is not None and not self._watching and self.found.done_step is None
+
+    def over(self, step: int) -> bool:
+        if self.gave_up:
+            return self._spec.real_time or step >= self._began + self._spec.episode_steps
+        return self._execution.retries is not None and not self._watching
+
+    def cameras(self, step: int) -> Collection[str]:
+        """A simulator renders for the monitor only at the end, unless it is asked to `watch`."""
+        looks = self._spec.real_time or self._execution.watch or self._looks_at_the_end
+        due = self._watching and not self.backing_off and step % self._period == 0
+        return self._monitor.settings.cameras if looks and due else ()
+
+    def step(self, observation: Observation, held: np.ndarray, step: int) -> np.ndarray | None:
+        """Return the action of the way back, or None while the policy is to act."""
+        self._step, ticks = step, step % self._period == 0
+        if self._retreat and self._retreat.stuck:
+            self._retreat, self._watching = None, False
+        elif self._retreat and self._retreat.arrived and ticks:
+            self._watch.resume(self._trail.return_to(self._retreat.tick))
+            self._retreat, self._began = None, step
+            self._tick(observation, held)
+            # If it has lost an object on the way, the same retry leads further back.
+            if self._trail.lost_hold and self._trail.way_back(self._last_return).tick < self._last_return:
+                self._go_back(self._last_return)
+        elif self._watching and not self._retreat:
+            self._frames |= observation.images
+            if ticks:
+                self._follow(observation, held)
+        if self._retreat:
+            return self._retreat.next_action(observation.qpos, held)
+        return held if self._pause else None
+
+    def finish(self) -> None:
+        """A rollout may be ended at the demonstrations' end, before the robot has settled."""
+        if self._watching and not self.backing_off and self._watch.at_the_end:
+            self.found, self._watching = replace(self.found, done_step=self._step), False
+
+    def _tick(self, observation: Observation, held: np.ndarray) -> None:
+        tick = self._watch.tick(observation.qpos, np.array(self.applied or [held]))
         if self._execution.retries:
             self._trail.add(tick)
-        last = step + 2 * self._monitor.settings.period >= self._execution.episode_steps(self._spec) > step
-        over, self._looks_at_the_end = self._looks_at_the_end, watch.finished or (last and watch.at_the_end)
+
+    def _follow(self, observation: Observation, held: np.ndarray) -> None:
+        self._tick(observation, held)
+        watch, cameras, frames, self._frames = self._watch, self._monitor.settings.cameras, self._frames, {}
+        if self._pause:
+            self._pause -= 1
+            if not self._pause:
+                self._retry()
+            return
+        small = {name: thumbnail(image) for name, image in frames.items() if name in cameras}
+        watch.look(small)
+        left = self._execution.episode_steps(self._spec) - self._step
+        over = self._looks_at_the_end
+        self._looks_at_the_end = watch.finished or (watch.at_the_end and 0 < left <= 2 * self._period)
         if over:
             watch.look_at_the_end(small)
-        resumed, self._resumed = self._resumed, False
-        if resumed and self._trail.lost_hold:  # on the way back, which then goes on as the same retry
-            self._retreat(self._trail.way_back(self._last_return))
-        elif alarm := watch.alarm(step):
+        if alarm := watch.alarm(self._step):
             self._raise(alarm)
         elif over:
-            self.monitored, self._watching = replace(self.monitored, done_step=step), False
+            self.found, self._watching = replace(self.found, done_step=self._step), False
 
     def _raise(self, alarm: Alarm) -> None:
-        assert self._trail and self.monitored
-        found = self.monitored = replace(self.monitored, alarms=(*self.monitored.alarms, alarm))
-        # No retry mends a camera, and the robot would move blind.
-        if found.retries >= (self._execution.retries or 0) or alarm.kind == "view":
-            self._watching, self.needs_help = False, self._execution.retries is not None
-            return
-        self.monitored = replace(found, retries=found.retries + 1)
-        # An unfinished task may have gone wrong at any stage, and one that fails twice began badly.
-        way = self._trail.way_back(0 if alarm.kind == "unfinished" else np.inf)
-        self._retreat(self._trail.way_back(way.tick) if way.tick == self._last_return else way)
+        # No retry mends a frozen camera, and the robot would move blind.
+        again = self.found.retries < (self._execution.retries or 0) and alarm.kind != "frozen"
+        self.found = Monitored((*self.found.alarms, alarm), None, self.found.retries + again)
+        self._watching, self._pause, self._looks_at_the_end = again, _PAUSE * again, False
 
-    def _retreat(self, way: WayBack) -> None:
-        assert self._monitor
-        self._way, self._last_return = _Retreat(way, self._monitor, self._spec), way.tick
-        self.start_afresh()
-        self._next_query = None
-
-    def _back_off(self, way: "_Retreat", observation: Observation, step: int) -> np.ndarray | None:
-        assert self._lookout and self._trail and self._last_action is not None
-        self._watch(observation, step)
-        if self._halted:
-            return None
-        action = way.next_action(observation.qpos, self._last_action)
-        if way.arrived:
-            self._lookout.resume(self._trail.return_to(way.tick))
-            self._resumed, self._looks_at_the_end = True, False
-        elif way.stuck:
-            self._watching, self.needs_help = False, True
+    def _retry(self) -> None:
+        """An unfinished task may have gone wrong at any stage, and a stage that fails twice began badly."""
+        if self.found.alarms[-1].kind == "unfinished":
+            self._go_back(0)
         else:
-            return action
-        self._way = None
-        self.start_afresh()
-        return action
+            self._go_back(self._last_return if self._trail.way_back().tick == self._last_return else np.inf)
 
-
-class _Retreat:
-    """This plays a way back slowly, and waits for an arm that falls behind."""
-
-    def __init__(self, way: WayBack, monitor: Monitor, spec: RobotSpec) -> None:
-        course, self.tick = monitor.course, way.tick
-        slow = _SLOW_SHARE * np.array(spec.max_speed) if spec.max_speed else _SLOW_SPEED
-        fastest = np.minimum(course.speed / monitor.settings.period, slow / spec.rate_hz / course.scale)
-        corners, pause = way.poses[[0, *range(len(way.poses)), -1]], _PAUSE * spec.rate_hz
-        lasts = (np.abs(np.diff(corners, axis=0)) / fastest).max(1)  # steps
-        lasts[[0, -1]] = pause
-        times = np.append(0, lasts.cumsum())
-        steps = np.arange(np.ceil(times[-1]) + 1)
-        poses = np.column_stack([np.interp(steps, times, values) for values in corners.T])
-        letting_go = (np.diff(course.hands * poses, axis=0, prepend=np.inf)[:, way.put_down] > 0).any(1)
-        letting_go[-1] = True  # the policy, too, must find the arm where it is meant to be
-        self._actions, self._allowed = poses * course.scale, np.where(letting_go, _ARRIVED, _BEHIND)
-        self._arms, self._scale = course.hands == 0, course.scale
-        # An arm sags under its weight, as it did in the demonstrations.
-        self._sag = np.quantile(np.abs(course.readings), 0.9, axis=(0, 1)) if course.readings.size else None
-        self._at, self._waited, self._patience = 0, 0, _PATIENCE * spec.rate_hz
-
-    @property
-    def arrived(self) -> bool:
-        return self._at == len(self._actions) - 1
-
-    @property
-    def stuck(self) -> bool:
-        return self._waited > self._patience
-
-    def next_action(self, qpos: np.ndarray, applied: np.ndarray) -> np.ndarray:
-        where, sag = (applied, 0.0) if self._sag is None else (qpos, self._sag)
-        behind = np.abs(where - self._actions[self._at]) / self._scale - sag
-        follows = behind[self._arms].max(initial=0) <= self._allowed[self._at + 1]
-        self._at, self._waited = self._at + follows, 0 if follows else self._waited + 1
-        return self._actions[self._at]
+    def _go_back(self, before: float) -> None:
+        way = self._trail.way_back(before)
+        self._retreat, self._last_return = Retreat(way, self._monitor, self._spec), way.tick

@@ -32,6 +32,11 @@ def thumbnail(image: np.ndarray) -> np.ndarray:
     return (samples.sum(1, np.uint16).sum(2, np.uint16) // _SAMPLES**2).astype(np.uint8)
 
 
+def as_seen(qpos: np.ndarray, pose: np.ndarray) -> np.ndarray:
+    """A camera sees where the joints are, and not where they were told to be."""
+    return qpos if len(qpos) == len(pose) else pose
+
+
 @dataclass(frozen=True)
 class View:
     """This is what the demonstrations say of one camera."""
@@ -64,13 +69,19 @@ class ViewCheck:
         self._kept = np.arange(len(view.firsts)) != left_out
         self._last: Look | None = None  # at which the view last changed
         self._changes = deque[float](maxlen=_REMEMBERED)
-        self.unfamiliar = np.inf
+        self.unfamiliar: float | None = None
         """How much the episode's first frame differed from the demonstrations' first ones."""
+
+    def resume(self) -> None:
+        """Much may have changed while nobody looked."""
+        self._last = None
 
     def look(self, small: np.ndarray, pose: np.ndarray) -> dict[str, float]:
         """Return how far the arms have moved in a frozen view, or how many times too much the view jumped."""
+        if self.unfamiliar is None:
+            self.unfamiliar = _novelty(small, self._view.firsts[self._kept])
         if self._last is None:
-            self._last, self.unfamiliar = (small, pose), _novelty(small, self._view.firsts[self._kept])
+            self._last = small, pose
             return {}
         before, then = self._last
         if np.abs(small.astype(np.int16) - before).max() <= _UNCHANGED:
@@ -94,7 +105,9 @@ def _normalised(small: np.ndarray) -> np.ndarray:
 
 def _change(before: np.ndarray, after: np.ndarray) -> float:
     """Return the median cell's change, which an arm or an object that passes leaves alone."""
-    return float(np.median(np.abs(_normalised(after) - _normalised(before)).mean(2)))
+    old, new = (each.reshape(-1, 3).astype(np.float32) + 1 for each in (before, after))
+    exposure, contrast = np.median(new / old, axis=0), np.abs(new - new.mean(0)).mean() + 1
+    return float(np.median(np.abs(new - exposure * old).mean(1)) / contrast)
 
 
 def _novelty(small: np.ndarray, known: np.ndarray) -> float:

@@ -10,7 +10,7 @@ from robotstack.core.loop import Alarm, Monitored
 from robotstack.data.episode import NO_FRAME, Episode
 from robotstack.monitor.course import Follower, Place, Senses, ticks_of
 from robotstack.monitor.model import Monitor
-from robotstack.monitor.views import ViewCheck, thumbnail
+from robotstack.monitor.views import ViewCheck, as_seen, thumbnail
 
 _AT_REST, _RESTING = 0.03, 10  # the most that a pose moves by, over its scale, in so many ticks
 _ENDED_FOR = 30  # ticks at the demonstrations' end, after which a robot that still moves is done too
@@ -19,7 +19,7 @@ _ALARMS = {
     "blocked": ("blocked", "{} does not follow its commands. Something pushes it, or is in its way."),
     "astray": ("astray", "{} has gone where no demonstration took it."),
     "stalled": ("stalled", "The task has stopped making progress."),
-    "frozen": ("view", "The camera {} shows no change, though the robot moves."),
+    "frozen": ("frozen", "The camera {} shows no change, though the robot moves."),
     "jumped": ("view", "The view of the camera {} has jumped. Check that it is fixed, and is the right one."),
     "unfinished": ("unfinished", "The motion is over, and the camera {} shows no finished task."),
 }
@@ -45,11 +45,14 @@ class Watch:
         }
         self.peaks: dict[str, float] = {}
         """The highest that each sign has been."""
+        self._joints = np.zeros(len(course.scale))
         self.resume(Place(np.zeros(len(course.poses), int), np.zeros(len(course.poses), np.float32)))
 
     def resume(self, place: Place | None) -> None:
         """Begin another attempt at this place or, with None, wherever the robot turns out to be."""
         self._follower = Follower(self._monitor.course, place, self._left_out)
+        for check in self._checks.values():
+            check.resume()
         self._poses = deque[np.ndarray](maxlen=_RESTING)
         self._signs: dict[str, tuple[float, str]] = {}  # each with the joint or the camera that shows it
 
@@ -59,6 +62,7 @@ class Watch:
         pose, readings = (part / scale[: len(part)] for part in self._senses.read(qpos, actions))
         place = follower.update(pose, readings)
         self._poses.append(pose)
+        self._joints = as_seen(qpos, pose * scale) / scale
         self._signs = {}
         for sign, values in follower.signs().items():
             self._note(sign, values.max(), settings.names[values.argmax()])
@@ -68,14 +72,14 @@ class Watch:
     def look(self, thumbnails: Mapping[str, np.ndarray]) -> None:
         """Take the frames of the latest tick."""
         for camera, check in self._seen(thumbnails):
-            for sign, value in check.look(thumbnails[camera], self._poses[-1]).items():
+            for sign, value in check.look(thumbnails[camera], self._joints).items():
                 self._note(f"{sign} {camera}", value, camera)
-            self.peaks[f"unfamiliar {camera}"] = check.unfamiliar
+            self.peaks[f"unfamiliar {camera}"] = check.unfamiliar or 0.0
 
     def look_at_the_end(self, thumbnails: Mapping[str, np.ndarray]) -> None:
         """A scene that began unlike the demonstrations will end so too, and is not judged."""
         for camera, check in self._seen(thumbnails):
-            if check.unfamiliar <= self._monitor.settings.limits[f"unfamiliar {camera}"]:
+            if self.peaks[sign := f"unfamiliar {camera}"] <= self._monitor.settings.limits[sign]:
                 self._note(f"unfinished {camera}", check.unfinished(thumbnails[camera]), camera)
 
     @property

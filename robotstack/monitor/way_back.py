@@ -10,12 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from robotstack.core.robot import RobotSpec
 from robotstack.monitor.course import Course, Place
+from robotstack.monitor.model import Monitor
 from robotstack.monitor.watch import Tick
+from robotstack.robots.guarded import DEFAULT_SPEED
 
 _CLOSES, _OPENS = 0.5, 0.75  # shares of a hand's travel. An object can keep it wider than half
 _SETTLED = 10  # ticks after which a stage counts as reached
 _SHORT_CUT, _STILL = 0.6, 0.02  # over the course's scale: between poses that the way may join directly
+_SLOW_SHARE = 1 / 3  # of the robot's speed limit, as in a reset
+_BEHIND, _ARRIVED = 1.2, 0.3  # over the course's scale: how far an arm may be from its commands
+_SETTLING, _PATIENCE = 0.3, 5.0  # seconds at the end of the way, and for an arm that does not follow
 
 
 class WayBack(NamedTuple):
@@ -99,3 +105,43 @@ class Trail:
             near = np.abs(compared[at:] - compared[at]).max(1, initial=0) <= reach
             corners.append(at + max(1, int(np.flatnonzero(near)[-1])))
         return way[corners]
+
+
+class Retreat:
+    """This plays a way back slowly, and waits for an arm that falls behind."""
+
+    def __init__(self, way: WayBack, monitor: Monitor, spec: RobotSpec) -> None:
+        course, self.tick = monitor.course, way.tick
+        limit = np.array(spec.max_speed) if spec.max_speed else DEFAULT_SPEED
+        fastest = np.minimum(course.speed / monitor.settings.period, _SLOW_SHARE * limit / spec.rate_hz)
+        corners = way.poses * course.scale
+        times = np.append(0, (np.abs(np.diff(corners, axis=0)) / fastest).max(1).cumsum())  # steps
+        steps = np.arange(np.ceil(times[-1] + _SETTLING * spec.rate_hz) + 1)
+        self._actions = np.column_stack([np.interp(steps, times, values) for values in corners.T])
+        opens = np.diff(course.hands * self._actions, axis=0, prepend=np.inf) > 0
+        exact = opens[:, way.put_down].any(1)
+        exact[-1] = True  # the policy, too, must find the arm where it is meant to be
+        self._allowed, self._arms, self._scale = (
+            np.where(exact, _ARRIVED, _BEHIND),
+            course.hands == 0,
+            course.scale,
+        )
+        # An arm sags under its weight, and an unnamed gripper stays wide, as in the demonstrations.
+        self._lag = np.quantile(np.abs(course.readings), 0.95, axis=(0, 1)) if course.readings.size else None
+        self._at, self._waited, self._patience = 0, 0, _PATIENCE * spec.rate_hz
+
+    @property
+    def arrived(self) -> bool:
+        return self._at == len(self._actions) - 1
+
+    @property
+    def stuck(self) -> bool:
+        return self._waited > self._patience
+
+    def next_action(self, qpos: np.ndarray, applied: np.ndarray) -> np.ndarray:
+        if not self.arrived:
+            where, usual = (applied, 0.0) if self._lag is None else (qpos, self._lag)
+            behind = np.abs(where - self._actions[self._at]) / self._scale - usual
+            follows = bool(behind[self._arms].max(initial=0) <= self._allowed[self._at + 1])
+            self._at, self._waited = self._at + follows, 0 if follows else self._waited + 1
+        return self._actions[self._at]
