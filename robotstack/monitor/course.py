@@ -62,15 +62,24 @@ class Course:
         return cls(poses, readings, scale, hands * _opening(poses, readings))
 
     @cached_property
+    def weights(self) -> np.ndarray:
+        """People hold a hand of many fingers as they please, so all count for no more than two grippers."""
+        return np.where(self.hands, min(1, 2 / max(1, np.count_nonzero(self.hands))), 1).astype(np.float32)
+
+    @cached_property
+    def weighted(self) -> np.ndarray:
+        return self.poses * self.weights
+
+    @cached_property
     def path(self) -> np.ndarray:
         """Return how far each demonstration has come: demonstrations x ticks."""
-        steps = np.linalg.norm(np.diff(self.poses, axis=1, prepend=self.poses[:, :1]), axis=2)
+        steps = np.linalg.norm(np.diff(self.weighted, axis=1, prepend=self.weighted[:, :1]), axis=2)
         return steps.cumsum(1)
 
     @cached_property
     def ends(self) -> np.ndarray:
         """Return the tick from which each demonstration stays near its last pose."""
-        away = np.linalg.norm(self.poses - self.poses[:, -1:], axis=2)
+        away = np.linalg.norm(self.weighted - self.weighted[:, -1:], axis=2)
         far = away > _FINISHED * away.max(1, keepdims=True)
         return np.where(far.any(1), far.shape[1] - far[:, ::-1].argmax(1), 0)
 
@@ -146,6 +155,8 @@ class Follower:
         self._signs = {kind: deque[np.ndarray](maxlen=ticks) for kind, ticks in _LASTING.items()}
         self._best_progress, self.stalled = -np.inf, 0
         """Ticks since the rollout last made progress."""
+        self.progress = 0.0
+        """The share of the demonstrations' way that lies behind it."""
         self.ended = 0
         """Ticks for which it has been at the demonstrations' end."""
         self.empty = np.zeros(len(course.scale), bool)
@@ -154,7 +165,7 @@ class Follower:
     def update(self, pose: np.ndarray, readings: np.ndarray) -> Place:
         """Take a tick's values, over the course's scale."""
         course = self._course
-        skipped, apart = _SKIP_COST * course.path, course.poses - np.float32(pose)
+        skipped, apart = _SKIP_COST * course.path, course.weighted - np.float32(pose * course.weights)
         reached = np.minimum.accumulate(self._costs - skipped, axis=1) + skipped
         self._costs = reached + np.sqrt(np.einsum("ntv,ntv->nt", apart, apart))
         self._costs -= self._costs.min()
@@ -182,15 +193,14 @@ class Follower:
             wider = course.hands * (off - astray.clip(np.minimum(off, 0), np.maximum(off, 0)))
             grip = np.maximum(-wider, _WIDER * wider) + loose
             self.empty = -wider > np.maximum(_EMPTY, 1.5 * np.abs(readings - pose))
-        # People hold a hand of many fingers as they please, where two grippers are either open or closed.
-        fingers = min(1.0, np.sqrt(2 / max(1, np.count_nonzero(course.hands))))
-        astray = np.abs(astray) * np.where(course.hands, fingers, 1)
+        astray = np.abs(astray) * course.weights
         for kind, sign in ("grip", grip), ("blocked", blocked), ("astray", astray):
             self._signs[kind].append(sign)
 
     def _note_progress(self, nearest: np.ndarray, at: np.ndarray) -> None:
         path, ends = self._course.path, self._course.ends[nearest]
-        progress = np.mean(np.minimum(1, (path[nearest, at] + 1e-6) / (path[nearest, ends] + 1e-6)))
+        shares = np.minimum(1, (path[nearest, at] + 1e-6) / (path[nearest, ends] + 1e-6))
+        self.progress = progress = float(shares.mean())
         self.ended = self.ended + 1 if np.mean(at >= ends) >= 0.5 else 0
         self.stalled += 1
         if self.ended or not -_REALIGNED < progress - self._best_progress < _ADVANCE:

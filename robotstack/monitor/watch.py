@@ -14,6 +14,7 @@ from robotstack.monitor.views import ViewCheck, as_seen, thumbnail
 
 _AT_REST, _RESTING = 0.03, 10  # the most that a pose moves by, over its scale, in so many ticks
 _ENDED_FOR = 30  # ticks at the demonstrations' end, after which a robot that still moves is done too
+_NEARLY, _LINGERS = 0.92, 15  # people end where they please: so long at this share of the way will do
 _ALARMS = {
     "grip": ("grip", "{} is not as wide as it was at this point of the demonstrations."),
     "blocked": ("blocked", "{} does not follow its commands. Something pushes it, or is in its way."),
@@ -84,13 +85,14 @@ class Watch:
 
     @property
     def at_the_end(self) -> bool:
-        return self._follower.ended > 0
+        return self._follower.ended > 0 or self._follower.progress >= _NEARLY
 
     @property
     def finished(self) -> bool:
         """Return whether the motion is over: the robot is at the demonstrations' end, and has settled."""
-        ended = self._follower.ended
-        return ended >= _ENDED_FOR or (ended >= _RESTING and np.ptp(self._poses, axis=0).max() < _AT_REST)
+        follower = self._follower
+        rests = len(self._poses) == _RESTING and np.ptp(self._poses, axis=0).max() < _AT_REST
+        return follower.ended >= _ENDED_FOR or (self.at_the_end and (rests or follower.stalled >= _LINGERS))
 
     def alarm(self, step: int) -> Alarm | None:
         """Return the alarm of the latest tick, if it has one."""
