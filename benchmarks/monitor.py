@@ -36,9 +36,7 @@ def report(name, episodes, rate_hz):
         f"alarms in {either} of {len(between)} in between"
     )
     if delays:
-        print(
-            f"  median delay {median(delays):.2f} s, worst {max(delays):.2f}; time-out {median(time_outs):.2f}"
-        )
+        print(f"  delay {median(delays):.2f} s, worst {max(delays):.1f}; time-out {median(time_outs):.2f}")
 
 
 def main(evaluations: list[Path], /, rate_hz: float = 50):

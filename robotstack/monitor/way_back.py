@@ -111,7 +111,7 @@ class Retreat:
     """This plays a way back slowly, and waits for an arm that falls behind."""
 
     def __init__(self, way: WayBack, monitor: Monitor, spec: RobotSpec) -> None:
-        course, self.tick = monitor.course, way.tick
+        course, self.tick, self._put_down = monitor.course, way.tick, way.put_down
         limit = np.array(spec.max_speed) if spec.max_speed else DEFAULT_SPEED
         fastest = np.minimum(course.speed / monitor.settings.period, _SLOW_SHARE * limit / spec.rate_hz)
         corners = way.poses * course.scale
@@ -142,6 +142,8 @@ class Retreat:
         if not self.arrived:
             where, usual = (applied, 0.0) if self._lag is None else (qpos, self._lag)
             behind = np.abs(where - self._actions[self._at]) / self._scale - usual
-            follows = bool(behind[self._arms].max(initial=0) <= self._allowed[self._at + 1])
-            self._at, self._waited = self._at + follows, 0 if follows else self._waited + 1
+            # The arm must not rise before a guard has let its hand open.
+            closed = (np.abs(applied - self._actions[self._at]) / self._scale)[self._put_down].max(initial=0)
+            follows = behind[self._arms].max(initial=0) <= self._allowed[self._at + 1] and closed <= _ARRIVED
+            self._at, self._waited = self._at + bool(follows), 0 if follows else self._waited + 1
         return self._actions[self._at]

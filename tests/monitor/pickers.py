@@ -1,4 +1,4 @@
-"""Two hands move in a plane and pick blocks up. The blocks say what became of them, and owe nothing to a monitor."""
+"""Two hands move in a plane and pick blocks up. What becomes of the blocks is logged."""
 
 from pathlib import Path
 
@@ -99,7 +99,7 @@ class Picker(rs.Robot):
         def move(**goals):
             poses.append(poses[-1].copy())
             for side, goal in goals.items():
-                poses[-1][side == "right" and 1 or 0] = goal
+                poses[-1][RIGHT if side == "right" else LEFT] = goal
 
         def pick(**blocks):
             for z, opening in (0.7, 1), (0, 1), (0, 0), (0.7, 0):

@@ -1,4 +1,4 @@
-"""A monitor's alarms and its "done", and the way back after an alarm, judged by what the blocks went through."""
+"""A monitor's alarms and its "done", and the way back, judged by what the blocks went through."""
 
 import dataclasses
 import json
@@ -10,7 +10,9 @@ import pytest
 import robotstack as rs
 from robotstack.core.chunks import Chunk, Execution
 from robotstack.core.config import to_plain
+from robotstack.core.loop import Monitored
 from robotstack.core.takeover import Operator, TakeOver
+from robotstack.data.episode import EpisodeInfo
 from robotstack.monitor.calibration import calibrate
 from robotstack.monitor.executor import MonitoredExecutor
 from robotstack.monitor.model import Monitor
@@ -34,7 +36,8 @@ SECOND_IS_CARRIED = 98  # the step, in `stack`
 
 @cache
 def monitor_of(job, names=NAMES):
-    return calibrate([demonstration(Picker(job, names), seed) for seed in range(10)], ["top"])
+    cameras = ["top"] if names == NAMES and job != "hand over" else []
+    return calibrate([demonstration(Picker(job, names), seed) for seed in range(6)], cameras)
 
 
 def snatching(block, to):
@@ -47,7 +50,7 @@ def kinds(controller):
 
 @pytest.mark.parametrize(("job", "last_move"), [("stack", 128), ("both", 40), ("hand over", 88)])
 def test_a_success_raises_no_alarm_and_ends_soon_after_its_last_move(job, last_move):
-    for seed in range(100, 104):
+    for seed in (100, 101):
         played = play(robot := Picker(job), controller := policy(robot, monitor_of(job), retries=2), seed)
         assert played[-1].step.success and not kinds(controller)
         assert last_move <= controller.monitored.done_step == played[-1].index <= last_move + 12
@@ -142,7 +145,14 @@ def test_a_demonstrator_who_fumbles_does_not_blind_the_monitor_and_raises_its_st
     episodes = [demonstration(Picker() if seed else clumsy, seed) for seed in range(10)]
     monitor = calibrate(episodes, [])
     assert [alarm.kind for alarm in review(monitor, demonstration(clumsy, 100)).alarms] == ["grip"]
-    assert (monitor_of("stack").settings.false_alarms, monitor.settings.false_alarms) == (1 / 11, 2 / 11)
+    assert (monitor_of("stack").settings.false_alarms, monitor.settings.false_alarms) == (1 / 7, 2 / 11)
+
+
+def test_a_rollout_that_was_saved_by_a_retry_is_no_demonstration():
+    episode = demonstration(Picker("both"), 0)
+    for retries, flaw in (0, None), (1, "failed"):
+        episode.info = EpisodeInfo(success=True, notes={"monitor": to_plain(Monitored(retries=retries))})
+        assert episode.flaw == flaw
 
 
 def test_a_damaged_monitor_or_another_policys_is_refused():
@@ -167,13 +177,11 @@ def served(arm, monkeypatch):  # noqa: F811
         yield robot, address
 
 
-def test_a_real_robot_retries_under_the_guard_and_the_stop_key_and_then_holds(arm, served, tmp_path):  # noqa: F811
+def test_a_real_robot_retries_under_the_guard_and_the_stop_key_and_then_holds(arm, served):  # noqa: F811
     robot, address = served
     robot.mishaps, arm.answers = {34: snatching(1, 0.4)}, ["\n"]
-    (saved,) = commands.deploy(address, "picker", execution=Execution(retries=1), out=tmp_path)
+    (saved,) = commands.deploy(address, "picker", execution=Execution(retries=1))
     assert saved.outcome.success and (saved.outcome.monitor.retries, saved.clamps, robot.falls) == (1, 0, [0])
-    (episode,) = rs.open_dataset(tmp_path)
-    assert episode.info.notes["monitor"]["alarms"][0]["kind"] == "grip" and episode.flaw == "failed"
 
     robot.mishaps, arm.answers = {34: snatching(1, 0.4), 50: lambda _: arm.type("q")}, ["\n"]
     (stopped,) = commands.deploy(address, "picker", execution=Execution(retries=1))

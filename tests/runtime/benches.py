@@ -99,10 +99,11 @@ class WildPolicy:
         return {"actions": actions}
 
     @contextmanager
-    def served(self, spec):
+    def served(self, spec, monitor=None):
         info = PolicyInfo({}, spec.joint_names, spec.action_names, spec=spec)
         card = to_plain(PolicyCard("act", None, False, "final", 1, "0", self.CHUNK))
         metadata = {"format": FORMAT, "format_version": 1, "policy": card, **to_plain(info)}
+        metadata |= {"monitor": monitor.to_bytes()} if monitor else {}
         with scripted_server(self.answer, metadata) as address:
             try:
                 yield address

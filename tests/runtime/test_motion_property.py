@@ -16,6 +16,7 @@ import pytest
 
 import robotstack as rs
 from robotstack.data.dataset import open_episode
+from robotstack.monitor.calibration import calibrate
 from tests.commands import run
 from tests.marks import cases
 from tests.runtime.benches import FOLLOWER, LEADER, Operator, WildPolicy, open_bench, witnessed
@@ -26,7 +27,9 @@ COMMANDS["aloha"] = (*COMMANDS["arm"], "park")
 STOPS = {"arm": ("q", "q at a question", "ctrl-c", "ctrl-c twice", "sigterm", "closed terminal", "kill -9")}
 STOPS["aloha"] = (*STOPS["arm"], "lie", "silent motor")
 CASES = [(robot, command, stop) for robot in STOPS for command in COMMANDS[robot] for stop in STOPS[robot]]
+CASES += [(robot, "retry", stop) for robot in STOPS for stop in STOPS[robot]]
 QUICK = {("aloha", "record", "q"), ("aloha", "park", "ctrl-c"), ("arm", "take over", "q at a question")}
+QUICK |= {("arm", "retry", "q")}
 TICKS_TO_STOP = 4
 """Goals that may follow a stop: the one on its way, and those of the moment in which it is delivered."""
 TICKS_OF_A_CHUNK = 12
@@ -114,6 +117,12 @@ class Mischief(Operator):
         enough = len(self.rows()) + count
         return self.until(lambda: len(self.rows()) >= enough, agreeing=True)
 
+    def until_it_backs_off(self):
+        seen = len(self.screen)
+        assert self.until(lambda: "Backing off" in " ".join(self.screen[seen:].split()), agreeing=True), (
+            self.screen
+        )
+
     def pass_control(self, to):
         """Press the pedal until the policy (x) or the operator (o) acts. False if the command ends first."""
         while self.play_rows(5):
@@ -192,6 +201,7 @@ def arguments_of(command, data, policy, steps, out):
         "record a policy": ["record", "--episodes", 9, "--operator", policy, *acting],
         "replay": ["replay", data],
         "deploy": ["deploy", policy, "--episodes", 9, *acting],
+        "retry": ["deploy", policy, "--retries", 100, "--episodes", 9, *acting],
         "take over": ["deploy", policy, "--takeover", "--episodes", 9, *acting],
         "trial": ["trial", policy, *acting],
         "park": ["rig", "park"],
@@ -202,21 +212,25 @@ def arguments_of(command, data, policy, steps, out):
 def test_nothing_moves_unasked_or_in_a_hold_and_no_row_is_lost(case, lessons, tmp_path):
     (robot, command, stop), seed = case, CASES.index(case)
     draw, out, (data, trained) = random.Random(seed), tmp_path / "out", lessons
-    has_policy = command in ("record a policy", "deploy", "take over", "trial")
+    has_policy = command in ("record a policy", "deploy", "take over", "trial", "retry")
     # A run of our own is slow to load, and cannot be stalled. The virtual rig's teleoperator corrects it.
-    local = has_policy and seed % 4 == 3 and case not in QUICK
+    local = has_policy and seed % 4 == 3 and case not in QUICK and command != "retry"
     served = has_policy and not local
-    records = command in ("record", "record a policy", "deploy", "take over")
+    records = command in ("record", "record a policy", "deploy", "take over", "retry")
     steps = 3000 if served else 400 if command == "take over" else 80
     upsets = ["stall", "key", "held_key", *(["small_lie", "corrupt_replies"] if robot == "aloha" else [])]
-    upsets = draw.sample(upsets, draw.randint(1, 3)) + ["stalled_predictor"] * served
+    upsets = draw.sample(upsets, draw.randint(1, 3)) + ["stalled_predictor"] * (served and command != "retry")
     draw.shuffle(upsets)
     environment = witnessed(tmp_path) | {"WITNESS_STILL_OPERATOR": "1" * served}
 
     with open_bench(robot, tmp_path) as bench, ExitStack() as stack:
         wild, policy = WildPolicy(), trained(robot) if local else None
         if served:
-            policy = stack.enter_context(wild.served(rs.open_dataset(data(robot)).spec))
+            # The wild policy leaves any demonstration at once, so a robot that retries is mostly backing off.
+            shown = rs.open_dataset(data(robot))
+            policy = stack.enter_context(
+                wild.served(shown.spec, calibrate(shown, []) if command == "retry" else None)
+            )
         if command == "park":
             with rs.make_robot(bench.robot) as opened:
                 opened.reset()
@@ -227,10 +241,14 @@ def test_nothing_moves_unasked_or_in_a_hold_and_no_row_is_lost(case, lessons, tm
             for upset in upsets:
                 if command == "take over":
                     operator.pass_control("o"), operator.pass_control(draw.choice("xo"))
+                if command == "retry":
+                    operator.until_it_backs_off()
                 if operator.let_it_move(draw.randint(3, longest)):
                     getattr(operator, upset)()
             if command == "take over":
                 operator.tremor() if served else operator.pass_control("o")
+            if command == "retry":
+                operator.until_it_backs_off()
             if records:  # so that there are rows to lose
                 assert operator.play_rows(draw.randint(3, 40)), operator.screen
             if records or operator.let_it_move(draw.randint(3, longest)):
