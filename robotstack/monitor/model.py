@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 JOINT_SIGNS = {"grip": 0.3, "blocked": 0.5, "astray": 1.2, "stalled": 20.0}
-VIEW_SIGNS = {"frozen": 1.0, "jumped": 1.8, "unfamiliar": 0.3, "unfinished": 1.0}
+VIEW_SIGNS = {"frozen": 1.0, "jumped": 1.8, "unfamiliar": 0.15, "unfinished": 0.35}
 """Each sign's least limit. A policy is less tidy than a script, so that alone would set them too low."""
 
 

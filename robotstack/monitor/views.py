@@ -11,13 +11,14 @@ from itertools import pairwise
 from typing import Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 SHAPE = 24, 32, 3
 _SAMPLES = 3  # pixels to a side of each cell
 _UNCHANGED = 3  # grey levels, by which no cell of a frozen view changes
 _LEAST_CHANGE = 0.02  # of the view's contrast, below which a change is noise
 _REMEMBERED = 20  # changes, whose median is this episode's own noise
-_ODD_CELLS = 4  # so many must differ for a scene to count as another
+_ODD_CELLS, _NEAR = 4, 2  # in another scene so many cells are unlike all that are so near to them
 
 Look = tuple[np.ndarray, np.ndarray]
 """A thumbnail, and the pose at which it was seen."""
@@ -93,8 +94,8 @@ class ViewCheck:
         return {"jumped": change / (max(expected, noise) + _LEAST_CHANGE)}
 
     def unfinished(self, small: np.ndarray) -> float:
-        """Return how much a frame differs from the demonstrations' last ones."""
-        return _novelty(small, self._view.lasts[self._kept])
+        """Return how much more a frame differs from the demonstrations' last ones than the first did."""
+        return _novelty(small, self._view.lasts[self._kept]) - 2 * (self.unfamiliar or 0.0)
 
 
 def _normalised(small: np.ndarray) -> np.ndarray:
@@ -116,8 +117,8 @@ def _novelty(small: np.ndarray, known: np.ndarray) -> float:
         return np.inf
     seen, known = _normalised(small), _normalised(known)
     low, high = (
-        extreme(np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (0, 1)), (3, 4))
+        extreme(sliding_window_view(padded, (2 * _NEAR + 1,) * 2, (0, 1)), (3, 4))
         for extreme in (np.min, np.max)
-        for padded in [np.pad(extreme(known, 0), [(1, 1), (1, 1), (0, 0)], mode="edge")]
+        for padded in [np.pad(extreme(known, 0), [(_NEAR, _NEAR), (_NEAR, _NEAR), (0, 0)], mode="edge")]
     )
     return float(np.sort(np.abs(seen - seen.clip(low, high)).max(2), axis=None)[-_ODD_CELLS])
