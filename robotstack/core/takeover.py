@@ -59,7 +59,7 @@ class TakeOver(Controller):
             wanted = not self.intervening
         wanted = wanted or (self.policy.needs_help and not self.intervening)
         if wanted and not self.intervening:
-            self.intervening = True
+            self.intervening, self.policy.needs_help = True, False
             self.operator.take_control(self._last_action)
         if self.intervening:
             action = self.operator.act(observation, step)

@@ -18,6 +18,7 @@ from robotstack.monitor.watch import Recorded, Watch, read_ticks, replay
 FALSE_ALARMS = 0.05
 _TICK, _LEAST_TICKS = 0.1, 40  # seconds, or less if a demonstration would then have fewer ticks than that
 _MOST_TICKS = 16_000  # of all the demonstrations that are kept, which a tick compares in about 1 ms
+_LEAST_KEPT, _LONGEST = 20, 5  # demonstrations, and times the usual length of one
 _WATCHED = 40  # episodes whose signs set the limits. With 39 or more, the worst one does not
 _USUAL, _MARGIN = 0.8, 1.3  # a limit is at least so many times this quantile of the episodes' peaks
 _FUMBLED = 1.5  # times the limit of a hand's width
@@ -29,9 +30,8 @@ def calibrate(episodes: Sequence[Episode], cameras: Sequence[str]) -> Monitor:
     If the n episodes and a new one are alike, the new one is the k-th worst or worse with a chance of
     k / (n + 1), which bounds the false alarms.
     """
-    first, lengths = episodes[0], [len(episode) for episode in episodes]
-    period = max(1, min(round(_TICK * first.rate_hz), int(np.median(lengths)) // _LEAST_TICKS))
-    kept = _mixed(episodes)[: max(_WATCHED // 2, _MOST_TICKS * period // max(lengths))]
+    period, kept = _chosen(episodes)
+    first = kept[0]
     course, watched = Course.of(kept, period), []
     with progress("Calibrating the monitor", min(len(kept), _WATCHED)) as advance:
         for episode in kept[:_WATCHED]:
@@ -61,13 +61,19 @@ def calibrate(episodes: Sequence[Episode], cameras: Sequence[str]) -> Monitor:
     return replace(monitor, settings=replace(settings, limits=found, false_alarms=worse / (count + 1)))
 
 
-def _mixed(episodes: Sequence[Episode]) -> list[Episode]:
-    """Return them in an order whose start has some of every folder and task, from all through each."""
+def _chosen(episodes: Sequence[Episode]) -> tuple[int, list[Episode]]:
+    """Return the steps in a tick, and as many episodes as are affordable, of every folder and task."""
+    usual = int(np.median([len(episode) for episode in episodes]))
+    episodes = [episode for episode in episodes if len(episode) <= _LONGEST * usual]
+    longest = max(map(len, episodes))
+    period = min(round(_TICK * episodes[0].rate_hz), usual // _LEAST_TICKS)
+    period = max(period, math.ceil(longest * _LEAST_KEPT / _MOST_TICKS))
     groups: dict[object, list[Episode]] = {}
     for at in np.random.default_rng(0).permutation(len(episodes)):
         episode = episodes[at]
         groups.setdefault((episode.source, episode.info.task), []).append(episode)
-    return [episode for turn in zip_longest(*groups.values()) for episode in turn if episode is not None]
+    in_turn = [episode for turn in zip_longest(*groups.values()) for episode in turn if episode is not None]
+    return period, in_turn[: _MOST_TICKS * period // longest]
 
 
 def _looks(course: Course, like: Episode, ticks: Recorded, camera: str) -> list[Look]:

@@ -16,6 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 SHAPE = 24, 32, 3
 _SAMPLES = 3  # pixels to a side of each cell
 _UNCHANGED = 3  # grey levels, by which no cell of a frozen view changes
+_REPEATS = 2  # looks that may get the same frame again, from a slow camera
 _LEAST_CHANGE = 0.02  # of the view's contrast, below which a change is noise
 _REMEMBERED = 20  # changes, whose median is this episode's own noise
 _ODD_CELLS, _NEAR = 4, 2  # in another scene so many cells are unlike all that are so near to them
@@ -69,13 +70,14 @@ class ViewCheck:
         self._view, self._arms = view, arms
         self._kept = np.arange(len(view.firsts)) != left_out
         self._last: Look | None = None  # at which the view last changed
+        self._repeats = 0  # looks since then
         self._changes = deque[float](maxlen=_REMEMBERED)
         self.unfamiliar: float | None = None
         """How much the episode's first frame differed from the demonstrations' first ones."""
 
     def resume(self) -> None:
         """Much may have changed while nobody looked."""
-        self._last = None
+        self._last, self._repeats = None, 0
 
     def look(self, small: np.ndarray, pose: np.ndarray) -> dict[str, float]:
         """Return how far the arms have moved in a frozen view, or how many times too much the view jumped."""
@@ -86,8 +88,9 @@ class ViewCheck:
             return {}
         before, then = self._last
         if np.abs(small.astype(np.int16) - before).max() <= _UNCHANGED:
-            return {"frozen": np.abs(pose - then)[self._arms].max(initial=0)}
-        self._last, change = (small, pose), _change(before, small)
+            self._repeats += 1
+            return {"frozen": np.abs(pose - then)[self._arms].max(initial=0) * (self._repeats > _REPEATS)}
+        self._last, self._repeats, change = (small, pose), 0, _change(before, small)
         expected = self._view.weights @ np.append(np.abs(pose - then), 1)
         noise = np.median(self._changes) if self._changes else np.inf
         self._changes.append(change)

@@ -16,7 +16,7 @@ from robotstack.monitor.model import Monitor
 from robotstack.monitor.watch import Tick
 from robotstack.robots.guarded import DEFAULT_SPEED
 
-_CLOSES, _OPENS = 0.5, 0.75  # shares of a hand's travel. An object can keep it wider than half
+_CLOSES, _OPEN = 0.3, 0.75  # shares of a hand's travel: by which it closes to grip, and at which it lets go
 _SETTLED = 10  # ticks after which a stage counts as reached
 _SHORT_CUT, _STILL = 0.6, 0.02  # over the course's scale: between poses that the way may join directly
 _SLOW_SHARE = 1 / 3  # of the robot's speed limit, as in a reset
@@ -43,19 +43,18 @@ class Trail:
         self._tightest, self._travel = openings.min((0, 1)), np.ptp(openings, axis=(0, 1)).clip(min=1)
         self._ticks: list[Tick] = []
         self._closed: list[np.ndarray] = []
+        self._widest: list[np.ndarray] = []  # each hand's opening so far
 
     def add(self, tick: Tick) -> None:
-        opening = self._opening(tick.pose)
-        if self._ticks:
-            closing = (opening < _CLOSES) & (self._opening(self._ticks[-1].pose) >= _CLOSES)
-            closed = closing | (self._closed[-1] & (opening < _OPENS))
-        else:
-            closed = (opening < _OPENS) & self._handed_over
+        opening = (self._hands * tick.pose - self._tightest) / self._travel
+        self._widest.append(np.maximum(opening, self._widest[-1]) if self._widest else opening)
+        was_closed = self._closed[-1] if self._closed else self._handed_over
+        closed = (opening < self._widest[-1] - _CLOSES) | (was_closed & (opening < _OPEN))
         self._ticks.append(tick)
         self._closed.append(closed & (self._hands != 0))
 
     def return_to(self, tick: int) -> Place:
-        del self._ticks[tick + 1 :], self._closed[tick + 1 :]
+        del self._ticks[tick + 1 :], self._closed[tick + 1 :], self._widest[tick + 1 :]
         return self._ticks[-1].place
 
     @property
@@ -83,9 +82,6 @@ class Trail:
         # Where no joint is named as a hand, any of them may hold something.
         reach = _SHORT_CUT if self._hands.any() and not (holding & ~kept).any() else _STILL
         return WayBack(tick, np.vstack([poses[:1], self._without_loops(way, reach)]), holding & ~kept)
-
-    def _opening(self, pose: np.ndarray) -> np.ndarray:
-        return (self._hands * pose - self._tightest) / self._travel
 
     def _earliest(self, holding: np.ndarray) -> int:
         """Return the tick past which the way must not lead, since a hand would open in the air there."""

@@ -82,6 +82,14 @@ def test_what_the_other_hand_holds_is_put_down_before_it_opens(names):
     assert robot.falls == [0]
 
 
+def test_a_hand_that_barely_squeezes_its_object_puts_it_down_too():
+    robot = Picker("both")
+    plan = robot.plan
+    robot.plan = lambda: np.maximum(plan(), [-2, 0, 0.55, -2, 0, 0.55])
+    play(robot, controller := policy(robot, monitor_of("both"), retries=1))
+    assert kinds(controller)[0] == "astray" and robot.falls == pytest.approx([0, 0], abs=0.03)
+
+
 def test_a_hand_does_not_open_while_its_arm_is_kept_from_the_table():
     robot = Picker("both", mishaps={34: snatching(1, 0.4), 42: lambda robot: setattr(robot, "jammed", True)})
     play(robot, controller := policy(robot, monitor_of("both"), retries=2))
@@ -125,6 +133,7 @@ def test_with_no_retry_left_the_operator_is_called():
     played = play(robot, TakeOver(controller := policy(robot, monitor_of("stack"), retries=0), Rescuer()))
     called = controller.monitored.alarms[0].step + 1
     assert [each.intervention for each in played] == [False] * called + [True] * (200 - called)
+    assert not controller.needs_help  # so a rollout that the operator ends is no fault
 
 
 @pytest.mark.parametrize(
