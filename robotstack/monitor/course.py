@@ -17,6 +17,8 @@ from robotstack.data.episode import Episode
 from robotstack.data.formats import units
 
 _NEAREST = 16  # demonstrations that a rollout is compared with, so that those of another task are left out
+_MEMORY = 0.9  # for each tick, of how near they were
+_LANDMARK = 2.0  # a gripper's weight in the alignment, since grasps are alike wherever they are made
 _TRIMMED_FROM = 8  # with so many, the most extreme is ignored: it may have missed a grasp itself
 _WINDOW = 2  # ticks to either side of the aligned one
 _SKIP_COST = 0.5  # for each unit of a demonstration's path that the alignment moves on by
@@ -147,10 +149,13 @@ class Follower:
         """It begins at `place` or, with None, anywhere. `left_out` is a demonstration to ignore."""
         self._course, (count, ticks, _) = course, course.poses.shape
         self._costs = np.zeros((count, ticks), np.float32)
+        grippers = (course.hands != 0) & (course.weights == 1)
+        self._emphasis = np.where(grippers, _LANDMARK**2, 1).astype(np.float32)
+        self._lately = np.zeros(count)  # how far each demonstration has been from the rollout
         if place:
             self._costs += np.where(np.arange(ticks) == place.ticks[:, None], place.costs[:, None], np.inf)
         if left_out is not None:
-            self._costs[left_out] = np.inf
+            self._costs[left_out] = self._lately[left_out] = np.inf
         self._compared = min(_NEAREST, count - (left_out is not None))
         self._signs = {kind: deque[np.ndarray](maxlen=ticks) for kind, ticks in _LASTING.items()}
         self._best_progress, self.stalled = -np.inf, 0
@@ -167,10 +172,13 @@ class Follower:
         course = self._course
         skipped, apart = _SKIP_COST * course.path, course.weighted - np.float32(pose * course.weights)
         reached = np.minimum.accumulate(self._costs - skipped, axis=1) + skipped
-        self._costs = reached + np.sqrt(np.einsum("ntv,ntv->nt", apart, apart))
+        distances = np.sqrt(np.square(apart) @ self._emphasis)
+        self._costs = reached + distances
         self._costs -= self._costs.min()
         place = Place(self._costs.argmin(1), self._costs.min(1))
-        nearest = np.argsort(place.costs, kind="stable")[: self._compared]
+        # Those that picked an object up in the same place need not be those that put it down there.
+        self._lately = _MEMORY * self._lately + distances[np.arange(len(distances)), place.ticks]
+        nearest = np.argsort(self._lately, kind="stable")[: self._compared]
         self._compare(pose, readings, nearest, place.ticks[nearest])
         self._note_progress(nearest, place.ticks[nearest])
         return place

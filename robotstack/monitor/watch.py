@@ -15,6 +15,7 @@ from robotstack.monitor.views import ViewCheck, as_seen, thumbnail
 _AT_REST, _RESTING = 0.03, 10  # the most that a pose moves by, over its scale, in so many ticks
 _ENDED_FOR = 30  # ticks at the demonstrations' end, after which a robot that still moves is done too
 _NEARLY, _LINGERS = 0.92, 15  # people end where they please: so long at this share of the way will do
+_SAME_END = 0.75  # over the course's scale
 _ALARMS = {
     "grip": ("grip", "{} is not as wide as it was at this point of the demonstrations."),
     "blocked": ("blocked", "{} does not follow its commands. Something pushes it, or is in its way."),
@@ -78,7 +79,11 @@ class Watch:
             self.peaks[f"unfamiliar {camera}"] = check.unfamiliar or 0.0
 
     def look_at_the_end(self, thumbnails: Mapping[str, np.ndarray]) -> None:
-        """A scene that began unlike the demonstrations will end so too, and is not judged."""
+        """A scene is not judged if it began unlike the demonstrations, or the arms end where few did."""
+        course = self._monitor.course
+        apart = np.abs(course.poses[: self._monitor.settings.episodes, -1] - self._poses[-1])
+        if np.mean(apart[:, course.hands == 0].max(1, initial=0) < _SAME_END) < 1 / 3:
+            return
         for camera, check in self._seen(thumbnails):
             if self.peaks[sign := f"unfamiliar {camera}"] <= self._monitor.settings.limits[sign]:
                 self._note(f"unfinished {camera}", check.unfinished(thumbnails[camera]), camera)

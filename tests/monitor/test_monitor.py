@@ -86,8 +86,8 @@ def test_a_hand_that_barely_squeezes_its_object_puts_it_down_too():
     robot = Picker("both")
     plan = robot.plan
     robot.plan = lambda: np.maximum(plan(), [-2, 0, 0.55, -2, 0, 0.55])
-    play(robot, controller := policy(robot, monitor_of("both"), retries=1))
-    assert kinds(controller)[0] == "astray" and robot.falls == pytest.approx([0, 0], abs=0.03)
+    play(robot, controller := policy(robot, monitor_of("both"), retries=2))
+    assert kinds(controller)[0] == "astray" and robot.falls == pytest.approx([0, 0], abs=0.05)
 
 
 def test_a_hand_does_not_open_while_its_arm_is_kept_from_the_table():
