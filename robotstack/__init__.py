@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from robotstack.encoders.base import Encoder as Encoder
     from robotstack.encoders.catalogue import register_encoder as register_encoder
     from robotstack.encoders.factory import make_encoder as make_encoder
+    from robotstack.encoders.text import register_text_encoder as register_text_encoder
     from robotstack.policies.checkpoint import load_policy as load_policy
     from robotstack.policies.transform_catalogue import register_transform as register_transform
     from robotstack.policies.transforms import Transform as Transform
@@ -38,6 +39,7 @@ _EXPORTS = {
     "encoders.base": ["Encoder"],
     "encoders.catalogue": ["register_encoder"],
     "encoders.factory": ["make_encoder"],
+    "encoders.text": ["register_text_encoder"],
     "policies.checkpoint": ["load_policy"],
     "policies.transform_catalogue": ["register_transform"],
     "policies.transforms": ["Transform"],

@@ -14,6 +14,7 @@ from robotstack.core.messages import RobotstackError
 from robotstack.data.formats.mapping import DatasetMapping, MappingOptions, make_mapping
 from robotstack.datatools.audit import Audit, EpisodeSummary, audit
 from robotstack.datatools.conversion import convert, preview_source
+from robotstack.datatools.labelling import label_episodes
 from robotstack.datatools.ranking import OUTLIER_SPREADS, unusual
 from robotstack.datatools.rendering import render_again
 from robotstack.datatools.selection import merge_datasets, select_episodes
@@ -152,6 +153,12 @@ def data_select_command(line: CommandLine) -> None:
     given = line.parse(select_episodes, positional=["folder"], mapping=MappingFlags())
     mapping = given.pop("mapping").merged()
     print(f"{given['out']} holds {select_episodes(**given, mapping=mapping)} episodes.")
+
+
+def data_label_command(line: CommandLine) -> None:
+    counts = line.call(label_episodes, positional=["folder"])
+    rows = ([count, len(own), repr(own[0]) if own else "(no sentence)"] for own, count in counts.items())
+    print_table([["EPISODES", "WORDINGS", "TASK"], *rows])
 
 
 def data_merge_command(line: CommandLine) -> None:

@@ -58,6 +58,7 @@ _SUMMARIES = {
     "data render": "Render simulated episodes again, with another camera, size or shift",
     "data trim": "Copy a folder's episodes without their idle starts and ends",
     "data select": "Copy some of a folder's episodes into a new one",
+    "data label": "Give episodes a sentence, or tasks more wordings, without copying them",
     "data merge": "Copy several folders' episodes into a new one",
     "list tasks": "List the simulated tasks",
     "list shifts": "List the visual shifts",

@@ -67,7 +67,14 @@ def serve_command(line: CommandLine) -> None:
 
 
 @command
-def export_command(run: Path, /, out: Path, to: Literal["onnx"] = "onnx", checkpoint: Which = "auto") -> None:
+def export_command(
+    run: Path,
+    /,
+    out: Path,
+    to: Literal["onnx"] = "onnx",
+    checkpoint: Which = "auto",
+    tasks: tuple[str, ...] = (),
+) -> None:
     """Write a run as one file, from uint8 frames and joints to actions, which needs only onnxruntime.
 
     Args:
@@ -75,8 +82,9 @@ def export_command(run: Path, /, out: Path, to: Literal["onnx"] = "onnx", checkp
         out: The new file, such as cube.onnx.
         to: The format.
         checkpoint: auto is the best checkpoint of a run that selected one, and otherwise the last.
+        tasks: With several tasks, more sentences for the file to take, beside those that the run learned.
     """
     from robotstack.serving.export import export_onnx
 
-    difference = export_onnx(run, out, checkpoint=checkpoint)
+    difference = export_onnx(run, out, checkpoint=checkpoint, tasks=tasks)
     print(f"Wrote {out}. On three test observations, its actions are within {difference:.1e} of the run's.")

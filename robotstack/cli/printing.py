@@ -10,6 +10,7 @@ from robotstack.reporting.pages import REPORT_FILE
 
 if TYPE_CHECKING:
     from robotstack.calibration.checkup import Finding
+    from robotstack.evaluation.listening import TaskResults
     from robotstack.evaluation.results import Advice, Summary
     from robotstack.evaluation.statistics import Score
     from robotstack.evaluation.trial_report import TrialSummary
@@ -53,6 +54,8 @@ def print_evaluation(summary: "Summary", folder: str | Path) -> None:
     if 0 < len(summary.by_kind) < len(summary.conditions):
         print("\nBy kind of shift:")
         print_table(list(summary.by_kind.items()))
+    if summary.tasks:
+        _print_tasks(summary.tasks)
     print_alarm_reasons(summary.conditions.items())
     _print_advice(summary.advice)
     print_report_path(folder)
@@ -62,6 +65,8 @@ def print_trial(summary: "TrialSummary", folder: str | Path) -> None:
     print_table([(run, *item) for run, scores in summary.runs.items() for item in scores.items()])
     # Every stage of a run counts the same rollouts, so its first stands for all.
     print_alarm_reasons((run, next(iter(own.values()))) for run, own in summary.runs.items() if own)
+    if summary.by_task:
+        print_table(summary.task_table())
     for run, held in summary.held.items():
         print(f"{run}: {held}.")
     for comparison in summary.comparisons:
@@ -79,11 +84,23 @@ def _print_advice(advice: "Advice | None") -> None:
             print(f"  {advice.command}")
 
 
+def _print_tasks(tasks: "TaskResults") -> None:
+    print("\nSuccesses on each goal, with:" if tasks.listening else "\nSuccesses on each goal:")
+    print_table(tasks.score_table(shifts=False))
+    for told in tasks.deeds if tasks.listening else ():
+        print(f"\nWith {told}:")
+        print_table(tasks.deed_table(told))
+    if tasks.verdict:
+        print(f"\n{tasks.verdict}")
+
+
 def print_offline_evaluation(summary: "OfflineSummary", folder: str | Path) -> None:
     from robotstack.offline import report
 
     print(report.scope(summary), *report.notes(summary), sep="\n")
-    for table in filter(None, (report.error_table(summary), report.camera_table(summary))):
+    for table in filter(
+        None, (report.error_table(summary), report.task_table(summary), report.camera_table(summary))
+    ):
         print()
         print_table(table)
     print("", *(finding.text for finding in report.findings(summary)), report.STAND_IN, sep="\n")

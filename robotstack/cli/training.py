@@ -10,7 +10,7 @@ from robotstack.cli.printing import print_report_path
 from robotstack.core.messages import RobotstackError
 from robotstack.methods.act.import_config import ImportConfig
 from robotstack.policies.runs import RUN_FILE, find_checkpoint
-from robotstack.training.config import RunConfig
+from robotstack.training.config import RunConfig, Switch
 from robotstack.training.hardening.config import HardenConfig
 from robotstack.training.improvement.results import round_folder
 from robotstack.training.improvement.rounds import ImproveConfig, improve, output_folder
@@ -31,9 +31,10 @@ def train_command(line: CommandLine) -> None:
         init_from: Path | None = None,
         out: Path | None = None,
         finetune: bool = False,
+        mix_tasks: Switch = False,
     ) -> RunConfig:
         hints: dict[str, object] = {"data": data, "protocol": protocol, "encoder": encoder, "robot": robot}
-        hints |= {"init_from": init_from, "out": out, "finetune": finetune}
+        hints |= {"init_from": init_from, "out": out, "finetune": finetune, "mix_tasks": mix_tasks}
         shaped = re.findall(r"--model\.(?:no[-_])?([\w-]+)", " ".join(line.arguments))
         hints["model"] = dict.fromkeys(name.replace("-", "_") for name in shaped)
         return base_config(method.name, preset, config, {key: value for key, value in hints.items() if value})

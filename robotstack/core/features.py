@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-QPOS, STATE, IMAGES = "qpos", "state", "images."
+QPOS, STATE, TASK, IMAGES = "qpos", "state", "task", "images."
 """The names of the features. A camera's is `IMAGES` and then the camera's own name."""
 
 Readings = tuple[float, float]
@@ -29,7 +29,7 @@ _WHEN = "when the data is converted or the checkpoint imported"
 class Feature:
     """A feature is one named input of a policy."""
 
-    kind: Literal["joints", "state", "image"]
+    kind: Literal["joints", "state", "image", "text"]
     shape: tuple[int, ...] | None
     """That of one observation's value, such as height x width x 3."""
     units: str | None = None
@@ -38,7 +38,8 @@ class Feature:
 
     @property
     def dtype(self) -> str:
-        return "uint8" if self.kind == "image" else "float32"
+        """Return its type in a batch, where a sentence has become the number of a task."""
+        return {"image": "uint8", "text": "int64"}.get(self.kind, "float32")
 
 
 @dataclass(frozen=True)

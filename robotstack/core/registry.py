@@ -84,6 +84,7 @@ ROBOTS: Registry[Any] = Registry("robot", "robotstack.robots:register_built_in_r
 TASKS: Registry[Any] = Registry("task", "robotstack.sim.catalogue:register_built_in_tasks")
 SHIFTS: Registry[Any] = Registry("shift", "robotstack.sim.catalogue:register_built_in_shifts")
 ENCODERS: Registry[Any] = Registry("encoder", "robotstack.encoders.catalogue:register_built_in_encoders")
+TEXT_ENCODERS: Registry[Any] = Registry("text encoder")
 TRANSFORMS: Registry[Any] = Registry(
     "transform", "robotstack.policies.transform_catalogue:register_built_in_transforms"
 )

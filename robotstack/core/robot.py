@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robotstack.core.features import IMAGES, QPOS, STATE, ActionSpace, Signature, observed_features
+from robotstack.core.features import IMAGES, QPOS, STATE, TASK, ActionSpace, Signature, observed_features
 from robotstack.core.messages import RobotstackError, unknown_name
 
 ImageSize = tuple[int, int]
@@ -163,10 +163,10 @@ class Observation:
     task: str | None = None
     """The sentence that says what to do. A robot that draws a goal at each reset gives it here."""
 
-    def feature(self, name: str) -> np.ndarray | None:
-        """Return the value of `qpos`, `state` or `images.CAMERA`, or None if it was not observed."""
-        vectors = {QPOS: self.qpos, STATE: self.state}
-        return vectors[name] if name in vectors else self.images.get(name.removeprefix(IMAGES))
+    def feature(self, name: str) -> Any:
+        """Return the value of `qpos`, `state`, `task` or `images.CAMERA`, or None if it was not observed."""
+        named = {QPOS: self.qpos, STATE: self.state, TASK: self.task}
+        return named[name] if name in named else self.images.get(name.removeprefix(IMAGES))
 
 
 @dataclass(frozen=True)

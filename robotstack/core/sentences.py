@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -26,7 +27,7 @@ class SetsGoal(Protocol):
 
 
 class TellsDeed(Protocol):
-    def deed(self) -> str:
+    def deed(self) -> str | None:
         """Return the sentence of the goal that has been met, whichever was asked, or else what happened."""
 
 
@@ -84,6 +85,9 @@ def read_wordings(path: str | Path) -> dict[str, tuple[str, ...]]:
     }
 
 
+_warn_once = cache(warn)
+
+
 class Told(Robot):
     """This robot's observations carry a given sentence, which also becomes its goal where it can."""
 
@@ -97,15 +101,14 @@ class Told(Robot):
         setter = offered(self._robot, SetsGoal)
         if self._goal is None or (setter and setter.set_goal(self._goal)):
             return
-        own = self._robot.observe().task
-        if own is None or bare(own) == bare(self._goal) or self.spec.success_rule is None:
+        if not setter and bare(self._robot.observe().task or self._goal) == bare(self._goal):
             return
-        problem = f"{self.spec.name} has drawn the goal {own!r}, and cannot take {self._goal!r} in its place"
+        problem = f"{self.spec.name} draws its own goal, and cannot take {self._goal!r} in its place"
         if self._strict:
             raise RobotstackError(
                 f"{problem}. Leave out --task and --tasks; `robotstack data label` gives other wordings."
             )
-        warn(f"{problem}. Success is still that of its own goal.")
+        _warn_once(f"{problem}. Any success that it reports is that of its own goal.")
 
     def observe(self, cameras: Collection[str] = ()) -> Observation:
         return replace(self._robot.observe(cameras), task=self._sentence)

@@ -18,6 +18,7 @@ Meaning = TypeVar("Meaning")
 REPEATS_WITHIN = 0.7
 """Seconds within which a key or a pedal that is held down types again."""
 _PAUSE = 0.2  # seconds between calls of what is done while waiting
+_LONGEST_LINE = 4096  # bytes, as in the terminal's own driver
 _HELD_AFTER = 2.0  # seconds of typing, after which the person is told why no question comes
 
 
@@ -70,6 +71,20 @@ class Terminal:
             self.was_suspended = False
             later = "" if key == quit_key else self._keys_until_silence(quit_key)
         return meanings["q"]
+
+    def read_line(self, question: str) -> str:
+        """Ask for a line of text, in any script. Keys that were typed before count only if one is q."""
+        if "q" in self._keys_until_silence("q"):
+            return "q"
+        single_keys = termios.tcgetattr(self._descriptor)
+        whole_lines = [*single_keys[:3], single_keys[3] | termios.ICANON | termios.ECHO, *single_keys[4:]]
+        termios.tcsetattr(self._descriptor, termios.TCSANOW, whole_lines)
+        try:
+            notify(question)
+            line = os.read(self._descriptor, _LONGEST_LINE)
+        finally:
+            self._restore(single_keys)
+        return line.decode(errors="replace").strip() if line else "q"
 
     def wait(self, instruction: str) -> None:
         self.choose(instruction, {"\n": True})

@@ -23,7 +23,7 @@ _NO_COMMAND: dict[Aspect, str] = {
     "action_names": _WHICH_COLUMN,
     "gripper_action": "One action would open the grippers differently in each. Train on them apart, and set "
     "gripper_action in the rig file to record more like the old ones.",
-    "task": f"A policy could not tell which of the two is wanted. {_APART}",
+    "task": f"{_APART} Or train one policy on both folders, once `data label` has given each its sentence.",
 }
 """What to say where only the user can know the cure."""
 

@@ -55,6 +55,8 @@ class EpisodeInfo:
     """Plain data, such as how often a command was clamped."""
     task: str | None = None
     """The task in words, such as "Close the drawer"."""
+    wordings: tuple[str, ...] = ()
+    """Every way to say that task, if `data label` has given several. The first names it in reports."""
 
     @property
     def incomplete(self) -> bool:

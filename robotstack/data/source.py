@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ from robotstack.data.formats.mapping import (
 )
 from robotstack.data.formats.raw import Opener, RawEpisode, UnreadableEpisode, natural_order
 from robotstack.data.formats.resolving import resolve
+from robotstack.data.labels import LABELS_FILE, Labels
 from robotstack.data.mapped_episode import MappedEpisode
 from robotstack.data.mapping_notes import assumptions, left_out, listing
 from robotstack.data.native import FORMAT, NativeEpisode
@@ -64,6 +65,10 @@ class Source:
     """By setting, the first sentence on data that contradicts an assumption. These stop the work."""
     first_mapped: MappedEpisode | None = None
     """The first episode to be opened that is not in our own format. It decides what is inferred."""
+
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels.of(self.path)
 
     @property
     def format(self) -> str:
@@ -149,7 +154,7 @@ class Source:
         """Open a file that is one episode, ours or another tool's."""
         with hdf5.open_hdf5(path) as file:
             if str(file.attrs.get("format")) == FORMAT:
-                return NativeEpisode(path, file)
+                return self.labels.applied(NativeEpisode(path, file))
             return self._mapped(hdf5.raw_episode(path, file))
 
     def _open_part(self, opener: Opener) -> Episode:
@@ -175,7 +180,7 @@ class Source:
             if self.other_files:
                 self.notes[f"These are not read as episodes: {listing(self.other_files)}."] = None
         self.notes.update(dict.fromkeys(left_out(raw, episode)))
-        return episode
+        return episode if self.given.task else self.labels.applied(episode)
 
     def _name(self, path: Path) -> str:
         return str(path.relative_to(self.path)) if self.path.is_dir() else path.name
@@ -218,7 +223,7 @@ class Source:
         self.strays = list(map(self._name, strays))
         if self.path.is_dir():
             taken = {file.relative_to(self.path).parts[0] for file in [*files, *strays]}
-            taken |= {MAPPING_FILE, ORIGIN_FILE, SKIPPED_FILE}
+            taken |= {MAPPING_FILE, LABELS_FILE, ORIGIN_FILE, SKIPPED_FILE}
             self.other_files = [entry.name for entry in visible_entries(self.path) if entry.name not in taken]
         for path in files:
             if path.suffix.lower() in pickles.SUFFIXES:

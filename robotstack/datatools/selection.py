@@ -8,7 +8,6 @@ from robotstack.core.messages import RobotstackError, warn
 from robotstack.data.dataset import Dataset
 from robotstack.data.episode import Episode
 from robotstack.data.formats.mapping import MappingLike
-from robotstack.data.mapping_notes import listing
 from robotstack.data.motion import motion_digest
 from robotstack.data.source import Source, open_source
 from robotstack.datatools.writers.native import copy_episodes
@@ -59,9 +58,6 @@ def merge_datasets(folders: Sequence[str | Path], out: str | Path) -> int:
         warn(f"{repeats} episodes repeat another's joints and actions. They are copied too.")
     for source in sources:
         source.require_settled("colours", "units", "rate")
-    texts = [{episode.info.task for episode in own if episode.info.task} for own in opened]
-    if sum(map(len, texts)) == len(apart := set().union(*texts)) and sum(map(bool, texts)) > 1:
-        warn(f"A policy would blend the folders' different tasks: {listing(map(repr, sorted(apart)))}.")
     Dataset(sources[0].path, episodes).require_settled()
     return _copy(episodes, sources, out)
 

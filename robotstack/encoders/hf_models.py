@@ -30,7 +30,7 @@ _WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_m
 _FIRST_LAYER = re.compile(r"(|.*?\.)(embeddings\.patch_embedding|embedder\.embedder\.)")
 
 
-def _model_settings(settings: dict[str, Any]) -> dict[str, Any]:
+def model_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """Return what a config.json says of the network itself."""
     dropped = _UNSAFE_KEYS | _IDLE_KEYS
     return {key: value for key, value in settings.items() if key not in dropped and not key.startswith("_")}
@@ -41,7 +41,7 @@ def _resolve(name: str, settings: dict[str, Any]) -> tuple[Any, Any, dict[str, A
     require_extra("transformers", "hf")
     import transformers
 
-    settings = _model_settings(settings)
+    settings = model_settings(settings)
     kind = settings.pop("model_type", None)
     if "pretrained_cfg" in settings or kind == "timm_wrapper":
         raise RobotstackError(f"{name} is a timm model. Name it as timm:{name.rpartition('/')[2]}.")
@@ -123,7 +123,7 @@ def load_hf_encoder(name: str, weights: str | Path | None, protocol: str | None)
     model_class, model_config, arguments = _resolve(name, _read_json(_file(repo, "config.json")))
     size = _only_size(model_class, model_config)
     preprocessing = _preprocessing(_file(repo, "preprocessor_config.json"), size)
-    settings = _model_settings(json.loads(model_config.to_json_string(use_diff=False)))
+    settings = model_settings(json.loads(model_config.to_json_string(use_diff=False)))
     config = EncoderConfig(name, model_config.model_type, preprocessing, transformers_config=settings)
     path, tensors = hf_tensors(name, weights)
     model, report = _from_pretrained(model_class, config=model_config, state_dict=tensors, **arguments)

@@ -8,6 +8,7 @@ import numpy as np
 from robotstack.core.capabilities import offered
 from robotstack.core.loop import Outcome
 from robotstack.core.robot import Robot
+from robotstack.core.sentences import TellsDeed
 from robotstack.runtime.environments import EnvCache
 from robotstack.runtime.pool import Request, Rollout
 
@@ -26,6 +27,10 @@ class EpisodeResult(Outcome):
     """The x and y at which the task's object began, in metres."""
     failed_stage: str | None = None
     """The first stage that a failure did not pass, such as `grasp`, in a task that has stages."""
+    task: str | None = None
+    """The sentence of the goal that it is scored on."""
+    deed: str | None = None
+    """What it did, where the robot can tell."""
 
     @property
     def stage(self) -> str | None:
@@ -47,4 +52,6 @@ def play_episode(rollout: Rollout, robots: EnvCache, request: Request) -> Episod
     failed = False in (outcome.success, outcome.strict_success) and not outcome.unstable
     if failed and (tracking := offered(robot, TracksProgress)):
         stage = tracking.pending_stage()
-    return EpisodeResult(**vars(outcome), start=object_start(robot), failed_stage=stage)
+    teller, task = offered(robot, TellsDeed), robot.observe().task or rollout.goal
+    deed = teller.deed() if teller else None
+    return EpisodeResult(**vars(outcome), start=object_start(robot), failed_stage=stage, task=task, deed=deed)

@@ -14,9 +14,11 @@ from robotstack.core.config import Between, bounded, to_plain
 from robotstack.core.messages import RobotstackError, progress, warn
 from robotstack.core.robot import ImageSize, Quality
 from robotstack.core.seeds import EVALUATION_SEED, unseen_seeds
+from robotstack.core.sentences import Wordings, checked_sentence, read_wordings
 from robotstack.core.stamps import require_unchanged, scene_stamps
 from robotstack.data.images import encode_jpeg
-from robotstack.evaluation import results
+from robotstack.encoders.text import ONE_HOT
+from robotstack.evaluation import listening, results
 from robotstack.evaluation.advice import advise
 from robotstack.evaluation.drift import scene_warnings
 from robotstack.evaluation.episodes import play_episode
@@ -50,6 +52,9 @@ def evaluate(
     episodes: EpisodeCount = 50,
     shifts: Sequence[str] = (UNSHIFTED,),
     shift_episodes: EpisodeCount | None = None,
+    task: str | None = None,
+    wordings: str | Path | None = None,
+    other_sentences: bool = True,
     robot: str | None = None,
     protocol: str | None = None,
     quality: Quality | None = None,
@@ -77,7 +82,12 @@ def evaluate(
         shifts: `all` (the papers' kinds), `field` (those, and what labs meet), names from `robotstack list
             shifts`, or `photo:PATH` for a table of your own. `none` is the unshifted scene.
         shift_episodes: The number of episodes in each shifted condition, if that is to differ.
-        robot: The task. By default, that of the run's data.
+        task: What the robot is to do, in words. By default, the goal that it draws.
+        wordings: A TOML file of wordings that the policy has not seen, with lines such as "close the drawer"
+            = ["shut it"]. By default, any that the robot keeps for this test.
+        other_sentences: With a policy of several tasks, play each unshifted start again with another task's
+            sentence, and with an unseen wording.
+        robot: The task. By default, that of the run's data, or each of them in turn.
         protocol: The task's protocol. By default, the run's.
         quality: The render quality. By default, the run's.
         image_size: The frames' height and width. By default, the run's.
@@ -97,12 +107,23 @@ def evaluate(
     if run == EXPERT and (checkpoint != "auto" or device not in ("auto", "cpu") or eager):
         raise RobotstackError("The expert is a script. Leave out --checkpoint, --device and --eager.")
     runner = load_runner(run, execution, checkpoint=checkpoint, device=device, eager=eager)
-    env = runner.scene(
-        robot, protocol=protocol, quality=quality, image_size=image_size, distractors=distractors
-    )
+    task = None if task is None else checked_sentence(task)
+    options = {"protocol": protocol, "quality": quality, "image_size": image_size, "distractors": distractors}
+    env, *other_envs = runner.scenes(robot, task, **options)
+    unseen = None if wordings is None else read_wordings(wordings)
+    if unseen is not None:
+        if task or not other_sentences or UNSHIFTED not in conditions(env.task, shifts):
+            raise RobotstackError(
+                "--wordings are tried on the unshifted starts, with the robot's own goals. "
+                "Leave out --task and --no-other-sentences, and keep `none` among --shifts."
+            )
+        listening.require_tasks(unseen, runner.info)
     names = conditions(env.task, shifts)
     counts = {name: episodes if name == UNSHIFTED else shift_episodes or episodes for name in names}
     evaluation = Evaluation(runner.on(env), env, counts, seed, skip_seeds, end_early)
+    evaluation = replace(
+        evaluation, other_envs=other_envs, task=task, retold=other_sentences and not task, wordings=unseen
+    )
     with files.claim_output(folder, PLAN_FILE, "evaluation", FORMAT_VERSION, evaluation.identity):
         if not (folder / PLAN_FILE).exists():  # one that has begun keeps its flags
             kinds = set(evaluation.kinds.values())
@@ -169,6 +190,13 @@ class Evaluation:
     end_early: bool = False
     only: Sequence[int] | None = None
     """Play only these of each condition's episodes, counted from 0."""
+    other_envs: Sequence[EnvConfig] = ()
+    """Those of a policy's other simulated tasks, which take turns with the first."""
+    task: str | None = None
+    """The sentence of every episode. By default, the robot's own."""
+    retold: bool = False
+    """Whether a policy of several tasks plays the unshifted starts with other sentences too."""
+    wordings: Wordings | None = None
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -179,6 +207,8 @@ class Evaluation:
             "execution": to_plain(self.runner.execution),
             "seed": self.first_seed,
             "end_early": self.end_early,
+            "task": self.task,
+            "other_robots": [env.task for env in self.other_envs] or None,
         }
 
     @cached_property
@@ -193,12 +223,15 @@ class Evaluation:
     @cached_property
     def rollouts(self) -> dict[tuple[str, int], Rollout]:
         """These are the episodes to play, by condition and seed."""
-        envs = {name: self.env.replace(shifts=(name,)) for name in self.kinds}
-        return {
-            (name, seed): Rollout(envs.get(name, self.env), seed, self.runner.interface, self.end_early)
-            for name, count in self.episodes.items()
-            for seed in (self.seeds[index] for index in self.only or range(count))
-        }
+        rollouts, envs, interface = {}, [self.env, *self.other_envs], self.runner.interface
+        for name, count in self.episodes.items():
+            for turn, env in enumerate(envs):  # one after another, since compiling a scene is slow
+                scene = env.replace(shifts=(name,)) if name in self.kinds else env
+                for seed in (
+                    self.seeds[index] for index in self.only or range(count) if index % len(envs) == turn
+                ):
+                    rollouts[name, seed] = Rollout(scene, seed, interface, self.end_early, goal=self.task)
+        return rollouts
 
     def write_plan(self, folder: Path) -> None:
         """Plug-ins, and the files that shifts read, must stay as they were first played."""
@@ -243,6 +276,9 @@ class Evaluation:
         outcomes = {key: stored[key] for key in plan}
         results.write_outcomes(folder, outcomes | stored)  # in the plan's order
         summary = summarise(runner, self.env, spec, self.kinds, outcomes)
+        tasks = listening.task_results(outcomes, self._retold(folder, outcomes, pool), runner.info)
+        names = ", ".join(env.task for env in (self.env, *self.other_envs))
+        summary = replace(summary, task=names, tasks=tasks)
         for warning in summary.warnings:
             warn(warning)
         summary = replace(summary, warnings=(*warnings, *summary.warnings))
@@ -251,6 +287,19 @@ class Evaluation:
             summary = self._explained(replace(summary, videos=tuple(chosen)), outcomes, cameras, folder, pool)
         files.write_json(folder / SUMMARY_FILE, "evaluation", FORMAT_VERSION, to_plain(summary))
         return summary
+
+    def _retold(self, folder: Path, outcomes: results.Outcomes, pool: Pool) -> results.Outcomes:
+        info = self.runner.info
+        if not (self.retold and info and info.tasks):
+            return {}
+        wordings = self.wordings or pool.call(listening.ReadWordings(self.env))
+        wordings = {} if info.text_encoder == ONE_HOT else wordings
+        plan = listening.other_sentences(self.rollouts, outcomes, info, wordings)
+        if plan:
+            (own := folder / listening.FOLDER).mkdir(exist_ok=True)
+            play_missing({own: plan}, self.runner, pool)
+        stored = results.read_outcomes(folder / listening.FOLDER)
+        return {key: stored[key] for key in plan}
 
     def _explained(
         self, summary: Summary, outcomes: results.Outcomes, cameras: Sequence[str], folder: Path, pool: Pool
@@ -291,7 +340,7 @@ def play_missing(
     with progress("Evaluating", total, total - len(missing)) as advance:
         for outcome, (folder, key) in zip(runner.run(pool, jobs), missing, strict=True):
             files.append_jsonl(folder / results.EPISODES_FILE, results.outcome_row(*key, outcome))
-            advance(status=key[0])
+            advance(status=key[0].partition(": ")[0])
 
 
 def _side_by_side_jpeg(images: Sequence[np.ndarray]) -> bytes:

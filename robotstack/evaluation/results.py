@@ -11,6 +11,7 @@ from robotstack.core.config import from_plain, to_plain
 from robotstack.core.files import read_json, read_jsonl, write_jsonl
 from robotstack.core.robot import Quality
 from robotstack.evaluation.episodes import EpisodeResult, Point
+from robotstack.evaluation.listening import TaskResults
 from robotstack.evaluation.statistics import Score
 
 FORMAT_VERSION = 1
@@ -83,6 +84,8 @@ class Summary:
     rate_hz: float | None = None
     demonstration_starts: dict[str, Point] = field(default_factory=dict)
     """Where the object began in each of the run's demonstrations. They are looked up only after a failure."""
+    tasks: TaskResults | None = None
+    """None unless the episodes are of several tasks."""
 
 
 def frame_path(folder: Path, condition: str) -> Path:
@@ -120,7 +123,7 @@ def outcome_row(condition: str, seed: int, outcome: EpisodeResult) -> dict[str, 
     """A row has no keys for what could not happen, such as alarms, or contact without a person."""
     row = {"condition": condition, "seed": seed, **to_plain(outcome)}
     optional = ("alarms", "alarm_step"), ("contact_step", "alarm_before_contact")
-    for keys in *optional, ("monitor",), ("disturbed_step",):
+    for keys in *optional, ("monitor",), ("disturbed_step",), ("task",), ("deed",):
         if all(row[key] is None for key in keys):
             row = {key: value for key, value in row.items() if key not in keys}
     return row

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
@@ -118,6 +119,10 @@ def run_trial(
             )
         if not finished:
             policies = [session.policy(checkpoint, execution, device) for checkpoint in found]
+            for policy, task in product(
+                policies, design.tasks or [None]
+            ):  # now, so that none gives itself away
+                policy.tell(task)
             plan = identity | conditions | {"order": draw_order(design.placements, len(found))}
             plan = read_plan(folder) if (folder / PLAN_FILE).exists() else plan
             camera = next(iter(spec.default_cameras), None)
@@ -169,7 +174,8 @@ class _Trial:
     def _play(self, placement: int, run: int) -> dict[str, Any] | None:
         """Play and keep a rollout. Return its row, or None if it has to be played again."""
         seed, set_up = self.design.seed + placement, partial(self._set_up, placement)
-        played = self.recording.play(self.policies[run], seed, self.design.steps, prepare=set_up)
+        task = self.design.task(placement)
+        played = self.recording.play(self.policies[run], seed, self.design.steps, task=task, prepare=set_up)
         outcome = played.outcome
         notify(f"{outcome.steps} steps, {played.held_steps} held.")
         if played.verdict is Verdict.QUIT:
@@ -193,6 +199,7 @@ class _Trial:
             "scored": scored,
             "latencies": [round(seconds, 4) for seconds in played.latencies],
         }
+        row |= {name: text for name, text in (("task", played.task or task), ("deed", played.deed)) if text}
         if played.raises_alarms:
             row |= {"alarms": list(played.alarms), "alarm_step": played.alarm_step}
         if outcome.monitor:
@@ -209,6 +216,8 @@ class _Trial:
         for policy in self.policies:
             policy.check_views()
         notify(f"Placement {placement + 1}: {self.design.describe(placement)}.")
+        if task := self.design.task(placement):
+            notify(f"The task is {task!r}.")
         if self.judge == "operator" or (session.robot.spec.real_time and session.terminal.interactive):
             question = "Set it up, and press Enter. Enter again ends the rollout; r redoes it."
             await_placement(session, self.folder, self.camera, photo, question)

@@ -9,6 +9,7 @@ import numpy as np
 from robotstack.core.config import Between, Bounded, Count
 from robotstack.core.messages import RobotstackError
 from robotstack.core.seeds import EVALUATION_SEED, check_seed
+from robotstack.core.sentences import checked_tasks
 from robotstack.evaluation.sequential import Elimination, eliminations, exact_log_threshold, log_evidence
 from robotstack.sim.aloha.tasks import SPREAD
 
@@ -26,12 +27,16 @@ class Design(Bounded):
     seed: int = EVALUATION_SEED
     steps: Count | None = None
     sequential: bool = False
+    tasks: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_seed(self.seed + self.placements)
         if not self.stages or len(set(self.stages)) < len(self.stages):
             raise RobotstackError("Give at least one stage, and each a name of its own.")
+
+    def task(self, placement: int) -> str | None:
+        return self.tasks[placement % len(self.tasks)] if self.tasks else None
 
     def describe(self, placement: int) -> str:
         """With the `burns` preset, this is where the twin and the virtual rig put the screwdriver."""
@@ -66,9 +71,14 @@ class DesignOptions:
     sequential: bool = False
     """Stop as soon as one run has beaten the others, and let a beaten run leave. --placements is then the
     limit, by default 50."""
+    task: str | None = None
+    """What the robot is to do, in words."""
+    tasks: tuple[str, ...] = ()
+    """Several such sentences, each in quotes. Placements take them in turn, and each gets its own scores."""
 
     def design(self) -> Design:
         given = {name: value for name, value in vars(self).items() if value is not None}
+        given["tasks"] = checked_tasks(given.pop("task", None), self.tasks) or None
         if self.sequential:
             given.setdefault("placements", 50)  # ten would seldom reach a verdict
         return replace(_PRESETS[given.pop("preset")], **given)

@@ -33,7 +33,7 @@ def simulated_video(
     rollout: Rollout, camera: str, first: int, beside: Episode | None, robots: EnvCache, request: Request
 ) -> bytes:
     """Play a rollout again, and return it from step `first` on as an MP4: small, and at its real speed."""
-    robot = robots[rollout.scene]
+    robot = rollout.robot(robots)
     controller = rollout.controller(robot, request)
     played = list(run_episode(robot, controller, seed=rollout.seed, steps=rollout.steps(robot.spec)))
     actions, first = np.array([each.action for each in played]), min(first, len(played) - 1)
@@ -41,7 +41,7 @@ def simulated_video(
     steps = range(first, len(actions), math.ceil(robot.spec.episode_steps / _SIMULATED_FRAMES))
     wanted = [lambda step: [camera] if step in steps else []]
     replay = run_episode(
-        robots[small], Replay(actions), seed=rollout.seed, cameras=wanted, steps=len(actions)
+        rollout.robot(robots, small), Replay(actions), seed=rollout.seed, cameras=wanted, steps=len(actions)
     )
     frames = [each.observation.images[camera] for each in replay if each.observation.images]
     rate_hz = robot.spec.rate_hz / steps.step

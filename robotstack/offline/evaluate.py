@@ -15,8 +15,10 @@ from robotstack.core.config import Between, Count, bounded, to_plain
 from robotstack.core.features import observed_features
 from robotstack.core.messages import RobotstackError, progress
 from robotstack.core.robot import Observation
+from robotstack.core.sentences import bare
 from robotstack.data.agreement import require_data_fits
 from robotstack.data.episode import Flaw, seen_rows, spec_of
+from robotstack.data.labels import sentence_of, tasks_of
 from robotstack.evaluation.action_error import Targets
 from robotstack.evaluation.results import SUMMARY_FILE
 from robotstack.offline.exposure import exposures
@@ -31,6 +33,7 @@ from robotstack.offline.results import (
     Exposure,
     OfflineSummary,
     RunResult,
+    SentenceEffect,
     Swap,
 )
 from robotstack.offline.rows import Rows, choose_rows, scorable_rows, spread
@@ -115,6 +118,8 @@ class _Run:
     alarms: list[tuple[str, ...]] = field(default_factory=list)
     swapped: dict[tuple[str, ...], list[np.ndarray]] = field(default_factory=dict)
     """The chunks for which these cameras' frames came from another episode."""
+    mistold: list[np.ndarray] = field(default_factory=list)
+    """For each of the `_few` samples, the chunk for another task's sentence."""
 
     def __post_init__(self) -> None:
         assert self.runner.info
@@ -188,6 +193,11 @@ def _fitted(runner: PolicyRunner, name: str, dataset: Demonstrations) -> PolicyR
     """Refuse data that the run cannot take, and give one of openpi's servers the data's cameras."""
     assert runner.info
     offered = dataset.signature
+    if runner.info.tasks and (silent := [episode for episode in dataset if not sentence_of(episode)]):
+        raise RobotstackError(
+            f"{len(silent)} episodes have no sentence, such as {silent[0].source / silent[0].name}, and "
+            f"{name} needs one. {runner.info.task_list} Give them one with `robotstack data label`."
+        )
     if runner.info.state_size:
         sizes = {0 if (state := episode.state) is None else state.shape[1] for episode in dataset}
         features = observed_features(dataset.joint_names, dataset.cameras, min(sizes))
@@ -232,7 +242,7 @@ def _rows_to_score(runs: Sequence[_Run], dataset: Demonstrations, samples: int) 
 def _score(
     runs: Sequence[_Run], dataset: Demonstrations, rows: Rows, steps: int, notes: list[str]
 ) -> OfflineSummary:
-    swapped = spread(len(rows), max(_SWAPPED_SAMPLES, len(rows) // 4))
+    swapped = _few(len(rows))
     with_frames = [at for at, episode in enumerate(dataset) if len(seen_rows(episode, rows.cameras))]
     candidates = [with_frames[at] for at in spread(len(with_frames), len(swapped) + 1)]
     others = rows.part(swapped).like_moments(candidates) if rows.cameras else None
@@ -242,12 +252,16 @@ def _score(
             notes.append(
                 "What a camera contributes is measured with another episode's frames. Give two or more."
             )
+    mistold = set(_few(len(rows)).tolist())
     with progress("Predicting", sum(len(rows) + len(swapped) * len(run.swaps) for run in runs)) as advance:
         for sample, seen in enumerate(rows.observations()):
             for run in runs:
                 chunk, alarms = run.predict(seen, sample, steps)
                 run.chunks.append(chunk)
                 run.alarms.append(alarms)
+                if run.info.tasks and sample in mistold:
+                    other = replace(seen, task=run.info.other_task(seen.task, len(run.mistold)))
+                    run.mistold.append(run.predict(WarmUpObservation(**vars(other)), sample, steps)[0])
                 advance()
         if others:
             _predict_swapped(runs, rows, swapped, others, steps, advance)
@@ -257,8 +271,8 @@ def _score(
         steps_ahead=steps,
         absolute_actions=dataset[0].absolute_actions,
         groups=targets.groups,
-        holding_still=_errors(targets, targets.still, dataset.action_names),
-        runs=tuple(_result(run, runs[0], targets, swapped, dataset.action_names) for run in runs),
+        holding_still=_errors(targets, targets.still, dataset),
+        runs=tuple(_result(run, runs[0], targets, swapped, dataset) for run in runs),
         episodes=tuple(
             EpisodeRecord(str(folder), episode.name, int(counts[at]), tuple(run.exposure[at] for run in runs))
             for at, (folder, episode) in enumerate(zip(dataset.folders, dataset, strict=True))
@@ -288,12 +302,31 @@ def _predict_swapped(
                 advance()
 
 
-def _errors(targets: Targets, predicted: np.ndarray, names: Sequence[str]) -> Errors:
+def _few(samples: int) -> np.ndarray:
+    """Return the samples that are predicted again, with other frames or another sentence."""
+    return spread(samples, max(_SWAPPED_SAMPLES, samples // 4))
+
+
+def _errors(targets: Targets, predicted: np.ndarray, dataset: Demonstrations) -> Errors:
     by_group = {group.name: targets.errors(predicted, group) for group in targets.groups}
-    return Errors(by_group, dict(zip(names, targets.by_action(predicted).tolist(), strict=True)))
+    by_joint = dict(zip(dataset.action_names, targets.by_action(predicted).tolist(), strict=True))
+    by_task, sentences = {}, [bare(dataset[at].info.task or "") for at in targets.episodes]
+    for wordings in tasks if len(tasks := tasks_of(dataset)) > 1 else ():
+        if len(own := np.flatnonzero(np.isin(sentences, list(map(bare, wordings))))):
+            by_task[wordings[0]] = targets.part(own).errors(predicted[own], targets.groups[0]).error
+    return Errors(by_group, by_joint, by_task)
 
 
-def _result(run: _Run, first: _Run, targets: Targets, swapped: np.ndarray, names: Sequence[str]) -> RunResult:
+def _sentence_effect(run: _Run, targets: Targets) -> SentenceEffect:
+    few, main = _few(len(run.chunks)), targets.groups[0]
+    part, own, mistold = targets.part(few), np.stack(run.chunks)[few], np.stack(run.mistold)
+    change = replace(part, demonstrated=own).errors(mistold, main).error
+    return SentenceEffect(change, part.difference(mistold, own, main))
+
+
+def _result(
+    run: _Run, first: _Run, targets: Targets, swapped: np.ndarray, dataset: Demonstrations
+) -> RunResult:
     predicted, groups = np.stack(run.chunks), targets.groups
     moving = [group for group in groups if group.moves] or groups[:1]
     swaps = []
@@ -307,7 +340,7 @@ def _result(run: _Run, first: _Run, targets: Targets, swapped: np.ndarray, names
         address=run.address,
         policy=run.describe(),
         chunk=run.chunk,
-        errors=_errors(targets, predicted, names),
+        errors=_errors(targets, predicted, dataset),
         verdicts={group.name: targets.verdict(predicted, group) for group in moving},
         against_first={
             each.name: targets.difference(predicted, np.stack(first.chunks), each) for each in compared
@@ -315,13 +348,14 @@ def _result(run: _Run, first: _Run, targets: Targets, swapped: np.ndarray, names
         swaps=tuple(swaps),
         alarmed_samples=sum(map(bool, run.alarms)),
         alarms=dict(Counter(alarm for own in run.alarms for alarm in set(own)).most_common(_LISTED_ALARMS)),
+        sentence=_sentence_effect(run, targets) if run.mistold else None,
     )
 
 
 def _notes_on(run: _Run, dataset: Demonstrations, rows: Rows) -> list[str]:
     notes = []
     ours, theirs = run.info.signature.task, dataset.signature.task
-    if ours and theirs and ours != theirs:
+    if ours and theirs and theirs not in (ours, *(task.robot for task in run.info.tasks)):
         notes.append(f"{run.name} learned {ours}, and these episodes are of {theirs}.")
     if (found := run.runner.checkpoint) and any(run.exposure[at] == "held out" for at in rows.which):
         if found.label == "best" and found.description.progress.best_step is None:

@@ -22,6 +22,7 @@ STAND_IN = (
 HOLDING_STILL = "holding still"
 _VISIBLE = 0.02  # radians: about a degree, or a centimetre at the end of an arm
 _NEGLIGIBLE = 0.02  # of a run's own error
+_HEEDED = 0.1  # of a run's own error, which another task's sentence must add
 _FEW_EPISODES = 5
 
 
@@ -53,6 +54,7 @@ def write_page_of(folder: Path, summary: OfflineSummary) -> None:
         columns=_columns(summary),
         errors=error_table(summary),
         cameras=camera_table(summary),
+        tasks=task_table(summary),
         charts=[chart for group in summary.groups if (chart := _by_time(summary, group))],
     )
 
@@ -104,6 +106,33 @@ def camera_table(summary: OfflineSummary) -> list[list[str]]:
     return [heads, *rows] if rows else []
 
 
+def task_table(summary: OfflineSummary) -> list[list[str]]:
+    """Return the heads, and then a row for each task and run, or nothing if the data has one task."""
+    rows = [
+        [task if errors is summary.holding_still else "", name, str(errors.by_task[task])]
+        for task in summary.holding_still.by_task
+        for name, _, errors in _columns(summary)
+    ]
+    return [["Task", "Run", f"Error: {_title(summary.groups[0])}"], *rows] if rows else []
+
+
+def _on_sentences(summary: OfflineSummary, run: RunResult) -> Iterator[Finding]:
+    if (effect := run.sentence) is None:
+        if len(summary.holding_still.by_task) > 1:
+            yield Finding(f"{run.name} reads no sentence, and these episodes are of several tasks.")
+        return
+    group = summary.groups[0]
+    own, added = run.errors.by_group[group.name].error.mean, effect.added_error.mean
+    figures = (
+        f"told another task, its {group.name} change by {group.amount(effect.change.mean)}, "
+        f"and its error goes from {group.amount(own)} to {group.amount(own + added)}"
+    )
+    if added > _HEEDED * own:
+        yield Finding(f"{run.name} listens to the sentence: {figures}.", warns=False)
+    else:
+        yield Finding(f"{run.name} ignores the sentence: {figures}. Record the tasks in the same scenes.")
+
+
 def _findings_on(summary: OfflineSummary, number: int) -> Iterator[Finding]:
     run, still = summary.runs[number], summary.holding_still
     for group in summary.groups:
@@ -121,6 +150,7 @@ def _findings_on(summary: OfflineSummary, number: int) -> Iterator[Finding]:
         elif own > 2 * held + _VISIBLE:
             yield Finding(f"{run.name} moves the {group.name}, by {group.amount(own)} on average.")
     yield from _jump(summary, run)
+    yield from _on_sentences(summary, run)
     exposure = [episode.exposure[number] for episode in summary.scored]
     if trained := exposure.count("trained"):
         yield Finding(

@@ -1,6 +1,6 @@
 """This module says what an offline evaluation's folder holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from robotstack.evaluation.action_error import Estimate, Group, GroupError, Verdict
@@ -19,6 +19,8 @@ class Errors:
     by_group: dict[str, GroupError]
     by_joint: dict[str, float]
     """The mean absolute error of each action, in robot units."""
+    by_task: dict[str, Estimate] = field(default_factory=dict)
+    """The error on the first group in each task's episodes, if the data has several tasks."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,15 @@ class Swap:
     cameras: tuple[str, ...]
     added_error: dict[str, Estimate]
     """By group, for those that move."""
+
+
+@dataclass(frozen=True)
+class SentenceEffect:
+    """This says what happens to the first group's actions when a run is told another task."""
+
+    change: Estimate
+    """The mean absolute difference from the actions for the episode's own sentence."""
+    added_error: Estimate
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,8 @@ class RunResult:
     alarmed_samples: int
     alarms: dict[str, int]
     """The commonest alarms, and the number of samples that raised each."""
+    sentence: SentenceEffect | None = None
+    """None for a run that reads no sentence."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 
 from robotstack.core.robot import Observation
 from robotstack.data.episode import Episode, seen_rows
+from robotstack.data.labels import sentence_of
 from robotstack.evaluation.action_error import Targets, targets_of
 from robotstack.training.validation import episode_key
 
@@ -44,9 +45,8 @@ class Rows:
         for position, row in zip(self.which.tolist(), self.rows.tolist(), strict=True):
             episode = self.episodes[position]
             images, state = {camera: episode.image(camera, row) for camera in self.cameras}, episode.state
-            yield Observation(
-                episode.qpos[row], images, row / episode.rate_hz, state=None if state is None else state[row]
-            )
+            state, time = None if state is None else state[row], row / episode.rate_hz
+            yield Observation(episode.qpos[row], images, time, state=state, task=sentence_of(episode))
 
     def like_moments(self, candidates: Collection[int]) -> "Rows | None":
         """Return, for each sample, a row of another episode at about the same pose and progress.

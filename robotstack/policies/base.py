@@ -11,14 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robotstack.core.features import IMAGES, QPOS, STATE, Feature
+from robotstack.core.features import IMAGES, QPOS, STATE, TASK, Feature
 from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import Observation
 from robotstack.encoders.base import Encoder
 from robotstack.monitor.model import Monitor
 from robotstack.policies.acceleration import Accelerator, Batch, memory_advice
 from robotstack.policies.errors import broken_method
-from robotstack.policies.info import PolicyInfo, WarmUpObservation
+from robotstack.policies.info import AlarmWarnings, PolicyInfo, WarmUpObservation
+from robotstack.policies.reader import CODE_SIZE, SentenceReader
 from robotstack.policies.runs import Derivation
 from robotstack.policies.transforms import Transform, TransformList
 
@@ -33,6 +34,7 @@ class Policy(nn.Module, ABC):
 
     - `qpos` and `state` are batch x values, not yet normalised. Either may have no values.
     - `images.CAMERA` is uint8, batch x height x width x 3; or `encoded.CAMERA` is the encoder's output.
+    - With several tasks, `task` is the number of each row's. `vector` turns it into the task's code.
     - In training, `actions` is batch x chunk x actions, and `padded` is true past an episode's end.
     """
 
@@ -49,6 +51,7 @@ class Policy(nn.Module, ABC):
     state_std: Tensor
     action_mean: Tensor
     action_std: Tensor
+    task_codes: Tensor
 
     def __init__(self, config: Any, info: PolicyInfo, encoder: Encoder | None) -> None:
         super().__init__()
@@ -73,6 +76,12 @@ class Policy(nn.Module, ABC):
             self.register_buffer(f"{name}_mean", torch.zeros(size))
             self.register_buffer(f"{name}_std", torch.ones(size))
         self.vector_size = sizes[QPOS] + sizes[STATE]
+        self.reader = SentenceReader(info)
+        self._doubts: tuple[str, ...] = ()
+        self._doubt_warnings = AlarmWarnings()
+        if info.tasks:
+            self.register_buffer("task_codes", torch.eye(len(info.tasks), CODE_SIZE))
+            self.vector_size += CODE_SIZE
         self._use(Accelerator("cpu"))
 
     @abstractmethod
@@ -114,7 +123,7 @@ class Policy(nn.Module, ABC):
     @property
     def alarms(self) -> tuple[str, ...]:
         """Return why it doubts the latest observation, whose chunk no real robot should then play."""
-        return self.transform_list.alarms
+        return (*self.transform_list.alarms, *self._doubts)
 
     def watcher(self) -> Callable[[Observation], tuple[str, ...]] | None:
         """Return a function from an observation to its frames' alarms, or None if no transform raises any.
@@ -152,9 +161,10 @@ class Policy(nn.Module, ABC):
         self.get_buffer(f"{name}_std").copy_(torch.tensor(std))
 
     def vector(self, batch: Batch) -> Tensor:
-        """Return the joints and the state, normalised: batch x vector_size."""
+        """Return the joints and the state, normalised, and then any task's code: batch x vector_size."""
         qpos = (batch[QPOS] - self.qpos_mean) / self.qpos_std
-        return torch.cat([qpos, (batch[STATE] - self.state_mean) / self.state_std], 1)
+        code = [self.task_codes[batch[TASK]]] if self.info.tasks else []
+        return torch.cat([qpos, (batch[STATE] - self.state_mean) / self.state_std, *code], 1)
 
     def targets(self, batch: Batch) -> Tensor:
         """Return the demonstrated actions, normalised."""
@@ -188,7 +198,7 @@ class Policy(nn.Module, ABC):
 
         Frames that are not `live` come from a recording.
         """
-        shown = [(self._transformed(observation, live), self.alarms) for observation in observations]
+        shown = [(self._transformed(each, live) | self._read(each), self.alarms) for each in observations]
         rows, self._collated_alarms = zip(*shown, strict=True)
         batch = {}
         for name, first in rows[0].items():
@@ -242,10 +252,20 @@ class Policy(nn.Module, ABC):
             self.transform_list.warn()
         return shown
 
+    def _read(self, observation: Observation) -> Batch:
+        if not self.info.tasks:
+            return {}
+        task, doubt = self.reader.read(observation.task)
+        self._doubts = (doubt,) if doubt else ()
+        if not isinstance(observation, WarmUpObservation):
+            self._doubt_warnings.show(self._doubts)
+        return {TASK: torch.tensor(task)}
+
     def _checked(self, observation: Observation) -> Batch:
         given = {QPOS: torch.zeros(0), STATE: torch.zeros(0)}
         for name, feature in self.info.features.items():
-            given[name] = torch.from_numpy(self._checked_copy(name, feature, observation.feature(name)))
+            if feature.kind != "text":
+                given[name] = torch.from_numpy(self._checked_copy(name, feature, observation.feature(name)))
         return given
 
     def _checked_copy(self, name: str, feature: Feature, value: np.ndarray | None) -> np.ndarray:
@@ -297,7 +317,12 @@ class ImitationPolicy(Policy):
         Args:
             frames: A batch for each of some episodes, spread over its first half, from its first sample on.
             motion: For each of those episodes, the least, the greatest and the mean of every action.
+                With several tasks, its actions at some evenly spaced moments follow.
         """
+
+    def condensed(self, batch: Batch) -> Batch:
+        """Return what `forward` can take in place of cached features, if a fixed step makes those smaller."""
+        return {}
 
     def training_kernels(self) -> AbstractContextManager[None]:
         """Return a context for the forward and backward passes of an update."""

@@ -80,11 +80,13 @@ def save_checkpoint(
                 write_tensors(partial / transform.stored().file, tensors)
         if policy.monitor:
             write_bytes(partial / runs.MONITOR_FILE, policy.monitor.to_bytes())
+        policy.reader.save(partial)
         if training:
             write_tensors(partial / runs.TRAINING_FILE, training)
         for index, camera in enumerate(policy.info.cameras if policy.reference_frames else ()):
             write_bytes(partial / f"reference_{index}.png", encode_png(policy.reference_frames[camera]))
         publish(partial, folder)
+        policy.reader.stored_in(folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
@@ -128,6 +130,7 @@ def _read_policy(folder: Path, description: runs.Description) -> Policy:
     # Built again, for the tensors that the constructor works out and no file holds.
     policy = kind(config, description.info, encoder)
     policy.load_state_dict(tensors, strict=False)
+    policy.reader.load(folder)
     if any((policy.get_buffer(f"{name}_std") <= 0).any() for name in ("qpos", "state", "action")):
         raise RobotstackError(
             f"{folder / runs.WEIGHTS_FILE} has a standard deviation of zero or less. Restore it from a copy."

@@ -3,19 +3,47 @@
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from robotstack.core.features import ActionSpace, Feature, Readings, Signature, mismatches, observed_features
+from robotstack.core.features import (
+    TASK,
+    ActionSpace,
+    Feature,
+    Readings,
+    Signature,
+    mismatches,
+    observed_features,
+)
 from robotstack.core.messages import RobotstackError, require_at_least, warn
 from robotstack.core.robot import ImageSize, Observation, RobotSpec
+from robotstack.core.sentences import bare, quoted
 from robotstack.data.episode import UNKNOWN_ROBOT, Episode
 from robotstack.data.images import MAX_SIDE
 
 WARNING_PERIOD = 60.0  # seconds before the same warning is repeated
 WARM_UP_CALLS = 5
 """Enough predictions for a GPU to capture its graph."""
+UNSURE = "The sentence is not close to one task that the policy learned"
+"""How the alarm about a doubtful sentence begins."""
+
+
+@dataclass(frozen=True)
+class LearnedTask:
+    wordings: tuple[str, ...]
+    """The first is the task's own sentence."""
+    robot: str | None = None
+    """The simulated task in which it was demonstrated."""
+
+    def __post_init__(self) -> None:
+        if not self.wordings:
+            raise RobotstackError("A task needs at least one wording.")
+
+    @property
+    def sentence(self) -> str:
+        return self.wordings[0]
 
 
 @dataclass(frozen=True)
@@ -48,6 +76,9 @@ class PolicyInfo:
     """For each action, a low and a high value that are usual for it."""
     horizon: int | None = None
     """The steps of a chunk to play before predicting again, unless the user says. None is all of them."""
+    tasks: tuple[LearnedTask, ...] = ()
+    """Those among which a sentence chooses. A policy of one task has none, and reads no sentence."""
+    text_encoder: str | None = None
 
     def __post_init__(self) -> None:
         require_at_least(0, state_size=self.state_size)
@@ -75,7 +106,32 @@ class PolicyInfo:
     @property
     def features(self) -> dict[str, Feature]:
         """Return what the policy takes, under the names that its batches have."""
-        return observed_features(self.joint_names, self.cameras, self.state_size)
+        observed = observed_features(self.joint_names, self.cameras, self.state_size)
+        return observed | ({TASK: Feature("text", ())} if self.tasks else {})
+
+    def task_number(self, sentence: str | None) -> int | None:
+        """Return the position of the task that has this wording, if there is one."""
+        return self._task_numbers.get(bare(sentence or ""))
+
+    def other_task(self, sentence: str | None, turn: int) -> str:
+        """Return the sentence of another task than this. Successive turns go through all of them."""
+        own = self.task_number(sentence)
+        others = [task.sentence for at, task in enumerate(self.tasks) if at != own]
+        return others[turn % len(others)]
+
+    @cached_property
+    def _task_numbers(self) -> dict[str, int]:
+        return {bare(text): at for at, task in enumerate(self.tasks) for text in task.wordings}
+
+    @property
+    def task_list(self) -> str:
+        return f"Its tasks are {quoted(task.sentence for task in self.tasks)}."
+
+    def no_sentence(self) -> RobotstackError:
+        return RobotstackError(
+            f"The policy knows {len(self.tasks)} tasks, and is told none. {self.task_list} Give one with "
+            "--task, as an observation's `task`, or as a request's `prompt`."
+        )
 
     @property
     def signature(self) -> Signature:
@@ -105,7 +161,10 @@ class PolicyInfo:
     def blank_observation(self) -> Observation:
         """Return an observation to warm a policy up with, and never to act on."""
         images = {camera: np.zeros((*size, 3), np.uint8) for camera, size in self.cameras.items()}
-        return WarmUpObservation(np.zeros(len(self.joint_names)), images, state=np.zeros(self.state_size))
+        qpos, state = np.zeros(len(self.joint_names)), np.zeros(self.state_size)
+        return WarmUpObservation(
+            qpos, images, state=state, task=self.tasks[0].sentence if self.tasks else None
+        )
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from robotstack.core.cues import Cue
 from robotstack.core.loop import Controller, Replay
 from robotstack.core.messages import RobotstackError, notify, require_between
 from robotstack.core.seeds import EVALUATION_SEED, unseen_seeds
-from robotstack.core.sentences import checked_sentence
+from robotstack.core.sentences import SetsGoal, checked_sentence
 from robotstack.core.takeover import TAKEOVER_LENGTH, TakeOver
 from robotstack.data.dataset import Dataset, open_dataset, open_episode
 from robotstack.policies.info import PolicyInfo
@@ -26,6 +26,7 @@ from robotstack.runtime.live_recording import LiveRecording
 from robotstack.runtime.policy_runner import require_local
 from robotstack.runtime.session import Session
 from robotstack.runtime.supervisor import Verdict
+from robotstack.serving.client import Server
 
 
 @bounded
@@ -75,7 +76,8 @@ def replay(
         recorded.require_fit(session.robot.spec, str(shown.path), "the episode")
         check_calibration(recorded, session.robot.spec, session.supervisor)
         controller = _ApproachAndReplay(shown.applied_action, offered(session.robot, Guarded))
-        return session.play(controller, shown.info.seed, len(shown))
+        task = shown.info.task if offered(session.robot, SetsGoal) else None
+        return session.play(controller, shown.info.seed, len(shown), task=task)
     return None
 
 
@@ -111,17 +113,21 @@ def deploy(
         report: It is called after each rollout.
         takeover: The leaders follow, and the space bar passes control to you and back. In a simulator, the
             expert takes over. A rollout may then be twice as long.
-        task: The task in words, which each recorded episode stores.
+        task: What the robot is to do, in words, which each recorded episode stores. With a policy of
+            several tasks, another can be typed between rollouts.
         frames: The frames to record. By default, those of the robot's own cameras and of the policy's.
         on_quit: It is called once the robot is closed, if the operator has pressed q.
         sound: Sound each cue, as well as showing it.
     """
     require_local([run], device)
     task = None if task is None else checked_sentence(task)
-    if task and not out:
-        raise RobotstackError("--task is stored with the episodes, and none are recorded. Give --out too.")
     found = find_policy(run)
     info = found.info
+    listens = bool(info.tasks or (task and isinstance(found, Server) and not found.card))
+    if task and not (out or listens):
+        raise RobotstackError(
+            "This policy learned one task, so --task is only stored with its episodes. Give --out too."
+        )
     results: list[EpisodeReport] = []
     seeds = unseen_seeds(seed, episodes, info.training_seeds)
     with Session(robot, like=info, sound=sound, **options) as session:
@@ -152,6 +158,8 @@ def deploy(
                         session.cue(Cue.SAVED, f"{len(results) + 1}/{episodes}")
             if played.verdict is not Verdict.REDO and not played.lost_server:
                 results.append(played)
+                if listens and session.terminal.interactive and len(results) < episodes:
+                    task = session.ask_task(task)
     if session.quit:
         on_quit()
     return results

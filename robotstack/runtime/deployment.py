@@ -1,5 +1,6 @@
 """This module makes a trained run or a server the controller of any robot that it fits."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -7,17 +8,18 @@ import numpy as np
 
 from robotstack.calibration.views import view_warnings
 from robotstack.core.capabilities import Guarded, HasStartPose, SharesFrames, offered
-from robotstack.core.chunks import Execution
+from robotstack.core.chunks import Chunk, Execution
 from robotstack.core.cues import notify_soon
 from robotstack.core.messages import RobotstackError, warn
 from robotstack.core.robot import Observation, Robot, RobotSpec
 from robotstack.hardware.gripper import HasGrippers
 from robotstack.monitor.executor import MonitoredExecutor, usable_monitor
-from robotstack.policies.info import PolicyInfo
+from robotstack.policies.info import UNSURE, PolicyInfo, WarmUpObservation
 from robotstack.policies.runs import Checkpoint, find_checkpoint
 from robotstack.runtime.pool import is_watched
 from robotstack.runtime.predictor import ProcessPredictor, load_predict
 from robotstack.runtime.supervisor import Quit, Supervisor
+from robotstack.serving import protocol
 from robotstack.serving.client import Server, ServerError, find_server
 
 _GRIPPER_TOLERANCE = 0.1  # radians of the horn
@@ -51,7 +53,12 @@ class PolicyController(MonitoredExecutor):
         self._references = found.reference_frames() if spec.real_time else {}
         if not spec.real_time:
             robot.reset(0)
-        self._warm_up_observation = robot.observe(self._policy_cameras)
+        seen, self._info = robot.observe(self._policy_cameras), info
+        self._warm_up_observation = replace(seen, task=info.tasks[0].sentence) if info.tasks else seen
+        self._robot_draws = bool(seen.task or spec.success_rule)  # or it may, at its first reset
+        self._has_default = isinstance(found, Server) and protocol.DEFAULT_PROMPT in found.metadata
+        self._task: str | None = None
+        self._heard: dict[str | None, list[str]] = {}  # each sentence, with the doubts that a person waived
         self.outage: ServerError | None = None
         """Why a real-time robot's server has failed, until `reconnect` succeeds. The robot then holds."""
         if not isinstance(found, Server) or found.card:  # openpi's grippers are converted
@@ -78,7 +85,31 @@ class PolicyController(MonitoredExecutor):
         super().__init__(self._process, cameras, spec, execution, watcher, monitor)
         self.episode_steps = execution.episode_steps(spec)
 
+    def tell(self, task: str | None) -> None:
+        """Take the next episodes' sentence, before anything moves. None leaves it to the robot."""
+        self._task = task
+        if task or not self._robot_draws:
+            self._check_sentence(task)
+
+    def _check_sentence(self, sentence: str | None) -> None:
+        """Have the policy read it, which may take seconds, and ask before a real robot acts on a guess."""
+        if not self._info.tasks or sentence in self._heard:
+            return
+        if sentence is None and not self._has_default:
+            raise self._info.no_sentence()
+        answer = self._process.ask(WarmUpObservation(**vars(self._warm_up_observation) | {"task": sentence}))
+        doubts = [alarm for alarm in answer.alarms if alarm.startswith(UNSURE) and self._spec.real_time]
+        _accept([f"{doubt} {self._info.task_list}" for doubt in doubts], self._supervisor)
+        self._heard[sentence] = doubts
+
+    def _note_alarms(self, answer: Chunk, step: int) -> None:
+        waived = [doubt for doubts in self._heard.values() for doubt in doubts]
+        alarms = tuple(alarm for alarm in answer.alarms if alarm not in waived)
+        super()._note_alarms(replace(answer, alarms=alarms), step)
+
     def reset(self) -> None:
+        if self._info.tasks and not self._task:
+            self._check_sentence(self._robot.observe().task)
         self.check_views()
         super().reset()
         if self._guarded and self._spec.absolute_actions:

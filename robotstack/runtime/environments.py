@@ -88,6 +88,12 @@ def env_for(info: PolicyInfo, task: str | None = None, **options: Any) -> EnvCon
     return EnvConfig.of(task, **_accepted(task, own) | _given(options))
 
 
+def envs_for(info: PolicyInfo, task: str | None = None, **options: Any) -> list[EnvConfig]:
+    """Return what `env_for` does, for each simulated task that the policy learned, unless one is given."""
+    learned = dict.fromkeys(each.robot for each in info.tasks if each.robot and not task)
+    return [env_for(info, name, **options) for name in learned or [task]]
+
+
 def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 

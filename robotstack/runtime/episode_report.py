@@ -32,6 +32,10 @@ class EpisodeReport:
         """Whether the run's monitor raised an alarm with no retry left, which also stops a real robot."""
         self.latencies: tuple[float, ...] = ()
         """Seconds that each of a policy's predictions took to arrive."""
+        self.task: str | None = None
+        """The sentence in its observations."""
+        self.deed: str | None = None
+        """What was done, where the robot can tell."""
         self.outages = 0
         """How often it paused because a server failed. The rate and the worst gap leave those pauses out."""
         self.clamps = 0
@@ -59,6 +63,7 @@ class EpisodeReport:
             self.operator_steps += 1
             self.takeovers += not (last and last.intervention)
         self._add_clamps(transition)
+        self.task = transition.observation.task
         self._last = transition
 
     def note_outage(self) -> None:
@@ -140,7 +145,7 @@ class EpisodeReport:
             return f"{text}, ended by q"
         if (success := outcome.success if self.marked is None else self.marked) is not None:
             text += ", success" if success else ", failure"
-        return text
+        return f"{text}; done: {self.deed}" if self.deed else text
 
     def _add_clamps(self, transition: Transition) -> None:
         """Count clamps, and say which joint meets which limit: each pair once, at most one a second."""

@@ -11,14 +11,14 @@ import numpy as np
 
 from robotstack.core.capabilities import HasExpert, lacks
 from robotstack.core.chunks import Execution, Prediction
-from robotstack.core.messages import RobotstackError
+from robotstack.core.messages import RobotstackError, warn
 from robotstack.core.robot import Observation, RobotSpec
 from robotstack.core.stamps import Stamps
 from robotstack.monitor.executor import usable_monitor
 from robotstack.monitor.model import Monitor
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import Checkpoint, Which, find_checkpoint
-from robotstack.runtime.environments import EnvConfig, env_for
+from robotstack.runtime.environments import EnvConfig, env_for, envs_for
 from robotstack.runtime.pool import Job, PolicyInterface, Pool, ReadSpec, Result, core_count
 from robotstack.serving.client import RemotePolicy, find_server, is_address
 
@@ -96,6 +96,21 @@ class PolicyRunner:
         if not env_config.has_expert:
             raise lacks(task, HasExpert)
         return env_config
+
+    def scenes(self, task: str | None, sentence: str | None, **options: Any) -> list[EnvConfig]:
+        """Return `scene` for each simulated task that a policy learned, or the one that is asked for."""
+        if self.info is None:
+            return [self.scene(task, **options)]
+        if sentence and not self.info.tasks and not (self.remote and self.remote.server.card is None):
+            warn("This policy learned one task and reads no sentence, so --task only sets the robot's goal.")
+        envs, number = envs_for(self.info, task, **options), self.info.task_number(sentence)
+        if sentence is None or len(envs) == 1:
+            return envs
+        if number is None:
+            raise RobotstackError(
+                f"Give the scene in which to try that, as --robot: {', '.join(env.task for env in envs)}."
+            )
+        return [self.scene(self.info.tasks[number].robot, **options)]
 
     def require_fit(self, spec: RobotSpec) -> None:
         if self.info:

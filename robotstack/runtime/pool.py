@@ -16,6 +16,7 @@ from robotstack.core.config import Between, bounded
 from robotstack.core.loop import Controller, Outcome, judge, run_episode
 from robotstack.core.process import Child
 from robotstack.core.robot import Observation, Robot, RobotSpec
+from robotstack.core.sentences import Told
 from robotstack.monitor.executor import MonitoredExecutor
 from robotstack.monitor.model import Monitor
 from robotstack.runtime.environments import EnvCache, EnvConfig
@@ -149,9 +150,18 @@ class Rollout:
     """The policy, or None for the task's scripted expert."""
     end_early: bool = False
     """Stop once success or failure is settled. The outcome then has no return and no strict success."""
+    goal: str | None = None
+    """A sentence, in place of any goal that the robot draws."""
+    told: str | None = None
+    """What the policy is told, if that is not to be the goal's own sentence."""
+
+    def robot(self, robots: EnvCache, scene: EnvConfig | None = None) -> Robot:
+        """Return the robot of its scene, or of this other view of it."""
+        robot, sentence = robots[scene or self.scene], self.told or self.goal
+        return Told(robot, sentence, self.goal) if sentence else robot
 
     def __call__(self, robots: EnvCache, request: Request) -> Outcome:
-        robot = robots[self.scene]
+        robot = self.robot(robots)
         controller = self.controller(robot, request, watching=True)
         rule = robot.spec.success_rule if self.end_early else None
         steps, flags, limit = [], [], self.steps(robot.spec)

@@ -19,11 +19,11 @@ from robotstack.core.capabilities import (
 )
 from robotstack.core.chunks import Execution
 from robotstack.core.cues import Cue, Cues, finish_notices
-from robotstack.core.loop import CameraSchedule, Controller, Transition, every, run_episode
+from robotstack.core.loop import CameraSchedule, Controller, Replay, Transition, every, run_episode
 from robotstack.core.messages import RobotstackError, warn
 from robotstack.core.process import interrupt_on_signals, signals_deferred
 from robotstack.core.robot import Observation
-from robotstack.core.sentences import told
+from robotstack.core.sentences import TellsDeed, checked_sentence, told
 from robotstack.core.takeover import Operator, TakeOver
 from robotstack.core.terminal import Terminal
 from robotstack.policies.info import PolicyInfo
@@ -165,6 +165,7 @@ class Session(AbstractContextManager["Session"]):
         self._stop_if_unattended()
         if policy:
             self._reconnect(policy)
+            policy.tell(task)
             steps = steps or policy.episode_steps
         if self.robot.spec.real_time:
             question = _ASK_TO_PREPARE if prepare else _ASK_TO_BEGIN
@@ -183,7 +184,7 @@ class Session(AbstractContextManager["Session"]):
             self._guarded.supervise(partial(self._check_server, policy, report.note_outage))
         try:
             with suppress(EndEpisode):
-                robot = told(self.robot, task, strict=policy is None)
+                robot = told(self.robot, task, strict=not (policy or isinstance(controller, Replay)))
                 episode = run_episode(robot, supervised, seed=seed, cameras=schedules, steps=steps)
                 for transition in episode:
                     consume(transition)
@@ -202,6 +203,8 @@ class Session(AbstractContextManager["Session"]):
                 self._guarded.supervise(self.supervisor.check)
             finish_notices()
         report.end(controller.held_steps, policy.monitored if policy else None)
+        if teller := offered(self.robot, TellsDeed):
+            report.deed = teller.deed()
         report.verdict, report.stalled = self.supervisor.verdict, self.supervisor.stalled
         if policy:
             report.latencies, report.alarms = tuple(policy.latencies), policy.alarms
@@ -214,6 +217,21 @@ class Session(AbstractContextManager["Session"]):
         if report.halted:
             warn(f"The robot holds. {report.halted_by}")
         return report
+
+    def ask_task(self, task: str | None) -> str | None:
+        """Let the operator type the next rollout's sentence."""
+        self.supervisor.begin()
+        while True:
+            kept = f"keeps {task!r}" if task else "leaves it to the robot"
+            typed = self.terminal.read_line(
+                f"Type the next task and press Enter. Enter alone {kept}; q quits."
+            )
+            if typed.lower() == "q":
+                raise Quit
+            try:
+                return checked_sentence(typed, "That") if typed else task
+            except RobotstackError as error:
+                warn(str(error))
 
     def cue(self, cue: Cue, detail: str = "") -> None:
         """Give a cue between episodes, where it has to keep its place among the other lines."""

@@ -124,7 +124,7 @@ def find_server(run: str | Path) -> Server | None:
         return Server(address, options, metadata, openpi_aloha.INFO, None)
     if options:
         raise RobotstackError(
-            f"{address} serves a run of robotstack, which takes its own cameras and no prompt. "
+            f"{address} serves a run of robotstack, which takes its own cameras, and a sentence as --task. "
             "Leave out the ? and what follows it."
         )
     card, info = protocol.read_card(metadata, address)
@@ -171,6 +171,8 @@ class RemotePolicy:
     def _our_request(self, observation: Observation, seed: int | None) -> dict[str, Any]:
         images = {name: image for name, image in observation.images.items() if name in self.info.cameras}
         request: dict[str, Any] = {"state": np.asarray(observation.qpos), "images": images}
+        if self.info.tasks and observation.task is not None:
+            request["prompt"] = observation.task
         if self.info.state_size:
             request["privileged_state"] = observation.state
         if isinstance(observation, CommittedObservation):
@@ -184,7 +186,8 @@ class RemotePolicy:
         images = {theirs: openpi_aloha.letterbox(frames[ours]) for theirs, ours in cameras.items()}
         state = openpi_aloha.state_for_openpi(observation.qpos, self.server.grippers)
         request: dict[str, Any] = {"state": state, "images": images}
-        return request | {"prompt": options["prompt"]} if "prompt" in options else request
+        prompt = options.get("prompt", observation.task)
+        return request if prompt is None else request | {"prompt": prompt}
 
     def _actions(self, reply: Mapping[Any, Any]) -> np.ndarray:
         actions, width = reply.get("actions"), len(self.info.action_names)

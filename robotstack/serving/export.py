@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,10 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robotstack.core.features import IMAGES, QPOS, STATE
+from robotstack.core.features import IMAGES, QPOS, STATE, TASK
 from robotstack.core.files import write_bytes
 from robotstack.core.messages import RobotstackError, notify, require_extra
 from robotstack.core.robot import Observation
+from robotstack.core.sentences import checked_tasks
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import Policy
 from robotstack.policies.checkpoint import load_policy
@@ -34,8 +36,13 @@ MAX_WEIGHT_BYTES = 2_000_000_000
 _INNER = "one/"  # leads the names inside the graph, which no camera's name may then meet
 
 
-def export_onnx(run: str | Path, out: str | Path, *, checkpoint: Which = "auto") -> float:
-    """Write the file only if onnxruntime repeats the policy's actions. Return the largest difference."""
+def export_onnx(
+    run: str | Path, out: str | Path, *, checkpoint: Which = "auto", tasks: Sequence[str] = ()
+) -> float:
+    """Write the file only if onnxruntime repeats the policy's actions. Return the largest difference.
+
+    The file of a run of several tasks takes its learned wordings, and `tasks`, which are read now.
+    """
     # Otherwise onnxruntime reports to its maker from its first import on, which may be the exporter's.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     for module in ("onnx", "onnxscript", "onnxruntime"):
@@ -49,11 +56,15 @@ def export_onnx(run: str | Path, out: str | Path, *, checkpoint: Which = "auto")
     with policy.accelerator.seeded(0):
         optional: Batch = getattr(policy, "optional_inputs", dict)()
     _require_exportable(policy, optional)
+    sentences = _sentences(policy, tasks)
     notify(f"Exporting {_parts(policy)}. This can take a few minutes.")
     policy.preprocess(policy.info.blank_observation())  # what transforms prepare on first use is not traced
     alarms = list(_alarm_flags(policy))
     model = _batched(_traced(policy, optional), policy, optional, len(alarms))
+    if sentences:
+        _take_text(model, sentences)
     properties = {"robotstack": describe(found, policy.chunk)} | ({"alarms": alarms} if alarms else {})
+    properties |= {"sentences": list(sentences)} if sentences else {}
     onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in properties.items()})
     content = model.SerializeToString()
     difference = _require_same_actions(content, policy)
@@ -66,7 +77,9 @@ def onnx_inputs(policy: Policy, observations: list[Observation]) -> dict[str, np
     inputs = {QPOS: np.array([seen.qpos for seen in observations], np.float32)}
     for name, feature in policy.info.features.items():
         values = [seen.feature(name) for seen in observations]
-        inputs[name.removeprefix(IMAGES)] = np.array(values, feature.dtype)
+        inputs[name.removeprefix(IMAGES)] = np.array(
+            values, object if feature.kind == "text" else feature.dtype
+        )
     return inputs
 
 
@@ -110,10 +123,49 @@ def _require_exportable(policy: Policy, optional: Batch) -> None:
         if transform.unexportable:
             raise _refusal(f"the {transform.name.replace('_', ' ')} of this run", transform.unexportable)
     for camera in policy.info.cameras:
-        if camera in ("qpos", "state", "actions", "alarms", *optional) or camera.startswith(_INNER):
+        if camera in (
+            "qpos",
+            "state",
+            "actions",
+            "alarms",
+            *optional,
+            *policy.info.features,
+        ) or camera.startswith(_INNER):
             raise _refusal(f"the camera {camera}", "the file uses that name for something else")
     if (size := sum(tensor.nbytes for tensor in policy.state_dict().values())) > MAX_WEIGHT_BYTES:
         raise _refusal(_parts(policy), f"its weights take {size / 1e9:.1f} GB, and one file holds 2")
+
+
+def _sentences(policy: Policy, further: Sequence[str]) -> dict[str, int]:
+    """Return the task of each sentence that the file is to take. It holds no text encoder."""
+    if further and not policy.info.tasks:
+        raise RobotstackError("This run learned one task, and reads no sentence. Leave out --tasks.")
+    learned = [text for task in policy.info.tasks for text in task.wordings]
+    readings = {text: policy.reader.read(text) for text in (*learned, *checked_tasks(None, further))}
+    for doubt in filter(None, (reading.doubt for reading in readings.values())):
+        raise RobotstackError(f"{doubt} Leave it out of --tasks.")
+    return {text: reading.task for text, reading in readings.items()}
+
+
+def _take_text(model: "onnx.ModelProto", sentences: dict[str, int]) -> None:
+    """Make the input `task` a string, and look its number up. Another sentence fails by a node's name."""
+    from onnx import TensorProto, helper, numpy_helper
+
+    graph, count = model.graph, max(sentences.values()) + 1
+    numbers, found, checked = (f"{_INNER}task_{name}" for name in ("numbers", "found", "checked"))
+    next(each for each in graph.input if each.name == TASK).type.tensor_type.elem_type = TensorProto.STRING
+    scan = graph.node[-1]
+    scan.input[list(scan.input).index(TASK)] = checked
+    graph.initializer.append(numpy_helper.from_array(np.arange(count), numbers))
+    table = {
+        "keys_strings": list(sentences),
+        "values_int64s": list(sentences.values()),
+        "default_int64": count,
+    }
+    complaint = "the task is none of the sentences in this file's metadata"
+    graph.node.insert(0, helper.make_node("Gather", [numbers, found], [checked], complaint))
+    graph.node.insert(0, helper.make_node("LabelEncoder", [TASK], [found], domain="ai.onnx.ml", **table))  # type: ignore[arg-type]
+    model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 2))
 
 
 def _refusal(part: str, reason: object) -> RobotstackError:
@@ -155,10 +207,9 @@ def _batched(single: "onnx.ModelProto", policy: Policy, optional: Batch, alarms:
     shapes: dict[str, list[int | str]] = {"qpos": ["batch", "joints"]}
     shapes |= {name: ["batch", *example.shape] for name, example in required.items()}
     shapes |= {name: list(default.shape) for name, default in optional.items()}
+    types = dict.fromkeys(policy.info.cameras, TensorProto.UINT8)
     inputs = [
-        helper.make_tensor_value_info(
-            name, TensorProto.UINT8 if name in policy.info.cameras else TensorProto.FLOAT, shape
-        )
+        helper.make_tensor_value_info(name, types.get(name, TensorProto.FLOAT), shape)
         for name, shape in shapes.items()
     ]
     chunks: list[int | str] = ["batch", policy.chunk, len(policy.info.action_names)]
@@ -190,8 +241,9 @@ def _require_same_actions(content: bytes, policy: Policy) -> float:
             random.normal(policy.qpos_mean.numpy(), policy.qpos_std.numpy()),
             images,
             state=random.normal(policy.state_mean.numpy(), policy.state_std.numpy()),
+            task=info.tasks[-turn % len(info.tasks)].sentence if info.tasks else None,
         )
-        for images in (noise, known, changed)
+        for turn, images in enumerate((noise, known, changed))
     ]
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()

@@ -22,6 +22,8 @@ WATCH = "watch"
 """In a server's metadata, whether its policy can raise alarms. In a request, it asks for those alone."""
 MONITOR = "monitor"
 """In a server's metadata, the file of its run's monitor. The client runs that, beside the robot."""
+DEFAULT_PROMPT = "default_prompt"
+"""In a server's metadata, the sentence for requests that have no `prompt`."""
 _NUMERIC_KINDS = "biuf"  # booleans, integers and floats: nothing that could hold a Python object
 
 

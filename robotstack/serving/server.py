@@ -19,6 +19,7 @@ from robotstack.core.chunks import CommittedObservation
 from robotstack.core.config import Between, bounded
 from robotstack.core.messages import RobotstackError, require_extra, warn
 from robotstack.core.robot import Observation
+from robotstack.core.sentences import checked_sentence
 from robotstack.data.images import encode_png
 from robotstack.policies.info import WARM_UP_CALLS, PolicyInfo, WarmUpObservation
 from robotstack.policies.runs import Checkpoint, Which, find_checkpoint
@@ -38,6 +39,7 @@ def serving(
     host: str = "127.0.0.1",
     port: Annotated[int, Between(0, 65_535)] = protocol.DEFAULT_PORT,
     *,
+    task: str | None = None,
     checkpoint: Which = "auto",
     device: str = "auto",
     eager: bool = False,
@@ -50,6 +52,7 @@ def serving(
         run: A run's folder.
         host: The address to listen on. Any but a loopback one needs a key in ROBOTSTACK_API_KEY.
         port: The port to listen on. 0 takes a free one.
+        task: For a run of several tasks, the sentence for requests that have no `prompt`.
         checkpoint: auto is the best checkpoint of a run that selected one, and otherwise the last.
         device: auto (a GPU where there is one), cpu, cuda or cuda:N.
         eager: On a GPU, run plain float32 PyTorch.
@@ -68,11 +71,13 @@ def serving(
     require_extra("msgpack", "serve")
     from websockets.sync.server import serve
 
-    found = find_checkpoint(run, checkpoint)
+    found, task = find_checkpoint(run, checkpoint), None if task is None else checked_sentence(task)
+    if task and not found.info.tasks:
+        raise RobotstackError(f"{run} learned one task, and reads no sentence. Leave out --task.")
     # One thread loads and runs the policy, since a GPU's choice and a seed belong to a thread or to all.
     # Another checks frames for alarms, which must not wait for a prediction.
     with _listen(host, port) as listener, ThreadPoolExecutor(1) as worker, ThreadPoolExecutor(1) as lookout:
-        service = worker.submit(_Service, found, device, eager, key, worker, lookout).result()
+        service = worker.submit(_Service, found, task, device, eager, key, worker, lookout).result()
         with serve(
             service.talk,
             sock=listener,
@@ -93,6 +98,7 @@ class _Service:
     def __init__(
         self,
         found: Checkpoint,
+        task: str | None,
         device: str,
         eager: bool,
         key: str | None,
@@ -109,6 +115,12 @@ class _Service:
         self._metadata[protocol.WATCH] = self._watcher is not None
         if self._policy.monitor:
             self._metadata[protocol.MONITOR] = self._policy.monitor.to_bytes()
+        self._task = task
+        self._policy.reader.load_encoder()
+        if task:
+            self._metadata[protocol.DEFAULT_PROMPT] = task
+            if doubt := self._policy.reader.read(task).doubt:
+                warn(doubt)
         for seed in (None, 0) * WARM_UP_CALLS:  # a GPU has a graph for each of the two sizes of batch
             self._predict(self._policy.info.blank_observation(), seed)
 
@@ -135,7 +147,7 @@ class _Service:
             frame, started = client.recv(), time.perf_counter()
             try:
                 request = _unpacked(frame)
-                observation, seed = _read_request(request, self._policy.info)
+                observation, seed = _read_request(request, self._policy.info, self._task)
                 if request.get(protocol.WATCH) is True:
                     reply = self._lookout.submit(self._watch, observation).result()
                 else:
@@ -175,8 +187,10 @@ def _unpacked(frame: str | bytes) -> dict[Any, Any]:
         raise RobotstackError(f"The request is not in openpi's protocol: {error}.") from error
 
 
-def _read_request(request: Mapping[Any, Any], info: PolicyInfo) -> tuple[Observation, int | None]:
-    """The policy checks the shapes. Other keys, such as a prompt, are passed over."""
+def _read_request(
+    request: Mapping[Any, Any], info: PolicyInfo, task: str | None
+) -> tuple[Observation, int | None]:
+    """The policy checks the shapes and the prompt, for which `task` stands in. Other keys are passed over."""
     images, seed = request.get("images", {}), request.get("seed")
     if not (isinstance(images, dict) and all(isinstance(image, np.ndarray) for image in images.values())):
         raise RobotstackError("The request's images must map each camera's name to an array.")
@@ -190,6 +204,7 @@ def _read_request(request: Mapping[Any, Any], info: PolicyInfo) -> tuple[Observa
             images[camera] = np.moveaxis(images[camera], 0, 2)
     fields: dict[str, Any] = {"qpos": _numbers(request, "state"), "images": images}
     fields["state"] = _numbers(request, "privileged_state")
+    fields["task"] = task if request.get("prompt") is None else request["prompt"]
     if "committed" in request:
         return CommittedObservation(**fields, committed=_numbers(request, "committed")), seed
     return (WarmUpObservation if request.get("warm_up") is True else Observation)(**fields), seed

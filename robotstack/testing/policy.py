@@ -47,7 +47,8 @@ def random_observation(seed: int = 0, info: PolicyInfo = INFO) -> Observation:
     random = np.random.default_rng(seed)
     images = {name: random.integers(0, 256, (*size, 3), np.uint8) for name, size in info.cameras.items()}
     qpos, state = random.normal(size=len(info.joint_names)), random.normal(size=info.state_size)
-    return Observation(qpos=qpos, images=images, state=state)
+    task = info.tasks[seed % len(info.tasks)].sentence if info.tasks else None
+    return Observation(qpos=qpos, images=images, state=state, task=task)
 
 
 def random_batch(policy: Policy, size: int = 4, seed: int = 0) -> Batch:

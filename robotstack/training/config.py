@@ -15,6 +15,7 @@ from robotstack.core.stamps import Stamps, file_stamps, policy_stamps, scene_sta
 from robotstack.data.episode import Flaw
 from robotstack.encoders.catalogue import check_encoder_name, is_pretrained
 from robotstack.encoders.config import MAX_BLUR, MAX_SIDE, split_prefix
+from robotstack.encoders.text import DEFAULT_TEXT_ENCODER, check_text_encoder_name
 
 STATE = "state"
 """In place of an encoder's name: the simulator's privileged state, and no images."""
@@ -162,7 +163,7 @@ class EpisodeChoice(Bounded):
     include: tuple[Flaw, ...] = ()
     """Also learn from episodes that failed, that were cut short, or that `deploy` recorded with no mark."""
     mix_tasks: Switch = False
-    """Learn from folders whose tasks have different sentences, though the policy is not told them."""
+    """Learn episodes with different sentences as one task, so that the policy reads no sentence."""
     trust_data: Switch = False
     """Learn although the actions contradict the joints."""
     drop_base: Switch = False
@@ -225,6 +226,8 @@ class ImitationConfig(DemonstrationsConfig):
 
     data_weights: tuple[Annotated[float, Between(1e-6, 1_000_000)], ...] | None = None
     """A number for each folder, in proportion to its share of the samples. By default, its frames' share."""
+    text_encoder: str = DEFAULT_TEXT_ENCODER
+    """What reads the sentence, if the data has several tasks: hf:REPO, hf:FOLDER, a plug-in's, or one_hot."""
     init_from: Path | None = None
     """Start from this run, or RUN@best or RUN@STEP. Its network and settings become the defaults."""
     operator_share: Annotated[float, Between(0.001, 0.999)] | None = None
@@ -259,6 +262,8 @@ class ImitationConfig(DemonstrationsConfig):
     """Disturb the joints by about so many standard deviations, and teach the way back from there."""
     even_pace: Switch = False
     """Learn joint targets at the demonstrations' mean pace, and without the wait before the first motion."""
+    hold_at_end: Switch = False
+    """Learn to keep the last joint targets after a demonstration has ended."""
     max_frames: Count | None = None
     """Learn from about so many frames a camera, evenly spaced, but from at least five a second."""
     max_side: _InputSide | None = None
@@ -295,6 +300,7 @@ class ImitationConfig(DemonstrationsConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_text_encoder_name(self.text_encoder)
         for name in self.transforms:
             TRANSFORMS.find(name)
 
@@ -307,7 +313,7 @@ class ImitationConfig(DemonstrationsConfig):
         if self.finetune or not (self.augments and self.cache_gb):
             unused["cached_views"] = "with augmentation, a frozen encoder and a cache"
         if self.init_from:
-            unused |= dict.fromkeys(("weights", "input_size"), "without --init-from")
+            unused |= dict.fromkeys(("weights", "input_size", "text_encoder"), "without --init-from")
         if self.input_size or self.init_from or self.encoder == STATE:
             unused["max_side"] = "with a vision encoder, and without --input-size or --init-from"
         if self.encoder == STATE:

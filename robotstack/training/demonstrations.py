@@ -1,25 +1,26 @@
 """This module chooses the episodes that a training learns from, and describes the policy that fits them."""
 
 import hashlib
-import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations, zip_longest
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from robotstack.core.features import IMAGES, Signature
 from robotstack.core.files import versions
 from robotstack.core.messages import RobotstackError, notify, unknown_name, warn
+from robotstack.core.sentences import bare
 from robotstack.core.stamps import Stamps, digest
 from robotstack.data.consistency import require_consistent
 from robotstack.data.dataset import Dataset, episode_files, open_dataset, require_base_unused
 from robotstack.data.episode import FIRST_ROW_NOTE, UNKNOWN_ROBOT, Episode, Flaw, seen_rows
 from robotstack.data.images import Jpeg
+from robotstack.data.labels import sentence_of, tasks_of
 from robotstack.data.native import NativeEpisode
 from robotstack.policies.info import PolicyInfo
-from robotstack.runtime.demonstrations import INCOMPLETE_FOLDER
+from robotstack.runtime.demonstrations import INCOMPLETE_FOLDER, REQUESTS_FILE
 from robotstack.training.config import STATE, DemonstrationsConfig, EpisodeChoice, RunConfig
 
 ByFolder = Mapping[Path, Sequence[Episode]]
@@ -31,7 +32,7 @@ _FLAWS: dict[Flaw, str] = {
 
 
 class Demonstrations(Dataset):
-    """These are the episodes of one or more folders, which may be of a rig and of its simulated twin."""
+    """These are some folders' episodes, which may be of a rig and its twin, or of tasks with sentences."""
 
     def __init__(
         self,
@@ -52,6 +53,8 @@ class Demonstrations(Dataset):
         simulated = next((each for each in joined if each.info.spec and each.info.spec.simulated), None)
         rigs = list(filter(is_from_rig, joined)) if simulated else []
         signatures = [_without(each.signature, spare, bool(rigs) and is_from_rig(each)) for each in joined]
+        if _told_apart(joined):
+            signatures = [replace(each, task=None) for each in signatures]
         super().__init__(self.folders[0], joined, signatures)
         self.cameras = {name: size for name, size in self.cameras.items() if name not in spare}
         self.signature = _without(self.signature, spare, False)
@@ -128,10 +131,7 @@ def open_demonstrations(
     for folder, own in chosen.items():
         if len(own) < len(usable[folder]) and len(chosen) > 1:
             notify(f"{folder} gives {len(own)} of its {len(usable[folder])} episodes to --demos {count}.")
-    dataset = Demonstrations(chosen, choice, cameras)
-    if not choice.mix_tasks:
-        _require_one_task(chosen)
-    return dataset
+    return Demonstrations(chosen, choice, cameras)
 
 
 def as_released(opened: ByFolder, count: int | None, identity: object) -> ByFolder | None:
@@ -182,7 +182,11 @@ def first_demonstrations(episodes: ByFolder, count: int | None) -> ByFolder:
     """Take `count` from the folders in turn. Corrected rollouts are not counted, unless there is no other."""
     if count is None:
         return episodes
-    plain = {folder: [e for e in own if e.intervention is None] for folder, own in episodes.items()}
+    plain = {
+        folder: [e for e in own if e.intervention is None]
+        for folder, own in episodes.items()
+        if not (folder / REQUESTS_FILE).exists()
+    }
     counted: ByFolder = {folder: own for folder, own in plain.items() if own} or episodes
     in_turn = [each for turn in zip_longest(*counted.values()) for each in turn if each is not None]
     names = ", ".join(map(str, counted))
@@ -200,31 +204,10 @@ def first_demonstrations(episodes: ByFolder, count: int | None) -> ByFolder:
     return {folder: [each for each in own if each not in dropped] for folder, own in episodes.items()}
 
 
-def _require_one_task(episodes: ByFolder) -> None:
-    """A policy is not told the sentence, so it would blend what different ones ask for."""
-    sentences = {folder: _sentences(own) for folder, own in episodes.items()}
-    for (one, ours), (other, theirs) in combinations(sentences.items(), 2):
-        if ours and theirs and ours.keys().isdisjoint(theirs):
-            raise RobotstackError(
-                f"The task is {min(ours.values())!r} in {one}, and {min(theirs.values())!r} in {other}. "
-                "A policy is not told which is meant, so it would blend them. Train on each apart or, if "
-                "they are one task or the scene shows which it is, give --mix-tasks True."
-            )
-    for folder, own in sentences.items():
-        if len(own) > 1:
-            warn(
-                f"{folder} holds {len(own)} tasks, such as {min(own.values())!r} and {max(own.values())!r}. "
-                "A policy is not told which is meant, and blends them unless the scene shows it."
-            )
-
-
-def _sentences(episodes: Sequence[Episode]) -> dict[str, str]:
-    """Return the tasks in words, by their bare words. An export without one gives the robot's name."""
-    return {
-        " ".join(re.findall(r"\w+", task.casefold())): task
-        for info in (episode.info for episode in episodes)
-        if (task := info.task) and task not in (UNKNOWN_ROBOT, info.spec and info.spec.name)
-    }
+def _told_apart(episodes: Sequence[Episode]) -> bool:
+    """Tell whether every episode has a sentence, and no two robots share one."""
+    pairs = {(bare(sentence_of(each) or ""), each.signature.task) for each in episodes}
+    return all(sentence for sentence, _ in pairs) and len(dict(pairs)) == len(pairs)
 
 
 def describe_policy(dataset: Demonstrations, config: RunConfig, proprioception: bool) -> PolicyInfo:
@@ -300,7 +283,9 @@ def data_stamps(dataset: Sequence[Episode]) -> Stamps:
             continue
         for camera in episode.cameras:
             frames.update(camera.encode() + episode.image(camera, len(episode) // 2).tobytes())
-    return {
+    tasks = tasks_of(dataset)
+    sentences = {"the episodes' sentences": digest([*tasks, *map(sentence_of, dataset)])} if tasks[1:] else {}
+    return sentences | {
         "the data's rate": ", ".join(sorted({f"{episode.rate_hz:.6g} Hz" for episode in dataset})),
         "the meaning of the data's joints and actions": digest(meanings),
         "the data's frames": frames.hexdigest()[:16],

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from robotstack.core.files import read_jsonl
 from robotstack.core.messages import notify, progress, warn
+from robotstack.core.sentences import quoted
 from robotstack.data.agreement import require_data_fits
 from robotstack.data.episode import Episode, seen_rows
 from robotstack.policies import runs
@@ -32,6 +33,7 @@ from robotstack.training.rollouts import Selection, selection_metrics, warn_if_r
 from robotstack.training.run_folder import RunFolder, continued_run
 from robotstack.training.samples import Samples, Sampling, feature_views
 from robotstack.training.start import share_joint_scales, starting_policy, widen_action_scale
+from robotstack.training.tasks import compare_tasks, with_tasks
 from robotstack.training.thinning import thinned
 from robotstack.training.validation import (
     Predictions,
@@ -119,7 +121,9 @@ def _open_data(config: ImitationConfig) -> tuple[Demonstrations, PolicyInfo, Pre
     pretrained = find_pretrained(config)
     dataset = demonstrations.open_for_training(config, continued_run(config))
     proprioception = config.encoder != STATE and getattr(config.model, "proprioception", True)  # type: ignore[attr-defined]
-    info = demonstrations.describe_policy(dataset, config, proprioception)
+    info = with_tasks(
+        demonstrations.describe_policy(dataset, config, proprioception), dataset, config, pretrained
+    )
     if pretrained:
         pretrained.require_fit(info, dataset.path)
         info = pretrained.completed(info)
@@ -167,7 +171,9 @@ class ImitationRun:
                 else None
             )
             own = replace(sampling, folders=tuple(dataset.folders[at] for at in positions))
-            own = replace(own, even_pace=False) if held_out else own  # errors are of what was done
+            own = (
+                replace(own, even_pace=False, hold_at_end=False) if held_out else own
+            )  # errors are of what was done
             return Samples([shown[at] for at in positions], info, policy.chunk, features, accelerator, own)
 
         measured = [at for at in split.held_out if len(sampling.learned_rows(dataset[at], info))]
@@ -177,12 +183,18 @@ class ImitationRun:
             str(each): np.flatnonzero([dataset.folders[at] == each for at in measured])
             for each in dict.fromkeys(dataset.folders)
         }
+        self._measured_by_task = {
+            task.sentence: np.flatnonzero([info.task_number(each.info.task) == at for each in self._measured])
+            for at, task in enumerate(info.tasks)
+        }
         self._samples.hold_if_small(self._threads)
         if not folder.last:
             first = dataset.reference
             row = int(seen_rows(first, tuple(info.cameras))[0])
             policy.reference_frames = {camera: first.image(camera, row) for camera in info.cameras}
             self._fit_statistics()
+        if views:
+            self._samples.condense(policy.condensed, self._threads)
         self.average = WeightAverage(policy, config.ema_decay)
         self._overfits = False
         predict_samples(policy, self._samples, 2, 2, 1)  # a fault should show before the training, not after
@@ -222,6 +234,8 @@ class ImitationRun:
             if self._selection and (step % config.select_every == 0 or step == config.steps):
                 result = self._selection.score()
                 metrics, score = metrics | selection_metrics(result), result.value
+            if self.policy.info.tasks and step == config.steps:
+                metrics |= {"sentence_effect": compare_tasks(self.policy, self._samples, self._threads)}
             self.folder.log(step, metrics)
             if score is not None or self.folder.lowers_error(error) or self.folder.save_due(step):
                 self.folder.save(step, self.policy, optimiser | unaveraged, score, error)
@@ -239,7 +253,9 @@ class ImitationRun:
         groups = samples.evenly_spaced(_STATISTICS_SAMPLES, self.config.batch_size)
         with closing(samples.batches(groups, self._threads)) as batches:
             policy.fit_features(map(policy.transform_list.inputs, batches))
-        groups, motion = samples.first_halves(_COMPARED_EPISODES, _COMPARED_FRAMES)
+        groups, motion = samples.first_halves(
+            _COMPARED_EPISODES * min(len(policy.info.tasks) or 1, 3), _COMPARED_FRAMES
+        )
         with closing(samples.batches(groups, self._threads)) as batches:
             policy.fit_episodes(batches, motion)
 
@@ -257,6 +273,10 @@ class ImitationRun:
                     f"  {folder}: {samples.fraction_of_draws(own[episodes]):.0%} of the draws, from "
                     f"{own.sum()} episodes, with {dataset.folders.count(folder) - own.sum()} more held out."
                 )
+        if tasks := self.policy.info.tasks:
+            notify(
+                f"  A sentence chooses among {len(tasks)} tasks: {quoted(task.sentence for task in tasks)}."
+            )
         if samples.corrections.any():
             notify(
                 f"  The operator's corrections are {samples.corrections.mean():.0%} of the samples, "
@@ -282,7 +302,9 @@ class ImitationRun:
             f"Step {step}: the error is {held_out.l1:.3g} on held-out episodes, "
             f"and {training.l1:.3g} on training episodes. Holding still has {still['holding_still_l1']:.3g}."
         )
-        by_folder = self._report_folders()
+        by_folder = self._report_parts("folder", self._measured_by_folder)
+        if step == self.config.steps:
+            by_folder |= self._report_parts("task", self._measured_by_task)
         if step == self.config.steps:
             tell = warn if still["holding_still_verdict"] == "no better" else notify
             tell(f"On held-out episodes, the run {verdict}.")
@@ -302,12 +324,12 @@ class ImitationRun:
         self._overfits = bool(lowest)
         return metrics | ({"overfits": True} if lowest else {})
 
-    def _report_folders(self) -> dict[str, Any]:
-        """Measure each folder on samples of its own, since a large one would hide a small one's error."""
-        if self._held_out is None or len(self._measured_by_folder) == 1:
+    def _report_parts(self, kind: str, parts: dict[str, np.ndarray]) -> dict[str, Any]:
+        """Measure each folder or task on its own samples, since a large one would hide a small one."""
+        if self._held_out is None or len(parts) < 2:
             return {}
         errors, still, loading = {}, {}, (self.config.batch_size, self._threads)
-        for folder, episodes in self._measured_by_folder.items():
+        for folder, episodes in parts.items():
             if not len(episodes):
                 notify(f"  {folder}: no episode is held out, so it has no error of its own.")
                 continue
@@ -317,7 +339,7 @@ class ImitationRun:
             notify(
                 f"  {folder}: {own.l1:.3g} on its held-out episodes. Holding still has {still[folder]:.3g}."
             )
-        return {"validation_by_folder": errors, "holding_still_by_folder": still}
+        return {f"validation_by_{kind}": errors, f"holding_still_by_{kind}": still}
 
 
 def _stacking_pays(accelerator: Accelerator) -> bool:

@@ -7,6 +7,7 @@ import dataclasses
 import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 RECOMMENDED = "recommended"
 """The preset that learns best for the compute. In a method without one of this name, it is the default."""
+SEVERAL_TASKS = "several_tasks"
+"""The preset that takes its place, in a method that has both, for data whose sentences differ."""
 
 ChoosePreset = Callable[[Mapping[str, Any]], str]
 
@@ -208,6 +211,8 @@ def base_config(
         name = former_preset(entry.name, name, _listed(given))
     if not name or (name == RECOMMENDED and name not in entry.presets):
         name = entry.default_preset(_listed(given))
+        if name == RECOMMENDED and SEVERAL_TASKS in entry.presets and _has_several_tasks(_listed(given)):
+            name = SEVERAL_TASKS
     if not isinstance(name, str) or name not in entry.presets:
         raise unknown_name(f"{entry.name} preset", str(name), entry.presets)
     base = entry.presets[name]
@@ -226,6 +231,20 @@ def train(config: "RunConfig") -> Path:
     pkgutil.resolve_name(config.LOOP)(config)
     release_device_memory()
     return config.out.expanduser()
+
+
+def _has_several_tasks(settings: Mapping[str, Any]) -> bool:
+    from robotstack.data.labels import tasks_of
+    from robotstack.data.source import open_source
+    from robotstack.policies.runs import read_run
+
+    begun = read_run(Path(out).expanduser()).get("config") if (out := settings.get("out")) else None
+    if settings.get("mix_tasks") or (begun and "text_encoder" not in begun):  # which read no sentence
+        return False
+    with suppress(RobotstackError, TypeError):  # which the training, or the config, then explains
+        sources = map(open_source, settings.get("data") or ())
+        return len(tasks_of([opener() for each in sources for opener in each.openers.values()])) > 1
+    return False
 
 
 def _listed(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from robotstack.core.capabilities import offered
 from robotstack.core.files import versions
 from robotstack.core.loop import Replay, judge, run_episode
 from robotstack.core.messages import RobotstackError, notify, warn
 from robotstack.core.registry import TASKS
 from robotstack.core.seeds import SELECTION_SEED, unseen_seeds
+from robotstack.core.sentences import SetsGoal, told
 from robotstack.data.episode import Episode, EpisodeInfo
 from robotstack.evaluation.statistics import Score, score
 from robotstack.policies.base import Policy
-from robotstack.runtime.environments import EnvCache, EnvConfig, env_for
+from robotstack.runtime.environments import EnvCache, EnvConfig, envs_for
 from robotstack.runtime.policy_runner import PolicyRunner
 from robotstack.runtime.pool import FirstFrames, Pool, ReadSpec, Request, Rollout
 from robotstack.training.config import RunConfig
@@ -25,11 +27,15 @@ class Selection:
 
     def __init__(self, policy: Policy, config: RunConfig, episodes: int, pool: Pool) -> None:
         self._actor, self._pool = PolicyRunner(policy), pool
-        env_config = env_for(policy.info, config.robot, protocol=config.protocol)
+        env_config, *_ = envs = envs_for(policy.info, config.robot, protocol=config.protocol)
         self._actor.require_fit(pool.call(ReadSpec(env_config)))
         pool.call(FirstFrames(env_config, SELECTION_SEED, tuple(policy.info.cameras)))
         seeds = unseen_seeds(SELECTION_SEED, episodes, policy.info.training_seeds)
-        self._rollouts = [Rollout(env_config, seed, self._actor.interface) for seed in seeds]
+        self._rollouts = [
+            Rollout(env, seed, self._actor.interface)
+            for turn, env in enumerate(envs)
+            for seed in seeds[turn :: len(envs)]
+        ]
 
     def score(self) -> Score:
         return score(list(self._actor.run(self._pool, self._rollouts)))
@@ -44,10 +50,12 @@ class _ReplayFails:
     env_config: EnvConfig
     seed: int | None
     actions: np.ndarray
+    task: str | None
 
     def __call__(self, robots: EnvCache, request: Request) -> bool:
         robot = robots[self.env_config]
-        played = run_episode(robot, Replay(self.actions), seed=self.seed, steps=len(self.actions))
+        asked = told(robot, self.task if offered(robot, SetsGoal) else None)
+        played = run_episode(asked, Replay(self.actions), seed=self.seed, steps=len(self.actions))
         return judge(robot.spec, [transition.step for transition in played]).success is False
 
 
@@ -57,7 +65,10 @@ def warn_if_replay_fails(episodes: Sequence[Episode], count: int, pool: Pool) ->
     places = np.linspace(0, len(successes) - 1, min(count, len(successes))).round().astype(int)
     chosen = [successes[place] for place in places]
     try:
-        jobs = [_ReplayFails(_env_config(each), each.info.seed, each.applied_action) for each in chosen]
+        jobs = [
+            _ReplayFails(_env_config(each), each.info.seed, each.applied_action, each.info.task)
+            for each in chosen
+        ]
         failed = [episode for episode, fails in zip(chosen, list(pool.run(jobs)), strict=True) if fails]
     except RobotstackError as error:  # a machine that only trains need not have the simulator
         notify(f"The demonstrations were not replayed: {error}")

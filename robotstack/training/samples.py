@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 import torch
 
-from robotstack.core.features import IMAGES, QPOS, STATE
+from robotstack.core.features import IMAGES, QPOS, STATE, TASK
 from robotstack.core.messages import RobotstackError, notify
 from robotstack.data.episode import Episode, seen_rows
 from robotstack.encoders.cache import CachedFeatures, cached_features
@@ -34,6 +34,7 @@ _RESIDENT_ON_CPU = 128_000_000  # bytes; past this, memory would grow with the d
 _RESIDENT_SHARE_OF_GPU = 0.25  # of its free memory
 _LOADING_BATCH = 32
 _CHUNKS_FOR_STATISTICS = 4096
+_MOMENTS = 10
 _FIRST_MOTION, _BEFORE_IT = 0.02, 0.1  # radians from the first action, which is past a tremor, and seconds
 _PHASE = (-1, -0.5, -0.25, 0.25, 0.5, 1)  # seconds from a sample, at which its motion is compared
 
@@ -49,6 +50,7 @@ class Sampling:
     operator_share: float | None = None
     lead_in: float = LEAD_IN
     even_pace: bool = False
+    hold_at_end: bool = False
 
     @classmethod
     def of(cls, config: ImitationConfig, dataset: Demonstrations) -> Self:
@@ -66,7 +68,14 @@ class Sampling:
                 f"{flag} has an effect only on episodes that store who acted, as those of a take-over do. "
                 "Leave it out."
             )
-        return cls(dataset.folders, weights, config.operator_share, config.lead_in, config.even_pace)
+        return cls(
+            dataset.folders,
+            weights,
+            config.operator_share,
+            config.lead_in,
+            config.even_pace,
+            config.hold_at_end,
+        )
 
     def learned_rows(self, episode: Episode, info: PolicyInfo) -> np.ndarray:
         rows = seen_rows(episode, tuple(info.cameras))
@@ -114,9 +123,12 @@ class Sampling:
             ends[start:end] = end
         return ends
 
-    def chances(self, episodes: np.ndarray, operator: np.ndarray) -> np.ndarray | None:
-        """Return each sample's chance, from its episode and whether it is a correction. None is uniform."""
-        if not self.weights and not operator.any():
+    def chances(self, episodes: np.ndarray, operator: np.ndarray, tasks: np.ndarray) -> np.ndarray | None:
+        """Return each sample's chance, from its episode, whether it is a correction, and its task.
+
+        None is uniform. The tasks of a pool have equal shares, however many rows each has.
+        """
+        if not (self.weights or operator.any() or tasks.any()):
             return None
         pools = [
             (np.array([own == folder for own in self.folders])[episodes], weight)
@@ -124,8 +136,9 @@ class Sampling:
         ]
         chances = np.zeros(len(episodes))
         for pool, weight in pools or [(np.ones(len(episodes), bool), 1.0)]:
-            if pool.any():
-                chances[pool] = weight * self._within_pool(operator[pool])
+            for task in (present := np.unique(tasks[pool])):
+                own = pool & (tasks == task)
+                chances[own] = weight * self._within_pool(operator[own]) / len(present)
         return chances / chances.sum()
 
     def _within_pool(self, operator: np.ndarray) -> np.ndarray:
@@ -179,12 +192,17 @@ class Samples:
         self._start = np.maximum(self._row, starts[self._episode])
         self._rate_hz = episodes[0].rate_hz
         self._end = np.concatenate(ends)[self._row] + self._first_rows[self._episode]
+        holds = [sampling.hold_at_end and e.absolute_actions and e.intervention is None for e in episodes]
+        self._holds = np.array(holds)[self._episode]
         self.learned = np.concatenate(ends) > 0
         """For each row of the vectors, whether it can be a target."""
         flags = [np.zeros(len(e), bool) if e.intervention is None else e.intervention for e in episodes]
         self.corrections = np.concatenate(flags)[self._row]
         """For each sample, whether an operator had taken over."""
-        self._chances = sampling.chances(self._episode, self.corrections)
+        self._told = bool(info.tasks)
+        self.tasks = np.array([_task_number(episode, info) for episode in episodes])[self._episode]
+        """For each sample, its position among the policy's tasks, or 0 if that reads no sentence."""
+        self._chances = sampling.chances(self._episode, self.corrections, self.tasks)
         self._cumulative = None if self._chances is None else np.cumsum(self._chances)
         self._readers: dict[str, list[Callable[[int], np.ndarray]]] = {}
         self._frame: dict[str, np.ndarray] = {}
@@ -197,6 +215,7 @@ class Samples:
             numbers = np.concatenate([episode.frame_index(camera) for episode in episodes])
             self._frame[key] = numbers[self._row]
         self._resident: Batch | None = None
+        self._condensed: Batch = {}
         self._recorded = len(self) // copies
 
     def __len__(self) -> int:
@@ -217,16 +236,23 @@ class Samples:
     def paired(self, random: np.random.Generator, drawn: np.ndarray) -> np.ndarray:
         """Replace every second sample by the one of another episode that moves most like its predecessor.
 
-        The others are those of the next two draws, so pairs keep to the folders' weights.
+        The others are those of the next two draws, so pairs keep to the folders' weights, or of its own task.
         """
         paired = drawn.copy()
         others = self._episode[self.draw(random, 2 * len(drawn), 0)].reshape(-1, 2)
         for index in range(1, len(drawn), 2):
+            if self._told:
+                own = self._episodes_of_tasks[self.tasks[drawn[index - 1]]]
+                others[index] = own[random.integers(len(own), size=2)]
             ranges = (np.searchsorted(self._episode, [each, each + 1]) for each in others[index])
             among = np.concatenate([np.arange(*each) for each in ranges])
             distances = np.abs(self._motions[among] - self._motions[drawn[index - 1]]).sum(1)
             paired[index] = among[distances.argmin()]
         return paired
+
+    @cached_property
+    def _episodes_of_tasks(self) -> dict[int, np.ndarray]:
+        return {task: np.unique(self._episode[self.tasks == task]) for task in np.unique(self.tasks)}
 
     @cached_property
     def _motions(self) -> np.ndarray:
@@ -244,7 +270,11 @@ class Samples:
             first, end = np.searchsorted(self._episode, [episode, episode + 1])
             groups.append(np.linspace(first, (first + end - 1) // 2, frames).round().astype(np.int64))
             actions = self.actions[self._first_rows[episode] : self._first_rows[episode + 1]]
-            motion.append(np.concatenate([actions.min(0), actions.max(0), actions.mean(0)]))
+            # An arm that goes from one object to another leaves neither's place in those three alone.
+            moments = np.linspace(0, len(actions) - 1, _MOMENTS if self._told else 0).astype(int)
+            motion.append(
+                np.concatenate([actions.min(0), actions.max(0), actions.mean(0), *actions[moments]])
+            )
         return groups, np.array(motion)
 
     def fraction_of_draws(self, chosen: np.ndarray) -> float:
@@ -265,6 +295,17 @@ class Samples:
         """Return the episode of each sample, and its row there."""
         episodes = self._episode[samples]
         return episodes, self._row[samples] - self._first_rows[episodes]
+
+    @torch.no_grad()
+    def condense(self, condensed: Callable[[Batch], Batch], threads: int) -> None:
+        """Keep what this makes of each sample's features, if that is small, and read those no more."""
+        example = condensed(self._accelerator.upload(self._read(np.zeros(1, np.int64))))
+        if not 0 < len(self) * sum(value.nbytes for value in example.values()) <= _RESIDENT_ON_CPU:
+            return
+        parts = list(map(condensed, self.batches(self.evenly_spaced(len(self), _LOADING_BATCH), threads)))
+        self._condensed = {name: torch.cat([part[name] for part in parts]).cpu() for name in example}
+        self._readers, self._resident = {}, None
+        self.hold_if_small(threads)
 
     def hold_if_small(self, threads: int) -> None:
         """Keep every sample on the device, if they fit there with room to spare."""
@@ -317,12 +358,13 @@ class Samples:
             QPOS: self.qpos[rows],
             STATE: self.state[rows],
             "actions": first + (following % 1).astype(np.float32)[..., None] * (second - first),
-            "padded": following >= ends,
+            "padded": (following >= ends) & ~self._holds[group, None],
         }
+        vectors |= {TASK: self.tasks[group]} if self._told else {}
         return {name: self._stack(values, len(group)) for name, values in vectors.items()}
 
     def _read(self, group: np.ndarray) -> Batch:
-        batch = self._vectors(group)
+        batch = self._vectors(group) | {name: values[group] for name, values in self._condensed.items()}
         for key, readers in self._readers.items():
             seen = (readers[self._episode[sample]](int(self._frame[key][sample])) for sample in group)
             batch[key] = self._stack(seen, len(group))
@@ -337,6 +379,16 @@ class Samples:
                 view = stacked.numpy()
             view[index] = row
         return stacked
+
+
+def _task_number(episode: Episode, info: PolicyInfo) -> int:
+    number = info.task_number(episode.info.task) if info.tasks else 0
+    if number is None:
+        raise RobotstackError(
+            f"{episode.source / episode.name} is of {episode.info.task!r}, which the policy has not learned. "
+            f"{info.task_list} Leave it out, or give it one of those with `robotstack data label`."
+        )
+    return number
 
 
 def feature_views(

@@ -47,6 +47,8 @@ def starting_policy(
         accelerator.seed(config.seed)
         encoder = _fitted_encoder(config, info) if info.cameras else None
         policy = policy_class(config.method)(config.model, info, encoder)  # type: ignore[attr-defined]
+        if info.tasks:
+            policy.task_codes.copy_(torch.from_numpy(policy.reader.fit()))
     if not last:
         _set_transforms(policy, config, episodes, inherited=pretrained is not None)
         share = getattr(config, "horizon_share", None)
@@ -142,9 +144,13 @@ def _inherited_policy(config: RunConfig, info: PolicyInfo, pretrained: Pretraine
             "on that. Leave out --transforms, or --init-from."
         )
     changes = list(differences(to_plain(source.config), to_plain(policy.config)))
-    shapes = [{name: value.shape for name, value in each.state_dict().items()} for each in (source, policy)]
+    weights = source.state_dict()
+    if info.tasks:  # the network knows its earlier tasks by their codes
+        weights["task_codes"] = codes = torch.from_numpy(policy.reader.fit(source.reader))
+        codes[: len(known.tasks)] = source.task_codes
+    shapes = [{name: value.shape for name, value in each.items()} for each in (weights, policy.state_dict())]
     if alike := shapes[0] == shapes[1]:
-        policy.load_state_dict(source.state_dict())
+        policy.load_state_dict(weights)
     if alike and changes:  # settings of the loss or of dropout may change, whichever those are
         blank = known.blank_observation()
         alike = np.array_equal(source.predict(blank, seed=0), policy.predict(blank, seed=0))

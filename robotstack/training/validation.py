@@ -1,6 +1,7 @@
 """This module holds episodes out of training, and measures a policy's error on them and on the rest."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from robotstack.core.sentences import bare
 from robotstack.data.episode import Episode
+from robotstack.data.labels import tasks_of
 from robotstack.evaluation.action_error import describe_verdict, targets_of
 from robotstack.policies.base import ImitationPolicy
 from robotstack.policies.runs import read_run, training_record
@@ -18,6 +21,7 @@ from robotstack.training.demonstrations import Demonstrations, data_identity
 from robotstack.training.pretrained import Pretrained
 from robotstack.training.samples import Samples
 
+_EPISODES_OF_A_TASK = 10  # from which one is held out of that task itself
 _PATIENCE = 3  # validations without a new lowest error, before a run can be said to overfit
 _WIDER_GAP = 1.25  # by which the held-out error must have grown since then, relative to the training error
 
@@ -67,7 +71,7 @@ def draw_split(dataset: Demonstrations, share: float, seed: int, origin: Mapping
     was_held_out, was_trained = sides(origin, dataset, keys)
     chosen = {position for position, key in enumerate(keys) if share and key in was_held_out}
     folders = [[at for at, own in enumerate(dataset.folders) if own == each] for each in set(dataset.folders)]
-    for positions in folders:
+    for positions in (own for each in folders for own in _by_task(dataset, each)):
         chosen |= {positions[own] for own in draw_held_out([keys[at] for at in positions], share, seed)}
     # A copy in another folder, such as the same episode rendered again, would give it away.
     drawn_in = {keys[position]: dataset.folders[position] for position in sorted(chosen)}
@@ -78,6 +82,19 @@ def draw_split(dataset: Demonstrations, share: float, seed: int, origin: Mapping
             chosen.difference_update(positions)
     trained = {key for position, key in enumerate(keys) if position not in chosen}
     return Split(tuple(sorted(chosen)), frozenset(trained | was_trained))
+
+
+def _by_task(dataset: Demonstrations, positions: list[int]) -> list[list[int]]:
+    """Split a folder, so that each task has an error of its own. Those with few episodes stay together."""
+    tasks = {
+        bare(text): at for at, own in enumerate(tasks_of([dataset[at] for at in positions])) for text in own
+    }
+    own = [tasks.get(bare(dataset[at].info.task or ""), -1) for at in positions]
+    counts = Counter(own)
+    own = [
+        task if len(set(tasks.values())) > 1 and counts[task] >= _EPISODES_OF_A_TASK else -1 for task in own
+    ]
+    return [[at for at, task in zip(positions, own, strict=True) if task == each] for each in set(own)]
 
 
 def _held_out_count(episodes: int, share: float) -> int:

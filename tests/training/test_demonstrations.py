@@ -107,18 +107,6 @@ def test_a_rollout_is_a_demonstration_only_if_it_is_marked_as_a_success(arm, tmp
     assert rollout.flaw is None
 
 
-def test_folders_of_other_tasks_are_not_blended_unasked(tmp_path, capsys):
-    sentences = "Open the drawer", "open the drawer.", None, "Close the drawer"
-    same, alike, silent, other = (
-        folder_of(tmp_path / str(number), EpisodeInfo(task=task), first=number)
-        for number, task in enumerate(sentences)
-    )
-    assert len(open_demonstrations([same, alike, silent], None)) == 3
-    command = training(same, silent, other, out=tmp_path / "run")
-    assert f"'Open the drawer' in {same}, and 'Close the drawer' in {other}" in refusal(capsys, *command)
-    assert call(*command, "--mix-tasks", True) == 0 and learned(tmp_path / "run") == [0, 2, 3]
-
-
 def test_a_released_run_goes_on_with_the_episodes_that_it_began_with(
     tmp_path, monkeypatch, use_plugins, capsys
 ):

@@ -21,7 +21,7 @@ class VirtualOptions(Bounded):
     """Show the scene. Otherwise cameras send a test pattern, which costs nearly nothing."""
     speed: Annotated[float | None, Between(0.01, 1)] = None
     """Seconds on the rig's clock for each real one. By default, as many as this machine can render."""
-    task: Literal["aloha/screwdriver", "aloha/transfer_cube"] = "aloha/screwdriver"
+    task: Literal["aloha/screwdriver", "aloha/transfer_cube", "aloha/tabletop"] = "aloha/screwdriver"
     """The simulated task whose object and views it has, so that a run of that task can drive it."""
     shifts: tuple[str, ...] = ()
     """Shifts of the task, such as sensor_noise, blue-woodtable or forearm. All apply together."""

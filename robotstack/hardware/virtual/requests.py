@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from robotstack.core.capabilities import offered
 from robotstack.core.messages import unknown_name
 from robotstack.core.seeds import MAX_SEED
+from robotstack.core.sentences import TellsDeed
 from robotstack.hardware.virtual.arm import GRIPPER
 from robotstack.hardware.virtual.camera import CONDITIONS, VIEWS
 from robotstack.hardware.virtual.emulator import Emulator
@@ -44,6 +46,14 @@ class Requests:
 
     def do_outcome(self) -> dict[str, Any]:
         return dict(zip(("success", "strict_success"), self._rig.world.best, strict=True))
+
+    def do_goal(self, sentence: str) -> dict[str, Any]:
+        return {"taken": self._rig.world.set_goal(sentence)}
+
+    def do_deed(self) -> dict[str, Any]:
+        """Say what has been done, in a scene of several goals."""
+        scene = offered(self._rig.world.scene, TellsDeed)
+        return {"deed": scene and scene.deed()}
 
     def do_stand_by(self, corrects: bool = True) -> None:
         """A policy acts until the next reset. Given the leaders, the script corrects it, or keeps still."""

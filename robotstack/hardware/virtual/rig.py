@@ -16,6 +16,12 @@ class EmulatedRig(Rig):
         told = self.ask("outcome")
         return told["success"], told["strict_success"]
 
+    def set_goal(self, sentence: str) -> bool:
+        return self.ask("goal", sentence=sentence)["taken"]
+
+    def deed(self) -> str | None:
+        return self.ask("deed")["deed"]
+
     def operator(self) -> Operator:
         return _ScriptedOperator(self, self.leaders())
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from robotstack.hardware.virtual.arm import KITS, VirtualKit
 from robotstack.sim.aloha.screwdriver import Screwdriver
+from robotstack.sim.aloha.tabletop import Tabletop
 from robotstack.sim.aloha.transfer_cube import TransferCube
 from robotstack.sim.catalogue import available_shifts, find_task, resolve_options
 from robotstack.sim.options import SimOptions
@@ -41,6 +42,9 @@ class RigScene(TransferCube):
         self._effects = [next(anew) if one.moves else old for one, old in zip(shifts, effects, strict=True)]
         self.renderer.adjustments = [effect.pose for effect in self._effects if effect.pose]
 
+    def take_goal(self, twin: "RigScene") -> None:
+        self._restore_task(twin._save_task())
+
     def draw(self, camera: str) -> np.ndarray:
         return self.renderer.render(self.data, self._views[camera])
 
@@ -63,10 +67,14 @@ class _ScrewdriverScene(RigScene, Screwdriver):
     pass
 
 
+class _TabletopScene(RigScene, Tabletop):
+    pass
+
+
 def open_scene(
     shifts: tuple[str, ...], size: tuple[int, int] | None = None, kit: str = "aloha1", task: str = TASK
 ) -> RigScene:
-    scene = _ScrewdriverScene if task == TASK else RigScene
+    scene = {TASK: _ScrewdriverScene, "aloha/tabletop": _TabletopScene}.get(task, RigScene)
     robot = scene(task, SimOptions(shifts=shifts, image_size=size), KITS[kit])
     robot.reset(0)
     return robot

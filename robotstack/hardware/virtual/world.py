@@ -3,7 +3,9 @@
 import mujoco
 import numpy as np
 
+from robotstack.core.capabilities import offered
 from robotstack.core.robot import Observation
+from robotstack.core.sentences import SetsGoal
 from robotstack.hardware.config import SIDES
 from robotstack.hardware.virtual.arm import FINGER_CLOSED, GRIPPER, KITS, Arm
 from robotstack.hardware.virtual.motor import FULL_POWER_ERROR, Motor
@@ -57,9 +59,22 @@ class World:
         self.best = (False, False)
         self.touched_at: float | None = None
         """Seconds into the episode at which an arm first touched a person whom a shift draws."""
+        self._plan()
+
+    def set_goal(self, sentence: str) -> bool:
+        """In a scene of several goals, the scripted person then demonstrates this one, and it is judged."""
+        if (twin := offered(self.twin, SetsGoal)) is None:
+            return True
+        taken = twin.set_goal(sentence)
+        self._plan()
+        return taken
+
+    def _plan(self) -> None:
+        self.scene.take_goal(self.twin)
         # Planned now, while the client waits. Later, the buses would fall silent for as long as it takes.
         expert, seen = self.twin.expert(), self.twin.observe()
-        self.plan = np.array([expert.act(seen, step) for step in range(self.twin.episode_steps)])
+        actions = (expert.act(seen, step) for step in range(self.twin.episode_steps))
+        self.plan = np.array([action for action in actions if action is not None])
         """The twin's expert's actions for the object as it was placed: steps x 14."""
 
     def show_twin(self) -> Observation:
@@ -122,8 +137,9 @@ class World:
             ctrl[:] = controls[step]
             mujoco.mj_step(self.model, self.data)
             speeds[step] = qvel
-        if self.data.qpos[18] < _FLOOR:  # the scene has none, and an endless tumbling fall ends in a blow-up
-            self.data.qpos[18], self.data.qvel[16:] = _FLOOR, 0
+        heights = self.data.qpos[18::7]
+        if (fallen := heights < _FLOOR).any():  # the scene has none, and an endless fall ends in a blow-up
+            heights[fallen], self.data.qvel[16:].reshape(-1, 6)[fallen] = _FLOOR, 0
         angles, peaks = self.data.qpos.tolist(), np.abs(speeds).max(axis=0).tolist()
         for arm, first in self._arms.items():
             for index, shaft in enumerate(arm.shafts[:GRIPPER], first):

@@ -55,7 +55,8 @@ class ActModelConfig(Bounded):
     mlp: bool = False
     """Predict with an MLP of twice the width, in place of the transformer."""
     keypoints: Annotated[int, Between(0, 16)] = 0
-    """Look for up to so many objects in each camera. The MLP then sees only their places in it."""
+    """Look for up to so many objects in each camera. The MLP then sees only their places in it.
+    With several tasks it looks for three times as many, and the sentence chooses so many of them."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -122,15 +123,27 @@ _TRANSFORMER = replace(
     even_pace=True,
     model=replace(_SMALL.model, chunk=None, steps_per_token=0),
 )
+_RECOMMENDED = replace(
+    _TRANSFORMER,
+    batch_size=64,
+    blur=1.0,
+    token_stride=8,
+    max_side=320,
+    mixup=0.5,
+    model=replace(_TRANSFORMER.model, mlp=True, keypoints=4),
+)
 ACT_PRESETS = {
-    "recommended": replace(
-        _TRANSFORMER,
-        batch_size=64,
-        blur=1.0,
-        token_stride=8,
-        max_side=320,
-        mixup=0.5,
-        model=replace(_TRANSFORMER.model, mlp=True, keypoints=4),
+    "recommended": _RECOMMENDED,
+    # Objects that may lie anywhere take a closer fit, and too long a way for mixup's straight lines.
+    "several_tasks": replace(
+        _RECOMMENDED,
+        steps=12_000,
+        lr=4e-3,
+        mixup=0.0,
+        joint_noise=0.06,
+        hold_at_end=True,
+        log_every=100,
+        validate_every=2000,
     ),
     "transformer": _TRANSFORMER,
     "small": _SMALL,

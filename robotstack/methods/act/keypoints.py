@@ -6,12 +6,16 @@ out when episodes begin, and its place then predicts where the arms go.
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 MIN_EPISODES = 8
+MORE_OBJECTS = 3
+"""A scene of several tasks is searched for so many times as many objects as one task's."""
+_COVERED = 0.9  # the share of the episodes, in several tasks, whose motion the objects must explain
 _CANDIDATES, _PEAKS = 32, 4  # detectors that are tried, and outliers taken from each first frame
 _WINDOW = 2.5  # tokens to each side of a detector's best one, over which its place is averaged
 _EXPLAINED, _CHANCE = 0.5, 0.01  # of a statistic of the motion, and that any candidate does so by luck
@@ -19,6 +23,7 @@ _FIRST_EXPLAINED = 0.75  # more is asked of the first, since the rest of the cam
 _STILL = 0.005  # radians: a statistic that varies less between episodes says nothing
 _AT_REST, _SPOT = 0.75, 0.6  # tokens: from the first place, and the width of the spot to be learned
 _STEADY = 0.9  # the share of the episodes in which an object is seen to lie still at first
+_STEADY_IN_A_CROWD = 0.6  # on its way to one object, an arm hides others
 _UPDATES, _BATCH, _RATE = 400, 16, 0.02
 _SHARPER = 1.3  # an edge's slope, over the difference between the tokens on either side of it
 _FARTHEST = 4.0  # standard deviations of an object's first places, since a lost one may be seen anywhere
@@ -45,19 +50,22 @@ class Keypoints(nn.Module):
         return ((places - self.centre) * self.gain).clamp(-_FARTHEST, _FARTHEST).flatten(1)
 
     @torch.no_grad()
-    def fit(self, tokens: Tensor, mean: Tensor, motion: Tensor) -> None:
+    def fit(self, tokens: Tensor, mean: Tensor, motion: Tensor, groups: Sequence[Tensor] = ()) -> None:
         """Find up to `count` objects.
 
         Args:
             tokens: Centred, as episodes x frames x tokens x channels. The frames start with the first.
             mean: What was taken off them, as tokens x channels.
             motion: Episodes x statistics that say where the arms went.
+            groups: With several tasks, the episodes that share a word. An object need explain only one group.
         """
         if len(tokens) < MIN_EPISODES:
             return
         whitening = _whitening(tokens)
         firsts = tokens[:, 0].float() @ whitening
-        candidates = _cluster(self._outliers(firsts - firsts.mean(0)))
+        crowd = MORE_OBJECTS if groups else 1
+        outliers = self._outliers(firsts - firsts.mean(0), crowd * _PEAKS)
+        candidates = _cluster(outliers, crowd * _CANDIDATES)
         for _ in range(2):  # each becomes the mean of its best match in every episode
             best = (candidates @ firsts.mT).argmax(2)
             candidates = functional.normalize(firsts.take_along_dim(best[..., None], 1).mean(0))
@@ -65,12 +73,17 @@ class Keypoints(nn.Module):
         starts = tracks[:, :2].mean(1)
         at_rest = ((tracks - starts[:, None]).norm(dim=3) < _AT_REST).cumprod(1)
         # Light and habits drift together over a day, so a speck that jumps about can predict the motion too.
-        steady = (at_rest[:, tokens.shape[1] // 4].float().mean(0) >= _STEADY).nonzero()[:, 0]
-        chosen = steady[_predictive(tracks[:, 0, steady], motion, len(self.detectors))]
+        still = at_rest[:, tokens.shape[1] // 4].float().mean(0)
+        steady = (still >= (_STEADY_IN_A_CROWD if groups else _STEADY)).nonzero()[:, 0]
+        places, most = tracks[:, 0, steady], len(self.detectors)
+        chosen = steady[
+            _of_groups(places, motion, groups)[:most] if groups else _predictive(places, motion, most)
+        ]
         if not (count := len(chosen)):
             return
         detectors, starts, at_rest = candidates[chosen], starts[:, chosen], at_rest[..., chosen]
         self.detectors[:count] = self._refined(detectors, whitening, tokens, starts, at_rest) @ whitening
+        starts = starts.flatten(0, 1)[:, None] if groups else starts  # one scale, as any may be the target
         self.centre[:count] = starts.mean(0)
         self.gain[:count] = 1 / starts.std(0).mean(1, keepdim=True).clamp(min=0.1)
         self.creep.copy_(_creep(tokens, mean.unflatten(0, self._grid)))
@@ -89,11 +102,11 @@ class Keypoints(nn.Module):
         weights = scores.clamp(min=1e-3).square() * self._near_best(scores)
         return weights @ self.places / weights.sum(-1, keepdim=True)
 
-    def _outliers(self, whitened: Tensor) -> Tensor:
+    def _outliers(self, whitened: Tensor, count: int) -> Tensor:
         """Return the tokens of each frame that are strongest, and stronger than their neighbours."""
         strength = whitened.norm(dim=2).unflatten(1, self._grid)
         peaks = (strength * (strength == functional.max_pool2d(strength, 5, 1, 2))).flatten(1)
-        strongest = peaks.topk(min(_PEAKS, peaks.shape[1])).indices
+        strongest = peaks.topk(min(count, peaks.shape[1])).indices
         return whitened.take_along_dim(strongest[..., None], 1).flatten(0, 1)
 
     def _refined(
@@ -137,14 +150,31 @@ def _whitening(tokens: Tensor) -> Tensor:
     return axes * (variances + 0.01 * variances.mean() + 1e-12).rsqrt() @ axes.T
 
 
-def _cluster(points: Tensor) -> Tensor:
+def _cluster(points: Tensor, count: int) -> Tensor:
     """Return the unit centres of spherical k-means."""
     points = functional.normalize(points)
-    centres = points[torch.linspace(0, len(points) - 1, _CANDIDATES).long()]
+    centres = points[torch.linspace(0, len(points) - 1, count).long()]
     for _ in range(15):
-        members = functional.one_hot((points @ centres.T).argmax(1), _CANDIDATES).float()
+        members = functional.one_hot((points @ centres.T).argmax(1), count).float()
         centres = functional.normalize(members.T @ points + 1e-3 * centres)
     return centres
+
+
+def _of_groups(places: Tensor, motion: Tensor, groups: Sequence[Tensor]) -> list[int]:
+    """Return the candidates that explain some group's motion, and none if many episodes have no object."""
+    votes, covered = torch.zeros(places.shape[1]), torch.zeros(len(places), dtype=torch.bool)
+    for group in groups:
+        if found := _predictive(places[group], motion[group], _PEAKS):
+            votes[found] += len(group) / torch.arange(1, len(found) + 1)
+            covered[group] = True
+    chosen: list[int] = []
+    for each in votes.argsort(descending=True)[: votes.count_nonzero()].tolist():
+        offsets = places[:, chosen] - places[:, each, None]
+        if (
+            (offsets - offsets.median(0).values).norm(dim=2).median(0).values > 1
+        ).all():  # or it is one of those
+            chosen.append(each)
+    return chosen if covered.float().mean() >= _COVERED else []
 
 
 def _predictive(places: Tensor, motion: Tensor, most: int) -> list[int]:

@@ -1,7 +1,7 @@
 """This small network stands in for ACT's transformer, which learns a few dozen real episodes by heart."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import cast
 
@@ -11,11 +11,14 @@ from torch.nn import functional
 
 from robotstack.encoders.base import Encoder
 from robotstack.methods.act.config import ActModelConfig
-from robotstack.methods.act.keypoints import Keypoints
+from robotstack.methods.act.keypoints import MORE_OBJECTS, Keypoints
+from robotstack.policies.acceleration import Batch
 from robotstack.policies.info import PolicyInfo
+from robotstack.policies.reader import CODE_SIZE
 
 _CELLS, _CELL_CHANNELS, _CELL_DROPOUT = 20, 16, 0.4
 _HIDDEN_LAYERS = 3
+_DECISIVE = 12.0  # scales the logits, so that a task's choice of objects settles early in the training
 
 
 class ChunkMlp(nn.Module):
@@ -24,16 +27,33 @@ class ChunkMlp(nn.Module):
     ) -> None:
         super().__init__()
         sizes = info.cameras.values()
-        views = [CameraView(config, encoder.grid(size), encoder.token_dim) for size in sizes if encoder]
+        views = [
+            CameraView(config, encoder.grid(size), encoder.token_dim, bool(info.tasks))
+            for size in sizes
+            if encoder
+        ]
         self.views = cast(list[CameraView], nn.ModuleList(views))
         widths = vector + sum(view.size for view in views), *[2 * config.width] * _HIDDEN_LAYERS
         hidden = [each for pair in pairwise(widths) for each in (nn.Linear(*pair), nn.GELU())]
         self.layers = nn.Sequential(*hidden, nn.Linear(widths[-1], outputs))
 
-    def inputs(self, vector: Tensor, grids: list[Tensor]) -> Tensor:
-        """Return what `layers` take: batch x numbers."""
-        seen = (view(grid.flatten(1, 2).float()) for view, grid in zip(self.views, grids, strict=True))
-        return torch.cat([vector, *seen], 1)
+    def condensed(self, grids: list[Tensor]) -> Batch:
+        """Return all that is taken from the cameras' tokens before any weight that training changes."""
+        return {
+            f"{kind}.{index}": values
+            for index, (view, grid) in enumerate(zip(self.views, grids, strict=True))
+            for kind, values in zip(
+                ("places", "cells"), view.condensed(grid.flatten(1, 2).float()), strict=True
+            )
+        }
+
+    def inputs(self, vector: Tensor, seen: Batch) -> Tensor:
+        """From what `condensed` gives, return what `layers` take: batch x numbers."""
+        views = (
+            view(seen[f"places.{index}"], seen[f"cells.{index}"], vector[:, -CODE_SIZE:])
+            for index, view in enumerate(self.views)
+        )
+        return torch.cat([vector, *views], 1)
 
     @torch.no_grad()
     def fit_means(self, batches: Iterable[list[Tensor]]) -> None:
@@ -44,8 +64,8 @@ class ChunkMlp(nn.Module):
                 view.mean.lerp_(grid.flatten(1, 2).float().mean(0), len(grid) / count)
 
     @torch.no_grad()
-    def fit_keypoints(self, episodes: Iterable[list[Tensor]], motion: Tensor) -> list[int]:
-        """Return how many objects were found in each camera."""
+    def centred(self, episodes: Iterable[list[Tensor]]) -> list[Tensor]:
+        """Return each camera's tokens less their mean, as episodes x frames x tokens x channels."""
         centred = [
             [
                 (grid.flatten(1, 2) - view.mean).half().cpu()
@@ -53,8 +73,13 @@ class ChunkMlp(nn.Module):
             ]
             for grids in episodes
         ]
-        for view, tokens in zip(self.views, zip(*centred, strict=True), strict=True):
-            view.keypoints.cpu().fit(torch.stack(tokens), view.mean.cpu(), motion)
+        return [torch.stack(tokens) for tokens in zip(*centred, strict=True)]
+
+    @torch.no_grad()
+    def fit_keypoints(self, centred: list[Tensor], motion: Tensor, groups: Sequence[Tensor]) -> list[int]:
+        """Return how many objects were found in each camera."""
+        for view, tokens in zip(self.views, centred, strict=True):
+            view.keypoints.cpu().fit(tokens, view.mean.cpu(), motion, groups)
             view.keypoints.to(view.mean.device)
         counts = [int(view.keypoints.gain.count_nonzero()) for view in self.views]
         if any(counts):
@@ -65,28 +90,43 @@ class ChunkMlp(nn.Module):
         """The initial weights are scaled for hundreds of cells, and too weak for a few joints and places."""
         weight = cast(nn.Linear, self.layers[0]).weight
         joints = torch.ones(weight.shape[1] - sum(view.size for view in self.views), dtype=torch.bool)
-        places = (torch.arange(view.size) < view.keypoints.centre.numel() for view in self.views)
+        places = (torch.arange(view.size) < view.coordinates for view in self.views)
         exact = torch.cat([joints, *places]).to(weight.device)
         weight[:, exact] *= (len(exact) / exact.sum()).sqrt()
 
 
 class CameraView(nn.Module):
-    """This gives the places of a camera's keypoints or, if it has none, a coarse grid of its features."""
+    """This gives the places of a camera's keypoints or, if it has none, a coarse grid of its features.
 
-    def __init__(self, config: ActModelConfig, grid: tuple[int, int], channels: int) -> None:
+    With several tasks it tracks more objects, and the task chooses among them. What the network learns of
+    reaching one object then holds for all.
+    """
+
+    def __init__(self, config: ActModelConfig, grid: tuple[int, int], channels: int, told: bool) -> None:
         super().__init__()
-        self.keypoints = Keypoints(config.keypoints, grid, channels)
+        tracked = config.keypoints * (MORE_OBJECTS if told else 1)
+        self.keypoints = Keypoints(tracked, grid, channels)
+        self.choice = nn.Linear(CODE_SIZE, config.keypoints * tracked) if told and tracked else None
+        self.coordinates = 2 * config.keypoints
         self.mean: Tensor = nn.Buffer(torch.zeros(math.prod(grid), channels))
         self.pooling: Tensor = nn.Buffer(_pooling(grid), persistent=False)
         self.projection = nn.Linear(channels, _CELL_CHANNELS)
-        self.size = 2 * config.keypoints + len(self.pooling) * _CELL_CHANNELS
+        self.size = self.coordinates + len(self.pooling) * _CELL_CHANNELS
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        cells = self.projection(self.pooling @ tokens - self.pooling @ self.mean).flatten(1)
-        cells = functional.dropout(cells, _CELL_DROPOUT, self.training)
+    def condensed(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the places as batch x numbers, and the centred cells as batch x cells x channels."""
+        places = self.keypoints(tokens, self.mean) if len(self.keypoints.gain) else tokens[:, :0, 0]
+        return places, self.pooling @ tokens - self.pooling @ self.mean
+
+    def forward(self, places: Tensor, cells: Tensor, task: Tensor) -> Tensor:
+        cells = functional.dropout(self.projection(cells).flatten(1), _CELL_DROPOUT, self.training)
         if not len(self.keypoints.gain):
             return cells
-        return torch.cat([self.keypoints(tokens, self.mean), cells * (self.keypoints.gain[0] == 0)], 1)
+        absent = self.keypoints.gain[:, 0] == 0
+        if self.choice is not None:
+            logits = _DECISIVE * self.choice(task).unflatten(1, (-1, len(absent)))
+            places = (logits.masked_fill(absent, -1e4).softmax(2) @ places.unflatten(1, (-1, 2))).flatten(1)
+        return torch.cat([places, cells * absent[0]], 1)
 
 
 def _pooling(grid: tuple[int, int]) -> Tensor:

@@ -13,7 +13,9 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional
 
+from robotstack.core.features import TASK
 from robotstack.core.messages import notify
+from robotstack.core.sentences import bare
 from robotstack.encoders.base import Encoder
 from robotstack.methods.act.config import ActModelConfig
 from robotstack.methods.act.mlp import ChunkMlp
@@ -21,6 +23,8 @@ from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import ImitationPolicy
 from robotstack.policies.info import PolicyInfo
 from robotstack.training.config import timed_chunk
+
+_GROUPS = 64
 
 
 class Act(ImitationPolicy):
@@ -65,9 +69,9 @@ class Act(ImitationPolicy):
     def forward(self, batch: Batch, latent: Tensor | None = None) -> Tensor:
         """With no latent, it takes the prior's mean."""
         if self.mlp is not None:
-            grids, vector = self.see(batch), self.vector(batch)
+            seen, vector = batch if "places.0" in batch else self.condensed(batch), self.vector(batch)
             with torch.autocast(vector.device.type, enabled=False):  # bf16 would round a place to centimetres
-                actions = self.mlp.layers(_blended(self.mlp.inputs(vector, grids), batch))
+                actions = self.mlp.layers(_blended(self.mlp.inputs(vector, seen), batch))
             return interpolate_steps(
                 actions.unflatten(1, (-1, len(self.action_std))), self._period, self.chunk
             )
@@ -94,6 +98,13 @@ class Act(ImitationPolicy):
         l1 = torch.where(valid[..., None], (self(batch, latent) - targets).abs(), 0).mean()
         return {"loss": l1 + self.config.kl_weight * kl, "l1": l1, "kl": kl}
 
+    def condensed(self, batch: Batch) -> Batch:
+        if self.mlp is None:
+            return {}
+        grids = self.see(batch)
+        with torch.autocast(self.action_std.device.type, enabled=False):
+            return self.mlp.condensed(grids)
+
     def output_layer(self) -> nn.Linear | None:
         return self.head if self.mlp is None else None
 
@@ -108,7 +119,16 @@ class Act(ImitationPolicy):
         if self.mlp is None or self.encoder is None or not self.config.keypoints:
             return
         if not any(each.requires_grad for each in self.encoder.parameters()):
-            counts = self.mlp.fit_keypoints(map(self.see, frames), torch.from_numpy(motion))
+            tasks: list[int] = []
+
+            def seen(batch: Batch) -> list[Tensor]:
+                tasks.extend(batch[TASK][:1].tolist() if self.info.tasks else ())
+                return self.see(batch)
+
+            tokens = self.mlp.centred(map(seen, frames))
+            counts = self.mlp.fit_keypoints(
+                tokens, torch.from_numpy(motion), _sharing_words(self.info, tasks)
+            )
             found = zip(counts, self.info.cameras, strict=True)
             notify(f"Objects found to track: {', '.join(f'{count} in {name}' for count, name in found)}.")
 
@@ -191,6 +211,16 @@ def interpolate_steps(actions: Tensor, period: int, chunk: int) -> Tensor:
         starts, ends = actions[..., :-1, None, :], actions[..., 1:, None, :]
         actions = torch.cat([(starts + shares * (ends - starts)).flatten(-3, -2), actions[..., -1:, :]], -2)
     return actions[..., :chunk, :]
+
+
+def _sharing_words(info: PolicyInfo, tasks: list[int]) -> list[Tensor]:
+    """From each episode's task, return the episodes of each word and of each task, the largest sets first."""
+    members: dict[object, list[int]] = {}
+    for episode, task in enumerate(tasks):
+        for key in (task, *dict.fromkeys(bare(" ".join(info.tasks[task].wordings)).split())):
+            members.setdefault(key, []).append(episode)
+    groups = sorted(dict.fromkeys(map(tuple, members.values())), key=len, reverse=True)
+    return [torch.tensor(group) for group in groups[:_GROUPS]]
 
 
 def _partners(values: Tensor) -> Tensor:

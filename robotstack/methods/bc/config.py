@@ -73,6 +73,7 @@ _RECOMMENDED = BcTrainConfig(
 )
 BC_PRESETS = {
     "recommended": _RECOMMENDED,
+    "several_tasks": dataclasses.replace(_RECOMMENDED, steps=10_000),
     "hu": _HU,
     "hu_kitchen": dataclasses.replace(_HU, steps=110_000),
     "burns": BcTrainConfig(

@@ -8,10 +8,11 @@ from itertools import combinations, product
 import mujoco
 import numpy as np
 
+from robotstack.core.loop import Controller
 from robotstack.core.robot import Observation
 from robotstack.core.sentences import Wordings
 from robotstack.core.takeover import Operator
-from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP, Script, Waypoint
+from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP, Script, ScriptedExpert, Waypoint
 from robotstack.sim.aloha.operator import Item, StagedOperator
 from robotstack.sim.aloha.robot import AlohaRobot, Touching, flatten_table, load_scene
 from robotstack.sim.rehearsal import Actions
@@ -24,6 +25,8 @@ _ROOM = {**dict.fromkeys(_BLOCKS, 0.055), "plate": 0.07, "tray": 0.085}  # radii
 _AREA = (-0.1, 0.32), (0.2, 0.7)  # the corners between which every object's middle lies
 _LIFTED, _MOVED = 0.04, 0.05  # metres: the height of a block's middle, and its distance from its start
 _CARRY, _RELEASE = 0.13, 0.03  # heights of the finger tips
+
+_DEMONSTRATION = 300  # steps; the rest of an episode leaves a policy time to mend a miss
 
 _SYNONYMS = {"red": "crimson", "green": "emerald", "blue": "navy", "plate": "dish", "tray": "bin"}
 # These test a policy, so tune nothing on them.
@@ -49,7 +52,6 @@ class Tabletop(AlohaRobot):
     """Success is the goal's block at rest in its place, with the other two where they were."""
 
     stages = ("reach", "grasp", "carry", "release")
-    episode_steps = 300
     image_size = (240, 320)
     _goal = _GOALS[0]
 
@@ -90,6 +92,9 @@ class Tabletop(AlohaRobot):
         """The goal's block is the chief object."""
         geoms, chief = super().object_geoms(), self.model.geom(f"{self._goal[0]}_block").id
         return sorted(geoms, key=lambda own: chief not in own)
+
+    def expert(self) -> Controller:
+        return _Expert(self.model, self._script, _DEMONSTRATION)
 
     def operator(self) -> Operator:
         return _Operator(self)
@@ -206,6 +211,11 @@ class Tabletop(AlohaRobot):
 
     def _restore_task(self, saved: np.ndarray) -> None:
         self._starts, self._goal = saved[:-1].reshape(-1, 2).copy(), _GOALS[int(saved[-1])]
+
+
+class _Expert(ScriptedExpert):
+    def act(self, observation: Observation, step: int) -> np.ndarray | None:  # type: ignore[override]
+        return super().act(observation, step) if step < _DEMONSTRATION else None
 
 
 class _Operator(StagedOperator):

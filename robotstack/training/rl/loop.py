@@ -28,13 +28,18 @@ from robotstack.runtime.environments import EnvConfig, env_for
 from robotstack.runtime.policy_runner import sharing_cores
 from robotstack.runtime.pool import FirstFrames, Pool, ReadSpec, StateSize
 from robotstack.training.config import STATE
-from robotstack.training.demonstrations import Demonstrations, describe_policy, open_for_training
+from robotstack.training.demonstrations import (
+    Demonstrations,
+    describe_policy,
+    open_for_training,
+)
 from robotstack.training.rl.collector import Collector, ObservationEncoder
 from robotstack.training.rl.config import DemonstrationRewardConfig, RlConfig, TaskRewardConfig
 from robotstack.training.rl.replay import REWARDS, ReplayBuffer, ReplayFiles, require_room
 from robotstack.training.rollouts import Selection, selection_metrics, warn_if_replay_fails
 from robotstack.training.run_folder import RunFolder, continued_run
 from robotstack.training.start import starting_policy
+from robotstack.training.tasks import require_one_task
 
 _MEMORY_ADVICE = "Lower --buffer or --batch-size, or freeze the encoder."
 _EPISODES_TO_JUDGE = 10
@@ -53,6 +58,7 @@ def reinforce(config: TaskRewardConfig | DemonstrationRewardConfig) -> None:
     opened = None
     if isinstance(config, DemonstrationRewardConfig):
         opened = open_for_training(config, continued_run(config))
+        require_one_task(opened, f"{METHODS[config.method].title} reads no sentence")
     dataset: Sequence[Episode] = opened or ()
     accelerator = Accelerator(config.device, config.eager)
     with (
