@@ -29,6 +29,7 @@ def main(
     demos: int = 8,
     steps: int = 1500,
     teach: Literal["demonstrations", "corrections"] = "demonstrations",
+    episodes: int | None = None,
     workers: int | None = None,
 ):
     """The same command continues it.
@@ -38,6 +39,7 @@ def main(
         seeds: Each has its own demonstrations and training.
         demos: That the weak policy learns from.
         steps: Updates in every training.
+        episodes: As for `improve`.
     """
     print(
         "| Seed | At first | `improve` | Random demonstrations | The operator's steps |\n" + "|---" * 5 + "|"
@@ -46,7 +48,9 @@ def main(
         folder, settings = out / f"seed_{seed}", {"seed": seed, "steps": steps, "workers": workers}
         record(task, folder / "data", demos, seed=1000 * seed, workers=workers, **FRAMES)
         run = train(make_config("act", data=folder / "data", out=folder / "run", **settings))
-        (done,) = improve(run, folder / teach, teach=teach, videos=0, workers=workers).rounds
+        (done,) = improve(
+            run, folder / teach, teach=teach, episodes=episodes, videos=0, workers=workers
+        ).rounds
 
         count = math.ceil(done.effort.operator_steps / len(rs.open_dataset(folder / "data")[0]))
         fresh = folder / f"random_{count}"

@@ -68,8 +68,7 @@ def advise(
     if is_weak(cases):
         own_task = env.has_expert and info.spec and info.spec.simulated and info.spec.name == env.task
         flags = _execution_flags(Execution(summary.execution.horizon, summary.execution.ensemble))
-        coverage = Coverage(summary.demonstration_starts)
-        return more_demonstrations(cases, coverage, checkpoint, flags if own_task else None)
+        return more_demonstrations(cases, summary.coverage, checkpoint, flags if own_task else None)
     finding = diagnose(cases, Coverage({}))[0] if failed else "No unshifted episode failed." if cases else ""
     if rates:
         finding = f"{finding} No kind of shift that was played costs it more than {_LOSS * 100:.0f} points."

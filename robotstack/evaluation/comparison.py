@@ -60,25 +60,22 @@ class Comparison:
 
     def verdicts(self) -> list[str]:
         """Say under which kinds of shift each run differs from the first, at the 5% level."""
-        (first, *others), said = self.names, []
+        (first, *others), said = (f'"{name}"' for name in self.names), []
         for run, name in enumerate(others, 1):
-            kinds: dict[str, list[str]] = {"better": [], "worse": [], "": []}
+            better, worse, unclear = list[str](), list[str](), list[str]()
             for kind, scores in self.scores.items():
-                test, where = (
-                    self.tests[kind][run],
-                    "unshifted" if kind == UNSHIFTED else f"under {kind} shifts",
-                )
+                test = self.tests[kind][run]
                 side = (
-                    "" if not test or test.p_value >= 0.05 else "better" if test.difference > 0 else "worse"
+                    unclear if not test or test.p_value >= 0.05 else better if test.difference > 0 else worse
                 )
-                kinds[side].append(f"{where} ({_headline(scores[run])} against {_headline(scores[0])})")
-            for side, own in kinds.items():
-                claim = (
-                    f"{name} does {side} than {first}"
-                    if side
-                    else f"These episodes cannot tell {name} from {first}"
-                )
-                said += [f"{claim} {' and '.join(own) if len(own) < 3 else ', '.join(own)}."] if own else []
+                where = "without shifts" if kind == UNSHIFTED else f"under {kind} shifts"
+                side.append(f"{where} ({_headline(scores[run])} against {_headline(scores[0])})")
+            claims = {
+                f"The run {name} does better than {first}": better,
+                f"The run {name} does worse than {first}": worse,
+                f"These episodes cannot tell {name} from {first}": unclear,
+            }
+            said += [f"{claim} {', '.join(own)}." for claim, own in claims.items() if own]
         return said
 
 

@@ -308,13 +308,14 @@ class Evaluation:
         checkpoint, failed = self.runner.checkpoint, any(outcome.stage for outcome in outcomes.values())
         demonstrations = demonstrations_of(checkpoint) if checkpoint and failed else {}
         coverage = simulated_coverage(demonstrations, self.env, pool)
-        summary = replace(summary, demonstration_starts=dict(coverage.starts))
+        summary = replace(summary, coverage=coverage)
         stored = results.read_summary(folder).videos if (folder / SUMMARY_FILE).exists() else ()
         videos, jobs = [], {}
         for video in summary.videos:
             outcome, rollout = (each[video.condition, video.seed] for each in (outcomes, self.rollouts))
             if outcome.stage:
-                first, nearest = first_step(outcome, summary.rate_hz or 0), coverage.nearest(outcome.start)
+                first = first_step(outcome, summary.rate_hz or 0)
+                nearest = coverage.nearest(outcome.start, outcome.task)
                 video = replace(video, first_step=first, beside=nearest[0] if nearest else None)
             videos.append(video)
             if video not in stored or not video.path(folder).exists():

@@ -9,11 +9,12 @@ from statistics import NormalDist, fmean, median
 import numpy as np
 
 from robotstack.core.loop import Outcome
-from robotstack.evaluation.episodes import Point
+from robotstack.evaluation.episodes import WHOLE_TASK, Point
 from robotstack.evaluation.starts import Coverage
 from robotstack.reporting.pages import figure_uri, new_figure
 
 _LEAST_SPREAD = 0.01  # metres, within which a task has only one initial state
+_TITLE = 26  # characters that fit over a panel
 _FEWEST = 3  # failures, and successes, whose distances are worth comparing
 _SIGNIFICANT = NormalDist().inv_cdf(0.95)
 
@@ -28,6 +29,7 @@ class Case:
     start: Point | None = None
     alarm: tuple[float, str] | None = None
     """The seconds at which the first alarm came, and its reason."""
+    task: str | None = None
     video: str | None = None
     """What the page's video element plays."""
     beside: str | None = None
@@ -62,8 +64,11 @@ def diagnose(cases: Sequence[Case], coverage: Coverage) -> tuple[str, bool | Non
     stage, most = next(iter(failures.items()))
     count = sum(map(len, failures.values()))
     text = f"{count} of {len(cases)} failed"
-    text += f', at "{stage}".' if len(failures) == 1 else f', {len(most)} of them at "{stage}".'
-    gaps = [(case.stage, found[1]) for case in cases if (found := coverage.nearest(case.start))]
+    if len(failures) > 1:
+        text += f', {len(most)} of them at "{stage}".'
+    else:
+        text += "." if stage == WHOLE_TASK else f', at "{stage}".'
+    gaps = [(case.stage, found[1]) for case in cases if (found := coverage.nearest(case.start, case.task))]
     failed, passed = ([gap for stage, gap in gaps if bool(stage) is side] for side in (True, False))
     if min(len(failed), len(passed)) < _FEWEST or not _spread_out(cases):
         return text, None
@@ -107,7 +112,7 @@ def start_map(
         )
         x, y = scale * np.reshape(list(coverage.starts.values()), (-1, 2)).T
         axes.scatter(x, y, 40, "#2f8fe0", marker="+", label="demonstration" if len(x) else None)
-        axes.set_title(title, parse_math=False)
+        axes.set_title(title if len(title) <= _TITLE else f"…{title[-_TITLE:]}", parse_math=False)
         unit = "cm" if background is None else "pixels"
         axes.set(xlabel=f"x, {unit}", ylabel=f"y, {unit}", aspect="equal")
     if background is not None:

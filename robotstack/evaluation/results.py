@@ -10,8 +10,9 @@ from robotstack.core.chunks import Execution
 from robotstack.core.config import from_plain, to_plain
 from robotstack.core.files import read_json, read_jsonl, write_jsonl
 from robotstack.core.robot import Quality
-from robotstack.evaluation.episodes import EpisodeResult, Point
+from robotstack.evaluation.episodes import EpisodeResult
 from robotstack.evaluation.listening import TaskResults
+from robotstack.evaluation.starts import Coverage
 from robotstack.evaluation.statistics import Score
 
 FORMAT_VERSION = 1
@@ -82,8 +83,8 @@ class Summary:
     """None unless one does worse than another."""
     advice: Advice | None = None
     rate_hz: float | None = None
-    demonstration_starts: dict[str, Point] = field(default_factory=dict)
-    """Where the object began in each of the run's demonstrations. They are looked up only after a failure."""
+    coverage: Coverage = field(default_factory=lambda: Coverage({}))
+    """Where the object began in the run's demonstrations. They are looked up only after a failure."""
     tasks: TaskResults | None = None
     """None unless the episodes are of several tasks."""
 

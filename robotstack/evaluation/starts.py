@@ -4,9 +4,9 @@ A simulator tells. On a real robot, the object is what differs between the episo
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
@@ -27,7 +27,12 @@ Key = TypeVar("Key")
 
 _WIDTH = 160  # pixels, to about which frames are reduced before they are compared
 _GROUP = 3  # frames, of which the median shows the scene without its object
-_STANDS_OUT, _LEAST_CHANGE = 2.0, 3.0  # times the frame's 95th percentile, and grey levels
+_STANDS_OUT, _NOISE = 3.0, 1.0  # times the frame's 90th percentile of change, and grey levels
+_SPREADS = 3.0  # median distances from the middle of all starts, within which one is usual
+_COLOUR, _BRIGHTNESS = np.float32([[1, 0.5], [-1, 0.5], [0, -1]]), np.float32([[1 / 3]] * 3)  # from RGB
+_STILL = 0.005  # radians, below which a difference in reach says nothing
+_RESTLESS, _HANDS = 0.05, 2  # radians by which first poses differ, in more joints than two grippers are
+_CHECKED, _UNEXPLAINED = 8, 0.5  # demonstrations, and the share of the variance of some joint's reach
 
 
 @dataclass(frozen=True)
@@ -36,12 +41,16 @@ class Coverage:
 
     starts: Mapping[str, Point]
     in_pixels: bool = False
+    tasks: Mapping[str, str] = field(default_factory=dict)
+    """The sentence of each demonstration that has one."""
 
-    def nearest(self, start: Point | None) -> tuple[str, float] | None:
-        """Return the name of the demonstration that began nearest, and how far away."""
+    def nearest(self, start: Point | None, task: str | None = None) -> tuple[str, float] | None:
+        """Return the demonstration that began nearest, and how far away. It is of this task if any is."""
         if start is None or not self.starts:
             return None
-        name = min(self.starts, key=lambda name: math.dist(self.starts[name], start))
+        name = min(
+            _of_task(self.starts, self.tasks, task), key=lambda name: math.dist(self.starts[name], start)
+        )
         return name, math.dist(self.starts[name], start)
 
     def in_words(self, distance: float) -> str:
@@ -58,6 +67,14 @@ class Coverage:
             chosen.append(max(left, key=gap))
             covered += filter(None, [left.pop(chosen[-1])])
         return chosen
+
+
+def _of_task(names: Collection[str], tasks: Mapping[str, str], task: str | None) -> Collection[str]:
+    return [name for name in names if task and tasks.get(name) == task] or names
+
+
+def _tasks(demonstrations: Mapping[str, Episode]) -> dict[str, str]:
+    return {name: each.info.task for name, each in demonstrations.items() if each.info.task}
 
 
 def demonstrations_of(checkpoint: Checkpoint) -> dict[str, Episode]:
@@ -85,7 +102,8 @@ def scene_of(episode: Episode, env: EnvConfig) -> EnvConfig | None:
 def simulated_coverage(demonstrations: Mapping[str, Episode], env: EnvConfig, pool: Pool) -> Coverage:
     scenes = {name: scene for name, each in demonstrations.items() if (scene := scene_of(each, env))}
     jobs = (partial(_start, scene, demonstrations[name].info.seed) for name, scene in scenes.items())
-    return Coverage({name: start for name, start in zip(scenes, pool.run(jobs), strict=True) if start})
+    starts = {name: start for name, start in zip(scenes, pool.run(jobs), strict=True) if start}
+    return Coverage(starts, tasks=_tasks(demonstrations))
 
 
 def _start(scene: EnvConfig, seed: int | None, robots: EnvCache, request: Request) -> Point | None:
@@ -109,42 +127,72 @@ class SeenStarts:
             for name, each in demonstrations.items()
             if camera and each.image_sizes.get(camera) == size and len(rows := seen_rows(each, [camera]))
         }
-        self.places = self._locate(self._photos)
+        self.places: dict[int, Point] = {}
         """The column and row of the object in each placement in which it stands out."""
-        self.coverage = Coverage(self._locate(self._firsts), in_pixels=True)
+        self.coverage = Coverage({}, tasks=_tasks(demonstrations))
+        # Arms, shadows and the edges of a view that creeps mostly differ in brightness, so colour goes first.
+        poses = [demonstrations[name].qpos[0] for name in self._firsts]
+        restless = bool(poses) and (np.std(poses, 0) > _RESTLESS).sum() > _HANDS
+        for channels in [_COLOUR] if restless else [_COLOUR, _BRIGHTNESS]:
+            places, starts = self._locate(self._photos, channels), self._locate(self._firsts, channels)
+            found = len(places) + len(starts) > (len(self._photos) + len(self._firsts)) / 2
+            if found and _explain_the_motion(starts, demonstrations):
+                self.places, self.coverage = places, Coverage(starts, True, self.coverage.tasks)
+                break
 
-    def nearest(self, placement: int) -> str | None:
+    def nearest(self, placement: int, task: str | None = None) -> str | None:
         """Return the demonstration whose object lay nearest or else, whose first frame is most alike."""
-        if found := self.coverage.nearest(self.places.get(placement)):
+        if found := self.coverage.nearest(self.places.get(placement), task):
             return found[0]
         if (photo := self._photos.get(placement)) is None:
             return None
-        return min(self._firsts, key=lambda name: np.square(self._firsts[name] - photo).sum(), default=None)
+        names = _of_task(self._firsts, self.coverage.tasks, task)
+        return min(names, key=lambda name: np.square(self._firsts[name] - photo).sum(), default=None)
 
     def _reduced(self, frame: np.ndarray) -> np.ndarray:
         """Return it small, and at one mean brightness, since a lab's light changes between episodes."""
         small = np.asarray(Image.fromarray(frame).reduce(self._step), np.float32)
         return small * 128 / max(small.mean(), 1)
 
-    def _locate(self, frames: Mapping[Key, np.ndarray]) -> dict[Key, Point]:
+    def _locate(self, frames: Mapping[Key, np.ndarray], channels: np.ndarray) -> dict[Key, Point]:
         """Each frame is compared with its own group, since the table may have changed in between."""
         from scipy import ndimage
 
-        group = (
-            [*frames.values()] if len(frames) >= _GROUP else [*self._photos.values(), *self._firsts.values()]
-        )
+        group = [*frames.values()]  # these come first
+        if len(group) < _GROUP:
+            group += (self._firsts if frames is self._photos else self._photos).values()
         if len(group) < _GROUP:
             return {}
-        usual, places = np.median(group, 0), {}
-        # A colour that the usual scene has a pixel away is no change, so a camera that creeps shows no edges.
+        seen, places = np.array(group) @ channels, {}
+        # What the usual scene has a pixel away is no change, so a camera that creeps shows few edges.
+        usual = np.median(seen, 0)
         low, high = ndimage.minimum_filter(usual, (3, 3, 1)), ndimage.maximum_filter(usual, (3, 3, 1))
-        for key, frame in frames.items():
-            change = ndimage.gaussian_filter(np.abs(frame - frame.clip(low, high)).max(2), 2)
-            peak = np.unravel_index(change.argmax(), change.shape)
-            if change[peak] >= max(_STANDS_OUT * np.percentile(change, 95), _LEAST_CHANGE):
+        changes = ndimage.gaussian_filter(np.linalg.norm(seen - seen.clip(low, high), axis=3), (0, 2, 2))
+        # Clutter that shifts about does so in most frames, and an object is in one place in few.
+        changes /= ndimage.maximum_filter(np.median(changes, 0), 5) + _NOISE
+        # An object mostly lies where it does in the other frames, so it is looked for there first.
+        peaks = np.transpose(np.unravel_index(changes.reshape(len(group), -1).argmax(1), usual.shape[:2]))
+        centre, pixels = np.median(peaks, 0), np.indices(usual.shape[:2]).transpose(1, 2, 0)
+        radius = _SPREADS * np.median(np.linalg.norm(peaks - centre, axis=1))
+        near = np.linalg.norm(pixels - centre, axis=2) <= radius
+        for key, change in zip(frames, changes, strict=False):
+            least = _STANDS_OUT * max(np.percentile(change, 90), 1)
+            looked_at = change * near if (change * near).max() >= least else change
+            if change[peak := np.unravel_index(looked_at.argmax(), change.shape)] >= least:
                 blobs = ndimage.label(change > change[peak] / 2)[0]
                 row, column = (
-                    np.add(ndimage.center_of_mass(change, blobs, blobs[peak]), 0.5) * self._step
-                ).tolist()
-                places[key] = round(column - 0.5, 1), round(row - 0.5, 1)
+                    np.add(ndimage.center_of_mass(change, blobs, blobs[peak]), 0.5) * self._step - 0.5
+                )
+                places[key] = round(float(column), 1), round(float(row), 1)
         return places
+
+
+def _explain_the_motion(starts: Mapping[str, Point], demonstrations: Mapping[str, Episode]) -> bool:
+    """Return whether the arms' reach follows these places, as it does an object's. Too few are trusted."""
+    if len(starts) < _CHECKED:
+        return True
+    actions = (demonstrations[name].applied_action for name in starts)
+    reach = np.array([[*each.min(0), *each.max(0)] for each in actions])
+    inputs = np.pad(list(starts.values()), ((0, 0), (0, 1)), constant_values=1)
+    left = (reach - inputs @ np.linalg.lstsq(inputs, reach)[0]).var(0, ddof=3)
+    return bool((left + _STILL**2 < _UNEXPLAINED * reach.var(0, ddof=1)).any())

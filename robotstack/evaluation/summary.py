@@ -97,7 +97,7 @@ def choose_videos(summary: Summary, outcomes: Outcomes, rival: Sequence[Video] =
     flipped = (Video(video.condition, video.seed, not video.success) for video in rival[::-1])
     contrast = sorted(filter(episodes.__contains__, flipped), key=lambda video: bool(video.success))[-1:]
     ordered = [*contrast, *(video for video in plain + shifted if video in firsts.values()), *shifted[:1]]
-    return list(dict.fromkeys([*ordered, *successes[:1], *plain, *shifted, *successes]))
+    return list(dict.fromkeys([*ordered, *(contrast or successes[:1]), *plain, *shifted, *successes]))
 
 
 def cases_of(summary: Summary, outcomes: Outcomes, folder: Path | None = None) -> dict[tuple[str, int], Case]:
@@ -108,6 +108,7 @@ def cases_of(summary: Summary, outcomes: Outcomes, folder: Path | None = None) -
             outcome.stage,
             outcome.start,
             timed_alarm(outcome, summary.rate_hz),
+            outcome.task,
         )
         for (condition, seed), outcome in outcomes.items()
         if not outcome.unstable
@@ -132,10 +133,7 @@ def _policy_record(runner: PolicyRunner) -> PolicyRecord | None:
 
 
 def write_report(folder: Path, summary: Summary) -> None:
-    cases, coverage = (
-        cases_of(summary, results.read_outcomes(folder), folder),
-        Coverage(summary.demonstration_starts),
-    )
+    cases, coverage = cases_of(summary, results.read_outcomes(folder), folder), summary.coverage
     panels: dict[str, tuple[list[Case], Coverage]] = {}
     for (condition, _), case in cases.items():
         title = "Unshifted" if condition == UNSHIFTED else "Under shifts"

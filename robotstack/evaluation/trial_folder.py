@@ -12,8 +12,10 @@ from robotstack.core import files
 from robotstack.core.config import from_plain
 from robotstack.core.loop import Monitored
 from robotstack.core.messages import RobotstackError
+from robotstack.data.episode import Episode
 from robotstack.evaluation.episodes import EpisodeResult
 from robotstack.evaluation.overlay import read_photo
+from robotstack.evaluation.starts import SeenStarts
 from robotstack.evaluation.trial_plan import Design, next_turn
 from robotstack.policies.runs import Checkpoint, find_checkpoint
 
@@ -81,6 +83,18 @@ class FinishedTrial:
                 if (found := find_checkpoint(path)).fingerprint() == self.plan["policies"][run]:
                     return found
         return None
+
+    def starts(self, demonstrations: Mapping[str, Episode]) -> SeenStarts:
+        """Where no object stands out, a person's placements are taken to lie as they were asked for."""
+        seen = SeenStarts(self.photos, demonstrations, self.camera)
+        if (
+            not seen.coverage.in_pixels
+            and self.plan.get("judge") == "operator"
+            and not self.plan.get("simulated")
+        ):
+            offsets = map(self.design.offset, range(self.design.placements))
+            seen.places = {at: (float(x), float(y)) for at, (x, y, _) in enumerate(offsets)}
+        return seen
 
     @cached_property
     def photos(self) -> dict[int, np.ndarray]:

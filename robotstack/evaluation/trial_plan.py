@@ -38,10 +38,12 @@ class Design(Bounded):
     def task(self, placement: int) -> str | None:
         return self.tasks[placement % len(self.tasks)] if self.tasks else None
 
-    def describe(self, placement: int) -> str:
+    def offset(self, placement: int) -> np.ndarray:
         """With the `burns` preset, this is where the twin and the virtual rig put the screwdriver."""
-        random = np.random.RandomState(self.seed + placement)
-        x, y, turn = random.uniform(np.negative(self.spread), self.spread) * (100, 100, 1)
+        return np.random.RandomState(self.seed + placement).uniform(np.negative(self.spread), self.spread)
+
+    def describe(self, placement: int) -> str:
+        x, y, turn = self.offset(placement) * (100, 100, 1)
         return f"{x:+.1f} cm in x and {y:+.1f} cm in y from the mark, turned by {turn:+.0f} degrees"
 
 

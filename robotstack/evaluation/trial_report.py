@@ -14,7 +14,7 @@ from robotstack.evaluation.advice import is_weak, more_demonstrations
 from robotstack.evaluation.failures import Case, by_stage, first_alarm, start_map, timed_alarm
 from robotstack.evaluation.results import SUMMARY_FILE, Advice
 from robotstack.evaluation.sequential import ERROR_RATE
-from robotstack.evaluation.starts import Coverage, SeenStarts, demonstrations_of
+from robotstack.evaluation.starts import Coverage, demonstrations_of
 from robotstack.evaluation.statistics import Score, score
 from robotstack.evaluation.trial_folder import FORMAT_VERSION, FinishedTrial, outcome_of, video_path
 from robotstack.evaluation.trial_plan import Design, Rollouts, beaten_runs
@@ -184,13 +184,15 @@ def write_report(trial: FinishedTrial, names: Sequence[str]) -> TrialSummary:
     for number, row in enumerate(trial.rollouts):
         if (path := video_path(folder, number)).exists():
             videos.setdefault(row["placement"], []).append((row, source(path)))
+    mapped = {name: own for name, own in panels.items() if own[1].in_pixels == coverage.in_pixels}
     write_page(
         folder / REPORT_FILE,
         "trial.html",
         summary=summary,
         names=names,
         videos=videos,
-        start_map=start_map(panels, next(iter(trial.photos.values()))) if trial.photos else None,
+        start_map=start_map(mapped, next(iter(trial.photos.values())) if coverage.in_pixels else None),
+        in_pixels=coverage.in_pixels,
         failures={name: (by_stage(cases), coverage) for name, (cases, coverage) in panels.items()},
     )
     return summary
@@ -212,15 +214,16 @@ def _cases(trial: FinishedTrial, run: int, source: _Sources) -> tuple[list[Case]
     """Return a run's rollouts, with a video of each failure whose episode is there, and its coverage."""
     checkpoint, cases = trial.checkpoint(run), []
     demonstrations = demonstrations_of(checkpoint) if checkpoint else {}
-    starts = SeenStarts(trial.photos, demonstrations, trial.camera)
+    starts = trial.starts(demonstrations)
     for number, row in trial.scored(run).items():
         outcome, placement = outcome_of(row), row["placement"]
         alarm = timed_alarm(outcome, trial.plan.get("rate_hz"))
-        cases.append(Case(f"Placement {placement + 1}", outcome.stage, starts.places.get(placement), alarm))
+        place, task = starts.places.get(placement), row.get("task")
+        cases.append(Case(f"Placement {placement + 1}", outcome.stage, place, alarm, task))
         if not (outcome.stage and trial.camera and (file := trial.folder / row.get("episode", "")).is_file()):
             continue
         if trial.camera in (episode := open_episode(file)).cameras:
-            path, beside = video_path(trial.folder, number, "_failure"), starts.nearest(placement)
+            path, beside = video_path(trial.folder, number, "_failure"), starts.nearest(placement, task)
             first = first_step(outcome, episode.rate_hz)
             write_bytes(path, recorded_video(episode, trial.camera, first, demonstrations.get(beside or "")))
             cases[-1] = replace(cases[-1], video=source(path), beside=beside)

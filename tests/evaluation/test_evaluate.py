@@ -92,7 +92,7 @@ def test_failures_have_their_start_and_stage_and_a_weak_policy_is_sent_for_more_
     assert summary.failed_stages["none"] == {"reach": 2}
     assert shlex.split(summary.advice.command)[1:3] == ["improve", str(run)]
     starts = [np.random.RandomState(seed).uniform((0, 0.4), (0.2, 0.6)) for seed in range(3)]
-    assert np.allclose(list(summary.demonstration_starts.values()), starts, atol=1e-4)
+    assert np.allclose(list(summary.coverage.starts.values()), starts, atol=1e-4)
     nearest = np.linalg.norm(np.subtract(starts, first["start"]), axis=1).argmin()
     assert (summary.videos[0].seed, summary.videos[0].beside) == (
         first["seed"],

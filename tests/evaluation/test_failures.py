@@ -16,6 +16,7 @@ from robotstack.evaluation.trial_report import McNemarTest
 from robotstack.evaluation.videos import first_step, recorded_video
 from robotstack.training.recipes import make_config, train
 from tests.commands import call, printed_commands, refusal
+from tests.shared_files import shared
 from tests.training.test_improve import SMALL, demos  # noqa: F401
 
 
@@ -28,6 +29,11 @@ def test_each_choice_fills_the_widest_gap_that_is_left():
     failed = {"near": (1, 0), "far": (10, 0), "beside far": (9, 0), "half way": (5, 0), "unknown": None}
     assert Coverage({"only": (0, 0)}).widest_gaps(failed, 2) == ["far", "half way"]
     assert Coverage({}).widest_gaps(failed, 9)[-1] == "unknown"
+
+
+def test_the_nearest_demonstration_is_of_the_same_task():
+    coverage = Coverage({"near": (0, 1), "far": (3, 4)}, tasks={"near": "open it", "far": "close it"})
+    assert coverage.nearest((0, 0), "close it") == ("far", 5) and coverage.nearest((0, 0)) == ("near", 1)
 
 
 @pytest.mark.parametrize("farther", [0.0, 0.01, 0.03, 0.1])
@@ -56,6 +62,17 @@ def test_an_object_is_found_in_photos_whose_light_drifts_and_whose_camera_creeps
         )
     found = SeenStarts(photos, {}, "top").places
     assert list(found) == [1, 2, 3, 4, 5] and np.abs(list(found.values()) - places[1:]).max() < 3
+
+
+def test_a_real_robot_s_restless_hands_are_not_mapped_as_its_object():
+    episodes = dict(
+        enumerate(
+            rs.open_dataset(shared("data/real/g1/early"), mapping={"units": "radians", "colours": "rgb"})
+        )
+    )
+    camera = episodes[0].cameras[0]
+    seen = SeenStarts({at: each.image(camera, 0) for at, each in episodes.items()}, episodes, camera)
+    assert not seen.places and not seen.coverage.starts and seen.nearest(7) == 7
 
 
 def test_a_video_begins_before_the_first_alarm_beside_the_same_pose_of_a_demonstration(demos):  # noqa: F811

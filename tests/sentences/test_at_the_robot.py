@@ -6,9 +6,9 @@ import pytest
 
 import robotstack as rs
 from robotstack.core.config import to_plain
+from robotstack.core.files import read_jsonl, write_jsonl
 from robotstack.evaluation.trial import run_trial
 from robotstack.evaluation.trial_plan import DesignOptions
-from robotstack.core.files import read_jsonl, write_jsonl
 from robotstack.evaluation.trial_report import write_trial_report
 from robotstack.policies.info import UNSURE, LearnedTask, PolicyInfo
 from robotstack.runtime.commands import deploy

@@ -55,7 +55,7 @@ def test_a_round_asks_for_demonstrations_only_where_the_run_fails(demos, tmp_pat
     out, (finished,) = tmp_path / "run_improved", done.rounds
     added = rs.open_dataset(out / "round_1/demonstrations")
     assert [episode.info.seed for episode in added] == [4, 6, 8]  # the goals that lie to the left
-    assert (finished.effort.rollouts, finished.effort.operator_steps) == (9, 3 * 12)
+    assert (finished.effort.rollouts, finished.effort.operator_steps) == (18, 3 * 12)
     assert finished.comparison.before.successes <= 6 and finished.comparison.after.successes >= 11
     trained = json.loads((out / "best/run.json").read_text())
     assert trained["data"]["episodes"] == 3 + 3 and not trained["split"]["held_out"]
@@ -237,6 +237,26 @@ def test_a_trial_s_advice_has_its_failed_placements_demonstrated_on_the_virtual_
     assert len(added) == 2 and {episode.info.seed for episode in added} < played
     compared = rs.open_dataset(tmp_path / "run_improved/round_1/trial/episodes")
     assert {episode.info.seed for episode in compared} == {max(played) + 1}
+
+
+@pytest.mark.slow
+def test_a_person_is_shown_the_failed_placement_and_may_quit_there(arm, tmp_path):  # noqa: F811
+    arm.answers, arm.spec = ["\n", "\n"], dataclasses.replace(arm.spec, default_cameras=("near",))
+    record("bench", tmp_path / "data", 1)
+    run, out = train_act(tmp_path / "data", tmp_path / "run"), tmp_path / "out"
+    options = {"robot": "bench", "eval_episodes": 2, "rollout_steps": 20}
+    answers = {"success?": ["y", "n"], "to demonstrate": ["q"]}
+
+    def answer(question):
+        arm.type(next((own.pop(0) for words, own in answers.items() if words in question), "\n"))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("robotstack.core.terminal.notify", answer)
+        patch.setattr(Outcome, "mostly_held", False)  # the bench's clock outruns any policy
+        assert not rounds.improve(run, out, **options).rounds and not any(answers.values())
+    (asked,) = json.loads((out / "round_1/demonstrations/requests.json").read_text())["starts"]
+    assert asked["photo"] == str(out / "round_1/search/placements/2.jpg")
+    assert (out / "round_1/overlay.jpg").exists() and not (out / "round_1/run").exists()
 
 
 def test_q_in_the_last_rollout_ends_the_command_before_any_training(arm, tmp_path):  # noqa: F811

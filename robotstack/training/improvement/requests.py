@@ -10,7 +10,7 @@ from robotstack.core.messages import notify
 from robotstack.data.dataset import episode_files, open_episode
 from robotstack.evaluation.overlay import await_placement
 from robotstack.evaluation.results import read_outcomes, read_summary
-from robotstack.evaluation.starts import Coverage, SeenStarts, demonstrations_of
+from robotstack.evaluation.starts import demonstrations_of
 from robotstack.evaluation.trial_folder import FinishedTrial, outcome_of, photo_path
 from robotstack.policies.runs import Checkpoint
 from robotstack.runtime.demonstrations import REQUESTS_FILE, FrameOptions
@@ -51,7 +51,7 @@ class Requests:
 def from_evaluation(folder: Path, count: int) -> Requests:
     outcomes = {seed: outcome for (_, seed), outcome in read_outcomes(folder).items()}
     failed = {seed: outcome.start for seed, outcome in outcomes.items() if outcome.stage}
-    chosen = Coverage(read_summary(folder).demonstration_starts).widest_gaps(failed, count)
+    chosen = read_summary(folder).coverage.widest_gaps(failed, count)
     starts = tuple(FailedStart(seed, str(outcomes[seed].stage)) for seed in chosen)
     steps = sum(outcome.steps for outcome in outcomes.values())
     return Requests(starts, len(outcomes), len(failed), steps, max(outcomes) + 1)
@@ -60,7 +60,7 @@ def from_evaluation(folder: Path, count: int) -> Requests:
 def from_trial(trial: FinishedTrial, checkpoint: Checkpoint, count: int, own: bool) -> Requests:
     """The trial is the round's `own` if it was played only to find failures."""
     rows = {row["placement"]: row for row in trial.scored(trial.position(checkpoint)).values()}
-    seen, design = SeenStarts(trial.photos, demonstrations_of(checkpoint), trial.camera), trial.design
+    seen, design = trial.starts(demonstrations_of(checkpoint)), trial.design
     failed = {at: seen.places.get(at) for at, row in rows.items() if outcome_of(row).stage}
     starts = tuple(
         FailedStart(

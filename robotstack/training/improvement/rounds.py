@@ -65,8 +65,9 @@ from robotstack.training.source_data import open_source_data, sampling_settings
 _UNFINISHED = "The round is unfinished. The same command continues it."
 _SIMULATED_EPISODES, _VIDEOS = 50, 2
 _MAX_ROLLOUTS = 1000
-_SEARCHED = 3  # simulated rollouts for each demonstration, so that there are failures to choose among
+_SEARCHED = 6  # simulated rollouts for each demonstration, so that there are failures to choose among
 DEMONSTRATIONS, CORRECTIONS = "demonstrations", "corrections"
+_EPISODES = {DEMONSTRATIONS: 5, CORRECTIONS: 10}  # the first few demonstrations fill the widest gaps
 _KEPT = ("seed", "steps", "operator_share", "lead_in", "robot", "protocol")  # beside what --init-from keeps
 _SET_BY_ROUNDS = {
     "data": "Give it with --data",
@@ -86,8 +87,8 @@ class ImproveConfig(EpisodeChoice):
     teach: Literal["demonstrations", "corrections"] | None = None
     """The operator demonstrates from the starts at which the run failed, which gains most, or takes over in
     its rollouts. By default as in the round before, and at first with demonstrations."""
-    episodes: Annotated[int, Between(1, _MAX_ROLLOUTS)] = 10
-    """The most demonstrations in a round, or the rollouts that the operator watches and corrects."""
+    episodes: Annotated[int, Between(1, _MAX_ROLLOUTS)] | None = None
+    """The most demonstrations in a round, by default 5, or the rollouts to correct, by default 10."""
     trial: Path | None = None
     """On a real robot, a finished trial of the run. Its failures spare the first round a search for some."""
     steps: Annotated[int, Between(1, MAX_STEPS)] | None = None
@@ -314,6 +315,11 @@ class _Rounds:
         if not (asked := requests.read_requests(out) or self._search(number, start, robot)):
             notify(_UNFINISHED)
             return None
+        if not asked.rollouts:
+            raise RobotstackError(
+                f"No rollout of round {number} could be scored, so its failures are not known. Remove the "
+                "cause that the warnings name, and choose another --out."
+            )
         if not asked.starts:
             more = "--eval-episodes, with another --out" if isinstance(robot, str) else "--episodes"
             notify(
@@ -347,17 +353,18 @@ class _Rounds:
         """Find failures on other starts than the comparison's. Return None if the operator quits."""
         config, before, seed = self._config, self._checkpoint(start), self._first_seed(number)
         out = round_folder(self._folder, number) / "search"
+        wanted = config.episodes or _EPISODES[DEMONSTRATIONS]
         if isinstance(robot, EnvConfig):
             notify(f"Round {number}: looking for starts from which the run fails.")
-            count = max(_SEARCHED * config.episodes, len(read_outcomes(out)))
+            count = max(_SEARCHED * wanted, len(read_outcomes(out)))
             self._evaluation(start, robot, out, episodes=count, seed=seed, videos=0)
-            return requests.from_evaluation(out, config.episodes)
+            return requests.from_evaluation(out, wanted)
         # An operator's time is dear, so a trial that has been played already is the search.
         earlier = round_folder(self._folder, number - 1) / "trial" if number > 1 else config.trial
         if not (earlier or self._run_trial([start], robot, out, seed)):
             return None
         trial = FinishedTrial(earlier.expanduser() if earlier else out)
-        return requests.from_trial(trial, before, config.episodes, own=not earlier)
+        return requests.from_trial(trial, before, wanted, own=not earlier)
 
     def _corrected(self, number: int, start: int, robot: EnvConfig | str) -> Effort | None:
         """Record rollouts in which the operator takes over. Return None if there is nothing to learn from."""
@@ -378,13 +385,14 @@ class _Rounds:
         """Return False if the operator quits."""
         config, out, seed = self._config, self._episodes(number), self._first_seed(number)
         options = self._recording() | {"execution": config.execution, "device": config.device}
+        episodes = config.episodes or _EPISODES[CORRECTIONS]
         if isinstance(robot, EnvConfig):
             record_corrections(
-                before.folder, robot, out, config.episodes, seed=seed, workers=config.workers, **options
+                before.folder, robot, out, episodes, seed=seed, workers=config.workers, **options
             )
             return True
         quits = Event()
-        while (missing := config.episodes - len(saved := _whole_rollouts(out))) > 0:
+        while (missing := episodes - len(saved := _whole_rollouts(out))) > 0:
             deploy(
                 before.folder,
                 robot,
@@ -424,6 +432,8 @@ class _Rounds:
     def _run_trial(self, rounds: Sequence[int], robot: str, out: Path, seed: int) -> TrialSummary | None:
         config, names = self._config, [str(self._checkpoint(each).folder) for each in rounds]
         design = Design(config.eval_episodes or Design.placements, seed=seed, steps=config.rollout_steps)
+        if len(tasks := self._source.info.tasks) > 1:
+            design = replace(design, tasks=tuple(task.sentence for task in tasks))
         if config.trial:  # so that its placements reach as far
             design = replace(design, spread=FinishedTrial(config.trial.expanduser()).design.spread)
         return run_trial(
