@@ -60,13 +60,13 @@ class Course:
             np.stack([np.pad(own, [(0, ticks - len(own)), (0, 0)], mode="edge") for own in part])
             for part in zip(*rows, strict=True)
         )
-        poses, readings = (np.float32(part / scale[: part.shape[2]]) for part in (poses, readings))
+        poses, readings = ((part / scale[: part.shape[2]]).astype(np.float32) for part in (poses, readings))
         return cls(poses, readings, scale, hands * _opening(poses, readings))
 
     @cached_property
     def weights(self) -> np.ndarray:
         """People hold a hand of many fingers as they please, so all count for no more than two grippers."""
-        return np.where(self.hands, min(1, 2 / max(1, np.count_nonzero(self.hands))), 1).astype(np.float32)
+        return np.where(self.hands, 2 / max(2, int(np.count_nonzero(self.hands))), 1).astype(np.float32)
 
     @cached_property
     def weighted(self) -> np.ndarray:

@@ -62,7 +62,8 @@ class Monitor:
     def to_bytes(self) -> bytes:
         """Return a safetensors file."""
         arrays = {"settings": np.frombuffer(json.dumps(to_plain(self.settings)).encode(), np.uint8)}
-        for owner, part in ("course", self.course), *enumerate(self.views):
+        parts: list[tuple[object, Course | View]] = [("course", self.course), *enumerate(self.views)]
+        for owner, part in parts:
             arrays |= {f"{owner}.{each.name}": getattr(part, each.name) for each in fields(part)}
         return safetensors.numpy.save({name: np.ascontiguousarray(each) for name, each in arrays.items()})
 
@@ -89,7 +90,7 @@ class Monitor:
         course, settings = self.course, self.settings
         count, ticks, values = course.poses.shape
         signs = [*JOINT_SIGNS, *(f"{sign} {camera}" for sign in VIEW_SIGNS for camera in settings.cameras)]
-        return (
+        return bool(
             min(count, ticks, values) > 0
             and set(settings.cameras) <= set(info.cameras)
             and (not settings.absolute or values == len(info.action_names))

@@ -13,6 +13,7 @@ import numpy as np
 from robotstack.core import files
 from robotstack.core.config import Between, Count, bounded, to_plain
 from robotstack.core.features import observed_features
+from robotstack.core.loop import Monitored
 from robotstack.core.messages import RobotstackError, progress
 from robotstack.core.robot import Observation
 from robotstack.core.sentences import bare
@@ -21,6 +22,8 @@ from robotstack.data.episode import Flaw, seen_rows, spec_of
 from robotstack.data.labels import sentence_of, tasks_of
 from robotstack.evaluation.action_error import Targets
 from robotstack.evaluation.results import SUMMARY_FILE
+from robotstack.monitor.model import Monitor
+from robotstack.monitor.watch import review
 from robotstack.offline.exposure import exposures
 from robotstack.offline.report import write_page_of
 from robotstack.offline.results import (
@@ -47,6 +50,7 @@ from robotstack.training.demonstrations import Demonstrations, data_identity, op
 
 _SWAPPED_SAMPLES = 100  # or a quarter of the samples, if that is more
 _LISTED_ALARMS = 5
+_REVIEWED = 50  # episodes that a monitor watches, at most
 
 
 @bounded
@@ -272,7 +276,7 @@ def _score(
         absolute_actions=dataset[0].absolute_actions,
         groups=targets.groups,
         holding_still=_errors(targets, targets.still, dataset),
-        runs=tuple(_result(run, runs[0], targets, swapped, dataset) for run in runs),
+        runs=tuple(_result(run, runs[0], targets, swapped, dataset, counts) for run in runs),
         episodes=tuple(
             EpisodeRecord(str(folder), episode.name, int(counts[at]), tuple(run.exposure[at] for run in runs))
             for at, (folder, episode) in enumerate(zip(dataset.folders, dataset, strict=True))
@@ -325,7 +329,7 @@ def _sentence_effect(run: _Run, targets: Targets) -> SentenceEffect:
 
 
 def _result(
-    run: _Run, first: _Run, targets: Targets, swapped: np.ndarray, dataset: Demonstrations
+    run: _Run, first: _Run, targets: Targets, swapped: np.ndarray, dataset: Demonstrations, counts: np.ndarray
 ) -> RunResult:
     predicted, groups = np.stack(run.chunks), targets.groups
     moving = [group for group in groups if group.moves] or groups[:1]
@@ -349,7 +353,17 @@ def _result(
         alarmed_samples=sum(map(bool, run.alarms)),
         alarms=dict(Counter(alarm for own in run.alarms for alarm in set(own)).most_common(_LISTED_ALARMS)),
         sentence=_sentence_effect(run, targets) if run.mistold else None,
+        monitor=_reviews(run.runner.monitor, dataset, np.flatnonzero(counts)),
     )
+
+
+def _reviews(
+    monitor: Monitor | None, dataset: Demonstrations, scored: np.ndarray
+) -> dict[str, Monitored] | None:
+    if monitor is None or not monitor.can_watch(dataset.spec or spec_of(dataset[0])):
+        return None
+    chosen = scored[spread(len(scored), _REVIEWED)]
+    return {str(dataset.folders[at] / dataset[at].name): review(monitor, dataset[at]) for at in chosen}
 
 
 def _notes_on(run: _Run, dataset: Demonstrations, rows: Rows) -> list[str]:

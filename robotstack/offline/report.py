@@ -176,6 +176,13 @@ def _findings_on(summary: OfflineSummary, number: int) -> Iterator[Finding]:
             f"{run.name} raised an alarm on {run.alarmed_samples} of {summary.samples} rows, where a real "
             f"robot would have stopped. The commonest: {next(iter(run.alarms))}"
         )
+    if run.monitor:
+        alarms = [(name, own.alarms[0]) for name, own in run.monitor.items() if own.alarms]
+        watched = _counted(len(run.monitor), "episode")
+        text = f"{run.name}'s monitor raises an alarm in {len(alarms)} of {watched}."
+        for name, alarm in alarms[:1]:
+            text += f" The first is at row {alarm.step} of {name}: {alarm.reason}"
+        yield Finding(text, warns=bool(alarms))
     if against := run.against_first.get(main):
         relation = {-1: "lower than", 0: "not clearly different from", 1: "higher than"}[against.sign]
         first = summary.runs[0].name

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from robotstack.core.loop import Monitored
 from robotstack.evaluation.action_error import Estimate, Group, GroupError, Verdict
 
 KIND, FORMAT_VERSION = "offline_evaluation", 1
@@ -60,6 +61,8 @@ class RunResult:
     """The commonest alarms, and the number of samples that raised each."""
     sentence: SentenceEffect | None = None
     """None for a run that reads no sentence."""
+    monitor: dict[str, Monitored] | None = None
+    """What the run's monitor makes of scored episodes, by their files. None for a run without one."""
 
 
 @dataclass(frozen=True)

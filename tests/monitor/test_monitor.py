@@ -236,6 +236,8 @@ def test_a_training_makes_a_monitor_and_an_older_run_can_be_given_one(use_plugin
     row = json.loads((tmp_path / "eval/episodes.jsonl").read_text())
     assert not row["success"] and (len(row["monitor"]["alarms"]), row["monitor"]["retries"]) == (2, 1)
     assert "alarms in 1 of 1" in capsys.readouterr().out
+    assert call("eval", run, "--data", data, "--samples", 6, "--out", tmp_path / "offline") == 0
+    assert "monitor raises an alarm in 0 of" in capsys.readouterr().out
 
 
 @pytest.mark.slow
