@@ -17,7 +17,7 @@ validation:
 nav:
   - Start: [index.md, choosing.md]
   - On a robot: [rig.md, safety.md, deploying.md, serving.md]
-  - Learning: [data.md, checking.md, training.md, reinforcement.md, encoders.md]
+  - Learning: [data.md, checking.md, training.md, sentences.md, reinforcement.md, encoders.md]
   - Testing: [evaluation.md, monitor.md, hardening.md, studies.md]
   - Your own parts: [extending.md, architecture.md]
   - Look-up: [reference.md, results.md]

@@ -1,7 +1,7 @@
 """This module reports a finished trial: each run's rates, paired tests, and where each run failed."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -102,6 +102,14 @@ class HeldSteps:
 
 
 @dataclass(frozen=True)
+class TaskComparison:
+    """This compares the runs at the first stage, on one task's placements."""
+
+    runs: dict[str, Score]
+    comparisons: list[McNemarTest]
+
+
+@dataclass(frozen=True)
 class TrialSummary:
     robot: str
     runs: dict[str, dict[str, Score]]
@@ -113,6 +121,18 @@ class TrialSummary:
     verdict: SequentialVerdict | None
     advice: Advice | None = None
     """For the run that did best, if that still fails."""
+    by_task: dict[str, TaskComparison] = field(default_factory=dict)
+    """By sentence, if there were several."""
+
+    def task_table(self) -> list[list[str]]:
+        """Return the heads, and then a row for each task. Its p-values are of one run against the first."""
+        first, rows = next(iter(self.runs)), []
+        for task, own in self.by_task.items():
+            tests = {test.second: test.p_value for test in own.comparisons if test.first == first}
+            cells = {run: f"{found.successes} of {found.episodes}" for run, found in own.runs.items()}
+            cells |= {run: f"{cells.get(run, '')} (p = {p:.2g})" for run, p in tests.items() if p is not None}
+            rows.append([task, *(cells.get(run, "") for run in self.runs)])
+        return [["Task", *self.runs], *rows]
 
 
 def summarise(
@@ -149,7 +169,12 @@ def summarise(
             latency = describe_latency(seconds) if seconds else None
             held[name] = HeldSteps(held_steps, steps, len(own) - len(reached[name]), latency)
     judges, late = sorted({row["judge"] for row in rollouts}), sum(row["late"] for row in rollouts)
-    return TrialSummary(robot, scores, comparisons, judges, late, held, verdict)
+    by_task, tasks = {}, dict.fromkeys(row["task"] for row in rollouts if "task" in row)
+    for task in tasks if len(tasks) > 1 else ():
+        part = summarise(robot, names, stages, [row for row in rollouts if row.get("task") == task])
+        tests = [replace(test, p_value=None) if verdict else test for test in part.comparisons]
+        by_task[task] = TaskComparison({run: own[stages[0]] for run, own in part.runs.items() if own}, tests)
+    return TrialSummary(robot, scores, comparisons, judges, late, held, verdict, by_task=by_task)
 
 
 def write_trial_report(out: str | Path) -> TrialSummary:

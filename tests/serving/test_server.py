@@ -85,7 +85,7 @@ def test_our_client_gets_the_runs_description_and_its_real_time_chunking(address
     seen = CommittedObservation(**vars(SEEN), committed=np.ones((2, 14)))
     with closing(RemotePolicy(found)) as remote:
         np.testing.assert_array_equal(remote.predict(seen, seed=1), local.predict(seen, seed=1))
-    with pytest.raises(rs.RobotstackError, match="no prompt"):
+    with pytest.raises(rs.RobotstackError, match="a sentence as --task"):
         find_server(f"{address}?prompt=Reach")
     with pytest.raises(rs.RobotstackError, match=f"at {address} does not fit test/reach: the policy has"):
         found.on(SPEC)
