@@ -75,7 +75,7 @@ class Comparison:
                 f"The run {name} does worse than {first}": worse,
                 f"These episodes cannot tell {name} from {first}": unclear,
             }
-            said += [f"{claim} {', '.join(own)}." for claim, own in claims.items() if own]
+            said += [f"{claim} {', and '.join(own)}." for claim, own in claims.items() if own]
         return said
 
 
@@ -135,14 +135,13 @@ def write_comparison_page(folder: Path, comparison: Comparison) -> None:
         for key, other in own.items()
         if other.video and (one := cases[0].get(key)) and one.video and one.stage != other.stage
     ]
+    gains = [pair for pair in pairs if pair[0].stage and not pair[max(pair)].stage]
     write_page(
         folder / REPORT_FILE,
         "comparison.html",
         comparison=comparison,
         colours=list(islice(cycle(COLOURS), len(comparison.runs))),
-        pair=min(
-            pairs, key=lambda pair: [not each.stage for each in pair.values()] != [False, True], default={}
-        ),
+        pair=next(iter(gains or pairs), {}),
     )
 
 

@@ -180,9 +180,8 @@ class SeenStarts:
             looked_at = change * near if (change * near).max() >= least else change
             if change[peak := np.unravel_index(looked_at.argmax(), change.shape)] >= least:
                 blobs = ndimage.label(change > change[peak] / 2)[0]
-                row, column = (
-                    np.add(ndimage.center_of_mass(change, blobs, blobs[peak]), 0.5) * self._step - 0.5
-                )
+                middle = ndimage.center_of_mass(change, blobs, blobs[peak])
+                row, column = (self._step * (at + 0.5) - 0.5 for at in middle)
                 places[key] = round(float(column), 1), round(float(row), 1)
         return places
 

@@ -97,7 +97,7 @@ def choose_videos(summary: Summary, outcomes: Outcomes, rival: Sequence[Video] =
     flipped = (Video(video.condition, video.seed, not video.success) for video in rival[::-1])
     contrast = sorted(filter(episodes.__contains__, flipped), key=lambda video: bool(video.success))[-1:]
     ordered = [*contrast, *(video for video in plain + shifted if video in firsts.values()), *shifted[:1]]
-    return list(dict.fromkeys([*ordered, *(contrast or successes[:1]), *plain, *shifted, *successes]))
+    return list(dict.fromkeys([*ordered, *([] if contrast else successes[:1]), *plain, *shifted, *successes]))
 
 
 def cases_of(summary: Summary, outcomes: Outcomes, folder: Path | None = None) -> dict[tuple[str, int], Case]:

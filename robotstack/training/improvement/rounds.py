@@ -302,10 +302,8 @@ class _Rounds:
 
     def _recording(self) -> dict[str, Any]:
         """New episodes get frames as often as the demonstrations have, and their task if they share one."""
-        gaps, tasks = (
-            np.diff(self._dataset.reference.frame_rows),
-            {each.info.task for each in self._dataset} - {None},
-        )
+        gaps = np.diff(self._dataset.reference.frame_rows)
+        tasks = {each.info.task for each in self._dataset} - {None}
         frames = FrameOptions(self._cameras, int(np.median(gaps)) if len(gaps) else 1)
         return {"frames": frames, "task": tasks.pop() if len(tasks) == 1 else None}
 
@@ -485,11 +483,10 @@ class _Rounds:
         owes = before.description.derivation or own.get("init_from") or own.get("weights")
         if demonstrated and own and not owes:
             kind = type(make_config(method))
-            like = {
-                name: value for name, value in with_defaults(kind, own).items() if name not in kind.RESUMABLE
-            }
+            stored = with_defaults(kind, own) | {"demos": None, "data_weights": None}
+            like = {name: value for name, value in stored.items() if name not in kind.RESUMABLE}
             recipe = {name: value for name, value in self._recipe.items() if name not in ("method", "preset")}
-            settings = merged(like | {"data_weights": None}, recipe) | settings
+            settings = merged(like, recipe) | settings
         else:
             settings["init_from"] = before.folder
         return cast(ImitationConfig, make_config(method, config=config.config, **settings))
