@@ -312,7 +312,7 @@ class Evaluation:
         stored = results.read_summary(folder).videos if (folder / SUMMARY_FILE).exists() else ()
         videos, jobs = [], {}
         for video in summary.videos:
-            outcome, rollout = (each[video.condition, video.seed] for each in (outcomes, self.rollouts))
+            outcome, rollout = outcomes[key := (video.condition, video.seed)], self.rollouts[key]
             if outcome.stage:
                 first = first_step(outcome, summary.rate_hz or 0)
                 nearest = coverage.nearest(outcome.start, outcome.task)

@@ -113,7 +113,9 @@ def cases_of(summary: Summary, outcomes: Outcomes, folder: Path | None = None) -
         for (condition, seed), outcome in outcomes.items()
         if not outcome.unstable
     }
-    for video in summary.videos if folder else ():
+    if folder is None:
+        return cases
+    for video in summary.videos:
         key, source = (video.condition, video.seed), data_uri(video.path(folder).read_bytes(), "video/mp4")
         cases[key] = replace(cases[key], video=source, beside=video.beside)
     return cases

@@ -382,7 +382,7 @@ class _Rounds:
     def _correct(self, before: runs.Checkpoint, robot: EnvConfig | str, number: int) -> bool:
         """Return False if the operator quits."""
         config, out, seed = self._config, self._episodes(number), self._first_seed(number)
-        options = self._recording() | {"execution": config.execution, "device": config.device}
+        options: dict[str, Any] = self._recording() | {"execution": config.execution, "device": config.device}
         episodes = config.episodes or _EPISODES[CORRECTIONS]
         if isinstance(robot, EnvConfig):
             record_corrections(
