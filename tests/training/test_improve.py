@@ -60,6 +60,7 @@ def test_a_round_asks_for_demonstrations_only_where_the_run_fails(demos, tmp_pat
     trained = json.loads((out / "best/run.json").read_text())
     assert trained["data"]["episodes"] == 3 + 3 and not trained["split"]["held_out"]
     assert trained["config"]["init_from"] is None and trained["config"]["model"]["hidden"] == [32]
+    assert "demonstrated from 3 of those starts" in (out / "report.html").read_text()
     assert (out / "best").resolve() == out / "round_1/run"
 
 

@@ -31,18 +31,11 @@ class Effort:
     operator_steps: int
     steps: int
     """The steps of all the rollouts and demonstrations, for which an operator at a real robot is there."""
-    demonstrations: int = 0
-
-    def __str__(self) -> str:
-        if self.demonstrations:
-            failed = f"{self.rollouts - self.unaided} of {self.rollouts} rollouts failed"
-            return f"{failed}, and the operator demonstrated at {self.demonstrations} of those starts"
-        return f"{self.takeovers} take-overs in {self.rollouts} rollouts"
 
     @classmethod
     def of_demonstrations(cls, requests: Requests, episodes: Sequence[Episode]) -> Self:
         driven, unaided = sum(map(len, episodes)), requests.rollouts - requests.failures
-        return cls(requests.rollouts, unaided, 0, driven, requests.steps + driven, len(episodes))
+        return cls(requests.rollouts, unaided, 0, driven, requests.steps + driven)
 
     @classmethod
     def of(cls, episodes: Sequence[Episode]) -> Self:
@@ -77,6 +70,16 @@ class Round:
     comparison: BeforeAndAfter
     start: int | None = None
     """The round whose run it started from, where 0 is the first run. None is the round before."""
+    demonstrations: int = 0
+    """How many the operator gave. A round of corrections has none."""
+
+    @property
+    def taught(self) -> str:
+        effort = self.effort
+        if not self.demonstrations:
+            return f"{effort.takeovers} take-overs in {effort.rollouts} rollouts"
+        failed = f"{effort.rollouts - effort.unaided} of {effort.rollouts} rollouts failed"
+        return f"{failed}, and the operator demonstrated from {self.demonstrations} of those starts"
 
     @property
     def started_from(self) -> int:
@@ -127,7 +130,7 @@ class Improvement:
         before, after = (score or "no scored rollout" for score in (compared.before, compared.after))
         test = "" if compared.p_value is None else f" (p = {compared.p_value:.3f})"
         return (
-            f"Round {finished.number}: {effort}, with "
+            f"Round {finished.number}: {finished.taught}, with "
             f"{self.minutes(effort.operator_steps):.2f} minutes in the operator's hands.\n"
             f"  Before: {before}\n  After:  {after}{test}"
         )

@@ -271,7 +271,7 @@ class _Rounds:
         teach = self._demonstrated if self._kind(number) == DEMONSTRATIONS else self._corrected
         if (effort := teach(number, start, robot)) is None:
             return None
-        notify(f"Round {number}: {effort}. Learning from that.")
+        notify(f"Round {number}: learning from the {self._kind(number)}.")
         training = self._training(number, start)
         train(training)
         notify(f"Round {number}: comparing the new run with the one that it started from.")
@@ -280,7 +280,8 @@ class _Rounds:
         if comparison is None:
             notify(_UNFINISHED)
             return None
-        return Round(number, effort, training.steps, comparison, start)
+        demonstrations = len(episode_files(self._episodes(number))) if not effort.takeovers else 0
+        return Round(number, effort, training.steps, comparison, start, demonstrations)
 
     def _kind(self, number: int) -> str:
         """Return how a round teaches, which is also the name of its folder of episodes."""
