@@ -6,7 +6,10 @@ import robotstack as rs
 from robotstack.core.loop import Replay
 from robotstack.core.sentences import Told, told
 from robotstack.core.takeover import TakeOver
+from robotstack.hardware.virtual.launch import virtual_rig
+from robotstack.hardware.virtual.options import VirtualOptions
 from robotstack.methods.act.keypoints import Keypoints
+from robotstack.runtime.record import record
 
 RED_IN_TRAY, BLUE_ON_PLATE = "put the red block in the tray", "put the blue block on the plate"
 
@@ -47,6 +50,15 @@ def test_the_operator_finishes_what_an_idle_policy_leaves(robot):
     idle = Replay(np.tile(robot.observe().qpos, (900, 1)))
     *_, last = rs.run_episode(robot, TakeOver(idle, robot.operator()), seed=4, steps=900)
     assert last.step.success and robot.deed() == BLUE_ON_PLATE
+
+
+@pytest.mark.slow
+def test_the_virtual_rigs_person_demonstrates_the_sentence(tmp_path):
+    options = VirtualOptions(("top",), (48, 64), 2, task="aloha/tabletop", lockstep=True)
+    with virtual_rig(tmp_path / "rig.toml", options) as rig:
+        record(rig.path, tmp_path / "data", 1, operator="leader", task=BLUE_ON_PLATE, steps=300, yes=True)
+        assert rig.ask("deed")["deed"] == BLUE_ON_PLATE and rig.ask("outcome")["success"]
+    assert rs.open_dataset(tmp_path / "data")[0].info.task == BLUE_ON_PLATE
 
 
 def test_keypoints_find_each_object_that_some_sentence_names():

@@ -16,7 +16,7 @@ CONDITIONS = ("working", "frozen", "unplugged")
 POSE_FILE, RENDERING_FILE = "pose", "rendering.json"
 SHARED = np.dtype(
     [
-        ("qpos", np.float64, 23),
+        ("qpos", np.float64, 16 + 5 * 7),  # the arms, and as many of five objects as the scene has
         ("seed", np.int64),  # of the episode
         ("began", np.float64),  # when it did, on the rig's clock; infinite before the first
         ("due", np.float64, len(VIEWS)),  # when each camera's next frame is, on the rig's clock
@@ -69,8 +69,9 @@ class VirtualCamera:
                 self._seed = seed
                 self._scene.restart_moving_shifts(seed)
             self._scene.data.time = now - self._shared["began"]
-        if moving or np.abs(self._scene.data.qpos - self._shared["qpos"]).max() > 1e-4:  # radians or metres
-            self._scene.data.qpos = self._shared["qpos"]
+        qpos = self._shared["qpos"][: self._scene.model.nq]
+        if moving or np.abs(self._scene.data.qpos - qpos).max() > 1e-4:  # radians or metres
+            self._scene.data.qpos = qpos
             self._image = self._scene.draw(self._view)
         return Frame(self._scene.develop(self._image, self._view, now), now)
 

@@ -86,6 +86,9 @@ class Emulator:
         self.teleoperator.react(self.clock.now())
         self._record_support()
 
+    def share_pose(self) -> None:
+        self.shared["qpos"][: self.world.model.nq] = self.world.data.qpos
+
     def _record_support(self) -> None:
         for name, leader in self.leaders.items():
             self.monitors[name].unsupported |= leader.unsupported(self.clock.now())
@@ -117,7 +120,7 @@ class Emulator:
         for monitor in self.monitors.values():
             monitor.record_motion()
         self._record_support()
-        self.shared["qpos"] = self.world.data.qpos
+        self.share_pose()
         if now >= self._watch_due:
             self._watch_due = now + _WATCH_PERIOD
             self.world.score_task(now - self.shared["began"])

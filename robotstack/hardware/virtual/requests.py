@@ -33,12 +33,8 @@ class Requests:
         self._rig.teleoperator.standing_by, self._rig.teleoperator.corrections = False, None
         seed = int(np.random.default_rng().integers(MAX_SEED)) if seed is None else seed
         self._rig.world.place(seed)
-        shared = self._rig.shared
-        shared["qpos"], shared["seed"], shared["began"] = (
-            self._rig.world.data.qpos,
-            seed,
-            self._rig.clock.now(),
-        )
+        self._rig.share_pose()
+        self._rig.shared["seed"], self._rig.shared["began"] = seed, self._rig.clock.now()
 
     def do_contact(self) -> dict[str, Any]:
         """Say how many seconds into this episode an arm first touched the shift `forearm`, if it has."""

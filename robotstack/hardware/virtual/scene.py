@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 
 from robotstack.hardware.virtual.arm import KITS, VirtualKit
+from robotstack.sim.aloha.robot import AlohaRobot
 from robotstack.sim.aloha.screwdriver import Screwdriver
 from robotstack.sim.aloha.tabletop import Tabletop
 from robotstack.sim.aloha.transfer_cube import TransferCube
@@ -22,7 +23,7 @@ _D405_FRONT, _D405_TILT = (0.0254, 0.0, 0.0825), math.radians(25)
 _D405_HALF_SIZE = (0.0115, 0.021, 0.021)
 
 
-class RigScene(TransferCube):
+class RigScene(AlohaRobot):
     """The rig's cameras draw only when something has moved, and yet give each frame its own noise."""
 
     def __init__(self, name: str, options: SimOptions, kit: VirtualKit) -> None:
@@ -55,12 +56,16 @@ class RigScene(TransferCube):
         return image
 
     def _scene(self) -> mujoco.MjSpec:
-        scene = super()._scene()
+        scene = super()._scene()  # type: ignore[safe-super]
         for side in ("left", "right"):
             scene.body(f"vx300s_{side}").pos[2] += self._kit.base_height
             if self._kit.wrist_cameras:
                 _mount_d405(scene, side)
         return scene
+
+
+class _CubeScene(RigScene, TransferCube):
+    pass
 
 
 class _ScrewdriverScene(RigScene, Screwdriver):
@@ -74,7 +79,7 @@ class _TabletopScene(RigScene, Tabletop):
 def open_scene(
     shifts: tuple[str, ...], size: tuple[int, int] | None = None, kit: str = "aloha1", task: str = TASK
 ) -> RigScene:
-    scene = {TASK: _ScrewdriverScene, "aloha/tabletop": _TabletopScene}.get(task, RigScene)
+    scene = {TASK: _ScrewdriverScene, "aloha/tabletop": _TabletopScene}.get(task, _CubeScene)
     robot = scene(task, SimOptions(shifts=shifts, image_size=size), KITS[kit])
     robot.reset(0)
     return robot

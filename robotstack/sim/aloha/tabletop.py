@@ -54,6 +54,7 @@ class Tabletop(AlohaRobot):
     stages = ("reach", "grasp", "carry", "release")
     image_size = (240, 320)
     _goal = _GOALS[0]
+    _met: tuple[str, str] | None = None  # the last goal that this episode has met, whichever was asked
 
     def observe(self, cameras: Collection[str] = ()) -> Observation:
         return dataclasses.replace(super().observe(cameras), task=_sentence(*self._goal))
@@ -74,19 +75,14 @@ class Tabletop(AlohaRobot):
         }
 
     def deed(self) -> str:
-        moved, touching = self._moved(), self.contacts()
-        if len(moved) != 1:
+        if len(moved := self._moved()) != 1:
             return "moved several blocks" if moved else "moved no block"
-        places = [place for place in _PLACES if self._rests(moved[0], place, touching)]
-        return _sentence(moved[0], places[0]) if places else f"only moved the {moved[0]} block"
+        return _sentence(*self._met) if self._met else f"only moved the {moved[0]} block"
 
     def pending_stage(self) -> str | None:
-        colour, place = self._goal
-        if set(self._moved()) - {colour}:
+        if set(self._moved()) - {self._goal[0]}:
             return "wrong block"
-        if any(self._rests(colour, other, self.contacts()) for other in _PLACES if other != place):
-            return "wrong place"
-        return super().pending_stage()
+        return "wrong place" if self._met not in (None, self._goal) else super().pending_stage()
 
     def object_geoms(self) -> list[np.ndarray]:
         """The goal's block is the chief object."""
@@ -148,6 +144,7 @@ class Tabletop(AlohaRobot):
     def _reset(self, seed: int) -> None:
         """The goal goes by the seed's remainder, so that any six seeds in a row have all six."""
         super()._reset(seed)
+        self._met = None
         self._goal, self._starts = _GOALS[seed % len(_GOALS)], np.array([self._xy(name) for name in _BLOCKS])
 
     def _place_objects(self, random: np.random.RandomState) -> None:
@@ -161,7 +158,9 @@ class Tabletop(AlohaRobot):
     def _score(self, touching: Touching) -> tuple[float, bool, bool]:
         """The reward is 1 for a touch, 2 for the pick-up, 3 over the place, and 4 once it rests there."""
         colour, place = self._goal
-        done = self._rests(colour, place, touching) and self._moved() == [colour]
+        moved = self._moved()
+        met = next((goal for goal in _GOALS if moved == [goal[0]] and self._rests(*goal, touching)), None)
+        self._met, done = met or self._met, met == self._goal
         touched, lifted = touching(self.block.geoms, "vx300s"), self.data.joint(colour).qpos[2] > _LIFTED
         stages = (True, touched, touched and lifted, self._within(colour, place), done)
         return float(max(stage for stage, reached in enumerate(stages) if reached)), done, done
@@ -211,6 +210,7 @@ class Tabletop(AlohaRobot):
 
     def _restore_task(self, saved: np.ndarray) -> None:
         self._starts, self._goal = saved[:-1].reshape(-1, 2).copy(), _GOALS[int(saved[-1])]
+        self._met = None
 
 
 class _Expert(ScriptedExpert):
