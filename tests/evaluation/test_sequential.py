@@ -83,7 +83,7 @@ def test_a_sequential_trial_stays_blind_stops_early_and_shows_each_rollout(tmp_p
 
     def policy(self, run, *settings):
         controller = Replay(np.zeros((6, 14)))
-        controller.check_views = lambda: None
+        controller.check_views = controller.tell = lambda *task: None
         return controller
 
     def play(keys):

@@ -275,7 +275,8 @@ def fixed_policy(arm, monkeypatch, tmp_path):
 
     def policy(self, run, *settings):
         controller = arm.expert()
-        controller.held_steps, controller.check_views = run.held, lambda: None
+        controller.held_steps = run.held
+        controller.check_views = controller.tell = lambda *task: None
         return controller
 
     monkeypatch.setattr(Session, "policy", policy)
