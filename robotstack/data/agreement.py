@@ -23,8 +23,8 @@ _NO_COMMAND: dict[Aspect, str] = {
     "action_names": _WHICH_COLUMN,
     "gripper_action": "One action would open the grippers differently in each. Train on them apart, and set "
     "gripper_action in the rig file to record more like the old ones.",
-    "task": "A policy could not tell which of the two is wanted, unless `data label` gives each folder its sentence. "
-    f"{_APART}",
+    "task": "A policy could not tell which of the two is wanted, unless `data label` gives each folder its "
+    f"sentence. {_APART}",
 }
 """What to say where only the user can know the cure."""
 

@@ -102,7 +102,8 @@ def other_sentences(
     unseen: dict[str | None, list[str]] = defaultdict(list)
     for task, own in wordings.items():
         unseen[_named(task, info)] += [text for text in own if info.task_number(text) is None]
-    rollouts, turns = {}, Counter[str | None]()
+    rollouts: dict[Key, Rollout] = {}
+    turns = Counter[str | None]()
     for (condition, seed), rollout in plan.items():
         if condition == UNSHIFTED:
             goal = _named(outcomes[condition, seed].task, info)

@@ -37,7 +37,6 @@ _ERRORS = {
     "training_l1": "Training error",
     "holding_still_l1": "Error of holding still",
 }
-_BY_FOLDER = "validation_by_folder", "holding_still_by_folder"
 _ERROR_TITLE = "Mean error, in standard deviations of an action"
 _HEADLINES = {"loss": "Loss"} | _ERRORS | _SUCCESS
 _NOT_LOSSES = {*_SUCCESS, *_SPEED, *_ERRORS, *_NOISE, "updates"}
@@ -79,7 +78,7 @@ def write_run_page(path: Path, histories: Sequence[RunHistory], *, live: bool = 
         unlike_held_out=any(each != validated[0] for each in validated),
         verdicts=list(map(_verdict, histories)),
         joints=_latest_pairs(histories, "validation_by_joint", "training_by_joint"),
-        folders=_latest_pairs(histories, *_BY_FOLDER),
+        folders=_by_part(histories),
         actions=_action_charts(histories[0].actions) if alone and histories[0].actions else [],
         success=_charts(histories, _SUCCESS | _NOISE),
         speed=_charts(histories, _SPEED),
@@ -115,11 +114,20 @@ def headline_figures(histories: Sequence[RunHistory]) -> dict[str, list[str]]:
         if any(latest):
             style = ".0%" if _is_fraction(name) else ".3g"
             figures[title] = [format(own[0], style) if own else "-" for own in latest]
-    for folder, errors in _latest_pairs(histories, *_BY_FOLDER).items():
+    for folder, errors in _by_part(histories).items():
         figures[f"Held-out error of {folder}"] = ["-" if own is None else f"{own:.3g}" for own, _ in errors]
     if any(verdicts := [history.latest("holding_still_verdict") for history in histories]):
         figures["Against holding still"] = [verdict or "-" for verdict in verdicts]
     return figures
+
+
+def _by_part(histories: Sequence[RunHistory]) -> dict[str, Any]:
+    """Return each folder's and each task's held-out error, beside that of holding still."""
+    folders, tasks = (
+        _latest_pairs(histories, f"validation_by_{kind}", f"holding_still_by_{kind}")
+        for kind in ("folder", "task")
+    )
+    return folders | tasks
 
 
 def setting_rows(histories: Sequence[RunHistory]) -> dict[str, list[str]]:

@@ -97,7 +97,9 @@ class PolicyController(MonitoredExecutor):
             return
         if sentence is None and not self._has_default:
             raise self._info.no_sentence()
-        answer = self._process.ask(WarmUpObservation(**vars(self._warm_up_observation) | {"task": sentence}))
+        answer = self._process.ask(
+            WarmUpObservation(**vars(replace(self._warm_up_observation, task=sentence)))
+        )
         doubts = [alarm for alarm in answer.alarms if alarm.startswith(UNSURE) and self._spec.real_time]
         _accept([f"{doubt} {self._info.task_list}" for doubt in doubts], self._supervisor)
         self._heard[sentence] = doubts
