@@ -6,7 +6,7 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from robotstack.vision.images import box_blur, chroma, dilate, enlarge, to_image
+from robotstack.vision.images import box_blur, box_sum, chroma, dilate, enlarge, to_image
 
 LEVELS = 16
 _VARIED_FRAMES = 80
@@ -15,6 +15,9 @@ _CLEARLY = 3  # times as common as the median colour, which is otherwise the saf
 _UNSTEADY_WEIGHT = 0.1  # in those counts, since such a pixel may be a parked arm
 _SURFACE = 0.15  # of the frame; a colour that fills more is no arm, even if arms cross all of it
 _SMALL_THING = 0.02  # of the frame
+_CLIPPED = 0.96
+_SHADE = 0.9  # the logarithm of the most by which a shadow dims a surface
+_TINT_STEP = 0.05  # of the logarithm of the ratio between two channels
 
 
 def estimate_empty_scene(frames: Tensor) -> Tensor:
@@ -33,24 +36,30 @@ def estimate_empty_scene(frames: Tensor) -> Tensor:
     steady = agreeing.sum(0) > 0.95 * len(images)
     cell = max(1, max(steady.shape) // 16)  # the side of the squares in which colours are counted, in pixels
     density = _colour_density(median, steady, cell)
-    furniture = find_furniture(median)
+    furniture, surface = find_furniture(median), has_surface_tint(median, median)
     rows, columns = (~steady).nonzero().T
     seen, usual = images[:, :, rows, columns], median[None, :, rows, columns]  # frames x 3 x pixels
     squares = rows // cell, columns // cell
     common, usually = density[*squares, colour_numbers(seen)], density[*squares, colour_numbers(usual)]
     # A colour must show in a few frames, so that one odd frame decides nothing.
-    best = common.topk(1 + len(seen) // 20, 0).values[-1]
+    few = 1 + len(seen) // 20
+    # An arm that hardly leaves its place makes its own colour common there.
+    bare = has_surface_tint(seen.transpose(0, 1), median)[:, None]
+    uncovered = torch.zeros_like(steady)
+    uncovered[rows, columns] = bare.sum(0)[0] > few
+    common = torch.where(uncovered[rows, columns], bare * density.max(), common)
+    best = common.topk(few, 0).values[-1]
     chosen = torch.where(common >= 0.7 * best, seen, torch.nan).nanmedian(0).values
     corrected = torch.zeros_like(steady)
     differs = ((chosen - usual[0]).abs() > tolerance).any(0)
     corrected[rows, columns] = ((best > _CLEARLY * usually[0]) & differs)[0]
-    corrected &= (_colour_shares(median) < _SURFACE) & ~furniture
+    corrected = ((corrected & (_colour_shares(median) < _SURFACE)) | uncovered) & ~furniture & ~surface
     # Pixels were judged one by one, which leaves specks.
     corrected = torch.from_numpy(ndimage.binary_opening(corrected.numpy(), np.ones((2, 2))))
     median[:, corrected] = chosen[:, corrected[rows, columns]]
     smoothed = torch.from_numpy(ndimage.median_filter(median.numpy(), (1, 5, 5)))
     scene = torch.where((dilate(corrected[None].float(), 1) > 0) & ~steady, smoothed, median)
-    return _without_coloured_things(scene, steady, furniture)
+    return _without_coloured_things(scene, steady, furniture | has_surface_tint(scene, scene))
 
 
 def find_furniture(image: Tensor) -> Tensor:
@@ -66,10 +75,43 @@ def find_furniture(image: Tensor) -> Tensor:
     return torch.from_numpy(found[labels] & (labels > 0))
 
 
-def _without_coloured_things(scene: Tensor, steady: Tensor, furniture: Tensor) -> Tensor:
+def find_table(scene: Tensor, worked: Tensor) -> Tensor:
+    """Mark the surface that most of the mask `worked` lies on, or everything if there is no such surface."""
+    if not worked.any():
+        return ~worked
+    colour = scene[:, worked[0]].median(1).values[:, None, None]
+    gaps = (scene + 0.05).log() - (colour + 0.05).log()
+    alike = ((gaps - gaps.mean(0)).abs().amax(0) < _TINT_STEP) & (gaps.mean(0).abs() < 0.7 * _SHADE)
+    labels, _ = ndimage.label(ndimage.binary_opening(alike.numpy(), np.ones((5, 5))))
+    under = np.bincount(labels[worked[0].numpy()], minlength=2)[1:].argmax() + 1
+    bare = torch.from_numpy(labels == under)[None]
+    # The robot's bases and whatever else stands on it leave holes and bays.
+    spans = [(bare.cumsum(axis) > 0) & (bare.flip(axis).cumsum(axis).flip(axis) > 0) for axis in (1, 2)]
+    table = spans[0] | spans[1]
+    return table | (2 * (table & worked).sum() < worked.sum())
+
+
+def has_surface_tint(pixels: Tensor, scene: Tensor) -> Tensor:
+    """Mark those of a coloured surface, such as a wooden table, whatever its grain and the shadows on it.
+
+    The channels are the first axis of both.
+    """
+
+    def tints(colours: Tensor) -> tuple[Tensor, ...]:
+        red, green, blue = (colours + 0.05).log()
+        return tuple(((each - green) / _TINT_STEP).round().long().clamp(-40, 40) + 40 for each in (red, blue))
+
+    coloured = (chroma(scene) > _LEAST_TOLERANCE).float()
+    counts = torch.zeros(81, 81).index_put_(tints(scene), coloured, accumulate=True)
+    common = box_sum(counts, 1) >= _SURFACE * coloured.numel()
+    return common[tints(pixels)] & (chroma(pixels) > _LEAST_TOLERANCE)
+
+
+def _without_coloured_things(scene: Tensor, steady: Tensor, lasting: Tensor) -> Tensor:
     """Paint out the ghosts of objects that barely move, whose middles no frame may ever uncover.
 
-    A ghost is small, more colourful than the surface around it, and unsteady in part.
+    A ghost is small, more colourful than the surface around it, and unsteady in part. What is
+    `lasting` is none.
     """
     size = (scene.shape[1], scene.shape[2])
     cells = functional.adaptive_avg_pool2d(
@@ -83,7 +125,8 @@ def _without_coloured_things(scene: Tensor, steady: Tensor, furniture: Tensor) -
         for weights in (labels > 0, ~steady.numpy(), tint > 1.5 * _LEAST_TOLERANCE)
     )
     likely = (areas < _SMALL_THING * labels.size) & (unsteady > areas / 4) & (clear > 0)
-    ghosts = likely[labels] & (labels > 0) & ~furniture.numpy()
+    likely &= np.bincount(labels.ravel(), lasting.numpy().ravel()) < areas / 3
+    ghosts = likely[labels] & (labels > 0) & ~lasting.numpy()
     known = ~ndimage.binary_dilation(ghosts, iterations=1 + max(size) // 160)
     blurred = ndimage.gaussian_filter(
         np.vstack([scene.numpy() * known, known[None]]), max(size) / 40, axes=(1, 2)
@@ -93,7 +136,7 @@ def _without_coloured_things(scene: Tensor, steady: Tensor, furniture: Tensor) -
 
 def add_resting_robot(scene: Tensor, starts: Tensor, objects: Tensor) -> Tensor:
     """Return the scene, with whatever nearly all of these first frames agree on, but for `objects`."""
-    images = torch.stack([image / exposure(image, scene) for image in to_image(starts[:_VARIED_FRAMES])])
+    images = at_exposure_of(scene, to_image(starts[:_VARIED_FRAMES]))
     median = images.median(0).values
     agreeing = (images - median).abs().amax(1) < 2 * noise_tolerance(images, median)
     ghosts = dilate((objects & (chroma(median) > chroma(scene) + _LEAST_TOLERANCE)).float(), 2) > 0
@@ -117,6 +160,16 @@ def exposure(image: Tensor, scene: Tensor) -> Tensor:
     return torch.where(counted[:, -1:] > 0, ratios.gather(1, middle), 1).clamp(0.4, 2.5)[..., None]
 
 
+def evenly_exposed(image: Tensor, scene: Tensor, gain: Tensor) -> Tensor:
+    """Undo an exposure. A pixel that it clipped may have been as bright as the scene's."""
+    even = image / gain
+    return torch.where(image > _CLIPPED, even.maximum(scene), even)
+
+
+def at_exposure_of(scene: Tensor, images: Tensor) -> Tensor:
+    return torch.stack([evenly_exposed(image, scene, exposure(image, scene)) for image in images])
+
+
 def noise_tolerance(images: Tensor, scene: Tensor) -> float:
     """Return the difference from the scene that noise seldom exceeds, in any channel."""
     differences = (images[:: max(1, len(images) // 16)] - scene).abs().amax(1).median(0).values
@@ -125,11 +178,32 @@ def noise_tolerance(images: Tensor, scene: Tensor) -> float:
 
 def foreground_masks(images: Tensor, scene: Tensor, tolerance: float) -> Tensor:
     """Return batch x 1 x height x width: 1 where an image differs from the scene, less specks and holes."""
-    differs = ((images - scene).abs().amax(1, keepdim=True) > tolerance).float()
+    differs = (images - scene).abs().amax(1, keepdim=True) > tolerance
+    # A grey arm may be as bright as a wooden table.
+    differs = (differs | (_tint_gap(images, scene) > _tint_tolerance(tolerance))).float()
     padded = functional.pad(differs, (1, 1, 1, 1), mode="replicate")
     rows = padded[..., :-2, :] + padded[..., 1:-1, :] + padded[..., 2:, :]
     neighbours = rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:] - differs
     return (neighbours + 3 * differs >= 6).float()
+
+
+def only_light_differs(images: Tensor, scene: Tensor, tolerance: float) -> Tensor:
+    """Mark what may be a shadow or glare on a coloured surface. On a grey one, an arm looks the same."""
+    ratio = (images.mean(1, keepdim=True) + 0.02) / (scene.mean(-3, keepdim=True) + 0.02)
+    same_tint = _tint_gap(images, scene) < ratio.clamp(max=1) * _tint_tolerance(tolerance)
+    return same_tint & (ratio.log().abs() < _SHADE) & (chroma(scene) > _LEAST_TOLERANCE).unsqueeze(-3)
+
+
+def _tint_gap(images: Tensor, scene: Tensor) -> Tensor:
+    """Return the difference that no change of brightness explains, or 0 where the scene is grey."""
+    brighter = images.sum(1, keepdim=True) / (scene.sum(-3, keepdim=True) + 1e-3)
+    gap = (images - brighter * scene).abs().amax(1, keepdim=True)
+    return gap * (chroma(scene) > _LEAST_TOLERANCE).unsqueeze(-3)
+
+
+def _tint_tolerance(tolerance: float) -> float:
+    """Noise and misalignment change a pixel's brightness far more than its tint."""
+    return max(0.04, tolerance / 4)
 
 
 def occupancy(masks: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from robotstack.data.episode import Episode, seen_rows
 from robotstack.vision import empty_scene
-from robotstack.vision.images import dilate, shrink, to_frame, to_image, working_size
+from robotstack.vision.images import dilate, erode, shrink, to_frame, to_image, working_size
 from robotstack.vision.registration import Registration, edge_field, inverse, warp
 
 _EPISODES = 100
@@ -138,14 +138,18 @@ class KnownScene(nn.Module):
         super().__init__()
         self._registration = None if edges is None else Registration(edges)
         self.scene: Tensor = nn.Buffer(scene)
-        self._tolerance = empty_scene.noise_tolerance(to_image(frames[:: max(1, len(frames) // 16)]), scene)
+        images = to_image(frames[:: max(1, len(frames) // 16)])
+        self._tolerance = empty_scene.noise_tolerance(
+            images if edges is None else empty_scene.at_exposure_of(scene, images), scene
+        )
 
     def forward(self, images: Tensor) -> Tensor:
         """Return batch x 1 x height x width: 1 on the foreground."""
         scene = self.scene
         if self._registration:
             views = [warp(scene, inverse(self._registration.align(shrink(each)).motion)) for each in images]
-            scene = torch.stack(views) * torch.stack([*map(empty_scene.exposure, images, views)])
+            scene = torch.stack(views)
+            images = torch.cat([empty_scene.at_exposure_of(*pair) for pair in zip(views, images[:, None], strict=True)])
         return empty_scene.foreground_masks(images, scene, self._tolerance)
 
 
@@ -160,7 +164,7 @@ class CommonColours(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Return batch x 1 x height x width: 1 on the foreground, less specks and thin lines."""
-        return dilate(-dilate(-self.uncommon[empty_scene.colour_numbers(images)], 1), 1)
+        return dilate(erode(self.uncommon[empty_scene.colour_numbers(images)], 1), 1)
 
 
 def foreground_finder(sample: FrameSample) -> nn.Module:

@@ -69,6 +69,10 @@ def dilate(masks: Tensor, radius: int) -> Tensor:
     return masks
 
 
+def erode(masks: Tensor, radius: int) -> Tensor:
+    return -dilate(-masks, radius)
+
+
 def chroma(images: Tensor) -> Tensor:
     """Return how far from grey each pixel is, from 0 to 1, with no channel axis."""
     return images.amax(-3) - images.amin(-3)

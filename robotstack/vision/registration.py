@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from robotstack.core.robot import ImageSize
-from robotstack.vision.images import known_true
+from robotstack.vision.images import dilate, erode, known_true
 
 MAX_DISTANCE = 0.15
 """The farthest that a view is moved back, as a share of its longer side. Past it, parallax misleads."""
@@ -35,6 +35,7 @@ _GUESSES = [
 ]  # degrees of roll, and zoom
 _SEARCH_RADII = (4, 2, 2)  # pixels to each side of a landmark, in successive rounds
 _STIFFNESS = (0.01, 0.01, 0.1, 0.1, 0.1, 0.1, 0.2, 0.2)  # this holds what no edge decides
+_TABLE_SAY = 20  # how much more a landmark on the table's outline counts than another
 _CLEAR_GAIN = 1.08  # how much better than no motion a motion must fit
 
 _Complex = tuple[Tensor, Tensor]
@@ -120,7 +121,8 @@ def _to_grid(size: ImageSize) -> Tensor:
 class Registration:
     """`edges` is the reference view's edge field. In a mean over many frames, whatever moves fades out."""
 
-    def __init__(self, edges: Tensor) -> None:
+    def __init__(self, edges: Tensor, table: Tensor | None = None) -> None:
+        """`table` is a mask. A motion fits one plane alone, and the objects lie on that one."""
         self._size = (edges.shape[1], edges.shape[2])
         self._pixel = 2 / max(self._size)
         self._points, self._directions, self._weights = _landmarks(edges)
@@ -128,6 +130,8 @@ class Registration:
         self._normals = torch.stack([angles.cos(), angles.sin()], 1)
         if len(self._points) < _MIN_LANDMARKS:
             return
+        table = torch.ones(1, *self._size) if table is None else table.float()
+        self._say = 1 + _TABLE_SAY * sample(dilate(table, 2) - erode(table, 2), self._points[None])[0, 0]
         offsets, _ = self._nearest_edges(edges, self._points, 1)
         self._points = self._points + offsets[:, None] * self._normals
         # How far each number of a motion carries each landmark across its edge.
@@ -185,7 +189,8 @@ class Registration:
         change = torch.zeros(8, 1)
         for radius in _SEARCH_RADII:
             offsets, strengths = self._nearest_edges(edges, moved(self._points, start + change[:, 0]), radius)
-            wanted, weights = offsets[:, None] + self._jacobian @ change, (self._weights * strengths)[:, None]
+            wanted = offsets[:, None] + self._jacobian @ change
+            weights = (self._weights * self._say * strengths)[:, None]
             for _ in range(3):
                 misses = (wanted - self._jacobian @ change) / (self._pixel * radius / 4)
                 weighted = (self._jacobian * (weights / (1 + misses * misses))).T

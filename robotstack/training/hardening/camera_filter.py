@@ -16,7 +16,7 @@ from robotstack.training.hardening.object_rules import Layers, ObjectRules
 from robotstack.training.hardening.objects import MAX_OBJECTS, has_colour
 from robotstack.training.hardening.reading import Reading
 from robotstack.training.hardening.segmenter import Segmentation, Segmenter
-from robotstack.vision.empty_scene import exposure, find_furniture
+from robotstack.vision.empty_scene import evenly_exposed, exposure
 from robotstack.vision.images import (
     box_sum,
     dilate,
@@ -63,6 +63,7 @@ class CameraFilter(nn.Module):
         self.painting: Tensor = nn.Buffer(torch.tensor(Painting.SURFACES.value))
         self.edges: Tensor = nn.Buffer(torch.zeros(2, *small))
         """The mean edge field of the demonstrations' view."""
+        self.table: Tensor = nn.Buffer(torch.ones(1, *small, dtype=torch.bool))
         self.start_pose: Tensor = nn.Buffer(torch.zeros(2, joints))
         """The least and the most that each joint reads when an episode starts."""
         self.scenes: Tensor = nn.Buffer(torch.zeros(2, 3, *size))
@@ -85,12 +86,14 @@ class CameraFilter(nn.Module):
         self.radii: Tensor = nn.Buffer(torch.zeros(MAX_OBJECTS))
         self.sole_object: Tensor = nn.Buffer(torch.tensor(False))
         """Whether each episode began with exactly one object."""
+        self.furniture: Tensor = nn.Buffer(torch.zeros(1, *small, dtype=torch.bool))
+        """No object is looked for here."""
         self.swept: Tensor = nn.Buffer(torch.zeros(1, *small, dtype=torch.bool))
         """Wherever the arms or the objects have been."""
 
     @cached_property
     def registration(self) -> Registration:
-        return Registration(self.edges)
+        return Registration(self.edges, self.table)
 
     @cached_property
     def _rules(self) -> ObjectRules:
@@ -100,11 +103,6 @@ class CameraFilter(nn.Module):
     @cached_property
     def _small_scenes(self) -> Tensor:
         return shrink(self.scenes)
-
-    @cached_property
-    def _clear_of_furniture(self) -> Tensor:
-        """This is where an object is looked for. A box may have been pushed a little since."""
-        return dilate(find_furniture(self._small_scenes[0])[None].float(), 3) == 0
 
     def in_start_pose(self, qpos: Tensor) -> Tensor:
         """Tell whether joints, or each of a batch, are in the start pose. With no joints, they never are."""
@@ -123,13 +121,14 @@ class CameraFilter(nn.Module):
         # Light has little colour of its own. A plain table of another colour must not pass for it.
         change, most = exposure(image, scene).log(), self.most_exposure
         gain = (change.mean().clamp(-most, most) + (change - change.mean()).clamp(-most / 3, most / 3)).exp()
-        difference, kept = (image / gain - scene).abs().amax(0, keepdim=True), found.foreground > 0
+        difference = (evenly_exposed(image, scene, gain) - scene).abs().amax(0, keepdim=True)
+        kept = found.foreground > 0
         agrees = (difference <= tolerance) & ~kept
         residual = (difference * agrees).sum() / (agrees.sum() + 1)
         count = len(self._rules.radii)
         coloured = torch.ones_like(kept)
         if count:
-            coloured = has_colour(image, self.colours[:count]) & self._clear_of_furniture
+            coloured = has_colour(image, self.colours[:count]) & ~self.furniture
         differs = ~agrees & ~kept
         return Reading(
             alignment, background, image, scene, found, gain, differs, residual, coloured, occupancy[0]
@@ -179,12 +178,16 @@ class CameraFilter(nn.Module):
         same_light: Tensor,
     ) -> Tensor:
         """Paint over the clutter, with its rims. If it `repaints`, paint over all that is no foreground."""
-        foreground, clutter, stand_in = layers
+        foreground, clutter, stand_in, sole = layers
         unlike_scene = (seen.differs | (seen.found.foreground > 0)) & (foreground < 0.5)
         clutter = clutter | (unlike_scene & (box_sum(clutter.float(), 3) > 0))
         paint = dilate(clutter.float(), 2) * (1 - foreground)
         shown = torch.where(repaints, foreground * seen.found.gain, 1 - paint) * (1 - stand_in)
         offset = torch.where(repaints, foreground * seen.found.offset, paint * seen.shade())
+        if not known_true(~repaints | (sole.sum() == 0)):  # the segmenter restores a colour only roughly
+            restored = seen.scene + shown * (seen.image - seen.scene) + offset
+            mean = (restored * sole).sum((1, 2), keepdim=True) / sole.sum().clamp(min=1)
+            offset = offset + (self.colours[0][:, None, None] - mean) * sole * repaints
         offset = torch.lerp(offset, self.colours[0][:, None, None] - seen.scene, stand_in)
         # A view or an exposure that the demonstrations had is kept, and the scene is fitted to it.
         to_own, to_usual = inverse(seen.alignment.motion * same_view), seen.alignment.motion * ~same_view

@@ -18,7 +18,7 @@ from robotstack.training.hardening.config import HardenConfig
 from robotstack.training.hardening.fitting import calibrate, fit_filter
 from robotstack.training.hardening.objects import SMALLEST_OBJECT, is_vivid
 from robotstack.training.hardening.randomisation import FrameRandomiser
-from robotstack.vision.empty_scene import estimate_empty_scene, exposure
+from robotstack.vision.empty_scene import at_exposure_of, estimate_empty_scene, exposure, foreground_masks, only_light_differs
 from robotstack.vision.frame_sample import CommonColours, FixedView, FrameSample, KnownScene
 from robotstack.vision.images import shrink, to_frame, to_image
 from robotstack.vision.registration import Registration, warp
@@ -87,7 +87,8 @@ class Camera:
             fitted.swept.zero_()
 
     def _check_survival(self, fitted: CameraFilter, sample: FrameSample) -> None:
-        change = FrameRandomiser(fitted.size, KnownScene(fitted.scenes[0], sample.frames), self.photographs)
+        known = KnownScene(fitted.scenes[0], sample.frames, torch.zeros_like(fitted.edges))
+        change = FrameRandomiser(fitted.size, known, self.photographs)
         # A few frames are changed several times each, so that one unlucky change decides nothing.
         again = sample.at(torch.arange(_CHECKED_FRAMES) % len(sample.frames))
         changed = [to_frame(change(to_image(part), in_place=True)) for part in again.frames.split(8)]
@@ -110,22 +111,26 @@ class Camera:
 def _lost(fitted: CameraFilter, recorded: FrameSample, frames: Tensor) -> tuple[int, int]:
     """Count the things in the recorded frames that vanish when `frames`, their changed copies, are filtered.
 
-    A thing is a patch that differs clearly from the empty scene. Vivid patches count apart from the rest, so
-    that an object in a gripper is no mere part of the arm. A pixel has vanished if it ends up within a third
-    of its former distance from the scene, unless the change itself did that.
+    A thing is a patch that differs from the empty scene, and is neither a shadow nor furniture. Vivid patches
+    count apart from the rest, so that an object in a gripper is no mere part of the arm. It is lost if most of
+    its clearly differing pixels end up within a third of their distance from the scene, but for those that
+    the change itself took there.
     """
-    scene, lost, sightings = shrink(fitted.scenes[0]), 0, 0
+    scene, tolerance, lost, sightings = shrink(fitted.scenes[0]), float(fitted.tolerance[0]), 0, 0
     for original, frame, qpos in zip(recorded.frames, frames, recorded.qpos, strict=True):
         before, given, shown = (
             shrink(to_image(each)) for each in (original, frame, fitted(frame, qpos).frame)
         )
         was, came, left = ((each - scene).abs().amax(0) for each in (before, given, shown))
-        clear = (before / exposure(before, scene) - scene).abs().amax(0) > 2 * fitted.tolerance[0]
-        vanished = (left < was / 3) & (came >= was / 3)
-        for part in (clear & is_vivid(before), clear & ~is_vivid(before)):
-            solid = ndimage.binary_opening(part.numpy(), np.ones((2, 2)))
-            labels = (ndimage.label(ndimage.maximum_filter(solid, 7))[0] * solid).ravel()  # joining fragments
-            areas, gone = np.bincount(labels)[1:], np.bincount(labels, vanished.numpy().ravel())[1:]
+        even = at_exposure_of(scene, before[None])
+        differs = (foreground_masks(even, scene, tolerance) > 0) & ~only_light_differs(even, scene, tolerance)
+        differs = (differs & ~fitted.furniture)[0, 0]
+        clear = (even[0] - scene).abs().amax(0) > 2 * tolerance
+        vanished = ((left < was / 3) & (came >= was / 3)).numpy().ravel()
+        for part in (differs & is_vivid(before), differs & ~is_vivid(before)):
+            patches, solid = (ndimage.binary_opening(each, np.ones((2, 2))) for each in (part, part & clear))
+            labels = (ndimage.label(ndimage.maximum_filter(patches, 5))[0] * solid).ravel()  # joining fragments
+            areas, gone = np.bincount(labels)[1:], np.bincount(labels, vanished)[1:]
             counted = areas >= 2 * SMALLEST_OBJECT
             lost, sightings = lost + int((gone > areas / 2)[counted].sum()), sightings + int(counted.sum())
     return lost, sightings

@@ -7,11 +7,14 @@ import torch
 from torch import Tensor
 
 from robotstack.training.hardening import randomisation
+from robotstack.training.hardening.labels import LabelledFrames
 from robotstack.training.hardening.objects import TaskObject
-from robotstack.vision.images import dilate
+from robotstack.vision.empty_scene import has_surface_tint
+from robotstack.vision.images import dilate, erode
 from robotstack.vision.textures import uniform
 
 _CLUTTER_WEIGHT = 6  # against plain background, where the foreground often is
+_OBJECT_ODDS = 1.0  # that a crop is drawn around an object, and not around other foreground
 _PARALLAX = 2  # pixels by which registration may leave the foreground off its place
 _ELSEWHERE = 12  # pixels by which some examples move it, since an object may lie somewhere new
 
@@ -34,18 +37,6 @@ class Examples:
     """These two are shares of each pixel, and exact, since those parts were drawn here."""
 
 
-@dataclass(frozen=True)
-class LabelledFrames:
-    """These frames share a background model. All have the working size."""
-
-    images: Tensor
-    masks: Tensor
-    objects: Tensor
-    """The share of each pixel that is one of the task's vivid objects."""
-    scene: Tensor
-    occupancy: Tensor
-
-
 class ExampleGenerator:
     def __init__(
         self,
@@ -61,19 +52,22 @@ class ExampleGenerator:
         self._size = (min(randomisation.CROP, images.shape[2]), min(randomisation.CROP, images.shape[3]))
         sizes = torch.tensor([len(group.images) for group, _ in groups])
         self._group = torch.arange(len(groups)).repeat_interleave(sizes)
-        self._scenes = torch.stack([torch.cat([group.scene, group.occupancy]) for group, _ in groups])
+        self._scenes = torch.stack([torch.cat([group.scene, group.occupancy, _surface(group.scene)]) for group, _ in groups])
         scenes = self._scenes[self._group, :3]
         rarity = torch.cat([group.masks / (group.masks.mean(0) + 0.03) for group, _ in groups])
         # Glare and shadows are faint, and an object counts even if it always lies in one place.
-        rarity = (rarity * (4 * (images - scenes).abs().amax(1, keepdim=True)).clamp(max=1)).maximum(
-            30 * vivid
-        )
+        rarity = rarity * (4 * (images - scenes).abs().amax(1, keepdim=True)).clamp(max=1)
+        rarity = rarity * dilate(groups[0][0].swept, 8)
+        # In a busy room, so much else changes that a small object would seldom be drawn.
+        chances = rarity + _OBJECT_ODDS * rarity.sum() * vivid / vivid.sum().clamp(min=1)
+        rarity = rarity.maximum(30 * vivid)
         # Spread, so that a halo around an object costs as much as a hole in it.
         weights = dilate(rarity / 3, 2).clamp(min=1)
-        self._layers = torch.cat([images - (1 - masks) * scenes, masks, weights], 1)
+        self._layers = torch.cat([(images - (1 - masks) * scenes) * (masks > 0), masks, weights], 1)
+        self._backgrounds = torch.where(masks > 0, scenes, images)
         shares = (torch.tensor([share for _, share in groups]) / sizes)[self._group]
         self._frames = torch.multinomial(shares, 20_000, replacement=True)
-        centres = torch.multinomial(rarity.flatten(1) + 1e-6, 64, replacement=True)
+        centres = torch.multinomial(chances.flatten(1) + 1e-6, 64, replacement=True)
         self._centres = centres[self._frames, torch.randint(64, (len(self._frames),))]
         self._scenery = randomisation.RandomScenery(self._size, photographs, objects)
 
@@ -85,12 +79,15 @@ class ExampleGenerator:
         layers = randomisation.crops(self._layers, self._frames[picks], corners + moves, self._size)
         foreground, masks, weights = layers.split([3, 1, 1], 1)
         groups = self._group[self._frames[picks]]
-        scene, occupancy = randomisation.crops(self._scenes, groups, corners, self._size).split([3, 1], 1)
+        known = randomisation.crops(self._scenes, groups, corners, self._size)
+        scene, occupancy, surface = known.split([3, 1, 1], 1)
         originals = foreground + (1 - masks) * scene
-        slip = torch.randint(-1, 2, (count, 2))
-        slipped = randomisation.crops(self._scenes[:, :3], groups, corners + slip, self._size)
+        recorded, slipped = (
+            randomisation.crops(self._backgrounds, self._frames[picks], corners + slip, self._size)
+            for slip in (0, torch.randint(-1, 2, (count, 2)))
+        )
         background, replaced = self._surfaces(
-            torch.lerp(scene, slipped, randomisation.sometimes(0.4, count) * 0.6)
+            torch.lerp(recorded, slipped, randomisation.sometimes(0.4, count) * 0.6), scene, surface
         )
         things, hidden, alike = self._scenery.clutter(count)
         background = things + (1 - hidden) * background
@@ -120,10 +117,17 @@ class ExampleGenerator:
         pixels = torch.where(torch.rand(count, 1) < 0.8, pixels, torch.rand(count, 2) * whole)
         return (pixels - uniform(0.15, 0.85, count, 2) * size).long().clamp(min=0).minimum(whole - size)
 
-    def _surfaces(self, scene: Tensor) -> tuple[Tensor, Tensor]:
-        """Lay a new texture everywhere, on the parts of one colour, or nowhere. Return where, too."""
+    def _surfaces(self, recorded: Tensor, scene: Tensor, surface: Tensor) -> tuple[Tensor, Tensor]:
+        """Lay a texture everywhere, on the table or the parts of one colour, or nowhere. Return where, too."""
         count = len(scene)
         key = scene.flatten(2)[:, :, torch.randint(scene[0, 0].numel(), ())][..., None, None]
         alike = ((scene - key).abs().amax(1, keepdim=True) < uniform(0.05, 0.3, count, 1, 1, 1)).float()
+        alike = torch.where(surface.mean((2, 3), keepdim=True) > 0.2, surface, alike)
         replaced = alike.maximum(randomisation.sometimes(0.5, count)) * randomisation.sometimes(0.6, count)
-        return torch.lerp(randomisation.relit(scene), self._scenery.textures(count), replaced), replaced
+        shade = (recorded.mean(1, keepdim=True) + 0.05) / (scene.mean(1, keepdim=True) + 0.05)
+        laid = self._scenery.textures(count) * shade.clamp(0.4, 1.3)
+        return torch.lerp(randomisation.relit(recorded), laid, replaced), replaced
+
+
+def _surface(scene: Tensor) -> Tensor:
+    return erode(dilate(has_surface_tint(scene, scene)[None].float(), 1), 1)

@@ -1,7 +1,6 @@
-"""This module learns a fixed camera's filter. The labels are free: what differs from the empty scene."""
+"""This module learns a fixed camera's filter from its demonstrations."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -10,13 +9,11 @@ from torch.nn import functional
 from robotstack.core.messages import progress
 from robotstack.encoders.cpu_kernels import cpu_threads
 from robotstack.training.hardening.camera_filter import CameraFilter
-from robotstack.training.hardening.examples import ExampleGenerator, Examples, LabelledFrames
+from robotstack.training.hardening.examples import ExampleGenerator, Examples
+from robotstack.training.hardening.labels import LabelledFrames, furniture_of, label, objects_at_start
 from robotstack.training.hardening.objects import (
     SMALLEST_OBJECT,
-    TaskObject,
     area_around,
-    find_objects,
-    has_colour,
     is_sole,
 )
 from robotstack.training.hardening.segmenter import Segmenter
@@ -42,15 +39,15 @@ def fit_filter(
     fitted = CameraFilter((frames.shape[1], frames.shape[2]), sample.qpos.shape[1])
     fitted.start_pose.copy_(_start_pose(sample))
     fitted.edges.copy_(edges)
-    first = _labelled(frames[starts], scene, [])
-    objects = find_objects(first.images, first.masks * _clear_of_furniture(first.images))
-    everything = _labelled(frames, scene, objects)
-    first = replace(first, objects=everything.objects[starts], occupancy=everything.occupancy)
+    fitted.furniture.copy_(furniture_of(sample, scene))
+    objects = objects_at_start(sample, scene, fitted.furniture)
+    everything = label(sample, scene, fitted.furniture, objects)
+    first = everything.at(starts)
     groups, backgrounds = [(everything, 0.6), (first, 0.15)], [(scene, everything, starts)] * 2
     if (resting := fitted.in_start_pose(sample.qpos)).any():
         near_objects = enlarge(dilate(first.objects.amax(0), 2)[None], fitted.size)[0] > 0
         with_robot = empty_scene.add_resting_robot(scene, frames[starts], near_objects)
-        at_start = _labelled(frames[resting], with_robot, objects)
+        at_start = label(sample.at(resting), with_robot, fitted.furniture, objects)
         groups.append((at_start, 0.3))
         backgrounds[1] = with_robot, at_start, starts[resting]
     for index, background in enumerate(backgrounds):
@@ -58,9 +55,9 @@ def fit_filter(
     for number, thing in enumerate(objects):
         fitted.colours[number], fitted.radii[number] = thing
     fitted.sole_object.fill_(is_sole(first.objects, objects))
-    # Glare and shadows also differ from the scene, but faintly.
-    moving = (everything.images - everything.scene).abs().amax(1, keepdim=True) > 1.5 * fitted.tolerance[0]
-    fitted.swept.copy_(dilate(-dilate(-(moving.sum(0) > 0).float(), 1), 6) > 0)
+    fitted.swept.copy_(dilate(everything.swept, 6) > 0)
+    fitted.table.copy_(empty_scene.find_table(everything.scene, everything.swept > 0))
+    fitted.furniture |= ~(fitted.table | fitted.swept)
     fitted.most_exposure.fill_(0.5)
     _train(fitted.segmenter, ExampleGenerator(groups, objects, photographs), steps, camera)
     return fitted
@@ -83,30 +80,6 @@ def _describe(
     fitted.tolerance[index] = empty_scene.noise_tolerance(labelled.images, labelled.scene)
     # Without a colour to know it by, an object is whatever lies where the resting robot does not.
     fitted.areas[index, 0] = dilate((labelled.masks[starts].mean(0) > 0.6).float(), 3)[0] == 0
-
-
-def _labelled(frames: Tensor, scene: Tensor, objects: list[TaskObject]) -> LabelledFrames:
-    """Return the frames at the scene's exposure, and label them against it."""
-
-    def evenly_exposed(part: Tensor) -> Tensor:
-        return torch.stack([image / empty_scene.exposure(image, scene) for image in to_image(part)])
-
-    tolerance = empty_scene.noise_tolerance(evenly_exposed(frames[:: max(1, len(frames) // 16)]), scene)
-    parts = []
-    for images in map(evenly_exposed, frames.split(4)):
-        masks = empty_scene.foreground_masks(images, scene, tolerance)
-        vivid, where = torch.zeros_like(masks), masks[:, 0] > 0
-        pixels = images.movedim(1, -1)[where].T[..., None]  # few, and so quick to test
-        for thing in objects:
-            vivid[:, 0][where] += has_colour(pixels, thing.colour[None]).flatten()
-        parts.append(shrink(torch.cat([images, masks, vivid.clamp(max=1)], 1)))
-    images, masks, vivid = torch.cat(parts).split([3, 1, 1], 1)
-    vivid = vivid * _clear_of_furniture(images)
-    return LabelledFrames(images, masks, vivid, shrink(scene), empty_scene.occupancy(masks))
-
-
-def _clear_of_furniture(images: Tensor) -> Tensor:
-    return ~torch.stack([empty_scene.find_furniture(image) for image in images])[:, None]
 
 
 def _train(segmenter: Segmenter, scenes: ExampleGenerator, steps: int, camera: str) -> None:

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from robotstack.training.hardening.objects import SMALLEST_OBJECT, reach
+from robotstack.training.hardening.objects import SMALLEST_OBJECT, purity, reach
 from robotstack.training.hardening.reading import Reading
 from robotstack.vision.images import box_sum, chroma, dilate, known_true
 
 _CLEAR_CHROMA = 0.12
+_PURE = 0.35  # the mean purity of a patch that is surely the object
 _FAINTEST_OBJECT = 1.5  # pixels; with fewer of its colour in view, one of another colour may stand in
 
 
@@ -24,6 +25,8 @@ class Layers(NamedTuple):
     clutter: Tensor
     stand_in: Tensor
     """The share of each pixel that is the object in another colour."""
+    sole: Tensor
+    """1 on a sole object, where it had to be told from look-alikes."""
 
 
 class ObjectRules(NamedTuple):
@@ -36,7 +39,7 @@ class ObjectRules(NamedTuple):
     def apply(self, seen: Reading, things: Tensor, area: Tensor, same_surface: Tensor) -> Layers:
         """`things` marks what is foreign and no surface. `area` is where the first object may lie."""
         foreground, clutter = (0.5 + seen.found.foreground / 3).clamp(0, 1), seen.clutter()
-        stand_in = torch.zeros_like(foreground)
+        stand_in = sole = torch.zeros_like(foreground)
         cluttered = same_surface & (clutter.sum() > 0)
         if not known_true(~cluttered):  # a speck that is kept amid clutter is a print on it
             kept, around = box_sum(torch.cat([foreground, clutter.float()]), 3).split(1)
@@ -53,10 +56,19 @@ class ObjectRules(NamedTuple):
             stand_in, foreground = share * sure, foreground.maximum(dilate(share, 1) * ~sure)
         if self.radii and not known_true(~cluttered):
             foreground = foreground.maximum(_lone_objects(seen.coloured, clutter, self.radii) * cluttered)
-        if self.sole and not known_true(~seen.at_start):
-            extra = _surplus(seen.coloured & (foreground > 0), seen.found.foreground, self.radii[0])
-            foreground, clutter = foreground * ~(extra & seen.at_start), clutter | (extra & seen.at_start)
-        return Layers(foreground, clutter & (foreground < 1), stand_in)
+        chooses = seen.at_start | cluttered | ~same_surface
+        if self.sole and not known_true(~chooses):
+            pixels = seen.coloured & (foreground > 0)
+            pure = seen.coloured * purity(seen.image, self.colours[:1])
+            near = _around_best(pure * seen.found.foreground.clamp(min=0.1), reach(self.radii[0]) - 1)
+            # While an arm hides the object, the best may be a look-alike, which must not pass for it.
+            sure = (pure * near).sum() > _PURE * (seen.coloured & near).sum()
+            sole = (pixels & near & chooses & sure).float()
+            # The others are look-alikes, which go with their rims.
+            extra = (box_sum((seen.coloured & ~near).float(), 3) > 0) & ~near & chooses
+            foreground = foreground.maximum(sole) * ~extra
+            clutter = clutter | (extra & (box_sum((pixels & ~near).float(), 3) > 0))
+        return Layers(foreground, clutter & (foreground < 1), stand_in, sole)
 
 
 def _of_another_hue(seen: Reading, colour: Tensor) -> Tensor:
@@ -92,9 +104,7 @@ def _lone_objects(coloured: Tensor, clutter: Tensor, radii: Sequence[float]) -> 
     return dilate(torch.cat(patches).float().amax(0, keepdim=True), 1)
 
 
-def _surplus(pixels: Tensor, logits: Tensor, radius: float) -> Tensor:
-    """Mark the look-alikes of a sole object: all of its colour's `pixels` but the surest patch, with rims."""
-    scores = box_sum(pixels * logits.clamp(min=0.1), 1).flatten()
-    best = (torch.arange(len(scores)) == scores.argmax()).view(pixels.shape)
-    near = box_sum(best.float(), reach(radius)) > 0
-    return (box_sum((pixels & ~near).float(), 3) > 0) & ~near
+def _around_best(scores: Tensor, radius: int) -> Tensor:
+    sums = box_sum(scores, 1).flatten()
+    best = (torch.arange(len(sums)) == sums.argmax()).view(scores.shape)
+    return box_sum(best.float(), radius) > 0

@@ -4,11 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from robotstack.vision.images import chroma
+from robotstack.vision.images import box_sum, chroma
 
 MAX_OBJECTS = 4
 SMALLEST_OBJECT = 4  # pixels of the working size
@@ -33,8 +32,17 @@ def is_vivid(images: Tensor) -> Tensor:
 
 def has_colour(images: Tensor, colours: Tensor) -> Tensor:
     """Mark the pixels that have each of count x 3 `colours`, on an axis that replaces the channels'."""
+    return (_squared_gaps(images, colours) < _TINT_RADIUS**2) & is_vivid(images).unsqueeze(-3)
+
+
+def purity(images: Tensor, colours: Tensor) -> Tensor:
+    """Return 1 for exactly a colour, and far less for a print, in which it blends with others."""
+    return (-_squared_gaps(images, colours) / (_TINT_RADIUS / 2) ** 2).exp()
+
+
+def _squared_gaps(images: Tensor, colours: Tensor) -> Tensor:
     gaps = tint(images).unsqueeze(-4) - tint(colours[..., None, None])
-    return ((gaps * gaps).sum(-3) < _TINT_RADIUS**2) & is_vivid(images).unsqueeze(-3)
+    return (gaps * gaps).sum(-3)
 
 
 def find_objects(starts: Tensor, masks: Tensor) -> list[TaskObject]:
@@ -68,11 +76,14 @@ def area_around(places: Tensor, episodes: int) -> Tensor:
 
 
 def is_sole(masks: Tensor, objects: Sequence[TaskObject]) -> bool:
-    """Tell whether every first frame's mask, of all vivid objects, is one compact patch."""
+    """Tell whether the first frames' masks, of all vivid objects, are one compact patch.
+
+    A few may also show a stray thing of its colour, which a second object would do in most.
+    """
     if len(objects) != 1:
         return False
-    spans = [np.ptp(np.argwhere(mask[0].numpy() > 0.5), axis=0).max() for mask in masks if mask.max() > 0.5]
-    return bool(np.quantile(spans, 0.95) <= reach(objects[0].radius))
+    largest = box_sum(masks, reach(objects[0].radius) // 2 + 1).amax((1, 2, 3))
+    return bool((largest >= 0.85 * masks.sum((1, 2, 3))).float().mean() >= 0.75)
 
 
 def reach(radius: float) -> int:

@@ -166,7 +166,8 @@ class FrameRandomiser:
         count, background = len(images), 1 - self._foreground(images)
         surface, shade = _like_a_surface(images, background)
         # A shadow differs from the empty scene, and yet lies on the table.
-        surface = surface * background.maximum((shade < 0.9) * sometimes(0.3, count)) * sometimes(0.6, count)
+        shadows = (shade < 0.9) * sometimes(2 * covering, count)
+        surface = surface * background.maximum(shadows) * sometimes(0.6, count)
         changed = torch.lerp(images, enlarge(self._scenery.textures(count), self._size) * shade, surface)
         things, hidden, _ = (enlarge(layer, self._size) for layer in self._scenery.clutter(count))
         shown = background.maximum(sometimes(covering, count)) * sometimes(0.5, count)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from robotstack.training.hardening.objects import tint
 from robotstack.training.hardening.segmenter import Segmentation
-from robotstack.vision.images import box_sum, chroma
+from robotstack.vision.images import box_sum, chroma, dilate, erode
 from robotstack.vision.registration import Alignment
 
 _SPECK = 5  # pixels of 3 x 3; with fewer, a foreign pixel is noise
@@ -57,7 +57,8 @@ class Reading(NamedTuple):
         counts = torch.zeros(_TINTS**2).scatter_add(0, bins, self.differs.flatten().float())
         alike = box_sum(counts.view(_TINTS, _TINTS), 1).flatten()[bins].view(red.shape)
         rare = (alike < _RARE * counts.sum()) & (chroma(self.image) > 0.08)
-        return self.differs & (self.found.thing > 0) & rare
+        things = self.differs & (self.found.thing > 0) & rare
+        return things & (dilate(erode(things.float(), 1), 2) > 0)  # the surface's rim has a mixed colour
 
     def shade(self) -> Tensor:
         """Return how the light around each pixel differs from the scene's, so that paint leaves no patch."""
