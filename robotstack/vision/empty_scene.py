@@ -79,16 +79,18 @@ def find_table(scene: Tensor, worked: Tensor) -> Tensor:
     """Mark the surface that most of the mask `worked` lies on, or everything if there is no such surface."""
     if not worked.any():
         return ~worked
-    colour = scene[:, worked[0]].median(1).values[:, None, None]
-    gaps = (scene + 0.05).log() - (colour + 0.05).log()
-    alike = ((gaps - gaps.mean(0)).abs().amax(0) < _TINT_STEP) & (gaps.mean(0).abs() < 0.7 * _SHADE)
-    labels, _ = ndimage.label(ndimage.binary_opening(alike.numpy(), np.ones((5, 5))))
-    under = np.bincount(labels[worked[0].numpy()], minlength=2)[1:].argmax() + 1
-    bare = torch.from_numpy(labels == under)[None]
+    logarithms, regions = (scene + 0.05).log(), []
+    for colour in logarithms[:, worked[0]].T[:: 1 + int(worked.sum()) // 30]:
+        gaps = logarithms - colour[:, None, None]
+        alike = ((gaps - gaps.mean(0)).abs().amax(0) < _TINT_STEP) & (gaps.mean(0).abs() < 0.7 * _SHADE)
+        labels, _ = ndimage.label(ndimage.binary_opening(alike.numpy(), np.ones((5, 5))))
+        overlaps = np.bincount(labels[worked[0].numpy()], minlength=2)[1:]
+        regions.append((overlaps.max(), labels == overlaps.argmax() + 1))
+    bare = torch.from_numpy(max(regions, key=lambda region: region[0])[1])[None]
     # The robot's bases and whatever else stands on it leave holes and bays.
     spans = [(bare.cumsum(axis) > 0) & (bare.flip(axis).cumsum(axis).flip(axis) > 0) for axis in (1, 2)]
     table = spans[0] | spans[1]
-    return table | (2 * (table & worked).sum() < worked.sum())
+    return table | (3 * (table & worked).sum() < worked.sum())
 
 
 def has_surface_tint(pixels: Tensor, scene: Tensor) -> Tensor:

@@ -149,7 +149,9 @@ class KnownScene(nn.Module):
         if self._registration:
             views = [warp(scene, inverse(self._registration.align(shrink(each)).motion)) for each in images]
             scene = torch.stack(views)
-            images = torch.cat([empty_scene.at_exposure_of(*pair) for pair in zip(views, images[:, None], strict=True)])
+            images = torch.cat(
+                [empty_scene.at_exposure_of(*pair) for pair in zip(views, images[:, None], strict=True)]
+            )
         return empty_scene.foreground_masks(images, scene, self._tolerance)
 
 

@@ -18,7 +18,13 @@ from robotstack.training.hardening.config import HardenConfig
 from robotstack.training.hardening.fitting import calibrate, fit_filter
 from robotstack.training.hardening.objects import SMALLEST_OBJECT, is_vivid
 from robotstack.training.hardening.randomisation import FrameRandomiser
-from robotstack.vision.empty_scene import at_exposure_of, estimate_empty_scene, exposure, foreground_masks, only_light_differs
+from robotstack.vision.empty_scene import (
+    at_exposure_of,
+    estimate_empty_scene,
+    exposure,
+    foreground_masks,
+    only_light_differs,
+)
 from robotstack.vision.frame_sample import CommonColours, FixedView, FrameSample, KnownScene
 from robotstack.vision.images import shrink, to_frame, to_image
 from robotstack.vision.registration import Registration, warp
@@ -129,7 +135,9 @@ def _lost(fitted: CameraFilter, recorded: FrameSample, frames: Tensor) -> tuple[
         vanished = ((left < was / 3) & (came >= was / 3)).numpy().ravel()
         for part in (differs & is_vivid(before), differs & ~is_vivid(before)):
             patches, solid = (ndimage.binary_opening(each, np.ones((2, 2))) for each in (part, part & clear))
-            labels = (ndimage.label(ndimage.maximum_filter(patches, 5))[0] * solid).ravel()  # joining fragments
+            labels = (
+                ndimage.label(ndimage.maximum_filter(patches, 5))[0] * solid
+            ).ravel()  # joining fragments
             areas, gone = np.bincount(labels)[1:], np.bincount(labels, vanished)[1:]
             counted = areas >= 2 * SMALLEST_OBJECT
             lost, sightings = lost + int((gone > areas / 2)[counted].sum()), sightings + int(counted.sum())

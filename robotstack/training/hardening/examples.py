@@ -52,7 +52,9 @@ class ExampleGenerator:
         self._size = (min(randomisation.CROP, images.shape[2]), min(randomisation.CROP, images.shape[3]))
         sizes = torch.tensor([len(group.images) for group, _ in groups])
         self._group = torch.arange(len(groups)).repeat_interleave(sizes)
-        self._scenes = torch.stack([torch.cat([group.scene, group.occupancy, _surface(group.scene)]) for group, _ in groups])
+        self._scenes = torch.stack(
+            [torch.cat([group.scene, group.occupancy, _surface(group.scene)]) for group, _ in groups]
+        )
         scenes = self._scenes[self._group, :3]
         rarity = torch.cat([group.masks / (group.masks.mean(0) + 0.03) for group, _ in groups])
         # Glare and shadows are faint, and an object counts even if it always lies in one place.

@@ -42,12 +42,17 @@ def fit_filter(
     fitted.furniture.copy_(furniture_of(sample, scene))
     objects = objects_at_start(sample, scene, fitted.furniture)
     everything = label(sample, scene, fitted.furniture, objects)
+    fitted.swept.copy_(dilate(everything.swept, 6) > 0)
+    fitted.table.copy_(empty_scene.find_table(everything.scene, everything.swept > 0))
+    workspace = fitted.table | fitted.swept | (dilate(everything.objects.mean(0), 6) > 0.1)
+    fitted.furniture |= ~workspace
+    everything = everything.within(workspace)
     first = everything.at(starts)
     groups, backgrounds = [(everything, 0.6), (first, 0.15)], [(scene, everything, starts)] * 2
     if (resting := fitted.in_start_pose(sample.qpos)).any():
         near_objects = enlarge(dilate(first.objects.amax(0), 2)[None], fitted.size)[0] > 0
         with_robot = empty_scene.add_resting_robot(scene, frames[starts], near_objects)
-        at_start = label(sample.at(resting), with_robot, fitted.furniture, objects)
+        at_start = label(sample.at(resting), with_robot, fitted.furniture, objects).within(workspace)
         groups.append((at_start, 0.3))
         backgrounds[1] = with_robot, at_start, starts[resting]
     for index, background in enumerate(backgrounds):
@@ -55,9 +60,6 @@ def fit_filter(
     for number, thing in enumerate(objects):
         fitted.colours[number], fitted.radii[number] = thing
     fitted.sole_object.fill_(is_sole(first.objects, objects))
-    fitted.swept.copy_(dilate(everything.swept, 6) > 0)
-    fitted.table.copy_(empty_scene.find_table(everything.scene, everything.swept > 0))
-    fitted.furniture |= ~(fitted.table | fitted.swept)
     fitted.most_exposure.fill_(0.5)
     _train(fitted.segmenter, ExampleGenerator(groups, objects, photographs), steps, camera)
     return fitted

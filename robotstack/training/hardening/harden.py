@@ -44,6 +44,7 @@ MIN_EPISODES, MIN_FRAMES = 3, 20
 MIN_SIDE = 16
 MAX_PIXELS = 1080 * 1920
 _HELD_OUT = 0.1
+_AUGMENTED_FRAMES = 4000  # a camera; encoding them is most of the time that hardening takes
 
 
 def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path:
@@ -202,6 +203,9 @@ def _tuned(
             **vars(dataset.choice.accepted()),
             **{name: getattr(settings, name) for name in ("backgrounds", "seed", "device")},
         )
+        frames = sum(len(seen_rows(episode, cameras)) for episode in dataset)
+        if config.augmented_views * frames > _AUGMENTED_FRAMES:
+            config = replace(config, cached_views=max(1, _AUGMENTED_FRAMES // frames))
         notify(f"Trying augmentation for {', '.join(cameras)}.")
         with only_progress():
             policy.load_state_dict(load_policy(train(config), device="cpu").state_dict())

@@ -32,7 +32,12 @@ class LabelledFrames:
     """1 wherever something moved during an episode."""
 
     def at(self, chosen: Tensor) -> "LabelledFrames":
-        return replace(self, images=self.images[chosen], masks=self.masks[chosen], objects=self.objects[chosen])
+        return replace(
+            self, images=self.images[chosen], masks=self.masks[chosen], objects=self.objects[chosen]
+        )
+
+    def within(self, region: Tensor) -> "LabelledFrames":
+        return replace(self, masks=self.masks * region, objects=self.objects * region)
 
 
 def furniture_of(sample: FrameSample, scene: Tensor) -> Tensor:
@@ -47,7 +52,9 @@ def objects_at_start(sample: FrameSample, scene: Tensor, furniture: Tensor) -> l
     return find_objects(images, differing * ~furniture)
 
 
-def label(sample: FrameSample, scene: Tensor, furniture: Tensor, objects: Sequence[TaskObject]) -> LabelledFrames:
+def label(
+    sample: FrameSample, scene: Tensor, furniture: Tensor, objects: Sequence[TaskObject]
+) -> LabelledFrames:
     """`sample` is lined up with the scene.
 
     Daylight, shadows and parallax also make a frame differ from the scene, in streaks that no segmenter can
