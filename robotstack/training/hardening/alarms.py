@@ -12,6 +12,7 @@ from robotstack.vision.images import dilate, known_true
 
 _LIMB = 0.18  # of the image's longer side; clutter is shorter, or about as wide as it is long
 _ANGLES = 12
+_FILLED = 0.9  # of a line of that length
 
 
 class Doubt(Enum):
@@ -56,12 +57,12 @@ class LimbDetector(nn.Module):
         if known_true(((things & swept).sum() == 0) | (things.sum() < 4 * self._reach)):
             return torch.tensor(False)
         things, swept = ((functional.avg_pool2d(mask.float(), 2) >= 0.5).float() for mask in (things, swept))
-        filled, left, right = functional.conv2d(things[None], self.bars, padding=self._reach)[0].chunk(3)
-        # Anything that the frame's edge cuts lengthwise looks slender.
-        edge = self._reach - 1
-        long = functional.pad(filled[:, edge:-edge, edge:-edge], [edge] * 4) > 0.9
-        if known_true(long.sum() == 0):
+        # Anything that the frame's edge cuts lengthwise looks slender, so the rim is left out.
+        filled = functional.conv2d(things[None], self.bars[:_ANGLES], padding=1)[0]
+        if known_true(filled.max() <= _FILLED):
             return torch.tensor(False)
+        long = functional.pad(filled, [self._reach - 1] * 4) > _FILLED
+        left, right = functional.conv2d(things[None], self.bars[_ANGLES:], padding=self._reach)[0].chunk(2)
         inside = functional.pad(torch.ones_like(things)[:, 1:-1, 1:-1], (1, 1, 1, 1))
         from_outside = _flood(things * (1 - inside), things, 2 * self._reach) > 0
         limb = (long & (from_outside | (left.maximum(right) < 0.3))).any(0, keepdim=True)

@@ -3,6 +3,7 @@
 It keeps nothing between frames, and is written in tensor operations alone, so that it can be exported.
 """
 
+from collections.abc import Callable
 from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 from robotstack.core.robot import ImageSize
 from robotstack.training.hardening.alarms import Doubt, LimbDetector
 from robotstack.training.hardening.object_rules import Layers, ObjectRules
-from robotstack.training.hardening.objects import MAX_OBJECTS, has_colour
+from robotstack.training.hardening.objects import MAX_OBJECTS, purity
 from robotstack.training.hardening.reading import Reading
 from robotstack.training.hardening.segmenter import Segmentation, Segmenter
 from robotstack.vision.empty_scene import evenly_exposed, exposure
@@ -101,6 +102,10 @@ class CameraFilter(nn.Module):
         return ObjectRules(self.colours, self.radii[self.radii > 0].tolist(), bool(self.sole_object))
 
     @cached_property
+    def _fused_segmenter(self) -> Callable[[Tensor, Tensor, Tensor], Segmentation]:
+        return self.segmenter.fused().forward
+
+    @cached_property
     def _small_scenes(self) -> Tensor:
         return shrink(self.scenes)
 
@@ -117,7 +122,7 @@ class CameraFilter(nn.Module):
         scene, tolerance = self._small_scenes[background][0], self.tolerance[background]
         image = warp(small, alignment.motion, beyond=scene)
         occupancy = self.occupancy[background]
-        found = Segmentation(*(each[0] for each in self.segmenter(image[None], scene, occupancy)))
+        found = Segmentation(*(each[0] for each in self._fused_segmenter(image[None], scene, occupancy)))
         # Light has little colour of its own. A plain table of another colour must not pass for it.
         change, most = exposure(image, scene).log(), self.most_exposure
         gain = (change.mean().clamp(-most, most) + (change - change.mean()).clamp(-most / 3, most / 3)).exp()
@@ -126,12 +131,20 @@ class CameraFilter(nn.Module):
         agrees = (difference <= tolerance) & ~kept
         residual = (difference * agrees).sum() / (agrees.sum() + 1)
         count = len(self._rules.radii)
-        coloured = torch.ones_like(kept)
-        if count:
-            coloured = has_colour(image, self.colours[:count]) & ~self.furniture
+        pure = purity(image, self.colours[:count]) * ~self.furniture if count else torch.ones_like(difference)
         differs = ~agrees & ~kept
         return Reading(
-            alignment, background, image, scene, found, gain, differs, residual, coloured, occupancy[0]
+            alignment,
+            background,
+            image,
+            scene,
+            found,
+            gain,
+            differs,
+            residual,
+            pure,
+            occupancy[0],
+            self.furniture,
         )
 
     @torch.no_grad()
@@ -145,10 +158,11 @@ class CameraFilter(nn.Module):
         mostly_same = seen.differs.sum() < (1 - _MOSTLY) * behind.sum()
         same_surface = same_view & mostly_same & (seen.residual <= self.usual_residual)
         # A dark arm over a dark table hardly differs from it, so the segmenter's word alone counts too.
-        things = (seen.clutter() | ((seen.found.thing > 0) & behind)) & same_surface
+        clutter = torch.zeros_like(behind) if known_true(~same_surface) else seen.clutter & same_surface
+        things = clutter | ((seen.found.thing > 0) & behind & same_surface)
         if not known_true(same_surface):
             things = things | (seen.things_on_new_surface() & ~same_surface)
-        layers = self._rules.apply(seen, things, self.areas[seen.background][0, :1], same_surface)
+        layers = self._rules.apply(seen, clutter, things, self.areas[seen.background][0, :1], same_surface)
         lost, intruded = self._lost(seen, layers) & ~failed, self.limbs(things, self.swept) & ~failed
         doubts = {Doubt.MOVED: failed, Doubt.LOST: lost, Doubt.INTRUDER: intruded}
 
@@ -179,21 +193,28 @@ class CameraFilter(nn.Module):
     ) -> Tensor:
         """Paint over the clutter, with its rims. If it `repaints`, paint over all that is no foreground."""
         foreground, clutter, stand_in, sole = layers
-        unlike_scene = (seen.differs | (seen.found.foreground > 0)) & (foreground < 0.5)
-        clutter = clutter | (unlike_scene & (box_sum(clutter.float(), 3) > 0))
-        paint = dilate(clutter.float(), 2) * (1 - foreground)
-        shown = torch.where(repaints, foreground * seen.found.gain, 1 - paint) * (1 - stand_in)
-        offset = torch.where(repaints, foreground * seen.found.offset, paint * seen.shade())
+        shown, offset = foreground * seen.found.gain, foreground * seen.found.offset
         if not known_true(~repaints | (sole.sum() == 0)):  # the segmenter restores a colour only roughly
-            restored = seen.scene + shown * (seen.image - seen.scene) + offset
+            restored = torch.lerp(seen.scene, seen.image, shown) + offset
             mean = (restored * sole).sum((1, 2), keepdim=True) / sole.sum().clamp(min=1)
-            offset = offset + (self.colours[0][:, None, None] - mean) * sole * repaints
-        offset = torch.lerp(offset, self.colours[0][:, None, None] - seen.scene, stand_in)
+            offset = offset + (self.colours[0][:, None, None] - mean) * sole
+        if not known_true(repaints):
+            unlike_scene = (seen.differs | (seen.found.foreground > 0)) & (foreground < 0.5)
+            clutter = clutter | (unlike_scene & (box_sum(clutter.float(), 3) > 0))
+            paint = dilate(clutter.float(), 2) * (1 - foreground)
+            shown, offset = (
+                torch.where(repaints, shown, 1 - paint),
+                torch.where(repaints, offset, paint * seen.shade()),
+            )
+        if not known_true(stand_in.max() == 0):
+            shown = shown * (1 - stand_in)
+            offset = torch.lerp(offset, self.colours[0][:, None, None] - seen.scene, stand_in)
         # A view or an exposure that the demonstrations had is kept, and the scene is fitted to it.
         to_own, to_usual = inverse(seen.alignment.motion * same_view), seen.alignment.motion * ~same_view
         shown, offset = enlarge(warp(torch.cat([shown, offset]), to_own)[None], self.size)[0].split([1, 3])
         gain = torch.where(repaints, 1, seen.exposure)
         scene = self.scenes[0] if known_true(~seen.at_start) else self.scenes[seen.background][0]
-        scene = warp(scene, to_own) * torch.where(same_light, gain, 1)
-        image = warp(image, to_usual) / torch.where(same_light, 1, gain)
-        return scene.lerp_(image, shown).add_(offset)
+        scene, image = warp(scene, to_own), warp(image, to_usual)
+        if not known_true(repaints):
+            scene, image = scene * torch.where(same_light, gain, 1), image / torch.where(same_light, 1, gain)
+        return torch.lerp(scene, image, shown).add_(offset)

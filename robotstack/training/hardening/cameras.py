@@ -118,9 +118,9 @@ def _lost(fitted: CameraFilter, recorded: FrameSample, frames: Tensor) -> tuple[
     """Count the things in the recorded frames that vanish when `frames`, their changed copies, are filtered.
 
     A thing is a patch that differs from the empty scene, and is neither a shadow nor furniture. Vivid patches
-    count apart from the rest, so that an object in a gripper is no mere part of the arm. It is lost if most of
-    its clearly differing pixels end up within a third of their distance from the scene, but for those that
-    the change itself took there.
+    count apart from the rest, so that an object in a gripper is no mere part of the arm. It is lost if most
+    of its clearly differing pixels end up within a third of their distance from the scene, unless the change
+    itself took them there.
     """
     scene, tolerance, lost, sightings = shrink(fitted.scenes[0]), float(fitted.tolerance[0]), 0, 0
     for original, frame, qpos in zip(recorded.frames, frames, recorded.qpos, strict=True):

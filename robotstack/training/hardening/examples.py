@@ -120,7 +120,7 @@ class ExampleGenerator:
         return (pixels - uniform(0.15, 0.85, count, 2) * size).long().clamp(min=0).minimum(whole - size)
 
     def _surfaces(self, recorded: Tensor, scene: Tensor, surface: Tensor) -> tuple[Tensor, Tensor]:
-        """Lay a texture everywhere, on the table or the parts of one colour, or nowhere. Return where, too."""
+        """Lay a texture everywhere, on the table or parts of one colour, or nowhere. Return where, too."""
         count = len(scene)
         key = scene.flatten(2)[:, :, torch.randint(scene[0, 0].numel(), ())][..., None, None]
         alike = ((scene - key).abs().amax(1, keepdim=True) < uniform(0.05, 0.3, count, 1, 1, 1)).float()

@@ -128,7 +128,7 @@ def calibrate(fitted: CameraFilter, sample: FrameSample) -> None:
         seen = fitted.read(shrink(to_image(frame)), qpos)
         light = seen.exposure.log().abs().max()
         rows.append((seen.background[0], seen.alignment.distance, light, seen.residual, seen.objects))
-        clutter.append(seen.clutter().sum())
+        clutter.append(seen.clutter.sum())
     backgrounds, distances, lights, residuals, objects = map(torch.stack, zip(*rows, strict=True))
     fitted.usual_distance.fill_(1.25 * distances.quantile(0.95))
     fitted.usual_exposure.fill_(lights.quantile(0.99) + 0.05)

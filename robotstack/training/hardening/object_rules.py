@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from robotstack.training.hardening.objects import SMALLEST_OBJECT, purity, reach
+from robotstack.training.hardening.objects import SMALLEST_OBJECT, reach
 from robotstack.training.hardening.reading import Reading
 from robotstack.vision.images import box_sum, chroma, dilate, known_true
 
@@ -36,11 +36,13 @@ class ObjectRules(NamedTuple):
     sole: bool
     """Whether each episode began with exactly one object."""
 
-    def apply(self, seen: Reading, things: Tensor, area: Tensor, same_surface: Tensor) -> Layers:
+    def apply(
+        self, seen: Reading, clutter: Tensor, things: Tensor, area: Tensor, same_surface: Tensor
+    ) -> Layers:
         """`things` marks what is foreign and no surface. `area` is where the first object may lie."""
-        foreground, clutter = (0.5 + seen.found.foreground / 3).clamp(0, 1), seen.clutter()
+        foreground = (0.5 + seen.found.foreground / 3).clamp(0, 1)
         stand_in = sole = torch.zeros_like(foreground)
-        cluttered = same_surface & (clutter.sum() > 0)
+        cluttered = clutter.sum() > 0
         if not known_true(~cluttered):  # a speck that is kept amid clutter is a print on it
             kept, around = box_sum(torch.cat([foreground, clutter.float()]), 3).split(1)
             foreground = foreground * ~((kept < 2 * SMALLEST_OBJECT) & (around > 24) & cluttered)
@@ -59,15 +61,15 @@ class ObjectRules(NamedTuple):
         chooses = seen.at_start | cluttered | ~same_surface
         if self.sole and not known_true(~chooses):
             pixels = seen.coloured & (foreground > 0)
-            pure = seen.coloured * purity(seen.image, self.colours[:1])
-            near = _around_best(pure * seen.found.foreground.clamp(min=0.1), reach(self.radii[0]) - 1)
+            scores = box_sum(seen.purity * seen.found.foreground.clamp(min=0.1), 1)
+            near = _around_best(scores, reach(self.radii[0]) - 1)
             # While an arm hides the object, the best may be a look-alike, which must not pass for it.
-            sure = (pure * near).sum() > _PURE * (seen.coloured & near).sum()
+            sure = (seen.purity * near).sum() > _PURE * (seen.coloured & near).sum()
             sole = (pixels & near & chooses & sure).float()
             # The others are look-alikes, which go with their rims.
-            extra = (box_sum((seen.coloured & ~near).float(), 3) > 0) & ~near & chooses
+            extra = (box_sum((pixels & ~near).float(), 3) > 0) & ~near & chooses
             foreground = foreground.maximum(sole) * ~extra
-            clutter = clutter | (extra & (box_sum((pixels & ~near).float(), 3) > 0))
+            clutter = clutter | extra
         return Layers(foreground, clutter & (foreground < 1), stand_in, sole)
 
 
@@ -87,9 +89,8 @@ def _stand_in(things: Tensor, difference: Tensor, area: Tensor, radius: float) -
     near, wider = (box_sum(things.float(), half) for half in (inner, inner + 2))
     size = near / (2 * radius) ** 2
     fits = area & (size > 0.3) & (size < 2.5) & (wider - near <= 0.1 * near)
-    scores = torch.where(fits, 3 - size.clamp(min=0.1).log().abs(), 0).flatten()
-    best = (torch.arange(len(scores)) == scores.argmax()) & (scores > 0)
-    own = difference * (box_sum(best.view(area.shape).float(), inner + 1) > 0) * dilate(things.float(), 1)
+    scores = torch.where(fits, 3 - size.clamp(min=0.1).log().abs(), 0)
+    own = difference * (_around_best(scores, inner + 1) & (scores.max() > 0)) * dilate(things.float(), 1)
     return (1.7 * own / own.max().clamp(min=0.01) - 0.2).clamp(0, 1)
 
 
@@ -105,6 +106,7 @@ def _lone_objects(coloured: Tensor, clutter: Tensor, radii: Sequence[float]) -> 
 
 
 def _around_best(scores: Tensor, radius: int) -> Tensor:
-    sums = box_sum(scores, 1).flatten()
-    best = (torch.arange(len(sums)) == sums.argmax()).view(scores.shape)
-    return box_sum(best.float(), radius) > 0
+    """Mark the square around the best pixel of 1 x height x width."""
+    best, (height, width) = scores.argmax(), scores.shape[1:]
+    rows, columns = (torch.arange(height) - best // width).abs(), (torch.arange(width) - best % width).abs()
+    return ((rows <= radius)[:, None] & (columns <= radius))[None]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from robotstack.vision.images import box_sum, chroma
 
-MAX_OBJECTS = 4
+MAX_OBJECTS = 8
 SMALLEST_OBJECT = 4  # pixels of the working size
 _TINT_RADIUS = 0.2  # the distance between tints at which a colour is another
 
@@ -32,17 +32,14 @@ def is_vivid(images: Tensor) -> Tensor:
 
 def has_colour(images: Tensor, colours: Tensor) -> Tensor:
     """Mark the pixels that have each of count x 3 `colours`, on an axis that replaces the channels'."""
-    return (_squared_gaps(images, colours) < _TINT_RADIUS**2) & is_vivid(images).unsqueeze(-3)
+    return purity(images, colours) > 0
 
 
 def purity(images: Tensor, colours: Tensor) -> Tensor:
-    """Return 1 for exactly a colour, and far less for a print, in which it blends with others."""
-    return (-_squared_gaps(images, colours) / (_TINT_RADIUS / 2) ** 2).exp()
-
-
-def _squared_gaps(images: Tensor, colours: Tensor) -> Tensor:
+    """Grade those pixels: 1 is exactly the colour, and a print, which blends it with others, has far less."""
     gaps = tint(images).unsqueeze(-4) - tint(colours[..., None, None])
-    return (gaps * gaps).sum(-3)
+    apart = (gaps * gaps).sum(-3) / _TINT_RADIUS**2
+    return (-4 * apart).exp() * ((apart < 1) & is_vivid(images).unsqueeze(-3))
 
 
 def find_objects(starts: Tensor, masks: Tensor) -> list[TaskObject]:

@@ -1,21 +1,24 @@
 """A reading is what a filter makes of one frame, before it decides what to show."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from robotstack.training.hardening.objects import tint
 from robotstack.training.hardening.segmenter import Segmentation
+from robotstack.vision.empty_scene import only_light_differs
 from robotstack.vision.images import box_sum, chroma, dilate, erode
 from robotstack.vision.registration import Alignment
 
 _SPECK = 5  # pixels of 3 x 3; with fewer, a foreign pixel is noise
-_NEVER = 0.05  # an occupancy; one sighting in 500 frames gives more
+_NEVER, _OFTEN = 0.05, 0.4  # occupancies; one sighting in 500 frames gives more than the first
 _TINTS, _RARE = 24, 0.2  # levels of a tint, and the share of a new surface below which one is not its own
 
 
-class Reading(NamedTuple):
+@dataclass(frozen=True)
+class Reading:
     """Its images and masks have the working size, and are in the demonstrations' view."""
 
     alignment: Alignment
@@ -30,9 +33,14 @@ class Reading(NamedTuple):
     """The pixels that are no foreground, and yet differ from the scene."""
     residual: Tensor
     """The mean difference of the other pixels from the scene, which noise and uneven light raise."""
-    coloured: Tensor
-    """For each of the task's objects, the pixels that have its colour."""
+    purity: Tensor
+    """For each of the task's objects, how purely each pixel has its colour, from 0 to 1."""
     occupancy: Tensor
+    furniture: Tensor
+
+    @cached_property
+    def coloured(self) -> Tensor:
+        return self.purity > 0
 
     @property
     def objects(self) -> Tensor:
@@ -42,12 +50,16 @@ class Reading(NamedTuple):
     def at_start(self) -> Tensor:
         return self.background[0] == 1
 
+    @cached_property
     def clutter(self) -> Tensor:
         """Return the pixels that differ from the scene, and that the segmenter also finds foreign.
 
         It takes a dull thing for a shadow, so it is not asked where the demonstrations never had either.
+        Where they did, a shadow on a coloured table is none, and nor is furniture that they showed moved.
         """
-        foreign = self.differs & ((self.found.foreign > 0) | (self.occupancy < _NEVER))
+        shaded = only_light_differs((self.image / self.exposure)[None], self.scene, 0)[0]
+        usual = shaded | (self.furniture & (self.occupancy > _OFTEN))
+        foreign = self.differs & (((self.found.foreign > 0) & ~usual) | (self.occupancy < _NEVER))
         return foreign & (box_sum(foreign.float(), 1) >= _SPECK)
 
     def things_on_new_surface(self) -> Tensor:

@@ -1,10 +1,12 @@
 """The segmenter is a small U-Net, which tells what the demonstrations showed from what is foreign."""
 
+import copy
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils import fuse_conv_bn_eval
 
 _OUTPUTS = (1, 1, 3, 1, 1)  # channels of each of a segmentation's fields
 
@@ -44,6 +46,13 @@ class Segmenter(nn.Module):
         outputs = self.head(fine + functional.interpolate(self.coarse(fine), scale_factor=2.0))
         kept, gain, offset, *others = outputs[..., :height, :width].float().contiguous().split(_OUTPUTS, 1)
         return Segmentation(3 * kept, 2 * gain.sigmoid(), 0.25 * offset, *(3 * each for each in others))
+
+    def fused(self) -> "Segmenter":
+        """Return a quicker copy, which cannot be trained, with each batch norm folded into its convolution."""
+        fused = copy.deepcopy(self).eval().requires_grad_(False)
+        for layer in (*fused.fine, *fused.coarse[:-1], fused.head[0]):
+            layer[0] = fuse_conv_bn_eval(layer[0], layer.pop(1))
+        return fused.to(memory_format=torch.channels_last)
 
 
 def _layer(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
