@@ -33,9 +33,10 @@ _GUESSES = [
     (-6, 1.0),
     (6, 1.0),
 ]  # degrees of roll, and zoom
-_SEARCH_RADII = (4, 2, 2)  # pixels to each side of a landmark, in successive rounds
+_SEARCH_RADII = (4, 2)  # pixels to each side of a landmark, in successive rounds
+_TOLERATED = (0.6, 0.25)  # of that radius: the miss at which a landmark counts half, in each round's fits
 _STIFFNESS = (0.01, 0.01, 0.1, 0.1, 0.1, 0.1, 0.2, 0.2)  # this holds what no edge decides
-_TABLE_SAY = 20  # how much more a landmark on the table's outline counts than another
+_TABLE_SAY = 50  # how much more a landmark on the table's outline counts than another
 _CLEAR_GAIN = 1.08  # how much better than no motion a motion must fit
 
 _Complex = tuple[Tensor, Tensor]
@@ -191,8 +192,8 @@ class Registration:
             offsets, strengths = self._nearest_edges(edges, moved(self._points, start + change[:, 0]), radius)
             wanted = offsets[:, None] + self._jacobian @ change
             weights = (self._weights * self._say * strengths)[:, None]
-            for _ in range(3):
-                misses = (wanted - self._jacobian @ change) / (self._pixel * radius / 4)
+            for share in _TOLERATED:
+                misses = (wanted - self._jacobian @ change) / (self._pixel * radius * share)
                 weighted = (self._jacobian * (weights / (1 + misses * misses))).T
                 change = _solve(weighted @ self._jacobian + self._stiffness, weighted @ wanted)
         return start + change[:, 0]

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from robotstack.vision.empty_scene import estimate_empty_scene, find_furniture
+from robotstack.training.hardening.labels import furniture_of, label, objects_at_start
+from robotstack.vision.empty_scene import estimate_empty_scene, find_furniture, find_table
 from robotstack.vision.frame_sample import CommonColours, FrameSample, KnownScene, foreground_finder
 from robotstack.vision.images import to_frame, to_image
 from tests.hardening import scenes
@@ -112,3 +113,33 @@ def test_vivid_things_at_the_edge_are_furniture_but_an_object_and_a_vivid_table_
     found = find_furniture(image)
     assert found[:10, :12].all() and found[11:16, :6].all() and not found[20:].any()
     assert not find_furniture(red.expand(3, 60, 80)).any()
+
+
+WOOD, GREY = np.array([215, 190, 155]), 185
+
+
+def wooden(seed, row):
+    """A grey arm as bright as the grained table hovers over it. Its shadow and a box differ by episode."""
+    grain = 0.85 + 0.15 * np.sin(np.arange(36) / 2)[:, None, None]
+    image = scenes.empty(WOOD * grain).astype(float)
+    image[scenes.block_place(seed)] = scenes.RED
+    image[8 + seed % 4 : 14 + seed % 4, 12:26] *= 0.6
+    image[21:27, : 8 + 6 * min(row, 3)] = GREY
+    image[43:, 4 * seed : 4 * seed + 8] = 230
+    return image.astype(np.uint8)
+
+
+def test_on_a_wooden_table_the_arm_and_the_block_are_foreground_but_no_shadow_or_box_is():
+    sample = footage(wooden)
+    scene = estimate_empty_scene(sample.frames)
+    assert np.abs(to_frame(scene).numpy()[21:27, 9:28].astype(int) - wooden(0, 0)[21:27, 9:28]).mean() < 4
+    furniture = furniture_of(sample, scene)
+    labelled = label(sample, scene, furniture, objects_at_start(sample, scene, furniture))
+    table = find_table(labelled.scene, labelled.swept > 0)
+    wanted = np.zeros(scenes.SIZE, bool)
+    wanted[scenes.TABLE] = True
+    assert np.array_equal(table[0], wanted)
+    for seed in (1, 6):
+        mask = labelled.within(table).masks[seed * scenes.ROWS + 5, 0] > 0.5
+        assert mask[22:26, 9:25].all() and mask[scenes.block_place(seed)].float().mean() > 0.8
+        assert not mask[:20, :27].any() and not mask[43:].any()

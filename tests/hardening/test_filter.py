@@ -251,3 +251,16 @@ def test_the_exported_file_filters_and_raises_alarms_without_torch(hardened, tmp
     for observation, chunk, raised in zip(observations, actions, alarms, strict=True):
         np.testing.assert_allclose(chunk, policy.predict(observation), atol=2e-4)
         assert tuple(raised) == policy.alarms
+
+
+@pytest.mark.parametrize("row", [0, 5])
+def test_on_another_table_a_print_in_the_object_s_colour_goes_and_the_object_stays(hardened, row):
+    image, block, box = (
+        scenes.frame(0, row, scenes.stripes(), block=False),
+        np.s_[28:33, 32:37],
+        np.s_[12:18, 42:48],
+    )
+    image[block], image[box] = scenes.RED, (225, 70, 70)
+    shown = shown_by(hardened, image, row)
+    assert distance(shown[block], scenes.RED) < 15
+    assert distance(shown[box], scenes.empty()[box]) < 10

@@ -75,3 +75,18 @@ def test_shrinking_takes_the_mean(size, small):
     torch.testing.assert_close(
         shrink(image), torch.nn.functional.interpolate(image[None], small, mode="area")[0]
     )
+
+
+def test_a_view_is_lined_up_by_the_table_though_the_floor_has_more_edges_and_less_parallax():
+    tiles = np.random.default_rng(0).integers(0, 256, (15, 20, 3), np.uint8).repeat(8, 0).repeat(8, 1)
+
+    def view(floor_slide, table_slide):
+        image = np.roll(tiles, floor_slide, 1)
+        image[28:92, 28 + table_slide : 132 + table_slide] = 128
+        return to_image(image)
+
+    table = torch.zeros(1, *SIZE, dtype=torch.bool)
+    table[:, 28:92, 28:132] = True
+    edges = edge_field(view(0, 0)[None])[0]
+    slides = [Registration(edges, known).align(view(3, 5)).motion[0] * 80 for known in (None, table)]
+    assert slides[0] < 4 and abs(slides[1] - 5) < 0.5
