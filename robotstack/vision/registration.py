@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from robotstack.core.robot import ImageSize
-from robotstack.vision.images import dilate, erode, known_true
+from robotstack.vision.images import box_blur, known_true
 
 MAX_DISTANCE = 0.15
 """The farthest that a view is moved back, as a share of its longer side. Past it, parallax misleads."""
@@ -126,13 +126,15 @@ class Registration:
         """`table` is a mask. A motion fits one plane alone, and the objects lie on that one."""
         self._size = (edges.shape[1], edges.shape[2])
         self._pixel = 2 / max(self._size)
-        self._points, self._directions, self._weights = _landmarks(edges)
+        table = torch.ones(1, *self._size) if table is None else table.float()
+        along = (edge_field(box_blur(table[None], 1))[0] * functional.normalize(edges, dim=0)).sum(0, True)
+        outline = (along > 0.5).float()  # edges that only meet the table's are left out
+        self._points, self._directions, self._weights = _landmarks(edges, outline)
         angles = torch.atan2(self._directions[:, 1], self._directions[:, 0]) / 2
         self._normals = torch.stack([angles.cos(), angles.sin()], 1)
         if len(self._points) < _MIN_LANDMARKS:
             return
-        table = torch.ones(1, *self._size) if table is None else table.float()
-        self._say = 1 + _TABLE_SAY * sample(dilate(table, 2) - erode(table, 2), self._points[None])[0, 0]
+        self._say = 1 + _TABLE_SAY * sample(outline, self._points[None])[0, 0]
         offsets, _ = self._nearest_edges(edges, self._points, 1)
         self._points = self._points + offsets[:, None] * self._normals
         # How far each number of a motion carries each landmark across its edge.
@@ -238,13 +240,14 @@ def _solve(matrix: Tensor, column: Tensor) -> Tensor:
     return system[:, -1:]
 
 
-def _landmarks(edges: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _landmarks(edges: Tensor, favoured: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return points spread along the clearest edges, with their doubled directions and their weights."""
     strength = edges.norm(dim=0)
     ridges = torch.where(strength > 0.85 * functional.max_pool2d(strength[None], 3, 1, 1)[0], strength, 0)
     best, places = functional.max_pool2d(ridges[None], _CELL, ceil_mode=True, return_indices=True)
-    best, order = best.flatten().sort(descending=True, stable=True)
-    places = places.flatten()[order[best > 0.25][:_MAX_LANDMARKS]]
+    best, places = best[best > 0.25], places[best > 0.25]
+    order = (best + favoured.flatten()[places]).argsort(descending=True, stable=True)
+    places = places[order[:_MAX_LANDMARKS]]
     vectors = edges.flatten(1).T[places]
     x, y = pixel_centres((edges.shape[1], edges.shape[2]))
     points = torch.stack([x[places % len(x)], y[places // len(x)]], 1)
