@@ -19,10 +19,11 @@ from robotstack.training.hardening.objects import (
 from robotstack.training.hardening.segmenter import Segmenter
 from robotstack.vision import empty_scene
 from robotstack.vision.frame_sample import FrameSample
-from robotstack.vision.images import box_sum, dilate, enlarge, shrink, to_image
+from robotstack.vision.images import box_sum, dilate, enlarge, erode, shrink, to_image
 
 _BATCH = 14
 _RATE = 1e-2
+_MARGIN = 6  # pixels around wherever the arms and the objects have been
 _STARTS = 4  # episodes
 _MOST_SPECKS = 20  # pixels; more than these are painted over, even if the demonstrations had as many
 _NEVER_HIDDEN = 20  # episodes; fewer cannot show that an object stays in sight throughout
@@ -42,11 +43,12 @@ def fit_filter(
     fitted.furniture.copy_(furniture_of(sample, scene))
     objects = objects_at_start(sample, scene, fitted.furniture)
     everything = label(sample, scene, fitted.furniture, objects)
-    fitted.swept.copy_(dilate(everything.swept, 6) > 0)
     fitted.table.copy_(empty_scene.find_table(everything.scene, everything.swept > 0))
-    workspace = fitted.table | fitted.swept | (dilate(everything.objects.mean(0), 6) > 0.1)
+    workspace = fitted.table | (dilate(everything.swept.maximum(everything.objects.mean(0)), _MARGIN) > 0.1)
     fitted.furniture |= ~workspace
     everything = everything.within(workspace)
+    reached = everything.swept.maximum(erode(everything.objects.amax(0), 1))
+    fitted.swept.copy_(dilate(reached, _MARGIN) > 0.5)
     first = everything.at(starts)
     groups, backgrounds = [(everything, 0.6), (first, 0.15)], [(scene, everything, starts)] * 2
     if (resting := fitted.in_start_pose(sample.qpos)).any():
