@@ -48,7 +48,7 @@ class Segmenter(nn.Module):
         return Segmentation(3 * kept, 2 * gain.sigmoid(), 0.25 * offset, *(3 * each for each in others))
 
     def fused(self) -> "Segmenter":
-        """Return a quicker copy, which cannot be trained, with each batch norm folded into its convolution."""
+        """Return a quicker copy for predicting, with each batch norm folded into its convolution."""
         fused = copy.deepcopy(self).eval().requires_grad_(False)
         for layer in (*fused.fine, *fused.coarse[:-1], fused.head[0]):
             layer[0] = fuse_conv_bn_eval(layer[0], layer.pop(1))
