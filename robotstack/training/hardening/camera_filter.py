@@ -155,7 +155,7 @@ class CameraFilter(nn.Module):
         behind, failed = seen.found.foreground <= 0, seen.alignment.failed
         same_view = seen.alignment.distance <= self.usual_distance
         same_light = seen.exposure.log().abs().max() <= self.usual_exposure
-        mostly_same = seen.differs.sum() < (1 - _MOSTLY) * behind.sum()
+        mostly_same = seen.unexplained.sum() < (1 - _MOSTLY) * behind.sum()
         same_surface = same_view & mostly_same & (seen.residual <= self.usual_residual)
         # A dark arm over a dark table hardly differs from it, so the segmenter's word alone counts too.
         clutter = torch.zeros_like(behind) if known_true(~same_surface) else seen.clutter & same_surface

@@ -23,6 +23,7 @@ from robotstack.policies.acceleration import Accelerator, memory_advice
 from robotstack.policies.base import ImitationPolicy, Policy
 from robotstack.policies.checkpoint import load_policy, save_checkpoint
 from robotstack.reporting.hardening_page import HARDENING_PAGE, write_hardening_page
+from robotstack.training.config import ImitationConfig
 from robotstack.training.demonstrations import (
     Demonstrations,
     data_identity,
@@ -203,6 +204,7 @@ def _tuned(
             **vars(dataset.choice.accepted()),
             **{name: getattr(settings, name) for name in ("backgrounds", "seed", "device")},
         )
+        assert isinstance(config, ImitationConfig)
         frames = sum(len(seen_rows(episode, cameras)) for episode in dataset)
         if config.augmented_views * frames > _AUGMENTED_FRAMES:
             config = replace(config, cached_views=max(1, _AUGMENTED_FRAMES // frames))

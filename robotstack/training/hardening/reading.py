@@ -50,6 +50,11 @@ class Reading:
     def at_start(self) -> Tensor:
         return self.background[0] == 1
 
+    @property
+    def unexplained(self) -> Tensor:
+        """Return the pixels that differ, but for glare and shadows where the demonstrations had them too."""
+        return self.differs & ((self.found.foreign > 0) | (self.occupancy < _OFTEN))
+
     @cached_property
     def clutter(self) -> Tensor:
         """Return the pixels that differ from the scene, and that the segmenter also finds foreign.

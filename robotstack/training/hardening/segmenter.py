@@ -50,8 +50,11 @@ class Segmenter(nn.Module):
     def fused(self) -> "Segmenter":
         """Return a quicker copy for predicting, with each batch norm folded into its convolution."""
         fused = copy.deepcopy(self).eval().requires_grad_(False)
-        for layer in (*fused.fine, *fused.coarse[:-1], fused.head[0]):
-            layer[0] = fuse_conv_bn_eval(layer[0], layer.pop(1))
+        for layer in list(fused.modules()):
+            match list(layer.children()):
+                case [nn.Conv2d() as convolution, nn.BatchNorm2d() as norm, _]:
+                    layer.add_module("0", fuse_conv_bn_eval(convolution, norm))
+                    layer.add_module("1", nn.Identity())
         return fused.to(memory_format=torch.channels_last)
 
 
