@@ -76,7 +76,16 @@ def find_furniture(image: Tensor) -> Tensor:
 
 
 def find_table(scene: Tensor, worked: Tensor) -> Tensor:
-    """Mark the surface that most of the mask `worked` lies on, or everything if there is no such surface."""
+    """Mark the surface that much of the mask `worked` lies on, or everything if there is no such surface."""
+    bare = bare_table(scene, worked)
+    # The robot's bases and whatever else stands on it leave holes and bays.
+    spans = [(bare.cumsum(axis) > 0) & (bare.flip(axis).cumsum(axis).flip(axis) > 0) for axis in (1, 2)]
+    table = spans[0] | spans[1]
+    return table | (3 * (table & worked).sum() < worked.sum())
+
+
+def bare_table(scene: Tensor, worked: Tensor) -> Tensor:
+    """Mark the region of about one colour that overlaps the mask `worked` most."""
     if not worked.any():
         return ~worked
     logarithms, regions = (scene + 0.05).log(), []
@@ -86,11 +95,7 @@ def find_table(scene: Tensor, worked: Tensor) -> Tensor:
         labels, _ = ndimage.label(ndimage.binary_opening(alike.numpy(), np.ones((5, 5))))
         overlaps = np.bincount(labels[worked[0].numpy()], minlength=2)[1:]
         regions.append((overlaps.max(), labels == overlaps.argmax() + 1))
-    bare = torch.from_numpy(max(regions, key=lambda region: region[0])[1])[None]
-    # The robot's bases and whatever else stands on it leave holes and bays.
-    spans = [(bare.cumsum(axis) > 0) & (bare.flip(axis).cumsum(axis).flip(axis) > 0) for axis in (1, 2)]
-    table = spans[0] | spans[1]
-    return table | (3 * (table & worked).sum() < worked.sum())
+    return torch.from_numpy(max(regions, key=lambda region: region[0])[1])[None]
 
 
 def has_surface_tint(pixels: Tensor, scene: Tensor) -> Tensor:

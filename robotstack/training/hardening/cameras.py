@@ -1,6 +1,6 @@
 """This module learns one camera's filter, and checks on held-out episodes that it does no harm."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -20,17 +20,20 @@ from robotstack.training.hardening.objects import SMALLEST_OBJECT, is_vivid
 from robotstack.training.hardening.randomisation import FrameRandomiser
 from robotstack.vision.empty_scene import (
     at_exposure_of,
+    bare_table,
     estimate_empty_scene,
     exposure,
     foreground_masks,
     only_light_differs,
 )
 from robotstack.vision.frame_sample import CommonColours, FixedView, FrameSample, KnownScene
-from robotstack.vision.images import shrink, to_frame, to_image
+from robotstack.vision.images import enlarge, shrink, to_frame, to_image
 from robotstack.vision.registration import Registration, warp
 
 _CHECKED_FRAMES = 48
 _MOST_LOST = 0.05  # of the sightings
+_MOST_BLENDED_IN = 0.15  # of dull things on other tables, some of which have the very colour of an arm
+_KINDS = ("vivid objects", "arms and dull objects")
 _MOST_FALSE_ALARMS = 0.03  # of the frames
 _OTHER_VIEW = 0.03  # of the longer side, beyond the farthest of the demonstrations' views
 
@@ -93,20 +96,23 @@ class Camera:
             fitted.swept.zero_()
 
     def _check_survival(self, fitted: CameraFilter, sample: FrameSample) -> None:
-        known = KnownScene(fitted.scenes[0], sample.frames, torch.zeros_like(fitted.edges))
-        change = FrameRandomiser(fitted.size, known, self.photographs)
+        change = FrameRandomiser(fitted.size, _whole_foreground(fitted, sample.frames), self.photographs)
         # A few frames are changed several times each, so that one unlucky change decides nothing.
-        again = sample.at(torch.arange(_CHECKED_FRAMES) % len(sample.frames))
+        again = sample.at(torch.arange(2 * _CHECKED_FRAMES) % len(sample.frames))
         changed = [to_frame(change(to_image(part), in_place=True)) for part in again.frames.split(8)]
         cases = {"Unchanged": (sample, sample.frames), "Changed": (again, torch.cat(changed))}
         for painting, harm in ((Painting.SURFACES, "on another table"), (Painting.CLUTTER, "at all")):
             fitted.painting.fill_(painting)
-            self.survival = [Survival(name, *_lost(fitted, *case)) for name, case in cases.items()]
-            worst = max(self.survival, key=lambda each: each.lost / max(1, each.sightings))
-            if worst.lost <= _MOST_LOST * worst.sightings:
+            self.survival, too_many = [], []
+            for name, case in cases.items():
+                for kind, (lost, sightings) in zip(_KINDS, _lost(fitted, *case), strict=True):
+                    self.survival.append(Survival(f"{name}: {kind}", lost, sightings))
+                    hard = painting == Painting.SURFACES and (name, kind) == ("Changed", _KINDS[1])
+                    if lost > (_MOST_BLENDED_IN if hard else _MOST_LOST) * sightings:
+                        too_many.append(f"{kind} were lost in {lost} of {sightings} sightings")
+            if not too_many:
                 return
-            lost = f"{worst.lost} of {worst.sightings} sightings"
-            self._note(f"cannot be filtered {harm}: an object or an arm was lost in {lost}")
+            self._note(f"cannot be filtered {harm}: {too_many[0]}")
         fitted.painting.fill_(Painting.NOTHING)
 
     def _note(self, words: str) -> None:
@@ -114,15 +120,23 @@ class Camera:
         warn(self.notes[-1])
 
 
-def _lost(fitted: CameraFilter, recorded: FrameSample, frames: Tensor) -> tuple[int, int]:
-    """Count the things in the recorded frames that vanish when `frames`, their changed copies, are filtered.
+def _whole_foreground(fitted: CameraFilter, frames: Tensor) -> Callable[[Tensor], Tensor]:
+    """The empty scene has the parts of the robot that seldom move. Another table would not cover those."""
+    known = KnownScene(fitted.scenes[0], frames, torch.zeros_like(fitted.edges))
+    robot = fitted.swept & ~bare_table(shrink(fitted.scenes[0]), fitted.swept)
+    lasting = enlarge(robot[None].float(), fitted.size)
+    return lambda images: known(images).maximum(lasting)
+
+
+def _lost(fitted: CameraFilter, recorded: FrameSample, frames: Tensor) -> list[list[int]]:
+    """Filter `frames`, the recorded ones' changed copies. Return each kind's lost things and sightings.
 
     A thing is a patch that differs from the empty scene, and is neither a shadow nor furniture. Vivid patches
     count apart from the rest, so that an object in a gripper is no mere part of the arm. It is lost if most
     of its clearly differing pixels end up within a third of their distance from the scene, unless the change
     itself took them there.
     """
-    scene, tolerance, lost, sightings = shrink(fitted.scenes[0]), float(fitted.tolerance[0]), 0, 0
+    scene, tolerance, counts = shrink(fitted.scenes[0]), float(fitted.tolerance[0]), np.zeros((2, 2), int)
     for original, frame, qpos in zip(recorded.frames, frames, recorded.qpos, strict=True):
         before, given, shown = (
             shrink(to_image(each)) for each in (original, frame, fitted(frame, qpos).frame)
@@ -133,15 +147,15 @@ def _lost(fitted: CameraFilter, recorded: FrameSample, frames: Tensor) -> tuple[
         differs = (differs & ~fitted.furniture)[0, 0]
         clear = (even[0] - scene).abs().amax(0) > 2 * tolerance
         vanished = ((left < was / 3) & (came >= was / 3)).numpy().ravel()
-        for part in (differs & is_vivid(before), differs & ~is_vivid(before)):
+        for kind, part in enumerate((differs & is_vivid(before), differs & ~is_vivid(before))):
             patches, solid = (ndimage.binary_opening(each, np.ones((2, 2))) for each in (part, part & clear))
             labels = (
                 ndimage.label(ndimage.maximum_filter(patches, 5))[0] * solid
             ).ravel()  # joining fragments
             areas, gone = np.bincount(labels)[1:], np.bincount(labels, vanished)[1:]
             counted = areas >= 2 * SMALLEST_OBJECT
-            lost, sightings = lost + int((gone > areas / 2)[counted].sum()), sightings + int(counted.sum())
-    return lost, sightings
+            counts[kind] += (gone > areas / 2)[counted].sum(), counted.sum()
+    return counts.tolist()
 
 
 def look_at_camera(

@@ -95,12 +95,12 @@ def _stand_in(things: Tensor, difference: Tensor, area: Tensor, radius: float) -
 
 
 def _lone_objects(coloured: Tensor, clutter: Tensor, radii: Sequence[float]) -> Tensor:
-    """Return 1 on each patch that has an object's colour and about its size, and is no part of clutter."""
+    """Return 1 on each patch that mostly has an object's colour, and is no larger than the object."""
     patches = []
     for own, radius in zip(coloured.split(1), radii, strict=True):
         others = clutter & (dilate(own.float(), 1) == 0)
         size, attached = box_sum(torch.cat([own, others]).float(), reach(radius)).split(1)
-        fits = (size > radius**2) & (size < 1.25 * (2 * radius + 1) ** 2) & (attached < 0.2 * size)
+        fits = (size > radius**2 / 2) & (attached < size) & (size + attached < 1.25 * (2 * radius + 1) ** 2)
         patches.append(own & (box_sum((own & ~fits).float(), reach(radius)) == 0))
     return dilate(torch.cat(patches).float().amax(0, keepdim=True), 1)
 
