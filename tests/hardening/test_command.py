@@ -99,7 +99,7 @@ def test_a_filter_that_erases_the_object_is_caught_and_paints_nothing(
     with monkeypatch.context() as patch:
         patch.setattr(CameraFilter, "forward", erase)
         assert call("harden", plain, "--out", tmp_path / "out", *quick) == 0
-    assert "top cannot be filtered at all: an object or an arm was lost" in capsys.readouterr().err
+    assert "top cannot be filtered at all: vivid objects were lost" in capsys.readouterr().err
     seen = rs.Observation(scenes.pose(2), {"top": scenes.frame(100, 2, table=scenes.stripes())})
     assert np.array_equal(*(rs.load_policy(run).predict(seen) for run in (plain, tmp_path / "out")))
 
