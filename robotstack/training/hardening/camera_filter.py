@@ -163,7 +163,9 @@ class CameraFilter(nn.Module):
         if not known_true(same_surface):
             things = things | (seen.things_on_new_surface() & ~same_surface)
         layers = self._rules.apply(seen, clutter, things, self.areas[seen.background][0, :1], same_surface)
-        lost, intruded = self._lost(seen, layers) & ~failed, self.limbs(things, self.swept) & ~failed
+        lost = self._lost(seen, layers) & ~failed
+        # From another view or in other light, a long box that the arms pass over would seem to reach in.
+        intruded = self.limbs(things, self.swept & ~self.furniture) & ~failed
         doubts = {Doubt.MOVED: failed, Doubt.LOST: lost, Doubt.INTRUDER: intruded}
 
         # Another lamp shades the robot otherwise than the table. At the start, the scene has it as it was.
