@@ -15,6 +15,7 @@ from robotstack.runtime.pool import Request, Rollout
 Point = tuple[float, float]
 WHOLE_TASK = "the task"
 """The stage of a failure in a task that has none."""
+STRICTLY = " (strict rule)"
 
 
 class TracksProgress(Protocol):
@@ -39,7 +40,7 @@ class EpisodeResult(Outcome):
         """Return what a report files its failure under, be it only by the strict rule, or None."""
         if self.unstable or False not in (self.success, self.strict_success):
             return None
-        return (self.failed_stage or WHOLE_TASK) + (" (strict rule)" if self.success else "")
+        return (self.failed_stage or WHOLE_TASK) + (STRICTLY if self.success else "")
 
 
 def object_start(robot: Robot) -> Point | None:

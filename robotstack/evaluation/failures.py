@@ -9,7 +9,7 @@ from statistics import NormalDist, fmean, median
 import numpy as np
 
 from robotstack.core.loop import Outcome
-from robotstack.evaluation.episodes import WHOLE_TASK, Point
+from robotstack.evaluation.episodes import STRICTLY, WHOLE_TASK, Point
 from robotstack.evaluation.starts import Coverage
 from robotstack.reporting.pages import figure_uri, new_figure
 
@@ -68,6 +68,8 @@ def diagnose(cases: Sequence[Case], coverage: Coverage) -> tuple[str, bool | Non
         text += f', {len(most)} of them at "{stage}".'
     else:
         text += "." if stage == WHOLE_TASK else f', at "{stage}".'
+    if any(name.endswith(STRICTLY) for name in failures):
+        text += " Failures by the strict rule count too."
     gaps = [(case.stage, found[1]) for case in cases if (found := coverage.nearest(case.start, case.task))]
     failed, passed = ([gap for stage, gap in gaps if bool(stage) is side] for side in (True, False))
     if min(len(failed), len(passed)) < _FEWEST or not _spread_out(cases):
