@@ -1,6 +1,7 @@
 """A monitor holds what a run's demonstrations looked like, and the limits past which it raises an alarm."""
 
 import json
+import math
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Annotated, Self
 
@@ -50,7 +51,7 @@ class Monitor:
     def __str__(self) -> str:
         return (
             f"The monitor is calibrated on {self.settings.episodes} episodes. It should raise a false alarm "
-            f"in at most {self.settings.false_alarms:.0%} of those that are like them."
+            f"in at most {math.ceil(100 * self.settings.false_alarms)}% of those that are like them."
         )
 
     def can_watch(self, spec: RobotSpec) -> bool:

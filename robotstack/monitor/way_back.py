@@ -17,6 +17,7 @@ from robotstack.monitor.watch import Tick
 from robotstack.robots.guarded import DEFAULT_SPEED
 
 _CLOSES, _OPEN = 0.3, 0.75  # shares of a hand's travel: by which it closes to grip, and at which it lets go
+_FELT = 0.35  # over the course's scale: by how much an object keeps a hand from its command
 _SETTLED = 10  # ticks after which a stage counts as reached
 _SHORT_CUT, _STILL = 0.6, 0.02  # over the course's scale: between poses that the way may join directly
 _SLOW_SHARE = 1 / 3  # of the robot's speed limit, as in a reset
@@ -41,6 +42,10 @@ class Trail:
         self._hands, self._handed_over = course.hands, handed_over
         openings = course.hands * course.poses
         self._tightest, self._travel = openings.min((0, 1)), np.ptp(openings, axis=(0, 1)).clip(min=1)
+        gaps = course.hands * (course.readings - course.poses) if course.readings.size else 0 * openings
+        feels = np.quantile(gaps, 0.95, axis=(0, 1)) > _FELT
+        # Unless every hand that moves shows when it holds something, the way back is the exact way there.
+        self._knows_hands = bool(course.hands.any() and (feels | (self._travel <= 1)).all())
         self._ticks: list[Tick] = []
         self._closed: list[np.ndarray] = []
         self._widest: list[np.ndarray] = []  # each hand's opening so far
@@ -77,10 +82,11 @@ class Trail:
         openings = self._hands * poses
         # An empty hand opens at once, so that it does not come down closed on what it has dropped.
         widest = np.maximum.accumulate(openings[::-1])[::-1]
-        openings = np.where(kept, openings.min(0), np.where(holding, openings, widest))
+        openings = np.where(
+            kept, openings.min(0), np.where(holding | (not self._knows_hands), openings, widest)
+        )
         way = np.where(self._hands != 0, self._hands * openings, poses)
-        # Where no joint is named as a hand, any of them may hold something.
-        reach = _SHORT_CUT if self._hands.any() and not (holding & ~kept).any() else _STILL
+        reach = _SHORT_CUT if self._knows_hands and not (holding & ~kept).any() else _STILL
         return WayBack(tick, np.vstack([poses[:1], self._without_loops(way, reach)]), holding & ~kept)
 
     def _earliest(self, holding: np.ndarray) -> int:
@@ -117,11 +123,8 @@ class Retreat:
         opens = np.diff(course.hands * self._actions, axis=0, prepend=np.inf) > 0
         exact = opens[:, way.put_down].any(1)
         exact[-1] = True  # the policy, too, must find the arm where it is meant to be
-        self._allowed, self._arms, self._scale = (
-            np.where(exact, _ARRIVED, _BEHIND),
-            course.hands == 0,
-            course.scale,
-        )
+        self._allowed = np.where(exact, _ARRIVED, _BEHIND)
+        self._arms, self._scale = course.hands == 0, course.scale
         # An arm sags under its weight, and an unnamed gripper stays wide, as in the demonstrations.
         self._lag = np.quantile(np.abs(course.readings), 0.95, axis=(0, 1)) if course.readings.size else None
         self._at, self._waited, self._patience = 0, 0, _PATIENCE * spec.rate_hz
