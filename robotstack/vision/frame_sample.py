@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from robotstack.core.sentences import bare
 from robotstack.data.episode import Episode, seen_rows
+from robotstack.data.labels import tasks_of
 from robotstack.vision import empty_scene
 from robotstack.vision.images import dilate, erode, shrink, to_frame, to_image, working_size
 from robotstack.vision.registration import Registration, edge_field, inverse, warp
@@ -32,6 +34,8 @@ class FrameSample:
     """For each frame, its episode's position in the dataset."""
     qpos: Tensor
     """Count x joints."""
+    tasks: Tensor | None = None
+    """For each frame, a number for its episode's task."""
 
     @classmethod
     def read(cls, dataset: Sequence[Episode], camera: str) -> "FrameSample":
@@ -47,7 +51,9 @@ class FrameSample:
                 episodes.append(position)
                 qpos.append(joints[row])
         poses = torch.tensor(np.stack(qpos)).float()
-        return cls(torch.from_numpy(np.stack(frames)), torch.tensor(episodes), poses)
+        numbers = {bare(text): at for at, own in enumerate(tasks_of(dataset)) for text in own}
+        tasks = torch.tensor([numbers.get(bare(dataset[at].info.task or ""), -1) for at in episodes])
+        return cls(torch.from_numpy(np.stack(frames)), torch.tensor(episodes), poses, tasks)
 
     @property
     def starts(self) -> Tensor:
@@ -55,7 +61,8 @@ class FrameSample:
         return self.episodes.diff(prepend=torch.tensor([-1])) != 0
 
     def at(self, chosen: Tensor | slice) -> "FrameSample":
-        return FrameSample(self.frames[chosen], self.episodes[chosen], self.qpos[chosen])
+        tasks = None if self.tasks is None else self.tasks[chosen]
+        return FrameSample(self.frames[chosen], self.episodes[chosen], self.qpos[chosen], tasks)
 
     def of_episodes(self, positions: Sequence[int]) -> "FrameSample":
         return self.at(torch.isin(self.episodes, torch.tensor(positions)))

@@ -3,7 +3,6 @@
 A hand goes to the red, the green or the blue spot. It offers nothing but the sentence in its observations.
 """
 
-import dataclasses
 import re
 import zlib
 
@@ -41,10 +40,6 @@ class Errands(rs.Robot):
         angles = random.uniform(0, 7) + random.permutation(3) * 2 * np.pi / 3 + random.uniform(-0.4, 0.4, 3)
         self.spots = random.uniform(0.55, 0.85, (3, 1)) * np.column_stack([np.cos(angles), np.sin(angles)])
         self.hand, self.goal = np.zeros(2), int(random.integers(3))
-        self.sentence = self.wording(random)
-
-    def wording(self, random):
-        return SENTENCES[self.goal]
 
     def observe(self, cameras=()):
         image = np.full((*SIZE, 3), 90, np.uint8)
@@ -52,7 +47,7 @@ class Errands(rs.Robot):
             (column, row), radius = np.rint(48 + 42 * place).astype(int), 2 if colour == 240 else 5
             image[row - radius : row + radius, column - radius : column + radius] = colour
         images, state = dict.fromkeys(cameras, image), np.append(self.spots, self.hand)
-        return rs.Observation(self.hand.copy(), images, state=state, task=self.sentence)
+        return rs.Observation(self.hand.copy(), images, state=state, task=SENTENCES[self.goal])
 
     def act(self, action):
         move = self.spec.checked_action(action).clip(-1, 1)
@@ -74,22 +69,6 @@ class Expert(rs.Controller):
         return (1.5 * (self._robot.spots[self._robot.goal] - observation.qpos)).clip(-1, 1)
 
 
-class Chatty(Errands):
-    """It draws one of several wordings too, and nobody has said which of them mean the same."""
-
-    spec = dataclasses.replace(Errands.spec, name="toy/chatty")
-    wordings = (
-        "go to the {} spot",
-        "reach {}",
-        "please move onto the {} square",
-        "find the {} thing",
-        "{} now",
-    )
-
-    def wording(self, random):
-        return str(random.choice(self.wordings)).format(list(COLOURS)[self.goal])
-
-
 def words():
     """Return a text encoder that gives each word a random vector of its own."""
 
@@ -100,6 +79,5 @@ def words():
     return encode
 
 
-for robot in Errands, Chatty:
-    rs.register_robot(robot.spec.name, robot)
+rs.register_robot("toy/errands", Errands)
 rs.register_text_encoder("toy_words", words)

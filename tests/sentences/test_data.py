@@ -1,11 +1,13 @@
 """Sentences in recordings, labels and other tools' files."""
 
 import pytest
+import torch
 
 import robotstack as rs
 from robotstack.data.labels import tasks_of
 from robotstack.datatools.labelling import label_episodes
 from robotstack.runtime.record import record
+from robotstack.training.hardening.objects import find_objects
 from tests.commands import call, contents, refusal
 from tests.training.test_demonstrations import folder_of, training
 
@@ -78,7 +80,17 @@ def test_training_reads_sentences_only_where_there_are_several(folder, tmp_path,
     assert tasks("one") == []
 
 
+@pytest.mark.slow
 def test_an_expert_is_never_recorded_under_a_goal_that_it_did_not_have(tmp_path):
     with pytest.raises(rs.RobotstackError, match="draws its own goal"):
         record("toy/errands", tmp_path, 9, task="go to the red spot", workers=1, cameras=[])
     assert set(sentences(tmp_path) if any(tmp_path.glob("episode*")) else ()) <= {"go to the red spot"}
+
+
+def test_hardening_keeps_an_object_that_only_one_task_has():
+    tasks, starts = torch.arange(12) % 2, torch.full((12, 3, 16, 16), 0.3)
+    starts[tasks == 0, 0, 2:6, 2:6] = starts[tasks == 1, 2, 9:13, 9:13] = 1
+    masks = torch.ones(12, 1, 16, 16)
+    assert find_objects(starts, masks) == []
+    found = find_objects(starts, masks, tasks)
+    assert sorted((int(each.colour.argmax()), each.radius) for each in found) == [(0, 2), (2, 2)]

@@ -124,6 +124,7 @@ def test_an_exported_file_takes_the_sentence_as_text(trained, tmp_path):
         session.run(None, onnx_inputs(policy, [seen("anything else")]))
 
 
+@pytest.mark.slow
 def test_a_new_task_leaves_the_old_ones_as_they_were(trained, tmp_path, capsys):
     shutil.copytree(trained / "data", data := tmp_path / "data")
     assert call("data", "label", data, "--episodes", "0-4", "--task", "stay 原地") == 0

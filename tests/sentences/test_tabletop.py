@@ -46,9 +46,16 @@ def test_a_rollout_is_reported_as_what_it_did(robot, done, stage):
 
 
 def test_the_operator_finishes_what_an_idle_policy_leaves(robot):
-    robot.reset(4)
-    idle = Replay(np.tile(robot.observe().qpos, (900, 1)))
-    *_, last = rs.run_episode(robot, TakeOver(idle, robot.operator()), seed=4, steps=900)
+    class Idle(rs.Controller):
+        held = None
+
+        def act(self, observation, step):
+            return observation.qpos if self.held is None else self.held
+
+        def take_control(self, action):
+            self.held = action
+
+    *_, last = rs.run_episode(robot, TakeOver(Idle(), robot.operator()), seed=4, steps=900)
     assert last.step.success and robot.deed() == BLUE_ON_PLATE
 
 

@@ -49,7 +49,8 @@ def furniture_of(sample: FrameSample, scene: Tensor) -> Tensor:
 
 def objects_at_start(sample: FrameSample, scene: Tensor, furniture: Tensor) -> list[TaskObject]:
     images, differing, _ = _compared(sample.frames[sample.starts], scene, [])
-    return find_objects(images, differing * ~furniture)
+    tasks = None if sample.tasks is None else sample.tasks[sample.starts]
+    return find_objects(images, differing * ~furniture, tasks)
 
 
 def label(

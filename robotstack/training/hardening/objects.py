@@ -11,6 +11,7 @@ from robotstack.vision.images import box_sum, chroma
 
 MAX_OBJECTS = 8
 SMALLEST_OBJECT = 4  # pixels of the working size
+_EPISODES_OF_A_TASK = 5  # with fewer, a thing that lay about by chance would pass for that task's object
 _TINT_RADIUS = 0.2  # the distance between tints at which a colour is another
 
 
@@ -42,9 +43,11 @@ def purity(images: Tensor, colours: Tensor) -> Tensor:
     return (-4 * apart).exp() * ((apart < 1) & is_vivid(images).unsqueeze(-3))
 
 
-def find_objects(starts: Tensor, masks: Tensor) -> list[TaskObject]:
-    """Return one for each vivid colour that the foreground of nearly every first frame shows."""
+def find_objects(starts: Tensor, masks: Tensor, tasks: Tensor | None = None) -> list[TaskObject]:
+    """Return one for each vivid colour that the foreground shows in nearly every first frame of some task."""
     objects: list[TaskObject] = []
+    of_tasks = [] if tasks is None else [tasks == each for each in tasks.unique()]
+    groups = [slice(None), *(own for own in of_tasks if own.sum() >= _EPISODES_OF_A_TASK)]
     left = is_vivid(starts) & (masks[:, 0] > 0.7)
     while left.any() and len(objects) < MAX_OBJECTS:
         colours = starts.movedim(1, -1)[left]
@@ -54,6 +57,7 @@ def find_objects(starts: Tensor, masks: Tensor) -> list[TaskObject]:
         colour = colours[near[near.sum(1).argmax()]].mean(0)
         pixels = left & has_colour(starts, colour[None])[:, 0]
         counts = pixels.sum((1, 2)).float()
+        counts = next((counts[own] for own in groups if counts[own].quantile(0.2) >= SMALLEST_OBJECT), counts)
         if counts.quantile(0.2) < SMALLEST_OBJECT:
             break
         objects.append(TaskObject(colour, math.sqrt(counts.median()) / 2))
