@@ -97,7 +97,7 @@ def improve_command(line: CommandLine) -> None:
     for number, (minutes, score) in enumerate(improvement.curve):
         name = round_folder(folder, number) / "run" if number else improvement.run
         best = " (the best)" if number == improvement.best else ""
-        print(f"{name}, after {minutes:.2f} minutes of the operator's: {score or 'no scored rollout'}{best}")
+        print(f"{name}, after {minutes:.2f} minutes of teaching: {score or 'no scored rollout'}{best}")
     if improvement.rounds:
         print_report_path(folder)
 

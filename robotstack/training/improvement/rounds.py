@@ -85,8 +85,8 @@ class ImproveConfig(EpisodeChoice):
     rounds: Annotated[int, Between(1, 100)] = 1
     """The number of rounds. A larger number continues a finished improvement."""
     teach: Literal["demonstrations", "corrections"] | None = None
-    """The operator demonstrates from the starts at which the run failed, which gains most, or takes over in
-    its rollouts. By default as in the round before, and at first with demonstrations."""
+    """The operator demonstrates from the starts at which the run failed, or takes over in its rollouts,
+    which gains less. By default as in the round before, and at first with demonstrations."""
     episodes: Annotated[int, Between(1, _MAX_ROLLOUTS)] | None = None
     """The most demonstrations in a round, by default 5, or the rollouts to correct, by default 10."""
     trial: Path | None = None
