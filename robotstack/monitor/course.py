@@ -26,7 +26,7 @@ _LAG = 4  # ticks: a joint that is where any of so many commands asked is follow
 _LASTING = {"grip": 2, "blocked": 18, "astray": 5}  # ticks that a sign must last. A nudge does no harm
 _LEAST_SHARE, _LEAST_SCALE = 0.5, 0.02  # of the widest like joint's scale, and in the joint's own unit
 _WIDER = 0.3  # the weight of a gripper that is too wide: an object held askew may still do
-_EMPTY = 0.1  # of a hand's scale
+_EMPTY, _RESTS = 0.1, 0.02  # of a hand's scale: past the demonstrated width, and in a tick
 _FINISHED = 0.06  # the share of a demonstration's reach within which it has come to its end
 _ADVANCE, _REALIGNED = 0.03, 0.2  # shares of the way: progress, and a step back that corrects an alignment
 
@@ -151,6 +151,7 @@ class Follower:
         self._costs = np.zeros((count, ticks), np.float32)
         grippers = (course.hands != 0) & (course.weights == 1)
         self._emphasis = np.where(grippers, _LANDMARK**2, 1).astype(np.float32)
+        self._readings = np.full(len(course.scale), np.inf)  # of the tick before
         self._lately = np.zeros(count)  # how far each demonstration has been from the rollout
         if place:
             self._costs += np.where(np.arange(ticks) == place.ticks[:, None], place.costs[:, None], np.inf)
@@ -199,8 +200,11 @@ class Follower:
             blocked, loose = (np.abs(off) * (course.hands == 0) * each for each in (~freed, freed))
             # A hand that was told to be elsewhere says nothing by being there.
             wider = course.hands * (off - astray.clip(np.minimum(off, 0), np.maximum(off, 0)))
-            grip = np.maximum(-wider, _WIDER * wider) + loose
             self.empty = -wider > np.maximum(_EMPTY, 1.5 * np.abs(readings - pose))
+            # A hand that has come to rest on something still holds it, though by a thinner part.
+            holds = ~self.empty & (np.abs(readings - self._readings) < _RESTS)
+            grip = np.maximum(-wider * np.where(holds, _WIDER, 1), _WIDER * wider) + loose
+            self._readings = readings
         astray = np.abs(astray) * course.weights
         for kind, sign in ("grip", grip), ("blocked", blocked), ("astray", astray):
             self._signs[kind].append(sign)
