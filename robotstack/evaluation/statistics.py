@@ -27,7 +27,7 @@ class AlarmCounts:
     """Episodes whose alarm came before the robot touched a person. None where no person is shown."""
 
     def __str__(self) -> str:
-        text = f"alarms in {self.raised} of {self.episodes}"
+        text = f"camera alarms in {self.raised} of {self.episodes}"
         if self.before_contact is not None:
             text += f", {self.before_contact} before contact"
         if self.silent_failures is not None:
