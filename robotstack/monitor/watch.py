@@ -13,7 +13,7 @@ from robotstack.monitor.model import Monitor
 from robotstack.monitor.views import ViewCheck, as_seen, thumbnail
 
 _AT_REST, _RESTING = 0.03, 10  # the most that a pose moves by, over its scale, in so many ticks
-_ENDED_FOR = 30  # ticks at the demonstrations' end, after which a robot that still moves is done too
+_ENDED_FOR = 4, 30  # the fewest and the most ticks at the end, after which a robot that moves is done too
 _NEARLY, _LINGERS = 0.92, 15  # people end where they please: so long at this share of the way will do
 _SAME_END = 0.75  # over the course's scale
 _ALARMS = {
@@ -47,6 +47,8 @@ class Watch:
         }
         self.peaks: dict[str, float] = {}
         """The highest that each sign has been."""
+        # A policy that plays on for longer than the demonstrations did may undo the task.
+        self._stays = np.quantile(course.poses.shape[1] - course.ends, 0.9).clip(*_ENDED_FOR)
         self._joints = np.zeros(len(course.scale))
         self.resume(Place(np.zeros(len(course.poses), int), np.zeros(len(course.poses), np.float32)))
 
@@ -97,7 +99,7 @@ class Watch:
         """Return whether the motion is over: the robot is at the demonstrations' end, and has settled."""
         follower = self._follower
         rests = len(self._poses) == _RESTING and np.ptp(self._poses, axis=0).max() < _AT_REST
-        return follower.ended >= _ENDED_FOR or (self.at_the_end and (rests or follower.stalled >= _LINGERS))
+        return follower.ended >= self._stays or (self.at_the_end and (rests or follower.stalled >= _LINGERS))
 
     def alarm(self, step: int) -> Alarm | None:
         """Return the alarm of the latest tick, if it has one."""
