@@ -74,7 +74,8 @@ def test_the_report_is_one_file_and_keeps_text_as_text(evaluation):
     assert len(media["video"]) == 2
     with av.open(io.BytesIO(media["video"][0])) as video:
         frames = [frame.to_ndarray(format="rgb24") for frame in video.decode()]
-        assert video.duration / 1e6 == pytest.approx(8, abs=0.2)
+        skipped = read_summary(evaluation).videos[0].first_step / 50  # it begins near the alarm
+        assert video.duration / 1e6 == pytest.approx(8 - skipped, abs=0.2)
     assert np.abs(frames[0] - frames[-1].astype(int)).max() > 30 and frames[0].shape == (240, 644, 3)
 
 
