@@ -69,7 +69,7 @@ def test_eval_copes_with_a_robot_that_has_no_protocol_and_no_shifts(plugin, tmp_
     assert "shift 'darker'" in run(*command, "--shifts", "darker", env=env, status=2).stderr
     assert run(*command, "--shifts", "all", env=env).stdout.startswith("lab/slider, the expert\nnone  2/2")
     assert "None" not in (out / "report.html").read_text().split("</style>")[1].split("base64")[0]
-    assert len(list(out.glob("videos/*.mp4"))) == 1
+    assert len(list(out.glob("videos/*.mp4"))) == 2
 
 
 @pytest.mark.slow

@@ -39,6 +39,7 @@ def test_hu_learns_a_task_from_state(drawer, tmp_path):
     assert summary.conditions["none"].successes >= 4 and summary.policy.checkpoint == "final"
 
 
+@pytest.mark.slow
 def test_burns_keeps_the_best_checkpoint_and_labels_it_apart(kitchen, tmp_path, monkeypatch):
     rates, seeds = iter([0.2, 0.6, 0.6, 0.4]), []
 

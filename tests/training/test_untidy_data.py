@@ -202,7 +202,7 @@ def test_a_keypoint_allows_for_a_camera_that_has_crept():
 def test_a_run_with_keypoints_continues_exactly_and_exports(tracked, tmp_path, monkeypatch):
     left = []
 
-    def fit(self, tokens, mean, motion):
+    def fit(self, *_):
         if left and left.pop():
             self.detectors[0, 0] = self.gain[0] = 1
 

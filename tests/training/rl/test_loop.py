@@ -92,6 +92,7 @@ def test_rot_keeps_its_cloned_start_for_comparison(demonstration, tmp_path):
     assert (start.predict(seen) != end.predict(seen)).any()
 
 
+@pytest.mark.slow
 def test_recommended_rot_repeats_each_start_keeps_no_frames_and_resumes_exactly(demonstration, tmp_path):
     flags = ["--preset", "recommended", "--data", demonstration, "--encoder", RESNET, "--attempts", 2]
     flags += ["--bc-updates", 20, "--select-episodes", 0, "--workers", 1, *QUICK]
