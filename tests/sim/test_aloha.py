@@ -35,6 +35,16 @@ def test_the_expert_succeeds_strictly(task):
             assert outcome.success and outcome.strict_success
 
 
+@pytest.mark.parametrize(("joint", "by", "seated"), [(None, 0, True), (8, -0.2, False), (13, 1, False)])
+def test_a_seated_peg_is_a_strict_success_on_every_step_until_it_is_drawn_back_or_let_go(joint, by, seated):
+    with rs.make_robot("aloha/insertion") as robot:
+        *_, last = rs.run_episode(robot, robot.expert(), seed=0)
+        action = last.step.action + by * (np.arange(14) == joint)
+        tremor = np.random.default_rng(0).normal(0, 0.001, (80, 14))
+        flags = [robot.act(action + each).strict_success for each in tremor]
+    assert set(flags[40:]) == {seated}
+
+
 def test_a_handover_that_is_never_released_passes_only_the_published_rule():
     with rs.make_robot("aloha/transfer_cube") as robot:
         steps = [t.step for t in rs.run_episode(robot, robot.expert(), seed=0, steps=310)]

@@ -9,6 +9,7 @@ from robotstack.sim.aloha.operator import InsertionOperator, Item
 from robotstack.sim.aloha.robot import AlohaRobot, Touching, load_scene
 
 _PEG, _SOCKET = "red_peg", "socket-"
+_CHATTER = 0.001  # metres. Parts that are pressed together spring apart by less, on about one step in seven
 
 
 class Insertion(AlohaRobot):
@@ -27,7 +28,18 @@ class Insertion(AlohaRobot):
         inserted = touching(_PEG, "pin")
         stages = (True, gripped, gripped and lifted, lifted and touching(_PEG, _SOCKET), inserted)
         reward = max(stage for stage, reached in enumerate(stages) if reached)
-        return float(reward), inserted, inserted and gripped and lifted
+        return float(reward), inserted, lifted and self._seated_and_held()
+
+    def _seated_and_held(self) -> bool:
+        def near(one: str, other: str) -> bool:
+            geoms = self.model.geom(one).id, self.model.geom(other).id
+            return mujoco.mj_geomDistance(self.model, self.data, *geoms, 2 * _CHATTER, None) < _CHATTER
+
+        return (
+            near(_PEG, "pin")
+            and near(_PEG, "vx300s_right/10_right_gripper_finger")
+            and any(near(f"{_SOCKET}{wall}", "vx300s_left/10_left_gripper_finger") for wall in range(1, 5))
+        )
 
     def operator(self) -> Operator:
         peg = Item("red_peg_joint", _PEG, "right", grasp_height=0.012)
