@@ -22,6 +22,7 @@ from robotstack.policies.runs import Checkpoint, data_folders
 from robotstack.runtime.environments import EnvCache, EnvConfig
 from robotstack.runtime.pool import Pool, Request
 from robotstack.sim.catalogue import available_shifts
+from robotstack.sim.shifts import find_shift
 
 Key = TypeVar("Key")
 
@@ -96,7 +97,10 @@ def scene_of(episode: Episode, env: EnvConfig) -> EnvConfig | None:
     if not (spec and spec.simulated and spec.name == env.task) or episode.info.seed is None:
         return None
     recorded = (episode.info.scene or {}).get("shifts", ())
-    moving = tuple(name for name in recorded if name in known and known[name].kind == "placement")
+    moving = []
+    for name in recorded:
+        with suppress(RobotstackError):  # a plug-in's shift that is not loaded
+            moving += [name] * (find_shift(known, name).kind == "placement")
     return env.replace(shifts=moving, protocol=spec.protocol)
 
 

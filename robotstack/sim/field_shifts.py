@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from robotstack.sim.aloha.placements import PLACEMENTS
 from robotstack.sim.distractors import OBJECTS, OUT_OF_SIGHT, add_distractor
 from robotstack.sim.disturbances import DISTURBANCES
 from robotstack.sim.forearm import Forearm
@@ -179,7 +180,7 @@ MISHAPS: dict[str, dict[str, Shift]] = {
     "camera_covered": dict.fromkeys(("*", "dmc"), CameraCover()),
     # A person stands at one of the table's long edges, since the arms are mounted at the short ones.
     "forearm": {"aloha": Forearm(sides=(-90, 90), spread=40, grasp_at=3.0)},
-    **{name: {"aloha": shift} for name, shift in DISTURBANCES.items()},
+    **{name: {"aloha": shift} for name, shift in (DISTURBANCES | PLACEMENTS).items()},
 }
-"""Shifts that test a policy's alarms, each by the suites that have it. Holding can be the right answer to
-them, so their success would distort the mean of `field`, and they are played only when they are named."""
+"""Shifts that test a policy's alarms or its reach, each by the suites that have it. Holding can be the right
+answer to them, so their success would distort the mean of `field`, and they are played only when named."""

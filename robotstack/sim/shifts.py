@@ -71,6 +71,10 @@ class Shift(ABC):
         """Return the shifts that this one stands for, given those that the task has."""
         return [self]
 
+    def variant(self, name: str) -> "Shift | None":
+        """Return the shift of this kind that the name gives the numbers of, if it does."""
+        return None
+
     def fingerprint(self) -> str | None:
         """Return what tells it from another shift of the same name, if it depends on a user's file."""
         return None
@@ -181,6 +185,8 @@ def absolute_name(name: str) -> str:
 def find_shift(available: Mapping[str, Shift], name: str, owner: str = "this scene's") -> Shift:
     if name in available:
         return available[name]
+    if variant := next(filter(None, (shift.variant(name) for shift in available.values())), None):
+        return variant
     texture = next((shift for shift in available.values() if isinstance(shift, Retexture)), None)
     if texture and (match := re.fullmatch(VARIED + r"_([0-9]{1,10})", name)):
         return Varied(int(match[1]), texture)

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 
 import mujoco
 import numpy as np
@@ -10,6 +11,7 @@ from robotstack.core.aloha import joint_names
 from robotstack.core.loop import Controller
 from robotstack.core.robot import Step, SuccessRule
 from robotstack.sim.aloha.expert import Script, ScriptedExpert
+from robotstack.sim.aloha.placements import Placement
 from robotstack.sim.aloha.tasks import UNTIDY
 from robotstack.sim.aloha.untidy_expert import UntidyExpert
 from robotstack.sim.aloha.untidy_scene import UntidyScene
@@ -25,6 +27,7 @@ START_ANGLES = np.array([0.0, -0.96, 1.16, 0.0, -0.3, 0.0])
 START_FINGER = 0.02239
 FINGER_CLOSED, FINGER_OPEN = 0.01844, 0.058  # metres of a finger's travel at a gripper value of 0 and of 1
 _TIME_FOR_WAITS = 100  # steps that the untidy protocol adds to an episode
+_USUAL_STARTS = 200  # which find the edges of an object's area to about 1%
 ARM_POSITIONS = 16  # in the model, each arm has 6 joints and then 2 fingers that mirror each other
 
 Touching = Callable[[str, str], bool]
@@ -116,9 +119,22 @@ class AlohaRobot(SimRobot):
         start = np.tile([*START_ANGLES, START_FINGER, -START_FINGER], 2)
         self.data.qpos[:ARM_POSITIONS] = self.data.ctrl[:] = start
         # gym-aloha's generator and order of draws, so that a seed is the same scene there.
-        self._place_objects(np.random.RandomState(seed))
+        self._place_objects(random := np.random.RandomState(seed))
+        for shift in self.shifts:
+            if isinstance(shift, Placement):
+                shift.move(self.model, self.data, self._usual_starts, random)
         self._warm_solver()
         self._warm_solver()
+
+    @cached_property
+    def _usual_starts(self) -> np.ndarray:
+        """Return the model's positions at many of the task's own starts: count x positions."""
+        own, random, starts = self.data.qpos.copy(), np.random.RandomState(0), []
+        for _ in range(_USUAL_STARTS):
+            self._place_objects(random)
+            starts.append(self.data.qpos.copy())
+            self.data.qpos = own
+        return np.array(starts)
 
     def _warm_solver(self) -> None:
         """Solve with the motors off, as often as gym-aloha: contacts amplify a difference in the last bit."""
