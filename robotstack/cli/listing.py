@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import tyro
 
-from robotstack.cli.parsing import command
+from robotstack.cli.parsing import CommandLine, command
 from robotstack.cli.printing import print_listing
 from robotstack.core.config import to_plain
 from robotstack.core.registry import ENCODERS, METHODS, ROBOTS, TASKS
@@ -39,6 +39,12 @@ def list_shifts_command(robot: str | None = None, json: Json = False) -> None:
             if task.suite not in suites:
                 suites.append(task.suite)
     print_listing(list(shifts.values()), ["name", "kind", "suites"], json)
+
+
+def list_starts_command(line: CommandLine) -> None:
+    from robotstack.datatools.starts import draw_starts
+
+    print(line.call(draw_starts))
 
 
 @command
@@ -89,4 +95,6 @@ def list_robots_command(json: Json = False) -> None:
     shown = [robot | {"plugin": robot["plugin"] or "-"} for robot in robots]
     print_listing(robots if json else shown, ["name", "plugin"], json)
     if not json:
-        print("\n--robot also takes a rig file, or a simulated task from `robotstack list tasks`.")
+        print(
+            "\n--robot also takes a rig file, a task file, or a simulated task from `robotstack list tasks`."
+        )

@@ -82,6 +82,8 @@ class Registry(Mapping[str, Entry]):
 # The entries' types belong to higher layers, whose `register_` functions check them.
 ROBOTS: Registry[Any] = Registry("robot", "robotstack.robots:register_built_in_robots")
 TASKS: Registry[Any] = Registry("task", "robotstack.sim.catalogue:register_built_in_tasks")
+DEFINITIONS: dict[str, str] = {}
+"""The JSON of each task from a file that this process has met, by the task's name."""
 SHIFTS: Registry[Any] = Registry("shift", "robotstack.sim.catalogue:register_built_in_shifts")
 ENCODERS: Registry[Any] = Registry("encoder", "robotstack.encoders.catalogue:register_built_in_encoders")
 TEXT_ENCODERS: Registry[Any] = Registry("text encoder")

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from robotstack.core.features import IMAGES, QPOS, STATE, TASK, ActionSpace, Signature, observed_features
 from robotstack.core.messages import RobotstackError, unknown_name
+from robotstack.core.registry import DEFINITIONS
 
 ImageSize = tuple[int, int]
 """Height, then width, in pixels."""
@@ -92,6 +93,12 @@ class RobotSpec:
     """For each action of a real-time robot, the most that it may change in a second. By default, 3."""
     device_units: tuple[tuple[float, float], ...] | None = None
     """For each action, what LeRobot's driver reads where we read 0 and 1, such as (0, 100) for a gripper."""
+    definition: str | None = field(default=None, repr=False, compare=False)
+    """The content of a task file, as JSON, so that whatever keeps this spec can do without that file."""
+
+    def __post_init__(self) -> None:
+        if self.definition:  # the name of a task that has been read from an episode or a run now opens it
+            DEFINITIONS.setdefault(self.name, self.definition)
 
     @property
     def real_time(self) -> bool:

@@ -1,4 +1,4 @@
-"""This package opens a Robot from a task's name, a registered robot's name or a rig file."""
+"""This package opens a Robot from a task's name, a registered robot's name, a task file or a rig file."""
 
 import dataclasses
 import inspect
@@ -18,7 +18,7 @@ from robotstack.core.messages import RobotstackError, require_extra, unknown_nam
 from robotstack.core.registry import ROBOTS, TASKS
 from robotstack.core.robot import ImageSize, Quality, Robot, RobotSpec
 from robotstack.robots.guarded import GuardedRobot
-from robotstack.sim.catalogue import find_task, make_simulated
+from robotstack.sim.catalogue import find_task, is_task, make_simulated
 from robotstack.sim.options import SimOptions
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ _OPTIONS = tuple(field.name for field in dataclasses.fields(SimOptions))
 
 
 def is_rig_file(robot: str | Path) -> bool:
-    if str(robot) in TASKS or str(robot) in ROBOTS:
+    if is_task(robot) or str(robot) in ROBOTS:
         return False
     return Path(robot).suffix.lower() == ".toml" or Path(robot).expanduser().is_file()
 
@@ -47,7 +47,7 @@ def make_robot(
     distractors: str | Path | None = None,
     state: bool = False,
 ) -> Robot:
-    """Open a simulated task such as `aloha/transfer_cube`, a registered robot, or the rig of a TOML file.
+    """Open a simulated task such as `aloha/transfer_cube`, a registered robot, a task file or a rig file.
 
     The options are those of `SimOptions`. A robot that would ignore one refuses it.
     """
@@ -99,7 +99,7 @@ def load_triton_first() -> None:
 
 
 def check_name(name: str) -> None:
-    if name not in ROBOTS and name not in TASKS:
+    if name not in ROBOTS and not is_task(name):
         names = [*TASKS, *ROBOTS]
         suite = [known for known in names if known.split("/")[0] == name.split("/")[0]]
         raise unknown_name("task or robot", name, suite or names)

@@ -3,15 +3,15 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 from robotstack import robots
-from robotstack.core.config import from_plain, to_plain
+from robotstack.core.config import from_plain, read_toml, to_plain
 from robotstack.core.messages import RobotstackError
-from robotstack.core.registry import TASKS
 from robotstack.core.robot import Robot
 from robotstack.policies.info import PolicyInfo
-from robotstack.sim.catalogue import resolve_options
+from robotstack.sim.catalogue import find_task, is_task, resolve_options
 from robotstack.sim.options import SimOptions
 from robotstack.sim.shifts import UNSHIFTED, Shift
 
@@ -27,6 +27,7 @@ class EnvConfig:
     def of(cls, task: str, **options: Any) -> Self:
         """Check the task and its options, which are those of `SimOptions`. None leaves a default."""
         if robots.is_rig_file(task):
+            read_toml(Path(task).expanduser())  # it may be a task file that is missing
             raise RobotstackError(
                 f"{task} is a rig file, and this needs a simulated task. On a rig, use `robotstack trial`."
             )
@@ -35,8 +36,9 @@ class EnvConfig:
         if "state" not in robots.accepted_options(task):  # asked for on the robot's behalf, never by a user
             given.pop("state", None)
         chosen = from_plain(SimOptions, given, task)
-        if task in TASKS:
-            return cls(task, resolve_options(TASKS[task], chosen))
+        if is_task(task):
+            found = find_task(task)  # a task file gets the name of its content
+            return cls(found.name, resolve_options(found, chosen))
         shifts = tuple(name for name in chosen.shifts if name != UNSHIFTED)
         chosen = dataclasses.replace(chosen, shifts=shifts)
         robots.factory_options(task, chosen)
@@ -44,17 +46,17 @@ class EnvConfig:
 
     @property
     def shifts(self) -> Mapping[str, Shift]:
-        return TASKS[self.task].shifts if self.task in TASKS else {}
+        return find_task(self.task).shifts if is_task(self.task) else {}
 
     @property
     def has_expert(self) -> bool:
         """A registered robot tells only once it is open, so until then it is taken to have one."""
-        return self.task not in TASKS or TASKS[self.task].has_expert
+        return not is_task(self.task) or find_task(self.task).has_expert
 
     @property
     def packages(self) -> tuple[str, ...]:
         """Return the packages whose versions decide what the scene looks like."""
-        return ("mujoco", TASKS[self.task].package) if self.task in TASKS else ()
+        return ("mujoco", find_task(self.task).package) if is_task(self.task) else ()
 
     def open(self) -> Robot:
         return robots.open_named(self.task, self.options)
@@ -83,7 +85,7 @@ def env_for(info: PolicyInfo, task: str | None = None, **options: Any) -> EnvCon
         "quality": simulated.quality if simulated else "full",
         "state": bool(info.state_size),
     }
-    if simulated and task in TASKS and simulated.protocol in TASKS[task].protocols:
+    if simulated and is_task(task) and simulated.protocol in find_task(task).protocols:
         own["protocol"] = simulated.protocol
     return EnvConfig.of(task, **_accepted(task, own) | _given(options))
 

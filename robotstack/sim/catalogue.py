@@ -6,6 +6,7 @@ import pkgutil
 import re
 from collections.abc import Mapping
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from robotstack.core.messages import RobotstackError, require_extra, unknown_name
@@ -23,6 +24,7 @@ from robotstack.sim.shifts import (
     find_shift,
 )
 from robotstack.sim.task import Task
+from robotstack.sim.taskfile.loading import is_stored_name, is_task_file, load_task, stored_task
 
 if TYPE_CHECKING:
     from robotstack.sim.robot import SimRobot
@@ -81,8 +83,15 @@ def all_tasks() -> dict[str, Task]:
     return dict(TASKS)
 
 
-def find_task(name: str) -> Task:
-    if name not in TASKS:
+def is_task(robot: str | Path) -> bool:
+    """Tell whether it names a simulated task: a registered one, a task file, or one that a file once gave."""
+    return str(robot) in TASKS or is_stored_name(robot) or (str(robot) not in ROBOTS and is_task_file(robot))
+
+
+def find_task(robot: str | Path) -> Task:
+    if (name := str(robot)) not in TASKS:
+        if is_task(name) or name.lower().endswith(".toml"):
+            return stored_task(name) if is_stored_name(name) else load_task(name)
         suite = [known for known in TASKS if known.split("/")[0] == name.split("/")[0]]
         raise unknown_name("task", name, suite or TASKS)
     return TASKS[name]
@@ -90,9 +99,9 @@ def find_task(name: str) -> Task:
 
 def available_shifts(name: str) -> dict[str, Shift]:
     """Return a task's own shifts, and then those registered for it. A robot that is no task has none."""
-    if name not in TASKS:
+    if not is_task(name):
         return {}
-    task: Task = TASKS[name]
+    task = find_task(name)
     scopes = [task.name, task.suite, _ANY_SUITE] if task.editable_scene else [task.name, task.suite]
     found = dict(task.shifts)
     for shift, by_scope in SHIFTS.items():
@@ -113,13 +122,18 @@ def resolve_options(task: Task, options: SimOptions) -> SimOptions:
     return dataclasses.replace(options, protocol=protocol, shifts=shifts)
 
 
-def make_simulated(name: str, options: SimOptions) -> "SimRobot":
+def make_simulated(name: str, options: SimOptions, front: type | None = None) -> "SimRobot":
+    """`front` is a class that goes in front of the task's own, to change how it is built or drawn."""
     task = find_task(name)
-    options = resolve_options(task, options)
+    name, options = task.name, resolve_options(task, options)
     require_extra(task.package, "sim")
     load_mujoco()
-    available = available_shifts(name)
-    robot = _robot_class(task)(dataclasses.replace(task, shifts=available), options)
+    available, classes = available_shifts(name), [front] if front else []
+    if task.definition:
+        classes.append(pkgutil.resolve_name("robotstack.sim.taskfile.robot:FileTask"))
+    own = _robot_class(task)
+    kind = type(own.__name__, (*classes, own), {}) if classes else own
+    robot = kind(dataclasses.replace(task, shifts=available), options)
     if getattr(getattr(robot, "spec", None), "name", None) != name:
         raise _bad_robot(task, "must call SimRobot.__init__ with a spec whose name is task.name.")
     if absent := set(task.objects) - {robot.model.body(index).name for index in range(robot.model.nbody)}:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from robotstack.sim.aloha.robot import AlohaRobot
     from robotstack.sim.robot import SimRobot
 
+FIXED_ARMATURE = 1e6
+"""The inertia of the free joint of an object that nothing can move."""
 _ARRIVED = 0.02, 0.05  # metres from the point between the finger tips to the object's middle
 _CARRIED = 0.05, 0.11  # metres by which the object has risen
 _FINGER_TIPS = 0.15  # metres along the gripper's link
@@ -39,9 +41,9 @@ class Disturbance(Shift):
     def start_episode(self, robot: "SimRobot", random: np.random.Generator) -> FrameEffect:
         import mujoco
 
-        model, data = robot.model, robot.data
-        free = np.flatnonzero(model.jnt_type == mujoco.mjtJoint.mjJNT_FREE)
-        objects, lowest = [data.joint(joint) for joint in free], np.full(len(free), np.inf)
+        model, data, joints = robot.model, robot.data, cast("AlohaRobot", robot).object_joints().values()
+        objects = [joint for joint in joints if model.joint(joint.id).armature[0] < FIXED_ARMATURE]
+        lowest = np.full(len(objects), np.inf)
         carried = random.random() < self.carried_share
         # Each object has its own, so that of two which are picked up together either may be struck.
         reaches = random.uniform(*(_CARRIED if carried else _ARRIVED), len(objects))
@@ -49,6 +51,8 @@ class Disturbance(Shift):
         going_on: list[Callable[[], None]] = []
 
         def disturb() -> bool:
+            if not objects:
+                return False
             if not going_on:
                 mujoco.mj_kinematics(model, data)
                 hands = [data.body(f"vx300s_{side}/gripper_link") for side in _SIDES]
@@ -60,7 +64,8 @@ class Disturbance(Shift):
                 if not due.any():
                     return False
                 chosen = int(due.argmax())
-                going_on.append(strike(objects[chosen], _SIDES[distances[chosen].argmin()]) or (lambda: None))
+                side = _SIDES[distances[chosen].argmin()]
+                going_on.append(strike(objects[chosen], side, lowest[chosen]) or (lambda: None))
             going_on[0]()
             return True
 
@@ -71,8 +76,9 @@ class Disturbance(Shift):
         """Return what strikes in this episode."""
 
 
-Strike = Callable[[Any, str], Callable[[], None] | None]
-"""It takes an object's joint and the side of the nearest arm, and returns what to do before each step."""
+Strike = Callable[[Any, str, float], Callable[[], None] | None]
+"""It takes an object's joint, the nearest arm's side and the object's height at rest, and returns what to do
+before each step."""
 
 
 class MoveObject(Disturbance):
@@ -83,9 +89,9 @@ class MoveObject(Disturbance):
     def _prepare(self, robot: "AlohaRobot", random: np.random.Generator) -> Strike:
         starts, began = robot.other_starts(random, _PLACES), robot.data.qpos.copy()
 
-        def strike(joint: Any, side: str) -> None:
+        def strike(joint: Any, side: str, resting: float) -> None:
             at = robot.model.jnt_qposadr[joint.id]
-            taken = np.array([began[at : at + 2], *robot.object_places()[:, :2]])
+            taken = np.array([began[at : at + 2], *(pose[:2] for pose in robot.object_poses().values())])
             room = np.linalg.norm(starts[:, None, at : at + 2] - taken, axis=2).min(1)
             joint.qpos, joint.qvel = starts[room.clip(max=_MOVED_BY).argmax(), at : at + 7], 0
 
@@ -99,8 +105,8 @@ class DropObject(Disturbance):
     carried_share = 1.0
 
     def _prepare(self, robot: "AlohaRobot", random: np.random.Generator) -> Strike:
-        def strike(joint: Any, side: str) -> None:
-            joint.qpos[2] = max(joint.qpos[2] - _SLIP, 0.025)
+        def strike(joint: Any, side: str, resting: float) -> None:
+            joint.qpos[2] = max(joint.qpos[2] - _SLIP, 0.025, resting)
             joint.qvel = 0
 
         return strike
@@ -112,7 +118,7 @@ class RemoveObject(Disturbance):
     kind = "removed object"
 
     def _prepare(self, robot: "AlohaRobot", random: np.random.Generator) -> Strike:
-        def strike(joint: Any, side: str) -> Callable[[], None]:
+        def strike(joint: Any, side: str, resting: float) -> Callable[[], None]:
             def keep_away() -> None:
                 joint.qpos[:3], joint.qvel = (0.0, 0.6, -0.5), 0  # under the table
 
@@ -130,7 +136,7 @@ class PushArm(Disturbance):
     def _prepare(self, robot: "AlohaRobot", random: np.random.Generator) -> Strike:
         angle, seconds = random.choice([-1, 1]) * random.uniform(*_PUSH), random.uniform(*_PUSH_LASTS)
 
-        def strike(joint: Any, side: str) -> Callable[[], None]:
+        def strike(joint: Any, side: str, resting: float) -> Callable[[], None]:
             data, began = robot.data, robot.data.time
             torque = angle * robot.model.actuator_gainprm[8 * _SIDES.index(side), 0]
 

@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from robotstack.core.robot import ImageSize, RobotSpec, SuccessRule
 from robotstack.sim.options import SimOptions
 from robotstack.sim.shifts import Shift
+
+if TYPE_CHECKING:
+    from robotstack.sim.taskfile.definition import Definition
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Task:
     """Whether its robot builds the model with `compile_scene`, through which shifts edit the scene."""
     objects: tuple[str, ...] = field(default=(), kw_only=True)
     """The bodies that the task is about, the chief one first. By default, all that move and are no arm."""
+    definition: "Definition | None" = field(default=None, kw_only=True)
+    """What a task file lays over `robot`."""
 
     @property
     def suite(self) -> str:

@@ -10,7 +10,6 @@ from robotstack.core.capabilities import offered
 from robotstack.core.files import versions
 from robotstack.core.loop import Replay, judge, run_episode
 from robotstack.core.messages import RobotstackError, notify, warn
-from robotstack.core.registry import TASKS
 from robotstack.core.seeds import SELECTION_SEED, unseen_seeds
 from robotstack.core.sentences import SetsGoal, told
 from robotstack.data.episode import Episode, EpisodeInfo
@@ -19,6 +18,7 @@ from robotstack.policies.base import Policy
 from robotstack.runtime.environments import EnvCache, EnvConfig, envs_for
 from robotstack.runtime.policy_runner import PolicyRunner
 from robotstack.runtime.pool import FirstFrames, Pool, ReadSpec, Request, Rollout
+from robotstack.sim.catalogue import is_task
 from robotstack.training.config import RunConfig
 
 
@@ -81,7 +81,7 @@ def warn_if_replay_fails(episodes: Sequence[Episode], count: int, pool: Pool) ->
 
 
 def _can_be_replayed(info: EpisodeInfo) -> bool:
-    return bool(info.scene and info.seed is not None and info.spec and info.spec.name in TASKS)
+    return bool(info.scene and info.seed is not None and info.spec and is_task(info.spec.name))
 
 
 def _env_config(episode: Episode) -> EnvConfig:

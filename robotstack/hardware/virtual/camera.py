@@ -12,36 +12,39 @@ from robotstack.hardware.config import CameraConfig
 from robotstack.hardware.frame_ring import Frame
 
 VIEWS = ("top", "front", "left_wrist", "right_wrist")
+MAX_VIEWS = 16
 CONDITIONS = ("working", "frozen", "unplugged")
 POSE_FILE, RENDERING_FILE = "pose", "rendering.json"
 SHARED = np.dtype(
     [
-        ("qpos", np.float64, 16 + 5 * 7),  # the arms, and as many of five objects as the scene has
+        ("qpos", np.float64, 1024),  # the arms, and as much of the rest as the scene's objects need
         ("seed", np.int64),  # of the episode
         ("began", np.float64),  # when it did, on the rig's clock; infinite before the first
-        ("due", np.float64, len(VIEWS)),  # when each camera's next frame is, on the rig's clock
-        ("seen_at", np.float64, len(VIEWS)),  # when it said so, on the machine's; 0 unless it is running
-        ("condition", np.int8, len(VIEWS)),
+        ("due", np.float64, MAX_VIEWS),  # when each camera's next frame is, on the rig's clock
+        ("seen_at", np.float64, MAX_VIEWS),  # when it said so, on the machine's; 0 unless it is running
+        ("condition", np.int8, MAX_VIEWS),
     ],
     align=True,
 )
 
 
 class VirtualCamera:
-    """This is a camera source whose `device` is the virtual rig's folder, and its `serial` one of VIEWS."""
+    """This is a camera source whose `device` is the virtual rig's folder, and its `serial` a view's name."""
 
     def __init__(self, config: CameraConfig, clock: Clock) -> None:
         folder, self._view = Path(str(config.device)), str(config.serial)
-        if self._view not in VIEWS:
-            present = ", ".join(VIEWS)
-            raise RobotstackError(f"No camera has the serial number {self._view}. Present: {present}.")
         if not (folder / POSE_FILE).exists():
             raise RobotstackError("Its virtual rig has stopped. Start one with `robotstack rig virtual`.")
         self._shared = np.memmap(folder / POSE_FILE, SHARED, "r+")[0]
         rendering = json.loads((folder / RENDERING_FILE).read_text())
+        if self._view not in (views := rendering.get("views", VIEWS)):
+            raise RobotstackError(
+                f"No camera has the serial number {self._view}. Present: {', '.join(views)}."
+            )
+        self._index = views.index(self._view)
         self.description = f"virtual, {'rendered' if rendering['rendered'] else 'a test pattern'}"
         self._clock, self._period, self._due = clock, 1 / config.fps, 0.0
-        self._scene, self._image = None, _pattern(config.size, VIEWS.index(self._view))
+        self._scene, self._image = None, _pattern(config.size, self._index)
         if rendering["rendered"]:
             from robotstack.hardware.virtual.scene import TASK, open_scene
 
@@ -50,7 +53,7 @@ class VirtualCamera:
             self._image = self._scene.draw(self._view)
 
     def read(self) -> Frame | None:
-        index = VIEWS.index(self._view)
+        index = self._index
         self._due = self._due or self._clock.now()
         self._shared["due"][index], self._shared["seen_at"][index] = self._due, time.monotonic()
         self._clock.sleep(self._due - self._clock.now())
@@ -76,7 +79,7 @@ class VirtualCamera:
         return Frame(self._scene.develop(self._image, self._view, now), now)
 
     def close(self) -> None:
-        self._shared["seen_at"][VIEWS.index(self._view)] = 0
+        self._shared["seen_at"][self._index] = 0
         if self._scene:
             self._scene.close()
 

@@ -48,6 +48,7 @@ class Emulator:
         self.monitors = {arm.name: ArmMonitor(arm) for arm in arms}
         self.shared = np.memmap(folder / camera.POSE_FILE, camera.SHARED, "w+", shape=1)[0]
         rendering = {"rendered": options.rendered, "shifts": options.shifts, "kit": options.kit}
+        self.views = rendering["views"] = options.views
         rendering["task"], self.shared["began"] = options.task, math.inf
         (folder / camera.RENDERING_FILE).write_text(json.dumps(rendering))
         self.teleoperator = ScriptedTeleoperator(list(self.leaders.values()), self.world)

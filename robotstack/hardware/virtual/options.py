@@ -3,16 +3,20 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+import tyro
+
 from robotstack.core.config import Between, Bounded
-from robotstack.core.messages import unknown_name
+from robotstack.core.messages import RobotstackError, unknown_name
 from robotstack.core.robot import ImageSize
 from robotstack.hardware.virtual.camera import VIEWS
+from robotstack.sim.aloha.tasks import EMPTY_TABLE
+from robotstack.sim.catalogue import find_task
 
 
 @dataclass(frozen=True)
 class VirtualOptions(Bounded):
     cameras: tuple[str, ...] = VIEWS
-    """The rig's cameras, among top, front, left_wrist and right_wrist."""
+    """The rig's cameras, among top, front, left_wrist, right_wrist and those that a task file adds."""
     image_size: ImageSize = (240, 320)
     """The frames' height and width."""
     fps: Annotated[int, Between(1, 120)] = 30
@@ -21,8 +25,8 @@ class VirtualOptions(Bounded):
     """Show the scene. Otherwise cameras send a test pattern, which costs nearly nothing."""
     speed: Annotated[float | None, Between(0.01, 1)] = None
     """Seconds on the rig's clock for each real one. By default, as many as this machine can render."""
-    task: Literal["aloha/screwdriver", "aloha/transfer_cube", "aloha/tabletop"] = "aloha/screwdriver"
-    """The simulated task whose object and views it has, so that a run of that task can drive it."""
+    task: Annotated[str, tyro.conf.arg(aliases=["--robot"])] = "aloha/screwdriver"
+    """The ALOHA task or the task file whose objects and views it has, so that its runs can drive it."""
     shifts: tuple[str, ...] = ()
     """Shifts of the task, such as sensor_noise, blue-woodtable or forearm. All apply together."""
     sides: tuple[Literal["left", "right"], ...] = ("left", "right")
@@ -39,6 +43,18 @@ class VirtualOptions(Bounded):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if (task := find_task(self.task)).package != EMPTY_TABLE.package:
+            raise RobotstackError(
+                f"The virtual rig is an ALOHA, and {task.name} is not. Give an ALOHA's task."
+            )
+        object.__setattr__(self, "task", task.name)  # every process then has the task file as it is now
+        if self.cameras == VIEWS:
+            object.__setattr__(self, "cameras", self.views)
         for camera in self.cameras:
-            if camera not in VIEWS:
-                raise unknown_name("virtual camera", camera, VIEWS)
+            if camera not in self.views:
+                raise unknown_name("virtual camera", camera, self.views)
+
+    @property
+    def views(self) -> tuple[str, ...]:
+        definition = find_task(self.task).definition
+        return tuple(dict.fromkeys((*VIEWS, *(definition.cameras if definition else ()))))

@@ -10,7 +10,7 @@ from robotstack.core.messages import unknown_name
 from robotstack.core.seeds import MAX_SEED
 from robotstack.core.sentences import TellsDeed
 from robotstack.hardware.virtual.arm import GRIPPER
-from robotstack.hardware.virtual.camera import CONDITIONS, VIEWS
+from robotstack.hardware.virtual.camera import CONDITIONS
 from robotstack.hardware.virtual.emulator import Emulator
 from robotstack.hardware.virtual.motor import HARDWARE_ERRORS, Motor
 from robotstack.hardware.virtual.teleoperator import Corrections
@@ -114,7 +114,7 @@ class Requests:
 
     def do_camera(self, view: str, condition: str) -> None:
         """Put a camera into a `condition`: working, frozen or unplugged."""
-        self._rig.shared["condition"][VIEWS.index(view)] = CONDITIONS.index(condition)
+        self._rig.shared["condition"][self._rig.views.index(view)] = CONDITIONS.index(condition)
 
     def do_report(self, goals: bool = False, clear: bool = False) -> dict[str, Any]:
         """Report what each arm has been through since the last `clear`."""

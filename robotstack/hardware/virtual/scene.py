@@ -1,20 +1,17 @@
 """This module builds a task's scene as one of the kits."""
 
-import dataclasses
 import math
+from typing import cast
 
 import mujoco
 import numpy as np
 
 from robotstack.hardware.virtual.arm import KITS, VirtualKit
 from robotstack.sim.aloha.robot import AlohaRobot
-from robotstack.sim.aloha.screwdriver import Screwdriver
-from robotstack.sim.aloha.tabletop import Tabletop
-from robotstack.sim.aloha.transfer_cube import TransferCube
-from robotstack.sim.catalogue import available_shifts, find_task, resolve_options
+from robotstack.sim.catalogue import make_simulated
 from robotstack.sim.options import SimOptions
 from robotstack.sim.renderer import View
-from robotstack.sim.shifts import find_shift
+from robotstack.sim.task import Task
 
 TASK = "aloha/screwdriver"
 
@@ -26,12 +23,10 @@ _D405_HALF_SIZE = (0.0115, 0.021, 0.021)
 class RigScene(AlohaRobot):
     """The rig's cameras draw only when something has moved, and yet give each frame its own noise."""
 
-    def __init__(self, name: str, options: SimOptions, kit: VirtualKit) -> None:
-        self._kit, available = kit, available_shifts(name)
-        task = dataclasses.replace(find_task(name), shifts=available)
-        super().__init__(task, resolve_options(task, options))
-        chosen = (find_shift(available, shift) for shift in options.shifts)
-        self.shifts = [part for shift in chosen for part in shift.parts(available)]
+    kit: VirtualKit
+
+    def __init__(self, task: Task, options: SimOptions) -> None:
+        super().__init__(task, options)
         self._views = {"front": View("angle"), **self._views}  # the cube's scene has none of that name
 
     def restart_moving_shifts(self, seed: int) -> None:
@@ -58,29 +53,17 @@ class RigScene(AlohaRobot):
     def _scene(self) -> mujoco.MjSpec:
         scene = super()._scene()  # type: ignore[safe-super]
         for side in ("left", "right"):
-            scene.body(f"vx300s_{side}").pos[2] += self._kit.base_height
-            if self._kit.wrist_cameras:
+            scene.body(f"vx300s_{side}").pos[2] += self.kit.base_height
+            if self.kit.wrist_cameras:
                 _mount_d405(scene, side)
         return scene
-
-
-class _CubeScene(RigScene, TransferCube):
-    pass
-
-
-class _ScrewdriverScene(RigScene, Screwdriver):
-    pass
-
-
-class _TabletopScene(RigScene, Tabletop):
-    pass
 
 
 def open_scene(
     shifts: tuple[str, ...], size: tuple[int, int] | None = None, kit: str = "aloha1", task: str = TASK
 ) -> RigScene:
-    scene = {TASK: _ScrewdriverScene, "aloha/tabletop": _TabletopScene}.get(task, _CubeScene)
-    robot = scene(task, SimOptions(shifts=shifts, image_size=size), KITS[kit])
+    front = type("RigScene", (RigScene,), {"kit": KITS[kit]})
+    robot = cast(RigScene, make_simulated(task, SimOptions(shifts=shifts, image_size=size), front))
     robot.reset(0)
     return robot
 

@@ -33,6 +33,7 @@ class World:
         self.model, self.data = model, data = self.scene.model, self.scene.data
         self._kit, self._time = KITS[options.kit], now
         self._arms = {arm: 8 * SIDES.index(arm.side) for arm in followers}  # each one's first joint
+        self._objects = list(self.scene.object_joints().values())
         self.best = (False, False)
         """Whether the object has been picked up since it was placed, and whether it is handed over."""
         for arm, first in self._arms.items():
@@ -71,11 +72,14 @@ class World:
 
     def _plan(self) -> None:
         self.scene.take_goal(self.twin)
+        self.plan = np.empty((0, 14))
+        """The twin's expert's actions for the object as it was placed, if it has one: steps x 14."""
+        if not self.twin.has_expert:
+            return
         # Planned now, while the client waits. Later, the buses would fall silent for as long as it takes.
         expert, seen = self.twin.expert(), self.twin.observe()
         actions = (expert.act(seen, step) for step in range(self.twin.episode_steps))
         self.plan = np.array([action for action in actions if action is not None])
-        """The twin's expert's actions for the object as it was placed: steps x 14."""
 
     def show_twin(self) -> Observation:
         """Put the twin's bodies where these are, for its operator to look at."""
@@ -137,9 +141,9 @@ class World:
             ctrl[:] = controls[step]
             mujoco.mj_step(self.model, self.data)
             speeds[step] = qvel
-        heights = self.data.qpos[18::7]
-        if (fallen := heights < _FLOOR).any():  # the scene has none, and an endless fall ends in a blow-up
-            heights[fallen], self.data.qvel[16:].reshape(-1, 6)[fallen] = _FLOOR, 0
+        for joint in self._objects:
+            if joint.qpos[2] < _FLOOR:  # the scene has none, and an endless fall ends in a blow-up
+                joint.qpos[2], joint.qvel = _FLOOR, 0
         angles, peaks = self.data.qpos.tolist(), np.abs(speeds).max(axis=0).tolist()
         for arm, first in self._arms.items():
             for index, shaft in enumerate(arm.shafts[:GRIPPER], first):

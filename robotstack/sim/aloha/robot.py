@@ -3,11 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import mujoco
 import numpy as np
 
 from robotstack.core.aloha import joint_names
+from robotstack.core.capabilities import HasExpert, lacks
 from robotstack.core.loop import Controller
 from robotstack.core.robot import Step, SuccessRule
 from robotstack.sim.aloha.expert import Script, ScriptedExpert
@@ -35,16 +37,28 @@ Touching = Callable[[str, str], bool]
 
 
 def load_scene(file: str) -> mujoco.MjSpec:
-    """Load one of gym-aloha's scenes."""
-    return mujoco.MjSpec.from_file(str(package_folder("gym_aloha") / "assets" / file))
+    """Load one of gym-aloha's scenes, ready for more bodies."""
+    scene = mujoco.MjSpec.from_file(str(package_folder("gym_aloha") / "assets" / file))
+    for key in scene.keys:  # another joint would not fit them
+        key.delete()
+    # As shipped, only unseen geoms give a body its mass. The scene's own bodies keep the masses they have.
+    for body in scene.bodies[1:]:
+        if not body.explicitinertial:
+            body.explicitinertial, body.ipos, body.iquat = True, body.pos, body.quat
+    scene.compiler.inertiagrouprange = (0, 5)
+    return scene
 
 
-def flatten_table(scene: mujoco.MjSpec) -> None:
-    """A mesh touches a box at one point, on which a long object would rock. Two boxes touch at several."""
+def empty_table() -> mujoco.MjSpec:
+    """Return the two arms at a table with nothing on it."""
+    scene = load_scene("bimanual_viperx_transfer_cube.xml")
+    scene.detach_body(scene.body("box"))
+    # A mesh touches a box at one point, on which a long object would rock. Two boxes touch at several.
     table = scene.geom("table")
     table.contype = table.conaffinity = 0
     box, size = mujoco.mjtGeom.mjGEOM_BOX, (0.6096, 0.381, 0.05)
     scene.body("table").add_geom(name="table_top", type=box, pos=(0, 0, -0.05), size=size, group=3)
+    return scene
 
 
 def from_model(values: np.ndarray, closed: float = FINGER_CLOSED) -> np.ndarray:
@@ -75,6 +89,7 @@ class AlohaRobot(SimRobot):
         spec = protocol.spec(task.name, options, self.cameras, names, 1 / RATE_HZ, (low, high), absolute=True)
         super().__init__(spec, options, model, mujoco.MjData(model))
         self.renderer.shadows |= untidy
+        self.has_expert = task.has_expert
         self._substeps = round(1 / RATE_HZ / model.opt.timestep)
         self._geom_names = [model.geom(index).name for index in range(model.ngeom)]
 
@@ -89,19 +104,29 @@ class AlohaRobot(SimRobot):
     def _score(self, touching: Touching) -> tuple[float, bool, bool]:
         """Return the reward, the published success flag, and the strict one."""
 
-    @abstractmethod
     def _script(self) -> Script:
         """Return the waypoints that solve the task from where the objects now lie."""
+        raise lacks(self.spec.name, HasExpert)
 
     def expert(self) -> Controller:
+        if not self.has_expert:
+            raise lacks(self.spec.name, HasExpert)
         return ScriptedExpert(self.model, self._script, self.episode_steps)
 
     def untidy_expert(self) -> Controller:
+        if not self.has_expert:
+            raise lacks(self.spec.name, HasExpert)
         return UntidyExpert(self.model, self._script, self.episode_steps, lambda: self._seed)
 
-    def object_places(self) -> np.ndarray:
-        """Return where each free object is now: objects x 3."""
-        return self.data.qpos[ARM_POSITIONS:].reshape(-1, 7)[:, :3]
+    def object_joints(self) -> dict[str, Any]:
+        """Return each free joint's part of `self.data`, by the name of its body."""
+        free = np.flatnonzero(self.model.jnt_type == mujoco.mjtJoint.mjJNT_FREE)
+        bodies = (self.model.body(body) for body in self.model.jnt_bodyid[free])
+        return {body.name or f"body_{body.id}": self.data.joint(body.jntadr[0]) for body in bodies}
+
+    def object_poses(self) -> dict[str, np.ndarray]:
+        """Return where each free object is now: x, y, z and a quaternion that begins with w."""
+        return {name: joint.qpos.copy() for name, joint in self.object_joints().items()}
 
     def other_starts(self, random: np.random.Generator, count: int) -> np.ndarray:
         """Just after a reset, return the model's positions as other episodes begin: count x positions."""
@@ -114,10 +139,7 @@ class AlohaRobot(SimRobot):
 
     def _reset(self, seed: int) -> None:
         self._seed = seed
-        mujoco.mj_resetData(self.model, self.data)
-        self._warm_solver()
-        start = np.tile([*START_ANGLES, START_FINGER, -START_FINGER], 2)
-        self.data.qpos[:ARM_POSITIONS] = self.data.ctrl[:] = start
+        self._start_arms()
         # gym-aloha's generator and order of draws, so that a seed is the same scene there.
         self._place_objects(random := np.random.RandomState(seed))
         for shift in self.shifts:
@@ -135,6 +157,12 @@ class AlohaRobot(SimRobot):
             starts.append(self.data.qpos.copy())
             self.data.qpos = own
         return np.array(starts)
+
+    def _start_arms(self) -> None:
+        mujoco.mj_resetData(self.model, self.data)
+        self._warm_solver()
+        start = np.tile([*START_ANGLES, START_FINGER, -START_FINGER], 2)
+        self.data.qpos[:ARM_POSITIONS] = self.data.ctrl[:] = start
 
     def _warm_solver(self) -> None:
         """Solve with the motors off, as often as gym-aloha: contacts amplify a difference in the last bit."""

@@ -6,7 +6,7 @@ import numpy as np
 from robotstack.core.takeover import Operator
 from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP, Script, Waypoint
 from robotstack.sim.aloha.operator import HandoverOperator, Item
-from robotstack.sim.aloha.robot import Touching, flatten_table
+from robotstack.sim.aloha.robot import Touching, empty_table
 from robotstack.sim.aloha.tasks import SCREWDRIVER, SPREAD
 from robotstack.sim.aloha.transfer_cube import TransferCube
 
@@ -26,12 +26,8 @@ class Screwdriver(TransferCube):
     episode_steps = 350
 
     def _scene(self) -> mujoco.MjSpec:
-        scene = super()._scene()
-        for key in scene.keys:
-            key.delete()
-        scene.detach_body(scene.body("box"))
+        scene = empty_table()
         _add_screwdriver(scene)
-        flatten_table(scene)
 
         # The stock top view is too wide to show the handle, and the wrists' too narrow to show the table.
         for camera in ("top", "left_wrist", "right_wrist"):

@@ -14,7 +14,7 @@ from robotstack.core.sentences import Wordings
 from robotstack.core.takeover import Operator
 from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP, Script, ScriptedExpert, Waypoint
 from robotstack.sim.aloha.operator import Item, StagedOperator
-from robotstack.sim.aloha.robot import AlohaRobot, Touching, flatten_table, load_scene
+from robotstack.sim.aloha.robot import AlohaRobot, Touching, empty_table
 from robotstack.sim.rehearsal import Actions
 
 _BLOCKS = {"red": (1, 0, 0, 1), "green": (0, 0.8, 0, 1), "blue": (0.1, 0.25, 1, 1)}
@@ -107,11 +107,7 @@ class Tabletop(AlohaRobot):
         return x + self.block.grasp_offset, y, height
 
     def _scene(self) -> mujoco.MjSpec:
-        scene, shapes = load_scene("bimanual_viperx_transfer_cube.xml"), mujoco.mjtGeom
-        for key in scene.keys:
-            key.delete()
-        scene.detach_body(scene.body("box"))
-        flatten_table(scene)
+        scene, shapes = empty_table(), mujoco.mjtGeom
         scene.camera("top").fovy = 58  # in the stock view a block is seven pixels wide
 
         def add_body(name: str, height: float, mass: float) -> mujoco.MjsBody:

@@ -1,8 +1,11 @@
 """This module lists the simulated ALOHA's tasks, and the shifts of its table."""
 
+import math
+from collections.abc import Sequence
+from itertools import product
 from typing import TYPE_CHECKING
 
-from robotstack.sim.distractors import distractor_shifts
+from robotstack.sim.distractors import OBJECTS, distractor_shifts
 from robotstack.sim.options import SimOptions
 from robotstack.sim.shifts import METAWORLD_LIGHTING, TABLE_WOODS, Lighting, Retexture, Shift
 from robotstack.sim.task import Task
@@ -16,6 +19,7 @@ SCREWDRIVER = "screwdriver"
 """The body and its free joint, whose origin is the middle of the handle. Its geoms' names start so too."""
 SPREAD = (0.11, 0.15, 10.0)
 """How far a placement's x and y, in metres, and its yaw, in degrees, stray to either side."""
+_CLEARANCE = 0.1  # metres from a distractor's side to where the middle of a task file's object may start
 # Along the table's near and far edges: in the top camera's view, and clear of the arms' work around y = 0.5.
 _DISTRACTOR_PLACES = {
     "cracker_box": (0.22, 0.85, 0.0),
@@ -66,6 +70,30 @@ _FAR_PLACES = {
 }
 _TABLETOP_SHIFTS = SHIFTS | distractor_shifts(_FAR_PLACES)
 
+
+def distractors_around(areas: Sequence[Sequence[tuple[float, float]]]) -> dict[str, Shift]:
+    """Return the sets of distractors, each moved along the table's edges until it is clear of these areas."""
+    edges = [(x / 20, y, 0.0) for x, y in product(range(-11, 12), (0.28, 0.85, 0.95))]
+    places: dict[str, tuple[float, float, float]] = {}
+    radii = {name: math.hypot(*item.half_size[:2]) for name, item in OBJECTS.items()}
+
+    def is_clear(name: str, place: tuple[float, float, float]) -> bool:
+        gaps = (
+            [max(low - at, at - high, 0) for at, (low, high) in zip(place, a, strict=False)] for a in areas
+        )
+        return all(math.hypot(*gap) > radii[name] + _CLEARANCE for gap in gaps) and all(
+            math.dist(place, at) > 0.7 * (radii[name] + radii[other]) for other, at in places.items()
+        )
+
+    for name, usual in _DISTRACTOR_PLACES.items():
+        nearest = sorted([usual, *edges], key=lambda place: math.dist(place, usual))
+        places[name] = next((place for place in nearest if is_clear(name, place)), (usual[0], 1.2, 0.0))
+    return distractor_shifts(places)
+
+
+EMPTY_TABLE = Task(
+    "aloha/empty", "robotstack.sim.taskfile.robot:EmptyTable", "gym_aloha", ("act", UNTIDY), SHIFTS, False
+)
 TASKS = [
     Task(f"aloha/{name}", f"robotstack.sim.aloha.{name}:{robot}", "gym_aloha", ("act", UNTIDY), shifts)
     for name, robot, shifts in (

@@ -1,0 +1,1 @@
+"""This package makes a task for the simulated ALOHA from a TOML file."""
