@@ -28,7 +28,7 @@ _MODULES = {
     "operation": ["record", "teleop", "replay", "deploy", "serve", "export"],
     "rig": ["rig"],
     "studies": ["study", "report"],
-    "training": ["train", "harden", "monitor", "improve", "import-act"],
+    "training": ["train", "repeat", "harden", "monitor", "improve", "import-act"],
 }
 _SUMMARIES = {
     "demo": "Record, train, harden and evaluate on a simulated task, and write a report",
@@ -37,6 +37,7 @@ _SUMMARIES = {
     "train": "",  # stands for a command for each registered method
     "eval": "Evaluate a run in simulation, under visual shifts, or on recorded episodes",
     "harden": "Make a run survive another table, clutter, other light and a nudged camera",
+    "repeat": "Train a run again from its folder and its data, and compare the weights",
     "monitor": "Give a run a monitor, which notices that a rollout has failed or is done",
     "improve": "Demonstrate where a run fails, learn from that, and compare the new run with it",
     "study": "Run a grid of encoders, tasks, methods and seeds, and write a report",

@@ -1,4 +1,4 @@
-"""This module holds the commands for runs: `train`, `harden`, `monitor`, `improve` and `import-act`."""
+"""This module holds the commands for runs: `train`, `repeat`, `harden`, `improve` and the like."""
 
 import re
 from contextlib import suppress
@@ -16,6 +16,7 @@ from robotstack.training.improvement.results import round_folder
 from robotstack.training.improvement.rounds import ImproveConfig, improve, output_folder
 from robotstack.training.monitoring import add_monitor
 from robotstack.training.recipes import base_config, find_method, train
+from robotstack.training.repeat import repeat
 
 
 def train_command(line: CommandLine) -> None:
@@ -63,6 +64,11 @@ def _refuse_unused_flags(settings: RunConfig, defaults: RunConfig) -> None:
             if value and value != default:
                 flag = name.replace("_", "-")
                 raise RobotstackError(f"--{flag} has an effect only {condition}. Leave it out.")
+
+
+def repeat_command(line: CommandLine) -> None:
+    repeated = line.call(repeat, positional=("run",))
+    print(f"Run: {repeated.run.resolve()}\n{repeated.verdict}")
 
 
 def harden_command(line: CommandLine) -> None:

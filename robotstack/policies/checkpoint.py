@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from robotstack.core.config import from_plain, to_plain, with_defaults
 from robotstack.core.files import atomic_path, cache_folder, partial_path, publish, write_bytes, write_json
 from robotstack.core.messages import RobotstackError
+from robotstack.core.paths import relative_paths
 from robotstack.core.registry import ENCODERS, METHODS
 from robotstack.data.images import encode_png
 from robotstack.encoders.base import Encoder
@@ -68,7 +69,7 @@ def save_checkpoint(
     partial = partial_path(folder)
     partial.mkdir(parents=True)
     try:
-        content = to_plain(description)
+        content = relative_paths(to_plain(description), folder)
         write_json(partial / runs.DESCRIPTION_FILE, "checkpoint", runs.CHECKPOINT_VERSION, content)
         write_tensors(partial / runs.WEIGHTS_FILE, _own_tensors(policy))
         if encoder and finetuned:

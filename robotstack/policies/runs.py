@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -10,8 +11,9 @@ import numpy as np
 import safetensors
 
 from robotstack.core.config import from_plain
-from robotstack.core.files import read_json, visible_entries
+from robotstack.core.files import read_json, visible_entries, write_json
 from robotstack.core.messages import RobotstackError, warn
+from robotstack.core.paths import absolute_paths, relative_paths
 from robotstack.core.stamps import Stamps, file_stamps, policy_stamps
 from robotstack.data.images import decode_png
 from robotstack.encoders.config import EncoderConfig
@@ -19,8 +21,8 @@ from robotstack.monitor.model import Monitor
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.transform_catalogue import StoredTransform, list_version_1_transforms
 
-FORMAT_VERSION = 1
-"""That of run.json."""
+FORMAT_VERSION = 2
+"""That of run.json. Version 1 has absolute paths."""
 CHECKPOINT_VERSION = 2
 RUN_FILE = "run.json"
 METRICS_FILE = "metrics.jsonl"
@@ -62,7 +64,7 @@ class Derivation:
     """This says that a policy was adapted to changed scenes after its training, and from which run."""
 
     source: str
-    """That run's folder, as it was then."""
+    """That run's folder, if the two have stayed together."""
     augmented: tuple[str, ...]
     """The cameras on whose augmented frames it was tuned. Further training goes on augmenting them."""
 
@@ -114,6 +116,11 @@ class Checkpoint:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()[:16]
 
+    def as_origin(self) -> dict[str, Any]:
+        """Return what a run that is made from this checkpoint stores of it."""
+        step = self.description.progress.step
+        return {"run": str(self.run.resolve()), "step": step, "fingerprint": self.fingerprint()}
+
     def stamps(self) -> Stamps:
         """Return those of what decides its predictions beside the weights, which `fingerprint` covers."""
         about = self.description
@@ -149,7 +156,7 @@ def checkpoint_steps(run: Path) -> list[int]:
 
 def read_description(folder: Path) -> Description:
     path = folder / DESCRIPTION_FILE
-    content = read_json(path, "checkpoint", CHECKPOINT_VERSION)
+    content = absolute_paths(read_json(path, "checkpoint", CHECKPOINT_VERSION), folder)
     if "transforms" not in content:
         try:
             list_version_1_transforms(content)
@@ -174,7 +181,12 @@ def _with_action_span(folder: Path, description: Description) -> Description:
 
 def read_run(run: Path) -> dict[str, Any]:
     """Return the content of run.json, or nothing for a checkpoint that was copied out of its run."""
-    return read_json(run / RUN_FILE, "run", FORMAT_VERSION) if (run / RUN_FILE).is_file() else {}
+    path = run / RUN_FILE
+    return absolute_paths(read_json(path, "run", FORMAT_VERSION), run) if path.is_file() else {}
+
+
+def write_run(run: Path, content: Mapping[str, Any]) -> None:
+    write_json(run / RUN_FILE, "run", FORMAT_VERSION, relative_paths(content, run))
 
 
 def training_record(checkpoint: Checkpoint) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from robotstack.core.files import read_jsonl
 from robotstack.core.messages import RobotstackError
+from robotstack.core.paths import HERE
 from robotstack.policies.runs import METRICS_FILE
 from robotstack.reporting.charts import COLOURS, GREY, Chart, Line, line_chart
 from robotstack.reporting.pages import REPORT_FILE, require_own_page, write_page
@@ -127,7 +128,7 @@ def _by_part(histories: Sequence[RunHistory]) -> dict[str, Any]:
         _latest_pairs(histories, f"validation_by_{kind}", f"holding_still_by_{kind}")
         for kind in ("folder", "task")
     )
-    return folders | tasks
+    return {name.removeprefix(f"{HERE}/"): errors for name, errors in folders.items()} | tasks
 
 
 def setting_rows(histories: Sequence[RunHistory]) -> dict[str, list[str]]:

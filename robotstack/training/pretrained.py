@@ -70,8 +70,7 @@ def find_pretrained(config: ImitationConfig) -> Pretrained | None:
         )
     if _continues(config.init_from, config.out):
         return Pretrained(checkpoint, runs.read_run(checkpoint.run)["origin"])
-    record = {"run": str(checkpoint.run.resolve()), "step": checkpoint.description.progress.step}
-    return Pretrained(checkpoint, record | {"fingerprint": checkpoint.fingerprint()})
+    return Pretrained(checkpoint, checkpoint.as_origin())
 
 
 def inherited_settings(
@@ -103,7 +102,8 @@ def _continues(init_from: str | Path, out: str | Path | None) -> bool:
     """Tell whether `out` began from this same `init_from`, and has a checkpoint of its own."""
     if out is None or not runs.checkpoint_steps(folder := Path(out).expanduser()):
         return False
-    return runs.read_run(folder).get("config", {}).get("init_from") == str(Path(init_from))
+    stored, given = runs.read_run(folder).get("config", {}).get("init_from"), Path(init_from)
+    return stored in (str(given), str(given.parent.resolve() / given.name))
 
 
 def _checkpoint(method: str, init_from: str | Path, out: str | Path | None) -> runs.Checkpoint:

@@ -197,12 +197,17 @@ def base_config(
 
     The settings of a run to start from come between the two. A preset that is named yields only its network.
     """
-    from robotstack.core.config import merged, override, read_toml
+    from robotstack.core.config import merged, override, with_defaults
     from robotstack.training.config import ImitationConfig
     from robotstack.training.former_defaults import began_before, former_preset
+    from robotstack.training.run_recipe import HARDEN, read_recipe, split_recipe
 
     entry = find_method(method)
-    values = read_toml(Path(file).expanduser()) if file else {}
+    values, record = split_recipe(read_recipe(Path(file).expanduser()), file) if file else ({}, None)
+    if values.get("method") == HARDEN:
+        raise RobotstackError(
+            f"{file} is the recipe of a hardened run. Give its folder to `robotstack repeat`."
+        )
     if (named := str(values.pop("method", entry.name))).lower() != entry.name.lower():
         raise RobotstackError(f"{file} is a recipe for {named}. Run `robotstack train {named}` with it.")
     in_file = values.pop("preset", None)
@@ -216,6 +221,8 @@ def base_config(
     if not isinstance(name, str) or name not in entry.presets:
         raise unknown_name(f"{entry.name} preset", str(name), entry.presets)
     base = entry.presets[name]
+    if record:  # a run's own recipe lacks only the settings that came after it
+        values = with_defaults(type(base), values)
     if given.get("init_from") and isinstance(base, ImitationConfig):
         from robotstack.training.pretrained import inherited_settings
 

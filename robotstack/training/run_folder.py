@@ -14,6 +14,7 @@ from torch import Tensor
 from robotstack.core import files
 from robotstack.core.config import to_plain, with_defaults
 from robotstack.core.messages import RobotstackError, notify, require_extra
+from robotstack.core.paths import file_names, relative_paths
 from robotstack.core.stamps import require_unchanged
 from robotstack.policies import runs
 from robotstack.policies.base import Policy
@@ -24,6 +25,7 @@ from robotstack.training.curves import LiveCurves
 from robotstack.training.demonstrations import Demonstrations, data_identity, data_stamps
 from robotstack.training.former_defaults import MARK, began_before
 from robotstack.training.pretrained import Pretrained
+from robotstack.training.run_recipe import write_recipe
 
 _MIN_PERIOD = 5.0  # seconds between checkpoints
 _TIME_SHARE = 0.02
@@ -53,7 +55,9 @@ class RunFolder:
         if hasattr(config, "init_from"):  # told by its weights, wherever they lie
             settings["init_from"] = pretrained and pretrained.record["fingerprint"]
         data = data_identity(dataset) if dataset else None
-        self._stamps = config.stamps(dataset.signature.task if dataset else None)
+        # Stamps tell a file by its content, so a run may be continued where that file lies elsewhere.
+        settings = file_names(settings)
+        self._stamps = file_names(config.stamps(dataset.signature.task if dataset else None))
         self._stamps |= data_stamps(dataset) if dataset else {}
         self._identity: dict[str, Any] = {"method": config.method, "settings": settings, "data": data}
         self.curves: LiveCurves | None = None
@@ -67,7 +71,7 @@ class RunFolder:
             require_extra(self._config.track, self._config.track)
 
         def migrate(stored: dict[str, Any]) -> dict[str, Any]:
-            settings = with_defaults(type(self._config), stored.get("settings", {}))
+            settings = file_names(with_defaults(type(self._config), stored.get("settings", {})))
             return stored | {"settings": {name: settings.get(name) for name in self._identity["settings"]}}
 
         with files.claim_output(
@@ -75,7 +79,7 @@ class RunFolder:
         ):
             self.read()
             if self.last:  # a plug-in that failed before the first checkpoint may be mended
-                stored = runs.read_run(self.path).get("stamps", {})
+                stored = file_names(runs.read_run(self.path).get("stamps", {}))
                 self._stamps = require_unchanged(self.path, stored, self._stamps)
             try:
                 yield self
@@ -102,15 +106,22 @@ class RunFolder:
         assert self.last is not None
         return read_tensors(self.last / runs.TRAINING_FILE)
 
-    def start_writing(self, **records: Any) -> None:
-        """Store the config and these records, and forget what was logged after the last checkpoint."""
+    def start_writing(self, workers: int | None = None, **records: Any) -> None:
+        """Store the config and these records, and forget what was logged after the last checkpoint.
+
+        `workers` is their number, if the weights depend on it.
+        """
         content = (
             self._identity | {"config": to_plain(self._config), MARK: not began_before(self.path)} | records
         )
         content |= {"stamps": self._stamps, "typed_in": str(Path.cwd())}
         if self.pretrained:
             content["origin"] = self.pretrained.record
-        files.write_json(self.path / runs.RUN_FILE, "run", runs.FORMAT_VERSION, content)
+        runs.write_run(self.path, content)
+        settings = content["config"] | {"workers": workers}
+        settings |= {name: value for name, value in content["settings"].items() if name == "batch_size"}
+        ended = self.progress.step if self.progress.finished else None
+        write_recipe(self.path, content["method"], settings, content["data"], content.get("origin"), ended)
         log = self.path / runs.METRICS_FILE
         files.write_jsonl(log, [row for row in files.read_jsonl(log) if row["step"] <= self.progress.step])
         if self.last:
@@ -122,7 +133,8 @@ class RunFolder:
             raise self._diverged(step, "The loss")
 
     def log(self, step: int, metrics: Mapping[str, Any]) -> None:
-        files.append_jsonl(self.path / runs.METRICS_FILE, row := {"step": step, **metrics})
+        row = relative_paths({"step": step, **metrics}, self.path)
+        files.append_jsonl(self.path / runs.METRICS_FILE, row)
         if self.curves:
             self.curves.logged(row)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -156,10 +157,10 @@ def test_a_rig_and_its_simulated_twin_train_together_with_an_error_each(order, t
             with pytest.MonkeyPatch.context() as patch:  # recorded frames are not compressed again
                 patch.setattr("robotstack.policies.jpeg.as_stored", lambda frame, *_: frame)
                 errors += list(np.abs(policy.predict(seen)[: len(shown)] - shown) / policy.action_std.numpy())
-        error = row["validation_by_folder"].pop(folder)
+        error = row["validation_by_folder"].pop(f"$HERE/{(name := os.path.relpath(folder, run))}")
         assert error == pytest.approx(np.mean(errors), rel=0.01)
         assert f"{folder}: {error:.3g} on its held-out episodes" in said
-        assert f"{folder.replace('<', '&lt;').replace('>', '&gt;')}</td><td>{error:.3g}" in page
+        assert f"{name.replace('<', '&lt;').replace('>', '&gt;')}</td><td>{error:.3g}" in page
     assert not row["validation_by_folder"] and len(row["holding_still_by_folder"]) == 2
 
 
@@ -183,7 +184,7 @@ def test_a_policy_of_the_virtual_rig_and_the_simulator_runs_on_both(tmp_path):
         quick = ["--steps", 10, "--correct-steps", 0, "--tune-steps", 2, "--out", tmp_path / "hard"]
         assert call("harden", run, *quick) == 0
     assert read_run(tmp_path / "hard")["data"] == data_identity(rs.open_dataset(tmp_path / "real"))
-    assert list(metrics(run)[-1]["validation_by_folder"]) == [str(simulated), str(tmp_path / "real")]
+    assert list(metrics(run)[-1]["validation_by_folder"]) == [f"$HERE/../{simulated.name}", "$HERE/../real"]
     assert call("eval", run, "--episodes", 1, "--videos", 0, "--out", tmp_path / "eval") == 0
     assert json.loads((tmp_path / "eval/summary.json").read_text())["warnings"] == []
 

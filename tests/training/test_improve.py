@@ -114,7 +114,7 @@ def test_rounds_start_from_the_best_run_and_keep_its_settings_and_every_correcti
     done = rounds.improve(run, rounds=2, episodes=2, workers=1, config=recipe, teach="corrections")
     assert [each.started_from for each in done.rounds] == [0, 0] and done.best == 2
     last = json.loads((tmp_path / "run_improved/round_2/run/run.json").read_text())
-    assert last["origin"]["run"] == str(run) and last["data"]["episodes"] == 2 + 4
+    assert last["origin"]["run"] == f"$HERE/../../../{run.name}" and last["data"]["episodes"] == 2 + 4
     assert (last["config"]["data_weights"], last["config"]["seed"]) == ([3, 1, 2, 2], 5)
     seeds = [
         e.info.seed for n in (1, 2) for e in rs.open_dataset(tmp_path / f"run_improved/round_{n}/corrections")

@@ -73,7 +73,7 @@ def test_it_takes_the_runs_settings_and_continues_once_that_run_is_gone(run, dat
     torch.testing.assert_close(weights(tmp_path / "broken"), weights(tmp_path / "whole"), rtol=0, atol=0)
     stored = json.loads((tmp_path / "broken/run.json").read_text())
     assert (stored["config"]["lr"], stored["config"]["model"]["width"]) == (0.002, 32)
-    assert (stored["origin"]["run"], stored["origin"]["step"]) == (str(moved), 4)
+    assert (stored["origin"]["run"], stored["origin"]["step"]) == ("$HERE/../moved", 4)
 
 
 def test_an_imported_run_gets_the_originals_settings(run, data, tmp_path):

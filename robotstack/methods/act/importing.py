@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from robotstack.core.config import to_plain
-from robotstack.core.files import claim_output, require_fetched, visible_entries, write_json
+from robotstack.core.files import claim_output, require_fetched, visible_entries
 from robotstack.core.messages import RobotstackError, notify, warn
 from robotstack.core.pickles import read_pickle
 from robotstack.data.names import meaning
@@ -87,7 +87,7 @@ def import_act(config: ImportConfig) -> Path:
             f"(--heads) and {policy.info.rate_hz:g} Hz (--rate). Its actions are taken to be, in order: "
             f"{', '.join(policy.info.action_names)}."
         )
-        write_json(folder / runs.RUN_FILE, "run", runs.FORMAT_VERSION, identity | {"source": str(path)})
+        runs.write_run(folder, identity | {"source": str(path)})
         save_checkpoint(runs.checkpoint_folder(folder, 0), policy, runs.Progress())
     return folder
 

@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from robotstack.core.config import override, to_plain
-from robotstack.core.files import claim_output, read_jsonl, write_json, write_jsonl
+from robotstack.core.files import claim_output, read_jsonl, write_jsonl
 from robotstack.core.messages import RobotstackError, notify, only_progress, unknown_name, warn
 from robotstack.core.robot import ImageSize
 from robotstack.core.stamps import require_unchanged
@@ -36,6 +36,7 @@ from robotstack.training.hardening.config import HardenConfig
 from robotstack.training.hardening.treatments import choose_treatments
 from robotstack.training.pretrained import TRAINING_KEYS
 from robotstack.training.recipes import make_config, train
+from robotstack.training.run_recipe import HARDEN, write_recipe
 from robotstack.training.source_data import open_source_data, sampling_settings
 from robotstack.training.validation import Split, draw_split, episode_key
 from robotstack.vision.images import to_image
@@ -65,6 +66,8 @@ def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path
     stored = runs.read_run(folder)
     began_with = None if "stamps" in stored else stored.get("data")
     dataset, count = open_source_data(source, given, config.demos, config, folder, began_with)
+    recipe = to_plain(config) | vars(dataset.choice) | {"demos": count, "checkpoint": "auto"}
+    recipe, opened = recipe | {"data": [*dict.fromkeys(dataset.folders)]}, data_identity(dataset)
     dataset, count = _of_one_scene(dataset, count, source)
     record = {key: value for key, value in runs.training_record(source).items() if key in TRAINING_KEYS}
     keys = set(record.get("split", {}).get("trained", ()))
@@ -121,8 +124,9 @@ def harden(run: str | Path, data: Any, out: str | Path, **settings: Any) -> Path
             | {"training": record, "stamps": stamps}
             | ({"split": learned.to_plain(dataset)} if "split" in record else {})
         )
-        write_json(folder / runs.RUN_FILE, "run", runs.FORMAT_VERSION, content)
-        write_hardening_page(folder / HARDENING_PAGE, str(source.run), evidence)
+        runs.write_run(folder, content)
+        write_recipe(folder, HARDEN, recipe, opened, source.as_origin())
+        write_hardening_page(folder / HARDENING_PAGE, source.run.resolve().name, evidence)
         write_jsonl(folder / runs.METRICS_FILE, read_jsonl(source.run / runs.METRICS_FILE))  # for reports
         _save(policy, source, folder)
     return folder
@@ -186,7 +190,7 @@ def _tuned(
     policy.derivation = runs.Derivation(str(source.run.resolve()), cameras)
     try:
         save_checkpoint(scratch / "start", policy, runs.Progress())
-        write_json(scratch / "start" / runs.RUN_FILE, "run", runs.FORMAT_VERSION, {"training": record})
+        runs.write_run(scratch / "start", {"training": record})
         folders, trained = list(dict.fromkeys(dataset.folders)), record.get("config", {})
         config = make_config(
             policy.method,

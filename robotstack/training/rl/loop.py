@@ -83,7 +83,7 @@ def reinforce(config: TaskRewardConfig | DemonstrationRewardConfig) -> None:
             agent.set_scale("action", (high + low) / 2, (high - low) / 2)
             agent.reference_frames = pool.call(FirstFrames(env_config, SELECTION_SEED, tuple(info.cameras)))
         training = _Training(config, agent, dataset, env_config, run, pool)
-        run.start_writing()
+        run.start_writing(pool.size)
         with sharing_cores():
             training.start()
             training.run()
