@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from robotstack.sim.aloha.placements import PLACEMENTS
 from robotstack.sim.distractors import OBJECTS, OUT_OF_SIGHT, add_distractor
 from robotstack.sim.disturbances import DISTURBANCES
 from robotstack.sim.forearm import Forearm
 from robotstack.sim.options import SimOptions
+from robotstack.sim.placements import PLACEMENTS
 from robotstack.sim.shifts import FrameEffect, Lighting, Retexture, Shift
 
 if TYPE_CHECKING:

@@ -13,11 +13,11 @@ from robotstack.core.capabilities import HasExpert, lacks
 from robotstack.core.loop import Controller
 from robotstack.core.robot import Step, SuccessRule
 from robotstack.sim.aloha.expert import Script, ScriptedExpert
-from robotstack.sim.aloha.placements import Placement
 from robotstack.sim.aloha.tasks import UNTIDY
 from robotstack.sim.aloha.untidy_expert import UntidyExpert
 from robotstack.sim.aloha.untidy_scene import UntidyScene
 from robotstack.sim.options import SimOptions
+from robotstack.sim.placements import Placement
 from robotstack.sim.robot import SimRobot, package_folder
 from robotstack.sim.shifts import compile_scene
 from robotstack.sim.task import Protocol, Task
