@@ -16,6 +16,7 @@ from robotstack.core.process import stop_on_sigterm
 from robotstack.core.registry import METHODS
 from robotstack.policies.errors import is_gpu_out_of_memory, is_out_of_memory
 from robotstack.runtime.supervisor import Quit
+from robotstack.sim.taskfile.loading import with_changes
 
 # By a command's first word, the module here that has it: `rig check` is `rig_check_command` in rig.py.
 # Only the chosen module is imported, so help is quick.
@@ -62,6 +63,7 @@ _SUMMARIES = {
     "data label": "Give episodes a sentence, or tasks more wordings, without copying them",
     "data merge": "Copy several folders' episodes into a new one",
     "list tasks": "List the simulated tasks",
+    "list starts": "Check a task or a task file, and draw how its episodes start",
     "list shifts": "List the visual shifts",
     "list encoders": "List the vision encoders",
     "list methods": "List the training methods",
@@ -173,7 +175,7 @@ def _dispatch(arguments: list[str]) -> None:
 def explain(error: Exception) -> str | None:
     """Return the one message for this error, or None if it deserves its traceback."""
     if isinstance(error, RobotstackError):
-        return str(error)
+        return with_changes(str(error))
     if is_gpu_out_of_memory(error):
         return (
             "The GPU ran out of memory. Free it of other work, choose a smaller encoder or batch, "

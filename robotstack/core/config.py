@@ -133,13 +133,15 @@ def with_defaults(kind: Any, stored: Mapping[str, Any]) -> dict[str, Any]:
     return result
 
 
-def differences(stored: Any, wanted: Any, key: str = "") -> Iterator[str]:
+def differences(
+    stored: Any, wanted: Any, key: str = "", sides: tuple[str, str] = ("there", "here")
+) -> Iterator[str]:
     """Yield, in words, each setting in which two plain configs differ."""
     if isinstance(stored, dict) and isinstance(wanted, dict):
         for name in stored | wanted:
-            yield from differences(stored.get(name), wanted.get(name), f"{key}.{name}".lstrip("."))
+            yield from differences(stored.get(name), wanted.get(name), f"{key}.{name}".lstrip("."), sides)
     elif stored != wanted:
-        yield f"{key} is {stored!r:.80} there and {wanted!r:.80} here"
+        yield f"{key} is {stored!r:.80} {sides[0]} and {wanted!r:.80} {sides[1]}"
 
 
 def merged(base: Any, change: Any) -> Any:

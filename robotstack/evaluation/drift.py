@@ -7,6 +7,7 @@ from robotstack.core.robot import RobotSpec
 from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.policy_runner import PolicyRunner
 from robotstack.runtime.pool import FirstFrames, Pool
+from robotstack.sim.taskfile.loading import with_changes
 
 # Blocks average out JPEG's noise and the drivers' different edges, and keep changes of light and place.
 _BLOCK = 8  # pixels a side
@@ -34,7 +35,9 @@ def scene_warnings(runner: PolicyRunner, spec: RobotSpec, pool: Pool) -> list[st
         ("render quality", info.spec.quality, spec.quality),
     ]:
         if then != now:
-            warnings.append(f"The policy was trained with the {name} {then}, and is evaluated with {now}.")
+            warnings.append(
+                with_changes(f"The policy was trained with the {name} {then}, and is evaluated with {now}.")
+            )
     if info.scene is None or info.reference_seed is None or not policy.reference_frames:
         return warnings
     try:

@@ -16,6 +16,7 @@ from robotstack.data.episode import Flaw
 from robotstack.encoders.catalogue import check_encoder_name, is_pretrained
 from robotstack.encoders.config import MAX_BLUR, MAX_SIDE, split_prefix
 from robotstack.encoders.text import DEFAULT_TEXT_ENCODER, check_text_encoder_name
+from robotstack.sim.catalogue import find_task, is_task
 
 STATE = "state"
 """In place of an encoder's name: the simulator's privileged state, and no images."""
@@ -94,6 +95,8 @@ class RunConfig(Bounded):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.robot and is_task(self.robot):  # a run keeps a task file's content, and not its path
+            object.__setattr__(self, "robot", find_task(self.robot).name)
         if self.encoder != STATE:
             check_encoder_name(self.encoder)
         elif self.finetune or self.weights or self.cameras:

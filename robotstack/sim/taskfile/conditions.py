@@ -10,13 +10,14 @@ from robotstack.sim.taskfile.definition import TABLE, Condition
 from robotstack.sim.taskfile.objects import outline
 
 ARMS = "left", "right"
+_CHATTER = 0.001  # metres
 _AT_REST = 0.1  # m/s
 _SUPPORTS = 0.5  # the least upward part of the normal of a contact that bears an object
 _UNDERSIDE = 0.001  # metres above an object's lowest point, so that one on a lid is not under it
 
 
 class Judge:
-    """It reads the positions and contacts of `data`, which the caller has brought up to date."""
+    """It judges the scene as it was at the last `find_contacts`."""
 
     def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, objects: Iterable[str]) -> None:
         self._model, self._data = model, data
@@ -36,6 +37,14 @@ class Judge:
             )
             self._hulls[name] = ConvexHull((points - body.xpos) @ body.xmat.reshape(3, 3))
             self.joints[name] = model.jnt_qposadr[model.body_rootid[model.jnt_bodyid] == body.id][1:]
+
+    def find_contacts(self) -> None:
+        """Geoms that all but touch count too, since pressed ones spring apart now and then."""
+        options, flags = self._model.opt, self._model.opt.enableflags
+        options.o_margin, options.enableflags = _CHATTER, flags | mujoco.mjtEnableBit.mjENBL_OVERRIDE
+        mujoco.mj_kinematics(self._model, self._data)
+        mujoco.mj_collision(self._model, self._data)
+        options.enableflags = flags
 
     def all_hold(self, conditions: Sequence[Condition]) -> bool:
         """An object is `inside` or `on` another only once it is let go, unless it is to be held there."""
@@ -92,7 +101,8 @@ class Judge:
         contact, found = self._data.contact, self.contacts(name, support)
         # A contact's normal points from its first geom to its second.
         upward = contact.frame[found, 2] * np.where(self.owners[contact.geom[found, 1]] == name, 1, -1)
-        return bool((upward > _SUPPORTS).any()) and (support == TABLE or not self.contacts(name, TABLE).size)
+        grounded = support != TABLE and (contact.dist[self.contacts(name, TABLE)] < _CHATTER / 2).any()
+        return bool((upward > _SUPPORTS).any() and not grounded)
 
     def _settled(self, name: str, other: str) -> bool:
         own, others = (self._velocity(each) for each in (name, other))

@@ -92,13 +92,14 @@ def require_assets(task: Task) -> None:
                     )
 
 
-def what_changed(then: str, now: str) -> str:
-    """Return how the definitions of two tasks' names differ, in brackets, or nothing if that is unknown."""
-    with suppress(RobotstackError):
-        if is_stored_name(then) and is_stored_name(now) and then != now:
-            found = [*differences(*(json.loads(_stored_text(name))["task"] for name in (then, now)))]
-            return f" ({'; '.join(found[:3]) or 'only the name or the order differs'})"
-    return ""
+def with_changes(message: str) -> str:
+    """Return a message and, if it names two tasks from files, how those differ."""
+    names = dict.fromkeys(found[0] for found in _STORED_NAME.finditer(message))
+    with suppress(RobotstackError, ValueError, KeyError):
+        first, second = (json.loads(_stored_text(name))["task"] for name in names)
+        changes = "; ".join([*differences(first, second, sides=("in the first", "in the second"))][:4])
+        return f"{message} Of these two tasks, {changes or 'only the name or the order differs'}."
+    return message
 
 
 def _read(path: Path, above: tuple[Path, ...]) -> dict[str, Any]:

@@ -98,10 +98,11 @@ class FileTask(AlohaRobot):
                 return
         raise RobotstackError(f"{self._name}: {fault}")
 
-    def _score(self, touching: Touching) -> tuple[float, bool, bool]:
+    def score(self) -> tuple[float, bool, bool]:
         """The reward counts the stages that have been passed, and then success."""
         if not self._goals:
-            return super()._score(touching)  # type: ignore[safe-super]
+            return super().score()
+        self._judge.find_contacts()
         while (done := self._judge.all_hold(self._goals[self._passed])) and self._passed < len(
             self._goals
         ) - 1:
@@ -118,7 +119,7 @@ class FileTask(AlohaRobot):
 
     def _draw_start(self, random: np.random.RandomState) -> str | None:
         """Place the objects, and return what is wrong with that start, if anything is."""
-        model, data, judge = self.model, self.data, self._judge
+        model, judge = self.model, self._judge
         poses = {name: joint.qpos for name, joint in self.object_joints().items()}
         for name, pose in poses.items():
             pose[:] = *model.body(name).pos, *model.body(name).quat
@@ -135,7 +136,7 @@ class FileTask(AlohaRobot):
                 pose[:2] = under[:2] + Rotation.from_quat(under[3:], scalar_first=True).apply(pose[:3])[:2]
                 mujoco.mju_mulQuat(pose[3:], under[3:], pose[3:].copy())
             if item.on or item.fixed:
-                mujoco.mj_kinematics(model, data)
+                judge.find_contacts()
                 pose[2] += (judge.lowest(item.on) if item.on else 0) - judge.lowest(name)
             while item.on and self._overlap(name, item.on):
                 pose[2] += _RISE
@@ -148,8 +149,7 @@ class FileTask(AlohaRobot):
         return "The goal is already met at the start. Change it, or where the objects start." if met else None
 
     def _overlap(self, name: str, other: str) -> bool:
-        mujoco.mj_kinematics(self.model, self.data)
-        mujoco.mj_collision(self.model, self.data)
+        self._judge.find_contacts()
         return bool((self.data.contact.dist[self._judge.contacts(name, other)] < -_OVERLAP).any())
 
     def _require_known_objects(self) -> None:
