@@ -31,6 +31,7 @@ In simulation, a second call continues the first, and more episodes or shifts ad
 _OFFLINE_FLAGS = (
     "--data",
     "--out",
+    "--names",
     "--samples",
     "--include",
     "--horizon",
@@ -47,7 +48,7 @@ class _Evaluated:
     """A run's folder, a server's ws://HOST:PORT, or `expert` for the task's scripted expert. Several are
     compared on the same initial states, each against the first."""
     data: tuple[Path, ...] = ()
-    """Folders of episodes on which to score the runs, with no simulator. Only --samples, --include,
+    """Folders of episodes on which to score the runs, with no simulator. Only --samples, --include, --names,
     --horizon (the steps of a chunk to score), --checkpoint, --device and --eager go with it."""
     samples: int = SAMPLES
     """With --data, the most rows to predict from."""
@@ -105,7 +106,7 @@ def _eval_offline(evaluated: _Evaluated, flags: list[str], options: dict[str, An
         )
     from robotstack.offline.evaluate import evaluate_offline  # this loads torch, which help must not
 
-    given = {name: options[name] for name in ("out", "checkpoint", "device", "eager")}
+    given = {name: options[name] for name in ("out", "names", "checkpoint", "device", "eager")}
     summary = evaluate_offline(
         evaluated.runs,
         evaluated.data,

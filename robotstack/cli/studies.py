@@ -59,18 +59,20 @@ def report_command(
     others: Annotated[tuple[Path, ...], tyro.conf.arg(metavar="[RUN ...]")] = (),
     /,
     out: Path | None = None,
+    names: tuple[str, ...] = (),
 ) -> None:
     """Write the page of a run, study, evaluation or trial again, or compare several runs on one page.
 
-    A study also gets its numbers.csv and numbers.json, from the jobs that have finished.
+    All but a run also get their tables, in CSV and LaTeX. A study's are of the jobs that have finished.
 
     Args:
         folder: The --out of `train`, `study`, `eval` or `trial`. RUN@best or RUN@STEP ends curves there.
         others: More runs, to compare with the first.
         out: The page of runs to write. By default, a run's own report.html, or comparison.html beside
             the first of several.
+        names: What the tables call each run, or each of a study's encoders, from now on.
     """
-    from robotstack.evaluation import trial_folder
+    from robotstack.evaluation import comparison, trial_folder
     from robotstack.evaluation.evaluate import write_evaluation_report
     from robotstack.evaluation.results import PLAN_FILE
     from robotstack.evaluation.trial_report import write_trial_report
@@ -80,6 +82,8 @@ def report_command(
     from robotstack.reporting.run_page import headline_figures, report_runs, run_names, setting_rows
 
     if others or is_run(folder):
+        if names:
+            raise RobotstackError("--names is for the tables of `eval`, `trial` and `study`. Leave it out.")
         page, histories = report_runs([folder, *others], out)
         rows = headline_figures(histories) | (setting_rows(histories) if histories[1:] else {})
         print_table([["", *run_names(histories)], *([name, *values] for name, values in rows.items())])
@@ -87,12 +91,14 @@ def report_command(
     elif out:
         raise RobotstackError(f"--out is for the page of runs, and {folder} is not a run. Leave it out.")
     elif (folder.expanduser() / PLAN_FILE).exists():
-        print_evaluation(write_evaluation_report(folder), folder)
+        print_evaluation(write_evaluation_report(folder, names), folder)
+    elif (folder.expanduser() / comparison.COMPARISON_FILE).exists():
+        print_study(comparison.write_comparison_report(folder, names).verdicts(), folder)
     elif (folder.expanduser() / offline.PLAN_FILE).exists():
-        print_offline_evaluation(write_offline_report(folder), folder)
+        print_offline_evaluation(write_offline_report(folder, names), folder)
     elif (folder.expanduser() / trial_folder.PLAN_FILE).exists():
-        print_trial(write_trial_report(folder), folder)
+        print_trial(write_trial_report(folder, names), folder)
     else:
         from robotstack.studies.report import write_study_report  # its plots and statistics load slowly
 
-        print_study(write_study_report(folder), folder)
+        print_study(write_study_report(folder, names), folder)

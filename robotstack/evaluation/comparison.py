@@ -1,7 +1,7 @@
 """This module evaluates several runs on the same initial states, and tests each against the first."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
@@ -10,19 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from robotstack.core.config import to_plain
-from robotstack.core.files import claim_output, write_json
+from robotstack.core.config import from_plain, to_plain
+from robotstack.core.files import claim_output, exclusive_folder, read_json, write_json
 from robotstack.core.messages import RobotstackError, notify, require_between
 from robotstack.evaluation import results
 from robotstack.evaluation.aggregates import paired_p_value
 from robotstack.evaluation.evaluate import evaluate
 from robotstack.evaluation.results import Outcomes, Summary
-from robotstack.evaluation.statistics import Score
-from robotstack.evaluation.summary import cases_of
+from robotstack.evaluation.statistics import Interval, Score, mean_interval, paired_interval
+from robotstack.evaluation.summary import cases_of, kind_label, table_cells
 from robotstack.policies.runs import find_checkpoint
 from robotstack.reporting.charts import COLOURS
 from robotstack.reporting.pages import REPORT_FILE, write_page
 from robotstack.reporting.run_page import short_names
+from robotstack.reporting.tables import Cell, require_names, write_tables
 from robotstack.runtime.environments import env_for
 from robotstack.runtime.policy_runner import EXPERT
 from robotstack.serving.client import is_address
@@ -41,6 +42,7 @@ class PairedTest:
     """The difference in success rate or, in a task without one, in mean return."""
     starts: int
     p_value: float
+    ci95: Interval | None = None
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,14 @@ class Comparison:
     """The tests, by kind. None for the first run, and where no episode pairs up."""
     names: list[str]
     """What pages call the runs."""
+
+    def differences(self) -> Iterator[Cell]:
+        for kind, tests in self.tests.items():
+            is_rate, first = self.scores[kind][0].rate is not None, self.names[0]
+            for name, test in zip(self.names, tests, strict=True):
+                if test:
+                    figures = test.difference, test.ci95, test.starts
+                    yield Cell(name, kind_label(kind), *figures, is_rate, first, test.p_value)
 
     def verdicts(self) -> list[str]:
         """Say under which kinds of shift each run differs from the first, at the 5% level."""
@@ -90,6 +100,7 @@ def compare(runs: Sequence[str | Path], out: str | Path, **options: Any) -> Comp
     if any(map(is_address, runs)):
         raise RobotstackError("A server is evaluated alone. Give it its own `eval`, or compare with `trial`.")
     require_between(2, MAX_RUNS, runs=len(runs))
+    require_names(chosen := options.pop("names", ()), len(runs))
     folder = Path(out).expanduser()
     names = [EXPERT if run == EXPERT else str(Path(run).expanduser().resolve()) for run in runs]
     if len(set(names)) < len(names):
@@ -112,6 +123,7 @@ def compare(runs: Sequence[str | Path], out: str | Path, **options: Any) -> Comp
             for run, own in zip(runs, folders, strict=True):
                 notify(f"Run {len(summaries) + 1} of {len(runs)}: {run}")
                 given = {key: options[key] for key in options if run != EXPERT or key not in _POLICY_OPTIONS}
+                given["names"] = chosen[len(summaries) :][:1]
                 rival = summaries[0].videos if summaries else ()
                 summaries.append(evaluate(run, folder / own, skip_seeds=trained_on, rival=rival, **given))
         finally:
@@ -120,15 +132,29 @@ def compare(runs: Sequence[str | Path], out: str | Path, **options: Any) -> Comp
         outcomes = [results.read_outcomes(folder / own) for own in folders]
         comparison = paired_comparison(names, folders, summaries, outcomes)
         write_json(stored, "comparison", results.FORMAT_VERSION, to_plain(comparison))
-        write_comparison_page(folder, comparison)
+        write_comparison_page(folder, comparison, chosen)
     return comparison
 
 
-def write_comparison_page(folder: Path, comparison: Comparison) -> None:
+def write_comparison_report(out: str | Path, names: Sequence[str] = ()) -> Comparison:
+    """Write a comparison's page and tables from what its folder holds."""
+    with exclusive_folder(folder := Path(out).expanduser()):
+        stored = read_json(folder / COMPARISON_FILE, "comparison", results.FORMAT_VERSION)
+        if "scores" not in stored:
+            raise RobotstackError(f"{folder} holds no finished comparison. Run its `eval` again.")
+        stored.setdefault("names", stored["folders"])  # which earlier releases did not store
+        comparison = from_plain(Comparison, stored, folder / COMPARISON_FILE)
+        require_names(names, len(comparison.runs))
+        write_comparison_page(folder, comparison, names)
+    return comparison
+
+
+def write_comparison_page(folder: Path, comparison: Comparison, names: Sequence[str] = ()) -> None:
     """Lead with the verdict, and with an episode that the first run and another ended differently."""
-    cases = []
-    for own in (folder / name for name in comparison.folders):
-        cases.append(cases_of(results.read_summary(own), results.read_outcomes(own), own))
+    cases, cells = [], []
+    for name, own in zip(comparison.names, (folder / each for each in comparison.folders), strict=True):
+        cases.append(cases_of(summary := results.read_summary(own), results.read_outcomes(own), own))
+        cells += table_cells(name, summary)
     pairs = [
         {0: one, run: other}
         for run, own in enumerate(cases[1:], 1)
@@ -142,6 +168,9 @@ def write_comparison_page(folder: Path, comparison: Comparison) -> None:
         comparison=comparison,
         colours=list(islice(cycle(COLOURS), len(comparison.runs))),
         pair=next(iter(gains or pairs), {}),
+    )
+    write_tables(
+        folder, [*cells, *comparison.differences()], dict(zip(comparison.names, names, strict=False))
     )
 
 
@@ -164,7 +193,9 @@ def paired_test(ours: Outcomes, theirs: Outcomes, conditions: Collection[str]) -
     differences = np.array([fmean(own) for own in by_seed.values()])
     unequal = differences[differences != 0]  # ties tell nothing, and would make the test sample sooner
     p_value = paired_p_value(unequal, np.zeros_like(unequal))
-    return PairedTest(float(differences.mean()), len(differences), p_value)
+    by_rate = any(one.success is not None for one in ours.values())
+    interval = (paired_interval if by_rate else mean_interval)(differences.tolist())
+    return PairedTest(float(differences.mean()), len(differences), p_value, interval)
 
 
 def paired_comparison(

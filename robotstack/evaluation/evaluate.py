@@ -27,6 +27,7 @@ from robotstack.evaluation.starts import demonstrations_of, simulated_coverage
 from robotstack.evaluation.summary import choose_videos, summarise, write_report
 from robotstack.evaluation.videos import first_step, simulated_video
 from robotstack.policies.runs import Which
+from robotstack.reporting.tables import require_names
 from robotstack.runtime.demonstrations import EpisodeCount
 from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.policy_runner import EXPERT, PolicyRunner, load_runner
@@ -70,6 +71,7 @@ def evaluate(
     skip_seeds: Collection[int] = (),
     end_early: bool = False,
     rival: Sequence[Video] = (),
+    names: Sequence[str] = (),
 ) -> Summary:
     """Roll a policy out in simulation, on the same seeds in every condition, and write a report.
 
@@ -102,7 +104,9 @@ def evaluate(
         end_early: End an episode once its success or failure is settled. That is quicker, and gives no
             return and no strict success.
         rival: Another run's videos. The first whose episode ends otherwise here is filmed too.
+        names: What results.csv and results.tex call each run. names.toml, beside them, renames the rest.
     """
+    require_names(names, 1)
     folder = Path(out).expanduser()
     if run == EXPERT and (checkpoint != "auto" or device not in ("auto", "cpu") or eager):
         raise RobotstackError("The expert is a script. Leave out --checkpoint, --device and --eager.")
@@ -118,8 +122,8 @@ def evaluate(
                 "Leave out --task and --no-other-sentences, and keep `none` among --shifts."
             )
         listening.require_tasks(unseen, runner.info)
-    names = conditions(env.task, shifts)
-    counts = {name: episodes if name == UNSHIFTED else shift_episodes or episodes for name in names}
+    played = conditions(env.task, shifts)
+    counts = {name: episodes if name == UNSHIFTED else shift_episodes or episodes for name in played}
     evaluation = Evaluation(runner.on(env), env, counts, seed, skip_seeds, end_early)
     evaluation = replace(
         evaluation, other_envs=other_envs, task=task, retold=other_sentences and not task, wordings=unseen
@@ -140,18 +144,19 @@ def evaluate(
             )
         with Pool(workers) as pool:
             summary = evaluation.run(folder, pool, videos, rival)
-        write_report(folder, summary)
+        write_report(folder, summary, names)
     return summary
 
 
-def write_evaluation_report(out: str | Path) -> Summary:
-    """Draw an evaluation's page from what its folder holds."""
+def write_evaluation_report(out: str | Path, names: Sequence[str] = ()) -> Summary:
+    """Write an evaluation's page and tables from what its folder holds."""
+    require_names(names, 1)
     folder = Path(out).expanduser()
     with files.exclusive_folder(folder):
         if not (folder / SUMMARY_FILE).exists():
             raise RobotstackError(f"{folder} holds no finished evaluation. Run its `eval` again.")
         summary = results.read_summary(folder)
-        write_report(folder, summary)
+        write_report(folder, summary, names)
     return summary
 
 

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import NormalDist, fmean, stdev
+from statistics import NormalDist, fmean, pstdev, stdev
 
 from robotstack.core.loop import Outcome
 
@@ -127,6 +127,17 @@ def mean_interval(values: Sequence[float]) -> Interval | None:
 
     half = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
     return fmean(values) - half, fmean(values) + half
+
+
+def paired_interval(differences: Sequence[float]) -> Interval:
+    """Return that of the mean of differences between successes, which lie from -1 to 1.
+
+    One more pair that each side wins keeps it from shrinking to a point where the two always agree. For
+    single episodes, that is the interval of Bonett and Price (2012).
+    """
+    padded = [*differences, -1.0, 1.0]
+    half = _Z * pstdev(padded) / math.sqrt(len(padded))
+    return max(fmean(padded) - half, -1.0), min(fmean(padded) + half, 1.0)
 
 
 def score(outcomes: Sequence[Outcome]) -> Score:

@@ -1,4 +1,4 @@
-"""This module turns an evaluation's episodes into its scores, its choice of videos and its page."""
+"""This module turns an evaluation's episodes into its scores, videos, page and tables."""
 
 import math
 from collections import Counter, defaultdict
@@ -17,11 +17,13 @@ from robotstack.evaluation.episodes import EpisodeResult
 from robotstack.evaluation.failures import Case, by_stage, start_map, timed_alarm
 from robotstack.evaluation.results import Outcomes, PolicyRecord, Summary, Video
 from robotstack.evaluation.starts import Coverage
-from robotstack.evaluation.statistics import pooled_score, score
+from robotstack.evaluation.statistics import Score, pooled_score, score
+from robotstack.reporting.measurements import IN_DOMAIN
 from robotstack.reporting.pages import REPORT_FILE, data_uri, write_page
 from robotstack.reporting.run_page import learning_curves
+from robotstack.reporting.tables import Cell, write_tables
 from robotstack.runtime.environments import EnvConfig
-from robotstack.runtime.policy_runner import PolicyRunner, describe_latency
+from robotstack.runtime.policy_runner import EXPERT, PolicyRunner, describe_latency
 from robotstack.sim.shifts import UNSHIFTED
 
 
@@ -134,7 +136,35 @@ def _policy_record(runner: PolicyRunner) -> PolicyRecord | None:
     return PolicyRecord(run, about.method, encoder, about.finetuned, checkpoint.label, about.progress.step)
 
 
-def write_report(folder: Path, summary: Summary) -> None:
+def score_cell(name: str, measure: tuple[str, ...], found: Score) -> Cell:
+    """Return the success rate or, in a task without one, the mean return."""
+    if found.rate is None and found.mean_return is not None:
+        return Cell(name, (*measure, "return"), found.mean_return, found.return_ci95, found.episodes, False)
+    return Cell(name, measure, found.rate, found.ci95, found.episodes)
+
+
+def kind_label(kind: str) -> tuple[str]:
+    return (IN_DOMAIN if kind == UNSHIFTED else f"{kind} shifts",)
+
+
+def _condition_label(condition: str) -> str:
+    return IN_DOMAIN if condition == UNSHIFTED else condition
+
+
+def table_cells(name: str, summary: Summary) -> list[Cell]:
+    """Return a cell for each condition, for each kind of shift that has several, and for each task."""
+    cells, counts = [], Counter(summary.kinds.values())
+    for condition, found in summary.conditions.items():
+        cells.append(score_cell(name, (_condition_label(condition),), found))
+    cells += [
+        score_cell(name, kind_label(kind), own) for kind, own in summary.by_kind.items() if counts[kind] > 1
+    ]
+    for told, scores in summary.tasks.by_task.items() if summary.tasks else ():
+        cells += [score_cell(name, (task, _condition_label(told)), found) for task, found in scores.items()]
+    return cells
+
+
+def write_report(folder: Path, summary: Summary, names: Sequence[str] = ()) -> None:
     cases, coverage = cases_of(summary, results.read_outcomes(folder), folder), summary.coverage
     panels: dict[str, tuple[list[Case], Coverage]] = {}
     for (condition, _), case in cases.items():
@@ -156,3 +186,6 @@ def write_report(folder: Path, summary: Summary) -> None:
         videos=[case for case in cases.values() if case.video and not case.stage],
         curves=learning_curves(Path(summary.policy.run)) if summary.policy else [],
     )
+    run = summary.policy.run if summary.policy else EXPERT
+    name = Path(run).name if Path(run).is_absolute() else run
+    write_tables(folder, table_cells(name, summary), dict(zip([name], names, strict=False)))

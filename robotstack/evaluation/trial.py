@@ -36,6 +36,7 @@ from robotstack.evaluation.trial_folder import (
 from robotstack.evaluation.trial_plan import Design, draw_order, next_turn, require_decidable
 from robotstack.evaluation.videos import RECORDED_HZ, recorded_video
 from robotstack.policies.runs import find_checkpoint
+from robotstack.reporting.tables import require_names
 from robotstack.robots import is_rig_file
 from robotstack.runtime.demonstrations import FrameOptions
 from robotstack.runtime.deployment import PolicyController
@@ -62,6 +63,7 @@ def run_trial(
     videos: bool = True,
     protocol: str | None = None,
     yes: bool = False,
+    names: Sequence[str] = (),
     **options: Any,
 ) -> trial_report.TrialSummary | None:
     """Compare runs on a robot, blind and paired.
@@ -77,7 +79,9 @@ def run_trial(
         videos: Keep each rollout's frames, and a video from the first camera. Its joints are always kept.
         protocol: A simulated task's protocol. By default, the first run's.
         yes: Let a real robot move though there is no terminal to ask in. It waives no mismatch.
+        names: What results.csv and results.tex call each run. names.toml, beside them, renames the rest.
     """
+    require_names(names, len(runs))
     require_local(runs, device)
     folder, found = Path(out).expanduser(), [find_server(run) or find_checkpoint(run) for run in runs]
     places = {
@@ -137,7 +141,7 @@ def run_trial(
             frames = FrameOptions(cameras, math.ceil(spec.rate_hz / RECORDED_HZ))
             recording = LiveRecording(session, folder / EPISODES_FOLDER, frames)
             _Trial(session, recording, policies, design, folder, judged_by, camera).complete()
-        return trial_report.write_report(FinishedTrial(folder), [str(run) for run in runs])
+        return trial_report.write_report(FinishedTrial(folder), [str(run) for run in runs], names)
     return None  # the operator has quit
 
 

@@ -15,12 +15,13 @@ from robotstack.evaluation.failures import Case, by_stage, first_alarm, start_ma
 from robotstack.evaluation.results import SUMMARY_FILE, Advice
 from robotstack.evaluation.sequential import ERROR_RATE
 from robotstack.evaluation.starts import Coverage, demonstrations_of
-from robotstack.evaluation.statistics import Score, score
+from robotstack.evaluation.statistics import Score, paired_interval, score
+from robotstack.evaluation.summary import score_cell
 from robotstack.evaluation.trial_folder import FORMAT_VERSION, FinishedTrial, outcome_of, video_path
 from robotstack.evaluation.trial_plan import Design, Rollouts, beaten_runs
 from robotstack.evaluation.videos import first_step, recorded_video
-from robotstack.reporting.measurements import spreadsheet
 from robotstack.reporting.pages import REPORT_FILE, data_uri, write_page
+from robotstack.reporting.tables import Cell, require_names, spreadsheet, write_tables
 from robotstack.runtime.policy_runner import describe_latency
 
 TABLE_FILE = "rollouts.csv"
@@ -39,6 +40,16 @@ class McNemarTest:
     p_value: float | None
     """Exact, two-sided, and not corrected for the number of pairs. None in a sequential trial, whose
     stopping would flatter it."""
+    placements: int = 0
+    """Those on which both were scored."""
+
+    def cell(self, measure: tuple[str, ...]) -> Cell:
+        """Return the second run's lead. Stopping early would flatter its interval too."""
+        ahead, behind, count = self.only_second, self.only_first, self.placements
+        pairs = [1.0] * ahead + [-1.0] * behind + [0.0] * (count - ahead - behind)
+        interval = paired_interval(pairs) if count and self.p_value is not None else None
+        lead = (ahead - behind) / count if count else None
+        return Cell(self.second, measure, lead, interval, count, against=self.first, p_value=self.p_value)
 
     def __str__(self) -> str:
         (fewer, worse), (more, better) = sorted(
@@ -124,6 +135,14 @@ class TrialSummary:
     by_task: dict[str, TaskComparison] = field(default_factory=dict)
     """By sentence, if there were several."""
 
+    def cells(self, first_stage: str) -> Iterator[Cell]:
+        for run, scores in self.runs.items():
+            yield from (score_cell(run, (stage,), found) for stage, found in scores.items())
+        yield from (test.cell((first_stage,)) for test in self.comparisons)
+        for task, own in self.by_task.items():
+            yield from (score_cell(run, (task, first_stage), found) for run, found in own.runs.items())
+            yield from (test.cell((task, first_stage)) for test in own.comparisons)
+
     def task_table(self) -> list[list[str]]:
         """Return the heads, and then a row for each task. Its p-values are of one run against the first."""
         first, rows = next(iter(self.runs)), []
@@ -156,7 +175,9 @@ def summarise(
         paired = reached[first].keys() & reached[second].keys()
         ahead, behind = len(paired & (wins[first] - wins[second])), len(paired & (wins[second] - wins[first]))
         p_value = float(binomtest(ahead, ahead + behind).pvalue) if ahead + behind else 1.0
-        comparisons.append(McNemarTest(first, second, ahead, behind, None if verdict else p_value))
+        comparisons.append(
+            McNemarTest(first, second, ahead, behind, None if verdict else p_value, len(paired))
+        )
     scores = {
         name: {stage: score([outcome_of(row, stage) for row in rows]) for stage in stages if rows}
         for name, rows in scored.items()
@@ -177,16 +198,19 @@ def summarise(
     return TrialSummary(robot, scores, comparisons, judges, late, held, verdict, by_task=by_task)
 
 
-def write_trial_report(out: str | Path) -> TrialSummary:
-    """Draw a trial's page again, from what its folder holds."""
+def write_trial_report(out: str | Path, names: Sequence[str] = ()) -> TrialSummary:
+    """Write a trial's page and tables again, from what its folder holds."""
     with exclusive_folder(folder := Path(out).expanduser()):
         trial = FinishedTrial(folder)
         if not (folder / SUMMARY_FILE).exists():
             raise RobotstackError(f"{folder} was stopped before its first report. Run its `trial` again.")
-        return write_report(trial, list(read_json(folder / SUMMARY_FILE, "trial", FORMAT_VERSION)["runs"]))
+        runs = list(read_json(folder / SUMMARY_FILE, "trial", FORMAT_VERSION)["runs"])
+        require_names(names, len(runs))
+        return write_report(trial, runs, names)
 
 
-def write_report(trial: FinishedTrial, names: Sequence[str]) -> TrialSummary:
+def write_report(trial: FinishedTrial, names: Sequence[str], chosen: Sequence[str] = ()) -> TrialSummary:
+    """`names` are the runs as they were typed, and `chosen` what the tables are to call them."""
     folder, design, source = trial.folder, trial.design, _Sources(trial.folder)
     summary = summarise(trial.plan["robot"], names, design.stages, trial.rollouts, design)
     panels = {name: _cases(trial, run, source) for run, name in enumerate(names)}
@@ -220,6 +244,7 @@ def write_report(trial: FinishedTrial, names: Sequence[str]) -> TrialSummary:
         in_pixels=coverage.in_pixels,
         failures={name: (by_stage(cases), coverage) for name, (cases, coverage) in panels.items()},
     )
+    write_tables(folder, list(summary.cells(design.stages[0])), dict(zip(names, chosen, strict=False)))
     return summary
 
 

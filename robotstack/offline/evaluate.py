@@ -43,6 +43,7 @@ from robotstack.offline.rows import Rows, choose_rows, scorable_rows, spread
 from robotstack.policies.info import PolicyInfo, WarmUpObservation
 from robotstack.policies.runs import Which, read_run
 from robotstack.reporting.run_page import MAX_RUNS, short_names
+from robotstack.reporting.tables import require_names
 from robotstack.runtime.policy_runner import EXPERT, PolicyRunner, load_runner, require_local
 from robotstack.serving.client import RemotePolicy, is_address
 from robotstack.training.config import EpisodeChoice
@@ -65,6 +66,7 @@ def evaluate_offline(
     checkpoint: Which = "auto",
     device: str = "auto",
     eager: bool = False,
+    names: Sequence[str] = (),
 ) -> OfflineSummary:
     """Score runs on the same rows of recorded episodes, beside holding still, and write a report.
 
@@ -78,8 +80,10 @@ def evaluate_offline(
         checkpoint: auto is the checkpoint that the run's folder stands for in every other command.
         device: auto (a GPU where there is one), cpu, cuda or cuda:N.
         eager: On a GPU, run plain float32 PyTorch.
+        names: What results.csv and results.tex call each run. names.toml, beside them, renames the rest.
     """
     addresses, folder = _addresses(runs), Path(out).expanduser()
+    require_names(names, len(addresses))
     require_local(addresses, device, checkpoint, eager)
     local = partial(load_runner, checkpoint=checkpoint, device=device, eager=eager)
     runners = [load_runner(address) if is_address(address) else local(address) for address in addresses]
@@ -106,7 +110,7 @@ def evaluate_offline(
             summary = _score(scored, dataset, rows, steps, notes)
             files.write_json(folder / PLAN_FILE, KIND, FORMAT_VERSION, plan)
             files.write_json(folder / SUMMARY_FILE, KIND, FORMAT_VERSION, to_plain(summary))
-            write_page_of(folder, summary)
+            write_page_of(folder, summary, names)
     return summary
 
 

@@ -1,6 +1,6 @@
 """This module puts an offline evaluation into words, tables and a page, from its summary alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from robotstack.evaluation.results import SUMMARY_FILE
 from robotstack.offline.results import FORMAT_VERSION, KIND, Errors, OfflineSummary, RunResult
 from robotstack.reporting.charts import COLOURS, GREY, Chart, Line, line_chart
 from robotstack.reporting.pages import REPORT_FILE, write_page
+from robotstack.reporting.tables import Cell, require_names, write_tables
 
 STAND_IN = (
     "An offline error is only a stand-in for success. A policy can match the recordings and drift once it "
@@ -31,18 +32,19 @@ class Finding(NamedTuple):
     warns: bool = True
 
 
-def write_offline_report(out: str | Path) -> OfflineSummary:
-    """Draw an offline evaluation's page from what its folder holds."""
+def write_offline_report(out: str | Path, names: Sequence[str] = ()) -> OfflineSummary:
+    """Write an offline evaluation's page and tables from what its folder holds."""
     folder = Path(out).expanduser()
     with files.exclusive_folder(folder):
         if not (path := folder / SUMMARY_FILE).exists():
             raise RobotstackError(f"{folder} holds no finished evaluation. Run its `eval` again.")
         summary = from_plain(OfflineSummary, files.read_json(path, KIND, FORMAT_VERSION), path)
-        write_page_of(folder, summary)
+        require_names(names, len(summary.runs))
+        write_page_of(folder, summary, names)
     return summary
 
 
-def write_page_of(folder: Path, summary: OfflineSummary) -> None:
+def write_page_of(folder: Path, summary: OfflineSummary, names: Sequence[str] = ()) -> None:
     write_page(
         folder / REPORT_FILE,
         "offline.html",
@@ -57,6 +59,24 @@ def write_page_of(folder: Path, summary: OfflineSummary) -> None:
         tasks=task_table(summary),
         charts=[chart for group in summary.groups if (chart := _by_time(summary, group))],
     )
+    write_tables(
+        folder, list(_cells(summary)), dict(zip((run.name for run in summary.runs), names, strict=False))
+    )
+
+
+def _cells(summary: OfflineSummary) -> Iterator[Cell]:
+    titles, episodes = {group.name: _title(group) for group in summary.groups}, len(summary.scored)
+    for name, _, errors in _columns(summary):
+        for group, title in titles.items():
+            error = errors.by_group[group].error
+            yield Cell(name, (title,), error.mean, error.ci95, episodes, is_rate=False)
+        for task, error in errors.by_task.items():
+            yield Cell(name, (task, _title(summary.groups[0])), error.mean, error.ci95, is_rate=False)
+    for run in summary.runs:
+        for group, more in run.against_first.items():
+            yield Cell(
+                run.name, (titles[group],), more.mean, more.ci95, episodes, False, summary.runs[0].name
+            )
 
 
 def scope(summary: OfflineSummary) -> str:

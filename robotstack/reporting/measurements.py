@@ -1,12 +1,12 @@
 """A study's numbers form one long table, which numbers.json and numbers.csv store."""
 
-import csv
-import io
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass, fields
 from operator import attrgetter
 from typing import Any, TypeVar
+
+from robotstack.reporting.tables import spreadsheet
 
 Item = TypeVar("Item")
 
@@ -16,7 +16,6 @@ IN_DOMAIN, SHIFTED = "unshifted", "shifted"
 """The measures of success in the training scene, and of its mean over the shifted ones."""
 UNTREATED = "plain"
 """The statistic of a policy that is neither augmented nor hardened, beside those that are."""
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +36,10 @@ class Measurement:
     count: int | None = None
     """The number of episodes in a cell, of seeds in an aggregate, or of encoders in a correlation."""
     note: str = ""
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return None if self.low is None or self.high is None else (self.low, self.high)
 
     @property
     def label(self) -> str:
@@ -65,14 +68,3 @@ def group_by(items: Iterable[Item], attribute: str) -> dict[Any, list[Item]]:
 
 def to_csv(numbers: Rows) -> str:
     return spreadsheet([[field.name for field in fields(Measurement)], *map(astuple, numbers)])
-
-
-def spreadsheet(rows: Iterable[Iterable[Any]]) -> str:
-    """Return the rows as CSV, in which no text passes for a formula."""
-
-    def cell(value: Any) -> Any:
-        return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
-
-    text = io.StringIO()
-    csv.writer(text).writerows(map(cell, row) for row in rows)
-    return text.getvalue()

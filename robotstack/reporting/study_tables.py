@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from statistics import fmean
 
-from robotstack.reporting.measurements import ALL, Rows, group_by, select
+from robotstack.reporting.measurements import ALL, IN_DOMAIN, SHIFTED, Rows, group_by, select
+from robotstack.reporting.tables import Cell
 
 Table = list[list[str]]
 """The first row is the header."""
@@ -67,6 +68,26 @@ def score_tables(numbers: Rows) -> Iterator[tuple[str, Table, bool]]:
     for task, own in group_by(select(numbers, "cells"), "scope").items():
         incomplete = any(row.value is None for row in own)
         yield f"{task}: the mean of the seeds", _pivot(own, "measure", "encoder", _over_seeds), not incomplete
+
+
+def table_cells(numbers: Rows) -> Iterator[Cell]:
+    """Yield what the CSV and LaTeX tables hold: means over all tasks, their differences, and the probes."""
+    several = len(group_by(select(numbers, "ranks"), "variant")) > 1
+    means = select(numbers, "ranks", scope=ALL, statistic="mean")
+    kinds = select(numbers, "shifts", scope=ALL, statistic="Student")
+    kinds = [row for row in kinds if row.measure not in (IN_DOMAIN, SHIFTED)]
+    for row in (*means, *kinds, *select(numbers, "differences")):
+        measure = (row.variant, row.measure) if several else (row.measure,)
+        yield Cell(row.encoder, measure, row.value, row.interval, row.count, against=row.at or "")
+    for row in select(numbers, "held_out"):
+        yield Cell(
+            row.encoder, (row.variant, row.scope, row.measure), row.value, row.interval, row.count, False
+        )
+    for probe, rows in group_by(select(numbers, "probes"), "variant").items():
+        for encoder, own in group_by(rows, "encoder").items():
+            if all(row.note != "incomplete" for row in own):
+                for name, found in group_by([row for row in own if row.measure], "measure").items():
+                    yield Cell(encoder, (probe, name), fmean(row.value or 0 for row in found), is_rate=False)
 
 
 def correlation_table(numbers: Rows) -> Table:

@@ -3,6 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -12,6 +13,7 @@ from robotstack.encoders.catalogue import catalogue
 from robotstack.evaluation import aggregates
 from robotstack.evaluation.aggregates import AGGREGATES, Estimate
 from robotstack.evaluation.shared_starts import Sample, estimate, mean_estimate, p_value
+from robotstack.evaluation.statistics import mean_interval
 from robotstack.reporting.measurements import ALL, IN_DOMAIN, SHIFTED, UNTREATED, Measurement, group_by
 from robotstack.studies.jobs import with_most_demos
 from robotstack.studies.results import PolicyScores, StudyScores, samples
@@ -29,7 +31,7 @@ def analyse(results: StudyScores) -> list[Measurement]:
     for (variant, encoder), left in results.eliminated.items():
         keys: dict[str, Any] = {"variant": variant, "encoder": encoder, "at": left.by, "count": left.played}
         numbers.append(Measurement(table="race", value=left.played / left.planned, **keys))
-    numbers += [*probes, *_published(results)]
+    numbers += [*probes, *_held_out(results), *_published(results)]
     for variant, policies in group_by(results.policies, "variant").items():
         final = with_most_demos(policies)
         suites = group_by(final, "suite")
@@ -56,7 +58,7 @@ def _means(by_encoder: Mapping[str, Sample]) -> dict[str, float]:
 
 
 def _row(table: str, found: Estimate, scores: Sample, **keys: Any) -> Measurement:
-    lowest = -1.0 if table in ("leads", "gains") else 0.0  # those are differences of scores
+    lowest = -1.0 if table in ("differences", "gains") else 0.0  # those are differences of scores
     if found.interval:
         keys |= {"low": max(found.interval[0], lowest), "high": min(found.interval[1], 1.0)}
     return Measurement(table=table, value=found.value, count=len(scores), **keys)
@@ -135,8 +137,10 @@ def _comparisons(by_encoder: dict[str, Sample], eliminated: set[str], **keys: An
         ours, theirs = by_encoder[one], by_encoder[other]
         found = estimate(aggregates.improvement, ours, theirs, draws=_DRAWS)
         yield _row("improvement", found, ours, encoder=one, at=other, **keys)
+        lead = _row("differences", mean_estimate(ours - theirs), ours, encoder=one, at=other, **keys)
+        yield lead
         if one == order[0]:
-            yield _row("leads", mean_estimate(ours - theirs), ours, encoder=one, at=other, **keys)
+            yield replace(lead, table="leads")
             yield _row("tests", Estimate(p_value(ours, theirs)), ours, encoder=one, at=other, **keys)
     for encoder, scores in by_encoder.items():
         for threshold in _THRESHOLDS:
@@ -169,6 +173,26 @@ def _probes(results: StudyScores) -> Iterator[Measurement]:
             yield Measurement(encoder=entry.encoder, value=None, note=note, **keys)
         for measure, value in result["values"].items() if result else ():
             yield Measurement(encoder=entry.encoder, measure=measure, value=value, **keys)
+
+
+def _held_out(results: StudyScores) -> Iterator[Measurement]:
+    """Yield the mean error over the seeds of the policies that no simulator can score."""
+    errors: dict[tuple[str, str, str], list[float]] = defaultdict(list)
+    for entry in with_most_demos([entry for entry in results.manifest.policies if not entry.evaluations]):
+        if (
+            entry.job in results.by_job
+            and (error := results.history(entry).latest("validation_l1")) is not None
+        ):
+            errors[entry.variant, entry.task, entry.encoder].append(error)
+    for (variant, data, encoder), own in errors.items():
+        low, high = (len(own) >= aggregates.MIN_RUNS and mean_interval(own)) or (None, None)
+        keys: dict[str, Any] = {
+            "variant": variant,
+            "scope": data,
+            "measure": "held-out error",
+            "encoder": encoder,
+        }
+        yield Measurement(table="held_out", value=fmean(own), low=low, high=high, count=len(own), **keys)
 
 
 def _predictors(probes: Sequence[Measurement]) -> dict[str, dict[str, float]]:

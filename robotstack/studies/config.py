@@ -134,6 +134,8 @@ class Study(Bounded):
     resources: Resources = Resources()
     race: bool = False
     """Evaluate in rounds, and only those encoders that may still come first."""
+    names: dict[str, str] = field(default_factory=dict)
+    """What the tables call the encoders."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -141,8 +143,9 @@ class Study(Bounded):
         seeing = [name for name in self.encoders if name != STATE]
         for name in seeing:
             check_encoder_name(name)
-        for name in sorted(self.weights.keys() - set(self.encoders)):
-            raise unknown_name("encoder in [weights]", name, self.encoders)
+        for table in "weights", "names":
+            for name in sorted(getattr(self, table).keys() - set(self.encoders)):
+                raise unknown_name(f"encoder in [{table}]", name, self.encoders)
         for grid in self.grid:
             if grid.treatments and not seeing:
                 raise RobotstackError("The encoder `state` sees no images. Leave out the treatments.")

@@ -1,19 +1,17 @@
 """This module reports on a study: it stores the numbers, draws conclusions, and writes the page."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 
-from robotstack.core.files import read_jsonl, write_json, write_text
+from robotstack.core.files import write_json, write_text
 from robotstack.evaluation.aggregates import MIN_RUNS
-from robotstack.policies.runs import METRICS_FILE
 from robotstack.reporting import measurements
 from robotstack.reporting.measurements import ALL, IN_DOMAIN, SHIFTED, UNTREATED, Rows, group_by, select
 from robotstack.reporting.pages import REPORT_FILE, data_uri, write_page
-from robotstack.reporting.run_history import RunHistory
 from robotstack.reporting.study_figures import Figures
 from robotstack.reporting.study_tables import (
     Table,
@@ -21,7 +19,9 @@ from robotstack.reporting.study_tables import (
     probe_table,
     published_table,
     score_tables,
+    table_cells,
 )
+from robotstack.reporting.tables import require_names, write_tables
 from robotstack.studies.analysis import analyse
 from robotstack.studies.jobs import FORMAT_VERSION, Manifest, PolicyEntry, StudyFolder
 from robotstack.studies.results import StudyScores
@@ -30,10 +30,16 @@ from robotstack.training.config import STATE
 _SIGNIFICANCE = 0.05
 
 
-def write_study_report(folder: str | Path) -> list[str]:
-    """Write report.html, numbers.json and numbers.csv, and return the page's opening conclusions."""
+def write_study_report(folder: str | Path, names: Sequence[str] | Mapping[str, str] = ()) -> list[str]:
+    """Write report.html, the numbers and the tables, and return the page's opening conclusions.
+
+    `names` are what the tables call the encoders, in the study's order or by encoder.
+    """
     study = StudyFolder(Path(folder).expanduser())
-    study.manifest()  # so that a folder with no study gets no lock file
+    encoders = study.manifest().encoders  # read first, so that a folder with no study gets no lock file
+    if not isinstance(names, Mapping):
+        require_names(names, len(encoders), "encoder")
+        names = dict(zip(encoders, names, strict=False))
     with study.locked():
         results = StudyScores(study)
         manifest, numbers = results.manifest, analyse(results)
@@ -57,8 +63,9 @@ def write_study_report(folder: str | Path) -> list[str]:
             jobs=len(manifest.labels) - len(results.skipped),
             in_rounds=any(entry.rounds for entry in manifest.policies),
             failures=results.failures(),
-            unevaluated=_unevaluated_table(study, [entry for entry in trained if not entry.evaluations]),
+            unevaluated=_unevaluated_table(results, [entry for entry in trained if not entry.evaluations]),
         )
+        write_tables(study.path, list(table_cells(numbers)), names)
     return found
 
 
@@ -86,14 +93,12 @@ def _probe_sections(folder: StudyFolder, manifest: Manifest, numbers: Rows) -> I
         yield name, probe_table(select(numbers, "probes", variant=name)), captions
 
 
-def _unevaluated_table(study: StudyFolder, entries: Sequence[PolicyEntry]) -> Table:
+def _unevaluated_table(results: StudyScores, entries: Sequence[PolicyEntry]) -> Table:
     """List the policies that no simulator can score, with their errors in standard deviations."""
     header = ["Encoder", "Policy", "Data", "Seed", "Held-out error", "Holding still", "Run"]
     rows = []
     for entry in entries:
-        run = study.place("runs", entry.job)
-        history = RunHistory(run, read_jsonl(run / METRICS_FILE))
-        errors = map(history.latest, ("validation_l1", "holding_still_l1"))
+        errors = map(results.history(entry).latest, ("validation_l1", "holding_still_l1"))
         data = entry.task + (f", {entry.demos} demos" if entry.demos else "")
         figures = ("none held out" if error is None else f"{error:.3g}" for error in errors)
         rows.append([entry.encoder, entry.variant, data, str(entry.seed), *figures, f"runs/{entry.job}"])

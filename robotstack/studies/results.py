@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from robotstack.core.files import read_jsonl
 from robotstack.encoders.catalogue import catalogue
 from robotstack.evaluation.results import read_outcomes
 from robotstack.evaluation.shared_starts import Sample, start_effects
+from robotstack.policies.runs import METRICS_FILE
 from robotstack.reporting.measurements import IN_DOMAIN, SHIFTED, group_by
+from robotstack.reporting.run_history import RunHistory
 from robotstack.sim.shifts import UNSHIFTED
 from robotstack.studies.jobs import BEST_RETURN, PolicyEntry, Results, StudyFolder, episode_score
 from robotstack.studies.race import eliminations, round_ends
@@ -69,6 +72,10 @@ class StudyScores:
                 if label := labels.get(policy.evaluations[name]):
                     labels |= dict.fromkeys(parts, label)
         return [(label, reason) for job, label in labels.items() if (reason := self.folder.failure(job))]
+
+    def history(self, entry: PolicyEntry) -> RunHistory:
+        run = self.folder.place("runs", entry.job)
+        return RunHistory(run, read_jsonl(run / METRICS_FILE))
 
     def _scored(self, entry: PolicyEntry) -> PolicyScores:
         policy, left = PolicyScores(**vars(entry)), self.eliminated.get((entry.variant, entry.encoder))

@@ -63,7 +63,7 @@ def run_study(
     jobs, resources = plan.shard(shard), plan.study.resources
     if not _pending(plan, jobs, folder):
         with folder.claim(plan.manifest()):
-            return StudyResult(write_study_report(folder.path), [])
+            return StudyResult(write_study_report(folder.path, plan.study.names), [])
     folder.require_free()  # a mistake is refused before the folder is made
     plan.check()
     for design in designs(plan):
@@ -75,7 +75,7 @@ def run_study(
         left, logs = _pending(plan, jobs, folder), folder.path / "logs"
         notify(f"{len(left)} of {len(plan.jobs)} jobs are to be run. Their logs are in {logs}.")
         failures = _run_rounds(plan, folder, runner) if plan.study.race else _run(left, folder, runner)
-        return StudyResult(write_study_report(folder.path), failures)
+        return StudyResult(write_study_report(folder.path, plan.study.names), failures)
 
 
 def _pending(plan: Plan, jobs: Iterable[Job], folder: StudyFolder) -> list[Job]:

@@ -4,6 +4,7 @@ import io
 import json
 import shlex
 import shutil
+from unittest.mock import ANY
 
 import av
 import numpy as np
@@ -17,6 +18,7 @@ from robotstack.evaluation.results import read_summary
 from robotstack.runtime.record import record
 from tests.commands import call, contents, refusal
 from tests.data import aloha_files
+from tests.evaluation.test_tables import table
 from tests.training.runs import train_act
 
 ODD_NAME = "run <script>$x_{&'"
@@ -104,10 +106,15 @@ def test_failures_have_their_start_and_stage_and_a_weak_policy_is_sent_for_more_
 def test_several_runs_play_the_same_starts_and_are_tested_against_the_first(run, tmp_path, capsys):
     flags = ["--episodes", 2, "--seed", 1, "--horizon", 50, "--videos", 0, "--workers", 1, "--out", tmp_path]
     assert "Did you mean" in refusal(capsys, "eval", run, "expert", "--shifts", "darkr", *flags)
-    assert call("eval", run, "expert", *flags) == 0
+    assert "Give 2" in refusal(capsys, "eval", run, "expert", "--names", "One", *flags)
+    assert call("eval", run, "expert", "--names", "One", "Two", *flags) == 0
+    assert [row["name"] for row in table(tmp_path / "2_expert")] == ["Two"]
     stored = json.loads((tmp_path / "comparison.json").read_text())
     assert [[row["seed"] for row in rows(tmp_path / own)] for own in stored["folders"]] == [[3, 4]] * 2
-    assert stored["tests"] == {"none": [None, {"difference": 1, "starts": 2, "p_value": 0.5}]}
+    assert stored["tests"] == {"none": [None, {"difference": 1, "starts": 2, "p_value": 0.5, "ci95": ANY}]}
+    assert call("report", tmp_path, "--names", "Ours", "A script") == 0
+    assert [(row["name"], row["value"]) for row in table(tmp_path)] == [("Ours", "0.0"), ("A script", "1.0")]
+    assert [(row["against"], row["p_value"]) for row in table(tmp_path, "differences")] == [("Ours", "0.5")]
     page = (tmp_path / "report.html").read_text()
     assert "+100 points" in page and "<script>" not in page and "p = 0.5" in capsys.readouterr().out
     assert "another comparison" in refusal(capsys, "eval", "expert", run, *flags)

@@ -106,7 +106,8 @@ def test_a_trial_keeps_its_episodes_and_explains_its_failures(demos, tmp_path, c
     assert page.count("On the right is the nearest demonstration, demos/episode_") == 2
 
     (out / "report.html").unlink()
-    assert call("report", out) == 0 and (out / "report.html").read_text() == page
+    assert call("report", out, "--names", "BC") == 0 and (out / "report.html").read_text() == page
+    assert (out / "results.csv").read_text().splitlines()[1].startswith("BC,success,0.5,0.15")
     rows = (out / "rollouts.jsonl").read_text().splitlines(keepends=True)
     (out / "rollouts.jsonl").write_text("".join(rows[:-1]))
     assert "rollouts left" in refusal(capsys, "report", out)

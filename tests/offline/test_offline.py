@@ -25,6 +25,7 @@ from robotstack.serving import protocol
 from tests.browser import look_at
 from tests.commands import call, refusal
 from tests.data.recordings import SPEC, save, transitions, write_dataset
+from tests.evaluation.test_tables import table
 from tests.policies.tiny import ACT_SETTINGS
 from tests.serving.servers import scripted_server
 from tests.training.runs import metrics, train_act
@@ -124,7 +125,13 @@ def test_runs_with_unlike_chunks_are_scored_on_the_same_steps_beside_holding_sti
     assert f"{still} does as well with another" in said and f"{perfect} does as well" not in said
     assert "does not say which episodes it was trained on" in said
     (tmp_path / "report.html").unlink()
-    assert call("report", tmp_path) == 0
+    assert call("report", tmp_path, "--names", "Still", "Perfect") == 0
+    row, difference = table(tmp_path)[0], table(tmp_path, "differences")[0]
+    assert row["name"] == "holding still" and (difference["name"], difference["against"]) == (
+        "Perfect",
+        "Still",
+    )
+    assert [float(row["low"]), float(difference["low"])] == pytest.approx([interval.low, -interval.high])
     assert (tmp_path / "report.html").read_text() == page and capsys.readouterr().out == said
 
 

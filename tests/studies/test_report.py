@@ -15,6 +15,7 @@ from robotstack.studies.report import conclusions
 from robotstack.studies.results import StudyScores
 from tests.browser import look_at
 from tests.commands import call, refusal
+from tests.evaluation import test_tables
 
 NAME = '=<script>alert("$\\x$")</script>'
 ODD = "hf:$\\frac$ <b>"
@@ -111,6 +112,15 @@ def test_the_csv_holds_every_number_and_no_formula(study, numbers):
         table = list(csv.DictReader(file))
     assert [float(row["value"]) if row["value"] else None for row in table] == [row.value for row in numbers]
     assert table[0]["variant"] == "'" + NAME
+
+
+def test_the_tables_hold_each_mean_and_each_pair(study):
+    means = {(row["name"], row["measure"]): float(row["value"]) for row in test_tables.table(study)}
+    assert means["dino_vits16", "lighting"] == pytest.approx(0.6 * 0.75 + 0.015)
+    pairs = {
+        (row["name"], row["against"]): float(row["value"]) for row in test_tables.table(study, "differences")
+    }
+    assert len(pairs) == 6 and pairs["dino_vits16", ODD] == pytest.approx(0.4 * 0.6)
 
 
 def test_a_browser_shows_the_page(study, tmp_path):
