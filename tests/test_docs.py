@@ -12,7 +12,7 @@ import pytest
 from robotstack.cli.main import COMMANDS, main
 
 PAGES = [Path("README.md"), Path("CONTRIBUTING.md"), Path("CHANGELOG.md"), *sorted(Path("docs").glob("*.md"))]
-SETTINGS = [*Path("policies").glob("*.toml"), *Path("sim").glob("*.toml")]
+SETTINGS = [*Path("policies").glob("*.toml"), *Path("sim").rglob("*.toml")]
 
 
 @cache

@@ -136,6 +136,23 @@ def test_conditions(write, condition, there, not_there):
         assert settle(robot, cube=there).success
 
 
+def test_what_only_moves_in_its_container_has_not_left_it(write):
+    inside = '[objects.cube]\nshape = "box"\nsize = 0.04\non = "tray"'
+    with rs.make_robot(write(f'success = "not cube inside tray"\n{TRAY}{inside}')) as robot:
+        robot.reset(0)
+        robot.object_joints()["cube"].qvel[0] = 0.5
+        assert not settle(robot, 1).success and settle(robot, 1, cube=(0.1, 0.5, 0.02)).success
+
+
+def test_a_disturbance_strikes_what_is_carried():
+    with rs.make_robot(EXAMPLES / "tower.toml", shifts="object_dropped") as robot:
+        robot.reset(0)
+        expert = ScriptedExpert(robot.model, tower(robot.object_poses()).copy, 200)
+        list(rs.run_episode(robot, expert, seed=0, steps=200))
+        assert 120 < robot.disturbed_step < 200
+        assert robot.object_poses()["red"][2] == pytest.approx(0.0225, abs=0.002)
+
+
 def test_stages_go_in_order_and_are_restored(write):
     stages = '[stages]\nvisit = "cube inside tray"\n'
     with rs.make_robot(write(f'success = "cube on table"\n{stages}{CUBE}{TRAY}')) as robot:
@@ -151,7 +168,8 @@ def test_stages_go_in_order_and_are_restored(write):
 def test_an_mjcf_object_keeps_its_joint_and_mass_and_leaves_the_physics_alone(write):
     write('<mujoco><asset><material name="wood" rgba=".6 .4 .2 1"/></asset></mujoco>', "parts/wood.xml")
     write(CHEST, "chest.xml")
-    text = f'success = "thing opened"\n{THING}mjcf = "chest.xml"\nfixed = true\n{CUBE.split("x = [")[0]}on = "thing"'
+    text = f'success = "thing opened"\n{THING}mjcf = "chest.xml"\nfixed = true\n'
+    text += '[objects.cube]\nshape = "box"\nsize = 0.04\non = "thing"'
     with rs.make_robot(write(text)) as robot:
         robot.reset(0)
         assert robot.model.body("thing").subtreemass == pytest.approx(1.2)

@@ -47,9 +47,14 @@ class Judge:
         options.enableflags = flags
 
     def all_hold(self, conditions: Sequence[Condition]) -> bool:
-        """An object is `inside` or `on` another only once it is let go, unless it is to be held there."""
+        """An object is `inside` or `on` another only once it is let go, unless it is to be held there.
+
+        It is `not inside` only once it is out, though, and not as soon as it is picked up.
+        """
         held = {each.subject for each in conditions if each.word in ("held", "lifted") and not each.negated}
-        return all(self._holds(each, each.subject in held) != each.negated for each in conditions)
+        return all(
+            self._holds(each, each.negated or each.subject in held) != each.negated for each in conditions
+        )
 
     def contacts(self, name: str, *others: str) -> np.ndarray:
         """Return the indices of the contacts between this object and any of those."""
@@ -61,7 +66,7 @@ class Judge:
         body, hull = self._data.body(name), self._hulls[name]
         return float(body.xpos[2] + (hull.points[hull.vertices] @ body.xmat[6:]).min())
 
-    def _holds(self, condition: Condition, in_hand: bool) -> bool:
+    def _holds(self, condition: Condition, by_place_alone: bool) -> bool:
         name, other, amount = condition.subject, str(condition.other), condition.amount
         body = self._data.body(name)
         match condition.word:
@@ -78,7 +83,7 @@ class Judge:
             case "opened":
                 return bool((np.abs(self._data.qpos[self.joints[name]]) > amount).any())
         there = self._inside(name, other) if condition.word == "inside" else self._on(name, other)
-        return there and (in_hand or self._settled(name, other))
+        return there and (by_place_alone or self._settled(name, other))
 
     def _grips(self, name: str, side: str, with_both_fingers: bool) -> bool:
         geoms = self._data.contact.geom[self.contacts(name, side)]

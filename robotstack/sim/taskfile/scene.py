@@ -12,6 +12,7 @@ from robotstack.sim.taskfile.objects import add_object
 _TABLE_MIDDLE, _FINGER_TIPS = (0.0, 0.6, 0.0), (0.15, 0.0, 0.01)  # the second is in a gripper's frame
 _STRAIGHT_DOWN = np.cos(np.radians(20))
 _SHADE = 0.7  # the lights brighten what faces up, and would turn orange into yellow
+_FINGERS_IMPEDANCE = 0.9999, 0.9999, 0.01  # under MuJoCo's default, a held object creeps out of the grip
 _MEAN_INERTIA = 0.1  # about the stock scene's
 _COLOURS = (0.9, 0.1, 0.1), (0.1, 0.25, 1.0), (0.1, 0.7, 0.1), (0.9, 0.7, 0.1), (0.9, 0.9, 0.9)
 
@@ -54,7 +55,7 @@ def _edit_object(scene: mujoco.MjSpec, name: str, item: Object, colour: tuple[fl
             geom.rgba, geom.material = (*_SHADE * np.array(colour), geom.rgba[3]), ""
         if item.friction:
             # Of two geoms MuJoCo takes the greater friction, unless one has priority.
-            geom.friction[0], geom.priority = item.friction, 1
+            geom.friction[0], geom.priority, geom.solimp[:3] = item.friction, 1, _FINGERS_IMPEDANCE
     if item.fixed:
         # It stays a free body, so that it is placed, saved and shown like any other. The solver's tolerance
         # follows the mean inertia, which must not count this.
