@@ -170,7 +170,7 @@ class ScriptedTeleoperator:
                     leader.reach(closed, now + _REACTION, _SQUEEZE)
         elif not any(held) and self._squeezed:
             self._squeezed = False
-            if not self.standing_by:
+            if not self.standing_by and len(self._world.plan):  # with no expert, it keeps still
                 times = now + _STEP * np.arange(len(self._world.plan))
                 for leader in self._leaders:
                     leader.hand_motion = HandMotion(times, _poses(leader, self._world.plan))
