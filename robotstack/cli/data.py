@@ -8,12 +8,13 @@ from typing import Annotated, Any
 import tyro
 
 from robotstack.cli.parsing import CommandLine
-from robotstack.cli.printing import print_table
+from robotstack.cli.printing import print_report_path, print_table
 from robotstack.core.config import to_plain
 from robotstack.core.messages import RobotstackError
 from robotstack.data.formats.mapping import DatasetMapping, MappingOptions, make_mapping
 from robotstack.datatools.audit import Audit, EpisodeSummary, audit
 from robotstack.datatools.conversion import convert, preview_source
+from robotstack.datatools.generation.generate import generate
 from robotstack.datatools.labelling import label_episodes
 from robotstack.datatools.ranking import OUTLIER_SPREADS, unusual
 from robotstack.datatools.rendering import render_again
@@ -133,6 +134,11 @@ def data_convert_command(line: CommandLine) -> None:
 def data_render_command(line: CommandLine) -> None:
     given = line.parse(render_again, positional=["source", "out"])
     print(f"{given['out']} holds {render_again(**given)} episodes.")
+
+
+def data_generate_command(line: CommandLine) -> None:
+    print(generation := line.call(generate, positional=["source"]))
+    print_report_path(generation.folder)
 
 
 def data_trim_command(line: CommandLine) -> None:

@@ -13,6 +13,8 @@ Seed = Annotated[int, Between(0, MAX_SEED)]
 
 DEMONSTRATION_SEED = 0
 """Recording counts up from here, unless it is given a seed."""
+GENERATION_SEED = 1_000_000
+"""Generated demonstrations count up from here."""
 SELECTION_SEED = 1_000_000_000
 """Rollouts that choose among checkpoints count up from here."""
 EVALUATION_SEED = 2_000_000_000

@@ -35,6 +35,8 @@ JPEG_NOTE = "source_jpeg"
 """The note that gives, by camera, the `Jpeg` of another tool's frames. Its artefacts stay in every copy."""
 SCENE_CAMERAS_NOTE = "scene_cameras"
 """The note that gives the simulator's name for each camera that has been renamed."""
+SOURCE_NOTE = "generated_from"
+"""The note that gives the `episode_key` of the demonstration from which an episode was generated."""
 
 Flaw = Literal["failed", "incomplete", "unjudged"]
 
@@ -279,6 +281,16 @@ class Episode(ABC):
 
     def __repr__(self) -> str:
         return f"<Episode {self.path}: {len(self)} rows, cameras {list(self.cameras)}>"
+
+
+def episode_key(episode: Episode) -> str:
+    """Hash the motion alone, so that the key survives renaming, merging, converting and rendering again."""
+    return hashlib.sha256(motion(episode).tobytes()).hexdigest()[:16]
+
+
+def motion(episode: Episode) -> np.ndarray:
+    """Return each row's action and joints, in the precision that every format keeps."""
+    return np.hstack([episode.applied_action, episode.qpos]).astype("<f4")
 
 
 def seen_rows(episode: Episode, cameras: Sequence[str]) -> np.ndarray:

@@ -8,11 +8,11 @@ import numpy as np
 
 from robotstack.core.messages import RobotstackError
 from robotstack.data.dataset import open_dataset
-from robotstack.data.episode import Episode
+from robotstack.data.episode import Episode, episode_key, motion
 from robotstack.offline.results import Exposure
 from robotstack.policies.runs import Checkpoint, data_folders, read_run, training_record
 from robotstack.training.demonstrations import Demonstrations
-from robotstack.training.validation import episode_key, motion, sides
+from robotstack.training.validation import sides
 
 _SHARED_ROWS = 0.8  # of the shorter of two episodes, from which it counts as cut from the longer
 

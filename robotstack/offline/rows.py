@@ -7,10 +7,9 @@ from itertools import pairwise
 import numpy as np
 
 from robotstack.core.robot import Observation
-from robotstack.data.episode import Episode, seen_rows
+from robotstack.data.episode import Episode, episode_key, seen_rows
 from robotstack.data.labels import sentence_of
 from robotstack.evaluation.action_error import Targets, targets_of
-from robotstack.training.validation import episode_key
 
 _ROWS_AN_EPISODE = 4  # at the least; where the samples do not reach, some episodes are left out
 _GOLDEN_RATIO = (5**0.5 - 1) / 2

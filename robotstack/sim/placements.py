@@ -50,8 +50,10 @@ class Placement(Shift):
     ) -> None:
         """Move the objects in `data`. No two come closer than in `usual`, the task's starts x positions."""
         import mujoco
+        from scipy.spatial.transform import Rotation
 
-        poses = model.jnt_qposadr[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE, None] + np.arange(7)
+        joints = np.flatnonzero(model.jnt_type == mujoco.mjtJoint.mjJNT_FREE)
+        poses, bodies = model.jnt_qposadr[joints, None] + np.arange(7), model.jnt_bodyid[joints].tolist()
 
         def overlap() -> float:
             mujoco.mj_kinematics(model, data)
@@ -63,12 +65,15 @@ class Placement(Shift):
         half *= (len(usual) + 1) / (len(usual) - 1)  # a sample falls short of its range by so much
         free, closest = half.max(1) > _FIXED, _distances(places).min(0) - _OVERLAP
         allowed, start = overlap() + _OVERLAP, data.qpos[poses]
+        lowest = [bodies.index(_lowest_of_stack(model, data, body, bodies)) for body in bodies]
         for _ in range(_DRAWS):
-            for index in np.flatnonzero(free):
-                start[index, :2] = self._place(start[index, :2], middle[index], half[index], random)
-                yaw = np.radians(random.uniform(-self.turn, self.turn))
-                turn = np.array([np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)])
-                mujoco.mju_mulQuat(start[index, 3:], turn, start[index, 3:].copy())
+            for index in (each for each in sorted(set(lowest)) if free[each]):
+                stack, place = np.equal(lowest, index), start[index, :2].copy()
+                moved = self._place(place, middle[index], half[index], random)
+                turn = Rotation.from_euler("z", random.uniform(-self.turn, self.turn), degrees=True)
+                start[stack, :2] = moved + (start[stack, :2] - place) @ turn.as_matrix()[:2, :2].T
+                turned = turn * Rotation.from_quat(start[stack, 3:], scalar_first=True)
+                start[stack, 3:] = turned.as_quat(scalar_first=True)
             data.qpos[poses] = start
             if (_distances(start[:, :2]) >= closest).all() and overlap() <= allowed:
                 return
@@ -85,6 +90,17 @@ class Placement(Shift):
         if self.on_edge:  # a side is chosen by its length
             shares[int(random.uniform(0, grown.sum()) < grown[0])] = random.choice([-1, 1])
         return middle + shares * grown
+
+
+def _lowest_of_stack(model: "MjModel", data: "MjData", body: int, bodies: list[int]) -> int:
+    """Return the one of these bodies that stands on the table with this one on it, or else this one."""
+    import mujoco
+
+    geom, down = np.zeros(1, np.int32), np.array([0.0, 0.0, -1.0])
+    mujoco.mj_ray(model, data, data.xipos[body], down, None, 1, body, geom)
+    under = int(model.body_rootid[model.geom_bodyid[geom[0]]]) if geom[0] >= 0 else 0
+    others = [each for each in bodies if each != body]
+    return _lowest_of_stack(model, data, under, others) if under in others else body
 
 
 def _distances(places: np.ndarray) -> np.ndarray:

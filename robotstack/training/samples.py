@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -16,14 +16,14 @@ import torch
 
 from robotstack.core.features import IMAGES, QPOS, STATE, TASK
 from robotstack.core.messages import RobotstackError, notify
-from robotstack.data.episode import Episode, seen_rows
+from robotstack.data.episode import SOURCE_NOTE, Episode, seen_rows
 from robotstack.encoders.cache import CachedFeatures, cached_features
 from robotstack.policies.acceleration import Accelerator, Batch
 from robotstack.policies.base import ENCODED, Policy
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.transforms import TransformList
 from robotstack.training.augmentation import Augmenter
-from robotstack.training.config import LEAD_IN, OPERATOR_SHARE, ImitationConfig
+from robotstack.training.config import LEAD_IN, OPERATOR_SHARE, REAL_SHARE, ImitationConfig
 from robotstack.training.demonstrations import Demonstrations
 from robotstack.training.pacing import row_durations
 
@@ -70,7 +70,7 @@ class Sampling:
             )
         return cls(
             dataset.folders,
-            weights,
+            weights or _beside_generated(dataset),
             config.operator_share,
             config.lead_in,
             config.even_pace,
@@ -147,6 +147,23 @@ class Sampling:
             return np.full(len(operator), 1 / len(operator))
         share = self.operator_share or max(OPERATOR_SHARE, corrections / len(operator))
         return np.where(operator, share / corrections, (1 - share) / others)
+
+
+def _beside_generated(dataset: Demonstrations) -> dict[Path, float]:
+    """Return weights that keep a few real episodes from being lost among generated ones, if both exist."""
+    rows, real = Counter[Path](), set()
+    for folder, episode in zip(dataset.folders, dataset, strict=True):
+        rows[folder] += len(episode)
+        if not (episode.info.spec and episode.info.spec.simulated):
+            real.add(folder)
+    of_real = sum(rows[folder] for folder in real)
+    if not (0 < of_real < rows.total() and any(SOURCE_NOTE in each.info.notes for each in dataset)):
+        return {}
+    share = max(REAL_SHARE, of_real / rows.total())
+    return {
+        folder: count * (share / of_real if folder in real else (1 - share) / (rows.total() - of_real))
+        for folder, count in rows.items()
+    }
 
 
 class Samples:

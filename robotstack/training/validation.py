@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from robotstack.core.sentences import bare
-from robotstack.data.episode import Episode
+from robotstack.data.episode import SOURCE_NOTE, Episode, episode_key
 from robotstack.data.labels import tasks_of
 from robotstack.evaluation.action_error import describe_verdict, targets_of
 from robotstack.policies.base import ImitationPolicy
@@ -46,16 +46,6 @@ class Split:
         return {"held_out": episodes, "trained": sorted(self.trained)}
 
 
-def episode_key(episode: Episode) -> str:
-    """Hash the motion alone, so that the key survives renaming, merging, converting and rendering again."""
-    return hashlib.sha256(motion(episode).tobytes()).hexdigest()[:16]
-
-
-def motion(episode: Episode) -> np.ndarray:
-    """Return each row's action and joints, in the precision that every format keeps."""
-    return np.hstack([episode.applied_action, episode.qpos]).astype("<f4")
-
-
 def choose_split(
     config: ImitationConfig, dataset: Demonstrations, run: Path, pretrained: Pretrained | None
 ) -> Split:
@@ -71,8 +61,15 @@ def draw_split(dataset: Demonstrations, share: float, seed: int, origin: Mapping
     was_held_out, was_trained = sides(origin, dataset, keys)
     chosen = {position for position, key in enumerate(keys) if share and key in was_held_out}
     folders = [[at for at, own in enumerate(dataset.folders) if own == each] for each in set(dataset.folders)]
+    # Episodes that were generated from one source are near copies of it, so they are drawn as one.
+    origins = [episode.info.notes.get(SOURCE_NOTE, key) for episode, key in zip(dataset, keys, strict=True)]
+    sources = {origin for origin, key in zip(origins, keys, strict=True) if origin != key}
     for positions in (own for each in folders for own in _by_task(dataset, each)):
-        chosen |= {positions[own] for own in draw_held_out([keys[at] for at in positions], share, seed)}
+        lots = list({origins[at] if origins[at] in sources else at: at for at in positions}.values())
+        chosen |= {lots[own] for own in draw_held_out([origins[at] for at in lots], share, seed)}
+    learned = {origin for origin, key in zip(origins, keys, strict=True) if was_trained & {origin, key}}
+    drawn = {origins[at] for at in chosen} - learned
+    chosen = {at for at, own in enumerate(origins) if (own in drawn if own in sources else at in chosen)}
     # A copy in another folder, such as the same episode rendered again, would give it away.
     drawn_in = {keys[position]: dataset.folders[position] for position in sorted(chosen)}
     chosen |= {at for at, folder in enumerate(dataset.folders) if drawn_in.get(keys[at], folder) != folder}

@@ -37,3 +37,15 @@ def test_objects_come_no_closer_than_in_their_task():
 def test_a_malformed_name_is_refused():
     with pytest.raises(RobotstackError, match="wider_5"):
         starts("wider_5_")
+
+
+def test_an_object_that_starts_on_another_moves_with_it(tmp_path):
+    (task := tmp_path / "stack.toml").write_text(
+        'success = "block lifted 0.2"\n'
+        '[objects.tray]\nshape = "box"\nsize = [0.14, 0.14, 0.01]\nx = [0.0, 0.1]\ny = [0.45, 0.55]\n'
+        '[objects.block]\nshape = "box"\nsize = 0.03\non = "tray"\nx = [0.03, 0.04]\n'
+    )
+    poses = starts("outside_8_turned_90", str(task), count=10)
+    yaws, (x, y) = 2 * np.arctan2(poses[:, 6], poses[:, 3]), (poses[:, 7:9] - poses[:, :2]).T
+    np.testing.assert_allclose(x + 1j * y, 0.035 * np.exp(1j * yaws), atol=0.0051)
+    assert np.ptp(yaws) > 1

@@ -17,7 +17,7 @@ from robotstack.core.messages import RobotstackError, notify, only_progress, unk
 from robotstack.core.robot import ImageSize
 from robotstack.core.stamps import require_unchanged
 from robotstack.data.agreement import require_data_fits
-from robotstack.data.episode import Episode, seen_rows
+from robotstack.data.episode import Episode, episode_key, seen_rows
 from robotstack.policies import runs
 from robotstack.policies.acceleration import Accelerator, memory_advice
 from robotstack.policies.base import ImitationPolicy, Policy
@@ -38,7 +38,7 @@ from robotstack.training.pretrained import TRAINING_KEYS
 from robotstack.training.recipes import make_config, train
 from robotstack.training.run_recipe import HARDEN, write_recipe
 from robotstack.training.source_data import open_source_data, sampling_settings
-from robotstack.training.validation import Split, draw_split, episode_key
+from robotstack.training.validation import Split, draw_split
 from robotstack.vision.images import to_image
 from robotstack.vision.textures import open_picture, read_photographs
 

@@ -1,0 +1,1 @@
+"""This package turns a few simulated demonstrations into many: `track`, then `plan`, then `player`."""
