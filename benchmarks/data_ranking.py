@@ -29,9 +29,9 @@ from robotstack.data.formats import units
 from robotstack.data.shared_faults import shared_faults
 from robotstack.datatools.camera_moves import UsualView
 from robotstack.datatools.ranking import OUTLIER_SPREADS, UNUSUAL_SPREADS, motion_measures, rank_episodes
-from robotstack.datatools.rendering import RenderConfig, rerendered
 from robotstack.robots import load_triton_first
 from robotstack.runtime.environments import EnvCache
+from robotstack.runtime.rerendering import RenderConfig, rerendered
 
 FAULTS = {
     "pause": "a pause of 1 to 3 s",

@@ -14,7 +14,7 @@ from robotstack.cli.printing import print_findings
 from robotstack.core.terminal import Terminal
 from robotstack.hardware.arm import driver_of
 from robotstack.hardware.clock import rig_clock
-from robotstack.hardware.rig import park
+from robotstack.hardware.rig import park, park_leaders
 from robotstack.hardware.virtual.client import read_live_rig
 from robotstack.hardware.virtual.launch import virtual_rig
 from robotstack.hardware.virtual.options import VirtualOptions
@@ -84,12 +84,15 @@ def rig_calibrate_command(robot: Path) -> None:
 
 
 @command
-def rig_park_command(robot: Path, release: bool = False, yes: bool = False) -> None:
+def rig_park_command(
+    robot: Path, release: bool = False, leaders_only: bool = False, yes: bool = False
+) -> None:
     """Move the arms slowly to rest, and turn their torque off. q stops them.
 
     Args:
         robot: The rig file.
         release: Move nothing, but ask for each arm whether to let it go where it is. It falls unless held.
+        leaders_only: Leave the followers alone, as after the leaders have driven a simulated task.
         yes: Go ahead though there is no terminal to ask in. --release then reads its answers from the input.
     """
     from robotstack.runtime.supervisor import Quit, Supervisor
@@ -100,14 +103,14 @@ def rig_park_command(robot: Path, release: bool = False, yes: bool = False) -> N
             supervisor = Supervisor(terminal, yes)
             if release:
                 supervisor.require_terminal_or_yes()
-                for name in rig.arms:
+                for name in rig.named("leader") if leaders_only else rig.arms:
                     if supervisor.choose(f"Release {name}? Hold it first. y or n.", {"y": True, "n": False}):
                         driver_of(rig).force_release(name, rig, rig_clock(rig))
                         print(f"{name} has no torque.")
                 return
             supervisor.ask_to_move("Stand clear, and press Enter to park the arms; q quits.")
-            park(rig, supervisor.check)
+            (park_leaders if leaders_only else park)(rig, supervisor.check)
     except Quit:
         print("Stopped. Arms that had not been released hold their pose.")
     else:
-        print("The arms are at rest, without torque.")
+        print(f"The {'leaders' if leaders_only else 'arms'} are at rest, without torque.")

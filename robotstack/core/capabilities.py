@@ -98,9 +98,9 @@ class SharesFrames(Protocol):
 
 
 _ABSENT: dict[object, str] = {
-    HasExpert: "has no scripted expert. Use a trained run, or another --operator.",
+    HasExpert: "has no scripted expert. Use a trained run, or another --operator, such as mouse or RIG.toml.",
     HasUntidyExpert: "has no untidy expert, which the simulated ALOHA's tasks have. Use another --operator.",
-    HasLeaders: "has no leader arms. Give a rig file, or use --operator keyboard.",
+    HasLeaders: "has no leader arms. Give a rig file as --robot or --operator, or use --operator keyboard.",
     HasOperator: "has neither leader arms nor an expert that can take over from a policy.",
 }
 

@@ -13,10 +13,20 @@ from contextvars import ContextVar
 from importlib.util import find_spec
 
 EXTRAS = {
-    "sim": ("mujoco", "dm_control", "gym_aloha", "gymnasium", "gymnasium_robotics", "metaworld", "robosuite"),
+    "sim": (
+        "mujoco",
+        "dm_control",
+        "gym_aloha",
+        "gymnasium",
+        "gymnasium_robotics",
+        "metaworld",
+        "robosuite",
+        "vhacdx",
+    ),
     "hardware": ("dynamixel_sdk", "cv2", "pyrealsense2"),
     "hf": ("transformers",),
     "view": ("rerun",),
+    "browser": ("trimesh", "viser"),
     "lerobot": ("pyarrow",),
     "zarr": ("imagecodecs", "numcodecs", "zarr"),
     "cluster": ("ray",),

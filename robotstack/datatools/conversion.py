@@ -20,13 +20,13 @@ from robotstack.data.formats.raw import UnreadableEpisode
 from robotstack.data.images import encode_png
 from robotstack.data.source import SKIPPED_FILE, Source, open_source
 from robotstack.datatools.editing import Edit
-from robotstack.datatools.rendering import RenderConfig, has_states, rerendered
 from robotstack.datatools.writers.aloha import AlohaWriter
 from robotstack.datatools.writers.native import NativeWriter
 from robotstack.datatools.writers.staging import write_dataset
 from robotstack.robots import load_triton_first
 from robotstack.runtime.environments import EnvCache, EnvConfig
 from robotstack.runtime.pool import Pool, ReadSpec
+from robotstack.runtime.rerendering import RenderConfig, has_states, rerendered
 
 Format = Literal["robotstack", "lerobot", "aloha"]
 _SKIPPED_VERSION = 1

@@ -10,11 +10,12 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import ArrayLike
 
+from robotstack.core.aloha import joint_names
 from robotstack.core.clock import SystemClock
 from robotstack.core.cues import notify_soon
 from robotstack.core.loop import Controller
 from robotstack.core.messages import RobotstackError, notify
-from robotstack.core.robot import Observation, Robot, RobotSpec
+from robotstack.core.robot import Observation, Robot
 from robotstack.core.takeover import Operator
 from robotstack.hardware.arm import GRIPPER, ArmGroup, ArmState, Part
 from robotstack.hardware.config import RigConfig
@@ -83,8 +84,8 @@ def _with_their_arms(joints: np.ndarray) -> np.ndarray:
 
 
 class Leaders:
-    def __init__(self, rig: RigConfig, spec: RobotSpec, clock: SystemClock, ticker: SupervisedTicker) -> None:
-        self._spec, self._clock, self._ticker = spec, clock, ticker
+    def __init__(self, rig: RigConfig, clock: SystemClock, ticker: SupervisedTicker) -> None:
+        self.joint_names, self._clock, self._ticker = joint_names(rig.sides), clock, ticker
         self._group = ArmGroup("leader", rig, clock)
         self._following = Following(rig)
         self._unread: tuple[float, ArmState] | None = None
@@ -103,7 +104,7 @@ class Leaders:
     @property
     def resisted(self) -> list[str]:
         """Return the joints that met resistance, and so stopped their leaders."""
-        joints = np.array(self._spec.joint_names).reshape(-1, 7)[:, :GRIPPER]
+        joints = np.array(self.joint_names).reshape(-1, 7)[:, :GRIPPER]
         return joints[self._following.resisted[:, :GRIPPER]].tolist()
 
     def request(self) -> None:
@@ -123,7 +124,7 @@ class Leaders:
 
     def move_to(self, action: ArrayLike) -> None:
         """Turn torque on, and go there slowly."""
-        target = self._group.to_angles(self._spec.checked_action(action))
+        target = self._group.to_angles(np.asarray(action, float))
         for pose, arm in zip(target, self._group.arms, strict=True):
             pose[:GRIPPER] = pose[:GRIPPER].clip(arm.config.hardware.low, arm.config.hardware.high)
         self.hold()
@@ -221,10 +222,8 @@ class Leaders:
 
 
 class LeaderArms(Controller):
-    def __init__(
-        self, rig: Robot, leaders: Leaders, start_action: np.ndarray, wait_a_tick: Callable[[], None]
-    ) -> None:
-        self._rig, self._leaders, self._wait_a_tick = rig, leaders, wait_a_tick
+    def __init__(self, leaders: Leaders, start_action: np.ndarray, wait_a_tick: Callable[[], None]) -> None:
+        self._leaders, self._wait_a_tick = leaders, wait_a_tick
         self._start = start_action.reshape(-1, 7).copy()
         self._start[:, GRIPPER] = _HALF_OPEN
 
@@ -235,7 +234,6 @@ class LeaderArms(Controller):
         notify("Take the leaders, and squeeze their grippers to start. q quits.")
         while True:
             self._wait_a_tick()
-            self._rig.observe()  # stops at a fault
             pose = self._leaders.read().reshape(-1, 7)
             self._require_near(pose)
             if (pose[:, GRIPPER] < _SQUEEZED).all():
@@ -256,7 +254,7 @@ class LeaderArms(Controller):
         gaps[:, GRIPPER] = 0
         if gaps.max() > _MAX_START_GAP:
             raise RobotstackError(
-                f"The leader's {self._rig.spec.joint_names[gaps.argmax()]} is {gaps.max():.2f} rad from the "
+                f"The leader's {self._leaders.joint_names[gaps.argmax()]} is {gaps.max():.2f} rad from the "
                 "follower's, so the followers stay where they are. Let the leaders reach the start pose "
                 "before you take them, and repeat the command."
             )

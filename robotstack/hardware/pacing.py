@@ -51,6 +51,12 @@ class SupervisedTicker(Ticker):
         self._due = now + self.period
         return now - due > INTERRUPTED_AFTER
 
+    def stand_by(self) -> None:
+        """Wait for a tick in which nothing moves, and which the supervisor can still stop."""
+        self.before_goal()
+        self.begin_motion()
+        self._clock.sleep(self.period)
+
 
 class Rejoin:
     """After a gap the target may be anywhere, so goals go slowly until they have caught up with it."""

@@ -109,12 +109,12 @@ class Rig(Robot):
                 "choose another operator, or leave out --takeover."
             )
         if self._leaders is None:
-            self._leaders = Leaders(self.config, self.spec, self.clock, self._ticker)
+            self._leaders = Leaders(self.config, self.clock, self._ticker)
             self._stack.callback(self._leaders.close)
         return self._leaders
 
     def teleoperator(self) -> Controller:
-        return LeaderArms(self, self.leaders(), self.start_action, self._stand_by)
+        return LeaderArms(self.leaders(), self.start_action, self._stand_by)
 
     def operator(self) -> Operator:
         return LeaderOperator(self, self.leaders(), self.hold)
@@ -159,10 +159,8 @@ class Rig(Robot):
         """Set the scene, at the start pose and before the first frames. At a real rig, a person does."""
 
     def _stand_by(self) -> None:
-        """Wait for a tick in which nothing moves, and which the supervisor can still stop."""
-        self._ticker.before_goal()
-        self._ticker.begin_motion()
-        self.clock.sleep(self._ticker.period)
+        self._ticker.stand_by()
+        self.observe()  # stops at a fault
 
     def _require_open(self) -> None:
         if self._closed:
@@ -253,6 +251,16 @@ def park(config: RigConfig, check: Callable[[float], None] | None = None) -> Non
         if config.named("leader"):
             rig.leaders()
         rig.park()
+
+
+def park_leaders(config: RigConfig, check: Callable[[float], None]) -> None:
+    """Park the leaders, and leave the followers' ports closed."""
+    if not config.named("leader"):
+        raise RobotstackError("This rig has no leader arms. Leave out --leaders-only.")
+    ticker = SupervisedTicker(config.rate_hz, clock := rig_clock(config))
+    ticker.check = check
+    with closing(Leaders(config, clock, ticker)) as leaders:
+        leaders.park()
 
 
 def _spec(config: RigConfig, guard: Guard) -> RobotSpec:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +33,7 @@ from robotstack.serving.client import Server
 def teleop(
     robot: str | Path,
     *,
-    operator: Literal["leader", "keyboard"] | None = None,
+    operator: str | Path | None = None,
     steps: Count | None = None,
     **options: Any,
 ) -> EpisodeReport | None:
@@ -41,12 +41,15 @@ def teleop(
 
     Args:
         robot: A rig file, a simulated task or a plug-in's robot.
-        operator: What drives it. By default a rig's leaders, and a simulator's keyboard.
+        operator: leader or keyboard; for a simulated ALOHA also mouse, or a rig file for its leaders. By
+            default a rig's leaders, and a simulator's keyboard.
         steps: Stop after this many steps. By default, q stops.
     """
     with Session(robot, **options) as session:
         notify("q stops, and the robot then holds.")
-        return session.play(session.person(operator), None, steps or sys.maxsize, resume=True)
+        return session.play(
+            session.person(operator, recording=False), None, steps or sys.maxsize, resume=True
+        )
     return None  # the operator quit before it began
 
 

@@ -15,8 +15,10 @@ from robotstack.core.seeds import check_seed
 from robotstack.data.episode import MONITOR_NOTE, ROLLOUT_NOTE
 from robotstack.data.writer import EpisodeWriter
 from robotstack.runtime import demonstrations
+from robotstack.runtime.by_hand import ByHand
 from robotstack.runtime.episode_report import EpisodeReport
 from robotstack.runtime.recorder import OpenWriter, Recorder
+from robotstack.runtime.rerendering import FRAMES_DUE_NOTE
 from robotstack.runtime.session import Session
 from robotstack.runtime.supervisor import Quit, Verdict
 
@@ -37,6 +39,7 @@ class LiveRecording:
         robot, stack = session.robot, session.stack
         self._session, self._frames, self._tasks = session, frames.on(robot.spec), tasks
         self._task: str | None = None  # that of the episode's observations
+        self._frames_wait = False  # whether `render_due` is to draw this episode's frames
         self._folder = stack.enter_context(
             demonstrations.EpisodeFolder(folder, robot.spec, self._frames, session.scene)
         )
@@ -52,11 +55,23 @@ class LiveRecording:
         *,
         task: str | None = None,
         prepare: Callable[[], None] | None = None,
+        title: str = "",
     ) -> EpisodeReport:
         """Play and record an episode, which is dropped unless `keep` follows."""
         self._recorder.begin(self._folder.next_path)
-        cameras = [self._frames.cameras_at]
-        return self._session.play(controller, seed, steps, cameras, self._add, prepare=prepare, task=task)
+        # A frame can take several steps' time to render, which a person's hands cannot wait for.
+        self._frames_wait = isinstance(controller, ByHand) and bool(self._frames.cameras)
+        self._now = replace(self._frames, cameras=()) if self._frames_wait else self._frames
+        return self._session.play(
+            controller,
+            seed,
+            steps,
+            [self._now.cameras_at],
+            self._add,
+            prepare=prepare,
+            task=task,
+            title=title,
+        )
 
     def keep(
         self,
@@ -82,6 +97,8 @@ class LiveRecording:
             }
             if rollout:
                 notes[ROLLOUT_NOTE] = True
+            if self._frames_wait and not played.cut_short:
+                notes[FRAMES_DUE_NOTE] = to_plain(self._frames)
             if played.outcome.monitor:
                 notes[MONITOR_NOTE] = to_plain(played.outcome.monitor)
             if played.alarms:
@@ -144,7 +161,7 @@ class LiveRecording:
         with self.keeping_incomplete(check_seed(seed), operator):
             task = self._tasks[self.summary.episodes % len(self._tasks)] if self._tasks else task
             title = f"Episode {self.summary.episodes + 1} of {episodes}{f': {task!r}' if task else ''}."
-            play = partial(self.play, controller, seed, steps, task=task, prepare=prepare)
+            play = partial(self.play, controller, seed, steps, task=task, prepare=prepare, title=title)
             played = self._play_to_the_end(play, title, operator, seed)
             verdict = played.verdict
             # The operator's word outranks the robot's.
@@ -181,7 +198,7 @@ class LiveRecording:
     def _add(self, transition: Transition) -> None:
         with signals_deferred():  # so that Ctrl-C leaves no half of a row
             self._task = transition.observation.task
-            self._recorder.add(self._frames.stored(transition))
+            self._recorder.add(self._now.stored(transition))
 
     def _rescue(self, seed: int, operator: str) -> None:
         info = demonstrations.describe_episode(self._session.scene, operator, seed, Outcome(0), self._task)

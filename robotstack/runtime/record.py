@@ -1,6 +1,7 @@
 """This module records demonstrations: in workers where time can wait, and otherwise in a session."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,7 @@ from robotstack.core.capabilities import HasOperator, HasUntidyExpert, SavesStat
 from robotstack.core.chunks import Execution
 from robotstack.core.config import Count, bounded
 from robotstack.core.loop import Transition, judge, run_episode
-from robotstack.core.messages import RobotstackError, progress, warn
-from robotstack.core.registry import TASKS
+from robotstack.core.messages import RobotstackError, notify, progress, warn
 from robotstack.core.robot import ImageSize, Observation, Quality, Robot
 from robotstack.core.seeds import DEMONSTRATION_SEED, check_seed
 from robotstack.core.sentences import checked_tasks, told
@@ -23,7 +23,9 @@ from robotstack.runtime.environments import EnvCache, EnvConfig
 from robotstack.runtime.live_recording import LiveRecording
 from robotstack.runtime.policy_runner import EXPERT, PolicyRunner, load_runner, require_local
 from robotstack.runtime.pool import FirstFrames, Pool, ReadSpec, Request, Rollout
-from robotstack.runtime.session import KEYBOARD, LEADER, UNTIDY, Session
+from robotstack.runtime.rerendering import frames_due, render_due
+from robotstack.runtime.session import KEYBOARD, LEADER, MOUSE, UNTIDY, Session, is_person
+from robotstack.sim.catalogue import is_task
 
 
 @bounded
@@ -60,7 +62,8 @@ def record(
         out: The folder of episodes.
         episodes: How many episodes the folder should hold in the end.
         operator: expert, untidy (the expert with a person's pace, waits and wander), leader, keyboard, a
-            run's folder or ws://HOST:PORT. None is the robot's leaders if it has any, or else its expert.
+            run's folder or ws://HOST:PORT. A simulated ALOHA also takes mouse, in a browser, and a rig
+            file, for its leaders. None is the robot's leaders if it has any, or else its expert.
         seed: The seed of the first attempt's scene.
         protocol: A simulated task's protocol. By default, its first. ALOHA's `untidy` is a lab's scene.
         cameras: The cameras to store. By default, the task's own. Give none for state alone.
@@ -88,15 +91,21 @@ def record(
     folder, frames = Path(out).expanduser(), demonstrations.FrameOptions(cameras, frame_every, lossless)
     options: dict[str, Any] = {"protocol": protocol, "image_size": image_size, "quality": quality}
     options |= {"distractors": distractors, "shifts": [shifts] if isinstance(shifts, str) else shifts}
-    watched = operator in (LEADER, KEYBOARD) or view
+    watched = is_person(operator) or view
+    by_hand = is_person(operator) and operator not in (LEADER, KEYBOARD)
+    render_due(folder, workers)  # those of a call that was stopped
     # Only its spec tells whether a robot that is no task runs in real time, so it is opened here first.
-    if watched or robot not in TASKS:
-        named = operator in (EXPERT, UNTIDY, LEADER, KEYBOARD)
+    if watched or not is_task(robot):
+        named = operator in (EXPERT, UNTIDY) or is_person(operator)
         like = None if not operator or named else find_policy(operator).info
-        with Session(robot, like=like, view=view, sound=sound, yes=yes, **options) as session:
+        summary = None
+        with (
+            _rendering_afterwards(folder, workers) if by_hand else nullcontext(),
+            Session(robot, like=like, view=view, sound=sound, yes=yes, **options) as session,
+        ):
             spec = session.robot.spec
             if watched or spec.real_time:
-                if workers is not None:
+                if workers is not None and not by_hand:
                     raise RobotstackError("These episodes are recorded one at a time. Leave out --workers.")
                 if keep_failed and spec.success_rule is None:
                     raise RobotstackError(
@@ -108,9 +117,10 @@ def record(
                 recording = LiveRecording(session, folder, frames, tasks=tasks)
                 operator = str(operator or session.default_operator())
                 controller = session.controller(operator, device)
-                return recording.fill(controller, operator, episodes, seed, steps, keep_failed, max_failures)
-        if session.quit:
-            return demonstrations.Recording(folder, len(episode_files(folder)))
+                name = LEADER if by_hand and operator != MOUSE else operator
+                summary = recording.fill(controller, name, episodes, seed, steps, keep_failed, max_failures)
+        if summary or session.quit:
+            return summary or demonstrations.Recording(folder, len(episode_files(folder)))
 
     operator = str(operator or EXPERT)
     runner = load_runner(EXPERT if operator == UNTIDY else operator, device=device)
@@ -119,6 +129,19 @@ def record(
     rollout = Rollout(env_config, seed, runner.interface)
     first = Attempt(rollout, folder, frames, operator, tasks, keep_failed, steps)
     return _fill_in_workers(first, runner, episodes, workers, max_failures)
+
+
+@contextmanager
+def _rendering_afterwards(folder: Path, workers: int | None) -> Iterator[None]:
+    try:
+        yield
+        render_due(folder, workers)
+    except BaseException:
+        if due := frames_due(folder):
+            notify(
+                f"{len(due)} episodes are saved, but have no frames yet. Repeat the command to render them."
+            )
+        raise
 
 
 def record_corrections(

@@ -20,7 +20,7 @@ from robotstack.core.capabilities import (
 from robotstack.core.chunks import Execution
 from robotstack.core.cues import Cue, Cues, finish_notices
 from robotstack.core.loop import CameraSchedule, Controller, Replay, Transition, every, run_episode
-from robotstack.core.messages import RobotstackError, warn
+from robotstack.core.messages import RobotstackError, require_extra, unknown_name, warn
 from robotstack.core.process import interrupt_on_signals, signals_deferred
 from robotstack.core.robot import Observation
 from robotstack.core.sentences import TellsDeed, checked_sentence, told
@@ -30,6 +30,7 @@ from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import Checkpoint
 from robotstack.policies.transform_catalogue import cautions
 from robotstack.robots import is_rig_file, load_triton_first, make_robot, opening_may_move
+from robotstack.runtime.by_hand import ByHand, require_simulated_aloha
 from robotstack.runtime.deployment import PolicyController, find_policy
 from robotstack.runtime.environments import EnvConfig, env_for
 from robotstack.runtime.episode_report import EpisodeReport
@@ -37,14 +38,20 @@ from robotstack.runtime.keyboard import Keyboard
 from robotstack.runtime.live_view import LiveView
 from robotstack.runtime.policy_runner import EXPERT
 from robotstack.runtime.supervisor import EndEpisode, Quit, Supervisor
+from robotstack.runtime.twin_leaders import TwinLeaders
 from robotstack.serving.client import Server
 
-LEADER, KEYBOARD, UNTIDY = "leader", "keyboard", "untidy"
+LEADER, KEYBOARD, MOUSE, UNTIDY = "leader", "keyboard", "mouse", "untidy"
 _ASK_TO_BEGIN = (
     "Set the scene up, stand clear, and press Enter: the robot moves. Enter again stops it; q quits."
 )
 _ASK_TO_PREPARE = "Stand clear, and press Enter to move to the start pose; q quits."
 _AFTER_ALARM = "An alarm stopped the robot, so see that nobody is within its reach."
+
+
+def is_person(operator: str | Path | None) -> bool:
+    """Return whether this operator is a person. A rig file stands for its leader arms."""
+    return operator in (LEADER, KEYBOARD, MOUSE) or Path(operator or "").suffix.lower() == ".toml"
 
 
 class Session(AbstractContextManager["Session"]):
@@ -109,22 +116,35 @@ class Session(AbstractContextManager["Session"]):
         return EXPERT if offered(self.robot, HasExpert) else KEYBOARD
 
     def controller(self, operator: str | Path, device: str = "auto") -> Controller:
-        """`operator` is expert, leader, keyboard, a run's folder or a server's address."""
+        """`operator` is expert, untidy, a person, a run's folder or a server's address."""
         if operator == UNTIDY:
             return require(self.robot, HasUntidyExpert).untidy_expert()
         if operator == EXPERT:
             return require(self.robot, HasExpert).expert()
-        if operator in (LEADER, KEYBOARD):
-            return self.person(str(operator))
+        if is_person(operator):
+            return self.person(operator)
         return self.policy(find_policy(operator), device=device)
 
-    def person(self, operator: str | None) -> Controller:
-        """Return the leaders or the keyboard: by default, the leaders if the robot has any."""
+    def person(self, operator: str | Path | None, recording: bool = True) -> Controller:
+        """Return the leaders, the keyboard or the mouse: by default, the robot's leaders if it has any."""
+        if operator and not is_person(operator):
+            raise unknown_name("operator", str(operator), (LEADER, KEYBOARD, MOUSE, "RIG.toml"))
         if (operator or self.default_operator()) == LEADER:
             return require(self.robot, HasLeaders).teleoperator()
+        if operator and operator != KEYBOARD:
+            return self.stack.enter_context(closing(self._by_hand(operator, recording)))
         if not self.terminal.interactive:
             raise RobotstackError("The keyboard operator needs a terminal. Run this in one.")
         return Keyboard(self.robot.spec, self.supervisor.take_keys)
+
+    def _by_hand(self, operator: str | Path, recording: bool) -> ByHand:
+        require_simulated_aloha(self.robot, str(operator))
+        require_extra("viser", "browser")
+        if operator != MOUSE:
+            return TwinLeaders(self.robot, self.supervisor, Path(operator), recording)
+        from robotstack.runtime.mouse import Mouse  # which needs MuJoCo
+
+        return Mouse(self.robot, self.supervisor, recording)
 
     def operator(self) -> Operator:
         """Return who takes over from a policy. From now on the space bar passes control, and ends nothing."""
@@ -152,12 +172,13 @@ class Session(AbstractContextManager["Session"]):
         prepare: Callable[[], None] | None = None,
         resume: bool = False,
         task: str | None = None,
+        title: str = "",
     ) -> EpisodeReport:
         """Play one episode. A real robot moves only with consent.
 
         `prepare` runs at the start pose, and takes over asking before the controller acts.
         With `resume`, a stall does not end the episode: it goes on when the operator asks.
-        `task` is the sentence, in place of any that the robot draws.
+        `task` is the sentence, in place of any that the robot draws. `title` heads a browser's page.
         """
         first = controller.policy if isinstance(controller, TakeOver) else controller
         policy = first if isinstance(first, PolicyController) else None
@@ -167,6 +188,9 @@ class Session(AbstractContextManager["Session"]):
             self._reconnect(policy)
             policy.tell(task)
             steps = steps or policy.episode_steps
+        if isinstance(controller, ByHand):
+            controller.announce(seed, title)
+            steps = steps or controller.episode_steps
         if self.robot.spec.real_time:
             question = _ASK_TO_PREPARE if prepare else _ASK_TO_BEGIN
             after_alarm = [_AFTER_ALARM] if self._halted else []
@@ -342,6 +366,4 @@ class _Supervised(Controller):
         self._controller.note_applied(action)
 
     def _check(self) -> None:
-        if self._poll:  # a simulator's time stands still with the process
-            self._supervisor.terminal.was_suspended = False
-        self._supervisor.check()
+        (self._supervisor.poll if self._poll else self._supervisor.check)()

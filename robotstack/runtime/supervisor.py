@@ -2,6 +2,7 @@
 
 import enum
 import math
+from collections import deque
 from collections.abc import Mapping
 
 from robotstack.core.messages import RobotstackError, notify, warn
@@ -58,6 +59,7 @@ class Supervisor:
         """Whether the control process has stalled, and the operator has not yet asked to go on."""
         self._quit = False
         self._other_keys = ""
+        self._clicked = deque[str]()
         self._switch_typed = False
         self._repeat_steps: float | None = None  # None where nobody can take over
         self._steps_since_switch = math.inf
@@ -108,6 +110,15 @@ class Supervisor:
             self.confirm("Paused, and the robot holds. Press Enter to go on; q quits.")
         self.require_consent()
 
+    def poll(self) -> None:
+        """Call this in place of `check` for a simulator, whose time stands still with the process."""
+        self.terminal.was_suspended = False
+        self.check()
+
+    def press(self, key: str) -> None:
+        """A button has been clicked that means this key. Any thread may call this. It answers no question."""
+        self._clicked.append(key)
+
     def begin(self) -> None:
         """Call this before anything moves. Of the keys typed while the robot stood still, only q counts."""
         self._read_keys()
@@ -153,6 +164,6 @@ class Supervisor:
         return keys
 
     def _read_keys(self) -> str:
-        keys = self.terminal.pressed()
+        keys = self.terminal.pressed() + "".join(self._clicked.popleft() for _ in range(len(self._clicked)))
         self._quit = self._quit or "q" in keys
         return keys

@@ -87,7 +87,7 @@ def test_when_one_leaders_node_stops_the_other_leader_holds(network, how):
     left, right = network.launch("leader_left", "leader_right")
     left.angles[:6] = right.angles[:6] = CONFIG.start
     clock = SystemClock()
-    with closing(Leaders(CONFIG, None, clock, SupervisedTicker(CONFIG.rate_hz, clock))) as leaders:
+    with closing(Leaders(CONFIG, clock, SupervisedTicker(CONFIG.rate_hz, clock))) as leaders:
         leaders.hold()
         leaders.release()
         assert not left.torque.any() and not right.torque.any()

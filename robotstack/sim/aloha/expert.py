@@ -72,19 +72,24 @@ class Arm:
 
     def solve(self, start: np.ndarray, position: np.ndarray, rotation: Rotation) -> np.ndarray:
         """Return the pose near `start`, with its grip, that comes closest, by damped least squares."""
-        angles, jacobian = start[:6], np.empty((6, self._model.nv))
+        angles = start[:6]
         for _ in range(_ITERATIONS):
             reached, turned = self.tips(angles)
             error = _WEIGHTS * np.concatenate([position - reached, (rotation * turned.inv()).as_rotvec()])
-            mujoco.mj_comPos(self._model, self._data)
-            mujoco.mj_jacSite(self._model, self._data, jacobian[:3], jacobian[3:], self._tips.id)
-            slope = _WEIGHTS[:, None] * jacobian[:, self._dofs]
+            slope = _WEIGHTS[:, None] * self._jacobian()
             change = slope.T @ np.linalg.solve(slope @ slope.T + _DAMPING * np.eye(6), error)
             largest = np.abs(change).max()
             if largest < _TOLERANCE:
                 break
             angles = np.clip(angles + change * min(1.0, _MAX_STEP / largest), *self._limits)
         return np.append(angles, start[6])
+
+    def _jacobian(self) -> np.ndarray:
+        """Return how the tips move and turn with each joint, at the pose that `tips` was last given."""
+        jacobian = np.empty((6, self._model.nv))
+        mujoco.mj_comPos(self._model, self._data)
+        mujoco.mj_jacSite(self._model, self._data, jacobian[:3], jacobian[3:], self._tips.id)
+        return jacobian[:, self._dofs]
 
 
 class ScriptedExpert(Controller):
