@@ -83,13 +83,15 @@ def _flattened(path: Path) -> ElementTree.Element:
 
     root = ElementTree.Element("mujoco")
     root[:] = children(path)
-    folders = {
+    folders: dict[str, str] = {
         key: compiler.attrib.pop(key)
         for compiler in root.iter("compiler")
         for key in ("assetdir", "meshdir", "texturedir", "strippath")
         if key in compiler.attrib
     }
     for element in root.iter():
+        if any(len(element.get(side, "").strip()) > 4 for side in ("width", "height")):
+            raise RobotstackError(f"{path} has a texture of 10,000 pixels a side or more. Make it smaller.")
         for key in [key for key in element.attrib if key.startswith("file")]:
             kind, given = "mesh" if element.tag == "mesh" else "texture", Path(element.attrib[key])
             folder = path.parent / folders.get(f"{kind}dir", folders.get("assetdir", ""))

@@ -26,19 +26,22 @@ from robotstack.sim.taskfile.definition import Definition
 
 _STORED_NAME = re.compile(r"aloha/(\w{1,60})@([0-9a-f]{8})", re.ASCII)
 _FORMAT_VERSION = 1
-_OWN_KEYS = {"base", "objects", "success", "stages", "sentence"}  # no rig file has one
+_OWN_KEYS = {"base", "objects", "success", "stages", "sentence"}
+_RIG_KEYS = {"arms", "driver"}
 
 
 def is_task_file(robot: str | Path) -> bool:
-    """Tell a task file from a rig file. One that is no valid TOML is told by its lines."""
+    """Tell a task file from a rig file. One that is broken, or mistyped, is told by its lines."""
     path = Path(robot).expanduser()
     with suppress(OSError, ValueError):
         if path.is_file():
             with suppress(RobotstackError):
-                keys = read_toml(path).keys()
-                return bool(keys & _OWN_KEYS) and not keys & {"arms", "driver"}
+                if keys := read_toml(path).keys() & (_OWN_KEYS | _RIG_KEYS):
+                    return not keys & _RIG_KEYS
             with path.open(errors="replace") as file:
-                return bool(re.search(r"^(\[objects|success\b)", file.read(100_000), re.MULTILINE))
+                return bool(
+                    re.search(r"^(\[objects|(base|success|shape) *=)", file.read(100_000), re.MULTILINE)
+                )
     return False
 
 

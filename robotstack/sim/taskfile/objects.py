@@ -63,7 +63,7 @@ def add_object(scene: mujoco.MjSpec, name: str, item: Object) -> None:
         parent = bodies[model.body_parentid[body]]
         joints = np.flatnonzero((model.jnt_bodyid == body) & (model.jnt_type != mujoco.mjtJoint.mjJNT_FREE))
         bodies.append(parent.add_body(name=f"{name}/{body}") if joints.size else parent)
-        for joint in joints:
+        for joint in joints.tolist():
             _copy_joint(model, joint, bodies[-1], scale).axis = rotation.apply(data.xaxis[joint])
             bodies[-1].joints[-1].pos = scale * (rotation.apply(data.xanchor[joint]) - middle)
     mass = item.mass or (max(model.body_mass.sum() * scale**3, 0.001) if item.mjcf else _MASS)
@@ -71,6 +71,8 @@ def add_object(scene: mujoco.MjSpec, name: str, item: Object) -> None:
     for geom, share in enumerate(volumes / volumes.sum()):
         body, at = bodies[model.geom_bodyid[geom]], pose(data.geom_xpos[geom], data.geom_xmat[geom])
         _copy_geom(model, geom, scene, body, f"{name}/{geom}", scale, at).mass = mass * share
+    if not root.geoms:  # as of a door that is hinged to the world
+        root.explicitinertial, root.mass, root.ipos, root.inertia = True, 1e-3, (0, 0, 0), (1e-6,) * 3
 
 
 def outline(model: mujoco.MjModel, data: mujoco.MjData, geoms: np.ndarray) -> np.ndarray:
@@ -109,6 +111,7 @@ def _compile_alone(item: Object) -> mujoco.MjModel:
         model = spec.compile()
     except (ValueError, OSError, Image.DecompressionBombError) as error:
         reason = " ".join(str(error).replace(str(cache_folder("tasks").absolute()), "").split())
+        reason = "a mesh is flat, and needs a thickness" if "qhull" in reason else reason
         raise RobotstackError(f"Its file cannot be read ({reason:.300}). Export it again.") from error
     if item.texture and model.mesh_texcoordadr[0] < 0:
         raise RobotstackError("Its mesh has no texture coordinates. Give it a colour instead.")

@@ -53,7 +53,7 @@ class FileTask(AlohaRobot):
     def __init__(self, task: Task, options: SimOptions) -> None:
         assert task.definition
         require_assets(task)
-        self._name, self._definition = _, definition = task.name, task.definition
+        self._definition = definition = task.definition
         self._goals, self._passed = list(definition.goals().values()), 0
         if definition.success:
             self.stages = tuple(definition.goals()) if definition.stages else ()
@@ -62,15 +62,20 @@ class FileTask(AlohaRobot):
         self.image_size = definition.image_size or self.image_size
         self.default_cameras = tuple(definition.cameras) or self.default_cameras
         self.cameras = tuple(dict.fromkeys((*self.cameras, *definition.cameras)))
-        super().__init__(task, options)
-        self.spec = dataclasses.replace(self.spec, definition=DEFINITIONS[task.name])
-        self._judge = Judge(self.model, self.data, list(self.object_poses()))
         try:
+            super().__init__(task, options)
+            self.spec = dataclasses.replace(self.spec, definition=DEFINITIONS[task.name])
+            self._judge = Judge(self.model, self.data, list(self.object_poses()))
             self._require_known_objects()
             self._require_reach()
             self._require_sound_starts()
         except RobotstackError as error:
             raise RobotstackError(f"{task.name}: {error}") from error
+        except ValueError as error:
+            reason = " ".join(str(error).split())
+            raise RobotstackError(
+                f"{task.name} cannot be built ({reason:.300}). Correct that object."
+            ) from error
 
     def observe(self, cameras: Collection[str] = ()) -> Observation:
         seen = super().observe(cameras)
@@ -78,25 +83,21 @@ class FileTask(AlohaRobot):
 
     def operator(self) -> Operator:
         if self._goals or not hasattr(super(), "operator"):  # the base's would pursue the base's goal
-            raise lacks(self._name, HasOperator)
+            raise lacks(self.spec.name, HasOperator)
         return super().operator()  # type: ignore[misc]
 
     def pending_stage(self) -> str | None:
         return AlohaRobot.pending_stage(self) if self._goals else super().pending_stage()
 
     def _scene(self) -> mujoco.MjSpec:
-        scene = super()._scene()  # type: ignore[safe-super]
-        try:
-            edit_scene(scene, self._definition)
-        except RobotstackError as error:
-            raise RobotstackError(f"{self._name}: {error}") from error
+        edit_scene(scene := super()._scene(), self._definition)  # type: ignore[safe-super]
         return scene
 
     def _place_objects(self, random: np.random.RandomState) -> None:
         for _ in range(_DRAWS):
             if not (fault := self._draw_start(random)):
                 return
-        raise RobotstackError(f"{self._name}: {fault}")
+        raise RobotstackError(f"{self.spec.name}: {fault}")
 
     def score(self) -> tuple[float, bool, bool]:
         """The reward counts the stages that have been passed, and then success."""
@@ -178,12 +179,10 @@ class FileTask(AlohaRobot):
                 (nearest < _REACH[0], f"out of reach, under {_REACH[0]} m from an arm's base"),
                 (((places < low) | (places > high)).any(-1), "off the table"),
             ):
-                if wrong.any():
+                for x, y in places[wrong][:1]:
                     raise RobotstackError(
-                        "{} may start at x = {:.2f}, y = {:.2f}, which is {}. ".format(
-                            name, *places[wrong][0], fault
-                        )
-                        + "The arms work between x = -0.3 and 0.3, and y = 0.25 and 0.8, in metres."
+                        f"{name} may start at x = {x:.2f}, y = {y:.2f}, which is {fault}. "
+                        "The arms work best between x = -0.3 and 0.3, and y = 0.25 and 0.8, in metres."
                     )
 
     def _require_sound_starts(self) -> None:
