@@ -27,6 +27,7 @@ from robotstack.runtime.policy_runner import require_local
 from robotstack.runtime.session import Session
 from robotstack.runtime.supervisor import Verdict
 from robotstack.serving.client import Server
+from robotstack.sim.catalogue import find_task, is_task
 
 
 @bounded
@@ -72,7 +73,7 @@ def replay(
     if robot is None and (spec is None or spec.real_time):
         raise RobotstackError(f"{shown.path} names no simulated task. Give a robot with --robot.")
     robot = robot or (spec.name if spec else "")
-    if spec and spec.name == robot:
+    if spec and spec.name == (find_task(robot).name if is_task(robot) else robot):
         options = {"protocol": spec.protocol} | {name: value for name, value in options.items() if value}
     with Session(robot, **options) as session:
         recorded = PolicyInfo.of_episode(shown)

@@ -24,6 +24,7 @@ _MAX_FACES, _MAX_GEOMS = 200_000, 500
 _WALL, _STAVES = 0.004, 12  # metres, and the flat sides of a hollow cylinder
 _MASS = 0.05  # kg, as the stock cube's
 _CONVEX, _PIECES = 0.85, 32  # the share of its hull that a mesh fills if it is left whole, or its most pieces
+_ROLLING = 0.001  # metres of rolling friction, without which a round object never comes to rest
 _TEXTURE_SIDE = 512
 _UNSEEN = 3  # a geom group that no camera draws
 _CORNERS = np.array(np.meshgrid(*[[-1, 1]] * 3)).reshape(3, -1).T
@@ -163,6 +164,8 @@ def _copy_geom(
         name=name, type=_SHAPES(own.type[0]), size=scale * own.size, rgba=own.rgba, **contact, **at
     )
     copy.group = min(int(own.group[0]), _UNSEEN)
+    if copy.type in (_SHAPES.mjGEOM_SPHERE, _SHAPES.mjGEOM_CAPSULE, _SHAPES.mjGEOM_CYLINDER):
+        copy.condim, copy.friction[2] = 6, _ROLLING
     pieces = []
     if own.type[0] == _SHAPES.mjGEOM_MESH:
         vertices, faces, *mapping = (
