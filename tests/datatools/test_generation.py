@@ -138,8 +138,8 @@ def test_two_stages_and_two_arms_on_one_object(script, tmp_path):
 @pytest.mark.slow
 def test_no_yield_names_its_cause(source, tmp_path, capsys):
     text = (TASKS / "block_in_bowl.toml").read_text()
-    (task := tmp_path / "brief.toml").write_text(text.replace("seconds = 12", "seconds = 1"))
+    (task := tmp_path / "heavy.toml").write_text(text.replace("mass = 0.05", "mass = 9"))
     command = ["data", "generate", source, "--out", tmp_path / "out", "--workers", 1]
-    assert "it ran out of time" in refusal(capsys, *command, "--robot", task)
+    assert "the right hand lost block" in refusal(capsys, *command, "--robot", task)
     assert "whose objects are block, bowl" in refusal(capsys, *command, "--robot", "aloha/insertion")
     assert not (tmp_path / "out").exists()

@@ -11,6 +11,7 @@ from robotstack.core.loop import Transition, judge, run_episode
 from robotstack.core.messages import RobotstackError
 from robotstack.core.sentences import told
 from robotstack.data.episode import SOURCE_NOTE, Episode
+from robotstack.data.formats.raw import MAX_ROWS
 from robotstack.data.writer import EpisodeWriter
 from robotstack.datatools.generation.plan import Plan
 from robotstack.datatools.generation.player import GaveUp, Player
@@ -87,7 +88,7 @@ class Start:
             player = Player(source.plan, scene, self.noise, random)
             asked = told(robot, source.task if robot.observe().task else None)
             try:
-                transitions = list(run_episode(asked, player, seed=self.seed))
+                transitions = list(run_episode(asked, player, seed=self.seed, steps=MAX_ROWS))
                 failure = _failure(robot, transitions, player.hindrance)
             except GaveUp as error:
                 failure = str(error)

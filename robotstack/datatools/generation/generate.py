@@ -244,6 +244,6 @@ def _commonest(failures: Counter[str]) -> str:
 
 def _no_yield(failures: Counter[str], what: str) -> RobotstackError:
     return RobotstackError(
-        f"{what}. {_commonest(failures)}. Narrow the objects' areas and turns, allow the task more seconds, "
+        f"{what}. {_commonest(failures)}. Narrow the objects' areas and turns, "
         "or record sources that grasp firmly and keep the arms apart."
     )

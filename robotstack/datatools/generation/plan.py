@@ -37,7 +37,7 @@ _SMALL = 0.04  # metres of radius, up to which closing fingers can turn a square
 # The pace, when an arm is free and in a segment: m/s of the finger tips, and rad/s of the fastest joint.
 _TIP_SPEEDS, _JOINT_SPEEDS = np.array([0.25, 0.09]), np.array([1.0, 0.6])
 _GRIP_SPEED, _ROLLING = 1.5, 0.05  # strokes a second, and m/s of an object that nothing holds
-_TIME_SHARE, _MAX_HURRY = 0.8, 2.0  # of an episode, which leaves a policy time; and times the pace
+_TIME_SHARE, _MAX_HURRY = 0.8, 1.5  # of an episode, which leaves a policy time; and times the pace
 
 
 @dataclass(frozen=True)

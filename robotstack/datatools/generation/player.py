@@ -44,7 +44,7 @@ class Player(Controller):
         calibration = Calibration(dict.fromkeys(arms, kit.grippers["follower"]))
         rig = RigConfig(dict(arms), calibration, rate_hz=1 / KEY, limits=limits)
         self._guard, self._gripper = Guard(rig), Gripper(SIDES[0], rig)
-        self.hindrance: str | None = "it ran out of time"
+        self.hindrance: str | None = None
         """What may explain a failure."""
 
     def act(self, observation: Observation, step: int) -> np.ndarray | None:
@@ -54,8 +54,7 @@ class Player(Controller):
         return next(self._actions, None)
 
     def _play(self) -> Iterator[np.ndarray]:
-        action, hindrance = self._seen.qpos.reshape(2, 7), None
-        wanted = action
+        action = wanted = self._seen.qpos.reshape(2, 7)
         self._guard.start(self._angles(action))
         for key in range(1, len(self._plan.track.actions)):
             hands, objects = self._scene.hands(), self._scene.objects()[self._items]
@@ -65,10 +64,9 @@ class Player(Controller):
                 allowed = self._guarded(target)
                 for rule in set(self._guard.limited_by[np.abs(allowed - target) > _HELD_BACK]):
                     if rule in ("table", "other arm"):
-                        hindrance = f"the guard kept an arm from the {rule}"
+                        self.hindrance = f"the guard kept an arm from the {rule}"
                 yield from np.linspace(action, allowed, round(KEY / ROW) + 1)[1:].reshape(-1, 14)
                 action = allowed
-        self.hindrance = hindrance
         yield from np.tile(action.ravel(), (round(REST / ROW), 1))
 
     def _guarded(self, target: np.ndarray) -> np.ndarray:

@@ -11,8 +11,8 @@ from robotstack.hardware.config import SIDES
 if TYPE_CHECKING:
     from robotstack.sim.aloha.robot import AlohaRobot
 
-_RAYS, _RINGS = 72, 8  # around an axis, and outwards from it, with which an object's shape is felt
-_FOLDS = (72, 12, 8, 6, 4, 3, 2, 1)  # the symmetries that are looked for; the first stands for round
+_RAYS, _RINGS = 48, 8  # around an axis, and outwards from it, with which an object's shape is felt
+_FOLDS = (12, 8, 6, 4, 3, 2, 1)  # the symmetries that are looked for; the first is as good as round
 _CORNERS = 2 * np.array(list(np.ndindex(2, 2, 2))) - 1
 _SAME_DEPTH, _SAME_SHAPE = 0.002, 0.98  # metres, and the share of the rays that must agree so closely
 
@@ -102,7 +102,7 @@ class Scene:
             unlike = [(np.abs(depths - np.roll(depths, by, 1)) > _SAME_DEPTH).sum() for by in range(_RAYS)]
             allowed = (1 - _SAME_SHAPE) * np.count_nonzero(depths)
             fold = next(fold for fold in _FOLDS if max(unlike[:: _RAYS // fold]) <= allowed)
-            periods.append(2 * np.pi / fold if fold < _RAYS else 0.0)
+            periods.append(2 * np.pi / fold if fold < _FOLDS[0] else 0.0)
         return periods, radius
 
     def _depth(self, geoms: np.ndarray, origin: np.ndarray, direction: np.ndarray) -> float:
