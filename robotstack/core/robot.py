@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -118,6 +118,10 @@ class RobotSpec:
         )
         features = observed_features(self.joint_names, self.cameras, None if self.simulated else 0)
         return Signature("the robot", features, actions, self.name, self.protocol or "none", is_robot=True)
+
+    def lasting(self, steps: int | None) -> Self:
+        """Return this spec with an episode of at least so many steps."""
+        return replace(self, episode_steps=max(self.episode_steps, steps or 0))
 
     def check_cameras(self, cameras: Collection[str]) -> None:
         for camera in cameras:

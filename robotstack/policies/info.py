@@ -79,6 +79,8 @@ class PolicyInfo:
     tasks: tuple[LearnedTask, ...] = ()
     """Those among which a sentence chooses. A policy of one task has none, and reads no sentence."""
     text_encoder: str | None = None
+    episode_steps: int | None = None
+    """The steps that a rollout needs, where the demonstrations took longer than their task's episode."""
 
     def __post_init__(self) -> None:
         require_at_least(0, state_size=self.state_size)

@@ -29,7 +29,7 @@ class ByHand(Controller):
 
         spec = robot.spec
         self._robot, self._supervisor, self._recording = cast("AlohaRobot", robot), supervisor, recording
-        self.episode_steps = max(spec.episode_steps, round(_LONGEST * spec.rate_hz))
+        self.episode_steps = spec.lasting(round(_LONGEST * spec.rate_hz)).episode_steps
         self._ticker = Ticker(spec.rate_hz, clock)
         self._view_period = max(1, round(spec.rate_hz / _VIEW_HZ))
         self._viewer = Viewer(self._robot.model, self._robot.data)

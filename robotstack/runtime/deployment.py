@@ -81,7 +81,7 @@ class PolicyController(MonitoredExecutor):
             warn(f"{found.address} checks for alarms only when it predicts. Upgrade its robotstack.")
         watcher = self._process.watcher if is_watched(robot, execution) else None
         cameras = () if self._sharing else self._policy_cameras
-        execution = execution.for_policy(found.info.horizon)
+        execution, spec = execution.for_policy(info.horizon), spec.lasting(info.episode_steps)
         super().__init__(self._process, cameras, spec, execution, watcher, monitor)
         self.episode_steps = execution.episode_steps(spec)
 

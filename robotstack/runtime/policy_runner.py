@@ -11,7 +11,7 @@ import numpy as np
 
 from robotstack.core.capabilities import HasExpert, lacks
 from robotstack.core.chunks import Execution, Prediction
-from robotstack.core.messages import RobotstackError, warn
+from robotstack.core.messages import RobotstackError, notify, warn
 from robotstack.core.robot import Observation, RobotSpec
 from robotstack.core.stamps import Stamps
 from robotstack.monitor.executor import usable_monitor
@@ -56,7 +56,8 @@ class PolicyRunner:
         if self.info is None:
             return None
         execution = self.execution.for_policy(self.info.horizon)
-        return PolicyInterface(tuple(self.info.cameras), execution, self._watcher is not None, self.monitor)
+        cameras, watches = tuple(self.info.cameras), self._watcher is not None
+        return PolicyInterface(cameras, execution, watches, self.monitor, self.info.episode_steps)
 
     @property
     def monitor(self) -> Monitor | None:
@@ -116,6 +117,8 @@ class PolicyRunner:
         if self.info:
             self.info.require_fit(spec)
             usable_monitor(self.monitor, spec, self.execution)
+            if (steps := self.info.episode_steps or 0) > spec.episode_steps:
+                notify(f"Its demonstrations were slow, so it gets {steps} steps, not {spec.episode_steps}.")
 
     def run(self, pool: Pool, jobs: Iterable[Job[Result]]) -> Iterator[Result]:
         """Yield the jobs' results in order, while the policy answers their observations."""

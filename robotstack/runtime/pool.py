@@ -134,6 +134,8 @@ class PolicyInterface:
     raises_alarms: bool = False
     """Whether it can. A question with None for a seed then asks for its frames' alarms alone."""
     monitor: Monitor | None = field(default=None, compare=False)
+    episode_steps: int | None = None
+    """As in `PolicyInfo`."""
 
 
 def is_watched(robot: Robot, execution: Execution) -> bool:
@@ -180,7 +182,12 @@ class Rollout:
         return replace(outcome, strict_success=None, total_reward=None) if rule else outcome
 
     def steps(self, spec: RobotSpec) -> int:
-        return self.interface.execution.episode_steps(spec) if self.interface else spec.episode_steps
+        policy = self.interface
+        return (
+            policy.execution.episode_steps(spec.lasting(policy.episode_steps))
+            if policy
+            else spec.episode_steps
+        )
 
     def controller(self, robot: Robot, request: Request, watching: bool = False) -> Controller:
         """Alarms change no action in a simulator, so only a caller that counts them asks for `watching`."""
@@ -198,7 +205,8 @@ class Rollout:
         monitor = self.interface.monitor if needed else None
         watching = watching and self.interface.raises_alarms and is_watched(robot, execution)
         watcher = InlinePredictor(lambda observation: request((observation, None))) if watching else None
-        return MonitoredExecutor(InlinePredictor(predict), cameras, robot.spec, execution, watcher, monitor)
+        spec = robot.spec.lasting(self.interface.episode_steps)
+        return MonitoredExecutor(InlinePredictor(predict), cameras, spec, execution, watcher, monitor)
 
 
 def with_mishaps(outcome: Outcome, robot: Robot) -> Outcome:

@@ -244,7 +244,8 @@ class Attempt:
             controller = self.rollout.controller(robot, request)
         if self.takeover:
             controller = TakeOver(controller, require(robot, HasOperator).operator())
-            steps = steps or TAKEOVER_LENGTH * robot.spec.episode_steps
+            steps = steps or TAKEOVER_LENGTH * self.rollout.steps(robot.spec)
+        steps = steps or self.rollout.steps(robot.spec)
         asked = told(robot, self.tasks[seed % len(self.tasks)] if self.tasks else None, strict=True)
         played = run_episode(asked, controller, seed=seed, cameras=[first_pass.cameras_at], steps=steps)
         transitions = [first_pass.stored(transition) for transition in played]

@@ -8,6 +8,8 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from robotstack.core.features import IMAGES, Signature
 from robotstack.core.files import versions
 from robotstack.core.messages import RobotstackError, notify, unknown_name, warn
@@ -29,6 +31,7 @@ _FLAWS: dict[Flaw, str] = {
     "incomplete": "cut short",
     "unjudged": "played by a policy and not marked as a success",
 }
+_SPARE_TIME = 1.25  # times the length of the slow demonstrations
 
 
 class Demonstrations(Dataset):
@@ -248,7 +251,19 @@ def describe_policy(dataset: Demonstrations, config: RunConfig, proprioception: 
         training_seeds=tuple(sorted({e.info.seed for e in dataset if e.info.seed is not None})),
         versions=first.info.versions | versions("torch", "timm"),
         gripper_action=None if spec and spec.gripper_action else dataset.gripper_action,
+        episode_steps=_steps_needed(dataset),
     )
+
+
+def _steps_needed(episodes: Sequence[Episode]) -> int | None:
+    """A person may demonstrate a simulated task slowly, and the policy is then as slow."""
+    lengths = [
+        (len(episode), spec.episode_steps)
+        for episode in episodes
+        if (spec := episode.info.spec) and spec.simulated and episode.intervention is None
+    ]
+    late = [length for length, allowed in lengths if length > allowed]
+    return round(_SPARE_TIME * float(np.percentile(late, 90))) if 4 * len(late) > len(lengths) else None
 
 
 def usual_compression(episodes: Sequence[Episode], cameras: Collection[str]) -> Jpeg | None:

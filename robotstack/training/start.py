@@ -133,7 +133,7 @@ def _inherited_policy(config: RunConfig, info: PolicyInfo, pretrained: Pretraine
     source = load_policy(pretrained.checkpoint.folder, device="cpu")
     known = source.info
     info = replace(info, training_seeds=tuple(sorted({*info.training_seeds, *known.training_seeds})))
-    info = replace(info, horizon=known.horizon)
+    info = replace(info, horizon=known.horizon, episode_steps=info.episode_steps or known.episode_steps)
     if info.spec is None:  # ALOHA's own files do not name their robot
         info = replace(info, spec=known.spec, scene=known.scene)
     policy = type(source)(config.model, info, source.encoder)  # type: ignore[attr-defined]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import http.client
+import json
 import os
 import select
 import signal
@@ -221,3 +222,13 @@ def test_when_one_leader_falls_silent_both_are_caught(tapped, tmp_path, capsys, 
 )
 def test_a_wrong_operator_is_refused(robot, operator, cause, capsys):
     assert cause in refusal(capsys, "teleop", "--robot", robot, "--operator", operator)
+
+
+@pytest.mark.slow
+def test_a_policy_gets_the_time_that_its_demonstrations_took(tmp_path, capsys):
+    data, run = tmp_path / "data", tmp_path / "run"
+    record.record(CUBE, data, 2, steps=440, cameras=(), workers=1)
+    assert call("train", "bc", "--data", data, "--encoder", "state", "--steps", 1, "--out", run) == 0
+    assert call("eval", run, "--episodes", 1, "--videos", 0, "--workers", 1, "--out", tmp_path / "eval") == 0
+    assert json.loads((tmp_path / "eval/episodes.jsonl").read_text())["steps"] == 550
+    assert call("deploy", run, "--robot", CUBE) == 0 and "550 steps at" in capsys.readouterr().out
