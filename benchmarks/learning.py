@@ -35,7 +35,9 @@ class Benchmark:
     out: tyro.conf.Positional[Path]
     """The folder of the data, the runs and the evaluations."""
     methods: tuple[Literal["bc", "drqv2", "rot"], ...] = ("bc", "drqv2", "rot")
-    """BC and ROT see through a frozen ResNet-18, and DrQ-v2 learns from state."""
+    """BC and ROT see through a frozen ResNet-18."""
+    drq_encoder: str = "state"
+    """What DrQ-v2 learns from, such as resnet18."""
     tasks: tuple[str, ...] = ()
     """By default, each method's own."""
     preset: str = "recommended"
@@ -52,12 +54,14 @@ class Benchmark:
     workers: int | None = None
 
     def run(self):
-        print("| Method | Task | Successes | Those of its BC start |\n|---|---|---|---|")
+        print("| Method | Task | Successes | The last checkpoint's | The BC start's |\n|---|---|---|---|---|")
         for method in self.methods:
             scores = {}
             for task in self.tasks or TASKS[method]:
                 run = self.trained(method, task)
                 scores[task] = [self.successes(run, "eval")]
+                if method != "bc":  # whose checkpoint the task's own success has picked
+                    scores[task].append(self.successes(f"{run}@last", "eval_last", beside=run))
                 if method == "rot":
                     scores[task].append(self.successes(run / "bc_start", "eval_start", beside=run))
                 self.print_row(method, task, [f"{count} of {self.episodes}" for count in scores[task]])
@@ -75,9 +79,11 @@ class Benchmark:
             record(task, data, count, seed=first, image_size=size, quality=self.quality, workers=self.workers)
             settings |= {"data": data, "demos": count, "encoder": "resnet18"}
         else:
-            settings |= {"robot": task, "encoder": "state"}
-        seen = view if count else "state"
-        out = self.out / task / f"{method}_{self.preset}_{seen}_seed{self.seed}" / "run"
+            settings |= {"robot": task, "encoder": self.drq_encoder}
+            if self.drq_encoder != "state":
+                settings |= {"image_size": (self.side, self.side), "quality": self.quality}
+            view = "state" if self.drq_encoder == "state" else f"{self.drq_encoder}_{view}"
+        out = self.out / task / f"{method}_{self.preset}_{view}_seed{self.seed}" / "run"
         settings |= {"out": out, "seed": self.seed, "workers": self.workers}
         return train(make_config(method, preset=self.preset, **settings))
 
@@ -90,7 +96,7 @@ class Benchmark:
 
     @staticmethod
     def print_row(method, task, cells):
-        print("|", " | ".join([method, task, *cells, ""][:4]), "|", flush=True)
+        print("|", " | ".join([method, task, *cells, "", ""][:5]), "|", flush=True)
 
 
 if __name__ == "__main__":

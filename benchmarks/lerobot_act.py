@@ -1,16 +1,21 @@
-"""Times LeRobot's ACT, in a process of its own, for act_speed.py. It prints one line of JSON."""
+"""Times LeRobot's ACT, in a process of its own, for gpu.py. It prints one line of JSON."""
 
 import json
+import sys
 from importlib.metadata import version
+from importlib.util import find_spec, module_from_spec
 
 import torch
-from lerobot.configs.types import FeatureType, PolicyFeature
-from lerobot.policies.act.configuration_act import ACTConfig
-from lerobot.policies.act.modeling_act import ACTPolicy
 from workload import CHUNK, CLIP_NORM, JOINTS, Workload, milliseconds
 
 
 def make_policy(work):
+    # That package's __init__ imports every policy, some of which need other versions of our libraries.
+    sys.modules["lerobot.policies"] = module_from_spec(find_spec("lerobot.policies"))
+    from lerobot.configs.types import FeatureType, PolicyFeature
+    from lerobot.policies.act.configuration_act import ACTConfig
+    from lerobot.policies.act.modeling_act import ACTPolicy
+
     images = {
         f"observation.images.{index}": PolicyFeature(FeatureType.VISUAL, (3, *work.size))
         for index in range(work.cameras)

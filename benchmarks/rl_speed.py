@@ -1,84 +1,168 @@
-"""DrQ-v2 with Hu's settings: its update, its whole loop, and where a step's time goes.
+"""A decision of DrQ-v2 or ROT from pixels: its parts, their share of a core's peak, and the whole loop.
 
-python benchmarks/rl_speed.py --encoder resnet50
+python benchmarks/rl_speed.py --method rot --preset recommended
+python benchmarks/rl_speed.py --no-parts --rounds 1 --before /path/to/an/earlier/checkout
 """
 
+import os
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
 import tyro
+from torch.utils.flop_counter import FlopCounterMode
 from workload import Workload, milliseconds
 
 import robotstack as rs
 from robotstack.core.files import read_jsonl
-from robotstack.methods.drqv2.learner import DrqLearner
-from robotstack.methods.drqv2.policy import Agent
+from robotstack.encoders.cpu_kernels import cpu_threads
 from robotstack.policies.acceleration import Accelerator
 from robotstack.policies.info import PolicyInfo
-from robotstack.training.recipes import make_config, train
+from robotstack.runtime.pool import Pool, core_count
+from robotstack.runtime.record import record
+from robotstack.training.recipes import find_method, make_config
 from robotstack.training.rl.collector import ObservationEncoder
 from robotstack.training.rl.replay import ReplayBuffer
 
-
-def make_learner(spec, encoder, eager):
-    config, camera = make_config("drqv2", preset="hu"), spec.default_cameras[0]
-    info = PolicyInfo({camera: spec.cameras[camera]}, (), spec.action_names, spec=spec)
-    agent = Agent(config.model, info, rs.make_encoder(encoder)).run_on(Accelerator(eager=eager))
-    layout = ObservationEncoder(agent).layout(spec.episode_steps)
-    buffer = ReplayBuffer(layout, 100, agent.accelerator.device)
-    buffer.add({name: torch.rand(100, *shape).to(dtype) for name, (shape, dtype) in layout.items()})
-    return DrqLearner(agent, config, buffer)
-
-
-def time_split(robot, learner, work):
-    """Milliseconds a decision, each part timed alone."""
-    camera, encode = robot.spec.default_cameras[0], ObservationEncoder(learner.agent)
-    robot.reset(0)
-    seen, started = robot.observe([camera]), time.perf_counter()
-    for action in np.random.default_rng(0).uniform(-1, 1, (50, len(robot.spec.action_names))):
-        robot.act(action)
-    return {
-        "physics": (time.perf_counter() - started) / 50 * 1e3,
-        "rendering": milliseconds(lambda: robot.observe([camera]), work),
-        "encoding": milliseconds(lambda: encode([seen]), work),
-        "updates": milliseconds(lambda: learner.update(0.1), work) / learner.config.update_every,
-    }
+# Twelve independent chains of fused multiply-adds keep both of a core's units busy, and touch no memory.
+_PEAK = """
+#include <stdio.h>
+#include <time.h>
+typedef float vector __attribute__((vector_size(__BIGGEST_ALIGNMENT__)));
+int main(int count, char **words) {
+    vector sums[12], total = {0};
+    for (int i = 0; i < 12; i++) sums[i] = total + (float)(i + count);
+    clock_t start = clock();
+    for (long k = 0; k < 50000000; k++)
+        _Pragma("GCC unroll 12") for (int i = 0; i < 12; i++) sums[i] = sums[i] * 0.999f + 0.001f;
+    double seconds = (double)(clock() - start) / CLOCKS_PER_SEC;
+    for (int i = 0; i < 12; i++) total += sums[i];
+    printf("%f %f", 5e7 * 12 * 2 * sizeof(vector) / sizeof(float) / seconds, total[0]);
+}
+"""
 
 
-def loop_rate(steps, **settings):
-    """Simulator steps a second in the second half of a run, when updates have long begun."""
-    with tempfile.TemporaryDirectory() as out:
-        quiet = {"eval_episodes": 0, "seed_steps": 0, "log_every": 1, "checkpoint_every": steps}
-        train(make_config("drqv2", preset="hu", out=out, steps=steps, **quiet, **settings))
-        rows = [row for row in read_jsonl(Path(out) / "metrics.jsonl") if row["step"] > steps / 2]
-    return statistics.median(row["steps_a_second"] for row in rows)
+def peak_flops(folder):
+    """Of one core, in float32. It takes a C compiler."""
+    program = folder / "peak"
+    compiler = ["cc", "-O2", "-march=native", "-ffp-contract=fast", "-x", "c", "-", "-o", program]
+    subprocess.run(compiler, input=_PEAK, text=True, check=True)
+    return max(float(subprocess.check_output(program).split()[0]) for _ in range(3))
 
 
-def main(task: str = "metaworld/door-open", encoder: str = "resnet18"):
-    work = Workload()
-    print(f"{Accelerator()}, torch {torch.__version__}, {task}, {encoder}")
-    with rs.make_robot(task) as robot:
-        learner = make_learner(robot.spec, encoder, eager=True)
-        split = time_split(robot, learner, work)
-        print("A decision, eager:", ", ".join(f"{part} {taken:.1f} ms" for part, taken in split.items()))
-        if work.device != "cuda":
+def flops(call):
+    """Those of products and convolutions. Frozen layers skip their packed kernels while gradients are on."""
+    with FlopCounterMode(display=False) as counter:
+        call()
+    return counter.get_total_flops()
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """Print a line for each measurement."""
+
+    method: Literal["drqv2", "rot"] = "drqv2"
+    preset: str = "hu"
+    task: str = "metaworld/door-open"
+    encoder: str = "resnet18"
+    side: int = 224
+    """Of the frames, in pixels."""
+    parts: bool = True
+    """Time each part alone. On a CPU that is one thread's CPU time, which other programs hardly change."""
+    calls: int = 2
+    """Of each part, in each of five rounds."""
+    rounds: int = 0
+    """Time a real training over so many episodes of each worker, once updates have begun."""
+    before: Path | None = None
+    """A checkout of an earlier release, whose training is timed with the same flags."""
+
+    def run(self):
+        print(f"{Accelerator()}, {core_count()} cores, torch {torch.__version__}, {self}", flush=True)
+        size = self.side, self.side
+        with tempfile.TemporaryDirectory() as name, rs.make_robot(self.task, image_size=size) as robot:
+            folder, shown = Path(name), ()
+            if find_method(self.method).needs_demonstrations:
+                shown = rs.open_dataset(record(self.task, folder / "data", 1, image_size=size).folder)
+            if self.parts:
+                with cpu_threads(1):
+                    self.time_parts(robot, shown, folder)
+            if self.rounds:
+                self.time_loops(robot.spec, folder)
+
+    def learner(self, spec, shown, eager):
+        config, method = make_config(self.method, preset=self.preset), find_method(self.method)
+        cameras = {camera: spec.cameras[camera] for camera in spec.default_cameras}
+        info = PolicyInfo(cameras, spec.joint_names, spec.action_names, spec=spec)
+        agent = method.policy_class(config.model, info, rs.make_encoder(self.encoder))
+        layout = ObservationEncoder(agent.run_on(Accelerator(eager=eager))).layout(spec.episode_steps)
+        buffer = ReplayBuffer(layout, 100, agent.accelerator.device)
+        buffer.add({name: torch.rand(100, *shape).to(dtype) for name, (shape, dtype) in layout.items()})
+        return method.learner_class(agent, config, buffer, shown)
+
+    def time_parts(self, robot, shown, folder):
+        on_gpu, cameras = Accelerator().on_gpu, robot.spec.default_cameras
+        work = Workload(warm_up=10 if on_gpu else 1, calls=self.calls)
+        clock = time.perf_counter if on_gpu else time.process_time
+        robot.reset(0)
+        seen, random = robot.observe(cameras), np.random.default_rng(0)
+        for eager in (True, False) if on_gpu else (True,):
+            learner = self.learner(robot.spec, shown, eager)
+            encode, share = ObservationEncoder(learner.agent), 1 / learner.config.update_every
+            parts = {
+                "physics": lambda: robot.act(random.uniform(-1, 1, len(robot.spec.action_names))),
+                "rendering": lambda: robot.observe(cameras),
+                "encoding": lambda encode=encode: encode([seen]),
+                "updates": lambda learner=learner: learner.update(0.1),
+            }
+            taken = {part: milliseconds(call, work, clock) for part, call in parts.items()}
+            taken["updates"] *= share
+            listed = ", ".join(f"{part} {own:.1f} ms" for part, own in taken.items())
+            print(f"A decision, {'eager' if eager else 'as CUDA graphs'}: {listed}", flush=True)
+        if on_gpu:
             return
-        graphed = make_learner(robot.spec, encoder, eager=False)
-    eager, fast = (
-        split["updates"] * learner.config.update_every,
-        milliseconds(lambda: graphed.update(0.1), work),
-    )
-    print(f"An update: eager {eager:.2f} ms, CUDA graph {fast:.2f} ms, {eager / fast:.1f} times as fast")
-    eager = loop_rate(2000, robot=task, encoder=encoder, eager=True, workers=1)
-    fast = loop_rate(20_000, robot=task, encoder=encoder)
-    print(
-        f"Steps a second: one eager simulator {eager:.0f}, ours {fast:.0f}, {fast / eager:.1f} times as many"
-    )
+        frames, peak = torch.tensor(np.array([seen.images[camera] for camera in cameras])), peak_flops(folder)
+        counts = {"encoding": flops(lambda: learner.agent.encoder.pooled(frames))}
+        counts["updates"] = flops(parts["updates"]) * share
+        for part, count in counts.items():
+            reached = count / taken[part] * 1e3 / peak
+            print(f"{part}: {count / 1e9:.2f} GFLOP a decision, at {reached:.0%} of {peak / 1e9:.0f} GFLOP/s")
+        least = sum(counts.values()) / peak * 1e3 + taken["physics"] + taken["rendering"]
+        print(f"At that peak on every core, a decision would take {least / core_count():.0f} ms")
+
+    def time_loops(self, spec, folder):
+        checkouts = {"this checkout": Path(rs.__file__).parents[1]}
+        checkouts |= {str(self.before): self.before} if self.before else {}
+        taken = []
+        for number, (name, checkout) in enumerate(checkouts.items()):
+            taken.append(self.time_loop(spec, checkout, folder / "data", folder / str(number)))
+            ratio = f", {taken[-1] / taken[0]:.2f} times as long" if number else ""
+            print(f"A decision in the whole loop of {name}: {taken[-1]:.1f} ms{ratio}", flush=True)
+
+    def time_loop(self, spec, checkout, data, out):
+        workers, attempts = Pool().size, make_config(self.method, preset=self.preset).attempts
+        steps = workers * spec.episode_steps * spec.action_repeat  # in a round
+        first = -(-attempts // workers) * steps  # before which nothing can be learned
+        last = first + self.rounds * steps
+        flags = ["--preset", self.preset, "--encoder", self.encoder, "--workers", workers, "--out", out]
+        flags += ["--seed-steps", first, "--steps", last, "--checkpoint-every", last, "--log-every", 1]
+        flags += ["--select-episodes", 0, "--eval-episodes", 0]
+        if data.exists():
+            flags += ["--data", data, "--bc-updates", 1]
+        else:
+            flags += ["--robot", self.task, "--image-size", self.side, self.side]
+        command = [sys.executable, "-m", "robotstack", "train", self.method, *map(str, flags)]
+        env = os.environ | {"PYTHONPATH": str(checkout.resolve())}
+        subprocess.run(command, cwd=checkout, env=env, check=True, stdout=subprocess.DEVNULL)
+        rates = [row["steps_a_second"] for row in read_jsonl(out / "metrics.jsonl") if row["step"] > first]
+        return 1e3 * spec.action_repeat / statistics.median(rates)
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    tyro.cli(Benchmark).run()

@@ -1,4 +1,4 @@
-"""What both sides of act_speed.py work on, and the one way in which both are timed."""
+"""What both sides of gpu.py work on, and the one way in which both are timed."""
 
 import statistics
 import time
@@ -27,14 +27,14 @@ class Workload:
         return list(torch.randint(0, 256, shape, dtype=torch.uint8, generator=generator))
 
 
-def milliseconds(call, work):
+def milliseconds(call, work, clock=time.perf_counter):
     def mean_of(count):
-        started = time.perf_counter()
+        started = clock()
         for _ in range(count):
             call()
         if work.device == "cuda":
             torch.cuda.synchronize()
-        return (time.perf_counter() - started) / count * 1e3
+        return (clock() - started) / count * 1e3
 
     mean_of(work.warm_up)
     return statistics.median(mean_of(work.calls) for _ in range(_ROUNDS))

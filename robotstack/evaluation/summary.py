@@ -18,6 +18,7 @@ from robotstack.evaluation.failures import Case, by_stage, start_map, timed_alar
 from robotstack.evaluation.results import Outcomes, PolicyRecord, Summary, Video
 from robotstack.evaluation.starts import Coverage
 from robotstack.evaluation.statistics import Score, pooled_score, score
+from robotstack.policies.runs import Checkpoint
 from robotstack.reporting.measurements import IN_DOMAIN
 from robotstack.reporting.pages import REPORT_FILE, data_uri, write_page
 from robotstack.reporting.run_page import learning_curves
@@ -48,6 +49,11 @@ def summarise(
             f"The physics went unstable in {unstable} of {len(outcomes)} episodes. "
             "No score counts them. Wild actions cause that: check the units of the policy's data."
         )
+    if runner.checkpoint and _picked_by_what_it_may_not_see(runner.checkpoint):
+        warnings.append(
+            "This method learns without the task's success, but that success picked this checkpoint. "
+            f"Report {runner.checkpoint.run.name}@last beside it."
+        )
     # A server has no latencies if every episode had been played before.
     if runner.remote and (latencies := runner.remote.latencies):
         steps = math.ceil(np.median(latencies) * spec.rate_hz)
@@ -74,6 +80,12 @@ def summarise(
         worst_condition=min(values, key=values.__getitem__) if len(set(values.values())) > 1 else None,
         rate_hz=spec.rate_hz,
     )
+
+
+def _picked_by_what_it_may_not_see(checkpoint: Checkpoint) -> bool:
+    needs = METHODS[checkpoint.description.method].needs
+    is_last = checkpoint.description.progress.finished
+    return "simulator" in needs and "reward" not in needs and checkpoint.label == "best" and not is_last
 
 
 def choose_videos(summary: Summary, outcomes: Outcomes, rival: Sequence[Video] = ()) -> list[Video]:

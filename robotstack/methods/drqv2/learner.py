@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from robotstack.core.features import IMAGES
 from robotstack.data.episode import Episode
-from robotstack.encoders.cpu_kernels import large_products
+from robotstack.encoders.cpu_kernels import large_products, update_threads
 from robotstack.methods.drqv2.config import DrqTrainConfig
 from robotstack.methods.drqv2.policy import Agent, Critic
 from robotstack.policies.acceleration import Batch
@@ -55,7 +55,8 @@ class DrqLearner(RlLearner):
 
     def _learn(self, _: Batch) -> Batch:
         large = min(self.config.batch_size, self.agent.config.hidden) >= _LARGE_PRODUCT
-        with large_products() if large else nullcontext():  # here, since `graphed` resets torch's switches
+        products = large_products() if large else nullcontext()  # here, as `graphed` resets torch's switches
+        with products, update_threads(self._critic_weights.values(), ()):
             self._update_networks()
         return {}
 

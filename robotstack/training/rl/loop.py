@@ -25,7 +25,6 @@ from robotstack.policies.info import PolicyInfo
 from robotstack.policies.runs import REPLAY_FOLDER
 from robotstack.robots import is_rig_file
 from robotstack.runtime.environments import EnvConfig, env_for
-from robotstack.runtime.policy_runner import sharing_cores
 from robotstack.runtime.pool import FirstFrames, Pool, ReadSpec, StateSize
 from robotstack.training.config import STATE
 from robotstack.training.demonstrations import (
@@ -84,9 +83,9 @@ def reinforce(config: TaskRewardConfig | DemonstrationRewardConfig) -> None:
             agent.reference_frames = pool.call(FirstFrames(env_config, SELECTION_SEED, tuple(info.cameras)))
         training = _Training(config, agent, dataset, env_config, run, pool)
         run.start_writing(pool.size)
-        with sharing_cores():
-            training.start()
-            training.run()
+        # The parent keeps every core: the simulators wait while it encodes, and take little beside an update.
+        training.start()
+        training.run()
 
 
 def _from_task(config: TaskRewardConfig, pool: Pool) -> tuple[EnvConfig, PolicyInfo]:
@@ -203,6 +202,9 @@ class _Training:
                 advance(self._step - before, status)
         if not self._run.complete:  # more steps were asked for, but the last episode had covered them
             self._save()
+        if (best := self._run.progress.best_step) not in (None, self._step):
+            path = self._run.path
+            notify(f"The task's own score picked step {best} for {path}. The last is {path}@last.")
 
     @property
     def _step(self) -> int:
