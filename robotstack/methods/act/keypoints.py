@@ -26,7 +26,8 @@ _STEADY = 0.9  # the share of the episodes in which an object is seen to lie sti
 _STEADY_IN_A_CROWD = 0.6  # on its way to one object, an arm hides others
 _UPDATES, _BATCH, _RATE = 400, 16, 0.02
 _SHARPER = 1.3  # an edge's slope, over the difference between the tokens on either side of it
-_FARTHEST = 4.0  # standard deviations of an object's first places, since a lost one may be seen anywhere
+FARTHEST = 4.0  # standard deviations of an object's first places, since a lost one may be seen anywhere
+_UNLIKELY = 3.0  # taken off the logits out there, where an arm may look more like a half-hidden object
 
 
 class Keypoints(nn.Module):
@@ -45,9 +46,10 @@ class Keypoints(nn.Module):
 
     def forward(self, tokens: Tensor, mean: Tensor) -> Tensor:
         """From batch x tokens x channels and their mean, return batch x (2 x keypoints)."""
-        places = self._locate(self.detectors @ tokens.mT - self.detectors @ mean.T)
+        far = ((self.places - self.centre[:, None]).abs() * self.gain[..., None]).amax(2) > FARTHEST
+        places = self._locate(self.detectors @ tokens.mT - self.detectors @ mean.T - _UNLIKELY * far)
         places = places - ((tokens.flatten(1) @ self.creep.T) - self.creep @ mean.flatten())[:, None]
-        return ((places - self.centre) * self.gain).clamp(-_FARTHEST, _FARTHEST).flatten(1)
+        return ((places - self.centre) * self.gain).clamp(-FARTHEST, FARTHEST).flatten(1)
 
     @torch.no_grad()
     def fit(self, tokens: Tensor, mean: Tensor, motion: Tensor, groups: Sequence[Tensor] = ()) -> None:

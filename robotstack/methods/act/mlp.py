@@ -11,13 +11,14 @@ from torch.nn import functional
 
 from robotstack.encoders.base import Encoder
 from robotstack.methods.act.config import ActModelConfig
-from robotstack.methods.act.keypoints import MORE_OBJECTS, Keypoints
+from robotstack.methods.act.keypoints import FARTHEST, MORE_OBJECTS, Keypoints
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.reader import CODE_SIZE
 
 _CELLS, _CELL_CHANNELS, _CELL_DROPOUT = 20, 16, 0.4
 _HIDDEN_LAYERS = 3
+_MISPLACED, _MISPLACED_BY = 0.25, 2.0  # a share of the samples, and standard deviations of the first places
 _DECISIVE = 12.0  # scales the logits, so that a task's choice of objects settles early in the training
 
 
@@ -126,7 +127,17 @@ class CameraView(nn.Module):
         if self.choice is not None:
             logits = _DECISIVE * self.choice(task).unflatten(1, (-1, len(absent)))
             places = (logits.masked_fill(absent, -1e4).softmax(2) @ places.unflatten(1, (-1, 2))).flatten(1)
+        elif self.training:
+            places = _sometimes_misplaced(places, absent)
         return torch.cat([places, cells * absent[0]], 1)
+
+
+def _sometimes_misplaced(places: Tensor, absent: Tensor) -> Tensor:
+    """A gripper hides an object in poses that few demonstrations show, and the joints must then suffice."""
+    pairs = places.unflatten(1, (-1, 2))
+    struck, size = torch.rand(2, *pairs.shape[:2], 1, device=places.device)
+    errors = (struck < _MISPLACED) * ~absent[:, None] * _MISPLACED_BY * size**2 * torch.randn_like(pairs)
+    return (pairs + errors).flatten(1).clamp(-FARTHEST, FARTHEST)
 
 
 def _pooling(grid: tuple[int, int]) -> Tensor:
