@@ -1,8 +1,9 @@
 """Does `improve` gain more than the same operator's time spent on demonstrations from random starts?
 
-python benchmarks/improvement.py runs/improvement
+python benchmarks/improvement.py runs/few
+python benchmarks/improvement.py runs/huddled --demos 10 --within 0.03
 
-The default ACT learns from a few random demonstrations, and gets one round of `improve`. Its rival gets
+The default ACT learns from a few demonstrations, and gets one round of `improve`. Its rival gets
 random demonstrations with at least as many of the operator's steps, and is trained as that round's run is.
 """
 
@@ -10,15 +11,30 @@ import math
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import tyro
 
 import robotstack as rs
+from robotstack.evaluation.episodes import object_start
 from robotstack.evaluation.evaluate import evaluate
-from robotstack.runtime.record import record
+from robotstack.runtime.demonstrations import FrameOptions
+from robotstack.runtime.environments import EnvConfig
+from robotstack.runtime.record import record, record_starts
 from robotstack.training.improvement.rounds import improve
 from robotstack.training.recipes import make_config, train
 
 FRAMES = {"image_size": (240, 320), "frame_every": 10}
+
+
+def huddled(task, first, count, within):
+    """Return seeds whose object lies this near the middle of its area, along both axes."""
+    starts = []
+    with rs.make_robot(task) as robot:
+        for seed in range(first, first + 500):
+            robot.reset(seed)
+            starts.append(object_start(robot))
+    near = np.abs(starts - np.median(starts, 0)).max(1) < within
+    return (first + np.flatnonzero(near)[:count]).tolist()
 
 
 def main(
@@ -27,6 +43,7 @@ def main(
     task: str = "aloha/transfer_cube",
     seeds: tuple[int, ...] = (0, 1, 2),
     demos: int = 8,
+    within: float | None = None,
     steps: int = 1500,
     teach: Literal["demonstrations", "corrections"] = "demonstrations",
     episodes: int | None = None,
@@ -38,6 +55,7 @@ def main(
         out: The folder for all data and runs.
         seeds: Each has its own demonstrations and training.
         demos: That the weak policy learns from.
+        within: Metres. They then all begin so near the middle, as those of a person in a hurry do.
         steps: Updates in every training.
         episodes: As for `improve`.
     """
@@ -46,7 +64,13 @@ def main(
     )
     for seed in seeds:
         folder, settings = out / f"seed_{seed}", {"seed": seed, "steps": steps, "workers": workers}
-        record(task, folder / "data", demos, seed=1000 * seed, workers=workers, **FRAMES)
+        starts = (
+            huddled(task, 1000 * seed, demos, within) if within else range(1000 * seed, 1000 * seed + demos)
+        )
+        if not (folder / "run").exists():
+            scene = EnvConfig.of(task, image_size=FRAMES["image_size"])
+            frames = FrameOptions(None, FRAMES["frame_every"])
+            record_starts(scene, folder / "data", starts, operator="expert", frames=frames, workers=workers)
         run = train(make_config("act", data=folder / "data", out=folder / "run", **settings))
         (done,) = improve(
             run, folder / teach, teach=teach, episodes=episodes, videos=0, workers=workers
@@ -54,7 +78,7 @@ def main(
 
         count = math.ceil(done.effort.operator_steps / len(rs.open_dataset(folder / "data")[0]))
         fresh = folder / f"random_{count}"
-        record(task, fresh / "data", count, seed=1000 * seed + demos, workers=workers, **FRAMES)
+        record(task, fresh / "data", count, seed=starts[-1] + 1, workers=workers, **FRAMES)
         data = [folder / "data", fresh / "data"]
         rival = train(make_config("act", data=data, out=fresh / "run", validation=0.0, **settings))
         random = evaluate(rival, fresh / "eval", videos=0, workers=workers).conditions["none"]
