@@ -66,6 +66,12 @@ def tasks_of(episodes: Sequence[Episode]) -> list[tuple[str, ...]]:
     )
 
 
+def task_numbers(episodes: Sequence[Episode]) -> list[int]:
+    """Return each episode's position in `tasks_of`, or -1 if it has no sentence."""
+    numbers = {bare(text): at for at, own in enumerate(tasks_of(episodes)) for text in own}
+    return [numbers.get(bare(each.info.task or ""), -1) for each in episodes]
+
+
 def joined_wordings(families: Iterable[Sequence[str]]) -> list[tuple[str, ...]]:
     """Join the lists that share a wording, and keep each wording once."""
     tasks: list[dict[str, str]] = []

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robotstack.core.sentences import bare
 from robotstack.data.episode import Episode, seen_rows
-from robotstack.data.labels import tasks_of
+from robotstack.data.labels import task_numbers
 from robotstack.vision import empty_scene
 from robotstack.vision.images import dilate, erode, shrink, to_frame, to_image, working_size
 from robotstack.vision.registration import Registration, edge_field, inverse, warp
@@ -51,8 +50,7 @@ class FrameSample:
                 episodes.append(position)
                 qpos.append(joints[row])
         poses = torch.tensor(np.stack(qpos)).float()
-        numbers = {bare(text): at for at, own in enumerate(tasks_of(dataset)) for text in own}
-        tasks = torch.tensor([numbers.get(bare(dataset[at].info.task or ""), -1) for at in episodes])
+        tasks = torch.tensor(task_numbers(dataset))[episodes]
         return cls(torch.from_numpy(np.stack(frames)), torch.tensor(episodes), poses, tasks)
 
     @property

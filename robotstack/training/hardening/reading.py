@@ -55,7 +55,7 @@ class Reading:
         """Return the pixels that differ, but for glare and shadows where the demonstrations had them too."""
         return self.differs & ((self.found.foreign > 0) | (self.occupancy < _OFTEN))
 
-    @cached_property
+    @property
     def clutter(self) -> Tensor:
         """Return the pixels that differ from the scene, and that the segmenter also finds foreign.
 
