@@ -42,7 +42,7 @@ def _map(name: str, sources: Rows, rows: Rows, kinds: np.ndarray) -> str:
     """`kinds` says, for each start, which of `_KINDS` succeeded."""
     x, y, turns = np.transpose([row["places"][name] for row in rows])
     turned = np.ptp(turns) > _TURNED
-    figure = new_figure(9 if turned else 6, 4)
+    figure = new_figure(9, 3.5)
     table, *others = figure.subplots(1, 1 + turned, squeeze=False)[0]
     for kind, (label, marker, colour) in enumerate(_KINDS):
         own = kinds == kind
