@@ -31,7 +31,7 @@ REST = 1.0
 """Seconds for which a generated episode holds its last pose, so that a policy learns to stay there."""
 _CLEAR = 0.05  # metres by which a hand moves on after a contact, before it is free
 _BESIDE = 0.2  # metres along the table, within which a thing may have been put down because of another
-_ASIDE = 0.025  # metres by which a grasp is centred, at most
+_ASIDE, _PRESSED = 0.025, 0.007  # metres: the most by which a grasp is centred, and each arm's extra push
 _FALL = 50  # rows in which a thing that is let go lands
 _SMALL = 0.04  # metres of radius, up to which closing fingers can turn a square object to fit them
 # The pace, when an arm is free and in a segment: m/s of the finger tips, and rad/s of the fastest joint.
@@ -50,7 +50,7 @@ class Reading:
     beside: int = 0
     """A thing that is put down on the table belongs with the nearest object, or the next, or none."""
     tidied: bool = True
-    """Whether waits and fumbles are taken out, and grasps are centred."""
+    """Whether waits and fumbles are taken out, grasps are centred, and joined parts are pressed home."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,8 @@ class Segment:
     """The object in the hand. It, and not the hand, then follows the demonstration."""
     steered: int | None = None
     """An object that was on the table or in both hands since the last segment, so its way mattered."""
+    joins: int | None = None
+    """An object that the other arm brings to meet the held one."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,8 @@ class Plan:
         """Say what each arm that handles something does."""
 
         def words(segment: Segment) -> str:
-            target = "a fixed place" if segment.target is None else self.track.names[segment.target]
+            item = segment.joins if segment.target is None else segment.target
+            target = "a fixed place" if item is None else self.track.names[item]
             if segment.held is None:
                 return f"goes to {target}"
             return f"brings {self.track.names[segment.held]} to {target}"
@@ -110,6 +113,8 @@ def make_plan(track: Track, reading: Reading, episode_steps: int) -> Plan:
     for own in (each for each in found if each.held and reading.tidied):
         aside = ndimage.gaussian_filter1d(_centring(track, own, segments[own.arm]), 3, mode="nearest")
         hands[:, own.arm, :3, 3] += aside[rows, None] * hands[:, own.arm, :3, 1]
+    for arm, own in enumerate(segments if reading.tidied else ()):
+        hands[:, arm, :3, 3] += sum(_pressing(track, each)[rows] for each in own)
 
     def in_keys(each: Segment) -> Segment:
         start, first, last, stop = clock[[each.start, each.first, each.last, each.stop]].round().astype(int)
@@ -151,40 +156,39 @@ def _contacts(track: Track, own: Handling, found: list[Handling], reading: Readi
     places, others = track.objects[:, :, :3, 3], [each for each in found if each.arm != own.arm]
     travel = places[own.first : own.last + 1, own.item] - places[own.first, own.item]
     moved = own.first + np.flatnonzero(np.linalg.norm(travel, axis=1) > MOVED)
-    partners = [each for each in others if each.item == own.item]
 
-    def frame(item: int, row: int) -> int | None:
+    def meeting(first: int, last: int, item: int | None) -> Segment:
         """Two arms that carry things to each other meet where they did in the demonstration."""
-        carriers = (each for each in others if each.item == item and each.first <= row <= each.last)
-        gone = (np.linalg.norm(places[row, item] - places[each.first, item]) > MOVED for each in carriers)
-        return None if any(gone) else item
+        carriers = (each for each in others if each.item == item and each.first <= first <= each.last)
+        gone = (places[first, each.item] - places[each.first, each.item] for each in carriers)
+        target, joins = (None, item) if any(np.linalg.norm(way) > MOVED for way in gone) else (item, None)
+        first, last = min(first, own.last), min(last, own.last)
+        return Segment(first, first, last, last, target, own.item if own.held else None, joins=joins)
 
-    meetings: list[tuple[int, int, int | None]] = []
+    meetings: list[Segment] = []
     if len(moved) and track.loose[own.item]:
-        for item in range(len(track.names)):
-            meetings += [
-                (min(first, own.last), min(last, own.last), frame(item, first))
-                for first, last in sorted(runs(track.contacts[:, own.item, item]), key=lambda run: run[0])
-                if moved[0] < first <= own.last + _FALL and (last - first >= BRIEF or last >= own.last)
-            ]
         meetings += [
-            (each.first, own.last if each.last > own.last + BRIEF else each.first, None)
-            for each in partners
-            if moved[0] < each.first <= own.last
+            meeting(first, last, item)
+            for item in range(len(track.names))
+            for first, last in runs(track.contacts[:, own.item, item])
+            if moved[0] < first <= own.last + _FALL and (last - first >= BRIEF or last >= own.last)
         ]
-        ends_bare = all(last < own.last for _, last, _ in meetings)
+        meetings += [
+            meeting(each.first, own.last if each.last > own.last + BRIEF else each.first, None)
+            for each in others
+            if each.item == own.item and moved[0] < each.first <= own.last
+        ]
+        ends_bare = all(each.last < own.last for each in meetings)
         if ends_bare and (meetings or np.linalg.norm(travel[-1, :2]) > _CLEAR):
             distances = np.linalg.norm(places[own.last, :, :2] - places[own.last, own.item, :2], axis=1)
             near = [int(at) for at in distances.argsort() if at != own.item and distances[at] < _BESIDE]
-            near = near[reading.beside :]
-            meetings.append((own.last, own.last, frame(near[0], own.last) if near else None))
+            meetings.append(meeting(own.last, own.last, next(iter(near[reading.beside :]), None)))
     # Of the meetings that overlap, the one with the largest object counts: a bin, not a thing in it.
-    meetings.sort(key=lambda each: np.inf if each[2] is None else track.radii[each[2]], reverse=True)
-    taking = Segment(own.first, own.first, own.first if meetings else own.last, own.last, own.item)
-    segments = [taking]
-    for first, last, target in meetings:
-        if all(each.last < first or last < each.first for each in segments):
-            segments.append(Segment(first, first, last, last, target, own.item if own.held else None))
+    meetings.sort(key=lambda each: np.inf if each.target is None else track.radii[each.target], reverse=True)
+    segments = [Segment(own.first, own.first, own.first if meetings else own.last, own.last, own.item)]
+    for each in meetings:
+        if all(other.last < each.first or each.last < other.first for other in segments):
+            segments.append(each)
     segments.sort(key=lambda each: each.first)
     bound = track.contacts[:, own.item].any(1) | (track.touches[:, 1 - own.arm, own.item] > 0)
     steps = np.diff(path_length(places[:, own.item]), prepend=0)
@@ -211,6 +215,22 @@ def _centring(track: Track, own: Handling, segments: list[Segment]) -> np.ndarra
     taking, *later = (each for each in segments if each.first >= own.first)
     times = taking.start, (taking.start + own.first) / 2, taking.stop, later[0].start if later else np.inf
     return np.interp(rows, times, (0, 1, 1, 0)) * seen[:, 1].clip(-_ASIDE, _ASIDE)
+
+
+def _pressing(track: Track, segment: Segment) -> np.ndarray:
+    """Return rows x 3 of the metres by which a hand pushes what it holds further into what that joins.
+
+    A demonstrator stops once two parts are together. A policy's two grasps may both be a little short.
+    """
+    if segment.held is None or segment.joins is None:
+        return np.zeros((len(track.actions), 3))
+    apart = track.objects[:, segment.held, :3, 3] - track.objects[:, segment.joins, :3, 3]
+    deepest = segment.first + np.linalg.norm(apart[segment.first : segment.last + 1], axis=1).argmin()
+    ways = apart[deepest] - apart[: deepest + 1]
+    began = np.flatnonzero(np.linalg.norm(ways, axis=1) > MOVED).max(initial=0)
+    shares = np.interp(np.arange(len(apart)), (began, deepest), (0, _PRESSED))
+    shares[segment.stop + 1 :] = 0
+    return shares[:, None] * ways[began] / max(np.linalg.norm(ways[began]), MOVED)
 
 
 def _durations(
