@@ -15,7 +15,7 @@ from robotstack.evaluation.trial_folder import FinishedTrial, outcome_of, photo_
 from robotstack.policies.runs import Checkpoint
 from robotstack.runtime.demonstrations import REQUESTS_FILE, FrameOptions
 from robotstack.runtime.live_recording import LiveRecording
-from robotstack.runtime.session import Session
+from robotstack.runtime.session import LEADER, Session
 
 _KIND, _FORMAT_VERSION = "requests", 1
 
@@ -86,11 +86,18 @@ def write_requests(folder: Path, requests: Requests) -> None:
 
 
 def demonstrate(
-    session: Session, requests: Requests, out: Path, frames: FrameOptions, task: str | None, steps: int | None
+    session: Session,
+    requests: Requests,
+    out: Path,
+    operator: str | None,
+    frames: FrameOptions,
+    task: str | None,
+    steps: int | None,
 ) -> None:
     """Record at each start, which is shown over the live view. One that is discarded is passed over."""
-    operator = session.default_operator()
+    operator = operator or session.default_operator()
     controller, recording = session.controller(operator), LiveRecording(session, out, frames)
+    operator = LEADER if operator.lower().endswith(".toml") else operator
     for start in requests.missing(out):
         prepare = partial(_set_up, session, out.parent, requests.camera, start)
         told = start.task or task

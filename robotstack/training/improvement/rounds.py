@@ -46,7 +46,8 @@ from robotstack.runtime.demonstrations import FrameOptions
 from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.policy_runner import EXPERT
 from robotstack.runtime.record import record_corrections, record_starts
-from robotstack.runtime.session import UNTIDY, Session
+from robotstack.runtime.rerendering import render_due
+from robotstack.runtime.session import MOUSE, UNTIDY, Session
 from robotstack.runtime.supervisor import Quit
 from robotstack.sim.shifts import UNSHIFTED
 from robotstack.training.config import MAX_STEPS, EpisodeChoice, ImitationConfig
@@ -87,6 +88,9 @@ class ImproveConfig(EpisodeChoice):
     teach: Literal["demonstrations", "corrections"] | None = None
     """The operator demonstrates from the starts at which the run failed, or takes over in its rollouts,
     which gains less. By default as in the round before, and at first with demonstrations."""
+    operator: str | None = None
+    """Who demonstrates in simulation: mouse, or a rig file for its leader arms. By default the task's expert
+    or, if it has none, the mouse."""
     episodes: Annotated[int, Between(1, _MAX_ROLLOUTS)] | None = None
     """The most demonstrations in a round, by default 5, or the rollouts to correct, by default 10."""
     trial: Path | None = None
@@ -114,6 +118,11 @@ class ImproveConfig(EpisodeChoice):
     yes: bool = False
     """Let a real robot move though there is no terminal to ask in. It waives no mismatch."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.operator not in (None, MOUSE) and not Path(str(self.operator)).expanduser().is_file():
+            raise RobotstackError(f"--operator is {self.operator}. Give mouse, or a rig file.")
+
     @property
     def execution(self) -> Execution:
         return Execution(self.horizon, self.ensemble)
@@ -122,8 +131,9 @@ class ImproveConfig(EpisodeChoice):
 def improve(run: str | Path, out: str | Path | None = None, **settings: Any) -> Improvement:
     """Find where a run fails, have an operator teach it there, and compare the new run with the old.
 
-    On a rig you are the operator, at the leaders, and in simulation the expert is. A second call continues
-    the first. It ends with fewer rounds than were asked for if the operator quits, or the run never fails.
+    On a rig you are the operator, at the leaders, and in simulation the expert is, if there is one. A second
+    call continues the first. It ends with fewer rounds than were asked for if the operator quits, or the run
+    never fails.
 
     Args:
         run: The trained run. It is never changed.
@@ -327,18 +337,22 @@ class _Rounds:
             )
             return None
         requests.write_requests(out, asked)
+        render_due(out, config.workers)  # those of a call that was stopped
         if self._takes_episodes(number) and (missing := asked.missing(out)):
             notify(f"Round {number}: demonstrating from {len(missing)} of the starts at which it failed.")
-            if isinstance(robot, EnvConfig):
+            person = self._person(robot) if isinstance(robot, EnvConfig) else None
+            if isinstance(robot, EnvConfig) and not person:
                 operator = UNTIDY if self._dataset.reference.info.operator == UNTIDY else EXPERT
                 seeds = [each.seed for each in missing]
                 record_starts(
                     robot, out, seeds, operator=operator, workers=config.workers, **self._recording()
                 )
             else:
-                with Session(robot, like=self._like, yes=config.yes) as session:
+                name = robot.task if isinstance(robot, EnvConfig) else robot
+                with Session(name, like=self._like, yes=config.yes) as session:
                     steps = config.rollout_steps and TAKEOVER_LENGTH * config.rollout_steps
-                    requests.demonstrate(session, asked, out, steps=steps, **self._recording())
+                    requests.demonstrate(session, asked, out, person, steps=steps, **self._recording())
+                render_due(out, config.workers)
                 if session.quit:
                     notify(_UNFINISHED)
                     return None
@@ -347,6 +361,10 @@ class _Rounds:
             notify(f"No demonstration from those starts succeeded. {_UNFINISHED}")
             return None
         return Effort.of_demonstrations(asked, episodes)
+
+    def _person(self, scene: EnvConfig | None) -> str | None:
+        """Return who demonstrates by hand in this simulator, if anybody does."""
+        return scene and (self._config.operator or (None if scene.has_expert else MOUSE))
 
     def _search(self, number: int, start: int, robot: EnvConfig | str) -> requests.Requests | None:
         """Find failures on other starts than the comparison's. Return None if the operator quits."""
@@ -505,7 +523,7 @@ class _Rounds:
             spec = session.robot.spec
             if CORRECTIONS in kinds:
                 session.operator()
-            if DEMONSTRATIONS in kinds:
+            if DEMONSTRATIONS in kinds and not self._person(session.scene):
                 session.controller(EXPERT if spec.simulated else session.default_operator())
         if session.quit:
             raise Quit
@@ -522,12 +540,15 @@ class _Rounds:
                 f"Episodes from this robot could not be learned together with {self._dataset.path}: "
                 f"{mismatch.reason}. Use the robot that recorded it, or give --data this robot's episodes."
             )
-        for name in ("rollout_steps", "trial") if spec.simulated else ("videos", "workers"):
+        for name in ("rollout_steps", "trial") if spec.simulated else ("videos", "workers", "operator"):
             if getattr(self._config, name) is not None:
                 where = "on a real robot" if spec.simulated else "in simulation"
                 raise RobotstackError(f"--{name.replace('_', '-')} has an effect only {where}. Leave it out.")
-        if self._config.trial and DEMONSTRATIONS not in kinds:
-            raise RobotstackError("--trial has an effect only with --teach demonstrations. Leave it out.")
+        for name in ("trial", "operator") if DEMONSTRATIONS not in kinds else ():
+            if getattr(self._config, name):
+                raise RobotstackError(
+                    f"--{name} has an effect only with --teach demonstrations. Leave it out."
+                )
         return spec, session.scene
 
     def _checkpoint(self, number: int) -> runs.Checkpoint:
