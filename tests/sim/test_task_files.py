@@ -276,18 +276,18 @@ def test_episodes_outlive_their_file_and_the_cache(write, tmp_path, monkeypatch,
         capsys, *record, write(text + "mass = 1")
     )
 
-    def open_stored():
-        shutil.rmtree(tmp_path / "cache")
-        DEFINITIONS.clear()
-        return rs.make_robot(rs.open_dataset(data).spec.name)
-
-    path.unlink()
-    with open_stored() as robot:
-        robot.restore(rs.open_dataset(data)[0].snapshots[0])
-        assert robot.model.body("thing").mass == pytest.approx(0.05)
+    path.unlink(), shutil.rmtree(tmp_path / "cache"), DEFINITIONS.clear()
+    (episode,) = rs.open_dataset(data)
+    assert str(tmp_path) not in episode.info.spec.definition
     mesh.write_text(WEDGE.replace("50", "60"))
-    with pytest.raises(RobotstackError, match=r"wedge.obj, has changed"):
-        open_stored()
+    find_task(write(text))
+    with pytest.raises(RobotstackError, match=r"needs wedge.obj as it was"):
+        rs.make_robot(episode.info.spec.name)
+    write(WEDGE, "elsewhere/wedge.obj")
+    find_task(write(text + "mass = 2", "elsewhere/edited.toml"))
+    with rs.make_robot(episode.info.spec.name) as robot:
+        robot.restore(episode.snapshots[0])
+        assert robot.model.body("thing").mass == pytest.approx(0.05)
     stored = json.loads(DEFINITIONS[robot.spec.name])
     stored["task"]["seconds"] = 9
     DEFINITIONS[robot.spec.name] = json.dumps(stored)

@@ -59,7 +59,7 @@ def load_task(file: str | Path) -> Task:
                 item[kind], source = keep(Path(item[kind]), kind), item[kind]
             except RobotstackError as error:
                 raise RobotstackError(f"{path}: objects.{name}: {error}") from error
-            sources[item[kind]] = source
+            sources[item[kind]] = Path(source).name  # what is shared holds no path of this machine
     # Without defaults, so that neither a line that repeats one nor a later release's new key renames a task.
     plain = TypeAdapter(Definition).dump_python(
         from_plain(Definition, values, path), mode="json", exclude_defaults=True
@@ -79,20 +79,12 @@ def stored_task(name: str) -> Task:
 
 
 def require_assets(task: Task) -> None:
-    """Copy back into the cache any file that it has lost, if the user's own is still the same."""
-    assert task.definition
-    sources = json.loads(_stored_text(task.name))["sources"]
-    for name, item in task.definition.objects.items():
-        for kind in SUFFIXES:
-            if (kept := getattr(item, kind)) and not kept_path(kept).exists():
-                source, state = Path(str(sources.get(kept))), "is gone"
-                with suppress(RobotstackError):
-                    state = "" if keep(source, kind) == kept else "has changed"
-                if state:
-                    raise RobotstackError(
-                        f"The {kind} of {name} in {task.name}, {source}, {state}, and the cache has no copy. "
-                        "Put it back, or give --robot a task file that has it."
-                    )
+    for kept, source in json.loads(_stored_text(task.name))["sources"].items():
+        if not kept_path(kept).exists():
+            raise RobotstackError(
+                f"{task.name} needs {source!s:.80} as it was when that task was made, and the cache has no copy. "
+                "Give any command --robot with a task file that has it, unchanged, and then repeat this one."
+            )
 
 
 def with_changes(message: str) -> str:
