@@ -13,6 +13,7 @@ from robotstack.core.config import to_plain
 from robotstack.core.messages import RobotstackError
 from robotstack.data.formats.mapping import DatasetMapping, MappingOptions, make_mapping
 from robotstack.datatools.audit import Audit, EpisodeSummary, audit
+from robotstack.datatools.camera_matching import match_camera
 from robotstack.datatools.conversion import convert, preview_source
 from robotstack.datatools.generation.generate import generate
 from robotstack.datatools.labelling import label_episodes
@@ -139,6 +140,12 @@ def data_render_command(line: CommandLine) -> None:
 def data_generate_command(line: CommandLine) -> None:
     print(generation := line.call(generate, positional=["source"]))
     print_report_path(generation.folder)
+
+
+def data_match_camera_command(line: CommandLine) -> None:
+    given = line.parse(match_camera, positional=["source"], mapping=MappingFlags())
+    print(match := match_camera(**given | {"mapping": given["mapping"].merged()}))
+    print(f"Check the overlay: {match.page.resolve()}")
 
 
 def data_trim_command(line: CommandLine) -> None:

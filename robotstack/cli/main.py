@@ -59,6 +59,7 @@ _SUMMARIES = {
     "data convert": "Import another tool's dataset, or export ours",
     "data render": "Render simulated episodes again, with another camera, size or shift",
     "data generate": "Turn a few simulated demonstrations into many",
+    "data match-camera": "Give a simulated task the view of a real camera, from its episodes",
     "data trim": "Copy a folder's episodes without their idle starts and ends",
     "data select": "Copy some of a folder's episodes into a new one",
     "data label": "Give episodes a sentence, or tasks more wordings, without copying them",

@@ -232,3 +232,15 @@ def test_a_policy_gets_the_time_that_its_demonstrations_took(tmp_path, capsys):
     assert call("eval", run, "--episodes", 1, "--videos", 0, "--workers", 1, "--out", tmp_path / "eval") == 0
     assert json.loads((tmp_path / "eval/episodes.jsonl").read_text())["steps"] == 550
     assert call("deploy", run, "--robot", CUBE) == 0 and "550 steps at" in capsys.readouterr().out
+
+
+def test_teleop_needs_no_start_and_ends_with_the_quit_button(capsys):
+    def play(user):
+        user.press("Open right")
+        until(lambda: user.robot.observe().qpos[13] > 0.3)
+        assert not user.operator._keep.visible
+        user.press("Quit")
+
+    with at_the_page(play):
+        assert call("teleop", "--robot", CUBE, "--operator", "mouse") == 0
+    assert "ended by q" in capsys.readouterr().out

@@ -65,6 +65,14 @@ def _edit_object(scene: mujoco.MjSpec, name: str, item: Object, colour: tuple[fl
         scene.option.enableflags |= mujoco.mjtEnableBit.mjENBL_MULTICCD
 
 
+def camera_rotation(back: np.ndarray, roll: float) -> Rotation:
+    """`back` leads from what the camera looks at to the camera, and `roll` is in degrees."""
+    # Seen from above, the table's far edge is at the top of the frame, wherever the camera leans.
+    up = (0, 1, 0) if abs(back[2]) > _STRAIGHT_DOWN * np.linalg.norm(back) else (0, 0, 1)
+    turn = Rotation.align_vectors([back, up], [(0, 0, 1), (0, 1, 0)], [np.inf, 1])[0]
+    return turn * Rotation.from_euler("z", roll, degrees=True)
+
+
 def _edit_camera(scene: mujoco.MjSpec, name: str, view: Camera) -> None:
     known = {camera.name: camera for camera in scene.cameras}
     if name not in known and not view.position:
@@ -75,11 +83,8 @@ def _edit_camera(scene: mujoco.MjSpec, name: str, view: Camera) -> None:
         return
     camera.pos = view.position or camera.pos
     back = camera.pos - (view.look_at or (_FINGER_TIPS if name.endswith("_wrist") else _TABLE_MIDDLE))
-    if (distance := np.linalg.norm(back)) < 0.001:
+    if np.linalg.norm(back) < 0.001:
         raise RobotstackError(f"The camera {name} looks at its own position. Change its look_at.")
-    # Seen from above, the table's far edge is at the top of the frame, wherever the camera leans.
-    up = (0, 1, 0) if abs(back[2]) > _STRAIGHT_DOWN * distance else (0, 0, 1)
-    turn = Rotation.align_vectors([back, up], [(0, 0, 1), (0, 1, 0)], [np.inf, 1])[0]
-    camera.quat = (turn * Rotation.from_euler("z", view.roll, degrees=True)).as_quat(scalar_first=True)
+    camera.quat = camera_rotation(back, view.roll).as_quat(scalar_first=True)
     camera.mode, camera.targetbody = mujoco.mjtCamLight.mjCAMLIGHT_FIXED, ""
     camera.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
