@@ -67,6 +67,7 @@ class Mouse(ByHand):
         speeds = np.abs([*np.asarray(observation.qvel), *data.qvel[ARM_POSITIONS:]])
         self._still = self._still + period if speeds.max() < _STILL_SCENE or not step else 0.0
         while True:
+            seen = [handle.state() for handle in self._handles]  # first, so that no click is slept through
             pairs = zip(self._arms, self._handles, strict=True)
             action = np.concatenate([arm.step(*handle.goal()) for arm, handle in pairs])
             asked = np.abs(action - self._action).max() > _STILL_ACTION * period
@@ -75,8 +76,6 @@ class Mouse(ByHand):
                 self._action = action
                 return action
             self._viewer.update()
-            seen = [handle.state() for handle in self._handles]
-            self._wait()
             while seen == [handle.state() for handle in self._handles]:
                 self._wait()
             self._ticker.restart()
