@@ -1,8 +1,9 @@
 """A GPU's figures, in under ten minutes: the check against eager float32, the published ACT's update and
 prediction beside LeRobot's, and a decision of DrQ-v2. Without a GPU, give --rehearse.
 
-pip install --no-deps --target /tmp/lerobot lerobot draccus mergedeep toml termcolor typing-inspect datasets \\
-    pandas python-dateutil pytz dill multiprocess xxhash jsonlines deepdiff orderly-set accelerate diffusers
+pip install --no-deps --target /tmp/lerobot lerobot draccus mergedeep toml termcolor typing-inspect \\
+    datasets pandas python-dateutil pytz dill multiprocess xxhash jsonlines deepdiff orderly-set \\
+    accelerate diffusers
 python benchmarks/gpu.py --lerobot /tmp/lerobot
 """
 

@@ -14,6 +14,8 @@ ALL = "all"
 """The scope of a figure over every task."""
 IN_DOMAIN, SHIFTED = "unshifted", "shifted"
 """The measures of success in the training scene, and of its mean over the shifted ones."""
+AREA = "area"
+"""The measure of success under shifts of every strength from none to full: the area under that curve."""
 UNTREATED = "plain"
 """The statistic of a policy that is neither augmented nor hardened, beside those that are."""
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from robotstack.reporting.measurements import ALL, IN_DOMAIN, SHIFTED, Rows, group_by, select
+from robotstack.reporting.measurements import ALL, AREA, IN_DOMAIN, SHIFTED, Rows, group_by, select
 from robotstack.reporting.pages import figure_uri, new_figure
 
 Plot = tuple[str, str, str | None]
@@ -33,7 +33,9 @@ class Figures:
         yield (
             "Which encoder is best?",
             f"Each encoder's mean score. {_BARS} Further right is better.",
-            self._intervals(sorted(means, key=lambda row: row.measure != SHIFTED), "measure"),
+            self._intervals(
+                sorted(means, key=lambda row: (AREA, SHIFTED, IN_DOMAIN).index(row.measure)), "measure"
+            ),
         )
         yield (
             "Could the lead be chance?",
@@ -51,6 +53,11 @@ class Figures:
             "Which kind of shift costs most?",
             f"The mean score under each kind. {_BARS} Further right is better.",
             self._intervals([row for row in kinds if row.measure != SHIFTED], "measure"),
+        )
+        yield (
+            "How strong a shift does each encoder bear?",
+            "The mean score, from no shift at 0 to the paper's at 1, with 95% intervals. Higher is better.",
+            self._curves(select(numbers, "strengths"), "measure", "strength", "score"),
         )
         yield (
             "Do more demonstrations help?",

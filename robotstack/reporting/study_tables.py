@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from statistics import fmean
 
-from robotstack.reporting.measurements import ALL, IN_DOMAIN, SHIFTED, Rows, group_by, select
+from robotstack.reporting.measurements import ALL, AREA, IN_DOMAIN, SHIFTED, Rows, group_by, select
 from robotstack.reporting.tables import Cell
 
 Table = list[list[str]]
@@ -36,7 +36,7 @@ def _pivot(numbers: Rows, down: str, across: str, cell: Callable[[Rows], str]) -
 def _with_interval(found: Rows) -> str:
     """Write a score as a percentage, and a gain in points."""
     row = found[0]
-    form = "{:+.0f}" if row.table == "gains" else "{:.0f}%"
+    form = "{:+.0f}" if row.table in ("gains", "differences") else "{:.0f}%"
     value, low, high = (form.format(100 * (number or 0)) for number in (row.value, row.low, row.high))
     return value if row.low is None else f"{value} ({low} to {high})"
 
@@ -52,6 +52,9 @@ def score_tables(numbers: Rows) -> Iterator[tuple[str, Table, bool]]:
     """Yield each table's caption and content, and whether it starts folded."""
     for measure, own in group_by(select(numbers, "ranks", scope=ALL), "measure").items():
         yield f"Scores, {measure}", _pivot(own, "encoder", "statistic", _with_interval), True
+    for measure, own in group_by(select(numbers, "differences"), "measure").items():
+        caption = f"Points by which each row leads each column, {measure}"
+        yield caption, _pivot(own, "encoder", "at", _with_interval), True
     gains = [row for row in select(numbers, "gains") if row.at == row.encoder]
     for measure, own in group_by(gains, "measure").items():
         table = _pivot(own, "encoder", "statistic", _with_interval)
@@ -61,6 +64,11 @@ def score_tables(numbers: Rows) -> Iterator[tuple[str, Table, bool]]:
     kinds = select(numbers, "shifts", scope=ALL, statistic="Student")
     table = _pivot(kinds, "encoder", "measure", _with_interval)
     yield "Means by kind of shift, with Student's intervals", table, True
+    yield (
+        "Areas by kind of shift",
+        _pivot(select(numbers, "areas"), "encoder", "measure", _with_interval),
+        True,
+    )
     unstable = select(numbers, "unstable")
     table = _pivot(unstable, "scope", "encoder", lambda own: f"{sum(row.value or 0 for row in own):.0f}")
     yield "Episodes whose physics went unstable, which no score counts", table, False
@@ -76,9 +84,14 @@ def table_cells(numbers: Rows) -> Iterator[Cell]:
     means = select(numbers, "ranks", scope=ALL, statistic="mean")
     kinds = select(numbers, "shifts", scope=ALL, statistic="Student")
     kinds = [row for row in kinds if row.measure not in (IN_DOMAIN, SHIFTED)]
-    for row in (*means, *kinds, *select(numbers, "differences")):
+    areas = [dataclasses.replace(row, measure=f"{row.measure} {AREA}") for row in select(numbers, "areas")]
+    tests = {
+        (row.variant, row.measure, row.encoder, row.at): row.value for row in select(numbers, "pair_tests")
+    }
+    for row in (*means, *kinds, *areas, *select(numbers, "differences")):
         measure = (row.variant, row.measure) if several else (row.measure,)
-        yield Cell(row.encoder, measure, row.value, row.interval, row.count, against=row.at or "")
+        p = tests.get((row.variant, row.measure, row.encoder, row.at))
+        yield Cell(row.encoder, measure, row.value, row.interval, row.count, against=row.at or "", p_value=p)
     for row in select(numbers, "held_out"):
         yield Cell(
             row.encoder, (row.variant, row.scope, row.measure), row.value, row.interval, row.count, False

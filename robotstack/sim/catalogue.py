@@ -116,7 +116,7 @@ def resolve_options(task: Task, options: SimOptions) -> SimOptions:
     protocol = options.protocol or task.protocols[0]
     if protocol not in task.protocols:
         raise unknown_name(f"{task.name} protocol", protocol, task.protocols)
-    shifts = tuple(dict.fromkeys(absolute_name(name) for name in options.shifts if name != UNSHIFTED))
+    shifts = tuple(dict.fromkeys(name for name in map(absolute_name, options.shifts) if name != UNSHIFTED))
     for name in shifts:
         find_shift(available_shifts(task.name), name, task.name)
     return dataclasses.replace(options, protocol=protocol, shifts=shifts)

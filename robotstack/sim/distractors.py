@@ -14,7 +14,7 @@ from PIL import Image
 from robotstack.core.files import cache_folder
 from robotstack.core.messages import RobotstackError
 from robotstack.sim.options import SimOptions
-from robotstack.sim.shifts import Shift, Vector, add_material
+from robotstack.sim.shifts import GradedShift, Shift, Vector, add_material
 from robotstack.sim.textures import Colour, packaging
 
 if TYPE_CHECKING:
@@ -64,7 +64,9 @@ DISTRACTOR_SETS = {
 
 
 @dataclass(frozen=True)
-class Distractors(Shift):
+class Distractors(GradedShift):
+    """At a lower strength each object is smaller, and covers that share of its area in a frame."""
+
     kind = "distractor"
     places: Mapping[str, Vector]
     """Where each YCB object's base stands, in the world. Objects are fixed there, and do collide."""
@@ -74,7 +76,7 @@ class Distractors(Shift):
     def apply(self, scene: "MjSpec", options: SimOptions) -> None:
         more = self.for_burns if options.protocol == "burns" else {}
         for name, place in [*self.places.items(), *more.items()]:
-            add_distractor(scene, name, place, options.distractors)
+            add_distractor(scene, name, place, options.distractors, scale=self.strength**0.5)
 
 
 def distractor_shifts(places: Mapping[str, Vector], for_burns: Mapping | None = None) -> dict[str, Shift]:
@@ -86,13 +88,13 @@ def distractor_shifts(places: Mapping[str, Vector], for_burns: Mapping | None = 
 
 
 def add_distractor(
-    scene: "MjSpec", name: str, base: Vector, source: str, *, collides: bool = True
+    scene: "MjSpec", name: str, base: Vector, source: str, *, collides: bool = True, scale: float = 1.0
 ) -> "MjsBody":
     """Add an object that stands on `base`. `source` is `generated`, `ycb`, or a folder of scans."""
     import mujoco
 
     item = OBJECTS[name]
-    x, y, z = item.half_size
+    x, y, z = (scale * side for side in item.half_size)
     # A body of its own, after all others, leaves the ids of the scene's bodies and geoms as they were.
     body = scene.worldbody.add_body(pos=np.add(base, (0, 0, z)))
     kind, size = (mujoco.mjtGeom.mjGEOM_BOX, (x, y, z))
@@ -109,12 +111,12 @@ def add_distractor(
     with Image.open(_scan_file(f"textures/{stem}.png", source)) as texture:
         image = np.asarray(texture.convert("RGB").resize((_SCAN_TEXTURE_SIDE,) * 2, Image.Resampling.BOX))
     material = add_material(scene, image, cube=False)
-    scene.add_mesh(name=material.name, file=str(mesh_file))
+    scene.add_mesh(name=material.name, file=str(mesh_file), scale=[scale] * 3)
     body.add_geom(
         type=mujoco.mjtGeom.mjGEOM_MESH,
         meshname=material.name,
         material=material.name,
-        pos=np.negative(item.scan_centre),
+        pos=-scale * np.array(item.scan_centre),
         quat=(np.cos(item.scan_yaw / 2), 0, 0, np.sin(item.scan_yaw / 2)),
         contype=0,
         conaffinity=0,

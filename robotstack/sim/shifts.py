@@ -7,8 +7,9 @@ MuJoCo is imported only where a shift is applied, so that shifts can be listed w
 import hashlib
 import re
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -17,6 +18,7 @@ import numpy as np
 
 from robotstack.core.messages import RobotstackError, unknown_name
 from robotstack.sim import textures
+from robotstack.sim.blending import Surface, split_light
 from robotstack.sim.options import SimOptions
 
 if TYPE_CHECKING:
@@ -75,13 +77,27 @@ class Shift(ABC):
         """Return the shift of this kind that the name gives the numbers of, if it does."""
         return None
 
+    def weakened(self, strength: float) -> "Shift | None":
+        """Return the shift `NAME@strength`, between none at 0 and this one at 1, if it has strengths."""
+        return None
+
     def fingerprint(self) -> str | None:
         """Return what tells it from another shift of the same name, if it depends on a user's file."""
         return None
 
 
 @dataclass(frozen=True)
-class Lighting(Shift):
+class GradedShift(Shift):
+    """Such a shift changes frames about in proportion to its strength."""
+
+    strength: float = field(default=1.0, kw_only=True)
+
+    def weakened(self, strength: float) -> Shift:
+        return replace(self, strength=strength)
+
+
+@dataclass(frozen=True)
+class Lighting(GradedShift):
     kind = "lighting"
     directions: Mapping[int, Vector]
     """New directions, by the light's position among the scene's lights."""
@@ -89,14 +105,18 @@ class Lighting(Shift):
     """Scales every light's strength."""
 
     def apply(self, scene: "MjSpec", options: SimOptions) -> None:
-        for light in scene.lights:
-            light.diffuse = light.diffuse * self.gain
+        lights = list(scene.lights)
+        for light in lights:
+            light.diffuse = light.diffuse * (1 - self.strength + self.strength * self.gain)
         for index, direction in self.directions.items():
-            scene.lights[index].dir = direction
+            if self.strength == 1:
+                lights[index].dir = direction
+            else:
+                split_light(lights[index], direction, self.strength)
 
 
 @dataclass(frozen=True)
-class Retexture(Shift):
+class Retexture(GradedShift):
     kind = "texture"
     image: Callable[[], np.ndarray]
     surfaces: str | Callable[["MjSpec"], list["MjsGeom"]]
@@ -106,17 +126,36 @@ class Retexture(Shift):
     repeat: float = 1.0
     reflectance: float = 0.0
     shininess: float = 0.5
+    faded: Callable[["MjSpec"], list["MjsGeom"]] | None = None
+    """The geoms that a weaker strength covers, if those of `surfaces` differ from what was drawn before."""
+
+    def weakened(self, strength: float) -> Shift:
+        return replace(self, strength=strength, surfaces=self.faded or self.surfaces)
 
     def apply(self, scene: "MjSpec", options: SimOptions) -> None:
-        material = add_material(scene, self.image(), cube=self.cube)
-        material.texrepeat = (self.repeat, self.repeat)
-        material.reflectance, material.shininess = self.reflectance, self.shininess
+        finish = 0.5, self.shininess, self.reflectance
+        surface = Surface(self.image()[None], self.cube, (self.repeat,) * 2, finish=finish)
         if isinstance(self.surfaces, str):
             geoms = [geom for geom in scene.geoms if geom.material == self.surfaces]
         else:
             geoms = self.surfaces(scene)
+        if self.strength == 1:
+            _cover(scene, geoms, surface)
+            return
+        model, alike = scene.compile(), defaultdict(list)
         for geom in geoms:
-            geom.material, geom.rgba = material.name, (1, 1, 1, 1)
+            alike[geom.material, *geom.rgba].append(geom)
+        for own in alike.values():
+            _cover(scene, own, Surface.of(own[0], model).towards(surface, self.strength))
+
+
+def _cover(scene: "MjSpec", geoms: list["MjsGeom"], surface: Surface) -> None:
+    material = add_material(scene, np.concatenate(surface.faces), cube=surface.cube)
+    material.texrepeat, material.texuniform = surface.repeat, surface.uniform
+    material.specular, material.shininess, material.reflectance = surface.finish
+    material.rgba = (*surface.colour, 1)
+    for geom in geoms:
+        geom.material, geom.rgba = material.name, material.rgba
 
 
 @dataclass(frozen=True)
@@ -162,11 +201,11 @@ class Photograph(Shift):
 
 
 def add_material(scene: "MjSpec", image: np.ndarray, *, cube: bool) -> "MjsMaterial":
-    """Add a material that shows a square uint8 RGB image, flat or on each of a cube map's six faces."""
+    """Add a material that shows a uint8 RGB image, flat or as a cube map: one square, or a column of six."""
     import mujoco
 
     name = f"robotstack_{len(scene.materials)}"
-    pixels = np.concatenate([image] * 6) if cube else image
+    pixels = np.concatenate([image] * 6) if cube and len(image) == image.shape[1] else image
     kind = mujoco.mjtTexture.mjTEXTURE_CUBE if cube else mujoco.mjtTexture.mjTEXTURE_2D
     texture = scene.add_texture(name=name, type=kind, height=len(pixels), width=pixels.shape[1], nchannel=3)
     texture.data = pixels.tobytes()
@@ -179,12 +218,33 @@ def absolute_name(name: str) -> str:
     """Return a shift's name that means the same in any working folder."""
     if name.startswith(PHOTO):
         return f"{PHOTO}{Path(name.removeprefix(PHOTO)).expanduser().resolve()}"
-    return name
+    return with_strength(*split_strength(name))
+
+
+def split_strength(name: str) -> tuple[str, float]:
+    """Split `NAME@0.5` into the shift and its strength. A name without one has 1."""
+    shift, mark, strength = name.rpartition("@")
+    if not mark or name.startswith(PHOTO):
+        return name, 1.0
+    if not re.fullmatch(r"[0-9]*\.?[0-9]+", strength) or float(strength) > 1:
+        raise RobotstackError(f"The strength in {name} must be from 0 to 1, as in {shift}@0.5.")
+    return shift, float(strength)
+
+
+def with_strength(name: str, strength: float) -> str:
+    if strength in (0, 1):
+        return name if strength else UNSHIFTED
+    return f"{name}@{np.format_float_positional(strength)}"
 
 
 def find_shift(available: Mapping[str, Shift], name: str, owner: str = "this scene's") -> Shift:
     if name in available:
         return available[name]
+    whole, strength = split_strength(name)
+    if whole != name:
+        if weaker := find_shift(available, whole, owner).weakened(strength):
+            return weaker
+        raise RobotstackError(f"The shift {whole} has no strengths. Give its name alone.")
     if variant := next(filter(None, (shift.variant(name) for shift in available.values())), None):
         return variant
     texture = next((shift for shift in available.values() if isinstance(shift, Retexture)), None)

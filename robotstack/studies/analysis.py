@@ -3,7 +3,6 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -14,8 +13,9 @@ from robotstack.evaluation import aggregates
 from robotstack.evaluation.aggregates import AGGREGATES, Estimate
 from robotstack.evaluation.shared_starts import Sample, estimate, mean_estimate, p_value
 from robotstack.evaluation.statistics import mean_interval
-from robotstack.reporting.measurements import ALL, IN_DOMAIN, SHIFTED, UNTREATED, Measurement, group_by
-from robotstack.studies.jobs import with_most_demos
+from robotstack.reporting.measurements import ALL, AREA, IN_DOMAIN, SHIFTED, UNTREATED, Measurement, group_by
+from robotstack.sim.shifts import split_strength, with_strength
+from robotstack.studies.jobs import headline, with_most_demos
 from robotstack.studies.results import PolicyScores, StudyScores, samples
 
 _DRAWS = 2000  # for curves and pairs, which have many points
@@ -35,19 +35,24 @@ def analyse(results: StudyScores) -> list[Measurement]:
     for variant, policies in group_by(results.policies, "variant").items():
         final = with_most_demos(policies)
         suites = group_by(final, "suite")
-        headline = SHIFTED if any(policy.kinds for policy in final) else IN_DOMAIN
+        ranked_by = headline(final)
         for scope, own in {ALL: final, **(suites if len(suites) > 1 else {})}.items():
             numbers += _ranks(own, variant=variant, scope=scope)
             numbers += _by_shift(own, variant=variant, scope=scope)
+        numbers += _by_strength(final, variant=variant)
         for suite, own in group_by(policies, "suite").items():
             numbers += _by_demos(own, variant=variant, scope=suite, measure=IN_DOMAIN)
-        scores = samples(final, headline)
+        scores = samples(final, ranked_by)
         eliminated = {encoder for name, encoder in results.eliminated if name == variant}
-        numbers += _comparisons(scores, eliminated, variant=variant, scope=ALL, measure=headline)
+        numbers += _comparisons(scores, eliminated, variant=variant, scope=ALL, measure=ranked_by)
+        for measure in (AREA, SHIFTED) if ranked_by == AREA else (ranked_by,):
+            found = samples(final, measure)
+            in_order = {name: found[name] for name in sorted(scores, key=lambda name: -scores[name].value)}
+            numbers += _differences(in_order, variant=variant, scope=ALL, measure=measure)
         predictors = _predictors(probes)
-        if headline == SHIFTED:
+        if ranked_by != IN_DOMAIN:
             predictors["unshifted success"] = _means(samples(final, IN_DOMAIN))
-        numbers += _correlations(predictors, _means(scores), results.families, variant, headline)
+        numbers += _correlations(predictors, _means(scores), results.families, variant, ranked_by)
     for variant, policies in group_by(with_most_demos(results.policies), "plain_variant").items():
         numbers += _treatments(policies, variant=variant)
     return numbers
@@ -58,7 +63,7 @@ def _means(by_encoder: Mapping[str, Sample]) -> dict[str, float]:
 
 
 def _row(table: str, found: Estimate, scores: Sample, **keys: Any) -> Measurement:
-    lowest = -1.0 if table in ("differences", "gains") else 0.0  # those are differences of scores
+    lowest = -1.0 if table in ("leads", "differences", "gains") else 0.0  # those are differences of scores
     if found.interval:
         keys |= {"low": max(found.interval[0], lowest), "high": min(found.interval[1], 1.0)}
     return Measurement(table=table, value=found.value, count=len(scores), **keys)
@@ -87,8 +92,8 @@ def _treatments(policies: Sequence[PolicyScores], **keys: Any) -> Iterator[Measu
     arms = {name: [policy for policy in own if policy.task in tasks] for name, own in arms.items()}
     if len(arms) < 2 or not tasks:
         return
-    shifted = any(policy.kinds for policy in arms[""])
-    for measure in (SHIFTED, IN_DOMAIN) if shifted else (IN_DOMAIN,):
+    measures = AREA, SHIFTED, IN_DOMAIN
+    for measure in measures[measures.index(headline(arms[""])) :]:
         plain = samples(arms[""], measure)
         for name, own in arms.items():
             keys |= {"scope": own[0].variant, "measure": measure, "statistic": name or UNTREATED}
@@ -101,7 +106,7 @@ def _treatments(policies: Sequence[PolicyScores], **keys: Any) -> Iterator[Measu
 
 
 def _ranks(policies: Sequence[PolicyScores], **keys: Any) -> Iterator[Measurement]:
-    for measure, (name, statistic) in itertools.product((IN_DOMAIN, SHIFTED), AGGREGATES.items()):
+    for measure, (name, statistic) in itertools.product((IN_DOMAIN, SHIFTED, AREA), AGGREGATES.items()):
         for encoder, scores in samples(policies, measure).items():
             found = estimate(statistic, scores)
             yield _row("ranks", found, scores, measure=measure, encoder=encoder, statistic=name, **keys)
@@ -122,6 +127,34 @@ def _by_shift(policies: Sequence[PolicyScores], **keys: Any) -> Iterator[Measure
                     yield _row(table, found, scores, statistic=name, **keys)
 
 
+def _by_strength(policies: Sequence[PolicyScores], **keys: Any) -> Iterator[Measurement]:
+    """Yield each kind's curve of success against strength, and the area under it."""
+    for kind in dict.fromkeys(kind for policy in policies for kind in policy.kinds.values()):
+        graded = [policy for policy in policies if policy.weights(f"{kind} {AREA}")]
+        for encoder, scores in samples(graded, f"{kind} {AREA}").items():
+            yield _row(
+                "areas", mean_estimate(scores), scores, scope=ALL, measure=kind, encoder=encoder, **keys
+            )
+        played = [{split_strength(name)[1] for name in policy.kinds} for policy in graded]
+        for strength in (0.0, *sorted(set.intersection(*played))) if graded else ():
+            for encoder, scores in samples(
+                graded, with_strength(kind, strength) if strength else IN_DOMAIN
+            ).items():
+                place = {"scope": ALL, "measure": kind, "encoder": encoder, "at": strength}
+                yield _row("strengths", mean_estimate(scores), scores, **place, **keys)
+
+
+def _differences(by_encoder: dict[str, Sample], **keys: Any) -> Iterator[Measurement]:
+    """Yield every pair's difference, and its p-value with Holm's correction for the number of pairs."""
+    pairs = {pair: [by_encoder[name] for name in pair] for pair in itertools.combinations(by_encoder, 2)}
+    raw, corrected, so_far = {pair: p_value(*own) for pair, own in pairs.items()}, {}, 0.0
+    for rank, pair in enumerate(sorted(raw, key=raw.__getitem__)):
+        corrected[pair] = so_far = min(1.0, max(so_far, (len(raw) - rank) * raw[pair]))
+    for (one, other), (ours, theirs) in pairs.items():
+        yield _row("differences", mean_estimate(ours - theirs), ours, encoder=one, at=other, **keys)
+        yield _row("pair_tests", Estimate(corrected[one, other]), ours, encoder=one, at=other, **keys)
+
+
 def _by_demos(policies: Sequence[PolicyScores], **keys: Any) -> Iterator[Measurement]:
     counts = group_by(policies, "demos")
     for demos in sorted(filter(None, counts)) if len(counts) > 1 else ():
@@ -137,10 +170,8 @@ def _comparisons(by_encoder: dict[str, Sample], eliminated: set[str], **keys: An
         ours, theirs = by_encoder[one], by_encoder[other]
         found = estimate(aggregates.improvement, ours, theirs, draws=_DRAWS)
         yield _row("improvement", found, ours, encoder=one, at=other, **keys)
-        lead = _row("differences", mean_estimate(ours - theirs), ours, encoder=one, at=other, **keys)
-        yield lead
         if one == order[0]:
-            yield replace(lead, table="leads")
+            yield _row("leads", mean_estimate(ours - theirs), ours, encoder=one, at=other, **keys)
             yield _row("tests", Estimate(p_value(ours, theirs)), ours, encoder=one, at=other, **keys)
     for encoder, scores in by_encoder.items():
         for threshold in _THRESHOLDS:

@@ -12,7 +12,7 @@ from robotstack.core.robot import ImageSize, Quality
 from robotstack.core.seeds import Seed
 from robotstack.encoders.catalogue import check_encoder_name
 from robotstack.runtime.demonstrations import EpisodeCount
-from robotstack.sim.shifts import UNSHIFTED
+from robotstack.sim.shifts import UNSHIFTED, split_strength
 from robotstack.training.config import STATE, ImitationConfig
 from robotstack.training.hardening.config import HardenConfig
 from robotstack.training.recipes import Method, find_method
@@ -52,9 +52,13 @@ class Grid(Bounded):
     train: dict[str, Any] = field(default_factory=dict)
     """Settings of `robotstack train`."""
     shifts: tuple[str, ...] = (UNSHIFTED,)
+    strengths: tuple[Annotated[float, Between(0.001, 1)], ...] = (1.0,)
+    """Each shift is played at these, and always at 1. With a lower one, the area under the curve ranks."""
     distractors: str = "generated"
     episodes: EpisodeCount = 20
-    """Rollouts in each condition."""
+    """Rollouts in each condition or, with a pilot, their mean number."""
+    pilot: Annotated[int, Between(2)] | None = None
+    """Play so many in each condition first, and the rest in those in which the encoders differed."""
     treatments: tuple[Treatment, ...] = ()
     """Each treatment gives a further policy beside every plain one."""
     treated_encoders: tuple[str, ...] | None = None
@@ -66,7 +70,15 @@ class Grid(Bounded):
         super().__post_init__()
         method = find_method(self.method)
         _require_choices(tasks=self.tasks, data=self.data, cameras=self.cameras, demos=self.demos)
-        _require_choices(shifts=self.shifts)
+        _require_choices(shifts=self.shifts, strengths=self.strengths)
+        if min(self.strengths) < 1 and self.shifts == (UNSHIFTED,):
+            raise RobotstackError('strengths needs shifts, such as shifts = ["all"].')
+        for name in (name for name in self.shifts if split_strength(name)[0] != name):
+            raise RobotstackError(
+                f"A study ranks by whole shifts. In place of {name}, give the grid strengths."
+            )
+        if self.pilot and self.pilot >= self.episodes:
+            raise RobotstackError(f"pilot must be less than episodes, which is {self.episodes}. Lower it.")
         for cameras in self.cameras or ():
             _require_choices(cameras=[cameras] if isinstance(cameras, str) and cameras else cameras)
         if not (self.tasks or self.data):

@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import filelock
+import numpy as np
 
 from robotstack.core.config import from_plain, to_plain
 from robotstack.core.files import check_output, claim_output, read_json, write_json
 from robotstack.core.loop import Outcome
 from robotstack.core.messages import RobotstackError
 from robotstack.core.stamps import Stamps
-from robotstack.reporting.measurements import group_by
+from robotstack.reporting.measurements import AREA, IN_DOMAIN, SHIFTED, group_by
+from robotstack.sim.shifts import UNSHIFTED, split_strength
 
 FORMAT_VERSION = 1
 STUDY_FILE = "study.json"
@@ -83,9 +85,40 @@ class PolicyEntry:
     treatment: str = ""
     """A word such as `hardened`, with which `variant` then ends. A plain policy has none."""
     episodes: int | None = None
-    """With `race`, the rollouts in each condition."""
+    """The rollouts in each condition, or their mean number."""
     rounds: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """With `race`, each condition's jobs that roll out a part of its episodes."""
+    pilot: int | None = None
+    """The rollouts in each condition that decide where the others are played."""
+
+    @property
+    def cell(self) -> tuple[str, str, int | None]:
+        """The policies that share this are compared with each other, and so play the same episodes."""
+        return self.plain_variant, self.task, self.demos
+
+    def weights(self, measure: str) -> dict[str, float]:
+        """Return each condition's share in a measure, or nothing if the policy lacks that measure.
+
+        A measure is `unshifted`, `shifted`, a kind of shift or one shift, each at full strength. `@0.5` after
+        any but the first asks for another strength, and `area` after a kind, or alone, for all of them.
+        """
+        if measure == IN_DOMAIN:
+            return {UNSHIFTED: 1.0}
+        group, strength = split_strength(SHIFTED if measure == AREA else measure.removesuffix(f" {AREA}"))
+        parts = {name: split_strength(name) for name in self.kinds}
+        own = {name: part for name, part in parts.items() if group in (SHIFTED, self.kinds[name], part[0])}
+        if measure != AREA and not measure.endswith(f" {AREA}"):
+            names = [name for name, (_, at) in own.items() if at == strength]
+            return {name: 1 / len(names) for name in names}
+        levels = [0.0, *sorted({at for _, at in own.values()})]
+        if len(levels) < 3:
+            return {}
+        # The trapezoid rule: a strength stands for half of the way to each of its neighbours.
+        widths = np.diff([0, *np.convolve(levels, [0.5, 0.5], "valid"), 1]).tolist()
+        shifts = len({shift for shift, _ in own.values()})
+        return {UNSHIFTED: widths[0]} | {
+            name: widths[levels.index(at)] / shifts for name, (_, at) in own.items()
+        }
 
     @property
     def plain_variant(self) -> str:
@@ -99,6 +132,14 @@ def with_most_demos(entries: Sequence[Entry]) -> list[Entry]:
     """Return the policies that are ranked: on each task, those that had the most demonstrations."""
     most = {task: max(entry.demos or 0 for entry in own) for task, own in group_by(entries, "task").items()}
     return [entry for entry in entries if (entry.demos or 0) == most[entry.task]]
+
+
+def headline(entries: Sequence[PolicyEntry]) -> str:
+    """Return the measure by which these policies are ranked."""
+    shifted = [entry for entry in entries if entry.kinds]
+    if shifted and all(entry.weights(AREA) for entry in shifted):
+        return AREA
+    return SHIFTED if shifted else IN_DOMAIN
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from robotstack.probes.config import PROBES, EpisodeProbe, JaccardProbe, ProbeCo
 from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.pool import Pool, ReadSpec
 from robotstack.sim.shifts import KINDS_WITH_DISTRACTORS, UNSHIFTED
+from robotstack.studies.allocation import Allocation, allocate
 from robotstack.studies.config import AUGMENTED, HARDENED, Study, read_study
 from robotstack.studies.jobs import Changes, Job, Kind, Manifest, PolicyEntry, ProbeEntry, StudyFolder
 from robotstack.studies.race import episode_order, round_ends
@@ -40,19 +41,31 @@ def read_plan(
 ) -> "Plan":
     """Plan a study file. `race`, and the `cpus` and `gpus` that are not None, override what it says.
 
-    A study that has begun in `out` keeps the default presets that it began with.
+    A study that has begun in `out` keeps the default presets that it began with. One with a pilot
+    is planned as far as that, until the pilot has finished in `out`.
     """
     study, given = read_study(file), {name: value for name, value in resources.items() if value is not None}
     study = replace(study, race=race or study.race, resources=replace(study.resources, **given))
     begun = StudyFolder(Path(out).expanduser()).begun() if out is not None else None
     try:
-        return Plan(study, begun)
+        plan = Plan(study, begun)
+        if plan.in_pilot and out is not None:
+            played = StudyFolder(Path(out).expanduser()).results(plan.jobs)
+            if allocation := allocate(list(plan.policies.values()), played):
+                return Plan(study, begun, allocation)
+        return plan
     except RobotstackError as error:
         raise RobotstackError(f"{file}: {error}") from error
 
 
 class Plan:
-    def __init__(self, study: Study, begun: Manifest | None = None) -> None:
+    def __init__(
+        self, study: Study, begun: Manifest | None = None, allocation: Allocation | None = None
+    ) -> None:
+        self._allocation = allocation or {}
+        self.in_pilot = not allocation and any(grid.pilot for grid in study.grid)
+        if self.in_pilot and study.race:
+            raise RobotstackError("A race gives every condition the same episodes. Leave out race, or pilot.")
         self._former_defaults = begun is not None and not begun.recommended_defaults
         self.changes = Changes(begun.first_stamps if begun else {})
         self._encoder_stamps = cache(encoder_stamps)  # it reads the weights
@@ -122,9 +135,9 @@ class Plan:
         jobs = list(self.jobs.values())
         if shard is None:
             return jobs
-        if self.study.race:
+        if self.study.race or any(grid.pilot for grid in self.study.grid):
             raise RobotstackError(
-                "Each round of a race needs every encoder's results. Use --ray in place of --shard."
+                "A race or a pilot needs every encoder's results. Use --ray in place of --shard."
             )
         match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", shard)
         if not match or int(match[1]) >= int(match[2]):
@@ -226,15 +239,19 @@ class Plan:
             entry = (variant, encoder, source.suite, source.label, demos, seed)
             if entry in self.policies:
                 raise RobotstackError(f"Two grids give the policy {label}. Give one of them another name.")
-            evaluations = self._add_evaluations(source, job, label)
-            self.policies[entry] = PolicyEntry(*entry, job, evaluations, source.kinds, treatment)
+            policy = PolicyEntry(*entry, job, {}, source.kinds, treatment, grid.episodes, pilot=grid.pilot)
+            evaluations = self._add_evaluations(source, job, label, self._allocation.get(policy.cell, {}))
+            self.policies[entry] = replace(policy, evaluations=evaluations)
 
-    def _add_evaluations(self, source: DataSource, run: str, label: str) -> dict[str, str]:
+    def _add_evaluations(
+        self, source: DataSource, run: str, label: str, counts: Mapping[str, int]
+    ) -> dict[str, str]:
         if source.scene is None:
             return {}
         grid, batch, jobs = source.grid, digest("of", run), {}
         for name in (UNSHIFTED, *source.kinds):
-            settings = {"run": run, "task": source.scene.task, "condition": name, "episodes": grid.episodes}
+            episodes = counts.get(name, grid.pilot or grid.episodes)
+            settings = {"run": run, "task": source.scene.task, "condition": name, "episodes": episodes}
             distracted = source.kinds.get(name) in KINDS_WITH_DISTRACTORS
             settings["distractors"] = grid.distractors if distracted else None
             if name in source.fingerprints:
@@ -263,7 +280,7 @@ class Plan:
                     parts.append(replace(job, id=digest(job.kind, settings), label=label, settings=settings))
                 self.rounds |= {part.id: part for part in parts}
                 rounds[name] = tuple(part.id for part in parts)
-            self.policies[key] = replace(entry, episodes=planned.get(entry.variant), rounds=rounds)
+            self.policies[key] = replace(entry, rounds=rounds)
         if not planned:
             raise RobotstackError(
                 "It evaluates no two encoders, so there is nothing to race. Leave out race."
@@ -347,4 +364,6 @@ def _described(variant: str, source: DataSource, config: RunConfig, preset: str)
     if source.scene:
         which = "best checkpoint, picked on other seeds" if config.selects_best else "final policy"
         parts.append(f"{grid.episodes} episodes a condition of the {which}")
+    if grid.pilot:
+        parts[-1] += f", on average: {grid.pilot} in each, and the rest where the encoders then differed"
     return f"{variant} on {source.suite}: {'; '.join(parts)}."

@@ -7,6 +7,7 @@ from statistics import fmean
 import scipy
 
 from robotstack.reporting.measurements import group_by
+from robotstack.studies.jobs import headline
 from robotstack.studies.plan import Plan
 
 POWER = 0.8
@@ -25,7 +26,7 @@ class Design:
     seeds: int
     tasks: int
     conditions: float
-    """The number of conditions in the score that ranks."""
+    """The number of conditions of equal weight that the score that ranks is worth."""
     episodes: float
 
     def detectable(self) -> float:
@@ -33,15 +34,22 @@ class Design:
         policies = self.seeds * self.tasks
         if policies < _FEWEST_POLICIES:
             return math.inf
-        by_episode = 0.25 / self.episodes
-        kept = _CONDITION_CORRELATION + (1 - _CONDITION_CORRELATION) / self.conditions
-        own = 2 * (_SEED_STD**2 + by_episode * kept)
-        error = math.sqrt(own / policies + 2 * by_episode * _SEED_CORRELATION / self.tasks)
-        freedom = self.tasks * max(1, self.seeds - 1)
-        found = (scipy.stats.t.ppf(0.975, freedom) + scipy.stats.t.ppf(POWER, freedom)) * error
+        found = self.reach(0.975) + self.reach(POWER)
         if policies == _FEWEST_POLICIES:  # every one of the pairs must then go the same way
-            found = max(found, scipy.stats.norm.ppf(POWER ** (1 / policies)) * math.sqrt(own))
+            found = max(found, scipy.stats.norm.ppf(POWER ** (1 / policies)) * math.sqrt(self._variance))
         return float(found)
+
+    def reach(self, quantile: float) -> float:
+        """Return this quantile of the error of a difference. At 0.975 it is half of the 95% interval."""
+        shared = 2 * 0.25 / self.episodes * _SEED_CORRELATION
+        error = math.sqrt((self._variance / self.seeds + shared) / self.tasks)
+        return float(scipy.stats.t.ppf(quantile, self.tasks * max(1, self.seeds - 1))) * error
+
+    @property
+    def _variance(self) -> float:
+        """Return that of the difference between two policies of one seed and task."""
+        kept = _CONDITION_CORRELATION + (1 - _CONDITION_CORRELATION) / self.conditions
+        return 2 * (_SEED_STD**2 + 0.25 / self.episodes * kept)
 
     @property
     def too_small(self) -> bool:
@@ -55,7 +63,9 @@ class Design:
         else:
             text = f"the smallest difference that it can detect is about {found * 100:.0f} points ({size})"
         if not self.too_small:
-            return f"{self.name}: {text}."
+            return (
+                f"{self.name}: {text}. Its interval would be {self.reach(0.975) * 100:.0f} points either way."
+            )
         verdict = f"{self.name} is too small to decide: {text}."
         for seeds in range(self.seeds, _ENOUGH_SEEDS):
             if not (larger := replace(self, seeds=seeds)).too_small:
@@ -69,9 +79,10 @@ def designs(plan: Plan) -> list[Design]:
     for variant, own in group_by(entries, "plain_variant").items():
         if len({(entry.encoder, entry.treatment) for entry in own}) > 1:
             shifted = [entry for entry in own if entry.kinds] or own
-            jobs = (plan.jobs[job] for entry in shifted for job in entry.evaluations.values())
-            episodes = round(fmean(job.settings["episodes"] for job in jobs))
-            conditions = fmean(len(entry.kinds) or 1 for entry in shifted)
+            episodes, measure = round(fmean(entry.episodes or 0 for entry in shifted)), headline(own)
+            conditions = fmean(
+                1 / sum(share**2 for share in entry.weights(measure).values()) for entry in shifted
+            )
             tasks = len(group_by(shifted, "task"))
             found.append(Design(variant, len(plan.study.seeds), tasks, conditions, episodes))
     return found

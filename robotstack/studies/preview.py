@@ -60,7 +60,8 @@ def time_left(plan: Plan, left: Sequence[Job], results: Results, workers: int | 
     except RobotstackError as error:  # a cluster's login node may lack the GPU
         return f"Time: unknown, since the study cannot run on this machine. {error}"
     minutes = math.ceil(sum(seconds) / min(at_once, len(seconds)) / 60)
-    text = f"Time: roughly {minutes:,} min more, going by the finished jobs, with {at_once} at once."
+    what = "Time of the pilot" if plan.in_pilot else "Time"
+    text = f"{what}: roughly {minutes:,} min more, going by the finished jobs, with {at_once} at once."
     unknown = dict.fromkeys(job.kind for job in left if job.kind not in means)
     return text + (f" Not counted, since none has finished: {', '.join(unknown)}." if unknown else "")
 

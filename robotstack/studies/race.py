@@ -13,8 +13,7 @@ import numpy as np
 
 from robotstack.core.stamps import digest
 from robotstack.reporting.measurements import group_by
-from robotstack.sim.shifts import UNSHIFTED
-from robotstack.studies.jobs import PolicyEntry, Results, with_most_demos
+from robotstack.studies.jobs import PolicyEntry, Results, headline, with_most_demos
 
 _FRACTIONS = (1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4)  # of the episodes, after each round but the last
 
@@ -58,11 +57,9 @@ def eliminations(policies: Sequence[PolicyEntry], results: Results) -> dict[tupl
 def _weighted_scores(entries: Sequence[PolicyEntry], results: Results, stops: Sequence[int]) -> np.ndarray:
     """Return episodes x cells, weighted as in the ranking, with NaN from the first unfinished round on."""
     ranked = with_most_demos(entries)
-    ranked = [entry for entry in ranked if entry.kinds] or ranked
+    measure = headline(ranked)
     cells = [
-        (entry.rounds[name], 1 / (len(entry.kinds) or 1))
-        for entry in ranked
-        for name in entry.kinds or [UNSHIFTED]
+        (entry.rounds[name], share) for entry in ranked for name, share in entry.weights(measure).items()
     ]
     scores = np.full((stops[-1], len(cells)), np.nan)
     for index, played in enumerate(stops):

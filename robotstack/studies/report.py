@@ -10,7 +10,7 @@ import matplotlib
 from robotstack.core.files import write_json, write_text
 from robotstack.evaluation.aggregates import MIN_RUNS
 from robotstack.reporting import measurements
-from robotstack.reporting.measurements import ALL, IN_DOMAIN, SHIFTED, UNTREATED, Rows, group_by, select
+from robotstack.reporting.measurements import ALL, AREA, IN_DOMAIN, SHIFTED, UNTREATED, Rows, group_by, select
 from robotstack.reporting.pages import REPORT_FILE, data_uri, write_page
 from robotstack.reporting.study_figures import Figures
 from robotstack.reporting.study_tables import (
@@ -28,6 +28,7 @@ from robotstack.studies.results import StudyScores
 from robotstack.training.config import STATE
 
 _SIGNIFICANCE = 0.05
+_WHERE = {IN_DOMAIN: "", SHIFTED: " under shifts", AREA: " over the strengths of its shifts"}
 
 
 def write_study_report(folder: str | Path, names: Sequence[str] | Mapping[str, str] = ()) -> list[str]:
@@ -113,7 +114,7 @@ def conclusions(numbers: Rows, encoders: Sequence[str]) -> list[str]:
         if variant not in treated:
             entered = group_by(cells, "encoder")
             found.append(_by_success(numbers, variant, [name for name in encoders if name in entered]))
-            found += _by_treatment(numbers, variant)
+            found += [*_by_pair(numbers, variant), *_by_treatment(numbers, variant)]
     for variant, own in group_by(select(numbers, "unstable"), "variant").items():
         found.append(
             f"{variant}: the physics went unstable in {sum(row.value or 0 for row in own):.0f} episodes, of "
@@ -127,13 +128,16 @@ def conclusions(numbers: Rows, encoders: Sequence[str]) -> list[str]:
 
 def _by_success(numbers: Rows, variant: str, encoders: Sequence[str]) -> str:
     shifted = any(row.measure != "none" for row in select(numbers, "cells", variant=variant))
-    measure = SHIFTED if shifted else IN_DOMAIN
+    graded = select(
+        numbers, "profiles", variant=variant, measure=AREA
+    )  # which only the ranking's measure has
+    measure = AREA if graded else SHIFTED if shifted else IN_DOMAIN
     means = select(numbers, "ranks", variant=variant, scope=ALL, statistic="mean", measure=measure)
     if not means:
         return f"{variant}: no encoder has all its results yet."
     eliminated = group_by(select(numbers, "race", variant=variant), "encoder")
     first, *others = sorted(means, key=lambda row: (row.encoder in eliminated, -(row.value or 0)))
-    what = f"a mean score of {first.value:.0%}{' under shifts' if shifted else ''}"
+    what = f"a mean score of {first.value:.0%}{_WHERE[measure]}"
     missing = [name for name in encoders if name not in {row.encoder for row in means}]
     left_out = f" Incomplete, and so not ranked: {', '.join(missing)}." if missing else ""
     if eliminated:
@@ -155,6 +159,21 @@ def _by_success(numbers: Rows, variant: str, encoders: Sequence[str]) -> str:
     return f"{variant}: {lead}. {verdict}{left_out}"
 
 
+def _by_pair(numbers: Rows, variant: str) -> Iterator[str]:
+    """For a study with strengths, say which encoders differ, and what the papers' own conditions give."""
+    if not (tests := select(numbers, "pair_tests", variant=variant, measure=AREA)):
+        return
+    clear = group_by([row for row in tests if (row.value or 0) < _SIGNIFICANCE], "encoder")
+    wins = "; ".join(f"{name} beats {', '.join(row.at for row in own)}" for name, own in clear.items())
+    text = f"{variant}: allowing for the number of pairs, {wins or 'no two encoders can be told apart'}."
+    bounds = [row.interval for row in select(numbers, "differences", variant=variant, measure=AREA)]
+    if halves := [50 * (high - low) for low, high in filter(None, bounds)]:
+        text += f" A difference's 95% interval is at most {max(halves):.1f} points either way."
+    means = select(numbers, "ranks", variant=variant, scope=ALL, statistic="mean", measure=SHIFTED)
+    scores = (f"{row.encoder} {row.value:.0%}" for row in sorted(means, key=lambda row: -(row.value or 0)))
+    yield f"{text} At full strength, as in the papers, the scores are {', '.join(scores)}."
+
+
 def _by_treatment(numbers: Rows, variant: str) -> list[str]:
     """Say whether it is better to treat the first encoder that was treated, or to take another."""
     rows = select(numbers, "treatments", variant=variant)
@@ -168,8 +187,7 @@ def _by_treatment(numbers: Rows, variant: str) -> list[str]:
     tests = select(numbers, "gain_tests", variant=variant, measure=measure, encoder=encoder)
     p = {(row.statistic, row.at): row.value or 0 for row in tests}
     scores = ", ".join(f"{value:.0%} {name}" for name, value in treated.items())
-    where = " under shifts" if measure == SHIFTED else ""
-    text = f"{encoder} scores {plain[encoder]:.0%}{where} as it is, and {scores}."
+    text = f"{encoder} scores {plain[encoder]:.0%}{_WHERE[measure]} as it is, and {scores}."
     best = max(treated, key=treated.__getitem__)
     rivals = [name for name in plain if name not in (encoder, STATE)]
     if rivals:

@@ -13,9 +13,8 @@ from robotstack.encoders.catalogue import catalogue
 from robotstack.evaluation.results import read_outcomes
 from robotstack.evaluation.shared_starts import Sample, start_effects
 from robotstack.policies.runs import METRICS_FILE
-from robotstack.reporting.measurements import IN_DOMAIN, SHIFTED, group_by
+from robotstack.reporting.measurements import group_by
 from robotstack.reporting.run_history import RunHistory
-from robotstack.sim.shifts import UNSHIFTED
 from robotstack.studies.jobs import BEST_RETURN, PolicyEntry, Results, StudyFolder, episode_score
 from robotstack.studies.race import eliminations, round_ends
 
@@ -31,15 +30,10 @@ class PolicyScores(PolicyEntry):
     starts: dict[str, np.ndarray] = field(default_factory=dict)
     """What each initial state adds to the error of each condition's score."""
 
-    def conditions(self, measure: str) -> list[str]:
-        """Return the conditions of a measure: `unshifted`, `shifted`, a kind of shift, or one shift."""
-        if measure == IN_DOMAIN:
-            return [UNSHIFTED]
-        return [name for name, kind in self.kinds.items() if measure in (SHIFTED, kind, name)]
-
     def score(self, measure: str) -> float:
-        """Return the mean over the measure's conditions, or NaN until all of them have a result."""
-        return fmean(self.scores.get(name, np.nan) for name in self.conditions(measure))
+        """Return the weighted mean over the measure's conditions, or NaN until all of them have a result."""
+        weights = self.weights(measure)
+        return fmean([self.scores.get(name, np.nan) for name in weights], list(weights.values()))
 
 
 class StudyScores:
@@ -108,7 +102,7 @@ class StudyScores:
 
 def samples(policies: Sequence[PolicyScores], measure: str) -> dict[str, Sample]:
     """Return each encoder's scores. One that lacks a cell is left out, since tasks differ in difficulty."""
-    found, having = {}, [policy for policy in policies if policy.conditions(measure)]
+    found, having = {}, [policy for policy in policies if policy.weights(measure)]
     width = max((len(own) for policy in policies for own in policy.starts.values()), default=0)
     for encoder, own in group_by(having, "encoder").items():
         seeds = list(group_by(own, "seed").values())
@@ -118,8 +112,7 @@ def samples(policies: Sequence[PolicyScores], measure: str) -> dict[str, Sample]
         starts = np.zeros((*scores.shape, width))
         for seed, task in np.ndindex(scores.shape):
             policy = seeds[seed][task]
-            names = policy.conditions(measure)
-            for name in names:
-                starts[seed, task, : len(policy.starts[name])] += policy.starts[name] / len(names)
+            for name, weight in policy.weights(measure).items():
+                starts[seed, task, : len(policy.starts[name])] += policy.starts[name] * weight
         found[encoder] = Sample(scores, starts)
     return found

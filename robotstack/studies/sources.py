@@ -15,7 +15,7 @@ from robotstack.data.dataset import open_dataset
 from robotstack.data.episode import Episode
 from robotstack.evaluation.evaluate import conditions, shift_fingerprints, shift_kinds
 from robotstack.runtime.environments import EnvConfig
-from robotstack.sim.shifts import UNSHIFTED
+from robotstack.sim.shifts import UNSHIFTED, with_strength
 from robotstack.studies.config import Grid
 from robotstack.studies.jobs import Changes
 from robotstack.training.config import EpisodeChoice
@@ -54,6 +54,8 @@ class DataSource:
         """It is None for a real robot's episodes, whose policies are not evaluated."""
         self.suite = env_config.task.partition("/")[0] if env_config else "own data"
         names = conditions(env_config.task, grid.shifts) if env_config else []
+        weaker = [strength for strength in sorted(grid.strengths) if strength < 1]
+        names += [with_strength(name, each) for name in names if name != UNSHIFTED for each in weaker]
         self.kinds = shift_kinds(env_config.task, names) if env_config else {}
         self.fingerprints = shift_fingerprints(env_config.task, self.kinds) if env_config else {}
         task = env_config.task if env_config else None
@@ -122,9 +124,9 @@ class DataSource:
         spec = dataset.spec if dataset.spec and dataset.spec.simulated else None
         if task := grid.tasks[0] if grid.tasks else spec and spec.name:
             return EnvConfig.of(task, protocol=grid.protocol or (spec and spec.protocol))
-        if grid.protocol or grid.shifts != Grid.shifts or grid.episodes != Grid.episodes:
+        if grid.protocol or grid.pilot or grid.shifts != Grid.shifts or grid.episodes != Grid.episodes:
             raise RobotstackError(
                 f"{folder} names no simulated task, so its policies are not evaluated. "
-                "Leave out the grid's protocol, shifts and episodes, or give its task."
+                "Leave out the grid's protocol, shifts, pilot and episodes, or give its task."
             )
         return None

@@ -75,6 +75,14 @@ def run_study(
         left, logs = _pending(plan, jobs, folder), folder.path / "logs"
         notify(f"{len(left)} of {len(plan.jobs)} jobs are to be run. Their logs are in {logs}.")
         failures = _run_rounds(plan, folder, runner) if plan.study.race else _run(left, folder, runner)
+        if plan.in_pilot and not failures:
+            plan = read_plan(file, race, out, cpus=cpus, gpus=gpus)
+            with folder.locked():
+                folder.write_manifest(plan.manifest())
+            notify(
+                "The pilot has finished. The other episodes go to the conditions in which encoders differed."
+            )
+            failures = _run(_pending(plan, plan.jobs.values(), folder), folder, runner)
         return StudyResult(write_study_report(folder.path, plan.study.names), failures)
 
 

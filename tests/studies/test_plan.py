@@ -38,6 +38,7 @@ PAPERS = {
     "screwdriver": (2, 3, 2),
     "burns_small": (4, 1, 11),
     "burns_medium": (5, 9, 4),
+    "burns_strengths": (6, 18, 10),
     "quick": (2, 4, 3),
 }
 TREATED = SMALL + 'treatments = ["augmented", "hardened", "augmented+hardened"]\ntreated_encoders = ["r3m"]\n'

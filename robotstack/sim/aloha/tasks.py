@@ -59,9 +59,17 @@ def table_top(scene: "MjSpec") -> list["MjsGeom"]:
     return [body.add_geom(name="drawn_table", type=box, size=size, contype=0, conaffinity=0)]
 
 
+def _table_as_drawn(scene: "MjSpec") -> list["MjsGeom"]:
+    """The mesh shows only a straight grain, but lacks the box's highlight, which no faint shift may add."""
+    return [geom for geom in scene.geoms if geom.name == "drawn_table"] or [scene.geom("table")]
+
+
 SHIFTS: dict[str, Shift] = {
     **METAWORLD_LIGHTING,
-    **{name: Retexture(wood, table_top, cube=False) for name, wood in TABLE_WOODS.items()},
+    **{
+        name: Retexture(wood, table_top, cube=False, faded=_table_as_drawn)
+        for name, wood in TABLE_WOODS.items()
+    },
     **distractor_shifts(_DISTRACTOR_PLACES),
 }
 # Its objects lie up to the table's near edge, so all distractors stand along the far one.
