@@ -19,5 +19,5 @@ nav:
   - On a robot: [rig.md, safety.md, deploying.md, serving.md]
   - Learning: [data.md, checking.md, training.md, sentences.md, reinforcement.md, encoders.md]
   - Testing: [evaluation.md, monitor.md, hardening.md, studies.md]
-  - Your own parts: [own-task.md, task-files.md, generation.md, extending.md, architecture.md]
+  - Your own parts: [own-task.md, task-files.md, teleoperation.md, generation.md, camera-matching.md, extending.md, architecture.md]
   - Look-up: [reference.md, results.md]

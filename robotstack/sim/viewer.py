@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from http import HTTPStatus
+from types import NoneType
 from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
@@ -28,10 +29,10 @@ _VISIBLE_GROUPS = 3  # MuJoCo draws the groups 0 to 2
 _CLOSES_WITHIN = 3.0  # seconds
 _MOVED = 1e-4  # metres, or entries of a rotation matrix
 _EYE, _LOOK_AT, _FOV = (
-    (0.3, -0.3, 0.75),
+    (0.5, -0.3, 0.65),
     (0.0, 0.5, 0.15),
     0.8,
-)  # off the middle, so that no arrow hides another
+)  # off the middle, so that no handle hides another
 
 
 class Viewer:
@@ -143,8 +144,8 @@ def _private_server() -> tuple[viser.ViserServer, threading.Thread]:
 
 
 def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """Report errors, but not the tasks that viser leaves waiting when it stops."""
-    if "exception" in context:
+    """Report errors, but not the tasks that viser abandons when a page closes."""
+    if not isinstance(context.get("exception"), NoneType | StopAsyncIteration):
         loop.default_exception_handler(context)
 
 
