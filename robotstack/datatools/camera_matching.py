@@ -78,7 +78,7 @@ def match_camera(
     if find_task(robot).suite != "aloha":
         raise RobotstackError(f"{robot} is no simulated ALOHA. Give a task file, or an aloha/ task.")
     load_mujoco()
-    from robotstack.sim.aloha import camera_fit
+    from robotstack.sim.taskfile import camera_fit
 
     if photo := source.suffix.lower() in _PHOTOS:
         camera, frames, poses = camera or "top", [_read_photo(source)], None
