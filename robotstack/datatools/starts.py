@@ -54,6 +54,7 @@ def draw_starts(
         ImageDraw.Draw(tile).text(
             (4, 2), f"seed {seeds[index]}", "white", stroke_width=2, stroke_fill="black"
         )
+        ImageDraw.Draw(tile).rectangle((0, 0, width, height), outline="white")
         sheet.paste(tile, (index % columns * width, index // columns * height))
     sheet.save(content := io.BytesIO(), "png")
     write_bytes(out.expanduser(), content.getvalue())

@@ -281,7 +281,7 @@ def test_episodes_outlive_their_file_and_the_cache(write, tmp_path, monkeypatch,
     assert str(tmp_path) not in episode.info.spec.definition
     mesh.write_text(WEDGE.replace("50", "60"))
     find_task(write(text))
-    with pytest.raises(RobotstackError, match=r"needs wedge.obj as it was"):
+    with pytest.raises(RobotstackError, match=r"needs wedge.obj as it once was"):
         rs.make_robot(episode.info.spec.name)
     write(WEDGE, "elsewhere/wedge.obj")
     find_task(write(text + "mass = 2", "elsewhere/edited.toml"))

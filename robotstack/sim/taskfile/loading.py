@@ -82,7 +82,7 @@ def require_assets(task: Task) -> None:
     for kept, source in json.loads(_stored_text(task.name))["sources"].items():
         if not kept_path(kept).exists():
             raise RobotstackError(
-                f"{task.name} needs {source!s:.80} as it was when that task was made, and the cache has no copy. "
+                f"{task.name} needs {source!s:.80} as it once was, and the cache has no copy. "
                 "Give any command --robot with a task file that has it, unchanged, and then repeat this one."
             )
 

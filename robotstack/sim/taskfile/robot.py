@@ -104,9 +104,8 @@ class FileTask(AlohaRobot):
         if not self._goals:
             return super().score()
         self._judge.find_contacts()
-        while (done := self._judge.all_hold(self._goals[self._passed])) and self._passed < len(
-            self._goals
-        ) - 1:
+        last = len(self._goals) - 1
+        while (done := self._judge.all_hold(self._goals[self._passed])) and self._passed < last:
             self._passed += 1
         return float(self._passed + done), done, done
 
@@ -130,9 +129,7 @@ class FileTask(AlohaRobot):
             for axis, span in enumerate((item.x, item.y)):
                 pose[axis] = random.uniform(*span) if span else 0 if item.on else pose[axis]
             if item.turn:
-                pose[3:] = Rotation.from_euler("z", random.uniform(*item.turn), True).as_quat(
-                    scalar_first=True
-                )
+                mujoco.mju_axisAngle2Quat(pose[3:], np.eye(3)[2], np.radians(random.uniform(*item.turn)))
             if under is not None:
                 pose[:2] = under[:2] + Rotation.from_quat(under[3:], scalar_first=True).apply(pose[:3])[:2]
                 mujoco.mju_mulQuat(pose[3:], under[3:], pose[3:].copy())
@@ -169,9 +166,8 @@ class FileTask(AlohaRobot):
             if item.on or not (item.x or item.y):
                 continue
             x, y = self.model.body(name).pos[:2]
-            places = np.stack(
-                np.meshgrid(*(np.linspace(*s) for s in (item.x or (x, x), item.y or (y, y)))), -1
-            )
+            spans = item.x or (x, x), item.y or (y, y)
+            places = np.stack(np.meshgrid(*(np.linspace(*span) for span in spans)), -1)
             nearest = np.linalg.norm(places[..., None, :] - bases, axis=-1).min(-1)
             low, high = np.transpose(_TABLE_AREA)
             for wrong, fault in (

@@ -10,6 +10,7 @@ from robotstack.sim.taskfile.definition import Camera, Definition, Object
 from robotstack.sim.taskfile.objects import add_object
 
 _TABLE_MIDDLE, _FINGER_TIPS = (0.0, 0.6, 0.0), (0.15, 0.0, 0.01)  # the second is in a gripper's frame
+_WRISTS = "left_wrist", "right_wrist"
 _STRAIGHT_DOWN = np.cos(np.radians(20))
 _SHADE = 0.7  # the lights brighten what faces up, and would turn orange into yellow
 _FINGERS_IMPEDANCE = 0.9999, 0.9999, 0.01  # under MuJoCo's default, a held object creeps out of the grip
@@ -26,9 +27,8 @@ def edit_scene(scene: mujoco.MjSpec, definition: Definition) -> None:
             if item.is_new:
                 add_object(scene, name, item)
             plain = item.is_new and not (item.mjcf or item.texture)
-            _edit_object(
-                scene, name, item, item.colour or (_COLOURS[index % len(_COLOURS)] if plain else None)
-            )
+            colour = item.colour or (_COLOURS[index % len(_COLOURS)] if plain else None)
+            _edit_object(scene, name, item, colour)
         except RobotstackError as error:
             raise RobotstackError(f"objects.{name}: {error}") from error
     for name, camera in definition.cameras.items():
@@ -82,7 +82,7 @@ def _edit_camera(scene: mujoco.MjSpec, name: str, view: Camera) -> None:
     if not (view.position or view.look_at or view.roll):
         return
     camera.pos = view.position or camera.pos
-    back = camera.pos - (view.look_at or (_FINGER_TIPS if name.endswith("_wrist") else _TABLE_MIDDLE))
+    back = camera.pos - (view.look_at or (_FINGER_TIPS if name in _WRISTS else _TABLE_MIDDLE))
     if np.linalg.norm(back) < 0.001:
         raise RobotstackError(f"The camera {name} looks at its own position. Change its look_at.")
     camera.quat = camera_rotation(back, view.roll).as_quat(scalar_first=True)
