@@ -146,7 +146,7 @@ def _by_strength(policies: Sequence[PolicyScores], **keys: Any) -> Iterator[Meas
 
 def _differences(by_encoder: dict[str, Sample], **keys: Any) -> Iterator[Measurement]:
     """Yield every pair's difference, and its p-value with Holm's correction for the number of pairs."""
-    pairs = {pair: [by_encoder[name] for name in pair] for pair in itertools.combinations(by_encoder, 2)}
+    pairs = {(a, b): (by_encoder[a], by_encoder[b]) for a, b in itertools.combinations(by_encoder, 2)}
     raw, corrected, so_far = {pair: p_value(*own) for pair, own in pairs.items()}, {}, 0.0
     for rank, pair in enumerate(sorted(raw, key=raw.__getitem__)):
         corrected[pair] = so_far = min(1.0, max(so_far, (len(raw) - rank) * raw[pair]))

@@ -48,12 +48,12 @@ def repeat(run: Path, out: Path, data: tuple[Path, ...] = (), device: str = "aut
     stages = _stages(original.run)
     places = _data_places(stages, [data] if isinstance(data, str | Path) else data, original.run)
     stages = [_on_data(stage, places) for stage in stages]
-    start = stages[0].record.origin and Path(stages[0].record.origin.run)
+    start = Path(origin.run) if (origin := stages[0].record.origin) else None
     for number, (stage, later) in enumerate(zip(stages, [*stages[1:], None], strict=True), 1):
         folder = out.resolve().with_name(f"{out.resolve().name}_stage_{number}") if later else out
         if later:
             notify(f"Stage {number} of {len(stages)}: a run that it came from, into {folder}.")
-        _train(stage, start, folder, device, later and later.record.origin)
+        _train(stage, start, folder, device, later.record.origin if later else None)
         start = folder
     return _compared(original, out, stages[-1].record)
 
@@ -104,7 +104,8 @@ def _on_data(stage: _Stage, places: dict[Path, Path]) -> _Stage:
 
     if not (folders := [places[Path(folder)] for folder in stage.settings.get("data", ())]):
         return stage
-    settings, wanted = stage.settings | {"data": folders}, stage.record.data
+    settings: dict[str, Any] = stage.settings | {"data": folders}
+    wanted = stage.record.data
     choice = EpisodeChoice().or_those_of(settings).accepted()
     with only_progress():
         found = open_demonstrations(folders, settings.get("demos"), choice, ())

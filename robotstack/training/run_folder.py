@@ -111,7 +111,7 @@ class RunFolder:
 
         `workers` is their number, if the weights depend on it.
         """
-        content = (
+        content: dict[str, Any] = (
             self._identity | {"config": to_plain(self._config), MARK: not began_before(self.path)} | records
         )
         content |= {"stamps": self._stamps, "typed_in": str(Path.cwd())}

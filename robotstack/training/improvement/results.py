@@ -1,8 +1,9 @@
 """This module says what an improvement's folder holds, and writes its JSON file and its page."""
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from robotstack.core.config import from_plain, to_plain
 from robotstack.core.files import read_json, write_json
+from robotstack.core.paths import absolute_paths, relative_paths
 from robotstack.data.episode import Episode
 from robotstack.evaluation.statistics import Score
 from robotstack.reporting.pages import REPORT_FILE, figure_uri, new_figure, write_page
@@ -146,14 +148,17 @@ def round_folder(folder: Path, number: int) -> Path:
 
 def read_improvement(folder: Path) -> Improvement | None:
     path = folder / FILE
-    return from_plain(Improvement, read_json(path, KIND, FORMAT_VERSION), path) if path.exists() else None
+    if not path.exists():
+        return None
+    return from_plain(Improvement, absolute_paths(read_json(path, KIND, FORMAT_VERSION), folder), path)
 
 
 def write_improvement(folder: Path, improvement: Improvement) -> None:
-    write_json(folder / FILE, KIND, FORMAT_VERSION, to_plain(improvement))
+    write_json(folder / FILE, KIND, FORMAT_VERSION, relative_paths(to_plain(improvement), folder))
     if not improvement.rounds:
         return
     link, best = folder / BEST, improvement.best
+    improvement = replace(improvement, run=os.path.relpath(improvement.run, folder.resolve()))
     target = round_folder(Path(), best) / "run" if best else Path(improvement.run)
     with suppress(OSError):  # some file systems have no links, and the page names the run too
         if not (link.is_symlink() and link.readlink() == target):
