@@ -85,7 +85,7 @@ def main(
     out: Path,
     /,
     parts: tuple[Part, ...] = ("cube", "insertion"),
-    episodes: int = 200,
+    episodes: int = 150,
     rollouts: int = 50,
     seed: int = EVALUATION_SEED,
     workers: int = 1,

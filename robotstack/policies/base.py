@@ -320,6 +320,15 @@ class ImitationPolicy(Policy):
                 With several tasks, its actions at some evenly spaced moments follow.
         """
 
+    def fit_sightings(self, frames: Iterable[Batch], places: list[np.ndarray], real: Iterable[Batch]) -> None:
+        """Learn where objects are. This takes the place of `fit_episodes` if generated episodes tell.
+
+        Args:
+            frames: Batches of generated samples.
+            places: For each camera, those samples x objects x (row, column), from 0 to 1, or NaN if unknown.
+            real: Batches of any real robot's samples that are learned beside them.
+        """
+
     def condensed(self, batch: Batch) -> Batch:
         """Return what `forward` can take in place of cached features, if a fixed step makes those smaller."""
         return {}

@@ -55,14 +55,18 @@ class Renderer:
         self._scene = mujoco.MjvScene(model, maxgeom=5000)
         self._context: mujoco.MjrContext | None = None
 
+    def posed(self, data: mujoco.MjData) -> mujoco.MjData:
+        """Return this state as it is drawn, until the next call."""
+        copy_pose(self._model, data, self._posed)
+        for adjust in self.adjustments:
+            adjust(self._posed)
+        return self._posed
+
     def render(self, data: mujoco.MjData, view: View) -> np.ndarray:
         """Return uint8 RGB, height x width x 3."""
         opengl.make_current()
         self._context = self._context or self._open()
-        model, posed = self._model, self._posed
-        copy_pose(model, data, posed)
-        for adjust in self.adjustments:
-            adjust(posed)
+        model, posed = self._model, self.posed(data)
         camera = mujoco.MjvCamera()
         camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
         camera.fixedcamid = model.camera(view.camera).id

@@ -53,7 +53,7 @@ class Demonstrations(Dataset):
         spare = set[str]()
         if cameras is not None and all(set(cameras) <= set(episode.cameras) for episode in joined):
             spare = {name for episode in joined for name in episode.cameras} - shared - set(cameras)
-        simulated = next((each for each in joined if each.info.spec and each.info.spec.simulated), None)
+        simulated = next(filter(is_simulated, joined), None)
         rigs = list(filter(is_from_rig, joined)) if simulated else []
         signatures = [_without(each.signature, spare, bool(rigs) and is_from_rig(each)) for each in joined]
         if _told_apart(joined):
@@ -70,6 +70,10 @@ class Demonstrations(Dataset):
             self.spec = replace(task, calibration=rig.calibration, **meanings)
             self.scene = simulated.info.scene
             self.signature = replace(self.signature, task=task.name, protocol=task.protocol or "none")
+
+
+def is_simulated(episode: Episode) -> bool:
+    return bool(episode.info.spec and episode.info.spec.simulated)
 
 
 def is_from_rig(episode: Episode) -> bool:
@@ -268,7 +272,7 @@ def _steps_needed(episodes: Sequence[Episode]) -> int | None:
 
 def usual_compression(episodes: Sequence[Episode], cameras: Collection[str]) -> Jpeg | None:
     """Return how most frames were compressed, if at all. Beside a simulator's, a real robot's decide."""
-    real = [episode for episode in episodes if not (episode.info.spec and episode.info.spec.simulated)]
+    real = [episode for episode in episodes if not is_simulated(episode)]
     found = Counter(episode.compression(camera) for episode in real or episodes for camera in cameras)
     return max(found, key=lambda jpeg: (found[jpeg], jpeg is not None), default=None)
 

@@ -32,6 +32,7 @@ from robotstack.training.pretrained import Pretrained, find_pretrained
 from robotstack.training.rollouts import Selection, selection_metrics, warn_if_replay_fails
 from robotstack.training.run_folder import RunFolder, continued_run
 from robotstack.training.samples import Samples, Sampling, feature_views
+from robotstack.training.sighted import fit_sightings
 from robotstack.training.start import share_joint_scales, starting_policy, widen_action_scale
 from robotstack.training.tasks import compare_tasks, with_tasks
 from robotstack.training.thinning import thinned
@@ -192,7 +193,7 @@ class ImitationRun:
             first = dataset.reference
             row = int(seen_rows(first, tuple(info.cameras))[0])
             policy.reference_frames = {camera: first.image(camera, row) for camera in info.cameras}
-            self._fit_statistics()
+            self._fit_statistics(episodes)
         if views:
             self._samples.condense(policy.condensed, self._threads)
         self.average = WeightAverage(policy, config.ema_decay)
@@ -240,7 +241,7 @@ class ImitationRun:
             if score is not None or self.folder.lowers_error(error) or self.folder.save_due(step):
                 self.folder.save(step, self.policy, optimiser | unaveraged, score, error)
 
-    def _fit_statistics(self) -> None:
+    def _fit_statistics(self, episodes: Sequence[Episode]) -> None:
         """A policy from another run keeps its own, on which its weights depend."""
         policy, samples = self.policy, self._samples
         qpos, state, actions = samples.learned_vectors(policy.transform_list)
@@ -253,6 +254,8 @@ class ImitationRun:
         groups = samples.evenly_spaced(_STATISTICS_SAMPLES, self.config.batch_size)
         with closing(samples.batches(groups, self._threads)) as batches:
             policy.fit_features(map(policy.transform_list.inputs, batches))
+        if fit_sightings(policy, samples, episodes, self._threads):
+            return
         groups, motion = samples.first_halves(
             _COMPARED_EPISODES * min(len(policy.info.tasks) or 1, 3), _COMPARED_FRAMES
         )

@@ -24,7 +24,7 @@ from robotstack.policies.info import PolicyInfo
 from robotstack.policies.transforms import TransformList
 from robotstack.training.augmentation import Augmenter
 from robotstack.training.config import LEAD_IN, OPERATOR_SHARE, REAL_SHARE, ImitationConfig
-from robotstack.training.demonstrations import Demonstrations
+from robotstack.training.demonstrations import Demonstrations, is_simulated
 from robotstack.training.pacing import row_durations
 
 Features = Sequence[Sequence[CachedFeatures]]
@@ -154,7 +154,7 @@ def _beside_generated(dataset: Demonstrations) -> dict[Path, float]:
     rows, real = Counter[Path](), set()
     for folder, episode in zip(dataset.folders, dataset, strict=True):
         rows[folder] += len(episode)
-        if not (episode.info.spec and episode.info.spec.simulated):
+        if not is_simulated(episode):
             real.add(folder)
     of_real = sum(rows[folder] for folder in real)
     if not (0 < of_real < rows.total() and any(SOURCE_NOTE in each.info.notes for each in dataset)):

@@ -25,6 +25,7 @@ from robotstack.policies.transforms import TransformList, build_transform
 from robotstack.training.config import RunConfig
 from robotstack.training.demonstrations import usual_compression
 from robotstack.training.pretrained import Pretrained
+from robotstack.training.sighted import count_looks
 
 _LEAST_SHARE = 0.3  # of the widest joint's scale, that an action's has
 _WIDER = 3.0  # standard deviations: actions within this are learned as well on the scale that the policy has
@@ -46,7 +47,10 @@ def starting_policy(
     else:
         accelerator.seed(config.seed)
         encoder = _fitted_encoder(config, info) if info.cameras else None
-        policy = policy_class(config.method)(config.model, info, encoder)  # type: ignore[attr-defined]
+        model = config.model  # type: ignore[attr-defined]
+        if hasattr(model, "looks"):
+            model = replace(model, looks=count_looks(episodes, tuple(info.cameras)))
+        policy = policy_class(config.method)(model, info, encoder)
         if info.tasks:
             policy.task_codes.copy_(torch.from_numpy(policy.reader.fit()))
     if not last:

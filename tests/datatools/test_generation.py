@@ -1,3 +1,4 @@
+import copy
 import shutil
 from dataclasses import replace
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ from robotstack.core.files import read_jsonl
 from robotstack.core.loop import Replay
 from robotstack.data.array_episode import ArrayEpisode
 from robotstack.data.episode import SOURCE_NOTE, episode_key
+from robotstack.data.sightings import sightings
 from robotstack.data.writer import EpisodeWriter
 from robotstack.datatools.generation.generate import generate
 from robotstack.datatools.generation.kinematics import BASES, nearest_alike, pose_of, solve
@@ -20,7 +22,7 @@ from tests.commands import call, contents, refusal
 from tests.datatools import slow_hand
 from tests.datatools.slow_hand import TASKS, demonstrate
 
-SMALL = ("--image-size", 24, 32, "--quality", "draft", "--workers", 1)
+SMALL = ("--image-size", 96, 128, "--quality", "draft", "--workers", 1)
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +47,16 @@ def test_a_generated_episode_succeeds_when_replayed_from_its_seed(source, genera
     assert episode.info.task == "Put the block in the bowl"
     assert episode.info.notes[SOURCE_NOTE] == episode_key(rs.open_dataset(source)[0])
     assert episode.frame_rows[0] == 0 and set(np.diff(episode.frame_rows[1:])) == {100}
+
+
+def test_sightings_are_where_the_frames_show_an_object_until_they_are_rendered_again(generated):
+    episode = generated.episodes[0]
+    place = sightings(episode, "top")["block"][0]
+    red, green, _ = episode.image("top", 0).astype(int).transpose(2, 0, 1)
+    np.testing.assert_allclose(np.argwhere(red - green > 70).mean(0) + 0.5, place * (96, 128), atol=1)
+    other = copy.copy(generated.episodes[1])
+    other.info = episode.info
+    assert sightings(other, "top") == {}
 
 
 def test_waits_and_fumbles_are_left_out(source, generated):

@@ -3,10 +3,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from robotstack.core.robot import RobotSpec
 from robotstack.data.array_episode import ArrayEpisode
 from robotstack.data.episode import SOURCE_NOTE, EpisodeInfo, episode_key
+from robotstack.methods.act.taught_keypoints import RealLook, TaughtKeypoints
 from robotstack.training.demonstrations import Demonstrations
 from robotstack.training.recipes import make_config
 from robotstack.training.samples import Sampling
@@ -40,3 +42,27 @@ def test_real_episodes_get_a_quarter_of_the_draws_or_their_own_share(count, shar
     weights = Sampling.of(config, dataset).weights
     assert weights == pytest.approx({Path("generated"): 1 - share, Path("real"): share})
     assert Sampling.of(replace(config, data_weights=(9, 1)), dataset).weights[Path("real")] == 1
+
+
+def frames(places, scene):
+    """Tokens of a 10 x 12 grid, with a blob at each place whose two channels sit a little apart."""
+    grid = torch.cartesian_prod(torch.arange(10.0), torch.arange(12.0))
+    blobs = [(-(grid - places[:, None] + shift).square().sum(2)).exp() for shift in (0.0, 0.4)]
+    return scene + torch.stack([*blobs, 0.01 * torch.randn_like(blobs[0])], 2)
+
+
+def test_taught_keypoints_find_an_object_in_the_twins_scene_and_in_the_real_one():
+    torch.manual_seed(0)
+    places, scenes = 3 + 4 * torch.rand(260, 2), 20 * torch.rand(2, 120, 3)
+    shares = (places + 0.5) / torch.tensor([10, 12])
+    labels = torch.stack([torch.full_like(shares, 0.5), shares], 1)  # the first object never moves
+    keypoints, real, mean = TaughtKeypoints(2, (10, 12), 3), RealLook(2, (10, 12), 3), torch.zeros(120, 3)
+    keypoints.teach(frames(places[:200], scenes[0]), mean, labels[:200], alike=False)
+    real.fit(frames(places[:200], scenes[1]), keypoints)
+    assert keypoints.gain.count_nonzero() == 1
+    for is_real, scene in enumerate(scenes):
+        tokens = frames(places[200:], scene)
+        found = real.places(tokens, keypoints(tokens, mean), mean)
+        assert (found[:, -1] == is_real).all()
+        misses = real(found)[:, :2] / keypoints.gain[0] + keypoints.centre[0] - places[200:]
+        assert misses.abs().median() < 0.08

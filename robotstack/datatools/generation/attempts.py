@@ -12,6 +12,7 @@ from robotstack.core.messages import RobotstackError
 from robotstack.core.sentences import told
 from robotstack.data.episode import SOURCE_NOTE, Episode
 from robotstack.data.formats.raw import MAX_ROWS
+from robotstack.data.sightings import SIGHTINGS_NOTE, camera_note
 from robotstack.data.writer import EpisodeWriter
 from robotstack.datatools.generation.plan import Plan
 from robotstack.datatools.generation.player import GaveUp, Player
@@ -107,15 +108,21 @@ class Start:
         outcome = judge(robot.spec, [each.step for each in transitions])
         task = transitions[0].observation.task or source.task
         info = describe_episode(self.scene, OPERATOR, self.seed, outcome, task)
+        scene, cameras = Scene(robot), self.frames.cameras_at(0)
+        sighted: dict[str, list[dict[str, np.ndarray]]] = {camera: [] for camera in cameras}
         with EpisodeWriter(self.folder / f"seed_{self.seed}.hdf5", robot.spec) as writer:
-            for each in transitions:
-                if cameras := self.frames.cameras_at(each.index and each.index + phase):
+            for row, each in enumerate(transitions):
+                if self.frames.cameras_at(row and row + phase):
                     robot.restore(np.asarray(each.observation.snapshot))
-                    seen = robot.observe(cameras)
-                    shown = replace(each.observation, images=seen.images, image_times=seen.image_times)
-                    each = replace(each, observation=shown)
-                writer.add(each)
-            return writer.finish(replace(info, notes=info.notes | {SOURCE_NOTE: source.key}))
+                    transitions[row] = replace(each, observation=robot.observe(cameras))
+                    for camera in cameras:
+                        sighted[camera].append(scene.sighted(camera, source.plan.involved))
+                writer.add(transitions[row])
+            firsts = transitions[0].observation.images
+            notes = {camera: camera_note(firsts[camera], sighted[camera]) for camera in cameras}
+            return writer.finish(
+                replace(info, notes=info.notes | {SOURCE_NOTE: source.key, SIGHTINGS_NOTE: notes})
+            )
 
 
 def _failure(robot: "AlohaRobot", transitions: list[Transition], hindrance: str | None) -> str | None:

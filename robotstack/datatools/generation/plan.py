@@ -82,6 +82,12 @@ class Plan:
     """Each arm's."""
     holds_at_end: tuple[bool, ...]
 
+    @property
+    def involved(self) -> list[str]:
+        """Return the objects to which some segment is fixed."""
+        targets = {each.target for own in self.segments for each in own}
+        return [name for at, name in enumerate(self.track.names) if at in targets]
+
     def describe(self) -> list[str]:
         """Say what each arm that handles something does."""
 

@@ -67,6 +67,15 @@ class Scene:
         data = self._robot.data
         return pose_of(data.xmat[self._bodies].reshape(-1, 3, 3), data.xipos[self._bodies])
 
+    def sighted(self, camera: str, names: list[str]) -> dict[str, np.ndarray]:
+        """Return these objects' rows and columns in a camera's frame, as shares of its height and width."""
+        robot = self._robot
+        (height, width), own = robot.spec.cameras[camera], robot.renderer.posed(robot.data).camera(camera)
+        right, up, back = ((self.objects()[:, :3, 3] - own.xpos) @ own.xmat.reshape(3, 3)).T
+        span = 2 * np.tan(np.radians(robot.model.camera(camera).fovy[0]) / 2) * (-back).clip(1e-6)
+        places = 0.5 + np.column_stack([-up / span, right / span * height / width])
+        return {name: places[self.names.index(name)] for name in names}
+
     def track(self, snapshots: np.ndarray, actions: np.ndarray) -> Track:
         count, hands, objects = len(self.names), [], []
         pairs = np.zeros((len(snapshots), count + 7, count + 7), bool)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
+import tyro
+
 from robotstack.core.config import Between, Bounded, NonNegative
 from robotstack.core.messages import RobotstackError
 from robotstack.training.config import (
@@ -57,6 +59,8 @@ class ActModelConfig(Bounded):
     keypoints: Annotated[int, Between(0, 16)] = 0
     """Look for up to so many objects in each camera. The MLP then sees only their places in it.
     With several tasks it looks for three times as many, and the sentence chooses so many of them."""
+    looks: Annotated[int, Between(0, 2), tyro.conf.Suppress] = 0
+    """Training sets this: 1 if generated frames teach the keypoints, and 2 if there are real ones too."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

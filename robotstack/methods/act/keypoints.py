@@ -27,11 +27,13 @@ _STEADY_IN_A_CROWD = 0.6  # on its way to one object, an arm hides others
 _UPDATES, _BATCH, _RATE = 400, 16, 0.02
 _SHARPER = 1.3  # an edge's slope, over the difference between the tokens on either side of it
 FARTHEST = 4.0  # standard deviations of an object's first places, since a lost one may be seen anywhere
-_UNLIKELY = 3.0  # taken off the logits out there, where an arm may look more like a half-hidden object
 
 
 class Keypoints(nn.Module):
     """Each keypoint is a linear detector on centred tokens. One that found no object always gives zeros."""
+
+    unlikely = 3.0
+    """Taken off the logits past `FARTHEST`, where an arm may look more like a half-hidden object."""
 
     def __init__(self, count: int, grid: tuple[int, int], channels: int) -> None:
         super().__init__()
@@ -46,10 +48,13 @@ class Keypoints(nn.Module):
 
     def forward(self, tokens: Tensor, mean: Tensor) -> Tensor:
         """From batch x tokens x channels and their mean, return batch x (2 x keypoints)."""
-        far = ((self.places - self.centre[:, None]).abs() * self.gain[..., None]).amax(2) > FARTHEST
-        places = self._locate(self.detectors @ tokens.mT - self.detectors @ mean.T - _UNLIKELY * far)
+        places = self.locate(tokens, mean)
         places = places - ((tokens.flatten(1) @ self.creep.T) - self.creep @ mean.flatten())[:, None]
         return ((places - self.centre) * self.gain).clamp(-FARTHEST, FARTHEST).flatten(1)
+
+    def locate(self, tokens: Tensor, mean: Tensor) -> Tensor:
+        """Return batch x keypoints x (row, column), in tokens."""
+        return self._locate(self.detectors @ tokens.mT - self.detectors @ mean.T - self._handicap())
 
     @torch.no_grad()
     def fit(self, tokens: Tensor, mean: Tensor, motion: Tensor, groups: Sequence[Tensor] = ()) -> None:
@@ -63,7 +68,7 @@ class Keypoints(nn.Module):
         """
         if len(tokens) < MIN_EPISODES:
             return
-        whitening = _whitening(tokens)
+        whitening = whitening_of(tokens)
         firsts = tokens[:, 0].float() @ whitening
         crowd = MORE_OBJECTS if groups else 1
         outliers = self._outliers(firsts - firsts.mean(0), crowd * _PEAKS)
@@ -84,11 +89,22 @@ class Keypoints(nn.Module):
         if not (count := len(chosen)):
             return
         detectors, starts, at_rest = candidates[chosen], starts[:, chosen], at_rest[..., chosen]
-        self.detectors[:count] = self._refined(detectors, whitening, tokens, starts, at_rest) @ whitening
+        # An object stays in its first place while an arm comes near it.
+        resting = starts[:, None].expand(*at_rest.shape, 2)
+        frames, resting, at_rest = (each.flatten(0, 1) for each in (tokens, resting, at_rest))
+        detectors = self._refined(detectors / 2, whitening, frames, resting, at_rest, _UPDATES)
+        self.detectors[:count] = detectors @ whitening
         starts = starts.flatten(0, 1)[:, None] if groups else starts  # one scale, as any may be the target
         self.centre[:count] = starts.mean(0)
         self.gain[:count] = 1 / starts.std(0).mean(1, keepdim=True).clamp(min=0.1)
+        self._fit_creep(tokens, mean)
+
+    def _fit_creep(self, tokens: Tensor, mean: Tensor) -> None:
         self.creep.copy_(_creep(tokens, mean.unflatten(0, self._grid)))
+
+    def _handicap(self) -> Tensor:
+        far = ((self.places - self.centre[:, None]).abs() * self.gain[..., None]).amax(2) > FARTHEST
+        return self.unlikely * far
 
     def _near_best(self, scores: Tensor) -> Tensor:
         rows, columns = self.places.T
@@ -112,21 +128,27 @@ class Keypoints(nn.Module):
         return whitened.take_along_dim(strongest[..., None], 1).flatten(0, 1)
 
     def _refined(
-        self, detectors: Tensor, whitening: Tensor, tokens: Tensor, starts: Tensor, at_rest: Tensor
+        self,
+        detectors: Tensor,
+        whitening: Tensor,
+        tokens: Tensor,
+        places: Tensor,
+        known: Tensor,
+        updates: int,
     ) -> Tensor:
-        """Teach the detectors that an object stays in its first place while an arm comes near it."""
-        weights, frames = nn.Parameter(detectors / 2), at_rest.any(2).nonzero()
+        """Teach the detectors these places (frames x objects x 2), wherever they are `known`."""
+        weights, frames = nn.Parameter(detectors), known.any(1).nonzero()[:, 0]
         optimiser, generator = torch.optim.Adam([weights], _RATE), torch.Generator().manual_seed(0)
-        for update in range(_UPDATES if len(frames) else 0):
-            optimiser.param_groups[0]["lr"] = _RATE * (1 + math.cos(math.pi * update / _UPDATES)) / 2
-            episode, frame = frames[torch.randint(len(frames), (_BATCH,), generator=generator)].T
-            spots = (-(self.places - starts[episode, :, None]).square().sum(3) / (2 * _SPOT**2)).softmax(2)
+        for update in range(updates if len(frames) else 0):
+            optimiser.param_groups[0]["lr"] = _RATE * (1 + math.cos(math.pi * update / updates)) / 2
+            frame = frames[torch.randint(len(frames), (_BATCH,), generator=generator)]
+            spots = (-(self.places - places[frame, :, None]).square().sum(3) / (2 * _SPOT**2)).softmax(2)
             with torch.enable_grad():
-                scores = weights @ whitening @ tokens[episode, frame].float().mT
-                misses = (self._locate(scores) - starts[episode]).abs().sum(2)
+                scores = weights @ whitening @ tokens[frame].float().mT - self._handicap()[: len(weights)]
+                misses = (self._locate(scores) - places[frame]).abs().sum(2)
                 losses = 3 * misses - (spots * scores.log_softmax(2)).sum(2)
                 optimiser.zero_grad()
-                (losses * at_rest[episode, frame]).mean().backward()
+                (losses * known[frame]).mean().backward()
             optimiser.step()
         return weights.detach()
 
@@ -144,7 +166,7 @@ def _creep(tokens: Tensor, mean: Tensor) -> Tensor:
     return -(weighted @ slopes.flatten(1).T).pinverse() @ weighted
 
 
-def _whitening(tokens: Tensor) -> Tensor:
+def whitening_of(tokens: Tensor) -> Tensor:
     """Return the symmetric matrix after which a rare token is a long one."""
     rows = (each.flatten(0, 1)[::3].float() for each in tokens)
     covariance = torch.stack([each.T @ each / len(each) for each in rows]).mean(0)

@@ -12,6 +12,7 @@ from torch.nn import functional
 from robotstack.encoders.base import Encoder
 from robotstack.methods.act.config import ActModelConfig
 from robotstack.methods.act.keypoints import FARTHEST, MORE_OBJECTS, Keypoints
+from robotstack.methods.act.taught_keypoints import RealLook, TaughtKeypoints
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.info import PolicyInfo
 from robotstack.policies.reader import CODE_SIZE
@@ -82,6 +83,29 @@ class ChunkMlp(nn.Module):
         for view, tokens in zip(self.views, centred, strict=True):
             view.keypoints.cpu().fit(tokens, view.mean.cpu(), motion, groups)
             view.keypoints.to(view.mean.device)
+        return self._found()
+
+    @torch.no_grad()
+    def fit_sightings(
+        self, frames: Iterable[list[Tensor]], places: list[Tensor], real: Iterable[list[Tensor]]
+    ) -> list[int]:
+        """Return how many objects were learned in each camera. Each batch has a grid for each."""
+        simulated, others = (
+            list(
+                zip(*([grid.flatten(1, 2).half().cpu() for grid in grids] for grids in batches), strict=True)
+            )
+            for batches in (frames, real)
+        )
+        for index, view in enumerate(self.views):
+            device = view.mean.device
+            keypoints = cast(TaughtKeypoints, view.cpu().keypoints)
+            keypoints.teach(torch.cat(simulated[index]), view.mean, places[index], view.choice is not None)
+            if view.real is not None:
+                view.real.fit(torch.cat(others[index]), view.keypoints)
+            view.to(device)
+        return self._found()
+
+    def _found(self) -> list[int]:
         counts = [int(view.keypoints.gain.count_nonzero()) for view in self.views]
         if any(counts):
             self._strengthen_exact_inputs()
@@ -106,7 +130,8 @@ class CameraView(nn.Module):
     def __init__(self, config: ActModelConfig, grid: tuple[int, int], channels: int, told: bool) -> None:
         super().__init__()
         tracked = config.keypoints * (MORE_OBJECTS if told else 1)
-        self.keypoints = Keypoints(tracked, grid, channels)
+        self.keypoints = (TaughtKeypoints if config.looks else Keypoints)(tracked, grid, channels)
+        self.real = RealLook(tracked, grid, channels) if config.looks == 2 and tracked else None
         self.choice = nn.Linear(CODE_SIZE, config.keypoints * tracked) if told and tracked else None
         self.coordinates = 2 * config.keypoints
         self.mean: Tensor = nn.Buffer(torch.zeros(math.prod(grid), channels))
@@ -117,6 +142,8 @@ class CameraView(nn.Module):
     def condensed(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Return the places as batch x numbers, and the centred cells as batch x cells x channels."""
         places = self.keypoints(tokens, self.mean) if len(self.keypoints.gain) else tokens[:, :0, 0]
+        if self.real is not None:
+            places = self.real.places(tokens, places, self.mean)
         return places, self.pooling @ tokens - self.pooling @ self.mean
 
     def forward(self, places: Tensor, cells: Tensor, task: Tensor) -> Tensor:
@@ -124,6 +151,7 @@ class CameraView(nn.Module):
         if not len(self.keypoints.gain):
             return cells
         absent = self.keypoints.gain[:, 0] == 0
+        places = places if self.real is None else self.real(places)
         if self.choice is not None:
             logits = _DECISIVE * self.choice(task).unflatten(1, (-1, len(absent)))
             places = (logits.masked_fill(absent, -1e4).softmax(2) @ places.unflatten(1, (-1, 2))).flatten(1)

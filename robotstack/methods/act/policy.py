@@ -115,22 +115,31 @@ class Act(ImitationPolicy):
             self.images.fit_mean(map(self.see, batches))
 
     def fit_episodes(self, frames: Iterable[Batch], motion: np.ndarray) -> None:
-        """The features of an encoder that is trained would drift away from the keypoints' detectors."""
-        if self.mlp is None or self.encoder is None or not self.config.keypoints:
-            return
-        if not any(each.requires_grad for each in self.encoder.parameters()):
+        if mlp := self._tracking_mlp():
             tasks: list[int] = []
 
             def seen(batch: Batch) -> list[Tensor]:
                 tasks.extend(batch[TASK][:1].tolist() if self.info.tasks else ())
                 return self.see(batch)
 
-            tokens = self.mlp.centred(map(seen, frames))
-            counts = self.mlp.fit_keypoints(
-                tokens, torch.from_numpy(motion), _sharing_words(self.info, tasks)
+            tokens = mlp.centred(map(seen, frames))
+            self._announce(
+                mlp.fit_keypoints(tokens, torch.from_numpy(motion), _sharing_words(self.info, tasks))
             )
-            found = zip(counts, self.info.cameras, strict=True)
-            notify(f"Objects found to track: {', '.join(f'{count} in {name}' for count, name in found)}.")
+
+    def fit_sightings(self, frames: Iterable[Batch], places: list[np.ndarray], real: Iterable[Batch]) -> None:
+        if mlp := self._tracking_mlp():
+            labels = list(map(torch.from_numpy, places))
+            self._announce(mlp.fit_sightings(map(self.see, frames), labels, map(self.see, real)))
+
+    def _tracking_mlp(self) -> ChunkMlp | None:
+        """The features of an encoder that is trained would drift away from the keypoints' detectors."""
+        frozen = self.encoder and not any(each.requires_grad for each in self.encoder.parameters())
+        return self.mlp if frozen and self.config.keypoints else None
+
+    def _announce(self, counts: list[int]) -> None:
+        found = zip(counts, self.info.cameras, strict=True)
+        notify(f"Objects found to track: {', '.join(f'{count} in {name}' for count, name in found)}.")
 
     def _tokens(self, batch: Batch, latent: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return the latent's token, the joints' and the images', and the position of each."""
