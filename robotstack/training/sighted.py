@@ -34,7 +34,7 @@ def fit_sightings(
     located, places = list(zip(*samples.locate(np.concatenate(groups)), strict=True)), []
     for camera, own in known.items():
         names = list(dict.fromkeys(name for each in own for name in each))
-        numbers = {at: episodes[at].frame_index(camera) for at in labelled}
+        numbers = {at: episodes[at].frame_index(camera) for at in labelled.tolist()}
         places.append(np.full((len(located), len(names), 2), np.nan, np.float32))
         for frame, (at, row) in enumerate(located):
             for name, seen in own[at].items():

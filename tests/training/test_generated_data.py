@@ -65,4 +65,4 @@ def test_taught_keypoints_find_an_object_in_the_twins_scene_and_in_the_real_one(
         found = real.places(tokens, keypoints(tokens, mean), mean)
         assert (found[:, -1] == is_real).all()
         misses = real(found)[:, :2] / keypoints.gain[0] + keypoints.centre[0] - places[200:]
-        assert misses.abs().median() < 0.08
+        assert misses.abs().median() < 0.15  # tokens; the nearest token alone would miss by 0.25

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from robotstack.core import files
 from robotstack.core.config import Between, Count, bounded
@@ -16,7 +16,7 @@ from robotstack.core.seeds import GENERATION_SEED, Seed, check_seed
 from robotstack.data.dataset import episode_files, episode_path, open_dataset
 from robotstack.data.episode import Episode, episode_key
 from robotstack.datatools.generation.attempts import Source, Start, places, read_track
-from robotstack.datatools.generation.plan import Plan, Reading, make_plan
+from robotstack.datatools.generation.plan import Plan, Reading, Turns, make_plan
 from robotstack.datatools.generation.track import Track
 from robotstack.reporting.generation_page import write_generation_page
 from robotstack.runtime.demonstrations import EpisodeCount, FrameOptions
@@ -32,7 +32,7 @@ _HOPELESS = 20  # starts in a row without a success
 _EPISODES_A_LOOK = 8  # since a new look compiles the scene again
 _READINGS = [
     Reading(turns, beside, tidied)
-    for tidied, turns, beside in product((True, False), ("needed", "symmetric", "exact"), range(3))
+    for tidied, turns, beside in product((True, False), get_args(Turns), range(3))
     if tidied or turns == "symmetric"
 ]
 

@@ -80,7 +80,8 @@ def without_fumbles(track: Track, found: list[Handling]) -> tuple[Track, list[Ha
 
 def _touched(track: Track, handling: Handling) -> np.ndarray:
     """Return the other objects that its object touches as it begins."""
-    return track.contacts[max(handling.first - BRIEF, 0) : handling.first + 1, handling.item, :-1].any(0)
+    rows = slice(max(handling.first - BRIEF, 0), handling.first + 1)
+    return track.contacts[rows, handling.item, :-1].sum(0) > 0
 
 
 def _skip_to(grasp: Handling, lost: list[Handling], since: int, track: Track) -> bool:

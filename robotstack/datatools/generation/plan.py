@@ -25,6 +25,8 @@ from robotstack.datatools.generation.kinematics import hand_poses
 from robotstack.datatools.generation.track import Track
 from robotstack.hardware.config import SIDES
 
+Turns = Literal["needed", "symmetric", "exact"]
+
 ROW, KEY = 0.02, 0.1
 """Seconds from one row to the next, and from one of a plan's keys to the next."""
 REST = 1.0
@@ -44,7 +46,7 @@ _TIME_SHARE, _MAX_HURRY = 0.8, 1.5  # of an episode, which leaves a policy time;
 class Reading:
     """A demonstration leaves these open, so they are tried. The defaults are the likeliest."""
 
-    turns: Literal["needed", "symmetric", "exact"] = "needed"
+    turns: Turns = "needed"
     """`symmetric` turns the hand with an object, less what its shape makes alike. `needed` also leaves a
     small square one to the fingers, since a camera can hardly see its turn. `exact` follows every turn."""
     beside: int = 0
@@ -119,8 +121,8 @@ def make_plan(track: Track, reading: Reading, episode_steps: int) -> Plan:
     for own in (each for each in found if each.held and reading.tidied):
         aside = ndimage.gaussian_filter1d(_centring(track, own, segments[own.arm]), 3, mode="nearest")
         hands[:, own.arm, :3, 3] += aside[rows, None] * hands[:, own.arm, :3, 1]
-    for arm, own in enumerate(segments if reading.tidied else ()):
-        hands[:, arm, :3, 3] += sum(_pressing(track, each)[rows] for each in own)
+    for arm in range(2) if reading.tidied else ():
+        hands[:, arm, :3, 3] += sum(_pressing(track, each)[rows] for each in segments[arm])
 
     def in_keys(each: Segment) -> Segment:
         start, first, last, stop = clock[[each.start, each.first, each.last, each.stop]].round().astype(int)
@@ -134,7 +136,7 @@ def make_plan(track: Track, reading: Reading, episode_steps: int) -> Plan:
         replace(track, periods=periods, actions=keyed, **columns),
         hands,
         tuple(tuple(map(in_keys, own)) for own in segments),
-        tuple(track.touches[-BRIEF:].any((0, 2)).tolist()),
+        tuple(bool(track.touches[-BRIEF:, arm].any()) for arm in range(2)),
     )
 
 

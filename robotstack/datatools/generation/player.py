@@ -37,12 +37,12 @@ class Player(Controller):
         self._items = [scene.names.index(name) for name in plan.track.names]
         self._arms = [_Arm(plan, arm, noise, random) for arm in range(2)]
         kit, usual = KITS["aloha1"], Limits()
-        arms = {side: kit.arm("follower", side, side) for side in SIDES}
+        arms = {str(side): kit.arm("follower", side, side) for side in SIDES}
         limits = Limits(
             table_clearance=usual.table_clearance + _SPARE, arm_clearance=usual.arm_clearance + _SPARE
         )
         calibration = Calibration(dict.fromkeys(arms, kit.grippers["follower"]))
-        rig = RigConfig(dict(arms), calibration, rate_hz=1 / KEY, limits=limits)
+        rig = RigConfig(arms, calibration, rate_hz=1 / KEY, limits=limits)
         self._guard, self._gripper = Guard(rig), Gripper(SIDES[0], rig)
         self.hindrance: str | None = None
         """What may explain a failure."""
