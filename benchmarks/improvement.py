@@ -1,10 +1,10 @@
 """Does `improve` gain more than the same operator's time spent on demonstrations from random starts?
 
 python benchmarks/improvement.py runs/few
-python benchmarks/improvement.py runs/huddled --demos 10 --within 0.03
+python benchmarks/improvement.py runs/huddled --demos 16 --within 0.03 --seeds 4 5 6 --rounds 2
 
-The default ACT learns from a few demonstrations, and gets one round of `improve`. Its rival gets
-random demonstrations with at least as many of the operator's steps, and is trained as that round's run is.
+The default ACT learns from a few demonstrations, and gets rounds of `improve`. Its rival gets
+random demonstrations with at least as many of the operator's steps, and is trained as a round's run is.
 """
 
 import math
@@ -47,6 +47,7 @@ def main(
     steps: int = 1500,
     teach: Literal["demonstrations", "corrections"] = "demonstrations",
     episodes: int | None = None,
+    rounds: int = 1,
     workers: int | None = None,
 ):
     """The same command continues it.
@@ -72,20 +73,20 @@ def main(
             frames = FrameOptions(None, FRAMES["frame_every"])
             record_starts(scene, folder / "data", starts, operator="expert", frames=frames, workers=workers)
         run = train(make_config("act", data=folder / "data", out=folder / "run", **settings))
-        (done,) = improve(
-            run, folder / teach, teach=teach, episodes=episodes, videos=0, workers=workers
-        ).rounds
+        options = {"teach": teach, "episodes": episodes, "rounds": rounds, "videos": 0, "workers": workers}
+        done = improve(run, folder / teach, **options).rounds[:rounds]
+        driven = sum(each.effort.operator_steps for each in done)
 
-        count = math.ceil(done.effort.operator_steps / len(rs.open_dataset(folder / "data")[0]))
+        count = math.ceil(driven / len(rs.open_dataset(folder / "data")[0]))
         fresh = folder / f"random_{count}"
         record(task, fresh / "data", count, seed=starts[-1] + 1, workers=workers, **FRAMES)
         data = [folder / "data", fresh / "data"]
         rival = train(make_config("act", data=data, out=fresh / "run", validation=0.0, **settings))
         random = evaluate(rival, fresh / "eval", videos=0, workers=workers).conditions["none"]
 
-        scores = done.comparison.before, done.comparison.after, random
+        scores = done[0].comparison.before, done[-1].comparison.after, random
         cells = " | ".join(f"{each.successes} ({each.strict_successes} strictly)" for each in scores)
-        print(f"| {seed} | {cells} | {done.effort.operator_steps} |", flush=True)
+        print(f"| {seed} | {cells} | {driven} |", flush=True)
 
 
 if __name__ == "__main__":
