@@ -1,8 +1,9 @@
 """What do five untidy demonstrations give through `data generate`, alone, and replayed with noise?
 
-python benchmarks/generation.py runs/generation --parts cube insertion baselines rig shares
+python benchmarks/generation.py runs/generation --parts cube insertion baselines real both shares
 
-Everything is kept, so a second call only prints. `rig` and `shares` use the episodes that `cube` generates.
+Everything is kept, so a second call only prints. The last three are on a virtual rig: its ten demonstrations
+alone, with the episodes that `cube` generates, and with those at other shares of the draws.
 """
 
 import os
@@ -25,8 +26,9 @@ from robotstack.hardware.virtual.options import VirtualOptions
 from robotstack.runtime.demonstrations import describe_episode
 from robotstack.runtime.environments import EnvConfig
 
-Part = Literal["cube", "insertion", "baselines", "rig", "shares"]
+Part = Literal["cube", "insertion", "baselines", "real", "both", "shares"]
 TASKS = {"cube": "aloha/transfer_cube", "insertion": "aloha/insertion"}
+EPISODES = {"cube": 150, "insertion": 120}  # that are generated
 UNTIDY = ["--protocol", "untidy", "--operator", "untidy", "--image-size", 240, 320, "--frame-every", 10]
 REPLAYS, REPLAY_NOISE = 50, 0.01  # episodes, and radians
 # The twin is the untidy lab, with a pale wooden table, shadows and a busy floor. This rig has none of them.
@@ -85,12 +87,11 @@ def main(
     out: Path,
     /,
     parts: tuple[Part, ...] = ("cube", "insertion"),
-    episodes: int = 150,
     rollouts: int = 50,
     seed: int = EVALUATION_SEED,
     workers: int = 1,
 ):
-    """`episodes` are generated. The baselines and the rig get two fifths as many `rollouts`."""
+    """The baselines and the rig get two fifths as many `rollouts`."""
     few = rollouts * 2 // 5
 
     def sources(name):
@@ -104,7 +105,7 @@ def main(
 
     for name in (name for name in TASKS if name in parts):
         wide, data = ["--wider", 0.07, "--turn", 45] * (name == "cube"), out / name / "generated"
-        flags = "--episodes", episodes, "--workers", workers, *wide
+        flags = "--episodes", EPISODES[name], "--workers", workers, *wide
         robotstack("data", "generate", sources(name), "--out", data, *flags)
         shifts = ["none", *["outside_5_turned_45"] * bool(wide)]
         score(trained(out / name / "run", data), rollouts, "--shifts", *shifts)
@@ -113,7 +114,7 @@ def main(
         score(trained(out / name / "alone", sources(name)), few)
         score(trained(out / name / "noisy", replay_with_noise(sources(name), out / name / "replays")), few)
 
-    if {"rig", "shares"}.isdisjoint(parts):
+    if {"real", "both", "shares"}.isdisjoint(parts):
         return
     (folder := out / "rig").mkdir(exist_ok=True)
     (task := folder / "task.toml").write_text(RIG_TASK)
@@ -124,20 +125,22 @@ def main(
     if len(episode_files(real)) < 10:
         with virtual_rig(folder / "rig.toml", options) as rig:
             robotstack("record", "--robot", rig.path, "--episodes", 10, "--out", real, "--yes")
-    if "shares" in parts:  # on the rig's scene with the twin's motors, which is several times quicker
-        for share in 0.05, 0.25, 0.6:
-            run = trained(
-                folder / f"share_{share}", generated, real, flags=["--data-weights", 1 - share, share]
-            )
-            score(run, few, "--robot", task, "--protocol", "act", "--shifts", "sensor_noise")
-    for name, data in {"alone": [real], "both": [generated, real]}.items() if "rig" in parts else ():
-        run, played = trained(folder / name, *data), folder / f"{name}_played"
+    unthinned = "--max-frames", 10_000  # so that every run takes the same frames from the cache
+    for name, data in {"real": [real], "both": [generated, real]}.items():
+        if name not in parts:
+            continue
+        run, played = trained(folder / f"{name}_run", *data, flags=unthinned), folder / f"{name}_played"
         if len(episode_files(played)) < few:
-            with virtual_rig(folder / "rig.toml", options) as rig:
+            with virtual_rig(folder / f"{name}.toml", options) as rig:
                 flags = "--episodes", few, "--seed", seed, "--steps", 500, "--out", played, "--yes"
                 robotstack("deploy", run, "--robot", rig.path, *flags)
         strict = [each.info.strict_success for each in rs.open_dataset(played)]
         print(f"{name}: {strict.count(True)} of {len(strict)} on the rig, strictly")
+    for share in (0.05, 0.25, 0.6) if "shares" in parts else ():
+        flags = "--data-weights", 1 - share, share, *unthinned
+        run = trained(folder / f"share_{share}", generated, real, flags=flags)
+        # This is the rig's scene with the twin's motors, which is several times quicker.
+        score(run, few, "--robot", task, "--protocol", "act", "--shifts", "sensor_noise")
 
 
 if __name__ == "__main__":

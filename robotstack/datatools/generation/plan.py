@@ -33,7 +33,7 @@ REST = 1.0
 """Seconds for which a generated episode holds its last pose, so that a policy learns to stay there."""
 _CLEAR = 0.05  # metres by which a hand moves on after a contact, before it is free
 _BESIDE = 0.2  # metres along the table, within which a thing may have been put down because of another
-_ASIDE, _PRESSED = 0.025, 0.007  # metres: the most by which a grasp is centred, and each arm's extra push
+_ASIDE, _PRESSED = 0.025, 0.0035  # metres: the most by which a grasp is centred, and each arm's extra push
 _FALL = 50  # rows in which a thing that is let go lands
 _SMALL = 0.04  # metres of radius, up to which closing fingers can turn a square object to fit them
 # The pace, when an arm is free and in a segment: m/s of the finger tips, and rad/s of the fastest joint.
