@@ -133,6 +133,9 @@ class CameraView(nn.Module):
         self.keypoints = (TaughtKeypoints if config.looks else Keypoints)(tracked, grid, channels)
         self.real = RealLook(tracked, grid, channels) if config.looks == 2 and tracked else None
         self.choice = nn.Linear(CODE_SIZE, config.keypoints * tracked) if told and tracked else None
+        # In the simulator that taught them, keypoints are right even under a gripper. Errors in training would
+        # only teach the network to reach for the middle of an object's area.
+        self._exact = config.looks == 1
         self.coordinates = 2 * config.keypoints
         self.mean: Tensor = nn.Buffer(torch.zeros(math.prod(grid), channels))
         self.pooling: Tensor = nn.Buffer(_pooling(grid), persistent=False)
@@ -155,7 +158,7 @@ class CameraView(nn.Module):
         if self.choice is not None:
             logits = _DECISIVE * self.choice(task).unflatten(1, (-1, len(absent)))
             places = (logits.masked_fill(absent, -1e4).softmax(2) @ places.unflatten(1, (-1, 2))).flatten(1)
-        elif self.training:
+        elif self.training and not self._exact:
             places = _sometimes_misplaced(places, absent)
         return torch.cat([places, cells * absent[0]], 1)
 
