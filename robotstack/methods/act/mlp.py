@@ -133,8 +133,8 @@ class CameraView(nn.Module):
         self.keypoints = (TaughtKeypoints if config.looks else Keypoints)(tracked, grid, channels)
         self.real = RealLook(tracked, grid, channels) if config.looks == 2 and tracked else None
         self.choice = nn.Linear(CODE_SIZE, config.keypoints * tracked) if told and tracked else None
-        # In the simulator that taught them, keypoints are right even under a gripper. Errors in training would
-        # only teach the network to reach for the middle of an object's area.
+        # In the simulator that taught them, keypoints are right even under a gripper. Errors in training
+        # would only teach the network to reach for the middle of an object's area.
         self._exact = config.looks == 1
         self.coordinates = 2 * config.keypoints
         self.mean: Tensor = nn.Buffer(torch.zeros(math.prod(grid), channels))
