@@ -326,3 +326,11 @@ def test_a_python_task_adds_a_body(use_plugins):
         image = robot.observe(["top"]).images["top"].astype(int)
         assert (image[..., 1] > 2 * image[..., 0] + 50).sum() > 8
         assert robot.model.body("ball").mass == pytest.approx(1000 * 4 / 3 * np.pi * 0.05**3)
+
+
+@pytest.mark.parametrize(("page", "block"), [("own-task", 0), ("task-files", 1)])
+def test_the_manuals_tasks_load(write, page, block):
+    text = Path(f"docs/{page}.md").read_text().split("```toml\n")[1 + block].split("```")[0]
+    with rs.make_robot(write(text)) as robot:
+        robot.reset(0)
+        assert text.count("\n") < 40 and not settle(robot, 1).success
