@@ -364,7 +364,7 @@ class _Rounds:
 
     def _person(self, scene: EnvConfig | None) -> str | None:
         """Return who demonstrates by hand in this simulator, if anybody does."""
-        return scene and (self._config.operator or (None if scene.has_expert else MOUSE))
+        return (self._config.operator or (None if scene.has_expert else MOUSE)) if scene else None
 
     def _search(self, number: int, start: int, robot: EnvConfig | str) -> requests.Requests | None:
         """Find failures on other starts than the comparison's. Return None if the operator quits."""
