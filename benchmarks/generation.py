@@ -1,6 +1,6 @@
 """What do five untidy demonstrations give through `data generate`, alone, and replayed with noise?
 
-python benchmarks/generation.py runs/generation --parts cube insertion baselines real both shares
+python benchmarks/generation.py OUT --parts cube insertion cube_baselines insertion_baselines real both shares
 
 Everything is kept, so a second call only prints. The last three are on a virtual rig: its ten demonstrations
 alone, with the episodes that `cube` generates, and with those at other shares of the draws.
@@ -26,11 +26,11 @@ from robotstack.hardware.virtual.options import VirtualOptions
 from robotstack.runtime.demonstrations import describe_episode
 from robotstack.runtime.environments import EnvConfig
 
-Part = Literal["cube", "insertion", "baselines", "real", "both", "shares"]
+Part = Literal["cube", "insertion", "cube_baselines", "insertion_baselines", "real", "both", "shares"]
 TASKS = {"cube": "aloha/transfer_cube", "insertion": "aloha/insertion"}
 EPISODES = {"cube": 150, "insertion": 120}  # that are generated
 UNTIDY = ["--protocol", "untidy", "--operator", "untidy", "--image-size", 240, 320, "--frame-every", 10]
-REPLAYS, REPLAY_NOISE = 50, 0.01  # episodes, and radians
+REPLAYS, REPLAY_NOISE = 30, 0.01  # episodes, and radians
 # The twin is the untidy lab, with a pale wooden table, shadows and a busy floor. This rig has none of them.
 # Its camera is 4 cm and 3 degrees off, its cube is three times as heavy, and its motors are emulated servos.
 RIG_TASK = """
@@ -110,7 +110,7 @@ def main(
         shifts = ["none", *["outside_5_turned_45"] * bool(wide)]
         score(trained(out / name / "run", data), rollouts, "--shifts", *shifts)
 
-    for name in TASKS if "baselines" in parts else ():
+    for name in (name for name in TASKS if f"{name}_baselines" in parts):
         score(trained(out / name / "alone", sources(name)), few)
         score(trained(out / name / "noisy", replay_with_noise(sources(name), out / name / "replays")), few)
 
@@ -134,8 +134,10 @@ def main(
             with virtual_rig(folder / f"{name}.toml", options) as rig:
                 flags = "--episodes", few, "--seed", seed, "--steps", 500, "--out", played, "--yes"
                 robotstack("deploy", run, "--robot", rig.path, *flags)
-        strict = [each.info.strict_success for each in rs.open_dataset(played)]
-        print(f"{name}: {strict.count(True)} of {len(strict)} on the rig, strictly")
+        # `deploy` stores only the published success. In a strict one, the left fingers end apart by the cube.
+        ends = [each.qpos[-1] for each in rs.open_dataset(played) if each.info.success]
+        strict = sum(end[6] > 0.3 and end[13] > 0.9 for end in ends)
+        print(f"{name}: {len(ends)} of {few} on the rig, {strict} strictly")
     for share in (0.05, 0.25, 0.6) if "shares" in parts else ():
         flags = "--data-weights", 1 - share, share, *unthinned
         run = trained(folder / f"share_{share}", generated, real, flags=flags)

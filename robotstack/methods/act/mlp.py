@@ -135,7 +135,7 @@ class CameraView(nn.Module):
         self.choice = nn.Linear(CODE_SIZE, config.keypoints * tracked) if told and tracked else None
         # In the simulator that taught them, keypoints are right even under a gripper. Errors in training
         # would only teach the network to reach for the middle of an object's area.
-        self._exact = config.looks == 1
+        self._exact = config.looks > 0
         self.coordinates = 2 * config.keypoints
         self.mean: Tensor = nn.Buffer(torch.zeros(math.prod(grid), channels))
         self.pooling: Tensor = nn.Buffer(_pooling(grid), persistent=False)
@@ -154,12 +154,14 @@ class CameraView(nn.Module):
         if not len(self.keypoints.gain):
             return cells
         absent = self.keypoints.gain[:, 0] == 0
-        places = places if self.real is None else self.real(places)
+        doubtful = torch.full_like(absent[0], not self._exact)
+        if self.real is not None:
+            places, doubtful = self.real(places), places[:, -1:] > 0
         if self.choice is not None:
             logits = _DECISIVE * self.choice(task).unflatten(1, (-1, len(absent)))
             places = (logits.masked_fill(absent, -1e4).softmax(2) @ places.unflatten(1, (-1, 2))).flatten(1)
-        elif self.training and not self._exact:
-            places = _sometimes_misplaced(places, absent)
+        elif self.training:
+            places = torch.where(doubtful, _sometimes_misplaced(places, absent), places)
         return torch.cat([places, cells * absent[0]], 1)
 
 
