@@ -320,13 +320,20 @@ class ImitationPolicy(Policy):
                 With several tasks, its actions at some evenly spaced moments follow.
         """
 
-    def fit_sightings(self, frames: Iterable[Batch], places: list[np.ndarray], real: Iterable[Batch]) -> None:
+    def fit_sightings(
+        self,
+        frames: Iterable[Batch],
+        places: list[np.ndarray],
+        real: Iterable[Batch],
+        starts: list[np.ndarray],
+    ) -> None:
         """Learn where objects are. This takes the place of `fit_episodes` if generated episodes tell.
 
         Args:
             frames: Batches of generated samples.
             places: For each camera, those samples x objects x (row, column), from 0 to 1, or NaN if unknown.
-            real: Batches of any real robot's samples that are learned beside them.
+            real: Batches of any real robot's samples that are learned beside them, its first frames first.
+            starts: For each camera, where the twin would show the objects of those first frames, likewise.
         """
 
     def condensed(self, batch: Batch) -> Batch:

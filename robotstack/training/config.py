@@ -212,7 +212,7 @@ RECOMMENDED_AUGMENTATION = Augmentation(colour_jitter=0.3, crop=0.05, overlay=0.
 _CACHED_VIEWS = 3
 _CHUNK_SECONDS, _DISPLACEMENT_CHUNK = 2.0, 5  # the second in steps, since errors in displacements add up
 OPERATOR_SHARE = 0.5  # as in Sirius (Liu et al. 2023)
-REAL_SHARE = 0.25  # of the draws, at least, for real episodes beside generated ones
+REAL_SHARE = 0.1  # of the draws, at least, for real episodes beside generated ones
 LEAD_IN = 2.0  # seconds: one of ACT's chunks on an ALOHA, which is decided on before it plays
 
 
@@ -230,7 +230,7 @@ class ImitationConfig(DemonstrationsConfig):
 
     data_weights: tuple[Annotated[float, Between(1e-6, 1_000_000)], ...] | None = None
     """A number for each folder, in proportion to its share of the samples. By default, its frames' share,
-    but real episodes beside generated ones get at least a quarter."""
+    but real episodes beside generated ones get at least a tenth."""
     text_encoder: str = DEFAULT_TEXT_ENCODER
     """What reads the sentence, if the data has several tasks: hf:REPO, hf:FOLDER, a plug-in's, or one_hot."""
     init_from: Path | None = None

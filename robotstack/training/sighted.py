@@ -7,12 +7,15 @@ import numpy as np
 
 from robotstack.data.episode import Episode
 from robotstack.data.sightings import sightings
+from robotstack.hardware.geometry import HAND, link_frames
 from robotstack.policies.base import ImitationPolicy
 from robotstack.training.demonstrations import is_simulated
 from robotstack.training.samples import Samples
 
 _LABELLED, _REAL, _BATCH = 1000, 200, 50  # frames, at most
 _ENOUGH = 8  # episodes
+_TIPS, _SLACK = 0.15, 0.01  # metres: along the hand's link, and by which a reach varies for no reason
+_UNEXPLAINED = 0.2  # of the variance of an object's starts, at most
 
 
 def count_looks(episodes: Sequence[Episode], cameras: Sequence[str]) -> int:
@@ -40,10 +43,44 @@ def fit_sightings(
             for name, seen in own[at].items():
                 places[-1][frame, names.index(name)] = seen[numbers[at][row]]
     real = np.flatnonzero([not is_simulated(each) for each in episodes])
-    others = samples.evenly_spaced(_REAL, _BATCH, recorded=True, episodes=real) if len(real) else []
+    others, expected = [], [each[:0] for each in places]
+    if len(real):
+        firsts = [samples.evenly_spaced(1, 1, recorded=True, episodes=each)[0] for each in real[:_REAL, None]]
+        others = [*firsts, *samples.evenly_spaced(_REAL, _BATCH, recorded=True, episodes=real)]
+        reaches = np.array([_reaches(each) for each in episodes])
+        expected = [_expected_starts(own, reaches, real[:_REAL]) for own in known.values()]
     with (
         closing(samples.batches(groups, threads)) as frames,
         closing(samples.batches(others, threads)) as rest,
     ):
-        policy.fit_sightings(frames, places, rest)
+        policy.fit_sightings(frames, places, rest, expected)
     return True
+
+
+def _reaches(episode: Episode) -> np.ndarray:
+    """Return the x and y of each ALOHA arm's finger tips as its gripper first closes, and next opens."""
+    places = []
+    for arm in episode.applied_action.reshape(len(episode), -1, 7).swapaxes(0, 1):
+        opened = arm[:, 6] > 0.5
+        changes = np.flatnonzero(np.diff(opened))
+        rows = np.append(changes[int(not opened[0]) :], [-1, -1])[:2]
+        rotations, origins = link_frames(arm[rows, :6], (0, 0, 0), 0)
+        places.append(origins[:, HAND, :2] + _TIPS * rotations[:, HAND, :2, 0])
+    return np.ravel(places)
+
+
+def _expected_starts(known: list[dict[str, np.ndarray]], reaches: np.ndarray, real: np.ndarray) -> np.ndarray:
+    """Return real episodes x objects x 2: where the twin shows objects to which the arms reach as they did.
+
+    It is NaN for an object whose start the generated episodes' reaches do not tell.
+    """
+    names = list(dict.fromkeys(name for each in known for name in each))
+    expected = np.full((len(real), len(names), 2), np.nan, np.float32)
+    for index, name in enumerate(names):
+        own = [at for at, each in enumerate(known) if name in each]
+        starts, inputs = np.array([known[at][name][0] for at in own]), reaches - reaches[own].mean(0)
+        moments = inputs[own].T @ inputs[own] / len(own) + _SLACK**2 * np.eye(inputs.shape[1])
+        fitted = starts.mean(0) + inputs @ np.linalg.solve(moments, inputs[own].T @ starts / len(own))
+        if (fitted[own] - starts).var(0).sum() < _UNEXPLAINED * starts.var(0).sum():
+            expected[:, index] = fitted[real]
+    return expected

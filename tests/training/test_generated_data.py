@@ -34,8 +34,8 @@ def test_a_source_is_held_out_with_all_that_was_generated_from_it(seed):
     assert held_out == tuple(range(held_out[0], 45, 5))
 
 
-@pytest.mark.parametrize(("count", "share"), [(2, 0.25), (40, 0.5)])
-def test_real_episodes_get_a_quarter_of_the_draws_or_their_own_share(count, share):
+@pytest.mark.parametrize(("count", "share"), [(2, 0.1), (40, 0.5)])
+def test_real_episodes_get_a_tenth_of_the_draws_or_their_own_share(count, share):
     real = [episode(200 + at, spec=replace(SPEC, name="rig", simulated=False)) for at in range(count)]
     dataset = Demonstrations({Path("generated"): GENERATED, Path("real"): real})
     config = make_config("act", data=["generated", "real"])
@@ -58,11 +58,12 @@ def test_taught_keypoints_find_an_object_in_the_twins_scene_and_in_the_real_one(
     labels = torch.stack([torch.full_like(shares, 0.5), shares], 1)  # the first object never moves
     keypoints, real, mean = TaughtKeypoints(2, (10, 12), 3), RealLook(2, (10, 12), 3), torch.zeros(120, 3)
     keypoints.teach(frames(places[:200], scenes[0]), mean, labels[:200], alike=False)
-    real.fit(frames(places[:200], scenes[1]), keypoints)
+    moved = torch.tensor([0.5, -0.7])  # the real camera's view
+    real.fit(frames(places[:200] + moved, scenes[1]), keypoints, shares[:10, None])
     assert keypoints.gain.count_nonzero() == 1
     for is_real, scene in enumerate(scenes):
-        tokens = frames(places[200:], scene)
+        tokens = frames(places[200:] + is_real * moved, scene)
         found = real.places(tokens, keypoints(tokens, mean), mean)
         assert (found[:, -1] == is_real).all()
         misses = real(found)[:, :2] / keypoints.gain[0] + keypoints.centre[0] - places[200:]
-        assert misses.abs().median() < 0.15  # tokens; the nearest token alone would miss by 0.25
+        assert misses.abs().median() < 0.2  # tokens

@@ -87,7 +87,11 @@ class ChunkMlp(nn.Module):
 
     @torch.no_grad()
     def fit_sightings(
-        self, frames: Iterable[list[Tensor]], places: list[Tensor], real: Iterable[list[Tensor]]
+        self,
+        frames: Iterable[list[Tensor]],
+        places: list[Tensor],
+        real: Iterable[list[Tensor]],
+        starts: list[Tensor],
     ) -> list[int]:
         """Return how many objects were learned in each camera. Each batch has a grid for each."""
         simulated, others = (
@@ -99,9 +103,10 @@ class ChunkMlp(nn.Module):
         for index, view in enumerate(self.views):
             device = view.mean.device
             keypoints = cast(TaughtKeypoints, view.cpu().keypoints)
-            keypoints.teach(torch.cat(simulated[index]), view.mean, places[index], view.choice is not None)
+            alike = view.choice is not None
+            chosen = keypoints.teach(torch.cat(simulated[index]), view.mean, places[index], alike)
             if view.real is not None:
-                view.real.fit(torch.cat(others[index]), view.keypoints)
+                view.real.fit(torch.cat(others[index]), keypoints, starts[index][:, chosen])
             view.to(device)
         return self._found()
 

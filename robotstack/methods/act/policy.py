@@ -127,10 +127,16 @@ class Act(ImitationPolicy):
                 mlp.fit_keypoints(tokens, torch.from_numpy(motion), _sharing_words(self.info, tasks))
             )
 
-    def fit_sightings(self, frames: Iterable[Batch], places: list[np.ndarray], real: Iterable[Batch]) -> None:
+    def fit_sightings(
+        self,
+        frames: Iterable[Batch],
+        places: list[np.ndarray],
+        real: Iterable[Batch],
+        starts: list[np.ndarray],
+    ) -> None:
         if mlp := self._tracking_mlp():
-            labels = list(map(torch.from_numpy, places))
-            self._announce(mlp.fit_sightings(map(self.see, frames), labels, map(self.see, real)))
+            labels, firsts = (list(map(torch.from_numpy, each)) for each in (places, starts))
+            self._announce(mlp.fit_sightings(map(self.see, frames), labels, map(self.see, real), firsts))
 
     def _tracking_mlp(self) -> ChunkMlp | None:
         """The features of an encoder that is trained would drift away from the keypoints' detectors."""

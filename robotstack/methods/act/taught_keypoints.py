@@ -14,7 +14,7 @@ _IN_VIEW, _VARIES = (
 )  # the share of the frames that must show an object, and its least spread in tokens
 _UPDATES, _BATCH = 600, 50
 _PATCH, _RIDGE = 0.8, 0.01  # tokens: the width of what is read around a peak; and of the mean variance
-_EAGER = 3.0  # times the network's rate, so that a camera's offset is learned before its episodes are
+_OUTLYING, _STIFF = 1.0, 0.5  # tokens; and the weight, in episodes, of a camera's being only moved
 
 
 class TaughtKeypoints(Keypoints):
@@ -31,8 +31,8 @@ class TaughtKeypoints(Keypoints):
         return peaks + (self._around(peaks, tokens - mean)[:, :, None] @ self.offsets)[:, :, 0].clamp(-1, 1)
 
     @torch.no_grad()
-    def teach(self, tokens: Tensor, mean: Tensor, places: Tensor, alike: bool) -> None:
-        """Learn the objects that stay in view, and whose places vary.
+    def teach(self, tokens: Tensor, mean: Tensor, places: Tensor, alike: bool) -> Tensor:
+        """Learn the objects that stay in view, and whose places vary. Return which those are.
 
         Args:
             tokens: Frames x tokens x channels. They are centred in place.
@@ -48,7 +48,7 @@ class TaughtKeypoints(Keypoints):
         spreads = (shares * (places - centres).square()).sum(0).sqrt().amax(1, keepdim=True)
         chosen = ((seen.sum(0) >= _IN_VIEW * known) & (spreads[:, 0] > _VARIES)).nonzero()[:, 0]
         if not (count := len(chosen := chosen[: len(self.detectors)])):
-            return
+            return chosen
         self.centre[:count] = centres[chosen].mean(0) if alike else centres[chosen]
         self.gain[:count] = 1 / (spreads[chosen].max() if alike else spreads[chosen])
         places, seen, whitening = places[:, chosen], seen[:, chosen], whitening_of(tokens[::4, None])
@@ -68,6 +68,7 @@ class TaughtKeypoints(Keypoints):
             moments = inputs.T @ inputs
             moments += (_RIDGE * moments.diag().mean() + 1e-9) * torch.eye(len(moments))
             self.offsets[index] = torch.linalg.solve(moments, inputs.T @ misses[found].double())
+        return chosen
 
     def settle(self, tokens: Tensor, mean: Tensor) -> None:
         """Get used to a camera's scene: store the frames' mean in `mean`, and take it off them in place."""
@@ -86,19 +87,33 @@ class TaughtKeypoints(Keypoints):
 class RealLook(nn.Module):
     """This tracks a simulator's objects in a real camera, which has another scene and is mounted elsewhere.
 
-    It learns with the policy how to move their places, so that one network serves both cameras.
+    An affine map moves their places to the simulated camera's, so that one network serves both. Learned with
+    the policy, that map would drift off to mark the real samples, so it is fitted beforehand.
     """
 
     def __init__(self, count: int, grid: tuple[int, int], channels: int) -> None:
         super().__init__()
-        self.keypoints = TaughtKeypoints(count, grid, channels)
+        self._grid, self.keypoints = grid, TaughtKeypoints(count, grid, channels)
         self.mean: Tensor = nn.Buffer(torch.zeros(math.prod(grid), channels))
-        self.move = nn.Parameter(torch.zeros(count, 3, 2))
+        self.move: Tensor = nn.Buffer(torch.zeros(count, 3, 2))
 
-    def fit(self, tokens: Tensor, simulated: Keypoints) -> None:
-        """The tokens, frames x tokens x channels, are centred in place."""
-        self.keypoints.load_state_dict(simulated.state_dict())
-        self.keypoints.settle(tokens, self.mean)
+    def fit(self, tokens: Tensor, simulated: Keypoints, starts: Tensor) -> None:
+        """The tokens, frames x tokens x channels, are centred in place.
+
+        `starts` has, for the first of them, the places that the simulated camera would show, or NaN.
+        """
+        own = self.keypoints
+        own.load_state_dict(simulated.state_dict())
+        own.settle(tokens, self.mean)
+        seen = own(tokens[: len(starts)].float(), torch.zeros_like(self.mean)).unflatten(1, (-1, 2))
+        for index, wanted in enumerate((starts * torch.tensor(self._grid) - 0.5).unbind(1)):
+            misses = (wanted - own.centre[index]) * own.gain[index] - seen[:, index]
+            if misses.isfinite().all():
+                # A fumbled grasp or a hidden object must not bend the map.
+                usual = (misses - misses.median(0).values).norm(dim=1) < _OUTLYING * own.gain[index]
+                inputs = functional.pad(seen[usual, index], (0, 1), value=1.0)
+                moments = inputs.T @ inputs + torch.tensor([_STIFF, _STIFF, 1e-6]).diag()
+                self.move[index] = torch.linalg.solve(moments, inputs.T @ misses[usual])
 
     def places(self, tokens: Tensor, simulated: Tensor, simulated_mean: Tensor) -> Tensor:
         """Return the places for the look that each frame is nearer to, and then a 1 if that is the real."""
@@ -111,4 +126,4 @@ class RealLook(nn.Module):
         places, real = flagged[:, :-1], flagged[:, -1:]
         pairs = places.unflatten(1, (-1, 1, 2))
         moves = torch.cat([pairs, torch.ones_like(pairs[..., :1])], 3) @ self.move
-        return places + real * _EAGER * (moves * self.keypoints.gain.sign()[..., None]).flatten(1)
+        return places + real * moves.flatten(1)
