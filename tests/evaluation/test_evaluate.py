@@ -4,6 +4,7 @@ import io
 import json
 import shlex
 import shutil
+from pathlib import Path
 from unittest.mock import ANY
 
 import av
@@ -162,7 +163,8 @@ def test_warns_when_the_simulator_no_longer_renders_the_reference_frame(run, tmp
         (["--shift-episodes", 3], "No shift is played"),
         (["--distractors", "ycb", "--shifts", "darker"], "No shift adds distractors"),
         (["--episodes", 0], "episodes is 0"),
-        (["--robot", "rig.toml"], "robotstack trial"),
+        (["--robot", Path(__file__).parents[2] / "hardware/aloha1.toml"], "robotstack trial"),
+        (["--robot", "absent.toml"], "Cannot read absent.toml"),
     ],
 )
 def test_a_wrong_setting_creates_nothing(run, tmp_path, capsys, flags, named):

@@ -56,7 +56,7 @@ class SteeredArm(Arm):
         return self.pose
 
     def _eased(self, gap: np.ndarray, speed: float) -> np.ndarray:
-        return gap * min(self._period / _LAG, speed * self._period / max(np.linalg.norm(gap), 1e-9), 1)
+        return gap * min(self._period / _LAG, speed * self._period / max(float(np.linalg.norm(gap)), 1e-9), 1)
 
     def _improve_plan(self) -> None:
         error, weights = self._error(self._plan), np.repeat([1.0, _TURN], 3)[:, None]
