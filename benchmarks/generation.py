@@ -1,9 +1,9 @@
 """What do five untidy demonstrations give through `data generate`, alone, and replayed with noise?
 
-python benchmarks/generation.py OUT --parts cube insertion cube_baselines insertion_baselines real both shares
+python benchmarks/generation.py OUT --parts cube insertion cube_baselines insertion_baselines real both
 
-Everything is kept, so a second call only prints. The last three are on a virtual rig: its ten demonstrations
-alone, with the episodes that `cube` generates, and with those at other shares of the draws.
+Everything is kept, so a second call only prints. The last two are on a virtual rig: its ten demonstrations
+alone, and with the episodes that `cube` generates.
 """
 
 import os
@@ -26,7 +26,7 @@ from robotstack.hardware.virtual.options import VirtualOptions
 from robotstack.runtime.demonstrations import describe_episode
 from robotstack.runtime.environments import EnvConfig
 
-Part = Literal["cube", "insertion", "cube_baselines", "insertion_baselines", "real", "both", "shares"]
+Part = Literal["cube", "insertion", "cube_baselines", "insertion_baselines", "real", "both"]
 TASKS = {"cube": "aloha/transfer_cube", "insertion": "aloha/insertion"}
 EPISODES = {"cube": 150, "insertion": 120}  # that are generated
 UNTIDY = ["--protocol", "untidy", "--operator", "untidy", "--image-size", 240, 320, "--frame-every", 10]
@@ -99,9 +99,9 @@ def main(
             robotstack("record", "--robot", TASKS[name], "--episodes", 5, "--out", folder, *UNTIDY)
         return folder
 
-    def score(run, count, *flags):
+    def score(run, count, *flags, folder="eval"):
         flags = "--episodes", count, "--seed", seed, "--videos", 0, "--workers", workers, *flags
-        robotstack("eval", run, "--out", f"{run}_eval", *flags)
+        robotstack("eval", run, "--out", f"{run}_{folder}", *flags)
 
     for name in (name for name in TASKS if name in parts):
         wide, data = ["--wider", 0.07, "--turn", 45] * (name == "cube"), out / name / "generated"
@@ -109,12 +109,14 @@ def main(
         robotstack("data", "generate", sources(name), "--out", data, *flags)
         shifts = ["none", *["outside_5_turned_45"] * bool(wide)]
         score(trained(out / name / "run", data), rollouts, "--shifts", *shifts)
+        if name == "insertion":  # the monitor then ends an episode once the task is done
+            score(out / name / "run", rollouts, "--retries", 1, folder="retries")
 
     for name in (name for name in TASKS if f"{name}_baselines" in parts):
         score(trained(out / name / "alone", sources(name)), few)
         score(trained(out / name / "noisy", replay_with_noise(sources(name), out / name / "replays")), few)
 
-    if {"real", "both", "shares"}.isdisjoint(parts):
+    if {"real", "both"}.isdisjoint(parts):
         return
     (folder := out / "rig").mkdir(exist_ok=True)
     (task := folder / "task.toml").write_text(RIG_TASK)
@@ -138,11 +140,6 @@ def main(
         ends = [each.qpos[-1] for each in rs.open_dataset(played) if each.info.success]
         strict = sum(end[6] > 0.3 and end[13] > 0.9 for end in ends)
         print(f"{name}: {len(ends)} of {few} on the rig, {strict} strictly")
-    for share in (0.05, 0.25, 0.6) if "shares" in parts else ():
-        flags = "--data-weights", 1 - share, share, *unthinned
-        run = trained(folder / f"share_{share}", generated, real, flags=flags)
-        # This is the rig's scene with the twin's motors, which is several times quicker.
-        score(run, few, "--robot", task, "--protocol", "act", "--shifts", "sensor_noise")
 
 
 if __name__ == "__main__":
