@@ -84,7 +84,7 @@ def serve_traces(connection: Connection) -> None:
 
 
 def check_shifts(task: str, protocol: str | None = None, cameras: tuple[str, ...] = ()) -> None:
-    """Each shift shows in the default camera, and the task's own in `cameras` too. None moves anything."""
+    """Each shift shows in the default camera, and the task's own in `cameras` too. Only placements move."""
     with open_small(task, protocol=protocol) as robot:
         robot.reset(SEED)
         actions = random_actions(robot, 3)
@@ -97,13 +97,16 @@ def check_shifts(task: str, protocol: str | None = None, cameras: tuple[str, ...
         with open_small(task, protocol=protocol, shifts=name) as robot:
             robot.reset(SEED)
             shifted = trace(robot, actions)
+            if shift.kind == "placement":  # which moves the start on purpose, perhaps by less than a pixel
+                assert not np.array_equal(shifted["state"][0], plain["state"][0]), name
+                continue
             frames.append(shifted.pop("frame"))
             assert not any(np.array_equal(frames[-1], other) for other in frames[:-1]), name
             for camera, image in other_views.items() if name in find_task(task).shifts else ():
                 assert not np.array_equal(frame(robot, camera), image), (name, camera)
             if shift.kind == "distractor":  # these collide, so only the start is promised
                 np.testing.assert_allclose(shifted["state"][0], plain["state"][0], atol=1e-6)
-            elif shift.kind != "placement":  # which moves the start on purpose
+            else:
                 assert_equal(shifted, plain, name)
                 robot.restore(plain["snapshot"][-1])
                 assert_equal(frame(robot), frames[-1], name)

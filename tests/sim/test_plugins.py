@@ -46,7 +46,7 @@ class Ball(Shift):
     kind = "distractor"
 
     def apply(self, scene, options):
-        body = scene.worldbody.add_body(mass=1, inertia=(1, 1, 1), explicitinertial=True)
+        body = scene.worldbody.add_body()
         body.add_freejoint()
         body.add_geom(size=(0.01, 0, 0))
 
