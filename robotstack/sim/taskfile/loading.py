@@ -28,6 +28,8 @@ _STORED_NAME = re.compile(r"aloha/(\w{1,60})@([0-9a-f]{8})", re.ASCII)
 _FORMAT_VERSION = 1
 _OWN_KEYS = {"base", "objects", "success", "stages", "sentence"}
 _RIG_KEYS = {"arms", "driver"}
+_TASK_LINE = re.compile(r"^(\[objects|(base|success|shape) *=)", re.MULTILINE)
+_RIG_LINE = re.compile(r"^(\[arms|driver *=)", re.MULTILINE)  # these decide, since an arm has a `base` too
 
 
 def is_task_file(robot: str | Path) -> bool:
@@ -39,9 +41,8 @@ def is_task_file(robot: str | Path) -> bool:
                 if keys := read_toml(path).keys() & (_OWN_KEYS | _RIG_KEYS):
                     return not keys & _RIG_KEYS
             with path.open(errors="replace") as file:
-                return bool(
-                    re.search(r"^(\[objects|(base|success|shape) *=)", file.read(100_000), re.MULTILINE)
-                )
+                text = file.read(100_000)
+            return bool(_TASK_LINE.search(text) and not _RIG_LINE.search(text))
     return False
 
 
