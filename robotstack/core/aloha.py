@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 ARM_JOINTS = ("waist", "shoulder", "elbow", "forearm_roll", "wrist_angle", "wrist_rotate", "gripper")
+FINGER_TIPS = 0.15
+"""Metres along a follower's gripper link, to the point between its finger tips."""
 
 
 def joint_names(sides: Sequence[str] = ("left", "right")) -> tuple[str, ...]:

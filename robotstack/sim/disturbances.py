@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from robotstack.core.aloha import FINGER_TIPS
 from robotstack.sim.options import SimOptions
 from robotstack.sim.shifts import FrameEffect, Shift
 
@@ -22,7 +23,6 @@ FIXED_ARMATURE = 1e6
 """The inertia of the free joint of an object that nothing can move."""
 _ARRIVED = 0.02, 0.05  # metres from the point between the finger tips to the object's middle
 _CARRIED = 0.05, 0.11  # metres by which the object has risen
-_FINGER_TIPS = 0.15  # metres along the gripper's link
 _MOVED_BY, _PLACES = 0.08, 30  # the least metres, and how many starts are tried for one so far away
 _SLIP = 0.07  # metres, which takes an object clear of the fingers
 _PUSH, _PUSH_LASTS = (0.1, 0.2), (1.0, 2.5)  # radians of the waist, and seconds
@@ -56,7 +56,7 @@ class Disturbance(Shift):
             if not going_on:
                 mujoco.mj_kinematics(model, data)
                 hands = [data.body(f"vx300s_{side}/gripper_link") for side in _SIDES]
-                tips = np.array([hand.xpos + _FINGER_TIPS * hand.xmat[::3] for hand in hands])
+                tips = np.array([hand.xpos + FINGER_TIPS * hand.xmat[::3] for hand in hands])
                 places = np.array([each.qpos[:3] for each in objects])
                 np.minimum(lowest, places[:, 2], out=lowest)
                 distances = np.linalg.norm(places[:, None] - tips, axis=2)

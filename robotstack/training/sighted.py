@@ -5,6 +5,7 @@ from contextlib import closing
 
 import numpy as np
 
+from robotstack.core.aloha import FINGER_TIPS
 from robotstack.data.episode import Episode
 from robotstack.data.sightings import sightings
 from robotstack.hardware.geometry import HAND, link_frames
@@ -14,7 +15,7 @@ from robotstack.training.samples import Samples
 
 _LABELLED, _REAL, _BATCH = 1000, 200, 50  # frames, at most
 _ENOUGH = 8  # episodes
-_TIPS, _SLACK = 0.15, 0.01  # metres: along the hand's link, and by which a reach varies for no reason
+_SLACK = 0.01  # metres by which a reach varies for no reason
 _UNEXPLAINED = 0.2  # of the variance of an object's starts, at most
 
 
@@ -65,7 +66,7 @@ def _reaches(episode: Episode) -> np.ndarray:
         changes = np.flatnonzero(np.diff(opened))
         rows = np.append(changes[int(not opened[0]) :], [-1, -1])[:2]
         rotations, origins = link_frames(arm[rows, :6], (0, 0, 0), 0)
-        places.append(origins[:, HAND, :2] + _TIPS * rotations[:, HAND, :2, 0])
+        places.append(origins[:, HAND, :2] + FINGER_TIPS * rotations[:, HAND, :2, 0])
     return np.ravel(places)
 
 

@@ -3,12 +3,12 @@
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from robotstack.core.aloha import FINGER_TIPS
 from robotstack.hardware.geometry import AXES, HAND, link_frames
 from robotstack.hardware.models import MODELS
 
 BASES = ((-0.469, 0.5, 0.0), 0.0), ((0.469, 0.5, 0.0), np.pi)
 """The place and the yaw of the left and the right arm, in every scene of the simulated ALOHA."""
-_TIPS = 0.15  # metres along the hand's link, to the point between the finger tips
 _WEIGHTS = np.repeat([1.0, 0.15], 3)  # of the errors in position and in rotation: metres a radian
 _PULL = 0.01**2 * np.eye(6)  # of each joint's distance from the demonstration's, in (metres a radian) squared
 _MAX_STEP, _TOLERANCE, _ITERATIONS = 0.3, 1e-3, 20
@@ -25,7 +25,7 @@ def pose_of(rotation: np.ndarray, position: np.ndarray) -> np.ndarray:
 def hand_poses(joints: np.ndarray, arm: int) -> np.ndarray:
     """From rows x 6, return the poses of the point between the finger tips."""
     rotations, origins = link_frames(joints, *BASES[arm])
-    return pose_of(rotations[:, HAND], origins[:, HAND] + _TIPS * rotations[:, HAND, :, 0])
+    return pose_of(rotations[:, HAND], origins[:, HAND] + FINGER_TIPS * rotations[:, HAND, :, 0])
 
 
 def between(start: np.ndarray, end: np.ndarray, share: float) -> np.ndarray:
@@ -42,7 +42,7 @@ def solve(target: np.ndarray, arm: int, shown: np.ndarray, guess: np.ndarray) ->
     joints = guess
     for _ in range(_ITERATIONS):
         rotations, origins = (each[0] for each in link_frames(joints[None], *BASES[arm]))
-        tips = origins[HAND] + _TIPS * rotations[HAND, :, 0]
+        tips = origins[HAND] + FINGER_TIPS * rotations[HAND, :, 0]
         axes = np.einsum("jab,jb->ja", rotations[1:], AXES)
         slope = _WEIGHTS * np.hstack([np.cross(axes, tips - origins[1:]), axes])  # joints x 6
         turn = _rotation_vector(target[:3, :3] @ rotations[HAND].T)

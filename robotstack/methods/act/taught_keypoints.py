@@ -8,10 +8,8 @@ from torch.nn import functional
 
 from robotstack.methods.act.keypoints import Keypoints, whitening_of
 
-_IN_VIEW, _VARIES = (
-    0.9,
-    0.2,
-)  # the share of the frames that must show an object, and its least spread in tokens
+_IN_VIEW = 0.9  # the share of the frames that must show an object
+_VARIES = 0.2  # tokens: the least spread of its places
 _UPDATES, _BATCH = 600, 50
 _PATCH, _RIDGE = 0.8, 0.01  # tokens: the width of what is read around a peak; and of the mean variance
 _OUTLYING, _STIFF = 1.0, 0.5  # tokens; and the weight, in episodes, of a camera's being only moved

@@ -6,10 +6,9 @@ import numpy as np
 from robotstack.core.takeover import Operator
 from robotstack.sim.aloha.expert import CLOSED, OPEN, STEEP, Script, Waypoint
 from robotstack.sim.aloha.operator import InsertionOperator, Item
-from robotstack.sim.aloha.robot import AlohaRobot, Touching, load_scene
+from robotstack.sim.aloha.robot import CHATTER, AlohaRobot, Touching, load_scene
 
 _PEG, _SOCKET = "red_peg", "socket-"
-_CHATTER = 0.001  # metres. Parts that are pressed together spring apart by less, on about one step in seven
 
 
 class Insertion(AlohaRobot):
@@ -33,7 +32,7 @@ class Insertion(AlohaRobot):
     def _seated_and_held(self) -> bool:
         def near(one: str, other: str) -> bool:
             geoms = self.model.geom(one).id, self.model.geom(other).id
-            return mujoco.mj_geomDistance(self.model, self.data, *geoms, 2 * _CHATTER, None) < _CHATTER
+            return mujoco.mj_geomDistance(self.model, self.data, *geoms, 2 * CHATTER, None) < CHATTER
 
         return (
             near(_PEG, "pin")

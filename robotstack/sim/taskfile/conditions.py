@@ -6,11 +6,11 @@ import mujoco
 import numpy as np
 from scipy.spatial import ConvexHull
 
+from robotstack.sim.aloha.robot import CHATTER
 from robotstack.sim.taskfile.definition import TABLE, Condition
 from robotstack.sim.taskfile.objects import outline
 
 ARMS = "left", "right"
-_CHATTER = 0.001  # metres
 _AT_REST = 0.1  # m/s
 _SUPPORTS = 0.5  # the least upward part of the normal of a contact that bears an object
 _UNDERSIDE = 0.001  # metres above an object's lowest point, so that one on a lid is not under it
@@ -41,7 +41,7 @@ class Judge:
     def find_contacts(self) -> None:
         """Geoms that all but touch count too, since pressed ones spring apart now and then."""
         options, flags = self._model.opt, self._model.opt.enableflags
-        options.o_margin, options.enableflags = _CHATTER, flags | mujoco.mjtEnableBit.mjENBL_OVERRIDE
+        options.o_margin, options.enableflags = CHATTER, flags | mujoco.mjtEnableBit.mjENBL_OVERRIDE
         mujoco.mj_kinematics(self._model, self._data)
         mujoco.mj_collision(self._model, self._data)
         options.enableflags = flags
@@ -106,7 +106,7 @@ class Judge:
         contact, found = self._data.contact, self.contacts(name, support)
         # A contact's normal points from its first geom to its second.
         upward = contact.frame[found, 2] * np.where(self.owners[contact.geom[found, 1]] == name, 1, -1)
-        grounded = support != TABLE and (contact.dist[self.contacts(name, TABLE)] < _CHATTER / 2).any()
+        grounded = support != TABLE and (contact.dist[self.contacts(name, TABLE)] < CHATTER / 2).any()
         return bool((upward > _SUPPORTS).any() and not grounded)
 
     def _settled(self, name: str, other: str) -> bool:
