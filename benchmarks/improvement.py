@@ -15,6 +15,7 @@ import numpy as np
 import tyro
 
 import robotstack as rs
+from robotstack.data.dataset import episode_files, open_episode
 from robotstack.evaluation.episodes import object_start
 from robotstack.evaluation.evaluate import evaluate
 from robotstack.runtime.demonstrations import FrameOptions
@@ -68,10 +69,11 @@ def main(
         starts = (
             huddled(task, 1000 * seed, demos, within) if within else range(1000 * seed, 1000 * seed + demos)
         )
-        if not (folder / "run").exists():
+        recorded = {open_episode(path).info.seed for path in episode_files(folder / "data").values()}
+        if missing := [each for each in starts if each not in recorded]:
             scene = EnvConfig.of(task, image_size=FRAMES["image_size"])
             frames = FrameOptions(None, FRAMES["frame_every"])
-            record_starts(scene, folder / "data", starts, operator="expert", frames=frames, workers=workers)
+            record_starts(scene, folder / "data", missing, operator="expert", frames=frames, workers=workers)
         run = train(make_config("act", data=folder / "data", out=folder / "run", **settings))
         options = {"teach": teach, "episodes": episodes, "rounds": rounds, "videos": 0, "workers": workers}
         done = improve(run, folder / teach, **options).rounds[:rounds]
