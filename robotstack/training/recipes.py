@@ -25,6 +25,8 @@ RECOMMENDED = "recommended"
 """The preset that learns best for the compute. In a method without one of this name, it is the default."""
 SEVERAL_TASKS = "several_tasks"
 """The preset that takes its place, in a method that has both, for data whose sentences differ."""
+GENERATED = "generated"
+"""The one that takes its place for a single task's data, if `data generate` made any of it."""
 
 ChoosePreset = Callable[[Mapping[str, Any]], str]
 
@@ -216,8 +218,8 @@ def base_config(
         name = former_preset(entry.name, name, _listed(given))
     if not name or (name == RECOMMENDED and name not in entry.presets):
         name = entry.default_preset(_listed(given))
-        if name == RECOMMENDED and SEVERAL_TASKS in entry.presets and _has_several_tasks(_listed(given)):
-            name = SEVERAL_TASKS
+        if name == RECOMMENDED and not entry.presets.keys().isdisjoint((SEVERAL_TASKS, GENERATED)):
+            name = next((each for each in _suit_the_data(_listed(given)) if each in entry.presets), name)
     if not isinstance(name, str) or name not in entry.presets:
         raise unknown_name(f"{entry.name} preset", str(name), entry.presets)
     base = entry.presets[name]
@@ -240,18 +242,25 @@ def train(config: "RunConfig") -> Path:
     return config.out.expanduser()
 
 
-def _has_several_tasks(settings: Mapping[str, Any]) -> bool:
+def _suit_the_data(settings: Mapping[str, Any]) -> list[str]:
+    """Return the names of the presets that suit the data better than `recommended`, the best first."""
+    from robotstack.data.episode import SOURCE_NOTE
     from robotstack.data.labels import tasks_of
     from robotstack.data.source import open_source
     from robotstack.policies.runs import read_run
 
     begun = read_run(Path(out).expanduser()).get("config") if (out := settings.get("out")) else None
-    if settings.get("mix_tasks") or (begun and "text_encoder" not in begun):  # which read no sentence
-        return False
+    if begun and "text_encoder" not in begun:  # it began before there were such presets
+        return []
     with suppress(RobotstackError, TypeError):  # which the training, or the config, then explains
         sources = map(open_source, settings.get("data") or ())
-        return len(tasks_of([opener() for each in sources for opener in each.openers.values()])) > 1
-    return False
+        episodes = [opener() for each in sources for opener in each.openers.values()]
+        suits = {
+            SEVERAL_TASKS: not settings.get("mix_tasks") and len(tasks_of(episodes)) > 1,
+            GENERATED: any(SOURCE_NOTE in each.info.notes for each in episodes),
+        }
+        return [name for name in suits if suits[name]]
+    return []
 
 
 def _listed(settings: Mapping[str, Any]) -> dict[str, Any]:

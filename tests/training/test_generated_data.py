@@ -7,12 +7,14 @@ import torch
 
 from robotstack.core.robot import RobotSpec
 from robotstack.data.array_episode import ArrayEpisode
+from robotstack.data.dataset import episode_path
 from robotstack.data.episode import SOURCE_NOTE, EpisodeInfo, episode_key
 from robotstack.methods.act.taught_keypoints import RealLook, TaughtKeypoints
 from robotstack.training.demonstrations import Demonstrations
 from robotstack.training.recipes import make_config
 from robotstack.training.samples import Sampling
 from robotstack.training.validation import draw_split
+from tests.data.recordings import save, transitions
 
 SPEC = RobotSpec("twin", 50.0, ("a",), ("a",), (-9.0,), (9.0,), True, {}, (), 10, simulated=True)
 
@@ -67,3 +69,12 @@ def test_taught_keypoints_find_an_object_in_the_twins_scene_and_in_the_real_one(
         assert (found[:, -1] == is_real).all()
         misses = real(found)[:, :2] / keypoints.gain[0] + keypoints.centre[0] - places[200:]
         assert misses.abs().median() < 0.2  # tokens
+
+
+@pytest.mark.parametrize(("notes", "steps"), [({}, 3000), ({SOURCE_NOTE: "a source"}, 9000)])
+def test_the_default_act_trains_longer_on_generated_episodes_and_holds_its_last_pose(tmp_path, notes, steps):
+    save(episode_path(tmp_path, 0), transitions(), info=EpisodeInfo(notes=notes))
+    config = make_config("act", data=tmp_path)
+    assert (config.steps, config.hold_at_end) == (steps, steps > 3000)
+    assert make_config("act", data=tmp_path, preset="small").steps == 3000
+    assert make_config("bc", data=tmp_path).steps == make_config("bc", data=tmp_path / "none").steps

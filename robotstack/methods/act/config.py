@@ -149,6 +149,8 @@ ACT_PRESETS = {
         log_every=100,
         validate_every=2000,
     ),
+    # Hundreds of starts repay more updates. A policy that drifts once it has finished undoes a tight fit.
+    "generated": replace(_RECOMMENDED, steps=9000, hold_at_end=True, log_every=100, validate_every=1500),
     "transformer": _TRANSFORMER,
     "small": _SMALL,
     "fast": replace(
