@@ -2,8 +2,8 @@
 
 python benchmarks/generation.py OUT --parts cube insertion cube_baselines insertion_baselines real both
 
-Everything is kept, so a second call only prints. The last two are on a virtual rig: its ten demonstrations
-alone, and with the episodes that `cube` generates.
+Everything is kept, so a second call only prints. The last two are on a virtual rig, which needs an idle
+machine: its ten demonstrations alone, and with episodes that are generated for its matched camera.
 """
 
 import os
@@ -99,9 +99,9 @@ def main(
             robotstack("record", "--robot", TASKS[name], "--episodes", 5, "--out", folder, *UNTIDY)
         return folder
 
-    def score(run, count, *flags, folder="eval"):
+    def score(run, count, *flags):
         flags = "--episodes", count, "--seed", seed, "--videos", 0, "--workers", workers, *flags
-        robotstack("eval", run, "--out", f"{run}_{folder}", *flags)
+        robotstack("eval", run, "--out", f"{run}_eval", *flags)
 
     for name in (name for name in TASKS if name in parts):
         wide, data = ["--wider", 0.07, "--turn", 45] * (name == "cube"), out / name / "generated"
@@ -109,8 +109,6 @@ def main(
         robotstack("data", "generate", sources(name), "--out", data, *flags)
         shifts = ["none", *["outside_5_turned_45"] * bool(wide)]
         score(trained(out / name / "run", data), rollouts, "--shifts", *shifts)
-        if name == "insertion":  # the monitor then ends an episode once the task is done
-            score(out / name / "run", rollouts, "--retries", 1, folder="retries")
 
     for name in (name for name in TASKS if f"{name}_baselines" in parts):
         score(trained(out / name / "alone", sources(name)), few)
@@ -123,10 +121,15 @@ def main(
     options = VirtualOptions(
         ("top",), fps=5, task=str(task), shifts=("sensor_noise",), lockstep=True, speed=1
     )
-    generated, real = out / "cube" / "generated", folder / "real"
+    generated, real, twin = folder / "generated", folder / "real", folder / "twin.toml"
     if len(episode_files(real)) < 10:
         with virtual_rig(folder / "rig.toml", options) as rig:
             robotstack("record", "--robot", rig.path, "--episodes", 10, "--out", real, "--yes")
+    if "both" in parts:
+        if not twin.exists():
+            robotstack("data", "match-camera", real, "--robot", TASKS["cube"], "--out", twin)
+        flags = "--robot", twin, "--episodes", EPISODES["cube"], "--wider", 0.07, "--workers", workers
+        robotstack("data", "generate", sources("cube"), "--out", generated, *flags)
     unthinned = "--max-frames", 10_000  # so that every run takes the same frames from the cache
     for name, data in {"real": [real], "both": [generated, real]}.items():
         if name not in parts:
