@@ -116,7 +116,7 @@ def main(
 
     if {"real", "both"}.isdisjoint(parts):
         return
-    (folder := out / "rig").mkdir(exist_ok=True)
+    (folder := out / "rig").mkdir(parents=True, exist_ok=True)
     (task := folder / "task.toml").write_text(RIG_TASK)
     options = VirtualOptions(
         ("top",), fps=5, task=str(task), shifts=("sensor_noise",), lockstep=True, speed=1

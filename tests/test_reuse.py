@@ -197,7 +197,7 @@ def new_among(jobs, before):
 
 def test_a_study_runs_again_just_the_jobs_that_an_edited_plug_in_shaped(lab):
     before = jobs_after(
-        lab, STUDY + 'tasks = ["test/slider"]\ntreatments = ["hardened"]\n[[probe]]\nkind = "drift"'
+        lab, STUDY + 'tasks = ["test/slider"]\ntreatments = ["hardened"]\n[[probe]]\nkind = "state"'
     )
     with edited(lab / "my_layers.py"):
         changed = jobs_after(lab)

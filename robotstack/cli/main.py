@@ -43,7 +43,6 @@ _SUMMARIES = {
     "improve": "Demonstrate where a run fails, learn from that, and compare the new run with it",
     "study": "Run a grid of encoders, tasks, methods and seeds, and write a report",
     "report": "Write the page of a run, study, evaluation or trial again, or compare runs",
-    "probe drift": "Measure how well an encoder's features predict your own episodes' actions",
     "probe jaccard": "Measure how well a ViT's attention covers objects",
     "probe attention": "Draw where a ViT looks",
     "probe knn": "Measure k-NN accuracy on a folder of images",

@@ -194,20 +194,6 @@ class RewardProbe(EpisodeProbe):
     function = "progress:reward"
 
 
-@dataclass(frozen=True, kw_only=True)
-class DriftProbe(EpisodeProbe):
-    """Measure how well the features predict held-out actions, and how light, colour and clutter hurt that."""
-
-    function = "drift:drift"
-    fewest = 4
-    frames: Annotated[int, Between(16, 10_000)] = 400
-    """At most this many rows are learned from, and a quarter as many are scored."""
-    ahead: Annotated[float, Between(0, 60)] = 0.5
-    """The target is the mean action over this many seconds."""
-    seed: Annotated[int, Between(0)] = 0
-    """For the changes to the frames, which are the same for every encoder."""
-
-
 PROBES: dict[str, type[ProbeConfig]] = {
     "jaccard": JaccardProbe,
     "attention": AttentionProbe,
@@ -218,5 +204,4 @@ PROBES: dict[str, type[ProbeConfig]] = {
     "state": StateProbe,
     "transport": TransportProbe,
     "reward": RewardProbe,
-    "drift": DriftProbe,
 }

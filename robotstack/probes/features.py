@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Self, TypeVar
 
 import numpy as np
@@ -70,20 +71,13 @@ class EpisodeFeatures:
         if not self.cameras:
             raise NotApplicable("The episodes have no frames.")
 
-    def features(
-        self, timesteps: Sequence[Timestep], perturb: Callable[[np.ndarray, int], np.ndarray] | None = None
-    ) -> np.ndarray:
-        """Return timesteps x the cameras' pooled features. `perturb` gets each frame and its own number."""
+    def features(self, timesteps: Sequence[Timestep]) -> np.ndarray:
+        """Return timesteps x the cameras' pooled features."""
 
-        def read(item: tuple[int, Timestep, str]) -> np.ndarray:
-            number, (episode, row), camera = item
-            return perturb(episode.image(camera, row), number) if perturb else episode.image(camera, row)
+        def read(camera: str, timestep: Timestep) -> np.ndarray:
+            return timestep[0].image(camera, timestep[1])
 
-        parts = []
-        for index, camera in enumerate(self.cameras):
-            numbered = enumerate(timesteps, index * len(timesteps))
-            parts.append(self._extractor.map([(number, step, camera) for number, step in numbered], read))
-        return np.hstack(parts)
+        return np.hstack([self._extractor.map(timesteps, partial(read, camera)) for camera in self.cameras])
 
 
 def sample_timesteps(episodes: Sequence[Episode], limit: int | None = None) -> list[Timestep]:

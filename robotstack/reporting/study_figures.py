@@ -18,7 +18,6 @@ Plot = tuple[str, str, str | None]
 """A question, a caption, and the picture as a data URI, or None if the study has no numbers for it."""
 _COLUMNS = 3
 _SCORE_LIMITS = (-0.03, 1.03)
-_DETAILS = ("r2_light", "r2_colour", "r2_clutter", "spearman")  # these are left to the tables
 _BARS = "Bars are 95% intervals, given three seeds or more."
 
 
@@ -68,7 +67,7 @@ class Figures:
             "Does a probe predict success?",
             "Each encoder's score against each probe. Higher is better, and points on a sloping line "
             "mean that the probe predicts. Squares are ViTs.",
-            self._scatter([row for row in select(numbers, "points") if not row.scope.endswith(_DETAILS)]),
+            self._scatter([row for row in select(numbers, "points") if not row.scope.endswith("spearman")]),
         )
 
     def further(self, numbers: Rows) -> Iterator[Plot]:

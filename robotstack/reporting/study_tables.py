@@ -19,8 +19,8 @@ _PUBLISHED = {
     "imagenet_linear": "ImageNet linear",
 }
 # These say which way a probe's measure is better. Baselines and shape bias have no better side.
-_LOWER_IS_BETTER = ("drift", "loss")
-_HIGHER_IS_BETTER = ("r2", "accuracy", "diagonal", "heads_averaged", "best_head", "pearson", "spearman")
+_LOWER_IS_BETTER = ("loss",)
+_HIGHER_IS_BETTER = ("accuracy", "diagonal", "heads_averaged", "best_head", "pearson", "spearman")
 
 
 def _pivot(numbers: Rows, down: str, across: str, cell: Callable[[Rows], str]) -> Table:
@@ -113,7 +113,7 @@ def correlation_table(numbers: Rows) -> Table:
 
 def probe_table(numbers: Rows) -> Table:
     def heading(measure: str) -> str:
-        if measure in _HIGHER_IS_BETTER or measure.startswith("r2_"):
+        if measure in _HIGHER_IS_BETTER:
             return f"{measure} ↑"
         return f"{measure} ↓" if measure in _LOWER_IS_BETTER else measure
 

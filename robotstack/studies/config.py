@@ -59,6 +59,8 @@ class Grid(Bounded):
     """Rollouts in each condition or, with a pilot, their mean number."""
     pilot: Annotated[int, Between(2)] | None = None
     """Play so many in each condition first, and the rest in those in which the encoders differed."""
+    own_starts: bool = False
+    """Give each seed and condition initial states of its own. Every encoder still plays the same ones."""
     treatments: tuple[Treatment, ...] = ()
     """Each treatment gives a further policy beside every plain one."""
     treated_encoders: tuple[str, ...] | None = None

@@ -90,6 +90,8 @@ class PolicyEntry:
     """With `race`, each condition's jobs that roll out a part of its episodes."""
     pilot: int | None = None
     """The rollouts in each condition that decide where the others are played."""
+    own_starts: bool = False
+    """Whether its initial states differ from the other seeds', and from condition to condition."""
 
     @property
     def cell(self) -> tuple[str, str, int | None]:

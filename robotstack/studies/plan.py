@@ -12,6 +12,7 @@ from typing import Any
 from robotstack.core.config import from_plain, override, to_plain
 from robotstack.core.messages import RobotstackError, unknown_name, warn
 from robotstack.core.robot import RobotSpec
+from robotstack.core.seeds import EVALUATION_SEED
 from robotstack.core.stamps import Stamps, digest, file_stamps, scene_stamps
 from robotstack.data.dataset import episode_files, open_dataset
 from robotstack.encoders.catalogue import is_pretrained
@@ -33,6 +34,7 @@ from robotstack.training.recipes import base_config, find_method, make_config
 
 MAX_POLICIES = 20_000
 _STACKED = 32  # heads in one batched model, at most
+_STARTS = 10**9  # scene seeds, among which `own_starts` draws each evaluation's first
 Needs = tuple[str, ...]
 
 
@@ -240,20 +242,22 @@ class Plan:
             if entry in self.policies:
                 raise RobotstackError(f"Two grids give the policy {label}. Give one of them another name.")
             policy = PolicyEntry(*entry, job, {}, source.kinds, treatment, grid.episodes, pilot=grid.pilot)
-            evaluations = self._add_evaluations(source, job, label, self._allocation.get(policy.cell, {}))
-            self.policies[entry] = replace(policy, evaluations=evaluations)
+            evaluations = self._add_evaluations(source, policy, label)
+            self.policies[entry] = replace(policy, evaluations=evaluations, own_starts=grid.own_starts)
 
-    def _add_evaluations(
-        self, source: DataSource, run: str, label: str, counts: Mapping[str, int]
-    ) -> dict[str, str]:
+    def _add_evaluations(self, source: DataSource, policy: PolicyEntry, label: str) -> dict[str, str]:
+        """Policies that train as one batch are evaluated as one, which opens each scene once for all."""
         if source.scene is None:
             return {}
-        grid, batch, jobs = source.grid, digest("of", run), {}
+        grid, run, counts, jobs = source.grid, policy.job, self._allocation.get(policy.cell, {}), {}
+        batch = digest("of", self.jobs[run].batch)
         for name in (UNSHIFTED, *source.kinds):
             episodes = counts.get(name, grid.pilot or grid.episodes)
             settings = {"run": run, "task": source.scene.task, "condition": name, "episodes": episodes}
             distracted = source.kinds.get(name) in KINDS_WITH_DISTRACTORS
             settings["distractors"] = grid.distractors if distracted else None
+            if grid.own_starts:
+                settings["seed"] = EVALUATION_SEED + int(digest(policy.seed, policy.task, name), 16) % _STARTS
             if name in source.fingerprints:
                 settings["fingerprint"] = source.fingerprints[name]
             if changed := self.changes.among(source.stamps[name]):
@@ -366,4 +370,6 @@ def _described(variant: str, source: DataSource, config: RunConfig, preset: str)
         parts.append(f"{grid.episodes} episodes a condition of the {which}")
     if grid.pilot:
         parts[-1] += f", on average: {grid.pilot} in each, and the rest where the encoders then differed"
+    if grid.own_starts:
+        parts.append("other initial states for each seed and condition")
     return f"{variant} on {source.suite}: {'; '.join(parts)}."

@@ -28,6 +28,7 @@ class Design:
     conditions: float
     """The number of conditions of equal weight that the score that ranks is worth."""
     episodes: float
+    own_starts: bool = False
 
     def detectable(self) -> float:
         """Return the difference of mean scores that is found four times in five, or infinity."""
@@ -41,14 +42,15 @@ class Design:
 
     def reach(self, quantile: float) -> float:
         """Return this quantile of the error of a difference. At 0.975 it is half of the 95% interval."""
-        shared = 2 * 0.25 / self.episodes * _SEED_CORRELATION
+        shared = 0 if self.own_starts else 2 * 0.25 / self.episodes * _SEED_CORRELATION
         error = math.sqrt((self._variance / self.seeds + shared) / self.tasks)
         return float(scipy.stats.t.ppf(quantile, self.tasks * max(1, self.seeds - 1))) * error
 
     @property
     def _variance(self) -> float:
         """Return that of the difference between two policies of one seed and task."""
-        kept = _CONDITION_CORRELATION + (1 - _CONDITION_CORRELATION) / self.conditions
+        correlation = 0 if self.own_starts else _CONDITION_CORRELATION
+        kept = correlation + (1 - correlation) / self.conditions
         return 2 * (_SEED_STD**2 + 0.25 / self.episodes * kept)
 
     @property
@@ -84,5 +86,6 @@ def designs(plan: Plan) -> list[Design]:
                 1 / sum(share**2 for share in entry.weights(measure).values()) for entry in shifted
             )
             tasks = len(group_by(shifted, "task"))
-            found.append(Design(variant, len(plan.study.seeds), tasks, conditions, episodes))
+            own_starts = all(entry.own_starts for entry in shifted)
+            found.append(Design(variant, len(plan.study.seeds), tasks, conditions, episodes, own_starts))
     return found

@@ -77,7 +77,9 @@ class StudyScores:
             if left:
                 job = entry.rounds[name][round_ends(left.planned).index(left.played)]
             if result := (self._rounds if left else self.by_job).get(job):
-                policy.results[name], policy.starts[name] = result, start_effects(self._episodes(result))
+                # The variance over seeds already shows that over starts which no two seeds share.
+                shared = np.zeros(0) if entry.own_starts else start_effects(self._episodes(result))
+                policy.results[name], policy.starts[name] = result, shared
                 rate, mean_return = result["score"]["rate"], result["score"].get("mean_return")
                 if rate is not None:
                     policy.scores[name] = rate

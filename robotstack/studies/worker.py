@@ -4,7 +4,7 @@ import os
 import shutil
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +15,7 @@ import filelock
 from robotstack.core.config import from_plain, to_plain
 from robotstack.core.files import versions, write_bytes
 from robotstack.core.messages import RobotstackError
+from robotstack.core.seeds import EVALUATION_SEED
 from robotstack.core.stamps import digest
 from robotstack.evaluation.evaluate import Evaluation, play_missing
 from robotstack.evaluation.results import read_outcomes
@@ -23,7 +24,7 @@ from robotstack.policies.runs import REPLAY_FOLDER
 from robotstack.probes.config import PROBES
 from robotstack.probes.run import probe
 from robotstack.runtime.environments import EnvConfig
-from robotstack.runtime.policy_runner import load_runner
+from robotstack.runtime.policy_runner import PolicyRunner, load_runner
 from robotstack.runtime.pool import Pool
 from robotstack.runtime.record import record
 from robotstack.sim.options import SimOptions
@@ -56,7 +57,8 @@ class JobBatch:
             os.environ[f"ROBOTSTACK_CACHE_{cache.upper()}"] = str(folder.path / cache)
         lock = filelock.FileLock(log.with_suffix(".lock"))
         with lock, log.open("a", encoding="utf-8") as stream, redirect_stderr(stream):
-            self._attempt(self.jobs)
+            # Evaluations in one condition follow each other, since opening a scene is slow.
+            self._attempt(sorted(self.jobs, key=lambda job: job.settings.get("condition", "")))
         release_device_memory()
 
     def _attempt(self, jobs: Sequence[Job]) -> None:
@@ -131,36 +133,51 @@ class JobBatch:
         harden(plain, self._data(job)["data"], out, **job.settings["hardening"], device=self.device)
 
     def _evaluate(self, jobs: Sequence[Job]) -> Iterator[Result]:
-        runner = load_runner(self.folder.place("runs", jobs[0].settings["run"]), device=self.device)
-        assert runner.policy and runner.checkpoint
-        encoder = runner.policy.encoder
-        resnet = encoder and "resnet" in encoder.config.architecture
-        family = "ViT" if encoder and encoder.patch else "ResNet" if resnet else None
-        evaluations = []
-        for settings in (job.settings for job in jobs):
-            env_config = runner.scene(settings["task"], distractors=settings["distractors"])
-            # The folder does not depend on which episodes are asked for, so only new ones are rolled out.
-            whole = {key: value for key, value in settings.items() if key != "only"}
-            log = self.folder.place("evaluations", digest(whole | {"episodes": None}))
-            counts = {settings["condition"]: settings["episodes"]}
-            evaluation = Evaluation(runner, env_config, counts, end_early=True, only=settings.get("only"))
-            evaluations.append((log, evaluation))
+        runners = self._runners(job.settings["run"] for job in jobs)
+        evaluations = [self._evaluation(runners[job.settings["run"]], job.settings) for job in jobs]
         with Pool(self.cpus) as pool:
-            if pool.size > 1:  # one worker gains nothing from a long queue, and would open scenes twice
-                for log, evaluation in evaluations:
+            # One worker gains nothing from a long queue, and would open scenes twice.
+            for runner in runners.values() if pool.size > 1 else ():
+                own = {log: evaluation for log, evaluation in evaluations if evaluation.runner is runner}
+                for log, evaluation in own.items():
                     evaluation.write_plan(log)
-                play_missing({log: evaluation.rollouts for log, evaluation in evaluations}, runner, pool)
+                play_missing({log: evaluation.rollouts for log, evaluation in own.items()}, runner, pool)
             for log, evaluation in evaluations:
                 (score,) = evaluation.run(log, pool).conditions.values()
-                outcomes = read_outcomes(log)
+                outcomes, runner = read_outcomes(log), evaluation.runner
+                assert runner.policy and runner.checkpoint
+                encoder = runner.policy.encoder
+                resnet = encoder and "resnet" in encoder.config.architecture
                 yield {
                     "score": to_plain(score),
                     "scores": [episode_score(outcomes[key]) for key in evaluation.rollouts],
                     "only": evaluation.only,
                     "checkpoint": runner.checkpoint.label,
-                    "family": family,
+                    "family": "ViT" if encoder and encoder.patch else "ResNet" if resnet else None,
                     "log": log.name,
                 }
+
+    def _runners(self, runs: Iterable[str]) -> dict[str, PolicyRunner]:
+        """Runs that were stacked have the same frozen encoder, so one copy of it serves them all."""
+        runners: dict[str, PolicyRunner] = {}
+        for run in dict.fromkeys(runs):
+            runners[run] = load_runner(self.folder.place("runs", run), device=self.device)
+            first, policy = next(iter(runners.values())).policy, runners[run].policy
+            assert first and policy
+            policy.encoder = first.encoder
+        return runners
+
+    def _evaluation(self, runner: PolicyRunner, settings: Mapping[str, Any]) -> tuple[Path, Evaluation]:
+        """Its folder does not depend on which episodes are asked for, so only new ones are rolled out."""
+        whole = {key: value for key, value in settings.items() if key != "only"}
+        return self.folder.place("evaluations", digest(whole | {"episodes": None})), Evaluation(
+            runner,
+            runner.scene(settings["task"], distractors=settings["distractors"]),
+            {settings["condition"]: settings["episodes"]},
+            settings.get("seed", EVALUATION_SEED),
+            end_early=True,
+            only=settings.get("only"),
+        )
 
     def _probe(self, job: Job) -> Result:
         settings = job.settings["recipe"] | self._data(job) | {"device": self.device}

@@ -22,6 +22,7 @@ RELEASE = "83f4491"
 NOT_PYTHON = {"robotstack.plugins", "robotstack.episode", "robotstack.run", "robotstack.checkpoint"}
 # The released manual promised the paths of the release before it. That promise is withdrawn.
 WITHDRAWN = {"robotstack/old_names.py"}
+REMOVED_COMMANDS = {"probe drift"}  # CHANGELOG.md has the upgrade step
 
 
 def git(*arguments):
@@ -147,7 +148,7 @@ def test_released_command_lines_keep_their_flags(use_plugins):
         r"(?:^ *|`)robotstack ([a-z][\w-]*(?: [a-z][\w-]*(?![^\s`]))?)([^`#\n]*)", text, re.MULTILINE
     )
     assert len(lines) > 100
-    for command, arguments in lines:
+    for command, arguments in (line for line in lines if line[0] not in REMOVED_COMMANDS):
         assert set(re.findall(r"(?<!\S)--[\w.-]+", arguments)) <= flags_of(command), f"{command}{arguments}"
 
 

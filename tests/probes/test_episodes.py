@@ -1,7 +1,5 @@
 """The probes of episodes, on frames that show the episode's progress as a bar."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 import torch
@@ -11,8 +9,8 @@ from robotstack.core.files import exclusive_folder
 from robotstack.core.loop import Transition
 from robotstack.core.robot import Observation, Step
 from robotstack.data.dataset import episode_path
-from robotstack.probes import drift, progress, state
-from robotstack.probes.config import DriftProbe, NotApplicable, RewardProbe, StateProbe, TransportProbe
+from robotstack.probes import progress, state
+from robotstack.probes.config import NotApplicable, RewardProbe, StateProbe, TransportProbe
 from robotstack.probes.run import probe
 from tests.commands import call, refusal
 from tests.data.recordings import SPEC, save, write_dataset
@@ -86,37 +84,18 @@ def test_the_visual_reward_follows_the_task_s_own(tmp_path):
         progress.reward(RewardProbe(data=data, demos=2), extractor(arc))
 
 
-def test_drift_is_nil_for_invariant_features_and_large_for_raw_pixels(data):
-    config = DriftProbe(data=data, ahead=0)
-    invariant, raw, unseeing = (drift.drift(config, extractor(read)).values for read in (bar, strip, blind))
-    assert invariant["r2"] == pytest.approx(1, abs=1e-3) and raw["r2"] == pytest.approx(1, abs=1e-3)
-    assert invariant["r2_light"] == invariant["r2_colour"] == invariant["r2"]
-    assert raw["drift"] > invariant["drift"] + 0.02 and raw["r2_light"] < 0.99
-    assert unseeing["r2"] == pytest.approx(0, abs=1e-6)
-
-
-def test_drift_scores_episodes_that_it_did_not_learn_from(tmp_path):
-    write(tmp_path, [range(ROWS)] * 3)
-    mirrored = [
-        dataclasses.replace(row, step=Step(0.95 - row.action, 0.0)) for row in episode(list(range(ROWS)))
-    ]
-    save(episode_path(tmp_path, 3), mirrored, lossless=True)
-    assert drift.drift(DriftProbe(data=tmp_path, ahead=0), extractor(bar)).values["r2"] == pytest.approx(
-        -3, abs=0.01
-    )
-
-
 def test_commands_say_what_the_data_lacks(tmp_path, capsys):
     write_dataset(tmp_path, 3)
-    assert "3 episodes, not 4" in refusal(capsys, "probe", "drift", "--encoder", RESNET, "--data", tmp_path)
-    assert call("probe", "state", "--encoder", RESNET, "--data", tmp_path) == 0
+    command = "probe", "state", "--encoder", RESNET, "--data", tmp_path
+    assert "3 episodes, not 4" in refusal(capsys, *command, "--demos", 4)
+    assert call(*command) == 0
     assert "Only a simulator's" in capsys.readouterr().out
 
 
 def test_a_folder_in_use_is_refused_before_the_encoder_is_loaded(data, tmp_path, capsys):
     flags = ["--data", data, "--weights", tmp_path / "absent.pth", "--out", tmp_path]
     with exclusive_folder(tmp_path):
-        assert "Another robotstack process" in refusal(capsys, "probe", "drift", *flags)
+        assert "Another robotstack process" in refusal(capsys, "probe", "state", *flags)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from robotstack.core.files import exclusive_folder
@@ -38,7 +39,7 @@ PAPERS = {
     "screwdriver": (2, 3, 2),
     "burns_small": (4, 1, 11),
     "burns_medium": (5, 9, 4),
-    "burns_strengths": (6, 18, 10),
+    "burns_strengths": (6, 54, 10),
     "quick": (2, 4, 3),
 }
 TREATED = SMALL + 'treatments = ["augmented", "hardened", "augmented+hardened"]\ntreated_encoders = ["r3m"]\n'
@@ -56,8 +57,19 @@ def test_shared_work_is_planned_once_and_heads_are_batched(tmp_path):
     jobs = plan(tmp_path, SMALL).jobs.values()
     assert Counter(job.kind for job in jobs) == {"record": 1, "encode": 2, "train": 8, "evaluate": 16}
     assert len({job.batch for job in jobs if job.kind == "train"}) == 2
+    assert len({job.batch for job in jobs if job.kind == "evaluate"}) == 2
     tuned = plan(tmp_path, SMALL + "train = { finetune = true }").jobs.values()
-    assert len({job.batch for job in tuned if job.kind == "train"}) == 8
+    assert all(len({job.batch for job in tuned if job.kind == kind}) == 8 for kind in ("train", "evaluate"))
+
+
+def test_own_starts_differ_by_seed_and_condition_and_never_by_encoder(tmp_path):
+    found, first_seeds = plan(tmp_path, SMALL + "own_starts = true"), {}
+    for policy in found.policies.values():
+        for condition, job in policy.evaluations.items():
+            first_seeds.setdefault((policy.seed, condition), set()).add(found.jobs[job].settings["seed"])
+    assert [len(own) for own in first_seeds.values()] == [1] * 4
+    assert min(np.diff(sorted(set.union(*first_seeds.values())))) > 1000
+    assert len(set.union(*first_seeds.values())) == 4
 
 
 @pytest.mark.parametrize(
@@ -80,8 +92,8 @@ def test_a_job_s_identity_comes_from_its_inputs(tmp_path, old, new, added):
 
 
 def test_jobs_have_the_ids_under_which_the_last_release_stored_them(tmp_path):
-    found = plan(tmp_path, "race = true" + TREATED + 'preset = "recommended"\n[[probe]]\nkind = "drift"')
-    assert digest(list(found.jobs), list(found.rounds)) == "ef009a931f1f74ae"
+    found = plan(tmp_path, "race = true" + TREATED + 'preset = "recommended"\n[[probe]]\nkind = "state"')
+    assert digest(list(found.jobs), list(found.rounds)) == "8dad1f857f7af1fa"
 
 
 def test_the_time_that_is_left_comes_from_finished_jobs_of_the_same_kind(tmp_path):
@@ -93,7 +105,7 @@ def test_the_time_that_is_left_comes_from_finished_jobs_of_the_same_kind(tmp_pat
 
 
 def test_shards_cover_the_plan_and_share_only_preparation(tmp_path):
-    whole = plan(tmp_path, SMALL + 'treatments = ["hardened"]\n[[probe]]\nkind = "drift"')
+    whole = plan(tmp_path, SMALL + 'treatments = ["hardened"]\n[[probe]]\nkind = "state"')
     shards = [whole.shard(f"{index}/3") for index in range(3)]
     counts = Counter(job.id for shard in shards for job in shard)
     assert counts.keys() == whole.jobs.keys()
@@ -124,7 +136,7 @@ def test_shards_cover_the_plan_and_share_only_preparation(tmp_path):
         ("demos = [5, 10]", "", "numbers of demonstrations"),
         ("shifts", "shift", "Did you mean 'grid.shifts'"),
         ('"darker"]', '"darker"]\n[[probe]]\nkind = "knn"', "image-net.org"),
-        ('"darker"]', '"darker"]\n[[probe]]\nkind = "drift"\nframe = 3', "Did you mean 'frames'"),
+        ('"darker"]', '"darker"]\n[[probe]]\nkind = "state"\nepoch = 3', "Did you mean 'epochs'"),
         ("metaworld/hammer", "dmc/cartpole_swingup", "no scripted expert"),
     ],
     ids=lambda value: value[:20],

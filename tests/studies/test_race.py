@@ -6,6 +6,7 @@ from concurrent.futures import Future
 import numpy as np
 import pytest
 
+from robotstack.evaluation.shared_starts import Sample, mean_estimate
 from robotstack.reporting.measurements import select
 from robotstack.studies import study
 from robotstack.studies.analysis import analyse
@@ -109,3 +110,13 @@ def test_a_design_says_what_it_can_detect():
         for size in [(3, 2, 3, 5), (3, 3, 3, 5), (3, 3, 3, 20), (9, 3, 3, 20)]
     ]
     assert larger == sorted(larger, reverse=True) and 0.05 < larger[-1] < 0.2
+
+
+def test_the_interval_that_a_design_with_own_starts_expects_is_that_of_simulated_studies():
+    random, design = np.random.default_rng(0), Design("BC", 10, 6, 9, 2, own_starts=True)
+    rates = random.normal(0.5, 0.1, (2, 200, design.seeds, design.tasks))
+    first, second = random.binomial(18, rates.clip(0, 1)) / 18
+    starts = np.zeros((design.seeds, design.tasks, 0))
+    low, high = np.array([mean_estimate(Sample(scores, starts)).interval for scores in first - second]).T
+    assert np.mean(high - low) / 2 == pytest.approx(design.reach(0.975), rel=0.05)
+    assert 0.91 < np.mean((low < 0) & (high > 0)) < 0.99

@@ -4,10 +4,16 @@ import json
 import shutil
 import subprocess
 import time
+from collections import Counter
 
+import numpy as np
 import psutil
 import pytest
 
+from robotstack import load_policy
+from robotstack.evaluation.results import read_outcomes
+from robotstack.studies.jobs import StudyFolder
+from robotstack.studies.worker import JobBatch
 from tests.commands import call, command_line, kill_when, run
 from tests.data.aloha_files import write_folder
 from tests.policies.tiny import saved_resnet
@@ -24,6 +30,7 @@ demos = [2]
 image_size = [32, 32]
 frame_every = 8
 episodes = 1
+own_starts = true
 train = {{ steps = 40, batch_size = 8, checkpoint_every = 10, model = {{ hidden = [16] }} }}
 
 [[probe]]
@@ -65,6 +72,19 @@ def test_a_killed_study_ends_with_its_report_and_then_redoes_nothing(file, finis
     assert stamps(finished) == before and str(finished / "report.html") in capsys.readouterr().out
 
 
+def test_seeds_that_are_evaluated_together_act_as_each_does_alone_from_their_own_starts(finished):
+    folder = StudyFolder(finished)
+    entries = [entry for entry in folder.manifest().policies if entry.encoder != "state"]
+    runners = JobBatch(folder, (), 1, 0)._runners(entry.job for entry in entries)
+    seen = runners[entries[0].job].info.blank_observation()
+    together = [runner.policy.predict(seen) for runner in runners.values()]
+    alone = [load_policy(folder.place("runs", entry.job), device="cpu").predict(seen) for entry in entries]
+    assert np.array_equal(together, alone) and not np.allclose(*alone)
+    logs = [result["log"] for result in results(finished).values() if "log" in result]
+    starts = Counter(start for log in logs for start in read_outcomes(folder.place("evaluations", log)))
+    assert list(starts.values()) == [2, 2]  # each seed's is played by both encoders
+
+
 def test_a_failure_stops_only_what_needs_it_and_a_probe_names_no_winner(tmp_path, capsys):
     data = write_folder(tmp_path / "data", "act_sim", 4)
     (tmp_path / "empty.pt").touch()
@@ -73,7 +93,7 @@ def test_a_failure_stops_only_what_needs_it_and_a_probe_names_no_winner(tmp_path
         seeds = [0]
         weights = {{ resnet18 = "{tmp_path / "empty.pt"}" }}
         grid = [{{ data = ["{data}"], train = {{ steps = 2 }} }}]
-        probe = [{{ kind = "drift" }}]
+        probe = [{{ kind = "transport" }}]
     """)
     assert call("study", tmp_path / "study.toml", "--out", tmp_path / "out", "--workers", 1, "--gpus", 0) == 2
     printed = capsys.readouterr()
