@@ -96,13 +96,15 @@ def _probe_sections(folder: StudyFolder, manifest: Manifest, numbers: Rows) -> I
 
 def _unevaluated_table(results: StudyScores, entries: Sequence[PolicyEntry]) -> Table:
     """List the policies that no simulator can score, with their errors in standard deviations."""
-    header = ["Encoder", "Policy", "Data", "Seed", "Held-out error", "Holding still", "Run"]
+    header = ["Encoder", "Policy", "Data", "Seed", "Held-out error", "Holding still", "Latency", "Run"]
     rows = []
     for entry in entries:
         errors = map(results.history(entry).latest, ("validation_l1", "holding_still_l1"))
         data = entry.task + (f", {entry.demos} demos" if entry.demos else "")
         figures = ("none held out" if error is None else f"{error:.3g}" for error in errors)
-        rows.append([entry.encoder, entry.variant, data, str(entry.seed), *figures, f"runs/{entry.job}"])
+        seconds = results.by_job[entry.job].get("latency")
+        cells = *figures, f"{seconds * 1e3:.0f} ms" if seconds else "not timed", f"runs/{entry.job}"
+        rows.append([entry.encoder, entry.variant, data, str(entry.seed), *cells])
     return [header, *rows] if rows else []
 
 

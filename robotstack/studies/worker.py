@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+import timeit
 import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import redirect_stderr
@@ -124,7 +125,16 @@ class JobBatch:
             imitate(*configs)
         else:  # the run will not be continued, so any replay buffer can go
             shutil.rmtree(train(configs[0]) / REPLAY_FOLDER, ignore_errors=True)
-        return ({} for _ in jobs)
+        # A lab's own data is for a real robot, which cannot wait. Stacked runs are equally fast.
+        timed = {"latency": self._latency(configs[0].out)} if "folder" in jobs[0].settings else {}
+        return (dict(timed) for _ in jobs)
+
+    def _latency(self, run: Path) -> float:
+        """Return the seconds of a prediction. The quickest is the least disturbed by the other jobs."""
+        policy = load_runner(run, device=self.device).policy
+        assert policy
+        seen = policy.info.blank_observation()
+        return min(timeit.repeat(lambda: policy.predict(seen), number=1, repeat=5))
 
     def _harden(self, job: Job) -> None:
         from robotstack.training.hardening.harden import harden

@@ -1,6 +1,7 @@
 """Tiny studies, run as a user runs them."""
 
 import json
+import re
 import shutil
 import subprocess
 import time
@@ -102,6 +103,7 @@ def test_a_failure_stops_only_what_needs_it_and_a_probe_names_no_winner(tmp_path
     page = (tmp_path / "out/report.html").read_text()
     assert "empty.pt is empty" in page and "2 of 5 jobs" in page and "Runs for a trial" in page
     assert "scripted experts" not in page and "Held-out error" in page
+    assert re.search(r">\d+ ms<", page)
 
 
 def on_loopback_only(command):
