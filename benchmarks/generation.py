@@ -90,8 +90,9 @@ def main(
     rollouts: int = 50,
     seed: int = EVALUATION_SEED,
     workers: int = 1,
+    operator: Literal["untidy", "expert"] = "untidy",
 ):
-    """The baselines and the rig get two fifths as many `rollouts`."""
+    """The baselines and the rig get two fifths as many `rollouts`. The `operator` is the rig's."""
     few = rollouts * 2 // 5
 
     def sources(name):
@@ -116,10 +117,10 @@ def main(
 
     if {"real", "both"}.isdisjoint(parts):
         return
-    (folder := out / "rig").mkdir(parents=True, exist_ok=True)
+    (folder := out / f"rig_{operator}").mkdir(parents=True, exist_ok=True)
     (task := folder / "task.toml").write_text(RIG_TASK)
     options = VirtualOptions(
-        ("top",), fps=5, task=str(task), shifts=("sensor_noise",), lockstep=True, speed=1
+        ("top",), fps=5, speed=1, task=str(task), shifts=("sensor_noise",), operator=operator, lockstep=True
     )
     generated, real, twin = folder / "generated", folder / "real", folder / "twin.toml"
     if len(episode_files(real)) < 10:

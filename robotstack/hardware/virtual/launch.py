@@ -75,7 +75,7 @@ def _serve(parent: Connection, folder: Path, options: VirtualOptions) -> None:
             Calibration({name: arm.gripper for name, arm in rig.arms.items()}),
             {view: replace(camera, serial=view) for view in options.cameras},
             name="virtual_aloha",
-            episode_steps=rig.world.scene.episode_steps,
+            episode_steps=rig.world.twin.episode_steps,
             clock_speed=clock.speed,
             scene=scene,
             clock_file=clock_file,

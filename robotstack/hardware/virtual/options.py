@@ -33,6 +33,8 @@ class VirtualOptions(Bounded):
     """The pairs of arms that are connected."""
     leaders: bool = True
     """Whether it has leader arms."""
+    operator: Literal["expert", "untidy"] = "expert"
+    """Who moves the leaders: the task's expert, or that with a person's pace, waits and wander."""
     quirks: Literal["harsh", "lenient"] = "harsh"
     """Which way its motors behave where their manual is silent."""
     kit: Literal["aloha1", "aloha2"] = "aloha1"

@@ -11,6 +11,8 @@ from robotstack.hardware.virtual.arm import FINGER_CLOSED, GRIPPER, KITS, Arm
 from robotstack.hardware.virtual.motor import FULL_POWER_ERROR, Motor
 from robotstack.hardware.virtual.options import VirtualOptions
 from robotstack.hardware.virtual.scene import open_scene
+from robotstack.sim.aloha.robot import TIME_FOR_WAITS
+from robotstack.sim.aloha.tasks import UNTIDY
 
 _STIFFNESS = (800.0, 1600.0, 800.0, 200.0, 200.0, 50.0)
 """N m/rad. Stiffer than real joints, so that they sag as little as the twin's, whose expert works here."""
@@ -32,6 +34,8 @@ class World:
         )
         self.model, self.data = model, data = self.scene.model, self.scene.data
         self._kit, self._time = KITS[options.kit], now
+        self._untidy = options.operator == UNTIDY
+        self.twin.episode_steps += TIME_FOR_WAITS if self._untidy else 0
         self._arms = {arm: 8 * SIDES.index(arm.side) for arm in followers}  # each one's first joint
         self._objects = list(self.scene.object_joints().values())
         self.best = (False, False)
@@ -77,7 +81,7 @@ class World:
         if not self.twin.has_expert:
             return
         # Planned now, while the client waits. Later, the buses would fall silent for as long as it takes.
-        expert, seen = self.twin.expert(), self.twin.observe()
+        expert, seen = self.twin.untidy_expert() if self._untidy else self.twin.expert(), self.twin.observe()
         actions = (expert.act(seen, step) for step in range(self.twin.episode_steps))
         self.plan = np.array([action for action in actions if action is not None])
 

@@ -29,7 +29,7 @@ START_ANGLES = np.array([0.0, -0.96, 1.16, 0.0, -0.3, 0.0])
 START_FINGER = 0.02239
 FINGER_CLOSED, FINGER_OPEN = 0.01844, 0.058  # metres of a finger's travel at a gripper value of 0 and of 1
 CHATTER = 0.001  # metres. Parts that are pressed together spring apart by less, on about one step in seven
-_TIME_FOR_WAITS = 100  # steps that the untidy protocol adds to an episode
+TIME_FOR_WAITS = 100  # steps that the untidy protocol adds to an episode
 _USUAL_STARTS = 200  # which find the edges of an object's area to about 1%
 ARM_POSITIONS = 16  # in the model, each arm has 6 joints and then 2 fingers that mirror each other
 
@@ -81,7 +81,7 @@ class AlohaRobot(SimRobot):
         if untidy:
             self.surroundings = (UntidyScene(),)
             self.surroundings[0].apply(scene, options)
-            self.episode_steps += _TIME_FOR_WAITS
+            self.episode_steps += TIME_FOR_WAITS
         model = compile_scene(scene, task.shifts, options)
         low, high = (from_model(bound) for bound in model.actuator_ctrlrange.T)
         low[6::7], high[6::7] = 0.0, 1.0
