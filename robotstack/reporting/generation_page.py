@@ -20,7 +20,7 @@ _TURNED, _BINS = 5.0, 9  # degrees over which starts must spread to be charted b
 
 
 def write_generation_page(folder: Path, task: str, sources: Rows, rows: Rows) -> None:
-    """`rows` are those of the log. Each source has a name, its steps in words, its places, and `used`."""
+    """`rows` are the log's. A source has a name, its steps in words, its places, `used` and `margin`."""
     attempts = [each for row in rows for each in row["attempts"]]
     tried = Counter(each["source"] for each in attempts)
     kept = Counter(each["source"] for each in attempts if not each["failure"])

@@ -63,17 +63,26 @@ def draw_split(dataset: Demonstrations, share: float, seed: int, origin: Mapping
     folders = [[at for at, own in enumerate(dataset.folders) if own == each] for each in set(dataset.folders)]
     # Episodes that were generated from one source are near copies of it, so they are drawn as one.
     origins = [episode.info.notes.get(SOURCE_NOTE, key) for episode, key in zip(dataset, keys, strict=True)]
+    groups, learned = [own for each in folders for own in _by_task(dataset, each)], set()
+    for positions in groups:  # a source that gave most of them cannot be spared, so its own are drawn singly
+        ((source, count),) = Counter(origins[at] for at in positions).most_common(1)
+        for at in (
+            at for at in positions if keys[at] != origins[at] == source and count > len(positions) / 2
+        ):
+            origins[at] = keys[at]
+            learned.add(source)
     sources = {origin for origin, key in zip(origins, keys, strict=True) if origin != key}
-    for positions in (own for each in folders for own in _by_task(dataset, each)):
+    for positions in groups:
         lots = list({origins[at] if origins[at] in sources else at: at for at in positions}.values())
         chosen |= {lots[own] for own in draw_held_out([origins[at] for at in lots], share, seed)}
-    learned = {origin for origin, key in zip(origins, keys, strict=True) if was_trained & {origin, key}}
+    learned |= {origin for origin, key in zip(origins, keys, strict=True) if was_trained & {origin, key}}
     drawn = {origins[at] for at in chosen} - learned
     chosen = {at for at, own in enumerate(origins) if (own in drawn if own in sources else at in chosen)}
     # A copy in another folder, such as the same episode rendered again, would give it away.
     drawn_in = {keys[position]: dataset.folders[position] for position in sorted(chosen)}
     chosen |= {at for at, folder in enumerate(dataset.folders) if drawn_in.get(keys[at], folder) != folder}
     chosen = {position for position in chosen if keys[position] not in was_trained}
+    chosen -= {position for position, key in enumerate(keys) if key in learned}
     for positions in folders:
         if chosen.issuperset(positions):  # a folder is given to be learned
             chosen.difference_update(positions)

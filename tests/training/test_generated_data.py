@@ -36,6 +36,14 @@ def test_a_source_is_held_out_with_all_that_was_generated_from_it(seed):
     assert held_out == tuple(range(held_out[0], 45, 5))
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_the_source_of_most_episodes_is_learned_from(seed):
+    generated = [episode(100 + number, SOURCES[max(0, number - 37)]) for number in range(40)]
+    dataset = Demonstrations({Path("sources"): SOURCES, Path("generated"): generated})
+    held_out = draw_split(dataset, 0.05, seed, {}).held_out
+    assert 0 not in held_out and 2 <= len([at for at in held_out if at >= 5]) <= 3
+
+
 @pytest.mark.parametrize(("count", "share"), [(2, 0.1), (40, 0.5)])
 def test_real_episodes_get_a_tenth_of_the_draws_or_their_own_share(count, share):
     real = [episode(200 + at, spec=replace(SPEC, name="rig", simulated=False)) for at in range(count)]

@@ -15,7 +15,7 @@ from robotstack.data.formats.raw import MAX_ROWS
 from robotstack.data.sightings import SIGHTINGS_NOTE, camera_note
 from robotstack.data.writer import EpisodeWriter
 from robotstack.datatools.generation.plan import Plan
-from robotstack.datatools.generation.player import GaveUp, Player
+from robotstack.datatools.generation.player import GaveUp, Noise, Player
 from robotstack.datatools.generation.track import Scene, Track
 from robotstack.runtime.demonstrations import FrameOptions, describe_episode
 from robotstack.runtime.environments import EnvCache, EnvConfig
@@ -73,7 +73,7 @@ class Start:
     scene: EnvConfig
     seed: int
     sources: Sequence[Source]
-    noise: float
+    noise: Noise
     folder: Path | None = None
     """With none, nothing is written."""
     frames: FrameOptions | None = None

@@ -17,8 +17,10 @@ from robotstack.data.dataset import episode_files, episode_path, open_dataset
 from robotstack.data.episode import Episode, episode_key
 from robotstack.datatools.generation.attempts import Source, Start, places, read_track
 from robotstack.datatools.generation.plan import Plan, Reading, Turns, make_plan
+from robotstack.datatools.generation.player import Noise
 from robotstack.datatools.generation.track import Track
 from robotstack.reporting.generation_page import write_generation_page
+from robotstack.reporting.measurements import group_by
 from robotstack.runtime.demonstrations import EpisodeCount, FrameOptions
 from robotstack.runtime.environments import EnvConfig
 from robotstack.runtime.pool import FirstFrames, Pool, ReadSpec
@@ -28,6 +30,8 @@ from robotstack.sim.shifts import VARIED
 SETTINGS_FILE, LOG_FILE = "generation.json", "attempts.jsonl"
 _TRIES = 3  # attempts at one start, each with the next source
 _REHEARSALS = 4  # new starts on which a reading of a source is tried; it may fail on one
+# Radians, which move a hand by 3 to 18 mm. Tight tasks and loose ones tell sources apart at different sizes.
+_CLUMSY = [Noise(0.005 * 6 ** (at / 15), at_contacts=1) for at in range(16)]
 _HOPELESS = 20  # starts in a row without a success
 _EPISODES_A_LOOK = 8  # since a new look compiles the scene again
 _READINGS = [
@@ -114,16 +118,22 @@ def generate(
             tracks = list(
                 pool.run(partial(read_track, each, _own_scene(each), scene) for each in demonstrations)
             )
-            rehearsal = Start(scene, seed, (), noise)
+            rehearsal = Start(scene, seed, (), Noise(noise))
             sources, table = _rehearsed(demonstrations, tracks, rehearsal, spec.episode_steps, pool)
+            margins = _margins(sources, rehearsal, pool)
+            table = [row | {"margin": margins.get(row["name"])} for row in table]
+            # A policy that is shown several ways blends them, and the blend may work like none of them.
+            sources.sort(key=lambda source: -margins.get(source.name, 0))
+            by_task = list(group_by(sources, "task").values())
             files.write_json(folder / SETTINGS_FILE, "generation", 1, identity)
 
             def start(number: int) -> Start:
                 own = scene
                 if VARIED in asked:
                     own = scene.replace(shifts=[*steady, f"{VARIED}_{(seed + number) // _EPISODES_A_LOOK}"])
-                in_turn = [sources[(number + attempt) % len(sources)] for attempt in range(_TRIES)]
-                return Start(own, check_seed(seed + number), in_turn, noise, folder, frames)
+                ranked = by_task[number % len(by_task)]
+                in_turn = [ranked[attempt % len(ranked)] for attempt in range(_TRIES)]
+                return Start(own, check_seed(seed + number), in_turn, Noise(noise), folder, frames)
 
             rows = _finished_rows(folder)
             try:
@@ -187,6 +197,20 @@ def _rehearsed(
     if unused := ", ".join(str(row["name"]) for row in table if not row["used"]):
         warn(f"These are left out, since they failed at every new start: {unused}. {_commonest(failures)}.")
     return sources, table
+
+
+def _margins(sources: Sequence[Source], start: Start, pool: Pool) -> dict[str, float]:
+    """Return each source's share of successes under a clumsy hand. A lone source needs no test."""
+    if len(sources) == 1:
+        return {}
+    margins = {}
+    jobs = [replace(start, seed=check_seed(start.seed + at), noise=noise) for at, noise in enumerate(_CLUMSY)]
+    with progress("Comparing the sources", len(sources)) as advance:
+        for source in sources:
+            rows = pool.run(replace(job, sources=[source]) for job in jobs)
+            margins[source.name] = sum(_kept(row) for row, _ in rows) / len(jobs)
+            advance()
+    return margins
 
 
 def _plans(track: Track, episode_steps: int) -> Iterator[Plan]:

@@ -1,6 +1,7 @@
 """This module plays a plan in a new scene, within the limits of a rig."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.linalg import inv
@@ -21,7 +22,7 @@ from robotstack.hardware.readings import ArmState
 _MISSED, _LOST = 0.015, 0.06  # metres: of a hand from its target, and of an object from its place in the hand
 _BRISK = 1.5  # rad/s, past which the way to a key is given more time
 _LOOK_AHEAD = 2  # keys before a contact, from which the objects are no longer followed
-_WANDER, _CARE = 0.12, 0.1  # metres of a hand's way between two draws of noise; the share left at a contact
+_WANDER = 0.12  # metres of a hand's way between two draws of noise
 _SPARE = 0.0005  # metres of clearance, for the straight lines between the keys that the guard sees
 _HELD_BACK = 0.02  # radians by which the guard must change a goal, to be named as a failure's cause
 
@@ -30,9 +31,16 @@ class GaveUp(Exception):
     """Its text says why an attempt cannot succeed."""
 
 
+@dataclass(frozen=True)
+class Noise:
+    free: float
+    """The standard deviation of each joint's wander, in radians."""
+    at_contacts: float = 0.1
+    """The share of it that is left where a hand or its load touches something."""
+
+
 class Player(Controller):
-    def __init__(self, plan: Plan, scene: Scene, noise: float, random: np.random.Generator) -> None:
-        """`noise` is the standard deviation of each joint's wander, in radians."""
+    def __init__(self, plan: Plan, scene: Scene, noise: Noise, random: np.random.Generator) -> None:
         self._plan, self._scene = plan, scene
         self._items = [scene.names.index(name) for name in plan.track.names]
         self._arms = [_Arm(plan, arm, noise, random) for arm in range(2)]
@@ -89,12 +97,12 @@ class _Arm:
     Solving for the hand all along would twist the arm wherever its wrist passes through straight.
     """
 
-    def __init__(self, plan: Plan, arm: int, noise: float, random: np.random.Generator) -> None:
+    def __init__(self, plan: Plan, arm: int, noise: Noise, random: np.random.Generator) -> None:
         self._track, self._arm, self._holds_at_end = plan.track, arm, plan.holds_at_end[arm]
         self._shown, self._segments = plan.track.actions[:, arm], list(plan.segments[arm])
         self._hands = plan.hands[:, arm]
         self._way = path_length(self._shown[:, :6])
-        self._noise = noise * self._wander(random)
+        self._noise = noise.free * self._wander(random, noise.at_contacts)
         self._offset = self._left_offset = self._next_offset = np.zeros(6)
         self._left_at = 0  # the last key of the last segment, as the other `_left` values are of that
         self._move = self._left_move = self._regrip = self._left_regrip = np.eye(4)
@@ -159,7 +167,7 @@ class _Arm:
         joints, missed = solve(target, self._arm, shown, shown + guess)
         return joints - shown, missed
 
-    def _wander(self, random: np.random.Generator) -> np.ndarray:
+    def _wander(self, random: np.random.Generator, least: float) -> np.ndarray:
         """Return keys x 6 of smooth noise, which changes only as the hand moves, and shrinks at contacts."""
         way = path_length(self._hands[:, :3, 3])
         knots = _WANDER * np.arange(2 + way[-1] // _WANDER)
@@ -167,5 +175,5 @@ class _Arm:
         for each in self._segments:
             exact += range(each.first if each.steered is None else earlier, each.last + 1)
             earlier = each.last
-        freedom = (np.abs(way[:, None] - way[exact]).min(1) / (2 * NEAR)).clip(_CARE, 1)
+        freedom = (np.abs(way[:, None] - way[exact]).min(1) / (2 * NEAR)).clip(least, 1)
         return freedom[:, None] * PchipInterpolator(knots, random.standard_normal((len(knots), 6)))(way)
