@@ -129,8 +129,8 @@ def main(
     if "both" in parts:
         if not twin.exists():
             robotstack("data", "match-camera", real, "--robot", TASKS["cube"], "--out", twin)
-        flags = "--robot", twin, "--episodes", EPISODES["cube"], "--wider", 0.07, "--workers", workers
-        robotstack("data", "generate", sources("cube"), "--out", generated, *flags)
+        flags = "--robot", twin, "--episodes", EPISODES["cube"], "--wider", 0.07, "--shifts", "varied"
+        robotstack("data", "generate", sources("cube"), "--out", generated, "--workers", workers, *flags)
     unthinned = "--max-frames", 10_000  # so that every run takes the same frames from the cache
     for name, data in {"real": [real], "both": [generated, real]}.items():
         if name not in parts:

@@ -16,6 +16,7 @@ from robotstack.data.sightings import sightings
 from robotstack.data.writer import EpisodeWriter
 from robotstack.datatools.generation.generate import generate
 from robotstack.datatools.generation.kinematics import BASES, nearest_alike, pose_of, solve
+from robotstack.datatools.generation.player import Noise
 from robotstack.datatools.generation.track import Scene
 from robotstack.hardware.geometry import shape
 from tests.commands import call, contents, refusal
@@ -80,6 +81,22 @@ def test_the_page_gives_the_yield_and_what_was_found(generated):
     page = (generated.folder / "report.html").read_text()
     assert "2 of 2 attempts" in page and page.count("data:image/png") == 2
     assert "The right arm goes to block, then brings block to bowl." in page
+
+
+def test_the_source_with_the_most_room_for_error_is_followed(source, tmp_path, monkeypatch):
+    def block_in_bowl(hand):
+        """It grasps the block by its very top."""
+        moves = (1, 0.12, 1), (1, 0.038, 1), (0.4, 0.038, 0), (0.8, 0.15, 0)
+        yield from hand.follow(moves, right=hand.find("block"))
+        yield from hand.put("bowl", 0.085)
+
+    both = demonstrate(block_in_bowl, tmp_path / "both")
+    shutil.copy(source / "episode_0.hdf5", both / "episode_1.hdf5")
+    monkeypatch.setattr("robotstack.datatools.generation.generate._CLUMSY", [Noise(0.015, 1)] * 5)
+    made = generate(both, tmp_path / "out", 2, image_size=(24, 32), quality="draft", workers=1)
+    attempts = [each for row in read_jsonl(made.folder / "attempts.jsonl") for each in row["attempts"]]
+    assert attempts == [{"source": "episode_1.hdf5", "failure": None}] * 2
+    assert "left out" not in (made.folder / "report.html").read_text()
 
 
 def test_a_failed_source_and_one_without_poses_are_refused(source, tmp_path, capsys):
