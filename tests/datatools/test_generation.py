@@ -16,6 +16,7 @@ from robotstack.data.sightings import sightings
 from robotstack.data.writer import EpisodeWriter
 from robotstack.datatools.generation.generate import generate
 from robotstack.datatools.generation.kinematics import BASES, nearest_alike, pose_of, solve
+from robotstack.datatools.generation.plan import Reading, make_plan
 from robotstack.datatools.generation.player import Noise
 from robotstack.datatools.generation.track import Scene
 from robotstack.hardware.geometry import shape
@@ -127,6 +128,16 @@ def test_solved_joints_put_the_simulators_hand_at_the_target():
         # The peg and the socket are square along x, and oblong from above and from the side.
         periods = scene.track(robot.save()[None], np.zeros((1, 14))).periods
         np.testing.assert_allclose(np.degrees(periods), [[90, 180, 180]] * 2)
+
+
+def test_parts_that_are_pressed_together_are_not_eased_apart_at_the_end():
+    """This demonstration's parts touch twice, and are to be pressed only once."""
+    with rs.make_robot("aloha/insertion", protocol="untidy", state=True) as robot:
+        shown = list(rs.run_episode(robot, robot.untidy_expert(), seed=2))
+        snapshots, actions = zip(*((each.observation.snapshot, each.action) for each in shown), strict=True)
+        plan = make_plan(Scene(robot).track(np.array(snapshots), np.array(actions)), Reading(), 500)
+    apart = plan.hands[:, 1, 0, 3] - plan.hands[:, 0, 0, 3]
+    assert len(plan.segments[0]) == 3 and apart[-1] < apart.min() + 0.003  # the demonstrator's own wander
 
 
 @pytest.mark.parametrize(("period", "left"), [(360, 100), (180, -80), (90, 10), (0, 0)])

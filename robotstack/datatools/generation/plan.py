@@ -121,8 +121,7 @@ def make_plan(track: Track, reading: Reading, episode_steps: int) -> Plan:
     for own in (each for each in found if each.held and reading.tidied):
         aside = ndimage.gaussian_filter1d(_centring(track, own, segments[own.arm]), 3, mode="nearest")
         hands[:, own.arm, :3, 3] += aside[rows, None] * hands[:, own.arm, :3, 1]
-    for arm in range(2) if reading.tidied else ():
-        hands[:, arm, :3, 3] += sum(_pressing(track, each)[rows] for each in segments[arm])
+        hands[:, own.arm, :3, 3] += _pressing(track, own, segments[own.arm])[rows]
 
     def in_keys(each: Segment) -> Segment:
         start, first, last, stop = clock[[each.start, each.first, each.last, each.stop]].round().astype(int)
@@ -225,19 +224,21 @@ def _centring(track: Track, own: Handling, segments: list[Segment]) -> np.ndarra
     return np.interp(rows, times, (0, 1, 1, 0)) * seen[:, 1].clip(-_ASIDE, _ASIDE)
 
 
-def _pressing(track: Track, segment: Segment) -> np.ndarray:
+def _pressing(track: Track, own: Handling, segments: list[Segment]) -> np.ndarray:
     """Return rows x 3 of the metres by which a hand pushes what it holds further into what that joins.
 
     A demonstrator stops once two parts are together. A policy's two grasps may both be a little short.
+    It keeps pushing until it takes something else, since easing off would draw the parts apart again.
     """
-    if segment.held is None or segment.joins is None:
+    joining = (each for each in segments if each.joins is not None and own.first <= each.first <= own.last)
+    if (segment := next(joining, None)) is None:
         return np.zeros((len(track.actions), 3))
-    apart = track.objects[:, segment.held, :3, 3] - track.objects[:, segment.joins, :3, 3]
+    apart = track.objects[:, own.item, :3, 3] - track.objects[:, segment.joins, :3, 3]
     deepest = segment.first + np.linalg.norm(apart[segment.first : segment.last + 1], axis=1).argmin()
     ways = apart[deepest] - apart[: deepest + 1]
     began = np.flatnonzero(np.linalg.norm(ways, axis=1) > MOVED).max(initial=0)
     shares = np.interp(np.arange(len(apart)), (began, deepest), (0, _PRESSED))
-    shares[segment.stop + 1 :] = 0
+    shares[min((each.start for each in segments if each.first > own.last), default=len(shares)) :] = 0
     return shares[:, None] * ways[began] / max(np.linalg.norm(ways[began]), MOVED)
 
 
