@@ -40,7 +40,7 @@ def stand_the_can_on_the_coaster(user, random):
         return user.robot.data.body(name).xpos.copy()
 
     user.start()
-    for label in random.permutation(["Point right down", "Open right"]):
+    for label in random.permutation(["Point right down", "Open right"]).tolist():
         user.press(label)
         settle()
     move(random.permutation(["x", "y"]), lambda: place("can") - user.tips("right"))

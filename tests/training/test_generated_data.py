@@ -9,6 +9,8 @@ from robotstack.core.robot import RobotSpec
 from robotstack.data.array_episode import ArrayEpisode
 from robotstack.data.dataset import episode_path
 from robotstack.data.episode import SOURCE_NOTE, EpisodeInfo, episode_key
+from robotstack.methods.act.config import ActModelConfig
+from robotstack.methods.act.mlp import CameraView
 from robotstack.methods.act.taught_keypoints import RealLook, TaughtKeypoints
 from robotstack.training.demonstrations import Demonstrations
 from robotstack.training.recipes import make_config
@@ -86,3 +88,15 @@ def test_the_default_act_trains_longer_on_generated_episodes_and_holds_its_last_
     assert (config.steps, config.hold_at_end) == (steps, steps > 3000)
     assert make_config("act", data=tmp_path, preset="small").steps == 3000
     assert make_config("bc", data=tmp_path).steps == make_config("bc", data=tmp_path / "none").steps
+
+
+def test_in_training_a_taught_keypoint_is_exact_or_now_and_then_lost():
+    torch.manual_seed(0)
+    view = CameraView(ActModelConfig(mlp=True, keypoints=2, looks=1), (4, 4), 3, told=False)
+    view.keypoints.gain[0] = 1  # the second found no object
+    places, cells = torch.full((4000, 4), 0.5), torch.zeros(4000, len(view.pooling), 3)
+    errors = view(places, cells, torch.zeros(0))[:, :4] - places
+    lost = errors.any(1)
+    assert lost.float().mean() == pytest.approx(0.05, abs=0.01) and errors[lost].norm(dim=1).median() > 2
+    assert not errors[:, 2:].any()
+    assert torch.equal(view.eval()(places, cells, torch.zeros(0))[:, :4], places)

@@ -20,6 +20,7 @@ from robotstack.policies.reader import CODE_SIZE
 _CELLS, _CELL_CHANNELS, _CELL_DROPOUT = 20, 16, 0.4
 _HIDDEN_LAYERS = 3
 _MISPLACED, _MISPLACED_BY = 0.25, 2.0  # a share of the samples, and standard deviations of the first places
+_LOST = 0.05  # a share of the samples, so small that an absolute error all but ignores them at the start
 _DECISIVE = 12.0  # scales the logits, so that a task's choice of objects settles early in the training
 
 
@@ -138,7 +139,7 @@ class CameraView(nn.Module):
         self.keypoints = (TaughtKeypoints if config.looks else Keypoints)(tracked, grid, channels)
         self.real = RealLook(tracked, grid, channels) if config.looks == 2 and tracked else None
         self.choice = nn.Linear(CODE_SIZE, config.keypoints * tracked) if told and tracked else None
-        # In the simulator that taught them, keypoints are right even under a gripper. Errors in training
+        # In the simulator that taught them, keypoints are either right or far off. Small errors in training
         # would only teach the network to reach for the middle of an object's area.
         self._exact = config.looks > 0
         self.coordinates = 2 * config.keypoints
@@ -166,7 +167,7 @@ class CameraView(nn.Module):
             logits = _DECISIVE * self.choice(task).unflatten(1, (-1, len(absent)))
             places = (logits.masked_fill(absent, -1e4).softmax(2) @ places.unflatten(1, (-1, 2))).flatten(1)
         elif self.training:
-            places = torch.where(doubtful, _sometimes_misplaced(places, absent), places)
+            places = torch.where(doubtful, _sometimes_misplaced(places, absent), _seldom_lost(places, absent))
         return torch.cat([places, cells * absent[0]], 1)
 
 
@@ -176,6 +177,13 @@ def _sometimes_misplaced(places: Tensor, absent: Tensor) -> Tensor:
     struck, size = torch.rand(2, *pairs.shape[:2], 1, device=places.device)
     errors = (struck < _MISPLACED) * ~absent[:, None] * _MISPLACED_BY * size**2 * torch.randn_like(pairs)
     return (pairs + errors).flatten(1).clamp(-FARTHEST, FARTHEST)
+
+
+def _seldom_lost(places: Tensor, absent: Tensor) -> Tensor:
+    """An object that is wholly hidden is seen anywhere, and the arm must then go on as it was going."""
+    pairs = places.unflatten(1, (-1, 2))
+    lost = (torch.rand_like(pairs[..., :1]) < _LOST) & ~absent[:, None]
+    return torch.where(lost, FARTHEST * (2 * torch.rand_like(pairs) - 1), pairs).flatten(1)
 
 
 def _pooling(grid: tuple[int, int]) -> Tensor:
