@@ -5,6 +5,7 @@ python benchmarks/offline_score.py studies/burns_strengths
 The study's first task of each suite chooses among the scores, and its other tasks test the chosen one.
 """
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ from robotstack.runtime.record import record
 from robotstack.studies.jobs import StudyFolder
 from robotstack.studies.results import StudyScores
 
-DEMONSTRATIONS, ROWS = 8, 8  # of each task, and of each demonstration
+DEMONSTRATIONS, ROWS = 6, 6  # of each task, and of each demonstration
 
 
 def light(frame, random):
@@ -102,21 +103,30 @@ def repeatability(entries, measure):
 
 
 @torch.no_grad()
-def main(study: Path, /):
-    folder = StudyFolder(study)
-    policies, rows = StudyScores(folder).policies, {}
-    tasks = group_by(policies, "task")
-    for number, (task, entries) in enumerate(tasks.items()):
-        rows[task], seen = [], None
+def measured(folder, entries, data):
+    """Return the scores of one task's policies. They are kept beside its new demonstrations."""
+    if not (file := data.with_suffix(".json")).exists():
+        found, seen = {}, None
         for own in group_by(entries, "encoder").values():
             batches = None
             for entry in own:
                 policy = rs.load_policy(folder.place("runs", entry.job), device="cpu").eval()
                 if seen is None:
-                    seen, truth = samples(policy, study / "held_out" / str(number))
+                    seen, truth = samples(policy, data)
                 batches = batches or [encoded(policy, seen, each) for each in (None, light, colour, clutter)]
-                rows[task].append((entry, scores(policy, batches, truth)))
+                found[entry.job] = scores(policy, batches, truth)
+        file.write_text(json.dumps(found, default=float))
+    found = json.loads(file.read_text())
+    return [(entry, found[entry.job]) for entry in entries]
 
+
+def main(study: Path, /):
+    folder = StudyFolder(study)
+    policies = StudyScores(folder).policies
+    tasks = group_by(policies, "task")
+    rows = {
+        task: measured(folder, tasks[task], study / "held_out" / str(at)) for at, task in enumerate(tasks)
+    }
     tuning = [own[0].task for own in group_by(policies, "suite").values()]
     names = rows[tuning[0]][0][1]
     tried = {name: np.mean([agreement(rows[task], name, AREA, True) for task in tuning]) for name in names}
