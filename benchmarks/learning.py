@@ -14,13 +14,14 @@ import tyro
 from robotstack.core.messages import RobotstackError
 from robotstack.core.robot import Quality
 from robotstack.evaluation.evaluate import evaluate
+from robotstack.policies.runs import find_checkpoint
 from robotstack.runtime.record import record
 from robotstack.sim.metaworld.tasks import HU_TASKS
 from robotstack.training.recipes import make_config, train
 
 TASKS = {
     "bc": ["robosuite/panda_lift", *(f"metaworld/{name}" for name in HU_TASKS)],
-    "drqv2": ["metaworld/door-open"],
+    "drqv2": [f"metaworld/{name}" for name in ("drawer-close", "window-close", "button-press-topdown")],
     # These were chosen before any tuning.
     "rot": [f"metaworld/{name}" for name in ("door-open", "window-close", "button-press-topdown", "hammer")],
 }
@@ -40,7 +41,8 @@ class Benchmark:
     """What DrQ-v2 learns from, such as resnet18."""
     tasks: tuple[str, ...] = ()
     """By default, each method's own."""
-    preset: str = "recommended"
+    preset: str | None = None
+    """By default, the one that `train` chooses."""
     side: int = 224
     """Of the frames, in pixels."""
     quality: Quality = "fast"
@@ -61,7 +63,9 @@ class Benchmark:
                 run = self.trained(method, task)
                 scores[task] = [self.successes(run, "eval")]
                 if method != "bc":  # whose checkpoint the task's own success has picked
-                    scores[task].append(self.successes(f"{run}@last", "eval_last", beside=run))
+                    last = f"{run}@last"
+                    same = find_checkpoint(run).folder == find_checkpoint(last).folder
+                    scores[task].append(scores[task][0] if same else self.successes(last, "eval_last", run))
                 if method == "rot":
                     scores[task].append(self.successes(run / "bc_start", "eval_start", beside=run))
                 self.print_row(method, task, [f"{count} of {self.episodes}" for count in scores[task]])
@@ -83,7 +87,7 @@ class Benchmark:
             if self.drq_encoder != "state":
                 settings |= {"image_size": (self.side, self.side), "quality": self.quality}
             view = "state" if self.drq_encoder == "state" else f"{self.drq_encoder}_{view}"
-        out = self.out / task / f"{method}_{self.preset}_{view}_seed{self.seed}" / "run"
+        out = self.out / task / f"{method}_{self.preset or 'default'}_{view}_seed{self.seed}" / "run"
         settings |= {"out": out, "seed": self.seed, "workers": self.workers}
         return train(make_config(method, preset=self.preset, **settings))
 

@@ -44,5 +44,6 @@ def register_built_in_methods() -> None:
         name="rot",
         title="ROT",
         summary="Train ROT from one demonstration, in simulation",
+        choose_preset="robotstack.methods.rot.config:choose_preset",
         learner="robotstack.methods.rot.learner:RotLearner",
     )

@@ -78,6 +78,10 @@ def score_tables(numbers: Rows) -> Iterator[tuple[str, Table, bool]]:
         yield f"{task}: the mean of the seeds", _pivot(own, "measure", "encoder", _over_seeds), not incomplete
 
 
+def learner_table(means: Rows) -> Table:
+    return _pivot(means, "encoder", "variant", _with_interval)
+
+
 def table_cells(numbers: Rows) -> Iterator[Cell]:
     """Yield what the CSV and LaTeX tables hold: means over all tasks, their differences, and the probes."""
     several = len(group_by(select(numbers, "ranks"), "variant")) > 1

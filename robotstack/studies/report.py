@@ -1,6 +1,7 @@
 """This module reports on a study: it stores the numbers, draws conclusions, and writes the page."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from robotstack.reporting.study_figures import Figures
 from robotstack.reporting.study_tables import (
     Table,
     correlation_table,
+    learner_table,
     probe_table,
     published_table,
     score_tables,
@@ -52,6 +54,7 @@ def write_study_report(folder: str | Path, names: Sequence[str] | Mapping[str, s
         write_page(
             study.path / REPORT_FILE,
             "study.html",
+            learners=learner_table(_comparable_means(numbers)),
             sections=_sections(manifest, numbers),
             probes=list(_probe_sections(study, manifest, numbers)),
             published=published_table(numbers),
@@ -117,6 +120,7 @@ def conclusions(numbers: Rows, encoders: Sequence[str]) -> list[str]:
             entered = group_by(cells, "encoder")
             found.append(_by_success(numbers, variant, [name for name in encoders if name in entered]))
             found += [*_by_pair(numbers, variant), *_by_treatment(numbers, variant)]
+    found += _by_learner(numbers)
     for variant, own in group_by(select(numbers, "unstable"), "variant").items():
         found.append(
             f"{variant}: the physics went unstable in {sum(row.value or 0 for row in own):.0f} episodes, of "
@@ -174,6 +178,45 @@ def _by_pair(numbers: Rows, variant: str) -> Iterator[str]:
     means = select(numbers, "ranks", variant=variant, scope=ALL, statistic="mean", measure=SHIFTED)
     scores = (f"{row.encoder} {row.value:.0%}" for row in sorted(means, key=lambda row: -(row.value or 0)))
     yield f"{text} At full strength, as in the papers, the scores are {', '.join(scores)}."
+
+
+def _comparable_means(numbers: Rows) -> Rows:
+    """Return the means that rank the encoders, if several grids do so on the same tasks by one measure."""
+    treated = {row.scope for row in select(numbers, "treatments") if row.statistic != UNTREATED}
+    ranked = {row.variant: row.measure for row in select(numbers, "leads") if row.variant not in treated}
+    tasks = {
+        frozenset(row.scope.split(", ")[0] for row in select(numbers, "cells", variant=variant))
+        for variant in ranked
+    }
+    if len(ranked) < 2 or len(tasks) > 1 or len(set(ranked.values())) > 1:
+        return []
+    means = select(numbers, "ranks", scope=ALL, statistic="mean")
+    return [row for row in means if ranked.get(row.variant) == row.measure]
+
+
+def _by_learner(numbers: Rows) -> Iterator[str]:
+    """Answer Hu's question. A ranking changes if two encoders each lead the other under some learner."""
+    if not (means := _comparable_means(numbers)):
+        return
+    orders = (
+        f"{variant}: {', '.join(row.encoder for row in sorted(own, key=lambda row: -(row.value or 0)))}"
+        for variant, own in group_by(means, "variant").items()
+    )
+    differences = select(numbers, "differences", measure=means[0].measure)
+    leads = [row for row in differences if row.variant in group_by(means, "variant") and row.value]
+    pairs = itertools.combinations(leads, 2)
+    swaps = [(one, other) for one, other in pairs if (one.encoder, one.at) == (other.at, other.encoder)]
+    clear = [
+        f"{one.encoder} leads {other.encoder} under {one.variant}, and trails it under {other.variant}"
+        for one, other in swaps
+        if (one.low or 0) > 0 and (other.low or 0) > 0
+    ]
+    answer = "No two encoders change places."
+    if clear:
+        answer = f"Yes, by 95% intervals that do not allow for the number of pairs: {'; '.join(clear)}."
+    elif swaps:
+        answer = "Some encoders change places, but the data cannot tell that from chance."
+    yield f"Does the ranking change with the learner? {answer} From the best down, {'; '.join(orders)}."
 
 
 def _by_treatment(numbers: Rows, variant: str) -> list[str]:

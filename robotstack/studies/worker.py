@@ -32,6 +32,7 @@ from robotstack.sim.options import SimOptions
 from robotstack.studies.jobs import STUDY_FILE, Job, StudyFolder, episode_score
 from robotstack.training.config import ImitationConfig
 from robotstack.training.recipes import make_config, train
+from robotstack.training.rl.config import RlConfig
 
 Result = dict[str, Any]
 
@@ -91,7 +92,10 @@ class JobBatch:
 
     def _config(self, job: Job) -> Any:
         settings, out = job.settings["recipe"] | self._data(job), self.folder.place("runs", job.id)
-        return make_config(**settings, out=out, device=self.device, workers=self.cpus)
+        config = make_config(**settings, out=out, device=self.device, workers=self.cpus)
+        return (
+            replace(config, workers=config.simulators(self.cpus)) if isinstance(config, RlConfig) else config
+        )
 
     def _results(self, jobs: Sequence[Job]) -> Iterator[Result]:
         """Yield each job's result. Stacked runs train together, and a policy is loaded only once."""

@@ -25,6 +25,8 @@ def former_preset(method: str, named: str | None, settings: Mapping[str, Any]) -
     """Return the preset that `named` then stood for, where None asks for the default."""
     if method in ("act", "flow") and named in (None, "recommended"):
         return "small"
+    if method in ("drqv2", "rot") and named == "recommended":
+        return "unblurred" if method == "drqv2" else "unwarped"
     if named or method not in ("bc", "drqv2", "rot"):
         return named
     task, protocol, encoder = map(settings.get, ("robot", "protocol", "encoder"))

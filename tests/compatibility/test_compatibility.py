@@ -129,6 +129,7 @@ class TestSecondRelease:
             "corrected": ["--batch-size", 4],
             "act": ["--preset", "small"],
             "flow": ["--preset", "small"],
+            "rot": ["--preset", "unwarped"],
         }
         rerun(run, "--out", "again", *flags.get(run, []))
         assert_predicts("again", {"unchanged": PREDICTIONS[run]["unchanged"]}, tolerance=1e-3)

@@ -66,3 +66,13 @@ def test_objects_at_the_edge_or_out_of_sight_still_give_a_close_up(box):
 def test_where_all_starts_are_alike_it_is_the_whole_frame():
     (view,) = CloseUp(frame(PLACE), np.stack([frame(PLACE)] * 3))(frame(PLACE)[None])
     assert view[-1, -1].tolist() == [200] * 3 and view[7, 5].tolist() == [255, 0, 0]
+
+
+def test_changes_are_the_same_wherever_the_objects_stand_and_whatever_is_behind_them():
+    def lighting(box, table):
+        episode = np.stack([frame(box), frame(box, lit=True)])
+        return CLOSE_UP.changes(np.where((episode == 90).all(-1, keepdims=True), np.uint8(table), episode))
+
+    shown, elsewhere = lighting(PLACE, 90), lighting(PLACE + np.array([5, -7]), 60)
+    assert not elsewhere[0].any() and shown[1].max() == pytest.approx(255, abs=5)
+    assert np.corrcoef(shown[1], elsewhere[1])[0, 1] > 0.98

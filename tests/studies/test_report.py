@@ -146,3 +146,29 @@ def test_unstable_episodes_are_counted_apart_and_a_cell_of_nothing_else_has_no_s
     ranking, warning = conclusions(numbers, list(SKILL))
     assert "not ranked: dino_vits16" in ranking
     assert "unstable in 23 episodes, of mocov3_vitb16, dino_vits16" in warning
+
+
+@pytest.mark.parametrize(
+    ("under_drq", "other_task", "answer"),
+    [
+        ((0.2, 0.6), False, "r3m leads vip under BC, frozen, and trails it under DrQ-v2, frozen."),
+        ((0.4, 0.41), False, "cannot tell that from chance"),
+        ((0.5, 0.1), False, "No two encoders change places"),
+        ((0.2, 0.6), True, None),
+    ],
+)
+def test_learners_on_the_same_tasks_share_a_table_and_a_verdict(tmp_path, under_drq, other_task, answer):
+    bc = Grid(tasks=("metaworld/hammer",), demos=(5,))
+    drq = Grid("drqv2", tasks=("metaworld/lever-pull",) if other_task else bc.tasks)
+    plan, folder = Plan(Study(("r3m", "vip"), grid=(bc, drq))), StudyFolder(tmp_path)
+    folder.write_manifest(plan.manifest())
+    for entry in plan.manifest().policies:
+        first, second = (0.7, 0.3) if entry.demos else under_drq
+        rate = first + 0.02 * (entry.seed - 1) if entry.encoder == "r3m" else second
+        result = {"score": {"rate": rate, "ci95": [0, 1], "episodes": 20}, "checkpoint": "final"}
+        folder.finish(plan.jobs[entry.evaluations["none"]], result | {"family": None})
+    last = conclusions(analyse(StudyScores(folder)), ["r3m", "vip"])[-1]
+    assert answer in last if answer else "learner" not in last
+    if answer and "leads" in answer:
+        assert call("report", tmp_path) == 0
+        assert "<td>vip</td><td>30%</td><td>60%</td>" in (tmp_path / "report.html").read_text()

@@ -1,7 +1,7 @@
 """This module holds DrQ-v2's settings and presets. It needs no torch, so that help is quick."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 from robotstack.core.config import Between, Bounded, NonNegative
@@ -54,23 +54,25 @@ class DrqTrainConfig(TaskRewardConfig):
         return unused
 
 
+_UNBLURRED = DrqTrainConfig(
+    steps=100_000,
+    eval_every=10_000,
+    select_episodes=10,
+    seed_steps=1000,
+    uniform_decisions=0,
+    batch_size=128,
+    discount=0.95,
+    lr=1e-3,
+    tau=0.02,
+    noise=(0.8, 0.2),
+    noise_decisions=40_000,
+    noise_correlation=0.7,
+    reward_bonus=0.0,
+    model=AgentConfig(hidden=128, standardise=True, critic_norm=True),
+)
 DRQ_PRESETS = {
-    "recommended": DrqTrainConfig(
-        steps=100_000,
-        eval_every=10_000,
-        select_episodes=10,
-        seed_steps=1000,
-        uniform_decisions=0,
-        batch_size=128,
-        discount=0.95,
-        lr=1e-3,
-        tau=0.02,
-        noise=(0.8, 0.2),
-        noise_decisions=40_000,
-        noise_correlation=0.7,
-        reward_bonus=0.0,
-        model=AgentConfig(hidden=128, standardise=True, critic_norm=True),
-    ),
+    "recommended": replace(_UNBLURRED, blur=1.5, noise_decisions=None),
+    "unblurred": _UNBLURRED,
     "hu": DrqTrainConfig(),
     "hu_kitchen": DrqTrainConfig(steps=1_100_000),
     "state": DrqTrainConfig(

@@ -111,6 +111,7 @@ class DrqLearner(RlLearner):
         self._checkpointed.load_state_dict(found)
         if updated:
             load_optimiser(self._actor_optimiser, self._actor_weights, tensors)
+        if any(f"{name}.step" in tensors for name in self._critic_weights):  # ROT's may begin later
             load_optimiser(self._critic_optimiser, self._critic_weights, tensors)
 
     def observe(self, episodes: Batch) -> None:

@@ -9,6 +9,7 @@ SIDE = 64
 _LEAST_CHANGE = 2.0  # grey levels; less is the noise of JPEG
 _OBJECT_LEVEL = 0.2  # of the largest change
 _MARGIN = 1.2  # the close-up's width over the objects'
+_BLUR = 1.5  # pixels of a close-up
 _REACH = 1 / 6  # of the frame's height: how far from their demonstrated place the objects are looked for
 
 
@@ -41,6 +42,15 @@ class CloseUp:
         box = left, top, right, bottom
         images = (Image.fromarray(frame) for frame in episode)
         return np.array([image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, box) for image in images])
+
+    def changes(self, episode: np.ndarray) -> np.ndarray:
+        """Return how each close-up differs from the first, as a row of grey levels.
+
+        This leaves out the background and the angle of view, which differ from start to start.
+        """
+        views = self(episode).astype(np.float32)
+        changed = ndimage.gaussian_filter(views - views[0], (0, _BLUR, _BLUR, 0))[:, ::2, ::2]
+        return changed.reshape(len(views), -1)
 
     def displacement(self, start: np.ndarray) -> np.ndarray:
         """Return how many pixels down and right of their demonstrated place the objects are."""

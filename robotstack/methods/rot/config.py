@@ -1,12 +1,15 @@
 """This module holds ROT's settings and presets. It needs no torch, so that help is quick."""
 
 import dataclasses
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from robotstack.core.config import Between, NonNegative
 from robotstack.core.messages import RobotstackError, require_at_least
 from robotstack.methods.drqv2.config import AgentConfig
+from robotstack.methods.rot.warp import hand_moves
 from robotstack.training.config import STATE, BatchSize, Switch
 from robotstack.training.rl.config import CountFromZero, DemonstrationRewardConfig
 
@@ -33,6 +36,10 @@ class RotTrainConfig(DemonstrationRewardConfig):
     """Optimal transport to a demonstration, or the distance to its last frame."""
     close_up: Switch = False
     """True also compares close-ups of the objects, wherever a start has put them."""
+    close_up_cost: Literal["features", "changes"] = "features"
+    """Compare the encoder's features of the close-ups, or how their pixels have changed since the start."""
+    warped_starts: Annotated[int, Between(0, 1000)] = 0
+    """From the first so many starts, replay the demonstration shifted by as much as earns most."""
     epsilon: Annotated[float, Between(1e-6)] = 0.01
     """Sinkhorn's regularisation."""
     first_return: Annotated[float, Between(1e-6)] = 10.0
@@ -46,7 +53,11 @@ class RotTrainConfig(DemonstrationRewardConfig):
         if self.imitate_best and self.attempts < 2:
             raise RobotstackError(
                 "imitate_best chooses among the attempts from one start. "
-                "Give --attempts 2 or more, or --imitate-best 0."
+                "Give --attempts 2 or more, or --imitate-best 0 --warped-starts 0."
+            )
+        if self.warped_starts and not self.imitate_best:
+            raise RobotstackError(
+                "Warps teach by being imitated. Give --imitate-best 1 or more, or --warped-starts 0."
             )
         require_at_least(1e-6, noise=min(self.noise))  # the likelihood of an action divides by it
 
@@ -56,6 +67,8 @@ class RotTrainConfig(DemonstrationRewardConfig):
             unused["epsilon"] = "with --reward transport"
         if self.encoder == STATE:
             unused["close_up"] = "with a vision encoder"
+        if self.encoder == STATE or not self.close_up:
+            unused |= dict.fromkeys(["close_up_cost", "warped_starts"], "with a vision encoder and close-ups")
         return unused
 
 
@@ -66,29 +79,55 @@ _HU_ROT = RotTrainConfig(
 _SMALL_ROT = dataclasses.replace(
     _HU_ROT, steps=40_000, seed_steps=4000, eval_every=10_000, update_every=1, model=AgentConfig(hidden=256)
 )
+_UNWARPED_ROT = dataclasses.replace(
+    _SMALL_ROT,
+    select_episodes=20,
+    blur=1.5,
+    close_up=True,
+    attempts=4,
+    noise=(0.2, 0.1),
+    noise_decisions=12_000,
+    noise_correlation=0.9,
+    imitate_best=32,
+    imitation_noise=0.2,
+    critic_warm_up=700,
+    bc_updates=2000,
+    seed_steps=2000,
+    update_every=2,
+    batch_size=128,
+    demo_batch_size=16,
+    discount=0.95,
+    lr=3e-4,
+    tau=0.02,
+    model=AgentConfig(hidden=128, standardise=True, critic_norm=True),
+)
+_RECOMMENDED_ROT = dataclasses.replace(
+    _UNWARPED_ROT,
+    steps=20_000,
+    eval_every=20_000,
+    seed_steps=500,
+    close_up_cost="changes",
+    warped_starts=80,
+    attempts=2,
+)
 ROT_PRESETS = {
-    "recommended": dataclasses.replace(
-        _SMALL_ROT,
-        select_episodes=20,
-        blur=1.5,
-        close_up=True,
-        attempts=4,
-        noise=(0.2, 0.1),
-        noise_decisions=12_000,
-        noise_correlation=0.9,
-        imitate_best=32,
-        imitation_noise=0.2,
-        critic_warm_up=700,
-        bc_updates=2000,
-        seed_steps=2000,
-        update_every=2,
-        batch_size=128,
-        demo_batch_size=16,
-        discount=0.95,
-        lr=3e-4,
-        tau=0.02,
-        model=AgentConfig(hidden=128, standardise=True, critic_norm=True),
-    ),
+    "recommended": _RECOMMENDED_ROT,
+    "long_episodes": dataclasses.replace(_RECOMMENDED_ROT, steps=80_000, eval_every=80_000),
+    "unwarped": _UNWARPED_ROT,
     "hu": _HU_ROT,
     "small": _SMALL_ROT,
 }
+_LONG_EPISODE = 250  # simulator steps
+
+
+def choose_preset(settings: Mapping[str, Any]) -> str:
+    """Warps need frames, a hand that the actions displace, and enough steps for their episodes."""
+    from robotstack.data.source import open_source
+
+    spec = None
+    with suppress(RobotstackError, TypeError, IndexError):  # which the training, or the config, then explains
+        spec = open_source(settings.get("data", ())[0]).first().info.spec
+    if settings.get("encoder") == STATE or (spec and not hand_moves(spec)):
+        return "unwarped"
+    long = spec and spec.episode_steps * spec.action_repeat > _LONG_EPISODE
+    return "long_episodes" if long else "recommended"

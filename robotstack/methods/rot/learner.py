@@ -13,10 +13,13 @@ from torch.nn import functional
 from robotstack.core.messages import progress
 from robotstack.core.robot import Observation
 from robotstack.data.episode import Episode
+from robotstack.encoders.cpu_kernels import update_threads
 from robotstack.methods.drqv2.learner import DrqLearner
 from robotstack.methods.drqv2.policy import Agent
 from robotstack.methods.rot.close_up import CloseUp
 from robotstack.methods.rot.config import RotTrainConfig
+from robotstack.methods.rot.guide import Guide
+from robotstack.methods.rot.warp import WarpedDemonstration, hand_moves
 from robotstack.policies.acceleration import Batch
 from robotstack.policies.base import ENCODED
 from robotstack.policies.checkpoint import save_checkpoint
@@ -27,6 +30,8 @@ from robotstack.training.rl.replay import ReplayBuffer
 
 CLONED_FOLDER = "bc_start"
 _BATCH = 16  # frames
+_FAINT_CHANGE = 5.0  # grey levels
+_GUIDED_RATES = (3.0, 0.2)  # times lr: until half-way through the warped episodes, and at their end
 _STARTS = 16  # scenes, whose differences show where the objects are
 
 
@@ -40,6 +45,8 @@ class RotLearner(DrqLearner):
         device = agent.accelerator.device
         self.needs_frames = bool(config.close_up and agent.encoder)
         self._close_ups: dict[str, CloseUp] = {}
+        self._guide: Guide | None = None
+        self._imitate = agent.accelerator.graphed(self._only_imitate)
         encoded = [_encode_episode(agent, episode, self.needs_frames) for episode in demonstrations]
         self._demo_rows = encoded
         if agent.standardiser and not agent.standardiser.count:
@@ -52,19 +59,57 @@ class RotLearner(DrqLearner):
         self._demo_actions = agent.targets({"actions": torch.from_numpy(actions).to(device)})
         self._reward = self._new_reward()
         self.cloned = self._checkpointed["cloned"] = copy.deepcopy(agent.actor).requires_grad_(False)
-        """The actor as behaviour cloning left it."""
+        """The actor as imitation alone left it."""
         # 0 until the first episode sets it.
         self._checkpointed.register_buffer("reward_scale", torch.zeros((), dtype=torch.float64))
         if config.critic_warm_up:  # a tensor, so that a CUDA graph counts it down
             self._checkpointed.register_buffer("warm_up", torch.tensor(config.critic_warm_up, device=device))
 
     def prepare(self, starts: Callable[[int], Batch]) -> None:
-        if self.needs_frames:
-            self._close_ups = {
-                name: CloseUp(self._demo_rows[0][name][0].numpy(), frames.numpy())
-                for name, frames in starts(_STARTS).items()
-            }
-            self._reward = self._new_reward()
+        if not self.needs_frames:
+            return
+        scenes, spec = starts(_STARTS), self.agent.info.spec
+        self._close_ups = {
+            name: CloseUp(self._demo_rows[0][name][0].numpy(), frames.numpy())
+            for name, frames in scenes.items()
+        }
+        self._reward = self._new_reward()
+        if self.config.warped_starts and spec and (moves := hand_moves(spec)):
+            shown = self._demo_actions[: len(self.demonstrations[0])].cpu().numpy()
+            demonstration = WarpedDemonstration(shown, moves, spec.episode_steps)
+            self._guide = Guide(demonstration, self._close_ups, scenes, self.config, self.noise.device)
+            self._checkpointed["search"] = self._guide.search
+
+    def script(self, number: int, start: Batch) -> np.ndarray | None:
+        return self._guide.script(number, start) if self._guide else None
+
+    def load_state(self, tensors: dict[str, Tensor], updated: bool) -> None:
+        super().load_state(tensors, updated)
+        if self._guide:
+            self._guide.refit()
+
+    def update(self, noise: float) -> None:
+        """The critic waits until the actor explores, since warped episodes alone taught it to mislead."""
+        config, spec, played = self.config, self.agent.info.spec, self.buffer.episodes
+        rate = self._actor_optimiser.param_groups[0]["lr"]
+        if not (self._guide and spec and played <= (guided := self._guide.search.episodes)):
+            rate.fill_(config.lr)
+            super().update(noise)
+            return
+        last = min(guided, config.steps / spec.episode_steps / spec.action_repeat)
+        rate.fill_(config.lr * np.interp(played / last, [0.5, 1], _GUIDED_RATES))
+        self.noise.fill_(noise)
+        self._imitate({})
+        self.losses.count()
+
+    def _only_imitate(self, _: Batch) -> Batch:
+        with update_threads(self._actor_weights.values(), ()):
+            loss = self.config.bc_weight * self._imitation_loss()
+            self._actor_optimiser.zero_grad()
+            loss.backward()
+            self._actor_optimiser.step()
+        self.losses.add({"actor_loss": loss})
+        return {}
 
     def pretrain(self, run: Path) -> None:
         """Clone the demonstrations. That actor is saved too, to be evaluated against the final one."""
@@ -109,6 +154,10 @@ class RotLearner(DrqLearner):
         returns = rewards.sum(1).abs()
         if not scale and returns.any():
             scale.copy_(self.config.first_return / returns[returns > 0][0])
+        if self._guide:
+            self._guide.record(self.buffer.episodes, rewards.sum(1))
+            if self.buffer.episodes <= self._guide.search.episodes:  # the Q-filter's rival is what was taught
+                self.cloned.load_state_dict(self.agent.actor.state_dict())
         return (rewards[:, 1:] * scale).float()
 
     def _new_reward(self) -> VisualReward:
@@ -123,8 +172,13 @@ class RotLearner(DrqLearner):
         whole = torch.cat(features or [episode["state"]], -1).float().cpu()
         if not self._close_ups:
             return whole.numpy()
-        views = (close_up(episode[name].numpy()) for name, close_up in self._close_ups.items())
-        near = torch.from_numpy(np.concatenate([self.agent.encode(view) for view in views], -1))
+        frames = [(close_up, episode[name].numpy()) for name, close_up in self._close_ups.items()]
+        if self.config.close_up_cost == "features":
+            parts = [self.agent.encode(close_up(own)) for close_up, own in frames]
+        else:  # the constant makes two close-ups alike while neither has changed
+            parts = [close_up.changes(own) for close_up, own in frames]
+            parts.append(np.full((len(whole), 1), _FAINT_CHANGE * np.sqrt(parts[0].shape[1]), np.float32))
+        near = torch.from_numpy(np.concatenate(parts, -1))
         # Each has unit length, so the cosine of two such rows is the mean of their two cosines.
         return torch.cat([functional.normalize(whole), functional.normalize(near)], -1).numpy()
 
@@ -132,6 +186,8 @@ class RotLearner(DrqLearner):
         config, (features, actions) = self.config, self._demonstrated()
         if config.imitate_best:
             seen, taken = self.buffer.sample_best(config.batch_size, config.attempts, config.imitate_best)
+            if self._guide:
+                seen, taken = self._guide.mixed(self.buffer, seen, taken)
             features, actions = torch.cat([features, self.agent.embed(seen)]), torch.cat([actions, taken])
         return self._negative_log_likelihood(features, actions)
 

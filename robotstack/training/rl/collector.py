@@ -89,7 +89,9 @@ class Collector:
         qpos, state = np.zeros(len(info.joint_names)), np.zeros(info.state_size)
         return _frames(self._agent.collate([Observation(qpos, images, state=state) for images in views]))
 
-    def collect(self, numbers: range, meanwhile: Callable[[], None]) -> tuple[Batch, list[Outcome]]:
+    def collect(
+        self, numbers: range, script: Callable[[int, Batch], np.ndarray | None], meanwhile: Callable[[], None]
+    ) -> tuple[Batch, list[Outcome]]:
         """Play the episodes of these numbers, one for each worker at most. `meanwhile` runs as they step.
 
         Return the replay buffer's columns, with the task's own rewards, and how each episode went.
@@ -101,6 +103,7 @@ class Collector:
         size, correlation = len(self._spec.action_names), self._config.noise_correlation
         noises = [correlated_noise(own, size, correlation) for own in generators]
         rows: list[Batch] = []
+        scripts: list[np.ndarray | None] = []
 
         def answer(observations: Sequence[Observation]) -> list[np.ndarray]:
             started = time.perf_counter()
@@ -109,7 +112,11 @@ class Collector:
             rows.append(encoded)
             if len(rows) > self._spec.episode_steps:  # the final observation, whose answer is not used
                 return list(means)
-            return [self._explore(*own) for own in zip(means, generators, noises, strict=True)]
+            if not scripts:
+                starts = ({name: values[own] for name, values in encoded.items()} for own in range(len(jobs)))
+                scripts.extend(map(script, numbers, starts))
+            scripted = (None if actions is None else actions[len(rows) - 1] for actions in scripts)
+            return [self._explore(*own) for own in zip(means, scripted, generators, noises, strict=True)]
 
         trajectories = list(self._pool.run(jobs, answer, batched=True, meanwhile=meanwhile))
         actions = np.array([[step.action for step in steps] for steps in trajectories])
@@ -124,9 +131,15 @@ class Collector:
         return int(random.integers(SELECTION_SEED)), random
 
     def _explore(
-        self, mean: np.ndarray, random: np.random.Generator, noise: Iterator[np.ndarray]
+        self,
+        mean: np.ndarray,
+        scripted: np.ndarray | None,
+        random: np.random.Generator,
+        noise: Iterator[np.ndarray],
     ) -> np.ndarray:
-        if self.decisions < self._config.uniform_decisions:
+        if scripted is not None:
+            action = scripted
+        elif self.decisions < self._config.uniform_decisions:
             action = random.uniform(-1, 1, len(mean))
         else:
             # A diverged actor is reported by its loss, once these episodes end.

@@ -9,6 +9,7 @@ from robotstack.core.robot import ImageSize, Quality
 from robotstack.training.config import (
     MAX_STEPS,
     REPLAYED_DEMONSTRATIONS,
+    STATE,
     BatchSize,
     DemonstrationsConfig,
     Episodes,
@@ -16,6 +17,7 @@ from robotstack.training.config import (
 )
 
 _LOOP = "robotstack.training.rl.loop:reinforce"
+_FRAMES_A_BATCH = 4  # a CPU encodes so many in twice the time of one, which waits for the weights
 CountFromZero = Annotated[int, Between(0)]
 _Fraction = Annotated[float, Between(0, 1)]
 ACTION_LIMIT = 1 - 1e-6
@@ -79,6 +81,10 @@ class RlConfig(RunConfig):
         elif not self.eval_episodes:
             unused["eval_every"] = "with --eval-episodes or --select-episodes"
         return unused
+
+    def simulators(self, cores: int) -> int:
+        """Return the number of workers that suits these cores. Their frames are encoded as one batch."""
+        return cores if self.encoder == STATE else max(cores, _FRAMES_A_BATCH)
 
     def noise_at(self, decisions: int, action_repeat: int) -> float:
         share = min(1.0, decisions / (self.noise_decisions or self.steps / action_repeat / 2))

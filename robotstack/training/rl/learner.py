@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
 from torch import Tensor
 
 from robotstack.data.episode import Episode
@@ -29,6 +30,13 @@ class RlLearner(ABC):
 
     def pretrain(self, run: Path) -> None:  # noqa: B027
         """The loop calls this once, before a new run takes its first step. `run` is the run's folder."""
+
+    def script(self, number: int, start: Batch) -> np.ndarray | None:
+        """Return the normalised actions of this episode, or None to let the actor explore it.
+
+        `start` is the episode's first row of each observed column.
+        """
+        return None
 
     def observe(self, episodes: Batch) -> None:  # noqa: B027
         """Take note of a batch of new episodes, before they enter the buffer."""

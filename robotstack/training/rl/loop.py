@@ -62,7 +62,7 @@ def reinforce(config: TaskRewardConfig | DemonstrationRewardConfig) -> None:
     accelerator = Accelerator(config.device, config.eager)
     with (
         RunFolder(config, opened).claim() as run,
-        Pool(config.workers) as pool,
+        Pool(config.workers or config.simulators(Pool().size)) as pool,
         memory_advice(_MEMORY_ADVICE),
         torch.random.fork_rng(devices=[]),
     ):
@@ -218,7 +218,7 @@ class _Training:
         # The random numbers depend on the episode's number alone, so that a run resumes exactly.
         self._agent.accelerator.seed((self._config.seed * 1_000_003 + first) % 2**63)
         numbers = range(first, min(first + self._workers, self._episodes))
-        collected, outcomes = self._collector.collect(numbers, self._run_due_updates)
+        collected, outcomes = self._collector.collect(numbers, self._learner.script, self._run_due_updates)
         self._learner.observe(collected)
         episodes = {name: collected[name] for name in self._columns}
         episodes[REWARDS] = self._learner.rewards(collected, collected[REWARDS])

@@ -89,6 +89,13 @@ class ReplayBuffer:
         row = torch.randint(rewards.shape[1], (count,), device=device)
         return self._observations(episode, row), self._columns[ACTIONS][episode, row]
 
+    def sample_observations(self, count: int) -> tuple[Batch, Tensor, Tensor]:
+        """Draw observations that an action followed, with the number of each one's episode, and its row."""
+        device = self._held.device
+        number = self._added - 1 - torch.randint(2**31, (count,), device=device) % self._held
+        row = torch.randint(self._columns[REWARDS].shape[1], (count,), device=device)
+        return self._observations(number % self.capacity, row), number, row
+
     def _observations(self, episode: Tensor, row: Tensor) -> Batch:
         observed = (name for name in self._columns if name not in (ACTIONS, REWARDS))
         return {name: self._columns[name][episode, row] for name in observed}
