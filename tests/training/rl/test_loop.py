@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import json
 
@@ -14,6 +15,8 @@ from robotstack.policies.rewards import TransportReward
 from robotstack.policies.runs import find_checkpoint
 from robotstack.policies.tensors import read_tensors
 from robotstack.runtime.record import record
+from robotstack.training.recipes import make_config
+from robotstack.training.rl.collector import Collector
 from robotstack.training.rollouts import Selection
 from tests.commands import call, contents, kill_when, refusal, run
 from tests.policies.tiny import RESNET
@@ -95,9 +98,11 @@ def test_rot_keeps_its_cloned_start_for_comparison(demonstration, tmp_path):
 @pytest.mark.slow
 def test_recommended_rot_repeats_each_start_keeps_no_frames_and_resumes_exactly(demonstration, tmp_path):
     flags = ["--preset", "recommended", "--data", demonstration, "--encoder", RESNET, "--attempts", 2]
-    flags += ["--bc-updates", 20, "--select-episodes", 0, "--workers", 1, *QUICK]
-    for name, steps in [("whole", 504), ("parts", 378), ("parts", 504)]:
+    flags += ["--bc-updates", 20, "--select-episodes", 0, "--workers", 1, "--warped-starts", 2, *QUICK]
+    # The first break comes at the end of the warped episodes, before the critic's first update.
+    for name, steps in [("whole", 882), ("parts", 504), ("parts", 756), ("parts", 882)]:
         assert call("train", "rot", *flags, "--steps", steps, "--out", tmp_path / name) == 0
+    assert "q_filter" in metrics(tmp_path / "parts")[-1] and "q" not in metrics(tmp_path / "parts")[0]
     torch.testing.assert_close(weights(tmp_path / "parts"), weights(tmp_path / "whole"), rtol=0, atol=0)
     episodes = [read_tensors(tmp_path / f"whole/replay/{number}.safetensors") for number in range(4)]
     assert not any(name.startswith("images.") for name in episodes[0]) and not torch.equal(
@@ -105,6 +110,38 @@ def test_recommended_rot_repeats_each_start_keeps_no_frames_and_resumes_exactly(
     )
     starts = [episode["encoded.corner"][0, 0] for episode in episodes]
     assert [torch.equal(*pair) for pair in itertools.pairwise(starts)] == [True, False, True]
+
+
+def test_rot_replays_and_learns_the_same_whatever_the_task_rewards(demonstration, tmp_path, monkeypatch):
+    flags = ["--data", demonstration, "--encoder", RESNET, "--bc-updates", 2, "--select-episodes", 0]
+    flags += ["--steps", 378, "--workers", 1, *QUICK]
+    assert call("train", "rot", *flags, "--out", tmp_path / "true") == 0
+    collect = Collector.collect
+
+    def misreported(*arguments):
+        episodes, outcomes = collect(*arguments)
+        lies = [dataclasses.replace(each, success=not each.success) for each in outcomes]
+        return episodes | {"rewards": 5 - episodes["rewards"]}, lies
+
+    monkeypatch.setattr(Collector, "collect", misreported)
+    assert call("train", "rot", *flags, "--out", tmp_path / "false") == 0
+    torch.testing.assert_close(weights(tmp_path / "false"), weights(tmp_path / "true"), rtol=0, atol=0)
+    shown = rs.open_dataset(demonstration)[0].action
+    taken = read_tensors(tmp_path / "true/replay/0.safetensors")["actions"][0].numpy()
+    assert np.allclose(taken[:, 3], shown[:, 3]) and np.abs(taken - shown)[:, :2].max() > 0.3
+
+
+def test_rots_default_suits_the_robot_and_the_length_of_its_episodes(demonstration, tmp_path):
+    def recorded(task):
+        return [record(task, tmp_path / task, 1, image_size=(16, 16), frame_every=500).folder]
+
+    for settings, preset in [
+        ({"data": [demonstration]}, "recommended"),
+        ({"data": [demonstration], "encoder": "state"}, "unwarped"),
+        ({"data": recorded("metaworld/door-close")}, "long_episodes"),
+        ({"data": recorded("kitchen/light_on")}, "unwarped"),
+    ]:
+        assert make_config("rot", **settings) == make_config("rot", preset=preset, **settings)
 
 
 def test_what_cannot_work_is_refused_before_any_work(demonstration, tmp_path, capsys):
@@ -124,6 +161,7 @@ def test_what_cannot_work_is_refused_before_any_work(demonstration, tmp_path, ca
         (["train", "rot", "--preset", "hu", "--data", sparse], "--frame-every 1"),
         ([*rot, "--reward", "goal", "--epsilon", 0.5], "only with --reward transport"),
         ([*rot, "--imitate-best", 8], "--attempts 2 or more"),
+        ([*rot, "--warped-starts", 8], "--imitate-best 1 or more"),
         ([*rot, "--compile", "always"], "only in imitation learning"),
         (["train", "drqv2", "--robot", TASK, "--shift-pixels", 2], "only with --finetune"),
         (["train", "drqv2"], "--robot"),

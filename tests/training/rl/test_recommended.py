@@ -118,6 +118,14 @@ def test_the_best_attempts_are_those_of_the_latest_starts_that_are_held_whole(
     torch.testing.assert_close(actions[:, 0], seen["state"][:, 1] / 10)
 
 
+@given(st.integers(1, 5), st.integers(1, 9))
+def test_a_drawn_observation_comes_with_its_episode_s_number_and_its_row(capacity, episodes):
+    torch.manual_seed(0)
+    seen, number, row = buffer_of(capacity, episodes).sample_observations(600)
+    assert torch.equal(seen["state"].long(), torch.stack([number, row], 1))
+    assert set(number.tolist()) == set(range(max(0, episodes - capacity), episodes)) and row.max() == ROWS - 1
+
+
 def test_rot_imitates_the_better_attempt_and_not_the_worse(rot):  # noqa: F811
     config = dataclasses.replace(
         ROT_PRESETS["hu"], attempts=2, imitate_best=1, critic_warm_up=1000, lr=0.01, batch_size=16

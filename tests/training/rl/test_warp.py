@@ -66,7 +66,7 @@ def test_the_search_finds_the_right_warps_although_each_start_has_its_own_level_
             final_error = (kept * np.array(shift) - remaining * right) * (shown is PICK)
             error = np.linalg.norm([*(shift - right), *final_error])
             search.returns[number] = level - error + random.normal(0, 0.2)
-        if start % 2:
+        if start % 4 == 3:
             search.fit()
     found = np.array([search.best_warp(displacement) for displacement in np.eye(2)])
     np.testing.assert_allclose(found[:, :2], slopes, atol=0.7)
