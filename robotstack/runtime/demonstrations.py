@@ -12,6 +12,7 @@ from robotstack.core.features import mismatches, observed_features
 from robotstack.core.files import exclusive_folder, publish, versions
 from robotstack.core.loop import Outcome, Transition
 from robotstack.core.messages import RobotstackError, notify, progress
+from robotstack.core.paths import file_names
 from robotstack.core.robot import Observation, RobotSpec
 from robotstack.core.sentences import checked_sentence
 from robotstack.core.stamps import Stamps, require_unchanged, scene_stamps
@@ -106,7 +107,7 @@ def describe_episode(
     return EpisodeInfo(
         seed=seed,
         scene=env_config.stored_options() if env_config else None,
-        operator=operator,
+        operator=file_names(operator),  # episodes are shared, and a run may be given by its absolute path
         success=outcome.success if outcome.fair else None,
         strict_success=outcome.strict_success if outcome.fair else None,
         versions=versions(*env_config.packages) if env_config else versions(),

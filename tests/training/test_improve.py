@@ -97,6 +97,11 @@ def test_a_round_of_corrections_teaches_what_the_demonstrations_lack_and_survive
     assert "eval_episodes" in refusal(capsys, "improve", run, "--eval-episodes", 5)
     assert "steps is 150 there and 9 here" in refusal(capsys, "improve", run, *CORRECT, "--steps", 9)
 
+    shared = [path for part in ("run", "corrections") for path in (out / "round_1" / part).rglob("*")]
+    assert not [path for path in shared if path.is_file() and bytes(run.parent) in path.read_bytes()]
+    assert call("repeat", out / "best", "--out", run.with_name("again")) == 0
+    assert "bit for bit" in capsys.readouterr().out
+
 
 def test_rounds_start_from_the_best_run_and_keep_its_settings_and_every_correction(
     demos, tmp_path, monkeypatch
