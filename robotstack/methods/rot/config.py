@@ -10,6 +10,7 @@ from robotstack.core.config import Between, NonNegative
 from robotstack.core.messages import RobotstackError, require_at_least
 from robotstack.methods.drqv2.config import AgentConfig
 from robotstack.methods.rot.warp import hand_moves
+from robotstack.sim.metaworld.tasks import HU_TASKS
 from robotstack.training.config import STATE, BatchSize, Switch
 from robotstack.training.rl.config import CountFromZero, DemonstrationRewardConfig
 
@@ -55,7 +56,7 @@ class RotTrainConfig(DemonstrationRewardConfig):
                 "imitate_best chooses among the attempts from one start. "
                 "Give --attempts 2 or more, or --imitate-best 0 --warped-starts 0."
             )
-        if self.warped_starts and not self.imitate_best:
+        if self.warped_starts and not self.imitate_best and "warped_starts" not in self.unused_settings():
             raise RobotstackError(
                 "Warps teach by being imitated. Give --imitate-best 1 or more, or --warped-starts 0."
             )
@@ -124,10 +125,14 @@ def choose_preset(settings: Mapping[str, Any]) -> str:
     """Warps need frames, a hand that the actions displace, and enough steps for their episodes."""
     from robotstack.data.source import open_source
 
-    spec = None
+    task = str(settings.get("robot") or "")  # all that a study knows before it has recorded
+    warps = not task or task.startswith("metaworld/")
+    long = bool(task) and (
+        task.removeprefix("metaworld/") not in HU_TASKS or settings.get("protocol") == "burns"
+    )
     with suppress(RobotstackError, TypeError, IndexError):  # which the training, or the config, then explains
-        spec = open_source(settings.get("data", ())[0]).first().info.spec
-    if settings.get("encoder") == STATE or (spec and not hand_moves(spec)):
+        if spec := open_source(settings.get("data", ())[0]).first().info.spec:
+            warps, long = bool(hand_moves(spec)), spec.episode_steps * spec.action_repeat > _LONG_EPISODE
+    if settings.get("encoder") == STATE or not warps:
         return "unwarped"
-    long = spec and spec.episode_steps * spec.action_repeat > _LONG_EPISODE
     return "long_episodes" if long else "recommended"

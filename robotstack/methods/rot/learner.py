@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from robotstack.core.messages import progress
+from robotstack.core.messages import progress, warn
 from robotstack.core.robot import Observation
 from robotstack.data.episode import Episode
 from robotstack.encoders.cpu_kernels import update_threads
@@ -79,6 +79,8 @@ class RotLearner(DrqLearner):
             demonstration = WarpedDemonstration(shown, moves, spec.episode_steps)
             self._guide = Guide(demonstration, self._close_ups, scenes, self.config, self.noise.device)
             self._checkpointed["search"] = self._guide.search
+        elif self.config.warped_starts:
+            warn("This robot has no actions move_x, move_y and move_z to warp. Prefer --preset unwarped.")
 
     def script(self, number: int, start: Batch) -> np.ndarray | None:
         return self._guide.script(number, start) if self._guide else None

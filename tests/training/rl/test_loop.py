@@ -140,6 +140,10 @@ def test_rots_default_suits_the_robot_and_the_length_of_its_episodes(demonstrati
         ({"data": [demonstration], "encoder": "state"}, "unwarped"),
         ({"data": recorded("metaworld/door-close")}, "long_episodes"),
         ({"data": recorded("kitchen/light_on")}, "unwarped"),
+        ({"robot": TASK}, "recommended"),
+        ({"robot": TASK, "protocol": "burns"}, "long_episodes"),
+        ({"robot": "metaworld/door-close"}, "long_episodes"),
+        ({"robot": "kitchen/light_on"}, "unwarped"),
     ]:
         assert make_config("rot", **settings) == make_config("rot", preset=preset, **settings)
 
