@@ -6,6 +6,7 @@ Terry's model to each start's attempts: of two, the one nearer to the right warp
 
 import numpy as np
 import torch
+from scipy import optimize
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -14,9 +15,11 @@ from robotstack.methods.rot.warp import WarpedDemonstration
 # Shifts are in decisions at full speed, and displacements in their own spread over the starts.
 _SPREADS = (2.0, 0.6)  # of the shifts that are tried, in the first attempt and in the last
 _REMAINING_SPREAD = 0.3
-_PRIOR_SHIFT, _PRIOR_SLOPE, _PRIOR_METRIC = 0.5, 2.5, 0.3  # standard deviations
+# Standard deviations: of a constant shift, its slopes, and the logs of the metric, the remaining share's odds
+# and the weight of an error at the end.
+_PRIORS = (0.5, 2.5, 0.3, 2.0, 1.0)
+_FARTHEST = 6  # of those deviations
 _USUAL_REMAINING = -1.5  # as log odds: most objects are carried to a goal that has not moved with them
-_ITERATIONS = 60
 
 
 class WarpSearch(nn.Module):
@@ -69,31 +72,31 @@ class WarpSearch(nn.Module):
         leads = leads / leads.abs().mean().clamp(min=1e-12)
         # A wide lead tells a success from a failure, and a narrow one only compares two failures.
         won, weights = (2 * leads).sigmoid(), leads.abs().clamp(max=3) / self._attempts
-        sizes = (inputs.shape[1], 2), (2, 2), (), ()
-        unknowns = [torch.zeros(size, dtype=torch.float64, requires_grad=True) for size in sizes]
-        slopes, log_metric, remaining, log_final_metric = unknowns
-        optimiser = torch.optim.LBFGS(unknowns, max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
 
-        def metric() -> Tensor:
-            """An error may matter less along one line, such as the camera's line of sight."""
-            return torch.matrix_exp((log_metric + log_metric.T) / 2)
+        def named(unknowns: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+            """The metric lets an error matter less along one line, such as the camera's line of sight."""
+            slopes, log_metric = unknowns[:-6].view(-1, 2), unknowns[-6:-2].view(2, 2)
+            metric = torch.matrix_exp((log_metric + log_metric.T) / 2)
+            return slopes, metric, (_USUAL_REMAINING + unknowns[-2]).sigmoid(), unknowns[-1].exp() / 2
 
-        def negative_log_posterior() -> Tensor:
-            optimiser.zero_grad()
+        def negative_log_posterior(values: np.ndarray) -> tuple[float, np.ndarray]:
+            unknowns = torch.tensor(values, requires_grad=True)
+            slopes, metric, remaining, final_metric = named(unknowns)
             right, tried = (inputs @ slopes)[:, None], warps[..., :2]
-            squares = ((tried - right) @ metric()).square().sum(-1)
+            squares = ((tried - right) @ metric).square().sum(-1)
             if self._demonstration.carries:
-                final_error = warps[..., 2:] * tried - (_USUAL_REMAINING + remaining).sigmoid() * right
-                squares = squares + (final_error * log_final_metric.exp() / 2).square().sum(-1)
+                squares = squares + (
+                    (warps[..., 2:] * tried - remaining * right) * final_metric
+                ).square().sum(-1)
             scores = -4 * ((squares + 0.1).sqrt() / 2).log1p()  # far misses earn much the same
             odds = scores[:, :, None] - scores[:, None]
             loss = functional.binary_cross_entropy_with_logits(odds, won, weights, reduction="sum")
-            priors = slopes[0] / _PRIOR_SHIFT, slopes[1:] / _PRIOR_SLOPE, log_metric / _PRIOR_METRIC
-            loss = loss + sum(each.square().sum() for each in (*priors, remaining / 2, log_final_metric)) / 2
-            loss.backward()
-            return loss
+            loss = loss + (unknowns / torch.from_numpy(priors)).square().sum() / 2
+            return loss.item(), torch.autograd.grad(loss, unknowns)[0].numpy()
 
-        optimiser.step(negative_log_posterior)
-        with torch.no_grad():
-            self._slopes, self._remaining = slopes.numpy(), (_USUAL_REMAINING + remaining).sigmoid().item()
-            self._tolerance = (metric() / metric().det().sqrt()).inverse().numpy()
+        priors = np.repeat(_PRIORS, [2, 2 * inputs.shape[1] - 2, 4, 1, 1])
+        bounds = optimize.Bounds(-_FARTHEST * priors, _FARTHEST * priors)  # so that no trial step overflows
+        found = optimize.minimize(negative_log_posterior, 0 * priors, jac=True, bounds=bounds)
+        slopes, metric, remaining, _ = named(torch.from_numpy(found.x))
+        self._slopes, self._remaining = slopes.numpy(), remaining.item()
+        self._tolerance = (metric / metric.det().sqrt()).inverse().numpy()

@@ -73,6 +73,18 @@ def test_the_search_finds_the_right_warps_although_each_start_has_its_own_level_
     assert shown is PUSH or found[0, 2] == pytest.approx(remaining, abs=0.3)
 
 
+@pytest.mark.parametrize("scale", [0.0, 1e-9, 1e9])
+@pytest.mark.parametrize("displaced", [0.0, 1.0, 1e3])
+def test_returns_that_say_nothing_still_give_actions_within_the_limits(scale, displaced):
+    random = np.random.default_rng(0)
+    search = WarpSearch(WarpedDemonstration(PICK, MOVES, DECISIONS), 12, 2, 2, seed=0)
+    for number in range(24):
+        assert np.abs(search.attempt(number, np.full(2, displaced * (number // 2 % 3 - 1)))).max() <= 1
+        search.returns[number] = scale * random.normal()
+        if number % 8 == 5:
+            search.fit()
+
+
 def test_only_a_robot_whose_actions_displace_its_hand_is_warped():
     names = ("grip", "move_x", "move_y", "move_z")
     spec = dataclasses.replace(
