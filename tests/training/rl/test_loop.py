@@ -165,7 +165,7 @@ def test_what_cannot_work_is_refused_before_any_work(demonstration, tmp_path, ca
         (["train", "rot", "--preset", "hu", "--data", sparse], "--frame-every 1"),
         ([*rot, "--reward", "goal", "--epsilon", 0.5], "only with --reward transport"),
         ([*rot, "--imitate-best", 8], "--attempts 2 or more"),
-        ([*rot, "--warped-starts", 8], "--imitate-best 1 or more"),
+        ([*rot, "--warped-starts", 8, "--close-up", True], "--imitate-best 1 or more"),
         ([*rot, "--compile", "always"], "only in imitation learning"),
         (["train", "drqv2", "--robot", TASK, "--shift-pixels", 2], "only with --finetune"),
         (["train", "drqv2"], "--robot"),
