@@ -5,6 +5,7 @@ python benchmarks/rl_speed.py --no-parts --rounds 1 --before /path/to/an/earlier
 """
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -62,6 +63,12 @@ def flops(call):
     with FlopCounterMode(display=False) as counter:
         call()
     return counter.get_total_flops()
+
+
+def run_in(checkout, *words):
+    command = [sys.executable, "-m", "robotstack", *map(str, words)]
+    env = os.environ | {"PYTHONPATH": str(checkout.resolve())}
+    subprocess.run(command, cwd=checkout, env=env, check=True, stdout=subprocess.DEVNULL)
 
 
 @dataclass(frozen=True)
@@ -139,6 +146,10 @@ class Benchmark:
     def time_loops(self, spec, folder):
         checkouts = {"this checkout": Path(rs.__file__).parents[1]}
         checkouts |= {str(self.before): self.before} if self.before else {}
+        if self.before and (data := folder / "data").exists():  # a release cannot open later episodes
+            shutil.rmtree(data)
+            flags = ["--robot", self.task, "--episodes", 1, "--image-size", self.side, self.side]
+            run_in(self.before, "record", *flags, "--out", data)
         taken = []
         for number, (name, checkout) in enumerate(checkouts.items()):
             taken.append(self.time_loop(spec, checkout, folder / "data", folder / str(number)))
@@ -157,9 +168,7 @@ class Benchmark:
             flags += ["--data", data, "--bc-updates", 1]
         else:
             flags += ["--robot", self.task, "--image-size", self.side, self.side]
-        command = [sys.executable, "-m", "robotstack", "train", self.method, *map(str, flags)]
-        env = os.environ | {"PYTHONPATH": str(checkout.resolve())}
-        subprocess.run(command, cwd=checkout, env=env, check=True, stdout=subprocess.DEVNULL)
+        run_in(checkout, "train", self.method, *flags)
         rates = [row["steps_a_second"] for row in read_jsonl(out / "metrics.jsonl") if row["step"] > first]
         return 1e3 * spec.action_repeat / statistics.median(rates)
 
