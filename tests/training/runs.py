@@ -24,3 +24,10 @@ def weights(run):
 
 def metrics(run):
     return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def without_optimiser(tensors, network):
+    state = ("step", "exp_avg", "exp_avg_sq")
+    return {
+        name: own for name, own in tensors.items() if not (name.startswith(network) and name.endswith(state))
+    }

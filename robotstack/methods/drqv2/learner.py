@@ -111,8 +111,13 @@ class DrqLearner(RlLearner):
         self._checkpointed.load_state_dict(found)
         if updated:
             load_optimiser(self._actor_optimiser, self._actor_weights, tensors)
-        if any(f"{name}.step" in tensors for name in self._critic_weights):  # ROT's may begin later
+        if updated and not self.critic_waits:
             load_optimiser(self._critic_optimiser, self._critic_weights, tensors)
+
+    @property
+    def critic_waits(self) -> bool:
+        """Whether the updates so far have left the critic out."""
+        return False
 
     def observe(self, episodes: Batch) -> None:
         if self.agent.standardiser:

@@ -10,7 +10,7 @@ from robotstack.core.config import Between, NonNegative
 from robotstack.core.messages import RobotstackError, require_at_least
 from robotstack.methods.drqv2.config import AgentConfig
 from robotstack.methods.rot.warp import hand_moves
-from robotstack.sim.metaworld.tasks import HU_TASKS
+from robotstack.sim.metaworld.tasks import protocols
 from robotstack.training.config import STATE, BatchSize, Switch
 from robotstack.training.rl.config import CountFromZero, DemonstrationRewardConfig
 
@@ -126,13 +126,14 @@ def choose_preset(settings: Mapping[str, Any]) -> str:
     from robotstack.data.source import open_source
 
     task = str(settings.get("robot") or "")  # all that a study knows before it has recorded
-    warps = not task or task.startswith("metaworld/")
-    long = bool(task) and (
-        task.removeprefix("metaworld/") not in HU_TASKS or settings.get("protocol") == "burns"
-    )
+    warps, steps = not task, 0
+    if task.startswith("metaworld/"):
+        offered = protocols(task.removeprefix("metaworld/"))
+        protocol = offered.get(str(settings.get("protocol"))) or next(iter(offered.values()))
+        warps, steps = True, protocol.episode_steps * protocol.action_repeat
     with suppress(RobotstackError, TypeError, IndexError):  # which the training, or the config, then explains
         if spec := open_source(settings.get("data", ())[0]).first().info.spec:
-            warps, long = bool(hand_moves(spec)), spec.episode_steps * spec.action_repeat > _LONG_EPISODE
+            warps, steps = bool(hand_moves(spec)), spec.episode_steps * spec.action_repeat
     if settings.get("encoder") == STATE or not warps:
         return "unwarped"
-    return "long_episodes" if long else "recommended"
+    return "long_episodes" if steps > _LONG_EPISODE else "recommended"

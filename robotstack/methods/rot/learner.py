@@ -79,6 +79,7 @@ class RotLearner(DrqLearner):
             demonstration = WarpedDemonstration(shown, moves, spec.episode_steps)
             self._guide = Guide(demonstration, self._close_ups, scenes, self.config, self.noise.device)
             self._checkpointed["search"] = self._guide.search
+            self._checkpointed.register_buffer("critic_waits", torch.tensor(True))
         elif self.config.warped_starts:
             warn("This robot has no actions move_x, move_y and move_z to warp. Prefer --preset unwarped.")
 
@@ -90,11 +91,17 @@ class RotLearner(DrqLearner):
         if self._guide:
             self._guide.refit()
 
+    @property
+    def critic_waits(self) -> bool:
+        return bool(self._guide and self._checkpointed.get_buffer("critic_waits"))
+
     def update(self, noise: float) -> None:
         """The critic waits until the actor explores, since warped episodes alone taught it to mislead."""
         config, spec, played = self.config, self.agent.info.spec, self.buffer.episodes
         rate = self._actor_optimiser.param_groups[0]["lr"]
         if not (self._guide and spec and played <= (guided := self._guide.search.episodes)):
+            if self._guide:
+                self._checkpointed.get_buffer("critic_waits").fill_(False)
             rate.fill_(config.lr)
             super().update(noise)
             return

@@ -29,7 +29,7 @@ class WarpedDemonstration:
 
     def __init__(self, actions: np.ndarray, moves: Sequence[int], decisions: int) -> None:
         """`moves` is what `hand_moves` gives, and `decisions` is the length of an episode."""
-        self._actions, self._moves, self._decisions = actions, list(moves), decisions
+        self._actions, self._moves = actions, list(moves)
         self.shape = decisions, actions.shape[1]
         """Of an episode's actions."""
         self._phases = np.arange(len(actions) + 1)
@@ -44,13 +44,13 @@ class WarpedDemonstration:
 
     def attempt(self, warp: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Return an episode's actions, which stray a little from the warped path, and the phase of each."""
-        path = self._warped(warp)
+        path, decisions = self._warped(warp), self.shape[0]
         # The phase slows down wherever the shift would take a move past its limit.
         clock = np.append(0, np.abs(np.diff(path, axis=0)).max(1).clip(1).cumsum())
-        phases = np.interp(np.arange(self._decisions + 1), clock, self._phases)
+        phases = np.interp(np.arange(decisions + 1), clock, self._phases)
         wanted, actions = self._along(path, phases), self._demonstrated(phases[:-1])
         place = np.zeros(3)
-        for step, jitter in enumerate(random.normal(0, _JITTER, (self._decisions, 3))):
+        for step, jitter in enumerate(random.normal(0, _JITTER, (decisions, 3))):
             move = wanted[step + 1] - wanted[step] + _GAIN * (wanted[step] - place) + jitter
             actions[step, self._moves] = move = move.clip(-1, 1)
             place += move

@@ -18,9 +18,10 @@ from robotstack.runtime.record import record
 from robotstack.training.recipes import make_config
 from robotstack.training.rl.collector import Collector
 from robotstack.training.rollouts import Selection
+from robotstack.training.run_folder import RunFolder
 from tests.commands import call, contents, kill_when, refusal, run
 from tests.policies.tiny import RESNET
-from tests.training.runs import checkpoint_steps, metrics, weights
+from tests.training.runs import checkpoint_steps, metrics, weights, without_optimiser
 
 TASK = "metaworld/drawer-close"  # 63 decisions of 2 steps
 QUICK = (
@@ -129,6 +130,17 @@ def test_rot_replays_and_learns_the_same_whatever_the_task_rewards(demonstration
     shown = rs.open_dataset(demonstration)[0].action
     taken = read_tensors(tmp_path / "true/replay/0.safetensors")["actions"][0].numpy()
     assert np.allclose(taken[:, 3], shown[:, 3]) and np.abs(taken - shown)[:, :2].max() > 0.3
+
+
+def test_rot_needs_its_critic_s_optimiser_only_once_the_warped_episodes_are_over(
+    demonstration, tmp_path, monkeypatch, capsys
+):
+    flags = ["train", "rot", "--data", demonstration, "--encoder", RESNET, "--bc-updates", 2, "--workers", 1]
+    flags += ["--select-episodes", 0, "--warped-starts", 1, "--replay-demos", 0, "--out", tmp_path, *QUICK]
+    read = RunFolder.training_state
+    monkeypatch.setattr(RunFolder, "training_state", lambda run: without_optimiser(read(run), "critic"))
+    assert call(*flags, "--steps", 252) == call(*flags, "--steps", 504) == 0
+    assert "lacks the optimiser's state for critic" in refusal(capsys, *flags, "--steps", 630)
 
 
 def test_rots_default_suits_the_robot_and_the_length_of_its_episodes(demonstration, tmp_path):

@@ -9,6 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from robotstack.core.messages import RobotstackError
 from robotstack.methods.drqv2.config import DRQ_PRESETS
 from robotstack.methods.drqv2.learner import DrqLearner
 from robotstack.methods.drqv2.policy import Standardiser
@@ -19,6 +20,7 @@ from robotstack.training.rl.loop import Diagnostics
 from tests.commands import follow
 from tests.policies.tiny import saved_resnet
 from tests.training.rl.test_rules import ROWS, agent, buffer_of, numbered, rot  # noqa: F401
+from tests.training.runs import without_optimiser
 
 
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=5))
@@ -63,6 +65,15 @@ def test_rots_actor_only_imitates_until_the_critic_is_warm_even_across_a_restart
         shares.append(learner.actor_losses(torch.zeros(4, 2), torch.full((4,), 1e3))["q_filter"].item())
         state = learner.state()
     assert shares == [1, 1, 0]
+
+
+@pytest.mark.parametrize("lost", ["actor", "critic"])
+def test_a_checkpoint_without_an_optimiser_s_state_is_refused(rot, lost):  # noqa: F811
+    for kind, config in (DrqLearner, DRQ_PRESETS["state"]), (RotLearner, ROT_PRESETS["hu"]):
+        learner = kind(agent(), config, buffer_of(1, 1), rot.demonstrations)
+        learner.update(noise=0.1)
+        with pytest.raises(RobotstackError, match=f"lacks the optimiser's state for {lost}"):
+            learner.load_state(without_optimiser(learner.state(), lost), updated=True)
 
 
 @pytest.mark.parametrize(
