@@ -11,7 +11,17 @@ import matplotlib
 from robotstack.core.files import write_json, write_text
 from robotstack.evaluation.aggregates import MIN_RUNS
 from robotstack.reporting import measurements
-from robotstack.reporting.measurements import ALL, AREA, IN_DOMAIN, SHIFTED, UNTREATED, Rows, group_by, select
+from robotstack.reporting.measurements import (
+    ALL,
+    AREA,
+    IN_DOMAIN,
+    SHIFTED,
+    UNTREATED,
+    Measurement,
+    Rows,
+    group_by,
+    select,
+)
 from robotstack.reporting.pages import REPORT_FILE, data_uri, write_page
 from robotstack.reporting.study_figures import Figures
 from robotstack.reporting.study_tables import (
@@ -113,8 +123,7 @@ def _unevaluated_table(results: StudyScores, entries: Sequence[PolicyEntry]) -> 
 
 def conclusions(numbers: Rows, encoders: Sequence[str]) -> list[str]:
     """Say in plain words what the study found."""
-    treated = {row.scope for row in select(numbers, "treatments") if row.statistic != UNTREATED}
-    found = []
+    treated, found = _treated_variants(numbers), []
     for variant, cells in group_by(select(numbers, "cells"), "variant").items():
         if variant not in treated:
             entered = group_by(cells, "encoder")
@@ -130,6 +139,10 @@ def conclusions(numbers: Rows, encoders: Sequence[str]) -> list[str]:
         "No policy was rolled out, so this study names no leader. Neither a probe nor a held-out error has "
         "been shown to predict success: compare the runs with `robotstack trial`."
     ]
+
+
+def _treated_variants(numbers: Rows) -> set[str]:
+    return {row.scope for row in select(numbers, "treatments") if row.statistic != UNTREATED}
 
 
 def _by_success(numbers: Rows, variant: str, encoders: Sequence[str]) -> str:
@@ -182,7 +195,7 @@ def _by_pair(numbers: Rows, variant: str) -> Iterator[str]:
 
 def _comparable_means(numbers: Rows) -> Rows:
     """Return the means that rank the encoders, if several grids do so on the same tasks by one measure."""
-    treated = {row.scope for row in select(numbers, "treatments") if row.statistic != UNTREATED}
+    treated = _treated_variants(numbers)
     ranked = {row.variant: row.measure for row in select(numbers, "leads") if row.variant not in treated}
     tasks = {
         frozenset(row.scope.split(", ")[0] for row in select(numbers, "cells", variant=variant))
@@ -198,14 +211,20 @@ def _by_learner(numbers: Rows) -> Iterator[str]:
     """Answer Hu's question. A ranking changes if two encoders each lead the other under some learner."""
     if not (means := _comparable_means(numbers)):
         return
+    learners = group_by(means, "variant")
     orders = (
         f"{variant}: {', '.join(row.encoder for row in sorted(own, key=lambda row: -(row.value or 0)))}"
-        for variant, own in group_by(means, "variant").items()
+        for variant, own in learners.items()
     )
-    differences = select(numbers, "differences", measure=means[0].measure)
-    leads = [row for row in differences if row.variant in group_by(means, "variant") and row.value]
-    pairs = itertools.combinations(leads, 2)
-    swaps = [(one, other) for one, other in pairs if (one.encoder, one.at) == (other.at, other.encoder)]
+    leads = [
+        row for row in select(numbers, "differences", measure=means[0].measure) if row.variant in learners
+    ]
+    leads += [_reversed(row) for row in leads]
+    swaps = [
+        (one, other)
+        for one, other in itertools.combinations(leads, 2)
+        if (one.encoder, one.at) == (other.at, other.encoder) and one.variant != other.variant
+    ]
     clear = [
         f"{one.encoder} leads {other.encoder} under {one.variant}, and trails it under {other.variant}"
         for one, other in swaps
@@ -214,9 +233,22 @@ def _by_learner(numbers: Rows) -> Iterator[str]:
     answer = "No two encoders change places."
     if clear:
         answer = f"Yes, by 95% intervals that do not allow for the number of pairs: {'; '.join(clear)}."
-    elif swaps:
+    elif any((one.value or 0) > 0 and (other.value or 0) > 0 for one, other in swaps):
         answer = "Some encoders change places, but the data cannot tell that from chance."
+    if not clear:  # a lead without an interval could be of any size
+        largest = max((min(1 if row.high is None else row.high for row in swap) for swap in swaps), default=0)
+        if 0 < largest < 1:
+            points = f"{largest * 100:.0f} points"
+            answer += f" The 95% intervals rule out that two each lead the other by more than {points}."
     yield f"Does the ranking change with the learner? {answer} From the best down, {'; '.join(orders)}."
+
+
+def _reversed(lead: Measurement) -> Measurement:
+    """Return the other encoder's lead."""
+    low, high = (-end for end in reversed(lead.interval)) if lead.interval else (None, None)
+    return dataclasses.replace(
+        lead, encoder=lead.at, at=lead.encoder, value=-(lead.value or 0), low=low, high=high
+    )
 
 
 def _by_treatment(numbers: Rows, variant: str) -> list[str]:

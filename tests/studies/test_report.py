@@ -153,7 +153,14 @@ def test_unstable_episodes_are_counted_apart_and_a_cell_of_nothing_else_has_no_s
     [
         ((0.2, 0.6), False, "r3m leads vip under BC, frozen, and trails it under DrQ-v2, frozen."),
         ((0.4, 0.41), False, "cannot tell that from chance"),
-        ((0.5, 0.1), False, "No two encoders change places"),
+        ((0.5, 0.1), False, "No two encoders change places. From the best"),
+        # Student's interval of three leads 0.02 apart is 0.0497 either way. vip's lead is the smaller one.
+        ((0.4, 0.41), False, "rule out that two each lead the other by more than 6 points."),
+        (
+            (0.42, 0.4),
+            False,
+            "change places. The 95% intervals rule out that two each lead the other by more than 3",
+        ),
         ((0.2, 0.6), True, None),
     ],
 )
