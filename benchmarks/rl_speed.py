@@ -5,7 +5,6 @@ python benchmarks/rl_speed.py --no-parts --rounds 1 --before /path/to/an/earlier
 """
 
 import os
-import shutil
 import statistics
 import subprocess
 import sys
@@ -27,11 +26,11 @@ from robotstack.encoders.cpu_kernels import cpu_threads
 from robotstack.policies.acceleration import Accelerator
 from robotstack.policies.info import PolicyInfo
 from robotstack.runtime.pool import Pool, core_count
-from robotstack.runtime.record import record
 from robotstack.training.recipes import find_method, make_config
 from robotstack.training.rl.collector import ObservationEncoder
 from robotstack.training.rl.replay import ReplayBuffer
 
+HERE = Path(rs.__file__).parents[1]
 # Twelve independent chains of fused multiply-adds keep both of a core's units busy, and touch no memory.
 _PEAK = """
 #include <stdio.h>
@@ -50,12 +49,17 @@ int main(int count, char **words) {
 """
 
 
-def peak_flops(folder):
-    """Of one core, in float32. It takes a C compiler."""
+def peak_flops(folder, cores):
+    """Of so many cores at once, in float32. Virtual ones may share their units. It takes a C compiler."""
     program = folder / "peak"
     compiler = ["cc", "-O2", "-march=native", "-ffp-contract=fast", "-x", "c", "-", "-o", program]
     subprocess.run(compiler, input=_PEAK, text=True, check=True)
-    return max(float(subprocess.check_output(program).split()[0]) for _ in range(3))
+
+    def together():
+        running = [subprocess.Popen(program, stdout=subprocess.PIPE) for _ in range(cores)]
+        return sum(float(each.communicate()[0].split()[0]) for each in running)
+
+    return max(together() for _ in range(10))
 
 
 def flops(call):
@@ -96,7 +100,18 @@ class Benchmark:
         with tempfile.TemporaryDirectory() as name, rs.make_robot(self.task, image_size=size) as robot:
             folder, shown = Path(name), ()
             if find_method(self.method).needs_demonstrations:
-                shown = rs.open_dataset(record(self.task, folder / "data", 1, image_size=size).folder)
+                flags = [
+                    "--robot",
+                    self.task,
+                    "--episodes",
+                    1,
+                    "--image-size",
+                    *size,
+                    "--out",
+                    folder / "data",
+                ]
+                run_in(self.before or HERE, "record", *flags)  # a release cannot open later episodes
+                shown = rs.open_dataset(folder / "data")
             if self.parts:
                 with cpu_threads(1):
                     self.time_parts(robot, shown, folder)
@@ -134,22 +149,19 @@ class Benchmark:
             print(f"A decision, {'eager' if eager else 'as CUDA graphs'}: {listed}", flush=True)
         if on_gpu:
             return
-        frames, peak = torch.tensor(np.array([seen.images[camera] for camera in cameras])), peak_flops(folder)
+        frames = torch.tensor(np.array([seen.images[camera] for camera in cameras]))
+        peak, together = peak_flops(folder, 1), peak_flops(folder, core_count())
         counts = {"encoding": flops(lambda: learner.agent.encoder.pooled(frames))}
         counts["updates"] = flops(parts["updates"]) * share
         for part, count in counts.items():
             reached = count / taken[part] * 1e3 / peak
             print(f"{part}: {count / 1e9:.2f} GFLOP a decision, at {reached:.0%} of {peak / 1e9:.0f} GFLOP/s")
-        least = sum(counts.values()) / peak * 1e3 + taken["physics"] + taken["rendering"]
-        print(f"At that peak on every core, a decision would take {least / core_count():.0f} ms")
+        least = sum(counts.values()) / together * 1e3 + (taken["physics"] + taken["rendering"]) / core_count()
+        print(f"At all cores' peak of {together / 1e9:.0f} GFLOP/s, a decision would take {least:.0f} ms")
 
     def time_loops(self, spec, folder):
-        checkouts = {"this checkout": Path(rs.__file__).parents[1]}
+        checkouts = {"this checkout": HERE}
         checkouts |= {str(self.before): self.before} if self.before else {}
-        if self.before and (data := folder / "data").exists():  # a release cannot open later episodes
-            shutil.rmtree(data)
-            flags = ["--robot", self.task, "--episodes", 1, "--image-size", self.side, self.side]
-            run_in(self.before, "record", *flags, "--out", data)
         taken = []
         for number, (name, checkout) in enumerate(checkouts.items()):
             taken.append(self.time_loop(spec, checkout, folder / "data", folder / str(number)))
