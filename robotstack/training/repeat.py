@@ -160,6 +160,7 @@ def _compared(original: runs.Checkpoint, out: Path, record: Record) -> Repetitio
     return Repetition(
         out,
         False,
-        f"Its weights differ from those of {original.run}. {reason}A GPU or another model of CPU rounds "
-        "differently, and training magnifies that, so compare the two runs with `robotstack eval`.",
+        f"Its weights differ from those of {original.run}. {reason}A GPU, another model of CPU or another "
+        "release of robotstack rounds differently, and training magnifies that, so compare the two runs with "
+        "`robotstack eval`.",
     )
