@@ -34,7 +34,7 @@ PAPERS = {
     "hu_bc": (14, 21 * 6 * 3, 1),
     "hu_rl": (14, 21 * 6, 1),
     "hu_rot": (14, 21 * 3, 1),
-    "hu_small": (3, 42, 1),
+    "hu_small": (3, 84, 1),
     "burns": (15, 60, 11),
     "burns_finetune": (15, 30, 11),
     "screwdriver": (2, 3, 2),
