@@ -71,7 +71,8 @@ def flops(call):
 
 def run_in(checkout, *words):
     command = [sys.executable, "-m", "robotstack", *map(str, words)]
-    env = os.environ | {"PYTHONPATH": str(checkout.resolve())}
+    paths = filter(None, [str(checkout.resolve()), os.environ.get("PYTHONPATH")])
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     subprocess.run(command, cwd=checkout, env=env, check=True, stdout=subprocess.DEVNULL)
 
 
