@@ -3,7 +3,7 @@ prediction beside LeRobot's, and a decision of DrQ-v2. Without a GPU, give --reh
 
 pip install --no-deps --target /tmp/lerobot lerobot draccus mergedeep toml termcolor typing-inspect \\
     datasets pandas python-dateutil pytz dill multiprocess xxhash jsonlines deepdiff orderly-set \\
-    accelerate diffusers
+    accelerate diffusers pyserial
 python benchmarks/gpu.py --lerobot /tmp/lerobot
 """
 
@@ -47,6 +47,14 @@ def make_policy(work, accelerator):
     return Act(make_config("act", **SETTINGS).model, info, encoder).run_on(accelerator)
 
 
+def time_without_fallback(call, work, accelerator):
+    """A failed capture or compile would otherwise be timed under the fast path's name."""
+    taken = milliseconds(call, work)
+    if accelerator.failures:
+        raise SystemExit(f"error: The fast path failed: {accelerator.failures}")
+    return taken
+
+
 def time_update(work, eager, compiled, profile):
     accelerator = Accelerator(work.device, eager)
     learner = Learner(
@@ -60,7 +68,7 @@ def time_update(work, eager, compiled, profile):
         **{f"images.{index}": frames for index, frames in enumerate(work.frames(work.batch))},
     }
     batch = {name: value.to(accelerator.device) for name, value in batch.items()}
-    taken = milliseconds(lambda: learner.update([batch], 0), work)
+    taken = time_without_fallback(lambda: learner.update([batch], 0), work, accelerator)
     if profile:
         with torch.profiler.profile() as profiler:
             learner.update([batch], 0)
@@ -74,7 +82,7 @@ def time_prediction(work, eager):
     policy = make_policy(work, Accelerator(work.device, eager))
     images = {str(index): frames[0].numpy() for index, frames in enumerate(work.frames(1))}
     seen = Observation(qpos=np.zeros(JOINTS), images=images)
-    return milliseconds(lambda: policy.predict(seen), work)
+    return time_without_fallback(lambda: policy.predict(seen), work, policy.accelerator)
 
 
 def time_training(work, data, steps):

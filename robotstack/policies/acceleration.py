@@ -79,7 +79,10 @@ class Accelerator:
     ) -> torch.optim.AdamW:
         """Make a fused AdamW over (parameters, rate) pairs. Rates are tensors, so a graph sees changes."""
         return torch.optim.AdamW(
-            [{"params": list(group), "lr": torch.tensor(rate, device=self.device)} for group, rate in groups],
+            [
+                {"params": list(group), "lr": torch.tensor(float(rate), device=self.device)}
+                for group, rate in groups
+            ],
             weight_decay=weight_decay,
             fused=True,
             capturable=self.fast,

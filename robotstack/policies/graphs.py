@@ -86,7 +86,8 @@ def compiled_or_plain(function: Callable[..., Any], failed: OnFailure) -> Callab
         if not usable:
             return function(*arguments)
         try:
-            compiled = compiled or torch.compile(function, dynamic=False)
+            if compiled is None:  # a compiled module has no truth value
+                compiled = torch.compile(function, dynamic=False)
             # The gradients would otherwise be compiled in `backward`, where it is too late to turn back.
             # They would also be traced under the caller's autocast, which our `backward` runs outside.
             with config.patch(force_non_lazy_backward_lowering=True, backward_pass_autocast="off"):

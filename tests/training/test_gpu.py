@@ -36,6 +36,7 @@ def updates(eager, compiled=False, lr=1e-4, same_batch=False, **model):
         learner.update([random_batch(policy, seed=0 if same_batch else 10 * step)], step)
         losses.append(learner.take_losses()[0]["loss"])
         gradients.append(torch.cat([p.grad.flatten() for p in policy.parameters() if p.requires_grad]))
+    assert not accelerator.failures  # or the fallback would be tested in place of the fast path
     return losses, torch.stack(gradients)
 
 

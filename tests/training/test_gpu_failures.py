@@ -25,10 +25,11 @@ from robotstack.methods.drqv2.config import DRQ_PRESETS
 from robotstack.methods.drqv2.learner import DrqLearner
 from robotstack.policies import acceleration
 from robotstack.policies.acceleration import Accelerator, memory_advice
+from robotstack.policies.graphs import WARM_UP_CALLS
 from robotstack.sim import opengl
 from robotstack.studies.config import Resources
 from robotstack.studies.runners import _cluster_share
-from robotstack.testing.policy import INFO, random_batch, random_observation
+from robotstack.testing.policy import INFO, random_batch, random_observation, untrained_policy
 from robotstack.training.distributed import ProcessGroup
 from robotstack.training.learner import Learner
 from tests.policies import tiny
@@ -138,6 +139,29 @@ def test_a_failed_compile_is_reported_once_and_changes_no_weight(gpu, monkeypatc
     assert capsys.readouterr().err.count("Failed to find C compiler") == 1 and gpu.replays
     with pytest.raises(ZeroDivisionError):
         Accelerator().compiled(lambda: 1 / 0)()
+
+
+@pytest.mark.parametrize("method", ["act", "flow", "bc"])
+def test_a_policy_is_compiled_once_and_stays_so(gpu, monkeypatch, method):
+    def losses(compiled):
+        policy = untrained_policy(method, info=BLIND).run_on(accelerator := Accelerator(eager=not compiled))
+        learner, found = Learner(policy, ActTrainConfig(), ProcessGroup(accelerator), compiled), []
+        for step in range(WARM_UP_CALLS):
+            learner.update([random_batch(policy, 2, seed=step)], step)
+            found.append((learner.take_losses()[0]["loss"], len(traced)))
+        assert not accelerator.failures
+        return zip(*found, strict=True)
+
+    traced = []
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=lambda f, _: traced.append(f) or f))
+    (expected, _), (found, graphs) = losses(False), losses(True)
+    assert found == pytest.approx(expected, rel=1e-5) and graphs[0] == graphs[-1] > 0
+
+
+def test_a_whole_number_as_a_rate_can_be_scaled():
+    rate = Accelerator().adam([([torch.zeros(1, requires_grad=True)], 1)]).param_groups[0]["lr"]
+    assert rate.fill_(0.25) == 0.25
 
 
 def test_a_compiled_float32_layer_keeps_its_exact_gradient_under_autocast(gpu, monkeypatch):
