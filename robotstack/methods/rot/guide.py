@@ -43,14 +43,14 @@ class Guide:
 
     def record(self, first: int, returns: Tensor) -> None:
         """Take the returns of the episodes from this number on."""
-        if len(own := self.search.returns[first : first + len(returns)]):
-            own.copy_(returns[: len(own)])
+        if first < self.search.episodes:
+            self.search.score(first, returns)
             self.refit()
 
     def refit(self) -> None:
         """Correct every attempt so far anew, so that those which missed teach as well as the others."""
         self.search.fit()
-        for number in range(int(self.search.returns.isfinite().sum())):
+        for number in range(int(self.search.scored.sum())):
             self._corrections[number] = torch.from_numpy(self.search.corrections(number))
 
     def mixed(self, buffer: ReplayBuffer, seen: Batch, taken: Tensor) -> tuple[Batch, Tensor]:

@@ -34,7 +34,9 @@ class WarpSearch(nn.Module):
         self.episodes = starts * attempts
         self.displacements: Tensor = nn.Buffer(torch.zeros(self.episodes, coordinates, dtype=torch.float64))
         self.warps: Tensor = nn.Buffer(torch.zeros(self.episodes, 3, dtype=torch.float64))
-        self.returns: Tensor = nn.Buffer(torch.full((self.episodes,), torch.nan, dtype=torch.float64))
+        self.returns: Tensor = nn.Buffer(torch.zeros(self.episodes, dtype=torch.float64))
+        # A NaN could not mark a return that is not yet in, since a checkpoint that holds one is refused.
+        self.scored: Tensor = nn.Buffer(torch.zeros(self.episodes, dtype=torch.bool))
         self.fit()
 
     def best_warp(self, displacement: np.ndarray) -> np.ndarray:
@@ -52,6 +54,11 @@ class WarpSearch(nn.Module):
         self.displacements[number], self.warps[number] = torch.tensor(displacement), torch.tensor(warp)
         return self._played(number)[0]
 
+    def score(self, first: int, returns: Tensor) -> None:
+        """Take the returns of the episodes from this number on, as far as they are warped ones."""
+        own = slice(first, first + len(returns))
+        self.returns[own], self.scored[own] = returns[: self.episodes - first], True
+
     def corrections(self, number: int) -> np.ndarray:
         """Return what this episode should have done at each step, by the warp that now seems best."""
         warp = self.best_warp(self.displacements[number].numpy())
@@ -65,7 +72,7 @@ class WarpSearch(nn.Module):
     def fit(self) -> None:
         """Find the most probable model of the starts whose `returns` are all in."""
         returns = self.returns.view(-1, self._attempts)
-        done = returns.isfinite().all(1)
+        done = self.scored.view(-1, self._attempts).all(1)
         warps = self.warps.view(-1, self._attempts, 3)[done]
         inputs = functional.pad(self.displacements[:: self._attempts][done], (1, 0), value=1)
         leads = returns[done][:, :, None] - returns[done][:, None]

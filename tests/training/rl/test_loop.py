@@ -100,8 +100,8 @@ def test_rot_keeps_its_cloned_start_for_comparison(demonstration, tmp_path):
 def test_recommended_rot_repeats_each_start_keeps_no_frames_and_resumes_exactly(demonstration, tmp_path):
     flags = ["--preset", "recommended", "--data", demonstration, "--encoder", RESNET, "--attempts", 2]
     flags += ["--bc-updates", 20, "--select-episodes", 0, "--workers", 1, "--warped-starts", 2, *QUICK]
-    # The first break comes at the end of the warped episodes, before the critic's first update.
-    for name, steps in [("whole", 882), ("parts", 504), ("parts", 756), ("parts", 882)]:
+    # The second break comes at the end of the warped episodes, before the critic's first update.
+    for name, steps in [("whole", 882), *(("parts", steps) for steps in (126, 504, 756, 882))]:
         assert call("train", "rot", *flags, "--steps", steps, "--out", tmp_path / name) == 0
     assert "q_filter" in metrics(tmp_path / "parts")[-1] and "q" not in metrics(tmp_path / "parts")[0]
     torch.testing.assert_close(weights(tmp_path / "parts"), weights(tmp_path / "whole"), rtol=0, atol=0)
@@ -139,7 +139,7 @@ def test_rot_needs_its_critic_s_optimiser_only_once_the_warped_episodes_are_over
     flags += ["--select-episodes", 0, "--warped-starts", 1, "--replay-demos", 0, "--out", tmp_path, *QUICK]
     read = RunFolder.training_state
     monkeypatch.setattr(RunFolder, "training_state", lambda run: without_optimiser(read(run), "critic"))
-    assert call(*flags, "--steps", 252) == call(*flags, "--steps", 504) == 0
+    assert [call(*flags, "--steps", steps) for steps in (126, 252, 504)] == [0, 0, 0]
     assert "lacks the optimiser's state for critic" in refusal(capsys, *flags, "--steps", 630)
 
 

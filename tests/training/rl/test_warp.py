@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -65,7 +66,7 @@ def test_the_search_finds_the_right_warps_although_each_start_has_its_own_level_
             right = displacement @ slopes
             final_error = (kept * np.array(shift) - remaining * right) * (shown is PICK)
             error = np.linalg.norm([*(shift - right), *final_error])
-            search.returns[number] = level - error + random.normal(0, 0.2)
+            search.score(number, torch.tensor([level - error + random.normal(0, 0.2)], dtype=float))
         if start % 4 == 3:
             search.fit()
     found = np.array([search.best_warp(displacement) for displacement in np.eye(2)])
@@ -80,7 +81,7 @@ def test_returns_that_say_nothing_still_give_actions_within_the_limits(scale, di
     search = WarpSearch(WarpedDemonstration(PICK, MOVES, DECISIONS), 12, 2, 2, seed=0)
     for number in range(24):
         assert np.abs(search.attempt(number, np.full(2, displaced * (number // 2 % 3 - 1)))).max() <= 1
-        search.returns[number] = scale * random.normal()
+        search.score(number, torch.tensor([scale * random.normal()], dtype=float))
         if number % 8 == 5:
             search.fit()
 
